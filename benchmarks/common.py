@@ -65,7 +65,7 @@ def print_table(title, header, rows):
 
 
 def print_machine():
-    from torqline._compiler.jit import host
+    from torqline._backends.llvm.jit import host
 
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []

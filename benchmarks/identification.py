@@ -35,12 +35,12 @@ WRITE = """
 import sys
 import numpy as np
 import torqline as tq
-from torqline._formats.tables import own_columns, table_writer
+from torqline._io.tables import own_columns, table_writer
 
 robot, path, rows = tq.load(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 rng = np.random.default_rng(0)
 omega, phase = rng.uniform(0.5, 4, (3, 1, 6)), rng.uniform(0, 6, (3, 1, 6))
-with table_writer(path, ["time", *own_columns(robot._model, "position", "effort")]) as table:
+with table_writer(path, ["time", *own_columns(model_of(robot), "position", "effort")]) as table:
     for start in range(0, rows, 100_000):
         t = np.arange(start, min(start + 100_000, rows)) / 1000
         wave = 0.5 * np.exp(1j * (omega * t[:, None] + phase)) / omega

@@ -21,15 +21,15 @@ WRITE = """
 import sys
 import numpy as np
 from common import URDFS, load_both
-from torqline._formats.tables import own_columns, table_writer
+from torqline._io.tables import own_columns, table_writer
 
 path, rows, noisy = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "measured"
 robot, _ = load_both("xArm7")
 quantities = ["position"] if noisy else ["position", "velocity", "acceleration"]
 rng = np.random.default_rng(0)
 omega, phase = rng.uniform(1, 4, 7), rng.uniform(0, 6, 7)
-middle = np.array([(joint.lower + joint.upper) / 2 for joint in robot._model.named_joints])
-with table_writer(path, ["time", *own_columns(robot._model, *quantities)]) as table:
+middle = np.array([(joint.lower + joint.upper) / 2 for joint in model_of(robot).named_joints])
+with table_writer(path, ["time", *own_columns(model_of(robot), *quantities)]) as table:
     for start in range(0, rows, 100_000):
         t = np.arange(start, min(start + 100_000, rows)) / 1000
         sine, cosine = (0.6 * wave(omega * t[:, None] + phase) for wave in (np.sin, np.cos))

@@ -5,10 +5,10 @@ import timeit
 
 import numpy as np
 
-from torqline._compiler import jit
-from torqline._compiler.graph import trace
-from torqline._compiler.ir import ATTRIBUTES, Function
-from torqline._compiler.schedule import schedule
+from torqline._backends.llvm import jit
+from torqline._backends.llvm.ir import ATTRIBUTES, Function
+from torqline._backends.llvm.schedule import schedule
+from torqline._trace.graph import trace
 
 _CHAINS = 12  # independent, so that latency hides
 

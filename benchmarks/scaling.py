@@ -16,7 +16,8 @@ from common import check_equal, duration, print_machine, print_table, random_sta
 from matplotlib.figure import Figure
 
 import torqline as tq
-from torqline._lagrange import MAX_AXES, Lagrangian
+from torqline._jobs.verification.lagrange import MAX_AXES, Lagrangian
+from torqline._robot.robot import model_of
 
 QUICK = "--quick" in sys.argv
 PLOT = next((word for word in sys.argv[1:] if word != "--quick"), "scaling.png")
@@ -79,7 +80,7 @@ def time_methods(path, joints):
         check_equal(torques[0], eval(statements["Pinocchio's rnea"], names))
     times = dict(zip(statements, seconds(list(statements.values()), names, ROUNDS), strict=True))
     if joints <= MAX_AXES:
-        lagrangian, repeats = Lagrangian(robot._model), []
+        lagrangian, repeats = Lagrangian(model_of(robot)), []
         for _ in range(1 if QUICK else 3):
             start = time.perf_counter()
             theirs = lagrangian.terms(*rows[:2]).torque(*rows[1:])

@@ -11,7 +11,7 @@ import typing
 from pathlib import Path
 
 import torqline as tq
-from torqline._cli import COMMANDS
+from torqline._cli.main import COMMANDS
 from torqline._cli.running import parser
 
 RECORD = Path(__file__).with_name("public_interface.txt")

@@ -6,54 +6,54 @@ use, so that importing the package costs next to nothing.
 
 from importlib import import_module as _import_module
 
+from torqline._base.version import __version__ as __version__
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from torqline import control as control
     from torqline import motions as motions
     from torqline import space as space
-    from torqline._compiler.threads import set_threads as set_threads
-    from torqline._errors import TorqlineError as TorqlineError
-    from torqline._errors import TorqlineWarning as TorqlineWarning
-    from torqline._export import export_c as export_c
-    from torqline._identification import exciting_motion as exciting_motion
-    from torqline._identification import identify as identify
-    from torqline._loading import from_dh as from_dh
-    from torqline._loading import load as load
-    from torqline._loading import planar_arm as planar_arm
-    from torqline._logs import read_log as read_log
-    from torqline._robot import BaseMotion as BaseMotion
-    from torqline._robot import Robot as Robot
-    from torqline._robot import Wrench as Wrench
-    from torqline._sensing import MomentumObserver as MomentumObserver
-    from torqline._sensing import sense as sense
-    from torqline._simulation import simulate as simulate
-    from torqline._sizing import size as size
-    from torqline._trajectory import Trajectory as Trajectory
-    from torqline._verification import verify as verify
+    from torqline._backends.threads import set_threads as set_threads
+    from torqline._base.errors import TorqlineError as TorqlineError
+    from torqline._base.errors import TorqlineWarning as TorqlineWarning
+    from torqline._io.logs.stream import read_log as read_log
+    from torqline._io.robots.loading import from_dh as from_dh
+    from torqline._io.robots.loading import load as load
+    from torqline._io.robots.loading import planar_arm as planar_arm
+    from torqline._jobs.export.export import export_c as export_c
+    from torqline._jobs.identification.excitation import exciting_motion as exciting_motion
+    from torqline._jobs.identification.identify import identify as identify
+    from torqline._jobs.sensing.observer import MomentumObserver as MomentumObserver
+    from torqline._jobs.sensing.sense import sense as sense
+    from torqline._jobs.simulation.simulate import simulate as simulate
+    from torqline._jobs.sizing.size import size as size
+    from torqline._jobs.verification.verify import verify as verify
+    from torqline._robot.robot import Robot as Robot
+    from torqline._robot.surroundings import BaseMotion as BaseMotion
+    from torqline._robot.surroundings import Wrench as Wrench
+    from torqline._trajectory.trajectory import Trajectory as Trajectory
 del TYPE_CHECKING
 
-__version__ = "0.1.0"
-
 _HOMES = {
-    "BaseMotion": "_robot",
-    "MomentumObserver": "_sensing",
-    "Robot": "_robot",
-    "TorqlineError": "_errors",
-    "TorqlineWarning": "_errors",
-    "Trajectory": "_trajectory",
-    "Wrench": "_robot",
-    "exciting_motion": "_identification",
-    "export_c": "_export",
-    "from_dh": "_loading",
-    "identify": "_identification",
-    "load": "_loading",
-    "planar_arm": "_loading",
-    "read_log": "_logs",
-    "sense": "_sensing",
-    "set_threads": "_compiler.threads",
-    "simulate": "_simulation",
-    "size": "_sizing",
-    "verify": "_verification",
+    "BaseMotion": "_robot.surroundings",
+    "MomentumObserver": "_jobs.sensing.observer",
+    "Robot": "_robot.robot",
+    "TorqlineError": "_base.errors",
+    "TorqlineWarning": "_base.errors",
+    "Trajectory": "_trajectory.trajectory",
+    "Wrench": "_robot.surroundings",
+    "exciting_motion": "_jobs.identification.excitation",
+    "export_c": "_jobs.export.export",
+    "from_dh": "_io.robots.loading",
+    "identify": "_jobs.identification.identify",
+    "load": "_io.robots.loading",
+    "planar_arm": "_io.robots.loading",
+    "read_log": "_io.logs.stream",
+    "sense": "_jobs.sensing.sense",
+    "set_threads": "_backends.threads",
+    "simulate": "_jobs.simulation.simulate",
+    "size": "_jobs.sizing.size",
+    "verify": "_jobs.verification.verify",
 }
 _MODULES = ("control", "motions", "space")
 

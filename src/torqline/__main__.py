@@ -1,6 +1,6 @@
 import sys
 
-from torqline._cli import main
+from torqline._cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

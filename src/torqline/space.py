@@ -4,10 +4,10 @@ Each function takes a robot with a floating base. To control or simulate one, us
 `torqline.simulate`, which leave a floating base unactuated.
 """
 
-from torqline._space.capture import Capture, capture
-from torqline._space.coupling import generalized_jacobian, reaction_null_space, reactionless_motion
-from torqline._space.drift import FreeMotion, free_motion
-from torqline._space.recoil import Recoil, holding_wrench, recoil
+from torqline._jobs.space.capture import Capture, capture
+from torqline._jobs.space.coupling import generalized_jacobian, reaction_null_space, reactionless_motion
+from torqline._jobs.space.drift import FreeMotion, free_motion
+from torqline._jobs.space.recoil import Recoil, holding_wrench, recoil
 
 __all__ = [
     "Capture",

@@ -9,15 +9,16 @@ import pytest
 from support.cli import torqline
 
 from torqline import __version__
-from torqline._cli import COMMANDS, common, terminal
-from torqline._errors import TorqlineError
+from torqline._base.errors import TorqlineError
+from torqline._cli import common, terminal
+from torqline._cli.main import COMMANDS
 
 PROGRAM = [sys.executable, "-m", "torqline"]
 
 
 def loaded_after(*arguments):
     """The top-level modules that a fresh process has loaded once the command has run."""
-    code = "import sys; from torqline._cli import main; main(sys.argv[1:]); print('\\n', *sys.modules)"
+    code = "import sys; from torqline._cli.main import main; main(sys.argv[1:]); print('\\n', *sys.modules)"
     run = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
     return {name.partition(".")[0] for name in run.stdout.splitlines()[-1].split()}
 

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 from support.robots import ALL_KINDS, pinocchio_model, random_model, random_state
 
 import torqline as tq
-from torqline._drives import Drive, Motor
-from torqline._geometry import Inertia
+from torqline._model.drives import Drive, Motor
+from torqline._model.geometry import Inertia
 
 STEP = 1e-6
 

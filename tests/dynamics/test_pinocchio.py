@@ -16,6 +16,7 @@ from support.robots import (
 )
 
 import torqline as tq
+from torqline._robot.robot import model_of
 
 ROWS = 9
 
@@ -63,7 +64,9 @@ class Pair:
 
     def check(self, ours, theirs, tolerance=1e-10):
         """`theirs` takes (model, data, q, v, a); both may return several arrays."""
-        rows = [(pinocchio_position(self.robot._model, q), v, a) for q, v, a in zip(*self.state, strict=True)]
+        rows = [
+            (pinocchio_position(model_of(self.robot), q), v, a) for q, v, a in zip(*self.state, strict=True)
+        ]
         expected = np.array([np.array(theirs(self.model, self.data, *row)) for row in rows])
         bound = tolerance * max(np.abs(expected).max(), 1e-3)
         for row in range(ROWS):
@@ -167,7 +170,7 @@ def test_integrate_and_difference(pair):
     v = v * 0.5
     after = robot.integrate(q, v, 0.7)
     for start, speed, end in zip(q, v, after, strict=True):
-        start, end = (pinocchio_position(robot._model, x) for x in (start, end))
+        start, end = (pinocchio_position(model_of(robot), x) for x in (start, end))
         assert pin.isSameConfiguration(model, pin.integrate(model, start, speed * 0.7), end, 1e-11)
     np.testing.assert_allclose(robot.difference(q, after), v * 0.7, atol=1e-11)
 

@@ -6,7 +6,7 @@ import pytest
 from support.robots import pinocchio_model, random_model, random_state
 
 import torqline as tq
-from torqline._model import MAX_JOINTS
+from torqline._model.model import MAX_JOINTS
 
 
 def test_a_chain_of_the_largest_size():

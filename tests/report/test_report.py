@@ -8,10 +8,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from torqline._errors import TorqlineError
-from torqline._report import Mark, Table, number_text, plots, share_cell
+from torqline._base.errors import TorqlineError
+from torqline._report import plots
 from torqline._report.outline import Outline
 from torqline._report.page import Page
+from torqline._report.tables import Mark, Table, number_text, share_cell
 
 AWKWARD = '<b>arm</b> & "$x_{1$" {{ 1 + 1 }}'
 

@@ -5,7 +5,7 @@ import io
 import json
 from dataclasses import dataclass
 
-from torqline._cli import main
+from torqline._cli.main import main
 
 
 @dataclass

@@ -5,7 +5,7 @@ import pinocchio as pin
 from support.robots import ALL_KINDS, pinocchio_model, pinocchio_position, random_model, random_state
 
 import torqline as tq
-from torqline._compiler import jit
+from torqline._backends.llvm import jit
 
 ROWS = 37  # whole blocks and a tail, at every width
 

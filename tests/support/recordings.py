@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 import torqline as tq
-from torqline._formats.tables import own_columns
+from torqline._io.tables import own_columns
+from torqline._robot.robot import model_of
 
 STEP = 0.001
 HOME = np.array([0.0, -0.9, 1.4, -0.5, 1.2, 0.0])
@@ -82,7 +83,7 @@ def write_log(path, robot, t, **quantities):
     columns = {"time": t}
     for quantity, values in quantities.items():
         if values is not None:
-            columns |= dict(zip(own_columns(robot._model, quantity), values.T, strict=True))
+            columns |= dict(zip(own_columns(model_of(robot), quantity), values.T, strict=True))
     pl.DataFrame(columns).write_csv(path)
     return path
 
@@ -93,7 +94,7 @@ def wandering(robot, rng, seconds=12.0, rate=200.0, moves=1.0):
     omega, phase = rng.uniform(0.7, 5, (3, 1, robot.nv)), rng.uniform(0, 7, (3, 1, robot.nv))
     wave = moves * np.exp(1j * (omega * t[:, None] + phase)) / omega
     offset, v, a = (np.sum(wave * (1j * omega) ** order, axis=0).real for order in range(3))
-    if all(len(joint.velocity_names) == 1 for joint in robot._model.independent_joints):
+    if all(len(joint.velocity_names) == 1 for joint in model_of(robot).independent_joints):
         return t, offset + 0.3, v, a
     q = [robot.neutral]
     for middle in (v[1:] + v[:-1]) / 2:

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from torqline._errors import TorqlineError
-from torqline._formats.robots import read_model
+from torqline._base.errors import TorqlineError
+from torqline._io.robots.reading import read_model
 
 
 def saved(path, content):

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from torqline._geometry import Inertia, Transform, matrix3, vector3
-from torqline._model import Joint, Link, Mimic, Model
+from torqline._model.geometry import Inertia, Transform, matrix3, vector3
+from torqline._model.model import Joint, Link, Mimic, Model
 
 ONE_AXIS = ("revolute", "continuous", "prismatic")
 ALL_KINDS = (*ONE_AXIS, "spherical", "planar", "floating")

@@ -20,6 +20,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.files import PathLike, check_output
 from torqline._cli.terminal import (
     note,
     progress,
@@ -29,12 +31,12 @@ from torqline._cli.terminal import (
     warn,
     warnings_given,
 )
-from torqline._errors import TorqlineError, unknown_name
-from torqline._files import PathLike, check_output
-from torqline._report import Mark, Table, check_plot_name
+from torqline._report.tables import Mark, Table, check_plot_name
+from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
-    from torqline._robot import Robot, Wrench
+    from torqline._robot.robot import Robot
+    from torqline._robot.surroundings import Wrench
 
 __all__ = [
     "STANDARD_OUTPUT",
@@ -124,7 +126,7 @@ class RobotOptions:
 
     def load(self, *, floating: bool = False) -> Robot:
         """The robot with its gravity and payloads. `floating` frees the base even without --floating."""
-        from torqline._loading import load
+        from torqline._io.robots.loading import load
 
         robot = load(
             self.source,
@@ -135,7 +137,7 @@ class RobotOptions:
             arguments=assignments(self.arg, "--arg", "NAME=VALUE") or None,
         )
         if self.gravity is not None:
-            robot = robot.with_gravity(_gravity(self.gravity, robot._model.gravity))
+            robot = robot.with_gravity(_gravity(self.gravity, model_of(robot).gravity))
         for text in self.payload or ():
             robot = with_payload(robot, text)
         return robot
@@ -147,7 +149,7 @@ class RobotOptions:
         robot = self.load(floating=free_floating)
         wrenches = read_wrenches(texts, robot)
         if free_floating:
-            from torqline._free_base import set_free
+            from torqline._jobs.space.free_base import set_free
 
             if self.gravity is not None and robot.gravity.any():
                 raise TorqlineError("a free-floating robot is weightless. Leave out --gravity.")
@@ -158,9 +160,9 @@ class RobotOptions:
 
     def write(self, robot: Robot, path: str, inputs: Iterable[PathLike]) -> None:
         """Writes a robot that came from these options as a robot file."""
-        from torqline._formats.robots import write_model
+        from torqline._io.robots.toml_writer import write_model
 
-        write_model(robot._model, path, inputs)
+        write_model(model_of(robot), path, inputs)
         wrote(path)
         if self.payload:
             note("The payload is part of that robot file. Leave out --payload with it, or it counts twice.")
@@ -170,7 +172,7 @@ class RobotOptions:
         origin = "" if self.source == robot.name else f", from {self.source}"
         rows = {
             "Robot": f"{robot.name}{origin}: {len(robot.joint_names)} joints, {robot.mass:.4g} kg",
-            "Gravity": "({:g}, {:g}, {:g}) m/s²".format(*(x + 0.0 for x in robot._model.gravity)),
+            "Gravity": "({:g}, {:g}, {:g}) m/s²".format(*(x + 0.0 for x in model_of(robot).gravity)),
             "Payloads (kg)": "; ".join(self.payload or ()),
             "Joints that move": self.joints or "",
             "Mimic joints": "freed" if self.no_mimic else "",
@@ -192,7 +194,7 @@ def _gravity(text: str, present: Sequence[float]) -> list[float]:
 
 
 def with_payload(robot: Robot, text: str, flag: str = "--payload") -> Robot:
-    from torqline._tip import tip_frame
+    from torqline._model.tip import tip_frame
 
     form = "KG, KG@FRAME or KG@FRAME:X,Y,Z, such as 2.5@tool:0,0,0.1"
     head, colon, tail = text.rpartition(":")
@@ -203,7 +205,7 @@ def with_payload(robot: Robot, text: str, flag: str = "--payload") -> Robot:
     amount, _, frame = head.partition("@")
     (mass,) = numbers(re.sub(r"(?i)\s*kg$", "", amount), flag, form, counts=(1,))
     if not frame:
-        frame = tip_frame(robot._model, fix=f"Name one, as in {flag} {mass:g}@FRAME.")
+        frame = tip_frame(model_of(robot), fix=f"Name one, as in {flag} {mass:g}@FRAME.")
         note(f"The payload of {mass:g} kg is at frame {frame!r}.")
     loaded = robot.with_payload(frame, mass, com)
     _warn_if_grounded(robot, frame, flag)
@@ -211,12 +213,12 @@ def with_payload(robot: Robot, text: str, flag: str = "--payload") -> Robot:
 
 
 def _warn_if_grounded(robot: Robot, frame: str, flag: str) -> None:
-    if frame not in robot._model.body_of:
+    if frame not in model_of(robot).body_of:
         warn(f"{flag}: frame {frame!r} does not move, so this loads the mount and no joint.")
 
 
 def read_wrenches(texts: Iterable[str] | None, robot: Robot) -> list[Wrench] | None:
-    from torqline._robot import Wrench
+    from torqline._robot.surroundings import Wrench
 
     form = "FRAME:FX,FY,FZ or FRAME:FX,FY,FZ,MX,MY,MZ, such as tool:0,0,-20"
     wrenches = []

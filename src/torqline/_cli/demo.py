@@ -11,9 +11,10 @@ import typer
 from torqline._cli import common
 from torqline._cli.common import Json, Report, RobotOptions, note
 from torqline._cli.torques import compute, present
+from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
-    from torqline._trajectory import Trajectory
+    from torqline._trajectory.trajectory import Trajectory
 
 _ROBOT, _PAYLOAD = "ur5e", "3@tool:0.04,0,0.05"
 # Joint angles in degrees, with the tool pointing down at the pick and tilted at the place.
@@ -32,9 +33,9 @@ def command(
     json: Json = False,
 ) -> None:
     """Run a UR5e with 3 kg through a pick-and-place cycle. Writes the torques, a plot and the motion."""
-    from torqline._formats.tables import own_columns, table_writer
-    from torqline._logs import open_log
-    from torqline._torques import TorqueJob
+    from torqline._io.logs.stream import open_log
+    from torqline._io.tables import own_columns, table_writer
+    from torqline._jobs.torques.job import TorqueJob
 
     motion_file = os.path.join(os.path.dirname(output), "torqline-demo-motion.csv")
     common.check_outputs([], output=output, plot=plot, report=report, json=json, others=[motion_file])
@@ -43,7 +44,7 @@ def command(
     story = f"a pick-and-place cycle of {motion.duration:g} s"
     note(f"A UR5e carries 3 kg through {story}.")
 
-    columns = ["time", *own_columns(robot._model, "position", "velocity", "acceleration")]
+    columns = ["time", *own_columns(model_of(robot), "position", "velocity", "acceleration")]
     with table_writer(motion_file, columns) as writer:
         writer.write(motion.t, motion.q, motion.v, motion.a)
     common.wrote(motion_file)
@@ -63,7 +64,7 @@ def command(
 def _pick_and_place() -> Trajectory:
     import numpy as np
 
-    from torqline.motions import waypoints
+    from torqline._trajectory.planned import waypoints
 
     path = (_OVER_PICK, _PICK, _OVER_PICK, _OVER_PLACE, _PLACE, _OVER_PLACE, _OVER_PICK)
     durations, pauses = (0.6, 0.6, 1.3, 0.6, 0.6, 1.3), (0.25, 0, 0, 0.25, 0, 0)

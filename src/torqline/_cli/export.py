@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import Json, RobotOptions, Table
-from torqline._errors import TorqlineError
-from torqline._report import Cell
+from torqline._report.tables import Cell
+from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
-    from torqline._export.results import CExport
+    from torqline._jobs.export.results import CExport
 
 _ALSO_HELP = (
     "More functions: gravity_torque, mass_matrix, forward_dynamics, jacobian, computed_torque, "
@@ -42,7 +43,7 @@ def command(
     json: Json = False,
 ) -> None:
     """Write a robot's inverse dynamics, and more on request, as C99 with a self-test."""
-    from torqline._export import export_c
+    from torqline._jobs.export.export import export_c
 
     if output == common.STANDARD_OUTPUT:
         raise TorqlineError("-o -: the export is three files, so give a folder.")
@@ -62,7 +63,7 @@ def command(
         )
     if result.frame and frame is None:
         common.note(f"The tool frame is {result.frame!r}. Choose another with --frame.")
-    if arm._model.has_friction and not friction:
+    if model_of(arm).has_friction and not friction:
         common.note(
             "The model has friction, which inverse dynamics leaves out. Add --friction to include it."
         )

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import Json, Plot, Report, RobotOptions
 from torqline._cli.log_options import LogFlagsWithRate
 from torqline._cli.measured import TrustTorques, span_or_none
-from torqline._errors import TorqlineError
+from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from torqline._logs import LogStream
+    from torqline._io.logs.stream import LogStream
 
 _CAUTION = (
     "It keeps within the robot's stated limits, but knows nothing of collisions. Check it before you run it."
@@ -111,9 +112,9 @@ def command(
     if stray := excitation.given():
         raise TorqlineError(f"--{next(iter(stray))} shapes the motion of --excite. Leave it out of a fit.")
 
-    from torqline._identification import identify
-    from torqline._identification.results import check_robot_file_name
-    from torqline._report import identification as views
+    from torqline._jobs.identification import report as views
+    from torqline._jobs.identification.identify import identify
+    from torqline._jobs.identification.results import check_robot_file_name
 
     spans = [x for text in validate or () if (x := span_or_none(text, "--validate"))]
     if spans and len(validate or ()) > 1:
@@ -181,9 +182,9 @@ def _follow(streams: Sequence[LogStream], passes: int, advance: Callable[[float]
 def _excite(
     robot: RobotOptions, excitation: Excitation, reading: LogFlagsWithRate, plot: str | None, json: bool
 ) -> None:
-    from torqline._formats.tables import own_columns, table_writer
-    from torqline._identification import exciting_motion
-    from torqline._report import identification as views
+    from torqline._io.tables import own_columns, table_writer
+    from torqline._jobs.identification import report as views
+    from torqline._jobs.identification.excitation import exciting_motion
 
     path, options = str(excitation.excite), excitation.given()
     common.check_outputs([robot.source], output=path, plot=plot, json=json)
@@ -197,7 +198,7 @@ def _excite(
         options["rate"] = reading.log_rate
     arm = robot.load()
     motion = exciting_motion(arm, **options)
-    columns = ["time", *own_columns(arm._model, "position", "velocity", "acceleration")]
+    columns = ["time", *own_columns(model_of(arm), "position", "velocity", "acceleration")]
     with table_writer(path, columns, [robot.source]) as writer:
         writer.write(motion.t, motion.q, motion.v, motion.a)
     common.wrote(path)

@@ -8,11 +8,12 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from torqline._cli.common import Json, RobotOptions, Table, show, show_json, warn
-from torqline._report import Cell, number_text
+from torqline._report.tables import Cell, number_text
+from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
-    from torqline._drives import Drive
-    from torqline._model import Joint, Model
+    from torqline._model.drives import Drive
+    from torqline._model.model import Joint, Model
 
 _MOST_ROWS = 500
 
@@ -21,7 +22,7 @@ def command(robot: RobotOptions, *, json: Json = False) -> None:
     """Show a robot's tree, masses, limits and drives, and every doubt about its file."""
     with warnings.catch_warnings(record=True) as given:
         arm = robot.load()
-    model = arm._model
+    model = model_of(arm)
     doubts = {f"{robot.source}: {doubt}" for doubt in model.doubts}
     for warning in given:
         if str(warning.message) not in doubts:  # those are part of the result
@@ -39,8 +40,8 @@ def command(robot: RobotOptions, *, json: Json = False) -> None:
 
 
 def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
-    from torqline._formats.robots.fields import SETTING_KEYS
-    from torqline._formats.robots.rotations import roll_pitch_yaw
+    from torqline._io.robots.fields import SETTING_KEYS
+    from torqline._io.robots.rotations import roll_pitch_yaw
 
     def joint_entry(joint: Joint) -> dict[str, Any]:
         rule = joint.mimic

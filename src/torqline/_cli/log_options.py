@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from torqline._base.errors import TorqlineError
 from torqline._cli.common import assignments, note, progress
-from torqline._errors import TorqlineError
-from torqline._formats.logs.options import LogOptions
+from torqline._io.logs.options import LogOptions
 
 if TYPE_CHECKING:
-    from torqline._logs import LogStream
-    from torqline._robot import Robot
+    from torqline._io.logs.stream import LogStream
+    from torqline._robot.robot import Robot
 
 _RATE_HELP = "Rows a second, for a log with no time column or for a motion file."
 
@@ -71,7 +71,7 @@ class LogFlags:
 
     def open(self, path: str, robot: Robot, *, joints_only: bool = False) -> LogStream:
         """Opens the log and prints the line on what was understood."""
-        from torqline._logs import open_log
+        from torqline._io.logs.stream import open_log
 
         with progress(f"Surveying {path}") as advance:
             stream = open_log(path, robot, self.options(), joints_only=joints_only, on_progress=advance)

@@ -13,9 +13,9 @@ from typing import Any, get_type_hints
 
 import typer
 
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.files import protecting_what_is_read
 from torqline._cli import terminal
-from torqline._errors import TorqlineError, unknown_name
-from torqline._files import protecting_what_is_read
 
 BAD_INPUT = 2
 # As a shell reports a program that a signal ended: 128 + its number.

@@ -13,8 +13,8 @@ from torqline._cli.log_options import LogFlagsWithRate
 from torqline._cli.measured import TrustTorques, span_or_none
 
 if TYPE_CHECKING:
-    from torqline._geometry import Array
-    from torqline._sensing.sensor import Piece
+    from torqline._base.numbers import Array
+    from torqline._jobs.sensing.sensor import Piece
 
 
 def command(
@@ -56,10 +56,10 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Estimate external joint torques, the wrench at a frame, and contacts, from a log's torques."""
-    from torqline._formats.tables import table_writer
-    from torqline._report import sensing as views
-    from torqline._sensing.observer_law import DEFAULT_GAIN
-    from torqline._sensing.sensor import Sensor
+    from torqline._io.tables import table_writer
+    from torqline._jobs.sensing import report as views
+    from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
+    from torqline._jobs.sensing.sensor import Sensor
 
     span = None if free is None else span_or_none(free, "--free")
     free_log = None if span else free

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from torqline._base.errors import TorqlineError, unknown_name
 from torqline._cli import common
 from torqline._cli.common import FreeFloating, Json, Plot, Report, RobotOptions, note
 from torqline._cli.log_options import LogFlags
-from torqline._errors import TorqlineError, unknown_name
+from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
-    from torqline._robot import Robot
-    from torqline._simulation import Simulation
-    from torqline._trajectory import Trajectory
-    from torqline.control import Controller
+    from torqline._jobs.control.controllers import Controller
+    from torqline._jobs.simulation.result import Simulation
+    from torqline._robot.robot import Robot
+    from torqline._trajectory.trajectory import Trajectory
 
 _CONTROLLERS = {
     "computed-torque": "ComputedTorque",
@@ -52,8 +53,8 @@ class ControlFlags:
     )
 
     def build(self, model: Robot, motion: Trajectory, friction: bool) -> Controller:
-        from torqline import control
-        from torqline._arguments import per_joint, whole_position
+        from torqline._jobs.control import controllers as control
+        from torqline._robot.arguments import per_joint, whole_position
 
         if self.controller not in _CONTROLLERS:
             raise TorqlineError(f"--controller: {unknown_name('controller', self.controller, _CONTROLLERS)}")
@@ -126,7 +127,7 @@ class PlantFlags:
     def describe(self, run: Simulation) -> dict[str, str]:
         """Rows for the inputs of a report."""
         noise = f"position {self.position_noise}, velocity {self.velocity_noise}, seed {self.seed}"
-        has_friction = run.robot._model.has_friction
+        has_friction = model_of(run.robot).has_friction
         return {
             "Plant": self.plant or "",
             "Unknown payloads (kg)": "; ".join(self.unknown_payload or ()),
@@ -163,8 +164,8 @@ def command(
     reading: LogFlags,
 ) -> None:
     """Track a motion with a controller, in simulation. The robot starts on the path."""
-    from torqline._report import simulation as views
-    from torqline._simulation import simulate
+    from torqline._jobs.simulation import report as views
+    from torqline._jobs.simulation.simulate import simulate
 
     inputs = [robot.source, motion, *filter(None, [world.plant])]
     common.check_outputs(inputs, output=output, plot=plot, report=report, json=json, others=[animate])
@@ -185,7 +186,7 @@ def command(
         save(views.figure(run), plot, inputs)
         common.wrote(plot)
     if animate is not None:
-        from torqline._report.animation import save_animation
+        from torqline._jobs.simulation.animation import save_animation
 
         save_animation(run, animate, inputs)
         common.wrote(animate)
@@ -216,8 +217,8 @@ def _tolerance(text: str) -> float:
 
 def _robots(options: RobotOptions, world: PlantFlags, free_floating: bool) -> tuple[Robot, Robot]:
     """The controller's model and the plant."""
-    from torqline._arguments import jointed
-    from torqline._free_base import set_free
+    from torqline._jobs.space.free_base import set_free
+    from torqline._robot.arguments import jointed
 
     model = jointed(options.load(floating=free_floating))
     plant = (
@@ -231,15 +232,15 @@ def _robots(options: RobotOptions, world: PlantFlags, free_floating: bool) -> tu
         model, plant = set_free(model, None), set_free(plant, None)
     elif plant.floating and plant.gravity.any():
         note("Nothing holds the floating base, so the robot falls. Add --free-floating to leave gravity out.")
-    if plant._model.has_friction and not world.friction:
+    if model_of(plant).has_friction and not world.friction:
         note("The model's friction is left out. Add --friction to include it.")
     return model, plant
 
 
 def _write_log(run: Simulation, path: str, inputs: list[str]) -> None:
-    from torqline._formats.tables import own_columns, table_writer
+    from torqline._io.tables import own_columns, table_writer
 
-    model = run.robot._model
+    model = model_of(run.robot)
     errors = [f"{name}.error" for joint in model.named_joints for name in joint.velocity_names]
     columns = ["time", *own_columns(model, "position", "velocity", "acceleration", "effort"), *errors]
     with table_writer(path, columns, inputs) as writer:

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import FreeFloating, Json, Plot, Report, RobotOptions, Wrenches
 from torqline._cli.log_options import LogFlagsWithRate
-from torqline._errors import TorqlineError
 
 _CATALOGUE_HELP = (
     "Choose the lightest motors and gears that pass, from a CSV file or 'illustrative'. Repeatable."
@@ -45,8 +45,8 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Check joints, motors and gears against a motion, or choose them. Exits 1 if a limit is exceeded."""
-    from torqline._report import sizing as views
-    from torqline._sizing import size
+    from torqline._jobs.sizing import report as views
+    from torqline._jobs.sizing.size import size
 
     inputs = [robot.source, motion, *(catalogue or ())]
     if output not in (None, common.STANDARD_OUTPUT) and not str(output).lower().endswith(".toml"):
@@ -78,8 +78,8 @@ def command(
     if output is not None:
         robot.write(sizing.robot, output, inputs)
     if plot is not None:
+        from torqline._jobs.sizing.plots import envelopes
         from torqline._report.plots import save
-        from torqline._report.sizing_plots import envelopes
 
         save(envelopes(sizing), plot, inputs)
         common.wrote(plot)

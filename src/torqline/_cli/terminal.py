@@ -10,8 +10,8 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
-from torqline._errors import TorqlineWarning
-from torqline._report import Mark, Table, cell_text, printable
+from torqline._base.errors import TorqlineWarning
+from torqline._report.tables import Mark, Table, cell_text, printable
 
 _STYLES = {"pass": "green", "fail": "bold red", "warn": "yellow", "info": ""}
 

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import FreeFloating, Json, Plot, Report, RobotOptions, Wrenches, note
 from torqline._cli.log_options import LogFlagsWithRate
-from torqline._errors import TorqlineError
+from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
-    from torqline._logs import LogStream
-    from torqline._torques import TorqueJob, TorqueRecord
+    from torqline._io.logs.stream import LogStream
+    from torqline._jobs.torques.job import TorqueJob, TorqueRecord
 
 _NAME = "{name}"
 _OUTPUT_HELP = (
@@ -51,7 +52,7 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Compute the joint torques that a robot needs along a log or a planned motion."""
-    from torqline._torques import TorqueJob, hardest
+    from torqline._jobs.torques.job import TorqueJob, hardest
 
     tables, plots = _one_each(output, logs, "-o", ".csv"), _one_each(plot, logs, "--plot", ".png")
     inputs = [robot.source, *logs]
@@ -70,9 +71,9 @@ def command(
         base_columns=base_columns,
         span=seconds,
     )
-    if arm._model.has_friction and not friction:
+    if model_of(arm).has_friction and not friction:
         note("The model's friction is left out. Add --friction to include it.")
-    elif friction and not arm._model.has_friction:
+    elif friction and not model_of(arm).has_friction:
         note("The model states no friction, so --friction changes nothing.")
 
     records: list[TorqueRecord] = []
@@ -110,8 +111,8 @@ def compute(
     outline: bool,
 ) -> TorqueRecord:
     """Runs one log, and writes its table and its plot."""
-    from torqline._formats.tables import table_writer
-    from torqline._torques import in_background
+    from torqline._io.tables import table_writer
+    from torqline._jobs.torques.job import in_background
 
     with ExitStack() as stack:
         write: Callable[..., None] | None = None
@@ -123,8 +124,8 @@ def compute(
         record = job.run(stream, write, outline=outline or plot is not None)
     common.wrote(table)
     if plot is not None:
+        from torqline._jobs.torques.report import figure
         from torqline._report.plots import save
-        from torqline._report.torques import figure
 
         save(figure(record, job), plot, inputs)
         common.wrote(plot)
@@ -140,8 +141,8 @@ def present(
     failures: Mapping[str, str],
 ) -> None:
     """Writes the report and prints the summary."""
-    from torqline._report import torques as views
-    from torqline._torques import TorqueRecord
+    from torqline._jobs.torques import report as views
+    from torqline._jobs.torques.job import TorqueRecord
 
     pool, warnings = TorqueRecord.pooled(records), common.warnings_given()
     if report is not None:

@@ -6,7 +6,8 @@ import typer
 
 from torqline._cli import common
 from torqline._cli.common import Json, Mark, RobotOptions, Table
-from torqline._report import number_text
+from torqline._report.tables import number_text
+from torqline._robot.robot import model_of
 
 _LABELS = {
     "inverse_dynamics": "torque",
@@ -29,12 +30,12 @@ def command(
     json: Json = False,
 ) -> None:
     """Compare Newton-Euler with the Lagrangian method on random states. Exits 1 if they disagree."""
-    from torqline._verification import verify
+    from torqline._jobs.verification.verify import verify
 
     arm = robot.load()
     with common.progress("Verifying", total=None):
         result = verify(arm, samples=samples, seed=seed, tolerance=tolerance)
-    if arm._model.has_friction:
+    if model_of(arm).has_friction:
         common.note("The model's friction is no part of this check.")
 
     if json:

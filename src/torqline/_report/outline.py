@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from torqline._geometry import Array
+from torqline._base.numbers import Array
 
 _BUCKETS = 1000  # about a panel's width in pixels
 

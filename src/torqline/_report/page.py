@@ -8,10 +8,10 @@ from importlib import resources
 import jinja2
 from matplotlib.figure import Figure
 
-from torqline import __version__
-from torqline._files import PathLike, replacing
-from torqline._report import Status, Table, cell_text, printable
+from torqline._base.files import PathLike, replacing
+from torqline._base.version import __version__
 from torqline._report.plots import svg
+from torqline._report.tables import Status, Table, cell_text, printable
 
 
 @dataclass(frozen=True, kw_only=True)

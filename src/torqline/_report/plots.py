@@ -17,10 +17,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from torqline._files import PathLike, replacing
-from torqline._geometry import Array
-from torqline._report import check_plot_name, printable
+from torqline._base.files import PathLike, replacing
+from torqline._base.numbers import Array
 from torqline._report.outline import Outline
+from torqline._report.tables import check_plot_name, printable
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7f6a00")

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from torqline._algorithms.alignment import body_moments, build_tree
-from torqline._algorithms.drivetrain import drivetrain
-from torqline._algorithms.dynamics import Dynamics
-from torqline._algorithms.tree import Tree
-from torqline._compiler import jit
-from torqline._compiler.call import Call
-from torqline._compiler.graph import Trace, trace
-from torqline._compiler.kernel import Kernel
-from torqline._errors import TorqlineError
-from torqline._model import MAX_JOINTS, Model
-from torqline._scalar import Scalar
+from torqline._backends.call import Call
+from torqline._backends.kernel import Kernel
+from torqline._backends.llvm import jit
+from torqline._base.errors import TorqlineError
+from torqline._dynamics.alignment import body_moments, build_tree
+from torqline._dynamics.drivetrain import drivetrain
+from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.tree import Tree
+from torqline._model.model import MAX_JOINTS, Model
+from torqline._trace.graph import Trace, trace
+from torqline._trace.scalar import Scalar
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torqline._algorithms.dynamics import Dynamics, Vector
-from torqline._algorithms.tree import Tree
-from torqline._compiler.call import Call
+from torqline._backends.call import Call
+from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.tree import Tree
 from torqline._robot import large
 from torqline._robot.compiled import Compiled
 from torqline._robot.results import ForwardDerivatives, InverseDerivatives, JointLoads, TorqueTerms
 from torqline._robot.surroundings import NOTHING, Layout, check_frame
+from torqline._trace.scalar import Vector
 
 
 class _Recipe(NamedTuple):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torqline._errors import TorqlineError, TorqlineWarning
-from torqline._geometry import Array, Inertia, Transform, matrix3, vector3
-from torqline._model import Model
-from torqline._numbers import finite
+from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.numbers import Array, finite
+from torqline._model.geometry import Inertia, Transform, matrix3, vector3
+from torqline._model.model import Model
 
 
 def _moving_links(model: Model) -> Iterator[tuple[str, str, Transform | None]]:

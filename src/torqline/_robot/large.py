@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from torqline._algorithms import assembly
-from torqline._algorithms.articulated import SINGULAR_SHARE
-from torqline._algorithms.dynamics import Dynamics, Vector
-from torqline._algorithms.tree import Tree
-from torqline._compiler.arrays import as_rows, check_memory, leading_shape
-from torqline._errors import TorqlineError
-from torqline._geometry import Array
+from torqline._base.arrays import as_rows, check_memory, leading_shape
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._dynamics import assembly
+from torqline._dynamics.articulated import SINGULAR_SHARE
+from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.tree import Tree
 from torqline._robot.compiled import Compiled, explain_fault
+from torqline._trace.scalar import Vector
 
 _MOST_OPERATIONS = 32_000  # compiles in a few seconds
 _BYTES_PER_ENTRY = 32  # the result, and the temporary arrays that it is made from

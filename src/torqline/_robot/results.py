@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from torqline._geometry import Array
+from torqline._base.numbers import Array
 
 
 class TorqueTerms(NamedTuple):

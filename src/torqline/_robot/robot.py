@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from torqline._algorithms.joints import WITH_QUATERNION
-from torqline._compiler.arrays import as_rows, check_out, leading_shape
-from torqline._errors import TorqlineError, unknown_name
-from torqline._geometry import Array, vector3
-from torqline._numbers import as_floats, finite
+from torqline._base.arrays import as_rows, check_out, leading_shape
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.numbers import Array, as_floats, finite
+from torqline._dynamics.joints import WITH_QUATERNION
+from torqline._model.geometry import vector3
+from torqline._model.model import Model
 from torqline._robot import inertias as _inertias
 from torqline._robot import large
 from torqline._robot.dispatch import Dispatch
@@ -348,3 +349,8 @@ def _is_single(dtype: Any) -> bool:
     if dtype not in (np.float32, "float32", np.float64, "float64", float):
         raise TorqlineError(f"dtype is {dtype!r}, but must be float64 or float32.")
     return dtype in (np.float32, "float32")
+
+
+def model_of(robot: Robot) -> Model:
+    """The links, joints and drives behind a robot, for the readers and the jobs."""
+    return robot._model

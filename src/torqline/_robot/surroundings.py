@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from torqline._algorithms.dynamics import STILL, Applied, Dynamics, Mount, Vector
-from torqline._algorithms.tree import Tree
-from torqline._compiler.arrays import as_rows
-from torqline._errors import TorqlineError, unknown_name
+from torqline._base.arrays import as_rows
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._dynamics.dynamics import STILL, Applied, Dynamics, Mount
+from torqline._dynamics.tree import Tree
+from torqline._trace.scalar import Vector
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -1,5 +1,1 @@
-"""Sampled motions, and the signal processing that completes them."""
-
-from torqline._trajectory.trajectory import Trajectory
-
-__all__ = ["Trajectory"]
+"""Sampled and planned motions, and the signal processing that completes them."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from torqline._geometry import Array
-from torqline._model import Joint
+from torqline._base.numbers import Array
+from torqline._model.model import Joint
 from torqline._trajectory.cutoff import NoiseSurvey
 from torqline._trajectory.differences import interpolate
 from torqline._trajectory.rates import spans, velocities

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from torqline._geometry import Array
+from torqline._base.numbers import Array
 from torqline._trajectory.differences import divided_differences
 from torqline._trajectory.smoothing import end_response, gain
 

@@ -5,7 +5,7 @@ from math import factorial
 
 import numpy as np
 
-from torqline._geometry import Array
+from torqline._base.numbers import Array
 
 _POINTS = 5  # a quartic: fourth-order rates on even steps
 _CORNER = 20.0  # how much rougher than another a centred stencil must be to give way to it

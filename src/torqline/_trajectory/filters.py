@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from torqline._geometry import Array
+from torqline._base.numbers import Array
 from torqline._trajectory.runs import column_groups
 from torqline._trajectory.smoothing import MEMORY, smooth
 from torqline._trajectory.windows import windows

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torqline._errors import TorqlineError, unknown_name
-from torqline._geometry import Array
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.numbers import Array
 from torqline._trajectory.trajectory import Trajectory
 
 PROFILES = ("quintic", "trapezoidal")

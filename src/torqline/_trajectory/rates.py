@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from torqline._geometry import Array
-from torqline._model import Joint
+from torqline._base.numbers import Array
+from torqline._model.model import Joint
 
 
 def spans(joints: Sequence[Joint]) -> Iterator[tuple[Joint, slice, slice]]:

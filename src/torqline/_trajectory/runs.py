@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from torqline._geometry import Array
+from torqline._base.numbers import Array
 
 Indices = NDArray[np.intp]
 

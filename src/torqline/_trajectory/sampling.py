@@ -7,12 +7,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._compiler.call import Call
-from torqline._compiler.kernel import Kernel
-from torqline._errors import TorqlineError
-from torqline._geometry import Array
-from torqline._model import Joint
-from torqline._scalar import Scalar, maximum, reciprocal, select
+from torqline._backends.call import Call
+from torqline._backends.kernel import Kernel
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._model.model import Joint
+from torqline._trace.scalar import Scalar, maximum, reciprocal, select
 from torqline._trajectory.rates import coordinate_rates, quaternion_spans, velocities
 from torqline._trajectory.trajectory import Trajectory
 

@@ -11,7 +11,7 @@ from math import comb, factorial
 import numpy as np
 from numpy.polynomial import polynomial
 
-from torqline._geometry import Array
+from torqline._base.numbers import Array
 
 # Cutoff periods after which a sample's influence has fallen below rounding: exp(−2π sin(π/8) · 15) ≈ 2e-16.
 MEMORY = 15.0

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._errors import TorqlineError
-from torqline._geometry import Array
-from torqline._numbers import real_array
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array, real_array
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from torqline._geometry import Array
+from torqline._base.numbers import Array
 from torqline._trajectory.runs import column_groups
 
 _CONTEXT_SAMPLES = 40  # of each column: enough for a stencil and for judging the gaps beside it

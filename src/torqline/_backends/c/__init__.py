@@ -1,0 +1,1 @@
+"""A recorded function as C99."""

@@ -1,0 +1,199 @@
+"""Writes traces as straight-line C99, and works out in NumPy what that C will give."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torqline._backends.c.dialect import Dialect, helpers, sincos_like_c
+from torqline._trace.graph import LEAVES, Trace
+from torqline._trace.scalar import NUMERIC
+
+WIDTH = 110
+_LONGEST_INLINED = 38  # characters, so that a statement fits its line
+_FARTHEST_INLINED = 30  # nodes; putting off older work would keep more values alive
+_SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
+
+
+class Function(NamedTuple):
+    """A trace, and the names of its inputs and outputs. An output with an input's name is updated in place.
+
+    The trace has one more output, its fault. Where that is above zero, every output is set to NaN.
+    """
+
+    name: str
+    trace: Trace
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    by_value: frozenset[str] = frozenset()  # inputs of one number that are not passed as arrays
+    returns_fault: bool = False
+
+
+def prototype(function: Function, dialect: Dialect) -> str:
+    def declared(name: str) -> str:
+        if name in function.by_value:
+            return f"{dialect.real}~{name}"
+        return f"{'' if name in function.outputs else 'const~'}{dialect.real}~*{name}"
+
+    listed = ", ".join(map(declared, dict.fromkeys(function.inputs + function.outputs)))
+    head = f"{'int' if function.returns_fault else 'void'} {dialect.prefix}_{function.name}("
+    text = textwrap.fill(f"{head}{listed})", WIDTH - 1, subsequent_indent=" " * 8, break_long_words=False)
+    return text.replace("~", " ")
+
+
+def source(functions: Sequence[Function], dialect: Dialect) -> str:
+    """The definitions, after the helpers that they need."""
+    bodies = [_Body(function, dialect) for function in functions]
+    definitions = [body.text() for body in bodies]
+    return "\n\n".join([*helpers(dialect, {name for body in bodies for name in body.helpers}), *definitions])
+
+
+class _Body:
+    """Each input is read once, and all before the first output is written, so arrays may overlap."""
+
+    def __init__(self, function: Function, dialect: Dialect) -> None:
+        self.helpers: set[str] = set()
+        self._function = function
+        self._dialect = dialect
+        self._graph = function.trace.graph
+        self._lines: list[str] = []
+        self._expressions: dict[int, tuple[str, int]] = {0: (dialect.literal(0), _ATOM)}
+        self._turns: dict[tuple[int, ...], str] = {}
+        self._needed = function.trace.needed()
+        self._unread = {index for index in self._needed if self._graph.nodes[index].operation == "input"}
+
+    def text(self) -> str:
+        function, graph = self._function, self._graph
+        *outputs, (fault,) = function.trace.outputs
+        read = {graph.nodes[index].operands[0] for index in self._unread}
+        self._lines += [f"(void){name};" for array, name in enumerate(function.inputs) if array not in read]
+
+        stores: dict[int, list[tuple[str, int]]] = defaultdict(list)
+        for name, references in zip(function.outputs, outputs, strict=True):
+            for entry, reference in enumerate(references):
+                stores[abs(reference)].append((f"{name}[{entry}]", reference))
+        users: dict[int, list[int]] = defaultdict(list)
+        for index in self._needed:
+            for operand in graph.operands(index):
+                users[abs(operand)].append(index)
+
+        ready: list[tuple[str, int]] = []
+        for index in self._needed:
+            if graph.nodes[index].operation not in LEAVES:
+                kept = index in stores or index == abs(fault) or len(users[index]) > 1
+                self._compute(index, may_inline=not kept and users[index][0] - index <= _FARTHEST_INLINED)
+            ready += stores.get(index, ())
+            if not self._unread:
+                self._store(ready)
+        for index in sorted(self._unread):
+            self._operand(index)
+        self._store(ready)
+        self._report(fault, outputs)
+        return "\n    ".join([f"{prototype(function, self._dialect)}\n{{", *self._lines]) + "\n}"
+
+    def _store(self, ready: list[tuple[str, int]]) -> None:
+        self._lines += [f"{place} = {self._operand(reference)};" for place, reference in ready]
+        ready.clear()
+
+    def _report(self, fault: int, outputs: Sequence[Sequence[int]]) -> None:
+        code = self._operand(fault)
+        if fault:
+            self.helpers.add("nan")
+            self._lines.append(f"if ({code} > {self._operand(0)}) {{")
+            for name, references in zip(self._function.outputs, outputs, strict=True):
+                self._lines += [
+                    f"    for (int i = 0; i < {len(references)}; ++i) {{",
+                    f"        {name}[i] = {self._dialect.prefix}_nan();",
+                    "    }",
+                ]
+            self._lines.append("}")
+        if self._function.returns_fault:
+            self._lines.append(f"return (int){code};" if fault else "return 0;")
+
+    def _define(self, name: str, text: str, kind: str = "") -> str:
+        self._lines.append(f"const {kind or self._dialect.real} {name} = {text};")
+        return name
+
+    def _expression(self, index: int) -> tuple[str, int]:
+        if index not in self._expressions:
+            operation, operands = self._graph.nodes[index]
+            if operation == "constant":
+                text = self._dialect.literal(operands[0])
+            else:
+                text = self._function.inputs[operands[0]]
+                if text not in self._function.by_value:
+                    text = self._define(f"{text}_{operands[1]}", f"{text}[{operands[1]}]")
+                self._unread.remove(index)
+            self._expressions[index] = text, _ATOM
+        return self._expressions[index]
+
+    def _operand(self, reference: int, tightness: int = _SUM) -> str:
+        """The text of a value, in brackets if it binds less tightly than its place demands."""
+        text, own = self._expression(abs(reference))
+        if own < (_ATOM if reference < 0 else tightness):
+            text = f"({text})"
+        return f"-{text}" if reference < 0 else text
+
+    def _compute(self, index: int, may_inline: bool) -> None:
+        operation, operands = self._graph.nodes[index]
+        operand, prefix = self._operand, self._dialect.prefix
+        if operation in ("sin", "cos"):
+            if operands not in self._turns:
+                self.helpers.add("sincos")
+                call = f"{prefix}_sincos({', '.join(map(operand, operands))})"
+                self._turns[operands] = self._define(f"r{len(self._turns)}", call, f"{prefix}_turn")
+            self._expressions[index] = f"{self._turns[operands]}.{operation[0]}", _ATOM
+            return
+        if operation == "add":
+            first, second = operands
+            if second > 0 and self._expression(second)[1] == _SUM:
+                first, second = second, first
+            text, own = (
+                f"{operand(first)} {'-' if second < 0 else '+'} {operand(abs(second), _PRODUCT)}",
+                _SUM,
+            )
+        elif operation in ("mul", "div"):
+            sign = "*" if operation == "mul" else "/"
+            text, own = f"{operand(operands[0], _PRODUCT)} {sign} {operand(operands[1], _ATOM)}", _PRODUCT
+        elif operation == "select":
+            text, own, may_inline = "{} < {} ? {} : {}".format(*map(operand, operands)), _SUM, False
+        else:
+            self.helpers.add(operation)
+            text, own = f"{prefix}_{operation}({', '.join(map(operand, operands))})", _ATOM
+        if not may_inline or len(text) > _LONGEST_INLINED:
+            text, own = self._define(f"t{len(self._lines)}", text), _ATOM
+        self._expressions[index] = text, own
+
+
+def evaluate(trace: Trace, inputs: Sequence[NDArray[Any]], dialect: Dialect) -> list[NDArray[np.float64]]:
+    """Each output (rows, size) for inputs (rows, size), rounded at each step as in C without fused products."""
+    graph, needed = trace.graph, trace.needed()
+    arrays = [np.ascontiguousarray(array.T, dtype=dialect.dtype) for array in inputs]
+    uses = Counter(abs(x) for index in needed for x in graph.operands(index))
+    uses.update(abs(x) for output in trace.outputs for x in output)
+    values: dict[int, Any] = {0: dialect.dtype(0)}
+
+    def taken(reference: int) -> Any:
+        index = abs(reference)
+        uses[index] -= 1
+        value = values[index] if uses[index] else values.pop(index)
+        return -value if reference < 0 else value
+
+    with np.errstate(all="ignore"):
+        for index in needed:
+            operation, operands = graph.nodes[index]
+            if operation == "input":
+                values[index] = arrays[operands[0]][operands[1]]
+            elif operation == "constant":
+                values[index] = dialect.rounded(operands[0])
+            elif operation in ("sin", "cos"):
+                values[index] = sincos_like_c(dialect, *map(taken, operands))[operation == "cos"]
+            elif operation != "zero":
+                values[index] = NUMERIC[operation](*map(taken, operands))
+    rows = len(inputs[0])
+    return [np.array([np.broadcast_to(taken(x), rows) for x in output], float).T for output in trace.outputs]

@@ -1,0 +1,126 @@
+"""Writes scheduled instructions as IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from torqline._backends.llvm.ir import Function, Lanes
+from torqline._backends.llvm.schedule import Instruction
+from torqline._backends.llvm.sincos import Angles
+
+_FRESH = 20  # instructions; a value that is in memory and has gone unused for longer is read again
+_OPERATORS = {"add": "fadd", "mul": "fmul", "div": "fdiv"}
+_INTRINSICS = {"fma": "fmuladd", "sqrt": "sqrt", "atan2": "atan2"}
+
+
+class Scratch:
+    """The layout of `%scratch`, memory on the stack for values that pass between functions."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.homes: dict[int, int] = {}  # the offset of each node that is kept there
+        self.angles: set[Angles] = set()  # each kind of area that needs its sines
+        self._placed: set[int] = set()
+        self._vacant: list[int] = []
+
+    def place(self, index: int, size: int) -> int:
+        """A home for a node: the one given up last, which is the likeliest to be in the cache."""
+        self.homes[index] = self._vacant.pop() if self._vacant else self.reserve(size)
+        self._placed.add(index)
+        return self.homes[index]
+
+    def release(self, index: int) -> None:
+        if index in self._placed:
+            self._placed.remove(index)
+            self._vacant.append(self.homes.pop(index))
+
+    def reserve(self, size: int) -> int:
+        offset = -(-self.size // size) * size
+        self.size = offset + size
+        return offset
+
+
+class Arithmetic:
+    """The values of one function. `fetch` gives a node that was neither computed in it nor kept in scratch."""
+
+    def __init__(
+        self,
+        function: Function,
+        lanes: Lanes,
+        angle_lanes: Lanes,
+        scratch: Scratch,
+        fetch: Callable[[int], str],
+    ) -> None:
+        self._function = function
+        self._lanes = lanes
+        self._angle_lanes = angle_lanes
+        self._scratch = scratch
+        self._fetch = fetch
+        self._values: dict[int, str] = {}
+        self._last_use: dict[int, int] = {}
+        self._fetched: set[int] = set()
+        self._position = 0
+
+    def operand(self, reference: int) -> str:
+        f, lanes = self._function, self._lanes
+        if not reference:
+            return lanes.literal(0.0)
+        if reference < 0:
+            return f.value(f"fneg {lanes.type} {self.operand(-reference)}")
+        value, home = self._values.get(reference), self._scratch.homes.get(reference)
+        stale = self._position - self._last_use.get(reference, self._position) > _FRESH
+        self._last_use[reference] = self._position
+        if home is not None and (value is None or stale):
+            # Volatile, or LLVM would merge this load with the last, and spill the value to keep it.
+            value = f.value(
+                f"load volatile {lanes.type}, ptr {f.address('%scratch', home)}, align {lanes.bytes}"
+            )
+        elif value is None or (stale and reference in self._fetched):
+            value = self._fetch(reference)
+            self._fetched.add(reference)
+        self._values[reference] = value
+        return value
+
+    def keep(self, index: int) -> None:
+        """Stores a node for much later."""
+        if index and index not in self._scratch.homes:
+            value, size = self.operand(index), self._lanes.bytes
+            self._function.store(self._lanes.type, value, "%scratch", self._scratch.place(index, size), size)
+
+    def run(self, instruction: Instruction) -> None:
+        f, lanes, operation = self._function, self._lanes, instruction.operation
+        self._position += 1
+        if operation == "sincos":
+            self._sincos(instruction)
+            return
+        operands = [self.operand(reference) for reference in instruction.operands]
+        if operation in _OPERATORS:
+            value = f.value(f"{_OPERATORS[operation]} {lanes.type} {operands[0]}, {operands[1]}")
+        elif operation == "select":
+            value = f.less(lanes, *operands)
+        else:
+            value = f.call(lanes, _INTRINSICS[operation], *operands)
+        self._values[instruction.targets[0]] = value
+
+    def _sincos(self, instruction: Instruction) -> None:
+        """A block fills each vector with one angle of its rows; a single row fills it with several angles."""
+        f, wide, scratch = self._function, self._angle_lanes, self._scratch
+        targets, operands = instruction.targets, instruction.operands
+        together = 2 * wide.width // self._lanes.width
+        records, plain = [], 0
+        for first in range(0, len(operands), together):
+            record = scratch.reserve(4 * wide.bytes)
+            records.append(record)
+            has_offsets = any(operands[1 : first + together : 2])
+            plain += not has_offsets
+            for which in (0, 1):
+                group = slice(first + which, first + together, 2)
+                if not which or has_offsets:
+                    values = [self.operand(reference) for reference in operands[group]]
+                    vector = values[0] if wide == self._lanes else f.pack(wide, values)
+                    f.store(wide.type, vector, "%scratch", record + which * wide.bytes, wide.bytes)
+                for lane, target in enumerate(targets[group]):
+                    scratch.homes[target] = record + (2 + which) * wide.bytes + lane * wide.size
+        angles = Angles(len(records), plain)
+        scratch.angles.add(angles)
+        f.line(f"call void {angles.function}(ptr {f.address('%scratch', records[0])}, ptr @coefficients)")

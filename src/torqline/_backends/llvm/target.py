@@ -1,0 +1,38 @@
+"""What code is compiled for, and what the compiler's two back ends hand over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from torqline._backends.llvm.ir import Lanes
+
+
+class Target(NamedTuple):
+    """A processor, in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+
+    def lanes(self, size: int, batch: bool) -> Lanes:
+        return Lanes(size, self.vector_bytes // size if batch else 1)
+
+    def angle_lanes(self, lanes: Lanes) -> Lanes:
+        """One row's angles go through at most 256 bits: wider work would lower the clock for too little gain."""
+        return lanes if lanes.width > 1 else Lanes(lanes.size, min(self.vector_bytes, 32) // lanes.size)
+
+    @property
+    def broadcasts_operands(self) -> bool:
+        """Whether an instruction can take one number in memory as a whole vector."""
+        return "+avx512f" in self.features.split(",")
+
+
+class Module(NamedTuple):
+    """IR that defines @kernel, and the table that it reads."""
+
+    text: str
+    table: Callable[[Sequence[float]], list[float]]  # from the parameters
+    repeats: int  # how many times over the table holds each value
+    instructions: int  # run for each block

@@ -1,0 +1,160 @@
+"""A trace as straight-line code: the fastest kind of kernel, but its size grows with the work."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+
+from torqline._backends.llvm import rows
+from torqline._backends.llvm.arithmetic import Arithmetic, Scratch
+from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
+from torqline._backends.llvm.schedule import Instruction, schedule
+from torqline._backends.llvm.sincos import sincos_functions
+from torqline._backends.llvm.target import Module, Target
+from torqline._trace.graph import Table, Trace
+
+# LLVM's time grows faster than a function's length, so long code is cut into parts.
+_PART_LENGTH = 800
+_CACHE_LINE = 64
+_LONG_WAIT = 40  # instructions; a value that waits this long for a use goes to memory at once
+
+
+def unrolled_module(trace: Trace, target: Target, lanes: Lanes) -> Module:
+    """The trace's last output is its fault."""
+    return _Writer(trace, target, lanes).module()
+
+
+def _spread(chores: Sequence[Instruction], program: Sequence[Instruction]) -> list[Instruction]:
+    """Work on memory alone goes evenly between the arithmetic, which hides it."""
+    places = [(i * len(program) / len(chores), chore) for i, chore in enumerate(chores)]
+    return [step for _, step in heapq.merge(enumerate(program), places, key=lambda entry: entry[0])]
+
+
+def _long_lived(program: Sequence[Instruction], part_length: int) -> dict[int, Instruction]:
+    """The values that a later part needs, or that lie unused for long, each with its last use."""
+    seen: dict[int, int] = {}
+    kept = set()
+    for position, (operation, targets, operands) in enumerate(program):
+        for index in map(abs, operands):
+            before = seen.get(index, position)
+            if position - before > _LONG_WAIT or position // part_length != before // part_length:
+                kept.add(index)
+            seen[index] = position
+        if operation not in ("store", "clear", "prefetch"):
+            seen.update(dict.fromkeys(targets, position))
+    return {index: program[seen[index]] for index in kept}
+
+
+class _Writer:
+    def __init__(self, trace: Trace, target: Target, lanes: Lanes) -> None:
+        self.trace, self.lanes, self.angle_lanes = trace, lanes, target.angle_lanes(lanes)
+        self.columns = [*trace.inputs, *map(len, trace.outputs[:-1])]
+        self.chunks = [rows.chunks(lanes, columns) for columns in self.columns]
+        self.repeats = 1 if target.broadcasts_operands else lanes.width
+        self.scratch = Scratch()
+        self.worst = self.scratch.reserve(lanes.bytes)
+        self.table: list[int] = []
+
+    def module(self) -> Module:
+        program = self._with_prefetches(self._with_stores(schedule(self.trace)))
+        length = -(-len(program) // -(-len(program) // _PART_LENGTH))
+        parts = [program[start : start + length] for start in range(0, len(program), length)]
+        kept = _long_lived(program, length)
+        texts = [self._part(number, part, kept) for number, part in enumerate(parts)]
+        texts.append(sincos_functions(self.angle_lanes, self.scratch.angles))
+        text = "".join([*texts, self._kernel(len(parts)), ATTRIBUTES])
+        return Module(text, Table(self.trace.graph, self.table).evaluate, self.repeats, len(program))
+
+    def _with_stores(self, program: Sequence[Instruction]) -> list[Instruction]:
+        """Stores each chunk of the outputs as soon as it is ready, and clears each run of zeros in one go.
+
+        The targets of a "store" or a "clear" are (array, first column, last column + 1).
+        """
+        ready = {target: i for i, step in enumerate(program) for target in step.targets if target}
+        stores, clears = defaultdict(list), []
+        for array, output in enumerate(self.trace.outputs[:-1], len(self.trace.inputs)):
+            pieces = [(chunk, output[chunk.start : chunk.stop]) for chunk in self.chunks[array]]
+            for filled, (*run,) in groupby(pieces, key=lambda piece: any(piece[1])):
+                if not filled:
+                    clears.append(Instruction("clear", (array, run[0][0].start, run[-1][0].stop), ()))
+                for chunk, values in run if filled else ():
+                    last = max(ready.get(abs(value), -1) for value in values)
+                    stores[last].append(Instruction("store", (array, chunk.start, chunk.stop), values))
+        merged = [entry for i, step in enumerate(program) for entry in (step, *stores.get(i, ()))]
+        return _spread(clears, [*merged, *stores[-1], Instruction("fault", (), self.trace.outputs[-1])])
+
+    def _with_prefetches(self, program: list[Instruction]) -> list[Instruction]:
+        """Spreads through the work a "prefetch" (array, offset) of each cache line of the next block."""
+        if self.lanes.width == 1:
+            return program
+        lines = [
+            Instruction("prefetch", (array, offset), ())
+            for array, size in enumerate(columns * self.lanes.bytes for columns in self.columns)
+            for offset in range(size, 2 * size, _CACHE_LINE)
+        ]
+        return _spread(lines, program)
+
+    def _part(self, number: int, part: Sequence[Instruction], kept: dict[int, Instruction]) -> str:
+        arrays = "".join(f", ptr noalias %array{i}" for i in range(len(self.columns)))
+        f = Function(f"internal void @part{number}(ptr noalias %scratch, ptr noalias %table{arrays})")
+        lanes, graph = self.lanes, self.trace.graph
+        inputs: dict[tuple[int, int], str] = {}
+
+        def fetch(index: int) -> str:
+            if not graph.varies[index]:
+                return self._table_entry(f, index)
+            array, column = graph.nodes[index].operands
+            if (array, column) not in inputs:
+                chunk = self.chunks[array][column // len(self.chunks[array][0])]
+                values = rows.load_columns(f, lanes, f"%array{array}", self.columns[array], chunk)
+                for entry, value in zip(chunk, values, strict=True):
+                    inputs.setdefault((array, entry), value)
+            return inputs[array, column]
+
+        arithmetic = Arithmetic(f, lanes, self.angle_lanes, self.scratch, fetch)
+        for instruction in part:
+            operation, targets, operands = instruction
+            if operation == "store":
+                array, values = targets[0], [arithmetic.operand(operand) for operand in operands]
+                chunk = range(*targets[1:])
+                rows.store_columns(f, lanes, f"%array{array}", self.columns[array], chunk, values)
+            elif operation == "prefetch":
+                rows.prefetch(f, f"%array{targets[0]}", targets[1], targets[0] >= len(self.trace.inputs))
+            elif operation == "clear":
+                array = targets[0]
+                rows.clear_columns(f, lanes, f"%array{array}", self.columns[array], range(*targets[1:]))
+            elif operation == "fault":
+                if operands[0]:
+                    rows.raise_fault(
+                        f, lanes, f.address("%scratch", self.worst), arithmetic.operand(operands[0])
+                    )
+            else:
+                arithmetic.run(instruction)
+                if targets[0] in kept:
+                    arithmetic.keep(targets[0])
+            for index in map(abs, operands):
+                if kept.get(index) is instruction:
+                    self.scratch.release(index)
+        f.line("ret void")
+        return f.text()
+
+    def _table_entry(self, f: Function, index: int) -> str:
+        """Each fetch gets an entry of its own, so that LLVM reads it in place."""
+        stored = Lanes(self.lanes.size, self.repeats)
+        address = f.address("%table", len(self.table) * stored.bytes)
+        self.table.append(index)
+        value = f.value(f"load {stored.type}, ptr {address}, align {stored.bytes}, !invariant.load !0")
+        return value if stored == self.lanes else f.spread(self.lanes, value)
+
+    def _kernel(self, parts: int) -> str:
+        f, lanes = rows.kernel_function(), self.lanes
+        f.line(f"%scratch = alloca [{self.scratch.size} x i8], align 64")
+        f.store(lanes.type, lanes.literal(0.0), "%scratch", self.worst)
+        with rows.each_block(f, lanes, len(self.columns)) as blocks:
+            arrays = "".join(f", ptr {block}" for block in blocks)
+            for number in range(parts):
+                f.line(f"call void @part{number}(ptr %scratch, ptr %table{arrays})")
+        rows.return_fault(f, lanes, f.address("%scratch", self.worst))
+        return f.text()

@@ -1,0 +1,143 @@
+"""Numbers as people type them: 0.5, "90 deg", "-pi/2", "3000 rpm". All come back in SI units."""
+
+import math
+import numbers
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from torqline._base.errors import TorqlineError
+
+LARGEST = 1e30  # products of a few such numbers stay finite
+
+DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_QUANTITY = re.compile(
+    rf"(?P<sign>[-+]?) ?(?P<number>{DECIMAL})? ?(?P<pi>\*? ?(?:pi|π))?"
+    rf"(?: ?/ ?(?P<divisor>{DECIMAL}))?(?P<unit>.*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_SPELLING = str.maketrans({"²": "2", "º": "°", **dict.fromkeys(" ·⋅*^.-_()")})
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A kind of quantity: its SI unit as shown, then the factor to it from each unit that is read."""
+
+    unit: str
+    factors: Mapping[str, float]
+
+    def factor(self, unit: str) -> float:
+        key = unit.translate(_SPELLING).lower()
+        if not key:
+            return 1.0
+        for name, factor in self.factors.items():
+            if name.translate(_SPELLING).lower() == key:
+                return factor
+        known = f"Use one of: {', '.join(list(self.factors)[:12])}." if self.factors else "It takes no unit."
+        raise TorqlineError(f"{unit.strip()!r} is not a unit of this value. {known}")
+
+
+def _per(top: Mapping[str, float], bottom: Mapping[str, float]) -> dict[str, float]:
+    return {f"{a}/{b}": x / y for b, y in bottom.items() for a, x in top.items()}
+
+
+_DEGREE, _POUND, _INCH = math.pi / 180, 0.45359237, 0.0254
+_POUND_FORCE = _POUND * 9.80665
+
+NUMBER = Dimension("", {})
+FRACTION = Dimension("", {"%": 0.01})
+LENGTH = Dimension("m", {"m": 1, "cm": 1e-2, "mm": 1e-3, "in": _INCH, "inch": _INCH, "ft": 12 * _INCH})
+ANGLE = Dimension(
+    "rad",
+    {
+        "rad": 1,
+        "deg": _DEGREE,
+        "°": _DEGREE,
+        "rev": math.tau,
+        "radians": 1,
+        "degrees": _DEGREE,
+        "degree": _DEGREE,
+    },
+)
+MASS = Dimension("kg", {"kg": 1, "g": 1e-3, "lb": _POUND})
+INERTIA = Dimension(
+    "kg·m²",
+    {
+        f"{m} {x}^2": MASS.factors[m] * LENGTH.factors[x] ** 2
+        for m in MASS.factors
+        for x in ("m", "cm", "mm", "in")
+    },
+)
+FORCE = Dimension("N", {"N": 1, "kN": 1e3, "lbf": _POUND_FORCE})
+TORQUE = Dimension(
+    "N·m",
+    {
+        "Nm": 1,
+        "mNm": 1e-3,
+        "Ncm": 1e-2,
+        "Nmm": 1e-3,
+        "kNm": 1e3,
+        "kgf cm": 0.0980665,
+        "lbf in": _POUND_FORCE * _INCH,
+        "lbf ft": _POUND_FORCE * _INCH * 12,
+        "oz in": _POUND_FORCE * _INCH / 16,
+    },
+)
+SPEED = Dimension("m/s", _per(LENGTH.factors, {"s": 1}))
+ACCELERATION = Dimension("m/s²", _per(LENGTH.factors, {"s^2": 1}))
+ANGULAR_SPEED = Dimension(
+    "rad/s", {"rpm": math.tau / 60, "krpm": math.tau / 0.06} | _per(ANGLE.factors, {"s": 1})
+)
+DAMPING = Dimension("N·s/m", {"N s/m": 1, "N s/mm": 1e3} | _per(FORCE.factors, SPEED.factors))
+ANGULAR_DAMPING = Dimension(
+    "N·m·s/rad", {"Nm s/rad": 1, "Nm s": 1, "mNm s/rad": 1e-3} | _per(TORQUE.factors, ANGULAR_SPEED.factors)
+)
+TORQUE_CONSTANT = Dimension("N·m/A", _per(TORQUE.factors, {"A": 1}))
+SPEED_CONSTANT = Dimension("rad/s/V", _per(ANGULAR_SPEED.factors, {"V": 1}))
+RESISTANCE = Dimension("Ω", {"ohm": 1, "mohm": 1e-3, "Ω": 1, "mΩ": 1e-3})
+VOLTAGE = Dimension("V", {"V": 1})
+THERMAL_RESISTANCE = Dimension("K/W", {"K/W": 1, "°C/W": 1, "C/W": 1})
+TEMPERATURE = Dimension("°C", {"°C": 1, "degC": 1, "C": 1})
+HOURS = Dimension("h", {"h": 1})
+
+
+def quantity(value: object, dimension: Dimension) -> float:
+    """A finite number in the dimension's own unit, from a number or from text with an optional unit."""
+    if isinstance(value, str):
+        number = _from_text(value, dimension)
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = math.inf if isinstance(value, int) and abs(value) > LARGEST else float(value)
+    else:
+        raise TorqlineError(f"{shown(value)} is not a number. Write one, such as 2.5.")
+    if not abs(number) < LARGEST:
+        raise TorqlineError(f"{shown(value)} is not a finite number below {LARGEST:g}. Write the real value.")
+    return number
+
+
+def has_unit(value: object) -> bool:
+    """Whether a valid quantity says its own unit; a multiple of π is in radians."""
+    match = _match(value) if isinstance(value, str) else None
+    return bool(match and (match["pi"] or match["unit"].strip()))
+
+
+def shown(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _match(text: str) -> re.Match[str] | None:
+    return _QUANTITY.fullmatch(" ".join(text.replace("−", "-").split()))
+
+
+def _from_text(text: str, dimension: Dimension) -> float:
+    match = _match(text)
+    if match and re.match(r",[0-9]", match["unit"]):
+        raise TorqlineError(f"{shown(text)} has a comma. Write decimals with a point, and no thousands mark.")
+    if re.match(r"\W*[0-9]+[\s'’][0-9]{3}", text):
+        raise TorqlineError(f"{shown(text)} has a thousands mark. Remove it.")
+    # A unit starts with a letter or a symbol: "90-" and "1.5.2" have none.
+    stray = match and match["unit"] and not re.match(r" ?\(?(?:[^\W\d_]|[°%])", match["unit"])
+    if not match or stray or not (match["number"] or match["pi"]) or not float(match["divisor"] or 1):
+        raise TorqlineError(f"{shown(text)} is not a number. Write one, such as 2.5.")
+    number = float(match["sign"] + (match["number"] or "1")) * (math.pi if match["pi"] else 1)
+    return number / float(match["divisor"] or 1) * dimension.factor(match["unit"])

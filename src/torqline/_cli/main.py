@@ -1,0 +1,58 @@
+"""The `torqline` program. Each command is the function `command` in the module of its name.
+
+Nothing is imported until a command is chosen, so the overview answers at once.
+"""
+
+import atexit
+import gc
+import sys
+from collections.abc import Sequence
+
+from torqline._base.version import __version__
+
+COMMANDS = {
+    "demo": "Run a built-in arm through a motion. Needs no files.",
+    "info": "Show a robot's tree, masses, limits and doubts.",
+    "torques": "Compute joint torques along a log or a planned motion.",
+    "verify": "Check the dynamics against an independent method.",
+    "simulate": "Track a motion with a controller, in simulation.",
+    "size": "Check or choose motors and gears for a motion.",
+    "identify": "Fit a robot's parameters to a log.",
+    "sense": "Estimate external forces and contacts from a log.",
+    "export": "Write a robot's dynamics as C code.",
+}
+
+_OVERVIEW = """\
+Usage: torqline COMMAND [ARGUMENTS]
+
+  Fast robot inverse dynamics: joint torques from a robot and a motion.
+
+Commands:
+{commands}
+
+Options:
+  --version   Show the version.
+  -h, --help  Show this message; after a command, its arguments.
+
+Start with: torqline demo"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the program and returns its exit status: 0, 1 for a failed check, 2 for bad input."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
+    if not words or words[0] in ("-h", "--help"):
+        commands = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
+        print(_OVERVIEW.format(commands=commands), file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    if words[0] == "--version":
+        print(f"torqline {__version__}")
+        return 0
+
+    if arguments is None:  # the process is ours: spare it the collector's sweeps over what it imports
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
+    from torqline._cli.running import run
+
+    return run(words[0], words[1:], COMMANDS)

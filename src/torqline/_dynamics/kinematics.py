@@ -1,0 +1,110 @@
+"""Poses, Jacobians and velocities in world axes, and the totals that follow from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torqline._dynamics.joints import FREE_AXES, Scalars, joint_motion
+from torqline._dynamics.mass import Mass, moved
+from torqline._dynamics.spatial import ZERO, ZERO_SIX, Placement, Six, Vec, compose, dot
+from torqline._dynamics.tree import Frame, Tree
+from torqline._trace.scalar import Scalar, reciprocal, step
+
+
+def centred(tree: Tree, placements: Sequence[Placement]) -> list[Placement]:
+    """The placements with each of the root's children moved to the origin.
+
+    Uniform gravity cannot tell, and a base thousands of kilometres out then costs no precision.
+    """
+    return [
+        placement if body.parent else placement._replace(translation=ZERO)
+        for body, placement in zip(tree.bodies, placements, strict=True)
+    ]
+
+
+def world_poses(tree: Tree, placements: Sequence[Placement]) -> list[Placement]:
+    poses = [Placement()]
+    for index in tree.moving:
+        poses.append(compose(poses[tree.bodies[index].parent], placements[index]))
+    return poses
+
+
+def frame_pose(poses: Sequence[Placement], frame: Frame) -> Placement:
+    return compose(poses[frame.body], frame.placement)
+
+
+@step
+def world_axes(kind: str, pose: Placement, origin: Vec) -> tuple[Six, ...]:
+    """The columns of the joint's S in world axes, as the motion of the point `origin`."""
+    shifted = pose._replace(translation=pose.translation - origin)
+    units = ([float(entry == axis) for entry in range(6)] for axis in FREE_AXES[kind])
+    return tuple(shifted.motion_to_parent(Six.of(unit)) for unit in units)
+
+
+def jacobian(tree: Tree, poses: Sequence[Placement], frame: Frame) -> list[list[Scalar]]:
+    """(6, nv): the velocity of the frame's origin, and its angular velocity, in world axes."""
+    origin = frame_pose(poses, frame).translation
+    columns = [ZERO_SIX] * tree.nv
+    for index in tree.ancestry(frame.body):
+        body = tree.bodies[index]
+        for column, axis in zip(body.velocities, world_axes(body.kind, poses[index], origin), strict=True):
+            columns[column] = columns[column] + axis * body.multiplier
+    return [list(row) for row in zip(*(column.entries for column in columns), strict=True)]
+
+
+@step
+def _velocity(parent: Six, placement: Placement, kind: str, v: Scalars) -> Six:
+    return placement.motion_to_child(parent) + joint_motion(kind, v)
+
+
+def body_velocities(tree: Tree, placements: Sequence[Placement], v: Sequence[Scalar]) -> list[Six]:
+    """Each in its own frame."""
+    velocities = [ZERO_SIX]
+    for body, placement in zip(tree.bodies[1:], placements[1:], strict=True):
+        velocities.append(_velocity(velocities[body.parent], placement, body.kind, body.rates(v)))
+    return velocities
+
+
+@step
+def _add_energy(total: Scalar, mass: Mass, velocity: Six) -> Scalar:
+    return total + dot(velocity.entries, mass.momentum(velocity).entries)
+
+
+def kinetic_energy(masses: Sequence[Mass], velocities: Sequence[Six]) -> Scalar:
+    """½ Σ v · I v"""
+    total = 0.0
+    for mass, velocity in zip(masses[1:], velocities[1:], strict=True):
+        total = _add_energy(total, mass, velocity)
+    return total * 0.5
+
+
+@step
+def _add_mass(total: Scalar, first: Vec, mass: Mass, pose: Placement) -> tuple[Scalar, Vec]:
+    return total + mass.total, first + moved(mass, pose).first
+
+
+def mass_and_first_moment(masses: Sequence[Mass], poses: Sequence[Placement]) -> tuple[Scalar, Vec]:
+    """Σ m and Σ m c of the moving bodies, in the world."""
+    total, first = 0.0, ZERO
+    for mass, pose in zip(masses[1:], poses[1:], strict=True):
+        total, first = _add_mass(total, first, mass, pose)
+    return total, first
+
+
+def center_of_mass(masses: Sequence[Mass], poses: Sequence[Placement]) -> Vec:
+    total, first = mass_and_first_moment(masses, poses)
+    centre: Vec = first * reciprocal(total)
+    return centre
+
+
+@step
+def _add_momentum(total: Six, mass: Mass, velocity: Six, pose: Placement) -> Six:
+    return total + pose.wrench_to_parent(mass.momentum(velocity))
+
+
+def momentum(masses: Sequence[Mass], poses: Sequence[Placement], velocities: Sequence[Six]) -> Six:
+    """Linear momentum, and angular momentum about the centre of mass, in world axes."""
+    total = ZERO_SIX
+    for mass, pose, velocity in zip(masses[1:], poses[1:], velocities[1:], strict=True):
+        total = _add_momentum(total, mass, velocity, pose)
+    return Placement((), center_of_mass(masses, poses)).wrench_to_child(total)

@@ -1,0 +1,131 @@
+"""A robot as the algorithms see it: moving bodies only, each in a frame chosen to save arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from torqline._dynamics.joints import FREE_AXES, Scalars, joint_placement
+from torqline._dynamics.spatial import Placement, Vec
+from torqline._trace.scalar import Scalar
+
+# A weighted sum of the entries of v: (index, weight) pairs.
+Coupling = tuple[tuple[int, float], ...]
+
+
+class Body(NamedTuple):
+    """A moving body and the joint that carries it."""
+
+    joint: str
+    kind: str
+    parent: int
+    origin: Placement  # the joint's frame in the parent body's
+    angle_offset: float  # added to a revolute joint's angle
+    link: Placement  # the frame of the user's link, in this body's
+    positions: range  # its entries of q: its leader's, for a mimic joint
+    velocities: range
+    multiplier: float = 1.0
+    offset: float = 0.0
+
+    def position(self, q: Sequence[Scalar]) -> Scalars:
+        """The joint's own coordinates: G q + b."""
+        return tuple(q[index] * self.multiplier + self.offset for index in self.positions)
+
+    def rates(self, v: Sequence[Scalar]) -> Scalars:
+        return tuple(v[index] * self.multiplier for index in self.velocities)
+
+
+class Frame(NamedTuple):
+    name: str
+    body: int
+    placement: Placement
+
+
+class Axis(NamedTuple):
+    """One free axis of one joint, and its place in v."""
+
+    body: int
+    column: int
+    multiplier: float
+
+
+@dataclass(frozen=True)
+class Tree:
+    """All about a robot that is compiled into its kernels. Body 0 is the fixed root; the rest are depth-first."""
+
+    bodies: tuple[Body, ...]
+    frames: tuple[Frame, ...]
+    listed: tuple[int, ...]  # the moving bodies, in the order that users see
+    nq: int
+    nv: int
+    gravity: Vec
+    rotors: tuple[Coupling, ...]  # the speed of each spinning inertia
+    sliders: tuple[Coupling, ...]  # the speed at each source of friction
+
+    @cached_property
+    def frame_named(self) -> dict[str, Frame]:
+        return {frame.name: frame for frame in self.frames}
+
+    @property
+    def moving(self) -> range:
+        return range(1, len(self.bodies))
+
+    @cached_property
+    def independent(self) -> tuple[Body, ...]:
+        """The bodies whose joints own entries of q and v, in that order."""
+        owners: dict[int, Body] = {}
+        for index in self.listed:
+            owners.setdefault(self.bodies[index].velocities.start, self.bodies[index])
+        return tuple(owners.values())
+
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(
+            Axis(index, column, body.multiplier)
+            for index, body in enumerate(self.bodies)
+            for column in body.velocities
+        )
+
+    @property
+    def coupled(self) -> bool:
+        """Whether mimic joints or shared rotors tie joints together."""
+        return len(self.axes) > self.nv or any(len(rotor) > 1 for rotor in self.rotors)
+
+    def ancestry(self, index: int) -> Iterator[int]:
+        """A body and the moving bodies that carry it, inward."""
+        while index:
+            yield index
+            index = self.bodies[index].parent
+
+    def walk(self) -> Iterator[tuple[int, bool]]:
+        """(body, outward): each body on the way out, and again once all its children are done.
+
+        Finishing one limb before the next keeps few values alive, and so few registers spill.
+        """
+        current = 0
+        for index in (*self.moving, None):
+            parent = self.bodies[index].parent if index else 0
+            while current != parent:
+                yield current, False
+                current = self.bodies[current].parent
+            if index:
+                yield index, True
+                current = index
+
+    def placements(self, q: Sequence[Scalar]) -> list[Placement]:
+        """Each body in its parent."""
+        return [
+            Placement(),
+            *(joint_placement(b.kind, b.origin, b.angle_offset, b.position(q)) for b in self.bodies[1:]),
+        ]
+
+    def related_pairs(self) -> int:
+        """How many pairs of axes lie on one path to the root: the size of the mass matrix's triangle."""
+        depth, pairs = [0], 0
+        for body in self.bodies[1:]:
+            own = len(FREE_AXES[body.kind])
+            depth.append(depth[body.parent] + own)
+            pairs += own * depth[-1]
+        return pairs

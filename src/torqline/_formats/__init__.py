@@ -1,1 +1,0 @@
-"""Readers and writers of robot files and logs. Nothing here computes dynamics."""

@@ -1,0 +1,1 @@
+"""Readers and writers of robot files, logs and tables."""

@@ -1,0 +1,297 @@
+"""Choosing, among a table's columns, the one for each axis and quantity."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from torqline._base.errors import TorqlineError, listed, unknown_name
+from torqline._io.logs.headers import Heading, HeadingReader, is_unit, time_heading, words
+from torqline._io.logs.recording import QUANTITIES, Axes, Axis
+
+Chosen = dict[tuple[str, str], Heading]  # by quantity and axis
+
+_MAPPING_HINT = "--column 'position=NAME,NAME,...' (in the robot's order) or --column JOINT.position=NAME"
+
+
+def choose_columns(
+    names: Sequence[str],
+    axes: Axes,
+    mapping: Mapping[str, str],
+    *,
+    topic: str | None,
+    motor_side: bool,
+    numbered_order: Sequence[str] = (),
+) -> Chosen:
+    """Every position, and whatever else the table holds of the same source.
+
+    `mapping` is the user's, and wins. `numbered_order` names the axes in the order of numbered columns, if that
+    is not the robot's.
+    """
+    reader = HeadingReader(axes)
+    given, dropped = _mapped(names, axes, mapping, reader)
+    taken = {heading.column for heading in given.values()}
+    headings = [
+        heading
+        for column, name in enumerate(names)
+        if column not in taken and (topic is None or _in_topic(name, topic))
+        if (heading := reader.read(column, name))
+    ]
+    if topic is not None and not headings and not given:
+        topics = sorted({name.rsplit("/", 2)[0] for name in names if name.count("/") > 1})
+        raise TorqlineError(unknown_name("topic", topic, topics))
+
+    order = {name: i for i, name in enumerate(numbered_order)}
+    chosen, leader = dict(given), None
+    for quantity in (*QUANTITIES, "current"):
+        wanted = [a for a in axes.of(quantity) if (quantity, a.name) not in {*given, *dropped}]
+        if not wanted:
+            continue
+        ordered = sorted(axes.of(quantity), key=lambda axis: order.get(axis.name, -1))
+        families = _families([h for h in headings if h.quantity == quantity], ordered)
+        if quantity == "position":
+            family = _positions(families, wanted, names, headings, motor_side)
+            leader = family[wanted[0].name][0]
+        else:
+            family = _followers(families, wanted, leader, motor_side)
+        chosen |= {(quantity, a.name): _only(family[a.name]) for a in wanted if a.name in family}
+    return chosen
+
+
+Family = dict[str, list[Heading]]  # the headings of one source, by axis
+
+
+def _families(headings: Sequence[Heading], axes: Sequence[Axis]) -> list[Family]:
+    groups: dict[object, list[Heading]] = {}
+    for heading in headings:
+        groups.setdefault((heading.source, heading.desired, heading.motor), []).append(heading)
+    valid = {axis.name for axis in axes}
+    families = []
+    for group in groups.values():
+        family: Family = {}
+        named = [heading for heading in group if heading.axis in valid]
+        if not any(axis.single and axis.name in {h.axis for h in named} for axis in axes):
+            named += _numbered([heading for heading in group if heading.axis is None], axes, bool(named))
+        for heading in named:
+            family.setdefault(str(heading.axis), []).append(heading)
+        if family:
+            families.append(family)
+    return families
+
+
+def _numbered(headings: Sequence[Heading], axes: Sequence[Axis], base_named: bool) -> list[Heading]:
+    """Numbers stand for axes only if they run from 0 or 1 without a hole, and there are just enough."""
+    singles = [axis for axis in axes if axis.single]
+    if len(axes) == 1 and all(heading.number is None for heading in headings):
+        return [replace(heading, axis=axes[0].name) for heading in headings if not heading.source]
+    numbers = sorted({heading.number for heading in headings if heading.number is not None})
+    # MuJoCo's qpos has the quaternion's w first, and its qvel is partly in world axes.
+    whole = not base_named and not any({"qpos", "qvel", "qacc"} & set(words(h.text)) for h in headings)
+    targets = axes if whole and len(numbers) == len(axes) else singles
+    if numbers not in (list(range(len(targets))), list(range(1, len(targets) + 1))):
+        return []
+    return [replace(h, axis=targets[h.number - numbers[0]].name) for h in headings if h.number is not None]
+
+
+def _first(family: Family) -> Heading:
+    return next(iter(family.values()))[0]
+
+
+def _positions(
+    families: Sequence[Family],
+    wanted: Sequence[Axis],
+    names: Sequence[str],
+    headings: Sequence[Heading],
+    motor_side: bool,
+) -> Family:
+    def rank(family: Family) -> tuple[bool, bool, bool, bool]:
+        first = _first(family)
+        is_topic = first.text.count("/") > 1
+        return (
+            first.desired,
+            first.motor != motor_side,
+            first.number is not None,
+            bool(first.source) | is_topic,
+        )
+
+    whole = sorted((family for family in families if all(axis.name in family for axis in wanted)), key=rank)
+    if not whole:
+        whole = _joined_topics(families, wanted)
+    if not whole:
+        raise _missing(families, wanted, names, headings)
+    if len(whole) > 1 and rank(whole[0]) == rank(whole[1]):
+        rivals = [family[wanted[0].name][0].text for family in whole if rank(family) == rank(whole[0])]
+        raise TorqlineError(
+            f"the positions come more than once: {listed(rivals)}. "
+            f"Choose with --topic and the start of the names, or with {_MAPPING_HINT}."
+        )
+    first = _first(whole[0])
+    if first.number is not None and (
+        "joint_state" in first.text or any(re.search(r"(?i)\bnames?[\W_]*\d", name) for name in names)
+    ):
+        raise TorqlineError(
+            f"columns such as {first.text!r} follow the order of a ROS message, which is often not the robot's. "
+            f"Give the order with {_MAPPING_HINT}, or read the bag itself."
+        )
+    return whole[0]
+
+
+def _joined_topics(families: Sequence[Family], wanted: Sequence[Axis]) -> list[Family]:
+    """An arm and its gripper may each have a topic."""
+    topics = [f for f in families if _first(f).text.count("/") > 1 and not _first(f).desired]
+    joined = {name: headings for family in topics for name, headings in family.items()}
+    apart = len(joined) == sum(map(len, topics))
+    return [joined] if apart and all(axis.name in joined for axis in wanted) else []
+
+
+def _followers(
+    families: Sequence[Family], wanted: Sequence[Axis], leader: Heading | None, motor_side: bool
+) -> Family:
+    """Rates go with the positions: measured with measured, desired with desired. Efforts must be measured."""
+    usable = []
+    for family in families:
+        first = _first(family)
+        measured_only = first.quantity in ("effort", "current") or leader is None
+        if first.desired != (False if measured_only or leader is None else leader.desired):
+            continue
+        same_source = leader is not None and first.source == leader.source
+        other_topic = leader is not None and first.text.count("/") > 1 and first.axis is not None
+        if same_source or not first.source or (other_topic and leader and leader.axis not in family):
+            motor = first.motor != (motor_side or bool(leader and leader.motor))
+            usable.append(((motor, not same_source), family))
+    merged: Family = {}
+    for _, family in sorted(usable, key=lambda pair: pair[0], reverse=True):
+        merged |= family
+    return {axis.name: merged[axis.name] for axis in wanted if axis.name in merged}
+
+
+def _only(headings: Sequence[Heading]) -> Heading:
+    best = [heading for heading in headings if heading.doubt == min(h.doubt for h in headings)]
+    if len(best) > 1:
+        ours = f"{best[0].axis}.{best[0].quantity}"
+        raise TorqlineError(
+            f"{ours} could be any of the columns {listed([h.text for h in best])}. "
+            f"Choose with --column {ours}=NAME, or by its place, as in --column {ours}={best[0].column + 1}."
+        )
+    return best[0]
+
+
+def _missing(
+    families: Sequence[Family], wanted: Sequence[Axis], names: Sequence[str], headings: Sequence[Heading]
+) -> TorqlineError:
+    best = max(families, key=len, default={})
+    absent = [axis for axis in wanted if axis.name not in best]
+    message = f"no position column for {listed([axis.name for axis in absent])}. "
+    numbers = {h.number for h in headings if h.quantity == "position" and h.number is not None}
+    if not best and numbers:
+        message += f"The log has {len(numbers)} numbered positions, and the robot {len(wanted)}. "
+    if any(names):
+        message += f"The log's columns are {listed(names, 16)}. Name them with {_MAPPING_HINT}"
+    else:
+        message += f"The log's {len(names)} columns have no headings. Number them from 1, as in "
+        message += f"--column time=1 --column position={'2' if len(wanted) == 1 else f'2-{len(wanted) + 1}'}"
+    if best or numbers:
+        movable = any(axis.single for axis in absent)
+        message += "; or lock the other joints with --joints" if movable else "; or keep the base fixed"
+    return TorqlineError(message + ".")
+
+
+def _in_topic(name: str, topic: str) -> bool:
+    starts = (re.escape(part.strip().strip("/")) for part in topic.split(","))
+    return bool(re.match(rf"/?({'|'.join(starts)})(?![^\W_])", name))
+
+
+def _mapped(
+    names: Sequence[str], axes: Axes, mapping: Mapping[str, str], reader: HeadingReader
+) -> tuple[Chosen, set[tuple[str, str]]]:
+    """The columns that the user named, and the things that the user wants ignored."""
+    kinds = [quantity for quantity in (*QUANTITIES, "current") if axes.of(quantity)]
+    targets = {quantity: (quantity, list(axes.of(quantity))) for quantity in kinds}
+    targets |= {axis.name: ("position", [axis]) for axis in axes.positions if axis.name not in targets}
+    targets |= {f"{axis.name}.{kind}": (kind, [axis]) for kind in kinds for axis in axes.of(kind)}
+    chosen: Chosen = {}
+    dropped: set[tuple[str, str]] = set()
+    for ours, theirs in sorted(mapping.items(), key=lambda pair: pair[0] not in kinds):
+        if ours == "time":
+            continue
+        if ours not in targets:
+            hint = " Currents need torque constants in the robot file." * ours.endswith("current")
+            raise TorqlineError(f"--column: {unknown_name('name', ours, ['time', *targets])}{hint}")
+        quantity, group = targets[ours]
+        if not theirs.strip() and quantity != "position":
+            dropped |= {(quantity, axis.name) for axis in group}
+            chosen = {key: heading for key, heading in chosen.items() if key not in dropped}
+            continue
+        columns, unit = named_columns(names, theirs)
+        if len(columns) != len(group):
+            raise TorqlineError(
+                f"--column {ours}={theirs} names {len(columns)} columns, but needs {len(group)}: "
+                f"for {listed([axis.name for axis in group])}."
+            )
+        for axis, column in zip(group, columns, strict=True):
+            text = names[column] or f"column {column + 1}"
+            own = reader.read(column, f"{quantity} {names[column]}")
+            if own is None or own.quantity != quantity:
+                own = reader.read(column, f"{names[column]} {quantity}")
+            chosen[quantity, axis.name] = Heading(column, text, quantity, axis.name, None, unit or _unit(own))
+    return chosen, dropped
+
+
+def _unit(heading: Heading | None) -> str:
+    return heading.unit if heading else ""
+
+
+def named_columns(names: Sequence[str], theirs: str) -> tuple[list[int], str]:
+    """The columns meant by names, patterns, places or ranges of places, and a unit in brackets after them."""
+    theirs, unit = theirs.strip(), ""
+    if not _matching(names, theirs) and (match := re.fullmatch(r"(.+?) *\[([^\[\]]+)\]", theirs)):
+        theirs, unit = (match[1], match[2]) if is_unit(match[2]) else (theirs, "")
+    columns = []
+    for part in [theirs] if _matching(names, theirs) else theirs.split(","):
+        if not (found := _matching(names, part.strip())):
+            raise TorqlineError(f"--column: {unknown_name('column', part.strip(), filter(None, names))}")
+        columns += found
+    return columns, unit
+
+
+def _matching(names: Sequence[str], part: str) -> list[int]:
+    if not part:
+        return []
+    for spelled in (str, str.casefold, lambda name: re.sub(r"\s*[\[(]\D.*", "", name).casefold()):
+        if found := [i for i, name in enumerate(names) if spelled(name) in (part, part.casefold())]:
+            return found
+    if match := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part):
+        first, last = int(match[1]), int(match[2] or match[1])
+        return list(range(first - 1, last)) if 0 < first <= last <= len(names) else []
+    pattern = part.replace("[", "[[]").casefold()
+    found = [i for i, name in enumerate(names) if name and fnmatchcase(name.casefold(), pattern)]
+    return sorted(
+        found, key=lambda i: [word.zfill(9) if word.isdigit() else word for word in words(names[i])]
+    )
+
+
+def choose_time(names: Sequence[str], theirs: str | None, taken: set[int]) -> tuple[list[int], str]:
+    """The time's column, followed by its nanoseconds if they stand apart, and its unit as written."""
+    if theirs is not None:
+        columns, unit = named_columns(names, theirs) if theirs.strip() else ([], "")
+        if len(columns) > 2:
+            raise TorqlineError(f"--column time={theirs} names {len(columns)} columns. Name one.")
+        own = time_heading(f"time {names[columns[0]]}") if columns else None
+        return columns, "s" if len(columns) == 2 else unit or (own[1] if own else "")
+    found = [(*x, i) for i, name in enumerate(names) if i not in taken and (x := time_heading(name))]
+    if not found:
+        return [], ""
+    doubt, unit, column = min(found, key=lambda x: (x[0], x[2]))
+    rivals = [i for other, _, i in found if other == doubt and i != column]
+    if (
+        len(rivals) == 1
+        and re.search(r"(?i)secs?$", names[column])
+        and re.search(r"(?i)n(ano)?secs?$", names[rivals[0]])
+    ):
+        return [column, rivals[0]], "s"
+    if rivals and (doubt >= 100 or names[rivals[0]] == names[column]):
+        choices = listed([names[i] for i in (column, *rivals)])
+        raise TorqlineError(f"the time could be any of {choices}. Choose with --column time=NAME.")
+    return [column], unit

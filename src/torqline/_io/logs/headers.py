@@ -1,0 +1,267 @@
+"""What a column's heading says: "elbow pos [deg]", "/joint_states/elbow/velocity", "actual_qd_3"."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from torqline._base import units
+from torqline._io.logs.options import TIME_UNITS
+from torqline._io.logs.recording import QUANTITIES, Axes, Axis
+
+Words = tuple[str, ...]
+
+_ORDERS = QUANTITIES[:3]
+_STRONG = {
+    "position": "position positions pos posn q qpos angle angles displacement winkel",
+    "velocity": "velocity velocities vel velo speed speeds dq qd qdot qvel geschwindigkeit",
+    "acceleration": "acceleration accelerations acc accel ddq qdd qddot qdotdot qacc beschleunigung",
+    "effort": "effort efforts eff torque torques tau trq torq moment force τ drehmoment",
+    "current": "current currents curr cur",
+}
+# Taken only where no strong word names the same thing: libfranka's theta is the motor's side of its q.
+_WEAK = {
+    "position": "theta th θ ang phi p",
+    "velocity": "v dtheta thetadot omega ω w",
+    "acceleration": "a ddtheta thetaddot alpha α",
+}
+_QUANTITY_OF = {w: name for group in (_STRONG, _WEAK) for name, text in group.items() for w in text.split()}
+_WEAK_WORDS = {word for text in _WEAK.values() for word in text.split()}
+_DOTS = {"dot": 1, "ddot": 2, "dotdot": 2}
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_MEASURED = _set("actual act measured meas mes msr feedback fb fbk real ist")
+_DESIRED = _set(
+    "target targets tgt desired des d c cmd command commands commanded ref reference setpoint set sp goal "
+    "planned plan soll ff feedforward"
+)
+_MOTOR = _set("motor motors mot rotor")
+_JOINT = _set("joint joints jnt j axis ax achse dof")
+_FILLERS = _JOINT | _set(
+    "state states field data value values of in m n angular linear raw filt filtered est estimated link"
+)
+_OTHER_SIGNALS = _set(
+    "error err limit lim max min ext external offset gain window temperature temp tcp tool ee cartesian "
+    "cart pose std friction gravity inertial coriolis residual predicted"
+)
+_NOT_SI = _set("count counts cnt cts tick ticks pulse pulses steps inc increments pct percent permille")
+_CLOCKS = "time timestamp t stamp zeit temps tiempo tempo elapsed datetime ts clock uhrzeit zeitstempel date"
+
+
+@lru_cache(maxsize=4096)
+def squashed(unit: str) -> str:
+    """A unit without its punctuation: "deg/s^2", "°/s²" and "deg per sec2" all give "degs2"."""
+    text = unicodedata.normalize("NFKC", unit.replace("º", "°")).casefold().replace("°", "deg")
+    text = re.sub(r"(deg|rad)(?:rees?|ians?)", r"\1", text.replace("μ", "u"))
+    text = re.sub(r"(?:sec(?:ond)?s?)", "s", text).replace("milli", "m").replace("micro", "u")
+    text = re.sub(r"per(?=\W*s)|(?<=s)\^?[-−]1", "", text.replace("nano", "n"))
+    text = re.sub(r"met(?:er|re)s?", "m", re.sub(r"s\W+s$", "s2", text))
+    return re.sub(r"[^\w%]|_", "", text)
+
+
+def _table(factors: Mapping[str, float], *endings: str) -> dict[str, float]:
+    return {squashed(name) + ending: x for name, x in factors.items() for ending in endings or ("",)}
+
+
+_DEGREE = math.pi / 180
+_ANGLES = {**units.ANGLE.factors, "mrad": 1e-3, "mdeg": _DEGREE / 1e3, "turn": math.tau}
+_LENGTHS = {**units.LENGTH.factors, "um": 1e-6}
+# For each quantity and measure, the factor to SI from each squashed unit.
+FACTORS: dict[tuple[str, str], dict[str, float]] = {
+    ("position", "angle"): _table(_ANGLES, "", "s"),
+    ("position", "length"): _table(_LENGTHS),
+    ("position", "number"): {"1": 1.0},
+    ("velocity", "angle"): _table(_ANGLES, "s", "ps") | {"rpm": math.tau / 60, "dps": _DEGREE},
+    ("velocity", "length"): _table(_LENGTHS, "s", "ps"),
+    ("acceleration", "angle"): _table(_ANGLES, "s2", "ss", "ps2") | {"rpms": math.tau / 60},
+    ("acceleration", "length"): _table(_LENGTHS, "s2", "ss", "ps2"),
+    ("effort", "angle"): _table(units.TORQUE.factors),
+    ("effort", "length"): _table(units.FORCE.factors),
+    ("current", "angle"): {"a": 1.0, "amp": 1.0, "amps": 1.0, "ma": 1e-3},
+}
+TICKS_PER_SECOND = {**TIME_UNITS, "min": 1 / 60, "minutes": 1 / 60, "h": 1 / 3600}
+_UNITS_OF = {
+    quantity: {unit for (name, _), table in FACTORS.items() if name == quantity for unit in table} - {"1"}
+    for quantity in (*QUANTITIES, "current")
+}
+_ALL_UNITS = {*TICKS_PER_SECOND, *_NOT_SI, "%"}.union(*_UNITS_OF.values())
+_BRACKETS = re.compile(r"[\[({<]([^\[\](){}<>]*)[\])}>]")
+
+
+def is_unit(text: str) -> bool:
+    return squashed(text) in _ALL_UNITS
+
+
+def cleaned(heading: str) -> str:
+    """Without the padding, and the apostrophe that keeps a spreadsheet from seeing a formula."""
+    return " ".join(heading.replace("\ufeff", "").split()).removeprefix("'")
+
+
+def words(text: str) -> Words:
+    text = unicodedata.normalize("NFKC", text.replace("º", "°")).replace("°", " deg ")
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", text).casefold()
+    return tuple(word.lstrip("0") or "0" for word in re.findall(r"[0-9]+|[^\W0-9_]+|%", text))
+
+
+@dataclass(frozen=True)
+class Heading:
+    column: int
+    text: str
+    quantity: str
+    axis: str | None = None  # if it names one
+    number: int | None = None  # if it is numbered instead
+    unit: str = ""  # as written
+    source: Words = ()  # the words left over, such as a topic
+    desired: bool = False
+    motor: bool = False
+    doubt: int = 0  # among headings for the same thing, the least wins
+    from_current: bool = False
+
+
+class HeadingReader:
+    """Reads headings against a robot's axes."""
+
+    def __init__(self, axes: Axes) -> None:
+        everything = (*axes.positions, *axes.velocities, *axes.currents)
+        self._exact = {
+            f"{axis.name}.{quantity}": (axis.name, quantity)
+            for quantity in (*QUANTITIES, "current")
+            for axis in axes.of(quantity)
+        }
+        self._rates_only = {axis.name for axis in axes.velocities} - {axis.name for axis in axes.positions}
+        self._names = _spellings(everything)
+        self._drive_of = {alias: axis.name for axis in axes.currents for alias in axis.aliases}
+        self._longest = max(map(len, self._names), default=0)
+
+    def read(self, column: int, text: str) -> Heading | None:
+        """None for a column that is nothing of a joint's."""
+        if text in self._exact:
+            name, kind = self._exact[text]
+            return Heading(column, text, kind, name, doubt=-10)
+        unit, bracketed, rest = _bracketed_unit(text)
+        axis, rest = self._without_axis(rest)
+        quantity, doubt, left = _quantity(rest)
+        if _OTHER_SIGNALS.intersection(left):
+            return None
+        implied = [name for name, known in _UNITS_OF.items() if squashed(unit) in known]
+        implied = implied[1:] if "/" in unit and implied[:1] == ["position"] else implied  # rads, or rad/s
+        if implied and (not quantity or (doubt and "a" in rest and quantity not in implied)):
+            quantity = implied[0]  # "elbow [deg/s]"; and KUKA's axes are A1 to A6
+        named = bool(quantity)
+        quantity = quantity or ("velocity" if axis in self._rates_only else "position")
+        if axis and quantity == "current":
+            axis = self._drive_of.get(axis, axis)
+        if not unit:
+            unit, left = _without_unit(left, _UNITS_OF[quantity] | _NOT_SI | {"%"})
+        digits = [i for i, word in enumerate(left) if word.isascii() and word.isdigit() and len(word) < 6]
+        number = None
+        if axis is None and digits:
+            number, left = int(left[digits[-1]]), left[: digits[-1]] + left[digits[-1] + 1 :]
+        source = tuple(w for w in left if not any(w in x for x in (_FILLERS, _MEASURED, _DESIRED, _MOTOR)))
+        if not unit and (unknown := [x for x in bracketed if set(words(x)) & set(source)]):
+            unit, source = unknown[-1], tuple(w for w in source if w not in words(unknown[-1]))
+        if not named and (source or not (axis or (number is not None and (_JOINT | _MOTOR) & set(left)))):
+            return None
+        return Heading(
+            column,
+            text,
+            quantity,
+            axis,
+            number,
+            unit,
+            source,
+            desired=not _DESIRED.isdisjoint(left),
+            motor=not _MOTOR.isdisjoint(left),
+            doubt=doubt + 2 * (not named) - 4 * (not _MEASURED.isdisjoint(left)),
+            from_current=quantity == "effort" and "current" in rest and "as" in rest,
+        )
+
+    def _without_axis(self, rest: Words) -> tuple[str | None, Words]:
+        for length in range(min(self._longest, len(rest)), 0, -1):
+            for start in range(len(rest) - length + 1):
+                if name := self._names.get(rest[start : start + length]):
+                    return name, rest[:start] + rest[start + length :]
+        return None, rest
+
+
+def _spellings(axes: Iterable[Axis]) -> dict[Words, str | None]:
+    """The words that name each axis. Those that two axes share name neither."""
+    spelled: dict[Words, str | None] = {}
+    for full, own in ((False, False), (False, True), (True, False), (True, True)):  # the later ones win
+        level: dict[Words, str | None] = {}
+        for axis in axes:
+            for name in (axis.name,) if own else axis.aliases:
+                whole = words(name)
+                short = whole[:-1] if whole[-1:] == ("joint",) else ()
+                for key in (whole, words(name.lower())) if full else (short,):
+                    level[key] = axis.name if level.get(key, axis.name) == axis.name else None
+        spelled |= level
+    return spelled
+
+
+def _bracketed_unit(text: str) -> tuple[str, list[str], Words]:
+    """The unit in brackets or after a slash, what other brackets hold, and the words without the unit."""
+    text = text[:500]
+    found = list(_BRACKETS.finditer(text))
+    for match in reversed([*found, *re.finditer(r"(?: /|,| in ) ?(.+)$", text)]):
+        if is_unit(match[1]):
+            return match[1].strip(), [], words(f"{text[: match.start()]} {text[match.end() :]}")
+    return "", [match[1].strip() for match in found], words(text)
+
+
+def _quantity(rest: Words) -> tuple[str, int, Words]:
+    """The quantity, 1 if only a weak word names it, and the other words."""
+    found = [i for i, word in enumerate(rest) if word in _QUANTITY_OF]
+    if not found:
+        return "", 0, rest
+    # "current position", "angle velocity", "current as torque": the last strong word counts.
+    strong = [i for i in found if rest[i] not in _WEAK_WORDS]
+    chosen = max(strong or found, key=lambda i: (_QUANTITY_OF[rest[i]] != "current", i))
+    quantity = _QUANTITY_OF[rest[chosen]]
+    dropped = {chosen, *(i for i in strong if _QUANTITY_OF[rest[i]] in ("current", "position"))}
+    left = tuple(w for i, w in enumerate(rest) if i not in dropped and w not in (*_DOTS, "as"))
+    if dots := sum(_DOTS.get(word, 0) for word in rest):
+        order = _ORDERS.index(quantity) + dots if quantity in _ORDERS else len(_ORDERS)
+        if order >= len(_ORDERS):
+            return "", 0, rest
+        quantity = _ORDERS[order]
+    return quantity, int(not strong), left
+
+
+def _without_unit(rest: Words, known: Iterable[str]) -> tuple[str, Words]:
+    """A unit spelled as words, as in vel_deg_s. "m", "in" and "a" alone are too likely to mean other things."""
+    for length in (4, 3, 2, 1):
+        for start in range(len(rest) - length, -1, -1):
+            unit = " ".join(rest[start : start + length])
+            if squashed(unit) in known and unit not in ("m", "n", "in", "a") and not unit.startswith("in "):
+                return unit, rest[:start] + rest[start + length :]
+    return "", rest
+
+
+def time_heading(text: str) -> tuple[int, str] | None:
+    """For a heading that may be the time: how doubtful that is, and its unit as written."""
+    unit, bracketed, rest = _bracketed_unit(text)
+    if not unit:
+        unit, rest = _without_unit(rest, TICKS_PER_SECOND)
+    if not unit and bracketed and not {"utc", "ss", "iso", "local", "unix", "epoch"} & set(rest):
+        unit = bracketed[-1]
+        rest = tuple(word for word in rest if word not in words(unit))
+    rest = tuple(word for word in rest if word not in ("%", "in"))
+    clocks = _CLOCKS.split()
+    if not rest:
+        return (len(clocks), unit) if squashed(unit) in TIME_UNITS else None
+    ranks = [clocks.index(word) for word in rest if word in clocks]
+    others = [word for word in rest if word not in clocks and word not in ("from", "start", "header")]
+    if not ranks or (others and not {"time", "timestamp", "stamp"} & set(rest)):
+        return None
+    if {"cycle", "step", "delta", "execution", "period", "loop", "zone"} & set(others):
+        return None
+    return min(ranks) + 100 * bool(others), unit

@@ -1,0 +1,30 @@
+"""Joints that the robot was loaded without. They stand at zero, wherever a log has them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from torqline._io.logs.headers import FACTORS, Heading, HeadingReader, squashed
+from torqline._io.logs.recording import Axes, Axis, Findings
+
+_NEAR_ZERO = 0.05  # rad or m: a gripper's fingers pass
+
+
+def locked_columns(locked: Axes, columns: Iterable[tuple[int, str]]) -> list[tuple[Axis, Heading]]:
+    """Those of the columns that name a locked joint's position."""
+    reader, axes = HeadingReader(locked), {axis.name: axis for axis in locked.positions}
+    headings = (reader.read(*column) for column in columns) if axes else ()
+    return [(axes[x.axis], x) for x in headings if x and x.quantity == "position" and x.axis in axes]
+
+
+def check_at_zero(
+    findings: Findings, axis: Axis, positions: ArrayLike, unit: str, degrees: bool | None
+) -> None:
+    unit = squashed(unit) or ("deg" if degrees and axis.measure == "angle" else "")
+    findings.add(
+        "{first} is locked at zero, but the log has it elsewhere, so the torques are not those of the logged "
+        "motion. Add it to --joints.",
+        (np.abs(positions) * FACTORS["position", axis.measure].get(unit, 1.0) > _NEAR_ZERO).sum(),
+        repr(axis.name),
+    )

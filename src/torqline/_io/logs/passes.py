@@ -1,0 +1,173 @@
+"""The passes over a recording: a survey that settles how to complete it, and the one that gives its chunks."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._io.logs.drives import Transmission
+from torqline._io.logs.mending import Unwrapper, in_order
+from torqline._io.logs.options import LogOptions
+from torqline._io.logs.plausibility import Inspector
+from torqline._io.logs.recording import Block, Findings, Recording
+from torqline._trajectory.completion import Completed, complete, filled, survey
+from torqline._trajectory.cutoff import NoiseSurvey
+from torqline._trajectory.smoothing import MEMORY
+from torqline._trajectory.trajectory import Trajectory
+from torqline._trajectory.windows import windows
+
+KEPT_BYTES = 128_000_000  # of a surveyed log stay in memory, so that it need not be parsed again
+
+Progress = Callable[[float], None]
+
+
+class Passes:
+    """Opening reads the first block. If anything is missing from it, the whole log is surveyed."""
+
+    def __init__(
+        self, recording: Recording, transmission: Transmission, options: LogOptions, progress: Progress
+    ) -> None:
+        self._recording, self._transmission, self._options = recording, transmission, options
+        self._axes = transmission.joint_axes
+        self._kept: list[tuple[Block, np.ndarray]] | None = None
+        self._found = Findings()  # while reading what is kept
+        self.cutoff: float | None = None
+        self.derived: tuple[str, ...] = ()
+        with closing(self._blocks(self._found)) as blocks:
+            first = next(blocks)
+            steps = np.diff(first.t)
+            step = max(float(np.median(steps)), float(np.mean(steps)) / 2) if len(steps) else 1.0
+            if len(steps) > 100:  # jitter skews the median, and gaps the mean
+                step = float(np.mean(steps[steps <= 5 * np.quantile(steps, 0.95)]))
+            self.rate = 1 / step
+            self.uneven = bool(len(steps) and np.quantile(np.abs(steps - step), 0.9) > 0.05 * step)
+            self.has_torque = first.values.shape[1] > self._axes.span("effort").start
+            self._present = np.ones(first.values.shape[1], bool)  # the columns that hold any value
+            if np.isnan(first.values).any():
+                self._survey(chain([first], blocks), progress)
+
+    def _blocks(self, findings: Findings) -> Generator[Block, None, None]:
+        """Rows in order, on the joints' side of the gears."""
+        recording = self._recording
+        inspector = Inspector(recording, self._transmission, self._options, findings)
+        unwrapper = Unwrapper(self._transmission.joints, findings)
+        for block in in_order(recording.blocks(findings), recording, findings):
+            values = self._transmission.to_joints(block.values, recording.axes, recording.motor_side)
+            block = replace(block, values=values)
+            inspector.inspect(block)
+            unwrapper.unwrap(block)
+            yield block
+        inspector.finish()
+
+    def _survey(self, blocks: Iterator[Block], progress: Progress) -> None:
+        noise, kept, size = NoiseSurvey(), [], 0
+        self._present[:] = False
+        for block in blocks:
+            columns = np.asarray(~np.isnan(block.values).all(axis=0))
+            self._present |= columns
+            if self._options.cutoff is None:
+                survey(noise, self._transmission.joints, block.t, *self._axes.split(block.values)[:3])
+            size += 8 * len(block.t) * (2 + int(columns.sum()))
+            kept.append((replace(block, values=block.values.T[columns].T), columns))
+            if size > KEPT_BYTES:
+                kept.clear()
+            progress(block.done)
+        self._kept = kept or None
+        q, v, a, tau = (x[0] for x in self._axes.split(self._present[None]))
+        if not q.all():
+            raise TorqlineError(
+                f"every position of {self._axes.positions[q.argmin()].name!r} is empty. "
+                "Fill them in, or lock the joint with --joints."
+            )
+        self.has_torque = bool(tau.any())
+        self.derived = tuple(name for name, known in (("v", v), ("a", a)) if not known.all())
+        if self.derived:
+            self.cutoff = (
+                noise.cutoff() if self._options.cutoff is None else float(self._options.cutoff) or None
+            )
+        if self.cutoff and 2 * self.cutoff >= self.rate and self._options.cutoff:
+            raise TorqlineError(
+                f"a cutoff of {self.cutoff:g} Hz needs over twice that rate, and the log has {self.rate:.4g} Hz. "
+                "Lower it, or give --cutoff 0 for no smoothing."
+            )
+
+    def _again(self, findings: Findings) -> Iterator[Block]:
+        if self._kept is None:
+            yield from self._blocks(findings)
+            return
+        findings.include(self._found)
+        for block, columns in self._kept:
+            values = np.full((len(block.t), len(columns)), np.nan, order="F")
+            values[:, columns] = block.values
+            yield replace(block, values=values)
+
+    def chunks(self, rows: int, findings: Findings, progress: Progress) -> Iterator[Trajectory]:
+        def tables() -> Iterator[tuple[Array, Array]]:
+            for block in self._again(findings):
+                for start in range(0, len(block.t), rows):
+                    yield block.t[start : start + rows], block.values[start : start + rows]
+                progress(block.done)
+
+        last_time, lost = None, False  # of the last row given; whether rows were left out after it
+        seconds = MEMORY / self.cutoff if self.cutoff else 0.0
+        for t, values, core in windows(tables(), max(rows // 8, 1), seconds):
+            q, v, a, tau = self._axes.split(values)
+            whole = complete(self._transmission.joints, t, q, v, a, self.cutoff)
+            self._report(t[core], values[core], whole.usable[core], findings)
+            used = core.start + np.flatnonzero(whole.usable[core])
+            if not len(used):
+                lost = True
+                continue
+            gaps = self._gaps(whole, used, None if last_time is None else lost)
+            if len(gaps):
+                before = t[used[gaps[0] - 1]] if gaps[0] else last_time
+                findings.add(
+                    "{count} gap{s} in time, first {first}; nothing is differentiated across a gap.",
+                    len(gaps),
+                    f"from {before:.9g} s to {t[used[gaps[0]]]:.9g} s",
+                )
+            last_time, lost = t[used[-1]], used[-1] < core.stop - 1
+            which = core if len(used) == core.stop - core.start else used
+            chunk = Trajectory._trusted(
+                t=t[which].copy(),
+                q=np.array(whole.q[which], order="C"),
+                v=np.array(whole.v[which], order="C"),
+                a=np.array(whole.a[which], order="C"),
+                tau=np.array(filled(t, tau, straight=True)[which], order="C") if self.has_torque else None,
+                gaps=tuple(gaps.tolist()),
+                cutoff=self.cutoff,
+                derived=self.derived,
+                tau_from_current=self.has_torque and self._recording.effort_from_current,
+            )
+            yield from (chunk[start : start + rows] for start in range(0, len(chunk), rows))
+        if last_time is None:
+            raise TorqlineError(
+                "no row has every joint's position, velocity and acceleration, and there are too few rows in a "
+                "run to derive them. Give at least three rows with no gap between them, or give the rates."
+            )
+
+    def _gaps(self, whole: Completed, used: np.ndarray, lost: bool | None) -> np.ndarray:
+        """Which of the used rows follow a gap. `lost` is None before the log's first row."""
+        previous = np.maximum(used - 1, 0)
+        after = ~whole.usable[previous]
+        if not self._recording.planned or self.derived:
+            after |= whole.stretch[used] != whole.stretch[previous]
+        after[0] = lost is not None and (after[0] or lost)
+        return np.flatnonzero(after)
+
+    def _report(self, t: Array, values: Array, usable: np.ndarray, findings: Findings) -> None:
+        findings.add(
+            "left out {count} row{s} where a joint has too few samples to tell its motion, first at {first} s.",
+            len(t) - usable.sum(),
+            f"{t[usable.argmin()]:.9g}",
+        )
+        holes = np.isnan(values).T[self._present].any(axis=0) & usable
+        findings.add(
+            "{count} row{s} had empty cells, first at {first} s; they are filled in from the rows around them.",
+            holes.sum(),
+            f"{t[holes.argmax()]:.9g}",
+        )

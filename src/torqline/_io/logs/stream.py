@@ -1,0 +1,234 @@
+"""Logs and motion files to trajectories, whole or as a stream."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.files import PathLike
+from torqline._base.units import shown
+from torqline._io.logs.options import LogOptions
+from torqline._io.robots.sources import located
+from torqline._model.model import Model
+from torqline._trajectory.trajectory import Trajectory, concatenate
+
+if TYPE_CHECKING:
+    from torqline._robot.robot import Robot
+
+CHUNK_ROWS = 65_536
+
+
+class LogStream(ABC):
+    """A motion as consecutive `Trajectory` chunks, in bounded memory. It can be iterated any number of times.
+
+    A chunk's `gaps` holds 0 if a gap parts it from the chunk before. A fault far into a file raises its
+    TorqlineError when the iteration gets there.
+
+    Attributes:
+        name: the file's name as given, or "the motion".
+        summary: one line on what was understood: format, columns, units, rate, cutoff.
+        notes: what was mended or is doubtful. Complete after one pass; each is also warned, once.
+        rate: typical rows a second.
+        has_torque: whether the chunks have `tau`.
+        cutoff, derived, tau_from_current: as on each chunk.
+        on_progress: if set, called with the share of the current pass that is done, 0 to 1.
+    """
+
+    name: str
+    summary: str
+    rate: float
+    has_torque: bool
+    cutoff: float | None
+    derived: tuple[str, ...]
+    tau_from_current: bool
+
+    def __init__(self, chunk_rows: int) -> None:
+        self.notes: list[str] = []
+        self.on_progress: Callable[[float], None] | None = None
+        self._chunk_rows = chunk_rows
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Trajectory]: ...
+
+    def read(self) -> Trajectory:
+        """All of it, in memory."""
+        return concatenate(list(self))
+
+    def _advance(self, done: float) -> None:
+        if self.on_progress:
+            self.on_progress(done)
+
+
+class _MemoryStream(LogStream):
+    def __init__(self, whole: Trajectory, chunk_rows: int) -> None:
+        super().__init__(chunk_rows)
+        self._whole = whole
+        self.name = "the motion"
+        self.summary = f"{self.name}: {len(whole):,} rows over {whole.duration:.4g} s"
+        self.rate = (len(whole) - 1) / whole.duration if whole.duration else 1.0
+        self.has_torque = whole.tau is not None
+        self.cutoff, self.derived, self.tau_from_current = whole.cutoff, whole.derived, whole.tau_from_current
+
+    def __iter__(self) -> Iterator[Trajectory]:
+        for start in range(0, len(self._whole), self._chunk_rows):
+            yield self._whole[start : start + self._chunk_rows]
+            self._advance(min((start + self._chunk_rows) / len(self._whole), 1.0))
+
+    def read(self) -> Trajectory:
+        return self._whole
+
+
+class _FileStream(LogStream):
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        options: LogOptions,
+        joints_only: bool,
+        chunk_rows: int,
+        on_progress: Callable[[float], None] | None,
+    ) -> None:
+        from torqline._io.logs.drives import Transmission
+        from torqline._io.logs.opening import open_recording
+        from torqline._io.logs.passes import Passes
+
+        super().__init__(chunk_rows)
+        self.name, self.on_progress = name, on_progress
+        joints = model.named_joints if joints_only else model.independent_joints
+        with located(name or "''"):
+            if not joints:
+                raise TorqlineError(f"{model.name} has no joint that a log could move. Check the robot file.")
+            transmission = Transmission(model, joints)
+            recording = open_recording(name, model, transmission, options)
+            self._passes = passes = Passes(recording, transmission, options, self._advance)
+        self.rate, self.cutoff, self.derived = passes.rate, passes.cutoff, passes.derived
+        self.has_torque = passes.has_torque
+        self.tau_from_current = passes.has_torque and recording.effort_from_current
+
+        parts = [recording.kind, *["motor side"] * recording.motor_side, *recording.understood]
+        parts.append(f"about {float(f'{self.rate:.3g}'):g} Hz" if passes.uneven else f"{self.rate:.5g} Hz")
+        if self.derived:
+            what = " and ".join({"v": "velocities", "a": "accelerations"}[x] for x in self.derived)
+            chosen = " (automatic; --cutoff sets it)" * (options.cutoff is None)
+            how = f"with a cutoff of {self.cutoff:g} Hz{chosen}" if self.cutoff else "without smoothing"
+            parts.append(f"{what} derived {how}")
+        elif options.cutoff:
+            parts.append("nothing to derive, so the cutoff is not used")
+        self.summary = f"{name}: {'; '.join(parts)}"
+
+    def __iter__(self) -> Iterator[Trajectory]:
+        from torqline._io.logs.recording import Findings
+
+        findings = Findings()
+        with located(self.name):
+            yield from self._passes.chunks(self._chunk_rows, findings, self._advance)
+        for note in findings.sentences():
+            if note not in self.notes:
+                self.notes.append(note)
+                warnings.warn(f"{self.name}: {note}", TorqlineWarning, stacklevel=4)
+
+
+Log = PathLike | Trajectory | LogStream  # what a job takes as a log
+
+
+def open_log(
+    source: PathLike | Trajectory | LogStream,
+    robot: Robot | Model,
+    options: LogOptions | None = None,
+    *,
+    joints_only: bool = False,
+    chunk_rows: int = CHUNK_ROWS,
+    on_progress: Callable[[float], None] | None = None,
+) -> LogStream:
+    """A log, a motion file or a Trajectory as a stream, checked against the robot. A stream is returned as is.
+
+    With `joints_only`, a floating base is left out: the chunks have the named joints' columns alone.
+    Where rates must be derived, opening takes one pass over the file, which `on_progress` also follows.
+    """
+    if isinstance(source, LogStream):
+        return source
+    model = robot if isinstance(robot, Model) else getattr(robot, "_model", None)
+    if not isinstance(model, Model):
+        raise TorqlineError(
+            f"expected a Robot after the log, not {shown(robot)}. Get one from torqline.load."
+        )
+    if isinstance(source, Trajectory):
+        return _MemoryStream(_fitted(source, model, joints_only), chunk_rows)
+    if not isinstance(source, str | os.PathLike):
+        raise TorqlineError(
+            f"expected a Trajectory, or the path of a log or a motion file, not {shown(source)}."
+        )
+    return _FileStream(
+        os.fsdecode(source), model, options or LogOptions(), joints_only, chunk_rows, on_progress
+    )
+
+
+def _fitted(motion: Trajectory, model: Model, joints_only: bool) -> Trajectory:
+    shape, whole = (
+        (motion.q.shape[1], motion.v.shape[1]),
+        (len(model.position_names), len(model.velocity_names)),
+    )
+    wanted = (whole[0] - 7, whole[1] - 6) if joints_only and model.floating_base else whole
+    if shape == wanted:
+        return motion
+    if shape == whole:
+        columns = {
+            name: x[:, 7 if name == "q" else 6 :]
+            for name in ("q", "v", "a", "tau")
+            if (x := vars(motion)[name]) is not None
+        }
+        return Trajectory._trusted(**vars(motion) | columns)
+    base = " The floating base takes the first 7 of q and 6 of v." * bool(
+        model.floating_base and not joints_only
+    )
+    raise TorqlineError(
+        f"the motion has {shape[0]} columns of q and {shape[1]} of v, but {model.name} needs {wanted[0]} and "
+        f"{wanted[1]}.{base} Give one column a joint, in the order of robot.joint_names."
+    )
+
+
+def read_log(
+    path: PathLike,
+    robot: Robot,
+    *,
+    cutoff: float | None = None,
+    rate: float | None = None,
+    degrees: bool | None = None,
+    time_unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    topic: str | None = None,
+    sheet: str | None = None,
+    side: str | None = None,
+) -> Trajectory:
+    """A log or a motion file, in the robot's joint order, in SI units and radians.
+
+    The format is recognised by content. Missing velocities and accelerations are derived. Whatever is mended
+    or doubtful gives a `TorqlineWarning`; where a guess would be unsafe, a `TorqlineError` names the flag to
+    give, and the keyword has the same name.
+
+    Args:
+        cutoff: Hz, of the zero-phase low-pass for derived rates; 0 for none. By default it follows the noise.
+        rate: rows a second, for a log with no time column or for a motion file.
+        degrees: True if angles with no unit are in degrees; False to confirm radians (`--radians`).
+        time_unit: "s", "ms", "us" or "ns", for a time column with no unit.
+        columns: our names to the log's (`--column`), as in {"time": "clock", "elbow.position": "enc2"} or
+            {"position": "enc*"}. An empty name ignores that part of the log.
+        topic: of a bag or a PlotJuggler export; several are parted by commas.
+        sheet: of a workbook.
+        side: "motor" for a log from the motors' side of the robot file's transmission; or "joint".
+    """
+    options = LogOptions(
+        cutoff=cutoff,
+        rate=rate,
+        degrees=degrees,
+        time_unit=time_unit,
+        columns=columns,
+        topic=topic,
+        sheet=sheet,
+        side=side,
+    )
+    return open_log(path, robot, options).read()

@@ -1,0 +1,1 @@
+"""Robot files to `Model`, and back."""

@@ -1,0 +1,53 @@
+"""Denavit-Hartenberg rows to links and joints."""
+
+from collections.abc import Sequence
+
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.units import LENGTH
+from torqline._io.robots.draft import Draft
+from torqline._io.robots.fields import INERTIA_KEYS, SETTING_KEYS, Table, read_inertia, read_settings
+from torqline._model.geometry import Inertia, Transform
+from torqline._model.model import Joint, JointKind
+
+CONVENTIONS = ("standard", "modified")
+DH_KEYS = ("joint", "link", "type", "a", "alpha", "d", "theta", *INERTIA_KEYS, *SETTING_KEYS)
+
+_BASE = "base"
+_KINDS: dict[str, JointKind] = {kind: kind for kind in ("revolute", "continuous", "prismatic", "fixed")}
+
+
+def add_dh_chain(draft: Draft, rows: Sequence[Table], convention: object) -> str:
+    """Adds link `base` and a joint and a link for each row, and returns the last link's name.
+
+    Row i's link is DH frame i. The joint's position adds to `theta`, or to `d` if it is prismatic.
+    """
+    if not isinstance(convention, str) or convention not in CONVENTIONS:
+        raise TorqlineError(unknown_name("DH convention", convention, CONVENTIONS))
+    if not rows:
+        raise TorqlineError("the DH table has no rows. Give one for each joint.")
+    parent = _BASE
+    draft.links[parent] = Inertia()
+    for number, row in enumerate(rows, start=1):
+        row.allow(DH_KEYS)
+        name, link = row.text("joint", f"joint{number}"), row.text("link", f"link{number}")
+        along_z = Transform.from_xyz_rpy((0, 0, row.number("d", LENGTH, 0.0)), (0, 0, row.angle("theta")))
+        along_x = Transform.from_xyz_rpy((row.number("a", LENGTH, 0.0), 0, 0), (row.angle("alpha"), 0, 0))
+        # A standard frame lies at the far end of its link, so the joint needs a frame of its own.
+        child = f"{link}_axis" if convention == "standard" else link
+        if name in draft.joints or link in draft.links or child in draft.links:
+            raise row.error("", f"the name {name!r} or {link!r} is taken by an earlier row. Rename one.")
+        origin = Transform(along_z.rotation) if convention == "standard" else along_x @ along_z
+        joint = Joint(name, row.choice("type", _KINDS, "revolute"), parent, child, origin)
+        draft.joints[name] = read_settings(row, joint)
+        draft.links[child] = Inertia()
+        if child != link:
+            draft.weld(link, child, Transform(translation=along_z.translation) @ along_x)
+        draft.links[link] = read_inertia(row, Inertia())
+        parent = link
+    return parent
+
+
+def add_tool(draft: Draft, last_link: str, reach: float = 0.0) -> None:
+    """Adds the frame `tool`, `reach` metres along the last link's x axis, unless a row took that name."""
+    if "tool" not in draft.links:
+        draft.weld("tool", last_link, Transform(translation=(reach, 0.0, 0.0)))

@@ -1,0 +1,167 @@
+"""A robot while it is being read, and the checks that make it one tree."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from torqline._base.errors import TorqlineError, listed, unknown_name
+from torqline._model.drives import Drive
+from torqline._model.geometry import Inertia, Transform, Vector3
+from torqline._model.model import EARTH_GRAVITY, MAX_JOINTS, Joint, Link, Mimic, Model
+
+SINGLE_AXIS = ("revolute", "continuous", "prismatic")
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def check_joint_count(moving: int) -> None:
+    if moving > MAX_JOINTS:
+        raise TorqlineError(
+            f"{moving:,} moving joints pass the limit of {MAX_JOINTS:,}. Make some of them fixed."
+        )
+
+
+def unit_axis(axis: Sequence[float]) -> Vector3:
+    length = math.hypot(*axis)
+    if length < 1e-12:
+        raise TorqlineError("the axis has no length. Give its direction, such as 0 0 1.")
+    if abs(length - 1) < 1e-15:
+        length = 1.0  # so that writing and reading again changes nothing
+    return axis[0] / length, axis[1] / length, axis[2] / length
+
+
+@dataclass
+class Draft:
+    """Links and joints by name, in file order. A file that extends another goes on editing its draft."""
+
+    name: str
+    links: dict[str, Inertia] = field(default_factory=dict)
+    joints: dict[str, Joint] = field(default_factory=dict)
+    drives: dict[str, Drive] = field(default_factory=dict)
+    gravity: Vector3 = EARTH_GRAVITY
+    floating: bool = False
+    order: tuple[str, ...] = ()  # of the independent joints, less a floating base; any others follow
+    doubts: list[str] = field(default_factory=list)
+    accepted_inertias: set[str] = field(default_factory=set)
+
+    def weld(self, link: str, parent: str, origin: Transform) -> None:
+        """Puts `link` on a new fixed joint. A new link is massless."""
+        name = unused(f"{link}_mount", self.joints)
+        self.links.setdefault(link, Inertia())
+        self.joints[name] = Joint(name, "fixed", parent, link, origin)
+
+    def tree(self) -> tuple[str, list[Joint]]:
+        """The root link, and the joints depth-first with siblings in file order."""
+        check_joint_count(sum(joint.kind != "fixed" for joint in self.joints.values()))
+        carrier: dict[str, Joint] = {}
+        below: dict[str, list[Joint]] = {name: [] for name in self.links}
+        for joint in self.joints.values():
+            if (other := carrier.setdefault(joint.child, joint)) is not joint:
+                raise TorqlineError(
+                    f"link {joint.child!r} is the child of both {other.name!r} and {joint.name!r}, which "
+                    "closes a loop. A robot must be a tree: remove one of the two joints."
+                )
+            below[joint.parent].append(joint)
+        roots = [name for name in self.links if name not in carrier]
+        if len(roots) > 1:
+            raise TorqlineError(
+                f"links {listed(roots)} have no parent, so the robot is in {len(roots)} pieces. "
+                "Check the names in each joint's parent and child, or join the pieces with a fixed joint."
+            )
+        ordered, waiting = [], below[roots[0]][::-1] if roots else []
+        while waiting:
+            ordered.append(waiting.pop())
+            waiting += reversed(below[ordered[-1].child])
+        if len(ordered) < len(self.joints):
+            reached = {joint.child for joint in ordered}
+            raise TorqlineError(
+                f"links {listed(name for name in carrier if name not in reached)} hang from a loop of "
+                "joints. A robot must be a tree: check each joint's parent and child."
+            )
+        if not roots:
+            raise TorqlineError("there are no links. Describe at least one link and one joint.")
+        return roots[0], ordered
+
+    def model(self) -> Model:
+        """The checked tree. Whether it moves and has mass is for `checked` to say."""
+        root, joints = self.tree()
+        doubts = list(self.doubts)
+        mimics = _final_mimics(self.joints, doubts)
+        joints = [replace(j, mimic=mimics.get(j.name)) if j.mimic else j for j in joints]
+        links = tuple(Link(name, self.links[name]) for name in (root, *(joint.child for joint in joints)))
+        accepted = tuple(link.name for link in links if link.name in self.accepted_inertias)
+        model = Model(
+            self.name,
+            links,
+            tuple(joints),
+            self.gravity,
+            self._moving_drives(),
+            doubts=tuple(doubts),
+            accepted_inertias=accepted,
+        )
+        if self.floating:
+            model = model.with_floating_base()
+        natural = {joint.name: None for joint in model.named_joints}
+        order = {name: None for name in self.order if name in natural} | natural
+        stranded = any(self.joints[mimic.leader].kind == "fixed" for mimic in mimics.values())
+        if natural and (self.order or stranded):
+            model = model.with_joints(list(order))  # this also locks the followers of fixed joints
+        elif stranded:
+            raise TorqlineError("the only moving joints mimic fixed joints. Remove their mimic.")
+        return model if self.order else replace(model, order=())
+
+    def _moving_drives(self) -> tuple[Drive, ...]:
+        """The drives, less their share in joints that an extending file has fixed."""
+        drives = []
+        for drive in self.drives.values():
+            ratios = tuple(pair for pair in drive.ratios if self.joints[pair[0]].kind in SINGLE_AXIS)
+            if ratios:
+                drives.append(replace(drive, ratios=ratios))
+        return tuple(drives)
+
+
+def _final_mimics(joints: dict[str, Joint], doubts: list[str]) -> dict[str, Mimic]:
+    """Each follower's rule in terms of a leader that follows nothing."""
+    stated: dict[str, Mimic] = {}
+    for name, joint in joints.items():
+        if joint.mimic is None or joint.kind == "fixed":
+            continue
+        leader = joints.get(joint.mimic.leader)
+        if leader is None or leader is joint:
+            others = (j.name for j in joints.values() if j.kind in SINGLE_AXIS and j is not joint)
+            cause = unknown_name("leader", joint.mimic.leader, others if len(doubts) < 20 else ())
+            doubts.append(f"mimic joint {name!r} is left free: {cause.partition(' Choose from')[0]}")
+        elif joint.kind not in SINGLE_AXIS or leader.kind not in (*SINGLE_AXIS, "fixed"):
+            raise TorqlineError(
+                f"joint {name!r} mimics {leader.name!r}, but only joints with one axis can. Remove the mimic."
+            )
+        else:
+            stated[name] = joint.mimic
+            if leader.kind == "fixed":
+                doubts.append(f"joint {name!r} mimics the fixed joint {leader.name!r}, so it is fixed too.")
+    final: dict[str, Mimic] = {}
+    for name in stated:
+        chain: dict[str, None] = {}
+        while name in stated and name not in final:
+            if name in chain:
+                raise TorqlineError(
+                    f"joints {listed(chain)} mimic each other in a loop. Leave one of them free."
+                )
+            chain[name] = None
+            name = stated[name].leader
+        rule = final.get(name, Mimic(name))
+        for follower in reversed(chain):
+            own = stated[follower]
+            rule = Mimic(
+                rule.leader, own.multiplier * rule.multiplier, own.multiplier * rule.offset + own.offset
+            )
+            if not math.isfinite(rule.multiplier + rule.offset):
+                raise TorqlineError(f"the mimic multipliers that lead to {follower!r} overflow. Check them.")
+            final[follower] = rule
+    return final

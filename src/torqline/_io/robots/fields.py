@@ -1,0 +1,255 @@
+"""Typed values out of the tables of a robot file, and the keys that links, joints and DH rows share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from torqline._base import units
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.units import Dimension, has_unit, quantity, shown
+from torqline._io.robots.draft import SINGLE_AXIS
+from torqline._io.robots.sources import located
+from torqline._model.geometry import Inertia, Matrix3, Transform, Vector3, matrix3, vector3
+from torqline._model.model import Joint
+
+T = TypeVar("T")
+
+INERTIA_KEYS = ("mass", "com", "inertia")
+MOMENT_KEYS = ("ixx", "iyy", "izz", "ixy", "ixz", "iyz")
+
+# A joint's numeric settings, with the dimension of each on a turning and on a sliding joint.
+_SETTINGS = {
+    "lower": (units.ANGLE, units.LENGTH),
+    "upper": (units.ANGLE, units.LENGTH),
+    "effort_limit": (units.TORQUE, units.FORCE),
+    "velocity_limit": (units.ANGULAR_SPEED, units.SPEED),
+    "armature": (units.INERTIA, units.MASS),
+    "viscous": (units.ANGULAR_DAMPING, units.DAMPING),
+    "coulomb": (units.TORQUE, units.FORCE),
+    "torque_offset": (units.TORQUE, units.FORCE),
+    "zero_offset": (units.ANGLE, units.LENGTH),
+}
+SETTING_KEYS = tuple(_SETTINGS)
+_NO_LIMIT = {"lower": -math.inf, "upper": math.inf, "effort_limit": math.inf, "velocity_limit": math.inf}
+
+# Other tools' words for our keys. They are suggested, never accepted.
+_OTHER_WORDS = {
+    "damping": "viscous",
+    "friction": "coulomb",
+    "effort": "effort_limit",
+    "max_torque": "effort_limit",
+    "velocity": "velocity_limit",
+    "max_speed": "velocity_limit",
+    "limits": "lower",
+    "qlim": "lower",
+    "offset": "theta",
+    "origin": "xyz",
+    "position": "xyz",
+    "center_of_mass": "com",
+    "m": "mass",
+    "name": "joint",
+    "gear_ratio": "ratio",
+    "convention": "dh_convention",
+    "inertia": "rotor_inertia",
+}
+
+
+def is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Keys and values at `place`, such as `joints.elbow`. Every error names the place and the key."""
+
+    values: Mapping[str, Any]
+    place: str = ""
+    separator: str = "."
+
+    @staticmethod
+    def of(value: object, place: str, separator: str = ".") -> Table:
+        if not isinstance(value, Mapping):
+            raise TorqlineError(f"{place}: expected a table of keys and values, not {shown(value)}.")
+        return Table(value, place, separator)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.values
+
+    def at(self, key: str) -> str:
+        return self.separator.join(part for part in (self.place, key) if part)
+
+    def error(self, key: str, message: str) -> TorqlineError:
+        return TorqlineError(f"{self.at(key)}: {message}" if self.at(key) else message)
+
+    def allow(self, keys: Collection[str]) -> Table:
+        for key in self.values:
+            if key not in keys:
+                message = unknown_name("key", key, keys)
+                if (ours := _OTHER_WORDS.get(key)) in keys:
+                    message = f"unknown key {key!r}. Did you mean {ours!r}? Choose from: {', '.join(keys)}."
+                raise self.error("", message)
+        return self
+
+    def require(self, *keys: str) -> None:
+        for key in keys:
+            if key not in self:
+                raise self.error("", f"the key {key!r} is missing. Add it.")
+
+    def table(self, key: str) -> Table:
+        return Table.of(self.values.get(key, {}), self.at(key))
+
+    def named_tables(self, key: str) -> dict[str, Table]:
+        """The tables [key.NAME]."""
+        if is_list(self.values.get(key)):
+            raise self.error(key, f"write each one as [{key}.NAME], not as [[{key}]].")
+        group = self.table(key)
+        if "" in group:
+            raise self.error(key, "a name is empty. Give it one.")
+        return {name: group.table(name) for name in group.values}
+
+    def rows(self, key: str) -> list[Table]:
+        """The tables [[key]]."""
+        rows = self.values.get(key, [])
+        if not is_list(rows):
+            raise self.error(key, f"write each one as [[{key}]], with double brackets.")
+        return [Table.of(row, f"{self.at(key)} row {n}", ", ") for n, row in enumerate(rows, start=1)]
+
+    def text(self, key: str, default: str = "") -> str:
+        value = self.values.get(key, default)
+        if not isinstance(value, str) or (key in self and not value):
+            raise self.error(key, f"expected a name in quotes, not {shown(value)}.")
+        return value
+
+    def name(self, key: str, kind: str, valid: Collection[str], default: str = "") -> str:
+        name = self.text(key, default)
+        if name not in valid:
+            raise self.error(key, unknown_name(kind, name, valid))
+        return name
+
+    def names(self, key: str, kind: str, valid: Collection[str] | None) -> list[str]:
+        names = self.values.get(key, [])
+        if not is_list(names) or not all(isinstance(name, str) and name for name in names):
+            raise self.error(key, f"expected a list of {kind} names in quotes, not {shown(names)}.")
+        for name in names:
+            if valid is not None and name not in valid:
+                raise self.error(key, unknown_name(kind, name, valid))
+        if len(set(names)) < len(names):
+            raise self.error(key, f"a {kind} is listed twice. Name each one once.")
+        return list(names)
+
+    def choice(self, key: str, options: Mapping[str, T], default: str) -> T:
+        return options[self.name(key, key, options, default)]
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = self.values.get(key, default)
+        if not isinstance(value, bool):
+            raise self.error(key, f"expected true or false, without quotes, not {shown(value)}.")
+        return value
+
+    def number(self, key: str, dimension: Dimension, default: float = 0.0) -> float:
+        if key not in self:
+            return default
+        with located(self.at(key)):
+            return quantity(self.values[key], dimension)
+
+    def amount(self, key: str, dimension: Dimension, default: float = 0.0, *, zero: bool = True) -> float:
+        """A number that cannot be negative."""
+        number = self.number(key, dimension, default)
+        if key in self and (number < 0 or (number == 0 and not zero)):
+            raise self.error(key, f"must be {'zero or more' if zero else 'above zero'}, not {number:g}.")
+        return number
+
+    def items(self, key: str, count: int) -> Sequence[Any]:
+        values: Sequence[Any] = self.values[key]
+        if not is_list(values) or len(values) != count:
+            raise self.error(key, f"expected a list of {count} values in brackets, not {shown(values)}.")
+        return values
+
+    def vector(self, key: str, dimension: Dimension, default: Vector3) -> Vector3:
+        if key not in self:
+            return default
+        values = self.items(key, 3)
+        with located(self.at(key)):
+            return vector3([quantity(value, dimension) for value in values])
+
+    def angle(self, key: str) -> float:
+        with located(self.at(key)):
+            return _turn(self.values.get(key, 0.0))
+
+    def placement(self, default: Transform) -> Transform:
+        """From `xyz` and `rpy`; each that is absent stays as in `default`."""
+        rotation = default.rotation
+        if "rpy" in self:
+            angles = self.items("rpy", 3)
+            with located(self.at("rpy")):
+                rotation = Transform.from_xyz_rpy(rpy=[_turn(angle) for angle in angles]).rotation
+        return Transform(rotation, self.vector("xyz", units.LENGTH, default.translation))
+
+
+def _turn(value: object) -> float:
+    """A fixed angle, which has no reason to pass one turn unless it is in degrees."""
+    angle = quantity(value, units.ANGLE)
+    if abs(angle) > 6.3 and not has_unit(value):
+        raise TorqlineError(f'{angle:g} radians is more than a turn. For degrees, write "{angle:g} deg".')
+    return angle
+
+
+def read_inertia(table: Table, old: Inertia) -> Inertia:
+    """From `mass`, `com` and `inertia`; each that is absent stays as in `old`."""
+    tensor = _tensor(table) if "inertia" in table else old.about_com
+    return Inertia(
+        table.amount("mass", units.MASS, old.mass), table.vector("com", units.LENGTH, old.com), tensor
+    )
+
+
+def _tensor(table: Table) -> Matrix3:
+    value = table.values["inertia"]
+    if isinstance(value, Mapping):
+        moments = table.table("inertia").allow(MOMENT_KEYS)
+        moments.require(*MOMENT_KEYS[:3])
+        xx, yy, zz, xy, xz, yz = (moments.number(key, units.INERTIA) for key in MOMENT_KEYS)
+        return (xx, xy, xz), (xy, yy, yz), (xz, yz, zz)
+    if is_list(value) and len(value) == 3:
+        if not any(map(is_list, value)):
+            return matrix3(np.diag(table.vector("inertia", units.INERTIA, (0, 0, 0))))
+        if all(is_list(row) and len(row) == 3 for row in value):
+            with located(table.at("inertia")):
+                tensor = np.array([[quantity(x, units.INERTIA) for x in row] for row in value])
+            if np.abs(tensor - tensor.T).max() > 1e-9 * np.abs(tensor).max():
+                raise table.error("inertia", "the matrix is not symmetric. Check its off-diagonal terms.")
+            return matrix3((tensor + tensor.T) / 2)
+    raise table.error(
+        "inertia",
+        "expected [ixx, iyy, izz], a 3×3 matrix, or a table with the keys ixx, iyy, izz, ixy, ixz, iyz. "
+        "A list of six is not read, because tools disagree on its order.",
+    )
+
+
+def setting_dimension(key: str, joint: Joint) -> Dimension:
+    return _SETTINGS[key][joint.kind == "prismatic"]
+
+
+def read_settings(table: Table, joint: Joint) -> Joint:
+    """The joint with the limits, armature, friction and offsets that the table states."""
+    changes: dict[str, Any] = {}
+    for key in _SETTINGS:
+        if key not in table:
+            continue
+        value, dimension = table.values[key], setting_dimension(key, joint)
+        ranged = joint.kind in ("revolute", "prismatic") or key not in ("lower", "upper")
+        if joint.kind == "fixed" or not ranged or (key == "zero_offset" and joint.kind not in SINGLE_AXIS):
+            raise table.error(
+                key, f"a {joint.kind} joint has no such setting. Remove it, or change the type."
+            )
+        if isinstance(value, float) and value == _NO_LIMIT.get(key):
+            changes[key] = None
+        elif key in ("effort_limit", "velocity_limit"):
+            changes[key] = table.amount(key, dimension, zero=False)
+        else:
+            changes[key] = table.number(key, dimension)
+    return replace(joint, **changes)

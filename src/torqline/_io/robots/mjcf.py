@@ -1,0 +1,172 @@
+"""MJCF to a draft, from the arrays of the model that MuJoCo compiles.
+
+A hinge's or a slide's position is MuJoCo's `qpos`, `ref` included. Quaternions become xyzw, and a free
+joint's linear velocity and force are in its body's axes, as for any floating joint.
+"""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError
+from torqline._base.units import LARGEST
+from torqline._io.robots.draft import Draft, unit_axis, unused
+from torqline._io.robots.markup import Element
+from torqline._io.robots.mjcf_compiling import compiled
+from torqline._io.robots.mjcf_forces import is_disabled, left_out, name_of
+from torqline._io.robots.rotations import quaternion_rotation
+from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
+from torqline._model.model import Joint
+
+# The values of mjtJoint, and of mjtTrn for an actuator on a joint.
+_FREE, _BALL, _SLIDE, _HINGE = range(4)
+_ON_JOINT = (0, 1)
+
+_MUST_BE_FINITE = (
+    *(
+        "body_pos",
+        "body_quat",
+        "body_ipos",
+        "body_iquat",
+        "body_mass",
+        "body_inertia",
+        "site_pos",
+        "site_quat",
+    ),
+    *("jnt_pos", "jnt_axis", "qpos0", "dof_armature", "dof_damping", "dof_frictionloss"),
+    *("actuator_gear", "actuator_armature", "actuator_damping"),
+)
+
+
+def read_mjcf(path: Path, text: str, root: Element, default_name: str) -> Draft:
+    model = compiled(path, text, root)
+    for key, values in (("gravity", model.opt.gravity), *((x, getattr(model, x)) for x in _MUST_BE_FINITE)):
+        if not (np.abs(values) < LARGEST).all():
+            raise TorqlineError(f"the compiled model's {key} is not finite. Check the numbers that give it.")
+    gravity = ZERO3 if is_disabled(model, "GRAVITY") else vector3(model.opt.gravity)
+    draft = Draft(root.attributes.get("model") or default_name, gravity=gravity, doubts=left_out(model))
+    _Reader(model, draft).read()
+    return draft
+
+
+class _Reader:
+    def __init__(self, model: Any, draft: Draft) -> None:
+        self.model, self.draft = model, draft
+        self.bodies = [name_of(model, "body", number) for number in range(model.nbody)]
+        self.joints = [name_of(model, "joint", number) for number in range(model.njnt)]
+        self.actuators: dict[int, list[int]] = {}
+        for number, kind in enumerate(model.actuator_trntype):
+            if kind in _ON_JOINT:
+                self.actuators.setdefault(model.actuator_trnid[number, 0], []).append(number)
+        # The file's own names are taken first, so that no frame or weld that we add can get one.
+        self.link_names, self.joint_names = set(self.bodies), set(self.joints)
+
+    def read(self) -> None:
+        model = self.model
+        self.draft.links[self.bodies[0]] = Inertia()
+        for body in range(1, model.nbody):
+            self.add_body(body)
+        for site in range(model.nsite):
+            if name := model.site(site).name:
+                frame = self.new_link(f"{name}_site" if name in self.link_names else name)
+                origin = _placement(model.site_pos[site], model.site_quat[site])
+                self.weld(frame, self.bodies[model.site_bodyid[site]], origin)
+
+    def add_body(self, body: int) -> None:
+        """Each joint turns a frame at its own anchor; the body is the last of them, or is welded to it."""
+        model, name = self.model, self.bodies[body]
+        parent = self.bodies[model.body_parentid[body]]
+        origin = _placement(model.body_pos[body], model.body_quat[body])
+        joints = range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body])
+        for number in joints:
+            free = model.jnt_type[number] == _FREE  # its q is the body's whole pose
+            anchor = Transform(translation=ZERO3 if free else vector3(model.jnt_pos[number]))
+            is_body = number == joints[-1] and not any(anchor.translation)
+            child = name if is_body else self.new_link(f"{self.joints[number]}_axis")
+            joint = Joint(
+                self.joints[number], "floating", parent, child, Transform() if free else origin @ anchor
+            )
+            self.draft.joints[joint.name] = self.with_drive(self.with_motion(joint, number), number)
+            self.draft.links[child] = Inertia()
+            parent, origin = child, anchor.inverse()
+        if parent != name:
+            self.weld(name, parent, origin)
+        principal = Inertia(float(model.body_mass[body]), ZERO3, matrix3(np.diag(model.body_inertia[body])))
+        self.draft.links[name] = principal.moved(_placement(model.body_ipos[body], model.body_iquat[body]))
+
+    def with_motion(self, joint: Joint, number: int) -> Joint:
+        model, kind = self.model, self.model.jnt_type[number]
+        if kind in (_FREE, _BALL):
+            return replace(joint, kind="floating" if kind == _FREE else "spherical")
+        axis, ref = unit_axis(model.jnt_axis[number].tolist()), float(model.qpos0[model.jnt_qposadr[number]])
+        # The body stands as the file draws it when q = ref.
+        if kind == _SLIDE:
+            joint, back = (
+                replace(joint, kind="prismatic"),
+                Transform(translation=vector3(np.multiply(axis, -ref))),
+            )
+        else:
+            joint = replace(joint, kind="revolute" if model.jnt_limited[number] else "continuous")
+            back = Transform.about(axis, -ref)
+        lower, upper = map(_limit, model.jnt_range[number]) if model.jnt_limited[number] else (None, None)
+        return replace(joint, origin=joint.origin @ back, axis=axis, lower=lower, upper=upper)
+
+    def with_drive(self, joint: Joint, number: int) -> Joint:
+        """An actuator's own armature and damping count gear² times."""
+        model, dof = self.model, self.model.jnt_dofadr[number]
+        armature, viscous, efforts = model.dof_armature[dof], model.dof_damping[dof], []
+        for actuator in self.actuators.get(number, ()):
+            gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
+            armature += gear**2 * model.actuator_armature[actuator]
+            viscous += gear**2 * model.actuator_damping[actuator]
+            efforts.append(abs(gear) * _largest_force(model, actuator) if gear else 0.0)
+        effort = sum(efforts) if efforts and joint.kind not in ("floating", "spherical") else math.inf
+        if model.jnt_actfrclimited[number]:
+            effort = min(effort, *np.abs(model.jnt_actfrcrange[number]))
+        return replace(
+            joint,
+            armature=float(armature),
+            viscous=0.0 if is_disabled(model, "DAMPER") else float(viscous),
+            coulomb=0.0
+            if is_disabled(model, "FRICTIONLOSS", "CONSTRAINT")
+            else float(model.dof_frictionloss[dof]),
+            effort_limit=_limit(effort) or None,
+        )
+
+    def new_link(self, wanted: str) -> str:
+        self.link_names.add(name := unused(wanted, self.link_names))
+        return name
+
+    def weld(self, link: str, parent: str, origin: Transform) -> None:
+        self.joint_names.add(name := unused(f"{link}_mount", self.joint_names))
+        self.draft.links[link] = Inertia()
+        self.draft.joints[name] = Joint(name, "fixed", parent, link, origin)
+
+
+def _largest_force(model: Any, actuator: int) -> float:
+    """What the actuator can give in both directions; infinite if that is not stated."""
+    force = (
+        min(np.abs(model.actuator_forcerange[actuator]))
+        if model.actuator_forcelimited[actuator]
+        else math.inf
+    )
+    # A plain motor has a fixed gain, no bias and no dynamics: force = gain · control.
+    kinds = (model.actuator_gaintype, model.actuator_biastype, model.actuator_dyntype)
+    control = model.actuator_ctrladr[actuator]
+    if not any(kind[actuator] for kind in kinds) and model.actuator_ctrllimited[control]:
+        force = min(
+            force, abs(model.actuator_gainprm[actuator, 0]) * min(np.abs(model.actuator_ctrlrange[control]))
+        )
+    return float(force)
+
+
+def _limit(value: float) -> float | None:
+    return float(value) if abs(value) < LARGEST else None
+
+
+def _placement(position: Any, wxyz: Any) -> Transform:
+    w, x, y, z = wxyz.tolist()
+    return replace(quaternion_rotation((x, y, z, w)), translation=vector3(position))

@@ -1,0 +1,126 @@
+"""An MJCF file compiled by MuJoCo, within our limits and without the assets that dynamics does not need."""
+
+import math
+import os
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torqline._base.errors import TorqlineError
+from torqline._io.robots.draft import check_joint_count
+from torqline._io.robots.markup import MAX_ELEMENTS, Element, parse_xml, tidied
+from torqline._io.robots.sources import located, missing_extra, read_text
+
+_NOT_A_NUMBER = re.compile(r"(?:[-+.\de]+\s+)*[-+]?nan(?:\s+[-+.\dena]+)*", re.IGNORECASE)
+_WARNING_HOOK = threading.Lock()
+
+
+def compiled(path: Path, text: str, root: Element) -> Any:
+    """The `mujoco.MjModel`."""
+    try:
+        import mujoco
+    except ImportError:
+        raise missing_extra("MJCF", "mujoco", "mjcf") from None
+
+    _check_markup(path, root)
+    # MuJoCo picks its parser by the suffix, and reads only tidy UTF-8.
+    alias = os.path.abspath(path.with_suffix(".xml"))
+    try:
+        with _quiet(mujoco):
+            spec = mujoco.MjSpec.from_file(alias, include={alias: tidied(text).encode()})
+            check_joint_count(len(spec.joints))
+            _drop_assets(mujoco, spec)
+            spec.memory = spec.nstack = spec.njmax = spec.nconmax = -1
+            spec.compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
+            return spec.compile()
+    except (ValueError, RuntimeError, mujoco.FatalError, mujoco.UnexpectedError) as error:
+        cause = " ".join(str(error).split()).removeprefix("Error: ").rstrip(".")
+        fix = "Correct the model there."
+        if re.search(r"(?i)opening file.*\.(stl|obj|msh)", cause):
+            fix = "A body takes its mass from this mesh: supply the mesh, or give the body an <inertial>."
+        raise TorqlineError(f"MuJoCo cannot compile it: {cause}. {fix}") from None
+
+
+@contextmanager
+def _quiet(mujoco: Any) -> Iterator[None]:
+    """Keeps MuJoCo from printing its warnings, and from writing MUJOCO_LOG.TXT into the current folder."""
+    with _WARNING_HOOK, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        earlier = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(lambda _: None)
+        try:
+            yield
+        finally:
+            mujoco.set_mju_user_warning(earlier)
+
+
+def _check_markup(path: Path, root: Element) -> None:
+    """Holds the file and those it includes to our limits, and refuses NaN, which MuJoCo takes as unset."""
+    seen, total = {os.path.realpath(path)}, 0.0
+    waiting = [(root, path, 1.0)]
+    for element, file, copies in waiting:
+        if element.tag in ("replicate", "composite", "flexcomp"):
+            counts = re.findall(r"\d+", element.attributes.get("count", ""))[:3]
+            copies *= math.prod(max(1.0, float(count)) for count in counts)
+        total += copies
+        if total > MAX_ELEMENTS:
+            raise TorqlineError(
+                f"{element.place}: includes and copies pass the limit of {MAX_ELEMENTS:,} XML elements."
+            )
+        for key, value in element.attributes.items():
+            if key != "name" and "nan" in value.lower() and _NOT_A_NUMBER.fullmatch(value.strip()):
+                raise TorqlineError(f"{element.place}: <{element.tag}> {key} is NaN. Write the real value.")
+        if element.tag in ("include", "model") and (name := element.attributes.get("file")):
+            other = next(filter(os.path.isfile, (path.parent / name, file.parent / name)), None)
+            if other and os.path.realpath(other) not in seen:
+                seen.add(os.path.realpath(other))
+                waiting.append((_included(other), other, copies))
+            elif other and os.path.realpath(other) == os.path.realpath(path):
+                raise TorqlineError(
+                    f"{element.place}: the file includes itself. Remove this <{element.tag}>."
+                )
+        waiting += ((child, file, copies) for child in element.children)
+
+
+def _included(path: Path) -> Element:
+    if path.suffix.lower() in (".mjb", ".mjz", ".usd", ".usda", ".usdc", ".usdz"):
+        return Element("", {}, 1)
+    with located(f"included file {path}"):
+        root = parse_xml(read_text(path))
+    for element in root.descendants():
+        element.file = path.name
+    return root
+
+
+def _drop_assets(mujoco: Any, spec: Any) -> None:
+    """Removes textures, skins, height fields and each mesh that gives no body its mass."""
+    shapes = mujoco.mjtGeom
+    for geom in spec.geoms:
+        from_file = geom.meshname or geom.type in (shapes.mjGEOM_HFIELD, shapes.mjGEOM_SDF)
+        if from_file and not _gives_mass(mujoco, geom, spec.worldbody):
+            # It stays, as a sphere, because pairs and sensors may name it.
+            geom.type, geom.size, geom.meshname, geom.hfieldname = shapes.mjGEOM_SPHERE, (1e-3, 0, 0), "", ""
+    for material in spec.materials:
+        material.textures = [""] * len(material.textures)
+    for light in spec.lights:
+        light.texture = ""
+    meshes = {x.meshname for x in (*spec.geoms, *spec.sites)}
+    fields = {geom.hfieldname for geom in spec.geoms}
+    unused = [x for x in spec.meshes if (x.name or Path(x.file).stem) not in meshes]
+    unused += [x for x in spec.hfields if (x.name or Path(x.file).stem) not in fields]
+    for item in (*spec.sensors, *spec.skins, *spec.textures, *unused):
+        spec.delete(item)
+
+
+def _gives_mass(mujoco: Any, geom: Any, world: Any) -> bool:
+    body, modes = geom.parent, mujoco.mjtInertiaFromGeom
+    mode, (first, last) = body.compiler.inertiafromgeom, body.compiler.inertiagrouprange
+    inferred = mode == modes.mjINERTIAFROMGEOM_TRUE or (
+        mode == modes.mjINERTIAFROMGEOM_AUTO and not body.explicitinertial
+    )
+    weighs = geom.density if math.isnan(geom.mass) else geom.mass
+    return bool(inferred and weighs and first <= geom.group <= last and body.name != world.name)

@@ -1,0 +1,147 @@
+"""From a path or a built-in's name to a checked model, whatever the format."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from torqline._base.errors import TorqlineError
+from torqline._base.files import PathLike
+from torqline._base.units import ACCELERATION, shown
+from torqline._io.robots.checks import checked
+from torqline._io.robots.draft import Draft
+from torqline._io.robots.fields import Table
+from torqline._io.robots.markup import parse_xml
+from torqline._io.robots.sources import find_source, located, read_text
+from torqline._io.robots.urdf import read_urdf
+from torqline._model.model import Model
+
+MAX_EXTENDS = 20
+
+
+def read_model(
+    source: PathLike,
+    floating: bool = False,
+    gravity: ArrayLike | None = None,
+    joints: Iterable[str] | None = None,
+    mimic: bool = True,
+    *,
+    packages: Mapping[str, PathLike] | None = None,
+    arguments: Mapping[str, object] | None = None,
+) -> Model:
+    """The checked model of a robot file or a built-in. The options are those of `torqline.load`."""
+    if not isinstance(source, str | os.PathLike):
+        raise TorqlineError(f"expected the path of a robot file or a built-in's name, not {shown(source)}.")
+    name = os.fsdecode(source)
+    if name.lstrip().startswith("<"):
+        raise TorqlineError("expected the path of a robot file, not its text. Save it to a file first.")
+    folders = Table.of({} if packages is None else packages, "packages").values
+    if not all(isinstance(folder, str | os.PathLike) for folder in folders.values()):
+        raise TorqlineError(
+            "packages: expected a folder for each package name, as in {'my_robot': 'src/my_robot'}."
+        )
+    values = Table.of({} if arguments is None else arguments, "arguments").values
+    with located(name or "''"):
+        draft = _read(find_source(name, Path()), {key: Path(x) for key, x in folders.items()}, values, ())
+        return finished(draft, floating, gravity, joints, mimic)
+
+
+def finished(
+    draft: Draft,
+    floating: bool = False,
+    gravity: ArrayLike | None = None,
+    joints: Iterable[str] | None = None,
+    mimic: bool = True,
+) -> Model:
+    """The draft with the caller's options applied, checked."""
+    draft.floating |= bool(floating)
+    if gravity is not None:
+        draft.gravity = Table({"gravity": gravity}).vector("gravity", ACCELERATION, draft.gravity)
+    if not mimic:
+        draft.joints = {name: replace(x, mimic=None) if x.mimic else x for name, x in draft.joints.items()}
+    model = draft.model()
+    if joints is not None:
+        if isinstance(joints, str | set | frozenset) or not isinstance(joints, Iterable):
+            raise TorqlineError(f"joints: expected a list of joint names, in order, not {shown(joints)}.")
+        model = model.with_joints(list(joints))
+    return checked(model)
+
+
+def _read(
+    path: Path, packages: Mapping[str, Path], arguments: Mapping[str, object], extending: tuple[Path, ...]
+) -> Draft:
+    """`extending` are the files that led here through `extends`."""
+    text = read_text(path)
+    suffix, name = path.suffix.lower(), path.name.partition(".")[0] or "robot"
+    is_xml = text.lstrip().startswith("<")
+    if is_xml and ".xacro" in path.name.lower():
+        from torqline._io.robots.xacro_files import read_xacro
+
+        return read_xacro(path, text, name, packages, arguments)
+    if not is_xml and (suffix == ".toml" or re.search(r"^format *=", text, re.MULTILINE)):
+        return _read_toml(path, text, name, packages, arguments, extending)
+    _refuse_arguments(arguments)
+    if is_xml:
+        return _read_xml(path, text, name)
+    if suffix in (".urdf", ".xml", ".xacro", ".mjcf"):
+        raise TorqlineError(
+            f"expected XML, but the file starts with {shown(text.lstrip()[:40])}. Remove that."
+        )
+    from torqline._io.robots.dh_csv import read_dh_csv
+
+    return read_dh_csv(text, name)
+
+
+def _read_toml(
+    path: Path,
+    text: str,
+    name: str,
+    packages: Mapping[str, Path],
+    arguments: Mapping[str, object],
+    extending: tuple[Path, ...],
+) -> Draft:
+    from torqline._io.robots.toml_reader import parse_toml, read_toml
+
+    file, base = parse_toml(text), None
+    if "extends" in file:
+        source, stated = file.text("extends"), file.table("packages")
+        folders = {key: path.parent / os.path.expanduser(stated.text(key)) for key in stated.values}
+        values = {**file.table("arguments").values, **arguments}
+        with located(f"extends {source}"):
+            other, chain = find_source(source, path.parent), (*extending, path.resolve())
+            if other.resolve() in chain or len(chain) > MAX_EXTENDS:
+                raise TorqlineError(
+                    f"the files extend each other in a loop, or more than {MAX_EXTENDS} deep. "
+                    "End the chain with a file that describes the robot."
+                )
+            base = _read(other, {**folders, **packages}, values, chain)
+            base.tree()  # so that a fault of the base is reported against the base
+        base.doubts = [f"in {source}, {doubt}" for doubt in base.doubts]
+    else:
+        _refuse_arguments(arguments)
+    return read_toml(file, base or Draft(name))
+
+
+def _read_xml(path: Path, text: str, name: str) -> Draft:
+    root = parse_xml(text)
+    if root.tag == "robot":
+        return read_urdf(root, name)
+    if root.tag == "mujoco":
+        from torqline._io.robots.mjcf import read_mjcf
+
+        return read_mjcf(path, text, root, name)
+    raise TorqlineError(
+        f"the root element is <{root.tag}>. Give a URDF file (<robot>) or an MJCF file (<mujoco>); "
+        "convert other formats to one of these."
+    )
+
+
+def _refuse_arguments(arguments: Mapping[str, object]) -> None:
+    if arguments:
+        raise TorqlineError(
+            f"only xacro files take arguments, so {', '.join(map(repr, arguments))} would do nothing. "
+            "Remove them, or give the .xacro file."
+        )

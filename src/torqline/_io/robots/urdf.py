@@ -1,0 +1,269 @@
+"""URDF to a draft. Only what bears on dynamics is read: no mesh is ever opened."""
+
+import difflib
+import math
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import cast, get_args
+
+from torqline._base.errors import TorqlineError, listed, unknown_name
+from torqline._base.units import DECIMAL, LARGEST, shown
+from torqline._io.robots.draft import SINGLE_AXIS, Draft, check_joint_count, unit_axis
+from torqline._io.robots.markup import Element
+from torqline._io.robots.rotations import quaternion_rotation
+from torqline._io.robots.sources import located
+from torqline._io.robots.urdf_transmissions import read_transmissions
+from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
+from torqline._model.model import Joint, JointKind, Mimic
+
+_NUMBER = re.compile(rf"[-+]?(?:{DECIMAL}|inf|infinity)", re.IGNORECASE)
+_MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
+_MAX_DOUBTS = 50
+_XACRO_FIX = "Give the .xacro file instead, or rename this one to end in .xacro so that it is expanded."
+_XACRO_DEFINITIONS = ("xacro:property", "xacro:macro", "xacro:arg")
+
+# The children and the attributes that are read. Others pass in silence unless they look like one of these.
+_CHILDREN = {
+    "robot": ("link", "joint", "transmission"),
+    "link": ("inertial",),
+    "inertial": ("origin", "mass", "inertia"),
+    "joint": ("origin", "parent", "child", "axis", "limit", "dynamics", "mimic"),
+}
+_ATTRIBUTES = {
+    "origin": ("xyz", "rpy", "quat_xyzw"),
+    "axis": ("xyz",),
+    "inertia": _MOMENTS,
+    "limit": ("lower", "upper", "effort", "velocity"),
+    "dynamics": ("damping", "friction"),
+    "mimic": ("joint", "multiplier", "offset"),
+}
+_IGNORED = ("visual", "collision", "material", "gazebo", "calibration", "safety_controller", "mujoco")
+_MISPLACED = {
+    "robot": ("inertial",),
+    "link": ("mass", "inertia", "link", "joint"),
+    "joint": ("inertial", "link", "joint"),
+}
+URDF_TAGS = {*_IGNORED, "ros2_control", *(tag for tags in _CHILDREN.values() for tag in tags)}
+
+
+def read_urdf(robot: Element, default_name: str) -> Draft:
+    try:
+        return _Reader(robot.attributes.get("name") or default_name).read(robot)
+    except TorqlineError as error:
+        macros = [x for x in robot.children if x.tag.startswith("xacro:") and x.tag not in _XACRO_DEFINITIONS]
+        if not macros or _XACRO_FIX in str(error):
+            raise
+        raise TorqlineError(
+            f"{error} The cause may be the <{macros[0].tag}> of {macros[0].place}. {_XACRO_FIX}"
+        ) from None
+
+
+class _Reader:
+    def __init__(self, name: str) -> None:
+        self.draft = Draft(name)
+        self.spellings: dict[tuple[str, str], str | None] = {}
+
+    def read(self, robot: Element) -> Draft:
+        draft = self.draft
+        check_joint_count(sum(joint.attributes.get("type") != "fixed" for joint in robot.all("joint")))
+        self.children(robot)
+        for element in robot.all("link"):
+            name = self.new_name(element, draft.links.keys())
+            with located(f"link {name!r}"):
+                draft.links[name] = self.inertia(element)
+        for element in robot.all("joint"):
+            name = self.new_name(element, draft.joints.keys())
+            with located(f"joint {name!r}"):
+                draft.joints[name] = self.joint(name, element)
+        if not draft.links:
+            macros = any(child.tag.startswith("xacro:") for child in robot.children)
+            fix = _XACRO_FIX if macros else "Give the file that describes the robot's links and joints."
+            raise TorqlineError(f"<robot> has no <link>. {fix}")
+        self.drop_loose_frames()
+        read_transmissions(robot, draft)
+        return draft
+
+    def doubt(self, element: Element, message: str) -> None:
+        if len(self.draft.doubts) < _MAX_DOUBTS:
+            self.draft.doubts.append(f"{element.place}: {message}")
+
+    def new_name(self, element: Element, taken: Collection[str]) -> str:
+        name = _attribute(element, "name")
+        if name in taken:
+            raise _error(element, f"a second {element.tag} is named {name!r}. Rename or remove one.")
+        return name
+
+    def meant(self, tag: str, word: str, known: tuple[str, ...]) -> str | None:
+        """The known word that `word` may be a slip for."""
+        if (tag, word) not in self.spellings and len(self.spellings) < 1000:
+            near = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.74)
+            self.spellings[tag, word] = near[0] if near else None
+        return self.spellings.get((tag, word))
+
+    def children(self, element: Element) -> dict[str, Element]:
+        """The first child of each kind that is read, with doubts about the others."""
+        known = _CHILDREN[element.tag]
+        found: dict[str, Element] = {}
+        for child in element.children:
+            tag = child.tag
+            if tag in found and element.tag != "robot":
+                self.doubt(child, f"a second <{tag}> in <{element.tag}> is ignored.")
+            elif tag in known:
+                found[tag] = child
+                self.check_attributes(child)
+            elif tag in _MISPLACED.get(element.tag, ()):
+                self.doubt(child, f"<{tag}> does not belong directly in <{element.tag}>, and is ignored.")
+            elif tag.startswith("xacro:"):
+                if tag not in _XACRO_DEFINITIONS:
+                    self.doubt(child, f"<{tag}> is not expanded, so what it adds is missing. {_XACRO_FIX}")
+            elif tag not in _IGNORED and (meant := self.meant(element.tag, tag, known)):
+                self.doubt(child, f"<{tag}> in <{element.tag}> is ignored. Did you mean <{meant}>?")
+            elif element.tag == "inertial" or (element.tag == "link" and "inertia" in tag.lower()):
+                self.doubt(child, f"<{tag}> in <{element.tag}> is not URDF, and is ignored.")
+        return found
+
+    def check_attributes(self, element: Element) -> None:
+        known = _ATTRIBUTES.get(element.tag, ())
+        for key in element.attributes if known else ():
+            if key in known or key.startswith("xmlns"):
+                continue
+            meant = self.meant(element.tag, key, known)
+            if element.tag in ("origin", "axis") or (meant and meant not in element.attributes):
+                self.doubt(element, f"{key!r} in <{element.tag}> is ignored. It takes {', '.join(known)}.")
+        if element.text and known:
+            self.doubt(element, f"the text in <{element.tag}> is ignored. It takes {', '.join(known)}.")
+
+    def origin(self, element: Element | None) -> Transform:
+        if element is None:
+            return Transform()
+        xyz, rpy = _numbers(element, "xyz", 3) or ZERO3, _numbers(element, "rpy", 3)
+        if quaternion := _numbers(element, "quat_xyzw", 4):
+            if rpy or math.hypot(*quaternion) < 1e-12:
+                raise _error(element, "<origin> needs either rpy or a non-zero quat_xyzw. Keep one.")
+            return replace(quaternion_rotation(quaternion), translation=vector3(xyz))
+        if rpy and max(map(abs, rpy)) > 10:
+            self.doubt(
+                element, f"rpy={element.attributes['rpy']!r} looks like degrees, but is read as radians."
+            )
+        return Transform.from_xyz_rpy(xyz, rpy or ZERO3)
+
+    def inertia(self, link: Element) -> Inertia:
+        inertial = self.children(link).get("inertial")
+        if inertial is None:
+            for child in link.children:
+                if child.tag.startswith("xacro:") and "inertia" in child.tag.lower():
+                    raise _error(child, f"the inertia is in the xacro macro <{child.tag}>. {_XACRO_FIX}")
+            return Inertia()
+        parts = self.children(inertial)
+        if "mass" not in parts:
+            if not inertial.children:
+                return Inertia()
+            raise _error(inertial, '<inertial> has no <mass>. Add one, such as <mass value="2.5"/>.')
+        _attribute(parts["mass"], "value")
+        mass = _number(parts["mass"], "value")
+        if mass < 0:
+            raise _error(parts["mass"], f"the mass is negative ({mass:g}). Give it in kg, zero or more.")
+        xx = xy = xz = yy = yz = zz = 0.0
+        if tensor := parts.get("inertia"):
+            xx, xy, xz, yy, yz, zz = (_number(tensor, key) for key in _MOMENTS)
+            if absent := [key for key in _MOMENTS if not tensor.attributes.get(key, "").strip()]:
+                self.doubt(tensor, f"<inertia> has no {', '.join(absent)}, so zero is used.")
+        elif mass:
+            self.doubt(inertial, "<inertial> has no <inertia>, so the link is a point mass.")
+        body = Inertia(mass, ZERO3, matrix3([xx, xy, xz, xy, yy, yz, xz, yz, zz]))
+        return body.moved(self.origin(parts.get("origin")))
+
+    def joint(self, name: str, element: Element) -> Joint:
+        kind = _attribute(element, "type").strip().lower()
+        if kind not in get_args(JointKind):
+            raise _error(element, unknown_name("joint type", kind, get_args(JointKind)))
+        parts = self.children(element)
+        parent, child = (self.link_name(element, parts, end) for end in ("parent", "child"))
+        joint = Joint(name, cast(JointKind, kind), parent, child, self.origin(parts.get("origin")))
+        if kind == "fixed":
+            return joint
+        absent = Element("", {}, element.line, file=element.file)
+        if kind in (*SINGLE_AXIS, "planar"):
+            axis = parts.get("axis", absent)
+            direction = _numbers(axis, "xyz", 3) or (1.0, 0.0, 0.0)
+            with located(axis.place):
+                joint = replace(joint, axis=unit_axis(direction))
+        limit, dynamics = parts.get("limit", absent), parts.get("dynamics", absent)
+        lower, upper, effort, velocity = (_limit(limit, key) for key in _ATTRIBUTES["limit"])
+        if kind not in ("revolute", "prismatic") or not (lower or upper):
+            lower = upper = None
+        mimic = None
+        if rule := parts.get("mimic"):
+            mimic = Mimic(
+                _attribute(rule, "joint"), _number(rule, "multiplier", 1.0), _number(rule, "offset")
+            )
+        return replace(
+            joint,
+            lower=lower,
+            upper=upper,
+            effort_limit=effort if effort and effort > 0 else None,
+            velocity_limit=velocity if velocity and velocity > 0 else None,
+            mimic=mimic,
+            viscous=_number(dynamics, "damping"),
+            coulomb=_number(dynamics, "friction"),
+        )
+
+    def link_name(self, joint: Element, parts: dict[str, Element], end: str) -> str:
+        if end not in parts:
+            raise _error(joint, f'there is no <{end}>. Add <{end} link="..."/>.')
+        name = _attribute(parts[end], "link")
+        if end == "parent" and name == "world":
+            self.draft.links.setdefault(name, Inertia())
+        if name not in self.draft.links:
+            raise _error(parts[end], unknown_name(f"{end} link", name, self.draft.links))
+        return name
+
+    def drop_loose_frames(self) -> None:
+        """A massless link that no joint names changes no torque."""
+        links, joints = self.draft.links, self.draft.joints.values()
+        joined = {name for joint in joints for name in (joint.parent, joint.child)}
+        loose = [name for name, inertia in links.items() if name not in joined and not inertia.mass]
+        if loose and len(loose) < len(links):
+            self.draft.doubts.append(f"no joint holds the massless {listed(loose)}, which is left out.")
+            for name in loose:
+                del links[name]
+
+
+def _error(element: Element, message: str) -> TorqlineError:
+    return TorqlineError(f"{element.place}: {message}")
+
+
+def _attribute(element: Element, key: str) -> str:
+    text = element.attributes.get(key, "")
+    if not text.strip():
+        raise _error(element, f'<{element.tag}> has no {key}. Add {key}="...".')
+    return text
+
+
+def _numbers(element: Element, key: str, count: int, bound: float | None = LARGEST) -> list[float] | None:
+    text = element.attributes.get(key, "")
+    words = text.split()
+    if not words:
+        return None
+    if len(words) == count and all(map(_NUMBER.fullmatch, words)):
+        numbers = [float(word) for word in words]
+        if bound is None or max(map(abs, numbers)) < bound:
+            return numbers
+    if "${" in text or "$(" in text:
+        fix = f"is an xacro expression. {_XACRO_FIX}"
+    elif "," in text:
+        fix = "has a comma. Write decimals with a point, and put spaces between numbers."
+    else:
+        fix = f"must be {'a finite number' if count == 1 else f'{count} finite numbers'}, in SI units."
+    raise _error(element, f"<{element.tag}> {key}={shown(text)} {fix}")
+
+
+def _number(element: Element, key: str, default: float = 0.0) -> float:
+    return (_numbers(element, key, 1) or [default])[0]
+
+
+def _limit(element: Element, key: str) -> float | None:
+    """Exporters write infinity or the largest float for no limit."""
+    numbers = _numbers(element, key, 1, bound=None)
+    return numbers[0] if numbers and abs(numbers[0]) < LARGEST else None

@@ -1,0 +1,1 @@
+"""Tracking controllers. The public names are in `torqline.control`."""

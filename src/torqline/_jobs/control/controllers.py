@@ -1,0 +1,159 @@
+"""The controllers: each binds a control law to a robot and its gains."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from torqline._base.numbers import finite, positive
+from torqline._jobs.control import laws as _control_laws
+from torqline._jobs.control import targets as _targets
+from torqline._jobs.control.laws import Gains, Target
+from torqline._robot import arguments as _arguments
+from torqline._robot.robot import model_of
+from torqline._trace.scalar import Vector
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from torqline._base.numbers import Array
+    from torqline._dynamics.dynamics import Dynamics
+    from torqline._robot.robot import Robot
+    from torqline._trajectory.trajectory import Trajectory
+
+
+class Controller:
+    """What the built-in controllers share. They keep no state, so one can serve many loops and threads.
+
+    Args:
+        robot: the controller's model.
+        kp, kd: one number, or one for each joint axis. Leading axes make a batch of controllers.
+        rate: ticks a second; each torque is held for one period.
+        look_ahead: work out the model's torque for the middle of the period, which cancels most of the
+            error that holding it causes.
+        friction: add the model's friction, at the desired velocity.
+
+    The code is compiled here, so the first tick is as quick as the rest.
+    """
+
+    _law: ClassVar[_control_laws.Law]
+
+    def __init__(
+        self,
+        robot: Robot,
+        *,
+        kp: ArrayLike,
+        kd: ArrayLike,
+        rate: float = 1000.0,
+        look_ahead: bool = True,
+        friction: bool = False,
+    ) -> None:
+        if not hasattr(self, "_law"):
+            raise TypeError("Controller is a base class. Use ComputedTorque, PDGravity or PDFeedforward.")
+        self._robot = _arguments.jointed(robot)
+        self._rate, self._friction = positive("rate", rate), bool(friction)
+        self._ahead = 0.5 / self._rate if look_ahead else 0.0
+        positions, axes = _arguments.joint_sizes(robot)
+        gains = _arguments.per_joint("kp", kp, axes), _arguments.per_joint("kd", kd, axes)
+        self._gains = np.ascontiguousarray(_arguments.joined(*gains, np.array([self._ahead])))
+        law, compensates = type(self)._law, self._friction
+
+        def function(dynamics: Dynamics, q: Vector, v: Vector, *rest: Vector) -> list[Any]:
+            return [law(dynamics, q, v, Target(*rest[:3]), Gains.of(rest[3]), compensates)]
+
+        sizes = {"q": robot.nq, "v": robot.nv, "q_desired": positions, "v_desired": axes, "a_desired": axes}
+        self._run = robot._compile(
+            (law, compensates), function, sizes | {"gains": 2 * axes + 1}, [(axes,)]
+        ).run
+        rest = np.zeros(axes)
+        self.torque(robot.neutral, np.zeros(robot.nv), robot.neutral[-positions:], rest, rest)
+
+    def __getstate__(self) -> dict[str, Any]:
+        options = {"rate": self.rate, "look_ahead": self.look_ahead, "friction": self.friction}
+        return {"robot": self.robot, "kp": self.kp, "kd": self.kd, **options}
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        Controller.__init__(self, **arguments)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.robot.name!r} at {self.rate:g} Hz>"
+
+    @property
+    def robot(self) -> Robot:
+        return self._robot
+
+    @property
+    def kp(self) -> Array:
+        return self._gains[..., : self._gains.shape[-1] // 2].copy()
+
+    @property
+    def kd(self) -> Array:
+        return self._gains[..., self._gains.shape[-1] // 2 : -1].copy()
+
+    @property
+    def rate(self) -> float:
+        return self._rate
+
+    @property
+    def look_ahead(self) -> bool:
+        return self._ahead > 0
+
+    @property
+    def friction(self) -> bool:
+        return self._friction
+
+    def torque(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        q_desired: ArrayLike,
+        v_desired: ArrayLike,
+        a_desired: ArrayLike,
+        out: Array | None = None,
+    ) -> Array:
+        """The joint torques to hold until the next tick, in N·m or N. They are not limited.
+
+        With `look_ahead`, give `a_desired` for half a period from now, as `targets` does. Leading axes
+        broadcast.
+        """
+        if out is None:
+            return self._run(q, v, q_desired, v_desired, a_desired, self._gains)  # type: ignore[no-any-return]
+        return self._run(q, v, q_desired, v_desired, a_desired, self._gains, out=out)  # type: ignore[no-any-return]
+
+    def targets(self, motion: Trajectory, t: ArrayLike) -> tuple[Array, Array, Array]:
+        """`q_desired`, `v_desired` and `a_desired` for `torque`, at `t` (...,) seconds into a motion.
+
+        Before its start and after its end, the target rests there. Ask for all ticks at once, before the loop.
+        """
+        joints, times = _arguments.joint_motion(self._robot, motion), finite("t", t)
+        found = _targets.targets_at(joints, model_of(self._robot).named_joints, times.ravel(), self._ahead)
+        q, v, a = (x.reshape(*times.shape, x.shape[1]) for x in found)
+        return q, v, a
+
+
+class ComputedTorque(Controller):
+    """τ = ID(q, v, a_d + kd ė + kp e), so that with a true model each error obeys ë + kd ė + kp e = 0.
+
+    kp is in 1/s² and kd in 1/s; kd = 2 √kp is critically damped. The arguments are those of `Controller`.
+    """
+
+    _law = _control_laws.computed_torque
+
+
+class PDGravity(Controller):
+    """τ = g(q) + kd ė + kp e, with kp in N·m/rad and kd in N·m·s/rad. It needs only the model's masses.
+
+    The arguments are those of `Controller`; `look_ahead` changes nothing here.
+    """
+
+    _law = _control_laws.pd_gravity
+
+
+class PDFeedforward(Controller):
+    """τ = ID(q_d, v_d, a_d) + kd ė + kp e, with kp in N·m/rad and kd in N·m·s/rad.
+
+    The arguments are those of `Controller`.
+    """
+
+    _law = _control_laws.pd_feedforward

@@ -1,0 +1,122 @@
+"""The control laws, over generic scalars. The controllers, the simulator and the C export share them.
+
+A floating base is not actuated: q and v include it, but targets, gains and torques hold the joints alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from torqline._model.coordinates import BASE_AXES
+from torqline._trace.integrators import stepped
+from torqline._trace.scalar import Scalar, Vector
+
+if TYPE_CHECKING:
+    from torqline._dynamics.dynamics import Dynamics
+
+
+class Target(NamedTuple):
+    """The desired position and velocity at this tick, and the desired acceleration `Gains.ahead` later."""
+
+    q: Vector
+    v: Vector
+    a: Vector
+
+
+class Gains(NamedTuple):
+    """One kp and kd for each joint axis. `ahead` is half the period, in s; 0 turns the look-ahead off."""
+
+    kp: Vector
+    kd: Vector
+    ahead: Scalar = 0.0
+
+    @staticmethod
+    def of(entries: Vector) -> Gains:
+        """From every kp, every kd, then `ahead`."""
+        axes = len(entries) // 2
+        return Gains(entries[:axes], entries[axes:-1], entries[-1])
+
+
+Law = Callable[["Dynamics", Vector, Vector, Target, Gains, bool], list[Scalar]]
+
+
+def computed_torque(
+    dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains, friction: bool = False
+) -> list[Scalar]:
+    """τ = ID(q, v, u) with u = a_d + Kd ė + Kp e, at the state expected halfway through the period."""
+    u = _plus(target.a, _feedback(dynamics, q, v, target, gains))
+    return _plus(
+        _torques_ahead(dynamics, q, v, u, gains.ahead), _friction(dynamics, target, gains.ahead, friction)
+    )
+
+
+def pd_gravity(
+    dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains, friction: bool = False
+) -> list[Scalar]:
+    """τ = g(q) + Kd ė + Kp e. A floating robot falls freely, so its joints carry no weight."""
+    torques = _plus(_feedback(dynamics, q, v, target, gains), _friction(dynamics, target, 0.0, friction))
+    return torques if len(v) > len(target.v) else _plus(torques, dynamics.gravity_torque(q))
+
+
+def pd_feedforward(
+    dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains, friction: bool = False
+) -> list[Scalar]:
+    """τ = ID(q_d, v_d, a_d) + Kd ė + Kp e, with the first term halfway through the period."""
+    planned = _torques_ahead(
+        dynamics, _with_base(q, target.q), _with_base(v, target.v), target.a, gains.ahead
+    )
+    feedforward = _plus(planned, _friction(dynamics, target, gains.ahead, friction))
+    return _plus(feedforward, _feedback(dynamics, q, v, target, gains))
+
+
+def free_base_dynamics(
+    dynamics: Dynamics, q: Vector, v: Vector, a: Vector, friction: bool = False
+) -> tuple[list[Scalar], list[Scalar]]:
+    """The acceleration of a base that nothing holds, and the joint torques, for joint accelerations `a`.
+
+    With b = ID(q, v, [0, a]):  a_b = −H_b⁻¹ b_b  and  τ = b_m + H_bmᵀ a_b.
+    """
+    held = dynamics.inverse_dynamics(q, v, [0.0] * BASE_AXES + list(a), friction=friction)
+    columns = [row[:BASE_AXES] for row in dynamics.mass_matrix(q)]
+    (base,) = dynamics.solve(columns[:BASE_AXES], [[-x for x in held[:BASE_AXES]]])
+    return base, _plus(held[BASE_AXES:], [inner(row, base) for row in columns[BASE_AXES:]])
+
+
+def inner(left: Vector, right: Vector) -> Scalar:
+    return sum((x * y for x, y in zip(left, right, strict=True)), 0.0)
+
+
+def _plus(left: Vector, right: Vector) -> list[Scalar]:
+    return stepped(left, right, 1.0)
+
+
+def _with_base(whole: Vector, joints: Vector) -> list[Scalar]:
+    return [*whole[: len(whole) - len(joints)], *joints]
+
+
+def _feedback(dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains) -> list[Scalar]:
+    """Kp e + Kd ė"""
+    base = len(v) - len(target.v)
+    errors = dynamics.difference(q, _with_base(q, target.q))[base:]
+    return [
+        kp * error + kd * (wanted - actual)
+        for kp, kd, error, wanted, actual in zip(gains.kp, gains.kd, errors, target.v, v[base:], strict=True)
+    ]
+
+
+def _torques_ahead(dynamics: Dynamics, q: Vector, v: Vector, a: Vector, ahead: Scalar) -> list[Scalar]:
+    """The joint torques for the joint accelerations `a`, once they have acted for `ahead` seconds."""
+    later = dynamics.integrate(q, v, ahead)
+    if len(a) == len(v):
+        return dynamics.inverse_dynamics(later, stepped(v, a, ahead), a)
+    base, _ = free_base_dynamics(dynamics, q, v, a)
+    return free_base_dynamics(dynamics, later, stepped(v, [*base, *a], ahead), a)[1]
+
+
+def _friction(dynamics: Dynamics, target: Target, ahead: Scalar, wanted: bool) -> list[Scalar]:
+    """At the desired velocity: at the measured one, noise would flip the Coulomb term of a joint at rest."""
+    if not wanted:
+        return [0.0] * len(target.v)
+    base = dynamics.tree.nv - len(target.v)
+    return dynamics.friction_torque([0.0] * base + stepped(target.v, target.a, ahead))[base:]

@@ -1,0 +1,1 @@
+"""Calibrating a robot's model from logs."""

@@ -1,0 +1,97 @@
+"""Least squares over the models that could exist, by a barrier method (Boyd and Vandenberghe, chapter 11).
+
+Each body's pseudo-inertia must be positive definite, and rotor inertia and friction must not be negative.
+The problem is convex, so the answer does not depend on where the search starts.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import block_diag, cholesky, qr_multiply, solve_triangular
+
+from torqline._base.numbers import Array
+from torqline._jobs.identification.bodies import SIZE, UNIT_PSEUDO_INERTIAS, pseudo_inertia
+from torqline._jobs.identification.recordings import Mask
+from torqline._jobs.identification.unknowns import Unknowns
+
+_MARGIN = 1e-7  # keeps a body possible after its numbers are rounded
+_FINAL_BARRIER = 1e-8  # in units of χ², so far below anything that the data could tell
+_SHRINK = 0.05
+_NEWTON_STEPS = 50
+
+
+class Bounds:
+    """The constraints on the free entries of z. Bodies are always free, and come first."""
+
+    def __init__(self, unknowns: Unknowns, free: Mask) -> None:
+        bodies = unknowns.bodies
+        self._inertial = unknowns.inertial
+        self._origins = np.array([pseudo_inertia(x.origin) - _MARGIN * np.eye(4) for x in bodies]).reshape(
+            -1, 4, 4
+        )
+        blocks = [body.bounds() for body in bodies]
+        inside = [body.interior() for body in bodies]
+        for shaft in unknowns.shafts:
+            if free[unknowns.place[shaft]].all():
+                signs = np.eye(3, len(shaft.nominal))
+                blocks.append((signs, signs @ (shaft.nominal / unknowns.scales[shaft])))
+                inside.append(0.1 * signs.sum(axis=0) - signs.T @ np.minimum(blocks[-1][1], 0))
+        self._rows: Array = block_diag(*(rows for rows, _ in blocks))
+        self._offsets = np.concatenate([offsets for _, offsets in blocks])
+        self.inside = np.concatenate(inside)
+
+    def _pseudo_inertias(self, z: Array) -> Array:
+        changes = np.tensordot(z[: self._inertial].reshape(-1, SIZE), UNIT_PSEUDO_INERTIAS, 1)
+        return np.asarray(self._origins + changes)
+
+    def barrier(self, z: Array) -> float:
+        """−Σ log of every slack and eigenvalue; infinite outside."""
+        slacks = np.append(np.linalg.eigvalsh(self._pseudo_inertias(z)), self._rows @ z + self._offsets)
+        return float(-np.log(slacks).sum()) if slacks.min() > 0 else np.inf
+
+    def linearised(self, z: Array) -> tuple[Array, Array]:
+        """B and c such that the barrier's gradient is −Bᵀc and its Hessian BᵀB."""
+        values, vectors = np.linalg.eigh(self._pseudo_inertias(z))
+        whiten = (vectors / np.sqrt(np.abs(values))[:, None, :])[:, None]
+        cones = (whiten.mT @ UNIT_PSEUDO_INERTIAS @ whiten).reshape(-1, SIZE, 16).mT
+        matrices = block_diag(*cones, np.empty((0, len(z) - self._inertial)))
+        rows = self._rows / (self._rows @ z + self._offsets)[:, None]
+        return np.vstack([matrices, rows]), np.append(
+            np.tile(np.eye(4).ravel(), len(cones)), np.ones(len(rows))
+        )
+
+
+def nearest_consistent(precision: Array, best: Array, bounds: Bounds) -> Array:
+    """The z within bounds that makes (z − best)ᵀ precision (z − best) least."""
+    if np.isfinite(bounds.barrier(best)):
+        return best
+    root, z = cholesky(precision), bounds.inside
+    weight = float(np.sum((root @ (z - best)) ** 2)) / len(z)
+    while weight > _FINAL_BARRIER:
+        weight *= _SHRINK
+        z, settled = _centred(root, best, bounds, z, weight)
+        if not settled:  # rounding has taken over
+            break
+    return z
+
+
+def _centred(root: Array, best: Array, bounds: Bounds, z: Array, weight: float) -> tuple[Array, bool]:
+    """Newton's method on ½ |root (z − best)|² / weight + barrier, in square-root form."""
+    scaled = root / np.sqrt(weight)
+    for _ in range(_NEWTON_STEPS):
+        rows, pulls = bounds.linearised(z)
+        residual, barrier = scaled @ (z - best), bounds.barrier(z)
+        projected, triangle = qr_multiply(np.vstack([scaled, rows]), np.append(-residual, pulls))
+        decrement = projected @ projected
+        if decrement < 0.05:
+            return z, True
+        step = solve_triangular(triangle, projected)
+        shift = scaled @ step
+        for length in 0.6 ** np.arange(40):
+            change = length * (residual @ shift + length / 2 * (shift @ shift))
+            if change + bounds.barrier(z + length * step) - barrier < -0.01 * length * decrement:
+                z = z + length * step
+                break
+        else:
+            return z, False
+    return z, True

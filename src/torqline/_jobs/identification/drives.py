@@ -1,0 +1,159 @@
+"""Rotor inertia, friction and offsets as unknowns, and their way back into a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._model.drives import Drive
+from torqline._model.model import Joint, Model
+
+Owner = Literal["joint", "drive", "candidate"]
+
+TERMS = ("rotor_inertia", "viscous", "coulomb", "torque_offset")
+_JOINT_FIELDS = ("armature", *TERMS[1:])
+_TURNING = ("revolute", "continuous")
+
+
+@dataclass(frozen=True, eq=False)
+class Shaft:
+    """What spins and rubs at the speed direction · v: a joint with its own drives, or a motor shared by joints.
+
+    A candidate is a shared motor that the robot file does not state, and that the data may reveal.
+    """
+
+    name: str
+    owner: Owner
+    direction: Array  # (nv,)
+    nominal: tuple[float, ...]  # the first three TERMS, or all four on a joint
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """A drive is often named after a joint, so its terms are marked as the motor's."""
+        mark = "" if self.owner == "joint" else "motor_"
+        return [f"{self.name}.{mark}{term}" for term in TERMS[: len(self.nominal)]]
+
+    def columns(self, v: Array, a: Array) -> Array:
+        """(N, terms): the shaft's torque for one unit of each term. The joints get `direction` times that.
+
+        `Robot` holds the same law, but would need a compiled robot for each shared motor and term to give it.
+        The fit is validated through `Robot`, so a difference between the two could not pass unseen.
+        """
+        speed = v @ self.direction
+        series = (a @ self.direction, speed, np.sign(speed), np.ones_like(speed))
+        return np.column_stack(series[: len(self.nominal)])
+
+
+def shafts(model: Model) -> list[Shaft]:
+    """Those of every single-axis joint, then of every drive that turns with several joints."""
+    found = [
+        Shaft(joint.name, "joint", direction(model, [(joint.name, 1.0)]), _totals(joint, _own(model, joint)))
+        for joint in model.named_joints
+        if len(joint.velocity_names) == 1
+    ]
+    return found + [
+        Shaft(
+            drive.name, "drive", direction(model, drive.ratios), (drive.inertia, drive.viscous, drive.coulomb)
+        )
+        for drive in model.drives
+        if len(drive.ratios) > 1
+    ]
+
+
+def candidates(model: Model) -> list[Shaft]:
+    """The sum and the difference of neighbouring wrist joints, if the file states no shared motor."""
+    if any(len(drive.ratios) > 1 for drive in model.drives):
+        return []
+    carrier: dict[str, Joint | None] = {}
+    for joint in model.joints:
+        carrier[joint.child] = carrier.get(joint.parent) if joint.kind == "fixed" else joint
+    turning = {x.name: x for x in model.named_joints if x.kind in _TURNING}
+    before = {x.name: y.name for x in turning.values() if (y := carrier.get(x.parent)) and y.name in turning}
+    last = [name for name in before if name not in before.values()]
+    wrists = dict.fromkeys([*last, *(before[name] for name in last if before[name] in before)])
+    return [
+        Shaft(
+            f"{before[x]}{symbol}{x}",
+            "candidate",
+            direction(model, [(before[x], 1.0), (x, sign)]),
+            (0.0,) * 3,
+        )
+        for x in wrists
+        for symbol, sign in (("+", 1.0), ("-", -1.0))
+    ]
+
+
+def direction(model: Model, ratios: Sequence[tuple[str, float]]) -> Array:
+    """(nv,): the speed Σ ratio · joint speed, as a function of v."""
+    weights = np.zeros(len(model.velocity_names))
+    for name, ratio in ratios:
+        mimic = model.joint_named[name].mimic
+        leader, multiplier = (mimic.leader, mimic.multiplier) if mimic else (name, 1.0)
+        weights[model.velocity_names.index(leader)] += ratio * multiplier
+    return weights
+
+
+def _own(model: Model, joint: Joint) -> list[Drive]:
+    return [drive for drive in model.drives if [name for name, _ in drive.ratios] == [joint.name]]
+
+
+def _reflected(drive: Drive) -> Array:
+    ratio = drive.ratios[0][1]
+    return np.array([drive.inertia * ratio**2, drive.viscous * ratio**2, drive.coulomb * abs(ratio), 0.0])
+
+
+def _totals(joint: Joint, own: Sequence[Drive]) -> tuple[float, ...]:
+    stated = np.array([getattr(joint, name) for name in _JOINT_FIELDS])
+    return tuple(sum(map(_reflected, own), stated).tolist())
+
+
+def with_shafts(model: Model, values: Mapping[Shaft, Sequence[float]]) -> Model:
+    """The model with these totals on its shafts. Candidates become drives."""
+    joints, drives = dict(model.joint_named), {drive.name: drive for drive in model.drives}
+    for shaft, totals in values.items():
+        if shaft.owner == "joint":
+            joint, own = _shared_out(joints[shaft.name], _own(model, joints[shaft.name]), np.array(totals))
+            joints[joint.name] = joint
+            drives |= {drive.name: drive for drive in own}
+        elif shaft.owner == "drive":
+            drives[shaft.name] = _with_terms(drives[shaft.name], *totals)
+        else:
+            ratios = tuple(
+                (x, float(r)) for x, r in zip(model.velocity_names, shaft.direction, strict=True) if r
+            )
+            drives[shaft.name] = _with_terms(Drive(shaft.name, ratios), *totals)
+    return replace(model, joints=tuple(joints.values()), drives=tuple(drives.values()))
+
+
+def _shared_out(joint: Joint, own: Sequence[Drive], totals: Array) -> tuple[Joint, list[Drive]]:
+    """Added inertia goes to the joint's motor, if it has just one, and added friction to the joint.
+
+    Where the total is less than what was stated, every part of it shrinks alike.
+    """
+    stated = np.array(_totals(joint, own))
+    kept = np.divide(totals, stated, out=np.ones(len(TERMS)), where=(stated > totals) & (totals >= 0))
+    added = np.maximum(totals - stated, 0.0)
+    to_motor = added[0] if len(own) == 1 else 0.0
+    added[0] -= to_motor
+    values = np.array([getattr(joint, name) for name in _JOINT_FIELDS]) * kept + added
+    armature, viscous, coulomb, _ = values.tolist()
+    drives = [
+        _with_terms(
+            x, x.inertia * kept[0] + to_motor / x.ratios[0][1] ** 2, x.viscous * kept[1], x.coulomb * kept[2]
+        )
+        for x in own
+    ]
+    return replace(
+        joint, armature=armature, viscous=viscous, coulomb=coulomb, torque_offset=float(totals[3])
+    ), drives
+
+
+def _with_terms(drive: Drive, inertia: float, viscous: float, coulomb: float) -> Drive:
+    gear = float(min(drive.gear.inertia, inertia))
+    motor = replace(drive.motor, rotor_inertia=float(inertia) - gear)
+    parts = replace(drive, motor=motor, gear=replace(drive.gear, inertia=gear))
+    return replace(parts, viscous=float(viscous), coulomb=float(coulomb))

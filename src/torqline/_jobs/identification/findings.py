@@ -1,0 +1,174 @@
+"""The verdict on a fit, and what else a user should know, in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from torqline._base.errors import in_words
+from torqline._base.numbers import Array
+from torqline._jobs.identification.base import stands_alone
+from torqline._jobs.identification.drives import TERMS
+from torqline._jobs.identification.estimation import Solution
+from torqline._jobs.identification.recordings import Mask, Survey
+from torqline._jobs.identification.results import BaseParameter, PayloadFit
+from torqline._jobs.identification.unknowns import Unknowns
+from torqline._jobs.identification.validation import Validation
+from torqline._model.model import Model
+from torqline._robot.robot import model_of
+
+_POOR_OVERALL, _POOR_JOINT = 0.15, 0.5  # RMS error over RMS torque
+_NOTABLE = 0.03  # of the largest joint's torque; a smaller error makes no fit poor
+_OVERFITTED = 2.5  # validation error over fit error
+_WORDS = dict(zip(TERMS, ("rotor inertia", "viscous friction", "Coulomb friction", "offset"), strict=True))
+
+
+def _joints(model: Model, chosen: Mask) -> str:
+    return in_words(name for name, x in zip(model.velocity_names, chosen, strict=True) if x)
+
+
+def _share(errors: Array, validation: Validation) -> float:
+    return float(np.sqrt(np.nansum(errors**2) / np.nansum(validation.measured**2)))
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}" if share >= 0.0005 else "under 0.1%"
+
+
+def summary(validation: Validation, poor: bool, payload: PayloadFit | None) -> str:
+    before, after = (_percent(_share(x, validation)) for x in (validation.before, validation.after))
+    errors = f"data left out of it, the error is {after} of the torque, against {before} before."
+    if poor:
+        return f"The fit is poor, so do not rely on it. On {errors}"
+    if payload is None:
+        return f"The fit is good. On {errors}"
+    mass = payload.mass
+    if mass.value < 3 * mass.uncertainty:
+        doubt = f"to within {3 * mass.uncertainty:.2g} kg"
+        return f"No payload shows at {payload.frame}, {doubt}. The fit is good: on {errors}"
+    found = f"{mass.value:.4g} ± {mass.uncertainty:.2g} kg"
+    return f"The payload at {payload.frame} is {found}. The fit is good: on {errors}"
+
+
+def faults(unknowns: Unknowns, validation: Validation, payload: PayloadFit | None) -> list[str]:
+    """Why the fit is poor; empty if it is not."""
+    model, after, measured = model_of(unknowns.robot), validation.after, validation.measured
+    notable = after > _NOTABLE * np.nanmax(measured)
+    share, found = _share(after, validation), []
+    if (missed := notable & (after > _POOR_JOINT * measured)).any():
+        found.append(f"On {_joints(model, missed)}, the error is over half of the measured torque.")
+    elif share > _POOR_OVERALL:
+        found.append(f"The error is over {_POOR_OVERALL:.0%} of the measured torque.")
+    if (
+        overfitted := notable & (after > _OVERFITTED * validation.fit_error) & (after > 0.1 * measured)
+    ).any():
+        found.append(
+            f"On {_joints(model, overfitted)}, the model fits its own data far better than other data. Either the "
+            "motion was too narrow, or something changed: a payload, a contact, the temperature."
+        )
+    if notable.any() and share > 1.1 * _share(validation.before, validation):
+        found.append("The nominal model predicts the validation data better than the fitted one does.")
+    if found and not unknowns.shafts:
+        found.append(
+            "Friction and rotor inertia were not fitted. If the model lacks them, use --only payload,drives."
+        )
+    elif found and not unknowns.bodies:
+        found.append("Masses were not fitted. If they may be wrong, or there is a payload, leave out --only.")
+    elif found:
+        found.append(
+            "Look for weak or noisy torques, torques that lag the positions, contacts, cables, flexing or backlash. "
+            "A larger, faster motion lifts the torque above them."
+        )
+    if payload and not payload.mass.determined:
+        found.append("The motion does not determine the payload's mass. Move the joints that lift it.")
+    return found
+
+
+def remarks(
+    unknowns: Unknowns,
+    survey: Survey,
+    solution: Solution,
+    validation: Validation,
+    base: Mapping[str, BaseParameter],
+) -> Iterator[str]:
+    yield from _on_couplings(unknowns, solution)
+    yield from _on_excitation(unknowns, survey, validation, base)
+    rotors = (x for x in solution.shafts if x.owner == "joint")
+    if merged := [x.name for x in rotors if not stands_alone(x.parameter_names[0], base)]:
+        yield (
+            f"On {in_words(merged)}, no motion can tell rotor inertia from other inertia. Their sum is fitted, "
+            "and how it is shared follows the nominal model."
+        )
+    yield from _on_bounds(unknowns, solution)
+    ratio = survey.torque_ratio
+    if ratio is not None and not 2 / 3 < ratio < 3 / 2 and not unknowns.payload:
+        yield (
+            f"The measured torques are {ratio:.2g} times what the nominal masses need. Unless those masses are "
+            "wrong or there is a payload, check the torque constants and the units."
+        )
+    if any(x.log.tau_from_current for x in survey.recordings):
+        yield "The torques come from motor currents, so an error in a torque constant scales the results."
+    if unknowns.robot.floating:
+        yield "The base floats: the fit holds only if nothing touched the robot but what the log's torques state."
+
+
+def _on_couplings(unknowns: Unknowns, solution: Solution) -> Iterator[str]:
+    model = model_of(unknowns.robot)
+    for shaft in [*solution.shafts, *solution.hinted]:
+        if shaft.owner == "candidate":
+            how = "sum" if shaft.direction.min() >= 0 else "difference"
+            outcome = (
+                "The robot file's drives do not say so, and were kept: check its transmission."
+                if shaft in solution.hinted
+                else f"It was added as the drive {shaft.name!r}, with ratios of one; state the real transmission "
+                "in the robot file if you know it."
+            )
+            joints = _joints(model, shaft.direction != 0)
+            yield f"The torques show a motor that turns with the {how} of {joints}. {outcome}"
+
+
+def _on_excitation(
+    unknowns: Unknowns, survey: Survey, validation: Validation, base: Mapping[str, BaseParameter]
+) -> Iterator[str]:
+    model, v = model_of(unknowns.robot), survey.sample.state[1]
+    unmeasured = survey.torque == 0
+    if (still := ~survey.moves).any():
+        yield f"{_joints(model, still)} did not move, so friction and rotor inertia there stay as they were."
+    if (blind := unmeasured & survey.moves).any() and not unknowns.robot.floating:
+        yield f"No torque was measured on {_joints(model, blind)}, so the drives there stay as they were."
+    brisk = 0.05 * survey.sample.peak_speed
+    one_way = survey.moves & ~unmeasured & ~((v > brisk).any(axis=0) & (v < -brisk).any(axis=0))
+    if one_way.any() and unknowns.shafts:
+        yield f"{_joints(model, one_way)} moved one way only, so Coulomb friction cannot be told from an offset."
+    if (untested := survey.moves & ~validation.moves).any():
+        yield f"{_joints(model, untested)} did not move in the validation data, so that part of the fit is untested."
+    if weak := [name for name, parameter in base.items() if not parameter.determined]:
+        owners = in_words(dict.fromkeys(name.rpartition(".")[0] for name in weak))
+        yield (
+            f"The motion did not excite {len(weak)} of the {len(base)} base parameters (of {owners}) enough to "
+            "measure. There the fit leans on the nominal model, so unlike motions may be predicted less well."
+        )
+
+
+def _on_bounds(unknowns: Unknowns, solution: Solution) -> Iterator[str]:
+    margins = 3 * solution.uncertainty(np.eye(unknowns.size))
+    wanted = solution.unconstrained + margins
+    negative = [
+        f"{_WORDS[term]} on {shaft.name}"
+        for shaft in solution.shafts
+        for term, value, scale in zip(
+            TERMS[:3],
+            shaft.nominal + unknowns.scales[shaft] * wanted[unknowns.place[shaft]],
+            unknowns.scales[shaft],
+            strict=False,
+        )
+        if value < -0.02 * scale
+    ]
+    if negative:
+        yield (
+            f"The data alone would give negative {in_words(negative)}, which cannot be. The fit keeps to possible "
+            "values, but this points to something that the model lacks, or to torques that lag or are filtered."
+        )
+    if unknowns.payload and wanted[0] < 0:
+        yield "The robot seems lighter than its model. Check the robot file for a tool that is not there."

@@ -1,0 +1,149 @@
+"""Calibrating a robot's model from logs of its motion and torques."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
+from torqline._base.numbers import positive
+from torqline._io.logs.stream import Log
+from torqline._jobs.identification import drives, findings
+from torqline._jobs.identification.base import base_parameters
+from torqline._jobs.identification.bodies import link_bodies, payload_body, pseudo_inertia
+from torqline._jobs.identification.equations import Equations
+from torqline._jobs.identification.estimation import estimate
+from torqline._jobs.identification.readout import coupled_drive_fits, joint_fits, payload_fit
+from torqline._jobs.identification.recordings import Mask, Survey, plan, survey
+from torqline._jobs.identification.results import Identification
+from torqline._jobs.identification.unknowns import Unknowns
+from torqline._jobs.identification.validation import Validation
+from torqline._jobs.measurements import root_mean_square
+from torqline._model.tip import tip_frame
+from torqline._robot.arguments import checked_robot
+from torqline._robot.robot import Robot, model_of
+
+_PARTS = ("payload", "drives")
+_BANDWIDTH = 20.0  # Hz
+_FEWEST_SAMPLES = 10
+
+
+def identify(
+    robot: Robot,
+    logs: Log | Sequence[Log],
+    *,
+    span: tuple[float | None, float | None] | None = None,
+    validate: Log | Sequence[Log] | tuple[float | None, float | None] | None = None,
+    only: str | Sequence[str] | None = None,
+    frame: str | None = None,
+    bandwidth: float | None = None,
+    trust_torques: bool = False,
+) -> Identification:
+    """Fits inertial parameters, rotor inertia, friction and torque offsets, and validates the result.
+
+    Args:
+        robot: the nominal model. The fit stays near it wherever the logs say little.
+        logs: one or more logs with measured torques: paths, which are streamed, or Trajectory objects.
+        span: (start, end) in seconds: fit only these rows of each log. None leaves an end open.
+        validate: other logs, or a span of the same ones, which is then never fitted. By default, a quarter
+            of each log's motion is held back.
+        only: "payload" for ten parameters at `frame`, "drives" for rotor inertia, friction and offsets, or a
+            list of both. By default, the drives and every link.
+        frame: where the payload sits; by default, the arm's tip.
+        bandwidth: Hz, of the low-pass on both the model and the measured torques. By default 20, or the
+            cutoff behind a log's derived rates if that is lower.
+        trust_torques: accept torques that are far out of scale with the robot's masses.
+
+    A poor fit is returned with `verdict == "poor"`, and gives a TorqlineWarning.
+    """
+    checked_robot(robot)
+    parts = _parts(only)
+    if frame is not None and "payload" not in parts:
+        raise TorqlineError(
+            "the frame says where a payload sits, so it needs --only payload (only='payload')."
+        )
+    if "payload" in parts:
+        frame = tip_frame(model_of(robot), "Name the payload's with --frame.") if frame is None else frame
+        bodies = [payload_body(robot, frame)]
+    else:
+        bodies = [] if parts else link_bodies(robot)
+    if bandwidth is not None:
+        bandwidth = positive("the bandwidth", bandwidth, "Hz")
+    seen = survey(robot, plan(robot, logs, span, validate), trust_torques)
+    bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.cutoff or np.inf for x in seen.recordings))
+
+    shafts = _shafts(robot, seen) if "drives" in parts or not parts else []
+    if not bodies and not shafts:
+        raise TorqlineError(
+            "no single-axis joint moves with its torque measured, so there is no drive to fit."
+        )
+    _, v, a = seen.sample.state
+    sizes = seen.torque, root_mean_square(v), root_mean_square(a)
+    unknowns = Unknowns(robot, bodies, shafts, sizes, payload="payload" in parts)
+    sticky = _sticky(robot, fitted=bool(shafts))
+    equations = Equations(unknowns, seen, sticky, bandwidth)
+    fitted_on = tuple(x.fitted_text for x in seen.recordings if x.span)
+    if equations.samples.max() < _FEWEST_SAMPLES:
+        raise TorqlineError(
+            f"{'; '.join(fitted_on)}: too little motion to fit, with {equations.samples.max():.0f} independent "
+            f"samples below {bandwidth:g} Hz. Record for longer, or raise the bandwidth."
+        )
+    solution = estimate(equations, seen.torque)
+    fitted = unknowns.applied(solution.z, solution.shafts)
+
+    validation = Validation(robot, fitted, seen, sticky, bandwidth)
+    payload = payload_fit(unknowns, solution) if unknowns.payload else None
+    base = base_parameters(unknowns, solution)
+    faults = findings.faults(unknowns, validation, payload)
+    result = Identification(
+        verdict="poor" if faults else "good",
+        summary=findings.summary(validation, bool(faults), payload),
+        findings=(*faults, *findings.remarks(unknowns, seen, solution, validation, base)),
+        joints=joint_fits(unknowns, solution, base, validation),
+        coupled_drives=coupled_drive_fits(unknowns, solution, base, fitted),
+        payload=payload,
+        base_parameters=base,
+        physically_consistent=_consistent(fitted),
+        fitted_on=fitted_on,
+        validated_on=tuple(x.held_text for x in seen.recordings if x.held),
+        bandwidth=float(bandwidth),
+        robot=fitted,
+        _validation=validation,
+        _inputs=tuple(x.log.name for x in seen.recordings if os.path.exists(x.log.name)),
+    )
+    if faults:
+        warnings.warn(result.summary, TorqlineWarning, stacklevel=2)
+    return result
+
+
+def _parts(only: str | Sequence[str] | None) -> list[str]:
+    if only is None:
+        return []
+    parts = list(only) if isinstance(only, list | tuple) and only else [str(only)]
+    for part in parts:
+        if part not in _PARTS:
+            raise TorqlineError(f"only: {unknown_name('part', part, _PARTS)}")
+    return parts
+
+
+def _shafts(robot: Robot, seen: Survey) -> list[drives.Shaft]:
+    """Those that the logs could tell something about."""
+    told = seen.moves & (seen.torque > 0)
+    stated = [x for x in drives.shafts(model_of(robot)) if told[x.direction != 0].any()]
+    return stated + [x for x in drives.candidates(model_of(robot)) if told[x.direction != 0].all()]
+
+
+def _sticky(robot: Robot, fitted: bool) -> Mask:
+    """Which joints have Coulomb friction, or may turn out to."""
+    sticky = np.zeros(robot.nv, bool)
+    for shaft in drives.shafts(model_of(robot)):
+        sticky |= (shaft.direction != 0) & (fitted or shaft.nominal[2] > 0)
+    return sticky
+
+
+def _consistent(robot: Robot) -> bool:
+    spectra = np.linalg.eigvalsh([pseudo_inertia(x) for x in robot.inertial_parameters])
+    return bool((spectra[:, 0] >= -1e-12 * spectra[:, -1]).all())

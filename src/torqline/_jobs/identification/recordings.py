@@ -1,0 +1,206 @@
+"""Which rows of which logs are fitted, which are left out, and what a first look at them shows."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._io.logs.stream import Log, LogStream, open_log
+from torqline._jobs.measurements import (
+    Sample,
+    Span,
+    check_torques,
+    checked_span,
+    is_span,
+    require_torques,
+    root_mean_square,
+    span_text,
+)
+from torqline._model.coordinates import coordinates
+from torqline._robot.robot import Robot, model_of
+from torqline._trajectory.trajectory import Trajectory
+
+Mask = NDArray[np.bool_]
+
+FOLDS = 8
+EVERYTHING: Span = (-math.inf, math.inf)
+_HELD_BACK = ((3 / 8, 4 / 8), (7 / 8, 1.0))  # shares of the time in motion
+_FEWEST_ROWS = 30
+_REST_SPEED = 0.005  # of the joint's peak speed
+_USUAL_SPEED = 2.0  # stands in for the peak of a joint that did not move
+_REST_WINDOW = 0.05  # s
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One log. Rows in `held` validate; the other rows in `span`, if there is one, are fitted."""
+
+    log: LogStream
+    span: Span | None
+    held: tuple[Span, ...] = ()
+    fold_starts: tuple[float, ...] = ()  # s; they part the fitted rows into stretches with equal motion
+
+    def validating(self, t: Array) -> Mask:
+        return _inside(t, self.held)
+
+    def fitted(self, t: Array) -> Mask:
+        return _inside(t, [self.span] if self.span else []) & ~self.validating(t)
+
+    def pieces(self, chosen: Callable[[Array], Mask]) -> Iterator[tuple[Trajectory, bool]]:
+        """Unbroken runs of the chosen rows, each with whether it follows on from the one before."""
+        follows = False
+        for chunk in self.log:
+            wanted = chosen(chunk.t)
+            cuts = {0, len(chunk), *chunk.gaps, *(np.flatnonzero(np.diff(wanted)) + 1).tolist()}
+            for start, stop in pairwise(sorted(cuts)):
+                if wanted[start]:
+                    yield chunk[start:stop], follows and start not in chunk.gaps
+                follows = bool(wanted[start])
+
+    @property
+    def fitted_text(self) -> str:
+        assert self.span is not None
+        overlap = [x for x in self.held if x[0] < self.span[1] and x[1] > self.span[0]]
+        less = f" except {' and '.join(map(span_text, overlap))}" if overlap else ""
+        return f"{self.log.name}, {span_text(self.span)}{less}"
+
+    @property
+    def held_text(self) -> str:
+        return f"{self.log.name}, {' and '.join(map(span_text, self.held))}"
+
+
+def _inside(t: Array, stretches: Sequence[Span]) -> Mask:
+    inside = np.zeros(len(t), bool)
+    for start, end in stretches:
+        inside |= (start <= t) & (t <= end)
+    return inside
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The recordings, and the sizes of things in their fitted rows. Arrays are (nv,)."""
+
+    recordings: tuple[Recording, ...]
+    sample: Sample
+    moves: Mask
+    torque: Array  # RMS; zero where none was measured
+    torque_ratio: float | None  # measured over nominal, on the most loaded joint
+
+    def resting(self, robot: Robot, piece: Trajectory) -> Mask:
+        """(N, nv): where a joint hardly travels before or after a row. Positions tell better than noisy speeds."""
+        creep = _REST_SPEED * np.where(self.moves, self.sample.peak_speed, _USUAL_SPEED)
+        resting = np.abs(piece.v) <= 20 * creep  # for a lone row, with no neighbours to show its travel
+        for shift in (-_REST_WINDOW, _REST_WINDOW):
+            other = (np.searchsorted(piece.t, piece.t + shift, "right") - (shift < 0)).clip(0, len(piece) - 1)
+            resting &= np.abs(robot.difference(piece.q, piece.q[other])) <= creep * _REST_WINDOW
+        return np.asarray(resting)
+
+
+def plan(robot: Robot, logs: Log | Sequence[Log], span: object, validate: object) -> list[Recording]:
+    """Opens the logs, and parts them as the caller asked."""
+    fitted, others = _listed(logs, "logs"), []
+    kept = EVERYTHING if span is None else checked_span(span, "span")
+    held: tuple[Span, ...] = ()
+    if is_span(validate):
+        held = (checked_span(validate, "validate"),)
+    elif validate is not None:
+        others = _listed(validate, "validate")
+    sources = [*fitted, *others]
+    for index, source in enumerate(sources):
+        if any(_same(source, earlier) for earlier in sources[:index]):
+            raise TorqlineError(
+                f"{_path(source) or 'one Trajectory'} is given twice. Name each log once: to validate on a part "
+                "of a fitted log, give a time span."
+            )
+    streams = [open_log(source, robot) for source in sources]
+    for stream in streams:
+        require_torques(stream)
+    return [
+        *(Recording(stream, kept, held) for stream in streams[: len(fitted)]),
+        *(Recording(stream, None, (EVERYTHING,)) for stream in streams[len(fitted) :]),
+    ]
+
+
+def _listed(logs: object, what: str) -> list[Log]:
+    given: list[Any] = list(logs) if isinstance(logs, list | tuple) else [logs]
+    if not given or not all(isinstance(x, str | os.PathLike | Trajectory | LogStream) for x in given):
+        spans_too = ", or a time span (start, end)" if what == "validate" else ""
+        raise TorqlineError(f"{what} must be a log's path, a Trajectory, or a list of them{spans_too}.")
+    return given
+
+
+def _path(source: Log) -> str | None:
+    if isinstance(source, Trajectory):
+        return None
+    return source.name if isinstance(source, LogStream) else os.fspath(source)
+
+
+def _same(first: Log, second: Log) -> bool:
+    files = [path for path in map(_path, (first, second)) if path and os.path.exists(path)]
+    return first is second or (len(files) == 2 and os.path.samefile(*files))
+
+
+def survey(robot: Robot, recordings: Sequence[Recording], trust_torques: bool) -> Survey:
+    """One pass over the logs. It refuses those that cannot be fitted, and holds rows back if none are yet."""
+    hold_back = not any(recording.held for recording in recordings)
+    pool, parted = Sample(robot), []
+    for recording in recordings:
+        sample = _sampled(robot, recording)
+        check_torques(robot, sample, recording.log.name, trust_torques)
+        if recording.span is not None:
+            active = _times_in_motion(sample)
+            if hold_back:
+                held = tuple((float(a), float(b)) for a, b in np.quantile(active, _HELD_BACK))
+                recording = replace(recording, held=held)
+            starts = np.quantile(active[recording.fitted(active)], np.arange(1, FOLDS) / FOLDS)
+            recording = replace(recording, fold_starts=tuple(starts))
+            pool.merge(sample, recording.fitted(sample.t))
+        parted.append(recording)
+    names = ", ".join(x.log.name for x in recordings if x.span)
+    moves = pool.moves
+    torque = root_mean_square(pool.tau)
+    if not moves.any():
+        raise TorqlineError(
+            f"{names}: the robot stands still in the rows to fit, so they say nothing of its dynamics. Record "
+            "it in motion: `torqline identify ROBOT --excite motion.csv` writes a motion for this."
+        )
+    if not (moves & (torque > 0)).any():
+        listed = ", ".join(
+            axis.name for axis, x in zip(coordinates(model_of(robot)), moves, strict=True) if x
+        )
+        raise TorqlineError(f"{names}: no torque was measured on the joints that move ({listed}). Record it.")
+    return Survey(tuple(parted), pool, moves, torque, check_torques(robot, pool, names, trusted=True))
+
+
+def _sampled(robot: Robot, recording: Recording) -> Sample:
+    """Of the rows to fit, or of a whole log that only validates."""
+    sample, ends = Sample(robot), [math.inf, -math.inf]
+
+    def chosen(t: Array) -> Mask:
+        ends[:] = min(ends[0], t[0]), t[-1]
+        return recording.fitted(t) if recording.span else recording.validating(t)
+
+    for piece, _ in recording.pieces(chosen):
+        sample.add(piece)
+    if sample.rows < _FEWEST_ROWS:
+        part = recording.fitted_text if recording.span else recording.held_text
+        raise TorqlineError(
+            f"{part}: only {sample.rows} rows are there to use, and it takes {_FEWEST_ROWS} or more. The log "
+            f"covers {span_text((ends[0], ends[1]))}. Use a longer log or another span."
+        )
+    return sample
+
+
+def _times_in_motion(sample: Sample) -> Array:
+    moves = sample.moves
+    active = (np.abs(sample.state[1]) > 0.05 * sample.peak_speed)[:, moves].any(axis=1)
+    return sample.t[active] if active.sum() >= _FEWEST_ROWS else sample.t

@@ -1,0 +1,204 @@
+"""An identification, for people and for programs. Only `figure` and `page` load Matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torqline._jobs.identification.drives import TERMS
+from torqline._jobs.identification.results import BaseParameter, Estimate, Identification
+from torqline._model.coordinates import coordinates
+from torqline._report.tables import Cell, Mark, Table, number_text, percent_text
+from torqline._robot.robot import model_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from torqline._report.page import Page
+    from torqline._robot.robot import Robot
+    from torqline._trajectory.trajectory import Trajectory
+
+_TERM_HEADINGS = ("rotor inertia", "viscous", "Coulomb", "offset")
+_UNSURE = "? marks a value that the log does not determine."
+_TERMS_SHOWN = 4
+
+
+def summary(result: Identification) -> dict[str, Any]:
+    """The JSON form: the result's fields, with the robot by name."""
+    return {"robot": result.robot.name} | {
+        x.name: getattr(result, x.name) for x in fields(result) if x.name != "robot" and x.name[0] != "_"
+    }
+
+
+def _with_uncertainty(value: float, uncertainty: float) -> str:
+    """Rounded where the uncertainty's second figure stands, and to no more than five figures."""
+    size = max(uncertainty, 1e-3 * abs(value), 1e-30)
+    places = max(0, 1 - int(np.floor(np.log10(size))))
+    if places > 7:
+        return f"{value:.3g} ± {uncertainty:.1g}"
+    return f"{round(value, places) + 0.0:.{places}f} ± {max(uncertainty, 10.0**-places):.{places}f}"
+
+
+def _cell(estimate: Estimate | None) -> Cell:
+    if estimate is None:
+        return None
+    text = _with_uncertainty(estimate.value, estimate.uncertainty)
+    return text if estimate.determined else Mark(f"{text} ?", "warn")
+
+
+def _note(text: str, rows: Sequence[Sequence[Cell]]) -> str:
+    return f"{text} {_UNSURE}" if any(isinstance(x, Mark) for row in rows for x in row) else text
+
+
+def tables(result: Identification) -> list[Table]:
+    rows: list[list[Cell]] = []
+    for axis, joint in zip(coordinates(model_of(result.robot)), result.joints.values(), strict=True):
+        share = percent_text(joint.error_after / joint.rms_measured if joint.rms_measured else None)
+        errors = joint.rms_measured, joint.error_before, joint.error_after, share, joint.fit_error
+        rows.append([axis.name, axis.effort_unit, *errors])
+    header = ["joint", "unit", "measured", "error before", "error after", "of measured", "on fitted data"]
+    shown = [Table(f"RMS torque on the validation data, below {result.bandwidth:g} Hz", header, rows)]
+
+    if payload := result.payload:
+        rows = [["mass (kg)", _cell(payload.mass)]]
+        if payload.mass.value > 3 * payload.mass.uncertainty:
+            centre = zip("xyz", payload.com, payload.com_uncertainty, strict=True)
+            rows += [[f"centre {name} (m)", _with_uncertainty(x, doubt)] for name, x, doubt in centre]
+        shown.append(Table(f"Payload, in the frame {payload.frame}", ("", "value"), rows, _note("", rows)))
+    rows = [
+        [name, *(_cell(getattr(x, term)) for term in TERMS)] for name, x in result.joints.items() if x.viscous
+    ]
+    if rows:
+        note = _note("In kg·m², N·m·s/rad and N·m; on a sliding joint, kg, N·s/m and N.", rows)
+        shown.append(Table("Drives, at the joint", ("joint", *_TERM_HEADINGS), rows, note))
+    rows = [
+        [
+            name,
+            " ".join(f"{r:+g}·{joint}" for joint, r in x.ratios.items()),
+            *(_cell(getattr(x, t)) for t in TERMS[:3]),
+        ]
+        for name, x in result.coupled_drives.items()
+    ]
+    if rows:
+        header = ["drive", "turns with", *_TERM_HEADINGS[:3]]
+        shown.append(Table("Coupled drives, at the motor", header, rows, _note("", rows)))
+    return shown
+
+
+def _base_table(result: Identification) -> Table:
+    rows: list[list[Cell]] = [
+        [name, 0.0 if abs(x.nominal) < 1e-12 else x.nominal, _cell(x), _regrouped(x)]
+        for name, x in result.base_parameters.items()
+    ]
+    note = "Torques reveal only these sums, not each link's own mass. SI units, about each link's origin."
+    return Table("Base parameters", ("parameter", "nominal", "fitted", "includes"), rows, _note(note, rows))
+
+
+def _regrouped(parameter: BaseParameter) -> str:
+    others = [f"{factor:.3g}·{name}" for name, factor in list(parameter.terms.items())[1:]]
+    more = [f"and {len(others) - _TERMS_SHOWN} more"] * (len(others) > _TERMS_SHOWN)
+    return "with " * bool(others) + ", ".join(others[:_TERMS_SHOWN] + more)
+
+
+def figure(result: Identification) -> Figure:
+    from torqline._report.plots import COLOURS, INK, joint_plot
+
+    axes = coordinates(model_of(result.robot))
+    styles: dict[str, Any] = {
+        "measured": {"color": INK, "linewidth": 1.6},
+        "nominal": {"color": COLOURS[1], "linewidth": 0.9},
+        "fitted": {"color": COLOURS[4]},
+    }
+    return joint_plot(
+        [axis.name for axis in axes],
+        result._validation.outlines,
+        units=[axis.effort_unit for axis in axes],
+        title=f"{result.robot.name} on data left out of the fit",
+        styles=styles,
+    )
+
+
+def _friction_figure(result: Identification) -> Figure:
+    from torqline._report.plots import COLOURS, GREY, MAX_PANELS, label, legend, panels
+
+    sample, robot = result._validation.sample, result.robot
+    q, v, a = (x[:: 1 + len(sample.t) // 600] for x in sample.state)
+    left_over = sample.tau[:: 1 + len(sample.t) // 600] - robot.inverse_dynamics(q, v, a)
+    friction = robot.friction_torque(v)
+    shown = [(k, x) for k, x in enumerate(coordinates(model_of(robot))) if result.joints[x.name].viscous][
+        :MAX_PANELS
+    ]
+    drawn, axes = panels(len(shown), "Friction", share_x=False)
+    for panel, (k, axis) in zip(axes, shown, strict=True):
+        panel.plot(
+            v[:, k], left_over[:, k], ".", color=GREY, markersize=3, label="measured, less rigid-body torque"
+        )
+        panel.plot(v[:, k], friction[:, k], ".", color=COLOURS[0], markersize=2, label="fitted friction")
+        label(panel, axis.name, x=axis.speed_unit, y=axis.effort_unit)
+    legend(drawn)
+    return drawn
+
+
+def page(result: Identification, inputs: Mapping[str, str], warnings: Sequence[str]) -> Page:
+    from torqline._report.page import Page
+
+    plots = {f"The first stretch of validation data, from {result._validation.drawn}.": figure(result)}
+    if any(joint.viscous for joint in result.joints.values()):
+        plots["Friction against speed, on rows of the fitted data, unfiltered."] = _friction_figure(result)
+    given = {
+        "Fitted on": "\n".join(result.fitted_on),
+        "Validated on": "\n".join(result.validated_on),
+        "Bandwidth": f"{result.bandwidth:g} Hz",
+    }
+    consistency = (
+        "Every mass is positive, every inertia is one that a body can have, and no friction is negative."
+        if result.physically_consistent
+        else "What was fitted is physically possible, but the robot file holds an inertia that is not."
+    )
+    return Page(
+        title=f"Identification of {result.robot.name}",
+        verdict=result.summary,
+        status="pass" if result.verdict == "good" else "fail",
+        findings=result.findings,
+        warnings=warnings,
+        plots=plots,
+        tables=[*tables(result), _base_table(result)],
+        inputs={**inputs, **given},
+        assumptions=[
+            "Links are rigid, the geometry is right, and nothing touches the robot.",
+            "Friction is viscous · speed + Coulomb · sign(speed) + offset, whatever the load and the temperature.",
+            "A joint at rest is left out of the fit and the errors while it rests, unless it has no Coulomb friction.",
+            consistency,
+            "± is one standard deviation: from the noise or, if larger, from refitting without each eighth of the "
+            "data. An error that is the same throughout, such as a wrong torque constant, is not in it.",
+        ],
+    )
+
+
+def motion_summary(robot: Robot, motion: Trajectory) -> dict[str, Any]:
+    """The JSON form of an exciting motion."""
+    torque = robot.inverse_dynamics(motion.q, motion.v, motion.a, friction=True)
+    columns = {"start": motion.q[0], "lowest": motion.q.min(axis=0), "highest": motion.q.max(axis=0)}
+    peaks = {"peak_speed": motion.v, "peak_acceleration": motion.a, "peak_torque": torque}
+    columns |= {key: np.abs(values).max(axis=0) for key, values in peaks.items()}
+    joints = {name: {key: x[k] for key, x in columns.items()} for k, name in enumerate(robot.joint_names)}
+    return {"robot": robot.name, "rows": len(motion), "duration": motion.duration, "joints": joints}
+
+
+def motion_table(facts: Mapping[str, Any]) -> Table:
+    header = ["joint", *(key.replace("_", " ") for key in next(iter(facts["joints"].values())))]
+    rows = [[name, *(round(float(x), 9) for x in joint.values())] for name, joint in facts["joints"].items()]
+    return Table(
+        f"An exciting motion of {number_text(facts['duration'])} s, in SI units and radians", header, rows
+    )
+
+
+def motion_figure(robot: Robot, motion: Trajectory) -> Figure:
+    from torqline._report.plots import joint_plot
+
+    units = ["m" if axis.slides else "rad" for axis in coordinates(model_of(robot))]
+    title = f"An exciting motion for {robot.name}"
+    return joint_plot(robot.joint_names, {"position": (motion.t, motion.q)}, units=units, title=title)

@@ -1,0 +1,103 @@
+"""What `identify` returns. SI units; for a sliding joint, read N for N·m and m for rad."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from torqline._base.errors import TorqlineError
+from torqline._base.files import PathLike
+from torqline._model.geometry import Matrix3, Vector3
+from torqline._robot.robot import model_of
+
+if TYPE_CHECKING:
+    from torqline._jobs.identification.validation import Validation
+    from torqline._robot.robot import Robot
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One fitted number."""
+
+    value: float
+    uncertainty: float  # one standard deviation
+    nominal: float  # before the fit
+    determined: bool  # if false, the log says too little: do not read `value` as a measurement
+
+
+@dataclass(frozen=True)
+class BaseParameter(Estimate):
+    """A sum of parameters that torques can reveal, even where they cannot tell its terms apart."""
+
+    terms: dict[str, float]  # the factor on each parameter
+
+
+@dataclass(frozen=True)
+class JointFit:
+    """One joint. Torques are RMS values after the low-pass, NaN if none was measured in motion.
+
+    The drive terms are at the joint, the joint's own motor included; None where they were not fitted.
+    """
+
+    rms_measured: float  # N·m, on the validation data
+    error_before: float  # of the nominal model, on the validation data
+    error_after: float  # of the fitted model, on the validation data
+    fit_error: float  # of the fitted model, on the data that it was fitted to
+    rotor_inertia: Estimate | None  # kg·m²
+    viscous: Estimate | None  # N·m·s/rad
+    coulomb: Estimate | None  # N·m
+    torque_offset: Estimate | None  # N·m
+
+
+@dataclass(frozen=True)
+class DriveFit:
+    """A motor that turns with several joints, at its shaft."""
+
+    ratios: dict[str, float]
+    rotor_inertia: Estimate
+    viscous: Estimate
+    coulomb: Estimate
+
+
+@dataclass(frozen=True)
+class PayloadFit:
+    """What the robot carries beyond its nominal model, in the axes of `frame`."""
+
+    frame: str
+    mass: Estimate  # kg
+    com: Vector3  # m
+    com_uncertainty: Vector3
+    inertia: Matrix3  # kg·m², about `com`
+
+
+@dataclass(frozen=True, eq=False)
+class Identification:
+    """The result of `identify`."""
+
+    verdict: Literal["good", "poor"]
+    summary: str  # the verdict as a sentence
+    findings: tuple[str, ...]  # why a fit is poor, and what the motion did not show
+    joints: dict[str, JointFit]
+    coupled_drives: dict[str, DriveFit]
+    payload: PayloadFit | None
+    base_parameters: dict[str, BaseParameter] = field(repr=False)
+    physically_consistent: bool  # false only if a body that was not fitted is impossible
+    fitted_on: tuple[str, ...]
+    validated_on: tuple[str, ...]
+    bandwidth: float  # Hz
+    robot: Robot = field(repr=False)
+    _validation: Validation = field(repr=False)
+    _inputs: tuple[PathLike, ...] = field(repr=False)
+
+    def save(self, path: PathLike) -> None:
+        """Writes `robot` as a self-contained TOML robot file."""
+        from torqline._io.robots.toml_writer import write_model
+
+        check_robot_file_name(path)
+        write_model(model_of(self.robot), path, self._inputs)
+
+
+def check_robot_file_name(path: PathLike) -> None:
+    if not os.fspath(path).lower().endswith(".toml"):
+        raise TorqlineError(f"{path}: the fitted robot is a TOML file. Give a name that ends in .toml.")

@@ -1,0 +1,132 @@
+"""All that is fitted, as one vector z. Zero is the nominal model, and one is a plausible error in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import block_diag
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._jobs.identification.bodies import SIZE, Body
+from torqline._jobs.identification.drives import Shaft, with_shafts
+from torqline._model.geometry import Inertia
+from torqline._robot.robot import Robot, model_of
+
+_MOST_UNKNOWNS = 1000
+_LEAST_ACCELERATION, _LEAST_SPEED = 1.0, 0.3  # below these, noise would buy any inertia or damping
+_OFFSET_DOUBT = 0.2  # of the joint's torque
+
+
+class Unknowns:
+    """Ten for each body, then the terms of each shaft. The torque changes by columns(q, v, a) · basis · z.
+
+    `torque`, `speed` and `acceleration` are typical sizes, (nv,). With `payload`, the one body is new mass.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        bodies: Sequence[Body],
+        shafts: Sequence[Shaft],
+        sizes: tuple[Array, Array, Array],
+        *,
+        payload: bool = False,
+    ) -> None:
+        self.robot, self.bodies, self.shafts, self.payload = robot, bodies, shafts, payload
+        self.inertial = SIZE * len(bodies)
+        counts = [SIZE] * len(bodies) + [len(shaft.nominal) for shaft in shafts]
+        self.size = sum(counts)
+        if self.size > _MOST_UNKNOWNS:
+            raise TorqlineError(
+                f"{robot.name} has {self.size} parameters to fit, and the limit is {_MOST_UNKNOWNS}. Fit one limb "
+                "at a time with --joints, or fewer parameters with --only."
+            )
+        ends = np.cumsum(counts).tolist()
+        parts: list[Body | Shaft] = [*bodies, *shafts]
+        self.place = {x: slice(end - n, end) for x, end, n in zip(parts, ends, counts, strict=True)}
+        self.scales = {shaft: _doubts(shaft, *sizes) for shaft in shafts}
+        self.basis: Array = block_diag(*(x.basis for x in bodies), *map(np.diag, self.scales.values()))
+        self._inertial_columns = [SIZE * body.index + k for body in bodies for k in range(SIZE)]
+
+    def rigid_columns(self, q: Array, v: Array, a: Array) -> Array:
+        """(N, nv, 10 · bodies)"""
+        if not self.bodies:
+            return np.empty((*v.shape, 0))
+        regressor = self.robot.regressor(q, v, a)
+        return regressor if regressor.shape[-1] == self.inertial else regressor[..., self._inertial_columns]
+
+    def shaft_columns(self, v: Array, a: Array) -> Array:
+        """(N, shaft terms). Joint j feels them times row j of `spread`."""
+        return np.hstack([np.empty((len(v), 0)), *(shaft.columns(v, a) for shaft in self.shafts)])
+
+    @cached_property
+    def spread(self) -> Array:
+        directions = [shaft.direction for shaft in self.shafts for _ in shaft.nominal]
+        return np.array(directions).reshape(-1, self.robot.nv).T
+
+    def columns(self, q: Array, v: Array, a: Array) -> Array:
+        """(N, nv, size)"""
+        drives = self.shaft_columns(v, a)[:, None] * self.spread
+        return np.concatenate([self.rigid_columns(q, v, a), drives], axis=2)
+
+    @cached_property
+    def generic_columns(self) -> Array:
+        """`columns` at enough random states to show all that any motion could."""
+        random, robot = np.random.default_rng(0), self.robot
+        count = 20 + 4 * self.size // robot.nv
+        step, v, a = random.normal(size=(3, count, robot.nv))
+        return self.columns(robot.integrate(robot.neutral, step, 2.0), 2 * v, 5 * a)
+
+    @cached_property
+    def felt(self) -> list[NDArray[np.intp]]:
+        """For each entry of τ, the unknowns that reach it: whole bodies, and single terms of shafts."""
+        reached = np.abs(self.generic_columns).max(axis=0) > 0
+        bodies = reached[:, : self.inertial].reshape(self.robot.nv, len(self.bodies), SIZE).any(axis=2)
+        reached[:, : self.inertial] = np.repeat(bodies, SIZE, axis=1)
+        return [np.flatnonzero(row) for row in reached]
+
+    def without(self, shafts: Sequence[Shaft]) -> NDArray[np.bool_]:
+        """Which unknowns are left."""
+        kept = np.ones(self.size, bool)
+        for shaft in shafts:
+            kept[self.place[shaft]] = False
+        return kept
+
+    def values(self, shaft: Shaft, z: Array) -> Array:
+        values = np.array(shaft.nominal) + self.scales[shaft] * z[self.place[shaft]]
+        # The solver stays just inside a bound. Put such a value on it.
+        values[:3][values[:3] < 1e-7 * self.scales[shaft][:3]] = 0.0
+        return np.asarray(values)
+
+    def payload_inertia(self, z: Array) -> Inertia:
+        return Inertia.from_parameters(self.bodies[0].scale * z[:SIZE])
+
+    def applied(self, z: Array, shafts: Sequence[Shaft]) -> Robot:
+        """The robot with its bodies, and these shafts, at z."""
+        robot = self.robot
+        if self.payload:
+            load = self.payload_inertia(z)
+            robot = robot.with_payload(self.bodies[0].name, load.mass, load.com, load.about_com)
+        elif self.bodies:
+            change = (self.basis @ z)[: self.inertial].reshape(-1, SIZE)
+            robot = robot.with_inertial_parameters(robot.inertial_parameters + change)
+        model = with_shafts(model_of(robot), {shaft: self.values(shaft, z).tolist() for shaft in shafts})
+        if self.bodies and not self.payload:
+            model = replace(model, doubts=(), accepted_inertias=())
+        return Robot(model)
+
+
+def _doubts(shaft: Shaft, torque: Array, speed: Array, acceleration: Array) -> Array:
+    """For each term, the value at which it alone would give about all of the torque."""
+    turns = shaft.direction != 0
+    ratios = np.abs(shaft.direction[turns])
+    effort = float(np.max(np.maximum(torque[turns], 1e-3 * torque.max()) / ratios))
+    rates = (np.maximum(acceleration, _LEAST_ACCELERATION), np.maximum(speed, _LEAST_SPEED))
+    inertia, viscous = (effort / float(np.linalg.norm(rate[turns] * ratios)) for rate in rates)
+    doubts = np.array([inertia, viscous, effort, _OFFSET_DOUBT * effort])[: len(shaft.nominal)]
+    return np.asarray(np.maximum(doubts, np.abs(shaft.nominal)))

@@ -1,0 +1,1 @@
+"""External torques, wrenches and contacts, from joint torques alone."""

@@ -1,0 +1,90 @@
+"""Contacts: the stretches in which an estimate is over its threshold, found chunk by chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._jobs.sensing.wrenches import force_size
+
+RELEASE = 0.7  # of the threshold: a contact lasts until every joint is below this
+_QUIET = 0.05  # s; a shorter lull does not end a contact
+
+
+@dataclass(frozen=True)
+class Contact:
+    """One contact. Forces are NaN where the Jacobian cannot observe them."""
+
+    start: float  # s, when it was detected
+    end: float  # s
+    joints: tuple[str, ...]  # those that passed their thresholds
+    peak_level: float  # the largest estimate over its threshold
+    peak_force: float  # N
+    wrench: tuple[float, ...]  # (6,) N and N·m: the mean, weighted toward the contact's height
+
+
+class _Open:
+    """A contact that may go on."""
+
+    def __init__(self, start: float, joints: int) -> None:
+        self.start = self.end = start
+        self.peaks, self.peak_force = np.zeros(joints), np.nan
+        self.sums, self.observed, self.weight = np.zeros(6), np.zeros(6), 0.0
+
+    def add(self, t: Array, shares: Array, wrench: Array) -> None:
+        weights = shares.max(axis=1) ** 2  # so that the observer's rise and decay count for little
+        self.end = float(t[-1])
+        self.peaks = np.maximum(self.peaks, shares.max(axis=0))
+        self.peak_force = np.fmax.reduce(force_size(wrench), initial=self.peak_force)
+        self.sums += weights @ np.nan_to_num(wrench)
+        self.observed += weights @ ~np.isnan(wrench)
+        self.weight += weights.sum()
+
+    def closed(self, names: Sequence[str]) -> Contact:
+        mean = np.divide(
+            self.sums, self.observed, out=np.full(6, np.nan), where=self.observed > self.weight / 2
+        )
+        joints = tuple(name for name, peak in zip(names, self.peaks, strict=True) if peak >= 1)
+        peaks = float(self.peaks.max()), float(self.peak_force)
+        return Contact(self.start, self.end, joints, *peaks, tuple(mean.tolist()))
+
+
+class ContactFinder:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._closed: list[Contact] = []
+        self._open: _Open | None = None
+        self._ended_warm = False
+
+    def add(self, t: Array, shares: Array, wrench: Array, follows: bool) -> None:
+        """One unbroken run: each estimate's size over its threshold (N, nv), and the wrench (N, 6)."""
+        level = shares.max(axis=1)
+        warm = np.flatnonzero(level >= RELEASE)
+        if self._open and not (follows and self._goes_on(t, warm)):
+            self._close()
+        lulls = np.flatnonzero((np.diff(warm) > 1) & (np.diff(t[warm]) > _QUIET)) + 1
+        for count, rows in enumerate(np.split(warm, lulls)):
+            if count:
+                self._close()
+            if not self._open:
+                rows = rows[np.maximum.accumulate(level[rows] >= 1)]
+            if len(rows):
+                self._open = self._open or _Open(float(t[rows[0]]), len(self._names))
+                self._open.add(t[rows], shares[rows], wrench[rows])
+        self._ended_warm = bool(level[-1] >= RELEASE)
+
+    def _goes_on(self, t: Array, warm: np.ndarray) -> bool:
+        assert self._open
+        return not len(warm) or (self._ended_warm and warm[0] == 0) or t[warm[0]] - self._open.end <= _QUIET
+
+    def _close(self) -> None:
+        if self._open:
+            self._closed.append(self._open.closed(self._names))
+        self._open = None
+
+    def finish(self) -> tuple[Contact, ...]:
+        self._close()
+        return tuple(self._closed)

@@ -1,0 +1,185 @@
+"""Sensed torques, wrenches and contacts, for people and for programs. Only the drawing loads Matplotlib."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._jobs.sensing import findings
+from torqline._jobs.sensing.sensor import Outcome, Piece, Sensor
+from torqline._jobs.sensing.wrenches import COMPONENTS
+from torqline._model.coordinates import coordinates
+from torqline._report.outline import Outline
+from torqline._report.tables import Cell, Status, Table
+from torqline._robot.robot import model_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from torqline._report.page import Page
+
+_CONTACTS_SHOWN = 50
+_LOWER = "_threshold"  # Matplotlib leaves such a label out of the legend
+
+
+def columns(sensor: Sensor) -> list[str]:
+    """Of the table. The last is left out if there are no thresholds."""
+    names = model_of(sensor.robot).velocity_names
+    torques = [f"{name}.{method}" for method in ("residual", "observer") for name in names]
+    level = ["contact_level"] * (sensor.thresholds is not None)
+    return ["time", *torques, *(f"{sensor.solver.frame}.{x}" for x in COMPONENTS), *level]
+
+
+class Drawing:
+    """Enough of a pass to draw it."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self._thresholds = sensor.thresholds
+        self.wrench, self.level = Outline(6), Outline(1)
+        self.torques: dict[str, Outline] = defaultdict(lambda: Outline(sensor.robot.nv))
+
+    def add(self, piece: Piece, wrench: Array, level: Array) -> None:
+        self.wrench.add(piece.motion.t, wrench)
+        self.level.add(piece.motion.t, level[:, None])
+        series = {"residual": piece.residual, "observer": piece.observer}
+        if self._thresholds is not None:
+            margin = np.where(np.isinf(self._thresholds), np.nan, self._thresholds)
+            series |= {"threshold": piece.upper + margin, _LOWER: piece.lower - margin}
+        for name, values in series.items():
+            self.torques[name].add(piece.motion.t, values)
+
+
+def summary(sensor: Sensor, outcome: Outcome) -> dict[str, Any]:
+    """The JSON form."""
+    return {
+        "robot": sensor.robot.name,
+        "summary": findings.summary(sensor, outcome),
+        "findings": list(findings.findings(sensor, outcome)),
+        "frame": sensor.solver.frame,
+        "axes": sensor.solver.axes,
+        "force_only": sensor.solver.force_only,
+        "gain": sensor.gain,
+        "rows": outcome.observer.rows,
+        "duration": outcome.observer.duration,
+        "peak_force": outcome.peak_force,
+        "peak_force_time": outcome.peak_force_time,
+        "observable_share": dict(zip(COMPONENTS, outcome.observed, strict=True)),
+        "events": outcome.events,
+        "joints": _joints(sensor, outcome),
+    }
+
+
+def _joints(sensor: Sensor, outcome: Outcome) -> dict[str, dict[str, Any]]:
+    return {
+        axis.name: {
+            "unit": axis.effort_unit,
+            "peak_observer": outcome.observer.peak[k],
+            "rms_observer": outcome.observer.rms[k],
+            "peak_residual": outcome.residual.peak[k],
+            "rms_residual": outcome.residual.rms[k],
+            "threshold": None if sensor.thresholds is None else sensor.thresholds[k],
+        }
+        for k, axis in enumerate(coordinates(model_of(sensor.robot)))
+    }
+
+
+def tables(sensor: Sensor, outcome: Outcome) -> list[Table]:
+    header = ["joint", "unit", "observer peak", "observer RMS", "residual peak", "residual RMS", "threshold"]
+    rows: list[list[Cell]] = [[name, *joint.values()] for name, joint in _joints(sensor, outcome).items()]
+    shown = [Table("External joint torques", header, rows)]
+    if events := outcome.events:
+        hardest = sorted(events, key=lambda event: -event.peak_level)[:_CONTACTS_SHOWN]
+        size = 3 if sensor.solver.force_only else 6
+        rows = [
+            [
+                f"{x.start:.3f}",
+                f"{x.end:.3f}",
+                x.peak_force,
+                *np.round(x.wrench[:size], 6).tolist(),
+                ", ".join(x.joints),
+            ]
+            for x in sorted(hardest, key=lambda event: event.start)
+        ]
+        header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "felt by"]
+        title = "Contacts" if len(rows) == len(events) else f"The {len(rows)} hardest contacts"
+        where = f"{sensor.solver.frame}, in {sensor.solver.axes} axes"
+        shown.append(
+            Table(title, header, rows, f"The mean wrench at {where}, in N and N·m. A dash is not observable.")
+        )
+    return shown
+
+
+def figure(sensor: Sensor, outcome: Outcome, drawing: Drawing) -> Figure:
+    from torqline._report.plots import COLOURS, INK, RED, draw, label, legend, panels
+
+    parts = [("force", "N"), ("moment", "N·m")][: 1 if sensor.solver.force_only else 2]
+    count = len(parts) + (sensor.thresholds is not None)
+    drawn, axes = panels(count, f"Wrench at {sensor.solver.frame}, in {sensor.solver.axes} axes")
+    for index, (part, unit) in enumerate(parts):
+        for k, name in enumerate("xyz"):
+            draw(axes[index], *drawing.wrench.column(3 * index + k), name, color=COLOURS[k])
+        label(axes[index], part, y=unit)
+    if sensor.thresholds is not None:
+        draw(axes[-1], *drawing.level.column(0), color=INK)
+        axes[-1].axhline(1.0, color=RED, linestyle="--", linewidth=0.9, label="threshold")
+        label(axes[-1], "contact level", y="of threshold")
+    spans = [(event.start, event.end - event.start) for event in outcome.events or ()]
+    for panel in axes if spans else ():
+        style: dict[str, Any] = {"color": RED, "alpha": 0.1, "zorder": 0, "label": "contact"}
+        panel.broken_barh(spans, (0, 1), transform=panel.get_xaxis_transform(), **style)
+    axes[-1].set_xlabel("time (s)", fontsize=9, color=INK)
+    legend(drawn)
+    return drawn
+
+
+def _torque_figure(sensor: Sensor, drawing: Drawing) -> Figure:
+    from torqline._report.plots import COLOURS, GREY, RED, joint_plot
+
+    axes = coordinates(model_of(sensor.robot))
+    edge = {"color": RED, "linewidth": 0.7}
+    styles: dict[str, Any] = {
+        "residual": {"color": GREY, "linewidth": 0.6},
+        "observer": {"color": COLOURS[0]},
+    }
+    styles |= {"threshold": edge, _LOWER: edge}
+    names, units = [axis.name for axis in axes], [axis.effort_unit for axis in axes]
+    return joint_plot(names, drawing.torques, units=units, title="External joint torques", styles=styles)
+
+
+def page(
+    sensor: Sensor, outcome: Outcome, drawing: Drawing, inputs: Mapping[str, str], warnings: Sequence[str]
+) -> Page:
+    from torqline._report.page import Page
+
+    status: Status = "info" if outcome.events is None else "warn" if outcome.events else "pass"
+    given = {"Log": sensor.log.summary, "Observer gain": f"{sensor.gain:g} 1/s"}
+    if sensor.thresholds is not None:
+        given["Thresholds"] = f"learnt from {sensor.free.name}" if sensor.free else "given"
+    return Page(
+        title=f"External forces on {sensor.robot.name}",
+        verdict=findings.summary(sensor, outcome),
+        status=status,
+        findings=[text.replace("`", "") for text in findings.findings(sensor, outcome)],
+        warnings=warnings,
+        plots={
+            "The wrench of the surroundings on the robot. A line breaks where it is not observable.": figure(
+                sensor, outcome, drawing
+            ),
+            "The external torque on each joint. Thresholds widen where a joint may be sticking.": _torque_figure(
+                sensor, drawing
+            ),
+        },
+        tables=tables(sensor, outcome),
+        inputs={**inputs, **given},
+        assumptions=[
+            "All that the model lacks, such as friction or a payload, shows as external torque.",
+            f"The wrench assumes that all contact is on the body of {sensor.solver.frame}. Contacts elsewhere are "
+            "still detected, but their wrench means nothing.",
+            f"The observer lags by {1000 / sensor.gain:.3g} ms and understates shorter impacts. The residual does "
+            "not lag, but carries the noise of the accelerations.",
+        ],
+    )

@@ -1,0 +1,93 @@
+"""External torques, wrenches and contacts, from joint torques alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._jobs.sensing.events import Contact
+from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from torqline._io.logs.stream import Log
+    from torqline._robot.robot import Robot
+
+
+@dataclass(frozen=True, eq=False)
+class Sensing:
+    """The result of `sense`. Torques and wrenches are those of the surroundings on the robot."""
+
+    summary: str
+    findings: tuple[str, ...]
+    events: tuple[Contact, ...] | None  # None without thresholds
+    thresholds: Array | None  # (nv,) N·m
+    frame: str
+    force_only: bool
+    t: Array = field(repr=False)  # (N,)
+    residual: Array = field(repr=False)  # (N, nv): inverse dynamics less the measured torque
+    observer: Array = field(repr=False)  # (N, nv): by the momentum observer
+    wrench: Array = field(repr=False)  # (N, 6) at `frame`, from the observer; NaN where not observable
+
+    @property
+    def observable(self) -> NDArray[np.bool_]:
+        """(N, 6): which components of `wrench` the Jacobian can observe."""
+        return ~np.isnan(self.wrench)
+
+
+def sense(
+    robot: Robot,
+    log: Log,
+    frame: str | None = None,
+    *,
+    free: Log | tuple[float | None, float | None] | None = None,
+    thresholds: ArrayLike | None = None,
+    gain: float = DEFAULT_GAIN,
+    axes: Literal["world", "local"] = "world",
+    force_only: bool | None = None,
+    trust_torques: bool = False,
+) -> Sensing:
+    """The external joint torques along a log, the wrench at a frame that explains them, and the contacts.
+
+    Args:
+        log: a path or a Trajectory, with measured torques.
+        frame: where the wrench acts; by default, the arm's tip.
+        free: a log without contact, or such a span (start, end) of `log`, to learn thresholds from.
+        thresholds: in its place, one torque or (nv,). With neither, contacts are not looked for.
+        gain: the observer's, in 1/s.
+        axes: those of the wrench: the world's or the frame's.
+        force_only: take the moment about the frame's origin to be zero, which steadies the force. By default,
+            only if fewer than six axes move the frame.
+        trust_torques: accept torques that are far out of scale with the robot's masses.
+
+    Friction and rotor inertia are always included. The result holds every row; the command streams.
+    """
+    from torqline._jobs.sensing import findings
+    from torqline._jobs.sensing.sensor import Sensor
+
+    sensor = Sensor(
+        robot,
+        log,
+        frame,
+        free=free,
+        thresholds=thresholds,
+        gain=gain,
+        axes=axes,
+        force_only=force_only,
+        trust_torques=trust_torques,
+    )
+    pieces: list[tuple[Array, ...]] = []
+    outcome = sensor.run(lambda x, wrench, _: pieces.append((x.motion.t, x.residual, x.observer, wrench)))
+    return Sensing(
+        findings.summary(sensor, outcome),
+        tuple(findings.findings(sensor, outcome)),
+        outcome.events,
+        sensor.thresholds,
+        sensor.solver.frame,
+        sensor.solver.force_only,
+        *map(np.concatenate, zip(*pieces, strict=True)),
+    )

@@ -1,0 +1,76 @@
+"""The kernel behind the live observer and `sense`: the observer's law, and the test for contact.
+
+A joint that stands or reverses may have any friction between −Coulomb and +Coulomb, whatever the model says.
+That range passes through the observer's own filter and gives a band that friction alone could explain.
+Only the excess of the estimate beyond the band counts toward a contact.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._dynamics.dynamics import Dynamics
+from torqline._jobs.sensing.observer_law import observer_step, state_size, uptake
+from torqline._model.coordinates import coordinates
+from torqline._robot.robot import Robot, model_of
+from torqline._trace.scalar import Scalar, Vector, maximum, select
+
+if TYPE_CHECKING:
+    from torqline._backends.call import Call
+
+_CREEP_TURNING, _CREEP_SLIDING = 0.04, 0.005  # rad/s and m/s: any slower, and a joint may be sticking
+_HUGE = 1e300
+
+
+def _minimum(a: Scalar, b: Scalar) -> Scalar:
+    return select(b, a, b, a)
+
+
+def _friction_errors(dynamics: Dynamics, last_v: Vector, v: Vector, creep: Vector) -> list[Scalar]:
+    """The least, then the most, by which the model's friction over a tick can exceed the real one."""
+    slower = dynamics.friction_torque([_minimum(x, y) - c for x, y, c in zip(last_v, v, creep, strict=True)])
+    faster = dynamics.friction_torque([maximum(x, y) + c for x, y, c in zip(last_v, v, creep, strict=True)])
+    ends = zip(dynamics.friction_torque(last_v), dynamics.friction_torque(v), strict=True)
+    cases = [((start + end) * 0.5, x, y) for (start, end), x, y in zip(ends, slower, faster, strict=True)]
+    return [case[0] - reduce(extreme, case) for extreme in (maximum, _minimum) for case in cases]
+
+
+def _tick(
+    dynamics: Dynamics, state: Vector, q: Vector, v: Vector, tau: Vector, dt: Vector, settings: Vector
+) -> Sequence[Any]:
+    """The next state, the estimate, and the largest excess over its threshold: −1 if the estimate is not finite."""
+    nv, own = len(v), state_size(len(q), len(v))
+    gain, creep, sensitivities = settings[0], settings[1 : 1 + nv], settings[1 + nv :]
+    following = observer_step(dynamics, state[:own], q, v, tau, dt[0], gain)
+    estimate, share = following[:nv], uptake(gain, dt[0]) * state[own - 1]
+    errors = _friction_errors(dynamics, state[own - 1 - nv : own - 1], v, creep)
+    band = [old + (new - old) * share for old, new in zip(state[own:-nv], errors, strict=True)]
+    excess = [maximum(maximum(band[k] - x, x - band[nv + k]), 0.0) for k, x in enumerate(estimate)]
+    level = reduce(maximum, (x * factor for x, factor in zip(excess, sensitivities, strict=True)))
+    return [*following, *band, *excess], estimate, [select(sum(excess, 0.0), _HUGE, level, -1.0)]
+
+
+def fresh_state(robot: Robot) -> Array:
+    """That of the observer's law; then, nv entries each, the band's lower and upper edge and the excess."""
+    return np.zeros(state_size(robot.nq, robot.nv) + 3 * robot.nv)
+
+
+def band_and_excess(states: Array, nv: int) -> list[Array]:
+    return np.split(states[..., -3 * nv :], 3, axis=-1)
+
+
+def tick_settings(robot: Robot, gain: float, thresholds: Array | None) -> Array:
+    creep = np.array([_CREEP_SLIDING if x.slides else _CREEP_TURNING for x in coordinates(model_of(robot))])
+    creep[::2] *= 1.5  # so that they do not cancel on a motor that turns with the difference of two joints
+    return np.concatenate([[gain], creep, np.zeros(robot.nv) if thresholds is None else 1 / thresholds])
+
+
+def compiled_tick(robot: Robot) -> Call:
+    size, nv = len(fresh_state(robot)), robot.nv
+    inputs = {"state": size, "q": robot.nq, "v": nv, "tau": nv, "dt": 1, "settings": 1 + 2 * nv}
+    return robot._compile("momentum observer", _tick, inputs, [(size,), (nv,), ()])

@@ -1,0 +1,1 @@
+"""A robot under a controller, stepped through time."""

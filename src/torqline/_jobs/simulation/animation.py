@@ -1,0 +1,154 @@
+"""A run as a stick figure, in a GIF: a line from each link's origin to the next, over the desired pose."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import math
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from torqline._base.files import PathLike, replacing
+from torqline._base.numbers import Array
+from torqline._model.geometry import Inertia
+from torqline._report.plots import COLOURS, GREY, INK
+from torqline._report.tables import printable
+from torqline._robot.arguments import joined
+from torqline._robot.robot import model_of
+
+if TYPE_CHECKING:
+    from torqline._jobs.simulation.result import Simulation
+    from torqline._robot.robot import Robot
+
+_FRAME_SECONDS = 0.04
+_MOST_FRAMES = 200  # a longer run is sped up
+_AZIMUTH, _ELEVATION = math.radians(-55), math.radians(22)
+_CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
+_EDGES = [(i, j) for i in range(8) for j in range(i) if (i ^ j).bit_count() == 1]
+
+
+def save_animation(run: Simulation, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Of a single rollout."""
+    count = min(_MOST_FRAMES, len(run.t), round(run.t[-1] / _FRAME_SECONDS) + 1)
+    rows = np.linspace(0, len(run.t) - 1, count).round().astype(int)
+    actual = wanted = run.q[rows]
+    if run.q_desired is not None:
+        wanted = joined(actual[:, : -run.q_desired.shape[1]], run.q_desired[rows])
+    sticks, ghosts = np.split(stick_figure(run.robot, np.vstack([actual, wanted])), 2)
+    view = _view(sticks, run.robot.gravity)
+    pictures = _pictures(printable(run.robot.name), run.t[rows], sticks @ view.T, ghosts @ view.T, view)
+    content = io.BytesIO()
+    milliseconds = max(1000 * _FRAME_SECONDS, min(1000 * run.t[min(1, len(run.t) - 1)], 1000))
+    pictures[0].save(
+        content,
+        "GIF",
+        save_all=True,
+        append_images=pictures[1:],
+        duration=milliseconds,
+        loop=0,
+        optimize=False,
+    )
+    with replacing(path, inputs) as temporary:
+        temporary.write_bytes(content.getvalue())
+
+
+def stick_figure(robot: Robot, q: Array) -> Array:
+    """(N, sticks, 2, 3): the ends of each stick in the world. The last stick ends at a tip."""
+    model, links = model_of(robot), robot.frame_names
+
+    def function(dynamics: Any, q: Any) -> list[Any]:
+        return [[dynamics.pose(q, link)[:3] for link in links]]
+
+    found = robot._compile("link poses", function, {"q": robot.nq}, [(len(links), 3, 4)]).run(q)
+    poses = dict(zip(links, found.swapaxes(0, 1), strict=True))
+
+    def at(link: str, point: Any = (0.0, 0.0, 0.0)) -> Array:
+        return np.asarray(poses[link] @ [*point, 1.0])
+
+    sticks = []
+    if model.floating_base:
+        base = model.floating_base.child
+        corners = _box(Inertia.from_parameters(robot.inertial_parameters[0]))
+        sticks += [(at(base, corners[i]), at(base, corners[j])) for i, j in _EDGES]
+    parents = {joint.parent for joint in model.joints}
+    for joint in model.joints:
+        if joint.kind != "floating":
+            sticks.append((at(joint.parent), at(joint.child)))
+        if joint.child not in parents and joint.kind != "fixed":  # no frame marks its end
+            com = np.array(model.link_named[joint.child].inertia.com)
+            sticks.append((at(joint.child), at(joint.child, 2 * com)))
+    return np.array(sticks).transpose(2, 0, 1, 3)
+
+
+def _box(inertia: Inertia) -> Array:
+    """The corners of the uniform box with this inertia."""
+    moments, axes = np.linalg.eigh(inertia.about_com)
+    halves = np.sqrt((1.5 * (moments.sum() - 2 * moments) / (inertia.mass or 1.0)).clip(min=0))
+    return np.asarray(inertia.com + (_CORNERS * halves) @ axes.T)
+
+
+def _view(sticks: Array, gravity: Array) -> Array:
+    """(2, 3): the picture's right and up. A flat motion is seen head on, any other from above and aside."""
+    extent = np.ptp(sticks.reshape(-1, 3), axis=0)
+    up = int(np.abs(gravity).argmax()) if gravity.any() else 2
+    axes = np.eye(3) * (-1.0 if gravity[up] > 0 else 1.0)
+    flat = [axis for axis in (1, 2, 0) if extent[axis] <= 1e-9 * extent.max()]
+    if flat:
+        return axes[sorted({0, 1, 2} - {flat[0]}, key=lambda axis: axis == up)]
+    first, second = axes[up - 2], np.cross(axes[up], axes[up - 2])
+    toward = math.cos(_AZIMUTH) * first + math.sin(_AZIMUTH) * second
+    return np.array(
+        [np.cross(axes[up], toward), math.cos(_ELEVATION) * axes[up] - math.sin(_ELEVATION) * toward]
+    )
+
+
+def _pictures(name: str, t: Array, sticks: Array, ghosts: Array, view: Array) -> list[Image.Image]:
+    figure = Figure(figsize=(5, 5), dpi=100, facecolor="white")
+    canvas, panel = FigureCanvasAgg(figure), figure.add_axes((0.02, 0.06, 0.86, 0.86))
+    points = np.concatenate([sticks, ghosts]).reshape(-1, 2)
+    middle, reach = (points.max(axis=0) + points.min(axis=0)) / 2, 0.56 * np.ptp(points, axis=0).max() or 1.0
+    panel.set(xlim=middle[0] + [-reach, reach], ylim=middle[1] + [-reach, reach])
+    panel.set_axis_off()
+    # The world's axes, each of a round length, in the corner.
+    length = 10.0 ** math.floor(math.log10(reach / 3))
+    length *= max(factor for factor in (1, 2, 5) if factor * length <= reach / 2.99)
+    corner = middle + reach * np.array([0.9, -0.9])
+    for letter, arrow in zip("xyz", view.T * length, strict=True):
+        if np.abs(arrow).max() > 0.01 * length:
+            x, y = np.array([corner, corner + arrow]).T
+            panel.plot(x, y, color=GREY, linewidth=1, clip_on=False)
+            panel.text(x[1], y[1], f" {letter}", color=GREY, fontsize=8, verticalalignment="center")
+    figure.text(0.98, 0.015, f"axes: {length:g} m", color=GREY, fontsize=8, horizontalalignment="right")
+    figure.text(0.03, 0.95, name[:36], color=INK, fontweight="bold", parse_math=False, usetex=False)
+    clock = figure.text(0.97, 0.95, "", color=INK, horizontalalignment="right", animated=True)
+    rounded: dict[str, Any] = {"solid_capstyle": "round", "animated": True}
+    (trail,) = panel.plot([], [], color=COLOURS[4], linewidth=1, **rounded)
+    (ghost,) = panel.plot([], [], color=COLOURS[1], linewidth=5, alpha=0.6, label="desired", **rounded)
+    (body,) = panel.plot([], [], "o-", color=COLOURS[0], linewidth=2, markersize=4, label="actual", **rounded)
+    figure.legend(loc="lower left", ncols=2, frameon=False, fontsize=8)
+    for handle in figure.legends[0].get_lines():
+        handle.set_animated(False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        canvas.draw()  # type: ignore[no-untyped-call]
+    background = canvas.copy_from_bbox(figure.bbox)  # type: ignore[no-untyped-call]
+
+    def picture(frame: int) -> Image.Image:
+        canvas.restore_region(background)  # type: ignore[no-untyped-call]
+        trail.set_data(*sticks[: frame + 1, -1, 1].T)
+        for line, ends in ((ghost, ghosts[frame]), (body, sticks[frame])):
+            parted = np.pad(ends, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
+            line.set_data(*parted.reshape(-1, 2).T)
+        clock.set_text(f"{t[frame]:.2f} s")
+        for artist in (trail, ghost, body, clock):
+            figure.draw_artist(artist)
+        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+
+    palette = picture(len(t) - 1).quantize(64, Image.Quantize.MAXCOVERAGE)
+    return [picture(frame).quantize(palette=palette, dither=Image.Dither.NONE) for frame in range(len(t))]

@@ -1,0 +1,1 @@
+"""Checking and choosing motors and gears."""

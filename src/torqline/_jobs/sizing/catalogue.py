@@ -1,0 +1,259 @@
+"""Catalogues of motors and gears, as CSV from a spreadsheet. The keys and units are those of a robot file."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torqline._base import units
+from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
+from torqline._base.files import PathLike
+from torqline._io.robots.fields import Table
+from torqline._io.robots.sources import located, read_text
+from torqline._io.robots.toml_drives import GEAR_KEYS, MOTOR_KEYS, read_datasheet
+from torqline._model.drives import Gear, Motor
+
+ILLUSTRATIVE = "illustrative"
+
+_QUANTITIES = MOTOR_KEYS | GEAR_KEYS | {"ratio": units.NUMBER}
+_KEYS = {key: key for key in ("type", "name", "fits", *_QUANTITIES)} | {
+    "kind": "type",
+    "model": "name",
+    "weight": "mass",
+    "gear_ratio": "ratio",
+    "reduction_ratio": "ratio",
+    "max_torque": "peak_torque",
+    "nominal_torque": "rated_torque",
+    "maximum_speed": "max_speed",
+}
+_ON_A_MOTOR = {"inertia": "rotor_inertia", "rated_torque": "continuous_torque"}
+_KINDS = {"motor": "motor", "gear": "gear", "gearbox": "gear", "gearhead": "gear", "reducer": "gear"}
+# Datasheets give these in rpm, and a bare number elsewhere in Torqline is in rad/s.
+_NEED_A_UNIT = {units.ANGULAR_SPEED.unit: "rpm", units.SPEED_CONSTANT.unit: "rpm/V"}
+_EMPTY = ("", "-", "–", "—", "n/a", "na", "nan", "null", "none", "#n/a")
+_DIGITS = re.compile(r"[-+]?[\d.,]+")
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{}\d{{3}})+"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One row. A motor and a gear go together if they share a label in `fits`, or if either has none."""
+
+    part: Motor | Gear
+    ratio: float
+    fits: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    offers: tuple[Offer, ...]
+
+    def pairs(self, present_ratio: float, present_gear: Gear) -> Iterator[tuple[Motor, float, Gear]]:
+        """Every motor with every gear that fits it. Without gears on offer, the present one stays."""
+        gears = [x for x in self.offers if isinstance(x.part, Gear)]
+        for motor in self.offers:
+            for gear in gears or [Offer(present_gear, present_ratio, frozenset())]:
+                fit = not motor.fits or not gear.fits or motor.fits & gear.fits
+                if fit and isinstance(motor.part, Motor) and isinstance(gear.part, Gear):
+                    yield motor.part, gear.ratio, gear.part
+
+
+def read_catalogue(files: Sequence[PathLike]) -> Catalogue:
+    if (
+        not isinstance(files, Sequence)
+        or not all(isinstance(x, str | os.PathLike) for x in files)
+        or not files
+    ):
+        raise TorqlineError(f"the catalogue must be one CSV file, a list of them, or {ILLUSTRATIVE!r}.")
+    offers: list[Offer] = []
+    for file in files:
+        path = Path(__file__).with_name(f"{ILLUSTRATIVE}.csv") if file == ILLUSTRATIVE else Path(file)
+        with located(os.fspath(file)):
+            found, doubts = _read(_text(path))
+        if file == ILLUSTRATIVE:
+            doubts.append("this catalogue's parts are invented. Use the makers' figures before you buy.")
+        for doubt in doubts:
+            warnings.warn(f"{os.fspath(file)}: {doubt}", TorqlineWarning, stacklevel=3)
+        offers += found
+    catalogue = Catalogue(tuple(offers))
+    if not any(catalogue.pairs(1.0, Gear())):
+        has_motor = any(isinstance(offer.part, Motor) for offer in offers)
+        cause = "no motor shares a label in 'fits' with a gear. Correct the labels."
+        cause = cause if has_motor else "there is no motor. Add some, or give a second catalogue."
+        raise TorqlineError(f"{', '.join(map(str, files))}: {cause}")
+    return catalogue
+
+
+def _text(path: Path) -> str:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods") or os.path.isdir(path):
+        raise TorqlineError("a catalogue is a CSV file. Save the sheet as CSV, and give that.")
+    return read_text(path)
+
+
+def _read(text: str) -> tuple[list[Offer], list[str]]:
+    """The offers in one file, and the doubts about it."""
+    header, rows = _table(text)
+    columns = [_heading(cell) for cell in header]
+    if rows and all(
+        not cell or _is_unit(cell, key) for cell, (key, _) in zip(rows[0][1], columns, strict=False)
+    ):
+        cells = [*rows.pop(0)[1], *[""] * len(columns)]
+        columns = [(key, unit or cell.strip("[]")) for (key, unit), cell in zip(columns, cells, strict=False)]
+    keys = [key for key, _ in columns if key]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise TorqlineError(f"two columns give {twice[0]}. Keep one.")
+    if not rows:
+        raise TorqlineError("there is a header but no parts. Add a row for each motor and gear.")
+    for title, (key, unit) in zip(header, columns, strict=True):
+        if key in _QUANTITIES:
+            with located(f"column {title!r}"):
+                _QUANTITIES[key].factor(unit)
+
+    stated = [
+        {
+            key: cell
+            for (key, _), cell in zip(columns, cells, strict=False)
+            if key and cell.lower() not in _EMPTY
+        }
+        for _, cells in rows
+    ]
+    marks = {_decimal_mark(cell) for row in stated for key, cell in row.items() if key in _QUANTITIES}
+    named = 1 + max(index for index, title in enumerate(header) if title)
+    offers, unused = [], set()
+    for (line, cells), values in zip(rows, stated, strict=True):
+        with located(f"line {line}"):
+            if not named <= len(cells) <= len(header) or any(cells[named:]):
+                raise TorqlineError(
+                    f"there are {len(cells)} cells under {len(header)} headings. Give one cell for each, "
+                    "empty if unknown, and put quotes around a cell that holds the separator."
+                )
+            for key, unit in columns:
+                if key in values and key in _QUANTITIES:
+                    with located(key):
+                        values[key] = _quantity_text(values[key], key, unit, marks)
+            offer, left_over = _offer(values)
+        offers.append(offer)
+        unused |= left_over
+    doubts = [f"a motor's {key} is not used." for key in sorted(unused)]
+    if unknown := [title for title, (key, _) in zip(header, columns, strict=True) if title and not key]:
+        doubts.append(
+            f"these columns are not used: {', '.join(unknown)}. Known are: {', '.join(_QUANTITIES)}."
+        )
+    return offers, doubts
+
+
+def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header, which is the first row with a name and a mass, and the numbered rows below it."""
+    found = []
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
+        except csv.Error as error:
+            raise TorqlineError(f"line {reader.line_num}: {error}. Check the quotes.") from None
+        rows = [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
+        for index, (_, cells) in enumerate(rows[:50]):
+            keys = {_heading(cell)[0] for cell in cells}
+            if {"name", "mass"} <= keys:
+                found.append((len(keys), cells, [row for row in rows[index + 1 :] if row[1] != cells]))
+                break
+    if not found:
+        raise TorqlineError(
+            "no header row with the columns 'name' and 'mass' was found. Start the table with one such as: "
+            "type,name,ratio,mass (kg),peak_torque (Nm),continuous_torque (Nm),max_speed (rpm)"
+        )
+    _, header, rows = max(found, key=lambda table: table[0])
+    return header, rows
+
+
+def _heading(title: str) -> tuple[str, str]:
+    """The key ("" if unknown) and the unit, from `Max speed (rpm)`, `max_speed_rpm` and such."""
+    for spelling in sorted(_KEYS, key=len, reverse=True):
+        words = r"[\s_.-]*".join(spelling.split("_"))
+        if match := re.fullmatch(
+            rf"{words}(?:\s*[(\[](.*)[)\]]|[\s_,/]+(?:in (?=.))?(.*))?", title, re.IGNORECASE
+        ):
+            key, bracketed, trailing = _KEYS[spelling], match[1], (match[2] or "").replace("_per_", "/")
+            if bracketed is not None:
+                return key, bracketed.replace("_per_", "/")
+            if not trailing or _is_unit(trailing, key):
+                return key, trailing
+    return "", ""
+
+
+def _is_unit(text: str, key: str) -> bool:
+    try:
+        return key in _QUANTITIES and bool(_QUANTITIES[key].factor(text.strip("[]")))
+    except TorqlineError:
+        return False
+
+
+def _decimal_mark(cell: str) -> str:
+    """The mark that this cell shows to be the decimal one, if it shows that."""
+    digits = match[0] if (match := _DIGITS.match(cell)) else ""
+    marks = re.findall("[.,]", digits)
+    return marks[-1] if marks and not re.fullmatch(_GROUPED.format(marks[-1]), digits) else ""
+
+
+def _quantity_text(cell: str, key: str, unit: str, marks: set[str]) -> str:
+    """The cell with a decimal point and its unit. `marks` are the decimal marks that the file shows."""
+    cell = re.sub(r"(?<=\d)[ '’](?=\d{3}\b)", "", cell)
+    if key == "ratio":
+        cell = re.sub(r"^1 ?: ?| ?: ?1$", "", cell)
+    if match := _DIGITS.match(cell):
+        digits, decimal = match[0], _decimal_mark(cell)
+        if not decimal and ("," in digits or ("." in digits and "," in marks)):
+            if len(marks - {""}) != 1 or "." in digits:
+                raise TorqlineError(f"{cell!r} could be read in two ways. Write it without a thousands mark.")
+            (decimal,) = marks - {""}
+        whole, mark, fraction = (
+            digits.rpartition(decimal) if decimal and decimal in digits else (digits, "", "")
+        )
+        grouping = "." if decimal == "," else ","
+        if re.fullmatch(_GROUPED.format(grouping), whole):
+            whole = whole.replace(grouping, "")
+        cell = f"{whole}{'.' if mark else ''}{fraction}{cell[match.end() :]}"
+    if units.has_unit(cell):
+        return cell
+    if not unit and (usual := _NEED_A_UNIT.get(_QUANTITIES[key].unit)):
+        raise TorqlineError(f"the unit is not stated. Name the column '{key} ({usual})', or as it really is.")
+    units.quantity(cell, units.NUMBER)
+    return f"{cell} {unit}"
+
+
+def _offer(values: dict[str, Any]) -> tuple[Offer, set[str]]:
+    """The part in one row, and the keys that mean nothing for it."""
+    word = values.pop("type", "gear" if "ratio" in values else "motor")
+    if (kind := _KINDS.get(word.lower())) is None:
+        raise TorqlineError(unknown_name("type", word, ("motor", "gear")))
+    fits = frozenset(re.findall(r"[^\s,;/|]+", values.pop("fits", "").lower()))
+    row = Table(values, "", ", ")
+    ratio = row.amount("ratio", units.NUMBER, 1.0, zero=False)
+    if kind == "motor":
+        renamed = {old: new for old, new in _ON_A_MOTOR.items() if new not in values}
+        values = {renamed.get(key, key): value for key, value in values.items()}
+    known = {"name", "ratio", *(MOTOR_KEYS if kind == "motor" else GEAR_KEYS)}
+    foreign = values.keys() - known
+    if (kind == "gear" and foreign) or (kind == "motor" and ratio != 1):
+        raise TorqlineError(
+            f"this row has both a ratio and a motor's figures. Give the {kind}'s alone: a gearmotor takes "
+            "two rows, with one label in 'fits'."
+        )
+    second_limit = "continuous_torque" if kind == "motor" else "average_torque"
+    needed = ["name", "mass", *(["ratio"] if kind == "gear" else [])]
+    if missing := [key for key in needed if key not in values]:
+        raise TorqlineError(f"this {kind} has no {missing[0]}. Add it.")
+    if not values.keys() & {"peak_torque", second_limit}:
+        raise TorqlineError(
+            f"this {kind} has no peak_torque or {second_limit}, so it could not fail. Add them."
+        )
+    sheet = Table({key: value for key, value in values.items() if key in known - {"ratio"}}, "", ", ")
+    part = read_datasheet(sheet, Motor()) if kind == "motor" else read_datasheet(sheet, Gear())
+    return Offer(part, ratio, fits), foreign

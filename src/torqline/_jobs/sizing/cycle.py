@@ -1,0 +1,159 @@
+"""A robot run through a motion: the joint torques, and from them the duty of each drive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._jobs.sizing.duty import (
+    Duty,
+    Terms,
+    gear_ratio,
+    own_torque,
+    peak,
+    reflected_inertia,
+    size_drive,
+)
+from torqline._jobs.sizing.results import Check, DriveSizing
+from torqline._jobs.space.recoil import recoil
+from torqline._model.coordinates import Coordinate, coordinates
+from torqline._model.model import Model
+from torqline._robot.robot import Robot, model_of
+from torqline._robot.surroundings import Wrench
+from torqline._trajectory.tally import time_weights
+from torqline._trajectory.trajectory import Trajectory
+
+_INERTIA_POSES = 1000  # the load's inertia changes slowly along a path
+
+
+def transmission(model: Model) -> Array:
+    """(drives, joint axes): each gear's output speed from the joints' speeds."""
+    column = {axis.name: index for index, axis in enumerate(coordinates(model, base=False))}
+    matrix = np.zeros((len(model.drives), len(column)))
+    for row, drive in zip(matrix, model.drives, strict=True):
+        for name, ratio in drive.ratios:
+            mimic = model.joint_named[name].mimic
+            leader, multiplier = (mimic.leader, mimic.multiplier) if mimic else (name, 1.0)
+            row[column[leader]] += multiplier * ratio / gear_ratio(drive)
+    return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Cycle:
+    """Its arrays leave a floating base out, except for `state`."""
+
+    robot: Robot
+    motion: Trajectory
+    terms: Terms
+    wrenches: Sequence[Wrench] | None = None
+    free_floating: bool = False  # then `motion` holds the joints alone
+    pace: float = 1.0  # 2 runs the same path in half the time
+
+    def with_model(self, model: Model) -> Cycle:
+        return replace(self, robot=Robot(model))
+
+    @cached_property
+    def axes(self) -> list[Coordinate]:
+        return coordinates(model_of(self.robot), base=False)
+
+    @cached_property
+    def seconds(self) -> Array:
+        return time_weights(self.motion.t, self.motion.gaps) / self.pace
+
+    @cached_property
+    def shares(self) -> Array:
+        """Each row's share of the time. A single pose counts as held for good."""
+        weights = self.seconds if self.seconds.any() else np.ones(len(self.motion))
+        return np.asarray(weights / weights.sum())
+
+    @cached_property
+    def state(self) -> tuple[Array, Array, Array]:
+        q, v, a = self.motion.q, self.pace * self.motion.v, self.pace**2 * self.motion.a
+        if not self.free_floating:
+            return q, v, a
+        free = recoil(self.robot, q, v, a)
+        return free.q, free.v, free.a
+
+    @cached_property
+    def torque(self) -> Array:
+        return self.of_joints(self.robot.inverse_dynamics(*self.state, wrenches=self.wrenches, friction=True))
+
+    @cached_property
+    def speed(self) -> Array:
+        return self.of_joints(self.state[1])
+
+    @cached_property
+    def acceleration(self) -> Array:
+        return self.of_joints(self.state[2])
+
+    def of_joints(self, values: Array) -> Array:
+        """(N, nv) to (N, joint axes), each column in one piece."""
+        return np.asfortranarray(values[:, self.robot.nv - len(self.axes) :])
+
+    @cached_property
+    def duties(self) -> list[Duty]:
+        """One for each drive. With N the transmission: τ = Nᵀ (T + i · what each motor spends on itself)."""
+        model = model_of(self.robot)
+        if not model.drives:
+            return []
+        matrix = transmission(model)
+        inverse = np.linalg.pinv(matrix)  # motors that share a joint share its load evenly
+        ratios = [gear_ratio(drive) for drive in model.drives]
+        speeds, accelerations = matrix @ self.speed.T, matrix @ self.acceleration.T
+        spent = [
+            i * own_torque(drive, i * speed, i * acceleration)
+            for drive, i, speed, acceleration in zip(model.drives, ratios, speeds, accelerations, strict=True)
+        ]
+        torques = inverse.T @ (self.torque.T - matrix.T @ spent)
+
+        poses = self.state[0][:: -(-len(self.motion) // _INERTIA_POSES)]
+        base = self.robot.nv - len(self.axes)
+        rotors = np.array([reflected_inertia(drive) for drive in model.drives])
+        masses = self.robot.mass_matrix(poses)
+        loads = masses[:, base:, base:] - matrix.T * rotors @ matrix
+        if self.free_floating:  # the base gives way: H_m − H_bmᵀ H_b⁻¹ H_bm
+            coupling = masses[:, :base, base:]
+            loads -= coupling.mT @ np.linalg.solve(masses[:, :base, :base], coupling)
+        # The joints that a drive moves, times its share of the load on them.
+        inertias = np.einsum("jd,njd->nd", inverse, loads @ inverse).max(axis=0)
+        inertias /= np.einsum("dj,jd->d", matrix, inverse).clip(min=1e-12)
+        return [
+            Duty(self.shares, torque, speed, acceleration, float(inertia))
+            for torque, speed, acceleration, inertia in zip(
+                torques, speeds, accelerations, inertias, strict=True
+            )
+        ]
+
+    @cached_property
+    def drives(self) -> list[DriveSizing]:
+        model = model_of(self.robot)
+        sized = []
+        for drive, duty in zip(model.drives, self.duties, strict=True):
+            slides = all(model.joint_named[name].kind == "prismatic" for name, _ in drive.ratios)
+            sized.append(size_drive(drive, duty, self.terms, "N" if slides else "N·m"))
+        return sized
+
+    @cached_property
+    def joint_checks(self) -> list[dict[str, Check]]:
+        """Against the limits that the robot file gives each joint."""
+        checks = []
+        for axis, torque, speed in zip(self.axes, self.torque.T, self.speed.T, strict=True):
+            limits = {
+                "joint_torque": (
+                    axis.effort_unit,
+                    self.terms.safety_factor * peak(torque),
+                    axis.effort_limit,
+                ),
+                "joint_speed": (axis.speed_unit, peak(speed), axis.velocity_limit),
+            }
+            checks.append({name: Check(axis.name, name, *limit) for name, limit in limits.items()})
+        return checks
+
+    @property
+    def checks(self) -> list[Check]:
+        groups = (*self.joint_checks, *(drive.checks for drive in self.drives))
+        return [check for group in groups for check in group.values()]

@@ -1,0 +1,168 @@
+"""One motor and gear on a duty cycle: the torque at the shaft, and every datasheet limit."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._jobs.sizing.results import Check, DriveSizing, binding, verdict_of
+from torqline._model.drives import Drive, Gear, Motor
+
+_COPPER = 0.0039  # 1/K: how a winding's resistance grows
+_DATASHEET_TEMPERATURE = 25.0  # °C, at which the resistance is taken to be stated
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the user asks beyond the motion."""
+
+    safety_factor: float
+    ambient: float  # °C
+    life: float | None  # h
+
+
+@dataclass(frozen=True)
+class Duty:
+    """What a gear's output must do, whichever motor and gear do it. Arrays are (N,)."""
+
+    shares: Array  # of the cycle's time; they sum to 1
+    torque: Array
+    speed: Array
+    acceleration: Array
+    inertia: float  # of the load, the largest along the path
+
+
+def peak(values: Array) -> float:
+    return float(np.abs(values).max())
+
+
+def mean(values: Array, shares: Array) -> float:
+    return float(np.einsum("i,i", values, shares))
+
+
+def rms(values: Array, shares: Array) -> float:
+    return math.sqrt(mean(values * values, shares))
+
+
+def travel_mean(torque: Array, speed: Array, shares: Array, exponent: float = 3.0) -> float:
+    """(Σ |n| |T|^p Δt / Σ |n| Δt)^(1/p). Without travel, the limit of a slow and even creep."""
+    travel = np.abs(speed) * shares
+    weights = travel / travel.sum() if travel.any() else shares
+    largest = peak(torque) or 1.0
+    return largest * math.pow(mean(np.abs(torque / largest) ** exponent, weights), 1 / exponent)
+
+
+def gear_ratio(drive: Drive) -> float:
+    """Of a coupled drive, the largest: the others describe the coupling that follows the gear."""
+    return max(abs(ratio) for _, ratio in drive.ratios)
+
+
+def reflected_inertia(drive: Drive) -> float:
+    """Of all that spins with the motor, as the gear's output feels it."""
+    return drive.inertia * gear_ratio(drive) ** 2
+
+
+def own_torque(drive: Drive, speed: Array, acceleration: Array) -> Array:
+    """What a motor spends at its shaft, on its own inertia and friction."""
+    return drive.inertia * acceleration + drive.viscous * speed + drive.coulomb * np.sign(speed)
+
+
+def motor_constants(motor: Motor) -> tuple[float, float] | None:
+    """The torque and speed constants. In SI units, one that is not stated is the inverse of the other."""
+    if motor.torque_constant:
+        return motor.torque_constant, motor.speed_constant or 1 / motor.torque_constant
+    return (1 / motor.speed_constant, motor.speed_constant) if motor.speed_constant else None
+
+
+def size_drive(drive: Drive, duty: Duty, terms: Terms, output_unit: str = "N·m") -> DriveSizing:
+    motor, gear, ratio, factor = drive.motor, drive.gear, gear_ratio(drive), terms.safety_factor
+    speed, acceleration = ratio * duty.speed, ratio * duty.acceleration
+
+    # T_motor = J α + friction + T / (i η) while driving, T η / i while driven, and T / i at rest.
+    flow = duty.torque * np.where(speed != 0, speed, acceleration)
+    losses = np.where(flow > 0, 1 / gear.efficiency, np.where(flow < 0, gear.efficiency, 1.0))
+    torque = own_torque(drive, speed, acceleration) + duty.torque / ratio * losses
+
+    peak_torque, rms_torque = peak(torque), rms(torque, duty.shares)
+    peak_speed, mean_speed = peak(speed), mean(np.abs(speed), duty.shares)
+    gear_peak = peak(duty.torque)
+    gear_mean = travel_mean(duty.torque, speed, duty.shares, gear.life_exponent)
+    load_inertia = duty.inertia / ratio**2 + gear.inertia
+    inertia_ratio = load_inertia / motor.rotor_inertia if motor.rotor_inertia else None
+    rise, factored_rise = (_temperature_rise(motor, x * rms_torque, terms.ambient) for x in (1.0, factor))
+    allowed_rise = None if motor.max_temperature is None else motor.max_temperature - terms.ambient
+    limits = {
+        "motor_peak_torque": ("N·m", factor * peak_torque, motor.peak_torque),
+        "motor_rms_torque": ("N·m", factor * rms_torque, motor.continuous_torque),
+        "motor_speed": ("rad/s", peak_speed, motor.max_speed),
+        "voltage": ("V", _voltage(motor, factor * torque, speed), motor.voltage),
+        "temperature_rise": ("K", factored_rise, allowed_rise),
+        "inertia_ratio": ("", inertia_ratio, motor.max_inertia_ratio),
+        "gear_peak_torque": (output_unit, factor * gear_peak, gear.peak_torque),
+        "gear_mean_torque": (output_unit, factor * gear_mean, gear.average_torque),
+        "gear_speed": ("rad/s", peak_speed, gear.max_speed),
+        "gear_mean_speed": ("rad/s", mean_speed, gear.max_average_speed),
+        "gear_life": ("h", terms.life, _life(gear, factor * gear_mean, mean_speed)),
+    }
+    direct = ratio == 1 and gear == Gear(name=gear.name, mass=gear.mass)
+    checks = {
+        name: Check(drive.name, name, *limit)
+        for name, limit in limits.items()
+        if not (direct and name.startswith("gear_"))
+    }
+    constants = motor_constants(motor)
+    gear_mass = (gear.mass or 0.0) if direct else gear.mass
+    return DriveSizing(
+        joints=tuple(joint for joint, _ in drive.ratios),
+        ratio=ratio,
+        motor=motor,
+        gear=gear,
+        mass=None if motor.mass is None or gear_mass is None else motor.mass + gear_mass,
+        peak_torque=peak_torque,
+        rms_torque=rms_torque,
+        peak_speed=peak_speed,
+        mean_speed=mean_speed,
+        peak_current=peak_torque / constants[0] if constants else None,
+        rms_current=rms_torque / constants[0] if constants else None,
+        voltage=_voltage(motor, torque, speed),
+        temperature=None if rise is None else terms.ambient + rise,
+        inertia_ratio=inertia_ratio,
+        gear_peak_torque=gear_peak,
+        gear_mean_torque=gear_mean,
+        gear_life=_life(gear, gear_mean, mean_speed),
+        verdict=verdict_of(checks.values()),
+        binding=binding(checks.values()),
+        checks=checks,
+        torque=torque,
+        speed=speed,
+    )
+
+
+def _voltage(motor: Motor, torque: Array, speed: Array) -> float | None:
+    """U = n / k_n + R T / k_M, with signs: braking takes less than driving."""
+    constants = motor_constants(motor)
+    if constants is None or motor.resistance is None:
+        return None
+    return peak(speed / constants[1] + motor.resistance / constants[0] * torque)
+
+
+def _temperature_rise(motor: Motor, rms_torque: float, ambient: float) -> float | None:
+    """Solves ΔT = R_th I² R (1 + α (ambient + ΔT − 25 °C))."""
+    constants = motor_constants(motor)
+    if constants is None or motor.resistance is None or motor.thermal_resistance is None:
+        return None
+    current = rms_torque / constants[0]
+    cold_rise = motor.thermal_resistance * motor.resistance * current * current
+    if _COPPER * cold_rise >= 1:
+        return math.inf
+    return cold_rise * (1 + _COPPER * (ambient - _DATASHEET_TEMPERATURE)) / (1 - _COPPER * cold_rise)
+
+
+def _life(gear: Gear, mean_torque: float, mean_speed: float) -> float | None:
+    """L = L_n (T_rated / T_mean)^p (n_rated / n_mean), in hours."""
+    if not (gear.rated_life and gear.rated_torque and gear.rated_speed):
+        return None
+    with np.errstate(over="ignore"):
+        wear = np.power(mean_torque / gear.rated_torque, gear.life_exponent) * mean_speed / gear.rated_speed
+    return gear.rated_life / float(wear) if wear else math.inf

@@ -1,0 +1,138 @@
+"""The plots of a sizing: torque-speed envelopes, the usage of each limit, and the joint torques."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from torqline._base.numbers import Array
+from torqline._jobs.sizing.duty import motor_constants
+from torqline._jobs.sizing.report import RPM, limit_text
+from torqline._jobs.sizing.results import Check, DriveSizing, JointSizing, Sizing
+from torqline._model.coordinates import coordinates
+from torqline._model.drives import Motor
+from torqline._report.outline import Outline
+from torqline._report.plots import COLOURS, GREY, INK, RED, joint_plot, label, legend, panels
+from torqline._report.tables import share_cell
+from torqline._robot.robot import model_of
+
+_MOST_ENVELOPES, _MOST_ROWS = 12, 80
+_PEAK_AREA, _CONTINUOUS_AREA = "#fdf1dc", "#d9efe1"
+_WASHES = {"pass": "#d9efe1", "warn": "#fbe3a8", "fail": "#f3b5ae"}
+
+
+def torques(sizing: Sizing) -> Figure:
+    axes = coordinates(model_of(sizing.robot), base=False)
+    return joint_plot(
+        list(sizing.joints),
+        {"torque": (sizing.t, sizing.torque)},
+        units=[axis.effort_unit for axis in axes],
+        title="Joint torques",
+        limits=[axis.effort_limit for axis in axes],
+    )
+
+
+def envelopes(sizing: Sizing) -> Figure:
+    """A panel for each drive, at its motor; and one for each joint that has no drive."""
+    driven = {name for drive in sizing.drives.values() for name in drive.joints}
+    parts: list[tuple[str, JointSizing | DriveSizing]] = list(sizing.drives.items())
+    parts += [item for item in sizing.joints.items() if item[0] not in driven]
+    factor = sizing.safety_factor
+    title = f"Torque against speed{f', with the safety factor of {factor:g}' if factor != 1 else ''}"
+    if len(parts) > _MOST_ENVELOPES:
+        title += f" (the {_MOST_ENVELOPES} most used of {len(parts)})"
+        parts = _most_used(parts, _MOST_ENVELOPES)
+    columns = min(len(parts), 2 if len(parts) == 4 else 3)
+    figure, axes = panels(len(parts), title, columns=columns, share_x=False, height=3.9)
+    for panel, (name, part) in zip(axes, parts, strict=True):
+        if isinstance(part, DriveSizing):
+            _envelope(panel, part.motor, RPM, part.peak_speed, factor * part.peak_torque)
+            _cycle(
+                panel, RPM * part.speed, factor * part.torque, RPM * part.mean_speed, factor * part.rms_torque
+            )
+            heading = f"{name}: {part.motor.name}" if part.motor.name else name
+            label(panel, heading, x="motor speed (rpm)", y="motor torque (N·m)")
+        else:
+            index, effort, speed = list(sizing.joints).index(name), *part.checks.values()
+            limits = Motor(peak_torque=effort.limit, max_speed=speed.limit)
+            _envelope(panel, limits, 1.0, part.peak_speed, factor * part.peak_torque)
+            series = sizing.speed[:, index], factor * sizing.torque[:, index]
+            _cycle(panel, *series, part.mean_speed, factor * part.rms_torque)
+            label(panel, name, x=f"joint speed ({speed.unit})", y=f"joint torque ({effort.unit})")
+    legend(figure)
+    return figure
+
+
+def _most_used(
+    parts: list[tuple[str, JointSizing | DriveSizing]], count: int
+) -> list[tuple[str, JointSizing | DriveSizing]]:
+    """Those nearest to a limit, in their order."""
+    usages = [-(part.binding.usage or 0.0) if part.binding else 0.0 for _, part in parts]
+    return [parts[index] for index in np.sort(np.argsort(usages, kind="stable")[:count])]
+
+
+def _envelope(panel: Axes, motor: Motor, scale: float, top_speed: float, top_torque: float) -> None:
+    """The torques allowed at each speed: within the ratings, and |n / k_n + R T / k_M| ≤ U."""
+    constants = motor_constants(motor)
+    no_load = constants[1] * motor.voltage if constants and motor.voltage and motor.resistance else None
+    width = 1.06 * max(top_speed, motor.max_speed or no_load or 0.0) or 1.0
+    height = 1.1 * max(top_torque, motor.peak_torque or motor.continuous_torque or 0.0, 1e-9)
+    speed = np.linspace(0.0, motor.max_speed or width, 200)
+    highest, lowest = np.full_like(speed, np.inf), np.full_like(speed, -np.inf)
+    if constants and no_load and motor.resistance:
+        slope = constants[0] / (constants[1] * motor.resistance)
+        highest, lowest = slope * (no_load - speed), slope * (-no_load - speed)
+        panel.plot(scale * speed, highest, color=RED, linewidth=0.9, linestyle="--", label="voltage limit")
+    areas = (
+        (motor.peak_torque, _PEAK_AREA, "peak limit"),
+        (motor.continuous_torque, _CONTINUOUS_AREA, "continuous limit"),
+    )
+    for rating, colour, text in areas:
+        if rating:
+            low = np.maximum(lowest, -rating)
+            high = np.maximum(np.minimum(highest, rating), low)
+            panel.fill_between(
+                scale * speed, low, high, facecolor=colour, edgecolor=GREY, label=text, linewidth=0.6
+            )
+    if motor.max_speed and not (motor.peak_torque or motor.continuous_torque):
+        panel.axvline(scale * motor.max_speed, color=RED, linewidth=0.9, linestyle=":", label="speed limit")
+    panel.axhline(0.0, color=GREY, linewidth=0.6)
+    panel.set(xlim=(-0.02 * scale * width, scale * width), ylim=(-height, height))
+
+
+def _cycle(panel: Axes, speed: Array, torque: Array, mean_speed: float, rms_torque: float) -> None:
+    """Both directions folded into one: torque is positive where it drives the motion."""
+    points = np.column_stack([np.abs(speed), np.where(speed == 0, np.abs(torque), torque * np.sign(speed))])
+    rows = np.unique(Outline.of(np.arange(len(points), dtype=float), points).x).astype(int)
+    panel.plot(*points[rows].T, color=COLOURS[0], linewidth=1.0, label="cycle")
+    panel.plot(
+        mean_speed, rms_torque, "o", color=INK, markeredgecolor="white", label="RMS torque at mean speed"
+    )
+
+
+def usage_map(sizing: Sizing) -> Figure:
+    """A row for each joint or drive and a column for each kind of limit."""
+    parts: list[tuple[str, JointSizing | DriveSizing]] = [*sizing.joints.items(), *sizing.drives.items()]
+    rows: dict[str, list[Check]] = {}
+    for name, part in _most_used(parts, _MOST_ROWS):
+        if made := [check for check in part.checks.values() if check.usage is not None]:
+            rows.setdefault(name, []).extend(made)
+    used = {check.name for checks in rows.values() for check in checks}
+    kinds = list(dict.fromkeys(check.name for check in sizing.checks if check.name in used))
+    figure, (panel,) = panels(1, "Usage of each limit")
+    figure.set_figheight(1.1 + 0.3 * len(rows))
+    for y, checks in enumerate(rows.values()):
+        for check in checks:
+            x, cell = kinds.index(check.name), share_cell(check.usage)
+            panel.add_patch(Rectangle((x - 0.48, y - 0.45), 0.96, 0.9, facecolor=_WASHES[cell.status]))
+            weight = "bold" if check.usage == max(other.usage or 0.0 for other in checks) else "normal"
+            panel.text(x, y, cell.text, ha="center", va="center", fontsize=9, color=INK, fontweight=weight)
+    headings = [limit_text(kind).replace("temperature", "temp.").replace(" ", "\n") for kind in kinds]
+    panel.set_xticks(range(len(kinds)), headings)
+    panel.set_yticks(range(len(rows)), list(rows))
+    panel.set(xlim=(-0.5, max(len(kinds), 6) - 0.5), ylim=(len(rows) - 0.5, -0.5))
+    panel.xaxis.tick_top()
+    panel.tick_params(length=0, labelsize=9)
+    panel.spines[:].set_visible(False)
+    panel.grid(False)
+    return figure

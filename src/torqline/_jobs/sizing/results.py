@@ -1,0 +1,132 @@
+"""What `size` returns. SI units; for a sliding joint, read N for N·m and m for rad."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from torqline._base.numbers import Array
+from torqline._model.drives import Gear, Motor
+from torqline._trajectory.tally import LIMIT_ROUNDING
+
+if TYPE_CHECKING:
+    from torqline._robot.robot import Robot
+
+Verdict = Literal["pass", "fail", "not checked"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """One limit of a joint or a drive, against what the motion asks, the safety factor included."""
+
+    part: str  # the joint's or the drive's name
+    name: str
+    unit: str
+    demand: float | None  # None if it cannot be worked out from what is stated
+    limit: float | None  # None if not stated
+    usage: float | None = field(init=False)  # demand over limit: above 1 fails
+    verdict: Verdict = field(init=False)
+
+    def __post_init__(self) -> None:
+        usage, verdict = None, "not checked"
+        if self.demand is not None and self.limit is not None:
+            usage = self.demand / self.limit if self.limit > 0 else float("inf")
+            verdict = "pass" if usage <= 1 + LIMIT_ROUNDING else "fail"
+        object.__setattr__(self, "usage", usage)
+        object.__setattr__(self, "verdict", verdict)
+
+    def __str__(self) -> str:
+        return f"{self.name.replace('_', ' ')} of {self.part}"
+
+
+def binding(checks: Iterable[Check]) -> Check | None:
+    """The check that is nearest to its limit, or farthest beyond it."""
+    made = (check for check in checks if check.usage is not None)
+    return max(made, key=lambda check: (check.verdict == "fail", check.usage), default=None)
+
+
+def verdict_of(checks: Iterable[Check]) -> Verdict:
+    worst = binding(checks)
+    return worst.verdict if worst else "not checked"
+
+
+@dataclass(frozen=True)
+class JointSizing:
+    """What the motion asks of one joint, with friction and rotor inertia, and without the safety factor."""
+
+    peak_torque: float  # N·m
+    rms_torque: float  # weighted by time
+    cubic_mean_torque: float  # weighted by travel
+    holding_torque: float  # the most that it takes to stand still anywhere on the path
+    peak_speed: float  # rad/s
+    mean_speed: float  # of its magnitude
+    peak_acceleration: float  # rad/s²
+    peak_power: float  # W, delivered
+    peak_braking_power: float  # W, absorbed
+    energy: float  # J, delivered over the motion
+    braking_energy: float  # J, absorbed
+    radial_force: float | None  # N; peak bearing loads, None on a joint of several axes
+    axial_force: float | None  # N
+    tilting_moment: float | None  # N·m
+    verdict: Verdict  # of its own limits and those of every drive that moves it
+    binding: Check | None
+    checks: dict[str, Check]  # its own limits
+
+
+@dataclass(frozen=True, eq=False)
+class DriveSizing:
+    """What the motion asks of one motor and its gear, without the safety factor."""
+
+    joints: tuple[str, ...]
+    ratio: float
+    motor: Motor
+    gear: Gear
+    mass: float | None  # kg, motor and gear
+    peak_torque: float  # N·m at the motor
+    rms_torque: float
+    peak_speed: float  # rad/s at the motor
+    mean_speed: float
+    peak_current: float | None  # A
+    rms_current: float | None
+    voltage: float | None  # V, the least supply that runs the motion
+    temperature: float | None  # °C of the winding once settled; infinite if it never settles
+    inertia_ratio: float | None  # the largest along the path
+    gear_peak_torque: float  # N·m at the gear's output
+    gear_mean_torque: float  # weighted by travel, to the gear's life exponent
+    gear_life: float | None  # h
+    verdict: Verdict
+    binding: Check | None
+    checks: dict[str, Check]
+    torque: Array = field(repr=False)  # (N,) at the motor
+    speed: Array = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Sizing:
+    """The result of `size`. A verdict of "pass" speaks only for the limits that were stated."""
+
+    verdict: Verdict
+    binding: Check | None
+    joints: dict[str, JointSizing]
+    drives: dict[str, DriveSizing]
+    max_payload: float | None  # kg more at `payload_frame`; None if unknown, infinite if nothing binds
+    max_payload_limit: Check | None
+    payload_frame: str | None
+    max_speedup: float | None  # the factor on the pace: below 1, the motion must slow down
+    max_speedup_limit: Check | None
+    mount_force: float | None  # N, peak; None on a floating base
+    mount_moment: float | None  # N·m
+    duration: float  # s
+    safety_factor: float
+    ambient: float  # °C
+    robot: Robot = field(repr=False)  # as sized: with the drives chosen from a catalogue, and their mass
+    t: Array = field(repr=False)  # (N,)
+    torque: Array = field(repr=False)  # (N, joints)
+    speed: Array = field(repr=False)  # (N, joints)
+
+    @property
+    def checks(self) -> list[Check]:
+        """Those of every joint, then those of every drive."""
+        parts: list[JointSizing | DriveSizing] = [*self.joints.values(), *self.drives.values()]
+        return [check for part in parts for check in part.checks.values()]

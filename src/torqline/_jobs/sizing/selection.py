@@ -1,0 +1,120 @@
+"""Choosing the lightest motor and gear for each joint, from the tip inward."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torqline._base.errors import TorqlineWarning
+from torqline._jobs.sizing.catalogue import Catalogue
+from torqline._jobs.sizing.cycle import Cycle, transmission
+from torqline._jobs.sizing.duty import gear_ratio, peak, reflected_inertia, size_drive
+from torqline._model.drives import Drive, Gear, Motor
+from torqline._model.geometry import Inertia
+from torqline._model.model import Joint, Model
+from torqline._robot.robot import model_of
+
+_TURNING = ("revolute", "continuous")
+# One sweep settles a plain arm. Through a free base or a coupling, a choice can load a drive chosen before.
+_SWEEPS = 4
+
+
+def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
+    """The cycle of the robot that has the chosen drives, and carries their mass."""
+    bare = _with_a_drive_on_each_joint(model_of(cycle.robot))
+    depth = {joint.name: index for index, joint in enumerate(bare.joints)}
+    # A drive is bolted to the link before the first joint that it moves.
+    seats = {
+        index: bare.joint_named[min((name for name, _ in drive.ratios), key=depth.__getitem__)]
+        for index, drive in enumerate(bare.drives)
+        if all(bare.joint_named[name].kind in _TURNING for name, _ in drive.ratios)
+    }
+    # A joint's armature stands for the rotor that is being replaced.
+    refitted = {name for index in seats for name, _ in bare.drives[index].ratios}
+    bare = replace(
+        bare, joints=tuple(replace(j, armature=0.0) if j.name in refitted else j for j in bare.joints)
+    )
+    if left := [joint.name for joint in bare.named_joints if joint.kind not in _TURNING]:
+        message = (
+            f"no drive is chosen for {', '.join(left)}: a catalogue serves joints that turn on one axis."
+        )
+        warnings.warn(message, TorqlineWarning, stacklevel=3)
+
+    chosen: dict[int, Drive] = {}
+    for _ in range(_SWEEPS):
+        before = dict(chosen)
+        for index in sorted(seats, key=lambda index: -depth[seats[index].name]):
+            # No gear's load depends on a rotor, and without new rotors the compiled code is reused.
+            laden = cycle.with_model(_carrying(bare, chosen, seats))
+            chosen[index] = _lightest(_candidates(bare.drives[index], catalogue), laden, index)
+        if chosen == before:
+            break
+    drives = tuple(chosen.get(index, drive) for index, drive in enumerate(bare.drives))
+    return cycle.with_model(replace(_carrying(bare, chosen, seats), drives=drives))
+
+
+def _with_a_drive_on_each_joint(model: Model) -> Model:
+    names = [name for joint in model.named_joints for name in joint.velocity_names]
+    driven = {name for name, column in zip(names, transmission(model).T, strict=True) if column.any()}
+    taken = {drive.name for drive in model.drives}
+    new = (
+        Drive(f"{joint.name} drive" if joint.name in taken else joint.name, ((joint.name, 1.0),))
+        for joint in model.named_joints
+        if joint.kind in _TURNING and joint.name not in driven
+    )
+    return replace(model, drives=(*model.drives, *new))
+
+
+def _carrying(bare: Model, chosen: dict[int, Drive], seats: dict[int, Joint]) -> Model:
+    inertias = {link.name: link.inertia for link in bare.links}
+    for index, drive in chosen.items():
+        # The links already hold the mass that the robot file states for the drive being replaced.
+        if (extra := _mass(drive) - _mass(bare.drives[index])) > 0:
+            inertias[seats[index].parent] += Inertia(extra, seats[index].origin.translation)
+    return bare.with_link_inertias(inertias)
+
+
+def _candidates(present: Drive, catalogue: Catalogue) -> list[Drive]:
+    """Lightest first."""
+    pairs = catalogue.pairs(gear_ratio(present), replace(present.gear, mass=present.gear.mass or 0.0))
+    return sorted((_refitted(present, *pair) for pair in pairs), key=_mass)
+
+
+def _refitted(present: Drive, motor: Motor, ratio: float, gear: Gear) -> Drive:
+    """Keeps the coupling, the signs, and the friction as the joints feel it."""
+    old = gear_ratio(present)
+    ratios = tuple((name, value / old * ratio) for name, value in present.ratios)
+    viscous, coulomb = present.viscous * (old / ratio) ** 2, present.coulomb * old / ratio
+    return Drive(present.name, ratios, motor, gear, viscous, coulomb)
+
+
+def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> Drive:
+    """Of equally light pairs that pass, the one with most margin. If none passes, the nearest miss."""
+    best, best_rank = candidates[0], (math.inf, math.inf)
+    for drive in candidates:
+        if best_rank[0] == 0 and _mass(drive) > _mass(best) * (1 + 1e-12):
+            break
+        worst = size_drive(drive, cycle.duties[index], cycle.terms).binding
+        usage = worst.usage if worst and worst.usage is not None else math.inf
+        # Where no pair keeps the joint within its own limit, the lightest that does its own part is taken.
+        faults = 0.0 if _spares_joints(drive, cycle, index) else 1 + _mass(drive)
+        faults = faults if worst and worst.verdict == "pass" else math.inf
+        if (faults, usage) < best_rank:
+            best, best_rank = drive, (faults, usage)
+    return best
+
+
+def _spares_joints(drive: Drive, cycle: Cycle, index: int) -> bool:
+    """Whether the joints stay within their own torque limits with this rotor in place of the present one."""
+    model = model_of(cycle.robot)
+    added = reflected_inertia(drive) - reflected_inertia(model.drives[index])
+    spin = added * cycle.duties[index].acceleration
+    return all(
+        cycle.terms.safety_factor * peak(torque + share * spin) <= axis.effort_limit
+        for axis, torque, share in zip(cycle.axes, cycle.torque.T, transmission(model)[index], strict=True)
+        if share and axis.effort_limit
+    )
+
+
+def _mass(drive: Drive) -> float:
+    return (drive.motor.mass or 0.0) + (drive.gear.mass or 0.0)

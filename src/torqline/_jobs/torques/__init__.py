@@ -1,0 +1,1 @@
+"""Joint torques along a log."""

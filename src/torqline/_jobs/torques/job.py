@@ -1,0 +1,173 @@
+"""Joint torques along a log of any length, chunk by chunk, with running statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._model.coordinates import Coordinate, coordinates
+from torqline._report.outline import Outline
+from torqline._robot.robot import model_of
+from torqline._trajectory.tally import LIMIT_ROUNDING, Tally
+
+if TYPE_CHECKING:
+    from torqline._io.logs.stream import LogStream
+    from torqline._jobs.space.free_base import BaseTracker
+    from torqline._robot.robot import Robot
+    from torqline._robot.surroundings import Wrench
+    from torqline._trajectory.trajectory import Trajectory
+
+TERMS = ("inertial", "coriolis", "gravity", "friction", "external")
+BASE_COLUMNS = (
+    *(f"reaction.{axis}" for axis in ("fx", "fy", "fz", "mx", "my", "mz")),
+    *(f"drift.{axis}" for axis in ("x", "y", "z", "rx", "ry", "rz")),
+)
+# The magnitude of each three of those.
+BASE_UNITS = {"reaction_force": "N", "reaction_moment": "N·m", "position_drift": "m", "attitude_drift": "rad"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorqueJob:
+    """What to compute, whichever the log."""
+
+    robot: Robot
+    friction: bool = False
+    terms: bool = False
+    wrenches: Sequence[Wrench] | None = None
+    free_floating: bool = False  # then logs hold the joints alone
+    base_columns: bool = False
+    span: tuple[float, float] = (-math.inf, math.inf)  # s, on the log's clock
+
+    @property
+    def axes(self) -> list[Coordinate]:
+        return coordinates(model_of(self.robot), base=not self.free_floating)
+
+    @property
+    def columns(self) -> list[str]:
+        quantities = ("effort", *(TERMS if self.terms else ()))
+        joints = (f"{axis.name}.{quantity}" for quantity in quantities for axis in self.axes)
+        return ["time", *joints, *(BASE_COLUMNS if self.base_columns else ())]
+
+    def run(self, log: LogStream, write: Callable[..., None] | None, *, outline: bool) -> TorqueRecord:
+        """One pass. `write` gets each block of the table; with `outline`, enough is kept to draw it."""
+        record = TorqueRecord(log.name, self.axes)
+        tracker = self._tracker(log.name)
+        for chunk in self._within_span(log):
+            state, base = tracker.advance(chunk) if tracker else (chunk, None)
+            series = self._torques(state.q, state.v, state.a, chunk.v.shape[1])
+            if not (finite := np.isfinite(series["total"])).all():
+                raise TorqlineError(
+                    f"{log.name}: the torques at {chunk.t[finite.all(axis=1).argmin()]:g} s are not finite. "
+                    "Check the values and units of the log there."
+                )
+            if write:
+                write(chunk.t, *series.values(), *([base] if self.base_columns else []))
+            if base is not None:
+                series["base"] = np.linalg.norm(base.reshape(-1, len(BASE_UNITS), 3), axis=2)
+            if chunk.tau is not None:
+                series |= {"measured": chunk.tau, "error": series["total"] - chunk.tau}
+            record.add(chunk, series, outline)
+        return record
+
+    def _tracker(self, name: str) -> BaseTracker | None:
+        if not self.free_floating:
+            return None
+        from torqline._jobs.space.free_base import BaseTracker
+
+        return BaseTracker(self.robot, name, self.friction)
+
+    def _torques(self, q: Array, v: Array, a: Array, axes: int) -> dict[str, Array]:
+        if self.terms:
+            parts = self.robot.torque_terms(q, v, a, wrenches=self.wrenches, friction=self.friction)
+            series = {name: getattr(parts, name) for name in ("total", *TERMS)}
+        else:
+            total = self.robot.inverse_dynamics(q, v, a, wrenches=self.wrenches, friction=self.friction)
+            series = {"total": total}
+        return {name: values[:, -axes:] for name, values in series.items()}
+
+    def _within_span(self, log: LogStream) -> Iterator[Trajectory]:
+        start, end = self.span
+        found, first, last = False, math.inf, -math.inf
+        for chunk in log:
+            first, last = min(first, chunk.t[0]), chunk.t[-1]
+            rows = slice(np.searchsorted(chunk.t, start), np.searchsorted(chunk.t, end, side="right"))
+            if rows.start < rows.stop:
+                found = True
+                yield chunk[rows]
+        if not found:
+            raise TorqlineError(
+                f"{log.name}: no row lies between {start:g} and {end:g} s. Choose a span within the log, "
+                f"which runs from {first:.13g} to {last:.13g} s."
+            )
+
+
+class TorqueRecord:
+    """What is kept of a pass: the series "total", and any of the terms, "measured", "error" and "base"."""
+
+    def __init__(self, name: str, axes: Sequence[Coordinate]) -> None:
+        self.name, self.axes = name, axes
+        self.tallies: dict[str, Tally] = {}
+        self.outlines: dict[str, Outline] = {}
+
+    @classmethod
+    def pooled(cls, records: Sequence[TorqueRecord]) -> TorqueRecord:
+        if len(records) == 1:
+            return records[0]
+        pool = cls(f"{len(records)} logs", records[0].axes)
+        for record in records:
+            for name, tally in record.tallies.items():
+                pool.tallies.setdefault(name, Tally(len(tally.peak))).merge(tally)
+        return pool
+
+    def add(self, chunk: Trajectory, series: dict[str, Array], outline: bool) -> None:
+        for name, values in series.items():
+            self.tallies.setdefault(name, Tally(values.shape[1])).add(chunk.t, values, chunk.gaps)
+            if outline and name != "error":
+                self.outlines.setdefault(name, Outline(values.shape[1])).add(chunk.t, values, chunk.gaps)
+
+    @property
+    def total(self) -> Tally:
+        return self.tallies["total"]
+
+    @property
+    def limit_shares(self) -> Array:
+        """Each peak over its joint's effort limit; NaN where that is unknown."""
+        shares = self.total.peak / [axis.effort_limit or np.nan for axis in self.axes]
+        return np.asarray(np.where(shares <= 1 + LIMIT_ROUNDING, np.minimum(shares, 1.0), shares))
+
+    @property
+    def hardest_joint(self) -> int:
+        """The joint nearest to its limit; without limits, the one with the largest peak."""
+        shares = self.limit_shares
+        return int(np.nanargmax(self.total.peak if np.isnan(shares).all() else shares))
+
+    def rms(self, series: str) -> Array:
+        return self.tallies[series].rms if series in self.tallies else np.full(len(self.axes), np.nan)
+
+
+@contextmanager
+def in_background(write: Callable[..., None]) -> Iterator[Callable[..., None]]:
+    """`write` on a second thread, one block behind, so that the next block is read meanwhile."""
+    with ThreadPoolExecutor(1) as thread:
+        pending = thread.submit(lambda: None)
+
+        def hand_over(*blocks: Array) -> None:
+            nonlocal pending
+            pending.result()
+            pending = thread.submit(write, *blocks)
+
+        yield hand_over
+        pending.result()
+
+
+def hardest(records: Iterable[TorqueRecord]) -> TorqueRecord:
+    """The record that comes nearest to a limit; without limits, the one with the largest peak."""
+    return max(records, key=lambda x: (np.nan_to_num(x.limit_shares).max(), x.total.peak.max()))

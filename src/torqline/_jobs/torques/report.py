@@ -1,0 +1,193 @@
+"""The torques of one log or many, for people and for programs. Only `figure` and `page` load Matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torqline._jobs.torques.job import BASE_UNITS, TERMS, TorqueJob, TorqueRecord, hardest
+from torqline._report.tables import Cell, Mark, Status, Table, number_text, share_cell
+from torqline._robot.robot import model_of
+from torqline._trajectory.tally import POOR_MATCH
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from torqline._report.page import Page
+
+_BASE_LABELS = [name.replace("_", " ") for name in BASE_UNITS]
+_TERM_LABELS = {term: "Coriolis" if term == "coriolis" else term for term in TERMS}
+
+
+def summary(record: TorqueRecord) -> dict[str, Any]:
+    """The JSON form."""
+    columns: dict[str, Any] = {
+        "peak_torque": record.total.peak,
+        "rms_torque": record.total.rms,
+        "peak_time": record.total.peak_time,
+        "effort_limit": [axis.effort_limit for axis in record.axes],
+        "limit_share": record.limit_shares,
+        "rms_error": record.rms("error"),
+        "rms_measured": record.rms("measured"),
+        "unit": [axis.effort_unit for axis in record.axes],
+    }
+    terms = {term: record.tallies[term] for term in TERMS if term in record.tallies}
+    joints: dict[str, Any] = {}
+    for index, axis in enumerate(record.axes):
+        joints[axis.name] = {key: values[index] for key, values in columns.items()}
+        if terms:
+            parts = {term: {"peak": x.peak[index], "rms": x.rms[index]} for term, x in terms.items()}
+            joints[axis.name]["terms"] = parts
+    result = {"rows": record.total.rows, "duration": record.total.duration, "joints": joints}
+    if base := record.tallies.get("base"):
+        result["base"] = {f"peak_{name}": peak for name, peak in zip(BASE_UNITS, base.peak, strict=True)}
+    return result
+
+
+def tables(records: Sequence[TorqueRecord]) -> list[Table]:
+    pool = TorqueRecord.pooled(records)
+    shown = [_joint_table(pool, several=len(records) > 1)]
+    if TERMS[0] in pool.tallies:
+        peaks = {label: pool.tallies[term].peak for term, label in _TERM_LABELS.items()}
+        shown.append(_by_joint("Peak of each term", pool, peaks))
+    if base := pool.tallies.get("base"):
+        rows = list(zip(_BASE_LABELS, BASE_UNITS.values(), base.peak, strict=True))
+        shown.append(Table("The free base", ("quantity", "unit", "peak"), rows))
+    if len(records) > 1:
+        header = ("log", "rows", "seconds", "hardest joint", "peak", "unit", "of limit")
+        shown.append(Table("Logs", header, [_log_row(record) for record in records]))
+    return shown
+
+
+def _joint_table(record: TorqueRecord, several: bool) -> Table:
+    columns: dict[str, Any] = {"peak": record.total.peak}
+    if not several:
+        columns["at (s)"] = [f"{time:.3f}" for time in record.total.peak_time]
+    columns["RMS"] = record.total.rms
+    columns["limit"] = [axis.effort_limit for axis in record.axes]
+    columns["of limit"] = [share_cell(share) for share in record.limit_shares]
+    if "error" in record.tallies:
+        columns |= {"measured RMS": record.rms("measured"), "RMS error": record.rms("error")}
+    extent = f"{record.total.rows:,} rows, {number_text(record.total.duration)} s"
+    return _by_joint(f"Joint torques over {f'{record.name}, ' if several else ''}{extent}", record, columns)
+
+
+def _by_joint(title: str, record: TorqueRecord, columns: Mapping[str, Any]) -> Table:
+    # Rounding noise is shown as the zero that it stands for.
+    noise = 1e-12 * record.total.peak.max()
+    rows = [
+        [axis.name, axis.effort_unit, *(0.0 if isinstance(x, float) and x < noise else x for x in cells)]
+        for axis, *cells in zip(record.axes, *columns.values(), strict=True)
+    ]
+    return Table(title, ("joint", "unit", *columns), rows)
+
+
+def _log_row(record: TorqueRecord) -> list[Cell]:
+    index, total = record.hardest_joint, record.total
+    axis, share = record.axes[index], share_cell(record.limit_shares[index])
+    return [record.name, total.rows, total.duration, axis.name, total.peak[index], axis.effort_unit, share]
+
+
+def verdict(record: TorqueRecord) -> Mark:
+    index, shares = record.hardest_joint, record.limit_shares
+    axis = record.axes[index]
+    peak = f"{number_text(record.total.peak[index])} {axis.effort_unit}"
+    if axis.effort_limit is None:
+        return Mark(
+            f"The largest torque is {peak}, on {axis.name}. The robot states no torque limits.", "info"
+        )
+    over = int((shares > 1).sum())
+    status: Status = "fail" if over else "warn" if findings(record) else "pass"
+    if over:
+        opening = (
+            "One joint exceeds its torque limit" if over == 1 else f"{over} joints exceed their torque limits"
+        )
+    else:
+        opening = (
+            f"Every joint {'with a stated limit ' if np.isnan(shares).any() else ''}stays within its limit"
+        )
+    share = share_cell(shares[index]).text
+    return Mark(
+        f"{opening}: {axis.name} peaks at {peak}, {share} of {number_text(axis.effort_limit)}.", status
+    )
+
+
+def findings(record: TorqueRecord) -> list[str]:
+    """What the comparison with the measured torque shows."""
+    error, measured = record.rms("error"), record.rms("measured")
+    compared = int(np.isfinite(error).sum())
+    rounding = 1e-9 * np.nan_to_num(measured).max()  # as on the axes of a base that nothing drives
+    poor = int((error > POOR_MATCH * measured + rounding).sum())
+    if not poor:
+        return []
+    return [
+        f"On {poor} of {compared} measured joints, the RMS error is over {POOR_MATCH:.0%} of the "
+        "measured torque. The usual causes are friction, rotor inertia or a payload that the model lacks; "
+        "`torqline identify` fits them."
+    ]
+
+
+def figure(record: TorqueRecord, job: TorqueJob) -> Figure:
+    from torqline._report.plots import COLOURS, GREY, INK, joint_plot
+
+    labels = {"total": "total" if job.terms else "computed", "measured": "measured"}
+    labels |= {
+        term: text for term, text in _TERM_LABELS.items() if job.terms and record.tallies[term].peak.any()
+    }
+    styles: dict[str, dict[str, Any]] = {
+        "total": {"color": INK, "linewidth": 1.6, "zorder": 1.9},
+        "measured": {"color": GREY, "linewidth": 0.8, "zorder": 1.8},
+    }
+    styles |= {text: {"color": x} for text, x in zip(_TERM_LABELS.values(), COLOURS, strict=False)}
+    return joint_plot(
+        [axis.name for axis in record.axes],
+        {text: record.outlines[name] for name, text in labels.items() if name in record.outlines},
+        units=[axis.effort_unit for axis in record.axes],
+        title=f"Joint torques of {job.robot.name}",
+        limits=[axis.effort_limit for axis in record.axes],
+        styles=styles,
+    )
+
+
+def page(
+    records: Sequence[TorqueRecord], job: TorqueJob, inputs: Mapping[str, str], warnings: Sequence[str]
+) -> Page:
+    from torqline._report.page import Page
+    from torqline._report.plots import joint_plot
+
+    pool, drawn = TorqueRecord.pooled(records), hardest(records)
+    caption = f"Torque at each joint along {drawn.name}{', the hardest log' if len(records) > 1 else ''}."
+    plots = {caption: figure(drawn, job)}
+    if job.free_floating:
+        series, units = {"": drawn.outlines["base"]}, list(BASE_UNITS.values())
+        caption = "The arm's load on the base, and how far the base has drifted, as magnitudes."
+        plots[caption] = joint_plot(_BASE_LABELS, series, units=units, title="The free base")
+    result = verdict(pool)
+    return Page(
+        title=f"Joint torques of {job.robot.name}",
+        verdict=result.text,
+        status=result.status,
+        findings=[text.replace("`", "") for text in findings(pool)],
+        warnings=warnings,
+        plots=plots,
+        tables=tables(records),
+        inputs=inputs,
+        assumptions=_assumptions(job),
+    )
+
+
+def _assumptions(job: TorqueJob) -> list[str]:
+    model = model_of(job.robot)
+    friction = "Friction is included." if job.friction else "The model's friction is left out."
+    rotors = any(joint.armature for joint in model.joints) or any(drive.inertia for drive in model.drives)
+    assumptions = [
+        "Links are rigid. Torques are on the joint's side of any gear, without gear losses.",
+        friction if model.has_friction else "The model states no friction.",
+        "Rotor inertia is included." if rotors else "The model states no rotor inertia.",
+        "RMS values are weighted by time. Gaps in a log count for nothing.",
+    ]
+    if job.free_floating:
+        assumptions.append("The base floats freely with zero momentum: no gravity and no thrusters.")
+    return assumptions

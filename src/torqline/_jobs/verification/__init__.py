@@ -1,0 +1,1 @@
+"""The check against Lagrange's equations."""

@@ -1,0 +1,217 @@
+"""Lagrange's equations from a robot's energies: the independent check on Newton-Euler.
+
+    M = Σ links (m Jvᵀ Jv + Jωᵀ I Jω) + rotors      C = Christoffel symbols of M, times v      g = ∂V/∂x
+
+It works link by link, in world axes, on the model as it was read, and shares no code with `_dynamics`.
+Derivatives are complex steps, f′ = Im f(x + ih) / h, which are exact to rounding.
+
+The coordinates x are a chart about the present position: each joint moves on by exp(Σ xⱼ Eⱼ), where Eⱼ is the
+unit motion of its axis j. At x = 0, ẋ = v and ẍ = a, for spherical, planar and floating joints too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._model.model import Joint, Model
+
+MAX_AXES = 200  # the work grows as n³: a state takes seconds here
+
+Complex = NDArray[np.complex128]
+
+_STEP = 1e-30
+_ENTRIES_AT_ONCE = 100_000  # of the Jacobians, so that they stay in the cache
+
+
+class Terms(NamedTuple):
+    """M and C, (states, nv, nv), and g, (states, nv)."""
+
+    mass: Array
+    coriolis: Array
+    gravity: Array
+
+    def torque(self, v: Array, a: Array) -> Array:
+        torque: Array = (self.mass @ a[..., None] + self.coriolis @ v[..., None])[..., 0] + self.gravity
+        return torque
+
+
+class _Links(NamedTuple):
+    """The moving links, in each of several states. A Jacobian is (Jv, Jω) at the centre of mass."""
+
+    jacobian: Complex  # (rows, links, 6, axes)
+    inertia: Complex  # (rows, links, 6, 6): mass, and inertia in world axes
+    potential: Complex  # (rows,)
+
+    def mass_times(self, rates: Array | None = None) -> Complex:
+        """M, or M times (rows, axes, 1)."""
+        rows, _, _, axes = self.jacobian.shape
+        momenta = self.inertia @ (self.jacobian if rates is None else self.jacobian @ rates[:, None])
+        return self.jacobian.reshape(rows, -1, axes).mT @ momenta.reshape(rows, -1, momenta.shape[-1])
+
+
+class Lagrangian:
+    """Every joint is first taken as free. Mimic joints are then tied on: with x = G q, M becomes Gᵀ M G."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._axes = _spans({joint.name: len(joint.velocity_names) for joint in model.moving_joints})
+        self.axes = sum(len(joint.velocity_names) for joint in model.moving_joints)
+        if self.axes > MAX_AXES:
+            raise TorqlineError(
+                f"{model.name}: the Lagrangian method takes up to {MAX_AXES} joint axes, since its work "
+                f"grows with their cube, and this robot has {self.axes:,}. Check some joints at a time, with "
+                "joints=[...] (--joints)."
+            )
+        self._positions = _spans(
+            {joint.name: len(joint.position_names) for joint in model.independent_joints}
+        )
+        self._motions = {joint.name: _unit_motions(joint) for joint in model.moving_joints}
+
+        self._tie = np.eye(self.axes, len(model.velocity_names))  # G; the mimic joints' rows come last
+        for joint in model.moving_joints:
+            if joint.mimic:
+                self._tie[self._axes[joint.name], self._axes[joint.mimic.leader]] = joint.mimic.multiplier
+
+        self._moved_by = {model.links[0].name: np.zeros(self.axes, dtype=bool)}
+        for joint in model.joints:
+            self._moved_by[joint.child] = self._moved_by[joint.parent].copy()
+            self._moved_by[joint.child][self._axes.get(joint.name, slice(0))] = True
+        self._links = [link for link in model.links if self._moved_by[link.name].any()]
+
+    def terms(self, q: Array, v: Array) -> Terms:
+        """At each row of q (states, nq) and v (states, nv)."""
+        states, size, tie = len(q), self.axes, self._tie
+        rates = v @ tie.T
+        placements = [self._placement(joint, q) for joint in self._model.joints]
+
+        # One step along v gives M and Ṁ.
+        mass = np.empty((states, size, size), dtype=complex)
+        for rows in self._blocks(states):
+            mass[rows] = self._stepped(placements, rows, rates[rows]).mass_times()
+
+        # One step along each axis j gives ∂(M v)/∂xⱼ and ∂V/∂xⱼ.
+        slopes, gravity = np.empty((states, size, size)), np.empty((states, size))
+        for block in self._blocks(states * size):
+            rows, axes = np.divmod(block, size)
+            links = self._stepped(placements, rows, np.eye(size)[axes])
+            slopes[rows, :, axes] = links.mass_times(rates[rows, :, None])[..., 0].imag / _STEP
+            gravity[rows, axes] = links.potential.imag / _STEP
+
+        # Cᵢⱼ = Σₖ ½ (∂Mᵢⱼ/∂xₖ + ∂Mᵢₖ/∂xⱼ − ∂Mⱼₖ/∂xᵢ) vₖ
+        coriolis = (mass.imag / _STEP + slopes - slopes.mT) / 2
+        return Terms(tie.T @ (mass.real + self._rotors()) @ tie, tie.T @ coriolis @ tie, gravity @ tie)
+
+    def _blocks(self, count: int) -> Iterator[NDArray[np.intp]]:
+        length = max(4, _ENTRIES_AT_ONCE // (6 * len(self._links) * self.axes))
+        return (np.arange(start, min(start + length, count)) for start in range(0, count, length))
+
+    def _rotors(self) -> Array:
+        """The constant matrix of the rotors' energy, ½ Σ J (r · ẋ)²."""
+        joints = self._model.moving_joints
+        matrix: Array = np.diag([float(joint.armature) for joint in joints for _ in joint.velocity_names])
+        for drive in self._model.drives:
+            ratios = np.zeros(self.axes)
+            for name, ratio in drive.ratios:
+                ratios[self._axes[name].start] += ratio
+            matrix += drive.inertia * np.outer(ratios, ratios)
+        return matrix
+
+    def _placement(self, joint: Joint, q: Array) -> Array:
+        """The child link in its parent, (states, 4, 4)."""
+        origin, own = np.eye(4), np.tile(np.eye(4), (len(q), 1, 1))
+        origin[:3, :3] = joint.origin.rotation
+        if self._moved_by[joint.parent].any():  # where a robot stands changes no torque, only the rounding
+            origin[:3, 3] = joint.origin.translation
+        if joint.kind == "fixed":
+            return origin @ own
+        position = q[:, self._positions[joint.mimic.leader if joint.mimic else joint.name]]
+        if joint.mimic:
+            position = joint.mimic.multiplier * position + joint.mimic.offset
+        if joint.kind in ("spherical", "floating"):
+            own[:, :3, :3] = Rotation.from_quat(position[:, -4:]).as_matrix()
+            own[:, :3, 3] = position[:, :3] if joint.kind == "floating" else 0.0
+        else:
+            motions = self._motions[joint.name]
+            own[:, :3, :3] = Rotation.from_rotvec(
+                position @ motions[:, _SPIN_ROWS, _SPIN_COLUMNS]
+            ).as_matrix()
+            own[:, :3, 3] = position @ motions[:, :3, 3]
+        return origin @ own
+
+    def _stepped(self, placements: list[Array], rows: NDArray[np.intp], directions: Array) -> _Links:
+        """The links in the states `rows`, at x = i h · directions. Terms in h² vanish in rounding."""
+        x = 1j * _STEP * directions
+        poses: dict[str, Complex] = {self._model.links[0].name: np.eye(4, dtype=complex)}
+        spins, slides, pivots = np.empty((3, len(rows), 3, self.axes), dtype=complex)
+        for joint, placement in zip(self._model.joints, placements, strict=True):
+            pose = poses[joint.parent] @ placement[rows]
+            if joint.kind != "fixed":
+                axes, motions = self._axes[joint.name], self._motions[joint.name]
+                step = (x[:, axes] @ motions.reshape(-1, 16)).reshape(-1, 1, 4, 4)
+                pose = pose + pose @ step[:, 0]
+                # exp(−X) ∂exp(X)/∂xⱼ = Eⱼ + ½ (Eⱼ X − X Eⱼ) + …
+                rates = motions + (motions @ step - step @ motions) / 2 if len(motions) > 1 else motions
+                spins[..., axes] = pose[:, :3, :3] @ rates[..., _SPIN_ROWS, _SPIN_COLUMNS].mT
+                slides[..., axes] = pose[:, :3, :3] @ rates[..., :3, 3].mT
+                pivots[..., axes] = pose[:, :3, 3:]
+            poses[joint.child] = pose
+
+        masses = np.array([link.inertia.mass for link in self._links])
+        stacked = np.stack([poses[link.name] for link in self._links], axis=1)
+        centres = (stacked @ np.array([(*link.inertia.com, 1.0) for link in self._links])[..., None])[
+            :, :, :3
+        ]
+        turns = stacked[..., :3, :3]
+        inertia = np.zeros((len(rows), len(masses), 6, 6), dtype=complex)
+        inertia[..., :3, :3] = masses[:, None, None] * np.eye(3)
+        inertia[..., 3:, 3:] = turns @ np.array([link.inertia.about_com for link in self._links]) @ turns.mT
+
+        # Column j, for a link that axis j moves: Jv = uⱼ + ωⱼ × (c − pⱼ) and Jω = ωⱼ
+        jacobian = np.empty((len(rows), len(masses), 6, self.axes), dtype=complex)
+        jacobian[:, :, :3] = slides[:, None] + np.cross(spins[:, None], centres - pivots[:, None], axis=2)
+        jacobian[:, :, 3:] = spins[:, None]
+        jacobian *= np.array([self._moved_by[link.name] for link in self._links])[:, None]
+        return _Links(jacobian, inertia, -centres[..., 0] @ np.array(self._model.gravity) @ masses)
+
+
+# Where a 4×4 unit motion [[ω]×, u; 0, 0] holds ω.
+_SPIN_ROWS, _SPIN_COLUMNS = (2, 0, 1), (1, 2, 0)
+
+
+def _unit_motions(joint: Joint) -> Array:
+    """E for each of the joint's axes, (axes, 4, 4), in the child link's frame."""
+    axis, none = np.array(joint.axis, dtype=float), np.zeros(3)
+    if joint.kind == "prismatic":
+        pairs = [(axis, none)]
+    elif joint.kind == "planar":
+        pairs = [*((direction, none) for direction in _in_plane(axis)), (none, axis)]
+    elif joint.kind in ("spherical", "floating"):
+        pairs = [(unit, none) for unit in np.eye(3) if joint.kind == "floating"]
+        pairs += [(none, unit) for unit in np.eye(3)]
+    else:
+        pairs = [(none, axis)]
+    motions = np.zeros((len(pairs), 4, 4))
+    for motion, (slide, spin) in zip(motions, pairs, strict=True):
+        motion[:3, 3] = slide
+        motion[_SPIN_ROWS, _SPIN_COLUMNS], motion[_SPIN_COLUMNS, _SPIN_ROWS] = spin, -spin
+    return motions
+
+
+def _in_plane(normal: Array) -> Array:
+    """A planar joint's x and y, as rows: after the shortest turn from z to the normal (about x, for −z)."""
+    pivot = np.cross((0.0, 0.0, 1.0), normal)
+    sine = np.linalg.norm(pivot)
+    about = pivot / sine if sine else np.array([1.0, 0.0, 0.0])
+    return Rotation.from_rotvec(about * np.arctan2(sine, normal[2])).as_matrix().T[:2]
+
+
+def _spans(sizes: dict[str, int]) -> dict[str, slice]:
+    ends = np.cumsum(list(sizes.values())).tolist()
+    return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}

@@ -1,0 +1,130 @@
+"""Checks a robot's compiled dynamics against Lagrange's equations."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._jobs.verification.lagrange import Lagrangian
+from torqline._model.random_states import Sampler
+from torqline._robot.arguments import checked_robot
+from torqline._robot.robot import Robot, model_of
+
+_MOST_SAMPLES = 100_000
+_USUAL_SAMPLES = 100
+_USUAL_WORK = 1e7  # in states · axes³: a few seconds
+_ENTRIES_AT_ONCE = 250_000  # of each kind of matrix
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The largest difference between the two methods in one quantity, and where it is."""
+
+    absolute: float  # in the quantity's SI unit
+    relative: float  # over the largest torque; for the mass matrix, over its largest entry
+    joint: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`differences` has the keys "inverse_dynamics", "mass_matrix", "coriolis_torque" and "gravity_torque".
+
+    The times are seconds a state for the torques, in a batch, without compiling.
+    """
+
+    samples: int
+    tolerance: float
+    differences: Mapping[str, Difference]
+    newton_euler_time: float
+    lagrange_time: float
+
+    @property
+    def largest_difference(self) -> float:
+        """The largest relative difference; infinite if either method gave NaN."""
+        return max(difference.relative for difference in self.differences.values())
+
+    @property
+    def passed(self) -> bool:
+        return self.largest_difference <= self.tolerance
+
+
+def verify(
+    robot: Robot, *, samples: int | None = None, seed: int = 0, tolerance: float = 1e-11
+) -> Verification:
+    """Compares the robot's torques, M, C v and g with those of the Lagrangian method, in random states.
+
+    Both read the same model, so this checks the computation and not the robot file. Friction is left out.
+
+    Args:
+        samples: how many states. The default is 100, or fewer beyond 46 joints.
+        seed: picks the states.
+        tolerance: the largest relative difference that passes.
+
+    Raises `TorqlineError` for a robot with more than 200 joint axes.
+    """
+    _check_arguments(robot, samples, seed, tolerance)
+    lagrangian = Lagrangian(model_of(robot))
+    if samples is None:
+        samples = max(2, min(_USUAL_SAMPLES, int(_USUAL_WORK / lagrangian.axes**3)))
+    sampler = Sampler(model_of(robot), int(samples), int(seed))
+    states = sampler.positions(), sampler.velocities(), sampler.accelerations()
+
+    robot.inverse_dynamics(*states)  # compiles
+    start = time.perf_counter()
+    torques = robot.inverse_dynamics(*states)
+    newton_euler_time, lagrange_time = time.perf_counter() - start, 0.0
+
+    gaps: dict[str, Array] = {}
+    largest_torque = largest_inertia = 0.0
+    length = max(1, _ENTRIES_AT_ONCE // lagrangian.axes**2)
+    for first in range(0, samples, length):
+        q, v, a, ours = (array[first : first + length] for array in (*states, torques))
+        start = time.perf_counter()
+        terms = lagrangian.terms(q, v)
+        theirs = terms.torque(v, a)
+        lagrange_time += time.perf_counter() - start
+        errors = {
+            "inverse_dynamics": ours - theirs,
+            "mass_matrix": robot.mass_matrix(q) - terms.mass,
+            "coriolis_torque": ((robot.coriolis_matrix(q, v) - terms.coriolis) @ v[..., None])[..., 0],
+            "gravity_torque": robot.gravity_torque(q) - terms.gravity,
+        }
+        for name, error in errors.items():
+            gaps[name] = np.maximum(gaps.get(name, 0.0), np.abs(error).reshape(-1, robot.nv).max(axis=0))
+        largest_torque = max(largest_torque, float(np.abs(theirs).max()))
+        largest_inertia = max(largest_inertia, float(np.abs(terms.mass).max()))
+
+    differences = {
+        name: _difference(robot, gap, largest_inertia if name == "mass_matrix" else largest_torque)
+        for name, gap in gaps.items()
+    }
+    times = newton_euler_time / samples, lagrange_time / samples
+    return Verification(int(samples), float(tolerance), differences, *times)
+
+
+def _difference(robot: Robot, by_joint: Array, scale: float) -> Difference:
+    worst = int(np.argmax(by_joint))
+    gap = float(by_joint[worst])
+    relative = 0.0 if gap == 0 else gap / scale if scale and math.isfinite(gap) else math.inf
+    return Difference(gap, relative, model_of(robot).velocity_names[worst])
+
+
+def _check_arguments(robot: object, samples: object, seed: object, tolerance: object) -> None:
+    checked_robot(robot)
+    if samples is not None and not (
+        isinstance(samples, numbers.Integral) and 0 < int(samples) <= _MOST_SAMPLES
+    ):
+        raise TorqlineError(
+            f"samples is {samples!r}, but must be a whole number from 1 to {_MOST_SAMPLES:,}."
+        )
+    if not isinstance(seed, numbers.Integral):
+        raise TorqlineError(f"seed is {seed!r}, but must be a whole number.")
+    if not (isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < math.inf):
+        raise TorqlineError(f"tolerance is {tolerance!r}, but must be a number from 0 up, such as 1e-11.")

@@ -1,0 +1,105 @@
+"""Frozen placements and mass distributions, as robot files state them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from torqline._base.numbers import Array
+
+Vector3 = tuple[float, float, float]
+Matrix3 = tuple[Vector3, Vector3, Vector3]
+
+ZERO3: Vector3 = (0.0, 0.0, 0.0)
+IDENTITY3: Matrix3 = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
+
+
+def vector3(values: ArrayLike) -> Vector3:
+    x, y, z = np.asarray(values, dtype=float).tolist()
+    return x, y, z
+
+
+def matrix3(values: ArrayLike) -> Matrix3:
+    rows: Any = np.asarray(values, dtype=float).reshape(3, 3).tolist()
+    return tuple(rows[0]), tuple(rows[1]), tuple(rows[2])
+
+
+@dataclass(frozen=True, slots=True)
+class Transform:
+    """A child frame in its parent: x_parent = rotation · x_child + translation (m)."""
+
+    rotation: Matrix3 = IDENTITY3
+    translation: Vector3 = ZERO3
+
+    @staticmethod
+    def from_xyz_rpy(xyz: ArrayLike = ZERO3, rpy: ArrayLike = ZERO3) -> Transform:
+        """As in URDF: R = Rz(yaw) Ry(pitch) Rx(roll), in radians."""
+        (sr, cr), (sp, cp), (sy, cy) = ((math.sin(x), math.cos(x)) for x in vector3(rpy))
+        rotation = (
+            (cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr),
+            (sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr),
+            (-sp, cp * sr, cp * cr),
+        )
+        return Transform(rotation, vector3(xyz))
+
+    @staticmethod
+    def about(axis: Vector3, angle: float) -> Transform:
+        """A rotation by `angle` (rad) about the unit vector `axis`."""
+        x, y, z = axis
+        skew = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+        return Transform(matrix3(np.eye(3) + math.sin(angle) * skew + (1 - math.cos(angle)) * skew @ skew))
+
+    def __matmul__(self, other: Transform) -> Transform:
+        rotation = np.array(self.rotation)
+        return Transform(
+            matrix3(rotation @ other.rotation), vector3(rotation @ other.translation + self.translation)
+        )
+
+    def inverse(self) -> Transform:
+        rotation = np.array(self.rotation).T
+        return Transform(matrix3(rotation), vector3(-rotation @ self.translation))
+
+
+def _point_inertia(mass: float, point: Array) -> Array:
+    """The parallel-axis term m (|c|² 1 − c cᵀ)."""
+    return mass * (float(point @ point) * np.eye(3) - np.outer(point, point))
+
+
+@dataclass(frozen=True, slots=True)
+class Inertia:
+    """Mass (kg), centre of mass (m) and inertia about that centre (kg·m²), in a link's axes."""
+
+    mass: float = 0.0
+    com: Vector3 = ZERO3
+    about_com: Matrix3 = (ZERO3, ZERO3, ZERO3)
+
+    def moved(self, placement: Transform) -> Inertia:
+        """The same body, seen from the parent frame of `placement`."""
+        rotation = np.array(placement.rotation)
+        return Inertia(
+            self.mass,
+            vector3(rotation @ self.com + placement.translation),
+            matrix3(rotation @ self.about_com @ rotation.T),
+        )
+
+    def __add__(self, other: Inertia) -> Inertia:
+        return Inertia.from_parameters(self.parameters() + other.parameters())
+
+    def parameters(self) -> Array:
+        """[m, m·cx, m·cy, m·cz, Ixx, Ixy, Iyy, Ixz, Iyz, Izz], the inertia about the frame's origin."""
+        com = np.array(self.com)
+        tensor = self.about_com + _point_inertia(self.mass, com)
+        return np.concatenate([[self.mass], self.mass * com, tensor[np.tril_indices(3)]])
+
+    @staticmethod
+    def from_parameters(parameters: Sequence[float] | Array) -> Inertia:
+        """The inverse of `parameters`. Without mass, the first moment must be zero."""
+        mass, hx, hy, hz, xx, xy, yy, xz, yz, zz = (float(value) for value in parameters)
+        com = np.array([hx, hy, hz]) / mass if mass else np.zeros(3)
+        tensor = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
+        return Inertia(mass, vector3(com), matrix3(tensor - _point_inertia(mass, com)))

@@ -1,0 +1,223 @@
+"""The frozen description of a robot: links, joints and drives. Readers build it; `Robot` computes with it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._model.drives import Drive
+from torqline._model.geometry import Inertia, Transform, Vector3, vector3
+
+JointKind = Literal["fixed", "revolute", "continuous", "prismatic", "spherical", "planar", "floating"]
+
+MAX_JOINTS = 10_000
+EARTH_GRAVITY: Vector3 = (0.0, 0.0, -9.81)
+
+# Suffixes of the position and velocity coordinates of the joints that have several.
+_COORDINATES = {
+    "spherical": (("qx", "qy", "qz", "qw"), ("wx", "wy", "wz")),
+    "planar": (("x", "y", "angle"), ("vx", "vy", "wz")),
+    "floating": (("x", "y", "z", "qx", "qy", "qz", "qw"), ("vx", "vy", "vz", "wx", "wy", "wz")),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A rigid part. Its name is also a frame; a bare frame is a massless link on a fixed joint."""
+
+    name: str
+    inertia: Inertia = Inertia()
+
+
+@dataclass(frozen=True, slots=True)
+class Mimic:
+    """q = multiplier · q_leader + offset. The leader has one axis and mimics nothing itself."""
+
+    leader: str
+    multiplier: float = 1.0
+    offset: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Joint:
+    """Places link `child` in link `parent`: first `origin`, then the joint's own motion.
+
+    Limits are `None` where unknown. Armature and friction are on the joint's side of any gear, and hold for
+    each of its axes: τ_friction = viscous · v + coulomb · sign(v) + torque_offset.
+    """
+
+    name: str
+    kind: JointKind
+    parent: str
+    child: str
+    origin: Transform = Transform()
+    axis: Vector3 = (0.0, 0.0, 1.0)  # unit, in the child's frame; the normal of a planar joint
+    lower: float | None = None
+    upper: float | None = None
+    effort_limit: float | None = None
+    velocity_limit: float | None = None
+    mimic: Mimic | None = None
+    armature: float = 0.0
+    viscous: float = 0.0
+    coulomb: float = 0.0
+    torque_offset: float = 0.0
+    zero_offset: float = 0.0  # the position at which its motors read zero
+
+    @property
+    def position_names(self) -> tuple[str, ...]:
+        return self._coordinate_names(0)
+
+    @property
+    def velocity_names(self) -> tuple[str, ...]:
+        return self._coordinate_names(1)
+
+    def _coordinate_names(self, which: int) -> tuple[str, ...]:
+        if self.kind in _COORDINATES:
+            return tuple(f"{self.name}.{suffix}" for suffix in _COORDINATES[self.kind][which])
+        return () if self.kind == "fixed" else (self.name,)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checked tree. `links[0]` is the root, fixed in the world; every joint follows its parent's.
+
+    `order` names the independent moving joints in the order of q and v; empty means as in `joints`.
+    `doubts` are what the reader found suspect, one sentence each. `accepted_inertias` are the links whose
+    odd inertia the file vouches for. `locked` are the independent joints that `with_joints` welded, as they were.
+    """
+
+    name: str
+    links: tuple[Link, ...]
+    joints: tuple[Joint, ...]
+    gravity: Vector3 = EARTH_GRAVITY
+    drives: tuple[Drive, ...] = ()
+    order: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    accepted_inertias: tuple[str, ...] = ()
+    locked: tuple[Joint, ...] = field(default=(), compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def link_named(self) -> Mapping[str, Link]:
+        return {link.name: link for link in self.links}
+
+    @cached_property
+    def joint_named(self) -> Mapping[str, Joint]:
+        return {joint.name: joint for joint in self.joints}
+
+    @cached_property
+    def independent_joints(self) -> tuple[Joint, ...]:
+        """The joints that own entries of q and v, in that order. A floating base is the first."""
+        if self.order:
+            return tuple(self.joint_named[name] for name in self.order)
+        return tuple(joint for joint in self.joints if joint.kind != "fixed" and joint.mimic is None)
+
+    @cached_property
+    def moving_joints(self) -> tuple[Joint, ...]:
+        """The independent joints, then the mimic joints: one for each moving body."""
+        followers = (joint for joint in self.joints if joint.kind != "fixed" and joint.mimic is not None)
+        return (*self.independent_joints, *followers)
+
+    @cached_property
+    def body_of(self) -> dict[str, int]:
+        """For each link that moves, the place in `moving_joints` of the body that it is or is welded to."""
+        bodies = {joint.child: index for index, joint in enumerate(self.moving_joints)}
+        for joint in self.joints:
+            if joint.kind == "fixed" and joint.parent in bodies:
+                bodies[joint.child] = bodies[joint.parent]
+        return bodies
+
+    @cached_property
+    def floating_base(self) -> Joint | None:
+        """The floating joint that carries all that moves, if there is one."""
+        grounded, carriers = {self.links[0].name}, []
+        for joint in self.joints:
+            if joint.parent in grounded:
+                if joint.kind == "fixed":
+                    grounded.add(joint.child)
+                else:
+                    carriers.append(joint)
+        return carriers[0] if len(carriers) == 1 and carriers[0].kind == "floating" else None
+
+    @cached_property
+    def named_joints(self) -> tuple[Joint, ...]:
+        """The independent joints less a floating base: those of `Robot.joint_names`."""
+        return self.independent_joints[1:] if self.floating_base else self.independent_joints
+
+    @cached_property
+    def position_names(self) -> tuple[str, ...]:
+        return tuple(name for joint in self.independent_joints for name in joint.position_names)
+
+    @cached_property
+    def velocity_names(self) -> tuple[str, ...]:
+        return tuple(name for joint in self.independent_joints for name in joint.velocity_names)
+
+    @property
+    def has_friction(self) -> bool:
+        return any(j.viscous or j.coulomb or j.torque_offset for j in self.moving_joints) or any(
+            drive.viscous or drive.coulomb for drive in self.drives
+        )
+
+    def with_link_inertias(self, inertias: Mapping[str, Inertia]) -> Model:
+        links = (Link(x.name, inertias[x.name]) if x.name in inertias else x for x in self.links)
+        return replace(self, links=tuple(links))
+
+    def with_floating_base(self) -> Model:
+        """The root set free on a six-axis joint; unchanged if it already floats."""
+        if self.floating_base:
+            return self
+        world = Link(_unused("world", self.link_named))
+        joint = Joint(_unused("base", self.joint_named), "floating", world.name, self.links[0].name)
+        order = (joint.name, *self.order) if self.order else ()
+        return replace(self, links=(world, *self.links), joints=(joint, *self.joints), order=order)
+
+    def with_joints(self, names: Sequence[str]) -> Model:
+        """Only these joints move, in this order. The rest are locked at zero; a floating base stays."""
+        valid = {joint.name: None for joint in self.named_joints}
+        kept: dict[str, None] = {self.floating_base.name: None} if self.floating_base else {}
+        for name in names:
+            known = self.joint_named.get(name) if isinstance(name, str) else None
+            if known and known.mimic:
+                raise TorqlineError(
+                    f"joint {name!r} mimics {known.mimic.leader!r}. Name its leader, or free it with "
+                    "mimic=False (--no-mimic)."
+                )
+            if not known or name not in valid:
+                raise TorqlineError(unknown_name("joint", name, valid))
+            if name in kept:
+                raise TorqlineError(f"joint {name!r} is listed twice. Name each joint once.")
+            kept[name] = None
+        if not kept:
+            raise TorqlineError("the list of joints is empty, so nothing would move. Name at least one.")
+        joints = tuple(
+            joint if (joint.mimic.leader if joint.mimic else joint.name) in kept else _locked(joint)
+            for joint in self.joints
+        )
+        moving = {joint.name for joint in joints if joint.kind != "fixed"}
+        drives = (replace(d, ratios=tuple(r for r in d.ratios if r[0] in moving)) for d in self.drives)
+        locked = (*self.locked, *(joint for joint in self.named_joints if joint.name not in kept))
+        return replace(
+            self, joints=joints, order=tuple(kept), drives=tuple(d for d in drives if d.ratios), locked=locked
+        )
+
+
+def _locked(joint: Joint) -> Joint:
+    """The joint welded where it stands when its own coordinate, or its leader's, is zero."""
+    position = joint.mimic.offset if joint.mimic and joint.kind != "fixed" else 0.0
+    origin = joint.origin
+    if position and joint.kind == "prismatic":
+        origin = origin @ Transform(translation=vector3([position * x for x in joint.axis]))
+    elif position:
+        origin = origin @ Transform.about(joint.axis, position)
+    return Joint(joint.name, "fixed", joint.parent, joint.child, origin)
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

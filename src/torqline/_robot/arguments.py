@@ -1,0 +1,99 @@
+"""Checks of the robots, states and motions that callers pass to the applications."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array, finite, real_array
+from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
+from torqline._robot.robot import Robot
+from torqline._trajectory.trajectory import Trajectory
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def checked_robot(robot: object) -> Robot:
+    if not isinstance(robot, Robot):
+        raise TorqlineError(f"robot must be a Robot, not {type(robot).__name__}. Get one from torqline.load.")
+    return robot
+
+
+def jointed(robot: object) -> Robot:
+    checked = checked_robot(robot)
+    if not checked.joint_names:
+        raise TorqlineError(f"{checked.name} is a single body, with no joint to move.")
+    return checked
+
+
+def joint_sizes(robot: Robot) -> tuple[int, int]:
+    """The entries of q and of v, less those of a floating base."""
+    return (robot.nq - BASE_POSITIONS, robot.nv - BASE_AXES) if robot.floating else (robot.nq, robot.nv)
+
+
+def rows(name: str, value: ArrayLike, *sizes: int) -> Array:
+    """A float64 copy whose last axis has one of these sizes."""
+    array = real_array(name, value)
+    if array.ndim == 0 or array.shape[-1] not in sizes:
+        wanted = " or ".join(map(str, dict.fromkeys(sizes)))
+        raise TorqlineError(f"{name} has shape {array.shape}, but its last axis must have {wanted} entries.")
+    return array
+
+
+def vector(name: str, value: ArrayLike | None, size: int) -> Array:
+    """(size,); zeros for None."""
+    array = np.zeros(size) if value is None else finite(name, value)
+    if array.shape != (size,):
+        raise TorqlineError(f"{name} has shape {array.shape}, but must be {size} numbers.")
+    return array
+
+
+def per_joint(name: str, value: ArrayLike, joints: int) -> Array:
+    """(..., joints), from one number or one for each joint axis. None may be negative."""
+    array = finite(name, value)
+    if array.shape[-1:] not in ((), (1,), (joints,)):
+        raise TorqlineError(
+            f"{name} has shape {array.shape}. Give one number, or {joints}: one for each joint axis."
+        )
+    if (array < 0).any():
+        raise TorqlineError(f"{name} is negative. Give numbers of 0 or more.")
+    return np.broadcast_to(array, (*array.shape[:-1], joints))
+
+
+def whole_position(robot: Robot, q: ArrayLike, name: str = "q") -> Array:
+    """(..., nq). Given the joints alone, a floating base is at the origin, upright."""
+    array = rows(name, q, robot.nq, joint_sizes(robot)[0])
+    return array if array.shape[-1] == robot.nq else joined(robot.neutral[:BASE_POSITIONS], array)
+
+
+def joined(*parts: Array) -> Array:
+    """Side by side, with their leading axes broadcast."""
+    try:
+        leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    except ValueError:
+        shapes = " and ".join(str(part.shape) for part in parts)
+        raise TorqlineError(
+            f"the shapes {shapes} do not broadcast. Give each as many rows, or one."
+        ) from None
+    return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in parts], axis=-1)
+
+
+def joint_motion(robot: Robot, motion: object) -> Trajectory:
+    """The motion of the joints, less the columns of a floating base if it has them."""
+    if not isinstance(motion, Trajectory):
+        raise TorqlineError(
+            f"motion must be a Trajectory, not {type(motion).__name__}. Get one from torqline.motions or "
+            "torqline.read_log."
+        )
+    found, (positions, axes) = (motion.q.shape[1], motion.v.shape[1]), joint_sizes(robot)
+    if found == (positions, axes):
+        return motion
+    if found != (robot.nq, robot.nv):
+        raise TorqlineError(
+            f"the motion has {found[1]} axes, but {robot.name} has {axes} joint axes. Give each a column."
+        )
+    joints = (motion.q[:, -positions:], motion.v[:, -axes:], motion.a[:, -axes:])
+    return Trajectory(motion.t, *joints, gaps=motion.gaps)

@@ -1,0 +1,1 @@
+"""Functions of generic scalars, recorded as graphs. Nothing here knows of robots."""

@@ -1,0 +1,154 @@
+import math
+
+import numpy as np
+import pytest
+from support.robot_files import assert_same_model, edited, refusal, relative_error, saved
+
+import torqline as tq
+from torqline._io.robots.reading import read_model
+from torqline._robot.robot import model_of
+
+HEADER = "type,a (mm),alpha (deg),d (mm),theta (deg),mass (kg),com_x (mm),com_y (mm),com_z (mm),ixx,iyy,izz"
+ROWS = "R,50,90,162.5,-90,3.5,-10,20,0,0.02,0.03,0.04\nP,0,-45,400,0,1.25,0,5,-200,0.05,0.05,0.01\n"
+TABLE = f"standard DH\n{HEADER}\n{ROWS}"
+SAME_ROWS = [
+    {"a": 0.05, "alpha": math.pi / 2, "d": 0.1625, "theta": -math.pi / 2, "mass": 3.5}
+    | {"com": (-0.01, 0.02, 0), "inertia": (0.02, 0.03, 0.04)},
+    {"type": "prismatic", "alpha": "-45 deg", "d": 0.4, "mass": 1.25}
+    | {"com": (0, 0.005, -0.2), "inertia": (0.05, 0.05, 0.01)},
+]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("convention", ["standard", "modified"])
+def test_random_table_matches_robotics_toolbox(convention):
+    import roboticstoolbox as rtb
+
+    rng, rows, links = np.random.default_rng(2), [], []
+    suffix = "DH" if convention == "standard" else "MDH"
+    for kind in ("revolute", "revolute", "prismatic", "revolute"):
+        a, alpha, d, theta = rng.uniform(-1, 1, 4)
+        mass, com, inertia = rng.uniform(1, 3), rng.uniform(-0.3, 0.3, 3), rng.uniform(0.1, 0.2, 3)
+        geometry = {"type": kind, "a": a, "alpha": alpha, "d": d, "theta": theta}
+        rows.append(geometry | {"mass": mass, "com": com, "inertia": inertia})
+        place = {"d": d, "offset": theta} if kind == "revolute" else {"theta": theta, "offset": d}
+        links.append(getattr(rtb, kind.title() + suffix)(a=a, alpha=alpha, m=mass, r=com, I=inertia, **place))
+    robot, reference = tq.from_dh(rows, convention=convention), rtb.DHRobot(links)
+    q, v, a = rng.uniform(-1, 1, (3, 10, 4))
+    np.testing.assert_allclose(robot.pose(q[0], "tool"), reference.fkine(q[0]).A, atol=1e-12)
+    assert relative_error(robot.inverse_dynamics(q, v, a), reference.rne(q, v, a)) < 1e-12
+
+
+def with_header(header):
+    return lambda text: edited(text, HEADER[: HEADER.index(",mass")], header)
+
+
+RESPELLINGS = {
+    "as it is": lambda text: text,
+    "european": lambda text: text.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
+    "unicode text": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "quoted decimal commas": lambda text: "\n".join(
+        ",".join(f'"{cell.replace(".", ",")}"' for cell in line.split(",")) for line in text.splitlines()
+    ),
+    "padding": lambda text: "\n".join(f",{line.replace(',', ' , ')},,\n,,," for line in text.splitlines()),
+    "capitals": lambda text: text.upper(),
+    "greek": with_header("Joint type,aᵢ [mm],αᵢ [°],dᵢ [mm],θᵢ [°]"),
+    "indices": with_header("type,a_i (mm),alpha(i) (deg),di (mm),theta_{i} (deg)"),
+    "suffixes": with_header("type,a_mm,alpha_deg,d mm,offset / deg"),
+    "units in words": with_header("type,a in mm,alpha in degrees,d in mm,theta in degrees"),
+    "units in a row": lambda text: edited(
+        text, HEADER, "type,a,alpha,d,theta,m,cx,cy,cz,Ixx,Iyy,Izz\n,mm,deg,mm,deg,kg,mm,mm,mm,kg m^2,,"
+    ),
+    "units in cells": lambda text: edited(text, "50,90,162.5,-90", "5 cm,pi/2,0.1625 m,−90°"),
+    "joint variables": lambda text: edited(edited(text, "-90", "q1 - 90"), "P,0,-45,400", ",0,-45,400 + d2"),
+    "numbered rows": lambda text: edited(
+        edited(edited(text, "type", "Joint,type"), "R,", "1,R,"), "P,", "2,P,"
+    ),
+    "worded rows": lambda text: edited(
+        edited(edited(text, "type", "i,type"), "R,", "Joint 1,R,"), "P,", "Joint 2,P,"
+    ),
+    "a row of sums": lambda text: f"{text}Total,50,45,562.5,-90,4.75,-10,25,-200,0.07,0.08,0.05",
+    "comments": lambda text: f"# {text}# the end\n",
+}
+
+
+@pytest.mark.parametrize("respell", RESPELLINGS.values(), ids=RESPELLINGS)
+def test_csv_gives_the_same_model_as_python(respell, tmp_path):
+    model = read_model(saved(tmp_path / "arm.csv", respell(TABLE)))
+    assert_same_model(model, model_of(tq.from_dh(SAME_ROWS)), ignoring=())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        edited(TABLE, "standard DH", "convention,modified,,"),
+        edited(TABLE, "standard DH", "My arm (Craig's convention)"),
+        with_header("type,A(I-1) (MM),alpha_{i-1} (deg),d (mm),theta (deg)")(f"{HEADER}\n{ROWS}"),
+        f"{HEADER},convention\n" + ROWS.replace("\n", ",modified\n"),
+    ],
+)
+def test_ways_to_state_the_modified_convention(text, tmp_path):
+    expected = model_of(tq.from_dh(SAME_ROWS, convention="modified"))
+    assert_same_model(read_model(saved(tmp_path / "arm.csv", text)), expected, ignoring=())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("standard DH\n", "", "the DH convention is not stated"),
+        ("standard DH", "DH table, last modified by Craig", "the DH convention is not stated"),
+        ("izz", "izz,colour", "column 'colour' is ignored"),
+        ("a (mm),alpha (deg),d (mm)", "a,alpha (deg),d", "millimetres"),
+    ],
+)
+def test_doubtful_table(old, new, words, tmp_path):
+    (doubt,) = read_model(saved(tmp_path / "arm.csv", edited(TABLE, old, new))).doubts
+    assert words in doubt
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("alpha (deg)", "alpha", "line 3, alpha: 90 radians is more than a turn"),
+        ("theta", "thta", "Did you mean 'theta'?"),
+        ("(kg)", "(N)", "'N' is not a unit"),
+        ("com_z (mm)", "notes", "no column 'com_z'"),
+        ("izz", "izz,m", "more than one column gives 'mass'"),
+        ("3.5", "", "line 3: the cell of 'mass' is empty"),
+        ("3.5", "3,5", "line 3 has more cells than the header"),
+        ("3.5", "L1", "line 3, mass: 'L1' is not a number"),
+        ("400", '"1,400"', "line 4 has '1,400'"),
+        ("-90", "90-", "is not a number"),
+        ("400", "1 400", "has a thousands mark"),
+        ("P,", "#REF!,", "unknown type"),
+        ("162.5", "d1", "the joint is revolute"),
+        ("standard", "modified DH or standard", "claims both"),
+        (ROWS, "", "no rows"),
+    ],
+)
+def test_broken_table(old, new, words, tmp_path):
+    assert words in refusal(saved(tmp_path / "arm.csv", edited(TABLE, old, new)))
+
+
+def test_a_mark_that_may_part_thousands_is_refused(tmp_path):
+    assert "thousands mark" in refusal(saved(tmp_path / "arm.csv", 'a (mm),alpha,d,mass\n"1,200",0,0,2'))
+
+
+def test_a_log_is_not_a_robot(cases):
+    assert "not the log" in refusal(cases / "logs/clean.csv")
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: tq.from_dh([[0, 0, 1, 0]]), "order of their columns"),
+        (lambda: tq.from_dh([{"mass": 1}], convention="craig"), "unknown DH convention"),
+        (lambda: tq.from_dh([{"m": 1}]), "Did you mean 'mass'"),
+        (lambda: tq.from_dh([{"a": 1}]), "no moving link has mass"),
+        (lambda: tq.planar_arm([1, 2], [1]), "one entry for each link"),
+        (lambda: tq.planar_arm([1, -2], [1, 1]), "link 2, length"),
+    ],
+)
+def test_bad_python_table(make, words):
+    with pytest.raises(tq.TorqlineError, match=words):
+        make()

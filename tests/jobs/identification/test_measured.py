@@ -1,0 +1,80 @@
+"""Real robots, through the command line."""
+
+import numpy as np
+import pinocchio as pin
+import pytest
+from scipy import signal
+from support.cli import torqline
+
+import torqline as tq
+from torqline._robot.robot import model_of
+
+# RMS errors on 5–7.4 s of reference fits made with Pinocchio and SciPy: the URDF alone, and the best for each joint.
+URDF_ALONE = [27.86, 21.31, 9.80, 6.08, 3.36, 3.57]
+BEST = np.array([1.96, 2.26, 1.35, 0.58, 1.00, 0.71])
+AUTHORS_VISCOUS = [8.11, 5.60, 1.98, 1.11]
+SPLIT = ("--span", "0.1:5", "--validate", "5:7.4", "--cutoff", 50, "--bandwidth", 20, "--json")
+TRANSMISSION = """
+[transmission]
+matrix = [
+  [32, 0, 0, 0, 0, 0], [0, 32, 0, 0, 0, 0], [0, 0, 45, 0, 0, 0],
+  [0, 0, 0, -48, 0, 0], [0, 0, 0, 0, 45, 0], [0, 0, 0, 0, 32, 32],
+]
+zero_offsets = [0, "-90 deg", "90 deg", 0, 0, 0]
+"""
+
+
+def reference_errors(robot, log):
+    """With the reference's own filters, so that ours cannot flatter the fit."""
+    table = np.loadtxt(log, delimiter=",", skiprows=1)
+    t, q, tau = table[:, 0], table[:, 1:7], table[:, 7:]
+
+    def low_pass(x, hertz):
+        return signal.sosfiltfilt(signal.butter(4, hertz, fs=1000, output="sos"), x, axis=0)
+
+    q = low_pass(q, 50)
+    v = np.gradient(q, t, axis=0)
+    error = low_pass(robot.inverse_dynamics(q, v, np.gradient(v, t, axis=0), friction=True) - tau, 20)
+    return np.sqrt(np.mean(error[(t >= 5) & (t <= 7.4)] ** 2, axis=0))
+
+
+@pytest.mark.parametrize("source", ["transmission", "motor log", "bare URDF"])
+def test_tx40(source, measured, tmp_path):
+    folder, fitted = measured / "tx40", tmp_path / "fitted.toml"
+    robot, log = tmp_path / "tx40.toml", [folder / "log.csv"]
+    robot.write_text(f"format = 1\nextends = '{folder.resolve() / 'tx40.urdf'}'\n{TRANSMISSION}")
+    if source == "bare URDF":
+        robot = folder / "tx40.urdf"
+    if source == "motor log":
+        log = [folder / "motor_log.csv", "--rate", 1000, "--side", "motor"]
+    result = torqline("identify", robot, *log, *SPLIT, "-o", fitted).json
+    joints = list(result["joints"].values())
+    assert result["verdict"] == "good" and result["physically_consistent"]
+    assert [x["error_before"] for x in joints] == pytest.approx(URDF_ALONE, rel=0.02)
+    assert (np.array([x["error_after"] for x in joints]) < 1.1 * BEST).all()
+    assert [x["viscous"]["value"] for x in joints[:4]] == pytest.approx(AUTHORS_VISCOUS, rel=0.15)
+    assert [list(x["ratios"]) for x in result["coupled_drives"].values()] == [["joint_5", "joint_6"]]
+    assert len(result["base_parameters"]) == 61
+
+    loaded = tq.load(fitted)
+    assert not model_of(loaded).doubts
+    assert (reference_errors(loaded, folder / "log.csv") < 1.1 * BEST).all()
+    for parameters in loaded.inertial_parameters:
+        assert np.linalg.eigvalsh(pin.PseudoInertia.FromDynamicParameters(parameters).toMatrix()).min() > 0
+
+
+def test_tx40_motor_torques_given_as_joint_torques_are_refused(measured):
+    robot = tq.load(measured / "tx40/tx40.urdf")
+    log = tq.read_log(measured / "tx40/log.csv", robot)
+    with pytest.raises(tq.TorqlineError, match="motor currents"):
+        tq.identify(robot, tq.Trajectory(log.t, log.q, log.v, log.a, log.tau / [32, 32, 45, 48, 45, 32]))
+
+
+@pytest.mark.parametrize("fitted, tested", [("01", "05"), ("04", "01"), ("05", "04"), ("04", None)])
+def test_the_double_pendulums_poor_fit_is_called_poor(fitted, tested, measured):
+    folder = measured / "double_pendulum"
+    validate = ["--validate", folder / f"trajectory_{tested}.csv"] if tested else []
+    arguments = folder / "double_pendulum.urdf", folder / f"trajectory_{fitted}.csv", *validate
+    result = torqline("identify", *arguments, "--json", status=1).json
+    assert result["verdict"] == "poor" and "do not rely on it" in result["summary"]
+    assert min(x[term]["value"] for x in result["joints"].values() for term in ("viscous", "coulomb")) >= 0

@@ -1,0 +1,173 @@
+import numpy as np
+import polars as pl
+import pytest
+from support.cli import torqline
+from support.recordings import (
+    HOME,
+    PUSH,
+    PUSH_SPAN,
+    arm,
+    arm_mjcf,
+    recorded,
+    simulated,
+    with_torques,
+    write_log,
+)
+
+import torqline as tq
+from torqline._io.logs.stream import open_log
+from torqline._jobs.sensing.wrenches import WrenchSolver
+
+WRENCH = np.array([5.0, -3.0, 8.0, 0.5, 0.2, -0.4])
+
+
+def held(robot, q, wrench=WRENCH):
+    """0.3 s of standing still under a wrench at the tool."""
+    rows, still = np.tile(q, (300, 1)), np.zeros((300, robot.nv))
+    tau = robot.inverse_dynamics(rows, still, still, [tq.Wrench("tool", wrench[:3], wrench[3:])])
+    return tq.Trajectory(np.arange(300) / 1000, rows, still, still, tau)
+
+
+@pytest.mark.parametrize("velocities", [True, False])
+def test_a_20_newton_push_in_mujoco(velocities, tmp_path):
+    def log(name, series):
+        return write_log(tmp_path / name, arm(), **series | ({} if velocities else {"velocity": None}))
+
+    free, pushed = log("free.csv", simulated(10)), log("push.csv", simulated(20, push=True))
+    result = tq.sense(arm(), pushed, "tool", free=free)
+    (contact,) = result.events
+    assert PUSH_SPAN[0] <= contact.start <= PUSH_SPAN[0] + 0.02
+    assert contact.end == pytest.approx(PUSH_SPAN[1], abs=0.04)
+    assert np.linalg.norm(contact.wrench[:3] - PUSH) < 0.05 * 20
+    during = (result.t > 2.1) & (result.t < 2.9)
+    true = PUSH @ arm().jacobian(simulated(20, push=True)["position"][during], "tool")[:, :3]
+    for estimate in (result.residual, result.observer):
+        assert np.abs(np.mean(estimate[during] - true, axis=0)).max() < 0.15
+    for seed in (30, 31):
+        assert tq.sense(arm(), log("other.csv", simulated(seed)), "tool", free=free).events == ()
+
+
+def test_the_observer_ignores_accelerations_and_the_residual_is_exact():
+    robot = arm(0.0)
+    wrenches = [tq.Wrench("tool", WRENCH[:3], WRENCH[3:])]
+    motion = recorded(robot, np.random.default_rng(0), wrenches=wrenches, seconds=1.0, rate=1000.0)
+    result = tq.sense(robot, motion)
+    assert result.residual == pytest.approx(WRENCH @ robot.jacobian(motion.q, "tool"), abs=1e-10)
+    blind = tq.sense(robot, tq.Trajectory(motion.t, motion.q, motion.v, 0 * motion.a, motion.tau))
+    assert np.array_equal(blind.observer, result.observer)
+    assert result.events is None and result.thresholds is None
+
+
+def test_the_wrench_in_world_and_local_axes():
+    motion, turn = held(arm(), HOME), arm().pose(HOME, "tool")[:3, :3]
+    assert tq.sense(arm(), motion).wrench[-1] == pytest.approx(WRENCH)
+    assert tq.sense(arm(), motion, axes="local").wrench[-1] == pytest.approx(
+        (WRENCH.reshape(2, 3) @ turn).ravel()
+    )
+
+
+def test_what_a_singularity_hides_is_flagged_and_the_rest_is_right():
+    robot = tq.load("two-link")
+    force = np.array([3.0, 4.0, 5.0, 0, 0, 0])
+    bent, straight = (tq.sense(robot, held(robot, q, force)) for q in ([0.0, 1.0], [0.0, 0.0]))
+    assert bent.force_only and bent.observable[-1].tolist() == [True, True] + [False] * 4
+    assert bent.wrench[-1, :2] == pytest.approx([3, 4])
+    assert straight.observable[-1].tolist() == [False, True] + [False] * 4
+    assert straight.wrench[-1, 1] == pytest.approx(4) and any("fx and fz" in x for x in straight.findings)
+    assert not tq.sense(robot, held(robot, [0.3, 1.0]), force_only=False).observable.any()
+
+
+def test_every_observable_component_is_right_near_singularities():
+    robot, rng = arm(0.0), np.random.default_rng(0)
+    q = rng.uniform(-3, 3, (2000, 6))
+    q[::2, 4] = rng.normal(size=1000) * 0.02
+    tau = robot.inverse_dynamics(q, 0 * q, 0 * q, [tq.Wrench("tool", WRENCH[:3], WRENCH[3:])])
+    found = WrenchSolver(robot, "tool", "world", None).solve(q, robot.gravity_torque(q) - tau)
+    assert 0.3 < np.isnan(found).any(axis=1).mean() < 0.8
+    assert np.nanmax(np.abs(found - WRENCH)) < 0.05 * np.linalg.norm(WRENCH)
+
+
+def test_chunks_change_nothing_and_a_gap_restarts():
+    robot, rng = tq.load("two-link"), np.random.default_rng(0)
+    motion = recorded(robot, rng, noise=0.05, seconds=6.0, rate=500.0)
+    t = motion.t
+    pushes = ((t > 2) & (t < 2.5)) | ((t > 2.54) & (t < 2.8)) | ((t > 3.5) & (t < 5)) | (t > 5.8)
+    kept = (t < 4) | (t >= 4.5)
+    arrays = t, motion.q, motion.v, motion.a, motion.tau - pushes[:, None] * [2.0, 0.0]
+    torn = tq.Trajectory(*(x[kept] for x in arrays), gaps=[2000])
+    whole = tq.sense(robot, torn, free=(0, 1.9))
+    spans = [(x.start, x.end) for x in whole.events]
+    assert np.allclose(spans, [(2, 2.8), (3.5, 4), (4.5, 5), (5.8, 6)], atol=0.04)
+    assert whole.events[0].joints == ("joint1",) and not whole.observer[2000].any()
+    for rows in (7, 1000):
+        chunked = tq.sense(robot, open_log(torn, robot, chunk_rows=rows), free=(0, 1.9))
+        assert chunked.observer == pytest.approx(whole.observer, abs=1e-12)
+        assert [(x.start, x.end) for x in chunked.events] == spans
+
+
+def test_missing_torques():
+    motion = held(arm(), HOME, WRENCH * [1, 1, 1, 0, 0, 0])
+    tau = motion.tau.copy()
+    tau[1:-1:2], tau[:, 5] = np.nan, np.nan
+    result = tq.sense(arm(), with_torques(motion, tau), force_only=True, thresholds=0.5)
+    assert result.wrench[-1, :3] == pytest.approx(WRENCH[:3]) and np.isnan(result.observer[:, 5]).all()
+    assert len(result.events) == 1 and any("No torque was measured on joint6" in x for x in result.findings)
+    assert any("stood still" in x for x in result.findings)
+
+
+def test_the_measured_tx40_touches_nothing_once_calibrated(measured):
+    robot, log = tq.load(measured / "tx40/tx40.urdf"), measured / "tx40/log.csv"
+    assert any("Calibrate it" in x for x in tq.sense(robot, log, free=(0, 5)).findings)
+    assert tq.sense(tq.identify(robot, log, span=(0.1, 5)).robot, log, free=(0, 5)).events == ()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "arm.xml").write_text(arm_mjcf())
+    write_log("push.csv", arm(), **simulated(20, push=True))
+    return tmp_path
+
+
+def test_the_command_writes_table_plot_report_and_json(folder):
+    write_log("<i>free.csv", arm(), **simulated(10))
+    outputs = "-o", "out.csv", "--plot", "p.svg", "--report", "r.html", "--json"
+    result = torqline(
+        "sense", "arm.xml", "push.csv", "--frame", "tool", "--free", "<i>free.csv", *outputs
+    ).json
+    (contact,) = result["events"]
+    assert np.linalg.norm(contact["wrench"][:3] - PUSH) < 1 and result["observable_share"]["fz"] == 1
+    table = pl.read_csv("out.csv")
+    assert table.width == 20 and table.filter(pl.col("contact_level") >= 1)["time"][0] == contact["start"]
+    assert table.filter(pl.col("time").is_between(2.1, 2.9))["tool.fz"].mean() == pytest.approx(-16, rel=0.05)
+    page = (folder / "r.html").read_text(encoding="utf-8")
+    assert page.index("One contact") < page.index("<img") < page.index("Assumptions") and "<i>" not in page
+    assert "<svg" in (folder / "p.svg").read_text(encoding="utf-8")
+
+
+def test_the_command_without_thresholds_claims_no_contacts(folder):
+    run = torqline("sense", "arm.xml", "push.csv", "-o", "-", "--force-only")
+    assert run.stdout.splitlines()[0].endswith("tool.mz") and "not looked for" in run.stderr
+    assert "No contact" in torqline("sense", "arm.xml", "push.csv", "--thresholds", 50).stdout
+
+
+@pytest.mark.parametrize(
+    "arguments, scale, message",
+    [
+        ("", None, "no measured torques"),
+        ("", 0.09, "motor currents"),
+        ("--frame tol", 1, "Did you mean 'tool'"),
+        ("--frame world", 1, "does not move"),
+        ("--free 0:0.05", 1, "too few"),
+        ("--free 20:30", 1, "too few"),
+        ("--free 0:1 --thresholds 3", 1, "not both"),
+        ("--thresholds 1,2", 1, "one for each joint"),
+        ("--gain 0", 1, "above zero"),
+        ("--axes tool", 1, "unknown axes"),
+    ],
+)
+def test_bad_input_writes_nothing(arguments, scale, message, folder):
+    series = simulated(10)
+    write_log("log.csv", arm(), **series | {"effort": scale and scale * series["effort"]})
+    run = torqline("sense", "arm.xml", "log.csv", "-o", "out.csv", *arguments.split(), status=2)
+    assert message in run.stderr and not run.stdout and not (folder / "out.csv").exists()

@@ -1,0 +1,147 @@
+"""`torqline simulate`."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+from support.cli import torqline
+
+import torqline as tq
+from torqline._jobs.simulation.animation import stick_figure
+
+SWEEP = Path(__file__).parents[3] / "examples" / "sine_sweep.toml"
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def simulate(*options, robot="two-link", motion=SWEEP, status=0):
+    return torqline("simulate", robot, motion, *options, status=status)
+
+
+def column(summary, key):
+    return [joint[key] for joint in summary["joints"].values()]
+
+
+def extended(name, settings):
+    Path(name).write_text(f'format = 1\nextends = "two-link"\n{settings}', encoding="utf-8")
+    return name
+
+
+def test_the_log_reads_back_and_the_table_gives_the_errors(two_link):
+    run = simulate("--kp", 100, "--kd", 20, "--rate", 1000, "-o", "run.csv", "--plot", "run.png")
+    assert "1.729e-05" in run.stdout and "4.725e-05" in run.stdout and "saturated" in run.stdout
+    log = tq.read_log("run.csv", two_link)
+    assert_allclose(log.t, np.arange(3001) / 1000)
+    assert_allclose([log.q[0], log.v[0]], [[0, 0], [0.5 * np.pi, 0.48 * np.pi]])
+    assert_allclose(two_link.inverse_dynamics(log.q, log.v, log.a), log.tau, atol=1e-11)
+    errors = pl.read_csv("run.csv")["joint1.error"]
+    assert_allclose(errors, 0.5 * np.sin(np.pi * log.t) - log.q[:, 0], atol=1e-14)
+    assert Image.open("run.png").size[0] == 1300
+
+
+def test_every_option_reaches_the_simulation(two_link, sweep):
+    plant = extended("plant.toml", "[joints.joint1]\neffort_limit = 24\nviscous = 0.5")
+    summary = simulate(
+        *("--controller", "pd-feedforward", "--kp", "200,50", "--kd", 9, "--rate", 200, "--no-look-ahead"),
+        *("--plant", plant, "--unknown-payload", "0.2@tool", "--friction", "--integrator", "semi-implicit"),
+        *("--wrench", "tool:0,-3,0:local@0.5:1", "--step", 5e-4, "--duration", 2, "--delay", 0.002),
+        *("--position-noise", 1e-3, "--velocity-noise", "0.01,0.02", "--seed", 3, "--json"),
+    ).json
+    run = tq.simulate(
+        tq.load(plant).with_payload("tool", 0.2),
+        tq.control.PDFeedforward(two_link, kp=[200, 50], kd=9, rate=200, look_ahead=False),
+        sweep,
+        **{"friction": True, "integrator": "semi-implicit", "step": 5e-4, "duration": 2, "delay": 0.002},
+        **{"position_noise": 1e-3, "velocity_noise": [0.01, 0.02], "seed": 3},
+        wrenches=[(0.5, 1, tq.Wrench("tool", force=[0, -3, 0], axes="local"))],
+    )
+    for key in ("max_error", "rms_error", "saturation_time"):
+        assert_allclose(column(summary, key), getattr(run, key), rtol=1e-9)
+    assert summary["rows"] == 401 and column(summary, "peak_torque")[0] == 24
+    assert summary["findings"][0].startswith("The torque was at its limit on joint1 for")
+
+
+def test_friction_and_limits_by_choice():
+    robot = extended(
+        "arm.toml",
+        '[joints.joint2]\ntype = "revolute"\nviscous = 0.5\neffort_limit = 5\nupper = 0.2\nlower = -1',
+    )
+    assert "friction is left out" in simulate(robot=robot).stderr
+    known, unknown = (
+        simulate("--friction", "--no-limits", "--json", *more, robot=robot).json
+        for more in ([], ["--no-compensation"])
+    )
+    assert max(column(known, "max_error")) < 1e-5 < 1e-2 < max(column(unknown, "max_error"))
+    assert known["findings"] == ["The position limit, which is not simulated, was passed on joint2."]
+
+
+def test_default_pd_gains_follow_the_inertia():
+    summary = simulate("--controller", "pd-gravity", "--json").json
+    assert_allclose([column(summary, "kp"), column(summary, "kd")], np.outer([100, 20], [8 / 3, 1 / 3]))
+
+
+def test_a_missed_tolerance_or_divergence_exits_1_with_the_results():
+    assert "within the 0.0100° allowed" in simulate("--max-error", "0.01deg").stdout
+    assert "more than" in simulate("--max-error", "0.01deg", "--no-look-ahead", status=1).stdout
+    run = simulate("--kp", 1e7, "-o", "-", "--report", "run.html", status=1)
+    assert "The run diverged at 0.011 s" in run.stderr and len(pl.read_csv(io.StringIO(run.stdout))) == 11
+    assert "The run diverged at 0.011 s" in Path("run.html").read_text(encoding="utf-8")
+
+
+def test_a_free_floating_arm_drifts_as_predicted(space_arm):
+    Path("reach.toml").write_text(
+        "format = 1\n[[waypoints]]\nposition = 0\n[[waypoints]]\nposition = 0.2\nduration = 2"
+    )
+    summary = simulate(
+        "--free-floating", "--json", "-o", "run.csv", robot="space-arm", motion="reach.toml"
+    ).json
+    free = tq.space.free_motion(space_arm, tq.motions.waypoints([[0] * 7, [0.2] * 7], 2))
+    assert_allclose(summary["base"]["attitude_drift"], free.attitude_drift[-1], atol=1e-7)
+    assert_allclose(tq.read_log("run.csv", space_arm).q, free.q, atol=1e-6)
+
+
+def test_the_animation_moves_and_names_stay_text():
+    robot = extended("arm.toml", 'name = "<script>$\\\\frac$"')
+    simulate("--duration", 0.4, "--animate", "run.gif", "--report", "run.html", robot=robot)
+    with Image.open("run.gif") as animation:
+        first = np.array(animation.convert("RGB"))
+        animation.seek(10)
+        assert animation.n_frames == 11 and (np.array(animation.convert("RGB")) != first)[60:].mean() > 0.005
+    page = Path("run.html").read_text(encoding="utf-8")
+    assert "<script>" not in page and "&lt;script&gt;" in page
+
+
+def test_the_sticks_are_the_links(two_link, space_arm):
+    sticks = stick_figure(two_link, np.array([[np.pi / 2, -np.pi / 2]]))[0]
+    assert_allclose(sticks[1:], [[[0, 0, 0], [0, 1, 0]], [[0, 1, 0], [1, 1, 0]]], atol=1e-15)
+    hull = stick_figure(space_arm, space_arm.neutral[None])[0, :12]
+    assert_allclose(np.ptp(hull, axis=(0, 1)), [1.6, 1.4, 2], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--kp", "1,2,3"], "--kp has shape"),
+        (["--kd", "-1"], "--kd is negative"),
+        (["--kp", "high"], "--kp: cannot read"),
+        (["--controller", "pid"], "computed-torque"),
+        (["--controller", "pd-gravity", "--plant", "ur5e"], "axes"),
+        (["--rate", "nan"], "rate is nan"),
+        (["--animate", "run.mp4"], ".gif"),
+        (["--wrench", "tool:1,0,0@2:1"], "end after it starts"),
+        (["--unknown-payload", "heavy"], "--unknown-payload: cannot read"),
+        (["--max-error", "0"], "no run could pass"),
+        (["--free-floating"], "has no mass"),
+        (["-o", SWEEP], "also an input"),
+    ],
+)
+def test_bad_input_is_explained(options, words):
+    assert words in simulate(*options, status=2).stderr
+    assert not list(Path().iterdir())

@@ -1,0 +1,263 @@
+"""`torqline torques` and `torqline demo`, against closed forms, stored torques and a measured log."""
+
+import io
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from support.cli import torqline
+
+import torqline as tq
+from torqline._io.logs.stream import open_log
+from torqline._jobs.torques.job import TERMS, TorqueJob
+
+PNG = b"\x89PNG"
+G = 9.81
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def arm(cases):
+    return cases / "robots/clean.urdf"
+
+
+@pytest.fixture
+def log(cases):
+    return cases / "logs/clean.csv"
+
+
+@pytest.fixture
+def expected(cases):
+    return pl.read_csv(cases / "logs/expected_torques.csv")
+
+
+def write_log(path, t, q, v=0.0, a=0.0, tau=None, joints=("joint1", "joint2")):
+    blocks = {"position": q, "velocity": v, "acceleration": a} | ({} if tau is None else {"effort": tau})
+    columns = {
+        f"{joint}.{quantity}": np.broadcast_to(values, (len(t), len(joints)))[:, index].astype(float)
+        for quantity, values in blocks.items()
+        for index, joint in enumerate(joints)
+    }
+    pl.DataFrame({"time": np.asarray(t, dtype=float), **columns}).write_csv(path)
+    return path
+
+
+def figures(run, key):
+    return [joint[key] for joint in run.json["joints"].values()]
+
+
+def test_the_main_job_on_the_measured_tx40(measured, tmp_path):
+    files = measured / "tx40/tx40.urdf", measured / "tx40/log.csv"
+    run = torqline("torques", *files, "-o", "torques.csv", "--plot", "torques.png")
+    assert "RMS error" in run.stdout and "Hz" in run.stderr
+    assert (tmp_path / "torques.png").read_bytes().startswith(PNG)
+
+    urdf_alone = [27.86, 21.31, 9.80, 6.08, 3.36, 3.57]  # from Pinocchio and SciPy, low-passed at 20 Hz
+    computed, recorded = pl.read_csv("torques.csv"), pl.read_csv(files[1])
+    error = (computed - recorded.select(computed.columns)).filter(recorded["time"].is_between(5, 7.4))
+    from_table = np.sqrt(np.mean(error.drop("time").to_numpy() ** 2, axis=0))
+    assert from_table == pytest.approx(urdf_alone, rel=0.05)
+    printed = figures(torqline("torques", *files, "--span", "5:7.4", "--json"), "rms_error")
+    assert printed == pytest.approx(from_table, rel=2e-3)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.parquet", "-"])
+def test_the_table(arm, log, expected, name):
+    run = torqline("torques", arm, log, "-o", name)
+    if name.endswith("parquet"):
+        table = pl.read_parquet(name)
+    else:
+        source = io.StringIO(run.stdout) if name == "-" else name
+        table = pl.read_csv(source, separator="\t" if name.endswith("tsv") else ",")
+    assert table.columns == expected.columns
+    np.testing.assert_allclose(table.to_numpy(), expected.to_numpy(), atol=1e-8)
+    assert "of limit" in (run.stderr if name == "-" else run.stdout)
+
+
+def test_the_summary(arm, log, expected):
+    t, tau = expected["time"].to_numpy(), expected.drop("time").to_numpy()
+    run = torqline("torques", arm, log, "--json")
+    assert (run.json["rows"], run.json["duration"]) == (len(t), pytest.approx(t[-1]))
+    assert figures(run, "peak_torque") == pytest.approx(np.abs(tau).max(axis=0))
+    assert figures(run, "peak_time") == pytest.approx(t[np.abs(tau).argmax(axis=0)])
+    assert figures(run, "rms_torque") == pytest.approx(np.sqrt(np.trapezoid(tau**2, t, axis=0) / t[-1]))
+    assert figures(run, "limit_share") == pytest.approx(np.abs(tau).max(axis=0) / [80, 40])
+    assert figures(run, "rms_error") == [None, None]
+
+
+def test_the_error_against_measured_torque():
+    write_log("log.csv", [0, 0.1, 0.2], 0.0, tau=[2 * G + 3, G / 2 - 4])
+    assert figures(torqline("torques", "two-link", "log.csv", "--json"), "rms_error") == pytest.approx([3, 4])
+    assert "On 1 of 2 measured joints" in torqline("torques", "two-link", "log.csv").stdout
+
+
+def test_an_exceeded_limit_is_told_but_is_no_failure(arm, log):
+    assert "exceed" in torqline("torques", arm, log, "--payload", "40@fore").stdout
+
+
+def test_the_terms_of_a_steady_sweep():
+    t = np.linspace(0, 2 * np.pi, 200)
+    write_log("log.csv", t, np.column_stack([t, np.full_like(t, np.pi / 4)]), v=[1, 0])
+    run = torqline("torques", "two-link", "log.csv", "--terms", "-o", "out.csv", "--plot", "terms.svg")
+    table = pl.read_csv("out.csv")
+    for joint in ("joint1", "joint2"):
+        np.testing.assert_allclose(
+            sum(table[f"{joint}.{x}"] for x in TERMS), table[f"{joint}.effort"], atol=1e-12
+        )
+    np.testing.assert_allclose(table["joint1.gravity"], table["joint1.effort"], atol=1e-12)
+    np.testing.assert_allclose(table["joint2.coriolis"], 0.353553, atol=1e-6)
+    assert "Coriolis" in run.stdout
+    with open("terms.svg", encoding="utf-8") as plot:
+        assert "Coriolis" in plot.read()
+
+
+@pytest.mark.parametrize(
+    ("options", "torques"),
+    [
+        ([], [2 * G, G / 2]),
+        (["--gravity", "moon"], [2 * 1.62, 1.62 / 2]),
+        (["--gravity", "3"], [6, 1.5]),
+        (["--gravity", "0,4,0"], [-8, -2]),
+        (["--gravity", "none"], [0, 0]),
+        (["--payload", "2"], [6 * G, 2.5 * G]),
+        (["--payload", "2kg@link2:0.5,0,0"], [5 * G, 1.5 * G]),
+        (["--payload", "1@tool", "--payload", "1@link2"], [5 * G, 1.5 * G]),
+        (["--wrench", "tool:0,-10,0"], [2 * G + 20, G / 2 + 10]),
+        (["--wrench", "tool:0,0,0,0,0,1"], [2 * G - 1, G / 2 - 1]),
+    ],
+)
+def test_loads_on_the_outstretched_arm(options, torques):
+    write_log("log.csv", [0, 1], 0.0)
+    table = pl.read_csv(io.StringIO(torqline("torques", "two-link", "log.csv", "-o", "-", *options).stdout))
+    assert table.row(0)[1:] == pytest.approx(torques, abs=1e-12)
+
+
+def test_a_wrench_in_local_axes_turns_with_the_frame():
+    write_log("log.csv", [0, 1], [np.pi / 2, 0])
+    run = torqline("torques", "two-link", "log.csv", "--wrench", "tool:0,-10,0:local", "--json")
+    assert figures(run, "peak_torque") == pytest.approx([20, 10])
+
+
+def test_friction_is_left_out_unless_asked_for(tmp_path):
+    (tmp_path / "arm.toml").write_text('format = 1\nextends = "two-link"\n[joints.joint1]\nviscous = 3\n')
+    write_log("log.csv", [0, 0.01], [[0, 0], [0.02, 0]], v=[2, 0])
+    without, with_it = (
+        torqline("torques", "arm.toml", "log.csv", "--gravity", "0", "--json", *x)
+        for x in ([], ["--friction"])
+    )
+    assert "--friction" in without.stderr and "--friction" not in with_it.stderr
+    assert [figures(run, "peak_torque")[0] for run in (without, with_it)] == pytest.approx([0, 6], abs=1e-12)
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 7, 64])
+def test_chunks_give_the_same_as_one_pass(chunk_rows):
+    rng = np.random.default_rng(0)
+    robot, t = tq.load("two-link"), np.cumsum(rng.uniform(0.01, 0.1, 150))
+    q, v, a, tau = rng.normal(size=(4, 150, 2))
+    tau[40:60, 0] = np.nan
+    motion = tq.Trajectory(t, q, v, a, tau, gaps=(21, 64, 100))
+    job = TorqueJob(robot=robot, span=(t[3], t[140]))
+    whole, parts = (
+        job.run(open_log(motion, robot, chunk_rows=n), None, outline=True) for n in (999, chunk_rows)
+    )
+    assert whole.total.rows == parts.total.rows == 138
+    assert parts.total.duration == pytest.approx(t[140] - t[3] - sum(t[i] - t[i - 1] for i in motion.gaps))
+    np.testing.assert_allclose(parts.total.peak, whole.total.peak, rtol=1e-12)
+    np.testing.assert_array_equal(parts.total.peak_time, whole.total.peak_time)
+    for series in ("total", "error", "measured"):
+        np.testing.assert_allclose(parts.rms(series), whole.rms(series), rtol=1e-12)
+
+
+def test_many_logs(tmp_path):
+    write_log("flat.csv", [0, 1, 2, 3], 0.0)
+    write_log("upright.csv", [0, 1], [np.pi / 2, 0])
+    (tmp_path / "out").mkdir()
+    options = "-o", "out", "--plot", "{name}.png", "--report", "all.html", "--json"
+    run = torqline("torques", "two-link", "upright.csv", "flat.csv", *options)
+    assert [len(pl.read_csv(f"out/{name}-torques.csv")) for name in ("flat", "upright")] == [4, 2]
+    assert (tmp_path / "flat.png").exists() and (tmp_path / "upright.png").exists()
+    assert "flat.csv, the hardest log" in (tmp_path / "all.html").read_text()
+    assert [entry["rows"] for entry in run.json["logs"]] == [2, 4]
+    assert figures(run, "rms_torque")[0] == pytest.approx(2 * G * np.sqrt(3 / 4))
+
+
+def test_logs_of_one_name_get_their_folders_names(arm, log, tmp_path):
+    for day in ("monday", "tuesday"):
+        (tmp_path / day).mkdir()
+        shutil.copy(log, tmp_path / day / "log.csv")
+    torqline("torques", arm, "monday/log.csv", "tuesday/log.csv", "-o", "{name}.parquet")
+    assert sorted(path.name for path in tmp_path.glob("*.parquet")) == [
+        "monday-log.parquet",
+        "tuesday-log.parquet",
+    ]
+
+
+def test_a_bad_log_does_not_stop_the_others(arm, log, cases, tmp_path):
+    bad = cases / "logs/bad_text_in_line_12.csv"
+    run = torqline("torques", arm, bad, log, "-o", ".", "--json", status=2)
+    assert [path.name for path in tmp_path.iterdir()] == ["clean-torques.csv"]
+    assert list(run.json["failed_logs"]) == [str(bad)]
+    assert "1 of 2 logs" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["-o", "log.csv"], "also an input"),
+        (["-o", "missing/out.csv"], "does not exist"),
+        (["-o", "-", "--json"], "standard output"),
+        (["-o", "out.png", "--plot", "out.png"], "two outputs"),
+        (["-o", ""], "empty"),
+        (["--plot", "out.gif"], ".png"),
+        (["--report", "out.pdf"], ".html"),
+        (["log.csv", "-o", "out.csv"], "{name}"),
+        (["--span", "50:60", "-o", "out.csv"], "no row lies between"),
+        (["--payload", "heavy"], "--payload"),
+        (["--payload", "-1"], "mass"),
+        (["--payload", "1@tol"], "Did you mean 'tool'?"),
+        (["--gravity", "1,2"], "--gravity"),
+        (["--gravity", "-9.81"], "0,0,-9.81"),
+        (["--wrench", "0,0,1"], "FRAME"),
+        (["--wrench", "tol:0,0,1"], "Did you mean 'tool'?"),
+    ],
+)
+def test_bad_options_are_refused_and_nothing_is_lost(options, words, tmp_path):
+    before = write_log(tmp_path / "log.csv", [0, 1], 0.0).read_bytes()
+    assert words in torqline("torques", "two-link", "log.csv", *options, status=2).stderr
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_torques_that_overflow_are_refused():
+    robot = tq.load("two-link")
+    motion = tq.Trajectory([0, 1], [[0, 1]] * 2, [[0, 0], [1e200, 0]], [[0, 0]] * 2)
+    with pytest.raises(tq.TorqlineError, match="at 1 s are not finite"):
+        TorqueJob(robot=robot).run(open_log(motion, robot), None, outline=False)
+
+
+def test_the_demo_needs_no_files_and_its_hints_work(tmp_path):
+    run = torqline("demo")
+    names = sorted(path.name for path in tmp_path.iterdir())
+    assert names == ["torqline-demo-motion.csv", "torqline-demo.csv", "torqline-demo.png"]
+    assert (tmp_path / "torqline-demo.png").read_bytes().startswith(PNG)
+    assert "Every joint stays within its limit" in run.stdout
+
+    torqline("torques", "ur5e", names[0], "--payload", "3@tool:0.04,0,0.05", "-o", "again.csv")
+    again = pl.read_csv("again.csv")
+    np.testing.assert_allclose(pl.read_csv(names[1]).select(again.columns), again, atol=1e-10)
+    hints = [line.split()[1:] for line in run.stderr.splitlines() if line.startswith("  torqline")]
+    assert all(torqline(*hint).stdout for hint in hints[:2])
+
+
+@pytest.mark.parametrize(("excess", "verdict"), [(1e-13, "stays within its limit"), (1e-6, "exceeds its")])
+def test_rounding_does_not_exceed_a_limit(tmp_path, excess, verdict):
+    limit = 2 * G / (1 + excess)
+    (tmp_path / "arm.toml").write_text(
+        f"format = 1\nextends = 'two-link'\njoints.joint1.effort_limit = {limit}"
+    )
+    write_log("still.csv", np.arange(5) / 100, 0.0)
+    assert verdict in torqline("torques", "arm.toml", "still.csv").stdout
