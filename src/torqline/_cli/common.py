@@ -32,7 +32,6 @@ from torqline._cli.terminal import (
     warnings_given,
 )
 from torqline._report.tables import Mark, Table, check_plot_name
-from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from torqline._robot.robot import Robot
@@ -127,6 +126,7 @@ class RobotOptions:
     def load(self, *, floating: bool = False) -> Robot:
         """The robot with its gravity and payloads. `floating` frees the base even without --floating."""
         from torqline._io.robots.loading import load
+        from torqline._robot.robot import model_of
 
         robot = load(
             self.source,
@@ -161,6 +161,7 @@ class RobotOptions:
     def write(self, robot: Robot, path: str, inputs: Iterable[PathLike]) -> None:
         """Writes a robot that came from these options as a robot file."""
         from torqline._io.robots.toml_writer import write_model
+        from torqline._robot.robot import model_of
 
         write_model(model_of(robot), path, inputs)
         wrote(path)
@@ -169,6 +170,8 @@ class RobotOptions:
 
     def describe(self, robot: Robot) -> dict[str, str]:
         """Rows for the inputs of a report."""
+        from torqline._robot.robot import model_of
+
         origin = "" if self.source == robot.name else f", from {self.source}"
         rows = {
             "Robot": f"{robot.name}{origin}: {len(robot.joint_names)} joints, {robot.mass:.4g} kg",
@@ -195,6 +198,7 @@ def _gravity(text: str, present: Sequence[float]) -> list[float]:
 
 def with_payload(robot: Robot, text: str, flag: str = "--payload") -> Robot:
     from torqline._model.tip import tip_frame
+    from torqline._robot.robot import model_of
 
     form = "KG, KG@FRAME or KG@FRAME:X,Y,Z, such as 2.5@tool:0,0,0.1"
     head, colon, tail = text.rpartition(":")
@@ -213,6 +217,8 @@ def with_payload(robot: Robot, text: str, flag: str = "--payload") -> Robot:
 
 
 def _warn_if_grounded(robot: Robot, frame: str, flag: str) -> None:
+    from torqline._robot.robot import model_of
+
     if frame not in model_of(robot).body_of:
         warn(f"{flag}: frame {frame!r} does not move, so this loads the mount and no joint.")
 

@@ -11,7 +11,6 @@ import typer
 from torqline._cli import common
 from torqline._cli.common import Json, Report, RobotOptions, note
 from torqline._cli.torques import compute, present
-from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from torqline._trajectory.trajectory import Trajectory
@@ -36,6 +35,7 @@ def command(
     from torqline._io.logs.stream import open_log
     from torqline._io.tables import own_columns, table_writer
     from torqline._jobs.torques.job import TorqueJob
+    from torqline._robot.robot import model_of
 
     motion_file = os.path.join(os.path.dirname(output), "torqline-demo-motion.csv")
     common.check_outputs([], output=output, plot=plot, report=report, json=json, others=[motion_file])

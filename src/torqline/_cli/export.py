@@ -8,7 +8,6 @@ from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import Json, RobotOptions, Table
 from torqline._report.tables import Cell
-from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from torqline._jobs.export.results import CExport
@@ -44,6 +43,7 @@ def command(
 ) -> None:
     """Write a robot's inverse dynamics, and more on request, as C99 with a self-test."""
     from torqline._jobs.export.export import export_c
+    from torqline._robot.robot import model_of
 
     if output == common.STANDARD_OUTPUT:
         raise TorqlineError("-o -: the export is three files, so give a folder.")

@@ -13,7 +13,6 @@ from torqline._cli import common
 from torqline._cli.common import Json, Plot, Report, RobotOptions
 from torqline._cli.log_options import LogFlagsWithRate
 from torqline._cli.measured import TrustTorques, span_or_none
-from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -185,6 +184,7 @@ def _excite(
     from torqline._io.tables import own_columns, table_writer
     from torqline._jobs.identification import report as views
     from torqline._jobs.identification.excitation import exciting_motion
+    from torqline._robot.robot import model_of
 
     path, options = str(excitation.excite), excitation.given()
     common.check_outputs([robot.source], output=path, plot=plot, json=json)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from torqline._cli.common import Json, RobotOptions, Table, show, show_json, warn
 from torqline._report.tables import Cell, number_text
-from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from torqline._model.drives import Drive
@@ -20,6 +19,8 @@ _MOST_ROWS = 500
 
 def command(robot: RobotOptions, *, json: Json = False) -> None:
     """Show a robot's tree, masses, limits and drives, and every doubt about its file."""
+    from torqline._robot.robot import model_of
+
     with warnings.catch_warnings(record=True) as given:
         arm = robot.load()
     model = model_of(arm)

@@ -14,7 +14,6 @@ from torqline._base.errors import TorqlineError, unknown_name
 from torqline._cli import common
 from torqline._cli.common import FreeFloating, Json, Plot, Report, RobotOptions, note
 from torqline._cli.log_options import LogFlags
-from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from torqline._jobs.control.controllers import Controller
@@ -126,6 +125,8 @@ class PlantFlags:
 
     def describe(self, run: Simulation) -> dict[str, str]:
         """Rows for the inputs of a report."""
+        from torqline._robot.robot import model_of
+
         noise = f"position {self.position_noise}, velocity {self.velocity_noise}, seed {self.seed}"
         has_friction = model_of(run.robot).has_friction
         return {
@@ -219,6 +220,7 @@ def _robots(options: RobotOptions, world: PlantFlags, free_floating: bool) -> tu
     """The controller's model and the plant."""
     from torqline._jobs.space.free_base import set_free
     from torqline._robot.arguments import jointed
+    from torqline._robot.robot import model_of
 
     model = jointed(options.load(floating=free_floating))
     plant = (
@@ -239,6 +241,7 @@ def _robots(options: RobotOptions, world: PlantFlags, free_floating: bool) -> tu
 
 def _write_log(run: Simulation, path: str, inputs: list[str]) -> None:
     from torqline._io.tables import own_columns, table_writer
+    from torqline._robot.robot import model_of
 
     model = model_of(run.robot)
     errors = [f"{name}.error" for joint in model.named_joints for name in joint.velocity_names]

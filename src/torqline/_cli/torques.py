@@ -15,7 +15,6 @@ from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import FreeFloating, Json, Plot, Report, RobotOptions, Wrenches, note
 from torqline._cli.log_options import LogFlagsWithRate
-from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from torqline._io.logs.stream import LogStream
@@ -53,6 +52,7 @@ def command(
 ) -> None:
     """Compute the joint torques that a robot needs along a log or a planned motion."""
     from torqline._jobs.torques.job import TorqueJob, hardest
+    from torqline._robot.robot import model_of
 
     tables, plots = _one_each(output, logs, "-o", ".csv"), _one_each(plot, logs, "--plot", ".png")
     inputs = [robot.source, *logs]

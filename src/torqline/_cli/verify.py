@@ -7,7 +7,6 @@ import typer
 from torqline._cli import common
 from torqline._cli.common import Json, Mark, RobotOptions, Table
 from torqline._report.tables import number_text
-from torqline._robot.robot import model_of
 
 _LABELS = {
     "inverse_dynamics": "torque",
@@ -31,6 +30,7 @@ def command(
 ) -> None:
     """Compare Newton-Euler with the Lagrangian method on random states. Exits 1 if they disagree."""
     from torqline._jobs.verification.verify import verify
+    from torqline._robot.robot import model_of
 
     arm = robot.load()
     with common.progress("Verifying", total=None):
