@@ -1,7 +1,7 @@
 """Choosing how much to smooth, from the signal itself."""
 
 from dataclasses import dataclass, field
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _NOISE_GAIN = {1: 0.95, 2: 3.1}  # of the five-point differences, at unit step
 _NOISE_ORDER = 6  # a difference of this order holds little of any well-sampled motion
 _NOISE_SAMPLES = 4096
 _FASTEST_MOTION = 45.0  # Hz; peaks above it are ripple, mains hum or repeated samples
-_END_WEIGHT = 0.03  # what an error in the first and last rows counts for, against one in all the rest
+_END_WEIGHT = 0.03  # of an error in the first and last rows; the other rows have weight 1
 _WINDOW_SECONDS, _FEWEST_SAMPLES = 4.0, 16
 
 
@@ -47,7 +47,7 @@ class NoiseSurvey:
         step = float(np.median(np.diff(t)))
         step = max(step, (t[-1] - t[0]) / (2 * len(t)))  # messages in bursts have a misleading median
         self._signal += float(np.sum((order * divided_differences(t, y, order)[order]) ** 2))
-        # The level of the noise shows as well in a part of a long run: that in which the joints move the most.
+        # One part of a long run is enough to measure the noise. Take the part with the most motion.
         travel = np.abs(np.diff(y[::_NOISE_SAMPLES], axis=0)).sum(axis=1)
         start = _NOISE_SAMPLES * int(travel.argmax()) if len(travel) else 0
         part = slice(start, start + 2 * _NOISE_SAMPLES)
@@ -66,8 +66,8 @@ class NoiseSurvey:
         spectrum.nyquist = min(spectrum.nyquist, 0.5 / step)
         spectrum.resolution = min(spectrum.resolution, 1 / (length * step))
         last = derivative.shape[1] - length
-        for start in np.linspace(0, last, 1 - (-3 * last // length)).astype(int):
-            # By how far the joints move, so that hours of rest cannot outvote one fast stroke.
+        for start in np.linspace(0, last, 1 + ceil(3 * last / length)).astype(int):  # Welch's method
+            # Weight by travel, so that one fast move counts more than hours of rest.
             weight = length * (float(np.ptp(even[:, start : start + length], axis=1).sum()) + 1e-300)
             power = np.abs(np.fft.rfft(derivative[:, start : start + length] * taper) / length) ** 2
             below = np.concatenate([[0.0], np.cumsum(power.sum(axis=0))])
@@ -75,7 +75,7 @@ class NoiseSurvey:
             spectrum.weight += weight
 
     def cutoff(self) -> float | None:
-        """Hz, to two digits: where the motion lost and the noise kept sum to the least. None for exact data."""
+        """Hz, to two digits: the one that minimises motion lost + noise kept. None for exact data."""
         if not self._spectra or self._noise <= _EXACT**2 * self._signal:
             return None
         spectra = self._spectra.values()
@@ -105,11 +105,11 @@ def _noise_variance(t: Array, y: Array, order: int) -> float:
     # Where an encoder rests or counts evenly, differences vanish and say nothing of its resolution.
     middle = (_NOISE_ORDER - order) // 2
     curvature = np.abs(table[order][middle : middle + count]) * np.diff(t)[:count, None] ** order
-    telling = curvature > 1e-11 * (np.abs(y[:count]) + 1)
+    informative = curvature > 1e-11 * (np.abs(y[:count]) + 1)
     # A low quantile, so that the corners of a planned motion do not count. For unit noise it is 0.385.
     return sum(
         (float(np.quantile(residual[used], 0.3)) / 0.385) ** 2
-        for residual, used in zip(residuals.T, telling.T, strict=True)
+        for residual, used in zip(residuals.T, informative.T, strict=True)
         if used.any()
     )
 
@@ -117,8 +117,8 @@ def _noise_variance(t: Array, y: Array, order: int) -> float:
 def _split(spectrum: _Spectrum) -> tuple[Array, Array]:
     """The energy of motion and of noise in each band.
 
-    Differentiated noise grows with frequency and motion fades. So a band holds motion as far as it stands above
-    the quietest octave higher up; this asks nothing of the noise's colour.
+    Differentiated noise grows with frequency and motion fades. So the noise floor of a band is the quietest octave
+    above it, and the rest is motion. The noise need not be white.
     """
     energy = spectrum.energy / spectrum.weight
     widths = np.diff(np.minimum(_EDGES, spectrum.nyquist))

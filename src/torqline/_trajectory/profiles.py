@@ -50,7 +50,7 @@ def planned_move(
             f"ramp is {ramp:g}. It is the share of a move spent speeding up: above 0, and at most 0.5."
         )
     travel = end - start
-    # The limits on s: 1 / max s′, in s, and 1 / max s″, in s².
+    # The limits on s: cruise = 1 / max s′, in s, and push = 1 / max s″, in s².
     cruise, push = (float(np.max(np.abs(travel) / limit)) for limit in (max_velocity, max_acceleration))
     if duration is None and travel.any() and not (cruise or push):
         raise TorqlineError("nothing sets the speed. Give a duration, max_velocity or max_acceleration.")

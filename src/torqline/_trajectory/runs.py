@@ -11,8 +11,8 @@ from torqline._base.numbers import Array
 Indices = NDArray[np.intp]
 
 GAP_FACTOR = 5.0
-SHORTEST_GAP = 0.0105  # s; an arm does nothing unforeseen in less, and schedulers often stall that long
-_NEIGHBOURS = 20  # steps on each side that tell what is usual
+SHORTEST_GAP = 0.0105  # s; a shorter hole is safe to bridge, and is common on a busy computer
+_NEIGHBOURS = 20  # steps on each side that set the usual step
 
 
 def gap_rows(t: Array) -> Indices:

@@ -64,7 +64,8 @@ class Trajectory:
             )
         if not all(isinstance(row, int | np.integer) and 0 <= row < len(times) for row in gaps):
             raise TorqlineError(f"gaps must be row numbers below {len(times)}, not {gaps!r}.")
-        self._fill(
+        _freeze(
+            self,
             t=times,
             q=positions,
             v=velocities,
@@ -76,21 +77,8 @@ class Trajectory:
             tau_from_current=tau_from_current,
         )
 
-    def _fill(self, **fields: Any) -> None:
-        for name, value in fields.items():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
-            object.__setattr__(self, name, value)
-
-    @classmethod
-    def _trusted(cls, **fields: Any) -> Trajectory:
-        """From every field, already checked, without a copy."""
-        trajectory = object.__new__(cls)
-        trajectory._fill(**fields)
-        return trajectory
-
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        self._fill(**fields)
+        _freeze(self, **fields)
 
     def __len__(self) -> int:
         return len(self.t)
@@ -100,7 +88,7 @@ class Trajectory:
             raise TorqlineError(f"index a Trajectory with a forward slice that holds a row, not {rows!r}.")
         gaps = {-((kept.start - row) // kept.step) for row in self.gaps if kept.start <= row <= kept[-1]}
         arrays = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
-        return self._trusted(**vars(self) | arrays | {"gaps": tuple(sorted(gaps))})
+        return unchecked(**vars(self) | arrays | {"gaps": tuple(sorted(gaps))})
 
     def __repr__(self) -> str:
         torques = "" if self.tau is None else ", with torques"
@@ -117,6 +105,19 @@ class Trajectory:
         return tuple(slice(*run) for run in pairwise(sorted({0, *self.gaps, len(self)})))
 
 
+def unchecked(**fields: Any) -> Trajectory:
+    """A Trajectory from all of its fields, with no check and no copy."""
+    return _freeze(object.__new__(Trajectory), **fields)
+
+
+def _freeze(motion: Trajectory, **fields: Any) -> Trajectory:
+    for name, value in fields.items():
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
+        object.__setattr__(motion, name, value)
+    return motion
+
+
 def concatenate(chunks: Sequence[Trajectory]) -> Trajectory:
     """The consecutive chunks of one motion, joined."""
     first = vars(chunks[0])
@@ -124,7 +125,7 @@ def concatenate(chunks: Sequence[Trajectory]) -> Trajectory:
     gaps = tuple(start + row for start, chunk in zip(starts, chunks, strict=True) for row in chunk.gaps)
     names = [name for name, x in first.items() if isinstance(x, np.ndarray)]
     arrays = {name: np.concatenate([getattr(chunk, name) for chunk in chunks]) for name in names}
-    return Trajectory._trusted(**first | arrays | {"gaps": gaps})
+    return unchecked(**first | arrays | {"gaps": gaps})
 
 
 def checked_times(t: ArrayLike) -> Array:

@@ -24,7 +24,8 @@ def windows(
         held.append(block)
         if sum(len(t) for t, _ in held) - start <= wanted:
             continue
-        held = [(t, values)] = [_joined(held)]
+        t, values = _joined(held)
+        held = [(t, values)]
         stop = _context_start(t, values, seconds)
         wanted = max(rows, 2 * (len(t) - stop))
         if stop - start >= rows:
@@ -43,7 +44,7 @@ def _joined(blocks: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 
 
 def _context_start(t: Array, values: Array, seconds: float) -> int:
-    """The row from which on the table holds enough context for whatever follows or precedes it."""
+    """The first row of the table's last `seconds`, and of some more samples of each column."""
     start = int(np.searchsorted(t, t[-1] - seconds))
     if not np.isnan(values[max(start - _CONTEXT_SAMPLES, 0) : start]).any():
         return max(start - _CONTEXT_SAMPLES, 0)

@@ -21,12 +21,12 @@ def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) 
     """Blocks with strictly increasing times. Rows that share a time become one."""
     slack = LATEST_MESSAGE if recording.several_publishers else 0.0
     held: Block | None = None
-    latest, rows, clashes = -math.inf, 0, 0
+    latest, rows, conflicts = -math.inf, 0, 0
 
     def merged(block: Block) -> Block:
-        nonlocal rows, clashes
+        nonlocal rows, conflicts
         block, count = _merged(block, recording.place, findings)
-        rows, clashes = rows + len(block.t), clashes + count
+        rows, conflicts = rows + len(block.t), conflicts + count
         return block
 
     for block in blocks:
@@ -49,7 +49,7 @@ def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) 
             yield merged(held)
         if late.any():
             block = block.rows(np.argsort(block.t, kind="stable"))
-        # Only messages need splitting; a table's block waits whole, to spare a copy.
+        # Messages may still come late, so the last ones wait. A table's block waits whole, to save a copy.
         ready = int(np.searchsorted(block.t, latest - slack)) if slack or len(block.t) > _MOST_HELD else 0
         if ready:
             yield merged(block.rows(slice(ready)))
@@ -61,9 +61,9 @@ def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) 
             "there are no rows with a time and a joint's position. Check that the file is whole."
         )
     last = merged(held)
-    if clashes > 2 * rows:
+    if conflicts > 2 * rows:
         raise TorqlineError(
-            f"{rows + clashes:,} different rows share {rows:,} times: the clock is too coarse, or was saved with "
+            f"{rows + conflicts:,} different rows share {rows:,} times: the clock is too coarse, or was saved with "
             f"too few digits. {_RESTAMP}"
         )
     yield last
@@ -71,22 +71,22 @@ def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) 
 
 def _filled_rows(block: Block, place: str, findings: Findings) -> Block:
     """Without the rows that say nothing of the joints, as other topics' rows do, or that have no time."""
-    timeless, empty = np.isnan(block.t), np.isnan(block.values[:, 0])
+    no_time, empty = np.isnan(block.t), np.isnan(block.values[:, 0])
     if empty.any():
         empty = np.asarray(np.isnan(block.values).all(axis=1))
-    if not (timeless.any() or empty.any()):
+    if not (no_time.any() or empty.any()):
         return block
-    lost = timeless & ~empty
+    lost = no_time & ~empty
     findings.add(
         "left out {count} row{s} with no time, first {first}.",
         lost.sum(),
         f"{place} {block.places[lost.argmax()]}",
     )
-    return block.rows(~(timeless | empty))
+    return block.rows(~(no_time | empty))
 
 
 def _merged(block: Block, place: str, findings: Findings) -> tuple[Block, int]:
-    """Each column's first value at each time, and how many rows said otherwise."""
+    """Each column's first value at each time, and how many rows had other values."""
     repeats = np.flatnonzero(np.diff(block.t) == 0) + 1
     if not len(repeats):
         return block, 0
@@ -105,8 +105,8 @@ def _merged(block: Block, place: str, findings: Findings) -> tuple[Block, int]:
         twice.sum(),
         f"{place} {block.places[repeats[twice.argmax()]]}",
     )
-    clashes = (again & (block.values[repeats] != values[group])).any(axis=1).sum()
-    return Block(block.t[firsts], values, block.places[firsts], block.done), int(clashes)
+    conflicts = (again & (block.values[repeats] != values[group])).any(axis=1).sum()
+    return Block(block.t[firsts], values, block.places[firsts], block.done), int(conflicts)
 
 
 class Unwrapper:

@@ -17,10 +17,10 @@ from torqline._io.logs.recording import Block, Findings, Recording
 from torqline._trajectory.completion import Completed, complete, filled, survey
 from torqline._trajectory.cutoff import NoiseSurvey
 from torqline._trajectory.smoothing import MEMORY
-from torqline._trajectory.trajectory import Trajectory
+from torqline._trajectory.trajectory import Trajectory, unchecked
 from torqline._trajectory.windows import windows
 
-KEPT_BYTES = 128_000_000  # of a surveyed log stay in memory, so that it need not be parsed again
+KEPT_BYTES = 128_000_000  # a log up to this size stays in memory, and is parsed only once
 
 Progress = Callable[[float], None]
 
@@ -65,11 +65,12 @@ class Passes:
 
     def _survey(self, blocks: Iterator[Block], progress: Progress) -> None:
         noise, kept, size = NoiseSurvey(), [], 0
+        asked = self._options.cutoff
         self._present[:] = False
         for block in blocks:
             columns = np.asarray(~np.isnan(block.values).all(axis=0))
             self._present |= columns
-            if self._options.cutoff is None:
+            if asked is None:
                 survey(noise, self._transmission.joints, block.t, *self._axes.split(block.values)[:3])
             size += 8 * len(block.t) * (2 + int(columns.sum()))
             kept.append((replace(block, values=block.values.T[columns].T), columns))
@@ -86,10 +87,8 @@ class Passes:
         self.has_torque = bool(tau.any())
         self.derived = tuple(name for name, known in (("v", v), ("a", a)) if not known.all())
         if self.derived:
-            self.cutoff = (
-                noise.cutoff() if self._options.cutoff is None else float(self._options.cutoff) or None
-            )
-        if self.cutoff and 2 * self.cutoff >= self.rate and self._options.cutoff:
+            self.cutoff = noise.cutoff() if asked is None else float(asked) or None
+        if asked and self.cutoff and 2 * self.cutoff >= self.rate:
             raise TorqlineError(
                 f"a cutoff of {self.cutoff:g} Hz needs over twice that rate, and the log has {self.rate:.4g} Hz. "
                 "Lower it, or give --cutoff 0 for no smoothing."
@@ -132,7 +131,7 @@ class Passes:
                 )
             last_time, lost = t[used[-1]], used[-1] < core.stop - 1
             which = core if len(used) == core.stop - core.start else used
-            chunk = Trajectory._trusted(
+            chunk = unchecked(
                 t=t[which].copy(),
                 q=np.array(whole.q[which], order="C"),
                 v=np.array(whole.v[which], order="C"),

@@ -13,11 +13,14 @@ from torqline._io.logs.recording import Block, Findings, Recording
 from torqline._model.model import Joint
 from torqline._trajectory.rates import quaternion_spans, spans
 
-_TURN = math.tau + 0.5  # rad; beyond it, an angle calls for an explanation
+_TURN = math.tau + 0.5  # rad; a larger angle may be in degrees
 _FAST = 20.0  # rad/s, for a joint with no velocity limit
-_SLACK = {"revolute": 0.2, "prismatic": 0.02}  # rad or m beyond a limit that calibration can explain
-_STRIDE = 4  # rows in a step of the comparison of rates; more where the log is long
-_COMPARED = 256  # such steps in a block
+_LIMIT_TOLERANCE = {
+    "revolute": 0.2,
+    "prismatic": 0.02,
+}  # rad or m beyond a limit that calibration can explain
+_STRIDE = 4  # the fewest rows over which a rate is integrated, to compare it
+_COMPARED = 256  # integrals compared in each block
 
 
 class Inspector:
@@ -55,11 +58,8 @@ class Inspector:
         if not self._recording.planned:
             # The stretch of the block in which the joints move the most.
             rows = 16 * _COMPARED
-            start = (
-                rows * int(np.nansum(np.abs(np.diff(q[::rows], axis=0)), axis=1).argmax())
-                if len(q) > rows
-                else 0
-            )
+            travel = np.nansum(np.abs(np.diff(q[::rows], axis=0)), axis=1)
+            start = rows * int(travel.argmax()) if len(travel) else 0
             self._compare_rates(block.t[start:], q[start:], v[start:], a[start:])
         if not self._started and self._recording.unlabelled_time and len(block.t) > 1:
             self._check_clock(block.t, bool(np.isnan(a).all(axis=0).any()), bool((highest > lowest).any()))
@@ -77,30 +77,26 @@ class Inspector:
         limited = joint.lower is not None and joint.upper is not None and joint.lower < joint.upper
         lower, upper = (joint.lower or 0.0, joint.upper or 0.0) if limited else (-math.inf, math.inf)
         if joint.kind == "prismatic":
-            absurd = reach > 10 * max(-lower, upper) + 1
+            impossible = reach > 10 * max(-lower, upper) + 1
         else:
             # A pendulum may swing over the top, past the limits in its file. Degrees also look far too fast.
             bound = max(-lower, upper) + 0.5 if limited else _TURN
-            absurd = (limited and reach > max(2 * _TURN, 2 * bound)) or (
+            impossible = (limited and reach > max(2 * _TURN, 2 * bound)) or (
                 reach > bound and _speed(block.t, q) > (3 * (joint.velocity_limit or 0) or _FAST)
             )
-        if absurd and (assumed or self._may_be_motors or joint.kind == "prismatic"):
+        if impossible and (assumed or self._may_be_motors or joint.kind == "prismatic"):
             row = int(np.nanargmax(np.abs(q)))
             raise TorqlineError(
-                f"{self._place(block, row)}: {self._absurd(joint, q[row], limited, bool(assumed))}"
+                f"{self._place(block, row)}: {self._range_error(joint, q[row], limited, bool(assumed))}"
             )
-        if (
-            assumed
-            and not limited
-            and _TURN < reach <= 720
-            and all(x.kind != "revolute" for x in self._joints)
-        ):
+        any_limited = limited or any(x.kind == "revolute" for x in self._joints)
+        if assumed and not any_limited and _TURN < reach <= 720:
             self._findings.add(
                 "{first} passes a whole turn, and is read in radians. Give --degrees if it is in degrees, "
                 "or --radians to confirm.",
                 first=repr(joint.name),
             )
-        elif max(lower - lowest, highest - upper) > _SLACK.get(joint.kind, math.inf):
+        elif max(lower - lowest, highest - upper) > _LIMIT_TOLERANCE.get(joint.kind, math.inf):
             value, unit = lowest if lower - lowest > highest - upper else highest, _unit(joint)
             self._findings.add(
                 "{first}. Check the log's signs, zero positions and units (--degrees, if it is in degrees).",
@@ -113,12 +109,10 @@ class Inspector:
         steps = np.maximum(steps, np.median(steps))
         for joint, column, _ in self._singles:
             moves = np.abs(np.diff(q[:, column]))
-            rows = np.flatnonzero(moves > _SLACK.get(joint.kind, _SLACK["revolute"]))
-            sizes = (
-                moves[rows]
-                if joint.kind == "prismatic"
-                else np.minimum(moves[rows], np.abs(moves[rows] - math.tau))
-            )
+            rows = np.flatnonzero(moves > _LIMIT_TOLERANCE.get(joint.kind, _LIMIT_TOLERANCE["revolute"]))
+            sizes = moves[rows]
+            if joint.kind != "prismatic":  # a whole turn is no jump
+                sizes = np.minimum(sizes, np.abs(sizes - math.tau))
             if len(rows := rows[sizes > 5 * (joint.velocity_limit or _FAST) * steps[rows]]):
                 self._findings.add(
                     "{count} jump{s} that no joint can make, first of {first}. The accelerations there are wrong: "
@@ -127,12 +121,10 @@ class Inspector:
                     f"{joint.name!r} by {moves[rows[0]]:.3g} {_unit(joint)} in {self._place(block, rows[0] + 1)}",
                 )
 
-    def _absurd(self, joint: Joint, value: float, limited: bool, assumed: bool) -> str:
-        why = (
-            f"far beyond its limits of {joint.lower:.4g} to {joint.upper:.4g}"
-            if limited
-            else "and at great speed"
-        )
+    def _range_error(self, joint: Joint, value: float, limited: bool, assumed: bool) -> str:
+        why = "and at great speed"
+        if limited:
+            why = f"far beyond its limits of {joint.lower:.4g} to {joint.upper:.4g}"
         fixes = ["for a log from the motors' side of the gears, give --side motor"] * self._may_be_motors
         if joint.kind == "prismatic":
             fixes.insert(0, f"for millimetres, write the unit in the heading, as in '{joint.name} [mm]'")
@@ -147,22 +139,22 @@ class Inspector:
         step = float(np.median(np.diff(t)))
         slopes = [slope for slope in self._slopes(0) if not math.isnan(slope)]
         if slopes:
-            doubtful = all(slope > 300 for slope in slopes) and (differentiated or step >= 0.5)
+            wrong_unit = all(slope > 300 for slope in slopes) and (differentiated or step >= 0.5)
         else:
-            doubtful = differentiated and moving and step >= 0.5
-        if (doubtful and len(t) >= 20) or (step < 2e-6 and len(t) >= 20):
+            wrong_unit = differentiated and moving and step >= 0.5
+        if (wrong_unit or step < 2e-6) and len(t) >= 20:
             raise TorqlineError(
                 f"the time has no unit, and in seconds the rows would be {step:.3g} s apart. "
                 "Say which it is with --time-unit s, ms, us or ns."
             )
-        if doubtful:
+        if wrong_unit:
             self._findings.add(
                 "the time has no unit, and is read in seconds: {first} s a row. If it is not, give --time-unit.",
                 first=f"{step:.3g}",
             )
 
     def _compare_rates(self, t: Array, q: Array, v: Array, a: Array) -> None:
-        """Sums for the slope of each given rate against the change in what it is the rate of."""
+        """Adds to the least-squares sums of ∫ v dt = slope · Δq, and of ∫ a dt = slope · Δv."""
         stride = max(_STRIDE, min(len(t) // _COMPARED, 16))
         count = min((len(t) - 1) // stride, _COMPARED) * stride
         if count < 4 * stride:

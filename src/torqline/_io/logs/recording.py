@@ -84,7 +84,7 @@ class Block:
 
 
 class Findings:
-    """What one pass over a log mended or doubted. Each kind is told once, with a count and its first place."""
+    """The warnings of one pass over a log. Each kind is told once, with a count and its first place."""
 
     def __init__(self) -> None:
         self._kinds: dict[str, tuple[int, str]] = {}

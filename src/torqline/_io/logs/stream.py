@@ -14,7 +14,7 @@ from torqline._base.units import shown
 from torqline._io.logs.options import LogOptions
 from torqline._io.robots.sources import located
 from torqline._model.model import Model
-from torqline._trajectory.trajectory import Trajectory, concatenate
+from torqline._trajectory.trajectory import Trajectory, concatenate, unchecked
 
 if TYPE_CHECKING:
     from torqline._robot.robot import Robot
@@ -181,7 +181,7 @@ def _fitted(motion: Trajectory, model: Model, joints_only: bool) -> Trajectory:
             for name in ("q", "v", "a", "tau")
             if (x := vars(motion)[name]) is not None
         }
-        return Trajectory._trusted(**vars(motion) | columns)
+        return unchecked(**vars(motion) | columns)
     base = " The floating base takes the first 7 of q and 6 of v." * bool(
         model.floating_base and not joints_only
     )
