@@ -2,9 +2,26 @@
 
 import numpy as np
 import pytest
-from support.logs import OWN, A, Q, T, V, arm_with, assert_known, lines, read, read_warned, state, write
+from support.logs import (
+    CASES,
+    OWN,
+    A,
+    Q,
+    T,
+    V,
+    arm_with,
+    assert_known,
+    lines,
+    read,
+    read_warned,
+    state,
+    write,
+)
 
 import torqline as tq
+from torqline._io.logs import text
+from torqline._model.model import Joint
+from torqline._trajectory.completion import complete
 
 LONG = np.arange(6001) / 1000
 
@@ -133,3 +150,21 @@ def test_short_logs(tmp_path):
     assert_known(read(saved(tmp_path, t=T[:3], q=Q[:3])), T[:3], tolerance=0.1)
     with pytest.raises(tq.TorqlineError, match="at least three rows"):
         read(write(tmp_path, lines(OWN[:3], T[:2], Q[:2])))
+
+
+def test_a_planar_joint_on_a_circle_has_no_acceleration_in_its_own_frame():
+    joints = [Joint("base", "planar", "ground", "cart")]
+    q = np.c_[np.sin(2 * T) / 2, (1 - np.cos(2 * T)) / 2, 2 * T]
+    found = complete(joints, T, q, *np.full((2, 101, 3), np.nan), None)
+    np.testing.assert_allclose(found.v, np.tile([1, 0, 2], (101, 1)), atol=1e-4)
+    np.testing.assert_allclose(found.a, 0, atol=1e-4)
+
+
+def test_a_quaternion_that_changes_sign_stays_continuous_from_block_to_block(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 20_000)
+    t = LONG[:2000]
+    quaternion = np.c_[0 * t, 0 * t, np.sin(t), np.cos(t)] * np.where(t < 0.1, 1, -1)[:, None]
+    base = [f"base.{x}" for x in ("x", "y", "z", "qx", "qy", "qz", "qw")]
+    path = write(tmp_path, lines([*OWN[:3], *base], t, state(t)[0], np.zeros((2000, 3)), quaternion))
+    motion = read(path, tq.load(CASES / "robots" / "clean.urdf", floating=True))
+    np.testing.assert_allclose(motion.v[:, :6], np.tile([0, 0, 0, 0, 0, 2], (2000, 1)), atol=1e-6)
