@@ -168,3 +168,4 @@ def test_a_quaternion_that_changes_sign_stays_continuous_from_block_to_block(tmp
     path = write(tmp_path, lines([*OWN[:3], *base], t, state(t)[0], np.zeros((2000, 3)), quaternion))
     motion = read(path, tq.load(CASES / "robots" / "clean.urdf", floating=True))
     np.testing.assert_allclose(motion.v[:, :6], np.tile([0, 0, 0, 0, 0, 2], (2000, 1)), atol=1e-6)
+    np.testing.assert_allclose(motion.q[:, 6], np.cos(t), atol=1e-12)
