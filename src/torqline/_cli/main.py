@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"torqline {__version__}")
         return 0
 
-    if arguments is None:  # the process is ours: spare it the collector's sweeps over what it imports
+    if arguments is None:  # this is the whole process, so collect garbage rarely: imports get faster
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)
     from torqline._cli.running import run

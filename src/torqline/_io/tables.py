@@ -1,6 +1,7 @@
 """Writing tables of numbers, block by block, as CSV, TSV or Parquet."""
 
 import io
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,20 +17,7 @@ from torqline._base.files import PathLike, replacing
 from torqline._model.model import Model
 
 _PARQUET = (".parquet", ".pq")
-_NOT_WRITTEN = (
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".npz",
-    ".npy",
-    ".mat",
-    ".h5",
-    ".json",
-    ".yaml",
-    ".toml",
-    ".gz",
-    ".zip",
-)
+_NOT_WRITTEN = r"\.(xlsx?|ods|np[yz]|mat|h5|json|yaml|toml|gz|zip)"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -66,7 +54,7 @@ def table_writer(
     with the fewest digits that read back exactly. `inputs` are files that must not be overwritten.
     """
     suffix = Path(path).suffix.lower()
-    if suffix in _NOT_WRITTEN:
+    if re.fullmatch(_NOT_WRITTEN, suffix):
         raise TorqlineError(
             f"{path}: tables are not written as {suffix}. End the name in .csv, .tsv or .parquet."
         )

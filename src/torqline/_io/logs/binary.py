@@ -13,7 +13,7 @@ from torqline._io.logs.cells import has_decimal_commas
 from torqline._io.logs.parquet_check import check_lengths
 from torqline._io.logs.recording import Findings
 from torqline._io.logs.sheet import HEAD_ROWS, RowFilter, find_header
-from torqline._io.logs.table import Cells, Table
+from torqline._io.logs.table import Cells, TableSource
 from torqline._io.robots.sources import missing_extra
 
 BLOCK_ROWS = 131_072
@@ -35,7 +35,7 @@ def reading(what: str) -> Iterator[None]:
         ) from None
 
 
-def columnar_table(path: Path, kind: str) -> Table:
+def columnar_table(path: Path, kind: str) -> TableSource:
     """A column of lists gives numbered columns, or named ones if a column of names stands beside it."""
     with reading(kind):
         if kind == "Parquet":
@@ -50,10 +50,7 @@ def columnar_table(path: Path, kind: str) -> Table:
                 f"the names in {key!r} change from row to row. Give each joint its own columns."
             )
         found = [
-            x
-            for i, column in enumerate(first)
-            if column.name != key
-            for x in _flat(column, pl.nth(i), joints)
+            x for i, cells in enumerate(first) if cells.name != key for x in _flat(cells, pl.nth(i), joints)
         ]
 
     def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
@@ -64,7 +61,7 @@ def columnar_table(path: Path, kind: str) -> Table:
             stop = start + len(frame)
             yield _cells({i: frame[str(i)] for i in columns}, np.arange(start + 1, stop + 1), stop / total)
 
-    return Table(kind, [name for name, _ in found], read, "row")
+    return TableSource(kind, [name for name, _ in found], read, "row")
 
 
 def _flat(column: pl.Series, whole: pl.Expr, joints: Sequence[str]) -> Iterator[tuple[str, pl.Expr]]:
@@ -81,11 +78,9 @@ def _flat(column: pl.Series, whole: pl.Expr, joints: Sequence[str]) -> Iterator[
 
 
 def _numbered(name: str, count: int, joints: Sequence[str]) -> list[str]:
-    return (
-        [f"{joint}.{name}" for joint in joints]
-        if len(joints) == count
-        else [f"{name}[{i}]" for i in range(count)]
-    )
+    if len(joints) == count:
+        return [f"{joint}.{name}" for joint in joints]
+    return [f"{name}[{i}]" for i in range(count)]
 
 
 def _cells(columns: dict[int, pl.Series], places: np.ndarray, done: float) -> Cells:
@@ -93,7 +88,7 @@ def _cells(columns: dict[int, pl.Series], places: np.ndarray, done: float) -> Ce
     return Cells(columns, places, done, bool(texts and has_decimal_commas(pl.concat(texts))))
 
 
-def numpy_table(path: Path) -> Table:
+def numpy_table(path: Path) -> TableSource:
     with reading("NumPy arrays"), open(path, "rb") as file:
         loaded = np.load(file, allow_pickle=False)
         arrays = {"": loaded} if isinstance(loaded, np.ndarray) else _plain_arrays(loaded)
@@ -127,7 +122,7 @@ def numpy_table(path: Path) -> Table:
                 series = {i: pl.Series(_native(found[i][1][start:stop])) for i in columns}
             yield Cells(series, np.arange(start + 1, stop + 1), stop / rows)
 
-    return Table("NumPy arrays", [name for name, _ in found], read, "row")
+    return TableSource("NumPy arrays", [name for name, _ in found], read, "row")
 
 
 def _plain_arrays(archive: Any) -> dict[str, np.ndarray]:
@@ -161,7 +156,7 @@ class Workbook:
             self._book = fastexcel.read_excel(path.read_bytes())
             self.sheets: list[str] = self._book.sheet_names
 
-    def table(self, sheet: str) -> Table:
+    def table(self, sheet: str) -> TableSource:
         with reading("a workbook"):
             # As text, numbers keep only nine decimals; as numbers, text and dates are lost.
             text, exact = (
@@ -184,4 +179,4 @@ class Workbook:
             if len(kept):
                 yield _cells({i: merged[i].gather(kept) for i in columns}, kept + 1, 1.0)
 
-        return Table(f"workbook, sheet {sheet!r}", header.names, read, "row")
+        return TableSource(f"workbook, sheet {sheet!r}", header.names, read, "row")

@@ -9,25 +9,10 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.units import LARGEST, shown
 
+# Cells that stand for no value, in lower case.
 EMPTY = (
-    *(
-        "",
-        "-",
-        "--",
-        "–",
-        "—",
-        "nan",
-        "-nan",
-        "+nan",
-        "-nan(ind)",
-        "na",
-        "n/a",
-        "n.a.",
-        "nat",
-        "null",
-        "none",
-    ),
-    *("<na>", "\\n", "missing", "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#name?"),
+    *("", "-", "--", "–", "—", "nan", "-nan", "+nan", "-nan(ind)", "na", "n/a", "n.a.", "nat", "null"),
+    *("none", "<na>", "\\n", "missing", "#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#name?"),
 )
 
 Locate = Callable[[int], str]  # from a row of the block to words such as "line 12"
@@ -62,13 +47,14 @@ def plain_numbers(cells: pl.Series, decimal_comma: bool, heading: str, locate: L
     spaced = text.str.contains(r"^[-+]?\d{1,3}(?:[\s'’]\d{3})+(?:[.,]\d*)?$")
     text = text.str.replace_all(r"[\s'’]", "").zip_with(spaced, text)
     mark, other = (",", ".") if decimal_comma else (".", ",")
-    doubtful = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}\{other}\d{{3}}$").fill_null(False)
-    grouped = text.str.contains(_GROUPED.format(other) + rf"(?:\{mark}\d*)?$") & ~doubtful
-    if doubtful.any():
+    # 1,234 could be a thousand and more, or one and a bit. Other cells of the column may tell.
+    ambiguous = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}\{other}\d{{3}}$").fill_null(False)
+    grouped = text.str.contains(_GROUPED.format(other) + rf"(?:\{mark}\d*)?$") & ~ambiguous
+    if ambiguous.any():
         if grouped.any():
-            grouped |= doubtful
-        elif has_decimal_commas(text.filter(~doubtful)) in (None, decimal_comma):
-            row = doubtful.arg_max() or 0
+            grouped |= ambiguous
+        elif has_decimal_commas(text.filter(~ambiguous)) in (None, decimal_comma):
+            row = ambiguous.arg_max() or 0
             raise TorqlineError(
                 f"{locate(row)}: {shown(cells[row])} in column {heading!r} could have a decimal mark or a "
                 f"thousands mark, as other numbers use {mark!r} for decimals. Save it without thousands marks."
@@ -93,10 +79,7 @@ def numbers(cells: pl.Series, decimal_comma: bool, heading: str, locate: Locate)
     else:
         raise TorqlineError(f"column {heading!r} holds {cells.dtype}, not numbers. Check --column.")
     values: Array = parsed.to_numpy()
-    if (
-        len(values)
-        and not max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < LARGEST
-    ):
+    if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) >= LARGEST:
         row = int((np.abs(values) >= LARGEST).argmax())
         raise TorqlineError(
             f"{locate(row)}: {shown(cells[row])} in column {heading!r} is not a finite number below "

@@ -44,41 +44,42 @@ def choose_columns(
         raise TorqlineError(unknown_name("topic", topic, topics))
 
     order = {name: i for i, name in enumerate(numbered_order)}
-    chosen, leader = dict(given), None
+    chosen = dict(given)
+    position = Heading(-1, "", "position")  # stands for positions that the user has named
     for quantity in (*QUANTITIES, "current"):
         wanted = [a for a in axes.of(quantity) if (quantity, a.name) not in {*given, *dropped}]
         if not wanted:
             continue
         ordered = sorted(axes.of(quantity), key=lambda axis: order.get(axis.name, -1))
-        families = _families([h for h in headings if h.quantity == quantity], ordered)
+        groups = _groups([h for h in headings if h.quantity == quantity], ordered)
         if quantity == "position":
-            family = _positions(families, wanted, names, headings, motor_side)
-            leader = family[wanted[0].name][0]
+            group = _positions(groups, wanted, names, headings, motor_side)
+            position = group[wanted[0].name][0]
         else:
-            family = _followers(families, wanted, leader, motor_side)
-        chosen |= {(quantity, a.name): _only(family[a.name]) for a in wanted if a.name in family}
+            group = _beside_positions(groups, wanted, position, motor_side)
+        chosen |= {(quantity, a.name): _best(group[a.name]) for a in wanted if a.name in group}
     return chosen
 
 
-Family = dict[str, list[Heading]]  # the headings of one source, by axis
+Group = dict[str, list[Heading]]  # the headings of one source, by axis
 
 
-def _families(headings: Sequence[Heading], axes: Sequence[Axis]) -> list[Family]:
-    groups: dict[object, list[Heading]] = {}
+def _groups(headings: Sequence[Heading], axes: Sequence[Axis]) -> list[Group]:
+    by_source: dict[object, list[Heading]] = {}
     for heading in headings:
-        groups.setdefault((heading.source, heading.desired, heading.motor), []).append(heading)
+        by_source.setdefault((heading.source, heading.desired, heading.motor), []).append(heading)
     valid = {axis.name for axis in axes}
-    families = []
-    for group in groups.values():
-        family: Family = {}
-        named = [heading for heading in group if heading.axis in valid]
+    groups = []
+    for alike in by_source.values():
+        group: Group = {}
+        named = [heading for heading in alike if heading.axis in valid]
         if not any(axis.single and axis.name in {h.axis for h in named} for axis in axes):
-            named += _numbered([heading for heading in group if heading.axis is None], axes, bool(named))
+            named += _numbered([heading for heading in alike if heading.axis is None], axes, bool(named))
         for heading in named:
-            family.setdefault(str(heading.axis), []).append(heading)
-        if family:
-            families.append(family)
-    return families
+            group.setdefault(str(heading.axis), []).append(heading)
+        if group:
+            groups.append(group)
+    return groups
 
 
 def _numbered(headings: Sequence[Heading], axes: Sequence[Axis], base_named: bool) -> list[Heading]:
@@ -95,42 +96,40 @@ def _numbered(headings: Sequence[Heading], axes: Sequence[Axis], base_named: boo
     return [replace(h, axis=targets[h.number - numbers[0]].name) for h in headings if h.number is not None]
 
 
-def _first(family: Family) -> Heading:
-    return next(iter(family.values()))[0]
+def _first(group: Group) -> Heading:
+    return next(iter(group.values()))[0]
+
+
+def _has_topic(heading: Heading) -> bool:
+    return heading.text.count("/") > 1
 
 
 def _positions(
-    families: Sequence[Family],
+    groups: Sequence[Group],
     wanted: Sequence[Axis],
     names: Sequence[str],
     headings: Sequence[Heading],
     motor_side: bool,
-) -> Family:
-    def rank(family: Family) -> tuple[bool, bool, bool, bool]:
-        first = _first(family)
-        is_topic = first.text.count("/") > 1
-        return (
-            first.desired,
-            first.motor != motor_side,
-            first.number is not None,
-            bool(first.source) | is_topic,
-        )
+) -> Group:
+    def rank(group: Group) -> tuple[bool, bool, bool, bool]:
+        first = _first(group)
+        has_source = bool(first.source) or _has_topic(first)
+        return first.desired, first.motor != motor_side, first.number is not None, has_source
 
-    whole = sorted((family for family in families if all(axis.name in family for axis in wanted)), key=rank)
+    whole = sorted((group for group in groups if all(axis.name in group for axis in wanted)), key=rank)
     if not whole:
-        whole = _joined_topics(families, wanted)
+        whole = _joined_topics(groups, wanted)
     if not whole:
-        raise _missing(families, wanted, names, headings)
+        raise _missing(groups, wanted, names, headings)
     if len(whole) > 1 and rank(whole[0]) == rank(whole[1]):
-        rivals = [family[wanted[0].name][0].text for family in whole if rank(family) == rank(whole[0])]
+        rivals = [group[wanted[0].name][0].text for group in whole if rank(group) == rank(whole[0])]
         raise TorqlineError(
             f"the positions come more than once: {listed(rivals)}. "
             f"Choose with --topic and the start of the names, or with {_MAPPING_HINT}."
         )
     first = _first(whole[0])
-    if first.number is not None and (
-        "joint_state" in first.text or any(re.search(r"(?i)\bnames?[\W_]*\d", name) for name in names)
-    ):
+    from_ros = "joint_state" in first.text or any(re.search(r"(?i)\bnames?[\W_]*\d", name) for name in names)
+    if first.number is not None and from_ros:
         raise TorqlineError(
             f"columns such as {first.text!r} follow the order of a ROS message, which is often not the robot's. "
             f"Give the order with {_MAPPING_HINT}, or read the bag itself."
@@ -138,37 +137,39 @@ def _positions(
     return whole[0]
 
 
-def _joined_topics(families: Sequence[Family], wanted: Sequence[Axis]) -> list[Family]:
+def _joined_topics(groups: Sequence[Group], wanted: Sequence[Axis]) -> list[Group]:
     """An arm and its gripper may each have a topic."""
-    topics = [f for f in families if _first(f).text.count("/") > 1 and not _first(f).desired]
-    joined = {name: headings for family in topics for name, headings in family.items()}
+    topics = [group for group in groups if _has_topic(_first(group)) and not _first(group).desired]
+    joined = {name: headings for group in topics for name, headings in group.items()}
     apart = len(joined) == sum(map(len, topics))
     return [joined] if apart and all(axis.name in joined for axis in wanted) else []
 
 
-def _followers(
-    families: Sequence[Family], wanted: Sequence[Axis], leader: Heading | None, motor_side: bool
-) -> Family:
+def _beside_positions(
+    groups: Sequence[Group], wanted: Sequence[Axis], position: Heading, motor_side: bool
+) -> Group:
     """Rates go with the positions: measured with measured, desired with desired. Efforts must be measured."""
     usable = []
-    for family in families:
-        first = _first(family)
-        measured_only = first.quantity in ("effort", "current") or leader is None
-        if first.desired != (False if measured_only or leader is None else leader.desired):
+    for group in groups:
+        first = _first(group)
+        follows_desired = position.desired and first.quantity in ("velocity", "acceleration")
+        if first.desired != follows_desired:
             continue
-        same_source = leader is not None and first.source == leader.source
-        other_topic = leader is not None and first.text.count("/") > 1 and first.axis is not None
-        if same_source or not first.source or (other_topic and leader and leader.axis not in family):
-            motor = first.motor != (motor_side or bool(leader and leader.motor))
-            usable.append(((motor, not same_source), family))
-    merged: Family = {}
-    for _, family in sorted(usable, key=lambda pair: pair[0], reverse=True):
-        merged |= family
+        same_source = first.source == position.source
+        other_joints_topic = (
+            _has_topic(first) and first.axis is not None and position.axis not in (None, *group)
+        )
+        if same_source or not first.source or other_joints_topic:
+            other_side = first.motor != (motor_side or position.motor)
+            usable.append(((other_side, not same_source), group))
+    merged: Group = {}
+    for _, group in sorted(usable, key=lambda pair: pair[0], reverse=True):
+        merged |= group
     return {axis.name: merged[axis.name] for axis in wanted if axis.name in merged}
 
 
-def _only(headings: Sequence[Heading]) -> Heading:
-    best = [heading for heading in headings if heading.doubt == min(h.doubt for h in headings)]
+def _best(headings: Sequence[Heading]) -> Heading:
+    best = [heading for heading in headings if heading.rank == min(h.rank for h in headings)]
     if len(best) > 1:
         ours = f"{best[0].axis}.{best[0].quantity}"
         raise TorqlineError(
@@ -179,9 +180,9 @@ def _only(headings: Sequence[Heading]) -> Heading:
 
 
 def _missing(
-    families: Sequence[Family], wanted: Sequence[Axis], names: Sequence[str], headings: Sequence[Heading]
+    groups: Sequence[Group], wanted: Sequence[Axis], names: Sequence[str], headings: Sequence[Heading]
 ) -> TorqlineError:
-    best = max(families, key=len, default={})
+    best = max(groups, key=len, default={})
     absent = [axis for axis in wanted if axis.name not in best]
     message = f"no position column for {listed([axis.name for axis in absent])}. "
     numbers = {h.number for h in headings if h.quantity == "position" and h.number is not None}
@@ -267,9 +268,7 @@ def _matching(names: Sequence[str], part: str) -> list[int]:
         return list(range(first - 1, last)) if 0 < first <= last <= len(names) else []
     pattern = part.replace("[", "[[]").casefold()
     found = [i for i, name in enumerate(names) if name and fnmatchcase(name.casefold(), pattern)]
-    return sorted(
-        found, key=lambda i: [word.zfill(9) if word.isdigit() else word for word in words(names[i])]
-    )
+    return sorted(found, key=lambda i: [x.zfill(9) if x.isdigit() else x for x in words(names[i])])
 
 
 def choose_time(names: Sequence[str], theirs: str | None, taken: set[int]) -> tuple[list[int], str]:
@@ -283,15 +282,12 @@ def choose_time(names: Sequence[str], theirs: str | None, taken: set[int]) -> tu
     found = [(*x, i) for i, name in enumerate(names) if i not in taken and (x := time_heading(name))]
     if not found:
         return [], ""
-    doubt, unit, column = min(found, key=lambda x: (x[0], x[2]))
-    rivals = [i for other, _, i in found if other == doubt and i != column]
-    if (
-        len(rivals) == 1
-        and re.search(r"(?i)secs?$", names[column])
-        and re.search(r"(?i)n(ano)?secs?$", names[rivals[0]])
-    ):
+    rank, unit, column = min(found, key=lambda x: (x[0], x[2]))
+    rivals = [i for other, _, i in found if other == rank and i != column]
+    is_seconds, has_other_words = re.search(r"(?i)secs?$", names[column]), rank[0]
+    if is_seconds and len(rivals) == 1 and re.search(r"(?i)n(ano)?secs?$", names[rivals[0]]):
         return [column, rivals[0]], "s"
-    if rivals and (doubt >= 100 or names[rivals[0]] == names[column]):
+    if rivals and (has_other_words or names[rivals[0]] == names[column]):
         choices = listed([names[i] for i in (column, *rivals)])
         raise TorqlineError(f"the time could be any of {choices}. Choose with --column time=NAME.")
     return [column], unit

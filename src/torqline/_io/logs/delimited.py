@@ -14,14 +14,14 @@ from torqline._io.encodings import decoded
 from torqline._io.logs.cells import has_decimal_commas
 from torqline._io.logs.recording import Findings
 from torqline._io.logs.sheet import HEAD_ROWS, Header, Row, RowFilter, filled_width, find_header, is_value
-from torqline._io.logs.table import Cells, Table
+from torqline._io.logs.table import Cells, TableSource
 from torqline._io.logs.text import TextFile
 
 _KINDS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV", " ": "text with spaces"}
 _PROBED_LINES = 20
 
 
-def delimited_table(file: TextFile) -> Table:
+def delimited_table(file: TextFile) -> TableSource:
     lines = file.head.split("\n")[:HEAD_ROWS]
     separator = _separator(lines)
     numbered = list(_rows("\n".join(lines), separator, 1, lenient=True))
@@ -36,7 +36,7 @@ def delimited_table(file: TextFile) -> Table:
     skipped = numbered[header.start - 1][1] if header.start else 0
     reader = _Reader(file, separator, header, skipped, comma, data[0])
     kind = "PlotJuggler CSV" if "__time" in header.names else _KINDS[separator]
-    return Table(kind + " and decimal commas" * bool(comma), header.names, reader.read)
+    return TableSource(kind + " and decimal commas" * bool(comma), header.names, reader.read)
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -116,16 +116,9 @@ class _Reader:
             if comma is None and (texts := [x for x in found.values() if x.dtype == pl.String]):
                 comma = has_decimal_commas(pl.concat(texts))
             line += count
-            if (
-                not block.endswith(b"\n")
-                and columns[-1] == len(self.first_row) - 1
-                and _ends_short(block, self.separator)
-            ):
-                findings.add(
-                    "{first} has no line end and a short last number: it may be cut off.",
-                    1,
-                    f"line {line - 1}",
-                )
+            uses_last_column = columns[-1] == len(self.first_row) - 1
+            if uses_last_column and not block.endswith(b"\n") and _ends_short(block, self.separator):
+                findings.add(f"line {line - 1} has no line end and a short last number: it may be cut off.")
             if len(places):
                 yield Cells(found, places, done, bool(comma))
         keep.finish()
@@ -162,11 +155,8 @@ class _Reader:
             key = found[columns[0] if clock is None else clock]
             if len(frame) != count or key.has_nulls() or (key.dtype == pl.String and _has_words(key)):
                 return None
-            if any(x.has_nulls() for x in found.values()) and not _evenly_parted(
-                block, self.separator, width
-            ):
-                return None
-            return found
+            has_holes = any(x.has_nulls() for x in found.values())
+            return None if has_holes and not _evenly_parted(block, self.separator, width) else found
         return None
 
     def _is_short(self, column: int) -> bool:
@@ -185,9 +175,7 @@ class _Reader:
             if not keep.keeps(number, row):
                 continue
             if len(row) <= columns[-1] and number == last and not block.endswith(b"\n"):
-                findings.add(
-                    "{first} is cut short, as if the logger was stopped; it is left out.", 1, f"line {last}"
-                )
+                findings.add(f"line {last} is cut short, as if the logger was stopped; it is left out.")
                 continue
             if len(row) <= columns[-1] or (len(row) > width and filled_width(row) > width):
                 fix = "Check it for decimal commas" if len(row) > width else "Give it its empty cells"
@@ -212,7 +200,7 @@ def _has_words(cells: pl.Series) -> bool:
 
 
 def _evenly_parted(block: bytes, separator: str, width: int) -> bool:
-    """A short line can hide behind a long one in the count of separators."""
+    """Whether every line has `width` cells. The total is right even if one line is short and one is long."""
     data = np.frombuffer(block, np.uint8)
     before = np.searchsorted(np.flatnonzero(data == ord(separator)), np.flatnonzero(data == ord("\n")))
     return bool((np.diff(before, prepend=0) == width - 1).all())

@@ -72,9 +72,7 @@ class Echo:
             except ValueError as error:
                 fault = (number, str(error).replace("could not convert string to float:", "no number in"))
         if fault:
-            findings.add(
-                "the last message, in {first}, is cut short or broken; it is left out.", 1, f"line {fault[0]}"
-            )
+            findings.add(f"the last message, in line {fault[0]}, is cut short or broken; it is left out.")
 
     def _message(self, number: int, cells: list[str], done: float, findings: Findings) -> Message:
         start = 3 if self._fields is None else 4

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from torqline._base import units
 from torqline._io.logs.options import TIME_UNITS
@@ -16,21 +17,21 @@ from torqline._io.logs.recording import QUANTITIES, Axes, Axis
 Words = tuple[str, ...]
 
 _ORDERS = QUANTITIES[:3]
-_STRONG = {
+_WORDS = {
     "position": "position positions pos posn q qpos angle angles displacement winkel",
     "velocity": "velocity velocities vel velo speed speeds dq qd qdot qvel geschwindigkeit",
     "acceleration": "acceleration accelerations acc accel ddq qdd qddot qdotdot qacc beschleunigung",
     "effort": "effort efforts eff torque torques tau trq torq moment force τ drehmoment",
     "current": "current currents curr cur",
 }
-# Taken only where no strong word names the same thing: libfranka's theta is the motor's side of its q.
-_WEAK = {
+# A symbol loses to a word for the same thing: libfranka logs both q and theta, the motor's side of q.
+_SYMBOLS = {
     "position": "theta th θ ang phi p",
     "velocity": "v dtheta thetadot omega ω w",
     "acceleration": "a ddtheta thetaddot alpha α",
 }
-_QUANTITY_OF = {w: name for group in (_STRONG, _WEAK) for name, text in group.items() for w in text.split()}
-_WEAK_WORDS = {word for text in _WEAK.values() for word in text.split()}
+_QUANTITY_OF = {w: name for group in (_WORDS, _SYMBOLS) for name, text in group.items() for w in text.split()}
+_ALL_SYMBOLS = {word for text in _SYMBOLS.values() for word in text.split()}
 _DOTS = {"dot": 1, "ddot": 2, "dotdot": 2}
 
 
@@ -48,6 +49,7 @@ _JOINT = _set("joint joints jnt j axis ax achse dof")
 _FILLERS = _JOINT | _set(
     "state states field data value values of in m n angular linear raw filt filtered est estimated link"
 )
+_NOT_A_SOURCE = _FILLERS | _MEASURED | _DESIRED | _MOTOR
 _OTHER_SIGNALS = _set(
     "error err limit lim max min ext external offset gain window temperature temp tcp tool ee cartesian "
     "cart pose std friction gravity inertial coriolis residual predicted"
@@ -57,7 +59,7 @@ _CLOCKS = "time timestamp t stamp zeit temps tiempo tempo elapsed datetime ts cl
 
 
 @lru_cache(maxsize=4096)
-def squashed(unit: str) -> str:
+def unit_key(unit: str) -> str:
     """A unit without its punctuation: "deg/s^2", "°/s²" and "deg per sec2" all give "degs2"."""
     text = unicodedata.normalize("NFKC", unit.replace("º", "°")).casefold().replace("°", "deg")
     text = re.sub(r"(deg|rad)(?:rees?|ians?)", r"\1", text.replace("μ", "u"))
@@ -67,24 +69,24 @@ def squashed(unit: str) -> str:
     return re.sub(r"[^\w%]|_", "", text)
 
 
-def _table(factors: Mapping[str, float], *endings: str) -> dict[str, float]:
-    return {squashed(name) + ending: x for name, x in factors.items() for ending in endings or ("",)}
+def _by_key(factors: Mapping[str, float], *endings: str) -> dict[str, float]:
+    return {unit_key(name) + ending: x for name, x in factors.items() for ending in endings or ("",)}
 
 
 _DEGREE = math.pi / 180
 _ANGLES = {**units.ANGLE.factors, "mrad": 1e-3, "mdeg": _DEGREE / 1e3, "turn": math.tau}
 _LENGTHS = {**units.LENGTH.factors, "um": 1e-6}
-# For each quantity and measure, the factor to SI from each squashed unit.
+# For each quantity and measure, the factor to SI from each unit_key unit.
 FACTORS: dict[tuple[str, str], dict[str, float]] = {
-    ("position", "angle"): _table(_ANGLES, "", "s"),
-    ("position", "length"): _table(_LENGTHS),
+    ("position", "angle"): _by_key(_ANGLES, "", "s"),
+    ("position", "length"): _by_key(_LENGTHS),
     ("position", "number"): {"1": 1.0},
-    ("velocity", "angle"): _table(_ANGLES, "s", "ps") | {"rpm": math.tau / 60, "dps": _DEGREE},
-    ("velocity", "length"): _table(_LENGTHS, "s", "ps"),
-    ("acceleration", "angle"): _table(_ANGLES, "s2", "ss", "ps2") | {"rpms": math.tau / 60},
-    ("acceleration", "length"): _table(_LENGTHS, "s2", "ss", "ps2"),
-    ("effort", "angle"): _table(units.TORQUE.factors),
-    ("effort", "length"): _table(units.FORCE.factors),
+    ("velocity", "angle"): _by_key(_ANGLES, "s", "ps") | {"rpm": math.tau / 60, "dps": _DEGREE},
+    ("velocity", "length"): _by_key(_LENGTHS, "s", "ps"),
+    ("acceleration", "angle"): _by_key(_ANGLES, "s2", "ss", "ps2") | {"rpms": math.tau / 60},
+    ("acceleration", "length"): _by_key(_LENGTHS, "s2", "ss", "ps2"),
+    ("effort", "angle"): _by_key(units.TORQUE.factors),
+    ("effort", "length"): _by_key(units.FORCE.factors),
     ("current", "angle"): {"a": 1.0, "amp": 1.0, "amps": 1.0, "ma": 1e-3},
 }
 TICKS_PER_SECOND = {**TIME_UNITS, "min": 1 / 60, "minutes": 1 / 60, "h": 1 / 3600}
@@ -97,7 +99,7 @@ _BRACKETS = re.compile(r"[\[({<]([^\[\](){}<>]*)[\])}>]")
 
 
 def is_unit(text: str) -> bool:
-    return squashed(text) in _ALL_UNITS
+    return unit_key(text) in _ALL_UNITS
 
 
 def cleaned(heading: str) -> str:
@@ -111,6 +113,15 @@ def words(text: str) -> Words:
     return tuple(word.lstrip("0") or "0" for word in re.findall(r"[0-9]+|[^\W0-9_]+|%", text))
 
 
+class Rank(NamedTuple):
+    """Of several headings for the same thing, the lowest rank wins. The first field counts the most."""
+
+    not_own_name: bool = False  # anything but <joint>.<quantity>
+    not_measured: bool = False  # no word such as "actual"
+    no_quantity: bool = False  # the joint's name alone
+    only_symbol: bool = False  # "p" rather than "pos"
+
+
 @dataclass(frozen=True)
 class Heading:
     column: int
@@ -122,7 +133,7 @@ class Heading:
     source: Words = ()  # the words left over, such as a topic
     desired: bool = False
     motor: bool = False
-    doubt: int = 0  # among headings for the same thing, the least wins
+    rank: Rank = Rank()  # noqa: RUF009
     from_current: bool = False
 
 
@@ -145,16 +156,18 @@ class HeadingReader:
         """None for a column that is nothing of a joint's."""
         if text in self._exact:
             name, kind = self._exact[text]
-            return Heading(column, text, kind, name, doubt=-10)
+            return Heading(column, text, kind, name)
         unit, bracketed, rest = _bracketed_unit(text)
         axis, rest = self._without_axis(rest)
-        quantity, doubt, left = _quantity(rest)
+        quantity, only_symbol, left = _quantity(rest)
         if _OTHER_SIGNALS.intersection(left):
             return None
-        implied = [name for name, known in _UNITS_OF.items() if squashed(unit) in known]
-        implied = implied[1:] if "/" in unit and implied[:1] == ["position"] else implied  # rads, or rad/s
-        if implied and (not quantity or (doubt and "a" in rest and quantity not in implied)):
-            quantity = implied[0]  # "elbow [deg/s]"; and KUKA's axes are A1 to A6
+        implied = [name for name, known in _UNITS_OF.items() if unit_key(unit) in known]
+        if "/" in unit and implied[:1] == ["position"]:  # "rads" and "rad/s" have the same key
+            implied = implied[1:]
+        is_kuka_axis = only_symbol and "a" in rest and quantity not in implied  # "A1 [deg]"
+        if implied and (not quantity or is_kuka_axis):
+            quantity = implied[0]  # the unit tells, as in "elbow [deg/s]"
         named = bool(quantity)
         quantity = quantity or ("velocity" if axis in self._rates_only else "position")
         if axis and quantity == "current":
@@ -165,24 +178,16 @@ class HeadingReader:
         number = None
         if axis is None and digits:
             number, left = int(left[digits[-1]]), left[: digits[-1]] + left[digits[-1] + 1 :]
-        source = tuple(w for w in left if not any(w in x for x in (_FILLERS, _MEASURED, _DESIRED, _MOTOR)))
+        source = tuple(word for word in left if word not in _NOT_A_SOURCE)
         if not unit and (unknown := [x for x in bracketed if set(words(x)) & set(source)]):
             unit, source = unknown[-1], tuple(w for w in source if w not in words(unknown[-1]))
-        if not named and (source or not (axis or (number is not None and (_JOINT | _MOTOR) & set(left)))):
+        is_joint = axis or (number is not None and (_JOINT | _MOTOR) & set(left))
+        if not named and (source or not is_joint):
             return None
-        return Heading(
-            column,
-            text,
-            quantity,
-            axis,
-            number,
-            unit,
-            source,
-            desired=not _DESIRED.isdisjoint(left),
-            motor=not _MOTOR.isdisjoint(left),
-            doubt=doubt + 2 * (not named) - 4 * (not _MEASURED.isdisjoint(left)),
-            from_current=quantity == "effort" and "current" in rest and "as" in rest,
-        )
+        desired, motor = not _DESIRED.isdisjoint(left), not _MOTOR.isdisjoint(left)
+        rank = Rank(True, _MEASURED.isdisjoint(left), not named, only_symbol)
+        from_current = quantity == "effort" and "current" in rest and "as" in rest
+        return Heading(column, text, quantity, axis, number, unit, source, desired, motor, rank, from_current)
 
     def _without_axis(self, rest: Words) -> tuple[str | None, Words]:
         for length in range(min(self._longest, len(rest)), 0, -1):
@@ -195,7 +200,8 @@ class HeadingReader:
 def _spellings(axes: Iterable[Axis]) -> dict[Words, str | None]:
     """The words that name each axis. Those that two axes share name neither."""
     spelled: dict[Words, str | None] = {}
-    for full, own in ((False, False), (False, True), (True, False), (True, True)):  # the later ones win
+    # Later rounds win: a full name over one without "joint", and then the axis's own name over an alias.
+    for full, own in ((False, False), (False, True), (True, False), (True, True)):
         level: dict[Words, str | None] = {}
         for axis in axes:
             for name in (axis.name,) if own else axis.aliases:
@@ -217,13 +223,13 @@ def _bracketed_unit(text: str) -> tuple[str, list[str], Words]:
     return "", [match[1].strip() for match in found], words(text)
 
 
-def _quantity(rest: Words) -> tuple[str, int, Words]:
-    """The quantity, 1 if only a weak word names it, and the other words."""
+def _quantity(rest: Words) -> tuple[str, bool, Words]:
+    """The quantity, whether only a symbol names it, and the other words."""
     found = [i for i, word in enumerate(rest) if word in _QUANTITY_OF]
     if not found:
-        return "", 0, rest
-    # "current position", "angle velocity", "current as torque": the last strong word counts.
-    strong = [i for i in found if rest[i] not in _WEAK_WORDS]
+        return "", False, rest
+    # "current position", "angle velocity", "current as torque": the last word that is no symbol counts.
+    strong = [i for i in found if rest[i] not in _ALL_SYMBOLS]
     chosen = max(strong or found, key=lambda i: (_QUANTITY_OF[rest[i]] != "current", i))
     quantity = _QUANTITY_OF[rest[chosen]]
     dropped = {chosen, *(i for i in strong if _QUANTITY_OF[rest[i]] in ("current", "position"))}
@@ -231,9 +237,9 @@ def _quantity(rest: Words) -> tuple[str, int, Words]:
     if dots := sum(_DOTS.get(word, 0) for word in rest):
         order = _ORDERS.index(quantity) + dots if quantity in _ORDERS else len(_ORDERS)
         if order >= len(_ORDERS):
-            return "", 0, rest
+            return "", False, rest
         quantity = _ORDERS[order]
-    return quantity, int(not strong), left
+    return quantity, not strong, left
 
 
 def _without_unit(rest: Words, known: Iterable[str]) -> tuple[str, Words]:
@@ -241,13 +247,16 @@ def _without_unit(rest: Words, known: Iterable[str]) -> tuple[str, Words]:
     for length in (4, 3, 2, 1):
         for start in range(len(rest) - length, -1, -1):
             unit = " ".join(rest[start : start + length])
-            if squashed(unit) in known and unit not in ("m", "n", "in", "a") and not unit.startswith("in "):
+            if unit_key(unit) in known and unit not in ("m", "n", "in", "a") and not unit.startswith("in "):
                 return unit, rest[:start] + rest[start + length :]
     return "", rest
 
 
-def time_heading(text: str) -> tuple[int, str] | None:
-    """For a heading that may be the time: how doubtful that is, and its unit as written."""
+def time_heading(text: str) -> tuple[tuple[bool, int], str] | None:
+    """For a heading that may be the time: its rank and its unit as written. The lowest rank wins.
+
+    The rank is whether other words stand in it, and then the place of its word in `_CLOCKS`.
+    """
     unit, bracketed, rest = _bracketed_unit(text)
     if not unit:
         unit, rest = _without_unit(rest, TICKS_PER_SECOND)
@@ -257,11 +266,11 @@ def time_heading(text: str) -> tuple[int, str] | None:
     rest = tuple(word for word in rest if word not in ("%", "in"))
     clocks = _CLOCKS.split()
     if not rest:
-        return (len(clocks), unit) if squashed(unit) in TIME_UNITS else None
+        return ((False, len(clocks)), unit) if unit_key(unit) in TIME_UNITS else None
     ranks = [clocks.index(word) for word in rest if word in clocks]
     others = [word for word in rest if word not in clocks and word not in ("from", "start", "header")]
     if not ranks or (others and not {"time", "timestamp", "stamp"} & set(rest)):
         return None
     if {"cycle", "step", "delta", "execution", "period", "loop", "zone"} & set(others):
         return None
-    return min(ranks) + 100 * bool(others), unit
+    return (bool(others), min(ranks)), unit

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._io.logs.headers import FACTORS, Heading, HeadingReader, squashed
+from torqline._io.logs.headers import FACTORS, Heading, HeadingReader, unit_key
 from torqline._io.logs.recording import Axes, Axis, Findings
 
 _NEAR_ZERO = 0.05  # rad or m: a gripper's fingers pass
@@ -21,7 +21,7 @@ def locked_columns(locked: Axes, columns: Iterable[tuple[int, str]]) -> list[tup
 def check_at_zero(
     findings: Findings, axis: Axis, positions: ArrayLike, unit: str, degrees: bool | None
 ) -> None:
-    unit = squashed(unit) or ("deg" if degrees and axis.measure == "angle" else "")
+    unit = unit_key(unit) or ("deg" if degrees and axis.measure == "angle" else "")
     findings.add(
         "{first} is locked at zero, but the log has it elsewhere, so the torques are not those of the logged "
         "motion. Add it to --joints.",

@@ -60,13 +60,12 @@ def message_recording(
         if head and not stamped and "time" not in ignored and head[0].received is None and not options.rate:
             raise TorqlineError("the messages' headers have no time stamps. Give their rate with --rate HZ.")
         counted = "time" in ignored or (not stamped and bool(head) and head[0].received is None)
-        understood[0] = (
-            "no stamps"
-            if counted
-            else "time from the start"
-            if planned
-            else (f"time from {'header stamps' if stamped else 'receive times'}, counted from the first")
-        )
+        if counted or planned:
+            understood[0] = "no stamps" if counted else "time from the start"
+        else:
+            understood[0] = (
+                f"time from {'header stamps' if stamped else 'receive times'}, counted from the first"
+            )
         origin = 0 if planned else min((x.stamp if stamped else x.received or 0 for x in head), default=0)
         seen = np.zeros(len(axes.positions), bool)
         rest, count = chain(head, ours), 0
@@ -107,7 +106,7 @@ def message_recording(
 
 
 def _is_stamped(head: Sequence[Message]) -> bool:
-    """A simulation's clock may start at zero, but a header that nobody fills in stays there."""
+    """Whether the headers hold times. A simulation's start at zero; those that nobody fills in stay at zero."""
     stamps = [message.stamp for message in head]
     moving = [i for i, stamp in enumerate(stamps) if stamp]
     if len(stamps) > 1 and len(set(stamps)) == 1:

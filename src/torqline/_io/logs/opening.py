@@ -37,18 +37,13 @@ _ELSEWHERE = {
 
 def open_recording(name: str, model: Model, transmission: Transmission, options: LogOptions) -> Recording:
     """`name` is a file, a ROS 2 bag's folder, a pipe, or - for standard input."""
-    if (
-        name != "-"
-        and (os.path.isfile(path := Path(os.path.expanduser(name))) or os.path.isdir(path))
-        and name
-    ):
+    path = Path(os.path.expanduser(name))
+    if name not in ("-", "") and (os.path.isfile(path) or os.path.isdir(path)):
         return _recognised(path, model, transmission, options)
     if name != "-" and not (name and os.path.exists(name)):
-        neighbours: list[str] = []
+        folder, neighbours = os.path.dirname(name), []
         with suppress(OSError, ValueError):
-            neighbours = [
-                os.path.join(os.path.dirname(name), x) for x in os.listdir(os.path.dirname(name) or ".")
-            ]
+            neighbours = [os.path.join(folder, x) for x in os.listdir(folder or ".")]
         near = difflib.get_close_matches(name, neighbours, n=1, cutoff=0.8)
         raise TorqlineError("no such file." + (f" Did you mean {near[0]!r}?" if near else " Check the path."))
     if name != "-" and not Path(name).is_fifo():
@@ -156,12 +151,8 @@ def _planned(text: str, model: Model, transmission: Transmission, options: LogOp
     axes = Axes.of_joints(transmission.joints)
     parts = [motion.q, motion.v, motion.a]
     if still := len(axes.velocities) > motion.v.shape[1]:
-        base = ([0.0] * 6 + [1.0], [0.0] * 6, [0.0] * 6)
-        parts = [
-            x
-            for pair in zip((np.tile(row, (len(motion), 1)) for row in base), parts, strict=True)
-            for x in pair
-        ]
+        pose, rest = np.tile([0.0] * 6 + [1.0], (len(motion), 1)), np.zeros((len(motion), 6))
+        parts = [pose, motion.q, rest, motion.v, rest, motion.a]
 
     def blocks(findings: Findings) -> Iterator[Block]:
         for start in range(0, len(motion), binary.BLOCK_ROWS):

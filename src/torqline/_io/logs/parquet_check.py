@@ -1,4 +1,8 @@
-"""A check of the lengths in a Parquet file. Polars trusts them, and a damaged one aborts the whole process."""
+"""A check of the lengths in a Parquet file.
+
+Polars 2.2 aborts the whole process on a page header with a negative count. So does arro3 on a damaged footer.
+PyArrow does not, but takes 186 MB. Drop this file when the test of such a page passes without it.
+"""
 
 import mmap
 from pathlib import Path

@@ -85,10 +85,8 @@ def find_header(rows: Sequence[Row]) -> Header:
     following = next((i for i in range(start, len(rows)) if filled_width(rows[i])), None)
     if following is not None and _is_units(rows[following]):
         units = [cell.strip(" []()#") for cell in rows[following]]
-        names, start = (
-            _joined(names, ["" if unit == "-" else unit for unit in units], "{} [{}]"),
-            following + 1,
-        )
+        names = _joined(names, ["" if unit == "-" else unit for unit in units], "{} [{}]")
+        start = following + 1
     elif best and _is_units(rows[best - 1]) and len(rows[best - 1]) == len(names):
         names = _joined(names, [cell.strip(" []()#") for cell in rows[best - 1]], "{} [{}]")
     return Header(names[: max(width, filled_width(names))], rows[best], start)

@@ -157,7 +157,7 @@ def open_log(
             f"expected a Robot after the log, not {shown(robot)}. Get one from torqline.load."
         )
     if isinstance(source, Trajectory):
-        return _MemoryStream(_fitted(source, model, joints_only), chunk_rows)
+        return _MemoryStream(_checked_against(source, model, joints_only), chunk_rows)
     if not isinstance(source, str | os.PathLike):
         raise TorqlineError(
             f"expected a Trajectory, or the path of a log or a motion file, not {shown(source)}."
@@ -167,11 +167,9 @@ def open_log(
     )
 
 
-def _fitted(motion: Trajectory, model: Model, joints_only: bool) -> Trajectory:
-    shape, whole = (
-        (motion.q.shape[1], motion.v.shape[1]),
-        (len(model.position_names), len(model.velocity_names)),
-    )
+def _checked_against(motion: Trajectory, model: Model, joints_only: bool) -> Trajectory:
+    shape = (motion.q.shape[1], motion.v.shape[1])
+    whole = (len(model.position_names), len(model.velocity_names))
     wanted = (whole[0] - 7, whole[1] - 6) if joints_only and model.floating_base else whole
     if shape == wanted:
         return motion
@@ -182,9 +180,8 @@ def _fitted(motion: Trajectory, model: Model, joints_only: bool) -> Trajectory:
             if (x := vars(motion)[name]) is not None
         }
         return unchecked(**vars(motion) | columns)
-    base = " The floating base takes the first 7 of q and 6 of v." * bool(
-        model.floating_base and not joints_only
-    )
+    with_base = model.floating_base and not joints_only
+    base = " The floating base takes the first 7 of q and 6 of v." if with_base else ""
     raise TorqlineError(
         f"the motion has {shape[0]} columns of q and {shape[1]} of v, but {model.name} needs {wanted[0]} and "
         f"{wanted[1]}.{base} Give one column a joint, in the order of robot.joint_names."

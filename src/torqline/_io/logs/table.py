@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,19 +17,13 @@ from torqline._io.logs.cells import numbers
 from torqline._io.logs.clock import Clock
 from torqline._io.logs.columns import Chosen, choose_columns, choose_time
 from torqline._io.logs.drives import Transmission
-from torqline._io.logs.headers import FACTORS, TICKS_PER_SECOND, Heading, cleaned, squashed, words
+from torqline._io.logs.headers import FACTORS, TICKS_PER_SECOND, cleaned, unit_key, words
 from torqline._io.logs.locked import check_at_zero, locked_columns
 from torqline._io.logs.options import TIME_UNITS, LogOptions
 from torqline._io.logs.recording import QUANTITIES, Axes, Block, Findings, Recording
 from torqline._model.model import Model
 
-_PLURALS = dict(
-    zip(
-        (*QUANTITIES, "current"),
-        ("positions", "velocities", "accelerations", "efforts", "currents"),
-        strict=True,
-    )
-)
+_PLURALS = {name: name.replace("y", "ie") + "s" for name in (*QUANTITIES, "current")}
 _SI = {
     "angle": ("rad", "rad/s", "rad/s²", "N·m", "A"),
     "length": ("m", "m/s", "m/s²", "N", "A"),
@@ -50,7 +43,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSource:
     """`read(columns, clock, findings)` gives the rows. `clock` is the time's column, whose digits all count."""
 
     kind: str
@@ -59,17 +52,19 @@ class Table:
     place: str = "line"
 
 
-def table_recording(table: Table, model: Model, transmission: Transmission, options: LogOptions) -> Recording:
+def table_recording(
+    table: TableSource, model: Model, transmission: Transmission, options: LogOptions
+) -> Recording:
     names = [cleaned(name) for name in table.names]
-    maker = _maker(names)
+    vendor = _vendor(names)
     mapping = dict(options.columns or {})
-    if maker == "libfranka" and "duration" in names[:1]:
+    if vendor == "libfranka" and "duration" in names[:1]:
         mapping.setdefault("time", "duration")
     # A controller numbers its joints from the base, whatever order the user has asked for.
-    order = [joint.name for joint in model.joints] if maker else []
+    order = [joint.name for joint in model.joints] if vendor else []
     axes, chosen, motor_side = _side(names, transmission, mapping, options, order)
     chosen = _without_other_side(chosen, transmission, motor_side)
-    if any(quantity == "effort" for quantity, _ in chosen):
+    if has_efforts := any(quantity == "effort" for quantity, _ in chosen):
         chosen = {key: heading for key, heading in chosen.items() if key[0] != "current"}
 
     clocks, unit = choose_time(names, mapping.get("time"), {heading.column for heading in chosen.values()})
@@ -78,8 +73,8 @@ def table_recording(table: Table, model: Model, transmission: Transmission, opti
             "there is no time column. Give the rows a second with --rate HZ (--log-rate in `simulate`), "
             "or name the column with --column time=NAME."
         )
-    ticks = _ticks(unit, options.time_unit or ("ms" if maker == "libfranka" and not unit else None))
-    units, unlabelled = _units(chosen, axes, False if maker and options.degrees is None else options.degrees)
+    ticks = _ticks(unit, options.time_unit or ("ms" if vendor == "libfranka" and not unit else None))
+    units, unlabelled = _units(chosen, axes, False if vendor and options.degrees is None else options.degrees)
     slots = {
         (quantity, axis.name): (axes.span(quantity).start + i, FACTORS[quantity, axis.measure])
         for quantity in _PLURALS
@@ -88,10 +83,9 @@ def table_recording(table: Table, model: Model, transmission: Transmission, opti
     last = max((quantity for quantity, _ in chosen), key=list(_PLURALS).index)
     width = max(axes.span(last).stop, axes.span("acceleration").stop)
     understood = ["", *_described(chosen, units, axes)]
-    if not transmission.has_constants and not any(quantity == "effort" for quantity, _ in chosen):
-        understood += ["currents not used (the robot has no torque constants)"] * (
-            sum("current" in words(name) for name in names) >= len(axes.velocities)
-        )
+    has_currents = sum("current" in words(name) for name in names) >= len(axes.velocities)
+    if has_currents and not has_efforts and not transmission.has_constants:
+        understood.append("currents not used (the robot has no torque constants)")
 
     wanted = sorted({*clocks, *(heading.column for heading in chosen.values())})
     if unused := [name for column, name in enumerate(names) if name and column not in wanted]:
@@ -104,12 +98,9 @@ def table_recording(table: Table, model: Model, transmission: Transmission, opti
         clock = Clock(names[clocks[0]] or f"column {clocks[0] + 1}", ticks) if clocks else None
         if clock and options.rate is not None:
             findings.add("the rate is not used, as the log has times. To replace them, add --column time=")
-        if not model.floating_base and (base := [x for x in names if re.search(r"\.qw\.position$", x)]):
-            used = {heading.text for heading in chosen.values()}
+        if not model.floating_base and (base := [x for x in unused if x.endswith(".qw.position")]):
             findings.add(
-                "{first} is not used, as the base is fixed. Add --floating if it moves.",
-                base[0] not in used,
-                repr(base[0]),
+                "{first} is not used, as the base is fixed. Add --floating if it moves.", 1, repr(base[0])
             )
         count, start = 0, None
         for cells in _read_ahead(table.read(wanted, clocks[0] if clocks else None, findings)):
@@ -135,7 +126,7 @@ def table_recording(table: Table, model: Model, transmission: Transmission, opti
             for key, heading in chosen.items():
                 slot, factors = slots[key]
                 read = numbers(cells.columns[heading.column], cells.decimal_comma, heading.text, locate)
-                np.multiply(read, factors.get(squashed(units[key]), 1.0), out=values[:, slot])
+                np.multiply(read, factors.get(unit_key(units[key]), 1.0), out=values[:, slot])
             for axis, heading in locked:
                 with suppress(TorqlineError):  # text in a column that is not used is no fault
                     read = numbers(cells.columns[heading.column], cells.decimal_comma, heading.text, locate)
@@ -143,7 +134,7 @@ def table_recording(table: Table, model: Model, transmission: Transmission, opti
             yield Block(t, values, cells.places, cells.done)
 
     recording = Recording(
-        kind=f"{maker} log" if maker else table.kind,
+        kind=f"{vendor} log" if vendor else table.kind,
         understood=understood,
         blocks=blocks,
         axes=axes,
@@ -156,7 +147,7 @@ def table_recording(table: Table, model: Model, transmission: Transmission, opti
 
 
 def _read_ahead(blocks: Iterator[Cells]) -> Iterator[Cells]:
-    """Parses the next block while the caller works on this one. A glance at the first two starts no thread."""
+    """Parses the next block while the caller works on this one. The first two blocks need no thread."""
     yield from islice(blocks, 2)
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, blocks, None)
@@ -165,7 +156,7 @@ def _read_ahead(blocks: Iterator[Cells]) -> Iterator[Cells]:
             yield cells
 
 
-def _maker(names: Sequence[str]) -> str:
+def _vendor(names: Sequence[str]) -> str:
     spelled = {" ".join(words(name)) for name in names}
     if "success rate" in spelled and {"state q 0", "q 0"} & spelled:
         return "libfranka"
@@ -223,7 +214,7 @@ def _without_other_side(chosen: Chosen, transmission: Transmission, motor_side: 
 def _ticks(written: str, asked: str | None) -> float | None:
     if not written:
         return TIME_UNITS[asked] if asked else None
-    ticks = TICKS_PER_SECOND.get(squashed(written))
+    ticks = TICKS_PER_SECOND.get(unit_key(written))
     if asked and ticks not in (None, TIME_UNITS[asked]):
         raise TorqlineError(
             f"the heading gives the time in {written}, but --time-unit says {asked}. Drop it."
@@ -245,18 +236,17 @@ def _units(
                 continue
             factors, unit = FACTORS[quantity, axis.measure], heading.unit
             is_angle = axis.measure == "angle" and order < len(_DEGREES)
-            if unit and squashed(unit) not in factors:
+            if unit and unit_key(unit) not in factors:
                 raise TorqlineError(
                     f"column {heading.text!r}: {unit!r} is not a unit that is read for the {quantity} of "
                     f"{axis.name!r}. Convert it to {_SI[axis.measure][order] or 'a plain number'}."
                 )
-            if is_angle and "deg" in squashed(unit):
+            if is_angle and "deg" in unit_key(unit):
                 labelled.append(heading)
             elif is_angle and not unit and degrees is None:
                 unlabelled.append(heading)
-            units[quantity, axis.name] = (
-                unit or (_DEGREES if is_angle and degrees else _SI[axis.measure])[order]
-            )
+            defaults = _DEGREES if is_angle and degrees else _SI[axis.measure]
+            units[quantity, axis.name] = unit or defaults[order]
     if labelled and unlabelled:
         raise TorqlineError(
             f"{labelled[0].text!r} is in degrees, but {unlabelled[0].text!r} has no unit. "
@@ -267,9 +257,7 @@ def _units(
 
 def _described(chosen: Chosen, units: dict[tuple[str, str], str], axes: Axes) -> Iterator[str]:
     for quantity, plural in _PLURALS.items():
-        headings: list[Heading] = [
-            chosen[key] for a in axes.of(quantity) if (key := (quantity, a.name)) in chosen
-        ]
+        headings = [chosen[quantity, a.name] for a in axes.of(quantity) if (quantity, a.name) in chosen]
         if not headings:
             continue
         ends = [repr(heading.text) for heading in (headings[0], headings[-1])]
@@ -278,9 +266,8 @@ def _described(chosen: Chosen, units: dict[tuple[str, str], str], axes: Axes) ->
             columns = ""
         elif quantity == "position" and headings[-1].number is not None and len(headings) > 1:
             columns += f" as {headings[0].axis}{' …' if len(headings) > 2 else ','} {headings[-1].axis}"
-        share = f" of {len(headings)} of {len(axes.of(quantity))} axes" * (
-            len(headings) < len(axes.of(quantity))
-        )
+        count = len(axes.of(quantity))
+        share = f" of {len(headings)} of {count} axes" if len(headings) < count else ""
         written = dict.fromkeys(filter(None, (units[quantity, str(heading.axis)] for heading in headings)))
         desired = "desired " * headings[0].desired
         yield f"{desired}{plural}{share} {columns}".strip() + f" in {', '.join(written)}" * bool(written)
@@ -289,6 +276,5 @@ def _described(chosen: Chosen, units: dict[tuple[str, str], str], axes: Axes) ->
 def _described_time(clock: Clock) -> str:
     unit = next(name for name, ticks in TICKS_PER_SECOND.items() if ticks == (clock.ticks or 1.0))
     heading = "" if clock.heading.lower() == "time" else f" {clock.heading!r}"
-    return f"time{heading} " + (
-        "by the calendar, counted from the first row" if clock.calendar else f"in {unit}"
-    )
+    how = "by the calendar, counted from the first row" if clock.calendar else f"in {unit}"
+    return f"time{heading} {how}"
