@@ -180,8 +180,8 @@ def _torque_ratios(robot: Robot, sample: Sample) -> dict[str, float]:
         slope = float(model @ measured) / load**2
         scatter = np.linalg.norm(measured - slope * model) / load
         gravity_share = np.linalg.norm(weight) / load
-        telling = (scatter < abs(slope) or gravity_share > 0.8) and gravity_share < 1.5
-        if not telling or scatter >= abs(1 - slope) / 2:
+        conclusive = (scatter < abs(slope) or gravity_share > 0.8) and gravity_share < 1.5
+        if not conclusive or scatter >= abs(1 - slope) / 2:
             slope = 1.0 if _PLAUSIBLE[0] <= slope <= _PLAUSIBLE[1] else math.nan
         found.append((load / math.sqrt(rows.sum()), axis.name, slope))
     found.sort(reverse=True)

@@ -14,7 +14,7 @@ from torqline._jobs.identification.results import BaseParameter
 from torqline._jobs.identification.unknowns import Unknowns
 
 _RANK_TOLERANCE = 1e-3  # so that a right angle written as 1.5708 adds no parameter
-_DETERMINED = 0.5  # the uncertainty after the fit, over the doubt before it
+_DETERMINED = 0.5  # the uncertainty after the fit, over that before it
 # Pivoting prefers these, so masses regroup into moments and inertias, as is the custom.
 _PREFERENCE = dict.fromkeys(NAMES[1:4], 0.5) | {"mass": 0.2, "Iyy": 0.7, "rotor_inertia": 0.3}
 _PREFERENCE["motor_rotor_inertia"] = 0.3
@@ -53,13 +53,14 @@ def base_parameters(unknowns: Unknowns, solution: Solution) -> dict[str, BasePar
     generic = unknowns.generic_columns.reshape(-1, unknowns.size)[:, solution.free]
     leaders, grouping = independent_columns(generic, preference)
     rows = grouping @ unknowns.basis[solution.free]
-    before, uncertainties, doubts = grouping @ nominal, solution.uncertainty(rows), solution.doubt(rows)
+    before, uncertainties = grouping @ nominal, solution.uncertainty(rows)
+    determined = uncertainties < _DETERMINED * solution.prior_uncertainty(rows)
     return {
         names[leader]: BaseParameter(
             value=float(before[k] + rows[k] @ solution.z),
             uncertainty=float(uncertainties[k]),
             nominal=float(before[k]),
-            determined=bool(uncertainties[k] < _DETERMINED * doubts[k]),
+            determined=bool(determined[k]),
             terms={names[leader]: 1.0}
             | {names[i]: float(grouping[k, i]) for i in np.flatnonzero(grouping[k]) if i != leader},
         )

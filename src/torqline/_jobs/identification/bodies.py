@@ -17,7 +17,7 @@ SIZE = len(NAMES)
 
 _LENGTH_POWERS = np.array([0, 1, 1, 1, 2, 2, 2, 2, 2, 2])
 _LOWER = np.tril_indices(3)
-_MASS_DOUBT, _LEAST_DOUBT = 0.3, 0.05  # of the body's own mass, and of the mean body's
+_MASS_SCALE, _LEAST_SCALE = 0.3, 0.05  # of the body's own mass, and of the mean body's
 _LEAST_MASS = 0.05  # of the nominal one
 _SIZE_OF_TIP = 0.15  # of the arm's reach: the tip is where unknown tools sit
 
@@ -54,13 +54,13 @@ class Body:
     index: int  # among `Robot.body_names`
     centre: Array  # (4, 4) in the body's link
     nominal: Array  # (10,) about `centre`
-    mass_doubt: float  # kg
+    mass_scale: float  # kg, the standard deviation of the prior
     size: float  # m
     radius: float  # m; its mass lies no farther from `centre`, in the mean square
 
     @cached_property
     def scale(self) -> Array:
-        return np.asarray(self.mass_doubt * self.size**_LENGTH_POWERS)
+        return np.asarray(self.mass_scale * self.size**_LENGTH_POWERS)
 
     @cached_property
     def basis(self) -> Array:
@@ -97,8 +97,8 @@ def link_bodies(robot: Robot) -> list[Body]:
         gyration = np.sqrt(max(np.trace(inertia.about_com), 0) / 2 / inertia.mass) if inertia.mass else 0.0
         size = max(gyration, lengths[index] / 2 if lengths[index] >= 0 else _SIZE_OF_TIP * reach, reach / 20)
         nominal = Inertia(inertia.mass, about_com=inertia.about_com).parameters()
-        doubt = _MASS_DOUBT * inertia.mass + _LEAST_DOUBT * mean_mass
-        bodies.append(Body(name, index, centre, nominal, doubt, size, max(reach, 4 * size)))
+        mass_scale = _MASS_SCALE * inertia.mass + _LEAST_SCALE * mean_mass
+        bodies.append(Body(name, index, centre, nominal, mass_scale, size, max(reach, 4 * size)))
     return bodies
 
 
@@ -113,9 +113,9 @@ def payload_body(robot: Robot, frame: str) -> Body:
         )
     link, at = (robot.pose(robot.neutral, name) for name in (robot.body_names[index], frame))
     reach = _lengths(robot)[1]
-    doubt = robot.mass / 2 or 1.0
+    mass_scale = robot.mass / 2 or 1.0
     centre: Array = np.linalg.solve(link, at).astype(float)
-    return Body(frame, index, centre, np.zeros(SIZE), doubt, _SIZE_OF_TIP * reach, reach)
+    return Body(frame, index, centre, np.zeros(SIZE), mass_scale, _SIZE_OF_TIP * reach, reach)
 
 
 def _lengths(robot: Robot) -> tuple[list[float], float]:
@@ -126,9 +126,8 @@ def _lengths(robot: Robot) -> tuple[list[float], float]:
     for joint in model_of(robot).joints:
         origin = placed.get(joint.parent, Transform()) @ joint.origin
         moves = joint.parent in carriers
-        from_root[joint.child] = from_root.get(joint.parent, 0.0) + moves * float(
-            np.linalg.norm(joint.origin.translation)
-        )
+        offset = float(np.linalg.norm(joint.origin.translation)) if moves else 0.0
+        from_root[joint.child] = from_root.get(joint.parent, 0.0) + offset
         if joint.kind == "fixed":
             placed[joint.child] = origin
         elif moves:

@@ -26,8 +26,8 @@ class Bounds:
     def __init__(self, unknowns: Unknowns, free: Mask) -> None:
         bodies = unknowns.bodies
         self._inertial = unknowns.inertial
-        self._origins = np.array([pseudo_inertia(x.origin) - _MARGIN * np.eye(4) for x in bodies]).reshape(
-            -1, 4, 4
+        self._origins = np.reshape([pseudo_inertia(x.origin) for x in bodies], (-1, 4, 4)) - _MARGIN * np.eye(
+            4
         )
         blocks = [body.bounds() for body in bodies]
         inside = [body.interior() for body in bodies]
@@ -56,9 +56,8 @@ class Bounds:
         cones = (whiten.mT @ UNIT_PSEUDO_INERTIAS @ whiten).reshape(-1, SIZE, 16).mT
         matrices = block_diag(*cones, np.empty((0, len(z) - self._inertial)))
         rows = self._rows / (self._rows @ z + self._offsets)[:, None]
-        return np.vstack([matrices, rows]), np.append(
-            np.tile(np.eye(4).ravel(), len(cones)), np.ones(len(rows))
-        )
+        identities = np.tile(np.eye(4).ravel(), len(cones))
+        return np.vstack([matrices, rows]), np.append(identities, np.ones(len(rows)))
 
 
 def nearest_consistent(precision: Array, best: Array, bounds: Bounds) -> Array:
@@ -79,9 +78,9 @@ def _centred(root: Array, best: Array, bounds: Bounds, z: Array, weight: float) 
     """Newton's method on ½ |root (z − best)|² / weight + barrier, in square-root form."""
     scaled = root / np.sqrt(weight)
     for _ in range(_NEWTON_STEPS):
-        rows, pulls = bounds.linearised(z)
+        rows, targets = bounds.linearised(z)
         residual, barrier = scaled @ (z - best), bounds.barrier(z)
-        projected, triangle = qr_multiply(np.vstack([scaled, rows]), np.append(-residual, pulls))
+        projected, triangle = qr_multiply(np.vstack([scaled, rows]), np.append(-residual, targets))
         decrement = projected @ projected
         if decrement < 0.05:
             return z, True

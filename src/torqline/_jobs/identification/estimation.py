@@ -1,4 +1,4 @@
-"""Weighted least squares, pulled toward the nominal model as hard as cross-validation allows.
+"""Weighted least squares with a Gaussian prior about the nominal model. Cross-validation sets its width.
 
 Only the fitted rows are used here: the folds are stretches of them.
 """
@@ -17,8 +17,8 @@ from torqline._jobs.identification.equations import Equations
 from torqline._jobs.identification.recordings import Mask
 from torqline._robot.robot import model_of
 
-_WIDTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # factors on the doubt about the links, loosest first
-_MOST_INFORMATION = 1e11  # on one unknown; beyond it, rounding would swamp the pull toward the nominal model
+_WIDTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # factors on the links' prior standard deviation, widest first
+_MOST_INFORMATION = 1e11  # on one unknown; beyond it, rounding would swamp the prior
 _COUPLING_GAIN = 0.7  # a shared motor must cut its joints' squared error to this share
 
 
@@ -30,19 +30,19 @@ class Solution:
     unconstrained: Array
     free: Mask
     shafts: list[Shaft]  # those that are part of the model
-    hinted: list[Shaft]  # candidates that the data asks for, but that stated drives rule out
+    ruled_out: list[Shaft]  # candidates that the data asks for, but that stated drives rule out
     prior: Array  # (size,) variances
-    ignorance: Array  # covariance from what the motion left unexcited
+    unexcited: Array  # covariance from what the motion left unexcited
     noise: Array  # covariance if the residual were white noise
     replicates: Array  # (folds, size), scaled so that their Gram matrix is the jackknife covariance
 
     def uncertainty(self, rows: Array) -> Array:
         """The standard uncertainty of rows · z. The jackknife sees the model's own errors, which are not white."""
         scatter = np.maximum(_variance(rows, self.noise), np.sum((rows @ self.replicates.T) ** 2, axis=-1))
-        return np.asarray(np.sqrt(_variance(rows, self.ignorance) + scatter))
+        return np.asarray(np.sqrt(_variance(rows, self.unexcited) + scatter))
 
-    def doubt(self, rows: Array) -> Array:
-        """The same before any data."""
+    def prior_uncertainty(self, rows: Array) -> Array:
+        """The standard uncertainty of rows · z before any data."""
         return np.asarray(np.sqrt(rows**2 @ self.prior))
 
 
@@ -55,23 +55,23 @@ class _Problem:
 
     def __init__(self, equations: Equations, torque: Array) -> None:
         self.equations, self.unknowns = equations, equations.unknowns
-        self._least_misfit = equations.rows * (1e-4 * torque + 1e-5 * torque.max()) ** 2
+        self._least_error = equations.rows * (1e-4 * torque + 1e-5 * torque.max()) ** 2
         self.weigh(np.zeros(self.unknowns.size))
 
-    def weigh(self, z: Array, spent: Array | float = 0.0) -> None:
-        """Each joint counts by its independent samples, less those `spent` on parameters, over its misfit."""
+    def weigh(self, z: Array, used: Array | float = 0.0) -> None:
+        """A joint's weight is 1 / variance = (independent samples − degrees of freedom) / squared error."""
         samples = self.equations.samples
-        misfit = np.maximum(self.equations.misfit(z).sum(axis=0), self._least_misfit)
-        self.weights = np.maximum(samples - spent, 0.1 * samples) / np.maximum(misfit, 1e-300)
+        squared_error = np.maximum(self.equations.squared_error(z).sum(axis=0), self._least_error)
+        self.weights = np.maximum(samples - used, 0.1 * samples) / np.maximum(squared_error, 1e-300)
         self.folds = self.equations.normal(self.weights)
         excess = max(1.0, np.diagonal(self.folds.sum(axis=0))[:-1].max() / _MOST_INFORMATION)
         self.weights, self.folds = self.weights / excess, self.folds / excess
         self.total = self.folds.sum(axis=0)
 
-    def settle(self, free: Mask, width: float) -> None:
+    def reweight(self, free: Mask, width: float) -> None:
         for _ in range(4):
-            spent = self.weights * self.equations.leverage(self.covariance(free, width))
-            self.weigh(self.solve(self.total, free, width), spent)
+            used = self.weights * self.equations.leverage(self.covariance(free, width))
+            self.weigh(self.solve(self.total, free, width), used)
 
     def prior(self, width: float) -> Array:
         return np.where(np.arange(self.unknowns.size) < self.unknowns.inertial, width**2, 1.0)
@@ -94,9 +94,9 @@ class _Problem:
         """(folds, size): the fit without each fold."""
         return np.array([self.solve(self.total - fold, free, width) for fold in self.folds])
 
-    def test_misfit(self, free: Mask, width: float) -> Array:
+    def test_error(self, free: Mask, width: float) -> Array:
         """(folds, nv): each fold, as the others predict it."""
-        return self.equations.misfit(self.left_out(free, width))
+        return self.equations.squared_error(self.left_out(free, width))
 
 
 def estimate(equations: Equations, torque: Array) -> Solution:
@@ -105,15 +105,15 @@ def estimate(equations: Equations, torque: Array) -> Solution:
     links = bool(unknowns.bodies) and not unknowns.payload
     width = _WIDTHS[0] if links else 1.0
     absent = [shaft for shaft in unknowns.shafts if shaft.owner == "candidate"]
-    problem.settle(unknowns.without(absent), width)
-    hinted = _reveal_couplings(problem, absent, width)
+    problem.reweight(unknowns.without(absent), width)
+    ruled_out = _reveal_couplings(problem, absent, width)
     free = unknowns.without(absent)
     if links:
-        width = _tightest_width(problem, free)
-        problem.settle(free, width)
+        width = _narrowest_width(problem, free)
+        problem.reweight(free, width)
 
     bounds, z = Bounds(unknowns, free), np.zeros(unknowns.size)
-    for _ in range(2):  # the bounds can raise a joint's misfit, and so lower its weight
+    for _ in range(2):  # the bounds can raise a joint's error, and so lower its weight
         best = problem.solve(problem.total, free, width)
         z[free] = nearest_consistent(problem.precision(problem.total, free, width), best[free], bounds)
         before = problem.weights
@@ -121,19 +121,19 @@ def estimate(equations: Equations, torque: Array) -> Solution:
         if (problem.weights >= 0.8 * before).all():
             break
 
-    # A tight pull predicts well, but is no reason to be surer of the nominal model.
+    # A narrow prior may predict well, but it must not shrink the reported uncertainty.
     width = max(width, 1.0)
     prior, covariance = problem.prior(width), problem.covariance(free, width)
-    ignorance = covariance / prior @ covariance
+    unexcited = covariance / prior @ covariance
     replicates = problem.left_out(free, width)
     replicates = (replicates - replicates.mean(axis=0)) * np.sqrt(1 - 1 / len(replicates))
     shafts = [shaft for shaft in unknowns.shafts if shaft not in absent]
-    return Solution(z, best, free, shafts, hinted, prior, ignorance, covariance - ignorance, replicates)
+    return Solution(z, best, free, shafts, ruled_out, prior, unexcited, covariance - unexcited, replicates)
 
 
-def _tightest_width(problem: _Problem, free: Mask) -> float:
-    """The strongest pull that predicts left-out folds within one standard error of the best."""
-    losses = np.array([problem.test_misfit(free, width) @ problem.weights for width in _WIDTHS])
+def _narrowest_width(problem: _Problem, free: Mask) -> float:
+    """The narrowest prior that predicts left-out folds within one standard error of the best."""
+    losses = np.array([problem.test_error(free, width) @ problem.weights for width in _WIDTHS])
     excess = losses - losses[losses.sum(axis=1).argmin()]
     as_good = excess.mean(axis=1) <= excess.std(axis=1, ddof=1) / np.sqrt(excess.shape[1])
     return _WIDTHS[np.flatnonzero(as_good)[-1]]
@@ -145,24 +145,24 @@ def _reveal_couplings(problem: _Problem, absent: list[Shaft], width: float) -> l
     driven = [
         model.velocity_names.index(x) for d in model.drives for x, _ in d.ratios if x in model.velocity_names
     ]
-    hinted: list[Shaft] = []
-    while untried := [shaft for shaft in absent if shaft not in hinted]:
-        baseline = problem.test_misfit(unknowns.without(absent), width)
+    ruled_out: list[Shaft] = []
+    while untried := [shaft for shaft in absent if shaft not in ruled_out]:
+        baseline = problem.test_error(unknowns.without(absent), width)
         shares = {}
         for shaft in untried:
             free, joints = unknowns.without([x for x in absent if x is not shaft]), shaft.direction != 0
             weights = problem.weights * joints
-            tested, before = problem.test_misfit(free, width) @ weights, baseline @ weights
+            tested, before = problem.test_error(free, width) @ weights, baseline @ weights
             terms = problem.solve(problem.total, free, width)[unknowns.place[shaft]]
-            # It must help nearly everywhere, through friction or inertia that a real motor could have.
+            # It must help in most folds, and its friction or inertia must be positive.
             if np.mean(tested < before) > 0.7 and terms.max() > max(0.02, -2 * terms.min()):
                 shares[shaft] = tested.sum() / before.sum()
         found = min(shares, key=shares.__getitem__, default=None)
         if found is None or shares[found] > _COUPLING_GAIN:
             break
         if found.direction[driven].any():
-            hinted.append(found)
+            ruled_out.append(found)
         else:
             absent.remove(found)
-            problem.settle(unknowns.without(absent), width)
-    return hinted
+            problem.reweight(unknowns.without(absent), width)
+    return ruled_out

@@ -45,8 +45,8 @@ def summary(validation: Validation, poor: bool, payload: PayloadFit | None) -> s
         return f"The fit is good. On {errors}"
     mass = payload.mass
     if mass.value < 3 * mass.uncertainty:
-        doubt = f"to within {3 * mass.uncertainty:.2g} kg"
-        return f"No payload shows at {payload.frame}, {doubt}. The fit is good: on {errors}"
+        bound = f"to within {3 * mass.uncertainty:.2g} kg"
+        return f"No payload shows at {payload.frame}, {bound}. The fit is good: on {errors}"
     found = f"{mass.value:.4g} ± {mass.uncertainty:.2g} kg"
     return f"The payload at {payload.frame} is {found}. The fit is good: on {errors}"
 
@@ -60,9 +60,8 @@ def faults(unknowns: Unknowns, validation: Validation, payload: PayloadFit | Non
         found.append(f"On {_joints(model, missed)}, the error is over half of the measured torque.")
     elif share > _POOR_OVERALL:
         found.append(f"The error is over {_POOR_OVERALL:.0%} of the measured torque.")
-    if (
-        overfitted := notable & (after > _OVERFITTED * validation.fit_error) & (after > 0.1 * measured)
-    ).any():
+    overfitted = notable & (after > _OVERFITTED * validation.fit_error) & (after > 0.1 * measured)
+    if overfitted.any():
         found.append(
             f"On {_joints(model, overfitted)}, the model fits its own data far better than other data. Either the "
             "motion was too narrow, or something changed: a payload, a contact, the temperature."
@@ -115,12 +114,12 @@ def remarks(
 
 def _on_couplings(unknowns: Unknowns, solution: Solution) -> Iterator[str]:
     model = model_of(unknowns.robot)
-    for shaft in [*solution.shafts, *solution.hinted]:
+    for shaft in [*solution.shafts, *solution.ruled_out]:
         if shaft.owner == "candidate":
             how = "sum" if shaft.direction.min() >= 0 else "difference"
             outcome = (
                 "The robot file's drives do not say so, and were kept: check its transmission."
-                if shaft in solution.hinted
+                if shaft in solution.ruled_out
                 else f"It was added as the drive {shaft.name!r}, with ratios of one; state the real transmission "
                 "in the robot file if you know it."
             )

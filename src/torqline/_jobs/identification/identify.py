@@ -72,47 +72,47 @@ def identify(
         bodies = [] if parts else link_bodies(robot)
     if bandwidth is not None:
         bandwidth = positive("the bandwidth", bandwidth, "Hz")
-    seen = survey(robot, plan(robot, logs, span, validate), trust_torques)
-    bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.cutoff or np.inf for x in seen.recordings))
+    overview = survey(robot, plan(robot, logs, span, validate), trust_torques)
+    bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.cutoff or np.inf for x in overview.recordings))
 
-    shafts = _shafts(robot, seen) if "drives" in parts or not parts else []
+    shafts = _shafts(robot, overview) if "drives" in parts or not parts else []
     if not bodies and not shafts:
         raise TorqlineError(
             "no single-axis joint moves with its torque measured, so there is no drive to fit."
         )
-    _, v, a = seen.sample.state
-    sizes = seen.torque, root_mean_square(v), root_mean_square(a)
+    _, v, a = overview.sample.state
+    sizes = overview.torque, root_mean_square(v), root_mean_square(a)
     unknowns = Unknowns(robot, bodies, shafts, sizes, payload="payload" in parts)
-    sticky = _sticky(robot, fitted=bool(shafts))
-    equations = Equations(unknowns, seen, sticky, bandwidth)
-    fitted_on = tuple(x.fitted_text for x in seen.recordings if x.span)
+    stiction = _stiction(robot, fitted=bool(shafts))
+    equations = Equations(unknowns, overview, stiction, bandwidth)
+    fitted_on = tuple(x.fitted_text for x in overview.recordings if x.span)
     if equations.samples.max() < _FEWEST_SAMPLES:
         raise TorqlineError(
             f"{'; '.join(fitted_on)}: too little motion to fit, with {equations.samples.max():.0f} independent "
             f"samples below {bandwidth:g} Hz. Record for longer, or raise the bandwidth."
         )
-    solution = estimate(equations, seen.torque)
+    solution = estimate(equations, overview.torque)
     fitted = unknowns.applied(solution.z, solution.shafts)
 
-    validation = Validation(robot, fitted, seen, sticky, bandwidth)
+    validation = Validation(robot, fitted, overview, stiction, bandwidth)
     payload = payload_fit(unknowns, solution) if unknowns.payload else None
     base = base_parameters(unknowns, solution)
     faults = findings.faults(unknowns, validation, payload)
     result = Identification(
         verdict="poor" if faults else "good",
         summary=findings.summary(validation, bool(faults), payload),
-        findings=(*faults, *findings.remarks(unknowns, seen, solution, validation, base)),
+        findings=(*faults, *findings.remarks(unknowns, overview, solution, validation, base)),
         joints=joint_fits(unknowns, solution, base, validation),
         coupled_drives=coupled_drive_fits(unknowns, solution, base, fitted),
         payload=payload,
         base_parameters=base,
         physically_consistent=_consistent(fitted),
         fitted_on=fitted_on,
-        validated_on=tuple(x.held_text for x in seen.recordings if x.held),
+        validated_on=tuple(x.held_text for x in overview.recordings if x.held),
         bandwidth=float(bandwidth),
         robot=fitted,
         _validation=validation,
-        _inputs=tuple(x.log.name for x in seen.recordings if os.path.exists(x.log.name)),
+        _inputs=tuple(x.log.name for x in overview.recordings if os.path.exists(x.log.name)),
     )
     if faults:
         warnings.warn(result.summary, TorqlineWarning, stacklevel=2)
@@ -129,19 +129,19 @@ def _parts(only: str | Sequence[str] | None) -> list[str]:
     return parts
 
 
-def _shafts(robot: Robot, seen: Survey) -> list[drives.Shaft]:
-    """Those that the logs could tell something about."""
-    told = seen.moves & (seen.torque > 0)
-    stated = [x for x in drives.shafts(model_of(robot)) if told[x.direction != 0].any()]
-    return stated + [x for x in drives.candidates(model_of(robot)) if told[x.direction != 0].all()]
+def _shafts(robot: Robot, overview: Survey) -> list[drives.Shaft]:
+    """The shafts that move while a torque of theirs is measured."""
+    observed = overview.moves & (overview.torque > 0)
+    stated = [x for x in drives.shafts(model_of(robot)) if observed[x.direction != 0].any()]
+    return stated + [x for x in drives.candidates(model_of(robot)) if observed[x.direction != 0].all()]
 
 
-def _sticky(robot: Robot, fitted: bool) -> Mask:
+def _stiction(robot: Robot, fitted: bool) -> Mask:
     """Which joints have Coulomb friction, or may turn out to."""
-    sticky = np.zeros(robot.nv, bool)
+    stiction = np.zeros(robot.nv, bool)
     for shaft in drives.shafts(model_of(robot)):
-        sticky |= (shaft.direction != 0) & (fitted or shaft.nominal[2] > 0)
-    return sticky
+        stiction |= (shaft.direction != 0) & (fitted or shaft.nominal[2] > 0)
+    return stiction
 
 
 def _consistent(robot: Robot) -> bool:

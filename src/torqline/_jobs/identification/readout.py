@@ -15,10 +15,10 @@ from torqline._robot.robot import Robot, model_of
 
 Base = dict[str, BaseParameter]
 
-# A value is determined if its uncertainty is below this share of it, or is too small to matter beside its
-# doubt. The doubt of a drive term is the value that would give all of the torque.
+# A value is determined if its uncertainty is below this share of it, or is negligible beside its
+# prior scale. The scale of a drive term is the value that would give all of the torque.
 _RELATIVE = 1 / 3
-_NEGLIGIBLE = np.array([0.02, 0.02, 0.02, 0.1])  # by term; the doubt of an offset is a fifth as large
+_NEGLIGIBLE = np.array([0.02, 0.02, 0.02, 0.1])  # by term; the scale of an offset is a fifth as large
 _MASS_RELATIVE, _MASS_NEGLIGIBLE = 0.1, 0.01
 
 
@@ -57,7 +57,7 @@ def payload_fit(unknowns: Unknowns, solution: Solution) -> PayloadFit:
     body, load = unknowns.bodies[0], unknowns.payload_inertia(solution.z)
     moments = np.eye(4, unknowns.size) * body.scale[:4, None]
     uncertainty = float(solution.uncertainty(moments[0]))
-    enough = max(_MASS_RELATIVE * min(load.mass, body.mass_doubt), _MASS_NEGLIGIBLE * body.mass_doubt)
+    enough = max(_MASS_RELATIVE * min(load.mass, body.mass_scale), _MASS_NEGLIGIBLE * body.mass_scale)
     # c = h / m, so δc = (δh − c δm) / m.
     shifts = solution.uncertainty((moments[1:] - np.outer(load.com, moments[0])) / load.mass)
     mass = Estimate(load.mass, uncertainty, 0.0, uncertainty < enough)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from torqline._jobs.identification.drives import TERMS
-from torqline._jobs.identification.results import BaseParameter, Estimate, Identification
+from torqline._jobs.identification.results import BaseParameter, Estimate, Identification, validation_of
 from torqline._model.coordinates import coordinates
 from torqline._report.tables import Cell, Mark, Table, number_text, percent_text
 from torqline._robot.robot import model_of
@@ -66,7 +66,7 @@ def tables(result: Identification) -> list[Table]:
         rows = [["mass (kg)", _cell(payload.mass)]]
         if payload.mass.value > 3 * payload.mass.uncertainty:
             centre = zip("xyz", payload.com, payload.com_uncertainty, strict=True)
-            rows += [[f"centre {name} (m)", _with_uncertainty(x, doubt)] for name, x, doubt in centre]
+            rows += [[f"centre {name} (m)", _with_uncertainty(x, error)] for name, x, error in centre]
         shown.append(Table(f"Payload, in the frame {payload.frame}", ("", "value"), rows, _note("", rows)))
     rows = [
         [name, *(_cell(getattr(x, term)) for term in TERMS)] for name, x in result.joints.items() if x.viscous
@@ -114,7 +114,7 @@ def figure(result: Identification) -> Figure:
     }
     return joint_plot(
         [axis.name for axis in axes],
-        result._validation.outlines,
+        validation_of(result).outlines,
         units=[axis.effort_unit for axis in axes],
         title=f"{result.robot.name} on data left out of the fit",
         styles=styles,
@@ -124,18 +124,15 @@ def figure(result: Identification) -> Figure:
 def _friction_figure(result: Identification) -> Figure:
     from torqline._report.plots import COLOURS, GREY, MAX_PANELS, label, legend, panels
 
-    sample, robot = result._validation.sample, result.robot
-    q, v, a = (x[:: 1 + len(sample.t) // 600] for x in sample.state)
-    left_over = sample.tau[:: 1 + len(sample.t) // 600] - robot.inverse_dynamics(q, v, a)
+    sample, robot = validation_of(result).sample, result.robot
+    q, v, a, tau = (x[:: 1 + len(sample.t) // 600] for x in (*sample.state, sample.tau))
+    left_over = tau - robot.inverse_dynamics(q, v, a)
     friction = robot.friction_torque(v)
-    shown = [(k, x) for k, x in enumerate(coordinates(model_of(robot))) if result.joints[x.name].viscous][
-        :MAX_PANELS
-    ]
-    drawn, axes = panels(len(shown), "Friction", share_x=False)
-    for panel, (k, axis) in zip(axes, shown, strict=True):
-        panel.plot(
-            v[:, k], left_over[:, k], ".", color=GREY, markersize=3, label="measured, less rigid-body torque"
-        )
+    fitted = [(k, x) for k, x in enumerate(coordinates(model_of(robot))) if result.joints[x.name].viscous]
+    drawn, axes = panels(min(len(fitted), MAX_PANELS), "Friction", share_x=False)
+    measured = "measured, less rigid-body torque"
+    for panel, (k, axis) in zip(axes, fitted, strict=False):
+        panel.plot(v[:, k], left_over[:, k], ".", color=GREY, markersize=3, label=measured)
         panel.plot(v[:, k], friction[:, k], ".", color=COLOURS[0], markersize=2, label="fitted friction")
         label(panel, axis.name, x=axis.speed_unit, y=axis.effort_unit)
     legend(drawn)
@@ -145,7 +142,7 @@ def _friction_figure(result: Identification) -> Figure:
 def page(result: Identification, inputs: Mapping[str, str], warnings: Sequence[str]) -> Page:
     from torqline._report.page import Page
 
-    plots = {f"The first stretch of validation data, from {result._validation.drawn}.": figure(result)}
+    plots = {f"The first stretch of validation data, from {validation_of(result).drawn}.": figure(result)}
     if any(joint.viscous for joint in result.joints.values()):
         plots["Friction against speed, on rows of the fitted data, unfiltered."] = _friction_figure(result)
     given = {

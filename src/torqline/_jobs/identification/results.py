@@ -98,6 +98,11 @@ class Identification:
         write_model(model_of(self.robot), path, self._inputs)
 
 
+def validation_of(result: Identification) -> Validation:
+    """What the report draws. It is no part of the public result."""
+    return result._validation
+
+
 def check_robot_file_name(path: PathLike) -> None:
     if not os.fspath(path).lower().endswith(".toml"):
         raise TorqlineError(f"{path}: the fitted robot is a TOML file. Give a name that ends in .toml.")

@@ -18,8 +18,8 @@ from torqline._model.geometry import Inertia
 from torqline._robot.robot import Robot, model_of
 
 _MOST_UNKNOWNS = 1000
-_LEAST_ACCELERATION, _LEAST_SPEED = 1.0, 0.3  # below these, noise would buy any inertia or damping
-_OFFSET_DOUBT = 0.2  # of the joint's torque
+_LEAST_ACCELERATION, _LEAST_SPEED = 1.0, 0.3  # below these, noise could be fitted as any inertia or damping
+_OFFSET_SCALE = 0.2  # of the joint's torque
 
 
 class Unknowns:
@@ -49,7 +49,7 @@ class Unknowns:
         ends = np.cumsum(counts).tolist()
         parts: list[Body | Shaft] = [*bodies, *shafts]
         self.place = {x: slice(end - n, end) for x, end, n in zip(parts, ends, counts, strict=True)}
-        self.scales = {shaft: _doubts(shaft, *sizes) for shaft in shafts}
+        self.scales = {shaft: _prior_scales(shaft, *sizes) for shaft in shafts}
         self.basis: Array = block_diag(*(x.basis for x in bodies), *map(np.diag, self.scales.values()))
         self._inertial_columns = [SIZE * body.index + k for body in bodies for k in range(SIZE)]
 
@@ -61,7 +61,7 @@ class Unknowns:
         return regressor if regressor.shape[-1] == self.inertial else regressor[..., self._inertial_columns]
 
     def shaft_columns(self, v: Array, a: Array) -> Array:
-        """(N, shaft terms). Joint j feels them times row j of `spread`."""
+        """(N, shaft terms). Joint j's columns are these times row j of `spread`."""
         return np.hstack([np.empty((len(v), 0)), *(shaft.columns(v, a) for shaft in self.shafts)])
 
     @cached_property
@@ -83,7 +83,7 @@ class Unknowns:
         return self.columns(robot.integrate(robot.neutral, step, 2.0), 2 * v, 5 * a)
 
     @cached_property
-    def felt(self) -> list[NDArray[np.intp]]:
+    def supports(self) -> list[NDArray[np.intp]]:
         """For each entry of τ, the unknowns that reach it: whole bodies, and single terms of shafts."""
         reached = np.abs(self.generic_columns).max(axis=0) > 0
         bodies = reached[:, : self.inertial].reshape(self.robot.nv, len(self.bodies), SIZE).any(axis=2)
@@ -121,12 +121,12 @@ class Unknowns:
         return Robot(model)
 
 
-def _doubts(shaft: Shaft, torque: Array, speed: Array, acceleration: Array) -> Array:
+def _prior_scales(shaft: Shaft, torque: Array, speed: Array, acceleration: Array) -> Array:
     """For each term, the value at which it alone would give about all of the torque."""
     turns = shaft.direction != 0
     ratios = np.abs(shaft.direction[turns])
     effort = float(np.max(np.maximum(torque[turns], 1e-3 * torque.max()) / ratios))
     rates = (np.maximum(acceleration, _LEAST_ACCELERATION), np.maximum(speed, _LEAST_SPEED))
     inertia, viscous = (effort / float(np.linalg.norm(rate[turns] * ratios)) for rate in rates)
-    doubts = np.array([inertia, viscous, effort, _OFFSET_DOUBT * effort])[: len(shaft.nominal)]
-    return np.asarray(np.maximum(doubts, np.abs(shaft.nominal)))
+    scales = np.array([inertia, viscous, effort, _OFFSET_SCALE * effort])[: len(shaft.nominal)]
+    return np.asarray(np.maximum(scales, np.abs(shaft.nominal)))

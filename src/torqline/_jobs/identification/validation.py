@@ -23,7 +23,7 @@ _FEWEST_ROWS = 10
 class Validation:
     """One pass over the logs. The arrays are RMS torques, (nv,), after the low-pass.
 
-    A `sticky` joint does not count while it rests: no model can predict static friction.
+    A joint with `stiction` does not count while it rests: no model can predict static friction.
 
     Attributes:
         measured, before, after: the torque and both robots' errors, on the rows left out of the fit.
@@ -33,7 +33,9 @@ class Validation:
         sample: of the fitted rows.
     """
 
-    def __init__(self, nominal: Robot, fitted: Robot, survey: Survey, sticky: Mask, bandwidth: float) -> None:
+    def __init__(
+        self, nominal: Robot, fitted: Robot, survey: Survey, stiction: Mask, bandwidth: float
+    ) -> None:
         self._robots = nominal, fitted
         self._held = Sample(nominal)
         self.sample = survey.sample
@@ -45,7 +47,7 @@ class Validation:
         for recording in survey.recordings:
             tallies = Tally(3 * nominal.nv), Tally(nominal.nv)
             for t, torques, gaps in low_pass_stream(self._torques(recording, survey), bandwidth):
-                errors = np.where(sticky & (torques[:, 3:] > 0.5), np.nan, torques[:, :3])
+                errors = np.where(stiction & (torques[:, 3:] > 0.5), np.nan, torques[:, :3])
                 errors[:, 1:] -= errors[:, :1]
                 left_out = recording.validating(t)
                 tallies[0].add(t, np.where(left_out[:, None], errors.reshape(len(t), -1), np.nan), gaps)

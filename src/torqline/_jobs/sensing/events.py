@@ -11,7 +11,7 @@ from torqline._base.numbers import Array
 from torqline._jobs.sensing.wrenches import force_size
 
 RELEASE = 0.7  # of the threshold: a contact lasts until every joint is below this
-_QUIET = 0.05  # s; a shorter lull does not end a contact
+_QUIET = 0.05  # s; a shorter pause does not end a contact
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,8 @@ class _Open:
         self.weight += weights.sum()
 
     def closed(self, names: Sequence[str]) -> Contact:
-        mean = np.divide(
-            self.sums, self.observed, out=np.full(6, np.nan), where=self.observed > self.weight / 2
-        )
+        mostly_observed = self.observed > self.weight / 2
+        mean = np.divide(self.sums, self.observed, out=np.full(6, np.nan), where=mostly_observed)
         joints = tuple(name for name, peak in zip(names, self.peaks, strict=True) if peak >= 1)
         peaks = float(self.peaks.max()), float(self.peak_force)
         return Contact(self.start, self.end, joints, *peaks, tuple(mean.tolist()))
@@ -57,16 +56,16 @@ class ContactFinder:
         self._names = names
         self._closed: list[Contact] = []
         self._open: _Open | None = None
-        self._ended_warm = False
+        self._ended_active = False
 
     def add(self, t: Array, shares: Array, wrench: Array, follows: bool) -> None:
         """One unbroken run: each estimate's size over its threshold (N, nv), and the wrench (N, 6)."""
         level = shares.max(axis=1)
-        warm = np.flatnonzero(level >= RELEASE)
-        if self._open and not (follows and self._goes_on(t, warm)):
+        active = np.flatnonzero(level >= RELEASE)
+        if self._open and not (follows and self._goes_on(t, active)):
             self._close()
-        lulls = np.flatnonzero((np.diff(warm) > 1) & (np.diff(t[warm]) > _QUIET)) + 1
-        for count, rows in enumerate(np.split(warm, lulls)):
+        pauses = np.flatnonzero((np.diff(active) > 1) & (np.diff(t[active]) > _QUIET)) + 1
+        for count, rows in enumerate(np.split(active, pauses)):
             if count:
                 self._close()
             if not self._open:
@@ -74,11 +73,15 @@ class ContactFinder:
             if len(rows):
                 self._open = self._open or _Open(float(t[rows[0]]), len(self._names))
                 self._open.add(t[rows], shares[rows], wrench[rows])
-        self._ended_warm = bool(level[-1] >= RELEASE)
+        self._ended_active = bool(level[-1] >= RELEASE)
 
-    def _goes_on(self, t: Array, warm: np.ndarray) -> bool:
+    def _goes_on(self, t: Array, active: np.ndarray) -> bool:
         assert self._open
-        return not len(warm) or (self._ended_warm and warm[0] == 0) or t[warm[0]] - self._open.end <= _QUIET
+        return (
+            not len(active)
+            or (self._ended_active and active[0] == 0)
+            or t[active[0]] - self._open.end <= _QUIET
+        )
 
     def _close(self) -> None:
         if self._open:

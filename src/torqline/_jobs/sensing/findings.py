@@ -48,11 +48,15 @@ def findings(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
     if never := [name for name, share in shares.items() if not share]:
         yield f"The joints cannot observe {in_words(never)} at {solver.frame} anywhere in this log."
     if partly := {name: share for name, share in shares.items() if 0 < share < 1}:
+        hidden = max(1 - min(partly.values()), 0.01)
+        hint = (
+            ""
+            if solver.force_only
+            else " If the contact is a pure force at the frame, --force-only sees more."
+        )
         yield (
-            f"The joints cannot observe {in_words(partly)} in up to {max(1 - min(partly.values()), 0.01):.0%} of the "
-            "rows, as happens near a singularity. Those values are left as NaN."
-            + " If the contact is a pure force at the frame, --force-only sees more."
-            * (not solver.force_only)
+            f"The joints cannot observe {in_words(partly)} in up to {hidden:.0%} of the rows, as happens near a "
+            f"singularity. Those values are left as NaN.{hint}"
         )
     if (unmeasured := np.isnan(outcome.observer.peak)).any():
         yield f"No torque was measured on {in_words(compress(names, unmeasured))}, so nothing is sensed there."
@@ -71,9 +75,8 @@ def findings(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
                 f"Without contact, noise and the model's errors read as {free.force.rms[0]:.3g} N RMS, and at worst "
                 f"{free.force.peak[0]:.3g} N."
             )
-        if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * np.linalg.norm(
-            root_mean_square(free.sample.tau)
-        ):
+        torque = np.linalg.norm(root_mean_square(free.sample.tau))
+        if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * torque:
             yield (
                 "The model misses much of the torque in free motion, so the thresholds are high and the forces "
                 "are rough. Calibrate it with `torqline identify`."

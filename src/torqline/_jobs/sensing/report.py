@@ -94,22 +94,15 @@ def tables(sensor: Sensor, outcome: Outcome) -> list[Table]:
     if events := outcome.events:
         hardest = sorted(events, key=lambda event: -event.peak_level)[:_CONTACTS_SHOWN]
         size = 3 if sensor.solver.force_only else 6
-        rows = [
-            [
-                f"{x.start:.3f}",
-                f"{x.end:.3f}",
-                x.peak_force,
-                *np.round(x.wrench[:size], 6).tolist(),
-                ", ".join(x.joints),
-            ]
-            for x in sorted(hardest, key=lambda event: event.start)
-        ]
+        rows = []
+        for x in sorted(hardest, key=lambda event: event.start):
+            wrench = np.round(x.wrench[:size], 6).tolist()
+            rows.append([f"{x.start:.3f}", f"{x.end:.3f}", x.peak_force, *wrench, ", ".join(x.joints)])
         header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "felt by"]
         title = "Contacts" if len(rows) == len(events) else f"The {len(rows)} hardest contacts"
         where = f"{sensor.solver.frame}, in {sensor.solver.axes} axes"
-        shown.append(
-            Table(title, header, rows, f"The mean wrench at {where}, in N and N·m. A dash is not observable.")
-        )
+        note = f"The mean wrench at {where}, in N and N·m. A dash is not observable."
+        shown.append(Table(title, header, rows, note))
     return shown
 
 
@@ -159,20 +152,15 @@ def page(
     given = {"Log": sensor.log.summary, "Observer gain": f"{sensor.gain:g} 1/s"}
     if sensor.thresholds is not None:
         given["Thresholds"] = f"learnt from {sensor.free.name}" if sensor.free else "given"
+    wrench = "The wrench of the surroundings on the robot. A line breaks where it is not observable."
+    torques = "The external torque on each joint. Thresholds widen where a joint may be sticking."
     return Page(
         title=f"External forces on {sensor.robot.name}",
         verdict=findings.summary(sensor, outcome),
         status=status,
         findings=[text.replace("`", "") for text in findings.findings(sensor, outcome)],
         warnings=warnings,
-        plots={
-            "The wrench of the surroundings on the robot. A line breaks where it is not observable.": figure(
-                sensor, outcome, drawing
-            ),
-            "The external torque on each joint. Thresholds widen where a joint may be sticking.": _torque_figure(
-                sensor, drawing
-            ),
-        },
+        plots={wrench: figure(sensor, outcome, drawing), torques: _torque_figure(sensor, drawing)},
         tables=tables(sensor, outcome),
         inputs={**inputs, **given},
         assumptions=[

@@ -53,10 +53,10 @@ class WrenchSolver:
 
         weights = np.ones(self.robot.nv) if noise is None else 1 / (noise * self._torque_scale)
         weights = np.maximum(weights / (weights.max() or 1.0), 1e-3)
-        felt = (directions * ~hidden[:, None]).mT @ jacobian * weights
-        normal = felt @ felt.mT + hidden[:, None] * np.eye(size)
+        weighted = (directions * ~hidden[:, None]).mT @ jacobian * weights
+        normal = weighted @ weighted.mT + hidden[:, None] * np.eye(size)
         given = np.where(known, torque, 0.0) * (self._torque_scale * weights)
-        scaled = (directions @ np.linalg.solve(normal, felt @ given[..., None]))[..., 0]
+        scaled = (directions @ np.linalg.solve(normal, weighted @ given[..., None]))[..., 0]
 
         observed = np.sum(directions**2 * hidden[:, None], axis=2) < _LEAK**2
         wrench = np.full((len(q), 6), np.nan)
