@@ -87,6 +87,14 @@ def test_every_observable_component_is_right_near_singularities():
     assert np.nanmax(np.abs(found - WRENCH)) < 0.05 * np.linalg.norm(WRENCH)
 
 
+def test_a_noisy_joint_counts_less_where_joints_outnumber_the_unknowns():
+    robot, force = arm(0.0), WRENCH[:3]
+    torque = force @ robot.jacobian(HOME, "tool")[:3] + [0, 5, 0, 0, 0, 0]
+    noise = np.array([0.1, 10, 0.1, 0.1, 0.1, 0.1])
+    found = WrenchSolver(robot, "tool", "world", True).solve(HOME[None], torque[None], noise)
+    assert found[0, :3] == pytest.approx(force, abs=0.05)
+
+
 def test_chunks_change_nothing_and_a_gap_restarts():
     robot, rng = tq.load("two-link"), np.random.default_rng(0)
     motion = recorded(robot, rng, noise=0.05, seconds=6.0, rate=500.0)

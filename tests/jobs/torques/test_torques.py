@@ -100,6 +100,13 @@ def test_an_exceeded_limit_is_told_but_is_no_failure(arm, log):
     assert "exceed" in torqline("torques", arm, log, "--payload", "40@fore").stdout
 
 
+def test_the_verdict_names_the_joint_nearest_to_its_limit(tmp_path):
+    limits = "joints.joint1.effort_limit = 100\njoints.joint2.effort_limit = 10"
+    (tmp_path / "arm.toml").write_text(f"format = 1\nextends = 'two-link'\n{limits}")
+    write_log("still.csv", np.arange(5) / 100, 0.0)
+    assert "joint2 peaks at 4.905 N·m, 49% of 10" in torqline("torques", "arm.toml", "still.csv").stdout
+
+
 def test_the_terms_of_a_steady_sweep():
     t = np.linspace(0, 2 * np.pi, 200)
     write_log("log.csv", t, np.column_stack([t, np.full_like(t, np.pi / 4)]), v=[1, 0])
