@@ -137,6 +137,14 @@ def test_ros2_echo_with_an_empty_list_in_the_middle(tmp_path):
         read(write(tmp_path, [*rows[:3], rows[3] + ",1.0", *rows[4:]]))
 
 
+def test_messages_in_degrees_have_their_rates_converted_and_not_their_efforts(tmp_path):
+    rows = zip(STAMPS, np.degrees(Q), np.degrees(V), A, strict=True)
+    text = [joined(*divmod(t, 10**9), "base", *JOINTS, *q, *v, *tau) for t, q, v, tau in rows]
+    motion = read(write(tmp_path, text), degrees=True)
+    assert_known(motion)
+    np.testing.assert_array_equal(motion.tau, A)
+
+
 def test_rostopic_tells_a_second_list_by_the_heading(tmp_path):
     fields = [
         "header.seq",
