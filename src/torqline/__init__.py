@@ -6,6 +6,7 @@ use, so that importing the package costs next to nothing.
 
 from importlib import import_module as _import_module
 
+from torqline._base.pickles import _unpickle as _unpickle
 from torqline._base.version import __version__ as __version__
 
 TYPE_CHECKING = False

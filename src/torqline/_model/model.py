@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._model.drives import Drive
@@ -98,9 +98,6 @@ class Model:
     doubts: tuple[str, ...] = ()
     accepted_inertias: tuple[str, ...] = ()
     locked: tuple[Joint, ...] = field(default=(), compare=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
     def link_named(self) -> Mapping[str, Link]:

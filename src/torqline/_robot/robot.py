@@ -11,6 +11,7 @@ import numpy as np
 from torqline._base.arrays import as_rows, check_out, leading_shape
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array, as_floats, finite
+from torqline._base.pickles import reduced
 from torqline._dynamics.joints import WITH_QUATERNION
 from torqline._model.geometry import vector3
 from torqline._model.model import Model
@@ -41,7 +42,7 @@ class Robot(Dispatch):
         raise AttributeError("a Robot is immutable. Its with_… methods return a changed one.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._model,)
+        return reduced("Robot", model=self._model)
 
     def __repr__(self) -> str:
         return f"<Robot {self.name!r}: nq={self.nq}, nv={self.nv}, {self.mass:.4g} kg>"

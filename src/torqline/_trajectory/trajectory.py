@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, real_array
+from torqline._base.pickles import reduced
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -76,6 +77,11 @@ class Trajectory:
             derived=tuple(derived),
             tau_from_current=tau_from_current,
         )
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if type(self) is not Trajectory:  # a user's subclass keeps its class
+            return object.__new__, (type(self),), vars(self)
+        return reduced("Trajectory", **vars(self))
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         _freeze(self, **fields)
