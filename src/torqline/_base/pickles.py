@@ -77,10 +77,10 @@ def _rebuilt(value: object) -> object:
     match value:
         case list():
             return tuple(map(_rebuilt, value))
-        case (name, dict() as fields):
-            kind = getattr(import_module(f"torqline.{_HOMES[name]}"), name)
-            # A trajectory was checked when it was made, and is not copied again.
-            return getattr(kind, "_trusted", kind)(**{key: _rebuilt(x) for key, x in fields.items()})
+        case (str(name), dict(fields)):
+            module = import_module(f"torqline.{_HOMES[name]}")
+            make = module.unchecked if name == "Trajectory" else getattr(module, name)
+            return make(**{key: _rebuilt(x) for key, x in fields.items()})
     return value
 
 
@@ -113,4 +113,4 @@ class _MovedModules:
         module.__getattr__ = lambda name: first_class(module.__name__, name)
 
 
-sys.meta_path.append(_MovedModules())  # type: ignore[arg-type]
+sys.meta_path.append(_MovedModules())

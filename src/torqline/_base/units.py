@@ -47,27 +47,11 @@ _POUND_FORCE = _POUND * 9.80665
 NUMBER = Dimension("", {})
 FRACTION = Dimension("", {"%": 0.01})
 LENGTH = Dimension("m", {"m": 1, "cm": 1e-2, "mm": 1e-3, "in": _INCH, "inch": _INCH, "ft": 12 * _INCH})
-ANGLE = Dimension(
-    "rad",
-    {
-        "rad": 1,
-        "deg": _DEGREE,
-        "°": _DEGREE,
-        "rev": math.tau,
-        "radians": 1,
-        "degrees": _DEGREE,
-        "degree": _DEGREE,
-    },
-)
+_DEGREES = dict.fromkeys(("deg", "°", "degrees", "degree"), _DEGREE)
+ANGLE = Dimension("rad", {"rad": 1, **_DEGREES, "rev": math.tau, "radians": 1})
 MASS = Dimension("kg", {"kg": 1, "g": 1e-3, "lb": _POUND})
-INERTIA = Dimension(
-    "kg·m²",
-    {
-        f"{m} {x}^2": MASS.factors[m] * LENGTH.factors[x] ** 2
-        for m in MASS.factors
-        for x in ("m", "cm", "mm", "in")
-    },
-)
+_AREAS = {f"{x}^2": LENGTH.factors[x] ** 2 for x in ("m", "cm", "mm", "in")}
+INERTIA = Dimension("kg·m²", {f"{m} {a}": x * y for m, x in MASS.factors.items() for a, y in _AREAS.items()})
 FORCE = Dimension("N", {"N": 1, "kN": 1e3, "lbf": _POUND_FORCE})
 TORQUE = Dimension(
     "N·m",
@@ -137,7 +121,8 @@ def _from_text(text: str, dimension: Dimension) -> float:
         raise TorqlineError(f"{shown(text)} has a thousands mark. Remove it.")
     # A unit starts with a letter or a symbol: "90-" and "1.5.2" have none.
     stray = match and match["unit"] and not re.match(r" ?\(?(?:[^\W\d_]|[°%])", match["unit"])
-    if not match or stray or not (match["number"] or match["pi"]) or not float(match["divisor"] or 1):
+    has_digits = match and (match["number"] or match["pi"])
+    if not match or stray or not has_digits or float(match["divisor"] or 1) == 0:
         raise TorqlineError(f"{shown(text)} is not a number. Write one, such as 2.5.")
     number = float(match["sign"] + (match["number"] or "1")) * (math.pi if match["pi"] else 1)
     return number / float(match["divisor"] or 1) * dimension.factor(match["unit"])

@@ -1,18 +1,16 @@
 """`torqline info`: what was understood of a robot."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torqline._cli.common import Json, RobotOptions, Table, show, show_json, warn
+from torqline._io.robots.fields import SETTING_KEYS
+from torqline._io.robots.rotations import roll_pitch_yaw
+from torqline._model.drives import Drive
+from torqline._model.model import WITH_AXIS, Joint, Model
 from torqline._report.tables import Cell, number_text
-
-if TYPE_CHECKING:
-    from torqline._model.drives import Drive
-    from torqline._model.model import Joint, Model
 
 _MOST_ROWS = 500
 
@@ -41,9 +39,6 @@ def command(robot: RobotOptions, *, json: Json = False) -> None:
 
 
 def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
-    from torqline._io.robots.fields import SETTING_KEYS
-    from torqline._io.robots.rotations import roll_pitch_yaw
-
     def joint_entry(joint: Joint) -> dict[str, Any]:
         rule = joint.mimic
         return {
@@ -53,7 +48,7 @@ def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
             "child": joint.child,
             "xyz": joint.origin.translation,
             "rpy": roll_pitch_yaw(joint.origin.rotation),
-            "axis": joint.axis if _has_axis(joint) else None,
+            "axis": joint.axis if joint.kind in WITH_AXIS else None,
             "mimic": rule and {"joint": rule.leader, "multiplier": rule.multiplier, "offset": rule.offset},
             **{key: getattr(joint, key) for key in SETTING_KEYS},
         }
@@ -99,7 +94,7 @@ def _tree(model: Model) -> Table:
         carrier, mark, margin = waiting.pop()
         link = model.link_named[carrier.child] if carrier else model.links[0]
         name, kind = (carrier.name, carrier.kind) if carrier else ("", "")
-        axis = _vector(carrier.axis) if carrier and _has_axis(carrier) else ""
+        axis = _vector(carrier.axis) if carrier and carrier.kind in WITH_AXIS else ""
         com = _vector(link.inertia.com) if link.inertia.mass else ""
         rows.append([mark + link.name, name, kind, axis, link.inertia.mass or None, com])
         children = below[link.name]
@@ -124,7 +119,8 @@ def _joints(model: Model) -> Table:
             [joint.name, place, joint.lower, joint.upper, joint.velocity_limit, joint.effort_limit, units]
         )
     header = ["Joint", "Position", "Lower", "Upper", "Speed (/s)", "Effort", "Units"]
-    return _table("Limits", header, rows, "A dash is a limit that the file does not give." * _has_gap(rows))
+    note = "A dash is a limit that the file does not give." if any(None in row for row in rows) else ""
+    return _table("Limits", header, rows, note)
 
 
 def _friction(model: Model) -> Table:
@@ -163,14 +159,6 @@ def _table(title: str, header: list[str], rows: Sequence[Sequence[Cell]], note: 
     if len(rows) > _MOST_ROWS:
         note = f"These are the first {_MOST_ROWS} rows; --json gives all. {note}"
     return Table(title, header, rows[:_MOST_ROWS], note)
-
-
-def _has_gap(rows: Sequence[Sequence[Cell]]) -> bool:
-    return any(cell is None for row in rows for cell in row)
-
-
-def _has_axis(joint: Joint) -> bool:
-    return joint.kind not in ("fixed", "spherical", "floating")
 
 
 def _vector(values: Sequence[float]) -> str:

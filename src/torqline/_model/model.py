@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -13,6 +13,8 @@ from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 
 JointKind = Literal["fixed", "revolute", "continuous", "prismatic", "spherical", "planar", "floating"]
 
+SINGLE_AXIS = ("revolute", "continuous", "prismatic")
+WITH_AXIS = (*SINGLE_AXIS, "planar")
 MAX_JOINTS = 10_000
 EARTH_GRAVITY: Vector3 = (0.0, 0.0, -9.81)
 
@@ -74,6 +76,12 @@ class Joint:
     def velocity_names(self) -> tuple[str, ...]:
         return self._coordinate_names(1)
 
+    def motion(self, position: float) -> Transform:
+        """How a joint with one axis moves its child at `position` (rad or m)."""
+        if self.kind == "prismatic":
+            return Transform(translation=vector3([position * x for x in self.axis]))
+        return Transform.about(self.axis, position)
+
     def _coordinate_names(self, which: int) -> tuple[str, ...]:
         if self.kind in _COORDINATES:
             return tuple(f"{self.name}.{suffix}" for suffix in _COORDINATES[self.kind][which])
@@ -86,7 +94,7 @@ class Model:
 
     `order` names the independent moving joints in the order of q and v; empty means as in `joints`.
     `doubts` are what the reader found suspect, one sentence each. `accepted_inertias` are the links whose
-    odd inertia the file vouches for. `locked` are the independent joints that `with_joints` welded, as they were.
+    odd inertia the file says is meant. `locked` are the joints that `with_joints` locked, as they were before.
     """
 
     name: str
@@ -122,7 +130,7 @@ class Model:
 
     @cached_property
     def body_of(self) -> dict[str, int]:
-        """For each link that moves, the place in `moving_joints` of the body that it is or is welded to."""
+        """For each link that moves, the index in `moving_joints` of the joint that moves it."""
         bodies = {joint.child: index for index, joint in enumerate(self.moving_joints)}
         for joint in self.joints:
             if joint.kind == "fixed" and joint.parent in bodies:
@@ -143,7 +151,7 @@ class Model:
 
     @cached_property
     def named_joints(self) -> tuple[Joint, ...]:
-        """The independent joints less a floating base: those of `Robot.joint_names`."""
+        """The independent joints without a floating base: those of `Robot.joint_names`."""
         return self.independent_joints[1:] if self.floating_base else self.independent_joints
 
     @cached_property
@@ -168,8 +176,8 @@ class Model:
         """The root set free on a six-axis joint; unchanged if it already floats."""
         if self.floating_base:
             return self
-        world = Link(_unused("world", self.link_named))
-        joint = Joint(_unused("base", self.joint_named), "floating", world.name, self.links[0].name)
+        world = Link(unused("world", self.link_named))
+        joint = Joint(unused("base", self.joint_named), "floating", world.name, self.links[0].name)
         order = (joint.name, *self.order) if self.order else ()
         return replace(self, links=(world, *self.links), joints=(joint, *self.joints), order=order)
 
@@ -195,26 +203,26 @@ class Model:
             joint if (joint.mimic.leader if joint.mimic else joint.name) in kept else _locked(joint)
             for joint in self.joints
         )
-        moving = {joint.name for joint in joints if joint.kind != "fixed"}
-        drives = (replace(d, ratios=tuple(r for r in d.ratios if r[0] in moving)) for d in self.drives)
         locked = (*self.locked, *(joint for joint in self.named_joints if joint.name not in kept))
-        return replace(
-            self, joints=joints, order=tuple(kept), drives=tuple(d for d in drives if d.ratios), locked=locked
-        )
+        drives = moving_drives(self.drives, joints)
+        return replace(self, joints=joints, order=tuple(kept), drives=drives, locked=locked)
+
+
+def moving_drives(drives: Iterable[Drive], joints: Iterable[Joint]) -> tuple[Drive, ...]:
+    """The drives without their ratios to joints that are now fixed."""
+    moving = {joint.name for joint in joints if joint.kind in SINGLE_AXIS}
+    reduced = (replace(x, ratios=tuple(pair for pair in x.ratios if pair[0] in moving)) for x in drives)
+    return tuple(drive for drive in reduced if drive.ratios)
 
 
 def _locked(joint: Joint) -> Joint:
     """The joint welded where it stands when its own coordinate, or its leader's, is zero."""
     position = joint.mimic.offset if joint.mimic and joint.kind != "fixed" else 0.0
-    origin = joint.origin
-    if position and joint.kind == "prismatic":
-        origin = origin @ Transform(translation=vector3([position * x for x in joint.axis]))
-    elif position:
-        origin = origin @ Transform.about(joint.axis, position)
+    origin = joint.origin @ joint.motion(position) if position else joint.origin
     return Joint(joint.name, "fixed", joint.parent, joint.child, origin)
 
 
-def _unused(name: str, taken: Collection[str]) -> str:
+def unused(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name

@@ -10,19 +10,17 @@ _TOOL_NAMES = ("tcp", "tool", "tool0", "end_effector", "ee_link", "attachment_si
 
 def tip_frame(model: Model, fix: str = "Name a frame.") -> str:
     """The moving frame with a tool's usual name, or else the farthest one on the only last body."""
-    root = model.links[0].name
-    body_of, depth, carriers = {root: root}, {root: 0}, {root}
+    body_of = model.body_of
+    depth = {model.links[0].name: 0}
     for joint in model.joints:
         depth[joint.child] = depth[joint.parent] + 1
-        body_of[joint.child] = body_of[joint.parent] if joint.kind == "fixed" else joint.child
-        if joint.kind != "fixed":
-            carriers.add(body_of[joint.parent])
-    ends = [joint.child for joint in model.moving_joints if joint.child not in carriers]
-    last = [frame for frame, body in body_of.items() if body == ends[0]] if len(ends) == 1 else []
+    parents = {body_of.get(joint.parent) for joint in model.moving_joints}
+    ends = [joint.child for joint in model.moving_joints if body_of[joint.child] not in parents]
+    last = [frame for frame in body_of if body_of[frame] == body_of[ends[0]]] if len(ends) == 1 else []
     if tools := _tools(last):
         return tools[0]
     # A gripper's fingers come after its tool frame.
-    if len(tools := _tools(frame for frame, body in body_of.items() if body != root)) == 1:
+    if len(tools := _tools(body_of)) == 1:
         return tools[0]
     if not last:
         raise TorqlineError(f"the robot has {len(ends)} tips ({', '.join(ends[:8])}). {fix}")
@@ -30,7 +28,7 @@ def tip_frame(model: Model, fix: str = "Name a frame.") -> str:
 
 
 def _tools(frames: Iterable[str]) -> list[str]:
-    """The frames that end in the first of the usual names that any of them has."""
+    """The frames with a tool's name. Only the best name that occurs counts."""
     endings = {frame: f"_{frame.lower()}" for frame in frames}
     matches = ([frame for frame, x in endings.items() if x.endswith(f"_{name}")] for name in _TOOL_NAMES)
     return next(filter(None, matches), [])

@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 from support.robot_files import assert_same_model
 
-from torqline._io.robots.fields import Table
+from torqline._io.robots.fields import Section
 from torqline._io.robots.reading import read_model
 from torqline._model.model import JointKind
 
@@ -17,13 +17,13 @@ NAMES = ("extending", "dh")
 
 
 def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
-    used, allow = defaultdict(set), Table.allow
+    used, allow = defaultdict(set), Section.allow
 
     def recording(table, keys):
         used[frozenset(keys)] |= set(table.values)
         return allow(table, keys)
 
-    monkeypatch.setattr(Table, "allow", recording)
+    monkeypatch.setattr(Section, "allow", recording)
     kinds = {joint.kind for name in NAMES for joint in read_model(KEPT / f"{name}.toml").joints}
     assert any("format" in known for known in used)
     assert [sorted(known - keys) for known, keys in used.items() if known - keys] == []

@@ -11,7 +11,7 @@ from torqline._base import units
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array
 from torqline._base.units import Dimension, has_unit, quantity
-from torqline._io.robots.fields import Table, is_list
+from torqline._io.robots.fields import Section, is_list
 from torqline._io.robots.sources import located
 from torqline._model.model import Joint, Model
 from torqline._trajectory.planned import sinusoids
@@ -61,9 +61,9 @@ def read_motion_file(
     return motion, words, not values.assumed_radians
 
 
-def _parsed(text: str) -> Table:
+def _parsed(text: str) -> Section:
     try:
-        file = Table(tomllib.loads(text))
+        file = Section(tomllib.loads(text))
     except (ValueError, RecursionError) as error:
         raise TorqlineError(
             f'broken TOML: {error}. Values with units go in straight quotes, as in "90 deg"; decimals are '
@@ -89,7 +89,7 @@ def _parsed(text: str) -> Table:
 class _JointValues:
     """Reads one value a joint: from a list, a table by joint name, or one value for all."""
 
-    def __init__(self, file: Table, joints: Sequence[Joint], degrees: bool | None) -> None:
+    def __init__(self, file: Section, joints: Sequence[Joint], degrees: bool | None) -> None:
         self.joints = joints
         self._index = {joint.name: i for i, joint in enumerate(joints)}
         self._listed = file.names("joints", "joint", self._index) or list(self._index)
@@ -99,7 +99,7 @@ class _JointValues:
         self.assumed_radians = False
 
     def read(
-        self, table: Table, key: str, dimensions: tuple[Dimension, Dimension], default: Array | float
+        self, table: Section, key: str, dimensions: tuple[Dimension, Dimension], default: Array | float
     ) -> Array:
         result = np.full(len(self.joints), default)
         if key not in table:
@@ -129,7 +129,7 @@ class _JointValues:
         return number * (self._angle or 1.0)
 
 
-def _waypoints(file: Table, values: _JointValues, rate: float) -> tuple[Trajectory, str]:
+def _waypoints(file: Section, values: _JointValues, rate: float) -> tuple[Trajectory, str]:
     moves: list[Move] = []
     position = np.zeros(len(values.joints))
     points = file.rows("waypoints")
@@ -148,7 +148,7 @@ def _waypoints(file: Table, values: _JointValues, rate: float) -> tuple[Trajecto
     return sampled(moves, rate), f"{len(points)} waypoints"
 
 
-def _move(file: Table, point: Table, values: _JointValues, start: Array, end: Array) -> Move:
+def _move(file: Section, point: Section, values: _JointValues, start: Array, end: Array) -> Move:
     limits = []
     for key, dimensions in (("max_velocity", _VELOCITY), ("max_acceleration", _ACCELERATION)):
         limits.append(values.read(point, key, dimensions, values.read(file, key, dimensions, math.inf)))
@@ -164,7 +164,7 @@ def _move(file: Table, point: Table, values: _JointValues, start: Array, end: Ar
         return planned_move(start, end, profile, duration, limits[0], limits[1], ramp)
 
 
-def _sinusoids(file: Table, values: _JointValues, rate: float) -> tuple[Trajectory, str]:
+def _sinusoids(file: Section, values: _JointValues, rate: float) -> tuple[Trajectory, str]:
     file.require("duration")
     terms = []
     for term in file.rows("sinusoids"):

@@ -28,38 +28,36 @@ def checked(model: Model) -> Model:
             "no moving link has mass, so every torque would be zero. Give the links their masses and "
             "inertias: in this file, or in a TOML robot file that extends it."
         )
-    faults: dict[str, list[str]] = {}
-    for name, fault in _inertia_faults(model).items():
-        faults.setdefault(fault, []).append(name)
     doubts = [
         f"{'links' if names[1:] else 'link'} {listed(names)}: {fault}. It is used as written."
-        for fault, names in faults.items()
+        for fault, names in _inertia_faults(model).items()
     ]
     return replace(model, doubts=(*model.doubts, *doubts, *_unit_doubts(model), *_drive_doubts(model)))
 
 
-def _inertia_faults(model: Model) -> dict[str, str]:
-    """What is wrong with the inertia of each link that no real body could have."""
+def _inertia_faults(model: Model) -> dict[str, list[str]]:
+    """The links whose inertia no real body could have, by what is wrong with it."""
     accepted = set(model.accepted_inertias)
     links = [link for link in model.links if link.name not in accepted]
     tensors = np.array([link.inertia.about_com for link in links]).reshape(-1, 3, 3)
-    faults = {}
+    faults: dict[str, list[str]] = {}
     for link, (low, middle, high) in zip(links, np.linalg.eigvalsh(tensors).tolist(), strict=True):
         # Files round to a few digits, and a rod or a plate sits right on the limit.
         slack = 1e-4 * abs(high) + 1e-12
         mass = link.inertia.mass
         if low < -slack:
-            faults[link.name] = "the inertia is impossible, with a negative principal moment"
+            fault = "the inertia is impossible, with a negative principal moment"
         elif low + middle < high - slack:
-            faults[link.name] = (
-                "the inertia is impossible, with one principal moment above the sum of the others"
-            )
+            fault = "the inertia is impossible, with one principal moment above the sum of the others"
         elif low == high == 1:
-            faults[link.name] = "the inertia is the identity matrix, which is usually a placeholder"
+            fault = "the inertia is the identity matrix, which is usually a placeholder"
         elif mass == 0 and high > slack:
-            faults[link.name] = "there is inertia but no mass"
+            fault = "there is inertia but no mass"
         elif high > mass * _WIDEST_PLAUSIBLE**2 + slack:
-            faults[link.name] = "the inertia is too large for the mass, as if it were not in kg·m²"
+            fault = "the inertia is too large for the mass, as if it were not in kg·m²"
+        else:
+            continue
+        faults.setdefault(fault, []).append(link.name)
     return faults
 
 
@@ -90,8 +88,8 @@ def _unit_doubts(model: Model) -> Iterator[str]:
 
 def _drive_doubts(model: Model) -> Iterator[str]:
     parts: list[Joint | Drive] = [*model.moving_joints, *model.drives]
-    if pushing := {part.name: None for part in parts if min(part.viscous, part.coulomb) < 0}:
-        yield f"the friction of {listed(pushing)} is negative, so it adds energy."
+    if negative := {part.name: None for part in parts if min(part.viscous, part.coulomb) < 0}:
+        yield f"the friction of {listed(negative)} is negative, so it adds energy."
     rotors = [(x.name, x.armature) for x in model.moving_joints] + [(x.name, x.inertia) for x in model.drives]
     if negative := {name: None for name, inertia in rotors if inertia < 0}:
         yield f"the armature or rotor inertia of {listed(negative)} is negative."

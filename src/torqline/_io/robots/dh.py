@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.units import LENGTH
 from torqline._io.robots.draft import Draft
-from torqline._io.robots.fields import INERTIA_KEYS, SETTING_KEYS, Table, read_inertia, read_settings
+from torqline._io.robots.fields import INERTIA_KEYS, SETTING_KEYS, Section, read_inertia, read_settings
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import Joint, JointKind
 
@@ -16,7 +16,7 @@ _BASE = "base"
 _KINDS: dict[str, JointKind] = {kind: kind for kind in ("revolute", "continuous", "prismatic", "fixed")}
 
 
-def add_dh_chain(draft: Draft, rows: Sequence[Table], convention: object) -> str:
+def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> str:
     """Adds link `base` and a joint and a link for each row, and returns the last link's name.
 
     Row i's link is DH frame i. The joint's position adds to `theta`, or to `d` if it is prismatic.

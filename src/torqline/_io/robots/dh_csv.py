@@ -11,7 +11,7 @@ from torqline._base.errors import TorqlineError
 from torqline._base.units import has_unit, shown
 from torqline._io.robots.dh import add_dh_chain, add_tool
 from torqline._io.robots.draft import Draft, check_joint_count
-from torqline._io.robots.fields import MOMENT_KEYS, SETTING_KEYS, Table
+from torqline._io.robots.fields import MOMENT_KEYS, SETTING_KEYS, Section
 
 _COM_KEYS = ("com_x", "com_y", "com_z")
 _TEXT_KEYS = ("joint", "link", "type", "convention")
@@ -22,19 +22,11 @@ _HEADINGS = {key.replace("_", ""): key for key in COLUMNS} | {
     **dict.fromkeys(("name", "jointname", "axis"), "joint"),
     **dict.fromkeys(("θ", "offset", "thetaoffset", "θoffset", "jointangle"), "theta"),
     **dict.fromkeys(("α", "twist", "linktwist"), "alpha"),
-    **dict.fromkeys(
-        ("", "i", "j", "#", "no", "index", "note", "notes", "comment", "comments", "description"), ""
-    ),
+    **dict.fromkeys(("", "i", "j", "#", "no", "index"), ""),
+    **dict.fromkeys(("note", "notes", "comment", "comments", "description"), ""),
     **{f"{prefix}{x}": f"com_{x}" for prefix in ("c", "r", "cg", "cog") for x in "xyz"},
-    **{
-        "m": "mass",
-        "linkmass": "mass",
-        "r": "a",
-        "linklength": "a",
-        "linkoffset": "d",
-        "jointtype": "type",
-        "linkname": "link",
-    },
+    **{"m": "mass", "linkmass": "mass", "r": "a", "linklength": "a", "linkoffset": "d"},
+    **{"jointtype": "type", "linkname": "link"},
 }
 _HEADING = re.compile(r"(?P<name>.*?)\s*(?:[(\[](?P<unit>.*)[)\]]|\s(?:in|/)\s(?P<worded>.*))?", re.DOTALL)
 _PREVIOUS = re.compile(r"[\s_]*[({\[]?\s*[ijn]\s*[-−–]\s*1\s*[)}\]]?", re.IGNORECASE)
@@ -67,7 +59,7 @@ def read_dh_csv(text: str, name: str) -> Draft:
     decimal_comma = _has_decimal_commas(columns, lines, separator)
     rows = [_cells(number, cells, columns, decimal_comma) for number, cells in lines]
     convention = _convention(titles, columns, [row.pop("convention", "") for row in rows], draft)
-    tables = [Table(_dh_row(row, n), f"line {n}", ", ") for (n, _), row in zip(lines, rows, strict=True)]
+    tables = [Section(_dh_row(row, n), f"line {n}", ", ") for (n, _), row in zip(lines, rows, strict=True)]
     add_tool(draft, add_dh_chain(draft, tables, convention))
     return draft
 
@@ -112,16 +104,16 @@ def _column(heading: str, unit_below: str = "") -> _Column:
     match = _HEADING.fullmatch(_INDEX.sub(r"\1", text))
     assert match  # every part of the pattern is optional
     name, unit = match["name"], match["unit"] or match["worded"] or unit_below.strip("()[]-")
-    key = _HEADINGS.get(_squeezed(name))
+    key = _HEADINGS.get(_normalized(name))
     if key is None and not unit:  # as in a_mm or ixx_kg_m2
         for gap in reversed(list(re.finditer(r"[\s_/]", name))):
-            if (known := _HEADINGS.get(_squeezed(name[: gap.start()]))) and known not in _TEXT_KEYS:
+            if (known := _HEADINGS.get(_normalized(name[: gap.start()]))) and known not in _TEXT_KEYS:
                 key, unit = known, name[gap.end() :]
                 break
     return _Column(heading, key, unit, bool(previous))
 
 
-def _squeezed(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\s_.:*-]", "", name.lower())
 
 
@@ -129,7 +121,7 @@ def _check_columns(columns: list[_Column], draft: Draft) -> None:
     keys = [column.key for column in columns]
     for column in columns:
         if column.key is None:
-            near = difflib.get_close_matches(_squeezed(column.heading.partition("(")[0]), COLUMNS, 1, 0.7)
+            near = difflib.get_close_matches(_normalized(column.heading.partition("(")[0]), COLUMNS, 1, 0.7)
             if near and near[0] not in keys:
                 raise TorqlineError(f"unknown column {column.heading!r}. Did you mean {near[0]!r}?")
             draft.doubts.append(f"column {column.heading!r} is ignored. Those read are {', '.join(COLUMNS)}.")
@@ -187,9 +179,8 @@ def _cells(number: int, cells: list[str], columns: list[_Column], decimal_comma:
         if column.key not in _TEXT_KEYS and cell:
             cell = cell.replace(",", ".") if decimal_comma else cell
             if column.key in ("theta", "d") and (variable := _VARIABLE.search(cell)):
-                row["variable"] = (
-                    "revolute" if column.key == "theta" and "variable" not in row else "prismatic"
-                )
+                turns = column.key == "theta" and "variable" not in row
+                row["variable"] = "revolute" if turns else "prismatic"
                 cell = (cell[: variable.start()] + cell[variable.end() :]).strip() or "0"
             if not has_unit(cell):
                 cell = f"{cell} {column.unit}".strip()

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Transform, Vector3
-from torqline._model.model import EARTH_GRAVITY, MAX_JOINTS, Joint, Link, Mimic, Model
-
-SINGLE_AXIS = ("revolute", "continuous", "prismatic")
-
-
-def unused(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
+from torqline._model.model import (
+    EARTH_GRAVITY,
+    MAX_JOINTS,
+    SINGLE_AXIS,
+    Joint,
+    Link,
+    Mimic,
+    Model,
+    moving_drives,
+    unused,
+)
 
 
 def check_joint_count(moving: int) -> None:
@@ -46,7 +48,7 @@ class Draft:
     drives: dict[str, Drive] = field(default_factory=dict)
     gravity: Vector3 = EARTH_GRAVITY
     floating: bool = False
-    order: tuple[str, ...] = ()  # of the independent joints, less a floating base; any others follow
+    order: tuple[str, ...] = ()  # of the independent joints, without a floating base; any others follow
     doubts: list[str] = field(default_factory=list)
     accepted_inertias: set[str] = field(default_factory=set)
 
@@ -74,7 +76,8 @@ class Draft:
                 f"links {listed(roots)} have no parent, so the robot is in {len(roots)} pieces. "
                 "Check the names in each joint's parent and child, or join the pieces with a fixed joint."
             )
-        ordered, waiting = [], below[roots[0]][::-1] if roots else []
+        ordered = []
+        waiting = below[roots[0]][::-1] if roots else []
         while waiting:
             ordered.append(waiting.pop())
             waiting += reversed(below[ordered[-1].child])
@@ -96,34 +99,18 @@ class Draft:
         joints = [replace(j, mimic=mimics.get(j.name)) if j.mimic else j for j in joints]
         links = tuple(Link(name, self.links[name]) for name in (root, *(joint.child for joint in joints)))
         accepted = tuple(link.name for link in links if link.name in self.accepted_inertias)
-        model = Model(
-            self.name,
-            links,
-            tuple(joints),
-            self.gravity,
-            self._moving_drives(),
-            doubts=tuple(doubts),
-            accepted_inertias=accepted,
-        )
+        drives = moving_drives(self.drives.values(), joints)
+        model = Model(self.name, links, tuple(joints), self.gravity, drives, (), tuple(doubts), accepted)
         if self.floating:
             model = model.with_floating_base()
         natural = {joint.name: None for joint in model.named_joints}
         order = {name: None for name in self.order if name in natural} | natural
-        stranded = any(self.joints[mimic.leader].kind == "fixed" for mimic in mimics.values())
-        if natural and (self.order or stranded):
+        follows_fixed = any(self.joints[mimic.leader].kind == "fixed" for mimic in mimics.values())
+        if natural and (self.order or follows_fixed):
             model = model.with_joints(list(order))  # this also locks the followers of fixed joints
-        elif stranded:
+        elif follows_fixed:
             raise TorqlineError("the only moving joints mimic fixed joints. Remove their mimic.")
         return model if self.order else replace(model, order=())
-
-    def _moving_drives(self) -> tuple[Drive, ...]:
-        """The drives, less their share in joints that an extending file has fixed."""
-        drives = []
-        for drive in self.drives.values():
-            ratios = tuple(pair for pair in drive.ratios if self.joints[pair[0]].kind in SINGLE_AXIS)
-            if ratios:
-                drives.append(replace(drive, ratios=ratios))
-        return tuple(drives)
 
 
 def _final_mimics(joints: dict[str, Joint], doubts: list[str]) -> dict[str, Mimic]:

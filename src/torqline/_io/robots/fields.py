@@ -12,10 +12,9 @@ import numpy as np
 from torqline._base import units
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.units import Dimension, has_unit, quantity, shown
-from torqline._io.robots.draft import SINGLE_AXIS
 from torqline._io.robots.sources import located
 from torqline._model.geometry import Inertia, Matrix3, Transform, Vector3, matrix3, vector3
-from torqline._model.model import Joint
+from torqline._model.model import SINGLE_AXIS, Joint
 
 T = TypeVar("T")
 
@@ -39,23 +38,13 @@ _NO_LIMIT = {"lower": -math.inf, "upper": math.inf, "effort_limit": math.inf, "v
 
 # Other tools' words for our keys. They are suggested, never accepted.
 _OTHER_WORDS = {
-    "damping": "viscous",
-    "friction": "coulomb",
-    "effort": "effort_limit",
-    "max_torque": "effort_limit",
-    "velocity": "velocity_limit",
-    "max_speed": "velocity_limit",
-    "limits": "lower",
-    "qlim": "lower",
-    "offset": "theta",
-    "origin": "xyz",
-    "position": "xyz",
-    "center_of_mass": "com",
-    "m": "mass",
-    "name": "joint",
-    "gear_ratio": "ratio",
-    "convention": "dh_convention",
-    "inertia": "rotor_inertia",
+    **{"damping": "viscous", "friction": "coulomb", "gear_ratio": "ratio", "inertia": "rotor_inertia"},
+    **dict.fromkeys(("effort", "max_torque"), "effort_limit"),
+    **dict.fromkeys(("velocity", "max_speed"), "velocity_limit"),
+    **dict.fromkeys(("limits", "qlim"), "lower"),
+    **dict.fromkeys(("origin", "position"), "xyz"),
+    **{"center_of_mass": "com", "m": "mass"},
+    **{"offset": "theta", "name": "joint", "convention": "dh_convention"},
 }
 
 
@@ -64,7 +53,7 @@ def is_list(value: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Table:
+class Section:
     """Keys and values at `place`, such as `joints.elbow`. Every error names the place and the key."""
 
     values: Mapping[str, Any]
@@ -72,10 +61,10 @@ class Table:
     separator: str = "."
 
     @staticmethod
-    def of(value: object, place: str, separator: str = ".") -> Table:
+    def of(value: object, place: str, separator: str = ".") -> Section:
         if not isinstance(value, Mapping):
             raise TorqlineError(f"{place}: expected a table of keys and values, not {shown(value)}.")
-        return Table(value, place, separator)
+        return Section(value, place, separator)
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
@@ -86,7 +75,7 @@ class Table:
     def error(self, key: str, message: str) -> TorqlineError:
         return TorqlineError(f"{self.at(key)}: {message}" if self.at(key) else message)
 
-    def allow(self, keys: Collection[str]) -> Table:
+    def allow(self, keys: Collection[str]) -> Section:
         for key in self.values:
             if key not in keys:
                 message = unknown_name("key", key, keys)
@@ -100,10 +89,10 @@ class Table:
             if key not in self:
                 raise self.error("", f"the key {key!r} is missing. Add it.")
 
-    def table(self, key: str) -> Table:
-        return Table.of(self.values.get(key, {}), self.at(key))
+    def table(self, key: str) -> Section:
+        return Section.of(self.values.get(key, {}), self.at(key))
 
-    def named_tables(self, key: str) -> dict[str, Table]:
+    def named_tables(self, key: str) -> dict[str, Section]:
         """The tables [key.NAME]."""
         if is_list(self.values.get(key)):
             raise self.error(key, f"write each one as [{key}.NAME], not as [[{key}]].")
@@ -112,12 +101,12 @@ class Table:
             raise self.error(key, "a name is empty. Give it one.")
         return {name: group.table(name) for name in group.values}
 
-    def rows(self, key: str) -> list[Table]:
+    def rows(self, key: str) -> list[Section]:
         """The tables [[key]]."""
         rows = self.values.get(key, [])
         if not is_list(rows):
             raise self.error(key, f"write each one as [[{key}]], with double brackets.")
-        return [Table.of(row, f"{self.at(key)} row {n}", ", ") for n, row in enumerate(rows, start=1)]
+        return [Section.of(row, f"{self.at(key)} row {n}", ", ") for n, row in enumerate(rows, start=1)]
 
     def text(self, key: str, default: str = "") -> str:
         value = self.values.get(key, default)
@@ -179,7 +168,7 @@ class Table:
 
     def angle(self, key: str) -> float:
         with located(self.at(key)):
-            return _turn(self.values.get(key, 0.0))
+            return _fixed_angle(self.values.get(key, 0.0))
 
     def placement(self, default: Transform) -> Transform:
         """From `xyz` and `rpy`; each that is absent stays as in `default`."""
@@ -187,27 +176,26 @@ class Table:
         if "rpy" in self:
             angles = self.items("rpy", 3)
             with located(self.at("rpy")):
-                rotation = Transform.from_xyz_rpy(rpy=[_turn(angle) for angle in angles]).rotation
+                rotation = Transform.from_xyz_rpy(rpy=[_fixed_angle(angle) for angle in angles]).rotation
         return Transform(rotation, self.vector("xyz", units.LENGTH, default.translation))
 
 
-def _turn(value: object) -> float:
-    """A fixed angle, which has no reason to pass one turn unless it is in degrees."""
+def _fixed_angle(value: object) -> float:
+    """In radians. More than one turn without a unit is refused: it is likely in degrees."""
     angle = quantity(value, units.ANGLE)
     if abs(angle) > 6.3 and not has_unit(value):
         raise TorqlineError(f'{angle:g} radians is more than a turn. For degrees, write "{angle:g} deg".')
     return angle
 
 
-def read_inertia(table: Table, old: Inertia) -> Inertia:
+def read_inertia(table: Section, old: Inertia) -> Inertia:
     """From `mass`, `com` and `inertia`; each that is absent stays as in `old`."""
     tensor = _tensor(table) if "inertia" in table else old.about_com
-    return Inertia(
-        table.amount("mass", units.MASS, old.mass), table.vector("com", units.LENGTH, old.com), tensor
-    )
+    mass = table.amount("mass", units.MASS, old.mass)
+    return Inertia(mass, table.vector("com", units.LENGTH, old.com), tensor)
 
 
-def _tensor(table: Table) -> Matrix3:
+def _tensor(table: Section) -> Matrix3:
     value = table.values["inertia"]
     if isinstance(value, Mapping):
         moments = table.table("inertia").allow(MOMENT_KEYS)
@@ -234,7 +222,7 @@ def setting_dimension(key: str, joint: Joint) -> Dimension:
     return _SETTINGS[key][joint.kind == "prismatic"]
 
 
-def read_settings(table: Table, joint: Joint) -> Joint:
+def read_settings(table: Section, joint: Joint) -> Joint:
     """The joint with the limits, armature, friction and offsets that the table states."""
     changes: dict[str, Any] = {}
     for key in _SETTINGS:

@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+from numpy.typing import ArrayLike
 
 from torqline._base import units
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.files import PathLike
 from torqline._io.robots.dh import add_dh_chain, add_tool
 from torqline._io.robots.draft import Draft
-from torqline._io.robots.fields import Table, is_list
+from torqline._io.robots.fields import Section, is_list
 from torqline._io.robots.reading import finished, read_model
 from torqline._model.model import Model
 from torqline._robot.robot import Robot
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 def load(
@@ -70,7 +69,7 @@ def from_dh(
             "'mass': 2.0}. Bare numbers are not read, because DH tables differ in the order of their columns."
         )
     draft = Draft(str(name))
-    add_tool(draft, add_dh_chain(draft, Table({"DH": rows}).rows("DH"), convention))
+    add_tool(draft, add_dh_chain(draft, Section({"DH": rows}).rows("DH"), convention))
     return _robot(finished(draft, gravity=gravity), draft.name)
 
 
@@ -88,13 +87,13 @@ def planar_arm(
     rows: list[dict[str, object]] = []
     reach = 0.0
     for number, (stated_length, stated_mass) in enumerate(zip(lengths, masses, strict=True), start=1):
-        rod = Table({"length": stated_length, "mass": stated_mass}, f"link {number}", ", ")
+        rod = Section({"length": stated_length, "mass": stated_mass}, f"link {number}", ", ")
         length, mass = rod.amount("length", units.LENGTH), rod.amount("mass", units.MASS)
         moment = mass * length**2 / 12
         rows.append({"a": reach, "mass": mass, "com": (length / 2, 0, 0), "inertia": (0, moment, moment)})
         reach = length
     draft = Draft("planar-arm")
-    add_tool(draft, add_dh_chain(draft, Table({"DH": rows}).rows("DH"), "modified"), reach)
+    add_tool(draft, add_dh_chain(draft, Section({"DH": rows}).rows("DH"), "modified"), reach)
     return _robot(finished(draft, gravity=gravity), draft.name)
 
 

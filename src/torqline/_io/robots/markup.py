@@ -1,4 +1,4 @@
-"""XML as robot files really come, with line numbers and bounded cost. Prefixes need no declaration."""
+"""A lenient XML parser that keeps line numbers and limits its work. Prefixes need no declaration."""
 
 from __future__ import annotations
 
@@ -37,6 +37,9 @@ class Element:
     def place(self) -> str:
         return f"{self.file}, line {self.line}" if self.file else f"line {self.line}"
 
+    def error(self, message: str) -> TorqlineError:
+        return TorqlineError(f"{self.place}: {message}")
+
     def all(self, tag: str) -> list[Element]:
         return [child for child in self.children if child.tag == tag]
 
@@ -50,7 +53,7 @@ class Element:
 
 
 def tidied(text: str) -> str:
-    """Without the declaration and comments, where ROS's parser forgives much. Lines keep their numbers."""
+    """The text without its declaration and comments, whose faults ROS accepts. Lines keep their numbers."""
     pieces, position = [], 0
     while (start := text.find("<!--", position)) >= 0 and (end := text.find("-->", start + 4)) >= 0:
         pieces += [text[position:start], "\n" * text.count("\n", start, end)]

@@ -13,31 +13,22 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.units import LARGEST
-from torqline._io.robots.draft import Draft, unit_axis, unused
+from torqline._io.robots.draft import Draft, unit_axis
 from torqline._io.robots.markup import Element
 from torqline._io.robots.mjcf_compiling import compiled
 from torqline._io.robots.mjcf_forces import is_disabled, left_out, name_of
 from torqline._io.robots.rotations import quaternion_rotation
 from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
-from torqline._model.model import Joint
+from torqline._model.model import Joint, unused
 
 # The values of mjtJoint, and of mjtTrn for an actuator on a joint.
 _FREE, _BALL, _SLIDE, _HINGE = range(4)
 _ON_JOINT = (0, 1)
 
 _MUST_BE_FINITE = (
-    *(
-        "body_pos",
-        "body_quat",
-        "body_ipos",
-        "body_iquat",
-        "body_mass",
-        "body_inertia",
-        "site_pos",
-        "site_quat",
-    ),
+    *("body_pos", "body_quat", "body_ipos", "body_iquat", "body_mass", "body_inertia"),
     *("jnt_pos", "jnt_axis", "qpos0", "dof_armature", "dof_damping", "dof_frictionloss"),
-    *("actuator_gear", "actuator_armature", "actuator_damping"),
+    *("actuator_gear", "actuator_armature", "actuator_damping", "site_pos", "site_quat"),
 )
 
 
@@ -101,18 +92,15 @@ class _Reader:
         model, kind = self.model, self.model.jnt_type[number]
         if kind in (_FREE, _BALL):
             return replace(joint, kind="floating" if kind == _FREE else "spherical")
-        axis, ref = unit_axis(model.jnt_axis[number].tolist()), float(model.qpos0[model.jnt_qposadr[number]])
+        limited = model.jnt_limited[number]
+        lower, upper = map(_limit, model.jnt_range[number]) if limited else (None, None)
+        joint = replace(
+            joint, kind="prismatic" if kind == _SLIDE else "revolute" if limited else "continuous"
+        )
+        joint = replace(joint, axis=unit_axis(model.jnt_axis[number].tolist()), lower=lower, upper=upper)
         # The body stands as the file draws it when q = ref.
-        if kind == _SLIDE:
-            joint, back = (
-                replace(joint, kind="prismatic"),
-                Transform(translation=vector3(np.multiply(axis, -ref))),
-            )
-        else:
-            joint = replace(joint, kind="revolute" if model.jnt_limited[number] else "continuous")
-            back = Transform.about(axis, -ref)
-        lower, upper = map(_limit, model.jnt_range[number]) if model.jnt_limited[number] else (None, None)
-        return replace(joint, origin=joint.origin @ back, axis=axis, lower=lower, upper=upper)
+        ref = float(model.qpos0[model.jnt_qposadr[number]])
+        return replace(joint, origin=joint.origin @ joint.motion(-ref))
 
     def with_drive(self, joint: Joint, number: int) -> Joint:
         """An actuator's own armature and damping count gear² times."""
@@ -126,13 +114,12 @@ class _Reader:
         effort = sum(efforts) if efforts and joint.kind not in ("floating", "spherical") else math.inf
         if model.jnt_actfrclimited[number]:
             effort = min(effort, *np.abs(model.jnt_actfrcrange[number]))
+        has_friction = not is_disabled(model, "FRICTIONLOSS", "CONSTRAINT")
         return replace(
             joint,
             armature=float(armature),
             viscous=0.0 if is_disabled(model, "DAMPER") else float(viscous),
-            coulomb=0.0
-            if is_disabled(model, "FRICTIONLOSS", "CONSTRAINT")
-            else float(model.dof_frictionloss[dof]),
+            coulomb=float(model.dof_frictionloss[dof]) if has_friction else 0.0,
             effort_limit=_limit(effort) or None,
         )
 
@@ -148,18 +135,15 @@ class _Reader:
 
 def _largest_force(model: Any, actuator: int) -> float:
     """What the actuator can give in both directions; infinite if that is not stated."""
-    force = (
-        min(np.abs(model.actuator_forcerange[actuator]))
-        if model.actuator_forcelimited[actuator]
-        else math.inf
-    )
+    force = math.inf
+    if model.actuator_forcelimited[actuator]:
+        force = min(np.abs(model.actuator_forcerange[actuator]))
     # A plain motor has a fixed gain, no bias and no dynamics: force = gain · control.
     kinds = (model.actuator_gaintype, model.actuator_biastype, model.actuator_dyntype)
     control = model.actuator_ctrladr[actuator]
     if not any(kind[actuator] for kind in kinds) and model.actuator_ctrllimited[control]:
-        force = min(
-            force, abs(model.actuator_gainprm[actuator, 0]) * min(np.abs(model.actuator_ctrlrange[control]))
-        )
+        gain = abs(model.actuator_gainprm[actuator, 0])
+        force = min(force, gain * min(np.abs(model.actuator_ctrlrange[control])))
     return float(force)
 
 

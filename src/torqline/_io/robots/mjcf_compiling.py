@@ -68,21 +68,17 @@ def _check_markup(path: Path, root: Element) -> None:
             copies *= math.prod(max(1.0, float(count)) for count in counts)
         total += copies
         if total > MAX_ELEMENTS:
-            raise TorqlineError(
-                f"{element.place}: includes and copies pass the limit of {MAX_ELEMENTS:,} XML elements."
-            )
+            raise element.error(f"includes and copies pass the limit of {MAX_ELEMENTS:,} XML elements.")
         for key, value in element.attributes.items():
             if key != "name" and "nan" in value.lower() and _NOT_A_NUMBER.fullmatch(value.strip()):
-                raise TorqlineError(f"{element.place}: <{element.tag}> {key} is NaN. Write the real value.")
+                raise element.error(f"<{element.tag}> {key} is NaN. Write the real value.")
         if element.tag in ("include", "model") and (name := element.attributes.get("file")):
             other = next(filter(os.path.isfile, (path.parent / name, file.parent / name)), None)
             if other and os.path.realpath(other) not in seen:
                 seen.add(os.path.realpath(other))
                 waiting.append((_included(other), other, copies))
             elif other and os.path.realpath(other) == os.path.realpath(path):
-                raise TorqlineError(
-                    f"{element.place}: the file includes itself. Remove this <{element.tag}>."
-                )
+                raise element.error(f"the file includes itself. Remove this <{element.tag}>.")
         waiting += ((child, file, copies) for child in element.children)
 
 

@@ -13,13 +13,16 @@ from torqline._base.files import PathLike
 from torqline._base.units import ACCELERATION, shown
 from torqline._io.robots.checks import checked
 from torqline._io.robots.draft import Draft
-from torqline._io.robots.fields import Table
+from torqline._io.robots.fields import Section
 from torqline._io.robots.markup import parse_xml
 from torqline._io.robots.sources import find_source, located, read_text
 from torqline._io.robots.urdf import read_urdf
 from torqline._model.model import Model
 
 MAX_EXTENDS = 20
+
+_Packages = Mapping[str, Path]
+_Arguments = Mapping[str, object]
 
 
 def read_model(
@@ -38,12 +41,12 @@ def read_model(
     name = os.fsdecode(source)
     if name.lstrip().startswith("<"):
         raise TorqlineError("expected the path of a robot file, not its text. Save it to a file first.")
-    folders = Table.of({} if packages is None else packages, "packages").values
+    folders = Section.of({} if packages is None else packages, "packages").values
     if not all(isinstance(folder, str | os.PathLike) for folder in folders.values()):
         raise TorqlineError(
             "packages: expected a folder for each package name, as in {'my_robot': 'src/my_robot'}."
         )
-    values = Table.of({} if arguments is None else arguments, "arguments").values
+    values = Section.of({} if arguments is None else arguments, "arguments").values
     with located(name or "''"):
         draft = _read(find_source(name, Path()), {key: Path(x) for key, x in folders.items()}, values, ())
         return finished(draft, floating, gravity, joints, mimic)
@@ -59,7 +62,7 @@ def finished(
     """The draft with the caller's options applied, checked."""
     draft.floating |= bool(floating)
     if gravity is not None:
-        draft.gravity = Table({"gravity": gravity}).vector("gravity", ACCELERATION, draft.gravity)
+        draft.gravity = Section({"gravity": gravity}).vector("gravity", ACCELERATION, draft.gravity)
     if not mimic:
         draft.joints = {name: replace(x, mimic=None) if x.mimic else x for name, x in draft.joints.items()}
     model = draft.model()
@@ -70,9 +73,7 @@ def finished(
     return checked(model)
 
 
-def _read(
-    path: Path, packages: Mapping[str, Path], arguments: Mapping[str, object], extending: tuple[Path, ...]
-) -> Draft:
+def _read(path: Path, packages: _Packages, arguments: _Arguments, extending: tuple[Path, ...]) -> Draft:
     """`extending` are the files that led here through `extends`."""
     text = read_text(path)
     suffix, name = path.suffix.lower(), path.name.partition(".")[0] or "robot"
@@ -96,12 +97,7 @@ def _read(
 
 
 def _read_toml(
-    path: Path,
-    text: str,
-    name: str,
-    packages: Mapping[str, Path],
-    arguments: Mapping[str, object],
-    extending: tuple[Path, ...],
+    path: Path, text: str, name: str, packages: _Packages, arguments: _Arguments, extending: tuple[Path, ...]
 ) -> Draft:
     from torqline._io.robots.toml_reader import parse_toml, read_toml
 

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 from torqline._base import units
 from torqline._base.errors import unknown_name
-from torqline._io.robots.draft import SINGLE_AXIS, Draft
-from torqline._io.robots.fields import Table, is_list, read_settings
+from torqline._io.robots.draft import Draft
+from torqline._io.robots.fields import Section, is_list, read_settings
 from torqline._io.robots.sources import located
 from torqline._model.drives import Drive, Gear, Motor
+from torqline._model.model import SINGLE_AXIS
 
 Part = TypeVar("Part", Motor, Gear)
 
@@ -45,7 +46,7 @@ _MAY_BE_ZERO = ("inertia", "mass", "resistance")
 _MAY_BE_NEGATIVE = ("rotor_inertia",)  # a poor fit can give that; it loads with a doubt
 
 
-def read_drives(file: Table, draft: Draft) -> None:
+def read_drives(file: Section, draft: Draft) -> None:
     """Adds to the draft's drives, or changes those of the same name."""
     motors = {name: read_datasheet(table, Motor(name)) for name, table in file.named_tables("motors").items()}
     gears = {name: read_datasheet(table, Gear(name)) for name, table in file.named_tables("gears").items()}
@@ -64,7 +65,7 @@ def read_drives(file: Table, draft: Draft) -> None:
             table.number("coulomb", units.TORQUE, old.coulomb),
         )
         stated.append(name)
-    # A bare ratio, as URDF gives, makes way for a drive of another name on the same joints.
+    # A new drive replaces an inherited one on the same joints that has only ratios, as those from URDF do.
     driven = {joint for name in stated if name not in inherited for joint, _ in draft.drives[name].ratios}
     for name in inherited.keys() - set(stated):
         drive = inherited[name]
@@ -72,7 +73,7 @@ def read_drives(file: Table, draft: Draft) -> None:
             del draft.drives[name]
 
 
-def read_datasheet(table: Table, old: Part) -> Part:
+def read_datasheet(table: Section, old: Part) -> Part:
     dimensions: dict[str, units.Dimension] = MOTOR_KEYS if isinstance(old, Motor) else GEAR_KEYS
     table.allow(("name", *dimensions))
     changes: dict[str, Any] = {
@@ -87,7 +88,7 @@ def read_datasheet(table: Table, old: Part) -> Part:
     return replace(old, name=table.text("name", old.name), **changes)
 
 
-def _part(drive: Table, key: str, old: Part, catalogue: dict[str, Part]) -> Part:
+def _part(drive: Section, key: str, old: Part, catalogue: dict[str, Part]) -> Part:
     """A name picks a whole datasheet; a table changes single values."""
     if isinstance(name := drive.values.get(key), str):
         if name not in catalogue:
@@ -96,7 +97,7 @@ def _part(drive: Table, key: str, old: Part, catalogue: dict[str, Part]) -> Part
     return read_datasheet(drive.table(key), old)
 
 
-def _ratios(table: Table, old: Drive, drivable: dict[str, None]) -> tuple[tuple[str, float], ...]:
+def _ratios(table: Section, old: Drive, drivable: dict[str, None]) -> tuple[tuple[str, float], ...]:
     kind = "single-axis joint"
     if "ratios" in table:
         if "ratio" in table or "joint" in table:
@@ -115,9 +116,8 @@ def _ratios(table: Table, old: Drive, drivable: dict[str, None]) -> tuple[tuple[
             raise table.error("", f"{hint} Name a drive after its joint, or give it a 'joint' key.")
         if "ratio" not in table and ratio is None:
             raise table.error("", "the key 'ratio' is missing. Add it: 1 for a direct drive.")
-        ratios = [
-            (table.name("joint", kind, drivable, joint), table.number("ratio", units.NUMBER, ratio or 0))
-        ]
+        joint = table.name("joint", kind, drivable, joint)
+        ratios = [(joint, table.number("ratio", units.NUMBER, ratio or 0))]
     else:
         return old.ratios
     if not any(ratio for _, ratio in ratios):
@@ -125,7 +125,7 @@ def _ratios(table: Table, old: Drive, drivable: dict[str, None]) -> tuple[tuple[
     return tuple(pair for pair in ratios if pair[1])
 
 
-def _read_transmission(table: Table, draft: Draft, drivable: dict[str, None]) -> list[str]:
+def _read_transmission(table: Section, draft: Draft, drivable: dict[str, None]) -> list[str]:
     """Motor angles = matrix · (q − zero offsets): one drive a row, one joint a column. Returns the drives."""
     table.allow(TRANSMISSION_KEYS).require("matrix")
     joints = table.names("joints", "single-axis joint", drivable) or [
@@ -147,15 +147,15 @@ def _read_transmission(table: Table, draft: Draft, drivable: dict[str, None]) ->
         )
     for number, (name, row) in enumerate(zip(names, rows, strict=True), start=1):
         old = draft.drives.get(name, Drive(name, ()))
-        ratios = _ratios(Table({"ratios": row}, f"{table.at('matrix')} row {number}", ", "), old, drivable)
+        ratios = _ratios(Section({"ratios": row}, f"{table.at('matrix')} row {number}", ", "), old, drivable)
         draft.drives[name] = replace(old, ratios=ratios)
     if "zero_offsets" in table:
         for joint, value in zip(joints, table.items("zero_offsets", len(joints)), strict=True):
             with located(table.at("zero_offsets")):
-                draft.joints[joint] = read_settings(Table({"zero_offset": value}), draft.joints[joint])
+                draft.joints[joint] = read_settings(Section({"zero_offset": value}), draft.joints[joint])
     if "torque_constants" in table:
         for name, value in zip(names, table.items("torque_constants", len(names)), strict=True):
             with located(table.at("torque_constants")):
-                motor = read_datasheet(Table({"torque_constant": value}), draft.drives[name].motor)
+                motor = read_datasheet(Section({"torque_constant": value}), draft.drives[name].motor)
             draft.drives[name] = replace(draft.drives[name], motor=motor)
     return list(names)

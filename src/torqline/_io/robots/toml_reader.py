@@ -8,11 +8,11 @@ from typing import get_args
 from torqline._base import units
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._io.robots.dh import CONVENTIONS, add_dh_chain
-from torqline._io.robots.draft import SINGLE_AXIS, Draft, unit_axis, unused
+from torqline._io.robots.draft import Draft, unit_axis
 from torqline._io.robots.fields import (
     INERTIA_KEYS,
     SETTING_KEYS,
-    Table,
+    Section,
     read_inertia,
     read_settings,
     setting_dimension,
@@ -20,7 +20,7 @@ from torqline._io.robots.fields import (
 from torqline._io.robots.sources import located
 from torqline._io.robots.toml_drives import read_drives
 from torqline._model.geometry import Inertia, Transform
-from torqline._model.model import Joint, JointKind, Mimic
+from torqline._model.model import SINGLE_AXIS, WITH_AXIS, Joint, JointKind, Mimic, unused
 
 FORMAT = 1
 
@@ -38,7 +38,7 @@ PAYLOAD_KEYS = ("frame", *INERTIA_KEYS)
 _KINDS: dict[str, JointKind] = {kind: kind for kind in get_args(JointKind)}
 
 
-def read_toml(file: Table, draft: Draft) -> Draft:
+def read_toml(file: Section, draft: Draft) -> Draft:
     """Applies a parsed file to `draft`: the robot that it extends, or an empty one."""
     _read_dh(file, draft)
     draft.name = file.text("name", draft.name)
@@ -57,10 +57,10 @@ def read_toml(file: Table, draft: Draft) -> Draft:
     return draft
 
 
-def parse_toml(text: str) -> Table:
+def parse_toml(text: str) -> Section:
     """The top-level table, with its format and keys checked."""
     try:
-        file = Table(tomllib.loads(text))
+        file = Section(tomllib.loads(text))
     except (ValueError, RecursionError) as error:
         cause = "brackets are nested too deeply" if isinstance(error, RecursionError) else str(error)
         line = re.search(r"at line (\d+)", cause)
@@ -90,7 +90,7 @@ def parse_toml(text: str) -> Table:
     return file
 
 
-def _read_dh(file: Table, draft: Draft) -> None:
+def _read_dh(file: Section, draft: Draft) -> None:
     if "dh" not in file:
         return
     if "dh_convention" not in file:
@@ -100,7 +100,7 @@ def _read_dh(file: Table, draft: Draft) -> None:
     add_dh_chain(draft, file.rows("dh"), file.name("dh_convention", "DH convention", CONVENTIONS))
 
 
-def _read_joints(file: Table, draft: Draft) -> None:
+def _read_joints(file: Section, draft: Draft) -> None:
     tables = file.named_tables("joints")
     for name, table in tables.items():
         table.allow(JOINT_KEYS)
@@ -117,12 +117,12 @@ def _read_joints(file: Table, draft: Draft) -> None:
             draft.joints[name] = replace(draft.joints[name], mimic=_mimic(table, draft.joints[name], draft))
 
 
-def _joint(table: Table, old: Joint | None, name: str) -> Joint:
+def _joint(table: Section, old: Joint | None, name: str) -> Joint:
     joint = old or Joint(name, "fixed", "", "")
     kind = table.choice("type", _KINDS, joint.kind)
-    has_axis = kind in (*SINGLE_AXIS, "planar")
+    has_axis = kind in WITH_AXIS
     if kind != joint.kind:
-        if has_axis and joint.kind not in (*SINGLE_AXIS, "planar"):
+        if has_axis and joint.kind not in WITH_AXIS:
             table.require("axis")
         if {kind, joint.kind} == {"revolute", "continuous"}:
             joint = replace(joint, kind=kind, lower=None, upper=None)
@@ -135,12 +135,11 @@ def _joint(table: Table, old: Joint | None, name: str) -> Joint:
         with located(table.at("axis")):
             joint = replace(joint, axis=unit_axis(axis))
     parent, child = table.text("parent", joint.parent), table.text("child", joint.child)
-    return read_settings(
-        table, replace(joint, parent=parent, child=child, origin=table.placement(joint.origin))
-    )
+    joint = replace(joint, parent=parent, child=child, origin=table.placement(joint.origin))
+    return read_settings(table, joint)
 
 
-def _mimic(table: Table, joint: Joint, draft: Draft) -> Mimic | None:
+def _mimic(table: Section, joint: Joint, draft: Draft) -> Mimic | None:
     if table.values["mimic"] is False:
         return None
     rule = table.table("mimic").allow(MIMIC_KEYS)
@@ -152,7 +151,7 @@ def _mimic(table: Table, joint: Joint, draft: Draft) -> Mimic | None:
     return Mimic(leader, rule.number("multiplier", units.NUMBER, 1.0), offset)
 
 
-def _read_frames(file: Table, draft: Draft) -> None:
+def _read_frames(file: Section, draft: Draft) -> None:
     tables = file.named_tables("frames")
     carriers = {joint.child: joint for joint in draft.joints.values()}
     parents = dict.fromkeys((*draft.links, *tables, *file.named_tables("links")))
@@ -172,7 +171,7 @@ def _read_frames(file: Table, draft: Draft) -> None:
         draft.links.setdefault(parent, Inertia())
 
 
-def _read_links(file: Table, draft: Draft) -> None:
+def _read_links(file: Section, draft: Draft) -> None:
     for name, table in file.named_tables("links").items():
         if name not in draft.links and draft.links:
             hint = unknown_name("link", name, draft.links)
@@ -181,7 +180,7 @@ def _read_links(file: Table, draft: Draft) -> None:
         draft.accepted_inertias.discard(name)
 
 
-def _read_base(file: Table, draft: Draft) -> None:
+def _read_base(file: Section, draft: Draft) -> None:
     draft.floating = file.flag("floating", draft.floating)
     if file.values.get("floating") is False and (base := draft.model().floating_base):
         draft.joints[base.name] = Joint(base.name, "fixed", base.parent, base.child, base.origin)
@@ -195,7 +194,7 @@ def _read_base(file: Table, draft: Draft) -> None:
         draft.weld(root, world, file.table("mount").allow(MOUNT_KEYS).placement(Transform()))
 
 
-def _read_order(file: Table, draft: Draft) -> None:
+def _read_order(file: Section, draft: Draft) -> None:
     if "joint_order" in file:
         independent = {joint.name: None for joint in draft.model().named_joints}
         draft.order = tuple(file.names("joint_order", "independent joint", independent))

@@ -8,14 +8,14 @@ from dataclasses import fields
 from typing import Any
 
 from torqline._base.files import PathLike, replacing
-from torqline._io.robots.draft import SINGLE_AXIS, Draft
+from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import MOMENT_KEYS, SETTING_KEYS
 from torqline._io.robots.rotations import roll_pitch_yaw
 from torqline._io.robots.sources import located
 from torqline._io.robots.toml_reader import FORMAT, parse_toml, read_toml
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia
-from torqline._model.model import Joint, Model
+from torqline._model.model import WITH_AXIS, Joint, Model
 
 _HEADER = "# A Torqline robot file. Numbers without a unit are in SI units and radians."
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f]')
@@ -73,7 +73,7 @@ def _joint(joint: Joint) -> dict[str, Any]:
         table["xyz"] = joint.origin.translation
     if any(rpy := roll_pitch_yaw(joint.origin.rotation)):
         table["rpy"] = [_angle(_tidy(angle)) for angle in rpy]
-    if joint.kind in (*SINGLE_AXIS, "planar"):
+    if joint.kind in WITH_AXIS:
         table["axis"] = joint.axis
     if joint.kind == "fixed":
         return table

@@ -9,13 +9,13 @@ from typing import cast, get_args
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.units import DECIMAL, LARGEST, shown
-from torqline._io.robots.draft import SINGLE_AXIS, Draft, check_joint_count, unit_axis
+from torqline._io.robots.draft import Draft, check_joint_count, unit_axis
 from torqline._io.robots.markup import Element
 from torqline._io.robots.rotations import quaternion_rotation
 from torqline._io.robots.sources import located
 from torqline._io.robots.urdf_transmissions import read_transmissions
 from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
-from torqline._model.model import Joint, JointKind, Mimic
+from torqline._model.model import WITH_AXIS, Joint, JointKind, Mimic
 
 _NUMBER = re.compile(rf"[-+]?(?:{DECIMAL}|inf|infinity)", re.IGNORECASE)
 _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
@@ -91,11 +91,11 @@ class _Reader:
     def new_name(self, element: Element, taken: Collection[str]) -> str:
         name = _attribute(element, "name")
         if name in taken:
-            raise _error(element, f"a second {element.tag} is named {name!r}. Rename or remove one.")
+            raise element.error(f"a second {element.tag} is named {name!r}. Rename or remove one.")
         return name
 
     def meant(self, tag: str, word: str, known: tuple[str, ...]) -> str | None:
-        """The known word that `word` may be a slip for."""
+        """The known word that `word` may be a misspelling of."""
         if (tag, word) not in self.spellings and len(self.spellings) < 1000:
             near = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.74)
             self.spellings[tag, word] = near[0] if near else None
@@ -140,7 +140,7 @@ class _Reader:
         xyz, rpy = _numbers(element, "xyz", 3) or ZERO3, _numbers(element, "rpy", 3)
         if quaternion := _numbers(element, "quat_xyzw", 4):
             if rpy or math.hypot(*quaternion) < 1e-12:
-                raise _error(element, "<origin> needs either rpy or a non-zero quat_xyzw. Keep one.")
+                raise element.error("<origin> needs either rpy or a non-zero quat_xyzw. Keep one.")
             return replace(quaternion_rotation(quaternion), translation=vector3(xyz))
         if rpy and max(map(abs, rpy)) > 10:
             self.doubt(
@@ -153,17 +153,17 @@ class _Reader:
         if inertial is None:
             for child in link.children:
                 if child.tag.startswith("xacro:") and "inertia" in child.tag.lower():
-                    raise _error(child, f"the inertia is in the xacro macro <{child.tag}>. {_XACRO_FIX}")
+                    raise child.error(f"the inertia is in the xacro macro <{child.tag}>. {_XACRO_FIX}")
             return Inertia()
         parts = self.children(inertial)
         if "mass" not in parts:
             if not inertial.children:
                 return Inertia()
-            raise _error(inertial, '<inertial> has no <mass>. Add one, such as <mass value="2.5"/>.')
+            raise inertial.error('<inertial> has no <mass>. Add one, such as <mass value="2.5"/>.')
         _attribute(parts["mass"], "value")
         mass = _number(parts["mass"], "value")
         if mass < 0:
-            raise _error(parts["mass"], f"the mass is negative ({mass:g}). Give it in kg, zero or more.")
+            raise parts["mass"].error(f"the mass is negative ({mass:g}). Give it in kg, zero or more.")
         xx = xy = xz = yy = yz = zz = 0.0
         if tensor := parts.get("inertia"):
             xx, xy, xz, yy, yz, zz = (_number(tensor, key) for key in _MOMENTS)
@@ -177,14 +177,14 @@ class _Reader:
     def joint(self, name: str, element: Element) -> Joint:
         kind = _attribute(element, "type").strip().lower()
         if kind not in get_args(JointKind):
-            raise _error(element, unknown_name("joint type", kind, get_args(JointKind)))
+            raise element.error(unknown_name("joint type", kind, get_args(JointKind)))
         parts = self.children(element)
         parent, child = (self.link_name(element, parts, end) for end in ("parent", "child"))
         joint = Joint(name, cast(JointKind, kind), parent, child, self.origin(parts.get("origin")))
         if kind == "fixed":
             return joint
         absent = Element("", {}, element.line, file=element.file)
-        if kind in (*SINGLE_AXIS, "planar"):
+        if kind in WITH_AXIS:
             axis = parts.get("axis", absent)
             direction = _numbers(axis, "xyz", 3) or (1.0, 0.0, 0.0)
             with located(axis.place):
@@ -193,30 +193,27 @@ class _Reader:
         lower, upper, effort, velocity = (_limit(limit, key) for key in _ATTRIBUTES["limit"])
         if kind not in ("revolute", "prismatic") or not (lower or upper):
             lower = upper = None
-        mimic = None
         if rule := parts.get("mimic"):
-            mimic = Mimic(
-                _attribute(rule, "joint"), _number(rule, "multiplier", 1.0), _number(rule, "offset")
-            )
+            multiplier, offset = _number(rule, "multiplier", 1.0), _number(rule, "offset")
+            joint = replace(joint, mimic=Mimic(_attribute(rule, "joint"), multiplier, offset))
         return replace(
             joint,
             lower=lower,
             upper=upper,
             effort_limit=effort if effort and effort > 0 else None,
             velocity_limit=velocity if velocity and velocity > 0 else None,
-            mimic=mimic,
             viscous=_number(dynamics, "damping"),
             coulomb=_number(dynamics, "friction"),
         )
 
     def link_name(self, joint: Element, parts: dict[str, Element], end: str) -> str:
         if end not in parts:
-            raise _error(joint, f'there is no <{end}>. Add <{end} link="..."/>.')
+            raise joint.error(f'there is no <{end}>. Add <{end} link="..."/>.')
         name = _attribute(parts[end], "link")
         if end == "parent" and name == "world":
             self.draft.links.setdefault(name, Inertia())
         if name not in self.draft.links:
-            raise _error(parts[end], unknown_name(f"{end} link", name, self.draft.links))
+            raise parts[end].error(unknown_name(f"{end} link", name, self.draft.links))
         return name
 
     def drop_loose_frames(self) -> None:
@@ -230,14 +227,10 @@ class _Reader:
                 del links[name]
 
 
-def _error(element: Element, message: str) -> TorqlineError:
-    return TorqlineError(f"{element.place}: {message}")
-
-
 def _attribute(element: Element, key: str) -> str:
     text = element.attributes.get(key, "")
     if not text.strip():
-        raise _error(element, f'<{element.tag}> has no {key}. Add {key}="...".')
+        raise element.error(f'<{element.tag}> has no {key}. Add {key}="...".')
     return text
 
 
@@ -256,7 +249,7 @@ def _numbers(element: Element, key: str, count: int, bound: float | None = LARGE
         fix = "has a comma. Write decimals with a point, and put spaces between numbers."
     else:
         fix = f"must be {'a finite number' if count == 1 else f'{count} finite numbers'}, in SI units."
-    raise _error(element, f"<{element.tag}> {key}={shown(text)} {fix}")
+    raise element.error(f"<{element.tag}> {key}={shown(text)} {fix}")
 
 
 def _number(element: Element, key: str, default: float = 0.0) -> float:

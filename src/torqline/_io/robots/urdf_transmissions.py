@@ -2,9 +2,10 @@
 
 from torqline._base.errors import TorqlineError
 from torqline._base.units import NUMBER, quantity
-from torqline._io.robots.draft import SINGLE_AXIS, Draft
+from torqline._io.robots.draft import Draft
 from torqline._io.robots.markup import Element
 from torqline._model.drives import Drive
+from torqline._model.model import SINGLE_AXIS
 
 _REDUCTIONS = ("mechanicalReduction", "mechanical_reduction")  # ros_control, ros2_control
 

@@ -120,7 +120,7 @@ class _Expansion:
         try:
             self.xacro.process_doc(document, mappings=self.arguments)
         except Exception as error:  # the file is a program, and can raise anything
-            raise TorqlineError(f"{self.current.place}: {self.explained(error)}") from None
+            raise self.current.error(self.explained(error)) from None
         for name in self.given:
             if name not in self.arguments.asked:
                 raise TorqlineError(unknown_name("xacro argument", name, self.arguments.asked))
@@ -201,19 +201,16 @@ class _Expansion:
         self.warning(*words)
 
     def message(self, *_: object, **__: object) -> None:
-        """A file's own chatter is not shown."""
+        """A file's own messages are not shown."""
 
     def print_location(self) -> None:
         """Our messages carry their own place."""
 
 
 def _missing_package(text: str) -> str:
-    match = _MISSING_PACKAGE.search(text)
-    return (
-        f"package {match[1]!r} is not found. Give its folder with {package_option(match[1])}."
-        if match
-        else ""
-    )
+    if match := _MISSING_PACKAGE.search(text):
+        return f"package {match[1]!r} is not found. Give its folder with {package_option(match[1])}."
+    return ""
 
 
 def _elements(root: Any) -> Element:

@@ -15,7 +15,7 @@ from typing import Any
 from torqline._base import units
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
 from torqline._base.files import PathLike
-from torqline._io.robots.fields import Table
+from torqline._io.robots.fields import Section
 from torqline._io.robots.sources import located, read_text
 from torqline._io.robots.toml_drives import GEAR_KEYS, MOTOR_KEYS, read_datasheet
 from torqline._model.drives import Gear, Motor
@@ -234,7 +234,7 @@ def _offer(values: dict[str, Any]) -> tuple[Offer, set[str]]:
     if (kind := _KINDS.get(word.lower())) is None:
         raise TorqlineError(unknown_name("type", word, ("motor", "gear")))
     fits = frozenset(re.findall(r"[^\s,;/|]+", values.pop("fits", "").lower()))
-    row = Table(values, "", ", ")
+    row = Section(values, "", ", ")
     ratio = row.amount("ratio", units.NUMBER, 1.0, zero=False)
     if kind == "motor":
         renamed = {old: new for old, new in _ON_A_MOTOR.items() if new not in values}
@@ -254,6 +254,6 @@ def _offer(values: dict[str, Any]) -> tuple[Offer, set[str]]:
         raise TorqlineError(
             f"this {kind} has no peak_torque or {second_limit}, so it could not fail. Add them."
         )
-    sheet = Table({key: value for key, value in values.items() if key in known - {"ratio"}}, "", ", ")
+    sheet = Section({key: value for key, value in values.items() if key in known - {"ratio"}}, "", ", ")
     part = read_datasheet(sheet, Motor()) if kind == "motor" else read_datasheet(sheet, Gear())
     return Offer(part, ratio, fits), foreign
