@@ -146,12 +146,13 @@ def test_limits_friction_and_reduction(clean, tmp_path):
 def test_differential_transmission(clean, tmp_path):
     motor = "<actuator><mechanicalReduction>{}</mechanicalReduction></actuator>"
     gear = "<type>transmission_interface/DifferentialTransmission</type>"
-    gear += '<joint name="shoulder"/><joint name="elbow"/>'
+    gear += '<joint name="shoulder"><mechanicalReduction>2</mechanicalReduction></joint>'
+    gear += '<joint name="elbow"><mechanicalReduction>3</mechanicalReduction></joint>'
     text = edited(
         clean, "</robot>", f"<transmission>{gear}{motor.format(10)}{motor.format(20)}</transmission></robot>"
     )
     drives = read_model(saved(tmp_path / "arm.urdf", text)).drives
-    assert [list(dict(drive.ratios).values()) for drive in drives] == [[10, 10], [20, -20]]
+    assert [list(dict(drive.ratios).values()) for drive in drives] == [[20, 30], [40, -60]]
 
 
 def test_quaternion_origin(clean, tmp_path):
