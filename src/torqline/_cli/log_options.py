@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torqline._base.errors import TorqlineError
-from torqline._cli.common import assignments, note, progress
+from torqline._cli.common import assignments, note, numbers, progress
 from torqline._io.logs.options import LogOptions
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class LogFlags:
         typer.Option(
             metavar="OURS=THEIRS",
             help="Name a column: time=clock, elbow.position=enc2, position=enc1,enc2 or 'position=enc*'. "
-            "Repeatable.",
+            "Leave one out: elbow.effort=. Repeatable.",
         ),
     ] = None
     topic: Annotated[
@@ -54,8 +54,23 @@ class LogFlags:
         str | None,
         typer.Option(metavar="joint|motor", help="The side of the gears on which the log was recorded."),
     ] = None
+    scale: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CHANNEL=FACTOR",
+            help="Flip or scale a channel: elbow.effort=-1, velocity=0.001, or elbow=-1 for all of a joint's. "
+            "Repeatable.",
+        ),
+    ] = None
+    currents: Annotated[bool, typer.Option("--currents", help="The efforts are motor currents in A.")] = False
+    torque_at: Annotated[
+        str | None,
+        typer.Option(metavar="motor|link", help="Whether torque was measured before the gear, or past it."),
+    ] = None
 
     def options(self) -> LogOptions:
+        form = "CHANNEL=FACTOR, such as elbow.effort=-1"
+        factors = assignments(self.scale, "--scale", form)
         if self.degrees and self.radians:
             raise TorqlineError("--degrees and --radians contradict each other. Keep one.")
         return LogOptions(
@@ -67,6 +82,9 @@ class LogFlags:
             topic=self.topic,
             sheet=self.sheet,
             side=self.side,
+            scale={name: numbers(x, "--scale", form, counts=(1,))[0] for name, x in factors.items()},
+            currents=self.currents,
+            torque_at=self.torque_at,
         )
 
     def open(self, path: str, robot: Robot, *, joints_only: bool = False) -> LogStream:

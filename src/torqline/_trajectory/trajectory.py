@@ -28,6 +28,7 @@ class Trajectory:
         cutoff: Hz, of the zero-phase low-pass behind the derived values; None if nothing was smoothed.
         derived: which of "v" and "a" were computed, for any joint, rather than given.
         tau_from_current: whether `tau` is motor current times a torque constant.
+        tau_past_gear: whether `tau` was measured past the gear, so that it lacks rotor inertia and drive friction.
 
     `motion[i:j]` gives those rows, and `len(motion)` is N.
     """
@@ -41,6 +42,7 @@ class Trajectory:
     cutoff: float | None
     derived: tuple[str, ...]
     tau_from_current: bool
+    tau_past_gear: bool = False
 
     def __init__(
         self,
@@ -54,6 +56,7 @@ class Trajectory:
         cutoff: float | None = None,
         derived: Sequence[str] = (),
         tau_from_current: bool = False,
+        tau_past_gear: bool = False,
     ) -> None:
         times = checked_times(t)
         positions = checked_rows("q", q, len(times))
@@ -76,6 +79,7 @@ class Trajectory:
             cutoff=cutoff,
             derived=tuple(derived),
             tau_from_current=tau_from_current,
+            tau_past_gear=tau_past_gear,
         )
 
     def __reduce__(self) -> str | tuple[Any, ...]:

@@ -146,6 +146,30 @@ def test_an_unsafe_guess_names_the_flag_that_settles_it(tmp_path, heading, block
     assert_known(read(path, **options))
 
 
+@pytest.mark.parametrize(
+    ("heading", "order"),
+    [
+        ("shoulder_enc,elbow_enc", [0, 1]),
+        ("Elbow_enc,Shoulder_enc", [1, 0]),
+        ("upper_enc,elbow_enc", [0, 1]),
+        ("a10_enc,a9_enc", [1, 0]),
+        ("elbow_enc,wrist_enc,shoulder_enc", [1, 1, 0]),
+    ],
+)
+def test_a_wildcard_goes_by_names_and_then_by_numbers(tmp_path, heading, order):
+    assert_known(read(log(tmp_path, "t," + heading, T, Q[:, order]), columns={"position": "*_enc"}))
+
+
+def test_the_alphabet_never_orders_joints_silently(tmp_path):
+    with pytest.raises(tq.TorqlineError, match="List them in the robot's order"):
+        read(log(tmp_path, "t,upper_enc,lower_enc", T, Q), columns={"position": "*_enc"})
+    motion, warned = read_warned(log(tmp_path, "t,a_enc,b_enc", T, Q), columns={"position": "*_enc"})
+    assert_known(motion)
+    assert "name no joint" in warned
+    _, warned = read_warned(log(tmp_path, "t,elbow_enc,shoulder_enc", T, Q), columns={"position": "2-3"})
+    assert "takes 'elbow_enc' for 'shoulder'" in warned
+
+
 @pytest.mark.parametrize("form", ["{} [counts]", "{}_ticks", "{} pos [mm]", "{} pos (furlongs)"])
 def test_a_unit_that_cannot_be_converted_is_refused(tmp_path, form):
     with pytest.raises(tq.TorqlineError, match="is not a unit"):

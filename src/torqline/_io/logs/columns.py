@@ -5,13 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
-from torqline._io.logs.headers import Heading, HeadingReader, is_unit, time_heading, words
+from torqline._io.logs.headers import Heading, HeadingReader, time_heading, words
+from torqline._io.logs.mapping import Chosen, mapped_columns, named_columns
 from torqline._io.logs.recording import QUANTITIES, Axes, Axis
-
-Chosen = dict[tuple[str, str], Heading]  # by quantity and axis
 
 _MAPPING_HINT = "--column 'position=NAME,NAME,...' (in the robot's order) or --column JOINT.position=NAME"
 
@@ -31,8 +29,9 @@ def choose_columns(
     is not the robot's.
     """
     reader = HeadingReader(axes)
-    given, dropped = _mapped(names, axes, mapping, reader)
+    given, dropped = mapped_columns(names, axes, mapping, reader)
     taken = {heading.column for heading in given.values()}
+    given = {key: heading for key, heading in given.items() if key not in dropped}
     headings = [
         heading
         for column, name in enumerate(names)
@@ -202,73 +201,6 @@ def _missing(
 def _in_topic(name: str, topic: str) -> bool:
     starts = (re.escape(part.strip().strip("/")) for part in topic.split(","))
     return bool(re.match(rf"/?({'|'.join(starts)})(?![^\W_])", name))
-
-
-def _mapped(
-    names: Sequence[str], axes: Axes, mapping: Mapping[str, str], reader: HeadingReader
-) -> tuple[Chosen, set[tuple[str, str]]]:
-    """The columns that the user named, and the things that the user wants ignored."""
-    kinds = [quantity for quantity in (*QUANTITIES, "current") if axes.of(quantity)]
-    targets = {quantity: (quantity, list(axes.of(quantity))) for quantity in kinds}
-    targets |= {axis.name: ("position", [axis]) for axis in axes.positions if axis.name not in targets}
-    targets |= {f"{axis.name}.{kind}": (kind, [axis]) for kind in kinds for axis in axes.of(kind)}
-    chosen: Chosen = {}
-    dropped: set[tuple[str, str]] = set()
-    for ours, theirs in sorted(mapping.items(), key=lambda pair: pair[0] not in kinds):
-        if ours == "time":
-            continue
-        if ours not in targets:
-            hint = " Currents need torque constants in the robot file." * ours.endswith("current")
-            raise TorqlineError(f"--column: {unknown_name('name', ours, ['time', *targets])}{hint}")
-        quantity, group = targets[ours]
-        if not theirs.strip() and quantity != "position":
-            dropped |= {(quantity, axis.name) for axis in group}
-            chosen = {key: heading for key, heading in chosen.items() if key not in dropped}
-            continue
-        columns, unit = named_columns(names, theirs)
-        if len(columns) != len(group):
-            raise TorqlineError(
-                f"--column {ours}={theirs} names {len(columns)} columns, but needs {len(group)}: "
-                f"for {listed([axis.name for axis in group])}."
-            )
-        for axis, column in zip(group, columns, strict=True):
-            text = names[column] or f"column {column + 1}"
-            own = reader.read(column, f"{quantity} {names[column]}")
-            if own is None or own.quantity != quantity:
-                own = reader.read(column, f"{names[column]} {quantity}")
-            chosen[quantity, axis.name] = Heading(column, text, quantity, axis.name, None, unit or _unit(own))
-    return chosen, dropped
-
-
-def _unit(heading: Heading | None) -> str:
-    return heading.unit if heading else ""
-
-
-def named_columns(names: Sequence[str], theirs: str) -> tuple[list[int], str]:
-    """The columns meant by names, patterns, places or ranges of places, and a unit in brackets after them."""
-    theirs, unit = theirs.strip(), ""
-    if not _matching(names, theirs) and (match := re.fullmatch(r"(.+?) *\[([^\[\]]+)\]", theirs)):
-        theirs, unit = (match[1], match[2]) if is_unit(match[2]) else (theirs, "")
-    columns = []
-    for part in [theirs] if _matching(names, theirs) else theirs.split(","):
-        if not (found := _matching(names, part.strip())):
-            raise TorqlineError(f"--column: {unknown_name('column', part.strip(), filter(None, names))}")
-        columns += found
-    return columns, unit
-
-
-def _matching(names: Sequence[str], part: str) -> list[int]:
-    if not part:
-        return []
-    for spelled in (str, str.casefold, lambda name: re.sub(r"\s*[\[(]\D.*", "", name).casefold()):
-        if found := [i for i, name in enumerate(names) if spelled(name) in (part, part.casefold())]:
-            return found
-    if match := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part):
-        first, last = int(match[1]), int(match[2] or match[1])
-        return list(range(first - 1, last)) if 0 < first <= last <= len(names) else []
-    pattern = part.replace("[", "[[]").casefold()
-    found = [i for i, name in enumerate(names) if name and fnmatchcase(name.casefold(), pattern)]
-    return sorted(found, key=lambda i: [x.zfill(9) if x.isdigit() else x for x in words(names[i])])
 
 
 def choose_time(names: Sequence[str], theirs: str | None, taken: set[int]) -> tuple[list[int], str]:

@@ -135,6 +135,7 @@ class Heading:
     motor: bool = False
     rank: Rank = Rank()  # noqa: RUF009
     from_current: bool = False
+    warning: str = ""  # why it may be another axis's
 
 
 class HeadingReader:
@@ -188,6 +189,11 @@ class HeadingReader:
         rank = Rank(True, _MEASURED.isdisjoint(left), not named, only_symbol)
         from_current = quantity == "effort" and "current" in rest and "as" in rest
         return Heading(column, text, quantity, axis, number, unit, source, desired, motor, rank, from_current)
+
+    def axis_in(self, text: str, quantity: str) -> str | None:
+        """The axis that a heading names, whatever else it says."""
+        axis, _ = self._without_axis(words(text))
+        return self._drive_of.get(axis, axis) if axis and quantity == "current" else axis
 
     def _without_axis(self, rest: Words) -> tuple[str | None, Words]:
         for length in range(min(self._longest, len(rest)), 0, -1):

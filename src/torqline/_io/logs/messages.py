@@ -11,6 +11,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.units import LARGEST
+from torqline._io.logs.channels import is_left_out
 from torqline._io.logs.drives import Transmission
 from torqline._io.logs.locked import check_at_zero
 from torqline._io.logs.options import LogOptions
@@ -42,7 +43,7 @@ def message_recording(
     motor_side = options.side == "motor"
     axes = transmission.motor_axes if motor_side else transmission.joint_axes
     axes = Axes(axes.positions, axes.velocities)
-    mapping = dict(options.columns or {})
+    mapping = {ours: x for ours, x in (options.columns or {}).items() if not is_left_out(ours, x)}
     ignored = {key for key in (*QUANTITIES[1:], "time") if mapping.get(key) == ""}
     if "time" in ignored and options.rate is None:
         raise TorqlineError("without its stamps the log has no time. Give --rate HZ.")
@@ -129,9 +130,10 @@ class _Slots:
             elif (name := ours if ours in valid else ours.removesuffix(".position")) in valid:
                 self._renamed[theirs] = name
             else:
-                raise TorqlineError(
-                    f"--column: messages are matched by joint, as in elbow=arm_2. {unknown_name('joint', ours, valid)}"
-                )
+                cause = unknown_name("joint", ours, valid)
+                if ours.endswith("current"):
+                    cause = "If their efforts are currents, give --currents."
+                raise TorqlineError(f"--column: messages are matched by joint, as in elbow=arm_2. {cause}")
         spellings = {x: axis.name for axis in axes.positions for x in axis.aliases} | {x: x for x in valid}
         self._spellings = {x: name for x, name in spellings.items() if name not in self._renamed.values()}
         self._spellings |= self._renamed

@@ -22,6 +22,9 @@ class LogOptions:
     topic: str | None = None
     sheet: str | None = None
     side: str | None = None
+    scale: Mapping[str, float] | None = None
+    currents: bool = False
+    torque_at: str | None = None
 
     def __post_init__(self) -> None:
         if self.cutoff is not None and not (isinstance(self.cutoff, Real) and self.cutoff >= 0):
@@ -36,6 +39,20 @@ class LogOptions:
             raise TorqlineError(unknown_name("time unit", self.time_unit, TIME_UNITS))
         if self.side not in (None, "joint", "motor"):
             raise TorqlineError(unknown_name("side", self.side, ("joint", "motor")))
+        if self.torque_at not in (None, "motor", "link"):
+            raise TorqlineError(f"--torque-at: {unknown_name('place', self.torque_at, ('motor', 'link'))}")
+        if self.currents not in (True, False):
+            raise TorqlineError(
+                f"currents is {self.currents!r}. Give True if the efforts are motor currents."
+            )
+        if self.scale is not None and not (
+            isinstance(self.scale, Mapping)
+            and all(isinstance(x, Real) and 1e-12 < abs(x) < 1e12 for x in self.scale.values())
+        ):
+            raise TorqlineError(
+                "scale must map channels to factors of a size from 1e-12 to 1e12, as in {'elbow.effort': -1}. "
+                "To leave a channel out, give --column elbow.effort="
+            )
         if self.columns is not None and not (
             isinstance(self.columns, Mapping)
             and all(isinstance(x, str) for p in self.columns.items() for x in p)

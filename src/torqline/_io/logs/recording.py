@@ -119,6 +119,7 @@ class Recording:
     place: str = "line"  # what `Block.places` count
     motor_side: bool = False
     effort_from_current: bool = False  # in the efforts' own columns, by the robot's controller
+    effort_past_gear: bool = False  # measured between the gear and the link
     unlabelled_angles: frozenset[str] = field(default_factory=frozenset)  # axes assumed to be in radians
     unlabelled_time: bool = False  # assumed to be in seconds
     several_publishers: bool = False  # so rows may come a little out of order

@@ -34,7 +34,7 @@ class LogStream(ABC):
         notes: what was mended or is doubtful. Complete after one pass; each is also warned, once.
         rate: typical rows a second.
         has_torque: whether the chunks have `tau`.
-        cutoff, derived, tau_from_current: as on each chunk.
+        cutoff, derived, tau_from_current, tau_past_gear: as on each chunk.
         on_progress: if set, called with the share of the current pass that is done, 0 to 1.
     """
 
@@ -45,6 +45,7 @@ class LogStream(ABC):
     cutoff: float | None
     derived: tuple[str, ...]
     tau_from_current: bool
+    tau_past_gear: bool
 
     def __init__(self, chunk_rows: int) -> None:
         self.notes: list[str] = []
@@ -72,6 +73,7 @@ class _MemoryStream(LogStream):
         self.rate = (len(whole) - 1) / whole.duration if whole.duration else 1.0
         self.has_torque = whole.tau is not None
         self.cutoff, self.derived, self.tau_from_current = whole.cutoff, whole.derived, whole.tau_from_current
+        self.tau_past_gear = whole.tau_past_gear
 
     def __iter__(self) -> Iterator[Trajectory]:
         for start in range(0, len(self._whole), self._chunk_rows):
@@ -92,6 +94,7 @@ class _FileStream(LogStream):
         chunk_rows: int,
         on_progress: Callable[[float], None] | None,
     ) -> None:
+        from torqline._io.logs.channels import adjust
         from torqline._io.logs.drives import Transmission
         from torqline._io.logs.opening import open_recording
         from torqline._io.logs.passes import Passes
@@ -104,12 +107,16 @@ class _FileStream(LogStream):
                 raise TorqlineError(f"{model.name} has no joint that a log could move. Check the robot file.")
             transmission = Transmission(model, joints)
             recording = open_recording(name, model, transmission, options)
+            adjust(recording, transmission.joint_axes.currents, options)
             self._passes = passes = Passes(recording, transmission, options, self._advance)
         self.rate, self.cutoff, self.derived = passes.rate, passes.cutoff, passes.derived
         self.has_torque = passes.has_torque
         self.tau_from_current = passes.has_torque and recording.effort_from_current
+        self.tau_past_gear = passes.has_torque and recording.effort_past_gear
 
         parts = [recording.kind, *["motor side"] * recording.motor_side, *recording.understood]
+        if self.tau_past_gear:
+            parts.append("torques measured past the gear")
         parts.append(f"about {float(f'{self.rate:.3g}'):g} Hz" if passes.uneven else f"{self.rate:.5g} Hz")
         if self.derived:
             what = " and ".join({"v": "velocities", "a": "accelerations"}[x] for x in self.derived)
@@ -200,6 +207,9 @@ def read_log(
     topic: str | None = None,
     sheet: str | None = None,
     side: str | None = None,
+    scale: Mapping[str, float] | None = None,
+    currents: bool = False,
+    torque_at: str | None = None,
 ) -> Trajectory:
     """A log or a motion file, in the robot's joint order, in SI units and radians.
 
@@ -213,10 +223,15 @@ def read_log(
         degrees: True if angles with no unit are in degrees; False to confirm radians (`--radians`).
         time_unit: "s", "ms", "us" or "ns", for a time column with no unit.
         columns: our names to the log's (`--column`), as in {"time": "clock", "elbow.position": "enc2"} or
-            {"position": "enc*"}. An empty name ignores that part of the log.
+            {"position": "enc*"}. An empty name leaves out a quantity, or one channel such as "elbow.effort".
         topic: of a bag or a PlotJuggler export; several are parted by commas.
         sheet: of a workbook.
         side: "motor" for a log from the motors' side of the robot file's transmission; or "joint".
+        scale: factors for channels, as in {"elbow.effort": -1} or {"velocity": 0.001}. A joint's name with -1
+            flips all of its channels.
+        currents: True if the log's efforts are motor currents in A.
+        torque_at: "link" if torque was measured past the gear, "motor" if before it. The default is "link"
+            for libfranka's tau_J, and "motor" for all else.
     """
     options = LogOptions(
         cutoff=cutoff,
@@ -227,5 +242,8 @@ def read_log(
         topic=topic,
         sheet=sheet,
         side=side,
+        scale=scale,
+        currents=currents,
+        torque_at=torque_at,
     )
     return open_log(path, robot, options).read()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,12 +16,13 @@ from numpy.typing import NDArray
 from torqline._base.errors import TorqlineError, listed
 from torqline._io.logs.cells import numbers
 from torqline._io.logs.clock import Clock
-from torqline._io.logs.columns import Chosen, choose_columns, choose_time
+from torqline._io.logs.columns import choose_columns, choose_time
 from torqline._io.logs.drives import Transmission
 from torqline._io.logs.headers import FACTORS, TICKS_PER_SECOND, cleaned, unit_key, words
 from torqline._io.logs.locked import check_at_zero, locked_columns
+from torqline._io.logs.mapping import Chosen
 from torqline._io.logs.options import TIME_UNITS, LogOptions
-from torqline._io.logs.recording import QUANTITIES, Axes, Block, Findings, Recording
+from torqline._io.logs.recording import QUANTITIES, Axes, Axis, Block, Findings, Recording
 from torqline._model.model import Model
 
 _PLURALS = {name: name.replace("y", "ie") + "s" for name in (*QUANTITIES, "current")}
@@ -29,6 +31,7 @@ _SI = {
     "length": ("m", "m/s", "m/s²", "N", "A"),
     "number": ("",),
 }
+_TAU_J = re.compile(r"tau_J(\[\d\]|_\d|0)$")  # Franka's sensors, which sit between the gear and the link
 _DEGREES = ("deg", "deg/s", "deg/s²")
 
 
@@ -64,8 +67,12 @@ def table_recording(
     order = [joint.name for joint in model.joints] if vendor else []
     axes, chosen, motor_side = _side(names, transmission, mapping, options, order)
     chosen = _without_other_side(chosen, transmission, motor_side)
-    if has_efforts := any(quantity == "effort" for quantity, _ in chosen):
-        chosen = {key: heading for key, heading in chosen.items() if key[0] != "current"}
+    # Efforts are read rather than currents, unless the user has named only the currents.
+    named = {ours.rpartition(".")[2] for ours, theirs in mapping.items() if theirs.strip()}
+    has_efforts = any(quantity == "effort" for quantity, _ in chosen) and (
+        "effort" in named or "current" not in named
+    )
+    chosen = {key: x for key, x in chosen.items() if key[0] != ("current" if has_efforts else "effort")}
 
     clocks, unit = choose_time(names, mapping.get("time"), {heading.column for heading in chosen.values()})
     if not clocks and options.rate is None:
@@ -74,9 +81,10 @@ def table_recording(
             "or name the column with --column time=NAME."
         )
     ticks = _ticks(unit, options.time_unit or ("ms" if vendor == "libfranka" and not unit else None))
-    units, unlabelled = _units(chosen, axes, False if vendor and options.degrees is None else options.degrees)
+    degrees = False if vendor and options.degrees is None else options.degrees
+    units, unlabelled = _units(chosen, axes, degrees, options.currents)
     slots = {
-        (quantity, axis.name): (axes.span(quantity).start + i, FACTORS[quantity, axis.measure])
+        (quantity, axis.name): (axes.span(quantity).start + i, _factors(quantity, axis, options.currents))
         for quantity in _PLURALS
         for i, axis in enumerate(axes.of(quantity))
     }
@@ -102,6 +110,8 @@ def table_recording(
             findings.add(
                 "{first} is not used, as the base is fixed. Add --floating if it moves.", 1, repr(base[0])
             )
+        for heading in chosen.values():
+            findings.add("{first}", bool(heading.warning), heading.warning)
         count, start = 0, None
         for cells in _read_ahead(table.read(wanted, clocks[0] if clocks else None, findings)):
 
@@ -141,6 +151,7 @@ def table_recording(
         place=table.place,
         motor_side=motor_side,
         effort_from_current=last == "current" or any(heading.from_current for heading in chosen.values()),
+        effort_past_gear=any(_TAU_J.search(heading.text) for heading in chosen.values()),
         unlabelled_angles=unlabelled,
     )
     return recording
@@ -224,8 +235,12 @@ def _ticks(written: str, asked: str | None) -> float | None:
     return TIME_UNITS[asked] if asked else ticks
 
 
+def _factors(quantity: str, axis: Axis, currents: bool) -> dict[str, float]:
+    return FACTORS[("current", "angle") if currents and quantity == "effort" else (quantity, axis.measure)]
+
+
 def _units(
-    chosen: Chosen, axes: Axes, degrees: bool | None
+    chosen: Chosen, axes: Axes, degrees: bool | None, currents: bool
 ) -> tuple[dict[tuple[str, str], str], frozenset[str]]:
     """The unit of each column, and the axes whose positions are only assumed to be in radians."""
     units, unlabelled, labelled = {}, [], []
@@ -234,19 +249,26 @@ def _units(
         for axis in axes.of(quantity):
             if not (heading := chosen.get((quantity, axis.name))):
                 continue
-            factors, unit = FACTORS[quantity, axis.measure], heading.unit
+            factors, unit = _factors(quantity, axis, currents), heading.unit
             is_angle = axis.measure == "angle" and order < len(_DEGREES)
+            defaults = _DEGREES if is_angle and degrees else _SI[axis.measure]
+            default = "A" if currents and quantity == "effort" else defaults[order]
             if unit and unit_key(unit) not in factors:
+                is_current = quantity == "effort" and unit_key(unit) in FACTORS["current", "angle"]
+                fix = (
+                    "For currents, give --currents"
+                    if is_current
+                    else f"Convert it to {default or 'a plain number'}"
+                )
                 raise TorqlineError(
                     f"column {heading.text!r}: {unit!r} is not a unit that is read for the {quantity} of "
-                    f"{axis.name!r}. Convert it to {_SI[axis.measure][order] or 'a plain number'}."
+                    f"{axis.name!r}. {fix}."
                 )
             if is_angle and "deg" in unit_key(unit):
                 labelled.append(heading)
             elif is_angle and not unit and degrees is None:
                 unlabelled.append(heading)
-            defaults = _DEGREES if is_angle and degrees else _SI[axis.measure]
-            units[quantity, axis.name] = unit or defaults[order]
+            units[quantity, axis.name] = unit or default
     if labelled and unlabelled:
         raise TorqlineError(
             f"{labelled[0].text!r} is in degrees, but {unlabelled[0].text!r} has no unit. "
