@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from operator import add
 from typing import NamedTuple
 
 from torqline._dynamics.tree import Body, Coupling, Tree
-from torqline._model.model import Model
+from torqline._model.drives import Drive
+from torqline._model.model import Joint, Model
+from torqline._model.transmission import direction
 from torqline._trace.scalar import Scalar, sign
 
 
 class Friction(NamedTuple):
-    viscous: Scalar
-    coulomb: Scalar
-    offset: Scalar
+    """The friction law of a shaft, for the dynamics, sizing and identification alike."""
+
+    viscous: Scalar = 0.0
+    coulomb: Scalar = 0.0
+    offset: Scalar = 0.0
+
+    @classmethod
+    def of(cls, part: Joint | Drive) -> Friction:
+        return cls(part.viscous, part.coulomb, part.torque_offset if isinstance(part, Joint) else 0.0)
+
+    @staticmethod
+    def regressor(speed: Scalar) -> tuple[Scalar, ...]:
+        """The torque for one unit of each coefficient."""
+        return speed, sign(speed), 1.0
+
+    def torque(self, speed: Scalar) -> Scalar:
+        """viscous · speed + coulomb · sign(speed) + offset"""
+        return sum((x * term for x, term in zip(self, self.regressor(speed), strict=True)), 0.0)
+
+    def reflected(self, ratio: float) -> Friction:
+        """The same friction, seen from a shaft that turns `ratio` times slower."""
+        return Friction(self.viscous * ratio**2, self.coulomb * abs(ratio), self.offset * ratio)
 
 
 def drivetrain(
@@ -21,37 +43,26 @@ def drivetrain(
 ) -> tuple[dict[Coupling, float], dict[Coupling, Friction]]:
     """The model's rotor inertias and frictions, by coupling."""
     body_of = {body.joint: body for body in bodies}
-    sources: list[tuple[Coupling, float, Friction]] = []
+    shafts: list[tuple[Coupling, float, Friction]] = []
     for joint in model.moving_joints:
-        body, friction = body_of[joint.name], Friction(joint.viscous, joint.coulomb, joint.torque_offset)
-        sources += [(((column, body.multiplier),), joint.armature, friction) for column in body.velocities]
+        body = body_of[joint.name]
+        shafts += [(((i, body.multiplier),), joint.armature, Friction.of(joint)) for i in body.velocities]
     for drive in model.drives:
-        friction = Friction(drive.viscous, drive.coulomb, 0.0)
-        sources.append((_coupling(drive.ratios, body_of), drive.inertia, friction))
+        row = direction(model, drive.ratios)
+        coupling = tuple((int(i), float(row[i])) for i in row.nonzero()[0])
+        shafts.append((coupling, drive.inertia, Friction.of(drive)))
 
     rotors: dict[Coupling, float] = {}
-    sliders: dict[Coupling, Friction] = {}
-    for coupling, inertia, (viscous, coulomb, offset) in sources:
+    frictions: dict[Coupling, Friction] = {}
+    for coupling, inertia, friction in shafts:
         if len(coupling) == 1:  # reflect it to the joint, so that a gear ratio is data, not code
             column, ratio = coupling[0]
-            coupling, inertia = ((column, 1.0),), inertia * ratio**2
-            viscous, coulomb, offset = viscous * ratio**2, coulomb * abs(ratio), offset * ratio
+            coupling, inertia, friction = ((column, 1.0),), inertia * ratio**2, friction.reflected(ratio)
         if inertia:
             rotors[coupling] = rotors.get(coupling, 0.0) + inertia
-        if viscous or coulomb or offset:
-            known = sliders.get(coupling, Friction(0.0, 0.0, 0.0))
-            sliders[coupling] = Friction(
-                known.viscous + viscous, known.coulomb + coulomb, known.offset + offset
-            )
-    return rotors, sliders
-
-
-def _coupling(ratios: Sequence[tuple[str, float]], body_of: Mapping[str, Body]) -> Coupling:
-    weights: dict[int, float] = {}
-    for name, ratio in ratios:
-        body = body_of[name]
-        weights[body.velocities[0]] = weights.get(body.velocities[0], 0.0) + ratio * body.multiplier
-    return tuple((column, weight) for column, weight in weights.items() if weight)
+        if any(friction):
+            frictions[coupling] = Friction(*map(add, frictions.get(coupling, Friction()), friction))
+    return rotors, frictions
 
 
 def along(coupling: Coupling, v: Sequence[Scalar]) -> Scalar:
@@ -74,9 +85,9 @@ def rotor_torques(tree: Tree, inertias: Sequence[Scalar], a: Sequence[Scalar]) -
 
 
 def friction_torques(tree: Tree, frictions: Sequence[Friction], v: Sequence[Scalar]) -> list[Scalar]:
-    """Σ r (viscous · s + coulomb · sign(s) + offset), where s = r · v"""
+    """Σ r friction(r · v)"""
     speeds = [along(slider, v) for slider in tree.sliders]
-    efforts = [f.viscous * s + f.coulomb * sign(s) + f.offset for f, s in zip(frictions, speeds, strict=True)]
+    efforts = [friction.torque(speed) for friction, speed in zip(frictions, speeds, strict=True)]
     return _spread(tree.nv, tree.sliders, efforts)
 
 

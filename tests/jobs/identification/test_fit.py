@@ -283,3 +283,15 @@ def test_memory_does_not_grow_with_the_log():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_a_motor_that_turns_backwards_keeps_its_coulomb_friction():
+    """Three of the PUMA 560's gear ratios are negative."""
+    rng, puma = np.random.default_rng(0), tq.load("puma560")
+    drives = model_of(puma).drives
+    assert any(drive.coulomb and drive.ratios[0][1] < 0 for drive in drives)
+    result = tq.identify(puma, recorded(puma, rng), only="drives")
+    for drive in drives:
+        (joint, ratio), *_ = drive.ratios
+        assert result.joints[joint].coulomb.value == pytest.approx(drive.coulomb * abs(ratio), rel=1e-3)
+    assert torque_error(result.robot, puma, rng) < 1e-4

@@ -196,6 +196,18 @@ def test_two_motors_on_a_joint_share_its_load(turntable):
         assert (drive.gear_peak_torque, drive.inertia_ratio) == pytest.approx((3, 10))
 
 
+@pytest.mark.parametrize("multiplier", [2, -0.5])
+def test_a_drive_on_a_mimic_joint_turns_with_that_joint(turntable, multiplier):
+    follower = (
+        '[links.wheel]\nmass = 1\ninertia = [3, 3, 3]\n[joints.follower]\ntype = "continuous"\nparent = "base"\n'
+        f'child = "wheel"\naxis = [0, 0, 1]\nmimic = {{ joint = "axis", multiplier = {multiplier} }}\n'
+        "[drives.follower]\nratio = 10"
+    )
+    drive = tq.size(turntable(2, follower), phases((1, 0, 3)), payload_frame="disc").drives["follower"]
+    torque = (2 + 3 * multiplier**2) * 3
+    assert (drive.speed[-1], drive.torque[-1]) == pytest.approx((30 * multiplier, torque / (10 * multiplier)))
+
+
 def test_one_motor_for_two_joints_is_refused(two_link):
     with pytest.raises(tq.TorqlineError, match="independently"):
         tq.size(two_link("[drives.one]\nratios = { joint1 = 10, joint2 = 10 }"), standing([0, 0]))

@@ -10,6 +10,7 @@ from torqline._base.numbers import Array
 from torqline._io.logs.recording import Axes, Axis
 from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model
+from torqline._model.transmission import transmission
 
 
 class Transmission:
@@ -27,10 +28,7 @@ class Transmission:
         if all(home in index for home in homes.values()):
             drives.sort(key=lambda drive: index[homes[drive.name]])
 
-        self.matrix = np.zeros((len(drives), len(self.joint_axes.velocities)))
-        for row, drive in zip(self.matrix, drives, strict=True):
-            for name, ratio in drive.ratios:
-                row[index[name]] = ratio
+        self.matrix = transmission(model, drives, len(self.joint_axes.velocities))
         # Whether the two sides differ at all.
         self.geared = any(joint.zero_offset for joint in joints) or any(
             [ratio for _, ratio in drive.ratios] != [1.0] for drive in drives

@@ -9,8 +9,10 @@ from typing import Literal
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._dynamics.drivetrain import Friction
 from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model
+from torqline._model.transmission import direction
 
 Owner = Literal["joint", "drive", "candidate"]
 
@@ -38,13 +40,8 @@ class Shaft:
         return [f"{self.name}.{mark}{term}" for term in TERMS[: len(self.nominal)]]
 
     def columns(self, v: Array, a: Array) -> Array:
-        """(N, terms): the shaft's torque for one unit of each term. The joints get `direction` times that.
-
-        `Robot` holds the same law, but would need a compiled robot for each shared motor and term to give it.
-        The fit is validated through `Robot`, so a difference between the two could not pass unseen.
-        """
-        speed = v @ self.direction
-        series = (a @ self.direction, speed, np.sign(speed), np.ones_like(speed))
+        """(N, terms): the shaft's torque for one unit of each term. The joints get `direction` times that."""
+        series = np.broadcast_arrays(a @ self.direction, *Friction.regressor(v @ self.direction))
         return np.column_stack(series[: len(self.nominal)])
 
 
@@ -87,23 +84,13 @@ def candidates(model: Model) -> list[Shaft]:
     ]
 
 
-def direction(model: Model, ratios: Sequence[tuple[str, float]]) -> Array:
-    """(nv,): the speed Σ ratio · joint speed, as a function of v."""
-    weights = np.zeros(len(model.velocity_names))
-    for name, ratio in ratios:
-        mimic = model.joint_named[name].mimic
-        leader, multiplier = (mimic.leader, mimic.multiplier) if mimic else (name, 1.0)
-        weights[model.velocity_names.index(leader)] += ratio * multiplier
-    return weights
-
-
 def _own(model: Model, joint: Joint) -> list[Drive]:
     return [drive for drive in model.drives if [name for name, _ in drive.ratios] == [joint.name]]
 
 
 def _reflected(drive: Drive) -> Array:
     ratio = drive.ratios[0][1]
-    return np.array([drive.inertia * ratio**2, drive.viscous * ratio**2, drive.coulomb * abs(ratio), 0.0])
+    return np.array([drive.inertia * ratio**2, *Friction.of(drive).reflected(ratio)])
 
 
 def _totals(joint: Joint, own: Sequence[Drive]) -> tuple[float, ...]:

@@ -16,9 +16,10 @@ from scipy.linalg import null_space
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, positive, real_array
 from torqline._jobs.identification.bodies import link_bodies
-from torqline._jobs.identification.drives import direction, shafts
+from torqline._jobs.identification.drives import shafts
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.measurements import root_mean_square
+from torqline._model.transmission import direction
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.trajectory import Trajectory

@@ -22,6 +22,7 @@ from torqline._jobs.sizing.results import Check, DriveSizing
 from torqline._jobs.space.recoil import recoil
 from torqline._model.coordinates import Coordinate, coordinates
 from torqline._model.model import Model
+from torqline._model.transmission import transmission
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
 from torqline._trajectory.tally import time_weights
@@ -30,16 +31,10 @@ from torqline._trajectory.trajectory import Trajectory
 _INERTIA_POSES = 1000  # the load's inertia changes slowly along a path
 
 
-def transmission(model: Model) -> Array:
+def gear_outputs(model: Model) -> Array:
     """(drives, joint axes): each gear's output speed from the joints' speeds."""
-    column = {axis.name: index for index, axis in enumerate(coordinates(model, base=False))}
-    matrix = np.zeros((len(model.drives), len(column)))
-    for row, drive in zip(matrix, model.drives, strict=True):
-        for name, ratio in drive.ratios:
-            mimic = model.joint_named[name].mimic
-            leader, multiplier = (mimic.leader, mimic.multiplier) if mimic else (name, 1.0)
-            row[column[leader]] += multiplier * ratio / gear_ratio(drive)
-    return matrix
+    matrix = transmission(model, model.drives, len(coordinates(model, base=False)))
+    return matrix / np.reshape([gear_ratio(drive) for drive in model.drives], (-1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +95,7 @@ class Cycle:
         model = model_of(self.robot)
         if not model.drives:
             return []
-        matrix = transmission(model)
+        matrix = gear_outputs(model)
         inverse = np.linalg.pinv(matrix)  # motors that share a joint share its load evenly
         ratios = [gear_ratio(drive) for drive in model.drives]
         speeds, accelerations = matrix @ self.speed.T, matrix @ self.acceleration.T

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._dynamics.drivetrain import Friction
 from torqline._jobs.sizing.results import Check, DriveSizing, binding, verdict_of
 from torqline._model.drives import Drive, Gear, Motor
 
@@ -65,7 +66,7 @@ def reflected_inertia(drive: Drive) -> float:
 
 def own_torque(drive: Drive, speed: Array, acceleration: Array) -> Array:
     """What a motor spends at its shaft, on its own inertia and friction."""
-    return drive.inertia * acceleration + drive.viscous * speed + drive.coulomb * np.sign(speed)
+    return np.asarray(drive.inertia * acceleration + Friction.of(drive).torque(speed))
 
 
 def motor_constants(motor: Motor) -> tuple[float, float] | None:

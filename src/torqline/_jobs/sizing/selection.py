@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from torqline._base.errors import TorqlineWarning
+from torqline._dynamics.drivetrain import Friction
 from torqline._jobs.sizing.catalogue import Catalogue
-from torqline._jobs.sizing.cycle import Cycle, transmission
+from torqline._jobs.sizing.cycle import Cycle, gear_outputs
 from torqline._jobs.sizing.duty import gear_ratio, peak, reflected_inertia, size_drive
 from torqline._model.drives import Drive, Gear, Motor
 from torqline._model.geometry import Inertia
@@ -55,7 +56,7 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
 
 def _with_a_drive_on_each_joint(model: Model) -> Model:
     names = [name for joint in model.named_joints for name in joint.velocity_names]
-    driven = {name for name, column in zip(names, transmission(model).T, strict=True) if column.any()}
+    driven = {name for name, column in zip(names, gear_outputs(model).T, strict=True) if column.any()}
     taken = {drive.name for drive in model.drives}
     new = (
         Drive(f"{joint.name} drive" if joint.name in taken else joint.name, ((joint.name, 1.0),))
@@ -84,8 +85,8 @@ def _refitted(present: Drive, motor: Motor, ratio: float, gear: Gear) -> Drive:
     """Keeps the coupling, the signs, and the friction as the joints feel it."""
     old = gear_ratio(present)
     ratios = tuple((name, value / old * ratio) for name, value in present.ratios)
-    viscous, coulomb = present.viscous * (old / ratio) ** 2, present.coulomb * old / ratio
-    return Drive(present.name, ratios, motor, gear, viscous, coulomb)
+    friction = Friction.of(present).reflected(old / ratio)
+    return Drive(present.name, ratios, motor, gear, friction.viscous, friction.coulomb)
 
 
 def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> Drive:
@@ -111,7 +112,7 @@ def _spares_joints(drive: Drive, cycle: Cycle, index: int) -> bool:
     spin = added * cycle.duties[index].acceleration
     return all(
         cycle.terms.safety_factor * peak(torque + share * spin) <= axis.effort_limit
-        for axis, torque, share in zip(cycle.axes, cycle.torque.T, transmission(model)[index], strict=True)
+        for axis, torque, share in zip(cycle.axes, cycle.torque.T, gear_outputs(model)[index], strict=True)
         if share and axis.effort_limit
     )
 

@@ -17,7 +17,7 @@ from torqline._base.numbers import Array
 from torqline._io.logs.stream import open_log
 from torqline._jobs.sizing import headroom
 from torqline._jobs.sizing.catalogue import read_catalogue
-from torqline._jobs.sizing.cycle import Cycle, transmission
+from torqline._jobs.sizing.cycle import Cycle, gear_outputs
 from torqline._jobs.sizing.duty import Terms, mean, peak, rms, travel_mean
 from torqline._jobs.sizing.results import JointSizing, Sizing, binding, verdict_of
 from torqline._jobs.sizing.selection import with_chosen_drives
@@ -127,7 +127,7 @@ def _payload_frame(robot: Robot, frame: str | None, com: ArrayLike | None) -> st
 
 def _check_transmission(cycle: Cycle) -> None:
     """Coupled joints need as many motors as joints, or their torques do not settle those of the motors."""
-    matrix = transmission(model_of(cycle.robot))
+    matrix = gear_outputs(model_of(cycle.robot))
     if not matrix.size:
         return
     reached = np.diag(np.linalg.pinv(matrix) @ matrix)
@@ -166,7 +166,7 @@ def _joints(cycle: Cycle, loads: Array) -> dict[str, JointSizing]:
     rest = np.zeros(cycle.robot.nv)
     holding = cycle.of_joints(cycle.robot.inverse_dynamics(q, rest, rest, wrenches=cycle.wrenches))
     body = {joint.name: index for index, joint in enumerate(model.moving_joints)}
-    matrix = transmission(model)
+    matrix = gear_outputs(model)
     joints = {}
     for index, (axis, own_checks) in enumerate(zip(cycle.axes, cycle.joint_checks, strict=True)):
         torque, speed = cycle.torque[:, index], cycle.speed[:, index]

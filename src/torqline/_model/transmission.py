@@ -1,0 +1,25 @@
+"""The transmission R, which ties the motors to the joints: motor speeds = R v, and τ = Rᵀ motor torques."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._model.drives import Drive
+from torqline._model.model import Model
+
+
+def direction(model: Model, ratios: Sequence[tuple[str, float]]) -> Array:
+    """(nv,): the row of R for the speed Σ ratio · joint speed. A mimic joint counts toward its leader."""
+    row = np.zeros(len(model.velocity_names))
+    for name, ratio in ratios:
+        mimic = model.joint_named[name].mimic
+        leader, multiplier = (mimic.leader, mimic.multiplier) if mimic else (name, 1.0)
+        row[model.velocity_names.index(leader)] += ratio * multiplier
+    return row
+
+
+def transmission(model: Model, drives: Sequence[Drive], axes: int) -> Array:
+    """R, (drives, axes), for the last `axes` entries of v: all of them, or those after a floating base."""
+    base = len(model.velocity_names) - axes
+    return np.reshape([direction(model, drive.ratios)[base:] for drive in drives], (len(drives), axes))
