@@ -54,11 +54,9 @@ def command(
             f"-o {output}: this writes a robot file, so end the name in .toml. For figures, use --json."
         )
     common.check_outputs(inputs, output=output, plot=plot, report=report, json=json)
-    com = (
-        None
-        if payload_com is None
-        else common.numbers(payload_com, "--payload-com", "X,Y,Z in m", counts=(3,))
-    )
+    com = None
+    if payload_com is not None:
+        com = common.numbers(payload_com, "--payload-com", "X,Y,Z in m", counts=(3,))
     arm, wrenches = robot.load_with_wrenches(wrench, free_floating)
     stream = reading.open(motion, arm, joints_only=free_floating)
     with common.progress("Sizing", total=None):
@@ -98,8 +96,7 @@ def command(
     if json:
         common.show_json(views.summary(sizing) | {"warnings": common.warnings_given()})
     else:
-        common.show(
-            *views.tables(sizing), views.verdict(sizing).text, *views.findings(sizing, bool(catalogue))
-        )
+        findings = views.findings(sizing, bool(catalogue))
+        common.show(*views.tables(sizing), views.verdict(sizing).text, *findings)
     if sizing.verdict == "fail":
         common.fail_check()

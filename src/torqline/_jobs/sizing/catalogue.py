@@ -38,6 +38,7 @@ _KINDS = {"motor": "motor", "gear": "gear", "gearbox": "gear", "gearhead": "gear
 # Datasheets give these in rpm, and a bare number elsewhere in Torqline is in rad/s.
 _NEED_A_UNIT = {units.ANGULAR_SPEED.unit: "rpm", units.SPEED_CONSTANT.unit: "rpm/V"}
 _EMPTY = ("", "-", "–", "—", "n/a", "na", "nan", "null", "none", "#n/a")
+_UNIT_AFTER_KEY = r"(?:\s*[(\[](.*)[)\]]|[\s_,/]+(?:in (?=.))?(.*))?"  # in brackets, or trailing
 _DIGITS = re.compile(r"[-+]?[\d.,]+")
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{}\d{{3}})+"
 
@@ -66,21 +67,17 @@ class Catalogue:
 
 
 def read_catalogue(files: Sequence[PathLike]) -> Catalogue:
-    if (
-        not isinstance(files, Sequence)
-        or not all(isinstance(x, str | os.PathLike) for x in files)
-        or not files
-    ):
+    if not (isinstance(files, Sequence) and files and all(isinstance(x, str | os.PathLike) for x in files)):
         raise TorqlineError(f"the catalogue must be one CSV file, a list of them, or {ILLUSTRATIVE!r}.")
     offers: list[Offer] = []
     for file in files:
         path = Path(__file__).with_name(f"{ILLUSTRATIVE}.csv") if file == ILLUSTRATIVE else Path(file)
         with located(os.fspath(file)):
-            found, doubts = _read(_text(path))
+            found, notes = _read(_text(path))
         if file == ILLUSTRATIVE:
-            doubts.append("this catalogue's parts are invented. Use the makers' figures before you buy.")
-        for doubt in doubts:
-            warnings.warn(f"{os.fspath(file)}: {doubt}", TorqlineWarning, stacklevel=3)
+            notes.append("this catalogue's parts are invented. Use the makers' figures before you buy.")
+        for note in notes:
+            warnings.warn(f"{os.fspath(file)}: {note}", TorqlineWarning, stacklevel=3)
         offers += found
     catalogue = Catalogue(tuple(offers))
     if not any(catalogue.pairs(1.0, Gear())):
@@ -98,7 +95,7 @@ def _text(path: Path) -> str:
 
 
 def _read(text: str) -> tuple[list[Offer], list[str]]:
-    """The offers in one file, and the doubts about it."""
+    """The offers in one file, and what to warn of."""
     header, rows = _table(text)
     columns = [_heading(cell) for cell in header]
     if rows and all(
@@ -116,14 +113,10 @@ def _read(text: str) -> tuple[list[Offer], list[str]]:
             with located(f"column {title!r}"):
                 _QUANTITIES[key].factor(unit)
 
-    stated = [
-        {
-            key: cell
-            for (key, _), cell in zip(columns, cells, strict=False)
-            if key and cell.lower() not in _EMPTY
-        }
-        for _, cells in rows
-    ]
+    stated = []
+    for _, cells in rows:
+        pairs = zip(columns, cells, strict=False)
+        stated.append({key: cell for (key, _), cell in pairs if key and cell.lower() not in _EMPTY})
     marks = {_decimal_mark(cell) for row in stated for key, cell in row.items() if key in _QUANTITIES}
     named = 1 + max(index for index, title in enumerate(header) if title)
     offers, unused = [], set()
@@ -141,12 +134,11 @@ def _read(text: str) -> tuple[list[Offer], list[str]]:
             offer, left_over = _offer(values)
         offers.append(offer)
         unused |= left_over
-    doubts = [f"a motor's {key} is not used." for key in sorted(unused)]
+    notes = [f"a motor's {key} is not used." for key in sorted(unused)]
     if unknown := [title for title, (key, _) in zip(header, columns, strict=True) if title and not key]:
-        doubts.append(
-            f"these columns are not used: {', '.join(unknown)}. Known are: {', '.join(_QUANTITIES)}."
-        )
-    return offers, doubts
+        known = ", ".join(_QUANTITIES)
+        notes.append(f"these columns are not used: {', '.join(unknown)}. Known are: {known}.")
+    return offers, notes
 
 
 def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
@@ -177,9 +169,7 @@ def _heading(title: str) -> tuple[str, str]:
     """The key ("" if unknown) and the unit, from `Max speed (rpm)`, `max_speed_rpm` and such."""
     for spelling in sorted(_KEYS, key=len, reverse=True):
         words = r"[\s_.-]*".join(spelling.split("_"))
-        if match := re.fullmatch(
-            rf"{words}(?:\s*[(\[](.*)[)\]]|[\s_,/]+(?:in (?=.))?(.*))?", title, re.IGNORECASE
-        ):
+        if match := re.fullmatch(words + _UNIT_AFTER_KEY, title, re.IGNORECASE):
             key, bracketed, trailing = _KEYS[spelling], match[1], (match[2] or "").replace("_per_", "/")
             if bracketed is not None:
                 return key, bracketed.replace("_per_", "/")
@@ -213,9 +203,8 @@ def _quantity_text(cell: str, key: str, unit: str, marks: set[str]) -> str:
             if len(marks - {""}) != 1 or "." in digits:
                 raise TorqlineError(f"{cell!r} could be read in two ways. Write it without a thousands mark.")
             (decimal,) = marks - {""}
-        whole, mark, fraction = (
-            digits.rpartition(decimal) if decimal and decimal in digits else (digits, "", "")
-        )
+        has_fraction = decimal and decimal in digits
+        whole, mark, fraction = digits.rpartition(decimal) if has_fraction else (digits, "", "")
         grouping = "." if decimal == "," else ","
         if re.fullmatch(_GROUPED.format(grouping), whole):
             whole = whole.replace(grouping, "")

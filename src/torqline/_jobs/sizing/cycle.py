@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,9 +14,9 @@ from torqline._jobs.sizing.duty import (
     Duty,
     Terms,
     gear_ratio,
-    own_torque,
     peak,
     reflected_inertia,
+    rotor_torque,
     size_drive,
 )
 from torqline._jobs.sizing.results import Check, DriveSizing
@@ -34,7 +35,7 @@ _INERTIA_POSES = 1000  # the load's inertia changes slowly along a path
 def gear_outputs(model: Model) -> Array:
     """(drives, joint axes): each gear's output speed from the joints' speeds."""
     matrix = transmission(model, model.drives, len(coordinates(model, base=False)))
-    return matrix / np.reshape([gear_ratio(drive) for drive in model.drives], (-1, 1))
+    return np.asarray(matrix / np.reshape([gear_ratio(drive) for drive in model.drives], (-1, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,37 +92,34 @@ class Cycle:
 
     @cached_property
     def duties(self) -> list[Duty]:
-        """One for each drive. With N the transmission: τ = Nᵀ (T + i · what each motor spends on itself)."""
+        """One for each drive. With N the gear outputs: τ = Nᵀ (output torque + ratio · rotor torque)."""
         model = model_of(self.robot)
         if not model.drives:
             return []
         matrix = gear_outputs(model)
-        inverse = np.linalg.pinv(matrix)  # motors that share a joint share its load evenly
-        ratios = [gear_ratio(drive) for drive in model.drives]
+        inverse = np.asarray(np.linalg.pinv(matrix), float)  # motors that share a joint share its load evenly
         speeds, accelerations = matrix @ self.speed.T, matrix @ self.acceleration.T
-        spent = [
-            i * own_torque(drive, i * speed, i * acceleration)
-            for drive, i, speed, acceleration in zip(model.drives, ratios, speeds, accelerations, strict=True)
-        ]
-        torques = inverse.T @ (self.torque.T - matrix.T @ spent)
+        rotors = []
+        for drive, speed, acceleration in zip(model.drives, speeds, accelerations, strict=True):
+            ratio = gear_ratio(drive)
+            rotors.append(ratio * rotor_torque(drive, ratio * speed, ratio * acceleration))
+        torques = inverse.T @ (self.torque.T - matrix.T @ rotors)
+        columns = zip(torques, speeds, accelerations, self._load_inertias(matrix, inverse), strict=True)
+        return [Duty(self.shares, *column) for column in columns]
 
-        poses = self.state[0][:: -(-len(self.motion) // _INERTIA_POSES)]
+    def _load_inertias(self, matrix: Array, inverse: Array) -> list[float]:
+        """At each gear's output, without the rotors: the largest along the path."""
         base = self.robot.nv - len(self.axes)
-        rotors = np.array([reflected_inertia(drive) for drive in model.drives])
-        masses = self.robot.mass_matrix(poses)
+        stride = math.ceil(len(self.motion) / _INERTIA_POSES)
+        masses = self.robot.mass_matrix(self.state[0][::stride])
+        rotors = np.array([reflected_inertia(drive) for drive in model_of(self.robot).drives])
         loads = masses[:, base:, base:] - matrix.T * rotors @ matrix
         if self.free_floating:  # the base gives way: H_m − H_bmᵀ H_b⁻¹ H_bm
             coupling = masses[:, :base, base:]
             loads -= coupling.mT @ np.linalg.solve(masses[:, :base, :base], coupling)
-        # The joints that a drive moves, times its share of the load on them.
         inertias = np.einsum("jd,njd->nd", inverse, loads @ inverse).max(axis=0)
-        inertias /= np.einsum("dj,jd->d", matrix, inverse).clip(min=1e-12)
-        return [
-            Duty(self.shares, torque, speed, acceleration, float(inertia))
-            for torque, speed, acceleration, inertia in zip(
-                torques, speeds, accelerations, inertias, strict=True
-            )
-        ]
+        # Where k motors share a joint, that gave each 1 / k² of the load, and each carries 1 / k.
+        return list(map(float, inertias / np.diag(matrix @ inverse).clip(min=1e-12)))
 
     @cached_property
     def drives(self) -> list[DriveSizing]:
@@ -135,14 +133,10 @@ class Cycle:
     @cached_property
     def joint_checks(self) -> list[dict[str, Check]]:
         """Against the limits that the robot file gives each joint."""
-        checks = []
+        checks, factor = [], self.terms.safety_factor
         for axis, torque, speed in zip(self.axes, self.torque.T, self.speed.T, strict=True):
             limits = {
-                "joint_torque": (
-                    axis.effort_unit,
-                    self.terms.safety_factor * peak(torque),
-                    axis.effort_limit,
-                ),
+                "joint_torque": (axis.effort_unit, factor * peak(torque), axis.effort_limit),
                 "joint_speed": (axis.speed_unit, peak(speed), axis.velocity_limit),
             }
             checks.append({name: Check(axis.name, name, *limit) for name, limit in limits.items()})

@@ -16,7 +16,7 @@ _DATASHEET_TEMPERATURE = 25.0  # °C, at which the resistance is taken to be sta
 
 @dataclass(frozen=True)
 class Terms:
-    """What the user asks beyond the motion."""
+    """What the user asks for, beside the motion."""
 
     safety_factor: float
     ambient: float  # °C
@@ -47,7 +47,7 @@ def rms(values: Array, shares: Array) -> float:
 
 
 def travel_mean(torque: Array, speed: Array, shares: Array, exponent: float = 3.0) -> float:
-    """(Σ |n| |T|^p Δt / Σ |n| Δt)^(1/p). Without travel, the limit of a slow and even creep."""
+    """(Σ |n| |T|^p Δt / Σ |n| Δt)^(1/p). With no travel, time is the weight."""
     travel = np.abs(speed) * shares
     weights = travel / travel.sum() if travel.any() else shares
     largest = peak(torque) or 1.0
@@ -55,17 +55,17 @@ def travel_mean(torque: Array, speed: Array, shares: Array, exponent: float = 3.
 
 
 def gear_ratio(drive: Drive) -> float:
-    """Of a coupled drive, the largest: the others describe the coupling that follows the gear."""
+    """A coupled drive has several ratios. The largest is taken as the gear's."""
     return max(abs(ratio) for _, ratio in drive.ratios)
 
 
 def reflected_inertia(drive: Drive) -> float:
-    """Of all that spins with the motor, as the gear's output feels it."""
+    """Of all that spins with the motor, at the gear's output."""
     return drive.inertia * gear_ratio(drive) ** 2
 
 
-def own_torque(drive: Drive, speed: Array, acceleration: Array) -> Array:
-    """What a motor spends at its shaft, on its own inertia and friction."""
+def rotor_torque(drive: Drive, speed: Array, acceleration: Array) -> Array:
+    """The torque that a motor needs for its own inertia and friction."""
     return np.asarray(drive.inertia * acceleration + Friction.of(drive).torque(speed))
 
 
@@ -81,9 +81,9 @@ def size_drive(drive: Drive, duty: Duty, terms: Terms, output_unit: str = "N·m"
     speed, acceleration = ratio * duty.speed, ratio * duty.acceleration
 
     # T_motor = J α + friction + T / (i η) while driving, T η / i while driven, and T / i at rest.
-    flow = duty.torque * np.where(speed != 0, speed, acceleration)
-    losses = np.where(flow > 0, 1 / gear.efficiency, np.where(flow < 0, gear.efficiency, 1.0))
-    torque = own_torque(drive, speed, acceleration) + duty.torque / ratio * losses
+    power = duty.torque * np.where(speed != 0, speed, acceleration)
+    losses = np.where(power > 0, 1 / gear.efficiency, np.where(power < 0, gear.efficiency, 1.0))
+    torque = rotor_torque(drive, speed, acceleration) + duty.torque / ratio * losses
 
     peak_torque, rms_torque = peak(torque), rms(torque, duty.shares)
     peak_speed, mean_speed = peak(speed), mean(np.abs(speed), duty.shares)
@@ -91,14 +91,14 @@ def size_drive(drive: Drive, duty: Duty, terms: Terms, output_unit: str = "N·m"
     gear_mean = travel_mean(duty.torque, speed, duty.shares, gear.life_exponent)
     load_inertia = duty.inertia / ratio**2 + gear.inertia
     inertia_ratio = load_inertia / motor.rotor_inertia if motor.rotor_inertia else None
-    rise, factored_rise = (_temperature_rise(motor, x * rms_torque, terms.ambient) for x in (1.0, factor))
+    rise = _temperature_rise(motor, rms_torque, terms.ambient)
     allowed_rise = None if motor.max_temperature is None else motor.max_temperature - terms.ambient
     limits = {
         "motor_peak_torque": ("N·m", factor * peak_torque, motor.peak_torque),
         "motor_rms_torque": ("N·m", factor * rms_torque, motor.continuous_torque),
         "motor_speed": ("rad/s", peak_speed, motor.max_speed),
         "voltage": ("V", _voltage(motor, factor * torque, speed), motor.voltage),
-        "temperature_rise": ("K", factored_rise, allowed_rise),
+        "temperature_rise": ("K", _temperature_rise(motor, factor * rms_torque, terms.ambient), allowed_rise),
         "inertia_ratio": ("", inertia_ratio, motor.max_inertia_ratio),
         "gear_peak_torque": (output_unit, factor * gear_peak, gear.peak_torque),
         "gear_mean_torque": (output_unit, factor * gear_mean, gear.average_torque),

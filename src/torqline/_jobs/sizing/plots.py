@@ -7,14 +7,15 @@ from matplotlib.patches import Rectangle
 
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.duty import motor_constants
-from torqline._jobs.sizing.report import RPM, limit_text
-from torqline._jobs.sizing.results import Check, DriveSizing, JointSizing, Sizing
+from torqline._jobs.sizing.results import RPM, Check, DriveSizing, JointSizing, Sizing, limit_text
 from torqline._model.coordinates import coordinates
 from torqline._model.drives import Motor
 from torqline._report.outline import Outline
 from torqline._report.plots import COLOURS, GREY, INK, RED, joint_plot, label, legend, panels
 from torqline._report.tables import share_cell
 from torqline._robot.robot import model_of
+
+_Parts = list[tuple[str, JointSizing | DriveSizing]]
 
 _MOST_ENVELOPES, _MOST_ROWS = 12, 80
 _PEAK_AREA, _CONTINUOUS_AREA = "#fdf1dc", "#d9efe1"
@@ -35,7 +36,7 @@ def torques(sizing: Sizing) -> Figure:
 def envelopes(sizing: Sizing) -> Figure:
     """A panel for each drive, at its motor; and one for each joint that has no drive."""
     driven = {name for drive in sizing.drives.values() for name in drive.joints}
-    parts: list[tuple[str, JointSizing | DriveSizing]] = list(sizing.drives.items())
+    parts: _Parts = list(sizing.drives.items())
     parts += [item for item in sizing.joints.items() if item[0] not in driven]
     factor = sizing.safety_factor
     title = f"Torque against speed{f', with the safety factor of {factor:g}' if factor != 1 else ''}"
@@ -47,13 +48,13 @@ def envelopes(sizing: Sizing) -> Figure:
     for panel, (name, part) in zip(axes, parts, strict=True):
         if isinstance(part, DriveSizing):
             _envelope(panel, part.motor, RPM, part.peak_speed, factor * part.peak_torque)
-            _cycle(
-                panel, RPM * part.speed, factor * part.torque, RPM * part.mean_speed, factor * part.rms_torque
-            )
+            series = RPM * part.speed, factor * part.torque
+            _cycle(panel, *series, RPM * part.mean_speed, factor * part.rms_torque)
             heading = f"{name}: {part.motor.name}" if part.motor.name else name
             label(panel, heading, x="motor speed (rpm)", y="motor torque (N·m)")
         else:
-            index, effort, speed = list(sizing.joints).index(name), *part.checks.values()
+            index = list(sizing.joints).index(name)
+            effort, speed = part.checks["joint_torque"], part.checks["joint_speed"]
             limits = Motor(peak_torque=effort.limit, max_speed=speed.limit)
             _envelope(panel, limits, 1.0, part.peak_speed, factor * part.peak_torque)
             series = sizing.speed[:, index], factor * sizing.torque[:, index]
@@ -63,9 +64,7 @@ def envelopes(sizing: Sizing) -> Figure:
     return figure
 
 
-def _most_used(
-    parts: list[tuple[str, JointSizing | DriveSizing]], count: int
-) -> list[tuple[str, JointSizing | DriveSizing]]:
+def _most_used(parts: _Parts, count: int) -> _Parts:
     """Those nearest to a limit, in their order."""
     usages = [-(part.binding.usage or 0.0) if part.binding else 0.0 for _, part in parts]
     return [parts[index] for index in np.sort(np.argsort(usages, kind="stable")[:count])]
@@ -91,9 +90,7 @@ def _envelope(panel: Axes, motor: Motor, scale: float, top_speed: float, top_tor
         if rating:
             low = np.maximum(lowest, -rating)
             high = np.maximum(np.minimum(highest, rating), low)
-            panel.fill_between(
-                scale * speed, low, high, facecolor=colour, edgecolor=GREY, label=text, linewidth=0.6
-            )
+            panel.fill_between(scale * speed, low, high, facecolor=colour, edgecolor=GREY, label=text, lw=0.6)
     if motor.max_speed and not (motor.peak_torque or motor.continuous_torque):
         panel.axvline(scale * motor.max_speed, color=RED, linewidth=0.9, linestyle=":", label="speed limit")
     panel.axhline(0.0, color=GREY, linewidth=0.6)
@@ -105,14 +102,12 @@ def _cycle(panel: Axes, speed: Array, torque: Array, mean_speed: float, rms_torq
     points = np.column_stack([np.abs(speed), np.where(speed == 0, np.abs(torque), torque * np.sign(speed))])
     rows = np.unique(Outline.of(np.arange(len(points), dtype=float), points).x).astype(int)
     panel.plot(*points[rows].T, color=COLOURS[0], linewidth=1.0, label="cycle")
-    panel.plot(
-        mean_speed, rms_torque, "o", color=INK, markeredgecolor="white", label="RMS torque at mean speed"
-    )
+    panel.plot(mean_speed, rms_torque, "o", color=INK, mec="white", label="RMS torque at mean speed")
 
 
 def usage_map(sizing: Sizing) -> Figure:
     """A row for each joint or drive and a column for each kind of limit."""
-    parts: list[tuple[str, JointSizing | DriveSizing]] = [*sizing.joints.items(), *sizing.drives.items()]
+    parts: _Parts = [*sizing.joints.items(), *sizing.drives.items()]
     rows: dict[str, list[Check]] = {}
     for name, part in _most_used(parts, _MOST_ROWS):
         if made := [check for check in part.checks.values() if check.usage is not None]:

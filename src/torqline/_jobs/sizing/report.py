@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from torqline._jobs.sizing.results import Check, DriveSizing, JointSizing, Sizing
+from torqline._jobs.sizing.results import RPM, Check, DriveSizing, JointSizing, Sizing, limit_text
 from torqline._model.coordinates import coordinates
 from torqline._report.tables import Cell, Mark, Status, Table, number_text, share_cell
 from torqline._robot.robot import model_of
@@ -15,9 +15,9 @@ from torqline._robot.robot import model_of
 if TYPE_CHECKING:
     from torqline._report.page import Page
 
-RPM = 60 / math.tau
 _STATUS: dict[str, Status] = {"pass": "pass", "fail": "fail", "not checked": "info"}
 _FAILURES_LISTED = 6
+_OUTCOME_HEADER = ("nearest\nlimit", "usage", "verdict")
 
 
 def summary(sizing: Sizing) -> dict[str, Any]:
@@ -49,19 +49,14 @@ def findings(sizing: Sizing, chosen: bool) -> list[str]:
     sentences = [f"Also exceeded: {_described(check)}." for check in failures[:_FAILURES_LISTED]]
     if chosen:
         if unserved := [name for name, drive in sizing.drives.items() if drive.verdict == "fail"]:
-            sentences.append(
-                f"No pair passes for {', '.join(unserved)}; the one that comes nearest is shown."
-            )
+            names = ", ".join(unserved)
+            sentences.append(f"No pair passes for {names}; the one that comes nearest is shown.")
         mass = sum(drive.mass or 0.0 for drive in sizing.drives.values())
         sentences.append(f"The motors and gears weigh {number_text(mass, 3)} kg in all.")
     sentences += filter(None, (_payload(sizing), _pace(sizing)))
     if sizing.binding and (unchecked := _unchecked(sizing)):
         sentences.append(f"Not checked, for lack of figures: {unchecked}.")
     return sentences
-
-
-def limit_text(name: str) -> str:
-    return name.replace("_", " ").replace("rms", "RMS")
 
 
 def _named(check: Check) -> str:
@@ -155,7 +150,7 @@ def _joint_tables(sizing: Sizing) -> list[Table]:
             [name, *(0.0 if x and x < noise else x for x in row), *(_outcome(joint) if outcome else ())]
             for (name, joint), row in zip(sizing.joints.items(), values, strict=True)
         ]
-        ending = ("nearest\nlimit", "usage", "verdict") if outcome else ()
+        ending = _OUTCOME_HEADER if outcome else ()
         return Table(title, ("joint", *columns, *ending), rows, note)
 
     sliding = [axis.name for axis in coordinates(model_of(sizing.robot), base=False) if axis.slides]
@@ -177,10 +172,9 @@ def _joint_tables(sizing: Sizing) -> list[Table]:
     bearings = {"radial\nN": "radial_force", "axial\nN": "axial_force", "tilting\nN·m": "tilting_moment"}
     slides = f"For {', '.join(sliding)}, read N for N·m and m for rad." if sliding else ""
     mount = f"On the mount: {number_text(sizing.mount_force)} N and {number_text(sizing.mount_moment)} N·m."
+    title = f"Joint torques over a cycle of {number_text(sizing.duration)} s"
     return [
-        table(
-            f"Joint torques over a cycle of {number_text(sizing.duration)} s", torques, slides, outcome=True
-        ),
+        table(title, torques, slides, outcome=True),
         table("Speed, power and energy", motion),
         table("Peak bearing loads", bearings, "" if sizing.mount_force is None else mount),
     ]
@@ -192,31 +186,17 @@ def _drive_tables(sizing: Sizing) -> list[Table]:
         [name, x.motor.name or None, x.gear.name or None, f"{x.ratio:g}", x.mass, *_outcome(x)]
         for name, x in drives
     ]
-    motors: list[list[Cell]] = [
-        [name, x.peak_torque, x.rms_torque, RPM * x.peak_speed, x.peak_current, x.rms_current]
-        for name, x in drives
-    ]
-    for row, (_, x) in zip(motors, drives, strict=True):
-        row += [x.voltage, x.temperature, x.inertia_ratio]
-    gears = [
-        [name, x.gear_peak_torque, x.gear_mean_torque, RPM * x.mean_speed, x.gear_life] for name, x in drives
-    ]
-    motor_header = (
-        "peak\nN·m",
-        "RMS\nN·m",
-        "peak speed\nrpm",
-        "peak\nA",
-        "RMS\nA",
-        "supply\nV",
-        "winding\n°C",
-    )
+    motors: list[list[Cell]] = []
+    gears: list[list[Cell]] = []
+    for name, x in drives:
+        electrical = x.peak_current, x.rms_current, x.voltage, x.temperature
+        motors.append([name, x.peak_torque, x.rms_torque, RPM * x.peak_speed, *electrical, x.inertia_ratio])
+        gears.append([name, x.gear_peak_torque, x.gear_mean_torque, RPM * x.mean_speed, x.gear_life])
+    mechanical_header = ("peak\nN·m", "RMS\nN·m", "peak speed\nrpm")
+    electrical_header = ("peak\nA", "RMS\nA", "supply\nV", "winding\n°C")
     return [
-        Table(
-            "Drives",
-            ("drive", "motor", "gear", "ratio", "mass\nkg", "nearest\nlimit", "usage", "verdict"),
-            parts,
-        ),
-        Table("At the motor", ("drive", *motor_header, "inertia\nratio"), motors),
+        Table("Drives", ("drive", "motor", "gear", "ratio", "mass\nkg", *_OUTCOME_HEADER), parts),
+        Table("At the motor", ("drive", *mechanical_header, *electrical_header, "inertia\nratio"), motors),
         Table("At the gear", ("drive", "peak\nN·m", "mean\nN·m", "mean input\nrpm", "life\nh"), gears),
     ]
 
@@ -227,14 +207,11 @@ def page(
     from torqline._jobs.sizing.plots import envelopes, torques, usage_map
     from torqline._report.page import Page
 
-    plots = (
-        {"How much of each limit the motion uses. A blank is not checked.": usage_map(sizing)}
-        if sizing.binding
-        else {}
-    )
-    plots["The cycle over each torque-speed envelope. Above the axis it drives; below, it brakes."] = (
-        envelopes(sizing)
-    )
+    plots = {}
+    if sizing.binding:
+        plots["How much of each limit the motion uses. A blank is not checked."] = usage_map(sizing)
+    caption = "The cycle over each torque-speed envelope. Above the axis it drives; below, it brakes."
+    plots[caption] = envelopes(sizing)
     plots["Joint torques along the cycle, with friction and rotor inertia."] = torques(sizing)
     result = verdict(sizing)
     return Page(

@@ -1,19 +1,17 @@
 """What `size` returns. SI units; for a sliding joint, read N for N·m and m for rad."""
 
-from __future__ import annotations
-
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from torqline._base.numbers import Array
 from torqline._model.drives import Gear, Motor
+from torqline._robot.robot import Robot
 from torqline._trajectory.tally import LIMIT_ROUNDING
 
-if TYPE_CHECKING:
-    from torqline._robot.robot import Robot
-
 Verdict = Literal["pass", "fail", "not checked"]
+RPM = 60 / math.tau  # in one rad/s
 
 
 @dataclass(frozen=True)
@@ -31,13 +29,17 @@ class Check:
     def __post_init__(self) -> None:
         usage, verdict = None, "not checked"
         if self.demand is not None and self.limit is not None:
-            usage = self.demand / self.limit if self.limit > 0 else float("inf")
+            usage = self.demand / self.limit if self.limit > 0 else math.inf
             verdict = "pass" if usage <= 1 + LIMIT_ROUNDING else "fail"
         object.__setattr__(self, "usage", usage)
         object.__setattr__(self, "verdict", verdict)
 
     def __str__(self) -> str:
         return f"{self.name.replace('_', ' ')} of {self.part}"
+
+
+def limit_text(name: str) -> str:
+    return name.replace("_", " ").replace("rms", "RMS")
 
 
 def binding(checks: Iterable[Check]) -> Check | None:

@@ -25,33 +25,30 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
     bare = _with_a_drive_on_each_joint(model_of(cycle.robot))
     depth = {joint.name: index for index, joint in enumerate(bare.joints)}
     # A drive is bolted to the link before the first joint that it moves.
-    seats = {
+    mounts = {
         index: bare.joint_named[min((name for name, _ in drive.ratios), key=depth.__getitem__)]
         for index, drive in enumerate(bare.drives)
         if all(bare.joint_named[name].kind in _TURNING for name, _ in drive.ratios)
     }
     # A joint's armature stands for the rotor that is being replaced.
-    refitted = {name for index in seats for name, _ in bare.drives[index].ratios}
-    bare = replace(
-        bare, joints=tuple(replace(j, armature=0.0) if j.name in refitted else j for j in bare.joints)
-    )
+    refitted = {name for index in mounts for name, _ in bare.drives[index].ratios}
+    joints = (replace(joint, armature=0.0) if joint.name in refitted else joint for joint in bare.joints)
+    bare = replace(bare, joints=tuple(joints))
     if left := [joint.name for joint in bare.named_joints if joint.kind not in _TURNING]:
-        message = (
-            f"no drive is chosen for {', '.join(left)}: a catalogue serves joints that turn on one axis."
-        )
-        warnings.warn(message, TorqlineWarning, stacklevel=3)
+        cause = "a catalogue serves joints that turn on one axis."
+        warnings.warn(f"no drive is chosen for {', '.join(left)}: {cause}", TorqlineWarning, stacklevel=3)
 
     chosen: dict[int, Drive] = {}
     for _ in range(_SWEEPS):
         before = dict(chosen)
-        for index in sorted(seats, key=lambda index: -depth[seats[index].name]):
+        for index in sorted(mounts, key=lambda index: -depth[mounts[index].name]):
             # No gear's load depends on a rotor, and without new rotors the compiled code is reused.
-            laden = cycle.with_model(_carrying(bare, chosen, seats))
-            chosen[index] = _lightest(_candidates(bare.drives[index], catalogue), laden, index)
+            loaded = cycle.with_model(_carrying(bare, chosen, mounts))
+            chosen[index] = _lightest(_candidates(bare.drives[index], catalogue), loaded, index)
         if chosen == before:
             break
     drives = tuple(chosen.get(index, drive) for index, drive in enumerate(bare.drives))
-    return cycle.with_model(replace(_carrying(bare, chosen, seats), drives=drives))
+    return cycle.with_model(replace(_carrying(bare, chosen, mounts), drives=drives))
 
 
 def _with_a_drive_on_each_joint(model: Model) -> Model:
@@ -66,12 +63,12 @@ def _with_a_drive_on_each_joint(model: Model) -> Model:
     return replace(model, drives=(*model.drives, *new))
 
 
-def _carrying(bare: Model, chosen: dict[int, Drive], seats: dict[int, Joint]) -> Model:
+def _carrying(bare: Model, chosen: dict[int, Drive], mounts: dict[int, Joint]) -> Model:
     inertias = {link.name: link.inertia for link in bare.links}
     for index, drive in chosen.items():
         # The links already hold the mass that the robot file states for the drive being replaced.
         if (extra := _mass(drive) - _mass(bare.drives[index])) > 0:
-            inertias[seats[index].parent] += Inertia(extra, seats[index].origin.translation)
+            inertias[mounts[index].parent] += Inertia(extra, mounts[index].origin.translation)
     return bare.with_link_inertias(inertias)
 
 
@@ -82,7 +79,7 @@ def _candidates(present: Drive, catalogue: Catalogue) -> list[Drive]:
 
 
 def _refitted(present: Drive, motor: Motor, ratio: float, gear: Gear) -> Drive:
-    """Keeps the coupling, the signs, and the friction as the joints feel it."""
+    """Keeps the coupling, the signs, and the friction at the joints."""
     old = gear_ratio(present)
     ratios = tuple((name, value / old * ratio) for name, value in present.ratios)
     friction = Friction.of(present).reflected(old / ratio)
@@ -97,21 +94,24 @@ def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> Drive:
             break
         worst = size_drive(drive, cycle.duties[index], cycle.terms).binding
         usage = worst.usage if worst and worst.usage is not None else math.inf
-        # Where no pair keeps the joint within its own limit, the lightest that does its own part is taken.
-        faults = 0.0 if _spares_joints(drive, cycle, index) else 1 + _mass(drive)
-        faults = faults if worst and worst.verdict == "pass" else math.inf
-        if (faults, usage) < best_rank:
-            best, best_rank = drive, (faults, usage)
+        if not worst or worst.verdict != "pass":
+            penalty = math.inf
+        elif _within_joint_limits(drive, cycle, index):
+            penalty = 0.0
+        else:  # its rotor overloads a joint: the lightest of these is the second choice
+            penalty = 1 + _mass(drive)
+        if (penalty, usage) < best_rank:
+            best, best_rank = drive, (penalty, usage)
     return best
 
 
-def _spares_joints(drive: Drive, cycle: Cycle, index: int) -> bool:
+def _within_joint_limits(drive: Drive, cycle: Cycle, index: int) -> bool:
     """Whether the joints stay within their own torque limits with this rotor in place of the present one."""
     model = model_of(cycle.robot)
     added = reflected_inertia(drive) - reflected_inertia(model.drives[index])
-    spin = added * cycle.duties[index].acceleration
+    rotor_torque = added * cycle.duties[index].acceleration
     return all(
-        cycle.terms.safety_factor * peak(torque + share * spin) <= axis.effort_limit
+        cycle.terms.safety_factor * peak(torque + share * rotor_torque) <= axis.effort_limit
         for axis, torque, share in zip(cycle.axes, cycle.torque.T, gear_outputs(model)[index], strict=True)
         if share and axis.effort_limit
     )

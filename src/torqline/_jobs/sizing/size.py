@@ -73,9 +73,8 @@ def size(
     if free_floating:
         robot = set_free(robot, wrenches)
     frame = _payload_frame(robot, payload_frame, payload_com)
-    cycle = Cycle(
-        robot, open_log(motion, robot, joints_only=free_floating).read(), terms, wrenches, free_floating
-    )
+    rows = open_log(motion, robot, joints_only=free_floating).read()
+    cycle = Cycle(robot, rows, terms, wrenches, free_floating)
     if not np.abs(cycle.torque).max() < 1e100:
         raise TorqlineError("the torques are not finite. Check the units of the motion, and the wrenches.")
     _check_transmission(cycle)
