@@ -103,6 +103,15 @@ def test_the_life_asked_for(turntable, life, factor, verdict):
     assert (sizing.verdict, sizing.binding.name) == (verdict, "gear_life")
 
 
+def test_the_life_exponent_weights_the_mean_torque_too(turntable):
+    """Miner's rule: each phase uses up its turns over the turns that the gear lasts at that torque."""
+    motion, wrenches = gear_life_example()
+    robot = turntable(1, GEAR.replace(" }", f", life_exponent = {10 / 3} }}"))
+    turns = 120 * np.array([0.3 * 7, 3 * 14, 0.4 * 7])
+    damage = turns @ (np.array([400, 320, 200]) / 294) ** (10 / 3) / (7000 * 2000)
+    assert tq.size(robot, motion, wrenches=wrenches).drives["axis"].gear_life == pytest.approx(3.9 / damage)
+
+
 def test_power_and_energy_of_a_spin_up_and_down(turntable):
     joint = tq.size(turntable(2), phases((2, 0, 3), (1, 6, -6))).joints["axis"]
     assert (joint.energy, joint.braking_energy) == pytest.approx((36, 36))  # ½ J ω²
@@ -177,6 +186,13 @@ def test_each_limit_binds_where_it_should(turntable, check, key, demand):
             verdict,
             check,
         )
+
+
+def test_the_safety_factor_acts_on_every_check_as_a_larger_load_would(turntable):
+    motion = phases((1, 5, 0))
+    factored = tq.size(turntable(2, MOTOR), motion, safety_factor=1.5)
+    loaded = tq.size(turntable(2, MOTOR.replace("viscous = 1", "viscous = 1.5")), motion)
+    assert [x.demand for x in factored.checks] == pytest.approx([x.demand for x in loaded.checks])
 
 
 def test_coupled_motors_follow_the_transmission_matrix(two_link):
