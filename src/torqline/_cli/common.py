@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from torqline._base.errors import TorqlineError, unknown_name
-from torqline._base.files import PathLike, check_output
+from torqline._base.files import PathLike, check_output, is_input, note_read, same_file
 from torqline._cli.terminal import (
     note,
     progress,
@@ -31,6 +31,7 @@ from torqline._cli.terminal import (
     warn,
     warnings_given,
 )
+from torqline._io.logs.members import members
 from torqline._report.tables import Mark, Table, check_plot_name
 
 if TYPE_CHECKING:
@@ -292,18 +293,24 @@ def check_outputs(
 ) -> None:
     """Refuses outputs that would overwrite an input or one another, or cannot be written. Call it first.
 
-    After `-o -`, `show` prints to standard error.
+    After `-o -` or `-o /dev/stdout`, `show` prints to standard error.
     """
     if output == STANDARD_OUTPUT:
         if json:
             raise TorqlineError("-o - and --json would both write to standard output. Give -o a file name.")
         reserve_standard_output()
         output = None
+    elif output is not None and same_file(output, 1) and not (json or same_file(output, os.devnull)):
+        reserve_standard_output()
     if plot is not None:
         check_plot_name(plot)
     if report is not None and not os.fspath(report).lower().endswith((".html", ".htm")):
         raise TorqlineError(f"{report}: a report is a web page. Give a name that ends in .html.")
     sources = [path for path in inputs if path is not None]
+    for member in (x for path in sources for x in members(path)):
+        note_read(member)
+    if is_input(1, sources):
+        raise TorqlineError("standard output goes to a file that is also an input. Send it to another file.")
     taken: set[str] = set()
     for path in (output, plot, report, *others):
         if path is None:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 import shlex
+import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from torqline._base.files import copy_to_free_name
 from torqline._cli import common
 from torqline._cli.common import Json, Report, RobotOptions, note
-from torqline._cli.torques import compute, present
+from torqline._cli.torques import present
 
 if TYPE_CHECKING:
     from torqline._trajectory.trajectory import Trajectory
 
 _ROBOT, _PAYLOAD = "ur5e", "3@tool:0.04,0,0.05"
+_TABLE, _PLOT, _MOTION = "torqline-demo.csv", "torqline-demo.png", "torqline-demo-motion.csv"
 # Joint angles in degrees, with the tool pointing down at the pick and tilted at the place.
 _OVER_PICK, _PICK = (-45, -80, 80, -90, -90, 0), (-45, -65, 100, -125, -90, 0)
 _OVER_PLACE, _PLACE = (50, -65, 65, -90, -55, 60), (50, -50, 80, -120, -55, 60)
@@ -24,10 +28,12 @@ _OVER_PLACE, _PLACE = (50, -65, 65, -90, -55, 60), (50, -50, 80, -120, -55, 60)
 def command(
     *,
     output: Annotated[
-        str,
-        typer.Option("-o", "--output", metavar="FILE", help="The table of torques; - is standard output."),
-    ] = "torqline-demo.csv",
-    plot: Annotated[str, typer.Option("--plot", metavar="FILE", help="The plot.")] = "torqline-demo.png",
+        str | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help=f"The torques; - is standard output. Default: {_TABLE}."
+        ),
+    ] = None,
+    plot: Annotated[str | None, typer.Option("--plot", metavar="FILE", help=f"Default: {_PLOT}.")] = None,
     report: Report = None,
     json: Json = False,
 ) -> None:
@@ -35,21 +41,31 @@ def command(
     from torqline._io.logs.stream import open_log
     from torqline._io.tables import own_columns, table_writer
     from torqline._jobs.torques.job import TorqueJob
+    from torqline._jobs.torques.report import figure
+    from torqline._report.plots import save
     from torqline._robot.robot import model_of
 
-    motion_file = os.path.join(os.path.dirname(output), "torqline-demo-motion.csv")
-    common.check_outputs([], output=output, plot=plot, report=report, json=json, others=[motion_file])
+    folder = os.path.dirname(output) if output and not output.startswith("/dev/") else ""
+    common.check_outputs([], output=output, plot=plot, report=report, json=json)
     options = RobotOptions(_ROBOT, payload=[_PAYLOAD])
     robot, motion = options.load(), _pick_and_place()
     story = f"a pick-and-place cycle of {motion.duration:g} s"
     note(f"A UR5e carries 3 kg through {story}.")
 
     columns = ["time", *own_columns(model_of(robot), "position", "velocity", "acceleration")]
-    with table_writer(motion_file, columns) as writer:
-        writer.write(motion.t, motion.q, motion.v, motion.a)
-    common.wrote(motion_file)
     job = TorqueJob(robot=robot, terms=True)
-    record = compute(job, open_log(motion, robot), [], output, plot, outline=True)
+    with tempfile.TemporaryDirectory(prefix="torqline-") as name:
+        scratch = Path(name)
+        with table_writer(scratch / _MOTION, columns) as writer:
+            writer.write(motion.t, motion.q, motion.v, motion.a)
+        with table_writer(output or scratch / _TABLE, job.columns) as writer:
+            record = job.run(open_log(motion, robot), writer.write, outline=True)
+        save(figure(record, job), plot or scratch / _PLOT)
+        # A file that the user has not named may be one that the user has edited, so it is never replaced.
+        motion_file = str(copy_to_free_name(scratch / _MOTION, Path(folder, _MOTION)))
+        common.wrote(motion_file)
+        for given, default in ((output, _TABLE), (plot, _PLOT)):
+            common.wrote(given or copy_to_free_name(scratch / default, Path(default)))
     present(job, [record], options.describe(robot) | {"Motion": story}, report, json, {})
 
     again = f"{_ROBOT} {shlex.quote(motion_file)}"

@@ -3,12 +3,14 @@
 import dataclasses
 import inspect
 import os
+import re
 import signal
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from itertools import pairwise
 from typing import Any, get_type_hints
 
 import typer
@@ -59,6 +61,7 @@ def parser(name: str) -> Any:
 
 def _invoke(name: str, arguments: list[str]) -> int:
     command = parser(name)
+    arguments = list(_with_xacro_arguments(arguments, command))
     # Not `command.main`: it would report a closed pipe as a failed check.
     try:
         with command.make_context(f"torqline {name}", arguments) as context:
@@ -68,6 +71,16 @@ def _invoke(name: str, arguments: list[str]) -> int:
     except typer.TyperException as error:
         raise TorqlineError(f"{error.format_message()}\nSee: torqline {name} --help") from None
     return 0
+
+
+def _with_xacro_arguments(arguments: list[str], command: Any) -> Iterator[str]:
+    """xacro's own spelling, a bare `name:=value`, stands for `--arg name=value`."""
+    takes_value = {flag for x in command.params if not getattr(x, "is_flag", False) for flag in x.opts}
+    for before, word in pairwise(["", *arguments]):
+        is_bare = re.match(r"[\w.]+:=", word) and not (before.startswith("-") and before in takes_value)
+        if is_bare and "--arg" in takes_value and not os.path.exists(word):
+            yield "--arg"
+        yield word
 
 
 def _with_groups_spread(function: Callable[..., None]) -> Callable[..., None]:

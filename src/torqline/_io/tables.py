@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
-from torqline._base.files import PathLike, replacing
+from torqline._base.files import PathLike, print_bytes, replacing
 from torqline._model.model import Model
 
 _PARQUET = (".parquet", ".pq")
@@ -62,7 +62,7 @@ def table_writer(
         twice = next(name for name in columns if columns.count(name) > 1)
         raise TorqlineError(f"{path}: two columns would be named {twice!r}. Rename one of the joints.")
     if str(path) == "-":
-        yield TableWriter(columns, _text_emitter(columns, ",", _print))
+        yield TableWriter(columns, _text_emitter(columns, ",", print_bytes))
         sys.stdout.flush()
         return
     with replacing(path, inputs) as temporary:
@@ -74,10 +74,6 @@ def table_writer(
                 yield TableWriter(
                     columns, _text_emitter(columns, "\t" if suffix == ".tsv" else ",", file.write)
                 )
-
-
-def _print(text: bytes) -> None:
-    sys.stdout.write(text.decode())
 
 
 def _text_emitter(

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
+from torqline._base.files import note_read
 from torqline._io.logs import bags, binary, ros_yaml
 from torqline._io.logs.delimited import delimited_table
 from torqline._io.logs.drives import Transmission
@@ -57,6 +58,7 @@ def open_recording(name: str, model: Model, transmission: Transmission, options:
         ):
             shutil.copyfileobj(pipe, copy)
             copy.flush()
+        note_read(copy.name, is_copy=True)
         recording = _recognised(Path(copy.name), model, transmission, options)
     except BaseException:
         copy.close()

@@ -2,12 +2,11 @@
 
 import math
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from torqline._base.files import PathLike, replacing
+from torqline._base.files import PathLike, print_bytes, replacing
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import MOMENT_KEYS, SETTING_KEYS
 from torqline._io.robots.rotations import roll_pitch_yaw
@@ -28,7 +27,7 @@ def write_model(model: Model, path: PathLike, inputs: Iterable[PathLike] = ()) -
     """
     text = _text(model)
     if path == "-":
-        sys.stdout.write(text)
+        print_bytes(text.encode(errors="replace"))
         return
     with replacing(path, inputs) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="replace")
