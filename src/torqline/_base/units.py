@@ -16,7 +16,7 @@ _QUANTITY = re.compile(
     rf"(?: ?/ ?(?P<divisor>{DECIMAL}))?(?P<unit>.*)",
     re.IGNORECASE | re.DOTALL,
 )
-_SPELLING = str.maketrans({"²": "2", "º": "°", **dict.fromkeys(" ·⋅*^.-_()")})
+_SPELLING = str.maketrans({"²": "2", "³": "3", "º": "°", **dict.fromkeys(" ·⋅*^.-_()")})
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,9 @@ ACCELERATION = Dimension("m/s²", _per(LENGTH.factors, {"s^2": 1}))
 ANGULAR_SPEED = Dimension(
     "rad/s", {"rpm": math.tau / 60, "krpm": math.tau / 0.06} | _per(ANGLE.factors, {"s": 1})
 )
+ANGULAR_ACCELERATION = Dimension("rad/s²", _per(ANGLE.factors, {"s^2": 1}))
+JERK = Dimension("m/s³", _per(LENGTH.factors, {"s^3": 1}))
+ANGULAR_JERK = Dimension("rad/s³", _per(ANGLE.factors, {"s^3": 1}))
 DAMPING = Dimension("N·s/m", {"N s/m": 1, "N s/mm": 1e3} | _per(FORCE.factors, SPEED.factors))
 ANGULAR_DAMPING = Dimension(
     "N·m·s/rad", {"Nm s/rad": 1, "Nm s": 1, "mNm s/rad": 1e-3} | _per(TORQUE.factors, ANGULAR_SPEED.factors)

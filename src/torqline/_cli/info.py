@@ -1,18 +1,26 @@
 """`torqline info`: what was understood of a robot."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from torqline._base.errors import in_words
 from torqline._cli.common import Json, RobotOptions, Table, show, show_json, warn
 from torqline._io.robots.fields import SETTING_KEYS
+from torqline._io.robots.reading import source_name
 from torqline._io.robots.rotations import roll_pitch_yaw
 from torqline._model.drives import Drive
 from torqline._model.model import WITH_AXIS, Joint, Model
 from torqline._report.tables import Cell, number_text
 
 _MOST_ROWS = 500
+_RATES = {
+    "acceleration_limit": "Accel. (/s²)",
+    "deceleration_limit": "Decel. (/s²)",
+    "jerk_limit": "Jerk (/s³)",
+}
 
 
 def command(robot: RobotOptions, *, json: Json = False) -> None:
@@ -22,7 +30,7 @@ def command(robot: RobotOptions, *, json: Json = False) -> None:
     with warnings.catch_warnings(record=True) as given:
         arm = robot.load()
     model = model_of(arm)
-    doubts = {f"{robot.source}: {doubt}" for doubt in model.doubts}
+    doubts = {f"{source_name(robot.source)}: {doubt}" for doubt in model.doubts}
     for warning in given:
         if str(warning.message) not in doubts:  # those are part of the result
             warn(str(warning.message))
@@ -51,8 +59,12 @@ def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
             "axis": joint.axis if joint.kind in WITH_AXIS else None,
             "mimic": rule and {"joint": rule.leader, "multiplier": rule.multiplier, "offset": rule.offset},
             **{key: getattr(joint, key) for key in SETTING_KEYS},
+            "effort_range": joint.effort_range
+            and [x if math.isfinite(x) else None for x in joint.effort_range],
         }
 
+    positions = dict(model.locked_positions)
+    locked = [name for joint in model.locked for name in joint.position_names]
     return {
         "name": model.name,
         "nq": len(model.position_names),
@@ -62,6 +74,7 @@ def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
         "moving_mass": moving_mass,
         "total_mass": sum(link.inertia.mass for link in model.links),
         "joint_names": [joint.name for joint in model.named_joints],
+        "locked": {name: positions.get(name, float(name.endswith(".qw"))) for name in locked},
         "links": [
             {"name": x.name, "mass": x.inertia.mass, "com": x.inertia.com, "inertia": x.inertia.about_com}
             for x in model.links
@@ -75,12 +88,13 @@ def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
 def _headline(summary: dict[str, Any]) -> str:
     count, base = len(summary["joint_names"]), "floating" if summary["floating"] else "fixed"
     moving, total = number_text(summary["moving_mass"]), number_text(summary["total_mass"])
+    locked = in_words(f"{name} at {position:.4g}" for name, position in summary["locked"].items())
     return (
         f"{summary['name']}: {count:,} joint{'' if count == 1 else 's'} on a "
         f"{base} base (nq = {summary['nq']}, nv = {summary['nv']})\n"
         f"Mass: {moving} kg moving, {total} kg in all\n"
         f"Gravity: ({_vector(summary['gravity'])}) m/s²\n"
-    )
+    ) + (f"Locked: {locked}\n" if locked else "")
 
 
 def _tree(model: Model) -> Table:
@@ -107,6 +121,7 @@ def _tree(model: Model) -> Table:
 def _joints(model: Model) -> Table:
     rows: list[list[Cell]] = []
     index = 0
+    rates = {key: name for key, name in _RATES.items() if any(getattr(x, key) for x in model.moving_joints)}
     for joint in model.moving_joints:
         count, rule = len(joint.position_names), joint.mimic
         if rule:
@@ -115,10 +130,14 @@ def _joints(model: Model) -> Table:
             place = f"q[{index}]" if count == 1 else f"q[{index}:{index + count}]"
             index += count
         units = {"prismatic": "m, N", "planar": "", "floating": ""}.get(joint.kind, "rad, N·m")
-        rows.append(
-            [joint.name, place, joint.lower, joint.upper, joint.velocity_limit, joint.effort_limit, units]
+        effort = (
+            " to ".join(f"{x:g}" for x in joint.effort_range) if joint.effort_range else joint.effort_limit
         )
-    header = ["Joint", "Position", "Lower", "Upper", "Speed (/s)", "Effort", "Units"]
+        limits = [getattr(joint, key) for key in rates]
+        rows.append(
+            [joint.name, place, joint.lower, joint.upper, joint.velocity_limit, *limits, effort, units]
+        )
+    header = ["Joint", "Position", "Lower", "Upper", "Speed (/s)", *rates.values(), "Effort", "Units"]
     note = "A dash is a limit that the file does not give." if any(None in row for row in rows) else ""
     return _table("Limits", header, rows, note)
 

@@ -54,6 +54,16 @@ class Transform:
         skew = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
         return Transform(matrix3(np.eye(3) + math.sin(angle) * skew + (1 - math.cos(angle)) * skew @ skew))
 
+    @staticmethod
+    def from_quaternion(xyzw: Sequence[float], xyz: ArrayLike = ZERO3) -> Transform:
+        """From a non-zero quaternion of any length."""
+        x, y, z, w = xyzw
+        sine = math.hypot(x, y, z)
+        if sine == 0:
+            return Transform(translation=vector3(xyz))
+        turn = Transform.about((x / sine, y / sine, z / sine), 2 * math.atan2(sine, w))
+        return Transform(turn.rotation, vector3(xyz))
+
     def __matmul__(self, other: Transform) -> Transform:
         rotation = np.array(self.rotation)
         return Transform(

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.numbers import Array
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 
@@ -59,7 +64,7 @@ class Joint:
     axis: Vector3 = (0.0, 0.0, 1.0)  # unit, in the child's frame; the normal of a planar joint
     lower: float | None = None
     upper: float | None = None
-    effort_limit: float | None = None
+    effort_limit: float | None = None  # what holds in both directions
     velocity_limit: float | None = None
     mimic: Mimic | None = None
     armature: float = 0.0
@@ -67,6 +72,45 @@ class Joint:
     coulomb: float = 0.0
     torque_offset: float = 0.0
     zero_offset: float = 0.0  # the position at which its motors read zero
+    acceleration_limit: float | None = None
+    deceleration_limit: float | None = None  # while the speed falls; if None, `acceleration_limit` holds
+    jerk_limit: float | None = None
+    effort_range: tuple[float, float] | None = (
+        None  # only if the two directions differ; an end may be infinite
+    )
+
+    @property
+    def effort_bounds(self) -> tuple[float, float]:
+        """The lowest and highest effort (N·m or N), infinite where unknown."""
+        limit = self.effort_limit or math.inf
+        return self.effort_range or (-limit, limit)
+
+    def with_effort_bounds(self, lowest: float, highest: float) -> Joint:
+        both_ways = min(-lowest, highest)
+        return replace(
+            self,
+            effort_limit=both_ways if 0 < both_ways < math.inf else None,
+            effort_range=None if lowest == -highest else (lowest + 0.0, highest + 0.0),
+        )
+
+    def effort_usage(self, effort: ArrayLike) -> Array:
+        """The share of the limit that each signed effort takes: above 1 if it is out of bounds, NaN without bounds.
+
+        Past a bound that does not lie on its own side of zero, it is 1 + the excess over the largest bound.
+        """
+        effort = np.asarray(effort, dtype=float)
+        lowest, highest = self.effort_bounds
+        sizes = [abs(bound) for bound in (lowest, highest) if math.isfinite(bound)]
+        if not sizes:
+            return np.full_like(effort, np.nan)
+        usages = []
+        for value, bound in ((effort, highest), (-effort, -lowest)):
+            if bound > 0:
+                usages.append(value / bound)
+            else:
+                excess = (value - bound) / (max(sizes) or 1.0)
+                usages.append(np.where(excess > 1e-9, 1 + excess, 0.0))  # rounding about zero is no excess
+        return np.asarray(np.maximum(*usages) + 0.0)
 
     @property
     def position_names(self) -> tuple[str, ...]:
@@ -76,11 +120,18 @@ class Joint:
     def velocity_names(self) -> tuple[str, ...]:
         return self._coordinate_names(1)
 
-    def motion(self, position: float) -> Transform:
-        """How a joint with one axis moves its child at `position` (rad or m)."""
+    def motion(self, *position: float) -> Transform:
+        """How the joint moves its child, given its entries of q."""
         if self.kind == "prismatic":
-            return Transform(translation=vector3([position * x for x in self.axis]))
-        return Transform.about(self.axis, position)
+            return Transform(translation=vector3([position[0] * x for x in self.axis]))
+        if self.kind in SINGLE_AXIS:
+            return Transform.about(self.axis, position[0])
+        if self.kind == "planar":
+            # Its x and y are the child's, after the shortest turn from z to the normal (about x, for −z).
+            x, y, z = self.axis
+            plane = Transform.from_quaternion((-y, x, 0, 1 + z) if x or y or z > 0 else (1, 0, 0, 0))
+            return plane @ Transform.from_xyz_rpy((*position[:2], 0), (0, 0, position[2])) @ plane.inverse()
+        return Transform.from_quaternion(position[-4:], position[:-4] or (0, 0, 0))
 
     def _coordinate_names(self, which: int) -> tuple[str, ...]:
         if self.kind in _COORDINATES:
@@ -95,6 +146,7 @@ class Model:
     `order` names the independent moving joints in the order of q and v; empty means as in `joints`.
     `doubts` are what the reader found suspect, one sentence each. `accepted_inertias` are the links whose
     odd inertia the file says is meant. `locked` are the joints that `with_joints` locked, as they were before.
+    `locked_positions` has a value for each of their `position_names` that was given one; the rest are at zero.
     """
 
     name: str
@@ -106,6 +158,7 @@ class Model:
     doubts: tuple[str, ...] = ()
     accepted_inertias: tuple[str, ...] = ()
     locked: tuple[Joint, ...] = field(default=(), compare=False)
+    locked_positions: tuple[tuple[str, float], ...] = field(default=(), compare=False)
 
     @cached_property
     def link_named(self) -> Mapping[str, Link]:
@@ -181,31 +234,66 @@ class Model:
         order = (joint.name, *self.order) if self.order else ()
         return replace(self, links=(world, *self.links), joints=(joint, *self.joints), order=order)
 
-    def with_joints(self, names: Sequence[str]) -> Model:
-        """Only these joints move, in this order. The rest are locked at zero; a floating base stays."""
-        valid = {joint.name: None for joint in self.named_joints}
-        kept: dict[str, None] = {self.floating_base.name: None} if self.floating_base else {}
+    def independent_joint(self, name: object) -> Joint:
+        """The joint that a user names, or an error that says why it has no position of its own."""
+        joint = self.joint_named.get(name) if isinstance(name, str) else None
+        if joint and joint.mimic:
+            raise TorqlineError(
+                f"joint {name!r} mimics {joint.mimic.leader!r}. Name its leader, or free it with "
+                "mimic=False (--no-mimic)."
+            )
+        if not joint or joint.kind == "fixed":
+            raise TorqlineError(unknown_name("joint", name, (x.name for x in self.named_joints)))
+        return joint
+
+    def with_joints(
+        self, names: Sequence[str], positions: Mapping[str, Sequence[float]] | None = None
+    ) -> Model:
+        """Only these joints move, in this order. The rest are locked at their `positions`, or else at zero.
+
+        A floating base stays free unless it has a position.
+        """
+        positions, base = positions or {}, self.floating_base
+        kept: dict[str, None] = {base.name: None} if base and base.name not in positions else {}
         for name in names:
-            known = self.joint_named.get(name) if isinstance(name, str) else None
-            if known and known.mimic:
-                raise TorqlineError(
-                    f"joint {name!r} mimics {known.mimic.leader!r}. Name its leader, or free it with "
-                    "mimic=False (--no-mimic)."
-                )
-            if not known or name not in valid:
-                raise TorqlineError(unknown_name("joint", name, valid))
+            if self.independent_joint(name) is base:
+                raise TorqlineError(unknown_name("joint", name, (x.name for x in self.named_joints)))
             if name in kept:
                 raise TorqlineError(f"joint {name!r} is listed twice. Name each joint once.")
             kept[name] = None
         if not kept:
             raise TorqlineError("the list of joints is empty, so nothing would move. Name at least one.")
-        joints = tuple(
-            joint if (joint.mimic.leader if joint.mimic else joint.name) in kept else _locked(joint)
-            for joint in self.joints
+        stands: dict[str, Sequence[float]] = {}
+        for joint in self.moving_joints:
+            leader = joint.mimic.leader if joint.mimic else joint.name
+            if leader not in kept:
+                stands[joint.name] = position = positions.get(leader, (0.0,))
+                if rule := joint.mimic:
+                    stands[joint.name] = (rule.multiplier * position[0] + rule.offset,)
+        zeros = self._zero_offsets(stands)
+        shifted = (replace(x, zero_offset=zeros[x.name]) if x.name in zeros else x for x in self.joints)
+        joints = tuple(_locked(x, stands[x.name]) if x.name in stands else x for x in shifted)
+        locked = [joint for joint in self.independent_joints if joint.name in stands]
+        given = (zip(self.joint_named[x].position_names, positions[x], strict=True) for x in positions)
+        return replace(
+            self,
+            joints=joints,
+            order=tuple(kept),
+            drives=moving_drives(self.drives, joints),
+            locked=(*self.locked, *locked),
+            locked_positions=(*self.locked_positions, *(pair for pairs in given for pair in pairs)),
         )
-        locked = (*self.locked, *(joint for joint in self.named_joints if joint.name not in kept))
-        drives = moving_drives(self.drives, joints)
-        return replace(self, joints=joints, order=tuple(kept), drives=drives, locked=locked)
+
+    def _zero_offsets(self, locked: Mapping[str, Sequence[float]]) -> dict[str, float]:
+        """A locked joint adds a fixed angle to each motor that it shares. The other joints' offsets take that up."""
+        zero = {joint.name: joint.zero_offset for joint in self.joints}
+        rows = [dict(x.ratios) for x in self.drives if any(name not in locked for name, _ in x.ratios)]
+        angles = [sum(row[x] * (locked[x][0] - zero[x]) for x in row if x in locked) for row in rows]
+        if not any(angles):
+            return {}
+        names = list({name: None for row in rows for name in row if name not in locked})
+        shifts = np.linalg.lstsq([[row.get(x, 0.0) for x in names] for row in rows], angles, rcond=None)[0]
+        return {name: zero[name] - shift for name, shift in zip(names, shifts.tolist(), strict=True)}
 
 
 def moving_drives(drives: Iterable[Drive], joints: Iterable[Joint]) -> tuple[Drive, ...]:
@@ -215,10 +303,9 @@ def moving_drives(drives: Iterable[Drive], joints: Iterable[Joint]) -> tuple[Dri
     return tuple(drive for drive in reduced if drive.ratios)
 
 
-def _locked(joint: Joint) -> Joint:
-    """The joint welded where it stands when its own coordinate, or its leader's, is zero."""
-    position = joint.mimic.offset if joint.mimic and joint.kind != "fixed" else 0.0
-    origin = joint.origin @ joint.motion(position) if position else joint.origin
+def _locked(joint: Joint, position: Sequence[float]) -> Joint:
+    """The joint welded where it stands at `position`."""
+    origin = joint.origin @ joint.motion(*position) if any(position) else joint.origin
     return Joint(joint.name, "fixed", joint.parent, joint.child, origin)
 
 

@@ -75,7 +75,7 @@ def test_wrong_paths(clean, tmp_path):
     saved(tmp_path / "robot_arm.urdf", clean)
     assert "this is a folder" in refusal(tmp_path)
     assert "robot_arm.urdf'?" in refusal(tmp_path / "robot_arm.udrf")
-    for source in (None, 3, "", "a\0b", "x" * 5000, clean):
+    for source in (None, 3, "", "a\0b", "x" * 5000, clean[:200]):
         with pytest.raises(TorqlineError):
             read_model(source)
 

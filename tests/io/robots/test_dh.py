@@ -39,6 +39,50 @@ def test_random_table_matches_robotics_toolbox(convention):
     assert relative_error(robot.inverse_dynamics(q, v, a), reference.rne(q, v, a)) < 1e-12
 
 
+def test_a_row_without_a_variable_is_fixed(cases):
+    robot = tq.load(cases / "faults/dh_fixed_row.csv")
+    assert robot.joint_names == ("joint2", "joint3")
+    assert robot.gravity_torque([0, 0]) == pytest.approx([0, -9.81 * 0.2])
+
+
+def one_row(tmp_path, d, theta, more=""):
+    return saved(
+        tmp_path / "a.csv", f"modified DH\nalpha,a,d,theta,mass,cx,cy,cz\n1,0.2,{d},{theta},1,0.1,0,0\n{more}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("d", "theta", "at_one"),
+    [
+        (0, "pi/2 - q2", (0, math.pi / 2 - 1)),
+        (0, "-q2 + pi/2", (0, math.pi / 2 - 1)),
+        (0, "−θ₂", (0, -1)),
+        (0, "-90 deg - q_{2}", (0, -math.pi / 2 - 1)),
+        (0, "q(1) – 0.5", (0, 0.5)),
+        ("0.3 - d3*", 0.5, (-0.7, 0.5)),
+        ("q1(t) + 1e-1", 0, (1.1, 0)),
+    ],
+)
+def test_a_variable_keeps_its_sign(d, theta, at_one, tmp_path):
+    row = {"alpha": 1, "a": 0.2, "d": at_one[0], "theta": at_one[1], "mass": 1}
+    expected = tq.from_dh([row], convention="modified").pose([0], "tool")
+    np.testing.assert_allclose(tq.load(one_row(tmp_path, d, theta)).pose([1], "tool"), expected, atol=1e-14)
+
+
+def test_rows_with_one_variable_move_together(tmp_path):
+    with pytest.warns(tq.TorqlineWarning, match="repeats the variable q1"):
+        robot = tq.load(one_row(tmp_path, 0, "q1", "0,0.5,0,-q1,1,0,0,0"))
+    np.testing.assert_allclose(robot.pose([0.7], "tool")[:3, :3], robot.pose([0], "tool")[:3, :3], atol=1e-14)
+
+
+def test_unclear_variables_are_not_guessed(tmp_path):
+    assert "in both d and theta" in refusal(one_row(tmp_path, "d1", "q1"))
+    for cell in ("2*q1", "q1 - q2", "-(q1 + 1)"):
+        assert "line 3, theta" in refusal(one_row(tmp_path, 0, cell))
+    (doubt,) = read_model(one_row(tmp_path, "d1", 0, "0,0.5,0,0,1,0,0,0")).doubts
+    assert "line 4 has no variable, so it is fixed" in doubt
+
+
 def with_header(header):
     return lambda text: edited(text, HEADER[: HEADER.index(",mass")], header)
 

@@ -13,7 +13,7 @@ from torqline._io.robots.reading import read_model
 from torqline._model.model import JointKind
 
 KEPT = Path(__file__).parent / "format_1"
-NAMES = ("extending", "dh")
+NAMES = ("extending", "dh", "limits")
 
 
 def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
@@ -35,6 +35,18 @@ def test_the_kept_files_keep_their_meaning(name):
     model = read_model(KEPT / f"{name}.toml")
     assert model.doubts == ()
     assert_same_model(model, read_model(KEPT / f"{name}.flat.toml"))
+
+
+def test_what_the_file_of_limits_means():
+    model = read_model(KEPT / "limits.toml")
+    turn, slide = model.named_joints
+    assert (turn.acceleration_limit, turn.deceleration_limit, turn.jerk_limit) == (math.pi, 4, 100)
+    assert (slide.acceleration_limit, slide.deceleration_limit, slide.jerk_limit) == (0.5, 0.25, 0.2)
+    assert (turn.effort_bounds, turn.effort_limit, turn.axis) == ((0, 50), None, (0, 0, -1))
+    assert (slide.effort_bounds, slide.effort_limit) == ((-100, math.inf), 100)
+    assert (model.drives[0].motor.torque_constant, model.drives[0].gear.rated_life) == pytest.approx(
+        (-0.087, 7000)
+    )
 
 
 def test_what_the_extending_file_means():

@@ -47,7 +47,7 @@ def test_json_follows_the_options():
     ).json
     assert list(summary) == [
         *("name", "nq", "nv", "floating", "gravity", "moving_mass", "total_mass", "joint_names"),
-        *("links", "joints", "drives", "doubts"),
+        *("locked", "links", "joints", "drives", "doubts"),
     ]
     assert (summary["joint_names"], summary["gravity"]) == (["joint2", "joint1"], [0, 0, -1.62])
     assert summary["moving_mass"] == pytest.approx(25.45) == summary["total_mass"]

@@ -1,3 +1,4 @@
+import itertools
 import sys
 
 import mujoco
@@ -123,6 +124,61 @@ def test_limits_friction_and_actuators(tmp_path):
     mujoco.mj_forward(model, data)
     assert robot.mass_matrix([0, 0])[0, 0] == pytest.approx(data.M[0], rel=1e-12)
     assert shoulder.viscous == pytest.approx(-data.qfrc_passive[0])
+
+
+@pytest.mark.parametrize(("name", "bounds"), [("disabled_actuator", (-10, 10)), ("one_way_motor", (0, 50))])
+def test_effort_bounds_of_the_cases(name, bounds, cases):
+    assert read_model(cases / f"faults/{name}.xml").named_joints[0].effort_bounds == bounds
+
+
+MOTOR = '<motor joint="elbow" ctrlrange="-1 2" gear="5"/>'
+
+
+@pytest.mark.parametrize(
+    ("actuators", "other"),
+    [
+        ('<motor joint="elbow" gear="-50" ctrlrange="0 1"/>', ""),
+        ('<motor joint="elbow" gear="50" ctrlrange="0.2 1"/>', ""),
+        ('<motor joint="elbow" ctrlrange="0 3"/><motor joint="elbow" gear="-2" ctrlrange="0 3"/>', ""),
+        ('<motor jointinparent="elbow" gear="2" ctrlrange="-9 1" forcerange="-3 5"/>', ""),
+        (
+            '<motor joint="elbow" ctrlrange="-1 1" forcerange="-3 5"/>',
+            '<option><flag clampctrl="disable"/></option>',
+        ),
+        ('<general joint="elbow" gainprm="-4" ctrlrange="-1 2" biastype="affine" biasprm="1 0 0"/>', ""),
+        ('<general joint="elbow" gainprm="3" ctrlrange="-1 2" dyntype="filterexact" dynprm="0.001"/>', ""),
+        ('<general joint="elbow" gainprm="3" ctrlrange="-99 99" dyntype="integrator" actrange="-1 2"/>', ""),
+        ('<position joint="elbow" kp="1000" ctrlrange="-1 1" forcerange="-3 7" gear="2"/>', ""),
+        (
+            MOTOR + '<motor joint="elbow" group="3" armature="0.5" damping="2"/>',
+            '<option actuatorgroupdisable="2 3"/>',
+        ),
+        (MOTOR, '<default><joint actuatorfrcrange="-20 4"/></default>'),
+    ],
+)
+def test_effort_bounds_are_what_mujoco_applies(actuators, other, tmp_path):
+    path = saved(tmp_path / "arm.xml", with_section(f"{other}<actuator>{actuators}</actuator>"))
+    model, applied = mujoco.MjModel.from_xml_path(str(path)), []
+    for controls in itertools.product((-1e3, 1e3), repeat=model.nu):
+        data = mujoco.MjData(model)
+        data.ctrl = controls
+        for _ in range(40):  # until an activation has settled
+            data.qpos = data.qvel = 0
+            mujoco.mj_step(model, data)
+        applied.append(data.qfrc_actuator[1])
+    ours = read_model(path)
+    assert ours.joint_named["elbow"].effort_bounds == pytest.approx((min(applied), max(applied)))
+    assert tq.load(path).mass_matrix([0, 0])[1, 1] == pytest.approx(data.M[-1])
+    write_model(ours, tmp_path / "arm.toml")
+    assert_same_model(read_model(tmp_path / "arm.toml"), ours)
+
+
+def test_a_free_joint_has_its_armature_in_body_axes_as_the_manual_says(cases):
+    with pytest.warns(tq.TorqlineWarning, match="along the body's axes"):
+        robot = tq.load(cases / "faults/free_armature.xml")
+    assert robot.inverse_dynamics(robot.neutral, [1, 0, 0, 0, 0, 1], [0, 2, 0, 0, 0, 0])[1] == pytest.approx(
+        4
+    )
 
 
 def test_disabled_gravity_is_zero(tmp_path):

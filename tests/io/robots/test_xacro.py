@@ -1,3 +1,4 @@
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,11 +146,86 @@ def test_what_may_be_missing_is_doubted(extra, words, arm, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_runaway_expansion_is_stopped(arm, monkeypatch):
-    monkeypatch.setattr(xacro_files, "MAX_ELEMENTS", 300)
-    half = '<xacro:m n="${n - 1}"/>'
-    macro = f'<xacro:macro name="m" params="n"><xacro:if value="${{n}}">{half}{half}</xacro:if></xacro:macro>'
-    assert "expand past the limit" in refusal(arm("<link", f'{macro}<xacro:m n="40"/><link'))
+def test_a_macro_that_doubles_is_refused(cases):
+    assert "expand past the limit of 40,000 steps" in refusal(cases / "faults/doubling.urdf.xacro")
+
+
+def doubling(step, start, use):
+    return start + "".join(step.replace("NEW", str(n + 1)).replace("OLD", str(n)) for n in range(40)) + use
+
+
+RUNAWAYS = {
+    "links": '<xacro:macro name="m" params="n"><xacro:if value="${n}"><link name="l${n}"/><joint name="j${n}">'
+    '<child/></joint><xacro:m n="${n-1}"/><xacro:m n="${n-1}"/></xacro:if></xacro:macro><xacro:m n="40"/>',
+    "blocks": doubling(
+        '<xacro:property name="bNEW"><xacro:insert_block name="bOLD"/><xacro:insert_block name="bOLD"/>'
+        "</xacro:property>",
+        '<xacro:property name="b0"><a/></xacro:property>',
+        '<xacro:insert_block name="b40"/>',
+    ),
+    "text": doubling(
+        '<xacro:property name="pNEW" value="${pOLD}${pOLD}"/>',
+        '<xacro:property name="p0" value="x"/>',
+        "<a>${p40}</a>",
+    ),
+    "includes": '<xacro:include filename="part40.xacro"/>',
+}
+
+
+@pytest.mark.parametrize("kind", RUNAWAYS)
+def test_whatever_doubles_is_refused(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(xacro_files, "_FREE_STEPS", 1000)
+    monkeypatch.setattr(xacro_files, "_STEPS_A_JOINT", 30)
+    saved(tmp_path / "part0.xacro", "<robot/>")
+    for n in range(40):
+        saved(
+            tmp_path / f"part{n + 1}.xacro",
+            "<robot>" + f'<xacro:include filename="part{n}.xacro"/>' * 2 + "</robot>",
+        )
+    assert "past the limit" in refusal(saved(tmp_path / "a.xacro", f"<robot>{RUNAWAYS[kind]}</robot>"))
+
+
+def test_a_robot_of_many_joints_has_steps_enough(tmp_path, monkeypatch):
+    monkeypatch.setattr(xacro_files, "_FREE_STEPS", 200)
+    text = f"""<robot><link name="l0"/><xacro:macro name="m" params="n"><xacro:if value="${{n}}">
+      <link name="l${{n}}"><inertial><mass value="1"/>{INERTIA}</inertial>{"<visual/>" * 60}</link>
+      <joint name="j${{n}}" type="continuous"><parent link="l${{n-1}}"/><child link="l${{n}}"/></joint>
+      <xacro:m n="${{n-1}}"/></xacro:if></xacro:macro><xacro:m n="30"/></robot>"""
+    assert len(read_model(saved(tmp_path / "snake.xacro", text)).named_joints) == 30
+
+
+def test_the_root_may_use_what_is_declared_inside_it(cases, tmp_path):
+    path = cases / "faults/root_arg.urdf.xacro"
+    assert (read_model(path).name, read_model(path, arguments={"name": "left"}).name) == ("arm", "left")
+    text = edited(path.read_text(), "$(arg name)", "${side}_$(arg name)")
+    text = edited(text, "<link", '<xacro:property name="side" value="right"/><link')
+    assert read_model(saved(tmp_path / "a.xacro", text)).name == "right_arm"
+    message = refusal(saved(tmp_path / "b.xacro", edited(path.read_text(), "arg name)", "arg model)")))
+    assert message.startswith("line 1: the argument 'model' has no value")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no pipes in the file system")
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.toml", 'format = 1\nextends = "pipe.obj"'),
+        ("a.xacro", '<robot><xacro:include filename="pipe.obj"/></robot>'),
+        ("a.xacro", "<robot><a>${xacro.load_yaml('pipe.obj')}</a></robot>"),
+        ("a.xml", '<mujoco><include file="pipe.obj"/></mujoco>'),
+        ("b/a.xml", '<mujoco><compiler meshdir=".."/><asset><mesh file="pipe.obj"/></asset></mujoco>'),
+    ],
+)
+def test_a_named_pipe_is_refused(name, text, tmp_path):
+    os.mkfifo(tmp_path / "pipe.obj")
+    assert "'pipe.obj' is a pipe or a device" in refusal(saved(tmp_path / name, text))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no pipes in the file system")
+def test_the_robot_itself_may_come_through_a_pipe(clean, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(pipe.write_text, clean)
+        assert read_model(pipe).name == "arm"
 
 
 def test_a_file_of_macros_is_not_a_robot(tmp_path):

@@ -10,7 +10,7 @@ from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import Joint, JointKind
 
 CONVENTIONS = ("standard", "modified")
-DH_KEYS = ("joint", "link", "type", "a", "alpha", "d", "theta", *INERTIA_KEYS, *SETTING_KEYS)
+DH_KEYS = ("joint", "link", "type", "a", "alpha", "d", "theta", "flip", *INERTIA_KEYS, *SETTING_KEYS)
 
 _BASE = "base"
 _KINDS: dict[str, JointKind] = {kind: kind for kind in ("revolute", "continuous", "prismatic", "fixed")}
@@ -20,6 +20,7 @@ def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> s
     """Adds link `base` and a joint and a link for each row, and returns the last link's name.
 
     Row i's link is DH frame i. The joint's position adds to `theta`, or to `d` if it is prismatic.
+    With `flip`, it is subtracted.
     """
     if not isinstance(convention, str) or convention not in CONVENTIONS:
         raise TorqlineError(unknown_name("DH convention", convention, CONVENTIONS))
@@ -37,7 +38,8 @@ def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> s
         if name in draft.joints or link in draft.links or child in draft.links:
             raise row.error("", f"the name {name!r} or {link!r} is taken by an earlier row. Rename one.")
         origin = Transform(along_z.rotation) if convention == "standard" else along_x @ along_z
-        joint = Joint(name, row.choice("type", _KINDS, "revolute"), parent, child, origin)
+        axis = (0.0, 0.0, -1.0 if row.flag("flip", False) else 1.0)
+        joint = Joint(name, row.choice("type", _KINDS, "revolute"), parent, child, origin, axis)
         draft.joints[name] = read_settings(row, joint)
         draft.links[child] = Inertia()
         if child != link:

@@ -4,18 +4,20 @@ import csv
 import difflib
 import re
 import unicodedata
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from torqline._base.errors import TorqlineError
 from torqline._base.units import has_unit, shown
 from torqline._io.robots.dh import add_dh_chain, add_tool
 from torqline._io.robots.draft import Draft, check_joint_count
 from torqline._io.robots.fields import MOMENT_KEYS, SETTING_KEYS, Section
+from torqline._model.model import Mimic
 
 _COM_KEYS = ("com_x", "com_y", "com_z")
+_SETTINGS = [key for key in SETTING_KEYS if key != "effort_range"]  # a cell holds one value
 _TEXT_KEYS = ("joint", "link", "type", "convention")
-COLUMNS = (*_TEXT_KEYS, "a", "alpha", "d", "theta", "mass", *_COM_KEYS, *MOMENT_KEYS, *SETTING_KEYS)
+COLUMNS = (*_TEXT_KEYS, "a", "alpha", "d", "theta", "mass", *_COM_KEYS, *MOMENT_KEYS, *_SETTINGS)
 
 # Headings in lower case, without spaces and underscores. "" is a column that is passed over.
 _HEADINGS = {key.replace("_", ""): key for key in COLUMNS} | {
@@ -33,7 +35,12 @@ _PREVIOUS = re.compile(r"[\s_]*[({\[]?\s*[ijn]\s*[-−–]\s*1\s*[)}\]]?", re.IG
 _INDEX = re.compile(
     r"^(a|d|α|θ|alpha|theta|m|joint|link)(?:[_ ]?\{?[ij]\}?|\([ij]\))(?=$|[\s(\[])", re.IGNORECASE
 )
-_VARIABLE = re.compile(r"(?:^|\+)\s*(?:q|θ|theta|d)_?\d*\s*\*?\s*(?=$|[-+−])", re.IGNORECASE)
+_VARIABLE = re.compile(
+    r"(?:^|(?P<sign>[-+−–]))\s*(?P<symbol>q|θ|ϑ|theta|d)"
+    r"[_ ]?[({]?(?P<index>[\d₀-₉]{0,9})[)}]?"  # q2, q_2, q(2), q_{2}, θ₂
+    r"(?:\(t\))?\s*\*?\s*(?=$|[-+−–])",
+    re.IGNORECASE,
+)
 _KINDS = {"r": "revolute", "p": "prismatic", "f": "fixed"}
 _CONVENTIONS = {"standard": "standard|classic|classical", "modified": "modified|craig|mdh"}
 # The word must stand alone or beside "DH": a title may also say "last modified by Craig".
@@ -51,17 +58,49 @@ class _Column:
     of_previous_link: bool
 
 
+class _Variable(NamedTuple):
+    """A joint's position, written in a cell as in `pi/2 - q2`."""
+
+    name: str  # empty if it has no number
+    slides: bool
+    flipped: bool
+
+
 def read_dh_csv(text: str, name: str) -> Draft:
     draft = Draft(name)
     separator, titles, columns, lines = _split(text)
     check_joint_count(len(lines) - 1)
     _check_columns(columns, draft)
     decimal_comma = _has_decimal_commas(columns, lines, separator)
-    rows = [_cells(number, cells, columns, decimal_comma) for number, cells in lines]
-    convention = _convention(titles, columns, [row.pop("convention", "") for row in rows], draft)
-    tables = [Section(_dh_row(row, n), f"line {n}", ", ") for (n, _), row in zip(lines, rows, strict=True)]
-    add_tool(draft, add_dh_chain(draft, tables, convention))
+    read = [_cells(number, cells, columns, decimal_comma) for number, cells in lines]
+    convention = _convention(titles, columns, [row.pop("convention", "") for row, _ in read], draft)
+    variables = [variable for _, variable in read]
+    # Where variables are written, a row without one is fixed.
+    default = "fixed" if any(variables) else "revolute"
+    rows = [
+        Section(_dh_row(row, variable, default, number), f"line {number}", ", ")
+        for (number, _), (row, variable) in zip(lines, read, strict=True)
+    ]
+    add_tool(draft, add_dh_chain(draft, rows, convention))
+    untyped = [
+        x.place for x, (row, variable) in zip(rows, read, strict=True) if not (variable or row.get("type"))
+    ]
+    if untyped and any(variables) and all(variable.slides for variable in variables if variable):
+        draft.doubts.append(f"{untyped[0]} has no variable, so it is fixed. Add a column 'type' to be sure.")
+    _couple(rows, variables, draft)
     return draft
+
+
+def _couple(rows: list[Section], variables: list[_Variable | None], draft: Draft) -> None:
+    """Rows with the same variable move together."""
+    leaders: dict[str, str] = {}
+    for number, (row, variable) in enumerate(zip(rows, variables, strict=True), start=1):
+        name = row.text("joint", f"joint{number}")
+        if variable and variable.name and (leader := leaders.setdefault(variable.name, name)) != name:
+            draft.joints[name] = replace(draft.joints[name], mimic=Mimic(leader))
+            draft.doubts.append(
+                f"{row.place} repeats the variable {variable.name}, so {name!r} mimics {leader!r}."
+            )
 
 
 def _split(text: str) -> tuple[str, str, list[_Column], list[tuple[int, list[str]]]]:
@@ -164,8 +203,10 @@ def _has_decimal_commas(columns: list[_Column], lines: list[tuple[int, list[str]
     return bool(marked[","])
 
 
-def _cells(number: int, cells: list[str], columns: list[_Column], decimal_comma: bool) -> dict[str, str]:
-    """The row's text by key, each number with its column's unit."""
+def _cells(
+    number: int, cells: list[str], columns: list[_Column], decimal_comma: bool
+) -> tuple[dict[str, str], _Variable | None]:
+    """The row's text by key, each number with its column's unit, and the variable that was in it."""
     last = max(place for place, column in enumerate(columns) if column.heading)
     if any(cells[last + 1 :]):
         raise TorqlineError(
@@ -173,27 +214,37 @@ def _cells(number: int, cells: list[str], columns: list[_Column], decimal_comma:
             "and write decimals with a point if commas part the cells."
         )
     row: dict[str, str] = {}
+    variable = None
     for column, cell in zip(columns, [*cells, *[""] * len(columns)], strict=False):
         if not column.key:
             continue
         if column.key not in _TEXT_KEYS and cell:
             cell = cell.replace(",", ".") if decimal_comma else cell
-            if column.key in ("theta", "d") and (variable := _VARIABLE.search(cell)):
-                turns = column.key == "theta" and "variable" not in row
-                row["variable"] = "revolute" if turns else "prismatic"
-                cell = (cell[: variable.start()] + cell[variable.end() :]).strip() or "0"
+            if column.key in ("theta", "d") and (match := _VARIABLE.search(cell)):
+                if variable:
+                    raise TorqlineError(
+                        f"line {number} has a variable in both d and theta. Write the constant one as a number."
+                    )
+                name = (
+                    unicodedata.normalize("NFKC", match["symbol"] + match["index"]) if match["index"] else ""
+                )
+                variable = _Variable(name, column.key == "d", flipped=match["sign"] not in (None, "+"))
+                cell = (cell[: match.start()] + cell[match.end() :]).strip().replace("–", "-") or "0"
             if not has_unit(cell):
                 cell = f"{cell} {column.unit}".strip()
         row[column.key] = cell
-    return row
+    return row, variable
 
 
-def _dh_row(row: dict[str, str], number: int) -> dict[str, Any]:
-    """The keys of a robot file's [[dh]]."""
-    implied = row.pop("variable", "")
+def _dh_row(row: dict[str, str], variable: _Variable | None, default: str, number: int) -> dict[str, Any]:
+    """The keys of a robot file's [[dh]]. `default` is the type of a row that does not show its own."""
+    if variable:
+        default = "prismatic" if variable.slides else "revolute"
     kind = row.get("type", "").lower()
-    row["type"] = kind = _KINDS.get(kind, kind) or implied or "revolute"
-    if implied and (implied == "prismatic") != (kind == "prismatic"):
+    kind = _KINDS.get(kind, kind) or default
+    if variable and kind == "fixed":
+        raise TorqlineError(f"line {number}: the joint is fixed, but has a variable. Remove one of the two.")
+    if variable and variable.slides != (kind == "prismatic"):
         raise TorqlineError(f"line {number}: the joint is {kind}, but its variable is in the other column.")
     for key, cell in row.items():
         optional = key in (*_TEXT_KEYS, *SETTING_KEYS) or (kind == "fixed" and key not in ("a", "alpha", "d"))
@@ -202,6 +253,7 @@ def _dh_row(row: dict[str, str], number: int) -> dict[str, Any]:
                 f"line {number}: the cell of {key!r} is empty. Write its value, even if it is 0."
             )
     values: dict[str, Any] = {key: cell for key, cell in row.items() if cell}
+    values |= {"type": kind, "flip": bool(variable and variable.flipped)}
     for key in ("joint", "link"):
         if values.get(key, "").isdecimal():
             values[key] = key + values[key]

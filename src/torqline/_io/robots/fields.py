@@ -26,7 +26,11 @@ _SETTINGS = {
     "lower": (units.ANGLE, units.LENGTH),
     "upper": (units.ANGLE, units.LENGTH),
     "effort_limit": (units.TORQUE, units.FORCE),
+    "effort_range": (units.TORQUE, units.FORCE),
     "velocity_limit": (units.ANGULAR_SPEED, units.SPEED),
+    "acceleration_limit": (units.ANGULAR_ACCELERATION, units.ACCELERATION),
+    "deceleration_limit": (units.ANGULAR_ACCELERATION, units.ACCELERATION),
+    "jerk_limit": (units.ANGULAR_JERK, units.JERK),
     "armature": (units.INERTIA, units.MASS),
     "viscous": (units.ANGULAR_DAMPING, units.DAMPING),
     "coulomb": (units.TORQUE, units.FORCE),
@@ -34,7 +38,7 @@ _SETTINGS = {
     "zero_offset": (units.ANGLE, units.LENGTH),
 }
 SETTING_KEYS = tuple(_SETTINGS)
-_NO_LIMIT = {"lower": -math.inf, "upper": math.inf, "effort_limit": math.inf, "velocity_limit": math.inf}
+_NO_LIMIT = {"lower": -math.inf, "upper": math.inf} | {key: math.inf for key in _SETTINGS if "limit" in key}
 
 # Other tools' words for our keys. They are suggested, never accepted.
 _OTHER_WORDS = {
@@ -43,6 +47,7 @@ _OTHER_WORDS = {
     **dict.fromkeys(("velocity", "max_speed"), "velocity_limit"),
     **dict.fromkeys(("limits", "qlim"), "lower"),
     **dict.fromkeys(("origin", "position"), "xyz"),
+    **{x + rate: f"{rate}_limit" for x in ("", "max_") for rate in ("acceleration", "deceleration", "jerk")},
     **{"center_of_mass": "com", "m": "mass"},
     **{"offset": "theta", "name": "joint", "convention": "dh_convention"},
 }
@@ -236,8 +241,25 @@ def read_settings(table: Section, joint: Joint) -> Joint:
             )
         if isinstance(value, float) and value == _NO_LIMIT.get(key):
             changes[key] = None
-        elif key in ("effort_limit", "velocity_limit"):
+        elif key == "effort_range":
+            joint = joint.with_effort_bounds(*_effort_range(table, dimension))
+        elif key.endswith("_limit"):
             changes[key] = table.amount(key, dimension, zero=False)
         else:
             changes[key] = table.number(key, dimension)
+    if "effort_limit" in changes:
+        changes["effort_range"] = None
     return replace(joint, **changes)
+
+
+def _effort_range(table: Section, dimension: Dimension) -> tuple[float, float]:
+    if "effort_limit" in table:
+        raise table.error("effort_range", "this replaces 'effort_limit'. Keep one of the two.")
+    ends = table.items("effort_range", 2)
+    with located(table.at("effort_range")):
+        lowest, highest = (
+            x if isinstance(x, float) and math.isinf(x) else quantity(x, dimension) for x in ends
+        )
+        if lowest >= highest:
+            raise TorqlineError("the first value must be below the second, as in [0, 50].")
+    return lowest, highest

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -15,7 +14,7 @@ from torqline._base.files import PathLike
 from torqline._io.robots.dh import add_dh_chain, add_tool
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import Section, is_list
-from torqline._io.robots.reading import finished, read_model
+from torqline._io.robots.reading import finished, read_model, source_name
 from torqline._model.model import Model
 from torqline._robot.robot import Robot
 
@@ -24,7 +23,7 @@ def load(
     path_or_builtin_name: PathLike,
     floating: bool = False,
     gravity: ArrayLike | None = None,
-    joints: Sequence[str] | None = None,
+    joints: Sequence[str] | Mapping[str, object] | None = None,
     mimic: bool = True,
     *,
     packages: Mapping[str, PathLike] | None = None,
@@ -33,10 +32,12 @@ def load(
     """A robot from a URDF, xacro, MJCF, TOML or DH CSV file, or a built-in.
 
     Args:
-        path_or_builtin_name: a path, or "two-link", "puma560", "ur5e", "panda" or "space-arm".
+        path_or_builtin_name: a path; "two-link", "puma560", "ur5e", "panda" or "space-arm"; or URDF or MJCF text.
         floating: set the base free. A file that states a floating base has one either way.
         gravity: (3,), in m/s² and world axes. The default is the file's, or else (0, 0, −9.81).
-        joints: the joints that move, in the order of q. The rest are locked at zero.
+        joints: a list of the joints that move, in the order of q; the rest are locked at zero. Or a dict such as
+            {"finger": 0.02, "wrist": "90 deg"}, which locks those joints there and lets the rest move. To do both,
+            give the joints that move the position None.
         mimic: if false, each mimic joint gets a coordinate of its own.
         packages: for xacro's `$(find NAME)`, the folder of each package that is not near the file.
         arguments: values for the xacro file's arguments. An xacro file is code: load only those you trust.
@@ -46,7 +47,7 @@ def load(
     model = read_model(
         path_or_builtin_name, floating, gravity, joints, mimic, packages=packages, arguments=arguments
     )
-    return _robot(model, os.fsdecode(path_or_builtin_name))
+    return _robot(model, source_name(path_or_builtin_name))
 
 
 def from_dh(
@@ -60,7 +61,8 @@ def from_dh(
 
     Each row is a dict with the keys of a robot file's `[[dh]]`: `a`, `d` (m), `alpha`, `theta` (rad), `mass`
     (kg), `com` (m) and `inertia` (kg·m², about `com`) in the link's DH frame, `type`, limits and so on.
-    Text such as "90 deg" works too. The joint's position adds to `theta`, or to `d` if it is prismatic.
+    Text such as "90 deg" works too. The joint's position adds to `theta`, or to `d` if it is prismatic;
+    with `flip` true it is subtracted.
     In the modified (Craig's) convention, row i holds a and alpha of link i − 1.
     """
     if not is_list(rows) or not all(isinstance(row, Mapping) for row in rows):

@@ -4,7 +4,6 @@ A hinge's or a slide's position is MuJoCo's `qpos`, `ref` included. Quaternions 
 joint's linear velocity and force are in its body's axes, as for any floating joint.
 """
 
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,11 @@ from torqline._base.errors import TorqlineError
 from torqline._base.units import LARGEST
 from torqline._io.robots.draft import Draft, unit_axis
 from torqline._io.robots.markup import Element
+from torqline._io.robots.mjcf_actuators import effort_range, gear_of
 from torqline._io.robots.mjcf_compiling import compiled
 from torqline._io.robots.mjcf_forces import is_disabled, left_out, name_of
-from torqline._io.robots.rotations import quaternion_rotation
 from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
-from torqline._model.model import Joint, unused
+from torqline._model.model import SINGLE_AXIS, Joint, unused
 
 # The values of mjtJoint, and of mjtTrn for an actuator on a joint.
 _FREE, _BALL, _SLIDE, _HINGE = range(4)
@@ -105,22 +104,21 @@ class _Reader:
     def with_drive(self, joint: Joint, number: int) -> Joint:
         """An actuator's own armature and damping count gear² times."""
         model, dof = self.model, self.model.jnt_dofadr[number]
-        armature, viscous, efforts = model.dof_armature[dof], model.dof_damping[dof], []
-        for actuator in self.actuators.get(number, ()):
-            gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
-            armature += gear**2 * model.actuator_armature[actuator]
-            viscous += gear**2 * model.actuator_damping[actuator]
-            efforts.append(abs(gear) * _largest_force(model, actuator) if gear else 0.0)
-        effort = sum(efforts) if efforts and joint.kind not in ("floating", "spherical") else math.inf
-        if model.jnt_actfrclimited[number]:
-            effort = min(effort, *np.abs(model.jnt_actfrcrange[number]))
+        armature, viscous = model.dof_armature[dof], model.dof_damping[dof]
+        actuators = self.actuators.get(number, [])
+        for actuator in actuators:
+            armature += gear_of(model, actuator) ** 2 * model.actuator_armature[actuator]
+            viscous += gear_of(model, actuator) ** 2 * model.actuator_damping[actuator]
+        if joint.kind in SINGLE_AXIS:
+            lowest, highest = effort_range(model, number, actuators)
+            if lowest < highest:
+                joint = joint.with_effort_bounds(lowest, highest)
         has_friction = not is_disabled(model, "FRICTIONLOSS", "CONSTRAINT")
         return replace(
             joint,
             armature=float(armature),
             viscous=0.0 if is_disabled(model, "DAMPER") else float(viscous),
             coulomb=float(model.dof_frictionloss[dof]) if has_friction else 0.0,
-            effort_limit=_limit(effort) or None,
         )
 
     def new_link(self, wanted: str) -> str:
@@ -133,24 +131,10 @@ class _Reader:
         self.draft.joints[name] = Joint(name, "fixed", parent, link, origin)
 
 
-def _largest_force(model: Any, actuator: int) -> float:
-    """What the actuator can give in both directions; infinite if that is not stated."""
-    force = math.inf
-    if model.actuator_forcelimited[actuator]:
-        force = min(np.abs(model.actuator_forcerange[actuator]))
-    # A plain motor has a fixed gain, no bias and no dynamics: force = gain · control.
-    kinds = (model.actuator_gaintype, model.actuator_biastype, model.actuator_dyntype)
-    control = model.actuator_ctrladr[actuator]
-    if not any(kind[actuator] for kind in kinds) and model.actuator_ctrllimited[control]:
-        gain = abs(model.actuator_gainprm[actuator, 0])
-        force = min(force, gain * min(np.abs(model.actuator_ctrlrange[control])))
-    return float(force)
-
-
 def _limit(value: float) -> float | None:
     return float(value) if abs(value) < LARGEST else None
 
 
 def _placement(position: Any, wxyz: Any) -> Transform:
     w, x, y, z = wxyz.tolist()
-    return replace(quaternion_rotation((x, y, z, w)), translation=vector3(position))
+    return Transform.from_quaternion((x, y, z, w), position)

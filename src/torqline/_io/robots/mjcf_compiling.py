@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from torqline._base.errors import TorqlineError
+from torqline._base.files import note_read
 from torqline._io.robots.draft import check_joint_count
 from torqline._io.robots.markup import MAX_ELEMENTS, Element, parse_xml, tidied
-from torqline._io.robots.sources import located, missing_extra, read_text
+from torqline._io.robots.sources import check_regular, located, missing_extra, read_text
 
 _NOT_A_NUMBER = re.compile(r"(?:[-+.\de]+\s+)*[-+]?nan(?:\s+[-+.\dena]+)*", re.IGNORECASE)
 _WARNING_HOOK = threading.Lock()
@@ -80,6 +81,20 @@ def _check_markup(path: Path, root: Element) -> None:
             elif other and os.path.realpath(other) == os.path.realpath(path):
                 raise element.error(f"the file includes itself. Remove this <{element.tag}>.")
         waiting += ((child, file, copies) for child in element.children)
+    _check_named_files(path, [(element, file) for element, file, _ in waiting])
+
+
+def _check_named_files(path: Path, elements: list[tuple[Element, Path]]) -> None:
+    """Refuses pipes among the files that MuJoCo may open, and notes the rest as inputs."""
+    compilers = [element.attributes for element, _ in elements if element.tag == "compiler"]
+    folders = {"", *(x.get(key, "") for x in compilers for key in ("meshdir", "assetdir"))}
+    for element, file in elements:
+        if name := element.attributes.get("file"):
+            for other in {x.parent / folder / name for x in (path, file) for folder in folders}:
+                with located(element.place):
+                    check_regular(other)
+                if os.path.isfile(other):
+                    note_read(other)
 
 
 def _included(path: Path) -> Element:

@@ -34,6 +34,8 @@ def package_option(name: str) -> str:
 
 
 def _package_name(folder: Path) -> str | None:
+    if not os.path.isfile(folder / "package.xml"):
+        return None
     try:
         with open(folder / "package.xml", encoding="utf-8", errors="replace") as manifest:
             match = _NAME.search(manifest.read(100_000))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from torqline._base.units import ACCELERATION, shown
 from torqline._io.robots.checks import checked
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import Section
+from torqline._io.robots.locking import JointChoice, with_chosen_joints
 from torqline._io.robots.markup import parse_xml
-from torqline._io.robots.sources import find_source, located, read_text
+from torqline._io.robots.sources import check_regular, find_source, located, read_text
 from torqline._io.robots.urdf import read_urdf
 from torqline._model.model import Model
 
@@ -29,34 +30,45 @@ def read_model(
     source: PathLike,
     floating: bool = False,
     gravity: ArrayLike | None = None,
-    joints: Iterable[str] | None = None,
+    joints: JointChoice | None = None,
     mimic: bool = True,
     *,
     packages: Mapping[str, PathLike] | None = None,
     arguments: Mapping[str, object] | None = None,
 ) -> Model:
-    """The checked model of a robot file or a built-in. The options are those of `torqline.load`."""
+    """The checked model of a robot file, its text or a built-in. The options are those of `torqline.load`."""
     if not isinstance(source, str | os.PathLike):
         raise TorqlineError(f"expected the path of a robot file or a built-in's name, not {shown(source)}.")
-    name = os.fsdecode(source)
-    if name.lstrip().startswith("<"):
-        raise TorqlineError("expected the path of a robot file, not its text. Save it to a file first.")
     folders = Section.of({} if packages is None else packages, "packages").values
     if not all(isinstance(folder, str | os.PathLike) for folder in folders.values()):
         raise TorqlineError(
             "packages: expected a folder for each package name, as in {'my_robot': 'src/my_robot'}."
         )
     values = Section.of({} if arguments is None else arguments, "arguments").values
-    with located(name or "''"):
-        draft = _read(find_source(name, Path()), {key: Path(x) for key, x in folders.items()}, values, ())
+    with located(source_name(source) or "''"):
+        if _is_text(source):
+            _refuse_arguments(values)
+            draft = _read_xml(Path("robot text"), str(source).lstrip("\ufeff"), "robot")
+        else:
+            paths = {key: Path(folder) for key, folder in folders.items()}
+            draft = _read(find_source(os.fsdecode(source), Path()), paths, values, ())
         return finished(draft, floating, gravity, joints, mimic)
+
+
+def source_name(source: PathLike) -> str:
+    """What messages call the source."""
+    return "the robot's text" if _is_text(source) else os.fsdecode(source)
+
+
+def _is_text(source: PathLike) -> bool:
+    return isinstance(source, str) and source.lstrip("\ufeff").lstrip().startswith("<")
 
 
 def finished(
     draft: Draft,
     floating: bool = False,
     gravity: ArrayLike | None = None,
-    joints: Iterable[str] | None = None,
+    joints: JointChoice | None = None,
     mimic: bool = True,
 ) -> Model:
     """The draft with the caller's options applied, checked."""
@@ -67,9 +79,7 @@ def finished(
         draft.joints = {name: replace(x, mimic=None) if x.mimic else x for name, x in draft.joints.items()}
     model = draft.model()
     if joints is not None:
-        if isinstance(joints, str | set | frozenset) or not isinstance(joints, Iterable):
-            raise TorqlineError(f"joints: expected a list of joint names, in order, not {shown(joints)}.")
-        model = model.with_joints(list(joints))
+        model = with_chosen_joints(model, joints)
     return checked(model)
 
 
@@ -113,6 +123,7 @@ def _read_toml(
                     f"the files extend each other in a loop, or more than {MAX_EXTENDS} deep. "
                     "End the chain with a file that describes the robot."
                 )
+            check_regular(other)
             base = _read(other, {**folders, **packages}, values, chain)
             base.tree()  # so that a fault of the base is reported against the base
         base.doubts = [f"in {source}, {doubt}" for doubt in base.doubts]

@@ -1,18 +1,8 @@
-"""Rotations as robot files spell them, beyond `Transform.from_xyz_rpy`."""
+"""A rotation as robot files spell it."""
 
 import math
-from collections.abc import Sequence
 
-from torqline._model.geometry import Matrix3, Transform, Vector3
-
-
-def quaternion_rotation(xyzw: Sequence[float]) -> Transform:
-    """From a non-zero quaternion of any length."""
-    x, y, z, w = xyzw
-    sine = math.hypot(x, y, z)
-    if sine == 0:
-        return Transform()
-    return Transform.about((x / sine, y / sine, z / sine), 2 * math.atan2(sine, w))
+from torqline._model.geometry import Matrix3, Vector3
 
 
 def roll_pitch_yaw(rotation: Matrix3) -> Vector3:

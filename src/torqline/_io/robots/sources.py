@@ -58,6 +58,14 @@ def find_source(source: str, folder: Path) -> Path:
     )
 
 
+def check_regular(path: Path) -> None:
+    """For a path that a robot file names. Opening a pipe or a device could wait for ever."""
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise TorqlineError(
+            f"{path.name!r} is a pipe or a device, not a file. Save its text to a file, and name that."
+        )
+
+
 def read_text(path: Path) -> str:
     """The file's text with \\n line ends, from UTF-8, UTF-16 or Windows' Western encoding."""
     if os.path.isdir(path):

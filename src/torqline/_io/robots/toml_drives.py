@@ -40,10 +40,12 @@ GEAR_KEYS = {
     "max_average_speed": units.ANGULAR_SPEED,
     "max_speed": units.ANGULAR_SPEED,
     "rated_life": units.HOURS,
+    "rated_life_l50": units.HOURS,
     "life_exponent": units.NUMBER,
 }
 _MAY_BE_ZERO = ("inertia", "mass", "resistance")
-_MAY_BE_NEGATIVE = ("rotor_inertia",)  # a poor fit can give that; it loads with a doubt
+# A poor fit can give a negative inertia, which loads with a doubt. A motor may be wired to turn backwards.
+_MAY_BE_NEGATIVE = ("rotor_inertia", "torque_constant")
 
 
 def read_drives(file: Section, draft: Draft) -> None:
@@ -83,6 +85,14 @@ def read_datasheet(table: Section, old: Part) -> Part:
         for key, dimension in dimensions.items()
         if key in table
     }
+    if changes.get("torque_constant") == 0:
+        raise table.error("torque_constant", "cannot be zero. Give the datasheet's value, or leave it out.")
+    if "rated_life_l50" in changes:
+        if "rated_life" in changes:
+            raise table.error(
+                "rated_life_l50", "this replaces 'rated_life', which is L10. Keep one of the two."
+            )
+        changes["rated_life"] = changes.pop("rated_life_l50") / 5  # L10 ≈ L50 / 5, by Harmonic Drive
     if changes.get("efficiency", 1) > 1:
         raise table.error("efficiency", 'cannot be above 1. Write it as 0.8 or as "80 %".')
     return replace(old, name=table.text("name", old.name), **changes)

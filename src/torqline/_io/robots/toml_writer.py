@@ -81,6 +81,8 @@ def _joint(joint: Joint) -> dict[str, Any]:
     for key, value in _stated(joint).items():
         if key in ("lower", "upper") and joint.kind not in ("revolute", "prismatic"):
             continue
+        if key == "effort_limit" and joint.effort_range:  # it follows from the range
+            continue
         if key in SETTING_KEYS:
             is_angle = key in ("lower", "upper", "zero_offset") and joint.kind != "prismatic"
             table[key] = _angle(value) if is_angle else value

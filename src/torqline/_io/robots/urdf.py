@@ -5,20 +5,21 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.units import DECIMAL, LARGEST, shown
 from torqline._io.robots.draft import Draft, check_joint_count, unit_axis
 from torqline._io.robots.markup import Element
-from torqline._io.robots.rotations import quaternion_rotation
 from torqline._io.robots.sources import located
+from torqline._io.robots.urdf_loops import loop_doubts
 from torqline._io.robots.urdf_transmissions import read_transmissions
-from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
+from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3
 from torqline._model.model import WITH_AXIS, Joint, JointKind, Mimic
 
 _NUMBER = re.compile(rf"[-+]?(?:{DECIMAL}|inf|infinity)", re.IGNORECASE)
 _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
+_RATES = ("acceleration", "deceleration", "jerk")
 _MAX_DOUBTS = 50
 _XACRO_FIX = "Give the .xacro file instead, or rename this one to end in .xacro so that it is expanded."
 _XACRO_DEFINITIONS = ("xacro:property", "xacro:macro", "xacro:arg")
@@ -34,7 +35,7 @@ _ATTRIBUTES = {
     "origin": ("xyz", "rpy", "quat_xyzw"),
     "axis": ("xyz",),
     "inertia": _MOMENTS,
-    "limit": ("lower", "upper", "effort", "velocity"),
+    "limit": ("lower", "upper", "effort", "velocity", *_RATES),
     "dynamics": ("damping", "friction"),
     "mimic": ("joint", "multiplier", "offset"),
 }
@@ -49,7 +50,7 @@ URDF_TAGS = {*_IGNORED, "ros2_control", *(tag for tags in _CHILDREN.values() for
 
 def read_urdf(robot: Element, default_name: str) -> Draft:
     try:
-        return _Reader(robot.attributes.get("name") or default_name).read(robot)
+        return _Reader(robot, default_name).read(robot)
     except TorqlineError as error:
         macros = [x for x in robot.children if x.tag.startswith("xacro:") and x.tag not in _XACRO_DEFINITIONS]
         if not macros or _XACRO_FIX in str(error):
@@ -60,8 +61,11 @@ def read_urdf(robot: Element, default_name: str) -> Draft:
 
 
 class _Reader:
-    def __init__(self, name: str) -> None:
-        self.draft = Draft(name)
+    def __init__(self, robot: Element, default_name: str) -> None:
+        self.draft = Draft(robot.attributes.get("name") or default_name)
+        version = re.fullmatch(r"\s*(\d{1,9})\.(\d{1,9})\s*", robot.attributes.get("version", ""))
+        self.version = (int(version[1]), int(version[2])) if version else (1, 0)
+        self.too_new: set[str] = set()
         self.spellings: dict[tuple[str, str], str | None] = {}
 
     def read(self, robot: Element) -> Draft:
@@ -82,11 +86,21 @@ class _Reader:
             raise TorqlineError(f"<robot> has no <link>. {fix}")
         self.drop_loose_frames()
         read_transmissions(robot, draft)
+        draft.doubts += loop_doubts(robot)
         return draft
 
     def doubt(self, element: Element, message: str) -> None:
         if len(self.draft.doubts) < _MAX_DOUBTS:
             self.draft.doubts.append(f"{element.place}: {message}")
+
+    def check_version(self, element: Element, key: str, minor: int) -> None:
+        """One doubt for each attribute that is read here, but that urdfdom ignores before version 1.`minor`."""
+        if self.version < (1, minor) and key not in self.too_new:
+            self.too_new.add(key)
+            fix = f'Write <robot version="1.{minor}">.'
+            self.doubt(
+                element, f"{key} is used here, but ROS ignores it before URDF version 1.{minor}. {fix}"
+            )
 
     def new_name(self, element: Element, taken: Collection[str]) -> str:
         name = _attribute(element, "name")
@@ -138,10 +152,14 @@ class _Reader:
         if element is None:
             return Transform()
         xyz, rpy = _numbers(element, "xyz", 3) or ZERO3, _numbers(element, "rpy", 3)
-        if quaternion := _numbers(element, "quat_xyzw", 4):
+        quaternion = _numbers(element, "quat_xyzw", 4)
+        if quaternion and rpy and self.version < (1, 1):
+            self.doubt(element, "rpy is used and quat_xyzw is ignored, as in ROS before URDF version 1.1.")
+        elif quaternion:
             if rpy or math.hypot(*quaternion) < 1e-12:
                 raise element.error("<origin> needs either rpy or a non-zero quat_xyzw. Keep one.")
-            return replace(quaternion_rotation(quaternion), translation=vector3(xyz))
+            self.check_version(element, "quat_xyzw", 1)
+            return Transform.from_quaternion(quaternion, xyz)
         if rpy and max(map(abs, rpy)) > 10:
             self.doubt(
                 element, f"rpy={element.attributes['rpy']!r} looks like degrees, but is read as radians."
@@ -189,22 +207,30 @@ class _Reader:
             direction = _numbers(axis, "xyz", 3) or (1.0, 0.0, 0.0)
             with located(axis.place):
                 joint = replace(joint, axis=unit_axis(direction))
-        limit, dynamics = parts.get("limit", absent), parts.get("dynamics", absent)
-        lower, upper, effort, velocity = (_limit(limit, key) for key in _ATTRIBUTES["limit"])
-        if kind not in ("revolute", "prismatic") or not (lower or upper):
-            lower = upper = None
+        joint, dynamics = self.with_limits(joint, parts.get("limit", absent)), parts.get("dynamics", absent)
         if rule := parts.get("mimic"):
             multiplier, offset = _number(rule, "multiplier", 1.0), _number(rule, "offset")
             joint = replace(joint, mimic=Mimic(_attribute(rule, "joint"), multiplier, offset))
-        return replace(
-            joint,
-            lower=lower,
-            upper=upper,
-            effort_limit=effort if effort and effort > 0 else None,
-            velocity_limit=velocity if velocity and velocity > 0 else None,
-            viscous=_number(dynamics, "damping"),
-            coulomb=_number(dynamics, "friction"),
-        )
+        return replace(joint, viscous=_number(dynamics, "damping"), coulomb=_number(dynamics, "friction"))
+
+    def with_limits(self, joint: Joint, limit: Element) -> Joint:
+        lower, upper = _limit(limit, "lower"), _limit(limit, "upper")
+        if joint.kind not in ("revolute", "prismatic") or not (lower or upper):
+            lower = upper = None
+        elif self.version < (1, 2):  # an end that is left out is zero
+            lower, upper = (_limit(limit, x) if x in limit.attributes else 0.0 for x in ("lower", "upper"))
+        sizes: dict[str, Any] = {}
+        for key in ("effort", "velocity", *_RATES):
+            is_foreign = key in _RATES and self.version < (1, 2)
+            if is_foreign and not _NUMBER.fullmatch(limit.attributes.get(key, "").strip()):
+                continue
+            if (size := _limit(limit, key)) and size > 0:  # exporters write zero for unknown
+                sizes[f"{key}_limit"] = size
+                if is_foreign:
+                    self.check_version(limit, key, 2)
+            elif size and key in _RATES:
+                self.doubt(limit, f"the negative {key} limit is ignored. Give its size, without a sign.")
+        return replace(joint, lower=lower, upper=upper, **sizes)
 
     def link_name(self, joint: Element, parts: dict[str, Element], end: str) -> str:
         if end not in parts:

@@ -1,8 +1,10 @@
 """xacro to a draft, through the `xacro` package but without ROS. Expanding a file runs its code."""
 
 import importlib.util
+import io
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from torqline._base.errors import TorqlineError, unknown_name
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.markup import MAX_ELEMENTS, Element, parse_xml, tidied
 from torqline._io.robots.packages import find_package, package_option
-from torqline._io.robots.sources import located, missing_extra, read_text
+from torqline._io.robots.sources import check_regular, located, missing_extra, read_text
 from torqline._io.robots.urdf import URDF_TAGS, read_urdf
 
 # `$(find NAME)` gives a path below this when the package is missing. That is harmless in a mesh's name.
@@ -21,6 +23,12 @@ _MISSING_PACKAGE = re.compile(rf"{_NOWHERE}([^/\s'\"]+)")
 _HARMLESS = re.compile(
     "is deprecated|redefining global symbol|inconsistent namespace|must not contain prefix"
 )
+_ROOT_ATTRIBUTES = "torqline_root_attributes"
+
+# A step is an element that is visited or copied. Steps are granted for what the files hold and for each joint that
+# they make, so a real robot never runs out, and a macro that doubles without end does so within seconds.
+_FREE_STEPS, _STEPS_A_JOINT, _STEPS_AN_INCLUDE = 40_000, 300, 10
+_LARGEST_VALUE = 1_000_000  # bytes
 
 
 def read_xacro(
@@ -78,10 +86,11 @@ class _Arguments(dict[str, str]):
 class _Source:
     """Where a DOM node was written. minidom calls `handle` when a macro copies the node."""
 
-    def __init__(self, element: Element) -> None:
-        self.element = element
+    def __init__(self, element: Element, spend: Callable[[int], None]) -> None:
+        self.element, self.spend = element, spend
 
     def handle(self, _operation: int, key: str, _data: object, _original: object, copy: Any) -> None:
+        self.spend(1)
         copy.setUserData(key, self, self)
 
     @staticmethod
@@ -99,7 +108,9 @@ class _Expansion:
         self.doubts: dict[str, None] = {}
         self.macros: set[str] = set()
         self.found: dict[tuple[str, str], Path | None] = {}
-        self.current, self.visits = Element("", {}, 1), 0
+        self.current, self.visits, self.steps = Element("", {}, 1), 0, _FREE_STEPS
+        self.texts: set[str] = set()
+        self.joints: set[str] = set()
 
         spec = importlib.util.find_spec("xacro")
         if spec is None or spec.loader is None:
@@ -108,6 +119,7 @@ class _Expansion:
         spec.loader.exec_module(xacro)
         self.xacro, self.substitute = xacro, xacro.eval_extension
         xacro.eval_extension, xacro.parse = self.extension, self.include
+        xacro.eval_text, xacro.open = self.bounded(xacro.eval_text), self.open
         xacro.check_attrs = self.visiting(xacro.check_attrs)
         xacro.handle_macro_call = self.visiting(xacro.handle_macro_call)
         xacro.warning, xacro.error = self.warning, self.error
@@ -116,6 +128,14 @@ class _Expansion:
 
     def run(self, text: str) -> Element:
         document = self.document(text, "")
+        # The root's attributes are expanded last, because they may use arguments that are declared inside it.
+        root, late = document.documentElement, self.document(f"<{_ROOT_ATTRIBUTES}/>", "").documentElement
+        for key, value in root.attributes.items():
+            if "$" in value and ":" not in key:
+                late.setAttribute(key, value)
+                root.removeAttribute(key)
+        _Source.of(late).line = _Source.of(root).line
+        root.appendChild(late)
         self.xacro.init_stacks(str(self.path))
         try:
             self.xacro.process_doc(document, mappings=self.arguments)
@@ -124,7 +144,9 @@ class _Expansion:
         for name in self.given:
             if name not in self.arguments.asked:
                 raise TorqlineError(unknown_name("xacro argument", name, self.arguments.asked))
-        return _elements(document.documentElement)
+        expanded = _elements(root)
+        expanded.attributes |= expanded.children.pop().attributes
+        return expanded
 
     def explained(self, error: BaseException) -> str:
         causes = [error]
@@ -140,10 +162,15 @@ class _Expansion:
     def document(self, text: str, file: str) -> Any:
         """A DOM whose elements know their place. Our parser goes first, for its limits and messages."""
         elements = parse_xml(text).descendants()
+        if text in self.texts:
+            self.spend(_STEPS_AN_INCLUDE + len(elements) + len(text) // 1000)
+        else:
+            self.texts.add(text)
+            self.steps += 2 * len(elements)
         document = expatbuilder.parseString(tidied(text), namespaces=False)
         for node, element in zip(document.getElementsByTagName("*"), elements, strict=True):
             element.file = file
-            source = _Source(element)
+            source = _Source(element, self.spend)
             node.setUserData("source", source, source)
             if element.tag == "xacro:arg":  # also one in a branch that is not taken
                 self.arguments.asked[element.attributes.get("name", "")] = None
@@ -159,7 +186,14 @@ class _Expansion:
                 self.doubts[f"{self.current.place}: an include is skipped: {cause}"] = None
             raise self.xacro.XacroException(f"cannot include {filename}:", exc=OSError("no such file"))
         with located(f"included file {filename}"):
-            return self.document(read_text(Path(filename)), os.path.basename(filename))
+            return self.document(self.open(filename).read(), os.path.basename(filename))
+
+    def open(self, filename: str, *_: object, **__: object) -> io.StringIO:
+        """Also stands in for Python's `open`, with which xacro reads YAML."""
+        if not os.path.exists(filename):
+            raise FileNotFoundError(f"no such file: {filename}")
+        check_regular(Path(filename))
+        return io.StringIO(read_text(Path(filename)) if os.path.getsize(filename) else "")
 
     def extension(self, text: str) -> Any:
         """The value of `$(...)`."""
@@ -187,9 +221,34 @@ class _Expansion:
             self.current, self.visits = _Source.of(node), self.visits + 1
             if self.visits > MAX_ELEMENTS:
                 raise TorqlineError(f"the macros expand past the limit of {MAX_ELEMENTS:,} XML elements.")
+            if node.tagName == "child" and (joint := node.parentNode.getAttribute("name")) not in self.joints:
+                self.joints.add(joint)
+                self.steps += _STEPS_A_JOINT
+            self.spend(1)
             return function(node, *others)
 
         return visit
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise TorqlineError(
+                f"the macros and includes expand past the limit of {_FREE_STEPS:,} steps and {_STEPS_A_JOINT} "
+                "more for each joint. Look for one that calls or includes itself twice."
+            )
+
+    def bounded(self, evaluate: Callable[[str, Any], Any]) -> Callable[..., Any]:
+        """Wraps the function that expands `${...}`, to stop values that double without end."""
+
+        def expand(text: str, symbols: Any) -> Any:
+            value = evaluate(text, symbols)
+            if sys.getsizeof(value) > sys.getsizeof(text) + _LARGEST_VALUE:
+                raise TorqlineError(
+                    f"a value expands past the limit of {_LARGEST_VALUE:,} bytes. Look for one that keeps doubling."
+                )
+            return value
+
+        return expand
 
     # xacro gives these four to the file by their names.
     def warning(self, *words: object, **_: object) -> None:

@@ -6,11 +6,12 @@ import hashlib
 import json
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import fields, is_dataclass
 from urllib.parse import quote
 
 from torqline._backends.c.dialect import Dialect
 from torqline._backends.c.writer import WIDTH, Function, prototype
+from torqline._base.pickles import FIRST_FIELDS
 from torqline._base.version import __version__
 from torqline._jobs.export.functions import RECIPES, Argument, arguments
 from torqline._jobs.export.options import Options
@@ -25,9 +26,18 @@ _FIRST_LINE = f"{MARK} {__version__}. Do not edit: export again. */"
 
 def model_hash(model: Model) -> str:
     """SHA-256 of the links, joints, drives, gravity and joint order, as they were read."""
-    parts = [[astuple(x) for x in group] for group in (model.links, model.joints, model.drives)]
+    parts = [[_hashed(x) for x in group] for group in (model.links, model.joints, model.drives)]
     text = json.dumps([*parts, model.gravity, model.velocity_names], default=float)
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _hashed(value: object) -> object:
+    """A dataclass as a list. A field added since release 0.1.0 counts only if it is set, so old hashes hold."""
+    if not is_dataclass(value):
+        return value
+    first = FIRST_FIELDS.get(type(value).__name__, "").split()
+    later = [x.name for x in fields(value) if x.name not in first and getattr(value, x.name) != x.default]
+    return [_hashed(getattr(value, x)) for x in first] + [{x: _hashed(getattr(value, x))} for x in later]
 
 
 def file_text(*paragraphs: str) -> str:
