@@ -72,7 +72,7 @@ def assert_known(motion, t=T, tolerance=1e-3, start=0.0):
         np.testing.assert_allclose(found, true, rtol=0, atol=max(allowed * tolerance, 1e-10))
 
 
-def write_bag(path, storage, messages):
+def write_bag(path, storage, messages, compression=None):
     """`messages` are (topic, receive ns, header ns, names, positions, velocities, efforts)."""
     from rosbags import rosbag1, rosbag2
     from rosbags.typesys import Stores, get_typestore
@@ -85,6 +85,8 @@ def write_bag(path, storage, messages):
         writer = rosbag1.Writer(path)
     else:
         writer = rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin[storage.upper()])
+    if compression:
+        writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
     with writer:
         chatter = writer.add_connection("/chatter", text, typestore=store)
         writer.write(chatter, 1, encode(store.types[text]("hello"), text))

@@ -111,6 +111,7 @@ def command(
     if stray := excitation.given():
         raise TorqlineError(f"--{next(iter(stray))} shapes the motion of --excite. Leave it out of a fit.")
 
+    from torqline._io.logs.stream import grouped
     from torqline._jobs.identification import report as views
     from torqline._jobs.identification.identify import identify
     from torqline._jobs.identification.results import check_robot_file_name
@@ -118,7 +119,7 @@ def command(
     spans = [x for text in validate or () if (x := span_or_none(text, "--validate"))]
     if spans and len(validate or ()) > 1:
         raise TorqlineError("--validate takes one time span, or any number of logs. Keep one kind.")
-    others = [] if spans else validate or []
+    logs, others = grouped(logs), grouped([] if spans else validate or [])
     inputs = [robot.source, *logs, *others]
     common.check_outputs(inputs, output=output, plot=plot, report=report, json=json)
     if output not in (None, common.STANDARD_OUTPUT):

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 def command(
     robot: RobotOptions,
-    log: Annotated[str, typer.Argument(metavar="LOG", help="A log with measured torques.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="LOG", help="A log with measured torques, in one file or several.")
+    ],
     *,
     frame: Annotated[
         str | None, typer.Option("--frame", metavar="NAME", help="Where the wrench acts. Default: the tip.")
@@ -56,11 +58,13 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Estimate external joint torques, the wrench at a frame, and contacts, from a log's torques."""
+    from torqline._io.logs.stream import one_log
     from torqline._io.tables import table_writer
     from torqline._jobs.sensing import report as views
     from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
     from torqline._jobs.sensing.sensor import Sensor
 
+    log = one_log(files)
     span = None if free is None else span_or_none(free, "--free")
     free_log = None if span else free
     inputs = [path for path in (robot.source, log, free_log) if path is not None]

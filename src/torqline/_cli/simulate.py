@@ -143,7 +143,9 @@ class PlantFlags:
 
 def command(
     robot: RobotOptions,
-    motion: Annotated[str, typer.Argument(metavar="MOTION", help="A planned motion or a log, to follow.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="MOTION", help="A planned motion or a log, to follow.")
+    ],
     *,
     output: Annotated[
         str | None,
@@ -165,9 +167,11 @@ def command(
     reading: LogFlags,
 ) -> None:
     """Track a motion with a controller, in simulation. The robot starts on the path."""
+    from torqline._io.logs.stream import one_log
     from torqline._jobs.simulation import report as views
     from torqline._jobs.simulation.simulate import simulate
 
+    motion = one_log(files)
     inputs = [robot.source, motion, *filter(None, [world.plant])]
     common.check_outputs(inputs, output=output, plot=plot, report=report, json=json, others=[animate])
     if animate is not None and not animate.lower().endswith(".gif"):

@@ -16,7 +16,9 @@ _CATALOGUE_HELP = (
 
 def command(
     robot: RobotOptions,
-    motion: Annotated[str, typer.Argument(metavar="MOTION", help="One cycle: a planned motion or a log.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="MOTION", help="One cycle: a planned motion or a log.")
+    ],
     *,
     catalogue: Annotated[
         list[str] | None, typer.Option("--catalogue", "--catalog", metavar="FILE", help=_CATALOGUE_HELP)
@@ -45,9 +47,11 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Check joints, motors and gears against a motion, or choose them. Exits 1 if a limit is exceeded."""
+    from torqline._io.logs.stream import one_log
     from torqline._jobs.sizing import report as views
     from torqline._jobs.sizing.size import size
 
+    motion = one_log(files)
     inputs = [robot.source, motion, *(catalogue or ())]
     if output not in (None, common.STANDARD_OUTPUT) and not str(output).lower().endswith(".toml"):
         raise TorqlineError(

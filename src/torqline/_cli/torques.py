@@ -51,9 +51,11 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Compute the joint torques that a robot needs along a log or a planned motion."""
+    from torqline._io.logs.stream import grouped
     from torqline._jobs.torques.job import TorqueJob, hardest
     from torqline._robot.robot import model_of
 
+    logs = grouped(logs)
     tables, plots = _one_each(output, logs, "-o", ".csv"), _one_each(plot, logs, "--plot", ".png")
     inputs = [robot.source, *logs]
     others = [*tables[1:], *plots[1:]]

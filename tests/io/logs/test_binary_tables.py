@@ -1,5 +1,6 @@
 """Parquet, Arrow, NumPy files and workbooks. Their names never say what they are."""
 
+import json
 import sys
 from datetime import datetime, timedelta
 
@@ -7,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
-from support.logs import JOINTS, OWN, A, Q, T, V, assert_known, read
+from support.logs import JOINTS, OWN, A, Q, T, V, assert_known, read, read_warned
 
 import torqline as tq
 from torqline._io.logs import binary
@@ -121,3 +122,29 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastexcel", None)
     with pytest.raises(tq.TorqlineError, match=r"pip install .*\[excel\]"):
         read(workbook(tmp_path / "log.xlsx", {"Run": [OWN]}))
+
+
+def lerobot(folder, state, episodes=1):
+    columns = {"action": Q + 1, "observation.state": state, "timestamp": T, "frame_index": np.arange(len(T))}
+    frames = [pl.DataFrame(columns).with_columns(episode_index=7 + i) for i in range(episodes)]
+    (path := folder / "data/chunk-000/file-000.parquet").parent.mkdir(parents=True)
+    pl.concat(frames).write_parquet(path)
+    return path
+
+
+def test_lerobot_episodes_are_parted_by_a_gap(tmp_path):
+    motion, _ = read_warned(lerobot(tmp_path, Q, episodes=2))
+    assert motion.gaps == (len(T),)
+    for rows in motion.segments:
+        assert_known(motion[rows], start=motion.t[rows.start])
+
+
+@pytest.mark.parametrize(
+    "names", [["elbow.pos", "grip.pos", "shoulder.pos"], {"motors": ["elbow", "grip", "shoulder"]}]
+)
+def test_lerobot_names_its_entries_in_another_file(tmp_path, names):
+    (tmp_path / "meta").mkdir()
+    (tmp_path / "meta/info.json").write_text(
+        json.dumps({"features": {"observation.state": {"names": names}}})
+    )
+    assert_known(read(lerobot(tmp_path, np.c_[Q[:, 1], T, Q[:, 0]])))

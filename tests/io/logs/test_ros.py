@@ -227,3 +227,56 @@ def test_a_long_step_in_a_plan_is_no_gap(tmp_path):
 def test_broken_plans(tmp_path, point, message):
     with pytest.raises(tq.TorqlineError, match=message):
         read(write(tmp_path, f"joint_names: [shoulder, elbow]\npoints:\n- {point}\n"))
+
+
+def echoed():
+    messages = [
+        {"header": {"stamp": {"sec": t // 10**9, "nanosec": t % 10**9}}, "name": list(JOINTS), "position": q}
+        | {"velocity": v, "effort": v}
+        for t, q, v in zip(STAMPS, Q.tolist(), V.tolist(), strict=True)
+    ]
+    return [yaml.safe_dump(message, sort_keys=False) + "---\n" for message in messages]
+
+
+def test_notices_of_lost_messages(tmp_path):
+    lost, texts = "A message was lost!!!\n\ttotal count change:1\n\ttotal count: 1---\n", echoed()
+    motion, warned = read_warned(write(tmp_path, "".join([lost, *texts[:9], lost, *texts[9:], "^C"])))
+    assert_known(motion)
+    assert "2 notices of lost messages" in warned
+    texts[20] = texts[20].replace("position:", "position: [")
+    with pytest.raises(tq.TorqlineError, match=f"line {3 + 20 * texts[0].count(chr(10)) + 9}: broken YAML"):
+        read(write(tmp_path, "".join([lost, *texts])))
+
+
+def test_a_last_message_that_is_cut_anywhere_is_left_out(tmp_path):
+    *whole, last = echoed()[:8]
+    for end in range(1, len(last) - len("\n---"), 3):
+        motion, warned = read_warned(write(tmp_path, "".join(whole) + last[:end]))
+        np.testing.assert_array_equal(motion.tau, V[:7])
+        assert warned
+
+
+@pytest.mark.parametrize("storage", ["sqlite3", "mcap"])
+def test_one_file_of_a_split_bag_gives_the_whole_bag(tmp_path, storage):
+    bag, later = (
+        write_bag(tmp_path / f"run_{i}", storage, x) for i, x in enumerate((whole()[:50], whole()[50:]))
+    )
+    indexes = [yaml.safe_load((x / "metadata.yaml").read_text()) for x in (bag, later)]
+    first, second = (x["rosbag2_bagfile_information"] for x in indexes)
+    (name,) = second["relative_file_paths"]
+    (later / name).rename(bag / name)
+    first["relative_file_paths"].append(name)
+    first["files"] += second["files"]
+    first["duration"] = second["duration"]
+    (bag / "metadata.yaml").write_text(yaml.safe_dump(indexes[0]))
+    assert_known(read(bag / name))
+    (bag / "metadata.yaml").unlink()
+    assert "may hold more of this bag" in read_warned(bag / name)[1]
+
+
+@pytest.mark.parametrize("compression", ["MESSAGE", "FILE"])
+def test_one_file_of_a_compressed_bag(tmp_path, compression):
+    (path,) = write_bag(tmp_path / "run", "sqlite3", whole(), compression).glob("*.db3*")
+    assert_known(read(path))
+    with pytest.raises(tq.TorqlineError, match=r"compressed.*metadata\.yaml"):
+        read(path.rename(tmp_path / path.name))

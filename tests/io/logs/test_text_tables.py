@@ -191,8 +191,9 @@ def test_paths_that_are_no_log(tmp_path):
     write(tmp_path, ROWS)
     with pytest.raises(tq.TorqlineError, match=r"no such file. Did you mean '.*log\.csv'"):
         read(tmp_path / "lgo.csv")
-    with pytest.raises(tq.TorqlineError, match="folder"):
-        read(tmp_path)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(tq.TorqlineError, match="folder holds no log"):
+        read(tmp_path / "empty")
     with pytest.raises(tq.TorqlineError, match="path of a log"):
         read(np.zeros(3))
 

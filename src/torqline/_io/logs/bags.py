@@ -1,5 +1,6 @@
 """JointState topics of ROS 1 and ROS 2 bags, through `rosbags`."""
 
+import glob
 import tempfile
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -14,6 +15,8 @@ from torqline._io.logs.recording import Findings
 from torqline._io.robots.sources import missing_extra
 
 SUFFIXES = {b"#ROSBAG V": ".bag", b"\x89MCAP": ".mcap", b"SQLite format 3": ".db3"}
+
+ZSTD = b"\x28\xb5\x2f\xfd"
 
 _JOINT_STATE = "sensor_msgs/msg/JointState"
 _PROBED = 2000  # messages of each topic that tell which joints it has
@@ -84,6 +87,16 @@ class Bag:
         return useful
 
     def messages(self, findings: Findings) -> Iterator[Message]:
+        stem, _, number = self._path.stem.rpartition("_")
+        if self._suffix and number.isdigit():
+            others = [
+                x
+                for x in self._path.parent.glob(f"{glob.escape(stem)}_[0-9]*{self._suffix}")
+                if x != self._path
+            ]
+            if others and self._suffix != ".bag":
+                note = "{first} may hold more of this bag, and is not read, as there is no metadata.yaml."
+                findings.add(note + " Run `ros2 bag reindex` on the folder.", first=repr(min(others).name))
         return self._messages(self._topics)
 
     def _messages(self, topics: Collection[str]) -> Generator[Message, None, None]:
@@ -91,6 +104,10 @@ class Bag:
             connections = [x for x in reader.connections if x.topic in topics and x.msgtype == _JOINT_STATE]
             total = sum(x.msgcount for x in connections) or 1
             for number, (_, received, raw) in enumerate(reader.messages(connections), start=1):
+                if raw[:4] == ZSTD and self._suffix != ".bag":
+                    raise TorqlineError(
+                        "its messages are compressed. Keep it beside its bag's metadata.yaml."
+                    )
                 state = self._decode(raw, _JOINT_STATE)
                 stamp = int(state.header.stamp.sec) * 10**9 + int(state.header.stamp.nanosec)
                 values = (state.position, state.velocity, (), state.effort)

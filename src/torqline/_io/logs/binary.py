@@ -1,14 +1,14 @@
-"""Tables in binary files: Parquet, Arrow, NumPy's npz and npy, and workbooks."""
+"""Tables in binary files: Parquet, Arrow and workbooks."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from torqline._base.errors import TorqlineError
+from torqline._io.logs import lerobot
 from torqline._io.logs.cells import has_decimal_commas
 from torqline._io.logs.parquet_check import check_lengths
 from torqline._io.logs.recording import Findings
@@ -18,7 +18,7 @@ from torqline._io.robots.sources import missing_extra
 
 BLOCK_ROWS = 131_072
 
-_NAME_KEYS = ("joint_names", "names", "name", "joints")
+NAME_KEYS = ("joint_names", "names", "name", "joints", "jointNames", "JointNames", "colheaders", "labels")
 
 
 @contextmanager
@@ -41,16 +41,20 @@ def columnar_table(path: Path, kind: str) -> TableSource:
         if kind == "Parquet":
             check_lengths(path)
         scan = (pl.scan_parquet if kind == "Parquet" else pl.scan_ipc)(path.absolute(), glob=False)
+        scan, listed = lerobot.episodes_in_turn(scan), lerobot.feature_names(path)
         total = scan.select(pl.len()).collect().item()
         first = scan.head(1).collect()
-        key = next((name for name in _NAME_KEYS if first.schema.get(name) == pl.List(pl.String)), None)
+        key = next((name for name in NAME_KEYS if first.schema.get(name) == pl.List(pl.String)), None)
         joints = list(first[key][0]) if key and total else []
         if key and joints and scan.select((pl.col(key) != pl.lit(joints)).any()).collect().item():
             raise TorqlineError(
                 f"the names in {key!r} change from row to row. Give each joint its own columns."
             )
         found = [
-            x for i, cells in enumerate(first) if cells.name != key for x in _flat(cells, pl.nth(i), joints)
+            x
+            for i, cells in enumerate(first)
+            if cells.name != key
+            for x in _flat(cells, pl.nth(i), listed.get(cells.name, joints))
         ]
 
     def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
@@ -71,79 +75,22 @@ def _flat(column: pl.Series, whole: pl.Expr, joints: Sequence[str]) -> Iterator[
     elif isinstance(column.dtype, pl.List | pl.Array):
         items = whole.arr.to_list() if isinstance(column.dtype, pl.Array) else whole
         count = 0 if column.is_empty() or column[0] is None else len(column[0])
-        for i, name in enumerate(_numbered(column.name, count, joints)):
+        for i, name in enumerate(item_headings(column.name, count, joints)):
             yield name, items.list.get(i, null_on_oob=True)
     else:
         yield column.name, whole
 
 
-def _numbered(name: str, count: int, joints: Sequence[str]) -> list[str]:
+def item_headings(name: str, count: int, joints: Sequence[str]) -> list[str]:
+    """A heading for each entry of a list: by joint if there are just as many, and else by number."""
     if len(joints) == count:
-        return [f"{joint}.{name}" for joint in joints]
+        return [joint if name == "data" else f"{joint}.{name}" for joint in joints]
     return [f"{name}[{i}]" for i in range(count)]
 
 
 def _cells(columns: dict[int, pl.Series], places: np.ndarray, done: float) -> Cells:
     texts = [x.alias("") for x in columns.values() if x.dtype == pl.String]
     return Cells(columns, places, done, bool(texts and has_decimal_commas(pl.concat(texts))))
-
-
-def numpy_table(path: Path) -> TableSource:
-    with reading("NumPy arrays"), open(path, "rb") as file:
-        loaded = np.load(file, allow_pickle=False)
-        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else _plain_arrays(loaded)
-        for name, array in list(arrays.items()):
-            if array.dtype.names:
-                del arrays[name]
-                arrays |= {field: array[field] for field in array.dtype.names}
-        key = next((name for name in _NAME_KEYS if name in arrays and arrays[name].dtype.kind in "US"), None)
-        joints = arrays.pop(key).astype(str).ravel().tolist() if key else []
-    arrays = {name: x for name, x in arrays.items() if x.ndim in (1, 2) and x.dtype.kind in "fiuMm"}
-    lengths = [
-        x.size for name, x in arrays.items() if name.lower() in ("t", "time") and x.size == max(x.shape)
-    ]
-    rows = max(lengths or [max(x.shape) for x in arrays.values()], default=0)
-    found: list[tuple[str, np.ndarray]] = []
-    for name, array in arrays.items():
-        if rows in array.shape and array.size:
-            columns = array.reshape(len(array), -1).T if len(array) == rows else array
-            single = (len(columns) == 1 and len(joints) != 1) or array.ndim == 1
-            names = [name] * len(columns) if single or not name else _numbered(name, len(columns), joints)
-            found += zip(names, columns, strict=True)
-    if not found:
-        raise TorqlineError(
-            "there are no arrays of numbers. Save t with shape (N,) and q with shape (N, joints)."
-        )
-
-    def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
-        for start in range(0, rows, BLOCK_ROWS):
-            stop = min(start + BLOCK_ROWS, rows)
-            with reading("NumPy arrays"):
-                series = {i: pl.Series(_native(found[i][1][start:stop])) for i in columns}
-            yield Cells(series, np.arange(start + 1, stop + 1), stop / rows)
-
-    return TableSource("NumPy arrays", [name for name, _ in found], read, "row")
-
-
-def _plain_arrays(archive: Any) -> dict[str, np.ndarray]:
-    """Pickled objects could run code, so they are never loaded."""
-    arrays = {}
-    for name in archive.files:
-        try:
-            arrays[name] = np.asarray(archive[name])
-        except ValueError as error:
-            if "allow_pickle" not in str(error):
-                raise
-            if name in _NAME_KEYS:
-                raise TorqlineError(
-                    f"{name!r} is pickled, and is not loaded. Save it with dtype=str."
-                ) from None
-    return arrays
-
-
-def _native(array: np.ndarray) -> np.ndarray:
-    wanted = {"f": "f8", "i": "i8", "u": "u8", "M": "datetime64[ns]", "m": "timedelta64[ns]"}
-    return array.astype(wanted[array.dtype.kind])
 
 
 class Workbook:

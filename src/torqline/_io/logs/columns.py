@@ -192,6 +192,8 @@ def _missing(
     else:
         message += f"The log's {len(names)} columns have no headings. Number them from 1, as in "
         message += f"--column time=1 --column position={'2' if len(wanted) == 1 else f'2-{len(wanted) + 1}'}"
+    if headings and not best and not numbers:
+        message += "; or, if another file holds the positions, give both"
     if best or numbers:
         movable = any(axis.single for axis in absent)
         message += "; or lock the other joints with --joints" if movable else "; or keep the base fixed"

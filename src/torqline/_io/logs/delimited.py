@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ import polars as pl
 from torqline._base.errors import TorqlineError
 from torqline._io.encodings import decoded
 from torqline._io.logs.cells import has_decimal_commas
+from torqline._io.logs.lists import with_lists_spread
 from torqline._io.logs.recording import Findings
 from torqline._io.logs.sheet import HEAD_ROWS, Header, Row, RowFilter, filled_width, find_header, is_value
 from torqline._io.logs.table import Cells, TableSource
@@ -19,10 +20,13 @@ from torqline._io.logs.text import TextFile
 
 _KINDS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV", " ": "text with spaces"}
 _PROBED_LINES = 20
+_BARE_LIST = rb"(?m)(^|[,;\t] ?)(\[ *[-+.\d][^\[\]\n\"]*\])(?=[,;\t]|\r?$)"  # a list cell without quotes
 
 
 def delimited_table(file: TextFile) -> TableSource:
-    lines = file.head.split("\n")[:HEAD_ROWS]
+    bare_lists = bool(re.search(_BARE_LIST, file.head[-5000:].encode()))
+    head = _quoted_lists(file.head.encode()).decode() if bare_lists else file.head
+    lines = head.split("\n")[:HEAD_ROWS]
     separator = _separator(lines)
     numbered = list(_rows("\n".join(lines), separator, 1, lenient=True))
     rows = [row for _, _, row in numbered]
@@ -32,11 +36,25 @@ def delimited_table(file: TextFile) -> TableSource:
     data = [row for row in rows[header.start :][:200] if any(map(is_value, row))]
     if not data:
         raise TorqlineError("there are no rows of numbers under the headings. Check that the file is whole.")
+    if _has_row_names(header, data, lines[numbered[header.start][0] - 1].lstrip()):
+        header = replace(header, names=["", *header.names])
     comma = has_decimal_commas(pl.Series([cell for row in data for cell in row], dtype=pl.String))
     skipped = numbered[header.start - 1][1] if header.start else 0
-    reader = _Reader(file, separator, header, skipped, comma, data[0])
+    reader = _Reader(file, separator, header, skipped, comma, data[0], bare_lists)
     kind = "PlotJuggler CSV" if "__time" in header.names else _KINDS[separator]
-    return TableSource(kind + " and decimal commas" * bool(comma), header.names, reader.read)
+    table = TableSource(kind + " and decimal commas" * bool(comma), header.names, reader.read)
+    return with_lists_spread(table, data[:_PROBED_LINES])
+
+
+def _quoted_lists(block: bytes) -> bytes:
+    return re.sub(_BARE_LIST, rb'\1"\2"', block)
+
+
+def _has_row_names(header: Header, data: Sequence[Row], first_line: str) -> bool:
+    """R's write.table starts each row with its name, and gives that column no heading."""
+    if any(filled_width(row) != len(header.names) + 1 for row in data[:1]):
+        return False
+    return first_line.startswith('"') or all(row[0].strip() == str(i) for i, row in enumerate(data, start=1))
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -95,6 +113,7 @@ class _Reader:
     skipped: int  # lines before the data
     decimal_comma: bool | None
     first_row: Row
+    bare_lists: bool
 
     def read(self, columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
         keep = RowFilter(self.header, columns[0] if clock is None else clock, "line", findings)
@@ -105,6 +124,7 @@ class _Reader:
                 start, line = block.find(b"\n", start) + 1 or len(block), line + 1
             if not (block := block[start:]):
                 continue
+            block = _quoted_lists(block) if self.bare_lists else block
             data = np.frombuffer(block, np.uint8)
             count = int(np.count_nonzero(data == ord("\n"))) + (not block.endswith(b"\n"))
             found = self._regular(block, count, columns, clock, comma)

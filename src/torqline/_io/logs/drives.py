@@ -27,6 +27,10 @@ class Transmission:
         homes = {d.name: d.ratios[0][0] if len(d.ratios) == 1 else d.name for d in drives}
         if all(home in index for home in homes.values()):
             drives.sort(key=lambda drive: index[homes[drive.name]])
+        # A log may list a coupled drive's current under a joint: the first of its joints that is still free.
+        for drive in (d for d in drives if homes[d.name] not in index):
+            free = (name for name in index if name in dict(drive.ratios) and name not in homes.values())
+            homes[drive.name] = next(free, drive.name)
 
         self.matrix = transmission(model, drives, len(self.joint_axes.velocities))
         # Whether the two sides differ at all.

@@ -39,15 +39,15 @@ def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_MEASURED = _set("actual act measured meas mes msr feedback fb fbk real ist")
+_MEASURED = _set("actual observation observations act measured meas mes msr feedback fb fbk real ist")
 _DESIRED = _set(
-    "target targets tgt desired des d c cmd command commands commanded ref reference setpoint set sp goal "
+    "action target targets tgt desired des d c cmd command commands commanded ref reference setpoint set sp goal "
     "planned plan soll ff feedforward"
 )
 _MOTOR = _set("motor motors mot rotor")
 _JOINT = _set("joint joints jnt j axis ax achse dof")
 _FILLERS = _JOINT | _set(
-    "state states field data value values of in m n angular linear raw filt filtered est estimated link"
+    "signals state states field data value values of in m n angular linear raw filt filtered est estimated link"
 )
 _NOT_A_SOURCE = _FILLERS | _MEASURED | _DESIRED | _MOTOR
 _OTHER_SIGNALS = _set(
@@ -55,7 +55,10 @@ _OTHER_SIGNALS = _set(
     "cart pose std friction gravity inertial coriolis residual predicted"
 )
 _NOT_SI = _set("count counts cnt cts tick ticks pulse pulses steps inc increments pct percent permille")
-_CLOCKS = "time timestamp t stamp zeit temps tiempo tempo elapsed datetime ts clock uhrzeit zeitstempel date"
+_CLOCKS = (
+    "time timestamp t stamp times timestamps stamps tout zeit temps tiempo tempo elapsed datetime ts clock "
+    "uhrzeit zeitstempel date"
+)
 
 
 @lru_cache(maxsize=4096)
@@ -233,7 +236,8 @@ def _quantity(rest: Words) -> tuple[str, bool, Words]:
     """The quantity, whether only a symbol names it, and the other words."""
     found = [i for i, word in enumerate(rest) if word in _QUANTITY_OF]
     if not found:
-        return "", False, rest
+        is_lerobot_state = {"observation", "state"} <= set(rest)
+        return "position" if is_lerobot_state else "", is_lerobot_state, rest
     # "current position", "angle velocity", "current as torque": the last word that is no symbol counts.
     strong = [i for i in found if rest[i] not in _ALL_SYMBOLS]
     chosen = max(strong or found, key=lambda i: (_QUANTITY_OF[rest[i]] != "current", i))
@@ -246,6 +250,12 @@ def _quantity(rest: Words) -> tuple[str, bool, Words]:
             return "", False, rest
         quantity = _ORDERS[order]
     return quantity, not strong, left
+
+
+def quantity_in(name: str) -> tuple[str, Words]:
+    """The quantity that a file's name gives in a word, if any, and its other words."""
+    quantity, only_symbol, left = _quantity(words(name))
+    return ("", words(name)) if only_symbol else (quantity, left)
 
 
 def _without_unit(rest: Words, known: Iterable[str]) -> tuple[str, Words]:
@@ -275,7 +285,7 @@ def time_heading(text: str) -> tuple[tuple[bool, int], str] | None:
         return ((False, len(clocks)), unit) if unit_key(unit) in TIME_UNITS else None
     ranks = [clocks.index(word) for word in rest if word in clocks]
     others = [word for word in rest if word not in clocks and word not in ("from", "start", "header")]
-    if not ranks or (others and not {"time", "timestamp", "stamp"} & set(rest)):
+    if not ranks or (others and not {"time", "times", "timestamp", "timestamps", "stamp"} & set(rest)):
         return None
     if {"cycle", "step", "delta", "execution", "period", "loop", "zone"} & set(others):
         return None

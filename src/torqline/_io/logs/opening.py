@@ -6,7 +6,6 @@ import shutil
 import sys
 import tempfile
 import weakref
-import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -20,24 +19,25 @@ from torqline._io.logs import bags, binary, ros_yaml
 from torqline._io.logs.delimited import delimited_table
 from torqline._io.logs.drives import Transmission
 from torqline._io.logs.echo import echo_reader
+from torqline._io.logs.formats import SplitLog, binary_table, first_bytes, grouped, tables_in
+from torqline._io.logs.members import bag_folder, members
 from torqline._io.logs.messages import message_recording
 from torqline._io.logs.motion_file import looks_like_motion_file, read_motion_file
 from torqline._io.logs.options import LogOptions
+from torqline._io.logs.parts import joined
 from torqline._io.logs.recording import Axes, Block, Findings, Recording
 from torqline._io.logs.table import table_recording
 from torqline._io.logs.text import TextFile
 from torqline._io.robots.sources import read_text
 from torqline._model.model import Model
 
-_ELSEWHERE = {
-    b"MATLAB": "a MAT-file. Save it with writetable or parquetwrite",
-    b"\x89HDF": "an HDF5 file. Save its arrays as Parquet or npz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or give the bag's folder",
-}
-
 
 def open_recording(name: str, model: Model, transmission: Transmission, options: LogOptions) -> Recording:
-    """`name` is a file, a ROS 2 bag's folder, a pipe, or - for standard input."""
+    """`name` is a file, a folder, a pipe, - for standard input, or a `SplitLog`."""
+    if isinstance(name, SplitLog):
+        if not (whole := joined(tables_in(name.files), (options.columns or {}).get("time"))):
+            raise TorqlineError(f"{listed(name.files)} do not hold one quantity each. Check --column time=")
+        return table_recording(whole[1], model, transmission, options)
     path = Path(os.path.expanduser(name))
     if name not in ("-", "") and (os.path.isfile(path) or os.path.isdir(path)):
         return _recognised(path, model, transmission, options)
@@ -77,41 +77,24 @@ def _recognised(path: Path, model: Model, transmission: Transmission, options: L
         bag = bags.Bag(where, suffix, options.topic, names)
         return as_messages(bag.kind, bag.messages, place="message")
 
+    if folder := bag_folder(path):
+        return as_bag(folder, "")
     if path.is_dir():
-        if os.path.isfile(path / "metadata.yaml"):
-            return as_bag(path, "")
-        raise TorqlineError(
-            "this is a folder, but not a ROS 2 bag: it has no metadata.yaml. Give a file in it."
-        )
-    try:
-        with open(path, "rb") as raw:
-            start = raw.read(16)
-    except OSError as error:
-        raise TorqlineError(f"cannot be read ({error.strerror}). Check its permissions.") from None
-
+        return open_recording(_log_in(path), model, transmission, options)
+    start = first_bytes(path)
     for magic, suffix in bags.SUFFIXES.items():
         if start.startswith(magic):
             return as_bag(path, suffix)
-    for magic, what in _ELSEWHERE.items():
-        if start.startswith(magic) and (magic != b"MATLAB" or b"MAT-" in start):
-            raise TorqlineError(f"this is {what}.")
-    if start.startswith((b"PAR1", b"ARROW1")):
-        return as_table(binary.columnar_table(path, "Parquet" if start.startswith(b"P") else "Arrow"))
-    is_workbook = start.startswith(b"\xd0\xcf\x11\xe0")
-    if start.startswith(b"PK\x03\x04"):
-        with binary.reading("a zip archive"), zipfile.ZipFile(path) as archive:
-            members = archive.namelist()
-        is_workbook = bool({"[Content_Types].xml", "mimetype"} & set(members))
-        if not is_workbook and not any(member.endswith(".npy") for member in members):
-            raise TorqlineError("this is a zip archive. Unpack it, and give the log in it.")
-    if is_workbook:
-        return _best_sheet(binary.Workbook(path), model, transmission, options)
-    if start.startswith((b"PK\x03\x04", b"\x93NUMPY")):
-        return as_table(binary.numpy_table(path))
+    if start.startswith(bags.ZSTD):
+        raise TorqlineError(
+            "this is compressed with zstd. Unpack it, or keep it beside its bag's metadata.yaml."
+        )
+    if isinstance(table := binary_table(path), binary.Workbook):
+        return _best_sheet(table, model, transmission, options)
+    if table:
+        return as_table(table)
 
     file = TextFile(path)
-    if "rosbag2_bagfile_information:" in file.head[:200] and path.name == "metadata.yaml":
-        return as_bag(path.parent, "")
     if file.head.lstrip().startswith(("<?xml", "<robot", "<mujoco", "<!--")):
         raise TorqlineError("this is XML, not a log. Give the robot first, then the log.")
     top = file.head[:20_000]
@@ -128,17 +111,35 @@ def _recognised(path: Path, model: Model, transmission: Transmission, options: L
     return as_table(delimited_table(file))
 
 
+def _log_in(folder: Path) -> str:
+    """The only log in a folder, or else the only one that is split by quantity."""
+    logs: list[str] = grouped([str(path) for path in members(folder)])
+    split = [log for log in logs if isinstance(log, SplitLog)]
+    if len(split or logs) == 1:
+        return (split or logs)[0]
+    found = (
+        f"the logs {listed(map(os.path.basename, logs))}"
+        if logs
+        else "no log, and no metadata.yaml of a ROS 2 bag"
+    )
+    raise TorqlineError(f"this folder holds {found}. Give a file in it.")
+
+
 def _best_sheet(
     book: binary.Workbook, model: Model, transmission: Transmission, options: LogOptions
 ) -> Recording:
     if options.sheet is not None and options.sheet not in book.sheets:
         raise TorqlineError(unknown_name("sheet", options.sheet, book.sheets))
-    logs, faults = {}, []
+    logs, tables, faults = {}, {}, []
     for sheet in book.sheets if options.sheet is None else [options.sheet]:
         try:
-            logs[sheet] = table_recording(book.table(sheet), model, transmission, options)
+            tables[sheet] = book.table(sheet)
+            logs[sheet] = table_recording(tables[sheet], model, transmission, options)
         except TorqlineError as error:
             faults.append(f"sheet {sheet!r}: {error}")
+    with suppress(TorqlineError):
+        if len(tables) > 1 and (whole := joined(tables, (options.columns or {}).get("time"))):
+            return table_recording(whole[1], model, transmission, options)
     if len(logs) > 1:
         raise TorqlineError(f"the sheets {listed(list(logs))} each hold a log. Choose with --sheet NAME.")
     if not logs:

@@ -12,6 +12,9 @@ from torqline._io.logs.recording import Findings
 from torqline._io.logs.text import TextFile
 
 _DEEPEST = 30
+_LOST = "A message was lost"
+# What the echo commands print between the messages. The notice of a loss ends in "count: 1---".
+_NOTICE = re.compile(rf"(?m)^(?:{_LOST}|[ \t]*total count|WARNING: |Could not determine|\^C).*$")
 _PLAN = re.compile(r"""(^[ \t-]*|[{,]\s*)["']?(joint_names|time_from_start)["']?[ \t]*:""", re.MULTILINE)
 
 
@@ -29,7 +32,8 @@ def is_joint_states(head: str) -> bool:
 
 def trajectory_points(file: TextFile, findings: Findings) -> Iterator[Message]:
     """A point's `effort` is a command, not a measurement, and is not read."""
-    plans = [plan for document, _ in _documents(file) for plan in _plans(document, set(), 0)]
+    text = _NOTICE.sub("", "".join(decoded(block) for block, _ in file.blocks()))
+    plans = [plan for document in _documents(text, 1) for plan in _plans(document, set(), 0)]
     if len(plans) != 1:
         raise TorqlineError(
             f"there are {len(plans)} trajectories with 'joint_names' and 'points'. Keep one in the file."
@@ -55,16 +59,48 @@ def trajectory_points(file: TextFile, findings: Findings) -> Iterator[Message]:
 
 
 def joint_states(file: TextFile, findings: Findings) -> Iterator[Message]:
-    for message, done in _documents(file):
-        if not isinstance(message, _Map) or not {"name", "position"} <= message.keys():
-            findings.add("left out {count} part{s} of the file that hold no whole message.", bool(message))
+    keys: set[str] = set()  # of the message before
+    for line, text, closed, done in _echoed(file, findings):
+        try:
+            (message,) = list(_documents(text, line)) or [None]
+            if not isinstance(message, _Map) or not {"name", "position"} <= message.keys():
+                findings.add(
+                    "left out {count} part{s} of the file that hold no whole message.", bool(message)
+                )
+                continue
+            header, names = message.get("header"), _names(message, "name")
+            stamp = _nanoseconds(header, "stamp") if isinstance(header, _Map) and "stamp" in header else 0
+            position, velocity, effort = (
+                _numbers(message, key) for key in ("position", "velocity", "effort")
+            )
+            is_whole = keys <= message.keys() and {len(position), len(velocity), len(effort)} <= {
+                0,
+                len(names),
+            }
+        except TorqlineError:
+            if closed or not keys:
+                raise
+            is_whole = False
+        # Without its line end, the last number may have lost digits.
+        if not closed and keys and not (is_whole and text.endswith(("\n", "]"))):
+            findings.add(f"the last message, from line {line}, is cut short; it is left out.")
             continue
-        header = message.get("header")
-        stamp = _nanoseconds(header, "stamp") if isinstance(header, _Map) and "stamp" in header else 0
-        position, velocity, effort = (_numbers(message, key) for key in ("position", "velocity", "effort"))
-        yield Message(
-            message.line, stamp, None, _names(message, "name"), (position, velocity, (), effort), done
-        )
+        keys = set(message or ())
+        yield Message(line, stamp, None, names, (position, velocity, (), effort), done)
+
+
+def _echoed(file: TextFile, findings: Findings) -> Iterator[tuple[int, str, bool, float]]:
+    """Each message's first line, its text, whether `---` follows it, and the share of the file that is done."""
+    line, rest = 1, ""
+    for block, done in file.blocks():
+        rest += decoded(block)
+        findings.add("ROS printed {count} notice{s} of lost messages.", rest.count(_LOST))
+        *texts, rest = re.split(r"(?m)^(?:---|\.\.\.)(?=\s|$)\r?\n?", _NOTICE.sub("", rest))
+        for text in texts:
+            yield line, text, True, done
+            line += text.count("\n") + 1
+    if rest.strip():
+        yield line, rest, False, 1.0
 
 
 def _plans(node: Any, seen: set[int], depth: int) -> Iterator[_Map]:
@@ -118,20 +154,19 @@ def _nanoseconds(message: _Map, key: str) -> int:
     )
 
 
-def _documents(file: TextFile) -> Iterator[tuple[Any, float]]:
+def _documents(text: str, first_line: int) -> Iterator[Any]:
     """Each document as lists, maps and text. Built from the parser's events, so no tag runs and nothing recurses."""
     import yaml
 
-    source = _Source(file)
     anchors: dict[str, Any] = {}
     stack: list[tuple[Any, list[Any]]] = []  # each open collection, with the key that waits for its value
     try:
-        for event in yaml.parse(source, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-            line = event.start_mark.line + 1 if event.start_mark else 0
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            line = event.start_mark.line + first_line if event.start_mark else 0
             if isinstance(event, yaml.DocumentStartEvent):
                 stack, anchors = [([], [])], {}
             elif isinstance(event, yaml.DocumentEndEvent):
-                yield stack[0][0][0], source.done
+                yield stack[0][0][0]
             elif isinstance(event, yaml.CollectionEndEvent):
                 stack.pop()
             elif isinstance(event, yaml.NodeEvent):
@@ -151,9 +186,8 @@ def _documents(file: TextFile) -> Iterator[tuple[Any, float]]:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or getattr(error, "reason", "it cannot be parsed")
-        raise TorqlineError(
-            f"{f'line {mark.line + 1}: ' if mark else ''}broken YAML ({cause}). Check the indentation and brackets."
-        ) from None
+        place = f"line {mark.line + first_line}: " if mark else ""
+        raise TorqlineError(f"{place}broken YAML ({cause}). Check the indentation and brackets.") from None
 
 
 def _attach(node: Any, parent: Any, waiting: list[Any], line: int) -> None:
@@ -167,15 +201,3 @@ def _attach(node: Any, parent: Any, waiting: list[Any], line: int) -> None:
         )
     else:
         waiting.append(node)
-
-
-class _Source:
-    """A text file as the YAML parser reads it."""
-
-    def __init__(self, file: TextFile) -> None:
-        self._blocks = file.blocks()
-        self.done = 0.0
-
-    def read(self, size: int = -1) -> str:
-        block, self.done = next(self._blocks, (b"", 1.0))
-        return decoded(block)

@@ -24,9 +24,21 @@ _STAMP = re.compile(
 )
 
 
+# What stands around and between the entries of [0.1, 0.2], (0.1, 0.2), [0.1 0.2] or array('d', [0.1, 0.2]).
+LIST_MARKS = r"""[\w.]+\((?:'\w', )?|, dtype=[\w.]+|[\[\](){},;'"]"""
+_LIST = re.compile(r"(?s)(?:(?:array|tensor)\(|\[|\{|\([^,]*,\s).*[\])}]")
+
+
+def list_items(cell: str) -> list[str]:
+    """The entries of a cell that holds a list, and none for any other."""
+    return re.sub(LIST_MARKS, " ", cell).split() if _LIST.fullmatch(cell.strip()) else []
+
+
 def is_value(cell: str) -> bool:
-    """Whether a cell holds a number or a time stamp."""
+    """Whether a cell holds a number, a time stamp or a list of numbers."""
     cell = cell.strip()
+    if cell.endswith(("]", ")", "}")) and (items := list_items(cell)):
+        return any(map(_NUMBER.fullmatch, items)) and all(x in EMPTY or _NUMBER.fullmatch(x) for x in items)
     return 0 < len(cell) < 400 and bool(
         _NUMBER.fullmatch(cell) or (len(cell) < 60 and _STAMP.fullmatch(cell))
     )

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import TorqlineError, TorqlineWarning, listed
 from torqline._base.files import PathLike
 from torqline._base.units import shown
 from torqline._io.logs.options import LogOptions
@@ -142,8 +142,28 @@ class _FileStream(LogStream):
 Log = PathLike | Trajectory | LogStream  # what a job takes as a log
 
 
+def grouped(logs: Sequence[Any]) -> list[Any]:
+    """The logs, with the files of one that is split by quantity as a single name."""
+    if len(logs) < 2:
+        return list(logs)
+    from torqline._io.logs import formats
+
+    return formats.grouped(logs)
+
+
+def one_log(paths: Sequence[PathLike]) -> str:
+    """The name of the one log that these files make."""
+    logs = [os.fsdecode(log) for log in grouped(paths)]
+    if len(logs) > 1:
+        raise TorqlineError(
+            f"{listed(logs)} are not the files of one log. Give one log, or one file for each of its quantities, "
+            "with the quantity in the headings or in the file's name."
+        )
+    return logs[0]
+
+
 def open_log(
-    source: PathLike | Trajectory | LogStream,
+    source: Log | Sequence[PathLike],
     robot: Robot | Model,
     options: LogOptions | None = None,
     *,
@@ -165,6 +185,8 @@ def open_log(
         )
     if isinstance(source, Trajectory):
         return _MemoryStream(_checked_against(source, model, joints_only), chunk_rows)
+    if isinstance(source, list | tuple) and source and all(isinstance(x, str | os.PathLike) for x in source):
+        source = one_log(source)
     if not isinstance(source, str | os.PathLike):
         raise TorqlineError(
             f"expected a Trajectory, or the path of a log or a motion file, not {shown(source)}."
@@ -196,7 +218,7 @@ def _checked_against(motion: Trajectory, model: Model, joints_only: bool) -> Tra
 
 
 def read_log(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     robot: Robot,
     *,
     cutoff: float | None = None,
@@ -213,6 +235,7 @@ def read_log(
 ) -> Trajectory:
     """A log or a motion file, in the robot's joint order, in SI units and radians.
 
+    For a log with one file for each quantity, give a list of them, or their folder.
     The format is recognised by content. Missing velocities and accelerations are derived. Whatever is mended
     or doubtful gives a `TorqlineWarning`; where a guess would be unsafe, a `TorqlineError` names the flag to
     give, and the keyword has the same name.

@@ -30,7 +30,7 @@ class TextFile:
             self.head = decoded(next(blocks, (b"", 0))[0]).replace("\r\n", "\n")
         if len(re.findall(r"[\0-\x08\x0e-\x19]", self.head[:4096])) > len(self.head[:4096]) / 50:
             raise TorqlineError(
-                "this is not a log that Torqline reads. Give CSV or TSV, Parquet, xlsx, npz, YAML, a ROS bag "
+                "this is not a log that Torqline reads. Give CSV or TSV, Parquet, xlsx, npz, mat, YAML, a ROS bag "
                 "or a motion file."
             )
         if not self.head.strip():

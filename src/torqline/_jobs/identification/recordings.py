@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import Log, LogStream, open_log
+from torqline._io.logs.stream import Log, LogStream, grouped, open_log
 from torqline._jobs.measurements import (
     Sample,
     Span,
@@ -135,7 +135,7 @@ def _listed(logs: object, what: str) -> list[Log]:
     if not given or not all(isinstance(x, str | os.PathLike | Trajectory | LogStream) for x in given):
         spans_too = ", or a time span (start, end)" if what == "validate" else ""
         raise TorqlineError(f"{what} must be a log's path, a Trajectory, or a list of them{spans_too}.")
-    return given
+    return grouped(given)
 
 
 def _path(source: Log) -> str | None:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, positive
-from torqline._io.logs.stream import Log, LogStream, open_log
+from torqline._io.logs.stream import Log, LogStream, one_log, open_log
 from torqline._jobs.measurements import (
     Sample,
     Span,
@@ -114,6 +114,8 @@ class Sensor:
             self.thresholds = self.free.thresholds
 
     def _opened(self, log: object, form: str) -> LogStream:
+        if isinstance(log, list) and log and all(isinstance(x, str | os.PathLike) for x in log):
+            log = one_log(log)
         if not isinstance(log, str | os.PathLike | Trajectory | LogStream):
             raise TorqlineError(form)
         stream = open_log(log, self.robot)

@@ -1,0 +1,61 @@
+"""Text cells that hold a whole list, as pandas and Python's print write them: "[0.1, 0.2]"."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from torqline._base.errors import TorqlineError
+from torqline._base.units import shown
+from torqline._io.logs.binary import NAME_KEYS, item_headings
+from torqline._io.logs.recording import Findings
+from torqline._io.logs.sheet import LIST_MARKS, Row, list_items
+from torqline._io.logs.table import Cells, TableSource
+
+
+def with_lists_spread(table: TableSource, rows: Sequence[Row]) -> TableSource:
+    """The table with a column for each entry of its lists. `rows` are its first rows of data."""
+    samples = [
+        max((list_items(row[i]) for row in rows if i < len(row)), key=len, default=[])
+        for i in range(len(table.names))
+    ]
+    key = next(
+        (i for i, x in enumerate(table.names) if re.split(r"\W", x)[-1] in NAME_KEYS and samples[i]), None
+    )
+    if not any(samples):
+        return table
+    joints = [] if key is None else samples[key]
+    names: list[str] = []
+    sources: list[tuple[int, int]] = []  # the table's column, and the place in its list
+    for i, (name, items) in enumerate(zip(table.names, samples, strict=True)):
+        if i != key:
+            names += item_headings(name, len(items), joints) if items else [name]
+            sources += [(i, k) for k in range(len(items) or 1)]
+
+    def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
+        wanted = sorted({sources[i][0] for i in columns} | ({key} if key is not None else set()))
+        for cells in table.read(wanted, None if clock is None else sources[clock][0], findings):
+            lists = {i: _split(cells.columns[i]) for i in wanted if samples[i]}
+            for i, entries in lists.items():
+                if i == key:
+                    odd = entries.list.join(",") != ",".join(joints)
+                    cause = "has other names than the first row. Give each joint its own columns"
+                else:
+                    odd = ~entries.list.len().is_in([0, len(samples[i])])
+                    cause = f"is not a list of {len(samples[i])}, as the others are. Correct it"
+                if odd.any():
+                    row = odd.arg_true()[0]
+                    cell = f"{shown(cells.columns[i][row])} in column {table.names[i]!r}"
+                    raise TorqlineError(f"{table.place} {cells.places[row]}: {cell} {cause}.")
+            spread = {}
+            for column in columns:
+                i, k = sources[column]
+                spread[column] = lists[i].list.get(k, null_on_oob=True) if samples[i] else cells.columns[i]
+            yield replace(cells, columns=spread)
+
+    return replace(table, names=names, read=read)
+
+
+def _split(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).str.replace_all(LIST_MARKS, " ").str.extract_all(r"\S+")
