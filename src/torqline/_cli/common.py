@@ -114,7 +114,11 @@ class RobotOptions:
     ] = None
     floating: Annotated[bool, typer.Option(help="Give the robot a floating base.")] = False
     joints: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="Move only these joints; lock the rest at zero.")
+        str | None,
+        typer.Option(
+            metavar="A,B,...",
+            help="Move only these joints; lock the rest at zero. NAME=POSITION locks one there.",
+        ),
     ] = None
     no_mimic: Annotated[bool, typer.Option(help="Let mimic joints move on their own.")] = False
     package: Annotated[
@@ -127,12 +131,13 @@ class RobotOptions:
     def load(self, *, floating: bool = False) -> Robot:
         """The robot with its gravity and payloads. `floating` frees the base even without --floating."""
         from torqline._io.robots.loading import load
+        from torqline._io.robots.locking import joints_from_text
         from torqline._robot.robot import model_of
 
         robot = load(
             self.source,
             floating=floating or self.floating,
-            joints=None if self.joints is None else [name.strip() for name in self.joints.split(",")],
+            joints=None if self.joints is None else joints_from_text(self.joints),
             mimic=not self.no_mimic,
             packages=assignments(self.package, "--package", "NAME=DIR") or None,
             arguments=assignments(self.arg, "--arg", "NAME=VALUE") or None,
@@ -178,7 +183,7 @@ class RobotOptions:
             "Robot": f"{robot.name}{origin}: {len(robot.joint_names)} joints, {robot.mass:.4g} kg",
             "Gravity": "({:g}, {:g}, {:g}) m/s²".format(*(x + 0.0 for x in model_of(robot).gravity)),
             "Payloads (kg)": "; ".join(self.payload or ()),
-            "Joints that move": self.joints or "",
+            "Joints": self.joints or "",
             "Mimic joints": "freed" if self.no_mimic else "",
             "xacro arguments": "; ".join(self.arg or ()),
         }

@@ -61,7 +61,11 @@ def matlab_table(path: Path) -> TableSource:
             yield name, array
 
     with reading("a MAT-file"):
-        variables = {name: x for name, x in loadmat(str(path), appendmat=False).items() if type(x) is np.ndarray and name[0] != "_"}
+        variables = {
+            name: x
+            for name, x in loadmat(str(path), appendmat=False).items()
+            if type(x) is np.ndarray and name[0] != "_"
+        }
         return _table("MAT-file", dict(x for name, array in variables.items() for x in leaves(name, array)))
 
 
