@@ -55,6 +55,17 @@ def test_json_follows_the_options():
     assert summary["joints"][0]["effort_limit"] is None
 
 
+def test_shows_where_joints_are_locked():
+    assert "Locked: joint2 at 1.571\n" in torqline("info", "puma560", "--joints", "joint2=90deg").stdout
+    summary = torqline("info", "two-link", "--joints", "joint2,joint1=-0.5", "--json").json
+    assert (summary["joint_names"], summary["locked"]) == (["joint2"], {"joint1": -0.5})
+
+
+def test_an_open_end_of_an_effort_range_is_null():
+    joints = torqline("info", EVERYTHING.with_name("limits.toml"), "--json").json["joints"]
+    assert [joint["effort_range"] for joint in joints] == [[0, 50], [-100, None]]
+
+
 def test_a_long_chain_is_cut_short(tmp_path):
     rows = "[[dh]]\nmass = 1\n" * 600
     text = torqline(
