@@ -26,7 +26,9 @@ def command(
     safety_factor: Annotated[
         float, typer.Option(metavar="FACTOR", help="Multiplies every torque before it is checked.")
     ] = 1.0,
-    life: Annotated[float | None, typer.Option(metavar="HOURS", help="How long each gear must last.")] = None,
+    life: Annotated[
+        float | None, typer.Option(metavar="HOURS", help="The L10 life that each gear needs.")
+    ] = None,
     ambient: Annotated[float, typer.Option(metavar="CELSIUS", help="The air around the motors.")] = 25.0,
     payload_frame: Annotated[
         str | None,
@@ -46,7 +48,7 @@ def command(
     json: Json = False,
     reading: LogFlagsWithRate,
 ) -> None:
-    """Check joints, motors and gears against a motion, or choose them. Exits 1 if a limit is exceeded."""
+    """Check joints, motors and gears against a motion, or choose them. Exits 1 if it fails or cannot tell."""
     from torqline._io.logs.stream import one_log
     from torqline._jobs.sizing import report as views
     from torqline._jobs.sizing.size import size
@@ -66,7 +68,7 @@ def command(
     with common.progress("Sizing", total=None):
         sizing = size(
             arm,
-            stream.read(),
+            stream,
             catalogue=catalogue or None,
             safety_factor=safety_factor,
             life=life,
@@ -90,7 +92,7 @@ def command(
             "Motion": stream.summary,
             "Catalogue": ", ".join(catalogue or ()),
             "Safety factor": f"{safety_factor:g}",
-            "Gear life asked for": "" if life is None else f"{life:,.0f} h",
+            "Gear life asked for (L10)": "" if life is None else f"{life:,.0f} h",
             "Wrenches": "; ".join(wrench or ()),
             "Centre of the largest payload (m)": payload_com or "",
         }
@@ -102,5 +104,5 @@ def command(
     else:
         findings = views.findings(sizing, bool(catalogue))
         common.show(*views.tables(sizing), views.verdict(sizing).text, *findings)
-    if sizing.verdict == "fail":
+    if sizing.verdict == "fail" or sizing.unknowns:
         common.fail_check()

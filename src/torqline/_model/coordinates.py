@@ -1,5 +1,6 @@
 """The entries of v and τ, each with its joint, its unit and its limits."""
 
+import math
 from dataclasses import dataclass
 
 from torqline._model.model import Joint, Model
@@ -16,6 +17,11 @@ class Coordinate:
     slides: bool
     effort_limit: float | None
     velocity_limit: float | None
+
+    @property
+    def effort_bounds(self) -> tuple[float, float]:
+        """The lowest and the highest effort, infinite where unknown."""
+        return self.joint.effort_bounds if self.name == self.joint.name else (-math.inf, math.inf)
 
     @property
     def effort_unit(self) -> str:

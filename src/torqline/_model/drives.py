@@ -36,7 +36,7 @@ class Gear:
     rated_speed: float | None = None  # rad/s, at which `rated_life` holds
     max_average_speed: float | None = None  # rad/s
     max_speed: float | None = None  # rad/s
-    rated_life: float | None = None  # h
+    rated_life: float | None = None  # h; L10, which nine gears in ten reach
     life_exponent: float = 3.0
 
 

@@ -29,6 +29,11 @@ SPELLINGS = {
     "units in cells": CLEAN.replace("0.25", "250 g").replace("0.75", "75%").replace("100", "100:1"),
     "units on a second row": "type,name,ratio,mass,inertia,peak_torque,max_speed,efficiency\n"
     ",,,g,g·cm²,mNm,krpm,%\nmotor,M1,,250,80,850,6,\ngear,G1,100,1400,1000,1280000,4.5,75\n",
+    "dashes on the row of units": "type,name,ratio,mass,inertia,peak_torque,max_speed,efficiency\n"
+    "-,-,-,kg,kg cm^2,Nm,rpm,–\n" + CLEAN.removeprefix(HEADER),
+    "a labelled row of units in brackets": "type,name,ratio,mass,inertia,peak_torque,max_speed,efficiency\n"
+    "Unit,,:1,(kg),[kg cm^2],[Nm],(rpm),[-]\n" + CLEAN.removeprefix(HEADER),
+    "dashes as units in the header": CLEAN.replace("ratio", "ratio [-]").replace("ency", "ency (-)"),
     "thousands marks": CLEAN.replace("6000", '"6,000"').replace("1280", '"1,280.0"').replace("4500", "4 500"),
     "dashes for empty": CLEAN.replace(",,", ",-,").replace(",\n", ",n/a\n"),
     "no type": "".join(line.partition(",")[2] for line in CLEAN.splitlines(keepends=True)),
@@ -54,6 +59,14 @@ def test_respellings_give_the_same_parts(read, spelling, encoding):
     assert ratio == 100
     assert asdict(motor) == pytest.approx(asdict(MOTOR))
     assert asdict(gear) == pytest.approx(asdict(GEAR))
+
+
+@pytest.mark.parametrize(
+    ("title", "hours"), [("rated_life (h)", 7000), ("L10 (h)", 7000), ("L50 (h)", 35000), ("Life L50", 35000)]
+)
+def test_a_life_is_kept_as_l10(read, title, hours):
+    ((_, _, gear),) = read(f"name,ratio,mass,peak_torque,{title}\nM,,1,1,\nG,50,1,1,{hours}\n")
+    assert gear.rated_life == 7000
 
 
 def test_motors_and_gears_in_two_files_pair_by_their_labels(read):

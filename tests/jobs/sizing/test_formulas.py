@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.integrate import cumulative_trapezoid
 
 import torqline as tq
 
@@ -48,7 +49,8 @@ def phases(*steps):
     t = np.concatenate([start + step[0] * fraction for start, step in zip(starts, steps, strict=False)])
     v = np.concatenate([speed + rate * seconds * fraction for seconds, speed, rate in steps])
     t, rows = np.unique(t, return_index=True)
-    return tq.Trajectory(t, 0 * t, v[rows], np.repeat([step[2] for step in steps], 40)[rows])
+    q = cumulative_trapezoid(v[rows], t, initial=0)
+    return tq.Trajectory(t, q, v[rows], np.repeat([step[2] for step in steps], 40)[rows])
 
 
 def standing(q):
@@ -101,6 +103,12 @@ def test_the_life_asked_for(turntable, life, factor, verdict):
     motion, wrenches = gear_life_example()
     sizing = tq.size(turntable(1, GEAR), motion, wrenches=wrenches, life=life, safety_factor=factor)
     assert (sizing.verdict, sizing.binding.name) == (verdict, "gear_life")
+
+
+def test_an_l50_life_counts_as_a_fifth(turntable):
+    motion, wrenches = gear_life_example()
+    robot = turntable(1, GEAR.replace("rated_life = 7000", "rated_life_l50 = 35000"))
+    assert tq.size(robot, motion, wrenches=wrenches).drives["axis"].gear_life == pytest.approx(7542, abs=0.5)
 
 
 def test_the_life_exponent_weights_the_mean_torque_too(turntable):
@@ -157,10 +165,35 @@ thermal_resistance = 2
 def test_voltage_current_and_temperature(turntable):
     drive = tq.size(turntable(2, MOTOR), phases((1, 5, 0)), ambient=40).drives["axis"]
     assert (drive.peak_current, drive.rms_current) == pytest.approx((5, 5))  # 5 N·m over 10, over 0.1
-    assert drive.voltage == pytest.approx(0.1 * 50 + 0.5 * 5)
     hot_resistance = 0.5 * (1 + 0.0039 * (drive.temperature - 25))
+    assert drive.voltage == pytest.approx(0.1 * 50 + hot_resistance * 5)
     assert drive.temperature == pytest.approx(40 + 2 * 5**2 * hot_resistance)
-    assert tq.size(turntable(2, MOTOR), phases((1, 20, 0))).drives["axis"].temperature == math.inf
+
+
+def test_a_winding_that_never_settles_fails_though_no_limit_is_stated(turntable):
+    sizing = tq.size(turntable(2, MOTOR), phases((1, 20, 0)))
+    assert (sizing.drives["axis"].temperature, sizing.drives["axis"].voltage) == (math.inf, math.inf)
+    assert (sizing.verdict, sizing.binding.name) == ("fail", "temperature_rise")
+
+
+@pytest.mark.parametrize(("more", "ambient", "hot"), [("max_temperature = 125", 40, 125), ("", 75, 75)])
+def test_without_a_thermal_resistance_the_winding_is_as_hot_as_it_may_be(turntable, more, ambient, hot):
+    robot = turntable(2, MOTOR.replace("thermal_resistance = 2", more))
+    drive = tq.size(robot, phases((1, 5, 0)), ambient=ambient).drives["axis"]
+    assert drive.voltage == pytest.approx(0.1 * 50 + 0.5 * (1 + 0.0039 * (hot - 25)) * 5)
+
+
+def test_a_motor_that_brakes_needs_most_voltage_when_cold(turntable):
+    pushed = [tq.Wrench("disc", moment=[0, 0, 10])]  # 5 N·m more than friction takes
+    drive = tq.size(turntable(2, MOTOR), phases((1, 5, 0)), wrenches=pushed).drives["axis"]
+    assert drive.temperature > 50 and drive.voltage == pytest.approx(0.1 * 50 - 0.5 * 5)
+
+
+def test_the_sign_of_a_torque_constant_changes_nothing(turntable):
+    motion = phases((1, 0, 3), (1, 3, -3))
+    usual, negative = (tq.size(turntable(2, x), motion) for x in (MOTOR, MOTOR.replace("= 0.1", "= -0.1")))
+    for name in ("peak_current", "rms_current", "voltage", "temperature"):
+        assert getattr(negative.drives["axis"], name) == getattr(usual.drives["axis"], name) > 0
 
 
 @pytest.mark.parametrize(
@@ -169,7 +202,7 @@ def test_voltage_current_and_temperature(turntable):
         ("motor_peak_torque", "peak_torque", 0.5),
         ("motor_rms_torque", "continuous_torque", 0.5),
         ("motor_speed", "max_speed", 50),
-        ("voltage", "voltage", 7.5),
+        ("voltage", "voltage", 5 + 2.5 / (1 - 0.0039 * 25)),
         ("temperature_rise", "max_temperature", 25 + 25 / (1 - 0.0039 * 25)),
         ("inertia_ratio", "rotor_inertia = 0.001\nmax_inertia_ratio", 20),
         ("gear_peak_torque", "[drives.axis.gear]\npeak_torque", 5),

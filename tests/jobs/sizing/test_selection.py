@@ -78,12 +78,6 @@ def test_a_coupling_its_signs_and_its_friction_survive_the_choice(write):
     np.testing.assert_allclose(speeds, motion.v @ np.array([[-100, 0], [100, 100]]).T, atol=1e-10)
 
 
-def test_a_sliding_joint_is_left_alone(write, cases):
-    with pytest.warns(tq.TorqlineWarning, match="no drive is chosen"):
-        sizing = tq.size(tq.load(cases / "robots/prismatic.urdf"), OUTSTRETCHED, catalogue="illustrative")
-    assert len(sizing.drives) == 1
-
-
 def test_the_sized_robot_loads_back_and_sizing_it_again_adds_nothing(write):
     options = write("motion.toml", MOTION), "--life", "5000", "--json"
     first = torqline("size", "two-link", *options, "--catalogue", "illustrative", "-o", "sized.toml").json

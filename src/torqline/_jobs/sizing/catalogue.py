@@ -32,12 +32,14 @@ _KEYS = {key: key for key in ("type", "name", "fits", *_QUANTITIES)} | {
     "max_torque": "peak_torque",
     "nominal_torque": "rated_torque",
     "maximum_speed": "max_speed",
+    **dict.fromkeys(("l10", "l10_life", "life_l10", "rated_life_l10"), "rated_life"),
+    **dict.fromkeys(("l50", "l50_life", "life_l50"), "rated_life_l50"),
 }
 _ON_A_MOTOR = {"inertia": "rotor_inertia", "rated_torque": "continuous_torque"}
 _KINDS = {"motor": "motor", "gear": "gear", "gearbox": "gear", "gearhead": "gear", "reducer": "gear"}
 # Datasheets give these in rpm, and a bare number elsewhere in Torqline is in rad/s.
 _NEED_A_UNIT = {units.ANGULAR_SPEED.unit: "rpm", units.SPEED_CONSTANT.unit: "rpm/V"}
-_EMPTY = ("", "-", "–", "—", "n/a", "na", "nan", "null", "none", "#n/a")
+_EMPTY = ("", "-", "--", "−", "–", "—", "n/a", "na", "nan", "null", "none", "#n/a")
 _UNIT_AFTER_KEY = r"(?:\s*[(\[](.*)[)\]]|[\s_,/]+(?:in (?=.))?(.*))?"  # in brackets, or trailing
 _DIGITS = re.compile(r"[-+]?[\d.,]+")
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{}\d{{3}})+"
@@ -56,9 +58,11 @@ class Offer:
 class Catalogue:
     offers: tuple[Offer, ...]
 
-    def pairs(self, present_ratio: float, present_gear: Gear) -> Iterator[tuple[Motor, float, Gear]]:
+    def pairs(
+        self, present_ratio: float, present_gear: Gear, *, keep_gear: bool = False
+    ) -> Iterator[tuple[Motor, float, Gear]]:
         """Every motor with every gear that fits it. Without gears on offer, the present one stays."""
-        gears = [x for x in self.offers if isinstance(x.part, Gear)]
+        gears = [] if keep_gear else [x for x in self.offers if isinstance(x.part, Gear)]
         for motor in self.offers:
             for gear in gears or [Offer(present_gear, present_ratio, frozenset())]:
                 fit = not motor.fits or not gear.fits or motor.fits & gear.fits
@@ -98,11 +102,9 @@ def _read(text: str) -> tuple[list[Offer], list[str]]:
     """The offers in one file, and what to warn of."""
     header, rows = _table(text)
     columns = [_heading(cell) for cell in header]
-    if rows and all(
-        not cell or _is_unit(cell, key) for cell, (key, _) in zip(rows[0][1], columns, strict=False)
-    ):
-        cells = [*rows.pop(0)[1], *[""] * len(columns)]
-        columns = [(key, unit or cell.strip("[]")) for (key, unit), cell in zip(columns, cells, strict=False)]
+    if rows and (stated_units := _unit_row(rows[0][1], columns)):
+        rows.pop(0)
+        columns = [(key, unit or below) for (key, unit), below in zip(columns, stated_units, strict=True)]
     keys = [key for key, _ in columns if key]
     if twice := [key for key in keys if keys.count(key) > 1]:
         raise TorqlineError(f"two columns give {twice[0]}. Keep one.")
@@ -172,15 +174,30 @@ def _heading(title: str) -> tuple[str, str]:
         if match := re.fullmatch(words + _UNIT_AFTER_KEY, title, re.IGNORECASE):
             key, bracketed, trailing = _KEYS[spelling], match[1], (match[2] or "").replace("_per_", "/")
             if bracketed is not None:
-                return key, bracketed.replace("_per_", "/")
+                return key, _unit(bracketed).replace("_per_", "/")
             if not trailing or _is_unit(trailing, key):
                 return key, trailing
     return "", ""
 
 
+def _unit_row(cells: list[str], columns: list[tuple[str, str]]) -> list[str] | None:
+    """The unit of each column, if this is a row of units. Under `name`, it may say "Unit" or the like."""
+    found = [_unit(cell) for cell in [*cells, *[""] * len(columns)][: len(columns)]]
+    pairs = zip(found, columns, strict=True)
+    are_units = [_is_unit(unit, key) for unit, (key, _) in pairs if unit and key in _QUANTITIES]
+    return found if all(are_units) and (are_units or not any(found)) else None
+
+
+def _unit(text: str) -> str:
+    """Without brackets. A dash, a 1 or ":1" says that there is no unit."""
+    if text[:1] + text[-1:] in ("()", "[]"):
+        text = text[1:-1].strip()
+    return "" if text.lower() in (*_EMPTY, "1", ":1") else text
+
+
 def _is_unit(text: str, key: str) -> bool:
     try:
-        return key in _QUANTITIES and bool(_QUANTITIES[key].factor(text.strip("[]")))
+        return key in _QUANTITIES and bool(_QUANTITIES[key].factor(text))
     except TorqlineError:
         return False
 

@@ -19,10 +19,11 @@ from torqline._jobs.sizing.duty import (
     rotor_torque,
     size_drive,
 )
+from torqline._jobs.sizing.limits import motion_checks, torque_check
 from torqline._jobs.sizing.results import Check, DriveSizing
 from torqline._jobs.space.recoil import recoil
 from torqline._model.coordinates import Coordinate, coordinates
-from torqline._model.model import Model
+from torqline._model.model import Mimic, Model
 from torqline._model.transmission import transmission
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
@@ -132,14 +133,21 @@ class Cycle:
 
     @cached_property
     def joint_checks(self) -> list[dict[str, Check]]:
-        """Against the limits that the robot file gives each joint."""
-        checks, factor = [], self.terms.safety_factor
+        """For each axis, against its joint's own limits and those of the joints that mimic it."""
+        t, gaps = (self.motion.t - self.motion.t[0]) / self.pace, self.motion.gaps
+        checks, column = [], {axis.name: index for index, axis in enumerate(self.axes)}
         for axis, torque, speed in zip(self.axes, self.torque.T, self.speed.T, strict=True):
-            limits = {
-                "joint_torque": (axis.effort_unit, factor * peak(torque), axis.effort_limit),
-                "joint_speed": (axis.speed_unit, peak(speed), axis.velocity_limit),
-            }
-            checks.append({name: Check(axis.name, name, *limit) for name, limit in limits.items()})
+            own = (
+                torque_check(axis, self.terms.safety_factor * torque),
+                Check(axis.name, "joint_speed", axis.speed_unit, peak(speed), None),
+            )
+            checks.append({check.name: check for check in own})
+        for joint in model_of(self.robot).moving_joints:
+            mimic = joint.mimic or Mimic(joint.name)
+            if (index := column.get(mimic.leader)) is not None:
+                v, a = (mimic.multiplier * x[:, index] for x in (self.speed, self.acceleration))
+                suffix = f" of {joint.name}" if joint.mimic else ""
+                checks[index] |= {x.name + suffix: x for x in motion_checks(joint, t, v, a, gaps)}
         return checks
 
     @property

@@ -70,10 +70,18 @@ def rotor_torque(drive: Drive, speed: Array, acceleration: Array) -> Array:
 
 
 def motor_constants(motor: Motor) -> tuple[float, float] | None:
-    """The torque and speed constants. In SI units, one that is not stated is the inverse of the other."""
-    if motor.torque_constant:
-        return motor.torque_constant, motor.speed_constant or 1 / motor.torque_constant
+    """The sizes of the torque and speed constants. In SI units, each is the inverse of the other."""
+    if torque_constant := abs(motor.torque_constant or 0.0):  # its sign tells only how the motor is wired
+        return torque_constant, motor.speed_constant or 1 / torque_constant
     return (1 / motor.speed_constant, motor.speed_constant) if motor.speed_constant else None
+
+
+def winding_resistances(motor: Motor, ambient: float, rise: float | None) -> list[float]:
+    """Cold and settled, in Ω. Where the rise is unknown, the winding is as hot as it may be."""
+    if motor.resistance is None:
+        return []
+    hot = max(ambient, motor.max_temperature or ambient) if rise is None else ambient + rise
+    return [motor.resistance * (1 + _COPPER * (x - _DATASHEET_TEMPERATURE)) for x in (ambient, hot)]
 
 
 def size_drive(drive: Drive, duty: Duty, terms: Terms, output_unit: str = "N·m") -> DriveSizing:
@@ -92,13 +100,18 @@ def size_drive(drive: Drive, duty: Duty, terms: Terms, output_unit: str = "N·m"
     load_inertia = duty.inertia / ratio**2 + gear.inertia
     inertia_ratio = load_inertia / motor.rotor_inertia if motor.rotor_inertia else None
     rise = _temperature_rise(motor, rms_torque, terms.ambient)
+    factored_rise = _temperature_rise(motor, factor * rms_torque, terms.ambient)
     allowed_rise = None if motor.max_temperature is None else motor.max_temperature - terms.ambient
     limits = {
         "motor_peak_torque": ("N·m", factor * peak_torque, motor.peak_torque),
         "motor_rms_torque": ("N·m", factor * rms_torque, motor.continuous_torque),
         "motor_speed": ("rad/s", peak_speed, motor.max_speed),
-        "voltage": ("V", _voltage(motor, factor * torque, speed), motor.voltage),
-        "temperature_rise": ("K", _temperature_rise(motor, factor * rms_torque, terms.ambient), allowed_rise),
+        "temperature_rise": ("K", factored_rise, allowed_rise),
+        "voltage": (
+            "V",
+            _voltage(motor, factor * torque, speed, terms.ambient, factored_rise),
+            motor.voltage,
+        ),
         "inertia_ratio": ("", inertia_ratio, motor.max_inertia_ratio),
         "gear_peak_torque": (output_unit, factor * gear_peak, gear.peak_torque),
         "gear_mean_torque": (output_unit, factor * gear_mean, gear.average_torque),
@@ -126,7 +139,7 @@ def size_drive(drive: Drive, duty: Duty, terms: Terms, output_unit: str = "N·m"
         mean_speed=mean_speed,
         peak_current=peak_torque / constants[0] if constants else None,
         rms_current=rms_torque / constants[0] if constants else None,
-        voltage=_voltage(motor, torque, speed),
+        voltage=_voltage(motor, torque, speed, terms.ambient, rise),
         temperature=None if rise is None else terms.ambient + rise,
         inertia_ratio=inertia_ratio,
         gear_peak_torque=gear_peak,
@@ -140,12 +153,15 @@ def size_drive(drive: Drive, duty: Duty, terms: Terms, output_unit: str = "N·m"
     )
 
 
-def _voltage(motor: Motor, torque: Array, speed: Array) -> float | None:
-    """U = n / k_n + R T / k_M, with signs: braking takes less than driving."""
-    constants = motor_constants(motor)
-    if constants is None or motor.resistance is None:
+def _voltage(motor: Motor, torque: Array, speed: Array, ambient: float, rise: float | None) -> float | None:
+    """U = n / k_n + R T / k_M, with signs. Driving needs most when hot, and braking can need most when cold."""
+    constants, resistances = motor_constants(motor), winding_resistances(motor, ambient, rise)
+    if constants is None or not resistances:
         return None
-    return peak(speed / constants[1] + motor.resistance / constants[0] * torque)
+    if rise == math.inf:
+        return math.inf
+    torque_constant, speed_constant = constants
+    return max(peak(speed / speed_constant + x * torque / torque_constant) for x in resistances)
 
 
 def _temperature_rise(motor: Motor, rms_torque: float, ambient: float) -> float | None:
@@ -161,7 +177,7 @@ def _temperature_rise(motor: Motor, rms_torque: float, ambient: float) -> float 
 
 
 def _life(gear: Gear, mean_torque: float, mean_speed: float) -> float | None:
-    """L = L_n (T_rated / T_mean)^p (n_rated / n_mean), in hours."""
+    """L = L_n (T_rated / T_mean)^p (n_rated / n_mean), in hours. It is L10, as L_n is."""
     if not (gear.rated_life and gear.rated_torque and gear.rated_speed):
         return None
     with np.errstate(over="ignore"):

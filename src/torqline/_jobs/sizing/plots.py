@@ -1,12 +1,14 @@
 """The plots of a sizing: torque-speed envelopes, the usage of each limit, and the joint torques."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.duty import motor_constants
+from torqline._jobs.sizing.duty import motor_constants, winding_resistances
 from torqline._jobs.sizing.results import RPM, Check, DriveSizing, JointSizing, Sizing, limit_text
 from torqline._model.coordinates import coordinates
 from torqline._model.drives import Motor
@@ -19,6 +21,7 @@ _Parts = list[tuple[str, JointSizing | DriveSizing]]
 
 _MOST_ENVELOPES, _MOST_ROWS = 12, 80
 _PEAK_AREA, _CONTINUOUS_AREA = "#fdf1dc", "#d9efe1"
+_SHORT = {"temperature": "temp.", "acceleration": "accel.", "deceleration": "decel."}
 _WASHES = {"pass": "#d9efe1", "warn": "#fbe3a8", "fail": "#f3b5ae"}
 
 
@@ -47,7 +50,10 @@ def envelopes(sizing: Sizing) -> Figure:
     figure, axes = panels(len(parts), title, columns=columns, share_x=False, height=3.9)
     for panel, (name, part) in zip(axes, parts, strict=True):
         if isinstance(part, DriveSizing):
-            _envelope(panel, part.motor, RPM, part.peak_speed, factor * part.peak_torque)
+            rise = part.checks["temperature_rise"].demand
+            resistances = winding_resistances(part.motor, sizing.ambient, None if rise == np.inf else rise)
+            hot_motor = replace(part.motor, resistance=max(resistances, default=None))
+            _envelope(panel, hot_motor, RPM, part.peak_speed, factor * part.peak_torque)
             series = RPM * part.speed, factor * part.torque
             _cycle(panel, *series, RPM * part.mean_speed, factor * part.rms_torque)
             heading = f"{name}: {part.motor.name}" if part.motor.name else name
@@ -81,7 +87,9 @@ def _envelope(panel: Axes, motor: Motor, scale: float, top_speed: float, top_tor
     if constants and no_load and motor.resistance:
         slope = constants[0] / (constants[1] * motor.resistance)
         highest, lowest = slope * (no_load - speed), slope * (-no_load - speed)
-        panel.plot(scale * speed, highest, color=RED, linewidth=0.9, linestyle="--", label="voltage limit")
+        panel.plot(
+            scale * speed, highest, color=RED, linewidth=0.9, linestyle="--", label="voltage limit, hot"
+        )
     areas = (
         (motor.peak_torque, _PEAK_AREA, "peak limit"),
         (motor.continuous_torque, _CONTINUOUS_AREA, "continuous limit"),
@@ -109,9 +117,10 @@ def usage_map(sizing: Sizing) -> Figure:
     """A row for each joint or drive and a column for each kind of limit."""
     parts: _Parts = [*sizing.joints.items(), *sizing.drives.items()]
     rows: dict[str, list[Check]] = {}
-    for name, part in _most_used(parts, _MOST_ROWS):
-        if made := [check for check in part.checks.values() if check.usage is not None]:
-            rows.setdefault(name, []).extend(made)
+    for _, part in _most_used(parts, _MOST_ROWS):
+        for check in part.checks.values():
+            if check.usage is not None:
+                rows.setdefault(check.part, []).append(check)
     used = {check.name for checks in rows.values() for check in checks}
     kinds = list(dict.fromkeys(check.name for check in sizing.checks if check.name in used))
     figure, (panel,) = panels(1, "Usage of each limit")
@@ -122,7 +131,7 @@ def usage_map(sizing: Sizing) -> Figure:
             panel.add_patch(Rectangle((x - 0.48, y - 0.45), 0.96, 0.9, facecolor=_WASHES[cell.status]))
             weight = "bold" if check.usage == max(other.usage or 0.0 for other in checks) else "normal"
             panel.text(x, y, cell.text, ha="center", va="center", fontsize=9, color=INK, fontweight=weight)
-    headings = [limit_text(kind).replace("temperature", "temp.").replace(" ", "\n") for kind in kinds]
+    headings = ["\n".join(_SHORT.get(word, word) for word in limit_text(kind).split()) for kind in kinds]
     panel.set_xticks(range(len(kinds)), headings)
     panel.set_yticks(range(len(rows)), list(rows))
     panel.set(xlim=(-0.5, max(len(kinds), 6) - 0.5), ylim=(len(rows) - 0.5, -0.5))

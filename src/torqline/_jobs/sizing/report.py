@@ -32,10 +32,14 @@ def summary(sizing: Sizing) -> dict[str, Any]:
 
 def verdict(sizing: Sizing) -> Mark:
     worst = sizing.binding
+    if sizing.unknowns and sizing.verdict != "fail":
+        return Mark(f"No pass. {sizing.unknowns[0]}", "warn")
     if worst is None:
         text = "Not checked: the robot states no limits. State its motors and gears, or give a catalogue."
     elif worst.verdict == "pass":
         text = f"Pass. The nearest limit is {_described(worst)}."
+        if unlimited := [name for name, joint in sizing.joints.items() if joint.binding is None]:
+            text += f" Nothing is checked on {', '.join(unlimited)}."
     else:
         count = sum(check.verdict == "fail" for check in sizing.checks)
         which = "One limit is exceeded:" if count == 1 else f"{count} limits are exceeded, and most of all"
@@ -47,12 +51,12 @@ def findings(sizing: Sizing, chosen: bool) -> list[str]:
     """`chosen` says that the drives come from a catalogue."""
     failures = sorted((x for x in sizing.checks if x.verdict == "fail"), key=lambda x: -(x.usage or 0))[1:]
     sentences = [f"Also exceeded: {_described(check)}." for check in failures[:_FAILURES_LISTED]]
-    if chosen:
+    sentences += sizing.unknowns if sizing.verdict == "fail" else sizing.unknowns[1:]
+    if chosen and sizing.drives:
         if unserved := [name for name, drive in sizing.drives.items() if drive.verdict == "fail"]:
             names = ", ".join(unserved)
             sentences.append(f"No pair passes for {names}; the one that comes nearest is shown.")
-        mass = sum(drive.mass or 0.0 for drive in sizing.drives.values())
-        sentences.append(f"The motors and gears weigh {number_text(mass, 3)} kg in all.")
+        sentences.append(_mass(sizing))
     sentences += filter(None, (_payload(sizing), _pace(sizing)))
     if sizing.binding and (unchecked := _unchecked(sizing)):
         sentences.append(f"Not checked, for lack of figures: {unchecked}.")
@@ -74,8 +78,8 @@ def _described(check: Check) -> str:
     demand, limit, unit = _amounts(check)
     amounts = f"{number_text(demand)} against {number_text(limit)} {unit}".rstrip()
     if check.name == "gear_life":
-        amounts = f"{number_text(limit)} h, where {number_text(demand)} are asked for"
-    elif demand == math.inf and check.name == "temperature_rise":
+        amounts = f"{number_text(limit)} h L10, where {number_text(demand)} are asked for"
+    elif demand == math.inf:
         return f"{_named(check)}, which never settles"
     return f"{_named(check)}, at {share_cell(check.usage).text} ({amounts})"
 
@@ -84,6 +88,13 @@ def _rounded_down(value: float) -> str:
     """To three figures, on the side that still passes."""
     step = 10.0 ** (math.floor(math.log10(value)) - 2) if value else 1.0
     return number_text(math.floor(value / step * (1 + 1e-12)) * step, 3)
+
+
+def _mass(sizing: Sizing) -> str:
+    total = number_text(sum(drive.mass or 0.0 for drive in sizing.drives.values()), 3)
+    if unstated := [name for name, drive in sizing.drives.items() if drive.mass is None]:
+        return f"The motors and gears weigh {total} kg, without those of {', '.join(unstated)}."
+    return f"The motors and gears weigh {total} kg in all."
 
 
 def _payload(sizing: Sizing) -> str:
@@ -197,7 +208,7 @@ def _drive_tables(sizing: Sizing) -> list[Table]:
     return [
         Table("Drives", ("drive", "motor", "gear", "ratio", "mass\nkg", *_OUTCOME_HEADER), parts),
         Table("At the motor", ("drive", *mechanical_header, *electrical_header, "inertia\nratio"), motors),
-        Table("At the gear", ("drive", "peak\nN·m", "mean\nN·m", "mean input\nrpm", "life\nh"), gears),
+        Table("At the gear", ("drive", "peak\nN·m", "mean\nN·m", "mean input\nrpm", "L10 life\nh"), gears),
     ]
 
 
@@ -230,6 +241,7 @@ def page(
 def _assumptions(sizing: Sizing, chosen: bool, free_floating: bool) -> list[str]:
     lossless = [name for name, x in sizing.drives.items() if x.ratio != 1 and x.gear.efficiency == 1]
     weightless = [name for name, x in sizing.drives.items() if not x.motor.rotor_inertia]
+    unheated = [name for name, x in sizing.drives.items() if x.voltage and x.temperature is None]
     friction = "is included" if model_of(sizing.robot).has_friction else "is not stated, and counts as zero"
     statements = {
         "The motion is one whole cycle, pauses included, and repeats without end.": True,
@@ -239,7 +251,12 @@ def _assumptions(sizing: Sizing, chosen: bool, free_floating: bool) -> list[str]
         "A gear's efficiency is constant. It raises the motor's torque while driving, lowers it while "
         "driven, and plays no part at rest.": sizing.drives,
         f"Windings settle over many cycles in air at {sizing.ambient:g} °C, heated by copper loss alone. "
-        "The voltage leaves out inductance.": sizing.drives,
+        "The voltage holds for the cold and for the settled winding, and leaves out inductance.": sizing.drives,
+        f"No thermal resistance is stated for {', '.join(unheated)}. The voltage is for a winding at its "
+        "max_temperature or, without one, at the ambient.": unheated,
+        "A gear's life is L10: nine gears in ten reach it. Its rated_life is taken to be L10 too.": any(
+            x.gear_life for x in sizing.drives.values()
+        ),
         f"The gears of {', '.join(lossless)} state no efficiency, and count as lossless.": lossless,
         f"No rotor inertia is stated for {', '.join(weightless)}.": weightless,
         "Each chosen drive is a point mass at its joint, on the link before it. Any mass that the robot file "

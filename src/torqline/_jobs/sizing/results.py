@@ -28,7 +28,9 @@ class Check:
 
     def __post_init__(self) -> None:
         usage, verdict = None, "not checked"
-        if self.demand is not None and self.limit is not None:
+        if self.demand == math.inf:  # no limit could meet it, stated or not
+            usage, verdict = math.inf, "fail"
+        elif self.demand is not None and self.limit is not None:
             usage = self.demand / self.limit if self.limit > 0 else math.inf
             verdict = "pass" if usage <= 1 + LIMIT_ROUNDING else "fail"
         object.__setattr__(self, "usage", usage)
@@ -48,9 +50,10 @@ def binding(checks: Iterable[Check]) -> Check | None:
     return max(made, key=lambda check: (check.verdict == "fail", check.usage), default=None)
 
 
-def verdict_of(checks: Iterable[Check]) -> Verdict:
+def verdict_of(checks: Iterable[Check], *, complete: bool = True) -> Verdict:
+    """A sizing that is not `complete` can fail, but cannot pass."""
     worst = binding(checks)
-    return worst.verdict if worst else "not checked"
+    return worst.verdict if worst and (complete or worst.verdict == "fail") else "not checked"
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class JointSizing:
     tilting_moment: float | None  # N·m
     verdict: Verdict  # of its own limits and those of every drive that moves it
     binding: Check | None
-    checks: dict[str, Check]  # its own limits
+    checks: dict[str, Check]  # its own limits, and those of the joints that mimic it
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,12 +94,12 @@ class DriveSizing:
     mean_speed: float
     peak_current: float | None  # A
     rms_current: float | None
-    voltage: float | None  # V, the least supply that runs the motion
+    voltage: float | None  # V, the least supply that runs the motion, with the winding cold or settled
     temperature: float | None  # °C of the winding once settled; infinite if it never settles
     inertia_ratio: float | None  # the largest along the path
     gear_peak_torque: float  # N·m at the gear's output
     gear_mean_torque: float  # weighted by travel, to the gear's life exponent
-    gear_life: float | None  # h
+    gear_life: float | None  # h, L10
     verdict: Verdict
     binding: Check | None
     checks: dict[str, Check]
@@ -126,6 +129,7 @@ class Sizing:
     t: Array = field(repr=False)  # (N,)
     torque: Array = field(repr=False)  # (N, joints)
     speed: Array = field(repr=False)  # (N, joints)
+    unknowns: tuple[str, ...] = ()  # what was to be settled and was not; any of them rules out a pass
 
     @property
     def checks(self) -> list[Check]:

@@ -1,15 +1,14 @@
 """Choosing the lightest motor and gear for each joint, from the tip inward."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torqline._base.errors import TorqlineWarning
 from torqline._dynamics.drivetrain import Friction
 from torqline._jobs.sizing.catalogue import Catalogue
 from torqline._jobs.sizing.cycle import Cycle, gear_outputs
-from torqline._jobs.sizing.duty import gear_ratio, peak, reflected_inertia, size_drive
+from torqline._jobs.sizing.duty import gear_ratio, reflected_inertia, size_drive
+from torqline._jobs.sizing.limits import torque_check
 from torqline._model.drives import Drive, Gear, Motor
 from torqline._model.geometry import Inertia
 from torqline._model.model import Joint, Model
@@ -28,15 +27,12 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
     mounts = {
         index: bare.joint_named[min((name for name, _ in drive.ratios), key=depth.__getitem__)]
         for index, drive in enumerate(bare.drives)
-        if all(bare.joint_named[name].kind in _TURNING for name, _ in drive.ratios)
+        if _turns(bare, drive) or _lacks_only_a_motor(drive)
     }
     # A joint's armature stands for the rotor that is being replaced.
     refitted = {name for index in mounts for name, _ in bare.drives[index].ratios}
     joints = (replace(joint, armature=0.0) if joint.name in refitted else joint for joint in bare.joints)
     bare = replace(bare, joints=tuple(joints))
-    if left := [joint.name for joint in bare.named_joints if joint.kind not in _TURNING]:
-        cause = "a catalogue serves joints that turn on one axis."
-        warnings.warn(f"no drive is chosen for {', '.join(left)}: {cause}", TorqlineWarning, stacklevel=3)
 
     chosen: dict[int, Drive] = {}
     for _ in range(_SWEEPS):
@@ -44,11 +40,20 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
         for index in sorted(mounts, key=lambda index: -depth[mounts[index].name]):
             # No gear's load depends on a rotor, and without new rotors the compiled code is reused.
             loaded = cycle.with_model(_carrying(bare, chosen, mounts))
-            chosen[index] = _lightest(_candidates(bare.drives[index], catalogue), loaded, index)
+            chosen[index] = _lightest(_candidates(bare, bare.drives[index], catalogue), loaded, index)
         if chosen == before:
             break
     drives = tuple(chosen.get(index, drive) for index, drive in enumerate(bare.drives))
     return cycle.with_model(replace(_carrying(bare, chosen, mounts), drives=drives))
+
+
+def _turns(model: Model, drive: Drive) -> bool:
+    return all(model.joint_named[name].kind in _TURNING for name, _ in drive.ratios)
+
+
+def _lacks_only_a_motor(drive: Drive) -> bool:
+    """Whether a slide's drive states a screw or a belt, and no rated motor. A ratio of 1 rad/m states none."""
+    return gear_ratio(drive) != 1 and not (drive.motor.peak_torque or drive.motor.continuous_torque)
 
 
 def _with_a_drive_on_each_joint(model: Model) -> Model:
@@ -72,9 +77,10 @@ def _carrying(bare: Model, chosen: dict[int, Drive], mounts: dict[int, Joint]) -
     return bare.with_link_inertias(inertias)
 
 
-def _candidates(present: Drive, catalogue: Catalogue) -> list[Drive]:
-    """Lightest first."""
-    pairs = catalogue.pairs(gear_ratio(present), replace(present.gear, mass=present.gear.mass or 0.0))
+def _candidates(model: Model, present: Drive, catalogue: Catalogue) -> list[Drive]:
+    """Lightest first. A slide keeps its screw or belt."""
+    gear = replace(present.gear, mass=present.gear.mass or 0.0)
+    pairs = catalogue.pairs(gear_ratio(present), gear, keep_gear=not _turns(model, present))
     return sorted((_refitted(present, *pair) for pair in pairs), key=_mass)
 
 
@@ -88,21 +94,24 @@ def _refitted(present: Drive, motor: Motor, ratio: float, gear: Gear) -> Drive:
 
 def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> Drive:
     """Of equally light pairs that pass, the one with most margin. If none passes, the nearest miss."""
-    best, best_rank = candidates[0], (math.inf, math.inf)
+    ranked: list[tuple[tuple[bool, bool, bool, float, float], Drive]] = []
+    lightest = math.inf  # of the pairs that have no drawback
     for drive in candidates:
-        if best_rank[0] == 0 and _mass(drive) > _mass(best) * (1 + 1e-12):
+        mass = round(_mass(drive), 12)
+        if mass > lightest:
             break
-        worst = size_drive(drive, cycle.duties[index], cycle.terms).binding
-        usage = worst.usage if worst and worst.usage is not None else math.inf
-        if not worst or worst.verdict != "pass":
-            penalty = math.inf
-        elif _within_joint_limits(drive, cycle, index):
-            penalty = 0.0
-        else:  # its rotor overloads a joint: the lightest of these is the second choice
-            penalty = 1 + _mass(drive)
-        if (penalty, usage) < best_rank:
-            best, best_rank = drive, (penalty, usage)
-    return best
+        sized = size_drive(drive, cycle.duties[index], cycle.terms)
+        usage = sized.binding.usage if sized.binding and sized.binding.usage is not None else math.inf
+        if sized.verdict != "pass":
+            ranked.append(((True, False, False, usage, mass), drive))
+            continue
+        overloads_a_joint = not _within_joint_limits(drive, cycle, index)
+        life = sized.checks.get("gear_life")
+        life_is_unknown = life is not None and life.demand is not None and life.limit is None
+        ranked.append(((False, overloads_a_joint, life_is_unknown, mass, usage), drive))
+        if not (overloads_a_joint or life_is_unknown):
+            lightest = mass
+    return min(ranked, key=lambda pair: pair[0])[1]
 
 
 def _within_joint_limits(drive: Drive, cycle: Cycle, index: int) -> bool:
@@ -111,9 +120,9 @@ def _within_joint_limits(drive: Drive, cycle: Cycle, index: int) -> bool:
     added = reflected_inertia(drive) - reflected_inertia(model.drives[index])
     rotor_torque = added * cycle.duties[index].acceleration
     return all(
-        cycle.terms.safety_factor * peak(torque + share * rotor_torque) <= axis.effort_limit
+        torque_check(axis, cycle.terms.safety_factor * (torque + share * rotor_torque)).verdict != "fail"
         for axis, torque, share in zip(cycle.axes, cycle.torque.T, gear_outputs(model)[index], strict=True)
-        if share and axis.effort_limit
+        if share
     )
 
 

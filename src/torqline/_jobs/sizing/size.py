@@ -7,6 +7,7 @@ import numbers
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +15,12 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import open_log
-from torqline._jobs.sizing import headroom
+from torqline._io.logs.stream import Log, open_log
+from torqline._jobs.sizing import headroom, unknowns
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle, gear_outputs
 from torqline._jobs.sizing.duty import Terms, mean, peak, rms, travel_mean
-from torqline._jobs.sizing.results import JointSizing, Sizing, binding, verdict_of
+from torqline._jobs.sizing.results import DriveSizing, JointSizing, Sizing, binding, verdict_of
 from torqline._jobs.sizing.selection import with_chosen_drives
 from torqline._jobs.space.free_base import set_free
 from torqline._model.model import Joint
@@ -28,12 +29,11 @@ from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
 from torqline._trajectory.tally import POOR_MATCH, Tally
-from torqline._trajectory.trajectory import Trajectory
 
 
 def size(
     robot: Robot,
-    motion: Trajectory | PathLike,
+    motion: Log,
     *,
     catalogue: PathLike | Sequence[PathLike] | None = None,
     safety_factor: float = 1.0,
@@ -51,7 +51,7 @@ def size(
         catalogue: CSV files of motors and gears, or "illustrative". The lightest pair that passes then
             replaces each joint's drive, and its mass is added to the robot.
         safety_factor: multiplies every torque before it is checked; at least 1.
-        life: hours that each gear must last. Without it, the life is reported but not checked.
+        life: hours (L10) that each gear must last. Without it, the life is reported but not checked.
         ambient: °C around the motors.
         payload_frame, payload_com: where the largest payload would sit: a frame (default: the arm's tip),
             and a point in it, in m.
@@ -59,6 +59,7 @@ def size(
         free_floating: the base floats without gravity and without thrusters; `motion` is the joints' alone.
 
     Friction and rotor inertia are always included. A limit that is not stated is reported as not checked.
+    Sparse rows are interpolated. What was to be settled and was not is in `unknowns`, and rules out a pass.
     """
     checked_robot(robot)
     terms = Terms(
@@ -73,7 +74,8 @@ def size(
     if free_floating:
         robot = set_free(robot, wrenches)
     frame = _payload_frame(robot, payload_frame, payload_com)
-    rows = open_log(motion, robot, joints_only=free_floating).read()
+    stream = open_log(motion, robot, joints_only=free_floating)
+    rows = stream.read()
     cycle = Cycle(robot, rows, terms, wrenches, free_floating)
     if not np.abs(cycle.torque).max() < 1e100:
         raise TorqlineError("the torques are not finite. Check the units of the motion, and the wrenches.")
@@ -82,14 +84,24 @@ def size(
     if parts:
         cycle = with_chosen_drives(cycle, parts)
 
-    payload, payload_limit = headroom.max_payload(cycle, frame, payload_com) if frame else (None, None)
-    speedup, speedup_limit = headroom.max_speedup(cycle)
+    unknown = unknowns.of_motion(rows, [])
+    motion_is_known = not unknown
+    for sentence in unknowns.of_choice(cycle) if parts else ():
+        warnings.warn(sentence[0].lower() + sentence[1:], TorqlineWarning, stacklevel=2)
+        unknown.append(sentence)
+    unknown += unknowns.of_life(cycle) if terms.life else []
+
+    payload, payload_limit, speedup, speedup_limit = None, None, None, None
+    if not unknown:
+        speedup, speedup_limit = headroom.max_speedup(cycle)
+        if frame:
+            payload, payload_limit = headroom.max_payload(cycle, frame, payload_com)
     loads = cycle.robot.joint_loads(*cycle.state, wrenches=wrenches)
     return Sizing(
-        verdict=verdict_of(cycle.checks),
+        verdict=verdict_of(cycle.checks, complete=not unknown),
         binding=binding(cycle.checks),
-        joints=_joints(cycle, loads.joints),
-        drives={drive.name: x for drive, x in zip(model_of(cycle.robot).drives, cycle.drives, strict=True)},
+        joints=_joints(cycle, loads.joints, motion_is_known),
+        drives=_drives(cycle, motion_is_known),
         max_payload=payload,
         max_payload_limit=payload_limit,
         payload_frame=frame,
@@ -104,6 +116,7 @@ def size(
         t=cycle.motion.t,
         torque=cycle.torque,
         speed=cycle.speed,
+        unknowns=tuple(unknown),
     )
 
 
@@ -160,7 +173,14 @@ def _compare_with_measured(cycle: Cycle) -> None:
         )
 
 
-def _joints(cycle: Cycle, loads: Array) -> dict[str, JointSizing]:
+def _drives(cycle: Cycle, motion_is_known: bool) -> dict[str, DriveSizing]:
+    return {
+        drive.name: replace(sized, verdict=verdict_of(sized.checks.values(), complete=motion_is_known))
+        for drive, sized in zip(model_of(cycle.robot).drives, cycle.drives, strict=True)
+    }
+
+
+def _joints(cycle: Cycle, loads: Array, motion_is_known: bool) -> dict[str, JointSizing]:
     model, q = model_of(cycle.robot), cycle.state[0]
     rest = np.zeros(cycle.robot.nv)
     holding = cycle.of_joints(cycle.robot.inverse_dynamics(q, rest, rest, wrenches=cycle.wrenches))
@@ -188,7 +208,7 @@ def _joints(cycle: Cycle, loads: Array) -> dict[str, JointSizing]:
             radial_force=radial,
             axial_force=axial,
             tilting_moment=tilting,
-            verdict=verdict_of(checks),
+            verdict=verdict_of(checks, complete=motion_is_known),
             binding=binding(checks),
             checks=own_checks,
         )

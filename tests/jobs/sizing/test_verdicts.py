@@ -1,0 +1,105 @@
+"""What is unknown is no pass: in the verdict, the words and the exit status."""
+
+import math
+
+import numpy as np
+import pytest
+from support.cli import torqline
+
+import torqline as tq
+
+pytestmark = pytest.mark.filterwarnings("ignore:illustrative")
+
+SCREW = f"ratio = {math.tau / 0.01}\ngear.efficiency = 0.9\n"
+GENTLE = tq.motions.waypoints([[0, 0], [0.5, 0], [0, 0]], durations=2.0, rate=200)
+
+
+@pytest.fixture
+def faults(cases):
+    return cases / "faults"
+
+
+@pytest.fixture
+def gantry(faults, tmp_path):
+    def write(more):
+        (tmp_path / "gantry.toml").write_text((faults / "gantry.toml").read_text() + more)
+        return tmp_path / "gantry.toml"
+
+    return write
+
+
+def test_a_hot_winding_needs_more_voltage_than_the_supply_has(faults):
+    motion = tq.motions.waypoints([[-0.2, 0], [0.2, 0], [-0.2, 0]], durations=2.0, rate=200)
+    sizing = tq.size(tq.load(faults / "hot_winding.toml"), motion)
+    drive = sizing.drives["joint1"]
+    assert (round(drive.voltage, 1), round(drive.temperature)) == (39.6, 139)
+    assert (sizing.verdict, sizing.binding.name) == ("fail", "voltage")
+
+
+def test_a_gantry_for_which_nothing_is_chosen_exits_1(faults):
+    files = faults / "gantry.toml", faults / "gantry_motion.toml"
+    text = torqline("size", *files, "--catalogue", "illustrative", status=1).stdout
+    assert "No pass. No drive is chosen for x, z." in text and "weigh" not in text
+
+
+def test_an_arm_whose_slide_has_no_drive_does_not_pass(cases):
+    robot, pose = tq.load(cases / "robots/prismatic.urdf"), tq.Trajectory([0], *np.zeros((3, 1, 2)))
+    with pytest.warns(tq.TorqlineWarning, match="no drive is chosen"):
+        sizing = tq.size(robot, pose, catalogue="illustrative")
+    assert [drive.verdict for drive in sizing.drives.values()] == ["pass"]
+    assert (sizing.verdict, sizing.max_payload, sizing.max_speedup) == ("not checked", None, None)
+
+
+def test_a_slide_that_states_its_screw_gets_a_motor(gantry, faults):
+    robot = gantry(f"[drives.x]\nratio = 100\n[drives.z]\n{SCREW}")
+    result = torqline(
+        "size", robot, faults / "gantry_motion.toml", "--catalogue", "illustrative", "--json"
+    ).json
+    assert (result["verdict"], result["unknowns"]) == ("pass", [])
+    lift = result["drives"]["z"]
+    assert lift["motor"]["name"].startswith("Example") and lift["ratio"] == pytest.approx(math.tau / 0.01)
+    assert lift["gear"]["efficiency"] == 0.9
+
+
+def test_a_slide_keeps_a_rated_motor_and_its_unknown_mass_is_not_counted_as_zero(gantry, faults):
+    robot = gantry(
+        f"[drives.x]\nratio = 100\n[drives.z]\n{SCREW}motor = {{ name = 'mine', peak_torque = 9 }}"
+    )
+    text = torqline("size", robot, faults / "gantry_motion.toml", "--catalogue", "illustrative").stdout
+    assert "mine" in text and "without those of z" in text
+
+
+@pytest.mark.parametrize("drives", ["", "[drives.joint1]\nratio = 100\ngear.peak_torque = 99"])
+def test_a_life_that_is_asked_for_and_unknown_is_no_pass(tmp_path, drives):
+    text = f'format = 1\nextends = "two-link"\n[joints.joint1]\neffort_limit = 99\n{drives}'
+    (tmp_path / "arm.toml").write_text(text)
+    robot = tq.load(tmp_path / "arm.toml")
+    assert tq.size(robot, GENTLE).verdict == "pass"
+    sizing = tq.size(robot, GENTLE, life=1000)
+    assert sizing.verdict == "not checked" and "gear life" in sizing.unknowns[0]
+
+
+def test_a_gear_of_unknown_life_is_not_chosen_over_one_that_lasts(tmp_path):
+    (tmp_path / "parts.csv").write_text(
+        "name,ratio,mass,peak_torque,rated_torque,rated_speed (rpm),rated_life\n"
+        "motor,,0.1,9,,,\nunrated,100,0.1,99,,,\nrated,100,0.2,99,50,2000,7000\n"
+    )
+    for life, gear in ((None, "unrated"), (1000, "rated")):
+        sizing = tq.size(tq.load("two-link"), GENTLE, catalogue=tmp_path / "parts.csv", life=life)
+        assert (sizing.verdict, sizing.drives["joint1"].gear.name) == ("pass", gear)
+
+
+@pytest.mark.parametrize(("missing", "verdict"), [(8, "pass"), (200, "not checked")])
+def test_a_long_gap_is_no_pass(faults, missing, verdict):
+    rows = np.delete(np.arange(len(GENTLE)), slice(100, 100 + missing))
+    motion = tq.Trajectory(*(x[rows] for x in (GENTLE.t, GENTLE.q, GENTLE.v, GENTLE.a)), gaps=[100])
+    sizing = tq.size(tq.load(faults / "geared.toml"), motion)
+    assert {x.verdict for x in (sizing, *sizing.joints.values(), *sizing.drives.values())} == {verdict}
+
+
+def test_a_pass_names_the_joints_that_it_does_not_speak_for(tmp_path, faults):
+    (tmp_path / "arm.toml").write_text(
+        'format = 1\nextends = "two-link"\n[joints.joint1]\neffort_limit = 999'
+    )
+    text = torqline("size", tmp_path / "arm.toml", faults / "gantry_motion.toml").stdout
+    assert "Nothing is checked on joint2." in " ".join(text.split())
