@@ -20,6 +20,14 @@ def spans(joints: Sequence[Joint]) -> Iterator[tuple[Joint, slice, slice]]:
         q, v = q + nq, v + nv
 
 
+def single_axes(joints: Sequence[Joint]) -> tuple[list[Joint], slice | list[int], slice | list[int]]:
+    """The joints that have one axis, and their columns of q and of v."""
+    found = [(joint, q.start, v.start) for joint, q, v in spans(joints) if q.stop == q.start + 1]
+    if len(found) == len(joints):
+        return list(joints), slice(None), slice(None)  # a slice needs no copy
+    return [joint for joint, _, _ in found], [q for _, q, _ in found], [v for _, _, v in found]
+
+
 def quaternion_spans(joints: Sequence[Joint]) -> list[slice]:
     return [slice(q.stop - 4, q.stop) for j, q, _ in spans(joints) if j.kind in ("spherical", "floating")]
 

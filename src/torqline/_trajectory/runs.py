@@ -32,6 +32,12 @@ def gap_rows(t: Array) -> Indices:
     return gaps
 
 
+def mean_step(t: Array) -> float:
+    """Seconds a row, for two rows or more. Neither bursts nor a few gaps change it much."""
+    rows = int(np.clip(len(t) // 8, 1, 256))
+    return float(np.median(t[rows:] - t[:-rows])) / rows
+
+
 def column_groups(y: Array) -> Iterator[tuple[Indices, Indices]]:
     """(rows, columns) for each set of columns that have values, not NaN, in just the same rows."""
     known = ~np.isnan(y)

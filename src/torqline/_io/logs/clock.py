@@ -42,6 +42,7 @@ class Clock:
     def __init__(self, heading: str, ticks_per_second: float | None) -> None:
         self.heading = heading
         self.ticks = ticks_per_second
+        self.unit_guessed = ticks_per_second is None
         self.calendar = False
         self._origin: int | None = None
         self._day = 0
@@ -54,7 +55,7 @@ class Clock:
                 raise TorqlineError(f"column {self.heading!r} holds only dates. Check --column time=NAME.")
             unit = getattr(cells.dtype, "time_unit", "ns")
             self.ticks, self.calendar = {"ms": 1e3, "us": 1e6, "ns": 1e9}[unit], cells.dtype != pl.Duration
-            cells = cells.to_physical()
+            cells, self.unit_guessed = cells.to_physical(), False
         elif cells.dtype == pl.String:
             text = tidy(cells)
             if ":" in str(text.drop_nulls().first()):
@@ -81,7 +82,7 @@ class Clock:
         return values / (self.ticks or 1.0)
 
     def _from_stamps(self, text: pl.Series, locate: Locate) -> Array:
-        self.ticks, self.calendar = 1.0, True
+        self.ticks, self.calendar, self.unit_guessed = 1.0, True, False
         parts = text.str.extract_groups(_STAMP).struct.unnest()
 
         def part(name: str) -> Array:

@@ -103,6 +103,7 @@ def message_recording(
         ),
         several_publishers=not planned,
         planned=planned,
+        interpolated=planned,
     )
 
 

@@ -25,6 +25,7 @@ class LogOptions:
     scale: Mapping[str, float] | None = None
     currents: bool = False
     torque_at: str | None = None
+    span: tuple[float, float] | None = None  # s, on the log's clock; only these rows are read
 
     def __post_init__(self) -> None:
         if self.cutoff is not None and not (isinstance(self.cutoff, Real) and self.cutoff >= 0):

@@ -14,6 +14,7 @@ from torqline._io.logs.mending import Unwrapper, in_order
 from torqline._io.logs.options import LogOptions
 from torqline._io.logs.plausibility import Inspector
 from torqline._io.logs.recording import Block, Findings, Recording
+from torqline._io.logs.span import within
 from torqline._trajectory.completion import Completed, complete, filled, survey
 from torqline._trajectory.cutoff import NoiseSurvey
 from torqline._trajectory.smoothing import MEMORY
@@ -49,19 +50,22 @@ class Passes:
             self._present = np.ones(first.values.shape[1], bool)  # the columns that hold any value
             if np.isnan(first.values).any():
                 self._survey(chain([first], blocks), progress)
+        self.mended = list(self._found.mended)
 
     def _blocks(self, findings: Findings) -> Generator[Block, None, None]:
         """Rows in order, on the joints' side of the gears."""
         recording = self._recording
         inspector = Inspector(recording, self._transmission, self._options, findings)
         unwrapper = Unwrapper(self._transmission.joints, findings)
-        for block in in_order(recording.blocks(findings), recording, findings):
+        blocks = recording.blocks(findings)
+        if self._options.span:
+            blocks = within(blocks, self._options.span)
+        for block in in_order(blocks, recording, findings):
             values = self._transmission.to_joints(block.values, recording.axes, recording.motor_side)
             block = replace(block, values=values)
             inspector.inspect(block)
             unwrapper.unwrap(block)
             yield block
-        inspector.finish()
 
     def _survey(self, blocks: Iterator[Block], progress: Progress) -> None:
         noise, kept, size = NoiseSurvey(), [], 0
@@ -112,8 +116,13 @@ class Passes:
                 progress(block.done)
 
         last_time, lost = None, False  # of the last row given; whether rows were left out after it
+        begin, end = self._options.span or (-np.inf, np.inf)
         seconds = MEMORY / self.cutoff if self.cutoff else 0.0
         for t, values, core in windows(tables(), max(rows // 8, 1), seconds):
+            first, stop = int(np.searchsorted(t, begin)), int(np.searchsorted(t, end, "right"))
+            core = slice(max(core.start, first), min(core.stop, stop))
+            if core.start >= core.stop:
+                continue
             q, v, a, tau = self._axes.split(values)
             whole = complete(self._transmission.joints, t, q, v, a, self.cutoff)
             self._report(t[core], values[core], whole.usable[core], findings)

@@ -12,6 +12,7 @@ from torqline._io.logs.options import LogOptions
 from torqline._io.logs.recording import Block, Findings, Recording
 from torqline._model.model import Joint
 from torqline._trajectory.rates import quaternion_spans, spans
+from torqline._trajectory.runs import mean_step
 
 _TURN = math.tau + 0.5  # rad; a larger angle may be in degrees
 _FAST = 20.0  # rad/s, for a joint with no velocity limit
@@ -19,8 +20,8 @@ _LIMIT_TOLERANCE = {
     "revolute": 0.2,
     "prismatic": 0.02,
 }  # rad or m beyond a limit that calibration can explain
-_STRIDE = 4  # the fewest rows over which a rate is integrated, to compare it
-_COMPARED = 256  # integrals compared in each block
+_MOVED = 0.02  # rad or m of travel that noise cannot explain
+_CRAWL = 0.01  # rad/s or m/s; a top speed this low suggests milliseconds read as seconds
 
 
 class Inspector:
@@ -37,8 +38,7 @@ class Inspector:
         self._singles = [
             (joint, q.start, v.start) for joint, q, v in spans(self._joints) if q.stop == q.start + 1
         ]
-        self._sums = np.zeros((2, len(self._singles), 3))
-        self._started = False
+        self._clock_checked = False
 
     def inspect(self, block: Block) -> None:
         q, v, a, _ = self._axes.split(block.values)
@@ -55,15 +55,9 @@ class Inspector:
                     f"{self._axes.positions[span.stop - 1].name!r} has length {norms[off.argmax()]:.3g}, not 1. "
                     "Check its columns."
                 )
-        if not self._recording.planned:
-            # The stretch of the block in which the joints move the most.
-            rows = 16 * _COMPARED
-            travel = np.nansum(np.abs(np.diff(q[::rows], axis=0)), axis=1)
-            start = rows * int(travel.argmax()) if len(travel) else 0
-            self._compare_rates(block.t[start:], q[start:], v[start:], a[start:])
-        if not self._started and self._recording.unlabelled_time and len(block.t) > 1:
-            self._check_clock(block.t, bool(np.isnan(a).all(axis=0).any()), bool((highest > lowest).any()))
-        self._started = True
+        if self._recording.unlabelled_time and not self._clock_checked and len(block.t) > 1:
+            self._clock_checked = bool((highest - lowest > _MOVED).any())
+            self._check_clock(block.t, q, v, bool(np.isnan(a).all(axis=0).any()))
 
     def _place(self, block: Block, row: int | np.intp) -> str:
         return f"{self._recording.place} {block.places[row]}"
@@ -114,7 +108,7 @@ class Inspector:
             if joint.kind != "prismatic":  # a whole turn is no jump
                 sizes = np.minimum(sizes, np.abs(sizes - math.tau))
             if len(rows := rows[sizes > 5 * (joint.velocity_limit or _FAST) * steps[rows]]):
-                self._findings.add(
+                self._findings.fault(
                     "{count} jump{s} that no joint can make, first of {first}. The accelerations there are wrong: "
                     "empty the bad cells.",
                     len(rows),
@@ -135,66 +129,47 @@ class Inspector:
         advice = "; ".join(fixes)
         return f"{joint.name!r} reaches {value:.4g} {_unit(joint)}, {why}. {advice[0].upper()}{advice[1:]}."
 
-    def _check_clock(self, t: Array, differentiated: bool, moving: bool) -> None:
-        step = float(np.median(np.diff(t)))
-        slopes = [slope for slope in self._slopes(0) if not math.isnan(slope)]
-        if slopes:
-            wrong_unit = all(slope > 300 for slope in slopes) and (differentiated or step >= 0.5)
-        else:
-            wrong_unit = differentiated and moving and step >= 0.5
-        if (wrong_unit or step < 2e-6) and len(t) >= 20:
+    def _check_clock(self, t: Array, q: Array, v: Array, differentiated: bool) -> None:
+        """Judged on the joint that travels furthest."""
+        step = mean_step(t)
+        wrong_unit = certain = 0 < step < 2e-6 and len(t) >= 20
+        travels = [
+            np.nan_to_num(np.fmax.reduce(q[:, i]) - np.fmin.reduce(q[:, i])) for _, i, _ in self._singles
+        ]
+        if max(travels, default=0) > _MOVED:
+            _, position, velocity = self._singles[int(np.argmax(travels))]
+            if not np.isnan(v[:, velocity]).all():
+                # In the wrong unit, ∫ v dt is a thousand times the travel.
+                travel = np.ptp(np.nancumsum(v[:-1, velocity] * np.diff(t)))
+                certain |= travel > 300 * max(travels) and (differentiated or step >= 0.5)
+            elif differentiated:
+                crawls = step >= 0.05 and _speed(t, q[:, position], 16) < _CRAWL
+                certain |= step >= 0.5 or (crawls and step >= 0.2)
+                wrong_unit |= crawls
+        if certain and len(t) >= 20:
             raise TorqlineError(
                 f"the time has no unit, and in seconds the rows would be {step:.3g} s apart. "
                 "Say which it is with --time-unit s, ms, us or ns."
             )
-        if wrong_unit:
-            self._findings.add(
-                "the time has no unit, and is read in seconds: {first} s a row. If it is not, give --time-unit.",
+        if certain or wrong_unit:
+            self._findings.fault(
+                "the time has no unit, and is read in seconds: {first} s a row. "
+                "Give --time-unit s to confirm it, or ms, us or ns.",
                 first=f"{step:.3g}",
             )
-
-    def _compare_rates(self, t: Array, q: Array, v: Array, a: Array) -> None:
-        """Adds to the least-squares sums of ∫ v dt = slope · Δq, and of ∫ a dt = slope · Δv."""
-        stride = max(_STRIDE, min(len(t) // _COMPARED, 16))
-        count = min((len(t) - 1) // stride, _COMPARED) * stride
-        if count < 4 * stride:
-            return
-        steps = np.diff(t[: count + 1])
-        whole = steps.reshape(-1, stride).max(axis=1) <= 5 * np.median(steps)
-        for order, (y, rate) in enumerate(((q, v), (v, a))):
-            y = y[: count + 1 : stride, [x[2] if order else x[1] for x in self._singles]]
-            rate = rate[: count + 1, [x[2] for x in self._singles]]
-            areas = (rate[1:] + rate[:-1]) * steps[:, None] / 2
-            given, change = areas.reshape(count // stride, stride, -1).sum(axis=1), np.diff(y, axis=0)
-            change[np.isnan(given) | ~whole[:, None] | (np.abs(change) > (math.pi, math.inf)[order])] = np.nan
-            terms = (given * change, change * change, change[1:] * change[:-1])
-            self._sums[order] += np.transpose([np.nansum(term, axis=0) for term in terms])
-
-    def _slopes(self, order: int) -> list[float]:
-        """NaN where the joint hardly moves, or moves too roughly for the rows to tell."""
-        return [
-            product / square if square > 1e-6 and lagged > 0.7 * square else math.nan
-            for product, square, lagged in self._sums[order].tolist()
-        ]
-
-    def finish(self) -> None:
-        for order, (rate, base) in enumerate((("velocity", "position"), ("acceleration", "velocity"))):
-            for (joint, _, _), slope in zip(self._singles, self._slopes(order), strict=True):
-                if slope < 0.5 or slope > 2:
-                    self._findings.add(
-                        f"the {rate} of {{first}} times the rate of its {base}. It is used as given: check the "
-                        f"units and the time, or derive it with --column {rate}=",
-                        first=f"{joint.name!r} is {round(slope, 3) + 0.0:.3g}",
-                    )
 
 
 def _unit(joint: Joint) -> str:
     return "m" if joint.kind == "prismatic" else "rad"
 
 
-def _speed(t: Array, q: Array) -> float:
+def _speed(t: Array, q: Array, rows: int = 4) -> float:
     """The highest speed over a few rows, so that one late stamp does not count."""
     known = ~np.isnan(q)
     t, q = t[known], q[known]
-    lag = min(4, len(t) - 1)
-    return float(np.max(np.abs(q[lag:] - q[:-lag]) / (t[lag:] - t[:-lag]))) if lag > 0 else 0.0
+    lag = min(rows, len(t) - 1)
+    return (
+        float(np.max(np.abs(q[lag:] - q[:-lag]) / np.maximum(t[lag:] - t[:-lag], lag * mean_step(t))))
+        if lag > 0
+        else 0.0
+    )

@@ -12,14 +12,18 @@ from torqline._base.errors import TorqlineError, TorqlineWarning, listed
 from torqline._base.files import PathLike
 from torqline._base.units import shown
 from torqline._io.logs.options import LogOptions
+from torqline._io.logs.recording import Findings
 from torqline._io.robots.sources import located
-from torqline._model.model import Model
+from torqline._model.model import Joint, Model
+from torqline._trajectory.consistency import MotionCheck
 from torqline._trajectory.trajectory import Trajectory, concatenate, unchecked
 
 if TYPE_CHECKING:
     from torqline._robot.robot import Robot
 
 CHUNK_ROWS = 65_536
+
+_DENSE = 60.0  # Hz; a plan with more points a second needs no interpolation
 
 
 class LogStream(ABC):
@@ -32,6 +36,7 @@ class LogStream(ABC):
         name: the file's name as given, or "the motion".
         summary: one line on what was understood: format, columns, units, rate, cutoff.
         notes: what was mended or is doubtful. Complete after one pass; each is also warned, once.
+        faults: those notes that say why the rows are not one possible, finely sampled motion.
         rate: typical rows a second.
         has_torque: whether the chunks have `tau`.
         cutoff, derived, tau_from_current, tau_past_gear: as on each chunk.
@@ -47,17 +52,51 @@ class LogStream(ABC):
     tau_from_current: bool
     tau_past_gear: bool
 
-    def __init__(self, chunk_rows: int) -> None:
+    def __init__(self, joints: Sequence[Joint], chunk_rows: int) -> None:
         self.notes: list[str] = []
+        self.faults: list[str] = []
         self.on_progress: Callable[[float], None] | None = None
-        self._chunk_rows = chunk_rows
+        self._joints, self._chunk_rows = joints, chunk_rows
+        self._interpolated = False  # by a controller
 
     @abstractmethod
-    def __iter__(self) -> Iterator[Trajectory]: ...
+    def _chunks(self, findings: Findings) -> Iterator[Trajectory]: ...
+
+    def __iter__(self) -> Iterator[Trajectory]:
+        findings, check = Findings(), MotionCheck(self._joints)
+        for chunk in self._chunks(findings):
+            check.add(chunk)
+            yield chunk
+        self._report(findings, check)
 
     def read(self) -> Trajectory:
         """All of it, in memory."""
         return concatenate(list(self))
+
+    def interpolated(self) -> Trajectory:
+        """All of it, with sparse rows joined as a trajectory controller joins them.
+
+        That is the very motion of a JointTrajectory with velocities. For other sparse rows it is a guess, and
+        they keep their fault.
+        """
+        from torqline._trajectory.waypoint_spline import interpolated
+
+        findings, check = Findings(), MotionCheck(self._joints)
+        motion = concatenate(list(self._chunks(findings)))
+        if defined := self._interpolated and "v" not in self.derived and self.rate < _DENSE:
+            motion = interpolated(motion, self._joints)
+        check.add(motion)
+        self._report(findings, check)
+        return interpolated(motion, self._joints) if check.sparse and not defined else motion
+
+    def _report(self, findings: Findings, check: MotionCheck) -> None:
+        for fault in check.faults():
+            findings.fault(fault)
+        self.faults = findings.sentences(faults_only=True)
+        for note in findings.sentences():
+            if note not in self.notes:
+                self.notes.append(note)
+                warnings.warn(f"{self.name}: {note}", TorqlineWarning, stacklevel=5)
 
     def _advance(self, done: float) -> None:
         if self.on_progress:
@@ -65,8 +104,8 @@ class LogStream(ABC):
 
 
 class _MemoryStream(LogStream):
-    def __init__(self, whole: Trajectory, chunk_rows: int) -> None:
-        super().__init__(chunk_rows)
+    def __init__(self, whole: Trajectory, joints: Sequence[Joint], chunk_rows: int) -> None:
+        super().__init__(joints, chunk_rows)
         self._whole = whole
         self.name = "the motion"
         self.summary = f"{self.name}: {len(whole):,} rows over {whole.duration:.4g} s"
@@ -75,13 +114,10 @@ class _MemoryStream(LogStream):
         self.cutoff, self.derived, self.tau_from_current = whole.cutoff, whole.derived, whole.tau_from_current
         self.tau_past_gear = whole.tau_past_gear
 
-    def __iter__(self) -> Iterator[Trajectory]:
+    def _chunks(self, findings: Findings) -> Iterator[Trajectory]:
         for start in range(0, len(self._whole), self._chunk_rows):
             yield self._whole[start : start + self._chunk_rows]
             self._advance(min((start + self._chunk_rows) / len(self._whole), 1.0))
-
-    def read(self) -> Trajectory:
-        return self._whole
 
 
 class _FileStream(LogStream):
@@ -89,8 +125,8 @@ class _FileStream(LogStream):
         self,
         name: str,
         model: Model,
+        joints: Sequence[Joint],
         options: LogOptions,
-        joints_only: bool,
         chunk_rows: int,
         on_progress: Callable[[float], None] | None,
     ) -> None:
@@ -99,9 +135,8 @@ class _FileStream(LogStream):
         from torqline._io.logs.opening import open_recording
         from torqline._io.logs.passes import Passes
 
-        super().__init__(chunk_rows)
+        super().__init__(joints, chunk_rows)
         self.name, self.on_progress = name, on_progress
-        joints = model.named_joints if joints_only else model.independent_joints
         with located(name or "''"):
             if not joints:
                 raise TorqlineError(f"{model.name} has no joint that a log could move. Check the robot file.")
@@ -111,6 +146,7 @@ class _FileStream(LogStream):
             self._passes = passes = Passes(recording, transmission, options, self._advance)
         self.rate, self.cutoff, self.derived = passes.rate, passes.cutoff, passes.derived
         self.has_torque = passes.has_torque
+        self._interpolated = recording.interpolated
         self.tau_from_current = passes.has_torque and recording.effort_from_current
         self.tau_past_gear = passes.has_torque and recording.effort_past_gear
 
@@ -118,6 +154,7 @@ class _FileStream(LogStream):
         if self.tau_past_gear:
             parts.append("torques measured past the gear")
         parts.append(f"about {float(f'{self.rate:.3g}'):g} Hz" if passes.uneven else f"{self.rate:.5g} Hz")
+        parts += passes.mended
         if self.derived:
             what = " and ".join({"v": "velocities", "a": "accelerations"}[x] for x in self.derived)
             chosen = " (automatic; --cutoff sets it)" * (options.cutoff is None)
@@ -127,16 +164,9 @@ class _FileStream(LogStream):
             parts.append("nothing to derive, so the cutoff is not used")
         self.summary = f"{name}: {'; '.join(parts)}"
 
-    def __iter__(self) -> Iterator[Trajectory]:
-        from torqline._io.logs.recording import Findings
-
-        findings = Findings()
+    def _chunks(self, findings: Findings) -> Iterator[Trajectory]:
         with located(self.name):
             yield from self._passes.chunks(self._chunk_rows, findings, self._advance)
-        for note in findings.sentences():
-            if note not in self.notes:
-                self.notes.append(note)
-                warnings.warn(f"{self.name}: {note}", TorqlineWarning, stacklevel=4)
 
 
 Log = PathLike | Trajectory | LogStream  # what a job takes as a log
@@ -183,17 +213,16 @@ def open_log(
         raise TorqlineError(
             f"expected a Robot after the log, not {shown(robot)}. Get one from torqline.load."
         )
+    joints = model.named_joints if joints_only else model.independent_joints
     if isinstance(source, Trajectory):
-        return _MemoryStream(_checked_against(source, model, joints_only), chunk_rows)
+        return _MemoryStream(_checked_against(source, model, joints_only), joints, chunk_rows)
     if isinstance(source, list | tuple) and source and all(isinstance(x, str | os.PathLike) for x in source):
         source = one_log(source)
     if not isinstance(source, str | os.PathLike):
         raise TorqlineError(
             f"expected a Trajectory, or the path of a log or a motion file, not {shown(source)}."
         )
-    return _FileStream(
-        os.fsdecode(source), model, options or LogOptions(), joints_only, chunk_rows, on_progress
-    )
+    return _FileStream(os.fsdecode(source), model, joints, options or LogOptions(), chunk_rows, on_progress)
 
 
 def _checked_against(motion: Trajectory, model: Model, joints_only: bool) -> Trajectory:

@@ -130,7 +130,7 @@ def table_recording(
                     start = t[np.isnan(t).argmin()] if start is None else start
                     t = t - start
                 understood[0] = _described_time(clock)
-                recording.unlabelled_time = clock.ticks is None
+                recording.unlabelled_time = clock.unit_guessed
             values = np.empty((len(t), width), order="F")
             values[:, sorted(set(range(width)) - {slots[key][0] for key in chosen})] = np.nan
             for key, heading in chosen.items():
