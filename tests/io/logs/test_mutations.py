@@ -6,10 +6,13 @@ import re
 import warnings
 from datetime import datetime, timedelta
 
+import h5py
 import numpy as np
 import polars as pl
 import pytest
+import scipy.io
 import xlsxwriter
+import yaml
 from support.logs import CASES, JOINTS, OWN, A, Q, T, V, arm, lines, write, write_bag
 
 import torqline as tq
@@ -83,6 +86,14 @@ def samples(tmp_path_factory):
         b'[[waypoints]]\nposition = {elbow = "20 deg"}\nmax_velocity = "50 %"\nduration = 1\nramp = 0.3\npause = 0.1\n'
     )
     pl.DataFrame(table, schema=OWN).write_parquet(folder / "parquet")
+    scipy.io.savemat(folder / "matlab", {"t": T[:9], "q": Q[:9]}, appendmat=False, do_compression=True)
+    with h5py.File(folder / "hdf5", "w") as file:
+        file.update({"t": T[:9], "q": Q[:9]})
+    found["lists"] = "\n".join(lines(["t", "q"], T, [f'"{q}"' for q in Q.round(4).tolist()])).encode()
+    states = [
+        {"header": {"stamp": i / 100}, "name": list(JOINTS), "position": Q[i].tolist()} for i in range(9)
+    ]
+    found["states"] = yaml.safe_dump_all(states).encode()
     np.savez(folder / "arrays.npz", t=T[:9], q=Q[:9])
     with xlsxwriter.Workbook(folder / "xlsx") as book:
         sheet = book.add_worksheet()
@@ -126,6 +137,10 @@ def mutated(data, rng):
             "parquet",
             "arrays.npz",
             "xlsx",
+            "matlab",
+            "hdf5",
+            "lists",
+            "states",
             "ros1",
             "sqlite3.db3",
             "mcap.mcap",

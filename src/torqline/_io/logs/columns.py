@@ -188,7 +188,7 @@ def _missing(
     if not best and numbers:
         message += f"The log has {len(numbers)} numbered positions, and the robot {len(wanted)}. "
     if any(names):
-        message += f"The log's columns are {listed(names, 16)}. Name them with {_MAPPING_HINT}"
+        message += f"The log's columns are {listed(filter(None, names), 16)}. Name them with {_MAPPING_HINT}"
     else:
         message += f"The log's {len(names)} columns have no headings. Number them from 1, as in "
         message += f"--column time=1 --column position={'2' if len(wanted) == 1 else f'2-{len(wanted) + 1}'}"
@@ -196,7 +196,10 @@ def _missing(
         message += "; or, if another file holds the positions, give both"
     if best or numbers:
         movable = any(axis.single for axis in absent)
-        message += "; or lock the other joints with --joints" if movable else "; or keep the base fixed"
+        logged = f" {','.join(best)}" if best and all(axis.single for axis in wanted) else ""
+        message += (
+            f"; or lock the other joints with --joints{logged}" if movable else "; or keep the base fixed"
+        )
     return TorqlineError(message + ".")
 
 
