@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.cli import torqline
-from support.logs import JOINTS, Q, T, V, arm_with, assert_known, lines, read, write, write_bag
+from support.logs import CASES, JOINTS, Q, T, V, arm_with, assert_known, lines, read, write, write_bag
 
 import torqline as tq
 
@@ -67,6 +67,24 @@ def test_leaving_out_one_current_keeps_the_others(tmp_path, name, word, columns)
     path = table(tmp_path, Q, V, AMPERES, word)
     motion = read(path, arm_with(tmp_path, GEARS), columns=columns | {name: ""})
     np.testing.assert_allclose(motion.tau, WITHOUT_ELBOW)
+
+
+def test_a_coupled_motors_current_stands_under_its_own_joint(tmp_path):
+    gears = GEARS.replace("[-50, 30]", '[[-50, 0], [20, 30]]\ndrives = ["hip", "wrist"]')
+    amperes = TAU @ np.linalg.inv([[-50, 0], [20, 30]]) / [0.1, 0.2]
+    motion = read(echo(tmp_path, Q, V, amperes), arm_with(tmp_path, gears), currents=True)
+    np.testing.assert_allclose(motion.tau, TAU)
+
+
+def test_the_amperes_of_urs_driver_leave_no_external_torque(tmp_path):
+    robot = tq.load(CASES / "faults" / "ur_constants.toml")
+    pose = [0, -1.57, 1.2, -1.2, -1.57, 0]
+    m = tq.motions.sinusoids([0.3] * 6, [0.5, 0.4, 0.3, 0.45, 0.35, 0.25], 2, center=pose, rate=250)
+    values = np.c_[m.q, m.v, robot.inverse_dynamics(m.q, m.v, m.a) / (101 * 0.1089)].round(7)
+    stamps = (divmod(17 * 10**17 + round(t * 1e9), 10**9) for t in m.t)
+    rows = [(*stamp, "base_link", *robot.joint_names, *x) for stamp, x in zip(stamps, values, strict=True)]
+    path = write(tmp_path, [",".join(map(str, row)) for row in rows])
+    assert np.abs(tq.sense(robot, read(path, robot, currents=True)).residual).max() < 0.05
 
 
 def test_efforts_in_milliamperes_ask_for_the_flag(tmp_path):

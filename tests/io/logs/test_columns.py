@@ -160,6 +160,12 @@ def test_a_wildcard_goes_by_names_and_then_by_numbers(tmp_path, heading, order):
     assert_known(read(log(tmp_path, "t," + heading, T, Q[:, order]), columns={"position": "*_enc"}))
 
 
+def test_a_wildcard_gives_the_torque_of_the_logged_pose():
+    robot = tq.load(CASES / "faults" / "arm.toml")
+    motion = read(CASES / "faults" / "glob_order.csv", robot, columns={"position": "*_enc"})
+    assert robot.gravity_torque(motion.q[0])[0] == pytest.approx(9.81 * (2 + np.cos(1.5)))  # 20.31 N·m
+
+
 def test_the_alphabet_never_orders_joints_silently(tmp_path):
     with pytest.raises(tq.TorqlineError, match="List them in the robot's order"):
         read(log(tmp_path, "t,upper_enc,lower_enc", T, Q), columns={"position": "*_enc"})

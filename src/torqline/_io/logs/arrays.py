@@ -9,7 +9,7 @@ import polars as pl
 
 from torqline._base.errors import TorqlineError
 from torqline._io.logs import binary
-from torqline._io.logs.binary import NAME_KEYS, item_headings, reading
+from torqline._io.logs.binary import JOINT_NAMES, item_headings, reading
 from torqline._io.logs.headers import quantity_in, time_heading
 from torqline._io.logs.recording import Findings
 from torqline._io.logs.table import Cells, TableSource
@@ -40,7 +40,7 @@ def _plain_arrays(archive: Any) -> Arrays:
         except ValueError as error:
             if "allow_pickle" not in str(error):
                 raise
-            if name in NAME_KEYS:
+            if JOINT_NAMES.search(name):
                 raise TorqlineError(
                     f"{name!r} is pickled, and is not loaded. Save it with dtype=str."
                 ) from None
@@ -105,10 +105,9 @@ def hdf5_table(path: Path, kind: str) -> TableSource:
 
 def _table(kind: str, arrays: Mapping[str, np.ndarray]) -> TableSource:
     """A matrix gives a column for each joint. Its rows run along the axis that is as long as the time."""
-    labels = (
-        x for name, x in arrays.items() if name.rpartition(".")[2] in NAME_KEYS and x.dtype.kind in "US"
-    )
-    joints = [name.strip() for name in next(labels, np.array([])).astype(str).ravel().tolist()]
+    keys = [name for name, x in arrays.items() if JOINT_NAMES.search(name) and x.dtype.kind in "US"]
+    key = max(keys, key=lambda name: ("joint" in name.lower(), arrays[name].size), default=None)
+    joints = [name.strip() for name in arrays[key].astype(str).ravel().tolist()] if key else []
     arrays = {name: x for name, x in arrays.items() if x.ndim in (1, 2) and x.dtype.kind in _NATIVE}
     times = [
         x.size

@@ -1,5 +1,6 @@
 """Tables in binary files: Parquet, Arrow and workbooks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,7 @@ from torqline._io.robots.sources import missing_extra
 
 BLOCK_ROWS = 131_072
 
-NAME_KEYS = ("joint_names", "names", "name", "joints", "jointNames", "JointNames", "colheaders", "labels")
+JOINT_NAMES = re.compile(r"(?i)(joint[\W_]?|^|\W)(names?|joints|colheaders)$")  # heads a list of names
 
 
 @contextmanager
@@ -44,7 +45,9 @@ def columnar_table(path: Path, kind: str) -> TableSource:
         scan, listed = lerobot.episodes_in_turn(scan), lerobot.feature_names(path)
         total = scan.select(pl.len()).collect().item()
         first = scan.head(1).collect()
-        key = next((name for name in NAME_KEYS if first.schema.get(name) == pl.List(pl.String)), None)
+        key = next(
+            (x.name for x in first if x.dtype == pl.List(pl.String) and JOINT_NAMES.search(x.name)), None
+        )
         joints = list(first[key][0]) if key and total else []
         if key and joints and scan.select((pl.col(key) != pl.lit(joints)).any()).collect().item():
             raise TorqlineError(

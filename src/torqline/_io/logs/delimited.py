@@ -36,7 +36,7 @@ def delimited_table(file: TextFile) -> TableSource:
     data = [row for row in rows[header.start :][:200] if any(map(is_value, row))]
     if not data:
         raise TorqlineError("there are no rows of numbers under the headings. Check that the file is whole.")
-    if _has_row_names(header, data, lines[numbered[header.start][0] - 1].lstrip()):
+    if header.written and _has_row_names(header, data, lines[numbered[header.start][0] - 1].lstrip()):
         header = replace(header, names=["", *header.names])
     comma = has_decimal_commas(pl.Series([cell for row in data for cell in row], dtype=pl.String))
     skipped = numbered[header.start - 1][1] if header.start else 0
@@ -52,9 +52,11 @@ def _quoted_lists(block: bytes) -> bytes:
 
 def _has_row_names(header: Header, data: Sequence[Row], first_line: str) -> bool:
     """R's write.table starts each row with its name, and gives that column no heading."""
-    if any(filled_width(row) != len(header.names) + 1 for row in data[:1]):
-        return False
-    return first_line.startswith('"') or all(row[0].strip() == str(i) for i, row in enumerate(data, start=1))
+    quoted = bool(re.match(r'"[^"]*"[^"]+$', first_line))  # only the name is in quotes
+    counted = all(row[0].strip() == str(i) for i, row in enumerate(data, start=1))
+    if quoted and counted:
+        return len(data[0]) == len(header.names) + 1
+    return (quoted or counted) and filled_width(header.names) + 1 == max(map(filled_width, data))
 
 
 def _separator(lines: Sequence[str]) -> str:

@@ -1,6 +1,5 @@
 """Text cells that hold a whole list, as pandas and Python's print write them: "[0.1, 0.2]"."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import polars as pl
 
 from torqline._base.errors import TorqlineError
 from torqline._base.units import shown
-from torqline._io.logs.binary import NAME_KEYS, item_headings
+from torqline._io.logs.binary import JOINT_NAMES, item_headings
 from torqline._io.logs.recording import Findings
 from torqline._io.logs.sheet import LIST_MARKS, Row, list_items
 from torqline._io.logs.table import Cells, TableSource
@@ -20,9 +19,7 @@ def with_lists_spread(table: TableSource, rows: Sequence[Row]) -> TableSource:
         max((list_items(row[i]) for row in rows if i < len(row)), key=len, default=[])
         for i in range(len(table.names))
     ]
-    key = next(
-        (i for i, x in enumerate(table.names) if re.split(r"\W", x)[-1] in NAME_KEYS and samples[i]), None
-    )
+    key = next((i for i, x in enumerate(table.names) if JOINT_NAMES.search(x.strip()) and samples[i]), None)
     if not any(samples):
         return table
     joints = [] if key is None else samples[key]

@@ -140,6 +140,7 @@ def _seconds(part: _Part, cells: Cells, timer: Clock | None) -> Array | None:
     def locate(row: int) -> str:
         return f"{part.table.place} {cells.places[row]}"
 
+    timer.heading = part.names[part.clocks[0]]
     timer.ticks = TICKS_PER_SECOND.get(unit_key(part.unit), timer.ticks)
     t = timer.seconds(cells.columns[part.clocks[0]], cells.decimal_comma, locate)
     return t + sum(numbers(cells.columns[i], False, part.names[i], locate) / 1e9 for i in part.clocks[1:])
