@@ -8,7 +8,8 @@ A command with a `--rate` of its own takes `LogFlags`; the others take `LogFlags
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -87,12 +88,15 @@ class LogFlags:
             torque_at=self.torque_at,
         )
 
-    def open(self, path: str, robot: Robot, *, joints_only: bool = False) -> LogStream:
-        """Opens the log and prints the line on what was understood."""
+    def open(
+        self, path: str, robot: Robot, *, joints_only: bool = False, span: tuple[float, float] | None = None
+    ) -> LogStream:
+        """Opens the log and prints the line on what was understood. With `span`, only those seconds are read."""
         from torqline._io.logs.stream import open_log
 
+        options = replace(self.options(), span=None if span == (-math.inf, math.inf) else span)
         with progress(f"Surveying {path}") as advance:
-            stream = open_log(path, robot, self.options(), joints_only=joints_only, on_progress=advance)
+            stream = open_log(path, robot, options, joints_only=joints_only, on_progress=advance)
         stream.on_progress = None
         note(stream.summary)
         return stream

@@ -5,14 +5,17 @@ import gzip
 import lzma
 import os
 import threading
+import warnings
 from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
-from support.logs import OWN, A, Q, T, V, assert_known, lines, read, read_warned, write
+from support.logs import OWN, A, Q, T, V, arm, assert_known, lines, read, read_warned, write
 
 import torqline as tq
 from torqline._io.logs import text
+from torqline._io.logs.options import LogOptions
+from torqline._io.logs.stream import open_log
 
 ROWS = lines(OWN, T, Q, V, A)
 TEXT = "\n".join(ROWS) + "\n"
@@ -202,3 +205,15 @@ def test_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     threading.Thread(target=write, args=(tmp_path, ROWS, "pipe"), daemon=True).start()
     assert_known(read(tmp_path / "pipe"))
+
+
+@pytest.mark.parametrize("bad", ["0.1,oops,0", "0.1,inf,0", "0.1,0", "0.1,0,0,0,0", "ERROR,1,2"])
+def test_a_broken_line_counts_only_inside_the_span(tmp_path, bad):
+    rows = lines(["t", "shoulder", "elbow"], T, Q)
+    rows[11] = bad
+    path = write(tmp_path, rows)
+    with warnings.catch_warnings(action="ignore"):
+        motion = open_log(path, arm(), LogOptions(span=(0.5, 0.9))).read()
+    assert_known(motion, T[50:91])
+    with pytest.raises(tq.TorqlineError, match="line 12"):
+        open_log(path, arm(), LogOptions(span=(0.05, 0.9))).read()

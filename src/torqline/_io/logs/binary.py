@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,8 @@ class Workbook:
             )
             keep.finish()
             if len(kept):
-                yield _cells({i: merged[i].gather(kept) for i in columns}, kept + 1, 1.0)
+                yield replace(
+                    _cells({i: merged[i].gather(kept) for i in columns}, kept + 1, 1.0), broken=keep.broken
+                )
 
         return TableSource(f"workbook, sheet {sheet!r}", header.names, read, "row")

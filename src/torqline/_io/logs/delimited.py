@@ -142,7 +142,10 @@ class _Reader:
             if uses_last_column and not block.endswith(b"\n") and _ends_short(block, self.separator):
                 findings.add(f"line {line - 1} has no line end and a short last number: it may be cut off.")
             if len(places):
-                yield Cells(found, places, done, bool(comma))
+                yield Cells(found, places, done, bool(comma), keep.broken)
+                keep.broken = []
+            elif keep.broken:
+                raise TorqlineError(keep.broken[0][1])
         keep.finish()
 
     def _regular(
@@ -201,9 +204,9 @@ class _Reader:
                 continue
             if len(row) <= columns[-1] or (len(row) > width and filled_width(row) > width):
                 fix = "Check it for decimal commas" if len(row) > width else "Give it its empty cells"
-                raise TorqlineError(
-                    f"line {number} has {len(row)} cells, but the table has {width} columns. {fix}, or remove it."
-                )
+                fault = f"line {number} has {len(row)} cells, but the table has {width} columns"
+                keep.broken.append((number, f"{fault}. {fix}, or remove it."))
+                continue
             rows.append(row)
             places.append(number)
         return {i: pl.Series([row[i] for row in rows], dtype=pl.String) for i in columns}, np.array(places)

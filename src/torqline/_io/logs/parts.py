@@ -113,6 +113,8 @@ def _read(
     key = None if clock is None else sources[clock][1]
     rows, interpolated = slice(0, 0), set()
     for cells in lead.table.read(sorted(own.values()) or [0], key, findings):
+        if cells.broken:  # without it, the rows of the parts would no longer match
+            raise TorqlineError(cells.broken[0][1])
         found = {column: cells.columns[place] for column, place in own.items()}
         rows, t = slice(rows.stop, rows.stop + len(cells.places)), _seconds(lead, cells, timer)
         for part, (times, values) in held.items():
@@ -121,7 +123,7 @@ def _read(
             else:
                 interpolated.add(repr(part.label))
                 found |= {column: pl.Series(_at(t, times, x, part)) for column, x in values.items()}
-        if all(len(x) == len(cells.places) for x in found.values()):
+        if all(len(x) == len(cells.places) for x in found.values()):  # else the rows are counted below
             yield replace(cells, columns=found)
     for part, (times, values) in held.items():
         if times is None and (count := len(next(iter(values.values())))) != rows.stop:
@@ -161,6 +163,8 @@ def _whole(
             def locate(row: int, cells: Cells = cells) -> str:
                 return f"{part.table.place} {cells.places[row]}"
 
+            if cells.broken:
+                raise TorqlineError(cells.broken[0][1])
             if (t := _seconds(part, cells, timer)) is not None:
                 times.append(t)
             for column, i in columns.items():

@@ -137,6 +137,7 @@ class RowFilter:
         self._key, self._place, self._findings = key, place, findings
         self._footer: tuple[int, str] | None = None
         self._started = False
+        self.broken: list[tuple[int, str]] = []  # the place and the fault of rows among the data
 
     def keeps(self, number: int, row: Row) -> bool:
         first = row[0].strip() if row else ""
@@ -160,10 +161,9 @@ class RowFilter:
         self._started = True
         if self._footer:
             number, text = self._footer
-            raise TorqlineError(
-                f"{self._place} {number}: {text.strip()[:60]!r} stands among the data, but is not a number or "
-                "a time. Correct it, or remove the row."
-            )
+            fault = f"{text.strip()[:60]!r} stands among the data, but is not a number or a time"
+            self.broken.append((number, f"{self._place} {number}: {fault}. Correct it, or remove the row."))
+            self._footer = None
 
     def finish(self) -> None:
         if self._footer:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError, listed
+from torqline._base.numbers import Array
 from torqline._io.logs.cells import numbers
 from torqline._io.logs.clock import Clock
 from torqline._io.logs.columns import choose_columns, choose_time
@@ -43,6 +44,7 @@ class Cells:
     places: NDArray[np.int64]
     done: float
     decimal_comma: bool = False
+    broken: Sequence[tuple[int, str]] = ()  # the place and the fault of each row that could not be read
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,8 @@ def table_recording(
                     t = t - start
                 understood[0] = _described_time(clock)
                 recording.unlabelled_time = clock.unit_guessed
+            if cells.broken or options.span:
+                cells = _spared(cells, t, options.span, clocks)
             values = np.empty((len(t), width), order="F")
             values[:, sorted(set(range(width)) - {slots[key][0] for key in chosen})] = np.nan
             for key, heading in chosen.items():
@@ -155,6 +159,23 @@ def table_recording(
         unlabelled_angles=unlabelled,
     )
     return recording
+
+
+def _spared(cells: Cells, t: Array, span: tuple[float, float] | None, clocks: Sequence[int]) -> Cells:
+    """Raises for a broken row in the span. Outside the span, a cell that is no number counts as empty."""
+    start, end = span or (-np.inf, np.inf)
+    for place, fault in cells.broken:
+        row = int(np.searchsorted(cells.places, place))
+        beside = t[max(row - 1, 0) : row + 1]
+        if not ((beside < start).all() or (beside > end).all()):
+            raise TorqlineError(fault)
+    outside, columns = pl.Series((t < start) | (t > end)), dict(cells.columns)
+    for i in columns.keys() - clocks if outside.any() else ():
+        try:
+            numbers(columns[i], cells.decimal_comma, "", str)
+        except TorqlineError:
+            columns[i] = columns[i].set(outside, None)
+    return replace(cells, columns=columns)
 
 
 def _read_ahead(blocks: Iterator[Cells]) -> Iterator[Cells]:
