@@ -11,7 +11,9 @@ import torqline as tq
 RPM = math.tau / 60
 G = 9.81
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(identity matrix|more than one drive)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(identity matrix|more than one drive|not the rate of its velocity)"
+)
 
 
 @pytest.fixture
@@ -80,6 +82,7 @@ GEAR = (
 
 
 def gear_life_example():
+    """Its speed steps from phase to phase, which no machine can do. So it can fail, but never pass."""
     motion = phases((0.3, 7 * RPM, 0), (3, 14 * RPM, 0), (0.4, 7 * RPM, 0), (0.2, 0, 0))
     load = np.select([motion.t < 0.3, motion.t < 3.3, motion.t < 3.7], [400, 320, 200])
     return motion, [tq.Wrench("disc", moment=np.outer(load, [0, 0, -1]))]
@@ -102,7 +105,7 @@ def test_cubic_mean_torque_and_gear_life(turntable):
 def test_the_life_asked_for(turntable, life, factor, verdict):
     motion, wrenches = gear_life_example()
     sizing = tq.size(turntable(1, GEAR), motion, wrenches=wrenches, life=life, safety_factor=factor)
-    assert (sizing.verdict, sizing.binding.name) == (verdict, "gear_life")
+    assert (sizing.binding.verdict, sizing.binding.name) == (verdict, "gear_life")
 
 
 def test_an_l50_life_counts_as_a_fifth(turntable):
@@ -315,7 +318,7 @@ def test_a_model_that_understates_the_measured_torque_is_doubted(two_link):
 
 
 def test_a_gap_counts_for_nothing(turntable):
-    motion = tq.Trajectory([0, 1, 100, 101], [0] * 4, [1] * 4, [3, 3, 4, 4], gaps=[2])
+    motion = tq.Trajectory([0, 1, 100, 101], [0, 1.5, 0, 2], [0, 3, 0, 4], [3, 3, 4, 4], gaps=[2])
     sizing = tq.size(turntable(1), motion)
     assert (sizing.duration, sizing.joints["axis"].rms_torque) == pytest.approx((2, math.sqrt(12.5)))
 

@@ -103,3 +103,56 @@ def test_a_pass_names_the_joints_that_it_does_not_speak_for(tmp_path, faults):
     )
     text = torqline("size", tmp_path / "arm.toml", faults / "gantry_motion.toml").stdout
     assert "Nothing is checked on joint2." in " ".join(text.split())
+
+
+def test_a_sparse_joint_trajectory_is_sized_along_its_cubics(faults):
+    result = torqline(
+        "size", faults / "geared.toml", faults / "sparse_trajectory.yaml", "--json", status=1
+    ).json
+    joint = result["joints"]["joint1"]
+    assert (result["verdict"], result["unknowns"]) == ("fail", [])
+    # A cubic from rest to rest peaks at 1.5 d / T and 6 d / T².
+    assert (joint["peak_speed"], joint["peak_acceleration"]) == pytest.approx((7.5, 100), rel=1e-3)
+
+
+def test_a_gentle_joint_trajectory_passes(faults, tmp_path):
+    text = (faults / "sparse_trajectory.yaml").read_text()
+    for seconds in (3, 6):
+        text = text.replace(f"sec: 0, nanosec: {seconds}00000000", f"sec: {seconds}, nanosec: 0")
+    (tmp_path / "slow.yaml").write_text(text)
+    assert tq.size(tq.load(faults / "geared.toml"), tmp_path / "slow.yaml").verdict == "pass"
+
+
+@pytest.mark.parametrize("form", ["Trajectory", "CSV", "CSV of positions"])
+@pytest.mark.parametrize(("seconds", "verdict"), [(0.3, "fail"), (3.0, "not checked")])
+def test_other_sparse_rows_can_fail_but_never_pass(faults, tmp_path, form, seconds, verdict):
+    t, q = seconds * np.arange(7), np.outer(np.arange(7) % 2, [1.5, 0])
+    motion = tq.Trajectory(t, q, 0 * q, 0 * q)
+    if form != "Trajectory":
+        quantities = ["position", "velocity"] if form == "CSV" else ["position"]
+        header = ",".join(["time (s)", *(f"joint{i}.{x}" for x in quantities for i in (1, 2))])
+        motion, table = tmp_path / "rows.csv", np.column_stack([t, q, 0 * q])
+        np.savetxt(motion, table[:, : 1 + 2 * len(quantities)], delimiter=",", header=header, comments="")
+        torqline("size", faults / "geared.toml", motion, status=1)
+    with pytest.warns(tq.TorqlineWarning, match="too far apart"):
+        sizing = tq.size(tq.load(faults / "geared.toml"), motion)
+    assert (sizing.verdict, sizing.max_speedup) == (verdict, None)
+    assert "too far apart" in sizing.unknowns[0]
+
+
+@pytest.mark.parametrize(("v", "a"), [(0, 0), (1, 0), (1 / 57.3, 1 / 57.3)])
+def test_rates_that_belie_the_positions_never_pass(faults, v, a):
+    true = tq.motions.sinusoids([0.5, 0.5], 0.5, 2.0, rate=200)
+    robot = tq.load(faults / "geared.toml")
+    assert tq.size(robot, true).verdict == "pass"
+    with pytest.warns(tq.TorqlineWarning):
+        sizing = tq.size(robot, tq.Trajectory(true.t, true.q, v * true.v, a * true.a))
+    assert (sizing.verdict, sizing.drives["joint1"].verdict) == ("not checked", "not checked")
+
+
+def test_a_wrench_for_each_sparse_row_is_interpolated_too(faults):
+    robot, path = tq.load(faults / "geared.toml"), faults / "sparse_trajectory.yaml"
+    ramp = [tq.Wrench("tool", moment=[[0, 0, 0], [0, 0, -3], [0, 0, -6]])]
+    loaded, bare = tq.size(robot, path, wrenches=ramp), tq.size(robot, path)
+    np.testing.assert_allclose(loaded.torque - bare.torque, np.outer(10 * bare.t, [1, 1]), atol=1e-9)
+    assert not loaded.unknowns

@@ -41,7 +41,7 @@ def envelopes(sizing: Sizing) -> Figure:
     driven = {name for drive in sizing.drives.values() for name in drive.joints}
     parts: _Parts = list(sizing.drives.items())
     parts += [item for item in sizing.joints.items() if item[0] not in driven]
-    factor = sizing.safety_factor
+    factor, joints = sizing.safety_factor, coordinates(model_of(sizing.robot), base=False)
     title = f"Torque against speed{f', with the safety factor of {factor:g}' if factor != 1 else ''}"
     if len(parts) > _MOST_ENVELOPES:
         title += f" (the {_MOST_ENVELOPES} most used of {len(parts)})"
@@ -61,7 +61,7 @@ def envelopes(sizing: Sizing) -> Figure:
         else:
             index = list(sizing.joints).index(name)
             effort, speed = part.checks["joint_torque"], part.checks["joint_speed"]
-            limits = Motor(peak_torque=effort.limit, max_speed=speed.limit)
+            limits = Motor(peak_torque=joints[index].effort_limit, max_speed=speed.limit)
             _envelope(panel, limits, 1.0, part.peak_speed, factor * part.peak_torque)
             series = sizing.speed[:, index], factor * sizing.torque[:, index]
             _cycle(panel, *series, part.mean_speed, factor * part.rms_torque)

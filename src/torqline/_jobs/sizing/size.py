@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import Log, open_log
+from torqline._io.logs.stream import Log, LogStream, open_log
 from torqline._jobs.sizing import headroom, unknowns
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle, gear_outputs
@@ -75,7 +75,9 @@ def size(
         robot = set_free(robot, wrenches)
     frame = _payload_frame(robot, payload_frame, payload_com)
     stream = open_log(motion, robot, joints_only=free_floating)
-    rows = stream.read()
+    rows = stream.interpolated()
+    unknown = unknowns.of_motion(rows, stream.faults)
+    wrenches = _wrenches_at(rows.t, wrenches, stream)
     cycle = Cycle(robot, rows, terms, wrenches, free_floating)
     if not np.abs(cycle.torque).max() < 1e100:
         raise TorqlineError("the torques are not finite. Check the units of the motion, and the wrenches.")
@@ -84,7 +86,6 @@ def size(
     if parts:
         cycle = with_chosen_drives(cycle, parts)
 
-    unknown = unknowns.of_motion(rows, [])
     motion_is_known = not unknown
     for sentence in unknowns.of_choice(cycle) if parts else ():
         warnings.warn(sentence[0].lower() + sentence[1:], TorqlineWarning, stacklevel=2)
@@ -124,6 +125,24 @@ def _number(what: str, value: float, least: float) -> float:
     if not isinstance(value, numbers.Real) or not least <= float(value) < 1e12:
         raise TorqlineError(f"{what} is {value!r}. Give a finite number of at least {least:g}.")
     return float(value)
+
+
+def _wrenches_at(t: Array, wrenches: Sequence[Wrench] | None, stream: LogStream) -> Sequence[Wrench] | None:
+    """Where sparse rows were filled in, a wrench given for each of them is filled in linearly."""
+    listed = [wrenches] if isinstance(wrenches, Wrench) else wrenches
+    if not isinstance(listed, Sequence) or not all(isinstance(x, Wrench) for x in listed):
+        return wrenches  # the dynamics refuses them
+
+    def filled(values: ArrayLike | None) -> ArrayLike | None:
+        if values is None or np.ndim(values) != 2 or np.shape(values)[0] in (1, len(t)):
+            return values
+        with warnings.catch_warnings(action="ignore"):  # the first pass gave those that apply
+            given = stream.read().t
+        if np.shape(values)[0] != len(given):
+            return values
+        return np.column_stack([np.interp(t, given, x) for x in np.transpose(values)])
+
+    return [replace(x, force=filled(x.force), moment=filled(x.moment)) for x in listed]
 
 
 def _payload_frame(robot: Robot, frame: str | None, com: ArrayLike | None) -> str | None:

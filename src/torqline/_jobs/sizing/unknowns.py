@@ -12,7 +12,7 @@ _TORQUE_CHECKS = ("motor_peak_torque", "motor_rms_torque")
 
 def of_motion(motion: Trajectory, faults: Sequence[str]) -> list[str]:
     """`faults` are those that the reader found in the rows."""
-    unknowns = [f"The rows do not give the motion: {fault}" for fault in faults]
+    unknowns = [f"The motion is not known: {fault}" for fault in faults]
     gaps = [(motion.t[row] - motion.t[row - 1], motion.t[row - 1]) for row in motion.gaps if row]
     seconds, start = max(gaps, default=(0.0, 0.0))
     if seconds > _LONGEST_GAP:
