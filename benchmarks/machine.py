@@ -8,7 +8,8 @@ import numpy as np
 from torqline._backends.llvm import jit
 from torqline._backends.llvm.ir import ATTRIBUTES, Function
 from torqline._backends.llvm.schedule import schedule
-from torqline._trace.graph import trace
+from torqline._robot.requests import request
+from torqline._robot.robot import mechanism_of
 
 _CHAINS = 12  # independent, so that latency hides
 
@@ -49,8 +50,7 @@ def streaming_seconds(q, v, a):
 
 def multiply_adds(robot):
     """The multiplications and multiply-adds of inverse dynamics for one state, with 18 for each sine and cosine."""
-    robot._call("inverse_dynamics", False)
-    kernel = next(call._kernel for key, call in robot._calls.items() if key[0] == "inverse_dynamics")
-    program = schedule(trace(kernel._function, kernel._parameters, list(kernel.inputs.values())))
+    definition = request(mechanism_of(robot), "inverse_dynamics", friction=False).call.definition
+    program = schedule(definition.record()[0])
     angles = sum(len(step.operands) // 2 for step in program if step.operation == "sincos")
     return sum(step.operation in ("mul", "fma") for step in program) + 18 * angles

@@ -95,7 +95,7 @@ def test_version_1_keeps_its_meaning():
     links = [("Link", {"name": "base"}), ("Link", {"name": "car", "inertia": ("Inertia", {"mass": 2.0})})]
     joints = [("Joint", {"name": "lift", "kind": "prismatic", "parent": "base", "child": "car"})]
     model = "Model", {"name": "lift", "links": links, "joints": joints}
-    assert tq._unpickle(1, ("Robot", {"model": model})).gravity_torque([0]) == pytest.approx([19.62])
+    assert tq._unpickle(1, ("Robot", {"model": model})).gravity_torque([0]) == pytest.approx([19.62])  # noqa: SLF001
 
 
 def test_a_newer_pickle_asks_for_an_upgrade(monkeypatch):

@@ -16,6 +16,7 @@ from support.processes import run_python
 from support.robots import random_model, random_state
 
 import torqline as tq
+from torqline._robot.robot import mechanism_of
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +87,9 @@ def test_ctrl_c_stops_a_long_batch():
         robot = tq.planar_arm([0.1] * 300, [1.0] * 300).warm_up("kinetic_energy")
         q = np.zeros(300)
         out = np.zeros(30_000_000)
-        call = robot._call("kinetic_energy")
+        from torqline._robot.robot import mechanism_of
+        from torqline._robot.requests import request
+        call = request(mechanism_of(robot), "kinetic_energy").call
 
         def interrupt():
             while not out[0]:
@@ -95,7 +98,7 @@ def test_ctrl_c_stops_a_long_batch():
 
         threading.Thread(target=interrupt).start()
         try:
-            call(np.broadcast_to(q, (len(out), 300)), q + 1, out=out)
+            call.run([np.broadcast_to(q, (len(out), 300)), q + 1], out)
         except KeyboardInterrupt:
             print(out[-1] == 0, out[0] == robot.kinetic_energy(q, q + 1))
     """)
@@ -158,7 +161,7 @@ def _between_guard_pages(array, at_end):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("joints", [1, 3, 5, 65])
+@pytest.mark.parametrize("joints", [1, 3, 5, 160])
 def test_no_byte_beyond_an_array_is_touched(joints, dtype):
     robot = tq.planar_arm([0.3] * joints, [1.0] * joints)
     for rows in (None, *range(1, 20), 33):
@@ -198,7 +201,7 @@ def test_a_method_outlives_its_robot_and_then_frees_it():
     method, expected, kernels = (
         robot.inverse_dynamics,
         robot.inverse_dynamics(*state),
-        weakref.ref(robot._kernels),
+        weakref.ref(mechanism_of(robot).kernels),
     )
     del robot
     for length in range(1, 9):

@@ -8,7 +8,7 @@ from support.c_code import shared_library
 
 from torqline._backends.c import writer as c
 from torqline._backends.c.dialect import Dialect
-from torqline._trace.graph import trace
+from torqline._trace.definition import Definition
 from torqline._trace.scalar import atan2, reciprocal, select, sincos, sqrt
 
 PRECISIONS = pytest.mark.parametrize("single", [False, True])
@@ -16,10 +16,10 @@ PRECISIONS = pytest.mark.parametrize("single", [False, True])
 
 def run_in_c(folder, function, rows, dialect):
     """y = function(x) for each row, in place; and the same from `evaluate`."""
-    recorded = trace(lambda _, x: [function(x), 0.0], 0, [rows.shape[1]])
+    recorded, _ = Definition(lambda _, x: [function(x)], {"x": rows.shape[1:]}, [rows.shape[1:]]).unrolled(())
     assert len(recorded.outputs[0]) == rows.shape[1]
     path = folder / "unit.c"
-    path.write_text(c.source([c.Function("f", recorded, ("x",), ("y",))], dialect) + "\n")
+    path.write_text(c.source([c.Routine("f", recorded, ("x",), ("y",))], dialect) + "\n")
     native, results = shared_library(path).unit_f, rows.astype(dialect.dtype)
     for row in results:
         native(*[ctypes.c_void_p(row.ctypes.data)] * 2)

@@ -1,8 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from torqline._backends.call import Call
 from torqline._backends.kernel import Kernel
+from torqline._robot.function import Function
+from torqline._trace.definition import Definition
 from torqline._trace.scalar import sincos
 
 
@@ -13,9 +17,9 @@ def test_within_six_units_of_the_c_library(count, dtype):
     offsets = (rng.uniform(-np.pi, np.pi, count) * (rng.random(count) < 0.4)).astype(dtype).tolist()
 
     def function(_, angles):
-        return [[sincos(x, offset) for x, offset in zip(angles, offsets, strict=True)], 0.0]
+        return [[sincos(x, offset) for x, offset in zip(angles, offsets, strict=True)]]
 
-    run = Call(Kernel(function, 0, {"x": count}, [(count, 2)]), [], str, dtype=dtype).run
+    run = partial(Function(Call(Kernel(Definition(function, {"x": (count,)}, [(count, 2)])))), dtype=dtype)
     x = (rng.uniform(-1, 1, (20_000, count)) * rng.choice([2, 10, 8e3, 3e6, 1e9], (20_000, count))).astype(
         dtype
     )

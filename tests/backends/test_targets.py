@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support.kernels import ROWS, compile_for, kernel_of, relative_error, torque_case
+from support.kernels import ROWS, compile_for, module_of, relative_error, torque_case
 from support.processes import run_python
 
 import torqline as tq
@@ -40,7 +40,7 @@ def choose_cpu(monkeypatch):
     jit.host.cache_clear()
 
 
-@pytest.mark.parametrize("joints", [6, 65])
+@pytest.mark.parametrize("joints", [6, 70])
 @pytest.mark.parametrize("level", ["avx512", "avx2", "sse2", "plain"])
 def test_each_level(level, joints, choose_cpu):
     try:
@@ -50,7 +50,7 @@ def test_each_level(level, joints, choose_cpu):
     _check(*torque_case(joints))
 
 
-@pytest.mark.parametrize("joints", [6, 65])
+@pytest.mark.parametrize("joints", [6, 70])
 def test_512_bit_code_on_whatever_vectors_there_are(joints, monkeypatch):
     """LLVM splits the vectors, so this checks our wide shuffles even where AVX-512 is missing."""
     wide = jit.host()._replace(vector_bytes=64)
@@ -62,7 +62,7 @@ def test_512_bit_code_on_whatever_vectors_there_are(joints, monkeypatch):
 @on_x86
 def test_avx512_code_compiles():
     target = jit.x86_target("avx512")
-    module = kernel_of(tq.load("panda"), "inverse_dynamics").module(target, target.lanes(8, True))
+    module = module_of(target, tq.load("panda"), "inverse_dynamics", "f8", True)
     assert "<8 x double>" in module.text
     assert jit.object_code(module.text, target).startswith(b"\x7fELF")
 

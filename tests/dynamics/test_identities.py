@@ -12,6 +12,7 @@ from support.robots import ALL_KINDS, pinocchio_model, random_model, random_stat
 import torqline as tq
 from torqline._model.drives import Drive, Motor
 from torqline._model.geometry import Inertia
+from torqline._robot.robot import mechanism_of
 
 STEP = 1e-6
 
@@ -162,7 +163,7 @@ def test_a_payload_matches_pinocchio_and_compiles_nothing():
     model = _model(11, 5)
     robot, reference = tq.Robot(model), pinocchio_model(model)
     state = random_state(robot, np.random.default_rng(0))
-    before, kernels = robot.inverse_dynamics(*state), dict(robot._kernels.by_key)
+    before, kernels = robot.inverse_dynamics(*state), dict(mechanism_of(robot).kernels)
     com, inertia = np.array([0.1, -0.2, 0.05]), np.diag([0.02, 0.03, 0.04])
     loaded = robot.with_payload("tool", 1.5, com, inertia / 2).with_payload(
         "tool", 0.5, com, np.diag(inertia) / 2
@@ -172,7 +173,7 @@ def test_a_payload_matches_pinocchio_and_compiles_nothing():
     expected = pin.rnea(reference, reference.createData(), *state)
     close(loaded.inverse_dynamics(*state), expected)
     close(robot.with_inertial_parameters(loaded.inertial_parameters).inverse_dynamics(*state), expected)
-    assert loaded._kernels.by_key == kernels
+    assert mechanism_of(loaded).kernels == kernels
     assert (robot.inverse_dynamics(*state) == before).all()
 
 

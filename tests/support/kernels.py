@@ -6,6 +6,9 @@ from support.robots import ALL_KINDS, pinocchio_model, pinocchio_position, rando
 
 import torqline as tq
 from torqline._backends.llvm import jit
+from torqline._backends.llvm.rows import Layout
+from torqline._robot.requests import request
+from torqline._robot.robot import mechanism_of
 
 ROWS = 37  # whole blocks and a tail, at every width
 
@@ -27,17 +30,16 @@ def torque_case(joints):
     )
 
 
-def kernel_of(robot, method):
-    """The robot must not have been called yet."""
-    robot._call(method, False if method == "inverse_dynamics" else None)
-    (call,) = robot._calls.values()
-    return call._kernel
+def module_of(target, robot, method, dtype, batch):
+    options = {"friction": False} if method == "inverse_dynamics" else {}
+    call, size = request(mechanism_of(robot), method, **options).call, np.dtype(dtype).itemsize
+    return call.kernel.module(target, target.lanes(size, batch), [Layout(size)] * len(call.definition.inputs))
 
 
 def compile_for(target, robot, method, dtype, batch):
     """An object file that defines `kernel`, and the table that it reads."""
-    module = kernel_of(robot, method).module(target, target.lanes(np.dtype(dtype).itemsize, batch))
-    table = np.array(module.table(robot._parameters), dtype).repeat(module.repeats)
+    module = module_of(target, robot, method, dtype, batch)
+    table = np.array(module.table(mechanism_of(robot).parameters), dtype).repeat(module.repeats)
     return jit.object_code(module.text, target), table
 
 

@@ -1,142 +1,167 @@
-"""A kernel with its parameters, called on arrays: broadcasting, `out=`, threads and faults."""
+"""A kernel with its parameters, called on NumPy arrays: broadcasting, `out=`, threads and faults."""
 
 from __future__ import annotations
 
 import ctypes
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from torqline._backends.kernel import Code, Kernel
 from torqline._backends.llvm import jit
-from torqline._backends.llvm.entry import Descriptor
+from torqline._backends.llvm.entry import Descriptor, built_in
 from torqline._backends.llvm.looped import OUT_OF_MEMORY
+from torqline._backends.llvm.rows import Layout
 from torqline._backends.threads import WORTH_SHARING, share
 from torqline._base.arrays import Floats, allocate, as_rows, check_memory, check_out, leading_shape
 from torqline._base.errors import TorqlineError
 
 _WORTH_RELEASING_GIL = 10e-6  # s
+_WORTH_READING_IN_PLACE = 256  # rows; a shorter batch in an unusual layout is copied, which needs no new code
+_DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
+
+Layouts = tuple[Layout, ...]
+
+
+def checked_dtype(dtype: Any) -> np.dtype[Any]:
+    if dtype is None or dtype in (np.float64, "float64", float):
+        return _DOUBLE
+    if dtype in (np.float32, "float32"):
+        return _SINGLE
+    raise TorqlineError(f"dtype is {dtype!r}, but must be float64 or float32.")
+
+
+def layout_of(array: Floats) -> Layout:
+    """How a kernel can read an array in place. Its size is 0 if none can."""
+    if array.dtype in (_DOUBLE, _SINGLE) and array.flags.aligned:
+        if array.flags.c_contiguous:
+            return Layout(array.itemsize)
+        if array.ndim == 2 and array.itemsize in array.strides:
+            return Layout(array.itemsize, int(array.strides[1] != array.itemsize))
+    return Layout(0)
 
 
 def _words(values: Sequence[int]) -> Any:
     return (ctypes.c_uint64 * len(values))(*values)
 
 
-def _dense(array: Floats) -> Floats:
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+def _dense(array: Floats, dtype: np.dtype[Any]) -> Floats:
+    usable = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+    return array if usable else np.array(array, dtype, order="C")
 
 
 class Call:
-    """`run(*inputs, out=None)` gives the one output, or all of them as a `result`, which is a kind of tuple.
-
-    `explain` turns a fault into a message.
-    """
+    """`run` gives the one output, or all of them as a `result`, which is a kind of tuple."""
 
     def __init__(
-        self,
-        kernel: Kernel,
-        parameters: Sequence[float],
-        explain: Callable[[int], str],
-        result: type[tuple[Any, ...]] = tuple,
-        dtype: DTypeLike = np.float64,
+        self, kernel: Kernel, parameters: Sequence[float] = (), result: type[Any] | None = None
     ) -> None:
-        self._kernel = kernel
-        self._parameters = parameters
-        self._explain = explain
-        self._result = result if len(kernel.outputs) > 1 else None
-        self._dtype: np.dtype[Any] = np.dtype(np.dtype(dtype).type)
-        self._forms: dict[bool, tuple[Code, Floats, int]] = {}
+        self.kernel, self.definition, self.parameters = kernel, kernel.definition, parameters
+        self.result = result or (tuple if len(self.definition.outputs) > 1 else None)
+        self._descriptors: dict[tuple[np.dtype[Any], Layouts], Descriptor] = {}
+        self._forms: dict[tuple[np.dtype[Any], Layouts, bool], tuple[Code, Floats, int]] = {}
         with jit.LOCK:
-            self._target = target = jit.host()
-        self._width = target.lanes(self._dtype.itemsize, True).width if target else 1
-        shapes = [*((size,) for size in kernel.inputs.values()), *kernel.outputs]
-        self._steps = [math.prod(shape) * self._dtype.itemsize for shape in shapes]
-        self._descriptor = target and Descriptor(
-            target, len(kernel.inputs), shapes, self._dtype, self._result
-        )
-        self.run = self.entry(self._general)
-        self._if_ordinary = self.entry(lambda *_: None)
+            self._target = jit.host()
 
-    def entry(
-        self, fallback: Callable[..., Any], name: str = "kernel", doc: str = "", out: bool = True
-    ) -> Callable[..., Any]:
-        """A built-in function that answers ordinary calls itself and passes all others to `fallback`."""
-        return self._descriptor.function(fallback, self, name, doc, out) if self._descriptor else fallback
+    def _width(self, dtype: np.dtype[Any]) -> int:
+        return self._target.lanes(dtype.itemsize, True).width if self._target else 1
 
-    def _form(self, batch: bool) -> tuple[Code, Floats, int]:
+    def _plain_layouts(self, dtype: np.dtype[Any]) -> Layouts:
+        return (Layout(dtype.itemsize),) * len(self.definition.inputs)
+
+    def descriptor(self, dtype: np.dtype[Any], layouts: Layouts) -> Descriptor:
+        if (dtype, layouts) not in self._descriptors:
+            shapes = [*self.definition.inputs.values(), *self.definition.outputs]
+            made = Descriptor(shapes, layouts, dtype, self.result, self._width(dtype))
+            self._descriptors.setdefault((dtype, layouts), made)
+        return self._descriptors[dtype, layouts]
+
+    @cached_property
+    def _if_ordinary(self) -> Callable[..., Any]:
+        """The native entry for float64 arrays. It returns None where it cannot answer."""
+        count = len(self.definition.inputs)
+        plan = self.descriptor(_DOUBLE, self._plain_layouts(_DOUBLE)).plan(range(count), None)
+        return built_in({count: plan}, lambda *_: None, lambda _: lambda *_: None, "kernel")
+
+    def form(self, dtype: np.dtype[Any], batch: bool, layouts: Layouts = ()) -> tuple[Code, Floats, int]:
         """The code for one row or for blocks, its table, and the table's address."""
-        if batch not in self._forms:
+        layouts = layouts or self._plain_layouts(dtype)
+        if (key := (dtype, layouts, batch)) not in self._forms:
             with jit.LOCK:
-                if batch not in self._forms and self._target and self._descriptor:
-                    code = self._kernel.code(self._target, self._target.lanes(self._dtype.itemsize, batch))
-                    table = code.table(self._parameters)
-                    self._forms[batch] = code, table, table.ctypes.data
-                    quickest = min(form[0].seconds_per_row for form in self._forms.values())
+                if key not in self._forms and self._target:
+                    code = self.kernel.code(self._target, self._target.lanes(dtype.itemsize, batch), layouts)
+                    table = code.table(self.parameters)
+                    self._forms[key] = code, table, table.ctypes.data
+                    quickest = self._forms.get((dtype, layouts, True), (code,))[0].seconds_per_row
                     most, brief = (int(time / quickest) for time in (WORTH_SHARING, _WORTH_RELEASING_GIL))
-                    self._descriptor.enable(batch, code.native.address, table.ctypes.data, most, brief)
-        return self._forms[batch]
+                    self.descriptor(dtype, layouts).enable(
+                        batch, code.native.address, table.ctypes.data, most, brief
+                    )
+        return self._forms[key]
 
-    def _general(self, *values: object, out: object = None) -> Any:
-        kernel, dtype = self._kernel, self._dtype
+    def run(self, values: Sequence[object], out: object = None, dtype: Any = None) -> Any:
+        """Leading axes broadcast. `out` is an array, or one for each output."""
+        inputs, dtype = self.definition.inputs, checked_dtype(dtype)
         named = {
-            name: as_rows(name, value, size, dtype)
-            for (name, size), value in zip(kernel.inputs.items(), values, strict=True)
+            name: as_rows(name, x, shape) for (name, shape), x in zip(inputs.items(), values, strict=True)
         }
-        if out is None and all(array.ndim == 1 for array in named.values()):
-            answer = self._if_ordinary(*map(_dense, named.values()))  # lists or slices of one state
+        single = all(x.ndim == len(shape) for x, shape in zip(named.values(), inputs.values(), strict=True))
+        if single and out is None and dtype is _DOUBLE:  # lists or slices of one state
+            answer = self._if_ordinary(*[_dense(x, dtype) for x in named.values()])
             if answer is not None:
                 return answer
-        leading = leading_shape(named)
-        rows, shapes = math.prod(leading), [leading + shape for shape in kernel.outputs]
-        destination = None if out is None else check_out(out, shapes[0], dtype)
-        if destination is not None and self._can_write(destination, named.values()):
-            outputs = [np.asarray(destination)]
-        else:
-            outputs = allocate(shapes, dtype)
+        leading = leading_shape(named, list(map(len, inputs.values())))
+        rows, shapes = math.prod(leading), [leading + shape for shape in self.definition.outputs]
+        destinations = None if out is None else check_out(out, shapes, dtype, bool(self.result))
+        in_place = destinations and _can_write(destinations, list(named.values()))
+        outputs = (
+            list(map(np.asarray, destinations)) if destinations and in_place else allocate(shapes, dtype)
+        )
         if rows:
-            inputs = [self._flat(array, leading, rows) for array in named.values()]
-            flat = [output.reshape(rows, -1) for output in outputs]
-            if self._run_rows(inputs, flat):
-                self._raise_fault(inputs, flat, leading)
-        if destination is not None:
-            if not np.may_share_memory(destination, outputs[0]):
-                destination[...] = outputs[0]
-            return destination
-        if self._result:
-            return tuple.__new__(self._result, outputs)
-        return outputs[0] if shapes[0] else outputs[0][()]
+            flat = [
+                self._flat(x, leading, shape, dtype)
+                for x, shape in zip(named.values(), inputs.values(), strict=True)
+            ]
+            results = [output.reshape(rows, -1) for output in outputs]
+            if self._run_rows(flat, results):
+                self._raise_fault([_dense(x, dtype) for x in flat], results, leading)
+        if destinations and not in_place:
+            for destination, output in zip(destinations, outputs, strict=True):
+                destination[...] = output
+        answers = destinations or [output if output.ndim else output[()] for output in outputs]
+        return tuple.__new__(self.result, answers) if self.result else answers[0]
 
-    def _can_write(self, out: Floats, inputs: Any) -> bool:
-        plain = out.flags.c_contiguous and out.flags.aligned and out.dtype.isnative
-        return plain and not any(np.may_share_memory(out, array) for array in inputs)
-
-    def _flat(self, array: Floats, leading: tuple[int, ...], rows: int) -> Floats:
-        """(rows, entries), or (1, entries) if all rows are the same."""
-        size = array.shape[-1]
-        if array.size == size or not any(array.strides[:-1]):
-            array = array[(0,) * (array.ndim - 1)]
-        elif array.size != rows * size or not array.flags.c_contiguous:
-            check_memory([(*leading, size)], self._dtype.itemsize)
-            array = np.broadcast_to(array, (*leading, size))
-        return _dense(array).reshape(-1, size)
+    def _flat(
+        self, array: Floats, leading: tuple[int, ...], shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Floats:
+        """(rows, entries) in a layout that a kernel can read, or (1, entries) if all rows are the same."""
+        rows, size, axes = math.prod(leading), math.prod(shape), array.ndim - len(shape)
+        if array.size == size or not any(array.strides[:axes]):
+            return _dense(array[(0,) * axes + (...,)], dtype).reshape(1, size)
+        if array.size != rows * size or not layout_of(array).size:
+            check_memory([leading + shape], dtype.itemsize)
+            array = np.broadcast_to(array, leading + shape)
+        array = array.reshape(rows, size)
+        return array if rows >= _WORTH_READING_IN_PLACE and layout_of(array).size else _dense(array, dtype)
 
     def _run_rows(self, inputs: Sequence[Floats], outputs: Sequence[Floats]) -> float:
         if not self._target:
-            return self._kernel.run_plain(self._parameters, inputs, outputs)
-        rows = len(outputs[0])
-        code, _, table = self._form(rows >= self._width)
-        width = code.lanes.width
+            return self.kernel.run_plain(self.parameters, inputs, outputs)
+        rows, dtype, layouts = len(outputs[0]), outputs[0].dtype, tuple(map(layout_of, inputs))
+        code, _, table = self.form(dtype, rows >= self._width(dtype), layouts)
+        width = code.module.lanes.width
         arrays = [*(x if len(x) == rows else x.repeat(width, axis=0) for x in inputs), *outputs]
-        pointers = _words([array.ctypes.data for array in arrays])
-        steps = _words(
-            [step if len(x) == rows else 0 for x, step in zip([*inputs, *outputs], self._steps, strict=True)]
+        steps = [_step(x, layout) if len(x) == rows else 0 for x, layout in zip(inputs, layouts, strict=True)]
+        addresses = (
+            _words([array.ctypes.data for array in arrays]),
+            _words([*steps, *(x[0].nbytes for x in outputs)]),
         )
 
         def work(first: int, last: int, _alive: object = (self, arrays)) -> float:
-            return code.run(pointers, steps, table, first, last)
+            return code.run(*addresses, table, first, last)
 
         return share(work, rows, code.seconds_per_row, width)
 
@@ -159,7 +184,7 @@ class Call:
                 "there is not enough memory to work on this robot. Free some, or use fewer threads."
             )
         place = ", ".join(str(index) for index in np.unravel_index(first, leading)) if leading else ""
-        raise TorqlineError(f"row {place}: " * bool(place) + self._explain(int(fault)))
+        raise TorqlineError(f"row {place}: " * bool(place) + self.kernel.causes.explain(int(fault)))
 
     def scan(self, ticks: int, start: Floats, *inputs: Floats) -> list[Floats]:
         """Runs the kernel `ticks` times over, each time with its last first output as its first input.
@@ -168,41 +193,47 @@ class Call:
         (ticks + 1, runs, entries), and each other output as (ticks, runs, …). Faults raise nothing here, and
         Ctrl-C is not heard, so take long work in pieces.
         """
-        kernel, dtype, runs = self._kernel, self._dtype, len(start)
-        first, *sizes = kernel.inputs.values()
-        inputs = tuple(_dense(np.asarray(x, dtype)) for x in inputs)
+        runs, (first, *sizes), shapes = len(start), self.definition.input_sizes, self.definition.outputs
+        inputs = tuple(_dense(x, _DOUBLE) for x in inputs)
         fitting = [x.ndim == 3 and x.shape[0] in (1, ticks) and x.shape[1] in (1, runs) for x in inputs]
-        if not all(fitting) or [x.shape[2] for x in inputs] != sizes or kernel.outputs[0] != (first,):
+        if not all(fitting) or [x.shape[2] for x in inputs] != sizes or shapes[0] != (first,):
             raise ValueError(
                 f"the shapes {[x.shape for x in inputs]} do not fit {ticks} ticks of {runs} runs"
             )
-        shapes = [(ticks + 1, runs, first), *((ticks, runs, *shape) for shape in kernel.outputs[1:])]
-        states, *others = results = allocate(shapes, dtype)
+        states, *others = results = allocate(
+            [(ticks + 1, runs, first), *((ticks, runs, *x) for x in shapes[1:])], _DOUBLE
+        )
         states[0] = start
         if not ticks or not runs:
             return results
         outputs = [states[1:], *(output.reshape(ticks, runs, -1) for output in others)]
-        if not self._target:
+        if not self._target or runs > ticks * self._width(_DOUBLE):  # Python takes the shorter loop
             for tick in range(ticks):
-                now = [x[tick % len(x)] for x in (states, *inputs)]
-                kernel.run_plain(self._parameters, now, [output[tick] for output in outputs])
+                self._run_rows([x[tick % len(x)] for x in (states, *inputs)], [x[tick] for x in outputs])
             return results
-        code, _, table = self._form(runs >= self._width and dtype.itemsize >= self._width)
-        width = code.lanes.width
+        code, _, table = self.form(_DOUBLE, runs >= self._width(_DOUBLE))
+        width = code.module.lanes.width
         arrays = [states, *(x if x.shape[1] == runs else x.repeat(width, axis=1) for x in inputs), *outputs]
         # To the kernel, a block of runs at tick t is the rows from t · width on.
         steps = _words([0 if len(x) == 1 else x[0].nbytes // width for x in arrays])
-        shared = [False, *(x.shape[1] != runs for x in inputs), *(False for _ in outputs)]
+        origins = [(x.ctypes.data, x[0, 0].nbytes * (x.shape[1] == runs)) for x in arrays]
 
-        def work(first_run: int, last_run: int) -> float:
-            for start_run in range(first_run, last_run, width):
-                run = min(start_run, last_run - width)
-                blocks = [
-                    x[0, 0 if same else run].ctypes.data for x, same in zip(arrays, shared, strict=True)
-                ]
-                if code.run(_words(blocks), steps, table, 0, ticks * width) == OUT_OF_MEMORY:
+        def work(first_run: int, last_run: int, _alive: object = arrays) -> float:
+            for run in (min(run, last_run - width) for run in range(first_run, last_run, width)):
+                blocks = _words([address + run * size for address, size in origins])
+                if code.run(blocks, steps, table, 0, ticks * width) == OUT_OF_MEMORY:
                     raise MemoryError
             return 0.0
 
         share(work, runs, ticks * code.seconds_per_row, width)
         return results
+
+
+def _step(array: Floats, layout: Layout) -> int:
+    return array.strides[layout.free_axis] if layout.free_axis >= 0 else array[0].nbytes
+
+
+def _can_write(outs: Sequence[Floats], inputs: list[Floats]) -> bool:
+    """Whether a kernel may write straight into these arrays."""
+    plain = all(layout_of(out) == Layout(out.itemsize) for out in outs)
+    return plain and not any(np.may_share_memory(out, x) for out in outs for x in inputs)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import as_floats
@@ -20,19 +20,19 @@ Floats = NDArray[Any]
 _ALWAYS_FITS = 2**28  # bytes
 
 
-def as_rows(name: str, value: object, size: int, dtype: DTypeLike = np.float64) -> Floats:
-    array = as_floats(name, value, dtype)
-    if array.shape[-1:] != (size,):
-        hint = " Transpose it: each row is one sample." if array.shape[:1] == (size,) else ""
-        raise TorqlineError(
-            f"{name} has shape {array.shape}, but its last axis must have {size} entries.{hint}"
-        )
+def as_rows(name: str, value: object, shape: tuple[int, ...]) -> Floats:
+    """Float64, or float32 if it is that already, with `shape` as its last axes."""
+    array = value if type(value) is np.ndarray and value.dtype.char in "df" else as_floats(name, value)
+    if shape and array.shape[-len(shape) :] != shape:
+        hint = " Transpose it: each row is one sample." if array.shape[:1] == shape else ""
+        wanted = f"must end in {shape}" if shape[1:] else f"its last axis must have {shape[0]} entries"
+        raise TorqlineError(f"{name} has shape {array.shape}, but {wanted}.{hint}")
     return array
 
 
-def leading_shape(arrays: Mapping[str, Floats]) -> tuple[int, ...]:
-    """What all axes but the last broadcast to."""
-    shapes = {array.shape[:-1] for array in arrays.values()}
+def leading_shape(arrays: Mapping[str, Floats], ranks: Sequence[int] = ()) -> tuple[int, ...]:
+    """What the axes before those of one row broadcast to. A row has one axis, unless `ranks` says otherwise."""
+    shapes = {x.shape[: x.ndim - rank] for x, rank in zip(arrays.values(), ranks or repeat(1), strict=False)}
     try:
         return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     except (ValueError, RuntimeError):
@@ -42,16 +42,25 @@ def leading_shape(arrays: Mapping[str, Floats]) -> tuple[int, ...]:
         ) from None
 
 
-def check_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Floats:
-    if not isinstance(out, np.ndarray):
-        raise TorqlineError(f"out must be a NumPy array of shape {shape}, not a {type(out).__name__}.")
-    if out.shape != shape or out.dtype.newbyteorder("=") != dtype:
-        raise TorqlineError(
-            f"out has shape {out.shape} and dtype {out.dtype}, but must have {shape} and {dtype}."
-        )
-    if not out.flags.writeable:
-        raise TorqlineError("out is read-only. Pass a writeable array, or none.")
-    return out
+def check_out(
+    out: Any, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any], several: bool
+) -> list[Floats]:
+    """The array for each result."""
+    if several and not (isinstance(out, list | tuple) and len(out) == len(shapes)):
+        raise TorqlineError(f"out must be a tuple of {len(shapes)} arrays, such as an earlier result.")
+    arrays = list(out) if several else [out]
+    for i, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
+        if not isinstance(array, np.ndarray):
+            raise TorqlineError(f"out must be a NumPy array of shape {shape}, not a {type(array).__name__}.")
+        if array.shape != shape or array.dtype.newbyteorder("=") != dtype:
+            raise TorqlineError(
+                f"out has shape {array.shape} and dtype {array.dtype}, but must have {shape} and {dtype}."
+            )
+        if not array.flags.writeable:
+            raise TorqlineError("out is read-only. Pass a writeable array, or none.")
+        if any(np.shares_memory(array, other) for other in arrays[:i]):
+            raise TorqlineError("out has arrays that overlap. Give each result its own.")
+    return arrays
 
 
 def allocate(shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[Floats]:

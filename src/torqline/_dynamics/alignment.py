@@ -15,7 +15,7 @@ import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._dynamics.drivetrain import drivetrain
-from torqline._dynamics.mass import Mass, moved
+from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.spatial import IDENTITY, Mat, Placement, Turn, Vec
 from torqline._dynamics.tree import Body, Frame, Tree
 from torqline._model.geometry import Transform, Vector3
@@ -84,26 +84,26 @@ def build_tree(model: Model) -> Tree:
                 *coupling,
             )
         )
-    rotors, sliders = drivetrain(model, bodies)
+    rotors, frictions = drivetrain(model, bodies)
     return Tree(
         bodies=tuple(bodies),
         frames=tuple(frames.values()),
         listed=tuple(homes[joint.child][0] for joint in model.moving_joints),
         nq=len(model.position_names),
-        nv=len(model.velocity_names),
+        velocity_names=model.velocity_names,
         gravity=Vec(*map(float, model.gravity)),
         rotors=tuple(rotors),
-        sliders=tuple(sliders),
+        frictions=tuple(frictions),
     )
 
 
 def body_moments(model: Model, tree: Tree) -> Array:
-    """Each body's `Mass.moments` in its own frame, welded links included: (bodies, 10), the root first."""
+    """Each body's `SpatialInertia.moments` in its own frame, welded links included: (bodies, 10), the root first."""
     inertias = [model.link_named[frame.name].inertia for frame in tree.frames]
     mass = np.array([inertia.mass for inertia in inertias], dtype=float)
     central = np.array([inertia.about_com for inertia in inertias], dtype=float)
     lower = central[:, *np.tril_indices(3)].T
-    at_centre = Mass.from_parameters((mass, *np.zeros((3, len(mass))), *lower))
+    at_centre = SpatialInertia.from_parameters((mass, *np.zeros((3, len(mass))), *lower))
     in_link = moved(at_centre, Placement((), Vec(*np.array([inertia.com for inertia in inertias]).T)))
     in_body = moved(in_link, stacked([frame.placement for frame in tree.frames]))
     moments = np.zeros((len(tree.bodies), 10))

@@ -1,90 +1,66 @@
-"""Multiplies factors out into matrices: entry by entry for tracing, or by matrix products for big robots."""
+"""Which factors multiply which, for the square matrices and the regressor. Mimic joints make each Gᵀ A G."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from torqline._base.numbers import Array
+from torqline._dynamics.inertia import PARAMETERS_PER_BODY
 from torqline._dynamics.joints import Scalars
-from torqline._dynamics.mass import PARAMETERS_PER_BODY
 from torqline._dynamics.matrices import Factors
-from torqline._dynamics.spatial import dot
 from torqline._dynamics.tree import Tree
-from torqline._trace.scalar import Scalar
-
-Matrix = Sequence[Sequence[Scalar]]
-
-
-def _carriers(tree: Tree, body: int) -> list[int]:
-    """The axes that move a body."""
-    path = set(tree.ancestry(body))
-    return [index for index, axis in enumerate(tree.axes) if axis.body in path]
+from torqline._trace.matrices import Products
+from torqline._trace.scalar import Scalar, step
 
 
-def square(tree: Tree, factors: Sequence[Factors]) -> list[list[Scalar]]:
-    """(nv, nv), as Gᵀ A G."""
-    matrix = [[0.0] * tree.nv for _ in range(tree.nv)]
-    for i, outer in enumerate(tree.axes):
-        carriers = [(factors[j], tree.axes[j]) for j in _carriers(tree, outer.body)]
-        # The row, then the column: the operands of one fit in the registers.
-        for share, inner in carriers:
-            entry = dot(factors[i].outer_row, share.inner_column)
-            matrix[outer.column][inner.column] += entry * (outer.multiplier * inner.multiplier)
-        for share, inner in carriers:
-            if inner.body != outer.body:
-                entry = dot(share.axis, factors[i].outer_column)
-                matrix[inner.column][outer.column] += entry * (outer.multiplier * inner.multiplier)
-    return matrix
-
-
-def regressor(tree: Tree, axes: Sequence[Scalars], wrenches: Sequence[Sequence[Scalars]]) -> Matrix:
-    """(nv, 10 · bodies)"""
-    matrix = [[0.0] * (PARAMETERS_PER_BODY * len(wrenches)) for _ in range(tree.nv)]
-    for block, body in enumerate(tree.listed):
-        for j in _carriers(tree, body):
-            axis = tree.axes[j]
-            for column, wrench in enumerate(wrenches[block], PARAMETERS_PER_BODY * block):
-                matrix[axis.column][column] += dot(axes[j], wrench) * axis.multiplier
-    return matrix
-
-
-def _carries(tree: Tree, bodies: Sequence[int]) -> NDArray[np.bool_]:
-    """[j, k]: whether axis j moves bodies[k]. In depth-first order, a subtree is a run of bodies."""
+def _subtrees(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last body that each axis moves. In depth-first order, a subtree is a run of bodies."""
     last = list(range(len(tree.bodies)))
     for index in reversed(tree.moving):
         parent = tree.bodies[index].parent
         last[parent] = max(last[parent], last[index])
     first = np.array([axis.body for axis in tree.axes])
-    carried = np.array(bodies)
-    return (first[:, None] <= carried) & (carried <= np.array(last)[first, None])
+    return first, np.take(last, first)
 
 
-def _to_coordinates(tree: Tree, matrix: Array) -> Array:
-    """Gᵀ · matrix, over the last two axes."""
-    if [(axis.column, axis.multiplier) for axis in tree.axes] == [(i, 1.0) for i in range(tree.nv)]:
-        return matrix
-    result = np.zeros((*matrix.shape[:-2], tree.nv, matrix.shape[-1]))
-    for row, axis in enumerate(tree.axes):
-        result[..., axis.column, :] += axis.multiplier * matrix[..., row, :]
-    return result
+@step
+def _scaled(vector: Scalars, factor: Scalar) -> Scalars:
+    return tuple(x * factor for x in vector)
 
 
-def square_from_arrays(
-    tree: Tree, outer_row: Array, inner_column: Array, axis: Array, outer_column: Array
-) -> Array:
-    """As `square`, from each field of the factors as an array (..., axes, length)."""
-    carries = _carries(tree, [axis.body for axis in tree.axes])
-    matrix = outer_row @ inner_column.mT
-    np.copyto(matrix, axis @ outer_column.mT, where=~carries.T)
-    np.copyto(matrix, 0.0, where=~(carries | carries.T))
-    return _to_coordinates(tree, _to_coordinates(tree, matrix.mT).mT)
+def _weighted(tree: Tree, vectors: Iterable[Scalars], sign: float = 1.0) -> list[Scalars]:
+    weights = (sign * axis.multiplier for axis in tree.axes)
+    return [x if weight == 1 else _scaled(x, weight) for x, weight in zip(vectors, weights, strict=True)]
 
 
-def regressor_from_arrays(tree: Tree, axes: Array, wrenches: Array) -> Array:
-    """As `regressor`, from arrays (..., axes, 6) and (..., bodies, 10, 6)."""
-    matrix = axes @ wrenches.reshape(*wrenches.shape[:-3], PARAMETERS_PER_BODY * len(tree.listed), 6).mT
-    np.copyto(matrix, 0.0, where=~np.repeat(_carries(tree, tree.listed), PARAMETERS_PER_BODY, axis=1))
-    return _to_coordinates(tree, matrix)
+def square(tree: Tree, factors: Sequence[Factors], sign: float = 1.0) -> list[Products]:
+    """The terms of sign · A, which is (nv, nv)."""
+    first, last = _subtrees(tree)
+    columns = [axis.column for axis in tree.axes]
+    inward = [np.flatnonzero((first <= body) & (body <= last)) for body in first]
+    outward = [range(*np.searchsorted(first, ends, "right")) for ends in zip(first, last, strict=True)]
+    outer_row, inner_column, axis, outer_column = zip(*factors, strict=True)
+    return [
+        Products(_weighted(tree, outer_row, sign), columns, _weighted(tree, inner_column), columns, inward),
+        Products(_weighted(tree, axis, sign), columns, _weighted(tree, outer_column), columns, outward),
+    ]
+
+
+def entries(listed: Iterable[tuple[int, int, Scalar]], sign: float = 1.0) -> Products:
+    """The term that adds sign · value at each (row, column, value)."""
+    rows, columns, values = list(zip(*listed, strict=True)) or ((), (), ())
+    return Products(
+        [(x,) for x in values], rows, [(sign,)] * len(rows), columns, [[j] for j in range(len(rows))]
+    )
+
+
+def regressor(tree: Tree, axes: Sequence[Scalars], wrenches: Sequence[Sequence[Scalars]]) -> Products:
+    """The term of Y, which is (nv, 10 · bodies)."""
+    bodies = np.repeat(tree.listed, PARAMETERS_PER_BODY)
+    moved = [
+        np.flatnonzero((first <= bodies) & (bodies <= last))
+        for first, last in zip(*_subtrees(tree), strict=True)
+    ]
+    rows, units = [axis.column for axis in tree.axes], [unit for body in wrenches for unit in body]
+    return Products(_weighted(tree, axes), rows, units, range(len(units)), moved)

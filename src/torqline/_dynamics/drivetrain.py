@@ -86,9 +86,9 @@ def rotor_torques(tree: Tree, inertias: Sequence[Scalar], a: Sequence[Scalar]) -
 
 def friction_torques(tree: Tree, frictions: Sequence[Friction], v: Sequence[Scalar]) -> list[Scalar]:
     """Σ r friction(r · v)"""
-    speeds = [along(slider, v) for slider in tree.sliders]
+    speeds = [along(coupling, v) for coupling in tree.frictions]
     efforts = [friction.torque(speed) for friction, speed in zip(frictions, speeds, strict=True)]
-    return _spread(tree.nv, tree.sliders, efforts)
+    return _spread(tree.nv, tree.frictions, efforts)
 
 
 def matrix_entries(

@@ -1,25 +1,26 @@
-"""Every algorithm of one robot behind one object, on sequences of generic scalars.
-
-`Robot` compiles functions of a `Dynamics`. So do the simulator and the C export.
-"""
+"""Every algorithm of one robot behind one immutable object, on sequences of generic scalars."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from torqline._dynamics import assembly, joints, kinematics, rnea
-from torqline._dynamics.articulated import SINGULAR_SHARE, solve_articulated, solve_symmetric
-from torqline._dynamics.assembly import Matrix
+from torqline._dynamics.articulated import solve_articulated
 from torqline._dynamics.drivetrain import Friction, friction_torques, matrix_entries, rotor_torques
-from torqline._dynamics.mass import PARAMETERS_PER_BODY, Mass, moved
-from torqline._dynamics.matrices import Factors, matrix_factors
+from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
+from torqline._dynamics.matrices import matrix_factors
 from torqline._dynamics.regressor import regressor_factors
 from torqline._dynamics.regrouping import regrouped
-from torqline._dynamics.spatial import ZERO, ZERO_SIX, Placement, Six, Vec, dot, mirrored, quaternion_rotation
+from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec, quaternion_rotation
 from torqline._dynamics.tree import Tree
-from torqline._trace.scalar import Scalar, Vector, maximum, select, step
+from torqline._trace.faults import report
+from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed
+from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, select, step
+from torqline._trace.tape import Tape
 
 _SMALLEST_SQUARED_NORM = 1e-24
 
@@ -52,61 +53,66 @@ STILL = Mount()
 
 
 @step
-def _into_child(placement: Placement, wrench: Six) -> Six:
-    return Six(*map(placement.to_child, wrench))
+def _into_child(placement: Placement, wrench: Spatial) -> Spatial:
+    return Spatial(*map(placement.to_child, wrench))
 
 
+@dataclass(frozen=True, eq=False)
 class Dynamics:
-    """A tree with its inertias and frictions. Matrices are lists of rows.
+    """A tree with its parameters. Matrices are sequences of rows.
 
-    `fault` collects what made a result meaningless: 0 for nothing; k from 1 to nv if M is singular at entry
-    k − 1 of v; nv + b if the quaternion of body b is zero.
+    A method's positional arguments are vectors of scalars, and its options are keywords. A singular mass matrix or
+    a zero quaternion is reported as one of `tree.faults`.
     """
 
-    def __init__(self, tree: Tree, parameters: Vector, regroup: bool = True) -> None:
-        """`parameters`: each body's `Mass.moments`, each rotor's inertia, then each slider's `Friction`."""
-        self.tree = tree
-        self.gravity = tree.gravity
-        self.fault: Scalar = 0.0
-        self.singular_share = SINGULAR_SHARE  # float32 needs a larger one
-        self._regroup = regroup
-        rotors = PARAMETERS_PER_BODY * len(tree.bodies)
-        sliders = rotors + len(tree.rotors)
-        starts = range(0, rotors, PARAMETERS_PER_BODY)
-        self.masses = [Mass.from_moments(parameters[i : i + PARAMETERS_PER_BODY]) for i in starts]
-        self.rotors = parameters[rotors:sliders]
-        self.frictions = [Friction(*parameters[i : i + 3]) for i in range(sliders, len(parameters), 3)]
+    tree: Tree
+    gravity: Vec
+    masses: tuple[SpatialInertia, ...]  # of each body, in its own frame
+    rotors: tuple[Scalar, ...]  # the inertia on each of `tree.rotors`
+    frictions: tuple[Friction, ...]  # on each of `tree.frictions`
 
-    def set_inertias(self, parameters: Vector) -> None:
-        """Replaces the moving bodies' masses by `Robot.inertial_parameters`, flattened. Call it first."""
+    @staticmethod
+    def of(tree: Tree, parameters: Vector) -> Dynamics:
+        """From one flat list: each body's `moments`, each rotor's inertia, then each `Friction`."""
+        flat = iter(parameters)
+        masses = tuple(SpatialInertia.from_moments([*islice(flat, PARAMETERS_PER_BODY)]) for _ in tree.bodies)
+        rotors = tuple(islice(flat, len(tree.rotors)))
+        frictions = tuple(Friction(*islice(flat, len(Friction._fields))) for _ in tree.frictions)
+        return Dynamics(tree, tree.gravity, masses, rotors, frictions)
+
+    def with_inertias(self, parameters: Vector) -> Dynamics:
+        """With `Robot.inertial_parameters`, flattened, for the moving bodies."""
+        masses = list(self.masses)
         for block, index in enumerate(self.tree.listed):
             own = parameters[PARAMETERS_PER_BODY * block : PARAMETERS_PER_BODY * (block + 1)]
-            self.masses[index] = moved(Mass.from_parameters(own), self.tree.bodies[index].link)
+            masses[index] = moved(SpatialInertia.from_parameters(own), self.tree.bodies[index].link)
+        return replace(self, masses=tuple(masses))
 
-    def add_payload(self, frame: str, payload: Vector) -> None:
-        """Adds [m, cx, cy, cz, Ixx, Ixy, Iyy, Ixz, Iyz, Izz] in a frame, with I about c. Call it first."""
+    def with_payload(self, frame: str, payload: Vector) -> Dynamics:
+        """With [m, cx, cy, cz, Ixx, Ixy, Iyy, Ixz, Iyz, Izz] added in a frame, where I is about c."""
         _, index, placement = self.tree.frame_named[frame]
-        central = Mass.from_parameters((payload[0], *ZERO, *payload[4:]))
-        self.masses[index] += moved(moved(central, Placement((), Vec(*payload[1:4]))), placement)
+        central = SpatialInertia.from_parameters((payload[0], *ZERO, *payload[4:]))
+        masses = list(self.masses)
+        masses[index] += moved(moved(central, Placement((), Vec(*payload[1:4]))), placement)
+        return replace(self, masses=tuple(masses))
 
     @cached_property
-    def _lean_masses(self) -> list[Mass]:
-        """Masses that give the same joint torques with less arithmetic."""
-        return regrouped(self.tree, self.masses) if self._regroup else self.masses
+    def _lean_masses(self) -> Sequence[SpatialInertia]:
+        """Masses that give the same joint torques with less arithmetic. A tape would regroup them in each call."""
+        return self.masses if isinstance(RECORDER.get(), Tape) else regrouped(self.tree, self.masses)
 
     @property
     def _rest(self) -> list[Scalar]:
         return [0.0] * self.tree.nv
-
-    def _report(self, fault: Scalar) -> None:
-        self.fault = maximum(self.fault, fault)
 
     def _check_quaternions(self, q: Vector) -> None:
         for index, body in enumerate(self.tree.bodies):
             if body.kind in joints.WITH_QUATERNION:
                 quaternion = body.position(q)[-4:]
                 code = float(self.tree.nv + index)
-                self._report(select(dot(quaternion, quaternion), _SMALLEST_SQUARED_NORM, code, 0.0))
+                report(
+                    select(dot(quaternion, quaternion), _SMALLEST_SQUARED_NORM, code, 0.0), self.tree.faults
+                )
 
     def _placements(self, q: Vector) -> list[Placement]:
         self._check_quaternions(q)
@@ -114,24 +120,24 @@ class Dynamics:
 
     def _joint_wrenches(
         self,
-        masses: Sequence[Mass],
+        masses: Sequence[SpatialInertia],
         placements: Sequence[Placement],
         v: Vector,
         a: Vector,
         wrenches: Sequence[Applied],
         mount: Mount,
         gravity: Vec,
-    ) -> list[Six]:
-        external: dict[int, Six] = {}
+    ) -> list[Spatial]:
+        external: dict[int, Spatial] = {}
         for name, axes, entries in wrenches:
             _, index, placement = self.tree.frame_named[name]
-            wrench = Six.of(entries)
+            wrench = Spatial.of(entries)
             if axes == "world":
                 path = [placements[body] for body in reversed(list(self.tree.ancestry(index)))]
                 for link in (mount.orientation, *path):
                     wrench = _into_child(link, wrench)
                 placement = placement._replace(rotations=())
-            external[index] = rnea.inward(external.get(index, ZERO_SIX), placement, wrench)
+            external[index] = rnea.inward(external.get(index, ZERO_SPATIAL), placement, wrench)
         lift = mount.motion.acceleration - mount.orientation.to_child(gravity)
         root = mount.motion._replace(acceleration=lift)
         return rnea.joint_wrenches(self.tree, masses, placements, v, a, root, external)
@@ -156,6 +162,7 @@ class Dynamics:
         q: Vector,
         v: Vector,
         a: Vector,
+        *,
         wrenches: Sequence[Applied] = (),
         mount: Mount = STILL,
         friction: bool = False,
@@ -169,7 +176,14 @@ class Dynamics:
         return friction_torques(self.tree, self.frictions, v)
 
     def torque_terms(
-        self, q: Vector, v: Vector, a: Vector, wrenches: Sequence[Applied], mount: Mount, friction: bool
+        self,
+        q: Vector,
+        v: Vector,
+        a: Vector,
+        *,
+        wrenches: Sequence[Applied] = (),
+        mount: Mount = STILL,
+        friction: bool = False,
     ) -> tuple[list[Scalar], ...]:
         """Inertial, Coriolis, gravity, friction and external: one pass each, the other causes left at zero."""
         placements, rest = self._placements(q), self._rest
@@ -185,7 +199,7 @@ class Dynamics:
         )
 
     def joint_loads(
-        self, q: Vector, v: Vector, a: Vector, wrenches: Sequence[Applied], mount: Mount
+        self, q: Vector, v: Vector, a: Vector, *, wrenches: Sequence[Applied] = (), mount: Mount = STILL
     ) -> tuple[list[Vector], Vector]:
         """Through each listed body's joint in its link's frame, and of the mount on the root."""
         loads = self._joint_wrenches(self.masses, self._placements(q), v, a, wrenches, mount, self.gravity)
@@ -197,6 +211,7 @@ class Dynamics:
         q: Vector,
         v: Vector,
         tau: Vector,
+        *,
         wrenches: Sequence[Applied] = (),
         mount: Mount = STILL,
         friction: bool = False,
@@ -207,78 +222,71 @@ class Dynamics:
         net = [torque - needed for torque, needed in zip(tau, bias, strict=True)]
         if self.tree.coupled:
             return self.solve(self.mass_matrix(q), [net])[0]
-        a, fault = solve_articulated(
-            self.tree, self._lean_masses, self.masses, self.rotors, placements, net, self.singular_share
-        )
-        self._report(fault)
+        a, fault = solve_articulated(self.tree, self._lean_masses, self.masses, self.rotors, placements, net)
+        report(fault, self.tree.faults)
         return a
+
+    def _solved(self, mass_matrix: Matrix, rights: Sequence[Matrix]) -> list[Matrix]:
+        solutions, fault = solve_symmetric(mass_matrix, rights)
+        report(fault, self.tree.faults)
+        return solutions
 
     def solve(self, mass_matrix: Matrix, columns: Sequence[Vector]) -> list[list[Scalar]]:
         """M⁻¹ times each column."""
-        solutions, fault = solve_symmetric(mass_matrix, columns, self.singular_share)
-        self._report(fault)
-        return solutions
+        return list(map(list, transposed(self._solved(mass_matrix, [transposed(columns)])[0])))
 
-    def factors(
-        self, names: tuple[str, ...], q: Vector, v: Vector = (), a: Vector = ()
-    ) -> list[tuple[Factors, ...]]:
-        placements = self._placements(q)
-        return matrix_factors(
-            names, self.tree, self._lean_masses, placements, v or self._rest, a or self._rest
-        )
-
-    def drive_entries(self, name: str, friction: bool) -> list[tuple[int, int, Scalar]]:
-        """What rotors and viscous friction add to a matrix, as (row, column, value)."""
-        if name == "mass":
-            return list(matrix_entries(self.tree.rotors, self.rotors))
-        if name == "dv" and friction:
-            return list(matrix_entries(self.tree.sliders, [source.viscous for source in self.frictions]))
-        return []
-
-    def matrices(
-        self, names: tuple[str, ...], q: Vector, v: Vector = (), a: Vector = (), friction: bool = False
+    def _matrices(
+        self, signs: dict[str, float], q: Vector, v: Vector = (), a: Vector = (), friction: bool = False
     ) -> list[Matrix]:
-        """Any of "mass", "coriolis", "dq" (∂τ/∂q) and "dv" (∂τ/∂v)."""
-        results: list[Matrix] = []
-        for name, factors in zip(names, self.factors(names, q, v, a), strict=True):
-            matrix = assembly.square(self.tree, factors)
-            for row, column, value in self.drive_entries(name, friction):
-                matrix[row][column] = matrix[row][column] + value
-            results.append(mirrored(matrix) if name == "mass" else matrix)
-        return results
+        """Any of "mass", "coriolis", "dq" (∂τ/∂q) and "dv" (∂τ/∂v), each times its sign."""
+        tree, gravity = self.tree, self.gravity if "dq" in signs else ZERO
+        state = self._placements(q), v or self._rest, a or self._rest
+        factors = matrix_factors(tuple(signs), tree, self._lean_masses, *state, gravity)
+        drives = {"mass": matrix_entries(tree.rotors, self.rotors)}
+        if friction:
+            drives["dv"] = matrix_entries(tree.frictions, [source.viscous for source in self.frictions])
+        sums = [
+            [*assembly.square(tree, own, sign), assembly.entries(drives.get(name, ()), sign)]
+            for (name, sign), own in zip(signs.items(), factors, strict=True)
+        ]
+        matrices = summed(tree.nv, tree.nv, sums)
+        return [mirrored(x) if name == "mass" else x for name, x in zip(signs, matrices, strict=True)]
 
     def mass_matrix(self, q: Vector) -> Matrix:
-        return self.matrices(("mass",), q)[0]
+        return self._matrices({"mass": 1.0}, q)[0]
 
-    def forward_dynamics_derivatives(self, q: Vector, v: Vector, tau: Vector, friction: bool) -> list[Matrix]:
+    def coriolis_matrix(self, q: Vector, v: Vector) -> Matrix:
+        return self._matrices({"coriolis": 1.0}, q, v)[0]
+
+    def inverse_dynamics_derivatives(
+        self, q: Vector, v: Vector, a: Vector, *, friction: bool = False
+    ) -> list[Matrix]:
+        return self._matrices({"dq": 1.0, "dv": 1.0, "mass": 1.0}, q, v, a, friction)
+
+    def forward_dynamics_derivatives(
+        self, q: Vector, v: Vector, tau: Vector, *, friction: bool = False
+    ) -> list[Matrix]:
         """∂a/∂q = −M⁻¹ ∂τ/∂q, ∂a/∂v = −M⁻¹ ∂τ/∂v and ∂a/∂τ = M⁻¹."""
         a = self.forward_dynamics(q, v, tau, friction=friction)
-        *partials, mass = self.matrices(("dq", "dv", "mass"), q, v, a, friction)
-        size = range(self.tree.nv)
-        inverse = mirrored(self.solve(mass, [[float(i == j) for j in size] for i in size]))
-        columns = [list(zip(*partial, strict=True)) for partial in partials]
-        return [
-            *([[-dot(row, column) for column in matrix] for row in inverse] for matrix in columns),
-            inverse,
-        ]
-
-    def regressor_factors(
-        self, q: Vector, v: Vector, a: Vector
-    ) -> tuple[list[joints.Scalars], list[tuple[joints.Scalars, ...]]]:
-        return regressor_factors(self.tree, self._placements(q), v, a)
+        *partials, mass = self._matrices({"dq": -1.0, "dv": -1.0, "mass": 1.0}, q, v, a, friction)
+        (identity,) = summed(len(a), len(a), [[assembly.entries((i, i, 1.0) for i in range(len(a)))]])
+        dq, dv, inverse = self._solved(mass, [*partials, identity])
+        return [dq, dv, mirrored(inverse)]
 
     def regressor(self, q: Vector, v: Vector, a: Vector) -> Matrix:
-        return assembly.regressor(self.tree, *self.regressor_factors(q, v, a))
+        factors = regressor_factors(self.tree, self._placements(q), v, a, self.gravity)
+        columns = PARAMETERS_PER_BODY * len(self.tree.listed)
+        return summed(self.tree.nv, columns, [[assembly.regressor(self.tree, *factors)]])[0]
 
     def _poses(self, q: Vector) -> list[Placement]:
         return kinematics.world_poses(self.tree, self._placements(q))
 
-    def pose(self, q: Vector, frame: str) -> Matrix:
+    def pose(self, q: Vector, *, frame: str) -> Matrix:
         pose = kinematics.frame_pose(self._poses(q), self.tree.frame_named[frame])
         rows = [[*row, shift] for row, shift in zip(pose.matrix(), pose.translation, strict=True)]
         return [*rows, [0.0, 0.0, 0.0, 1.0]]
 
-    def jacobian(self, q: Vector, frame: str) -> Matrix:
+    def jacobian(self, q: Vector, *, frame: str) -> Matrix:
         poses = kinematics.world_poses(self.tree, kinematics.centred(self.tree, self._placements(q)))
         return kinematics.jacobian(self.tree, poses, self.tree.frame_named[frame])
 
@@ -313,8 +321,10 @@ class Dynamics:
             x for b in self.tree.independent for x in joints.advance(b.kind, b.position(q), b.rates(v), dt)
         ]
 
-    def difference(self, start: Vector, end: Vector) -> list[Scalar]:
-        self._check_quaternions(start)
-        self._check_quaternions(end)
+    def difference(self, q_start: Vector, q_end: Vector) -> list[Scalar]:
+        self._check_quaternions(q_start)
+        self._check_quaternions(q_end)
         bodies = self.tree.independent
-        return [x for b in bodies for x in joints.displacement(b.kind, b.position(start), b.position(end))]
+        return [
+            x for b in bodies for x in joints.displacement(b.kind, b.position(q_start), b.position(q_end))
+        ]

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from torqline._dynamics.spatial import Placement, Six, Turn, Vec, dot, quaternion_rotation
-from torqline._trace.scalar import Scalar, atan2, reciprocal, select, sincos, sqrt, step
+from torqline._dynamics.spatial import Placement, Spatial, Turn, Vec, quaternion_rotation
+from torqline._trace.scalar import (
+    Scalar,
+    atan2,
+    dot,
+    maximum,
+    polynomial,
+    reciprocal,
+    select,
+    sincos,
+    sqrt,
+    step,
+)
 
 Scalars = tuple[Scalar, ...]
 
@@ -19,19 +31,30 @@ FREE_AXES = {
 }
 WITH_QUATERNION = ("spherical", "floating")  # in their last four coordinates
 
-# Added under a square root, it keeps sin(θ)/θ and its kin finite at rest and changes no result.
-_TINY = 1e-100
+# Below this θ², a closed form that divides by θ gives way to its series in θ². Each is then exact to rounding.
+_SMALL = 0.01
+_HALF_SINE = [(-1) ** k / (2 ** (2 * k + 1) * math.factorial(2 * k + 1)) for k in range(5)]  # sin(θ/2) / θ
+_HALF_COSINE = [(-1) ** k / (4**k * math.factorial(2 * k)) for k in range(5)]  # cos(θ/2)
+_SINE_REMAINDER = [(-1) ** k / math.factorial(2 * k + 3) for k in range(5)]  # (θ − sin θ) / θ³
+_COTANGENT_REMAINDER = [
+    1 / 12,
+    1 / 720,
+    1 / 30_240,
+    1 / 1_209_600,
+    1 / 47_900_160,
+]  # (1 − (θ/2) cot(θ/2)) / θ²
+_ARC_TANGENT = [(-1) ** k / (2 * k + 1) for k in range(8)]  # atan(t) / t, in t²
 
 
-def joint_motion(kind: str, rates: Sequence[Scalar]) -> Six:
+def joint_motion(kind: str, rates: Sequence[Scalar]) -> Spatial:
     """S · rates, in the child's frame."""
     entries = [0.0] * 6
     for axis, rate in zip(FREE_AXES[kind], rates, strict=True):
         entries[axis] = rate
-    return Six.of(entries)
+    return Spatial.of(entries)
 
 
-def free_entries(kind: str, vector: Six) -> Scalars:
+def free_entries(kind: str, vector: Spatial) -> Scalars:
     """Sᵀ · vector: of a wrench, the joint's torques."""
     entries = vector.entries
     return tuple(entries[axis] for axis in FREE_AXES[kind])
@@ -77,25 +100,47 @@ def position_rate(kind: str, q: Scalars, v: Scalars) -> Scalars:
     return _position(kind, joint_placement(kind, Placement(), 0.0, q).to_parent(linear), orientation)
 
 
+def _half_angle(square: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    """sin(θ/2) / θ, cos(θ/2) and 1 / θ², from θ². They hold only where θ² is not small, but are always finite."""
+    angle = sqrt(maximum(square, _SMALL))
+    inverse = reciprocal(angle)
+    sin, cos = sincos(angle * 0.5)
+    return sin * inverse, cos, inverse * inverse
+
+
+def _series_if_small(square: Scalar, series: Sequence[float], closed_form: Scalar) -> Scalar:
+    return select(square, _SMALL, polynomial(square, series), closed_form)
+
+
 @step
 def advance(kind: str, q: Scalars, v: Scalars, dt: Scalar) -> Scalars:
     """The position after dt at constant v: q · exp(v dt)."""
     if len(v) == 1:
         return (q[0] + v[0] * dt,)
     linear, turn = joint_motion(kind, v) * dt
-    angle = sqrt(dot(turn, turn) + _TINY)
-    inverse = reciprocal(angle)
-    sin, cos = sincos(angle * 0.5)
+    square = dot(turn, turn)
+    sine, cosine, inverse_square = _half_angle(square)
+    remainder = _series_if_small(square, _SINE_REMAINDER, (1.0 - 2.0 * sine * cosine) * inverse_square)
+    sine, cosine = _series_if_small(square, _HALF_SINE, sine), _series_if_small(square, _HALF_COSINE, cosine)
     # The screw's travel: v + (1 − cos θ)/θ² ω × v + (θ − sin θ)/θ³ ω × (ω × v)
-    swept = turn.cross(linear) * inverse
-    travel = linear + swept * (2.0 * sin * sin * inverse)
-    travel = travel + turn.cross(swept) * (inverse * (1.0 - 2.0 * sin * cos * inverse))
+    swept = turn.cross(linear)
+    travel = linear + swept * (2.0 * sine * sine) + turn.cross(swept) * remainder
     start = joint_placement(kind, Placement(), 0.0, q)
-    if kind == "planar":
-        orientation: Scalars = (q[2] + turn.z,)
-    else:
-        orientation = _unit(_product(q[-4:], (*(turn * (sin * inverse)), cos)))
+    orientation = (q[2] + turn.z,) if kind == "planar" else _unit(_product(q[-4:], (*(turn * sine), cosine)))
     return _position(kind, start.translation + start.to_parent(travel), orientation)
+
+
+def _rotation_vector(quaternion: Scalars) -> Vec:
+    """θ times the axis, the shorter way round. With t = tan(θ/2) = |xyz| / w, it is 2 atan(t) xyz / |xyz|."""
+    *xyz, w = quaternion
+    shorter = select(w, 0.0, -1.0, 1.0)
+    axis, w = Vec(*xyz) * shorter, w * shorter
+    square, bound = dot(axis, axis), w * w * _SMALL
+    inverse = reciprocal(select(square, bound, w, 1.0))
+    near = polynomial(square * inverse * inverse, _ARC_TANGENT) * inverse
+    length = sqrt(maximum(square, bound))
+    vector: Vec = axis * (2.0 * select(square, bound, near, atan2(length, w) * reciprocal(length)))
+    return vector
 
 
 @step
@@ -105,18 +150,13 @@ def displacement(kind: str, start: Scalars, end: Scalars) -> Scalars:
         return (end[0] - start[0],)
     if kind == "planar":
         turn = Vec(0.0, 0.0, end[2] - start[2])
-        half = sqrt(turn.z * turn.z + _TINY) * 0.5
-        sin, cos = sincos(half)
     else:
-        x, y, z, w = _product((*(-Vec(*start[-4:-1])), start[-1]), end[-4:])
-        shorter = select(w, 0.0, -1.0, 1.0)
-        axis, cos = Vec(x, y, z) * shorter, w * shorter
-        sin = sqrt(dot(axis, axis) + _TINY)
-        half = atan2(sin, cos)
-        turn = axis * (2.0 * half * reciprocal(sin))
+        turn = _rotation_vector(_product((*(-Vec(*start[-4:-1])), start[-1]), end[-4:]))
     first, last = (joint_placement(kind, Placement(), 0.0, q) for q in (start, end))
     travel = first.to_child(last.translation - first.translation)
     # v = p − ω × p / 2 + (1 − (θ/2) cot(θ/2))/θ² ω × (ω × p)
-    swept = turn.cross(travel)
-    bend = (1.0 - half * cos * reciprocal(sin)) * reciprocal(4.0 * half * half)
-    return free_entries(kind, Six(travel - swept * 0.5 + turn.cross(swept) * bend, turn))
+    square, swept = dot(turn, turn), turn.cross(travel)
+    sine, cosine, inverse_square = _half_angle(square)
+    closed_form = (1.0 - 0.5 * cosine * reciprocal(sine)) * inverse_square
+    remainder = _series_if_small(square, _COTANGENT_REMAINDER, closed_form)
+    return free_entries(kind, Spatial(travel - swept * 0.5 + turn.cross(swept) * remainder, turn))

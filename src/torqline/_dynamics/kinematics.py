@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.joints import FREE_AXES, Scalars, joint_motion
-from torqline._dynamics.mass import Mass, moved
-from torqline._dynamics.spatial import ZERO, ZERO_SIX, Placement, Six, Vec, compose, dot
+from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec, compose
 from torqline._dynamics.tree import Frame, Tree
-from torqline._trace.scalar import Scalar, reciprocal, step
+from torqline._trace.scalar import Scalar, dot, reciprocal, step
 
 
 def centred(tree: Tree, placements: Sequence[Placement]) -> list[Placement]:
@@ -34,17 +34,17 @@ def frame_pose(poses: Sequence[Placement], frame: Frame) -> Placement:
 
 
 @step
-def world_axes(kind: str, pose: Placement, origin: Vec) -> tuple[Six, ...]:
+def world_axes(kind: str, pose: Placement, origin: Vec) -> tuple[Spatial, ...]:
     """The columns of the joint's S in world axes, as the motion of the point `origin`."""
     shifted = pose._replace(translation=pose.translation - origin)
     units = ([float(entry == axis) for entry in range(6)] for axis in FREE_AXES[kind])
-    return tuple(shifted.motion_to_parent(Six.of(unit)) for unit in units)
+    return tuple(shifted.motion_to_parent(Spatial.of(unit)) for unit in units)
 
 
 def jacobian(tree: Tree, poses: Sequence[Placement], frame: Frame) -> list[list[Scalar]]:
     """(6, nv): the velocity of the frame's origin, and its angular velocity, in world axes."""
     origin = frame_pose(poses, frame).translation
-    columns = [ZERO_SIX] * tree.nv
+    columns = [ZERO_SPATIAL] * tree.nv
     for index in tree.ancestry(frame.body):
         body = tree.bodies[index]
         for column, axis in zip(body.velocities, world_axes(body.kind, poses[index], origin), strict=True):
@@ -53,24 +53,24 @@ def jacobian(tree: Tree, poses: Sequence[Placement], frame: Frame) -> list[list[
 
 
 @step
-def _velocity(parent: Six, placement: Placement, kind: str, v: Scalars) -> Six:
+def _velocity(parent: Spatial, placement: Placement, kind: str, v: Scalars) -> Spatial:
     return placement.motion_to_child(parent) + joint_motion(kind, v)
 
 
-def body_velocities(tree: Tree, placements: Sequence[Placement], v: Sequence[Scalar]) -> list[Six]:
+def body_velocities(tree: Tree, placements: Sequence[Placement], v: Sequence[Scalar]) -> list[Spatial]:
     """Each in its own frame."""
-    velocities = [ZERO_SIX]
+    velocities = [ZERO_SPATIAL]
     for body, placement in zip(tree.bodies[1:], placements[1:], strict=True):
         velocities.append(_velocity(velocities[body.parent], placement, body.kind, body.rates(v)))
     return velocities
 
 
 @step
-def _add_energy(total: Scalar, mass: Mass, velocity: Six) -> Scalar:
+def _add_energy(total: Scalar, mass: SpatialInertia, velocity: Spatial) -> Scalar:
     return total + dot(velocity.entries, mass.momentum(velocity).entries)
 
 
-def kinetic_energy(masses: Sequence[Mass], velocities: Sequence[Six]) -> Scalar:
+def kinetic_energy(masses: Sequence[SpatialInertia], velocities: Sequence[Spatial]) -> Scalar:
     """½ Σ v · I v"""
     total = 0.0
     for mass, velocity in zip(masses[1:], velocities[1:], strict=True):
@@ -79,11 +79,11 @@ def kinetic_energy(masses: Sequence[Mass], velocities: Sequence[Six]) -> Scalar:
 
 
 @step
-def _add_mass(total: Scalar, first: Vec, mass: Mass, pose: Placement) -> tuple[Scalar, Vec]:
+def _add_mass(total: Scalar, first: Vec, mass: SpatialInertia, pose: Placement) -> tuple[Scalar, Vec]:
     return total + mass.total, first + moved(mass, pose).first
 
 
-def mass_and_first_moment(masses: Sequence[Mass], poses: Sequence[Placement]) -> tuple[Scalar, Vec]:
+def mass_and_first_moment(masses: Sequence[SpatialInertia], poses: Sequence[Placement]) -> tuple[Scalar, Vec]:
     """Σ m and Σ m c of the moving bodies, in the world."""
     total, first = 0.0, ZERO
     for mass, pose in zip(masses[1:], poses[1:], strict=True):
@@ -91,20 +91,22 @@ def mass_and_first_moment(masses: Sequence[Mass], poses: Sequence[Placement]) ->
     return total, first
 
 
-def center_of_mass(masses: Sequence[Mass], poses: Sequence[Placement]) -> Vec:
+def center_of_mass(masses: Sequence[SpatialInertia], poses: Sequence[Placement]) -> Vec:
     total, first = mass_and_first_moment(masses, poses)
     centre: Vec = first * reciprocal(total)
     return centre
 
 
 @step
-def _add_momentum(total: Six, mass: Mass, velocity: Six, pose: Placement) -> Six:
+def _add_momentum(total: Spatial, mass: SpatialInertia, velocity: Spatial, pose: Placement) -> Spatial:
     return total + pose.wrench_to_parent(mass.momentum(velocity))
 
 
-def momentum(masses: Sequence[Mass], poses: Sequence[Placement], velocities: Sequence[Six]) -> Six:
+def momentum(
+    masses: Sequence[SpatialInertia], poses: Sequence[Placement], velocities: Sequence[Spatial]
+) -> Spatial:
     """Linear momentum, and angular momentum about the centre of mass, in world axes."""
-    total = ZERO_SIX
+    total = ZERO_SPATIAL
     for mass, pose, velocity in zip(masses[1:], poses[1:], velocities[1:], strict=True):
         total = _add_momentum(total, mass, velocity, pose)
     return Placement((), center_of_mass(masses, poses)).wrench_to_child(total)

@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.joints import Scalars
 from torqline._dynamics.kinematics import centred, world_axes, world_poses
-from torqline._dynamics.mass import Mass, moved
-from torqline._dynamics.spatial import ZERO, ZERO_SIX, Mat, Placement, Six, Vec, outer
+from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Mat, Placement, Spatial, Vec, outer
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Scalar, step
 
@@ -34,26 +34,26 @@ class Factors(NamedTuple):
 class _Axis(NamedTuple):
     """S, and its rates as the parent body (ψ̇, ψ̈) and its own body (Ṡ) carry it along."""
 
-    s: Six
-    psi_dot: Six
-    psi_ddot: Six
-    s_dot: Six
+    s: Spatial
+    psi_dot: Spatial
+    psi_ddot: Spatial
+    s_dot: Spatial
 
 
 class _Load(NamedTuple):
     """Of a body or a subtree: its mass, the wrench that moves it, ∫ ẋ dm and ∫ ẋ xᵀ dm."""
 
-    mass: Mass
-    wrench: Six
+    mass: SpatialInertia
+    wrench: Spatial
     momentum: Vec
     flow: Mat
 
-    def coriolis(self, motion: Six) -> Six:
+    def coriolis(self, motion: Spatial) -> Spatial:
         """B · motion, where B + Bᵀ = İ and B v = v ×* I v. Only the motion's angular part counts."""
         omega = motion.angular
-        return Six(omega.cross(self.momentum), self._spin().apply(omega))
+        return Spatial(omega.cross(self.momentum), self._spin().apply(omega))
 
-    def coriolis_transposed(self, motion: Six) -> Vec:
+    def coriolis_transposed(self, motion: Spatial) -> Vec:
         """The angular part of Bᵀ · motion; the linear part is zero."""
         return self.momentum.cross(motion.linear) + self._spin().transposed().apply(motion.angular)
 
@@ -64,11 +64,11 @@ class _Load(NamedTuple):
 
 @step
 def _outward(
-    velocity: Six, acceleration: Six, columns: tuple[Six, ...], v: Scalars, a: Scalars
-) -> tuple[Six, Six, tuple[_Axis, ...]]:
+    velocity: Spatial, acceleration: Spatial, columns: tuple[Spatial, ...], v: Scalars, a: Scalars
+) -> tuple[Spatial, Spatial, tuple[_Axis, ...]]:
     """A body's spatial velocity and acceleration from its parent's, and its axes."""
     carried = [velocity.cross_motion(s) for s in columns]
-    relative, own_acceleration = ZERO_SIX, acceleration
+    relative, own_acceleration = ZERO_SPATIAL, acceleration
     for s, psi_dot, speed, rate in zip(columns, carried, v, a, strict=True):
         relative = relative + s * speed
         own_acceleration = own_acceleration + s * rate + psi_dot * speed
@@ -85,7 +85,7 @@ def _outward(
 
 
 @step
-def _load(mass: Mass, pose: Placement, velocity: Six, acceleration: Six) -> _Load:
+def _load(mass: SpatialInertia, pose: Placement, velocity: Spatial, acceleration: Spatial) -> _Load:
     mass = moved(mass, pose)
     momentum = mass.momentum(velocity)
     flow = outer(velocity.linear, mass.first) + Mat(*map(velocity.angular.cross, mass.second)).transposed()
@@ -100,16 +100,16 @@ def _combined(a: _Load, b: _Load) -> _Load:
 @step
 def _factors(matrices: tuple[str, ...], axis: _Axis, load: _Load) -> tuple[Factors, ...]:
     s, inertia = axis.s, load.mass.momentum
-    pushed = inertia(s).entries  # Iᶜ S
-    row = (*pushed, *load.coriolis_transposed(s))
+    momentum = inertia(s).entries  # Iᶜ S
+    row = (*momentum, *load.coriolis_transposed(s))
 
-    def pair(accelerating: Six, moving: Six, extra: Six = ZERO_SIX) -> Factors:
+    def pair(accelerating: Spatial, moving: Spatial, extra: Spatial = ZERO_SPATIAL) -> Factors:
         """Entries S_iᵀ (Iᶜ accelerating_j + Bᶜ moving_j), the composites being the outer axis's."""
         column = inertia(accelerating) + load.coriolis(moving) + extra
         return Factors(row, (*accelerating.entries, *moving.angular), s.entries, column.entries)
 
     known = {
-        "mass": lambda: Factors(pushed, s.entries, s.entries, pushed),
+        "mass": lambda: Factors(momentum, s.entries, s.entries, momentum),
         "coriolis": lambda: pair(axis.s_dot, s),
         "dq": lambda: pair(axis.psi_ddot, axis.psi_dot + axis.psi_dot, s.cross_wrench(load.wrench)),
         "dv": lambda: pair(axis.psi_dot + axis.s_dot, s + s),
@@ -120,14 +120,15 @@ def _factors(matrices: tuple[str, ...], axis: _Axis, load: _Load) -> tuple[Facto
 def matrix_factors(
     matrices: tuple[str, ...],
     tree: Tree,
-    masses: Sequence[Mass],
+    masses: Sequence[SpatialInertia],
     placements: Sequence[Placement],
     v: Sequence[Scalar],
     a: Sequence[Scalar],
+    gravity: Vec,
 ) -> list[tuple[Factors, ...]]:
     """For each matrix ("mass", "coriolis", "dq" or "dv"), the factors of each of `tree.axes`."""
     poses = world_poses(tree, centred(tree, placements))
-    motions = {0: (ZERO_SIX, Six(-tree.gravity, ZERO))}
+    motions = {0: (ZERO_SPATIAL, Spatial(-gravity, ZERO))}
     axes: dict[int, tuple[_Axis, ...]] = {}
     loads: dict[int, _Load] = {}
     factors: dict[int, list[tuple[Factors, ...]]] = {}

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia
 from torqline._dynamics.joints import Scalars
 from torqline._dynamics.kinematics import centred, world_axes, world_poses
-from torqline._dynamics.mass import PARAMETERS_PER_BODY, Mass
 from torqline._dynamics.rnea import Motion, net_wrench, outward
-from torqline._dynamics.spatial import ZERO, Placement, compose
+from torqline._dynamics.spatial import ZERO, Placement, Vec, compose
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Scalar, step
 
 _UNIT_MASSES = [
-    Mass.from_parameters([float(i == j) for j in range(PARAMETERS_PER_BODY)])
+    SpatialInertia.from_parameters([float(i == j) for j in range(PARAMETERS_PER_BODY)])
     for i in range(PARAMETERS_PER_BODY)
 ]
 
@@ -25,11 +25,11 @@ def _unit_wrenches(motion: Motion, pose: Placement, link: Placement) -> tuple[Sc
 
 
 def regressor_factors(
-    tree: Tree, placements: Sequence[Placement], v: Sequence[Scalar], a: Sequence[Scalar]
+    tree: Tree, placements: Sequence[Placement], v: Sequence[Scalar], a: Sequence[Scalar], gravity: Vec
 ) -> tuple[list[Scalars], list[tuple[Scalars, ...]]]:
     """In world axes: each of `tree.axes`, and the ten unit wrenches of each of `tree.listed`."""
     poses = world_poses(tree, centred(tree, placements))
-    motions = [Motion(ZERO, ZERO, -tree.gravity)]
+    motions = [Motion(ZERO, ZERO, -gravity)]
     axes, wrenches = [], {}
     for index in tree.moving:
         body = tree.bodies[index]

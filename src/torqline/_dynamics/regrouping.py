@@ -5,21 +5,23 @@ No joint torque changes, and the zeros that are left save arithmetic. The loads 
 
 from collections.abc import Sequence
 
-from torqline._dynamics.mass import Mass, moved
+from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.spatial import ZERO, Mat, Vec
 from torqline._dynamics.tree import Tree
 
 
-def regrouped(tree: Tree, masses: Sequence[Mass]) -> list[Mass]:
+def regrouped(tree: Tree, masses: Sequence[SpatialInertia]) -> list[SpatialInertia]:
     result = list(masses)
     for index in reversed(tree.moving):
         body = tree.bodies[index]
         total, first, second = result[index]
         if body.kind == "revolute":  # mass that lies on the axis stays where it is
-            idle = Mass(total, Vec(0.0, 0.0, first.z), Mat(ZERO, ZERO, Vec(0.0, 0.0, second.z.z)))
-            result[index] = Mass(0.0, first._replace(z=0.0), second._replace(z=second.z._replace(z=0.0)))
+            idle = SpatialInertia(total, Vec(0.0, 0.0, first.z), Mat(ZERO, ZERO, Vec(0.0, 0.0, second.z.z)))
+            result[index] = SpatialInertia(
+                0.0, first._replace(z=0.0), second._replace(z=second.z._replace(z=0.0))
+            )
         elif body.kind == "prismatic":  # it turns just as its parent does
-            idle, result[index] = Mass(second=second), Mass(total, first)
+            idle, result[index] = SpatialInertia(second=second), SpatialInertia(total, first)
         else:
             continue
         result[body.parent] = result[body.parent] + moved(idle, body.origin)

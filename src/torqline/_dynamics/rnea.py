@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from torqline._dynamics.inertia import SpatialInertia
 from torqline._dynamics.joints import Scalars, free_entries, joint_motion
-from torqline._dynamics.mass import Mass
-from torqline._dynamics.spatial import Mat, Placement, Six, Vec
+from torqline._dynamics.spatial import Mat, Placement, Spatial, Vec
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Scalar, step
 
@@ -47,7 +47,7 @@ def outward(parent: Motion, placement: Placement, kind: str, v: Scalars, a: Scal
 
 
 @step
-def net_wrench(motion: Motion, mass: Mass) -> Six:
+def net_wrench(motion: Motion, mass: SpatialInertia) -> Spatial:
     """Newton and Euler about the origin: F = ∫ (a + U x) dm and N = ∫ x × (a + U x) dm."""
     u, k = motion.gradient(), mass.second
     force = motion.acceleration * mass.total + u.apply(mass.first)
@@ -57,27 +57,27 @@ def net_wrench(motion: Motion, mass: Mass) -> Six:
         k.y.z * u.x.y - k.x.y * u.z.y + k.z.z * u.x.z - k.x.x * u.z.x + k.x.z * (u.x.x - u.z.z),
         k.x.z * u.y.z - k.y.z * u.x.z + k.x.x * u.y.x - k.y.y * u.x.y + k.x.y * (u.y.y - u.x.x),
     )
-    return Six(force, spin + mass.first.cross(motion.acceleration))
+    return Spatial(force, spin + mass.first.cross(motion.acceleration))
 
 
 @step
-def inward(parent: Six, placement: Placement, child: Six) -> Six:
+def inward(parent: Spatial, placement: Placement, child: Spatial) -> Spatial:
     """What a parent's joint must bear, now that it also carries this child."""
     return parent + placement.wrench_to_parent(child)
 
 
 def joint_wrenches(
     tree: Tree,
-    masses: Sequence[Mass],
+    masses: Sequence[SpatialInertia],
     placements: Sequence[Placement],
     v: Sequence[Scalar],
     a: Sequence[Scalar],
     root: Motion,
-    external: Mapping[int, Six],
-) -> list[Six]:
+    external: Mapping[int, Spatial],
+) -> list[Spatial]:
     """The wrench of each parent on its child, and first that of the mount on the root."""
     motions: list[Motion] = []
-    wrenches: list[Six] = []
+    wrenches: list[Spatial] = []
 
     def visit(motion: Motion) -> None:
         index = len(motions)
@@ -95,7 +95,7 @@ def joint_wrenches(
     return wrenches
 
 
-def joint_torques(tree: Tree, wrenches: Sequence[Six]) -> list[Scalar]:
+def joint_torques(tree: Tree, wrenches: Sequence[Spatial]) -> list[Scalar]:
     """τ = Gᵀ Sᵀ f: each wrench along its joint's free axes, a mimic joint's passed on to its leader."""
     torques = [0.0] * tree.nv
     for body, wrench in zip(tree.bodies[1:], wrenches[1:], strict=True):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from torqline._trace.scalar import Scalar, reciprocal, step
+from torqline._trace.matrices import mirrored
+from torqline._trace.scalar import Scalar, dot, reciprocal, step
 
 
 class Vec(NamedTuple):
@@ -31,19 +32,6 @@ class Vec(NamedTuple):
             self.z * other.x - self.x * other.z,
             self.x * other.y - self.y * other.x,
         )
-
-
-def dot(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
-    total = 0.0
-    for left, right in zip(a, b, strict=True):
-        total = total + left * right
-    return total
-
-
-def mirrored(matrix: Sequence[Sequence[Scalar]]) -> tuple[tuple[Scalar, ...], ...]:
-    """The symmetric matrix with this upper triangle, so that the lower one is never computed."""
-    size = range(len(matrix))
-    return tuple(tuple(matrix[min(i, j)][max(i, j)] for j in size) for i in size)
 
 
 class Mat(NamedTuple):
@@ -106,41 +94,41 @@ def quaternion_rotation(quaternion: Sequence[Scalar]) -> Mat:
     )
 
 
-class Six(NamedTuple):
-    """A motion (velocity, angular velocity) or a wrench (force, moment), about a frame's origin."""
+class Spatial(NamedTuple):
+    """A spatial vector: a motion (velocity, angular velocity) or a wrench (force, moment), about a frame's origin."""
 
     linear: Vec
     angular: Vec
 
     @staticmethod
-    def of(entries: Sequence[Scalar]) -> Six:
-        return Six(Vec(*entries[:3]), Vec(*entries[3:]))
+    def of(entries: Sequence[Scalar]) -> Spatial:
+        return Spatial(Vec(*entries[:3]), Vec(*entries[3:]))
 
     @property
     def entries(self) -> tuple[Scalar, ...]:
         return (*self.linear, *self.angular)
 
-    def __add__(self, other: Six) -> Six:  # type: ignore[override]
-        return Six(self.linear + other.linear, self.angular + other.angular)
+    def __add__(self, other: Spatial) -> Spatial:  # type: ignore[override]
+        return Spatial(self.linear + other.linear, self.angular + other.angular)
 
-    def __sub__(self, other: Six) -> Six:
-        return Six(self.linear - other.linear, self.angular - other.angular)
+    def __sub__(self, other: Spatial) -> Spatial:
+        return Spatial(self.linear - other.linear, self.angular - other.angular)
 
-    def __mul__(self, factor: Scalar) -> Six:
-        return Six(self.linear * factor, self.angular * factor)
+    def __mul__(self, factor: Scalar) -> Spatial:
+        return Spatial(self.linear * factor, self.angular * factor)
 
-    def cross_motion(self, motion: Six) -> Six:
+    def cross_motion(self, motion: Spatial) -> Spatial:
         """self × motion: the rate of a motion carried along at this velocity."""
         v, w = self
-        return Six(w.cross(motion.linear) + v.cross(motion.angular), w.cross(motion.angular))
+        return Spatial(w.cross(motion.linear) + v.cross(motion.angular), w.cross(motion.angular))
 
-    def cross_wrench(self, wrench: Six) -> Six:
+    def cross_wrench(self, wrench: Spatial) -> Spatial:
         """self ×* wrench: the rate of a wrench or momentum carried along at this velocity."""
         v, w = self
-        return Six(w.cross(wrench.linear), w.cross(wrench.angular) + v.cross(wrench.linear))
+        return Spatial(w.cross(wrench.linear), w.cross(wrench.angular) + v.cross(wrench.linear))
 
 
-ZERO_SIX = Six(ZERO, ZERO)
+ZERO_SPATIAL = Spatial(ZERO, ZERO)
 
 
 class Placement(NamedTuple):
@@ -159,21 +147,21 @@ class Placement(NamedTuple):
             vector = rotation.transposed().apply(vector)
         return vector
 
-    def wrench_to_parent(self, wrench: Six) -> Six:
+    def wrench_to_parent(self, wrench: Spatial) -> Spatial:
         force = self.to_parent(wrench.linear)
-        return Six(force, self.to_parent(wrench.angular) + self.translation.cross(force))
+        return Spatial(force, self.to_parent(wrench.angular) + self.translation.cross(force))
 
-    def wrench_to_child(self, wrench: Six) -> Six:
+    def wrench_to_child(self, wrench: Spatial) -> Spatial:
         force, moment = wrench
-        return Six(self.to_child(force), self.to_child(moment - self.translation.cross(force)))
+        return Spatial(self.to_child(force), self.to_child(moment - self.translation.cross(force)))
 
-    def motion_to_parent(self, motion: Six) -> Six:
+    def motion_to_parent(self, motion: Spatial) -> Spatial:
         angular = self.to_parent(motion.angular)
-        return Six(self.to_parent(motion.linear) + self.translation.cross(angular), angular)
+        return Spatial(self.to_parent(motion.linear) + self.translation.cross(angular), angular)
 
-    def motion_to_child(self, motion: Six) -> Six:
+    def motion_to_child(self, motion: Spatial) -> Spatial:
         linear, angular = motion
-        return Six(self.to_child(linear - self.translation.cross(angular)), self.to_child(angular))
+        return Spatial(self.to_child(linear - self.translation.cross(angular)), self.to_child(angular))
 
     def matrix(self) -> Mat:
         """The product of the rotations."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from torqline._dynamics.joints import FREE_AXES, Scalars, joint_placement
+from torqline._dynamics.joints import Scalars, joint_placement
 from torqline._dynamics.spatial import Placement, Vec
+from torqline._trace.faults import Causes
 from torqline._trace.scalar import Scalar
 
 # A weighted sum of the entries of v: (index, weight) pairs.
@@ -59,10 +60,31 @@ class Tree:
     frames: tuple[Frame, ...]
     listed: tuple[int, ...]  # the moving bodies, in the order that users see
     nq: int
-    nv: int
+    velocity_names: tuple[str, ...]
     gravity: Vec
     rotors: tuple[Coupling, ...]  # the speed of each spinning inertia
-    sliders: tuple[Coupling, ...]  # the speed at each source of friction
+    frictions: tuple[Coupling, ...]  # the speed at each source of friction
+
+    @property
+    def nv(self) -> int:
+        return len(self.velocity_names)
+
+    @cached_property
+    def faults(self) -> Causes:
+        """Code k from 1 to nv: M is singular at entry k − 1 of v. Code nv + b: the quaternion of body b is zero."""
+        return Causes(self.nv + len(self.bodies), self._explain)
+
+    def _explain(self, code: int) -> str:
+        if code > self.nv:
+            return (
+                f"the quaternion of joint {self.bodies[code - self.nv].joint!r} is zero, which is no rotation. "
+                "Start from robot.neutral, where it is (0, 0, 0, 1)."
+            )
+        return (
+            f"the mass matrix is singular at joint {self.velocity_names[code - 1]!r}: it moves no inertia of its "
+            "own in this position, so its acceleration is undefined. Give its link mass and inertia, give the joint "
+            "an armature, or lock it with joints=[...]."
+        )
 
     @cached_property
     def frame_named(self) -> dict[str, Frame]:
@@ -120,12 +142,3 @@ class Tree:
             Placement(),
             *(joint_placement(b.kind, b.origin, b.angle_offset, b.position(q)) for b in self.bodies[1:]),
         ]
-
-    def related_pairs(self) -> int:
-        """How many pairs of axes lie on one path to the root: the size of the mass matrix's triangle."""
-        depth, pairs = [0], 0
-        for body in self.bodies[1:]:
-            own = len(FREE_AXES[body.kind])
-            depth.append(depth[body.parent] + own)
-            pairs += own * depth[-1]
-        return pairs

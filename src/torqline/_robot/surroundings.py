@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from torqline._backends.llvm.entry import Bundle, contents
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError, unknown_name
-from torqline._dynamics.dynamics import STILL, Applied, Dynamics, Mount
+from torqline._dynamics.dynamics import Applied, Dynamics, Mount
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Vector
 
@@ -26,20 +27,22 @@ _BASE_PARTS = {
 }
 
 
-def _settle(owner: Wrench | BaseMotion, parts: dict[str, Any]) -> None:
+def _settle(owner: Wrench | BaseMotion, frame: object, parts: dict[str, Any]) -> None:
     """Checks the fields, and replaces each by a read-only copy."""
-    kind = type(owner).__name__
+    fields = vars(owner)
     if not isinstance(owner.axes, str) or owner.axes not in ("world", "local"):
-        raise TorqlineError(f"{kind}: {unknown_name('axes', owner.axes, ('world', 'local'))}")
-    for name, default in parts.items():
-        if getattr(owner, name) is not None:
-            array = as_rows(f"{kind}.{name}", getattr(owner, name), len(default)).copy()
-            array.flags.writeable = False
-            object.__setattr__(owner, name, array)
+        raise TorqlineError(f"{type(owner).__name__}: {unknown_name('axes', owner.axes, ('world', 'local'))}")
+    given = tuple([name for name in parts if fields[name] is not None])
+    for name in given:
+        array = fields[name] = np.array(
+            as_rows(f"{type(owner).__name__}.{name}", fields[name], (len(parts[name]),)), float, order="C"
+        )
+        array.flags.writeable = False
+    fields["_contents"] = ((frame, owner.axes, given), *[fields[name] for name in given])
 
 
 @dataclass(frozen=True, eq=False)
-class Wrench:
+class Wrench(Bundle):
     """What the surroundings apply to the robot at the origin of a frame.
 
     `force` (N) and `moment` (N·m) are (..., 3), and zero if left out. `axes` is "world", or "local" for the
@@ -52,11 +55,11 @@ class Wrench:
     axes: Literal["world", "local"] = "world"
 
     def __post_init__(self) -> None:
-        _settle(self, _WRENCH_PARTS)
+        _settle(self, self.frame, _WRENCH_PARTS)
 
 
 @dataclass(frozen=True, eq=False)
-class BaseMotion:
+class BaseMotion(Bundle):
     """The known motion of a fixed robot's root frame, as on a vehicle. What is left out is at rest.
 
     `orientation` (..., 4) is a quaternion (x, y, z, w) from the root's axes to the world's. The other three are
@@ -71,7 +74,7 @@ class BaseMotion:
     axes: Literal["world", "local"] = "world"
 
     def __post_init__(self) -> None:
-        _settle(self, _BASE_PARTS)
+        _settle(self, None, _BASE_PARTS)
         if self.orientation is not None and (np.square(self.orientation).sum(axis=-1) < 1e-24).any():
             raise TorqlineError(
                 "BaseMotion.orientation is zero, which is no rotation. Upright is (0, 0, 0, 1)."
@@ -84,57 +87,50 @@ def check_frame(tree: Tree, frame: object) -> str:
     return frame
 
 
-class Layout(NamedTuple):
-    """Which of the optional inputs a call has. Each layout is a kernel of its own."""
+class Surroundings(NamedTuple):
+    """Which of the optional inputs a call has. Each choice is a kernel of its own."""
 
     wrenches: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # frame, axes, and the parts given
-    base: tuple[str, tuple[str, ...]] | None = None  # axes, and the parts given
+    base: tuple[None, str, tuple[str, ...]] | None = None
     inertias: bool = False
 
-    def inputs(self, tree: Tree) -> dict[str, int]:
-        sizes = {
-            f"wrenches[{i}].{part}": 3 for i, (_, _, parts) in enumerate(self.wrenches) for part in parts
+    def inputs(self, tree: Tree) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {
+            f"wrenches[{i}].{x}": (3,) for i, (*_, parts) in enumerate(self.wrenches) for x in parts
         }
-        sizes |= {f"base.{part}": len(_BASE_PARTS[part]) for part in (self.base[1] if self.base else ())}
-        return sizes | ({"inertias": 10 * len(tree.listed)} if self.inertias else {})
+        shapes |= {f"base.{part}": (len(_BASE_PARTS[part]),) for part in (self.base[2] if self.base else ())}
+        return shapes | ({"inertias": (len(tree.listed), 10)} if self.inertias else {})
 
-    def unpack(self, dynamics: Dynamics, inputs: Sequence[Vector]) -> tuple[list[Applied], Mount]:
-        """The wrenches and the mount, from the kernel's inputs. Inertias go into `dynamics`."""
-        remaining = iter(inputs)
-        wrenches = [
-            Applied(f, axes, _entries(_WRENCH_PARTS, parts, remaining)) for f, axes, parts in self.wrenches
-        ]
-        mount = Mount.of(_entries(_BASE_PARTS, self.base[1], remaining), self.base[0]) if self.base else STILL
-        if self.inertias:
-            dynamics.set_inertias(next(remaining))
-        return wrenches, mount
+    def unpack(self, dynamics: Dynamics, inputs: Sequence[Vector]) -> tuple[Dynamics, dict[str, Any]]:
+        """From the kernel's inputs: the dynamics with their inertias, and the wrenches and the mount as keywords."""
+        remaining, keywords = iter(inputs), dict[str, Any]()
+        if self.wrenches:
+            keywords["wrenches"] = [
+                Applied(f, axes, _entries(_WRENCH_PARTS, x, remaining)) for f, axes, x in self.wrenches
+            ]
+        if self.base:
+            keywords["mount"] = Mount.of(_entries(_BASE_PARTS, self.base[2], remaining), self.base[1])
+        return dynamics.with_inertias(next(remaining)) if self.inertias else dynamics, keywords
 
 
 def _entries(defaults: dict[str, Any], given: tuple[str, ...], inputs: Iterator[Vector]) -> Vector:
     return [x for part, default in defaults.items() for x in (next(inputs) if part in given else default)]
 
 
-def _given(owner: object, parts: dict[str, Any], arrays: list[Any]) -> tuple[str, ...]:
-    given = tuple([part for part in parts if getattr(owner, part) is not None])
-    arrays += [getattr(owner, part) for part in given]
-    return given
-
-
-NOTHING = Layout()
-
-
-def pack(tree: Tree, wrenches: object, base: object, inertias: Any = None) -> tuple[Layout, list[Any]]:
-    """The layout of these arguments, and their arrays in its order. `inertias` is already flat."""
-    arrays: list[Any] = []
+def pack(
+    tree: Tree, wrenches: object, base: object, inertias: object
+) -> tuple[Surroundings, dict[str, list[Any]]]:
+    """Which of these arguments are given, and the arrays of each."""
     if wrenches is None and base is None and inertias is None:
-        return NOTHING, arrays
+        return Surroundings(), {}
     listed = [] if wrenches is None else [wrenches] if isinstance(wrenches, Wrench) else wrenches
     if not isinstance(listed, list | tuple) or not all(isinstance(wrench, Wrench) for wrench in listed):
         raise TorqlineError('wrenches must be a list of Wrench, such as [Wrench("tool", force=[0, 0, -10])].')
-    applied = tuple([(check_frame(tree, w.frame), w.axes, _given(w, _WRENCH_PARTS, arrays)) for w in listed])
     if base is not None and not isinstance(base, BaseMotion):
         raise TorqlineError("base must be a BaseMotion, such as BaseMotion(linear_acceleration=[2, 0, 0]).")
-    mount = None if base is None else (base.axes, _given(base, _BASE_PARTS, arrays))
-    if inertias is not None:
-        arrays.append(inertias)
-    return Layout(applied, mount, inertias is not None), arrays
+    for wrench in listed:
+        check_frame(tree, wrench.frame)
+    mount, *motion = (None,) if base is None else contents(base)
+    arrays = {"wrenches": [x for wrench in listed for x in contents(wrench)[1:]], "base": motion}
+    arrays["inertias"] = [] if inertias is None else [inertias]
+    return Surroundings(tuple(contents(x)[0] for x in listed), mount, inertias is not None), arrays

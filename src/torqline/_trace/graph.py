@@ -7,16 +7,16 @@ share their products. Equal expressions share a node, and zeros and ones fold aw
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from torqline._trace.scalar import NUMERIC, Scalar, Symbolic
+from torqline._trace.operations import Scalar, Symbolic
 
 LEAVES = ("zero", "constant", "parameter", "input")
 
 
 class Node(NamedTuple):
-    """An operation of `_scalar.NUMERIC` on references, or a leaf.
+    """An operation of `OPERATIONS` on references, or a leaf.
 
     A "constant" holds (its positive value,), a "parameter" (its index,) and an "input" (array, entry).
     """
@@ -133,34 +133,3 @@ def flattened(nested: Any) -> Iterator[Scalar]:
             yield from flattened(entry)
     else:
         yield nested
-
-
-def trace(function: Callable[..., Sequence[Any]], parameters: int, inputs: Sequence[int]) -> Trace:
-    """Records `function(parameters, *inputs)`: lists of scalars in, a sequence of nested lists out."""
-    graph = Graph()
-    symbols = [graph.leaf("parameter", index) for index in range(parameters)]
-    arrays = [[graph.leaf("input", array, i) for i in range(size)] for array, size in enumerate(inputs)]
-    outputs = tuple(tuple(map(graph.reference, flattened(output))) for output in function(symbols, *arrays))
-    return Trace(graph, tuple(inputs), outputs)
-
-
-class Table:
-    """The part of a graph that no input changes. It is worked out once for each set of parameters."""
-
-    def __init__(self, graph: Graph, references: Sequence[int]) -> None:
-        self._nodes = [(index, *graph.nodes[index]) for index in graph.needed(references)]
-        self._references = references
-
-    def evaluate(self, parameters: Sequence[float]) -> list[float]:
-        values = {0: 0.0}
-        for index, operation, operands in self._nodes:
-            if operation == "constant":
-                value = operands[0]
-            elif operation == "parameter":
-                value = parameters[operands[0]]
-            elif operation == "zero":
-                continue
-            else:
-                value = NUMERIC[operation](*[values[operand] for operand in operands])
-            values[index], values[-index] = value, -value
-        return [values[reference] for reference in self._references]

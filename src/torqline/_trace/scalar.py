@@ -1,61 +1,22 @@
 """The scalars that the physics is written over: floats, NumPy arrays, or symbols that record what is done.
 
-Beyond + − × ÷, an algorithm may use only the functions here, and may not branch on a scalar's value.
+Beyond + − ×, an algorithm may use only the functions here, and may not branch on a scalar's value.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
+from torqline._trace.operations import Scalar as Scalar
+from torqline._trace.operations import Vector as Vector
+from torqline._trace.operations import apply
 
-Scalar = Any
-Vector = Sequence[Scalar]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-
-
-class Symbolic:
-    """Base of the scalars that record operations instead of computing them."""
-
-    __slots__ = ()
-    __array_ufunc__ = None  # makes NumPy's floats defer to our reflected operators
-
-    def record(self, operation: str, *operands: Scalar) -> Scalar:
-        raise NotImplementedError
-
-    def __sub__(self: Scalar, other: Scalar) -> Scalar:
-        return self + -other
-
-    def __rsub__(self: Scalar, other: Scalar) -> Scalar:
-        return -self + other
-
-    def __bool__(self) -> bool:
-        raise TypeError("a traced value has no truth: use select()")
-
-
-NUMERIC: dict[str, Callable[..., Scalar]] = {
-    "add": lambda a, b: a + b,
-    "mul": lambda a, b: a * b,
-    "div": np.divide,
-    "sqrt": np.sqrt,
-    "atan2": np.arctan2,
-    # The angle-sum formulas stay exact where x + offset would round.
-    "sin": lambda x, offset: np.sin(x) * np.cos(offset) + np.cos(x) * np.sin(offset),
-    "cos": lambda x, offset: np.cos(x) * np.cos(offset) - np.sin(x) * np.sin(offset),
-    "select": lambda a, b, if_less, otherwise: np.where(a < b, if_less, otherwise),
-}
-
-
-def apply(operation: str, *operands: Scalar) -> Scalar:
-    for operand in operands:
-        if isinstance(operand, Symbolic):
-            return operand.record(operation, *operands)
-    result = NUMERIC[operation](*operands)
-    return result if np.ndim(result) else float(result)
 
 
 def is_zero(x: Scalar) -> bool:
@@ -90,11 +51,48 @@ def maximum(a: Scalar, b: Scalar) -> Scalar:
     return select(a, b, b, a)
 
 
+def minimum(a: Scalar, b: Scalar) -> Scalar:
+    """The smaller one, or `a` if either is NaN."""
+    return select(b, a, b, a)
+
+
 def sign(x: Scalar) -> Scalar:
     return select(0.0, x, 1.0, select(x, 0.0, -1.0, 0.0))
 
 
-STEP_RECORDER: ContextVar[Callable[..., Any] | None] = ContextVar("step_recorder", default=None)
+def dot(a: Vector, b: Vector) -> Scalar:
+    total = 0.0
+    for left, right in zip(a, b, strict=True):
+        total = total + left * right
+    return total
+
+
+def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+    """c₀ + c₁ x + c₂ x² + …"""
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
+
+
+class Recorder:
+    """Decides how steps are recorded. This one just runs them."""
+
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        return function(*arguments)
+
+    def expect(self, operations: int) -> None:
+        """Hears that a matrix of about so many operations is to be written out entry by entry."""
+
+
+INLINE = Recorder()
+RECORDER: ContextVar[Recorder] = ContextVar("recorder", default=INLINE)
+
+
+@contextmanager
+def recording_by(recorder: Recorder) -> Iterator[None]:
+    token = RECORDER.set(recorder)
+    try:
+        yield
+    finally:
+        RECORDER.reset(token)
 
 
 def step(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -105,11 +103,8 @@ def step(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
     """
 
     @functools.wraps(function)
-    def run(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        recorder = STEP_RECORDER.get()
-        if recorder is None:
-            return function(*arguments, **keywords)
-        result: _Result = recorder(function, arguments)
+    def run(*arguments: _Arguments.args, **_: _Arguments.kwargs) -> _Result:
+        result: _Result = RECORDER.get().call(function, arguments)
         return result
 
     return run

@@ -1,16 +1,23 @@
 """A function recorded as a list of calls to its steps, each of which is traced only once.
 
-Recording and compiling then cost little for each repetition, so the work can be of any length.
+Recording and compiling then cost little for each repetition, so the work can be of any length. A big matrix is a
+block of the tape's workspace, and is made by three instructions that work on whole rows.
 """
 
 from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torqline._trace.graph import Graph, Trace, flattened
-from torqline._trace.scalar import STEP_RECORDER, Scalar, Symbolic, apply, is_zero
+from torqline._trace.operations import Symbolic, apply
+from torqline._trace.scalar import INLINE, Recorder, Scalar, is_zero, recording_by
+
+# The instructions on rows. The tape's methods of the same names say what they do.
+GATHER, CLEAR, COMBINE = -1, -2, -3
+ROW_ALIGNMENT = 16  # slots: the widest vector
 
 
 class Slot(Symbolic):
@@ -48,6 +55,29 @@ def _multiply(a: Scalar, b: Scalar) -> Scalar:
     return a * b
 
 
+@dataclass(frozen=True)
+class Block(Sequence[list[Slot]]):
+    """A matrix in the workspace. It also reads as a list of rows of scalars."""
+
+    tape: Tape
+    first: int
+    rows: int
+    columns: int
+    stride: int
+
+    def at(self, row: int, column: int = 0) -> int:
+        return self.first + row * self.stride + column
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, rows: Any) -> Any:
+        chosen = range(self.rows)[rows]
+        if isinstance(chosen, range):
+            return [self[row] for row in chosen]
+        return [Slot(self.tape, self.at(chosen, column)) for column in range(self.columns)]
+
+
 class _Routine(NamedTuple):
     number: int
     results: int
@@ -57,9 +87,18 @@ class _Routine(NamedTuple):
     ]  # of each scalar of the result: a constant, or an index into operands + results
 
 
+class _Fixed(NamedTuple):
+    """A tuple of zeros, such as a velocity at rest. It counts as structure, so that the zeros fold away."""
+
+    value: tuple[float, ...]
+    kind: type
+
+
 def _take_apart(value: Any, scalars: list[Scalar]) -> Any:
     """Appends the scalars of nested tuples, and returns the rest with `...` in their places."""
     if isinstance(value, tuple):
+        if value and type(value[-1]) is float and all(map(is_zero, value)):
+            return _Fixed(value, type(value))
         return (type(value), *[_take_apart(entry, scalars) for entry in value])
     if isinstance(value, float | Symbolic):
         scalars.append(value)
@@ -70,38 +109,44 @@ def _take_apart(value: Any, scalars: list[Scalar]) -> Any:
 def _put_together(structure: Any, scalars: Iterator[Scalar]) -> Any:
     if structure is ...:
         return next(scalars)
-    if isinstance(structure, tuple):
+    if type(structure) is tuple:
         return tuple.__new__(structure[0], [_put_together(entry, scalars) for entry in structure[1:]])
-    return structure
+    return structure.value if type(structure) is _Fixed else structure
 
 
-class Tape:
+class Tape(Recorder):
     """The workspace starts with the inputs. A call is (routine, its operands' slots, its first result's slot)."""
 
-    def __init__(
-        self, function: Callable[..., Sequence[Any]], parameters: int, inputs: Sequence[int]
-    ) -> None:
+    def __init__(self, parameters: int, inputs: Sequence[int]) -> None:
         self.inputs = tuple(inputs)
+        self.parameters = range(sum(inputs), sum(inputs) + parameters)
+        self.slots = 0
         self.calls = array("i")
         self.routines: list[Trace] = []
-        self.slots = 0
-        self.operations = 0
         self.constants: dict[float, int] = {}
+        self.outputs: list[Block | list[int]] = []
+        self.operations = 0
+        self.has_blocks = False
         self._known: dict[Hashable, _Routine] = {}
-        arrays = [self._new_slots(size) for size in inputs]
-        self.parameters = range(self.slots, self.slots + parameters)
-        token = STEP_RECORDER.set(self.call)
-        try:
-            results = function(self._new_slots(parameters), *arrays)
-        finally:
-            STEP_RECORDER.reset(token)
-        self.outputs = [[self._index(value) for value in flattened(result)] for result in results]
+
+    def arguments(self) -> list[list[Slot]]:
+        """The parameters, then each input."""
+        arrays = [self._new_slots(size) for size in self.inputs]
+        return [self._new_slots(len(self.parameters)), *arrays]
+
+    def finish(self, outputs: Sequence[Any]) -> None:
+        self.slot_of(0.0)  # so that the table is never empty
+        self.outputs = [x if isinstance(x, Block) else list(map(self.slot_of, flattened(x))) for x in outputs]
+
+    @property
+    def output_sizes(self) -> list[int]:
+        return [x.rows * x.columns if isinstance(x, Block) else len(x) for x in self.outputs]
 
     def _new_slots(self, count: int) -> list[Slot]:
         self.slots += count
         return [Slot(self, index) for index in range(self.slots - count, self.slots)]
 
-    def _index(self, value: Scalar) -> int:
+    def slot_of(self, value: Scalar) -> int:
         if type(value) is Slot:
             return value.index
         if value not in self.constants:
@@ -114,8 +159,9 @@ class Tape:
         routine = self._known.get(key)
         if routine is None:
             routine = self._known[key] = self._trace(*key, len(operands))
-        self.calls.extend([routine.number, *map(self._index, operands), self.slots])
-        self.operations += len(self.routines[routine.number].graph.nodes)
+        if routine.results:
+            self.calls.extend([routine.number, *map(self.slot_of, operands), self.slots])
+            self.operations += len(self.routines[routine.number].graph.nodes)
         values = operands + self._new_slots(routine.results)
         scalars = [source if isinstance(source, float) else values[source] for source in routine.sources]
         return _put_together(routine.structure, iter(scalars))
@@ -123,11 +169,8 @@ class Tape:
     def _trace(self, function: Callable[..., Any], structure: Any, operands: int) -> _Routine:
         graph = Graph()
         symbols = [graph.leaf("input", 0, index) for index in range(operands)]
-        token = STEP_RECORDER.set(None)
-        try:
+        with recording_by(INLINE):
             result = function(*_put_together(structure, iter(symbols)))
-        finally:
-            STEP_RECORDER.reset(token)
         scalars: list[Scalar] = []
         result_structure = _take_apart(result, scalars)
         places = {symbol.reference: index for index, symbol in enumerate(symbols)}
@@ -136,3 +179,24 @@ class Tape:
         ]
         self.routines.append(Trace(graph, (operands,), (tuple(places)[operands:],)))
         return _Routine(len(self.routines) - 1, len(places) - operands, result_structure, sources)
+
+    def clear(self, rows: int, columns: int) -> Block:
+        """A new matrix of zeros. A vector that starts in its last row still ends inside its slots."""
+        stride = columns + -columns % ROW_ALIGNMENT
+        first, count = self.slots + -self.slots % ROW_ALIGNMENT, rows * stride + ROW_ALIGNMENT
+        self.slots, self.has_blocks = first + count, True
+        self.calls.extend([CLEAR, first, count])
+        return Block(self, first, rows, columns, stride)
+
+    def gather(self, destination: int, sources: Sequence[int]) -> None:
+        """Copies the values in these slots to those from `destination` on."""
+        if sources:
+            self.calls.extend([GATHER, destination, len(sources), *sources])
+            self.operations += len(sources)
+
+    def combine(self, destination: int, length: int, factors: range, rows: range) -> None:
+        """Adds Σ factor · row to the row at `destination`. The ranges hold the slots at which each begins."""
+        if length and factors:
+            self.calls.extend([COMBINE, destination, length, len(factors)])
+            self.calls.extend([factors.start, factors.step, rows.start, rows.step])
+            self.operations += length * len(factors) // 2

@@ -12,6 +12,7 @@ from torqline._backends.kernel import Kernel
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._model.model import Joint
+from torqline._trace.definition import Definition
 from torqline._trace.scalar import Scalar, maximum, reciprocal, select
 from torqline._trajectory.rates import coordinate_rates, quaternion_spans, velocities
 from torqline._trajectory.trajectory import Trajectory
@@ -72,15 +73,14 @@ def _hermite(ends: list[list[Array]], h: Array, u: Array, peak: Array) -> tuple[
     """`_quintic` on every entry of the ends, which are (M, n). `h` and `u` are (M,), and `peak` is (n,)."""
     rows, columns = len(h), len(peak)
     arrays = *ends[0], *ends[1], h.repeat(columns), u.repeat(columns), np.tile(peak, rows)
-    q, v, a = (x.reshape(rows, columns) for x in _compiled().run(*[x.reshape(-1, 1) for x in arrays]))
+    q, v, a = (x.reshape(rows, columns) for x in _compiled().run([x.ravel() for x in arrays]))
     return q, v, a
 
 
 @cache
 def _compiled() -> Call:
-    inputs = dict.fromkeys(inspect.signature(_quintic).parameters, 1)
-    kernel = Kernel(lambda _, *rows: [*_quintic(*(row[0] for row in rows)), 0.0], 0, inputs, [(1,)] * 3)
-    return Call(kernel, [], str)
+    inputs = dict.fromkeys(inspect.signature(_quintic).parameters, ())
+    return Call(Kernel(Definition(lambda _, *rows: _quintic(*(x for (x,) in rows)), inputs, [()] * 3)))
 
 
 def _quintic(

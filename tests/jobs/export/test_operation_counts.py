@@ -7,6 +7,8 @@ import pytest
 from support.robots import random_inertia
 
 import torqline as tq
+from torqline._robot.requests import request
+from torqline._robot.robot import mechanism_of
 
 
 def general_chain(joints, convention="standard"):
@@ -23,7 +25,8 @@ def general_chain(joints, convention="standard"):
 @pytest.mark.parametrize("joints", [6, 7, 30])
 def test_a_general_chain_takes_at_most_93n_less_108_multiplications(joints, convention):
     robot = general_chain(joints, convention)
-    counts = robot._trace(lambda d, *state: [d.inverse_dynamics(*state)], [joints] * 3).operation_counts()
+    call = request(mechanism_of(robot), "inverse_dynamics").call
+    counts = call.definition.unrolled(call.parameters)[0].operation_counts()
     assert set(counts) == {"mul", "add", "sin", "cos"} and counts["sin"] == counts["cos"] == joints
     assert 60 * joints < counts["mul"] <= 93 * joints - 108
 

@@ -7,7 +7,7 @@ from support.recordings import PUSH, STEP, arm, recorded, simulated, write_log
 from support.robots import ALL_KINDS, pinocchio_model, random_model
 
 import torqline as tq
-from torqline._jobs.sensing.observer_law import uptake
+from torqline._jobs.sensing.observer_law import filter_weight
 from torqline._robot.robot import Robot, model_of
 
 
@@ -67,7 +67,7 @@ def test_a_step_of_torque_rises_with_the_stated_time_constant():
 
 
 def test_any_gain_is_stable():
-    shares = np.array([uptake(gain, 0.001) for gain in np.logspace(-1, 11, 50)])
+    shares = np.array([filter_weight(gain, 0.001) for gain in np.logspace(-1, 11, 50)])
     assert (np.diff(shares) >= 0).all() and 0 < shares[0] < shares[-1] <= 1
 
 

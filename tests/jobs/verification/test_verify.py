@@ -10,7 +10,7 @@ from support.robots import ALL_KINDS, random_model
 
 import torqline as tq
 from torqline._dynamics import rnea
-from torqline._dynamics.spatial import Six
+from torqline._dynamics.spatial import Spatial
 from torqline._jobs.verification.lagrange import Lagrangian
 
 
@@ -26,7 +26,7 @@ def test_a_tree_with_every_kind_of_joint_passes():
 
 def test_the_tutorials_wrong_moment_balance_is_caught(monkeypatch):
     def forgetting_the_lever(parent, placement, child):
-        return parent + Six(*map(placement.to_parent, child))
+        return parent + Spatial(*map(placement.to_parent, child))
 
     monkeypatch.setattr(rnea, "inward", forgetting_the_lever)
     # Lengths that no other test has, so that the faulty kernel is not shared.

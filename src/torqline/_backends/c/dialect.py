@@ -11,9 +11,6 @@ import numpy as np
 
 from torqline._backends.llvm.sincos import APPROXIMATIONS, Approximation
 
-# Smaller constants only keep divisors from zero, so they must not round to it.
-_SMALLEST_SINGLE = 1e-36
-
 
 @dataclass(frozen=True)
 class Dialect:
@@ -35,14 +32,9 @@ class Dialect:
     def fit(self) -> Approximation:
         return APPROXIMATIONS[4 if self.single else 8]
 
-    def rounded(self, value: float) -> np.floating[Any]:
-        if self.single and 0 < abs(value) < _SMALLEST_SINGLE:
-            value = math.copysign(_SMALLEST_SINGLE, value)
-        return self.dtype(value)
-
     def literal(self, value: float) -> str:
         """The shortest text that reads back as the rounded value."""
-        number = self.rounded(value)
+        number = self.dtype(value)
         if number == 0 or 1e-4 <= abs(number) < 1e6:
             text = np.format_float_positional(number, trim="0")
         else:

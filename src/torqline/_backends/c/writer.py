@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from torqline._backends.c.dialect import Dialect, helpers, sincos_like_c
 from torqline._trace.graph import LEAVES, Trace
-from torqline._trace.scalar import NUMERIC
+from torqline._trace.interpreter import Interpreter
+from torqline._trace.operations import OPERATIONS, ROUNDING_NOISE
 
 WIDTH = 110
 _LONGEST_INLINED = 38  # characters, so that a statement fits its line
@@ -20,7 +21,7 @@ _FARTHEST_INLINED = 30  # nodes; putting off older work would keep more values a
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
 
-class Function(NamedTuple):
+class Routine(NamedTuple):
     """A trace, and the names of its inputs and outputs. An output with an input's name is updated in place.
 
     The trace has one more output, its fault. Where that is above zero, every output is set to NaN.
@@ -34,7 +35,7 @@ class Function(NamedTuple):
     returns_fault: bool = False
 
 
-def prototype(function: Function, dialect: Dialect) -> str:
+def prototype(function: Routine, dialect: Dialect) -> str:
     def declared(name: str) -> str:
         if name in function.by_value:
             return f"{dialect.real}~{name}"
@@ -46,7 +47,7 @@ def prototype(function: Function, dialect: Dialect) -> str:
     return text.replace("~", " ")
 
 
-def source(functions: Sequence[Function], dialect: Dialect) -> str:
+def source(functions: Sequence[Routine], dialect: Dialect) -> str:
     """The definitions, after the helpers that they need."""
     bodies = [_Body(function, dialect) for function in functions]
     definitions = [body.text() for body in bodies]
@@ -56,7 +57,7 @@ def source(functions: Sequence[Function], dialect: Dialect) -> str:
 class _Body:
     """Each input is read once, and all before the first output is written, so arrays may overlap."""
 
-    def __init__(self, function: Function, dialect: Dialect) -> None:
+    def __init__(self, function: Routine, dialect: Dialect) -> None:
         self.helpers: set[str] = set()
         self._function = function
         self._dialect = dialect
@@ -157,8 +158,9 @@ class _Body:
                 f"{operand(first)} {'-' if second < 0 else '+'} {operand(abs(second), _PRODUCT)}",
                 _SUM,
             )
-        elif operation in ("mul", "div"):
-            sign = "*" if operation == "mul" else "/"
+        elif operation == "noise":
+            text, own = self._dialect.literal(ROUNDING_NOISE[4 if self._dialect.single else 8]), _ATOM
+        elif sign := OPERATIONS[operation].operator:
             text, own = f"{operand(operands[0], _PRODUCT)} {sign} {operand(operands[1], _ATOM)}", _PRODUCT
         elif operation == "select":
             text, own, may_inline = "{} < {} ? {} : {}".format(*map(operand, operands)), _SUM, False
@@ -172,28 +174,15 @@ class _Body:
 
 def evaluate(trace: Trace, inputs: Sequence[NDArray[Any]], dialect: Dialect) -> list[NDArray[np.float64]]:
     """Each output (rows, size) for inputs (rows, size), rounded at each step as in C without fused products."""
-    graph, needed = trace.graph, trace.needed()
-    arrays = [np.ascontiguousarray(array.T, dtype=dialect.dtype) for array in inputs]
-    uses = Counter(abs(x) for index in needed for x in graph.operands(index))
-    uses.update(abs(x) for output in trace.outputs for x in output)
-    values: dict[int, Any] = {0: dialect.dtype(0)}
-
-    def taken(reference: int) -> Any:
-        index = abs(reference)
-        uses[index] -= 1
-        value = values[index] if uses[index] else values.pop(index)
-        return -value if reference < 0 else value
-
+    rules: dict[str, Any] = {name: operation.evaluate for name, operation in OPERATIONS.items()}
+    rules |= {"constant": dialect.dtype, "zero": dialect.dtype}
+    rules |= {name: lambda *x, i=i: sincos_like_c(dialect, *x)[i] for i, name in enumerate(("sin", "cos"))}
+    columns: list[Any] = [np.ascontiguousarray(array.T, dtype=dialect.dtype) for array in inputs]
     with np.errstate(all="ignore"):
-        for index in needed:
-            operation, operands = graph.nodes[index]
-            if operation == "input":
-                values[index] = arrays[operands[0]][operands[1]]
-            elif operation == "constant":
-                values[index] = dialect.rounded(operands[0])
-            elif operation in ("sin", "cos"):
-                values[index] = sincos_like_c(dialect, *map(taken, operands))[operation == "cos"]
-            elif operation != "zero":
-                values[index] = NUMERIC[operation](*map(taken, operands))
+        values = iter(
+            Interpreter(trace.graph, [x for output in trace.outputs for x in output])((), columns, rules)
+        )
     rows = len(inputs[0])
-    return [np.array([np.broadcast_to(taken(x), rows) for x in output], float).T for output in trace.outputs]
+    return [
+        np.array([np.broadcast_to(next(values), rows) for _ in output], float).T for output in trace.outputs
+    ]

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from torqline._backends.llvm.ir import Function, Lanes
 from torqline._backends.llvm.schedule import Instruction
 from torqline._backends.llvm.sincos import Angles
+from torqline._trace.operations import OPERATIONS, ROUNDING_NOISE
 
 _FRESH = 20  # instructions; a value that is in memory and has gone unused for longer is read again
-_OPERATORS = {"add": "fadd", "mul": "fmul", "div": "fdiv"}
-_INTRINSICS = {"fma": "fmuladd", "sqrt": "sqrt", "atan2": "atan2"}
 
 
 class Scratch:
@@ -94,12 +93,16 @@ class Arithmetic:
             self._sincos(instruction)
             return
         operands = [self.operand(reference) for reference in instruction.operands]
-        if operation in _OPERATORS:
-            value = f.value(f"{_OPERATORS[operation]} {lanes.type} {operands[0]}, {operands[1]}")
+        if operation == "fma":
+            value = f.call(lanes, "fmuladd", *operands)
         elif operation == "select":
             value = f.less(lanes, *operands)
+        elif operation == "noise":
+            value = lanes.literal(ROUNDING_NOISE[lanes.size])
+        elif OPERATIONS[operation].instruction:
+            value = f.value(f"{OPERATIONS[operation].instruction} {lanes.type} {', '.join(operands)}")
         else:
-            value = f.call(lanes, _INTRINSICS[operation], *operands)
+            value = f.call(lanes, OPERATIONS[operation].function, *operands)
         self._values[instruction.targets[0]] = value
 
     def _sincos(self, instruction: Instruction) -> None:

@@ -1,72 +1,65 @@
-"""Kernels as built-in Python functions, which cost a tenth of a call through ctypes. The code is in entry.ll."""
+"""Kernels as built-in Python functions, which cost a tenth of a call through ctypes. The code is in `entry_code`."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import math
-import string
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from torqline._backends.llvm.ir import ATTRIBUTES
-from torqline._backends.llvm.jit import LOCK, NativeFunction
+from torqline._backends.llvm import entry_code, jit
+from torqline._backends.llvm.entry_code import CODES, MOST_AXES, MOST_ROWS
+from torqline._backends.llvm.rows import LAYOUTS, Layout
 from torqline._backends.llvm.target import Target
 
-_MOST_ARRAYS = 32
-_C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_Return": 76}  # their places in NumPy's C table
-_PYTHON_FUNCTIONS = (
-    "Py_DecRef",
-    "Py_IncRef",
-    "PyEval_RestoreThread",
-    "PyEval_SaveThread",
-    "PyObject_Vectorcall",
-    "PyTuple_GetItem",
-    "PyTuple_SetItem",
-    "PyTuple_Size",
-    "PyType_GenericAlloc",
-)
+_PYTHON_FUNCTIONS = """Py_DecRef Py_IncRef PyDict_GetItemWithError PyErr_Clear PyErr_Occurred PyEval_RestoreThread
+PyEval_SaveThread PyList_GetItem PyLong_FromSsize_t PyObject_CallOneArg PyObject_GetAttr PyObject_Vectorcall
+PyTuple_GetItem PyTuple_New PyTuple_SetItem PyType_GenericAlloc PyType_IsSubtype"""
+_LAYOUT_KEYS = [object() for _ in LAYOUTS]
+_LAYOUT_ADDRESSES = np.array([id(key) for key in _LAYOUT_KEYS])
 
 
-class _ArrayHeader(ctypes.Structure):
-    _fields_ = (
-        ("references", ctypes.c_int64),
-        ("type", ctypes.c_void_p),
-        ("data", ctypes.c_void_p),
-        ("rank", ctypes.c_int32),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.c_void_p),
-        ("base", ctypes.c_void_p),
-        ("dtype", ctypes.c_void_p),
-        ("flags", ctypes.c_int32),
-    )
+class Bundle:
+    """Base of immutable arguments that hold arrays. `_contents` is (all else about it, its arrays…)."""
+
+    _contents: tuple[Any, ...]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_contents"}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        type(self).__init__(self, **fields)
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+def contents(bundle: Bundle) -> tuple[Any, ...]:
+    return bundle._contents  # noqa: SLF001
 
 
 def _layout_is_known() -> bool:
-    """Whether an ndarray is laid out as entry.ll takes it to be."""
+    """Whether an ndarray, a float and a tuple are laid out as the entry takes them to be."""
     if sys.implementation.name != "cpython" or ctypes.sizeof(ctypes.c_void_p) != 8:
         return False
-    probe = np.empty((3, 5))
-    header = _ArrayHeader.from_address(id(probe))
-    found = header.type, header.data, header.rank, header.dtype, header.flags
-    expected = id(np.ndarray), probe.ctypes.data, 2, id(probe.dtype), probe.flags.num
-    return found == expected and header.shape[:2] == [3, 5]
+    probe, number, triple = np.empty((3, 5)), 0.75, (0, 0, 0)
+    words = (ctypes.c_uint64 * 9).from_address(id(probe))
+    found = (
+        words[entry_code.TYPE],
+        words[entry_code.DATA],
+        words[entry_code.DTYPE],
+        words[entry_code.FLAGS] & 0xFFFF,
+    )
+    return (
+        found == (id(np.ndarray), probe.ctypes.data, id(probe.dtype), probe.flags.num)
+        and (ctypes.c_int64 * 2).from_address(words[entry_code.SHAPE])[:] == [3, 5]
+        and ctypes.c_double.from_address(id(number) + 16).value == number
+        and ctypes.c_int64.from_address(id(triple) + 16).value == 3
+    )
 
 
 def _python_function(name: str, result: Any, *arguments: Any) -> Any:
@@ -84,28 +77,36 @@ def _forever(value: Any) -> Any:
 def _entry_address(target: Target) -> int | None:
     if not _layout_is_known():
         return None
-    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    capsule = vars(sys.modules["numpy._core._multiarray_umath"])["_ARRAY_API"]
     unwrap = _python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p
     )
     table = unwrap(capsule, None)
-    addresses = {name: table[index] for name, index in _NUMPY_FUNCTIONS.items()} | {"ndarray": id(np.ndarray)}
-    for name in _PYTHON_FUNCTIONS:
-        addresses[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-    text = string.Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
-        {name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()},
-        most=_MOST_ARRAYS,
-        readable=_C_CONTIGUOUS | _ALIGNED,
-        writeable=_C_CONTIGUOUS | _ALIGNED | _WRITEABLE,
-    )
-    address: int = _forever(NativeFunction(text + ATTRIBUTES, "entry", target)).address
-    return address
+    objects = {kind.__name__: kind for kind in (np.ndarray, float, list, tuple, Bundle)} | {
+        "float32": np.dtype("f4"),
+        "float64": np.dtype("f8"),
+        "numpy_float": np.float64,
+        "Ellipsis": ...,
+        "contents": sys.intern("_contents"),
+    }
+    functions = {name: getattr(ctypes.pythonapi, name) for name in _PYTHON_FUNCTIONS.split()}
+    functions["memcpy"] = ctypes.memmove
+    addresses = {name: ctypes.cast(x, ctypes.c_void_p).value or 0 for name, x in functions.items()}
+    addresses |= {name: table[index] for name, index in _NUMPY_FUNCTIONS.items()}
+    addresses |= {name: id(x) for name, x in objects.items()} | {"layouts": _LAYOUT_ADDRESSES.ctypes.data}
+    native = jit.NativeFunction(entry_code.entry_text(addresses), "entry", target)
+    _forever((native, objects, _LAYOUT_KEYS, _LAYOUT_ADDRESSES))
+    return native.address
 
 
 @functools.cache
 def _definition(address: int, name: str, doc: str) -> int:
-    definition = _MethodDefinition(name.encode(), address, _FASTCALL_WITH_KEYWORDS, doc.encode())
-    return ctypes.addressof(_forever(definition))
+    """A PyMethodDef."""
+    texts = [ctypes.create_string_buffer(text.encode()) for text in (name, doc)]
+    words = (ctypes.c_uint64 * 4)(
+        ctypes.addressof(texts[0]), address, _FASTCALL_WITH_KEYWORDS, ctypes.addressof(texts[1])
+    )
+    return ctypes.addressof(_forever((words, texts))[0])
 
 
 _new_function = _python_function(
@@ -113,67 +114,56 @@ _new_function = _python_function(
 )
 
 
-class Native(tuple[Any, ...]):
-    """The `self` of an entry: (descriptor, fallback, the keyword that it takes, owner, name)."""
+class _State(tuple[Any, ...]):
+    """The `self` of an entry: (plans by key, fallback, learn, name)."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A built-in method pickles as getattr(self, name). So this one comes back as its fallback.
-        return SimpleNamespace, (), {self[4]: self[1]}
+        return SimpleNamespace, (), {self[3]: self[1]}
+
+
+def built_in(
+    plans: dict[Any, Any], fallback: Callable[..., Any], learn: Callable[..., Any], name: str, doc: str = ""
+) -> Callable[..., Any]:
+    """The entry, or `fallback` where there can be none. `learn(key)` gives the function that answers a new key.
+
+    `plans` holds a `Descriptor.plan` for each key, or None for the fallback. Nothing may be taken out of it.
+    """
+    with jit.LOCK:
+        target = jit.host()
+        address = target and _entry_address(target)
+        if not address:
+            return fallback
+        state = _State((plans, fallback, learn, name))
+        function: Callable[..., Any] = _new_function(_definition(address, name, doc), state, None)
+        return function
 
 
 class Descriptor:
-    """What the entry needs to know of one kernel: `%Descriptor` in entry.ll, as an array of 64-bit words."""
+    """What the entry needs to know of one kernel, for one dtype and one layout of each input."""
 
     def __init__(
         self,
-        target: Target,
-        inputs: int,
         shapes: Sequence[tuple[int, ...]],
+        layouts: Sequence[Layout],
         dtype: np.dtype[Any],
         result: type | None,
+        width: int,
     ) -> None:
         """`shapes` are those of one row of each input, then of each output. `result` holds several outputs."""
-        self._target = target
-        self._usable = len(shapes) <= _MOST_ARRAYS and all(len(shape) <= 3 for shape in shapes)
-        self._words = np.zeros(12 + 5 * _MOST_ARRAYS, dtype=np.uint64)
-        if self._usable:
-            width = target.lanes(dtype.itemsize, True).width
-            self._words[:12] = (
-                0,
-                0,
-                1,
-                0,
-                0,
-                width,
-                inputs,
-                len(shapes),
-                0,
-                0,
-                id(dtype),
-                id(result) if result else 0,
-            )
-            self._words[12 : 12 + len(shapes)] = [math.prod(shape) * dtype.itemsize for shape in shapes]
-            padded = [word for shape in shapes for word in (len(shape), *shape, 0, 0, 0)[:4]]
-            self._words[12 + _MOST_ARRAYS :][: len(padded)] = padded
+        self._usable = len(shapes) <= entry_code.MOST and all(len(shape) <= MOST_AXES for shape in shapes)
+        words = [len(layouts), len(shapes), id(dtype), id(result) if result else 0, width]
+        words += [0] * (entry_code.RECORDS - len(words))
+        for i, shape in enumerate(shapes):
+            size, free_axis = layouts[i] if i < len(layouts) else Layout(dtype.itemsize)
+            words += [len(shape), math.prod(shape) * size, free_axis, *(*shape, *[0] * MOST_AXES)[:MOST_AXES]]
+        self._words = np.array(words, np.int64)
 
     def enable(self, batch: bool, kernel: int, table: int, most_rows: int, most_rows_with_gil: int) -> None:
-        self._words[8:10] = most_rows, most_rows_with_gil
-        self._words[3 * batch + 1] = table
-        self._words[3 * batch] = kernel  # last: from here on, the entry uses it
+        self._words[MOST_ROWS : MOST_ROWS + 2] = most_rows, most_rows_with_gil
+        self._words[CODES + 2 * batch :][:2] = kernel, table
 
-    def function(
-        self,
-        fallback: Callable[..., Any],
-        owner: object,
-        name: str = "kernel",
-        doc: str = "",
-        out: bool = True,
-    ) -> Callable[..., Any]:
-        """The entry, or `fallback` where there can be none. It keeps alive the `owner` of the kernels and tables."""
-        with LOCK:
-            address = _entry_address(self._target) if self._usable else None
-            if address is None:
-                return fallback
-            state = Native((self._words, fallback, sys.intern("out") if out else None, owner, name))
-            function: Callable[..., Any] = _new_function(_definition(address, name, doc), state, None)
-            return function
+    def plan(self, sources: Sequence[int], owner: object) -> tuple[Any, ...] | None:
+        """`sources` are the places, among a call's arrays, of each input and of any `out`. It keeps `owner` alive."""
+        words = np.array([self._words.ctypes.data, len(sources), *sources], np.int64)
+        return (words, self, owner) if self._usable else None

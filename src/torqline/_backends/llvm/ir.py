@@ -64,7 +64,7 @@ class Function:
 
     def address(self, base: str, offset: int | str) -> str:
         """`offset` bytes after `base`."""
-        return self.value(f"getelementptr inbounds i8, ptr {base}, i64 {offset}") if offset else base
+        return self.value(f"getelementptr i8, ptr {base}, i64 {offset}") if offset else base
 
     def load(self, kind: str, base: str, offset: int | str = 0, align: int = 4) -> str:
         return self.value(f"load {kind}, ptr {self.address(base, offset)}, align {align}")
@@ -108,14 +108,30 @@ class Function:
         first = self.pack(lanes, [scalar])
         return first if lanes.width == 1 else self.shuffle(lanes.type, first, "poison", [0] * lanes.width)
 
+    def times(self, left: str, right: int | str) -> str:
+        return self.value(f"mul i64 {left}, {right}")
+
+    def clear(self, address: str, size: int | str) -> None:
+        self.line(f"call void @llvm.memset.p0.i64(ptr {address}, i8 0, i64 {size}, i1 false)")
+
     @contextmanager
-    def loop(self, start: int | str, stop: int | str, step: int = 1) -> Iterator[str]:
-        """Yields the i64 counter of a loop that runs at least once."""
+    def loop(
+        self, start: int | str, stop: int | str, step: int = 1, carried: tuple[str, list[str]] | None = None
+    ) -> Iterator[str]:
+        """Yields the i64 counter of a loop that runs at least once.
+
+        `carried` is a type, and a list of values that the body replaces with those for its next turn.
+        """
         self._count += 1
-        name = f"loop{self._count}"
+        name, (kind, values) = f"loop{self._count}", carried or ("", [])
         self.line(f"br label %{name}.before\n{name}.before:\nbr label %{name}\n{name}:")
         counter = self.value(f"phi i64 [{start}, %{name}.before], [%{name}.next, %{name}.end]")
+        values[:] = [
+            self.value(f"phi {kind} [{x}, %{name}.before], [%{name}.{i}, %{name}.end]")
+            for i, x in enumerate(values)
+        ]
         yield counter
         self.line(f"br label %{name}.end\n{name}.end:\n%{name}.next = add i64 {counter}, {step}")
+        self._lines += [f"%{name}.{i} = bitcast {kind} {x} to {kind}" for i, x in enumerate(values)]
         again = self.value(f"icmp slt i64 %{name}.next, {stop}")
         self.line(f"br i1 {again}, label %{name}, label %{name}.after\n{name}.after:")

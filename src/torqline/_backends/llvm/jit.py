@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 
 from torqline._backends.llvm.target import Target
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
+from torqline._trace.operations import OPERATIONS
 
 # Held while anything is traced or compiled. A fork waits for it, so that no child inherits half-done work.
 LOCK = threading.RLock()
@@ -27,7 +28,8 @@ X86_LEVELS = {
     "sse2": ("x86-64", ("sse2",), 16),
 }
 # What kernels call. LLVM aborts on a symbol that it cannot find, so each is looked up beforehand.
-_C_LIBRARY = ("sin", "cos", "sinf", "cosf", "atan2", "atan2f", "malloc", "free", "memset")
+_MATH = ("sin", "cos", *(x.function for x in OPERATIONS.values() if x.function))
+_C_LIBRARY = (*_MATH, *(f"{name}f" for name in _MATH), "malloc", "free", "memset", "memcpy")
 _ON_LINUX = ("sincos", "sincosf")  # LLVM merges a sine and a cosine into these
 
 

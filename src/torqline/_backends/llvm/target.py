@@ -1,4 +1,4 @@
-"""What code is compiled for, and what the compiler's two back ends hand over."""
+"""What code is compiled for, and what the writers of IR hand over."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ class Module(NamedTuple):
     """IR that defines @kernel, and the table that it reads."""
 
     text: str
+    lanes: Lanes
     table: Callable[[Sequence[float]], list[float]]  # from the parameters
     repeats: int  # how many times over the table holds each value
     instructions: int  # run for each block

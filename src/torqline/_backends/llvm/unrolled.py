@@ -13,17 +13,17 @@ from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
 from torqline._backends.llvm.schedule import Instruction, schedule
 from torqline._backends.llvm.sincos import sincos_functions
 from torqline._backends.llvm.target import Module, Target
-from torqline._trace.graph import Table, Trace
+from torqline._trace.graph import Trace
+from torqline._trace.interpreter import Interpreter
 
 # LLVM's time grows faster than a function's length, so long code is cut into parts.
 _PART_LENGTH = 800
-_CACHE_LINE = 64
 _LONG_WAIT = 40  # instructions; a value that waits this long for a use goes to memory at once
 
 
-def unrolled_module(trace: Trace, target: Target, lanes: Lanes) -> Module:
+def unrolled_module(trace: Trace, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
     """The trace's last output is its fault."""
-    return _Writer(trace, target, lanes).module()
+    return _Writer(trace, target, lanes, layouts).module()
 
 
 def _spread(chores: Sequence[Instruction], program: Sequence[Instruction]) -> list[Instruction]:
@@ -47,10 +47,17 @@ def _long_lived(program: Sequence[Instruction], part_length: int) -> dict[int, I
     return {index: program[seen[index]] for index in kept}
 
 
+def _listed(blocks: Sequence[rows.Source]) -> str:
+    return "".join(
+        f", ptr noalias {x.address}" + f", i64 {x.step}" * (x.layout.free_axis >= 0) for x in blocks
+    )
+
+
 class _Writer:
-    def __init__(self, trace: Trace, target: Target, lanes: Lanes) -> None:
+    def __init__(self, trace: Trace, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> None:
         self.trace, self.lanes, self.angle_lanes = trace, lanes, target.angle_lanes(lanes)
         self.columns = [*trace.inputs, *map(len, trace.outputs[:-1])]
+        self.layouts = [*layouts, *[rows.Layout(lanes.size)] * (len(trace.outputs) - 1)]
         self.chunks = [rows.chunks(lanes, columns) for columns in self.columns]
         self.repeats = 1 if target.broadcasts_operands else lanes.width
         self.scratch = Scratch()
@@ -65,7 +72,7 @@ class _Writer:
         texts = [self._part(number, part, kept) for number, part in enumerate(parts)]
         texts.append(sincos_functions(self.angle_lanes, self.scratch.angles))
         text = "".join([*texts, self._kernel(len(parts)), ATTRIBUTES])
-        return Module(text, Table(self.trace.graph, self.table).evaluate, self.repeats, len(program))
+        return Module(text, self.lanes, Interpreter(self.trace.graph, self.table), self.repeats, len(program))
 
     def _with_stores(self, program: Sequence[Instruction]) -> list[Instruction]:
         """Stores each chunk of the outputs as soon as it is ready, and clears each run of zeros in one go.
@@ -86,19 +93,23 @@ class _Writer:
         return _spread(clears, [*merged, *stores[-1], Instruction("fault", (), self.trace.outputs[-1])])
 
     def _with_prefetches(self, program: list[Instruction]) -> list[Instruction]:
-        """Spreads through the work a "prefetch" (array, offset) of each cache line of the next block."""
+        """Spreads through the work a "prefetch" (array, row, column) of each cache line of a later block."""
         if self.lanes.width == 1:
             return program
         lines = [
-            Instruction("prefetch", (array, offset), ())
-            for array, size in enumerate(columns * self.lanes.bytes for columns in self.columns)
-            for offset in range(size, 2 * size, _CACHE_LINE)
+            Instruction("prefetch", (array, *place), ())
+            for array, columns in enumerate(self.columns)
+            for place in rows.lines_ahead(self.lanes, self.layouts[array], columns)
         ]
         return _spread(lines, program)
 
     def _part(self, number: int, part: Sequence[Instruction], kept: dict[int, Instruction]) -> str:
-        arrays = "".join(f", ptr noalias %array{i}" for i in range(len(self.columns)))
-        f = Function(f"internal void @part{number}(ptr noalias %scratch, ptr noalias %table{arrays})")
+        sources = [
+            rows.Source(f"%array{i}", f"%step{i}", x, self.columns[i]) for i, x in enumerate(self.layouts)
+        ]
+        f = Function(
+            f"internal void @part{number}(ptr noalias %scratch, ptr noalias %table{_listed(sources)})"
+        )
         lanes, graph = self.lanes, self.trace.graph
         inputs: dict[tuple[int, int], str] = {}
 
@@ -108,7 +119,9 @@ class _Writer:
             array, column = graph.nodes[index].operands
             if (array, column) not in inputs:
                 chunk = self.chunks[array][column // len(self.chunks[array][0])]
-                values = rows.load_columns(f, lanes, f"%array{array}", self.columns[array], chunk)
+                if self.layouts[array].free_axis == 1:
+                    chunk = range(column, column + 1)
+                values = rows.load_columns(f, lanes, sources[array], chunk.start, len(chunk))
                 for entry, value in zip(chunk, values, strict=True):
                     inputs.setdefault((array, entry), value)
             return inputs[array, column]
@@ -121,7 +134,9 @@ class _Writer:
                 chunk = range(*targets[1:])
                 rows.store_columns(f, lanes, f"%array{array}", self.columns[array], chunk, values)
             elif operation == "prefetch":
-                rows.prefetch(f, f"%array{targets[0]}", targets[1], targets[0] >= len(self.trace.inputs))
+                rows.prefetch(
+                    f, sources[targets[0]].at(f, *targets[1:]), targets[0] >= len(self.trace.inputs)
+                )
             elif operation == "clear":
                 array = targets[0]
                 rows.clear_columns(f, lanes, f"%array{array}", self.columns[array], range(*targets[1:]))
@@ -152,9 +167,8 @@ class _Writer:
         f, lanes = rows.kernel_function(), self.lanes
         f.line(f"%scratch = alloca [{self.scratch.size} x i8], align 64")
         f.store(lanes.type, lanes.literal(0.0), "%scratch", self.worst)
-        with rows.each_block(f, lanes, len(self.columns)) as blocks:
-            arrays = "".join(f", ptr {block}" for block in blocks)
+        with rows.each_block(f, lanes, self.layouts, self.columns) as blocks:
             for number in range(parts):
-                f.line(f"call void @part{number}(ptr %scratch, ptr %table{arrays})")
+                f.line(f"call void @part{number}(ptr %scratch, ptr %table{_listed(blocks)})")
         rows.return_fault(f, lanes, f.address("%scratch", self.worst))
         return f.text()

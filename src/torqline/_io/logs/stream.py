@@ -6,7 +6,6 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.files import PathLike
@@ -14,10 +13,8 @@ from torqline._base.units import shown
 from torqline._io.logs.options import LogOptions
 from torqline._io.robots.sources import located
 from torqline._model.model import Model
+from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.trajectory import Trajectory, concatenate, unchecked
-
-if TYPE_CHECKING:
-    from torqline._robot.robot import Robot
 
 CHUNK_ROWS = 65_536
 
@@ -151,7 +148,7 @@ def open_log(
     """
     if isinstance(source, LogStream):
         return source
-    model = robot if isinstance(robot, Model) else getattr(robot, "_model", None)
+    model = model_of(robot) if isinstance(robot, Robot) else robot
     if not isinstance(model, Model):
         raise TorqlineError(
             f"expected a Robot after the log, not {shown(robot)}. Get one from torqline.load."

@@ -112,7 +112,7 @@ class _Expansion:
         xacro.handle_macro_call = self.visiting(xacro.handle_macro_call)
         xacro.warning, xacro.error = self.warning, self.error
         xacro.message, xacro.print_location = self.message, self.print_location
-        xacro._global_symbols = xacro.create_global_symbols()
+        xacro._global_symbols = xacro.create_global_symbols()  # noqa: SLF001
 
     def run(self, text: str) -> Element:
         document = self.document(text, "")

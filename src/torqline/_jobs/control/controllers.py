@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from torqline._base.numbers import finite, positive
-from torqline._jobs.control import laws as _control_laws
-from torqline._jobs.control import targets as _targets
+from torqline._jobs.control import laws
 from torqline._jobs.control.laws import Gains, Target
-from torqline._robot import arguments as _arguments
-from torqline._robot.robot import model_of
+from torqline._jobs.control.targets import targets_at
+from torqline._robot import arguments
+from torqline._robot.robot import mechanism_of, model_of
 from torqline._trace.scalar import Vector
 
 if TYPE_CHECKING:
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from torqline._dynamics.dynamics import Dynamics
     from torqline._robot.robot import Robot
     from torqline._trajectory.trajectory import Trajectory
+
+
+def _command(
+    dynamics: Dynamics, q: Vector, v: Vector, *rest: Vector, law: laws.Law, friction: bool
+) -> list[Any]:
+    *target, gains = rest
+    return [law(dynamics, q, v, Target(*target), Gains.of(gains), friction)]
 
 
 class Controller:
@@ -37,7 +44,7 @@ class Controller:
     The code is compiled here, so the first tick is as quick as the rest.
     """
 
-    _law: ClassVar[_control_laws.Law]
+    _law: ClassVar[laws.Law]
 
     def __init__(
         self,
@@ -51,21 +58,17 @@ class Controller:
     ) -> None:
         if not hasattr(self, "_law"):
             raise TypeError("Controller is a base class. Use ComputedTorque, PDGravity or PDFeedforward.")
-        self._robot = _arguments.jointed(robot)
+        self._robot = arguments.jointed(robot)
         self._rate, self._friction = positive("rate", rate), bool(friction)
         self._ahead = 0.5 / self._rate if look_ahead else 0.0
-        positions, axes = _arguments.joint_sizes(robot)
-        gains = _arguments.per_joint("kp", kp, axes), _arguments.per_joint("kd", kd, axes)
-        self._gains = np.ascontiguousarray(_arguments.joined(*gains, np.array([self._ahead])))
-        law, compensates = type(self)._law, self._friction
-
-        def function(dynamics: Dynamics, q: Vector, v: Vector, *rest: Vector) -> list[Any]:
-            return [law(dynamics, q, v, Target(*rest[:3]), Gains.of(rest[3]), compensates)]
-
+        positions, axes = arguments.joint_sizes(robot)
+        gains = arguments.per_joint("kp", kp, axes), arguments.per_joint("kd", kd, axes)
+        self._gains = np.ascontiguousarray(arguments.joined(*gains, np.array([self._ahead])))
         sizes = {"q": robot.nq, "v": robot.nv, "q_desired": positions, "v_desired": axes, "a_desired": axes}
-        self._run = robot._compile(
-            (law, compensates), function, sizes | {"gains": 2 * axes + 1}, [(axes,)]
-        ).run
+        inputs = {name: (size,) for name, size in sizes.items()} | {"gains": (2 * axes + 1,)}
+        self._run = mechanism_of(robot).compile(
+            _command, inputs, [(axes,)], law=law_of(self), friction=self._friction
+        )
         rest = np.zeros(axes)
         self.torque(robot.neutral, np.zeros(robot.nv), robot.neutral[-positions:], rest, rest)
 
@@ -73,8 +76,8 @@ class Controller:
         options = {"rate": self.rate, "look_ahead": self.look_ahead, "friction": self.friction}
         return {"robot": self.robot, "kp": self.kp, "kd": self.kd, **options}
 
-    def __setstate__(self, arguments: dict[str, Any]) -> None:
-        Controller.__init__(self, **arguments)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Controller.__init__(self, **state)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.robot.name!r} at {self.rate:g} Hz>"
@@ -126,8 +129,8 @@ class Controller:
 
         Before its start and after its end, the target rests there. Ask for all ticks at once, before the loop.
         """
-        joints, times = _arguments.joint_motion(self._robot, motion), finite("t", t)
-        found = _targets.targets_at(joints, model_of(self._robot).named_joints, times.ravel(), self._ahead)
+        joints, times = arguments.joint_motion(self._robot, motion), finite("t", t)
+        found = targets_at(joints, model_of(self._robot).named_joints, times.ravel(), self._ahead)
         q, v, a = (x.reshape(*times.shape, x.shape[1]) for x in found)
         return q, v, a
 
@@ -138,7 +141,7 @@ class ComputedTorque(Controller):
     kp is in 1/s² and kd in 1/s; kd = 2 √kp is critically damped. The arguments are those of `Controller`.
     """
 
-    _law = _control_laws.computed_torque
+    _law = laws.computed_torque
 
 
 class PDGravity(Controller):
@@ -147,7 +150,7 @@ class PDGravity(Controller):
     The arguments are those of `Controller`; `look_ahead` changes nothing here.
     """
 
-    _law = _control_laws.pd_gravity
+    _law = laws.pd_gravity
 
 
 class PDFeedforward(Controller):
@@ -156,4 +159,13 @@ class PDFeedforward(Controller):
     The arguments are those of `Controller`.
     """
 
-    _law = _control_laws.pd_feedforward
+    _law = laws.pd_feedforward
+
+
+def law_of(controller: Controller) -> laws.Law:
+    return type(controller)._law  # noqa: SLF001
+
+
+def gains_of(controller: Controller) -> Array:
+    """(..., 2 · joint axes + 1), as `Gains.of` takes them."""
+    return controller._gains  # noqa: SLF001

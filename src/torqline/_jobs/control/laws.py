@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torqline._model.coordinates import BASE_AXES
 from torqline._trace.integrators import stepped
-from torqline._trace.scalar import Scalar, Vector
+from torqline._trace.scalar import Scalar, Vector, dot
 
 if TYPE_CHECKING:
     from torqline._dynamics.dynamics import Dynamics
@@ -80,11 +80,7 @@ def free_base_dynamics(
     held = dynamics.inverse_dynamics(q, v, [0.0] * BASE_AXES + list(a), friction=friction)
     columns = [row[:BASE_AXES] for row in dynamics.mass_matrix(q)]
     (base,) = dynamics.solve(columns[:BASE_AXES], [[-x for x in held[:BASE_AXES]]])
-    return base, _plus(held[BASE_AXES:], [inner(row, base) for row in columns[BASE_AXES:]])
-
-
-def inner(left: Vector, right: Vector) -> Scalar:
-    return sum((x * y for x, y in zip(left, right, strict=True)), 0.0)
+    return base, _plus(held[BASE_AXES:], [dot(row, base) for row in columns[BASE_AXES:]])
 
 
 def _plus(left: Vector, right: Vector) -> list[Scalar]:

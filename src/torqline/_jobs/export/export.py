@@ -79,7 +79,7 @@ def export_c(
     return CExport(name, *paths, digest, frame or None, facts)
 
 
-def _facts(function: c.Function, found: Reference) -> ExportedFunction:
+def _facts(function: c.Routine, found: Reference) -> ExportedFunction:
     counts = function.trace.operation_counts()
     usual = counts["mul"], counts["add"], counts["div"], counts["sin"] + counts["cos"]
     relative = found.error and found.error / found.largest

@@ -2,103 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from torqline._backends.c.writer import Function
+from torqline._backends.c.writer import Routine
 from torqline._dynamics.dynamics import Applied, Dynamics
+from torqline._dynamics.spatial import Vec
 from torqline._jobs.control.laws import Gains, Target, computed_torque
 from torqline._jobs.export.options import Options
 from torqline._jobs.sensing.observer_law import observer_step, state_size
 from torqline._robot.arguments import joint_sizes
-from torqline._robot.robot import Robot
-from torqline._trace.scalar import Vector
-
-Arguments = Mapping[str, Vector]
+from torqline._robot.function import call_of
+from torqline._robot.requests import input_names
+from torqline._robot.robot import Robot, mechanism_of
+from torqline._trace.scalar import Scalar, Vector
 
 _BY_VALUE = frozenset({"ahead", "dt", "gain"})
-_SINGULAR_SHARE_IN_FLOAT32 = 1e-6  # about eight roundings
 
 
-class Recipe(NamedTuple):
+def _computed_torque(
+    dynamics: Dynamics,
+    q: Vector,
+    v: Vector,
+    q_desired: Vector,
+    v_desired: Vector,
+    a_desired: Vector,
+    kp: Vector,
+    kd: Vector,
+    ahead: Scalar,
+    *,
+    friction: bool,
+) -> Vector:
+    return computed_torque(
+        dynamics, q, v, Target(q_desired, v_desired, a_desired), Gains(kp, kd, ahead), friction
+    )
+
+
+class Exported(NamedTuple):
+    """What the C says of a function of a `Dynamics`. Its arguments are the function's own."""
+
+    function: Callable[..., Any]
     summary: str
-    inputs: str
-    runtime: str  # the run-time arguments that bear on it
     outputs: str
-    compute: Callable[[Dynamics, Arguments, Options], Sequence[Any]]
+    runtime: str = "payload gravity"  # the run-time arguments that bear on it
     returns_fault: bool = False
 
 
-def _wrenches(x: Arguments, options: Options) -> list[Applied]:
-    return [Applied(options.frame, options.wrench_axes, x["wrench"])] if "wrench" in x else []
-
-
-def _computed_torque(dynamics: Dynamics, x: Arguments, options: Options) -> list[Any]:
-    target = Target(x["q_desired"], x["v_desired"], x["a_desired"])
-    gains = Gains(x["kp"], x["kd"], x["ahead"][0])
-    return [computed_torque(dynamics, x["q"], x["v"], target, gains, options.friction)]
-
-
-def _observer_step(dynamics: Dynamics, x: Arguments, options: Options) -> list[Any]:
-    state = observer_step(dynamics, x["state"], x["q"], x["v"], x["tau"], x["dt"][0], x["gain"][0])
-    return [state, state[: len(x["v"])]]
-
-
-RECIPES = {
-    "inverse_dynamics": Recipe(
-        "The torques that a motion needs.",
-        "q v a",
-        "payload gravity wrench",
-        "tau",
-        lambda d, x, o: [d.inverse_dynamics(x["q"], x["v"], x["a"], _wrenches(x, o), friction=o.friction)],
+EXPORTED = {
+    "inverse_dynamics": Exported(
+        Dynamics.inverse_dynamics, "The torques that a motion needs.", "tau", "payload gravity wrench"
     ),
-    "gravity_torque": Recipe(
-        "The torques that hold the robot still against gravity.",
-        "q",
-        "payload gravity",
-        "tau",
-        lambda d, x, o: [d.gravity_torque(x["q"])],
+    "gravity_torque": Exported(
+        Dynamics.gravity_torque, "The torques that hold the robot still against gravity.", "tau"
     ),
-    "mass_matrix": Recipe(
-        "The mass matrix, with rotor inertia.",
-        "q",
-        "payload",
-        "mass",
-        lambda d, x, o: [d.mass_matrix(x["q"])],
-    ),
-    "forward_dynamics": Recipe(
+    "mass_matrix": Exported(Dynamics.mass_matrix, "The mass matrix, with rotor inertia.", "mass", "payload"),
+    "forward_dynamics": Exported(
+        Dynamics.forward_dynamics,
         "The accelerations that torques cause.",
-        "q v tau",
-        "payload gravity wrench",
         "a",
-        lambda d, x, o: [d.forward_dynamics(x["q"], x["v"], x["tau"], _wrenches(x, o), friction=o.friction)],
-        returns_fault=True,
+        "payload gravity wrench",
+        True,
     ),
-    "jacobian": Recipe(
+    "jacobian": Exported(
+        Dynamics.jacobian,
         "From v to the velocity of the tool frame's origin and its angular velocity, in world axes.",
-        "q",
-        "",
         "jacobian",
-        lambda d, x, o: [d.jacobian(x["q"], o.frame)],
+        runtime="",
     ),
-    "computed_torque": Recipe(
+    "computed_torque": Exported(
+        _computed_torque,
         "One tick of control: tau = ID(q, v, a_desired + kd (v_desired - v) + kp (q_desired - q)), for the "
         "state expected `ahead` seconds on. The torques are not limited.",
-        "q v q_desired v_desired a_desired kp kd ahead",
-        "payload gravity",
         "command",
-        _computed_torque,
         returns_fault=True,
     ),
-    "observer_step": Recipe(
+    "observer_step": Exported(
+        observer_step,
         "One tick of the momentum observer, given the torques that acted since the last. It always uses the "
         "model's friction. The first call estimates zero. A NaN stays until the state is zeroed.",
-        "state q v tau dt gain",
-        "payload gravity",
         "state external",
-        _observer_step,
     ),
 }
 
@@ -144,20 +130,32 @@ def arguments(robot: Robot, options: Options) -> dict[str, Argument]:
     }
 
 
-def traced(robot: Robot, name: str, options: Options) -> Function:
-    recipe, sizes = RECIPES[name], arguments(robot, options)
-    inputs = (*recipe.inputs.split(), *(x for x in options.runtime if x in recipe.runtime.split()))
+def _exported(
+    dynamics: Dynamics, *vectors: Vector, name: str, inputs: tuple[str, ...], options: Options
+) -> list[Any]:
+    given: dict[str, Any] = {
+        x: vector[0] if x in _BY_VALUE else vector for x, vector in zip(inputs, vectors, strict=True)
+    }
+    function = EXPORTED[name].function
+    if "payload" in given:
+        dynamics = dynamics.with_payload(options.frame, given.pop("payload"))
+    if "gravity" in given:
+        dynamics = replace(dynamics, gravity=Vec(*given.pop("gravity")))
+    if "wrench" in given:
+        given["wrenches"] = [Applied(options.frame, options.wrench_axes, given.pop("wrench"))]
+    given |= {
+        x: getattr(options, x) for x in ("friction", "frame") if x in inspect.signature(function).parameters
+    }
+    result = function(dynamics, **given)
+    return [result, result[: dynamics.tree.nv]] if function is observer_step else [result]
 
-    def function(dynamics: Dynamics, *vectors: Vector) -> list[Any]:
-        given = dict(zip(inputs, vectors, strict=True))
-        if "payload" in given:
-            dynamics.add_payload(options.frame, given["payload"])
-        if "gravity" in given:
-            dynamics.gravity = type(dynamics.gravity)(*given["gravity"])
-        if options.float32:
-            dynamics.singular_share = _SINGULAR_SHARE_IN_FLOAT32
-        return [*recipe.compute(dynamics, given, options), dynamics.fault]
 
+def traced(robot: Robot, name: str, options: Options) -> Routine:
+    exported, sizes = EXPORTED[name], arguments(robot, options)
+    inputs = (*input_names(exported.function), *(x for x in options.runtime if x in exported.runtime.split()))
+    outputs = tuple(exported.outputs.split())
+    shapes = {x: (sizes[x].size,) for x in inputs}, [(sizes[x].size,) for x in outputs]
+    call = call_of(mechanism_of(robot).compile(_exported, *shapes, name=name, inputs=inputs, options=options))
     with np.errstate(all="ignore"):  # a constant pivot of zero comes out as a fault
-        trace = robot._trace(function, [sizes[x].size for x in inputs])
-    return Function(name, trace, inputs, tuple(recipe.outputs.split()), _BY_VALUE, recipe.returns_fault)
+        trace, _ = call.definition.unrolled(call.parameters)
+    return Routine(name, trace, inputs, outputs, _BY_VALUE, exported.returns_fault)

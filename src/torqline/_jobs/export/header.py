@@ -10,9 +10,9 @@ from dataclasses import astuple
 from urllib.parse import quote
 
 from torqline._backends.c.dialect import Dialect
-from torqline._backends.c.writer import WIDTH, Function, prototype
+from torqline._backends.c.writer import WIDTH, Routine, prototype
 from torqline._base.version import __version__
-from torqline._jobs.export.functions import RECIPES, Argument, arguments
+from torqline._jobs.export.functions import EXPORTED, Argument, arguments
 from torqline._jobs.export.options import Options
 from torqline._jobs.export.references import MEASURED_STATES
 from torqline._jobs.export.results import ExportedFunction
@@ -54,7 +54,7 @@ def header(
     robot: Robot,
     options: Options,
     dialect: Dialect,
-    functions: Sequence[Function],
+    functions: Sequence[Routine],
     facts: Mapping[str, ExportedFunction],
     digest: str,
 ) -> str:
@@ -139,9 +139,9 @@ def _code_notes(model: Model, dialect: Dialect) -> Iterator[str]:
 
 
 def _function_notes(
-    function: Function, facts: ExportedFunction, known: Mapping[str, Argument], macro: str
+    function: Routine, facts: ExportedFunction, known: Mapping[str, Argument], macro: str
 ) -> Iterator[str]:
-    yield RECIPES[function.name].summary
+    yield EXPORTED[function.name].summary
     yield ""
     for name in dict.fromkeys(function.inputs + function.outputs):
         way = "in" if name not in function.outputs else "both" if name in function.inputs else "out"

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from torqline._backends.c.dialect import Dialect
-from torqline._backends.c.writer import Function, evaluate
+from torqline._backends.c.writer import Routine, evaluate
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.numbers import Array
 from torqline._model.random_states import Sampler
 from torqline._robot.arguments import joint_sizes
-from torqline._robot.compiled import explain_fault
-from torqline._robot.robot import Robot, model_of
+from torqline._robot.robot import Robot, mechanism_of, model_of
 
 CASES = 8  # in the self-test
 MEASURED_STATES = 1000
@@ -35,7 +34,7 @@ class Reference(NamedTuple):
     error: float | None  # of float32 against float64
 
 
-def random_arguments(robot: Robot, inverse_dynamics: Function, rows: int) -> dict[str, Array]:
+def random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dict[str, Array]:
     """Every argument by name, (rows, size), exact in float32."""
     sampler, (positions, axes) = Sampler(model_of(robot), rows), joint_sizes(robot)
     draw, heft = sampler.uniform, max(robot.mass, 1e-3)
@@ -67,7 +66,7 @@ def random_arguments(robot: Robot, inverse_dynamics: Function, rows: int) -> dic
         return {name: array.astype(np.float32).astype(float) for name, array in given.items()}
 
 
-def reference(robot: Robot, function: Function, given: dict[str, Array], dialect: Dialect) -> Reference:
+def reference(robot: Robot, function: Routine, given: dict[str, Array], dialect: Dialect) -> Reference:
     inputs = [given[name] for name in function.inputs]
     *outputs, faults = evaluate(function.trace, inputs, _EXACT)
     expected = found = np.hstack(outputs)
@@ -98,10 +97,10 @@ def reference(robot: Robot, function: Function, given: dict[str, Array], dialect
     return Reference(cases[:CASES], _two_figures(tolerance), largest, error)
 
 
-def _without_faults(robot: Robot, function: Function, faults: Array, dialect: Dialect) -> list[int]:
+def _without_faults(robot: Robot, function: Routine, faults: Array, dialect: Dialect) -> list[int]:
     sound: list[int] = np.flatnonzero(faults == 0).tolist()
     if len(sound) < len(faults):
-        cause = explain_fault(model_of(robot), robot._tree, int(faults.max()))
+        cause = mechanism_of(robot).tree.faults.explain(int(faults.max()))
         if dialect.single:
             cause += " In float32, an inertia under a millionth of those around it counts as none."
         message = f"{function.name} fails in {1 - len(sound) / len(faults):.1%} of random states: {cause}"

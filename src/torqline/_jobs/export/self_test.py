@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from torqline._backends.c.dialect import Dialect
-from torqline._backends.c.writer import WIDTH, Function
+from torqline._backends.c.writer import WIDTH, Routine
 from torqline._jobs.export.header import comment, file_text
 from torqline._jobs.export.references import Reference
 
@@ -14,7 +14,7 @@ from torqline._jobs.export.references import Reference
 _UNWRITTEN = 1e30
 
 
-def self_test(dialect: Dialect, functions: Sequence[Function], references: Sequence[Reference]) -> str:
+def self_test(dialect: Dialect, functions: Sequence[Routine], references: Sequence[Reference]) -> str:
     name, real, zero = dialect.prefix, dialect.real, dialect.literal(0)
     quiet = f"{name.upper()}_SELF_TEST_NO_MAIN"
     notes = [
@@ -80,7 +80,7 @@ int main(void)
     )
 
 
-def _error_function(dialect: Dialect, function: Function, reference: Reference) -> str:
+def _error_function(dialect: Dialect, function: Routine, reference: Reference) -> str:
     name, real = dialect.prefix, dialect.real
     passed, starts, width, results, copies = {}, {}, 0, 0, ""
     for argument, size in zip(function.inputs, function.trace.inputs, strict=True):

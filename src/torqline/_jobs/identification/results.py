@@ -100,7 +100,7 @@ class Identification:
 
 def validation_of(result: Identification) -> Validation:
     """What the report draws. It is no part of the public result."""
-    return result._validation
+    return result._validation  # noqa: SLF001
 
 
 def check_robot_file_name(path: PathLike) -> None:

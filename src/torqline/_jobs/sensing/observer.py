@@ -48,7 +48,7 @@ class MomentumObserver:
         self._thresholds = None if thresholds is None else checked_thresholds(thresholds, robot)
         self._settings = tick_settings(robot, positive("the gain", gain, "1/s"), self._thresholds)
         self._solvers: dict[tuple[str, str, bool | None], WrenchSolver] = {}
-        self._run = compiled_tick(robot).run
+        self._run = compiled_tick(robot)
         self.reset()
         self._run(
             self._state, robot.neutral, np.zeros(robot.nv), np.zeros(robot.nv), self._dt, self._settings
@@ -58,7 +58,7 @@ class MomentumObserver:
         return {name: value for name, value in vars(self).items() if name != "_run"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _run=compiled_tick(state["_robot"]).run)
+        vars(self).update(state, _run=compiled_tick(state["_robot"]))
 
     def reset(self) -> None:
         """Forgets the past, as is needed after a pause in the ticks. The next step returns zeros."""

@@ -5,15 +5,10 @@ with time constant 1/K. Over a tick, Δp − ΔM v̄ = M̄ Δv. By the trapezoid
 the mean of two Newton-Euler passes, one at each end, and needs neither M, C nor a measured acceleration.
 """
 
-from typing import Protocol
-
+from torqline._dynamics.dynamics import Dynamics
 from torqline._trace.scalar import Scalar, Vector, reciprocal, select
 
 DEFAULT_GAIN = 100.0  # 1/s
-
-
-class InverseDynamics(Protocol):
-    def inverse_dynamics(self, q: Vector, v: Vector, a: Vector, *, friction: bool) -> list[Scalar]: ...
 
 
 def state_size(nq: int, nv: int) -> int:
@@ -21,14 +16,14 @@ def state_size(nq: int, nv: int) -> int:
     return nv + nq + nv + 1
 
 
-def uptake(gain: Scalar, dt: Scalar) -> Scalar:
+def filter_weight(gain: Scalar, dt: Scalar) -> Scalar:
     """1 − exp(−K dt), from the series of exp(K dt): it stays between 0 and 1 for any gain."""
     x = gain * dt
     return 1.0 - reciprocal(1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24)))))
 
 
 def mean_external_torque(
-    dynamics: InverseDynamics, last_q: Vector, last_v: Vector, q: Vector, v: Vector, tau: Vector, dt: Scalar
+    dynamics: Dynamics, last_q: Vector, last_v: Vector, q: Vector, v: Vector, tau: Vector, dt: Scalar
 ) -> list[Scalar]:
     """What balances the change of momentum over one tick, in which the joints gave `tau` on average."""
     rate = reciprocal(dt)
@@ -39,7 +34,7 @@ def mean_external_torque(
 
 
 def observer_step(
-    dynamics: InverseDynamics, state: Vector, q: Vector, v: Vector, tau: Vector, dt: Scalar, gain: Scalar
+    dynamics: Dynamics, state: Vector, q: Vector, v: Vector, tau: Vector, dt: Scalar, gain: Scalar
 ) -> list[Scalar]:
     """The next state. Its first nv entries estimate the surroundings' torque on the joints, Jᵀ · wrench.
 
@@ -49,6 +44,6 @@ def observer_step(
     nq, nv, started = len(q), len(v), state[-1]
     last = [select(0.0, started, old, new) for old, new in zip(state[nv:-1], [*q, *v], strict=True)]
     external = mean_external_torque(dynamics, last[:nq], last[nq:], q, v, tau, dt)
-    share = uptake(gain, dt) * started
+    share = filter_weight(gain, dt) * started
     estimate = [old + (new - old) * share for old, new in zip(state[:nv], external, strict=True)]
     return [*estimate, *q, *v, 1.0]

@@ -31,6 +31,7 @@ from torqline._jobs.sensing.tick import band_and_excess, compiled_tick, fresh_st
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._model.tip import tip_frame
 from torqline._robot.arguments import checked_robot
+from torqline._robot.function import call_of
 from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.completion import filled
 from torqline._trajectory.tally import Tally
@@ -122,7 +123,7 @@ class Sensor:
 
     def _pieces(self, log: LogStream) -> Iterator[Piece]:
         """The live observer's kernel, run down the rows. It starts afresh after a gap."""
-        robot, tick = self.robot, compiled_tick(self.robot)
+        robot, tick = self.robot, call_of(compiled_tick(self.robot))
         settings = tick_settings(robot, self.gain, None)[None, None]
         last: tuple[Array, float, Array] | None = None
         # Smoothing is unsure of the velocities near the ends of a recording, so no contact is judged there.

@@ -9,35 +9,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._dynamics.dynamics import Dynamics
-from torqline._jobs.sensing.observer_law import observer_step, state_size, uptake
+from torqline._jobs.sensing.observer_law import filter_weight, observer_step, state_size
 from torqline._model.coordinates import coordinates
-from torqline._robot.robot import Robot, model_of
-from torqline._trace.scalar import Scalar, Vector, maximum, select
-
-if TYPE_CHECKING:
-    from torqline._backends.call import Call
+from torqline._robot.function import Function
+from torqline._robot.robot import Robot, mechanism_of, model_of
+from torqline._trace.scalar import Scalar, Vector, maximum, minimum, select
 
 _CREEP_TURNING, _CREEP_SLIDING = 0.04, 0.005  # rad/s and m/s: any slower, and a joint may be sticking
 _HUGE = 1e300
 
 
-def _minimum(a: Scalar, b: Scalar) -> Scalar:
-    return select(b, a, b, a)
-
-
 def _friction_errors(dynamics: Dynamics, last_v: Vector, v: Vector, creep: Vector) -> list[Scalar]:
     """The least, then the most, by which the model's friction over a tick can exceed the real one."""
-    slower = dynamics.friction_torque([_minimum(x, y) - c for x, y, c in zip(last_v, v, creep, strict=True)])
+    slower = dynamics.friction_torque([minimum(x, y) - c for x, y, c in zip(last_v, v, creep, strict=True)])
     faster = dynamics.friction_torque([maximum(x, y) + c for x, y, c in zip(last_v, v, creep, strict=True)])
     ends = zip(dynamics.friction_torque(last_v), dynamics.friction_torque(v), strict=True)
     cases = [((start + end) * 0.5, x, y) for (start, end), x, y in zip(ends, slower, faster, strict=True)]
-    return [case[0] - reduce(extreme, case) for extreme in (maximum, _minimum) for case in cases]
+    return [case[0] - reduce(extreme, case) for extreme in (maximum, minimum) for case in cases]
 
 
 def _tick(
@@ -47,7 +41,7 @@ def _tick(
     nv, own = len(v), state_size(len(q), len(v))
     gain, creep, sensitivities = settings[0], settings[1 : 1 + nv], settings[1 + nv :]
     following = observer_step(dynamics, state[:own], q, v, tau, dt[0], gain)
-    estimate, share = following[:nv], uptake(gain, dt[0]) * state[own - 1]
+    estimate, share = following[:nv], filter_weight(gain, dt[0]) * state[own - 1]
     errors = _friction_errors(dynamics, state[own - 1 - nv : own - 1], v, creep)
     band = [old + (new - old) * share for old, new in zip(state[own:-nv], errors, strict=True)]
     excess = [maximum(maximum(band[k] - x, x - band[nv + k]), 0.0) for k, x in enumerate(estimate)]
@@ -70,7 +64,14 @@ def tick_settings(robot: Robot, gain: float, thresholds: Array | None) -> Array:
     return np.concatenate([[gain], creep, np.zeros(robot.nv) if thresholds is None else 1 / thresholds])
 
 
-def compiled_tick(robot: Robot) -> Call:
-    size, nv = len(fresh_state(robot)), robot.nv
-    inputs = {"state": size, "q": robot.nq, "v": nv, "tau": nv, "dt": 1, "settings": 1 + 2 * nv}
-    return robot._compile("momentum observer", _tick, inputs, [(size,), (nv,), ()])
+def compiled_tick(robot: Robot) -> Function:
+    state, vector = fresh_state(robot).shape, (robot.nv,)
+    inputs = {
+        "state": state,
+        "q": (robot.nq,),
+        "v": vector,
+        "tau": vector,
+        "dt": (1,),
+        "settings": (1 + 2 * robot.nv,),
+    }
+    return mechanism_of(robot).compile(_tick, inputs, [state, vector, ()])

@@ -20,7 +20,7 @@ from torqline._model.geometry import Inertia
 from torqline._report.plots import COLOURS, GREY, INK
 from torqline._report.tables import printable
 from torqline._robot.arguments import joined
-from torqline._robot.robot import model_of
+from torqline._robot.robot import mechanism_of, model_of
 
 if TYPE_CHECKING:
     from torqline._jobs.simulation.result import Simulation
@@ -58,14 +58,14 @@ def save_animation(run: Simulation, path: PathLike, inputs: Iterable[PathLike] =
         temporary.write_bytes(content.getvalue())
 
 
+def _link_poses(dynamics: Any, q: Any) -> list[Any]:
+    return [[dynamics.pose(q, frame=link)[:3] for link in dynamics.tree.frame_named]]
+
+
 def stick_figure(robot: Robot, q: Array) -> Array:
     """(N, sticks, 2, 3): the ends of each stick in the world. The last stick ends at a tip."""
     model, links = model_of(robot), robot.frame_names
-
-    def function(dynamics: Any, q: Any) -> list[Any]:
-        return [[dynamics.pose(q, link)[:3] for link in links]]
-
-    found = robot._compile("link poses", function, {"q": robot.nq}, [(len(links), 3, 4)]).run(q)
+    found = mechanism_of(robot).compile(_link_poses, {"q": (robot.nq,)}, [(len(links), 3, 4)])(q)
     poses = dict(zip(links, found.swapaxes(0, 1), strict=True))
 
     def at(link: str, point: Any = (0.0, 0.0, 0.0)) -> Array:

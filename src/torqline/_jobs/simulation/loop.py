@@ -11,15 +11,24 @@ import numpy as np
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, real_array
 from torqline._jobs.simulation.clock import Clock, Load
-from torqline._jobs.simulation.step import Circuit
+from torqline._jobs.simulation.step import ClosedLoop
+from torqline._robot.function import Function, call_of
+from torqline._robot.robot import mechanism_of
 
 if TYPE_CHECKING:
-    from torqline._backends.call import Call
     from torqline._robot.robot import Robot
 
 RUNAWAY = 1e6  # rad/s or m/s
 _MOST_STEPS_AT_ONCE = 2048
 _MOST_ENTRIES_AT_ONCE = 2**22
+
+
+def _step(*arguments: Any, system: ClosedLoop) -> Any:
+    return system.step(*arguments)
+
+
+def _sensed(*arguments: Any, system: ClosedLoop) -> Any:
+    return system.sensed(*arguments)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +38,7 @@ class Loop:
     plant: Robot
     model: Robot | None  # of a built-in controller
     function: Callable[..., Any] | None  # a Python controller
-    circuit: Circuit
+    system: ClosedLoop
     clock: Clock
     batch: tuple[int, ...]
     given: Mapping[str, Array]  # the step's inputs, less the clock, the noise and the wrenches
@@ -39,9 +48,9 @@ class Loop:
 
     def run(self, state: Array) -> tuple[list[Array], Array]:
         """From `state` (runs, entries): q, v, command, a and tau at each tick, and each run's first bad tick."""
-        circuit, clock, runs = self.circuit, self.clock, len(state)
-        call = self._step()
-        record = [np.empty((clock.ticks, runs, size)) for size in (circuit.nq, *[circuit.nv] * 4)]
+        system, clock, runs = self.system, self.clock, len(state)
+        step = self._step()
+        record = [np.empty((clock.ticks, runs, size)) for size in (system.nq, *[system.nv] * 4)]
         ends = np.full(runs, clock.ticks)
         stride = max(1, min(_MOST_STEPS_AT_ONCE, _MOST_ENTRIES_AT_ONCE // state.size))
         for first in range(0, clock.steps, stride):
@@ -49,14 +58,14 @@ class Loop:
             rows = slice(-first % clock.substeps, len(steps), clock.substeps)
             ticks = slice(-(-first // clock.substeps), steps[-1] // clock.substeps + 1)
             inputs = self._inputs(steps, rows, runs)
-            ordered = [inputs[name] for name in list(circuit.inputs)[1:]]
+            ordered = [inputs[name] for name in list(system.inputs)[1:]]
             if not first:  # `scan` would not tell of a singular mass matrix or a zero quaternion
-                call.run(*(x[0] if runs == 1 else x for x in (state, *(x[0] for x in ordered))))
+                step(*(x[0] if runs == 1 else x for x in (state, *(x[0] for x in ordered))))
             if self.function:
-                states, a, tau = self._step_by_step(call.run, steps, state, inputs)
+                states, a, tau = self._step_by_step(step, steps, state, inputs)
             else:
-                states, a, tau = call.scan(len(steps), state, *ordered)
-            q, v, command = circuit.parts[:3]
+                states, a, tau = call_of(step).scan(len(steps), state, *ordered)
+            q, v, command = system.parts[:3]
             found = states[rows, :, q], states[rows, :, v], states[1:][rows, :, command], a[rows], tau[rows]
             for kept, values in zip(record, found, strict=True):
                 kept[ticks] = values
@@ -72,14 +81,11 @@ class Loop:
                 kept[ends[run] :, run] = np.nan
         return record, ends
 
-    def _step(self) -> Call:
-        """Kept on the plant: binding the inertias to the code takes as long as a thousand steps."""
-        circuit, plant, key = self.circuit, self.plant, (self.circuit, self.model)
-        shapes = [(circuit.inputs["state"],), (circuit.nv,), (circuit.nv,)]
-        others = [self.model] if self.model else []
-        return plant._calls.get(key) or plant._remember(
-            key, plant._compile(circuit, circuit.step, circuit.inputs, shapes, others=others)
-        )
+    def _step(self) -> Function:
+        system, others = self.system, [mechanism_of(self.model)] if self.model else []
+        inputs = {name: (size,) for name, size in system.inputs.items()}
+        outputs = [inputs["state"], (system.nv,), (system.nv,)]
+        return mechanism_of(self.plant).compile(_step, inputs, outputs, others, system=system)
 
     def _inputs(self, steps: Any, rows: slice, runs: int) -> dict[str, Array]:
         """For these steps, of which `rows` begin with a tick."""
@@ -101,13 +107,11 @@ class Loop:
         self, advance: Callable[..., Any], steps: Any, state: Array, inputs: dict[str, Array]
     ) -> list[Array]:
         """As `Call.scan`, with the controller called at each tick. It is not called once all runs diverge."""
-        circuit, clock, runs = self.circuit, self.clock, len(state)
-        sizes = {"state": state.shape[1], "noise": self.spread.shape[2]}
-        sense = self.plant._compile(
-            ("sensed", circuit), circuit.sensed, sizes, [(circuit.nq,), (circuit.nv,)]
-        )
+        system, clock, runs = self.system, self.clock, len(state)
+        shapes = {"state": state.shape[1:], "noise": self.spread.shape[2:]}
+        sense = mechanism_of(self.plant).compile(_sensed, shapes, [(system.nq,), (system.nv,)], system=system)
         results = [
-            np.full((len(steps) + 1, runs, size), np.nan) for size in (state.shape[1], *[circuit.nv] * 2)
+            np.full((len(steps) + 1, runs, size), np.nan) for size in (state.shape[1], *[system.nv] * 2)
         ]
         results[0][0] = state
         # One run goes as plain vectors, which the compiled entry takes without any Python.
@@ -115,15 +119,15 @@ class Loop:
         states, a, tau = (x[:, run] for x in results)
         torque = np.zeros_like(a[0])
         whole = {name: np.broadcast_to(x, (len(steps), runs, x.shape[2])) for name, x in inputs.items()}
-        whole["torque"] = np.broadcast_to(torque, (len(steps), runs, circuit.nv))  # a view, so it follows
-        noise, *ordered = (whole[name][:, run] for name in ("noise", *list(circuit.inputs)[1:]))
-        velocities = states[..., circuit.parts[1]]
+        whole["torque"] = np.broadcast_to(torque, (len(steps), runs, system.nv))  # a view, so it follows
+        noise, *ordered = (whole[name][:, run] for name in ("noise", *list(system.inputs)[1:]))
+        velocities = states[..., system.parts[1]]
         for row, step in enumerate(steps.tolist()):
             if step % clock.substeps == 0:
                 sound = (np.abs(velocities[row]) < RUNAWAY).all(axis=-1)
                 if not sound.any():
                     break
-                q, v = sense.run(states[row], noise[row])
+                q, v = sense(states[row], noise[row])
                 self._ask(step // clock.substeps / clock.rate, q, v, torque, sound)
             states[row + 1], a[row], tau[row] = advance(states[row], *(x[row] for x in ordered))
         return [results[0], results[1][:-1], results[2][:-1]]
@@ -136,14 +140,14 @@ class Loop:
         size = command.shape[-1] if command.ndim else 1
         destination = torque.reshape(*self.batch, -1)
         try:
-            if size not in (self.circuit.nv, self.circuit.joint_axes):
+            if size not in (self.system.nv, self.system.joint_axes):
                 raise ValueError
             destination[..., :-size], destination[..., -size:] = 0.0, command
         except ValueError:
             found = "None" if answer is None else f"shape {command.shape}"
             raise TorqlineError(
                 f"at {t:g} s the controller returned {found}. It must return one torque for each joint axis: "
-                f"shape {(*self.batch, self.circuit.joint_axes)}."
+                f"shape {(*self.batch, self.system.joint_axes)}."
             ) from None
         if not np.isfinite(command).all() and (sound & ~np.isfinite(torque).all(axis=-1)).any():
             raise TorqlineError(f"at {t:g} s the controller returned NaN or infinity. Check its arithmetic.")

@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from torqline._base.arrays import check_memory, leading_shape
+from torqline._base.arrays import as_rows, check_memory, leading_shape
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
 from torqline._base.numbers import Array, finite, positive, real_array
-from torqline._dynamics.dynamics import Dynamics
-from torqline._jobs.control.controllers import Controller
+from torqline._jobs.control.controllers import Controller, gains_of, law_of
 from torqline._jobs.control.targets import targets_at
 from torqline._jobs.simulation.clock import Clock, Load, Scheduled
 from torqline._jobs.simulation.loop import Loop
 from torqline._jobs.simulation.result import Simulation
-from torqline._jobs.simulation.step import INTEGRATORS, Circuit
+from torqline._jobs.simulation.step import INTEGRATORS, ClosedLoop
 from torqline._jobs.space.recoil import recoil
 from torqline._model.coordinates import coordinates
-from torqline._robot import arguments as _arguments
-from torqline._robot.robot import Robot, model_of
+from torqline._robot import arguments
+from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench
 from torqline._trajectory.trajectory import Trajectory
 
@@ -77,11 +76,11 @@ def simulate(
     Leading axes on the start, gains, torques, limits, wrenches, noise or inertias make a batch of rollouts.
     A run that diverges stops, with a `TorqlineWarning` and its time in `diverged_at`.
     """
-    plant = _arguments.jointed(robot)
-    positions, axes = _arguments.joint_sizes(plant)
+    plant = arguments.jointed(robot)
+    positions, axes = arguments.joint_sizes(plant)
     if not isinstance(integrator, str) or integrator not in INTEGRATORS:
         raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS))
-    joints = None if motion is None else _arguments.joint_motion(plant, motion)
+    joints = None if motion is None else arguments.joint_motion(plant, motion)
     built_in = controller if isinstance(controller, Controller) else None
     function = controller if callable(controller) and not isinstance(controller, type) else None
     torques = _open_loop(plant, None if built_in or function else controller)
@@ -97,11 +96,12 @@ def simulate(
     noise = (("position_noise", position_noise), ("velocity_noise", velocity_noise))
     by_run = dict(zip(("q0", "v0"), _start(plant, motion, q0, v0), strict=True))
     by_run["torque_limits"] = _limits(plant, torque_limits)
-    by_run["noise"] = _arguments.joined(*(_arguments.per_joint(name, x, axes) for name, x in noise))
+    by_run["noise"] = arguments.joined(*(arguments.per_joint(name, x, axes) for name, x in noise))
     by_run |= {f"wrenches[{i}]": load.values for i, load in enumerate(loads)}
-    by_run |= {"gains": built_in._gains} if built_in else {"torques": torques[..., 0, :]}
+    by_run |= {"gains": gains_of(built_in)} if built_in else {"torques": torques[..., 0, :]}
     if inertias is not None:
-        by_run["inertias"] = plant._pack(None, None, finite("inertias", inertias))[1][0]
+        array = as_rows("inertias", finite("inertias", inertias), (len(plant.body_names), 10))
+        by_run["inertias"] = array.reshape(*array.shape[:-2], len(plant.body_names) * 10)
     batch = leading_shape(by_run)
     if not (runs := math.prod(batch)):
         raise TorqlineError(
@@ -111,30 +111,33 @@ def simulate(
     flat = {name: _by_run(x[..., None, :], batch) for name, x in by_run.items()}
 
     t = np.arange(clock.ticks) / rate
-    ahead = built_in._ahead if built_in else 0.0
+    ahead = 0.5 / rate if built_in and built_in.look_ahead else 0.0
     targets = joints and targets_at(joints, model_of(plant).named_joints, t, ahead)
     given = {"limits": flat["torque_limits"]} | {x: flat[x] for x in ("gains", "inertias") if x in flat}
     if built_in and targets:
         given |= {f"{name}_desired": x[:, None] for name, x in zip("qva", targets, strict=True)}
     else:
         given["torque"] = _by_run(_held_to_end(torques, clock.ticks), batch)
-    sources = Dynamics(plant._tree, plant._parameters).frictions if friction else []
-    circuit = Circuit(
+    mechanism = mechanism_of(plant)
+    sources = mechanism.dynamics.frictions if friction else ()
+    system = ClosedLoop(
         *(plant.nq, plant.nv, positions, axes),
         integrator=integrator,
         friction=bool(sources),
-        rubbing=tuple(i for i, source in enumerate(sources) if source.coulomb and plant._tree.sliders[i]),
+        sticking=tuple(
+            i for i, source in enumerate(sources) if source.coulomb and mechanism.tree.frictions[i]
+        ),
         wrenches=tuple(load.place for load in loads),
         inertias=flat["inertias"].shape[2] if "inertias" in flat else 0,
         delay=clock.delay if built_in or function else 0,
-        law=type(built_in)._law if built_in else None,
+        law=law_of(built_in) if built_in else None,
         compensates=bool(built_in and built_in.friction),
     )
     loop = Loop(
         plant=plant,
         model=built_in.robot if built_in else None,
         function=function,
-        circuit=circuit,
+        system=system,
         clock=clock,
         batch=batch,
         given=given,
@@ -142,7 +145,7 @@ def simulate(
         spread=flat["noise"],
         rng=_generator(seed),
     )
-    record, ends = loop.run(_first_state(circuit, flat, runs))
+    record, ends = loop.run(_first_state(system, flat, runs))
 
     rows = len(record[0])
     q, v, command, a, tau = (x.swapaxes(0, 1).reshape(*batch, rows, x.shape[2]) for x in record)
@@ -192,10 +195,10 @@ def _open_loop(plant: Robot, torques: Any) -> Array:
             "an array of torques. The motion comes third."
         )
     name = "the array of torques"
-    array = _arguments.rows(name, finite(name, torques), _arguments.joint_sizes(plant)[1], plant.nv)
+    array = arguments.rows(name, finite(name, torques), arguments.joint_sizes(plant)[1], plant.nv)
     if not array.size:
         raise TorqlineError(f"{name} is empty. Give one row for each tick.")
-    return _arguments.joined(np.zeros(plant.nv - array.shape[-1]), np.atleast_2d(array))
+    return arguments.joined(np.zeros(plant.nv - array.shape[-1]), np.atleast_2d(array))
 
 
 def _held_to_end(torques: Array, ticks: int) -> Array:
@@ -212,8 +215,8 @@ def _held_to_end(torques: Array, ticks: int) -> Array:
 def _start(plant: Robot, motion: Trajectory | None, q0: Any, v0: Any) -> tuple[Array, Array]:
     q0 = q0 if q0 is not None else plant.neutral if motion is None else motion.q[0]
     v0 = v0 if v0 is not None else np.zeros(plant.nv) if motion is None else motion.v[0]
-    q = _arguments.whole_position(plant, finite("q0", q0), "q0")
-    v = _arguments.rows("v0", finite("v0", v0), plant.nv, _arguments.joint_sizes(plant)[1])
+    q = arguments.whole_position(plant, finite("q0", q0), "q0")
+    v = arguments.rows("v0", finite("v0", v0), plant.nv, arguments.joint_sizes(plant)[1])
     if v.shape[-1] == plant.nv:
         return q, v
     return q, recoil(plant, q, v, 0 * v).v if v.any() else np.zeros((*v.shape[:-1], plant.nv))
@@ -224,9 +227,9 @@ def _limits(plant: Robot, limits: Any) -> Array:
     stated = np.array([axis.effort_limit or np.inf for axis in coordinates(model_of(plant))])
     if isinstance(limits, bool | np.bool_):
         return stated if limits else np.full(plant.nv, np.inf)
-    axes, array = _arguments.joint_sizes(plant)[1], real_array("torque_limits", limits)
-    own = _arguments.per_joint("torque_limits", np.minimum(array, np.finfo(float).max), axes)
-    return _arguments.joined(stated[: plant.nv - axes], own)
+    axes, array = arguments.joint_sizes(plant)[1], real_array("torque_limits", limits)
+    own = arguments.per_joint("torque_limits", np.minimum(array, np.finfo(float).max), axes)
+    return arguments.joined(stated[: plant.nv - axes], own)
 
 
 def _listed(wrenches: object) -> Sequence[object]:
@@ -254,11 +257,11 @@ def _by_run(array: Array, batch: tuple[int, ...]) -> Array:
     return np.ascontiguousarray(whole.reshape(math.prod(whole.shape[:-2]), *tail).swapaxes(0, 1))
 
 
-def _first_state(circuit: Circuit, flat: Mapping[str, Array], runs: int) -> Array:
+def _first_state(system: ClosedLoop, flat: Mapping[str, Array], runs: int) -> Array:
     """Until the delay has passed, the sensors show the start."""
     start = [flat["q0"][0], flat["v0"][0]]
-    nothing_held = np.zeros((runs, circuit.nv + len(circuit.rubbing)))
-    return np.ascontiguousarray(_arguments.joined(*start, nothing_held, *start * circuit.delay))
+    nothing_held = np.zeros((runs, system.nv + len(system.sticking)))
+    return np.ascontiguousarray(arguments.joined(*start, nothing_held, *start * system.delay))
 
 
 def _warn_of_divergence(times: Array) -> None:

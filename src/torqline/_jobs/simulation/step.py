@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from torqline._dynamics.dynamics import Applied, Dynamics
-from torqline._jobs.control.laws import Gains, Law, Target, inner
+from torqline._jobs.control.laws import Gains, Law, Target
 from torqline._trace.integrators import runge_kutta, stepped
-from torqline._trace.scalar import Scalar, Vector, reciprocal, select
+from torqline._trace.scalar import Scalar, Vector, dot, reciprocal, select
 
 INTEGRATORS = ("rk4", "semi-implicit", "euler")
 _FRICTION_SWEEPS = 12  # each step starts from the last one's answer
 
 
-class Circuit(NamedTuple):
+class ClosedLoop(NamedTuple):
     """All that shapes the compiled step. Its state is q, v, the command held, Coulomb friction, and history."""
 
     nq: int
@@ -24,7 +25,7 @@ class Circuit(NamedTuple):
     joint_axes: int
     integrator: str
     friction: bool
-    rubbing: tuple[int, ...]  # the sources of friction that have a Coulomb part
+    sticking: tuple[int, ...]  # the sources of friction that have a Coulomb part
     wrenches: tuple[tuple[str, str], ...]  # frame and axes
     inertias: int  # entries; none for the plant's own
     delay: int  # steps
@@ -33,7 +34,7 @@ class Circuit(NamedTuple):
 
     @property
     def parts(self) -> list[slice]:
-        sizes = (self.nq, self.nv, self.nv, len(self.rubbing), self.delay * (self.nq + self.nv))
+        sizes = (self.nq, self.nv, self.nv, len(self.sticking), self.delay * (self.nq + self.nv))
         return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
     @property
@@ -62,32 +63,32 @@ class Circuit(NamedTuple):
         With a law, the controller's `Dynamics` comes before the inputs.
         """
         given = dict(zip(self.inputs, arguments[bool(self.law) :], strict=True))
-        q, v, held, rubbing, history = (given["state"][part] for part in self.parts)
+        q, v, held, coulomb, history = (given["state"][part] for part in self.parts)
         seconds, is_tick = given["clock"]
         if self.inertias:
-            plant.set_inertias(given["inertias"])
+            plant = plant.with_inertias(given["inertias"])
         fresh = self._command(arguments[0], given) if self.law else given["torque"]
         command = [select(0.0, is_tick, new, old) for new, old in zip(fresh, held, strict=True)]
         tau = [_clipped(x, limit) for x, limit in zip(command, given["limits"], strict=True)]
         wrenches = [Applied(*x, given["wrenches"][6 * i : 6 * i + 6]) for i, x in enumerate(self.wrenches)]
 
-        bounds = [plant.frictions[source].coulomb for source in self.rubbing]
-        plant.frictions = [source._replace(coulomb=0.0) for source in plant.frictions]
-        net, a = tau, plant.forward_dynamics(q, v, tau, wrenches, friction=self.friction)
-        if self.rubbing:
-            couplings = [dict(plant.tree.sliders[source]) for source in self.rubbing]
+        bounds = [plant.frictions[source].coulomb for source in self.sticking]
+        plant = replace(plant, frictions=tuple(source._replace(coulomb=0.0) for source in plant.frictions))
+        net, a = tau, plant.forward_dynamics(q, v, tau, wrenches=wrenches, friction=self.friction)
+        if self.sticking:
+            couplings = [dict(plant.tree.frictions[source]) for source in self.sticking]
             directions = [[weights.get(axis, 0.0) for axis in range(self.nv)] for weights in couplings]
             responses = plant.solve(plant.mass_matrix(q), directions)
             to_stop = stepped(a, v, reciprocal(seconds))
-            rubbing = _coulomb_friction(directions, responses, to_stop, bounds, rubbing)
-            for effort, direction, response in zip(rubbing, directions, responses, strict=True):
+            coulomb = _coulomb_friction(directions, responses, to_stop, bounds, coulomb)
+            for effort, direction, response in zip(coulomb, directions, responses, strict=True):
                 net, a = stepped(net, direction, -effort), stepped(a, response, -effort)
 
         def accelerate(q: Vector, v: Vector) -> Vector:
-            return plant.forward_dynamics(q, v, net, wrenches, friction=self.friction)
+            return plant.forward_dynamics(q, v, net, wrenches=wrenches, friction=self.friction)
 
         moved = self._advanced(plant, accelerate, q, v, a, seconds)
-        return [[*moved, *command, *rubbing, *[*q, *v, *history][: len(history)]], a, tau]
+        return [[*moved, *command, *coulomb, *[*q, *v, *history][: len(history)]], a, tau]
 
     def _command(self, model: Dynamics, given: dict[str, Vector]) -> Vector:
         assert self.law is not None
@@ -131,10 +132,10 @@ def _coulomb_friction(
     A sign(v) would chatter, and let a joint creep that should stick. With R the `directions`, this solves
     R M⁻¹ Rᵀ f = R (v / h + a) for |f| ≤ bound, by projected Gauss-Seidel. `responses` is R M⁻¹.
     """
-    matrix = [[inner(direction, response) for response in responses] for direction in directions]
-    wanted, efforts = [inner(direction, to_stop) for direction in directions], list(guess)
+    matrix = [[dot(direction, response) for response in responses] for direction in directions]
+    wanted, efforts = [dot(direction, to_stop) for direction in directions], list(guess)
     inverses = [reciprocal(row[i]) for i, row in enumerate(matrix)]
     for _ in range(_FRICTION_SWEEPS):
         for i, row in enumerate(matrix):
-            efforts[i] = _clipped(efforts[i] + (wanted[i] - inner(row, efforts)) * inverses[i], bounds[i])
+            efforts[i] = _clipped(efforts[i] + (wanted[i] - dot(row, efforts)) * inverses[i], bounds[i])
     return efforts

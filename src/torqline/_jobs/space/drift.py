@@ -12,7 +12,8 @@ from torqline._base.numbers import Array
 from torqline._jobs.space.recoil import Recoil, base_velocity, recoil, weightless
 from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
 from torqline._robot.arguments import joined, joint_motion, joint_sizes, vector
-from torqline._robot.robot import model_of
+from torqline._robot.function import call_of
+from torqline._robot.robot import mechanism_of, model_of
 from torqline._trace.integrators import runge_kutta
 from torqline._trace.scalar import Vector
 from torqline._trajectory.sampling import sample
@@ -138,22 +139,33 @@ def _step_counts(robot: Robot, path: Trajectory, pose: Array, momentum: Array) -
     return counts.astype(np.int64)
 
 
+def _step(
+    dynamics: Dynamics,
+    pose: Vector,
+    momentum: Vector,
+    seconds: Vector,
+    *states: Vector,
+    base: str,
+    still: bool,
+) -> list[Any]:
+    """The base's next pose, from the joints' q and v at the step's start, middle and end."""
+    positions = dynamics.tree.nq - BASE_POSITIONS
+
+    def rate(halves: int, pose: Vector) -> Vector:
+        q, v = [*pose, *states[halves][:positions]], states[halves][positions:]
+        velocity = base_velocity(dynamics, base, q, v, None if still else momentum)
+        return dynamics.position_rate(q, [*velocity, *v])[:BASE_POSITIONS]
+
+    end = [*runge_kutta(rate, pose, seconds[0]), *states[2][:positions]]
+    return [dynamics.integrate(end, [0.0] * dynamics.tree.nv, 0.0)[:BASE_POSITIONS]]  # normalised
+
+
 def _poses(robot: Robot, path: Trajectory, pose: Array, momentum: Array) -> Array:
     """(N, 7): the base's pose at each row, by RK4."""
-    (positions, axes), base, still = joint_sizes(robot), robot.body_names[0], not momentum.any()
-
-    def step(dynamics: Dynamics, pose: Vector, h: Vector, seconds: Vector, *states: Vector) -> list[Any]:
-        def rate(halves: int, pose: Vector) -> Vector:
-            q, v = [*pose, *states[halves][:positions]], states[halves][positions:]
-            velocity = base_velocity(dynamics, base, q, v, None if still else h)
-            return dynamics.position_rate(q, [*velocity, *v])[:BASE_POSITIONS]
-
-        end = [*runge_kutta(rate, pose, seconds[0]), *states[2][:positions]]
-        return [dynamics.integrate(end, [0.0] * (BASE_AXES + axes), 0.0)[:BASE_POSITIONS]]  # normalised
-
-    sizes = {"pose": BASE_POSITIONS, "momentum": 6, "seconds": 1}
-    sizes |= dict.fromkeys(("first", "middle", "last"), positions + axes)
-    call = robot._compile(("drift", still), step, sizes, [(BASE_POSITIONS,)])
+    shapes = {"pose": (BASE_POSITIONS,), "momentum": (6,), "seconds": (1,)}
+    shapes |= dict.fromkeys(("first", "middle", "last"), (sum(joint_sizes(robot)),))
+    base, still = robot.body_names[0], not momentum.any()
+    call = call_of(mechanism_of(robot).compile(_step, shapes, [(BASE_POSITIONS,)], base=base, still=still))
     marks = np.append(0, np.cumsum(_step_counts(robot, path, pose, momentum)))  # the steps before each row
     path = Trajectory(path.t - path.t[0], path.q, path.v, path.a)  # a clock of 1e9 s cannot hold a short step
     poses = np.tile(pose, (len(path), 1))

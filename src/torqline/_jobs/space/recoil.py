@@ -9,10 +9,11 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._jobs.control.laws import free_base_dynamics, inner
+from torqline._jobs.control.laws import free_base_dynamics
 from torqline._model.coordinates import BASE_AXES
 from torqline._robot.arguments import checked_robot, joined, joint_sizes, jointed, rows, whole_position
-from torqline._trace.scalar import Scalar, Vector
+from torqline._robot.robot import mechanism_of
+from torqline._trace.scalar import Scalar, Vector, dot
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -57,16 +58,31 @@ def base_velocity(
 ) -> list[Scalar]:
     """v_b = H_b⁻¹ (h − H_bm q̇), where h is `momentum` about the origin of the frame `base`, in its axes."""
     upper = dynamics.mass_matrix(q)[:BASE_AXES]
-    left = [-inner(row[BASE_AXES:], rates) for row in upper]
+    left = [-dot(row[BASE_AXES:], rates) for row in upper]
     if momentum is not None:
-        pose, linear = dynamics.pose(q, base)[:3], momentum[:3]
+        pose, linear = dynamics.pose(q, frame=base)[:3], momentum[:3]
         lever = [x - row[3] for x, row in zip(dynamics.center_of_mass(q), pose, strict=True)]
         angular = [
             momentum[3 + i] + lever[i - 2] * linear[i - 1] - lever[i - 1] * linear[i - 2] for i in range(3)
         ]
-        local = [inner([row[i] for row in pose], part) for part in (linear, angular) for i in range(3)]
+        local = [dot([row[i] for row in pose], part) for part in (linear, angular) for i in range(3)]
         left = [x + y for x, y in zip(left, local, strict=True)]
     return dynamics.solve([row[:BASE_AXES] for row in upper], [left])[0]
+
+
+def _recoil(
+    dynamics: Dynamics,
+    q: Vector,
+    v: Vector,
+    a: Vector,
+    momentum: Vector | None = None,
+    *,
+    base: str,
+    friction: bool,
+) -> list[Any]:
+    whole_v = [*base_velocity(dynamics, base, q, v, momentum), *v]
+    acceleration, tau = free_base_dynamics(dynamics, q, whole_v, a, friction)
+    return [q, whole_v, [*acceleration, *a], tau]
 
 
 def recoil(
@@ -87,20 +103,16 @@ def recoil(
         friction: whether the torques include the model's friction.
     """
     robot = weightless(robot)
-    axes, base, friction = joint_sizes(robot)[1], robot.body_names[0], bool(friction)
+    axes = joint_sizes(robot)[1]
     given = {"q": whole_position(robot, q), "v": rows("v", v, axes), "a": rows("a", a, axes)}
     if momentum is not None:
         given["momentum"] = rows("momentum", momentum, 6)
-
-    def function(dynamics: Dynamics, q: Vector, v: Vector, a: Vector, h: Vector | None = None) -> list[Any]:
-        whole_v = [*base_velocity(dynamics, base, q, v, h), *v]
-        acceleration, tau = free_base_dynamics(dynamics, q, whole_v, a, friction)
-        return [q, whole_v, [*acceleration, *a], tau]
-
-    sizes = {name: array.shape[-1] for name, array in given.items()}
-    shapes = [(robot.nq,), (robot.nv,), (robot.nv,), (axes,)]
-    call = robot._compile(("recoil", friction, momentum is None), function, sizes, shapes)
-    whole_q, whole_v, whole_a, tau = call.run(*given.values())
+    inputs = {name: array.shape[-1:] for name, array in given.items()}
+    outputs = [(robot.nq,), (robot.nv,), (robot.nv,), (axes,)]
+    function = mechanism_of(robot).compile(
+        _recoil, inputs, outputs, base=robot.body_names[0], friction=bool(friction)
+    )
+    whole_q, whole_v, whole_a, tau = function(*given.values())
     # Only the arm acts on the base, so the reaction is what the base alone needs to move as it does.
     base_alone = robot.inertial_parameters
     base_alone[1:] = 0.0

@@ -1,0 +1,229 @@
+"""The way from Python into any kernel: one METH_FASTCALL | METH_KEYWORDS function. `entry.py` fills its tables.
+
+It takes the arguments apart into arrays and a key. The key holds the keywords, each array's layout, and every other
+value. It finds a plan, which says which kernel to run and which array goes where. All else goes back to Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+
+from torqline._backends.llvm.ir import ATTRIBUTES
+from torqline._backends.llvm.words import Procedure, Word
+
+MOST = 64  # arrays, and entries of a key
+MOST_AXES = 4
+_STAGE_WORDS = 4096  # for copies of the inputs that all rows share
+
+# Places, in words: in an ndarray; in the entry's own tuple; in a plan; in a descriptor; in its record of an array.
+TYPE, DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(1, 9)
+_PLANS, _FALLBACK, _LEARN = range(3)
+_DESCRIPTOR, _GIVEN, _SOURCES = range(3)
+INPUTS, ARRAYS, RESULT_DTYPE, RESULT_TYPE, WIDTH, MOST_ROWS, BRIEF_ROWS, CODES, RECORDS = (*range(8), 11)
+_OWN_RANK, _ROW_BYTES, _FREE_AXIS, _OWN_SHAPE, RECORD_WORDS = (*range(4), 3 + MOST_AXES)
+# In what `collect` fills: two counts, whether the call is unusual, the key's entries, and the arrays.
+_KEYS, _FOUND, _UNUSUAL, _KEY, _ARRAY = (*range(4), 3 + MOST + 8)
+_CONTIGUOUS, _ALIGNED, _WRITEABLE, _INT = 0x1, 0x100, 0x400, 0xFFFFFFFF
+_FLOAT_VALUE = 16  # bytes into a Python float
+
+
+def entry_text(addresses: Mapping[str, int]) -> str:
+    """`addresses` are those of Python's and NumPy's functions and objects, by the names used here."""
+    collect = Procedure("collect", "into", "value")
+    entry = Procedure("entry", "self", "arguments", "count", "keywords")
+    for f, write in ((collect, _collect), (entry, _entry)):
+        names = {name: f.word(address) for name, address in addresses.items()}
+        write(f, SimpleNamespace(collect=f.word("ptrtoint (ptr @collect to i64)"), **names))
+        f.line("unreachable")
+    return collect.text() + entry.text() + ATTRIBUTES
+
+
+def _collect(f: Procedure, py: SimpleNamespace) -> None:
+    """Adds one value to the key and the arrays. Returns 0 if it cannot."""
+    into, value = f.parameters
+    kind = value[TYPE]
+
+    def append(count: int, first: int, item: Word) -> None:
+        f.require(into[count] < MOST)
+        into[into[count] + first] = item
+        into[count] += 1
+
+    def take_array(layout: Word) -> None:
+        append(_KEYS, _KEY, py.layouts[layout])
+        append(_FOUND, _ARRAY, value)
+        into[_UNUSUAL] |= layout
+        f.give(1)
+
+    with f.when(kind.equals(py.ndarray)):
+        single = value[DTYPE].equals(py.float32)
+        f.require((single | value[DTYPE].equals(py.float64)) * (value[FLAGS] & _ALIGNED))
+        with f.when(value[FLAGS] & _CONTIGUOUS):
+            take_array(single)
+        f.require((value[RANK] & _INT).equals(2))
+        for order, axis in ((1, 1), (2, 0)):  # as in `rows.LAYOUTS`
+            with f.when(value[STRIDES][axis].equals(f.choose(single, 4, 8))):
+                take_array(single + 2 * order)
+        f.give(0)
+    with f.when(kind.equals(py.float) | kind.equals(py.numpy_float)):
+        take_array(f.word(0))
+    into[_UNUSUAL] = 1
+    with f.when(kind.equals(py.list) | (py.PyType_IsSubtype(kind, py.tuple) & _INT)):
+        append(_KEYS, _KEY, kind)
+        with f.each(0, value[2]) as i:  # its length
+            item = f.choose(kind.equals(py.list), py.PyList_GetItem, py.PyTuple_GetItem)(value, i)
+            f.require(py.collect(into, item))
+        append(_KEYS, _KEY, py.Ellipsis)
+        f.give(1)
+    with f.when(py.PyType_IsSubtype(kind, py.Bundle) & _INT):
+        append(_KEYS, _KEY, kind)
+        contents = py.PyObject_GetAttr(value, py.contents)
+        f.require(contents)
+        py.Py_DecRef(contents)  # the bundle keeps it alive
+        f.give(py.collect(into, contents))
+    append(_KEYS, _KEY, value)
+    f.give(1)
+    f.label("refuse")
+    f.give(0)
+
+
+def _entry(f: Procedure, py: SimpleNamespace) -> None:
+    state, arguments, count, keywords = f.parameters
+    found, stage, shape, used = (
+        f.stack(_ARRAY + MOST),
+        f.stack(_STAGE_WORDS),
+        f.stack(MOST_AXES + 2),
+        f.stack(4),
+    )
+    objects, pointers, steps, batched = (f.stack(MOST) for _ in range(4))
+    plan = _plan(f, py, found, used)
+    descriptor, given = plan[_DESCRIPTOR], plan[_GIVEN]
+    inputs, arrays = descriptor[INPUTS], descriptor[ARRAYS]
+
+    def record(i: Word) -> Word:
+        return descriptor + (i * RECORD_WORDS + RECORDS) * 8
+
+    # Each given array is one row, or has as many rows as the others. shape[0] is that number, or 0 if none has.
+    shape[0] = 0
+    with f.each(0, given) as i:
+        array = objects[i] = found[plan[i + _SOURCES] + _ARRAY]
+        own, is_array = record(i), array[TYPE].equals(py.ndarray)
+        pointers[i], steps[i], batched[i] = array + _FLOAT_VALUE, 0, 0
+        f.require(is_array | (own[_OWN_RANK].equals(0) & (i < inputs)))
+        with f.when(is_array):
+            leading = batched[i] = (array[RANK] & _INT) - own[_OWN_RANK]
+            f.require(leading.equals(1) | (leading.equals(0) & own[_FREE_AXIS].equals(-1)))
+            with f.each(0, own[_OWN_RANK]) as axis:
+                f.require(array[SHAPE][axis + leading].equals(own[axis + _OWN_SHAPE]))
+            with f.when(inputs <= i):
+                f.require(leading.equals(shape[0].differs(0)) * (array[FLAGS] & _WRITEABLE))
+            pointers[i] = array[DATA]
+            with f.when(leading):
+                length = array[SHAPE][0]
+                f.require(
+                    (length - 1 < descriptor[MOST_ROWS]) & (shape[0].equals(0) | shape[0].equals(length))
+                )
+                shape[0], steps[i] = length, own[_ROW_BYTES]
+                with f.when(own[_FREE_AXIS].differs(-1)):
+                    steps[i] = array[STRIDES][own[_FREE_AXIS]]
+    leading = shape[0].differs(0)
+    rows = f.choose(leading, shape[0], 1)
+    wide = descriptor[WIDTH] <= rows
+    kernel, table = descriptor[wide * 2 + CODES], descriptor[wide * 2 + CODES + 1]
+    f.require(kernel)
+
+    with f.each(inputs, given) as i, f.each(0, i) as j:  # `out` may share no byte with another array
+        ends = [pointers[k] + record(k)[_ROW_BYTES] * f.choose(batched[k], rows, 1) for k in (i, j)]
+        f.require((ends[0] <= pointers[j]) | (ends[1] <= pointers[i]))
+    used[0] = 0
+    with f.when(wide), f.each(0, inputs) as i, f.when(batched[i].equals(0)):  # a block reads `width` copies
+        size, copies = record(i)[_ROW_BYTES], stage + used[0]
+        used[0] += (size * descriptor[WIDTH] + 7) & -8
+        f.require(used[0] <= 8 * _STAGE_WORDS)
+        with f.each(0, descriptor[WIDTH]) as lane:
+            py.memcpy(copies + lane * size, pointers[i], size)
+        pointers[i] = copies
+
+    def release(first: Word, last: Word) -> None:
+        with f.each(first, last) as k:
+            py.Py_DecRef(objects[k])
+
+    with f.each(given, arrays) as i:
+        own, dtype = record(i), descriptor[RESULT_DTYPE]
+        for place in range(MOST_AXES):
+            shape[place + 1] = own[_OWN_SHAPE + place]
+        py.Py_IncRef(dtype)
+        axes = f.choose(leading, shape, shape + 8)
+        made = objects[i] = py.PyArray_NewFromDescr(
+            py.ndarray, dtype, own[_OWN_RANK] + leading, axes, 0, 0, 0, 0
+        )
+        with f.when(made.equals(0)):
+            release(given, i)
+            f.give(0)
+        pointers[i], steps[i] = made[DATA], own[_ROW_BYTES]
+    with f.each(inputs, given) as i:
+        py.Py_IncRef(objects[i])
+
+    long = descriptor[BRIEF_ROWS] < rows
+    with f.when(long):
+        with f.each(0, inputs) as i:  # another thread may now empty a list that holds one
+            py.Py_IncRef(objects[i])
+        used[1] = py.PyEval_SaveThread()
+    fault = f.word(
+        f.value(f"bitcast double {kernel(pointers, steps, table, 0, rows, result='double')} to i64")
+    )
+    with f.when(long):
+        py.PyEval_RestoreThread(used[1])
+        release(f.word(0), inputs)
+
+    with f.when(fault.equals(0)):
+        with f.when(descriptor[RESULT_TYPE].equals(0)):
+            with f.when(given.equals(inputs) & (objects[inputs][RANK] & _INT).equals(0)):
+                f.give(py.PyArray_Return(objects[inputs]))  # a number
+            f.give(objects[inputs])
+        result = py.PyType_GenericAlloc(descriptor[RESULT_TYPE], arrays - inputs)
+        with f.when(result):
+            with f.each(inputs, arrays) as i:
+                py.PyTuple_SetItem(result, i - inputs, objects[i])
+            f.give(result)
+    release(inputs, arrays)
+    f.label("refuse")  # Python does the work again, and explains any fault
+    py.PyErr_Clear()
+    f.give(py.PyObject_Vectorcall(py.PyTuple_GetItem(state, _FALLBACK), arguments, count, keywords))
+
+
+def _plan(f: Procedure, py: SimpleNamespace, found: Word, local: Word) -> Word:
+    """The plan for these arguments. For a new key, Python answers the call and makes a plan for the next."""
+    state, arguments, count, keywords = f.parameters
+    found[_KEYS], found[_FOUND], found[_UNUSUAL], found[_KEY] = (
+        1,
+        0,
+        keywords,
+        f.choose(keywords, keywords, py.Ellipsis),
+    )
+    local[0] = count
+    with f.when(keywords):
+        local[0] += keywords[2]
+    with f.each(0, local[0]) as i:
+        f.require(py.collect(found, arguments[i]))
+    # The usual call, all plain float64 arrays by position, has their number as its key.
+    key = f.choose(found[_UNUSUAL], py.PyTuple_New, py.PyLong_FromSsize_t)(
+        found[_KEYS] - found[_UNUSUAL].equals(0)
+    )
+    f.require(key)
+    with f.when(found[_UNUSUAL]), f.each(0, found[_KEYS]) as i:
+        py.Py_IncRef(found[i + _KEY])
+        py.PyTuple_SetItem(key, i, found[i + _KEY])
+    known = py.PyDict_GetItemWithError(py.PyTuple_GetItem(state, _PLANS), key)
+    local[0] = 0
+    with f.when(known.equals(0)), f.when(py.PyErr_Occurred().equals(0)):
+        local[0] = py.PyObject_CallOneArg(py.PyTuple_GetItem(state, _LEARN), key)
+    py.Py_DecRef(key)
+    with f.when(local[0]):
+        answer = py.PyObject_Vectorcall(local[0], arguments, count, keywords)
+        py.Py_DecRef(local[0])
+        f.give(answer)
+    f.require(known)
+    f.require(known[TYPE].equals(py.tuple))
+    words: Word = py.PyTuple_GetItem(known, 0)
+    return words[DATA]

@@ -1,0 +1,127 @@
+"""A model as the compiler sees it: a tree, which is compiled in, and parameters, which are data."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from types import FunctionType
+from typing import Any, ClassVar
+
+from torqline._backends.call import Call
+from torqline._backends.kernel import Kernel
+from torqline._backends.llvm import jit
+from torqline._dynamics.alignment import body_moments, build_tree
+from torqline._dynamics.drivetrain import drivetrain
+from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.tree import Tree
+from torqline._model.model import Model
+from torqline._robot.function import Function
+from torqline._trace.definition import Definition, Shape
+from torqline._trace.scalar import Vector
+
+_MOST_KEPT = 256  # a program that sweeps frames or options must not grow without end
+
+
+class Kernels(dict[Hashable, Kernel]):
+    """All the code for one tree. Robots that differ only in inertias and friction share it."""
+
+    _by_tree: ClassVar[weakref.WeakValueDictionary[Tree, Kernels]] = weakref.WeakValueDictionary()
+    _recent: ClassVar[deque[Kernels]] = deque(maxlen=4)  # so a robot unpickled for each task compiles once
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+
+    @classmethod
+    def of(cls, tree: Tree) -> Kernels:
+        kernels = cls._by_tree.setdefault(tree, cls(tree))
+        if all(kernels is not other for other in tuple(cls._recent)):
+            cls._recent.append(kernels)
+        return kernels
+
+
+def kept(table: dict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
+    """The table's entry, made if it is not there. The oldest entry makes room."""
+    if (value := table.get(key)) is None:
+        with jit.LOCK:
+            if len(table) >= _MOST_KEPT:
+                del table[next(iter(table))]
+            value = table.setdefault(key, make())
+    return value
+
+
+class Mechanism:
+    """What the jobs need of a robot beyond its public methods. Get it from `mechanism_of`."""
+
+    def __init__(self, model: Model, kernels: Kernels | None = None) -> None:
+        self.model = model
+        self.kernels = Kernels.of(build_tree(model)) if kernels is None else kernels
+        self.tree = self.kernels.tree
+        self.functions: dict[Hashable, Function] = {}
+
+    @cached_property
+    def parameters(self) -> list[float]:
+        """As `Dynamics.of` takes them."""
+        rotors, frictions = drivetrain(self.model, self.tree.bodies)
+        moments: list[float] = body_moments(self.model, self.tree).ravel().tolist()
+        return [
+            *moments,
+            *map(float, rotors.values()),
+            *(float(x) for law in frictions.values() for x in law),
+        ]
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return Dynamics.of(self.tree, self.parameters)
+
+    def compile(
+        self,
+        function: Callable[..., Sequence[Any]],
+        inputs: Mapping[str, Shape],
+        outputs: Sequence[Shape],
+        others: Sequence[Mechanism] = (),
+        result: type[Any] | None = None,
+        /,
+        **settings: Hashable,
+    ) -> Function:
+        """Compiles `function(dynamics, *dynamics_of_others, *inputs, **settings)`, which returns its outputs.
+
+        Inputs are flat lists of generic scalars, and outputs are nested lists. The shapes are those of one row.
+
+        The code is kept under the function and its settings, and shared with robots that differ only in inertias.
+        So the function may close over nothing. Numbers that may change are best passed as inputs.
+        """
+        if not isinstance(function, FunctionType) or function.__closure__:
+            raise TypeError(
+                f"{function} could hide values from its key. Pass them as settings of a plain function."
+            )
+        key = function, tuple(inputs.items()), tuple((name, type(x), x) for name, x in settings.items())
+
+        def bound() -> Function:
+            trees = [x.tree for x in (self, *others)]
+            ends = list(accumulate((len(x.parameters) for x in (self, *others)), initial=0))
+            traced = partial(_with_dynamics, partial(function, **settings), trees, ends)
+            definition = Definition(
+                traced, dict(inputs), tuple(outputs), ends[-1], max(len(x.moving) for x in trees)
+            )
+            kernel = kept(self.kernels, (key, *trees[1:]), lambda: Kernel(definition))
+            return Function(Call(kernel, [p for x in (self, *others) for p in x.parameters], result))
+
+        found: Function = kept(self.functions, (key, *others), bound)
+        return found
+
+
+def _with_dynamics(
+    function: Callable[..., Any],
+    trees: Sequence[Tree],
+    ends: Sequence[int],
+    parameters: Vector,
+    *inputs: Vector,
+) -> Any:
+    robots = [
+        Dynamics.of(tree, parameters[start:stop])
+        for tree, (start, stop) in zip(trees, pairwise(ends), strict=True)
+    ]
+    return function(*robots, *inputs)

@@ -1,0 +1,134 @@
+"""From a call of a robot's method to its kernel: the one table of methods, and their native entries."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from types import MethodType, SimpleNamespace
+from typing import Any, TypeVar, cast
+
+from torqline._backends.request import Request, native
+from torqline._base.errors import TorqlineError
+from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.tree import Tree
+from torqline._robot.function import call_of
+from torqline._robot.mechanism import Mechanism, kept
+from torqline._robot.results import ForwardDerivatives, InverseDerivatives, JointLoads, TorqueTerms
+from torqline._robot.surroundings import Surroundings, check_frame, pack
+from torqline._trace.definition import Shape
+from torqline._trace.scalar import Vector
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+# The outputs of each method of `Dynamics` that users can call: their shapes, and the tuple that holds several.
+METHODS: dict[str, tuple[str, type[Any] | None]] = {
+    "inverse_dynamics": ("nv", None),
+    "forward_dynamics": ("nv", None),
+    "torque_terms": ("nv, nv, nv, nv, nv", TorqueTerms),
+    "joint_loads": ("bodies 6, 6", JointLoads),
+    "gravity_torque": ("nv", None),
+    "friction_torque": ("nv", None),
+    "mass_matrix": ("nv nv", None),
+    "coriolis_matrix": ("nv nv", None),
+    "inverse_dynamics_derivatives": ("nv nv, nv nv, nv nv", InverseDerivatives),
+    "forward_dynamics_derivatives": ("nv nv, nv nv, nv nv", ForwardDerivatives),
+    "regressor": ("nv parameters", None),
+    "pose": ("4 4", None),
+    "jacobian": ("6 nv", None),
+    "integrate": ("nq", None),
+    "difference": ("nv", None),
+    "kinetic_energy": ("", None),
+    "potential_energy": ("", None),
+    "center_of_mass": ("3", None),
+    "momentum": ("6", None),
+}
+
+
+@cache
+def input_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The vectors that a function of a `Dynamics` takes: its other positional parameters."""
+    _, *parameters = inspect.signature(function).parameters.values()
+    return tuple(x.name for x in parameters if x.kind is not x.KEYWORD_ONLY)
+
+
+def input_shapes(tree: Tree, name: str) -> dict[str, Shape]:
+    names = input_names(getattr(Dynamics, name))
+    return {x: () if x == "dt" else (tree.nq if x.startswith("q") else tree.nv,) for x in names}
+
+
+def _output_shapes(tree: Tree, name: str) -> list[Shape]:
+    sizes = {"nq": tree.nq, "nv": tree.nv, "bodies": len(tree.listed), "parameters": 10 * len(tree.listed)}
+    return [tuple(int(sizes.get(x, x)) for x in shape.split()) for shape in METHODS[name][0].split(",")]
+
+
+def _method(
+    dynamics: Dynamics, *inputs: Vector, name: str, surroundings: Surroundings, **options: Any
+) -> Sequence[Any]:
+    shapes = input_shapes(dynamics.tree, name).values()
+    dynamics, keywords = surroundings.unpack(dynamics, inputs[len(shapes) :])
+    arguments = [x if shape else x[0] for x, shape in zip(inputs, shapes, strict=False)]
+    results = getattr(dynamics, name)(*arguments, **keywords, **options)
+    return results if METHODS[name][1] else [results]
+
+
+def request(
+    mechanism: Mechanism,
+    name: str,
+    /,
+    *inputs: object,
+    wrenches: object = None,
+    base: object = None,
+    inertias: object = None,
+    out: object = None,
+    dtype: object = None,
+    **options: Any,
+) -> Request:
+    """`options` are the keywords of the method of `Dynamics`."""
+    tree = mechanism.tree
+    if base is not None and mechanism.model.floating_base:
+        raise TorqlineError("base= moves the mount of a fixed robot. A floating base moves by q, v and a.")
+    if "frame" in options:
+        check_frame(tree, options["frame"])
+    surroundings, arrays = pack(tree, wrenches, base, inertias)
+
+    def function() -> Any:
+        shapes = input_shapes(tree, name) | surroundings.inputs(tree), _output_shapes(tree, name)
+        return mechanism.compile(
+            _method, *shapes, (), METHODS[name][1], name=name, surroundings=surroundings, **options
+        )
+
+    call = call_of(kept(mechanism.functions, (name, surroundings, *options.items()), function))
+    return Request(
+        call,
+        {x: [value] for x, value in zip(call.definition.inputs, inputs, strict=False)} | arrays,
+        out,
+        dtype,
+    )
+
+
+class _CompiledMethod:
+    """On first use, a robot gets a built-in function in the method's place, so that no Python runs on the way in."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, robot: Any, owner: type) -> Any:
+        method, name = self._method, self._method.__name__
+        if robot is None:
+            return method
+        # A subclass may have a method of its own, which must stay in the way.
+        if getattr(type(robot), name) is not method or "_mechanism" not in vars(robot):
+            return MethodType(method, robot)
+        _, *parameters = (
+            x.replace(annotation=x.empty) for x in inspect.signature(method).parameters.values()
+        )
+        doc = f"{name}{inspect.Signature(parameters)}\n--\n\n{inspect.getdoc(method)}"
+        resolve = MethodType(method, SimpleNamespace(_run=partial(request, vars(robot)["_mechanism"])))
+        return vars(robot).setdefault(
+            name, native(MethodType(method, robot), resolve, [x.name for x in parameters], name, doc)
+        )
+
+
+def compiled(method: _Method) -> _Method:
+    return cast(_Method, _CompiledMethod(method))

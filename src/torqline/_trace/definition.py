@@ -1,0 +1,92 @@
+"""A function of generic scalars with its shapes, and the one choice of how to record it.
+
+Most functions are unrolled into a graph, which makes the fastest code. But compiling takes about a second for
+10,000 operations, and such code outgrows the caches. So long, repetitive work is recorded as a tape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torqline._trace.faults import Causes, with_fault
+from torqline._trace.graph import Graph, Trace, flattened
+from torqline._trace.scalar import Recorder, Vector, recording_by
+from torqline._trace.tape import Tape
+
+Shape = tuple[int, ...]
+
+_MOST_OPERATIONS = 20_000  # in one matrix, or in all of a function with many repeats
+_MANY_REPEATS = 64
+
+
+class _TooLongError(Exception):
+    pass
+
+
+class _Unrolling(Recorder):
+    def __init__(self, graph: Graph, repeats: int) -> None:
+        self._nodes = graph.nodes if repeats > _MANY_REPEATS else ()
+
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        self.expect(0)
+        return function(*arguments)
+
+    def expect(self, operations: int) -> None:
+        if len(self._nodes) + operations > _MOST_OPERATIONS:
+            raise _TooLongError
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """`function(parameters, *inputs)` takes flat lists of scalars, and returns a sequence of nested lists.
+
+    `inputs` and `outputs` have the shapes of one row. `parameters` is the number of those scalars that stay the
+    same in all calls. `repeats` is about how often each of the function's steps is taken.
+    """
+
+    function: Callable[..., Sequence[Any]]
+    inputs: Mapping[str, Shape]
+    outputs: Sequence[Shape]
+    parameters: int = 0
+    repeats: int = 1
+
+    @property
+    def input_sizes(self) -> tuple[int, ...]:
+        return tuple(map(math.prod, self.inputs.values()))
+
+    def record(self) -> tuple[Trace | Tape, Causes]:
+        """As a graph if that is short enough, or else as a tape. The last output is the fault."""
+        try:
+            graph = Graph()
+            recorder = _Unrolling(graph, self.repeats)
+            recorder.expect(self.parameters if self.repeats > _MANY_REPEATS else 0)
+            with recording_by(recorder):
+                return self._traced(graph, [graph.leaf("parameter", i) for i in range(self.parameters)])
+        except _TooLongError:
+            tape = Tape(self.parameters, self.input_sizes)
+            with recording_by(tape):
+                outputs, causes = with_fault(self.function, *tape.arguments())
+            tape.finish(outputs)
+            self._check(tape.output_sizes)
+            return tape, causes
+
+    def unrolled(self, parameters: Sequence[float]) -> tuple[Trace, Causes]:
+        """As a graph of any length, with the parameters as constants."""
+        with recording_by(Recorder()):
+            return self._traced(Graph(), parameters)
+
+    def _traced(self, graph: Graph, parameters: Vector) -> tuple[Trace, Causes]:
+        sizes = self.input_sizes
+        arrays = [[graph.leaf("input", array, i) for i in range(size)] for array, size in enumerate(sizes)]
+        outputs, causes = with_fault(self.function, parameters, *arrays)
+        references = tuple(tuple(map(graph.reference, flattened(output))) for output in outputs)
+        self._check(list(map(len, references)))
+        return Trace(graph, sizes, references), causes
+
+    def _check(self, sizes: list[int]) -> None:
+        """Code that wrote other sizes than were allocated would corrupt memory."""
+        if sizes[:-1] != list(map(math.prod, self.outputs)):
+            raise ValueError(f"the outputs have {sizes[:-1]} entries, but their shapes are {self.outputs}")

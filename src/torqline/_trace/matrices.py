@@ -1,0 +1,185 @@
+"""Sums of products, and symmetric systems, over generic scalars.
+
+A small matrix is written out entry by entry, so that its zeros fold away. On a tape it is made a row at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torqline._trace.operations import apply
+from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero, maximum, reciprocal, select, step
+from torqline._trace.tape import Block, Slot, Tape
+
+Matrix = Sequence[Vector]
+
+_SMALLEST_PIVOT = 1e-37
+_TILE = 32  # columns solved together, so that they stay in the cache
+
+
+class Products(NamedTuple):
+    """For each j in `pairs[i]`, adds left[i] · right[j] to the entry (rows[i], columns[j]) of a matrix."""
+
+    left: Sequence[Vector]
+    rows: Sequence[int]
+    right: Sequence[Vector]
+    columns: Sequence[int]
+    pairs: Sequence[Any]  # sequences or arrays of indices
+
+    @property
+    def operations(self) -> int:
+        return sum(2 * len(vector) * len(row) for vector, row in zip(self.left, self.pairs, strict=True))
+
+
+def _tape() -> Tape | None:
+    recorder = RECORDER.get()
+    return recorder if isinstance(recorder, Tape) else None
+
+
+def summed(rows: int, columns: int, sums: Sequence[Sequence[Products]]) -> list[Matrix]:
+    """One matrix for each sum of products."""
+    RECORDER.get().expect(sum(products.operations for terms in sums for products in terms))
+    if tape := _tape():
+        return [_summed_on_tape(tape, tape.clear(rows, columns), terms) for terms in sums]
+    matrices: list[Matrix] = []
+    for terms in sums:
+        matrix = [[0.0] * columns for _ in range(rows)]
+        for term in terms:
+            for left, row, pairs in zip(term.left, term.rows, term.pairs, strict=True):
+                for j in pairs:
+                    matrix[row][term.columns[j]] += dot(left, term.right[j])
+        matrices.append(matrix)
+    return matrices
+
+
+def _summed_on_tape(tape: Tape, matrix: Block, terms: Iterable[Products]) -> Block:
+    for term in filter(lambda term: term.left, terms):
+        # Sorted by column, neighbours in the matrix are neighbours here, so one instruction does a run of them.
+        order = np.argsort(term.columns, kind="stable")
+        places, columns = np.argsort(order), np.take(term.columns, order)
+        right = _block(tape, list(zip(*(term.right[j] for j in order), strict=True)))
+        (left,) = _block(tape, [[x for vector in term.left for x in vector]])
+        for i, (row, pairs) in enumerate(zip(term.rows, term.pairs, strict=True)):
+            factors = range(left[i * right.rows].index, left[0].index + (i + 1) * right.rows)
+            chosen = np.sort(places[pairs]) if len(pairs) else places[:0]
+            breaks = np.flatnonzero((np.diff(chosen) != 1) | (np.diff(columns[chosen]) != 1)) + 1
+            for run in filter(len, np.split(chosen, breaks)):
+                tape.combine(matrix.at(row, columns[run[0]]), len(run), factors, _down(right, 0, run[0]))
+    return matrix
+
+
+def _block(tape: Tape, matrix: Matrix) -> Block:
+    """A copy."""
+    copy = tape.clear(len(matrix), len(matrix[0]))
+    if isinstance(matrix, Block):
+        tape.combine(copy.first, copy.rows * copy.stride, _only(tape.slot_of(1.0)), _only(matrix.first))
+        return copy
+    for row, values in enumerate(matrix):
+        filled = [column for column, value in enumerate(values) if not is_zero(value)] or [0]
+        tape.gather(copy.at(row, filled[0]), [tape.slot_of(x) for x in values[filled[0] : filled[-1] + 1]])
+    return copy
+
+
+def _only(slot: int) -> range:
+    return range(slot, slot + 1)
+
+
+def _down(block: Block, row: int, column: int) -> range:
+    """The slots of a column, from this row down."""
+    return range(block.at(row, column), block.at(block.rows, column), block.stride)
+
+
+def mirrored(matrix: Matrix) -> Matrix:
+    """The symmetric matrix with this upper triangle, so that the lower one is never computed."""
+    if isinstance(matrix, Block):
+        for row in range(matrix.rows):
+            matrix.tape.gather(matrix.at(row), _down(matrix, 0, row)[:row])
+        return matrix
+    size = range(len(matrix))
+    return tuple(tuple(matrix[min(i, j)][max(i, j)] for j in size) for i in size)
+
+
+def pivot_fault(pivot: Scalar, scale: Scalar, code: Scalar) -> Scalar:
+    """`code` if the pivot is only rounding noise beside `scale`, the size of what went into it; else 0."""
+    return select(pivot, scale * apply("noise", pivot) + _SMALLEST_PIVOT, code, 0.0)
+
+
+@step
+def _inverted(pivot: Scalar, scale: Scalar, code: Scalar, fault: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    inverse = reciprocal(pivot)
+    return inverse, -inverse, maximum(fault, pivot_fault(pivot, scale, code))
+
+
+def solve_symmetric(matrix: Matrix, rights: Sequence[Matrix]) -> tuple[list[Matrix], Scalar]:
+    """M⁻¹ times each matrix, by M = Lᵀ D L. Taking the last row first keeps a tree's zeros.
+
+    Also returns a fault: 0, or 1 + the row whose pivot vanishes, which makes M singular.
+    """
+    if tape := _tape():
+        return _solve_on_tape(tape, matrix, rights)
+    size = len(matrix)
+    lower = [list(row[: i + 1]) for i, row in enumerate(matrix)]
+    counts = [sum(not is_zero(x) for x in row) for row in lower]
+    RECORDER.get().expect(sum(count * (count + 4 * sum(len(x[0]) for x in rights)) for count in counts))
+    scale, fault = sum((lower[i][i] for i in range(size)), 0.0), 0.0
+    inverses, filled = [0.0] * size, [[0]] * size
+    for k in reversed(range(size)):
+        inverses[k], _, fault = _inverted(lower[k][k], scale, k + 1.0, fault)
+        filled[k] = [i for i in range(k) if not is_zero(lower[k][i])]
+        for i in reversed(filled[k]):
+            factor = lower[k][i] * inverses[k]
+            for j in filled[k]:
+                if j <= i:
+                    lower[i][j] = lower[i][j] - factor * lower[k][j]
+            lower[k][i] = factor
+
+    def solved(column: Vector) -> Vector:
+        x = list(column)
+        for k in reversed(range(size)):
+            for i in filled[k]:
+                x[i] = x[i] - lower[k][i] * x[k]
+        for k in range(size):
+            x[k] = x[k] * inverses[k] - dot([lower[k][i] for i in filled[k]], [x[i] for i in filled[k]])
+        return x
+
+    return [transposed([solved(column) for column in transposed(right)]) for right in rights], fault
+
+
+def transposed(matrix: Matrix) -> list[Vector]:
+    return list(zip(*matrix, strict=True))
+
+
+def _solve_on_tape(tape: Tape, matrix: Matrix, rights: Sequence[Matrix]) -> tuple[list[Matrix], Scalar]:
+    size = len(matrix)
+    scaled, minus_lower = _block(tape, matrix), tape.clear(size, size)  # they become D L and −L
+    pivots = [Slot(tape, scaled.at(k, k)) for k in range(size)]
+    scale, fault = _total(tuple(pivots)), 0.0
+    inverses = [0] * size
+    for k in reversed(range(size)):
+        tape.combine(scaled.at(k), k + 1, _down(scaled, k + 1, k), _down(minus_lower, k + 1, 0))
+        inverse, minus_inverse, fault = _inverted(pivots[k], scale, k + 1.0, fault)
+        inverses[k] = inverse.index
+        tape.combine(minus_lower.at(k), k, _only(minus_inverse.index), _only(scaled.at(k)))
+    solutions: list[Matrix] = []
+    for right in rights:
+        y = _block(tape, right)
+        x = tape.clear(size, y.columns)
+        for first in range(0, y.columns, _TILE):
+            width = min(_TILE, y.columns - first)
+            for k in reversed(range(size)):  # Lᵀ y = right
+                tape.combine(y.at(k, first), width, _down(minus_lower, k + 1, k), _down(y, k + 1, first))
+            for k in range(size):  # L x = D⁻¹ y
+                tape.combine(x.at(k, first), width, _only(inverses[k]), _only(y.at(k, first)))
+                tape.combine(
+                    x.at(k, first), width, range(minus_lower.at(k), minus_lower.at(k, k)), _down(x, 0, first)
+                )
+        solutions.append(x)
+    return solutions, fault
+
+
+@step
+def _total(values: tuple[Scalar, ...]) -> Scalar:
+    return sum(values, 0.0)
