@@ -14,26 +14,28 @@ from torqline._io.logs.table import Cells, TableSource
 
 
 def with_lists_spread(table: TableSource, rows: Sequence[Row]) -> TableSource:
-    """The table with a column for each entry of its lists. `rows` are its first rows of data."""
-    samples = [
-        max((list_items(row[i]) for row in rows if i < len(row)), key=len, default=[])
-        for i in range(len(table.names))
-    ]
-    key = next((i for i, x in enumerate(table.names) if JOINT_NAMES.search(x.strip()) and samples[i]), None)
-    if not any(samples):
+    """The table with a further column for each entry of its lists. `rows` are its first rows of data."""
+    samples: dict[int, list[str]] = {}  # the longest list of each column that holds lists
+    for row in rows:
+        for i, cell in enumerate(row[: len(table.names)]):
+            if len(items := list_items(cell)) > len(samples.get(i, ())):
+                samples[i] = items
+    if not samples:
         return table
+    key = next((i for i in samples if JOINT_NAMES.search(table.names[i])), None)
     joints = [] if key is None else samples[key]
-    names: list[str] = []
-    sources: list[tuple[int, int]] = []  # the table's column, and the place in its list
-    for i, (name, items) in enumerate(zip(table.names, samples, strict=True)):
-        if i != key:
-            names += item_headings(name, len(items), joints) if items else [name]
-            sources += [(i, k) for k in range(len(items) or 1)]
+    names = ["" if i in samples else name for i, name in enumerate(table.names)]
+    sources = [(i, 0) for i in range(len(names))]  # the table's column, and the place in its list
+    for i in sorted(samples.keys() - {key}):
+        names += item_headings(table.names[i], len(samples[i]), joints)
+        sources += [(i, k) for k in range(len(samples[i]))]
 
     def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
-        wanted = sorted({sources[i][0] for i in columns} | ({key} if key is not None else set()))
-        for cells in table.read(wanted, None if clock is None else sources[clock][0], findings):
-            lists = {i: _split(cells.columns[i]) for i in wanted if samples[i]}
+        wanted = {sources[i][0] for i in columns}
+        if key is not None and wanted & samples.keys():
+            wanted.add(key)
+        for cells in table.read(sorted(wanted), None if clock is None else sources[clock][0], findings):
+            lists = {i: _split(cells.columns[i]) for i in wanted if i in samples}
             for i, entries in lists.items():
                 if i == key:
                     odd = entries.list.join(",") != ",".join(joints)
@@ -48,7 +50,9 @@ def with_lists_spread(table: TableSource, rows: Sequence[Row]) -> TableSource:
             spread = {}
             for column in columns:
                 i, k = sources[column]
-                spread[column] = lists[i].list.get(k, null_on_oob=True) if samples[i] else cells.columns[i]
+                spread[column] = (
+                    lists[i].list.get(k, null_on_oob=True) if column >= len(table.names) else cells.columns[i]
+                )
             yield replace(cells, columns=spread)
 
     return replace(table, names=names, read=read)

@@ -37,7 +37,7 @@ def list_items(cell: str) -> list[str]:
 def is_value(cell: str) -> bool:
     """Whether a cell holds a number, a time stamp or a list of numbers."""
     cell = cell.strip()
-    if cell.endswith(("]", ")", "}")) and (items := list_items(cell)):
+    if cell.endswith(("]", ")", "}")) and cell != "[1]" and (items := list_items(cell)):  # [1] is a unit
         return any(map(_NUMBER.fullmatch, items)) and all(x in EMPTY or _NUMBER.fullmatch(x) for x in items)
     return 0 < len(cell) < 400 and bool(
         _NUMBER.fullmatch(cell) or (len(cell) < 60 and _STAMP.fullmatch(cell))

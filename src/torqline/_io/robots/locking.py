@@ -12,7 +12,7 @@ from torqline._model.model import SINGLE_AXIS, Joint, Model
 JointChoice = Iterable[str] | Mapping[str, object]
 
 
-def joints_from_text(text: str) -> JointChoice:
+def joints_from_text(text: str) -> list[str] | dict[str, str | None]:
     """From the command line's `a,b,c=90deg`."""
     entries = [[part.strip() for part in entry.split("=", 1)] for entry in text.split(",")]
     names = [entry[0] for entry in entries]
