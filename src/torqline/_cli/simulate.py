@@ -179,7 +179,7 @@ def command(
     tolerance = None if max_error is None else _tolerance(max_error)
     model, plant = _robots(robot, world, free_floating)
     stream = reading.open(motion, model, joints_only=model.floating)
-    path = stream.read()
+    path = stream.interpolated()
     controller = control.build(model, path, world.friction)
     run = simulate(plant, controller, path, **world.options(plant))
 

@@ -55,6 +55,21 @@ def test_torque_is_held_between_ticks(slider):
     assert_allclose(run.q[:, 0], [0, 0.25, 0.625, 1.25])
 
 
+def test_one_row_of_torques_lasts_one_period(slider):
+    run = tq.simulate(slider(), [[4.0]], rate=100)
+    assert_allclose([run.t, run.v[:, 0]], [[0, 0.01], [0, 0.02]])
+    assert tq.simulate(slider(), np.ones((3, 1, 1)), rate=100).v.shape == (3, 2, 1)
+    with pytest.raises(tq.TorqlineError, match="how long"):
+        tq.simulate(slider(), [4.0], rate=100)
+
+
+def test_torque_limits_that_differ_by_direction(slider):
+    robot, forces = slider(effort_range=(0.0, 5.0)), [[4.0], [-2.0], [6.0]]
+    run = tq.simulate(robot, forces, rate=10)
+    assert (run.tau[:3, 0].tolist(), run.saturation_time[0]) == ([4, 0, 5], pytest.approx(0.2))
+    assert tq.simulate(robot, forces, rate=10, torque_limits=1).tau[:3, 0].tolist() == [1, -1, 1]
+
+
 def test_torque_limits(slider):
     robot, forces = slider(effort_limit=3.0), np.array([[4.0], [-2.0], [-6.0], [3.0]])
     run = tq.simulate(robot, forces, rate=10)

@@ -19,6 +19,7 @@ Scheduled = Wrench | tuple[float, float, Wrench] | Callable[[Array], Wrench]
 _USUAL_STEP = 1e-3  # s
 _MOST_STEPS = 10**10
 _FINEST_SPLIT = 20  # how much shorter the step may get, to fit a delay
+_STIFF_SPLIT = 32  # how much shorter the usual step may get, for stiff friction
 _ROUNDING = 1e-6  # of a tick or a step
 
 
@@ -51,6 +52,13 @@ class Clock(NamedTuple):
             f"a delay of {delay:g} s is no whole number of physics steps. Round it to a multiple of "
             f"{1 / (rate * fewest):g} s, or give a step that divides both it and the period."
         )
+
+    def shortened(self, step: float, most_delay: int) -> Clock:
+        """With each step split to be `step` or less, but not so finely that the run would be very slow."""
+        shortest = min(_USUAL_STEP, 1 / self.rate) / _STIFF_SPLIT
+        split = math.ceil(self.step / max(step, shortest) - _ROUNDING)
+        split = max(1, min(split, most_delay // self.delay) if self.delay else split)
+        return self._replace(substeps=split * self.substeps, delay=split * self.delay)
 
     @property
     def step(self) -> float:

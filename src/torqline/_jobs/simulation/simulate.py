@@ -18,6 +18,7 @@ from torqline._jobs.simulation.clock import Clock, Load, Scheduled
 from torqline._jobs.simulation.loop import Loop
 from torqline._jobs.simulation.result import Simulation
 from torqline._jobs.simulation.step import INTEGRATORS, ClosedLoop
+from torqline._jobs.simulation.stiffness import Stiffness, suited_step, with_implicit_friction
 from torqline._jobs.space.recoil import recoil
 from torqline._model.coordinates import coordinates
 from torqline._robot import arguments
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _USUAL_RATE = 1000.0
 _LONGEST_HISTORY = 20_000  # numbers; compiling its copy takes seconds
+_QUICK_HISTORY = 4_000  # numbers; a step is not shortened so far that it copies more
 
 
 def simulate(
@@ -65,6 +67,7 @@ def simulate(
             joints alone, a floating base starts at the origin, and moves so that there is no momentum.
         rate: ticks a second. The default is the built-in controller's, or else 1000.
         step: s; the longest physics step. The default is 1 ms, or the period if that is shorter.
+            Stiff viscous friction shortens it further.
         friction: whether the plant has its model's friction. Coulomb friction holds a joint that has stopped.
         torque_limits: True for the plant's effort limits, False for none, or the limits themselves.
         wrenches: each a steady `Wrench`, `(start, end, Wrench)`, or a function from N times to a `Wrench`.
@@ -83,9 +86,11 @@ def simulate(
     joints = None if motion is None else arguments.joint_motion(plant, motion)
     built_in = controller if isinstance(controller, Controller) else None
     function = controller if callable(controller) and not isinstance(controller, type) else None
-    torques = _open_loop(plant, None if built_in or function else controller)
+    open_loop: Any = None if built_in or function else controller
+    torques = _open_loop(plant, open_loop)
+    torque_rows = torques.shape[-2] if np.ndim(open_loop) > 1 else None
     rate = _rate(plant, built_in, joints, rate)
-    clock = Clock.of(rate, _duration(duration, joints, torques.shape[-2], rate), step, delay)
+    clock = Clock.of(rate, _duration(duration, joints, torque_rows, rate), step, delay)
     if clock.delay * (plant.nq + plant.nv) > _LONGEST_HISTORY:
         raise TorqlineError(
             f"a delay of {delay:g} s is {clock.delay:,} physics steps, too many to remember. Check that it is "
@@ -109,6 +114,12 @@ def simulate(
         )
     check_memory([(clock.ticks, runs, 5 * plant.nq), (clock.ticks, 20 * plant.nq)], 8)
     flat = {name: _by_run(x[..., None, :], batch) for name, x in by_run.items()}
+
+    stiffness = Stiffness(plant, flat["inertias"][0] if "inertias" in flat else None) if friction else None
+    decay_rate = stiffness.expected_rate(flat["q0"][0], motion) if stiffness else 0.0
+    if decay_rate * clock.step > 1:
+        clock = clock.shortened(suited_step(decay_rate, integrator), _QUICK_HISTORY // (plant.nq + plant.nv))
+    implicit = decay_rate * clock.step > 1
 
     t = np.arange(clock.ticks) / rate
     ahead = 0.5 / rate if built_in and built_in.look_ahead else 0.0
@@ -134,7 +145,7 @@ def simulate(
         compensates=bool(built_in and built_in.friction),
     )
     loop = Loop(
-        plant=plant,
+        plant=with_implicit_friction(plant, clock.step) if implicit else plant,
         model=built_in.robot if built_in else None,
         function=function,
         system=system,
@@ -146,6 +157,8 @@ def simulate(
         rng=_generator(seed),
     )
     record, ends = loop.run(_first_state(system, flat, runs))
+    if stiffness and not implicit:
+        stiffness.warn_if_unstable(record[0], clock.step)
 
     rows = len(record[0])
     q, v, command, a, tau = (x.swapaxes(0, 1).reshape(*batch, rows, x.shape[2]) for x in record)
@@ -177,12 +190,15 @@ def _rate(
     return controller.rate
 
 
-def _duration(duration: float | None, motion: Trajectory | None, torque_rows: int, rate: float) -> float:
+def _duration(duration: float | None, motion: Trajectory | None, rows: int | None, rate: float) -> float:
+    """`rows` counts the open-loop torques, if they are given tick by tick."""
     if duration is not None:
         return positive("duration", duration)
-    if motion is None and torque_rows == 1:
+    if motion is not None:
+        return motion.duration
+    if rows is None:
         raise TorqlineError("nothing says how long to run. Give duration=, in seconds.")
-    return torque_rows / rate if motion is None else motion.duration
+    return rows / rate
 
 
 def _open_loop(plant: Robot, torques: Any) -> Array:
@@ -223,13 +239,13 @@ def _start(plant: Robot, motion: Trajectory | None, q0: Any, v0: Any) -> tuple[A
 
 
 def _limits(plant: Robot, limits: Any) -> Array:
-    """(..., nv), infinite where there is none."""
-    stated = np.array([axis.effort_limit or np.inf for axis in coordinates(model_of(plant))])
+    """(..., 2 nv): the lowest torques, then the highest. They are infinite where there is no limit."""
+    lowest, highest = np.transpose([axis.effort_bounds for axis in coordinates(model_of(plant))])
     if isinstance(limits, bool | np.bool_):
-        return stated if limits else np.full(plant.nv, np.inf)
+        return np.append(lowest, highest) if limits else np.repeat([-np.inf, np.inf], plant.nv)
     axes, array = arguments.joint_sizes(plant)[1], real_array("torque_limits", limits)
     own = arguments.per_joint("torque_limits", np.minimum(array, np.finfo(float).max), axes)
-    return arguments.joined(stated[: plant.nv - axes], own)
+    return arguments.joined(lowest[: plant.nv - axes], -own, highest[: plant.nv - axes], own)
 
 
 def _listed(wrenches: object) -> Sequence[object]:

@@ -41,7 +41,7 @@ class ClosedLoop(NamedTuple):
     def inputs(self) -> dict[str, int]:
         """`clock` is the step's seconds, and 1 if it starts with a tick. `torque` is an open-loop command."""
         axes = self.joint_axes
-        sizes = {"state": self.parts[-1].stop, "clock": 2, "limits": self.nv}
+        sizes = {"state": self.parts[-1].stop, "clock": 2, "limits": 2 * self.nv}
         if self.law:
             sizes |= {"q_desired": self.joint_positions, "v_desired": axes, "a_desired": axes}
             sizes |= {"gains": 2 * axes + 1, "noise": 2 * axes}
@@ -69,7 +69,8 @@ class ClosedLoop(NamedTuple):
             plant = plant.with_inertias(given["inertias"])
         fresh = self._command(arguments[0], given) if self.law else given["torque"]
         command = [select(0.0, is_tick, new, old) for new, old in zip(fresh, held, strict=True)]
-        tau = [_clipped(x, limit) for x, limit in zip(command, given["limits"], strict=True)]
+        lowest, highest = given["limits"][: self.nv], given["limits"][self.nv :]
+        tau = [_clipped(*entry) for entry in zip(command, lowest, highest, strict=True)]
         wrenches = [Applied(*x, given["wrenches"][6 * i : 6 * i + 6]) for i, x in enumerate(self.wrenches)]
 
         bounds = [plant.frictions[source].coulomb for source in self.sticking]
@@ -120,8 +121,8 @@ class ClosedLoop(NamedTuple):
         return [*normalised, *end[self.nq :]]
 
 
-def _clipped(x: Scalar, limit: Scalar) -> Scalar:
-    return select(limit, x, limit, select(x, -limit, -limit, x))
+def _clipped(x: Scalar, lowest: Scalar, highest: Scalar) -> Scalar:
+    return select(highest, x, highest, select(x, lowest, lowest, x))
 
 
 def _coulomb_friction(
@@ -137,5 +138,6 @@ def _coulomb_friction(
     inverses = [reciprocal(row[i]) for i, row in enumerate(matrix)]
     for _ in range(_FRICTION_SWEEPS):
         for i, row in enumerate(matrix):
-            efforts[i] = _clipped(efforts[i] + (wanted[i] - dot(row, efforts)) * inverses[i], bounds[i])
+            effort = efforts[i] + (wanted[i] - dot(row, efforts)) * inverses[i]
+            efforts[i] = _clipped(effort, -bounds[i], bounds[i])
     return efforts
