@@ -10,6 +10,7 @@ from support.cli import torqline
 
 import torqline as tq
 from torqline._model.drives import Drive
+from torqline._model.geometry import Inertia, matrix3
 from torqline._robot.robot import Robot, model_of
 
 INTEGRATORS = ("rk4", "semi-implicit", "euler")
@@ -103,7 +104,7 @@ def test_the_command_follows_a_joint_trajectory_between_its_points(cases, tmp_pa
 def test_stiff_joints_on_a_floating_base_lock_and_keep_the_momentum(two_link, viscous):
     model = model_of(two_link)
     joints = tuple(replace(joint, viscous=viscous) for joint in model.joints)
-    hub = {model.links[0].name: model.link_named[model.joints[0].child].inertia}
+    hub = {model.links[0].name: Inertia(5.0, about_com=matrix3(np.eye(3)))}
     robot = Robot(replace(model, joints=joints).with_link_inertias(hub).with_floating_base())
     robot = robot.with_gravity([0, 0, 0])
     run = tq.simulate(robot, duration=0.05, v0=[0, 0, 0, 0, 0, 0, 0.01, -0.02], friction=True)
