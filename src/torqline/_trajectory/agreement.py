@@ -17,7 +17,7 @@ class Agreement:
         """`turning` marks the columns of y that are angles, in which a whole turn is no change."""
         self._turning = turning
         self._products = np.zeros((5, len(turning)))
-        self._squares = np.zeros(len(turning))  # Σ mismatch²
+        self._sizes = np.zeros(len(turning))  # Σ |mismatch|
         self._intervals = 0
         self.worst = np.zeros(len(turning))  # the largest mismatch over its interval's duration
         self.worst_time = np.zeros(len(turning))
@@ -54,9 +54,9 @@ class Agreement:
         for total, (first, second) in zip(self._products, pairs, strict=True):
             total += np.einsum("ij,ij->j", first[1:], second[:-1]) / 2
             total += np.einsum("ij,ij->j", first[:-1], second[1:]) / 2
-        self._squares += np.einsum("ij,ij->j", mismatch, mismatch)
         self._intervals += len(mismatch)
         size = np.abs(mismatch.T, order="C")
+        self._sizes += size.sum(axis=1)
         worst = size.max(axis=1)
         self.worst_time = np.where(worst > self.worst, t[stride * size.argmax(axis=1)], self.worst_time)
         self.worst = np.maximum(self.worst, worst)
@@ -81,9 +81,9 @@ class Agreement:
         return np.where(fits, -_ratio(shared, bend), 0.0)
 
     @property
-    def rms(self) -> Array:
-        """Of the mismatch, noise included, in the unit of the rate."""
-        return np.sqrt(self._squares / max(self._intervals, 1))
+    def typical(self) -> Array:
+        """The mean size of the mismatch, noise included, in the unit of the rate."""
+        return self._sizes / max(self._intervals, 1)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

@@ -8,6 +8,7 @@ from torqline._base.numbers import Array
 from torqline._model.model import Joint
 from torqline._trajectory.agreement import Agreement
 from torqline._trajectory.rates import single_axes
+from torqline._trajectory.runs import in_bursts, mean_step
 from torqline._trajectory.trajectory import Trajectory
 
 LONG_STEP = 0.06  # s; between rows further apart, a machine can do what the rows do not show
@@ -18,6 +19,10 @@ _HARDEST = 5e4  # rad/s² or m/s²
 _NEGLIGIBLE = (0.005, 0.1, 0.5)  # an error in q, v and a that hardly changes a torque, in SI units
 _MISFIT = 0.2  # of a rate's RMS
 _RIPPLE = 8.0  # swings of a for each swing of v; a sinusoid has 1, and a trapezoidal move has 2
+_BRIEF = 4.0  # a peak of a, over its mean in the next or last _SUSTAINED seconds
+_SUSTAINED = 0.02
+_REFINE = "Sample the motion more finely."
+_RESTAMP = "The stamps come in bursts: to go by the rows alone, give --column time= --rate HZ."
 
 
 class MotionCheck:
@@ -36,9 +41,12 @@ class MotionCheck:
         self._swings = np.zeros((2, count))  # the total variation of v³ and of a³
         self._hardest = _Peak(len(self._names))  # of a, on every axis
         self._derived: tuple[str, ...] = ()
+        self._bursts = False
+        self._sharp = False  # whether a is derived with so little smoothing that it can spike
 
     def add(self, chunk: Trajectory) -> None:
         t, gaps, self._derived = chunk.t, np.array(chunk.gaps, np.intp), chunk.derived
+        self._sharp = "a" in chunk.derived and (chunk.cutoff or np.inf) > 0.5 / _SUSTAINED
         if len(self._joints) < len(self._names):
             self._hardest.add(t, chunk.a)
         if not self._joints:
@@ -68,6 +76,7 @@ class MotionCheck:
         miss -= np.clip(miss, -_NEGLIGIBLE[0], _NEGLIGIBLE[0])
         self._between[0].add(t[left], mean + 1.5 * miss / h)
         self._between[1].add(t[left], np.abs(v[left + 1] - v[left]) / h + 6 * np.abs(miss) / h**2)
+        self._bursts |= in_bursts(t, mean_step(t))
         self._stride.add(t[left], change)
         self._range = np.minimum(self._range[0], q.min(axis=0)), np.maximum(self._range[1], q.max(axis=0))
 
@@ -85,7 +94,7 @@ class MotionCheck:
                 return (
                     f"the rows are too far apart to describe the motion: after {found.time[i]:g} s, "
                     f"{self._joints[i].name!r} moves in a way that their rates do not show. "
-                    "The torques between them may be higher. Sample the motion more finely."
+                    f"The torques between them may be higher. {_RESTAMP if self._bursts else _REFINE}"
                 )
         return None
 
@@ -117,7 +126,7 @@ class MotionCheck:
         fix = f"It is used as given: check the units and the time, or derive it with --column {rate}="
         fix = fix if given else "Check the time stamps and the cutoff."
         wrong = (agreement.misfit > _MISFIT) & (agreement.worst > floor)
-        jumps = agreement.worst > np.maximum(0.5 * peak.size, 6 * agreement.rms) + 3 * floor
+        jumps = agreement.worst > np.maximum(0.5 * peak.size, 8 * agreement.typical) + 3 * floor
         spikes = peak.size > 1.5 * np.maximum(peak.slope, agreement.steepest) + 3 * floor
         for i, joint in enumerate(self._joints):
             subject = f"the {rate} of {joint.name!r}"
@@ -126,10 +135,10 @@ class MotionCheck:
                     f"{subject} reaches {peak.size[i]:.3g} at {peak.time[i]:g} s, but its {base} shows no such "
                     f"change. Correct that row, or derive it with --column {rate}="
                 )
-            elif wrong[i] and agreement.lag[i]:
+            elif given and wrong[i] and agreement.lag[i]:
                 how = "lags" if agreement.lag[i] > 0 else "leads"
                 yield f"{subject} {how} its {base} by {1e3 * abs(agreement.lag[i]):.0f} ms. {fix}"
-            elif wrong[i] and abs(agreement.gain[i] - 1) > _MISFIT / 2:
+            elif given and wrong[i] and abs(agreement.gain[i] - 1) > _MISFIT / 2:
                 yield f"{subject} is {round(agreement.gain[i], 3) + 0.0:.3g} times the rate of its {base}. {fix}"
             elif wrong[i] or jumps[i]:
                 yield f"{subject} is not the rate of its {base}, most of all at {agreement.worst_time[i]:g} s. {fix}"
@@ -139,11 +148,12 @@ class MotionCheck:
         matters = acceleration > max(_NEGLIGIBLE[2], 0.3 * acceleration.max(initial=0))
         for i in np.flatnonzero(matters & (speed > 0)):
             swings = self._swings[1, i] / acceleration[i] ** 3
-            if swings > _RIPPLE * max(self._swings[0, i] / speed[i] ** 3, 1.0):
+            brief = self._sharp and acceleration[i] > _BRIEF * self._peaks[1].sustained[i]
+            if brief or swings > _RIPPLE * max(self._swings[0, i] / speed[i] ** 3, 1.0):
                 yield (
-                    f"the derived acceleration of {self._joints[i].name!r} is mostly ripple, with a peak at "
-                    f"{self._peaks[1].time[i]:g} s. Unless the joint vibrates, the cause is noise or wrong time "
-                    "stamps: give a lower --cutoff."
+                    f"the derived acceleration of {self._joints[i].name!r} peaks in a spike or a ripple at "
+                    f"{self._peaks[1].time[i]:g} s. Unless the joint did shake, the cause is noise, "
+                    "bad rows or wrong time stamps: give a lower --cutoff."
                 )
 
 
@@ -153,6 +163,7 @@ class _Peak:
     def __init__(self, columns: int) -> None:
         self.size, self.time = np.zeros(columns), np.zeros(columns)
         self.slope = np.full(columns, np.inf)  # the largest |Δintegral / Δt| next to the peak
+        self.sustained = np.full(columns, np.inf)  # the same, over a longer time on either side
 
     def add(self, t: Array, values: Array, integral: Array | None = None) -> None:
         for column in np.flatnonzero(_largest(values) > self.size):
@@ -161,6 +172,9 @@ class _Peak:
             if integral is not None and len(t) > 2:
                 near = slice(max(row - 2, 0), row + 3)
                 self.slope[column] = np.abs(np.diff(integral[near, column]) / np.diff(t[near])).max()
+                first, last = np.searchsorted(t, t[row] + np.array([-_SUSTAINED, _SUSTAINED]))
+                ends = np.unique(np.clip([min(first, row - 3), row, max(last, row + 3)], 0, len(t) - 1))
+                self.sustained[column] = np.abs(np.diff(integral[ends, column]) / np.diff(t[ends])).max()
 
 
 def _largest(values: Array) -> Array:

@@ -1,12 +1,12 @@
 """Choosing how much to smooth, from the signal itself."""
 
 from dataclasses import dataclass, field
-from math import ceil, prod
+from math import ceil
 
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._trajectory.differences import divided_differences
+from torqline._trajectory.differences import divided_differences, residuals
 from torqline._trajectory.smoothing import end_response, gain
 
 _PER_OCTAVE = 6
@@ -14,6 +14,7 @@ _EDGES = np.concatenate([[0.0], 2.0 ** (np.arange(-10 * _PER_OCTAVE, 18 * _PER_O
 _BANDS = (_EDGES[1:] + _EDGES[:-1]) / 2
 
 _EXACT = 0.004  # noise in the derivative, over its RMS, below which nothing is smoothed
+_ZIGZAG = 0.1  # the same, for the worst few rows
 _NOISE_GAIN = {1: 0.95, 2: 3.1}  # of the five-point differences, at unit step
 _NOISE_ORDER = 6  # a difference of this order holds little of any well-sampled motion
 _NOISE_SAMPLES = 4096
@@ -38,7 +39,8 @@ class NoiseSurvey:
 
     def __init__(self) -> None:
         self._spectra: dict[object, _Spectrum] = {}
-        self._noise = self._signal = 0.0
+        self._noise = self._signal = self._zigzag = 0.0
+        self._rows = 0
 
     def add(self, key: object, t: Array, y: Array, order: int) -> None:
         """One unbroken run y (N, columns), wanted in its `order`-th derivative. `key` tells sensors apart."""
@@ -46,13 +48,21 @@ class NoiseSurvey:
             return
         step = float(np.median(np.diff(t)))
         step = max(step, (t[-1] - t[0]) / (2 * len(t)))  # messages in bursts have a misleading median
-        self._signal += float(np.sum((order * divided_differences(t, y, order)[order]) ** 2))
+        raw = order * divided_differences(t, y, order)[order]
+        signal = float(np.sum(raw**2))
         # One part of a long run is enough to measure the noise. Take the part with the most motion.
         travel = np.abs(np.diff(y[::_NOISE_SAMPLES], axis=0)).sum(axis=1)
         start = _NOISE_SAMPLES * int(travel.argmax()) if len(travel) else 0
         part = slice(start, start + 2 * _NOISE_SAMPLES)
         variance = _noise_variance(t[part], y[part], order)
-        self._noise += len(t) * variance * (_NOISE_GAIN[order] / step**order) ** 2
+        noise = len(t) * variance * (_NOISE_GAIN[order] / step**order) ** 2
+        if noise <= _EXACT**2 * signal:
+            self._zigzag = max(self._zigzag, _zigzag(raw))
+        self._noise, self._signal, self._rows = (
+            self._noise + noise,
+            self._signal + signal,
+            self._rows + len(t),
+        )
 
         grid = t[0] + step * np.arange(int((t[-1] - t[0]) / step + 1e-6) + 1)
         even = np.array([np.interp(grid, t, column) for column in y.T])
@@ -76,7 +86,8 @@ class NoiseSurvey:
 
     def cutoff(self) -> float | None:
         """Hz, to two digits: the one that minimises motion lost + noise kept. None for exact data."""
-        if not self._spectra or self._noise <= _EXACT**2 * self._signal:
+        quiet = self._noise <= _EXACT**2 * self._signal
+        if not self._spectra or (quiet and self._zigzag**2 * self._rows <= _ZIGZAG**2 * self._signal):
             return None
         spectra = self._spectra.values()
         highest = 0.6 * max(spectrum.nyquist for spectrum in spectra)
@@ -95,13 +106,18 @@ class NoiseSurvey:
         return float(f"{candidates[errors.argmin()]:.2g}")
 
 
+def _zigzag(derivative: Array) -> float:
+    """The largest swing up, down and up again in three steps. Bad rows make one, and a corner does not."""
+    steps = np.diff(derivative, axis=0)
+    way = np.sign(steps[:-2])
+    return float(np.minimum(np.minimum(way * steps[:-2], -way * steps[1:-1]), way * steps[2:]).max(initial=0))
+
+
 def _noise_variance(t: Array, y: Array, order: int) -> float:
     """Σ σ² over the columns, with σ from the highest differences."""
-    table = divided_differences(t, y, _NOISE_ORDER)
+    table = divided_differences(t, y, order)
     count = len(t) - _NOISE_ORDER
-    nodes = [t[k : k + count] for k in range(_NOISE_ORDER + 1)]
-    norm = np.sqrt(sum(prod(x - other for other in nodes if other is not x) ** -2.0 for x in nodes))
-    residuals = np.abs(table[-1]) / norm[:, None]
+    sizes = np.abs(residuals(t, y, _NOISE_ORDER))
     # Where an encoder rests or counts evenly, differences vanish and say nothing of its resolution.
     middle = (_NOISE_ORDER - order) // 2
     curvature = np.abs(table[order][middle : middle + count]) * np.diff(t)[:count, None] ** order
@@ -109,7 +125,7 @@ def _noise_variance(t: Array, y: Array, order: int) -> float:
     # A low quantile, so that the corners of a planned motion do not count. For unit noise it is 0.385.
     return sum(
         (float(np.quantile(residual[used], 0.3)) / 0.385) ** 2
-        for residual, used in zip(residuals.T, informative.T, strict=True)
+        for residual, used in zip(sizes.T, informative.T, strict=True)
         if used.any()
     )
 

@@ -1,7 +1,7 @@
 """Values and derivatives of exact samples, from polynomials through their nearest neighbours."""
 
 from collections.abc import Sequence
-from math import factorial
+from math import factorial, prod
 
 import numpy as np
 
@@ -17,6 +17,22 @@ def divided_differences(t: Array, y: Array, highest: int) -> list[Array]:
     for k in range(1, highest + 1):
         table.append(np.diff(table[-1], axis=0) / (t[k:] - t[:-k])[:, None])
     return table
+
+
+def residual(times: Sequence[Array], values: Sequence[Array]) -> Array:
+    """The divided difference through these points, scaled so that white noise keeps its size.
+
+    It is zero on a polynomial of lower order. Each entry of `times` and `values` is one point of many stencils.
+    """
+    weights = [1 / prod(t - other for j, other in enumerate(times) if j != i) for i, t in enumerate(times)]
+    total = sum(weight * (value - values[0]) for weight, value in zip(weights, values, strict=True))
+    return np.asarray(total / np.sqrt(sum(weight * weight for weight in weights)))
+
+
+def residuals(t: Array, y: Array, order: int) -> Array:
+    """`residual` of every order + 1 neighbouring samples of y (N, columns): shape (N − order, columns)."""
+    points = [slice(k, len(t) - order + k) for k in range(order + 1)]
+    return residual([t[rows, None] for rows in points], [y[rows] for rows in points])
 
 
 def interpolate(t: Array, y: Array, at: Array, orders: Sequence[int]) -> list[Array]:

@@ -38,6 +38,11 @@ def mean_step(t: Array) -> float:
     return float(np.median(t[rows:] - t[:-rows])) / rows
 
 
+def in_bursts(t: Array, step: float) -> bool:
+    """Whether many of these times follow the last one much sooner than the mean `step`."""
+    return bool(np.mean(np.diff(t) < step / 4) > 0.2)
+
+
 def column_groups(y: Array) -> Iterator[tuple[Indices, Indices]]:
     """(rows, columns) for each set of columns that have values, not NaN, in just the same rows."""
     known = ~np.isnan(y)

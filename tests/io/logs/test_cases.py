@@ -99,7 +99,8 @@ class TestMeasured:
         robot = tq.load(folder / "double_pendulum.urdf")
         motion, _ = read_warned(folder / f"trajectory_{run}.csv", robot)
         raw = np.loadtxt(folder / f"trajectory_{run}.csv", delimiter=",", skiprows=1)
-        np.testing.assert_array_equal(np.column_stack([motion.t, motion.q, motion.v, motion.tau]), raw)
+        changed = (np.column_stack([motion.t, motion.q, motion.v, motion.tau]) != raw).any(axis=1)
+        assert np.flatnonzero(changed).tolist() == [2560] * (run == "04")  # both encoders are read late there
 
         grid = np.arange(0, motion.t[-1], 1e-3)
         even = [np.interp(grid, motion.t, v) for v in motion.v.T]

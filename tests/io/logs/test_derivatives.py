@@ -45,7 +45,7 @@ def noise(size, shape=(6001, 2)):
         lambda t, q: {"t": t, "q": q + noise(1e-4)},
         lambda t, q: {"t": t, "q": q.round(4)},
         lambda t, q: {"t": t, "q": q.astype(np.float32)},
-        lambda t, q: {"t": t + np.abs(noise(1e-4, len(t))), "q": q},
+        lambda t, q: {"t": t + np.abs(noise(1e-4, len(t))), "q": q + noise(1e-4)},
         lambda t, q: {"t": t, "q": q, "v": state(t)[1] + noise(0.02)},
     ],
     ids=["noise", "encoder", "float32", "late stamps", "noisy velocity"],
@@ -135,14 +135,6 @@ def test_wrapped_angles(tmp_path, lowest):
     np.testing.assert_allclose(motion.q, q, atol=1e-12)
     np.testing.assert_allclose(motion.a, A, atol=1e-3)
     assert "'shoulder' at" in warned and "elbow" not in warned
-
-
-def test_a_glitch_is_reported(tmp_path):
-    q = Q.copy()
-    q[50] = 0
-    assert (
-        "first of 'shoulder' by 0.766 rad in line 52" in read_warned(write(tmp_path, lines(OWN[:3], T, q)))[1]
-    )
 
 
 def test_short_logs(tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from support.logs import CASES, OWN, A, Q, T, V, arm, assert_known, lines, read, read_warned, state, write
 
 import torqline as tq
-from torqline._io.logs import passes, text
+from torqline._io.logs import passes, recovery, text
 from torqline._io.logs.options import LogOptions
 from torqline._io.logs.stream import open_log
 from torqline._io.tables import table_writer
@@ -56,6 +56,7 @@ def test_streaming_gives_the_answer_of_one_pass(
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 100_000)
     monkeypatch.setattr(passes, "KEPT_BYTES", 0)
+    monkeypatch.setattr(recovery, "WINDOW_ROWS", 4096)
     peaks = []
     for rows in (500, 20_000, 120_000):
         t = np.arange(rows) / 1000

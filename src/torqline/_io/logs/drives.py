@@ -1,5 +1,6 @@
 """From the motors' side of the gears to the joints': q = R⁻¹ θ + zero offsets, and τ = Rᵀ τ_motor."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ class Transmission:
     def __init__(self, model: Model, joints: Sequence[Joint]) -> None:
         self.joints = joints
         self.locked_axes = Axes.of_joints([x for x in model.locked if len(x.position_names) == 1])
+        self.locked_at = defaultdict(float, model.locked_positions)
         self.joint_axes = Axes.of_joints(joints)
         index = {axis.name: i for i, axis in enumerate(self.joint_axes.velocities) if axis.single}
         stated = [drive for drive in model.drives if all(name in index for name, _ in drive.ratios)]

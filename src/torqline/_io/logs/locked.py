@@ -1,4 +1,4 @@
-"""Joints that the robot was loaded without. They stand at zero, wherever a log has them."""
+"""Joints that the robot was loaded without. They stand still, wherever a log has them."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torqline._io.logs.headers import FACTORS, Heading, HeadingReader, unit_key
 from torqline._io.logs.recording import Axes, Axis, Findings
 
-_NEAR_ZERO = 0.05  # rad or m: a gripper's fingers pass
+_NEAR = 0.05  # rad or m: a gripper's fingers pass
 
 
 def locked_columns(locked: Axes, columns: Iterable[tuple[int, str]]) -> list[tuple[Axis, Heading]]:
@@ -18,13 +18,14 @@ def locked_columns(locked: Axes, columns: Iterable[tuple[int, str]]) -> list[tup
     return [(axes[x.axis], x) for x in headings if x and x.quantity == "position" and x.axis in axes]
 
 
-def check_at_zero(
-    findings: Findings, axis: Axis, positions: ArrayLike, unit: str, degrees: bool | None
+def check_locked(
+    findings: Findings, axis: Axis, locked_at: float, positions: ArrayLike, unit: str, degrees: bool | None
 ) -> None:
     unit = unit_key(unit) or ("deg" if degrees and axis.measure == "angle" else "")
+    logged = np.multiply(positions, FACTORS["position", axis.measure].get(unit, 1.0))
     findings.add(
-        "{first} is locked at zero, but the log has it elsewhere, so the torques are not those of the logged "
-        "motion. Add it to --joints.",
-        (np.abs(positions) * FACTORS["position", axis.measure].get(unit, 1.0) > _NEAR_ZERO).sum(),
-        repr(axis.name),
+        "{first}, but the log has it elsewhere, so the torques are not those of the logged motion. "
+        "Add it to --joints, or lock it where it stands: --joints NAME=POSITION.",
+        (np.abs(logged - locked_at) > _NEAR).sum(),
+        f"{axis.name!r} is locked at {f'{locked_at:g}' if locked_at else 'zero'}",
     )

@@ -1,15 +1,12 @@
-"""Putting a recording's rows in order: increasing times, one row for each, and angles that do not jump."""
+"""Putting a recording's rows in order: increasing times, and one row for each."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import Array
 from torqline._io.logs.recording import Block, Findings, Recording
-from torqline._model.model import Joint
-from torqline._trajectory.rates import quaternion_spans, spans
 
 LATEST_MESSAGE = 2.0  # s by which one publisher's stamps may trail another's
 
@@ -18,17 +15,10 @@ _RESTAMP = "To go by the rows alone, give --column time= --rate HZ."
 
 
 def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) -> Iterator[Block]:
-    """Blocks with strictly increasing times. Rows that share a time become one."""
+    """Blocks whose times never fall. Rows that share a time keep their order."""
     slack = LATEST_MESSAGE if recording.several_publishers else 0.0
-    held: Block | None = None
-    latest, rows, conflicts = -math.inf, 0, 0
-
-    def merged(block: Block) -> Block:
-        nonlocal rows, conflicts
-        block, count = _merged(block, recording.place, findings)
-        rows, conflicts = rows + len(block.t), conflicts + count
-        return block
-
+    waiting: Block | None = None  # messages that a later one may still precede
+    latest = -math.inf
     for block in blocks:
         block = _filled_rows(block, recording.place, findings)
         if not len(block.t):
@@ -43,30 +33,52 @@ def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) 
         late = block.t < before[:-1]
         findings.add("sorted in {count} message{s} that came late.", late.sum())
         latest = before[-1]
-        if held is not None and (slack or block.t[0] == held.t[-1]):
-            block = held.then(block)
-        elif held is not None:
-            yield merged(held)
+        block = waiting.then(block) if waiting else block
         if late.any():
             block = block.rows(np.argsort(block.t, kind="stable"))
-        # Messages may still come late, so the last ones wait. A table's block waits whole, to save a copy.
-        ready = int(np.searchsorted(block.t, latest - slack)) if slack or len(block.t) > _MOST_HELD else 0
-        if ready:
-            yield merged(block.rows(slice(ready)))
-        held = block.rows(slice(ready, None))
-        if len(held.t) > _MOST_HELD:
-            raise TorqlineError(f"time stands still at {latest:.9g} s. {_RESTAMP}")
-    if held is None:
+        if ready := int(np.searchsorted(block.t, latest - slack, "right")):
+            yield block.rows(slice(ready))
+        waiting = block.rows(slice(ready, None)) if slack else None
+        _check_advancing(waiting)
+    if latest == -math.inf:
         raise TorqlineError(
             "there are no rows with a time and a joint's position. Check that the file is whole."
         )
-    last = merged(held)
+    if waiting:
+        yield waiting
+
+
+def one_row_a_time(blocks: Iterator[Block], place: str, findings: Findings) -> Iterator[Block]:
+    """Blocks with strictly increasing times. Rows that share a time become one."""
+    rows = conflicts = 0
+
+    def merged(block: Block) -> Block:
+        nonlocal rows, conflicts
+        block, count = _merged(block, place, findings)
+        rows, conflicts = rows + len(block.t), conflicts + count
+        return block
+
+    waiting = next(blocks)
+    for block in blocks:
+        if block.t[0] == waiting.t[-1]:
+            shared = int(np.searchsorted(waiting.t, block.t[0]))
+            waiting, block = waiting.rows(slice(shared)), waiting.rows(slice(shared, None)).then(block)
+            _check_advancing(block)
+        if len(waiting.t):
+            yield merged(waiting)
+        waiting = block
+    last = merged(waiting)
     if conflicts > 2 * rows:
         raise TorqlineError(
-            f"{rows + conflicts:,} different rows share {rows:,} times: the clock is too coarse, or was saved with "
-            f"too few digits. {_RESTAMP}"
+            f"{rows + conflicts:,} different rows share {rows:,} times: the clock is too coarse, or was saved "
+            f"with too few digits. {_RESTAMP}"
         )
     yield last
+
+
+def _check_advancing(waiting: Block | None) -> None:
+    if waiting and len(waiting.t) > _MOST_HELD:
+        raise TorqlineError(f"time stands still at {waiting.t[-1]:.9g} s. {_RESTAMP}")
 
 
 def _filled_rows(block: Block, place: str, findings: Findings) -> Block:
@@ -107,59 +119,3 @@ def _merged(block: Block, place: str, findings: Findings) -> tuple[Block, int]:
     )
     conflicts = (again & (block.values[repeats] != values[group])).any(axis=1).sum()
     return Block(block.t[firsts], values, block.places[firsts], block.done), int(conflicts)
-
-
-class Unwrapper:
-    """Takes whole turns out of angles, and changes of sign out of quaternions, block after block, in place."""
-
-    def __init__(self, joints: Sequence[Joint], findings: Findings) -> None:
-        self._angles = [
-            (joint, q.stop - 1)
-            for joint, q, _ in spans(joints)
-            if joint.kind in ("continuous", "revolute", "planar")
-        ]
-        self._quaternions = quaternion_spans(joints)
-        self._findings = findings
-        self._last: dict[int, tuple[float, float, float]] = {}  # time, angle as logged, turns added
-        self._attitudes: dict[int, Array] = {}
-
-    def unwrap(self, block: Block) -> None:
-        for joint, column in self._angles:
-            self._unwrap(joint, column, block.t, block.values[:, column])
-        for span in self._quaternions:
-            rows = np.flatnonzero(~np.isnan(block.values[:, span]).any(axis=1))
-            if len(rows):
-                r = block.values[rows, span]
-                before = np.vstack([self._attitudes.get(span.start, r[0]), r[:-1]])
-                r *= np.cumprod(np.where(np.sum(before * r, axis=1) < 0, -1, 1))[:, None]
-                block.values[rows, span], self._attitudes[span.start] = r, r[-1]
-
-    def _unwrap(self, joint: Joint, column: int, t: Array, angles: Array) -> None:
-        known = ~np.isnan(angles)
-        times, logged = (t, angles) if known.all() else (t[known], angles[known])
-        if not len(logged):
-            return
-        time, angle, turns = self._last.get(column, (times[0], logged[0], 0.0))
-        if not turns and max(logged.max(), angle) - min(logged.min(), angle) <= math.pi:
-            self._last[column] = (times[-1], logged[-1], 0.0)
-            return
-        steps = np.diff(logged, prepend=angle)
-        rows = np.flatnonzero(np.abs(steps) > math.pi)
-        # Angles beyond a turn were not wrapped, and rows far apart may be a real move.
-        # A joint with end stops must jump by nearly a whole turn.
-        rows = rows[np.maximum(np.abs(logged[rows]), np.abs(logged[rows] - steps[rows])) < math.tau + 0.01]
-        if len(rows):
-            pause = np.diff(times, prepend=time)[rows]
-            whole = np.abs(np.abs(steps[rows]) - math.tau) < 1
-            rows = rows[(pause <= 0.1) & whole if joint.kind == "revolute" else pause <= 0.5]
-        added = np.zeros(len(logged) if len(rows) else 1)
-        added[rows] = -np.round(steps[rows] / math.tau)
-        added = turns + np.cumsum(added)
-        self._last[column] = (times[-1], logged[-1], added[-1])
-        if len(rows) and joint.kind == "revolute":
-            self._findings.add(
-                "{first} jumped by a whole turn, though it is not continuous; it is unwrapped.",
-                first=f"{joint.name!r} at {times[rows[0]]:g} s",
-            )
-        if added.any():
-            angles[known] += math.tau * added

@@ -13,7 +13,7 @@ from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.units import LARGEST
 from torqline._io.logs.channels import is_left_out
 from torqline._io.logs.drives import Transmission
-from torqline._io.logs.locked import check_at_zero
+from torqline._io.logs.locked import check_locked
 from torqline._io.logs.options import LogOptions
 from torqline._io.logs.recording import QUANTITIES, Axes, Block, Findings, Recording
 
@@ -80,8 +80,13 @@ def message_recording(
             seen |= ~np.isnan(values[:, axes.span("position")]).all(axis=0)
             for axis in locked:
                 pairs = (x for message in batch for x in zip(message.names, message.values[0], strict=False))
-                check_at_zero(
-                    findings, axis, [q for name, q in pairs if name == axis.name], "", options.degrees
+                check_locked(
+                    findings,
+                    axis,
+                    transmission.locked_at[axis.name],
+                    [q for name, q in pairs if name == axis.name],
+                    "",
+                    options.degrees,
                 )
             yield Block(t, values, np.array([message.place for message in batch]), batch[-1].done)
         if absent := [axis.name for axis, known in zip(axes.positions, seen, strict=True) if not known]:

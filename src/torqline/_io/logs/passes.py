@@ -10,18 +10,25 @@ import numpy as np
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._io.logs.drives import Transmission
-from torqline._io.logs.mending import Unwrapper, in_order
+from torqline._io.logs.mending import in_order, one_row_a_time
 from torqline._io.logs.options import LogOptions
 from torqline._io.logs.plausibility import Inspector
 from torqline._io.logs.recording import Block, Findings, Recording
+from torqline._io.logs.recovery import recovered
 from torqline._io.logs.span import within
+from torqline._io.logs.turns import Unwrapper, turn_into_limits
+from torqline._trajectory.agreement import Agreement
 from torqline._trajectory.completion import Completed, complete, filled, survey
 from torqline._trajectory.cutoff import NoiseSurvey
+from torqline._trajectory.rates import single_axes
+from torqline._trajectory.runs import gap_rows
 from torqline._trajectory.smoothing import MEMORY
 from torqline._trajectory.trajectory import Trajectory, unchecked
 from torqline._trajectory.windows import windows
 
 KEPT_BYTES = 128_000_000  # a log up to this size stays in memory, and is parsed only once
+
+_LONGEST_LAG = 0.02  # s by which logged velocities may trail the positions; also a step and a half
 
 Progress = Callable[[float], None]
 
@@ -36,6 +43,7 @@ class Passes:
         self._axes = transmission.joint_axes
         self._kept: list[tuple[Block, np.ndarray]] | None = None
         self._found = Findings()  # while reading what is kept
+        self._lag = 0.0  # s; if it is set, the logged velocities are left out
         self.cutoff: float | None = None
         self.derived: tuple[str, ...] = ()
         with closing(self._blocks(self._found)) as blocks:
@@ -47,22 +55,42 @@ class Passes:
             self.rate = 1 / step
             self.uneven = bool(len(steps) and np.quantile(np.abs(steps - step), 0.9) > 0.05 * step)
             self.has_torque = first.values.shape[1] > self._axes.span("effort").start
-            self._present = np.ones(first.values.shape[1], bool)  # the columns that hold any value
             if np.isnan(first.values).any():
                 self._survey(chain([first], blocks), progress)
+        if self._lag:  # the noise that matters is now that of the positions
+            self._found = Findings()
+            self._survey(self._blocks(self._found), progress)
         self.mended = list(self._found.mended)
 
     def _blocks(self, findings: Findings) -> Generator[Block, None, None]:
-        """Rows in order, on the joints' side of the gears."""
+        """The true samples, one row for each time."""
         recording = self._recording
+        blocks: Iterator[Block] = self._logged(findings)
+        if not recording.planned:
+            blocks = recovered(blocks, self._axes, recording.place, findings)
+        yield from one_row_a_time(blocks, recording.place, findings)
+
+    def _logged(self, findings: Findings) -> Iterator[Block]:
+        """Rows in order, on the joints' side of the gears."""
+        recording, joints = self._recording, self._transmission.joints
         inspector = Inspector(recording, self._transmission, self._options, findings)
-        unwrapper = Unwrapper(self._transmission.joints, findings)
+        unwrapper = Unwrapper(joints, findings)
         blocks = recording.blocks(findings)
         if self._options.span:
             blocks = within(blocks, self._options.span)
+        if self._lag:
+            findings.mended["lagging velocities left out"] = None
+            findings.add(
+                "the logged velocities {first}, as after a filter. They are left out, and derived ones are used.",
+                first=f"{'lag' if self._lag > 0 else 'lead'} the positions by {1e3 * abs(self._lag):.0f} ms",
+            )
         for block in in_order(blocks, recording, findings):
             values = self._transmission.to_joints(block.values, recording.axes, recording.motor_side)
             block = replace(block, values=values)
+            if self._lag:
+                self._axes.split(values)[1][:, single_axes(joints)[2]] = np.nan
+            if not recording.planned:
+                turn_into_limits(joints, block, findings)
             inspector.inspect(block)
             unwrapper.unwrap(block)
             yield block
@@ -70,19 +98,28 @@ class Passes:
     def _survey(self, blocks: Iterator[Block], progress: Progress) -> None:
         noise, kept, size = NoiseSurvey(), [], 0
         asked = self._options.cutoff
-        self._present[:] = False
+        singles, of_q, of_v = single_axes(self._transmission.joints)
+        agreement = Agreement(np.zeros(len(singles), bool))
+        present = np.zeros(1, bool)  # the columns that hold any value
         for block in blocks:
             columns = np.asarray(~np.isnan(block.values).all(axis=0))
-            self._present |= columns
+            present = present | columns
+            q, v, a, _ = self._axes.split(block.values)
             if asked is None:
-                survey(noise, self._transmission.joints, block.t, *self._axes.split(block.values)[:3])
+                survey(noise, self._transmission.joints, block.t, q, v, a)
+            if columns[self._axes.span("velocity")][of_v].any() and not self._recording.planned:
+                given = (filled(block.t, x, straight=True) for x in (q[:, of_q], v[:, of_v]))
+                agreement.add(block.t, next(given), next(given), gap_rows(block.t))
             size += 8 * len(block.t) * (2 + int(columns.sum()))
             kept.append((replace(block, values=block.values.T[columns].T), columns))
             if size > KEPT_BYTES:
                 kept.clear()
             progress(block.done)
         self._kept = kept or None
-        q, v, a, tau = (x[0] for x in self._axes.split(self._present[None]))
+        if len(lags := agreement.lag[np.abs(agreement.lag) > max(_LONGEST_LAG, 1.5 / self.rate)]):
+            self._lag = float(np.median(lags))
+            return
+        q, v, a, tau = (x[0] for x in self._axes.split(present[None]))
         if not q.all():
             raise TorqlineError(
                 f"every position of {self._axes.positions[q.argmin()].name!r} is empty. "
@@ -125,7 +162,7 @@ class Passes:
                 continue
             q, v, a, tau = self._axes.split(values)
             whole = complete(self._transmission.joints, t, q, v, a, self.cutoff)
-            self._report(t[core], values[core], whole.usable[core], findings)
+            self._report(t[core], whole.usable[core], findings)
             used = core.start + np.flatnonzero(whole.usable[core])
             if not len(used):
                 lost = True
@@ -168,15 +205,9 @@ class Passes:
         after[0] = lost is not None and (after[0] or lost)
         return np.flatnonzero(after)
 
-    def _report(self, t: Array, values: Array, usable: np.ndarray, findings: Findings) -> None:
+    def _report(self, t: Array, usable: np.ndarray, findings: Findings) -> None:
         findings.add(
             "left out {count} row{s} where a joint has too few samples to tell its motion, first at {first} s.",
             len(t) - usable.sum(),
             f"{t[usable.argmin()]:.9g}",
-        )
-        holes = np.isnan(values).T[self._present].any(axis=0) & usable
-        findings.add(
-            "{count} row{s} had empty cells, first at {first} s; they are filled in from the rows around them.",
-            holes.sum(),
-            f"{t[holes.argmax()]:.9g}",
         )

@@ -39,14 +39,14 @@ class Inspector:
             (joint, q.start, v.start) for joint, q, v in spans(self._joints) if q.stop == q.start + 1
         ]
         self._clock_checked = False
+        self._present = np.zeros(1, bool)  # the columns that have had a value
 
     def inspect(self, block: Block) -> None:
         q, v, a, _ = self._axes.split(block.values)
         lowest, highest = np.fmin.reduce(q), np.fmax.reduce(q)
         for joint, column, _ in self._singles:
             self._check_range(joint, block, q[:, column], lowest[column], highest[column])
-        if np.isnan(a[0]).any() and len(block.t) > 2:
-            self._check_jumps(block, q)
+        self._count_empty_cells(block)
         for span in quaternion_spans(self._joints):
             norms = np.linalg.norm(q[:, span], axis=1)
             if (off := np.abs(norms - 1) > 0.1).any():
@@ -97,23 +97,18 @@ class Inspector:
                 first=f"{joint.name!r} reaches {value:.4g} {unit}, beyond its limits of {lower:.4g} to {upper:.4g}",
             )
 
-    def _check_jumps(self, block: Block, q: Array) -> None:
-        """One bad sample becomes an enormous acceleration."""
-        steps = np.diff(block.t)
-        steps = np.maximum(steps, np.median(steps))
-        for joint, column, _ in self._singles:
-            moves = np.abs(np.diff(q[:, column]))
-            rows = np.flatnonzero(moves > _LIMIT_TOLERANCE.get(joint.kind, _LIMIT_TOLERANCE["revolute"]))
-            sizes = moves[rows]
-            if joint.kind != "prismatic":  # a whole turn is no jump
-                sizes = np.minimum(sizes, np.abs(sizes - math.tau))
-            if len(rows := rows[sizes > 5 * (joint.velocity_limit or _FAST) * steps[rows]]):
-                self._findings.fault(
-                    "{count} jump{s} that no joint can make, first of {first}. The accelerations there are wrong: "
-                    "empty the bad cells.",
-                    len(rows),
-                    f"{joint.name!r} by {moves[rows[0]]:.3g} {_unit(joint)} in {self._place(block, rows[0] + 1)}",
-                )
+    def _count_empty_cells(self, block: Block) -> None:
+        empty = np.isnan(block.values.T)
+        self._present = self._present | ~empty.all(axis=1)
+        holes = empty[self._present].any(axis=0)
+        if holes.any():  # rows that share a time complete each other
+            starts = np.flatnonzero(np.diff(block.t, prepend=-np.inf))
+            holes = np.logical_and.reduceat(empty[self._present], starts, axis=1).any(axis=0)
+            self._findings.add(
+                "{count} row{s} had empty cells, first at {first} s; they are filled in from the rows around them.",
+                holes.sum(),
+                f"{block.t[starts[holes.argmax()]]:.9g}",
+            )
 
     def _range_error(self, joint: Joint, value: float, limited: bool, assumed: bool) -> str:
         why = "and at great speed"
@@ -143,7 +138,7 @@ class Inspector:
                 travel = np.ptp(np.nancumsum(v[:-1, velocity] * np.diff(t)))
                 certain |= travel > 300 * max(travels) and (differentiated or step >= 0.5)
             elif differentiated:
-                crawls = step >= 0.05 and _speed(t, q[:, position], 16) < _CRAWL
+                crawls = step >= 0.05 and len(t) > 100 and _speed(t, q[:, position], 16) < _CRAWL
                 certain |= step >= 0.5 or (crawls and step >= 0.2)
                 wrong_unit |= crawls
         if certain and len(t) >= 20:

@@ -78,9 +78,12 @@ class Block:
         values = self.values[which] if isinstance(which, slice) else self.values.T[:, which].T
         return replace(self, t=self.t[which], values=values, places=self.places[which])
 
-    def then(self, other: Block) -> Block:
-        t, places = np.concatenate([self.t, other.t]), np.concatenate([self.places, other.places])
-        return Block(t, np.concatenate([self.values, other.values]), places, other.done)
+    def then(self, *others: Block) -> Block:
+        if not others:
+            return self
+        blocks = self, *others
+        t, places = np.concatenate([x.t for x in blocks]), np.concatenate([x.places for x in blocks])
+        return Block(t, np.concatenate([x.values.T for x in blocks], axis=1).T, places, others[-1].done)
 
 
 class Findings:

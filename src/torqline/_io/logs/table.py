@@ -20,7 +20,7 @@ from torqline._io.logs.clock import Clock
 from torqline._io.logs.columns import choose_columns, choose_time
 from torqline._io.logs.drives import Transmission
 from torqline._io.logs.headers import FACTORS, TICKS_PER_SECOND, cleaned, unit_key, words
-from torqline._io.logs.locked import check_at_zero, locked_columns
+from torqline._io.logs.locked import check_locked, locked_columns
 from torqline._io.logs.mapping import Chosen
 from torqline._io.logs.options import TIME_UNITS, LogOptions
 from torqline._io.logs.recording import QUANTITIES, Axes, Axis, Block, Findings, Recording
@@ -144,7 +144,9 @@ def table_recording(
             for axis, heading in locked:
                 with suppress(TorqlineError):  # text in a column that is not used is no fault
                     read = numbers(cells.columns[heading.column], cells.decimal_comma, heading.text, locate)
-                    check_at_zero(findings, axis, read, heading.unit, options.degrees)
+                    check_locked(
+                        findings, axis, transmission.locked_at[axis.name], read, heading.unit, options.degrees
+                    )
             yield Block(t, values, cells.places, cells.done)
 
     recording = Recording(

@@ -1,0 +1,232 @@
+"""Recovering a log's true samples before anything is differentiated.
+
+Cells that are no sample of the motion are emptied, to be filled in later from the rows around them. Wrong stamps
+are replaced.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torqline._base.numbers import Array
+from torqline._io.logs.recording import Axes, Block, Findings
+from torqline._trajectory.consistency import LONG_STEP
+from torqline._trajectory.differences import interpolate
+from torqline._trajectory.outliers import outliers
+from torqline._trajectory.repeats import COUNTS, held_rows, resolution
+from torqline._trajectory.retiming import spread, steady_times
+from torqline._trajectory.runs import Indices, column_groups, in_bursts, mean_step
+
+WINDOW_ROWS, OVERLAP_ROWS = 65_536, 2048
+
+_FEWEST = 10  # rows
+_COARSEST = 0.02  # rad or m in one count of an encoder
+_SMALLEST_JUMP = 5e-4  # rad or m
+_FAST, _BRIEF = 40.0, 0.005  # rad/s or m/s, over at least these seconds
+_MOST_STRAYS = 0.4  # of the rows; with more, the rows that are kept may be the wrong ones
+_GOLDEN_ANGLE = 2.4  # rad; no two of its multiples point the same way
+
+# Each repair: its words in the line on what was understood, and its warning.
+_HELD = (
+    "held values left out",
+    "{count} row{s} only repeated an earlier sample while the joints moved, first {first}: held or stale "
+    "values, or a second publisher. They are filled in from the rows around them.",
+)
+_STRAY = (
+    "stray rows left out",
+    "{count} row{s} lay far off the motion, first {first}: glitches, stale values or a second publisher. "
+    "They are filled in from the rows around them.",
+)
+_RETIMED = (
+    "stamps replaced by a steady clock",
+    "{count} stamp{s} missed the time of sampling by over half a step, first {first}: a coarse clock, or "
+    "rows received in bursts. A steady clock replaces the stamps.",
+)
+_JUMPS = (
+    "the positions jump {count} time{s}, first {first}: rows were lost, or the stamps or an encoder slipped. "
+    "The accelerations there may be wrong. Correct the log, or avoid the place with --span."
+)
+_RIVALS = (
+    "about half of the rows lay off the motion, as from a second publisher, so the wrong half may have been "
+    "kept. Record one publisher alone."
+)
+
+
+def recovered(blocks: Iterable[Block], axes: Axes, place: str, findings: Findings) -> Iterator[Block]:
+    """Works in windows of a fixed length, so the result does not depend on how the file was cut into blocks."""
+    waiting: list[Block] = []
+    overlap: Block | None = None  # the last window's result for the rows that start this one
+
+    def mended(block: Block, rows: int) -> Block:
+        nonlocal overlap
+        block = _Window(block, axes).mend(rows, place, findings)
+        if overlap is not None:
+            _fade(overlap, block)
+        overlap = block.rows(slice(rows, None))
+        return block.rows(slice(rows))
+
+    for block in blocks:
+        if not waiting and not _may_need_mending(block, axes):
+            yield block
+            continue
+        waiting.append(block)
+        while sum(len(x.t) for x in waiting) >= WINDOW_ROWS + 2 * OVERLAP_ROWS:
+            block = waiting[0].then(*waiting[1:])
+            yield mended(block.rows(slice(WINDOW_ROWS + OVERLAP_ROWS)), WINDOW_ROWS)
+            waiting = [block.rows(slice(WINDOW_ROWS, None))]
+    if waiting:
+        block = waiting[0].then(*waiting[1:])
+        yield mended(block, len(block.t))
+
+
+def _may_need_mending(block: Block, axes: Axes) -> bool:
+    """With q, v and a all given, each row's torque stands alone. Its time only has to be its own."""
+    return bool(
+        np.isnan(block.values[0, : axes.span("acceleration").stop]).any() or not np.diff(block.t).all()
+    )
+
+
+def _fade(earlier: Block, later: Block) -> None:
+    """Blends two windows where they overlap, in place. A step in their clocks would become an acceleration."""
+    u = np.linspace(0, 1, len(earlier.t))
+    share = 1 - u * u * (3 - 2 * u)
+    later.t[: len(u)] += share * (earlier.t - later.t[: len(u)])
+    later.values[: len(u)] += share[:, None] * (earlier.values - later.values[: len(u)])
+
+
+class _Group:
+    """Columns of q and v that have values in the same rows."""
+
+    def __init__(self, values: Array, rows: Indices, columns: Indices, nq: int) -> None:
+        self.rows, self.columns = rows, columns
+        cells = values.T[columns]
+        self.cells = (cells if len(rows) == len(values) else cells[:, rows]).T
+        split = int(np.searchsorted(columns, nq))
+        self.positions = self.cells[:, :split]
+        self.parts = [part for part in (self.positions, self.cells[:, split:]) if part.size]
+
+    @cached_property
+    def probes(self) -> list[Array]:
+        """Each part, projected on a plane: (N, 2). A bad row shows there, at a cost that no joint adds to."""
+        angles = (_GOLDEN_ANGLE * np.arange(part.shape[1]) + 1 for part in self.parts)
+        planes = (np.array([np.cos(angle), np.sin(angle)]) for angle in angles)
+        return [np.einsum("kj,jn->kn", plane, x.T).T for plane, x in zip(planes, self.parts, strict=True)]
+
+
+class _Window:
+    def __init__(self, block: Block, axes: Axes) -> None:
+        self._block, self._t, self._values = block, block.t, np.array(block.values, order="F")
+        self._nq, self._width = len(axes.positions), axes.span("velocity").stop
+        self._held, self._stray, self._jumps = np.zeros((3, len(block.t)), bool)
+        self._groups = self._grouped()
+
+    def mend(self, rows: int, place: str, findings: Findings) -> Block:
+        """The whole window, mended. Only its first `rows` rows are reported."""
+        block = self._block
+        step = mean_step(block.t) if self._groups else 0.0
+        if 0 < step <= 2 * LONG_STEP:
+            self._drop_held(step)
+            self._drop_strays(step)
+            # Strays can hide among bunched stamps, and held values among strays.
+            if self._stray.any() or in_bursts(block.t, step):
+                self._drop_strays(step, by_row=True)
+                self._drop_held(step)
+            if self._retime():
+                findings.mended[_RETIMED[0]] = None
+                self._drop_strays(step)  # the smaller ones show only now
+            if self._resample():
+                findings.mended["samples moved to their stamps"] = None
+            self._find_jumps()
+
+        # A row that still shares its stamp is merged later, and reported there.
+        twins = np.append(False, np.diff(self._t) == 0)
+        self._values[twins] = block.values[twins]
+        late = np.abs(self._t - block.t) > step / 2
+        for (words, warning), found in ((_HELD, self._held), (_STRAY, self._stray), (_RETIMED, late)):
+            if count := (found & ~twins)[:rows].sum():
+                findings.mended[words] = None
+                findings.add(warning, count, f"{place} {block.places[(found & ~twins).argmax()]}")
+        findings.fault(_JUMPS, self._jumps[:rows].sum(), f"{place} {block.places[self._jumps.argmax()]}")
+        if self._stray.mean() > _MOST_STRAYS:
+            findings.fault(_RIVALS)
+        return replace(block, t=self._t.copy(), values=self._values)
+
+    def _grouped(self) -> list[_Group]:
+        groups = column_groups(self._values[:, : self._width])
+        return [_Group(self._values, *group, self._nq) for group in groups if len(group[0]) >= _FEWEST]
+
+    def _empty(self, cells: list[tuple[Indices, Indices]], marks: NDArray[np.bool_]) -> None:
+        for rows, columns in cells:
+            self._values[np.ix_(rows, columns)], marks[rows] = np.nan, True
+        if any(len(rows) for rows, _ in cells):
+            self._groups = self._grouped()
+
+    def _drop_held(self, step: float) -> None:
+        whole_rows = [(x.rows[held_rows(x.parts[0], step, singly=True)], x.columns) for x in self._groups]
+        self._empty(whole_rows, self._held)
+        # Each joint may also have a sensor of its own.
+        single_cells = [
+            (x.rows[held_rows(x.cells[:, i, None], step, singly=False)], x.columns[i, None])
+            for x in self._groups
+            for i in range(len(x.columns))
+        ]
+        self._empty(single_cells, self._held)
+
+    def _drop_strays(self, step: float, *, by_row: bool = False) -> None:
+        t = np.arange(len(self._t)) * step if by_row else spread(self._t)
+        columns = np.arange(self._values.shape[1])
+        strays = [
+            (x.rows[_beyond_rounding(t[x.rows], probe, part, 1e-9)], columns)
+            for x in (self._groups if step <= LONG_STEP else ())
+            for part, probe in zip(x.parts, x.probes, strict=True)
+        ]
+        self._empty(strays, self._stray)
+
+    def _retime(self) -> bool:
+        """Puts the rows on a steady clock, if that suits the motion."""
+        if not self._groups:
+            return False
+        group = max(self._groups, key=lambda x: x.cells.size)
+        self._t = steady_times(self._t, np.hstack(group.probes), group.rows)
+        return self._t is not self._block.t
+
+    def _resample(self) -> bool:
+        """Columns that have only some of the rows may have a clock of their own. Their values move to the stamps."""
+        t, moved = spread(self._t), False
+        for group in (x for x in self._groups if len(x.rows) < len(t)):
+            y, times = np.hstack(group.probes), t[group.rows]
+            fresh = np.append(True, np.diff(y[:, 0]) != 0)  # a rest says nothing of the clock
+            times[fresh] = steady_times(times[fresh], y[fresh], np.arange(fresh.sum()))
+            if (times != t[group.rows]).any() and (np.diff(times) > 0).all():
+                (values,) = interpolate(times, group.cells, t[group.rows], [0])
+                self._values[np.ix_(group.rows, group.columns)], moved = values, True
+        if moved:
+            self._groups = self._grouped()
+        return moved
+
+    def _find_jumps(self) -> None:
+        """A jump is an outlier among the slopes, or a step far too fast for a joint."""
+        t = spread(self._t)
+        for group in (x for x in self._groups if x.positions.size):
+            times, moves = t[group.rows], np.diff(group.probes[0], axis=0)
+            steps, step = np.diff(times), mean_step(times)
+            speeds = np.abs(moves).sum(axis=1) / np.maximum(steps, max(step, _BRIEF))
+            found = speeds > max(_FAST, 5 * float(speeds.mean()))
+            if step <= LONG_STEP and len(group.parts) == 1:  # small ones matter only to derived velocities
+                moves *= (step / steps)[:, None]
+                small = _beyond_rounding(times[1:] - steps / 2, moves, group.positions, _SMALLEST_JUMP)
+                found[2:-2] |= (small & (steps > step / 2))[2:-2]
+            self._jumps[group.rows[1:][found & (steps < 5 * step)]] = True
+
+
+def _beyond_rounding(t: Array, y: Array, logged: Array, floor: float) -> NDArray[np.bool_]:
+    """The outliers of y that are larger than `floor`, and than a few counts of the encoders behind `logged`."""
+    found = outliers(t, y, floor)
+    if not found.any():
+        return found
+    counts = resolution(logged)
+    count = min(float(counts.max(where=counts < np.inf, initial=0)), _COARSEST)
+    return outliers(t, y, max(floor, COUNTS / 2 * count))
