@@ -28,7 +28,9 @@ _RESTAMP = "The stamps come in bursts: to go by the rows alone, give --column ti
 class MotionCheck:
     """Takes the chunks of one motion, and then names its faults. It looks at the joints that have one axis."""
 
-    def __init__(self, joints: Sequence[Joint]) -> None:
+    def __init__(self, joints: Sequence[Joint], *, automatic_cutoff: bool) -> None:
+        """Ripple below a cutoff that the user chose is no fault."""
+        self._automatic = automatic_cutoff
         self._joints, self._q, self._v = single_axes(joints)
         self._names = [name for joint in joints for name in joint.velocity_names]
         count = len(self._joints)
@@ -42,11 +44,11 @@ class MotionCheck:
         self._hardest = _Peak(len(self._names))  # of a, on every axis
         self._derived: tuple[str, ...] = ()
         self._bursts = False
-        self._sharp = False  # whether a is derived with so little smoothing that it can spike
+        self._cutoff: float | None = None
 
     def add(self, chunk: Trajectory) -> None:
         t, gaps, self._derived = chunk.t, np.array(chunk.gaps, np.intp), chunk.derived
-        self._sharp = "a" in chunk.derived and (chunk.cutoff or np.inf) > 0.5 / _SUSTAINED
+        self._cutoff = chunk.cutoff
         if len(self._joints) < len(self._names):
             self._hardest.add(t, chunk.a)
         if not self._joints:
@@ -144,11 +146,14 @@ class MotionCheck:
                 yield f"{subject} is not the rate of its {base}, most of all at {agreement.worst_time[i]:g} s. {fix}"
 
     def _ripples(self) -> Iterator[str]:
+        if "a" not in self._derived or (self._cutoff and not self._automatic):
+            return
+        sharp = (self._cutoff or np.inf) > 0.5 / _SUSTAINED  # smoothed so little that a can spike
         speed, acceleration = (peak.size for peak in self._peaks)
         matters = acceleration > max(_NEGLIGIBLE[2], 0.3 * acceleration.max(initial=0))
         for i in np.flatnonzero(matters & (speed > 0)):
             swings = self._swings[1, i] / acceleration[i] ** 3
-            brief = self._sharp and acceleration[i] > _BRIEF * self._peaks[1].sustained[i]
+            brief = sharp and acceleration[i] > _BRIEF * self._peaks[1].sustained[i]
             if brief or swings > _RIPPLE * max(self._swings[0, i] / speed[i] ** 3, 1.0):
                 yield (
                     f"the derived acceleration of {self._joints[i].name!r} peaks in a spike or a ripple at "

@@ -70,6 +70,7 @@ class TestMeasured:
             (motion.t >= 5) & (motion.t <= 7.4)
         ]
         assert 8 < motion.cutoff < 40
+        assert read(measured / "tx40" / "log.csv", robot, cutoff=50).cutoff == 50
         np.testing.assert_allclose(
             np.sqrt(np.mean(error**2, axis=0)), [27.86, 21.31, 9.80, 6.08, 3.36, 3.57], 0.02
         )

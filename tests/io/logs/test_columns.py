@@ -124,7 +124,7 @@ def test_plotjuggler_topics(tmp_path):
         ("t [ticks],q1,q2", (T * 1e6, Q), "--time-unit", {"time_unit": "us"}),
         ("t,q1,q2,dq1,dq2", (T, Q * DEG, V * DEG), "--degrees", {"degrees": True}),
         ("t,q1 [deg],q2", (T, Q * [DEG, 1]), "--radians", {"degrees": False}),
-        ("t,q1,q2", (T.round(1), Q), "too coarse.*--rate", {"rate": 100, "columns": {"time": ""}}),
+        ("t,q1,q2", (0 * T, Q), "too coarse.*--rate", {"rate": 100, "columns": {"time": ""}}),
         ("k,e1,e2", (T, Q), "--column", {"columns": {"time": "k", "position": "e*"}}),
         ("t,b,a", (T, Q), "--column", {"columns": {"shoulder": "b", "elbow.position": "A"}}),
         ("t,e1,e2", (T, Q * DEG), "--column", {"columns": {"position": "2-3 [deg]"}}),

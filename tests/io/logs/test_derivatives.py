@@ -114,7 +114,7 @@ def test_empty_cells_are_filled_and_reported(tmp_path):
     motion, warned = read_warned(write(tmp_path, lines([*OWN, "shoulder.effort", "elbow.effort"], table)))
     assert_known(motion, np.delete(T, 70))
     np.testing.assert_allclose(motion.tau[:, 0], motion.t)
-    assert "5 rows had empty cells" in warned and "1 row with no time, first line 72" in warned
+    assert "4 rows had empty cells" in warned and "1 row with no time, first line 72" in warned
 
 
 def test_repeated_stamps_keep_the_first_row(tmp_path):

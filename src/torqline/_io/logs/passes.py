@@ -43,6 +43,7 @@ class Passes:
         self._axes = transmission.joint_axes
         self._kept: list[tuple[Block, np.ndarray]] | None = None
         self._found = Findings()  # while reading what is kept
+        self._clean = recording.planned  # whether the samples are known to need no recovery
         self._lag = 0.0  # s; if it is set, the logged velocities are left out
         self.cutoff: float | None = None
         self.derived: tuple[str, ...] = ()
@@ -66,7 +67,7 @@ class Passes:
         """The true samples, one row for each time."""
         recording = self._recording
         blocks: Iterator[Block] = self._logged(findings)
-        if not recording.planned:
+        if not self._clean:
             blocks = recovered(blocks, self._axes, recording.place, findings)
         yield from one_row_a_time(blocks, recording.place, findings)
 
@@ -119,6 +120,7 @@ class Passes:
         if len(lags := agreement.lag[np.abs(agreement.lag) > max(_LONGEST_LAG, 1.5 / self.rate)]):
             self._lag = float(np.median(lags))
             return
+        self._clean |= not (self._found.mended or self._found.sentences(faults_only=True))
         q, v, a, tau = (x[0] for x in self._axes.split(present[None]))
         if not q.all():
             raise TorqlineError(

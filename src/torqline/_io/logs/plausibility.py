@@ -98,7 +98,8 @@ class Inspector:
             )
 
     def _count_empty_cells(self, block: Block) -> None:
-        empty = np.isnan(block.values.T)
+        """Of the motion. The jobs report missing torques."""
+        empty = np.isnan(block.values.T[: self._axes.span("acceleration").stop])
         self._present = self._present | ~empty.all(axis=1)
         holes = empty[self._present].any(axis=0)
         if holes.any():  # rows that share a time complete each other

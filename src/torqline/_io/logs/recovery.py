@@ -118,7 +118,7 @@ class _Group:
 
 class _Window:
     def __init__(self, block: Block, axes: Axes) -> None:
-        self._block, self._t, self._values = block, block.t, np.array(block.values, order="F")
+        self._block, self._t, self._values = block, block.t, block.values
         self._nq, self._width = len(axes.positions), axes.span("velocity").stop
         self._held, self._stray, self._jumps = np.zeros((3, len(block.t)), bool)
         self._groups = self._grouped()
@@ -159,9 +159,10 @@ class _Window:
         return [_Group(self._values, *group, self._nq) for group in groups if len(group[0]) >= _FEWEST]
 
     def _empty(self, cells: list[tuple[Indices, Indices]], marks: NDArray[np.bool_]) -> None:
-        for rows, columns in cells:
-            self._values[np.ix_(rows, columns)], marks[rows] = np.nan, True
         if any(len(rows) for rows, _ in cells):
+            self._values = self._values.copy(order="F")
+            for rows, columns in cells:
+                self._values[np.ix_(rows, columns)], marks[rows] = np.nan, True
             self._groups = self._grouped()
 
     def _drop_held(self, step: float) -> None:
@@ -202,6 +203,7 @@ class _Window:
             times[fresh] = steady_times(times[fresh], y[fresh], np.arange(fresh.sum()))
             if (times != t[group.rows]).any() and (np.diff(times) > 0).all():
                 (values,) = interpolate(times, group.cells, t[group.rows], [0])
+                self._values = self._values if moved else self._values.copy(order="F")
                 self._values[np.ix_(group.rows, group.columns)], moved = values, True
         if moved:
             self._groups = self._grouped()
@@ -217,7 +219,8 @@ class _Window:
             found = speeds > max(_FAST, 5 * float(speeds.mean()))
             if step <= LONG_STEP and len(group.parts) == 1:  # small ones matter only to derived velocities
                 moves *= (step / steps)[:, None]
-                small = _beyond_rounding(times[1:] - steps / 2, moves, group.positions, _SMALLEST_JUMP)
+                middles: Array = np.asarray(times[1:] - steps / 2)
+                small = _beyond_rounding(middles, moves, group.positions, _SMALLEST_JUMP)
                 found[2:-2] |= (small & (steps > step / 2))[2:-2]
             self._jumps[group.rows[1:][found & (steps < 5 * step)]] = True
 

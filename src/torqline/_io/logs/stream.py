@@ -55,13 +55,14 @@ class LogStream(ABC):
         self.faults: list[str] = []
         self.on_progress: Callable[[float], None] | None = None
         self._joints, self._chunk_rows = joints, chunk_rows
+        self._automatic = False  # whether the cutoff was chosen from the noise
         self._interpolated = False  # by a controller
 
     @abstractmethod
     def _chunks(self, findings: Findings) -> Iterator[Trajectory]: ...
 
     def __iter__(self) -> Iterator[Trajectory]:
-        findings, check = Findings(), MotionCheck(self._joints)
+        findings, check = Findings(), MotionCheck(self._joints, automatic_cutoff=self._automatic)
         for chunk in self._chunks(findings):
             check.add(chunk)
             yield chunk
@@ -79,13 +80,13 @@ class LogStream(ABC):
         """
         from torqline._trajectory.waypoint_spline import interpolated
 
-        findings, check = Findings(), MotionCheck(self._joints)
+        findings, check = Findings(), MotionCheck(self._joints, automatic_cutoff=self._automatic)
         motion = concatenate(list(self._chunks(findings)))
-        if defined := self._interpolated and "v" not in self.derived and self.rate < _DENSE:
+        if self._interpolated:
             motion = interpolated(motion, self._joints)
         check.add(motion)
         self._report(findings, check)
-        return interpolated(motion, self._joints) if check.sparse and not defined else motion
+        return interpolated(motion, self._joints) if check.sparse and not self._interpolated else motion
 
     def _report(self, findings: Findings, check: MotionCheck) -> None:
         for fault in check.faults():
@@ -144,7 +145,8 @@ class _FileStream(LogStream):
             self._passes = passes = Passes(recording, transmission, options, self._advance)
         self.rate, self.cutoff, self.derived = passes.rate, passes.cutoff, passes.derived
         self.has_torque = passes.has_torque
-        self._interpolated = recording.interpolated
+        self._automatic = options.cutoff is None
+        self._interpolated = recording.interpolated and "v" not in self.derived and self.rate < _DENSE
         self.tau_from_current = passes.has_torque and recording.effort_from_current
         self.tau_past_gear = passes.has_torque and recording.effort_past_gear
 
@@ -160,6 +162,8 @@ class _FileStream(LogStream):
             parts.append(f"{what} derived {how}")
         elif options.cutoff:
             parts.append("nothing to derive, so the cutoff is not used")
+        if self._interpolated:
+            parts.append("between the points, the motion is a trajectory controller's spline")
         self.summary = f"{name}: {'; '.join(parts)}"
 
     def _chunks(self, findings: Findings) -> Iterator[Trajectory]:
