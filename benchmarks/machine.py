@@ -50,7 +50,7 @@ def streaming_seconds(q, v, a):
 
 def multiply_adds(robot):
     """The multiplications and multiply-adds of inverse dynamics for one state, with 18 for each sine and cosine."""
-    definition = request(mechanism_of(robot), "inverse_dynamics", friction=False).call.definition
+    definition = request(mechanism_of(robot), "inverse_dynamics", {}).call.definition
     program = schedule(definition.record()[0])
     angles = sum(len(step.operands) // 2 for step in program if step.operation == "sincos")
     return sum(step.operation in ("mul", "fma") for step in program) + 18 * angles

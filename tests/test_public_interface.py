@@ -1,8 +1,9 @@
 """What programs may rely on. Lines may be added to public_interface.txt, but a released one must keep working.
 
-`python tests/test_public_interface.py` writes the file anew.
+`python tests/test_public_interface.py` adds what is new.
 """
 
+import ast
 import dataclasses
 import inspect
 import re
@@ -48,7 +49,7 @@ def _library():
         if inspect.isfunction(value):
             yield function(label, value)
         else:
-            is_made_by_users = value is not tq.Robot and not issubclass(value, BaseException)
+            is_made_by_users = value not in (tq.Robot, tq.Function) and not issubclass(value, BaseException)
             yield label + (_signature(value) if is_made_by_users else "")
             waiting.append(value)
     for kind in waiting:
@@ -83,8 +84,33 @@ def interface():
     return [*_library(), *_command_line()]
 
 
+def _parameters(line):
+    """Those that can be given by position, and all, each with its default."""
+    arguments = ast.parse(f"def f{line[line.index('(') :]}: ...").body[0].args
+    defaults = (
+        [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults + arguments.kw_defaults
+    )
+    every = [
+        (x.arg, y and ast.unparse(y))
+        for x, y in zip(arguments.args + arguments.kwonlyargs, defaults, strict=True)
+    ]
+    return every[: len(arguments.args)], every
+
+
+def _still_holds(line, current):
+    """Whether every call of a recorded signature means the same with today's."""
+    later = next((x for x in current if "(" in line and x.startswith(line.split("(")[0] + "(")), None)
+    if later is None:
+        return False
+    (old_first, old), (new_first, new) = _parameters(line), _parameters(later)
+    added = [default for name, default in new if name not in dict(old)]
+    return new_first[: len(old_first)] == old_first and set(old) <= set(new) and None not in added
+
+
 def test_the_interface_is_as_recorded():
-    assert interface() == RECORD.read_text().splitlines()
+    recorded, current = RECORD.read_text().splitlines(), interface()
+    assert [line for line in current if line not in recorded] == []
+    assert [line for line in recorded if line not in current and not _still_holds(line, current)] == []
 
 
 def test_the_reference_names_all_that_is_exported():
@@ -97,4 +123,4 @@ def test_the_reference_names_all_that_is_exported():
 
 
 if __name__ == "__main__":
-    RECORD.write_text("\n".join(interface()) + "\n")
+    RECORD.write_text("\n".join(dict.fromkeys([*RECORD.read_text().splitlines(), *interface()])) + "\n")

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from torqline._jobs.simulation.simulate import simulate as simulate
     from torqline._jobs.sizing.size import size as size
     from torqline._jobs.verification.verify import verify as verify
+    from torqline._robot.function import Function as Function
+    from torqline._robot.function import compile as compile
     from torqline._robot.robot import Robot as Robot
     from torqline._robot.surroundings import BaseMotion as BaseMotion
     from torqline._robot.surroundings import Wrench as Wrench
@@ -37,12 +39,14 @@ del TYPE_CHECKING
 
 _HOMES = {
     "BaseMotion": "_robot.surroundings",
+    "Function": "_robot.function",
     "MomentumObserver": "_jobs.sensing.observer",
     "Robot": "_robot.robot",
     "TorqlineError": "_base.errors",
     "TorqlineWarning": "_base.errors",
     "Trajectory": "_trajectory.trajectory",
     "Wrench": "_robot.surroundings",
+    "compile": "_robot.function",
     "exciting_motion": "_jobs.identification.excitation",
     "export_c": "_jobs.export.export",
     "from_dh": "_io.robots.loading",

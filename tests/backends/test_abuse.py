@@ -87,9 +87,6 @@ def test_ctrl_c_stops_a_long_batch():
         robot = tq.planar_arm([0.1] * 300, [1.0] * 300).warm_up("kinetic_energy")
         q = np.zeros(300)
         out = np.zeros(30_000_000)
-        from torqline._robot.robot import mechanism_of
-        from torqline._robot.requests import request
-        call = request(mechanism_of(robot), "kinetic_energy").call
 
         def interrupt():
             while not out[0]:
@@ -98,7 +95,7 @@ def test_ctrl_c_stops_a_long_batch():
 
         threading.Thread(target=interrupt).start()
         try:
-            call.run([np.broadcast_to(q, (len(out), 300)), q + 1], out)
+            robot.kinetic_energy(np.broadcast_to(q, (len(out), 300)), q + 1, out=out)
         except KeyboardInterrupt:
             print(out[-1] == 0, out[0] == robot.kinetic_energy(q, q + 1))
     """)

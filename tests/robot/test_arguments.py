@@ -106,7 +106,7 @@ def test_the_native_entry_looks_like_the_method(robot, state):
     for _ in range(2):
         robot.gravity_torque(q)
         with pytest.raises(TypeError):
-            robot.gravity_torque(q, out=v)
+            robot.gravity_torque(q, friction=True)
 
 
 def test_a_subclass_keeps_its_own_methods(robot, state, expected):

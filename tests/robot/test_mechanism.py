@@ -8,7 +8,6 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import torqline as tq
-from torqline._robot.requests import request
 from torqline._robot.robot import mechanism_of
 
 
@@ -59,9 +58,9 @@ def test_turns_of_any_size_down_to_none(dtype, tolerance):
     angles = np.array([0, 1e-30, 1e-12, 1e-4, 0.0999, 0.1001, 0.199, 0.2, 1.0, 3.0])
     v = np.zeros((len(angles), 8))
     v[:, 0], v[:, 5] = 1.0, angles
-    q = request(mechanism_of(robot), "integrate", robot.neutral, v, 1.0, dtype=dtype).run()
+    q = robot.integrate(robot.neutral, v, 1.0, dtype=dtype)
     travel = np.column_stack([np.sinc(angles / np.pi), angles / 2 * np.sinc(angles / 2 / np.pi) ** 2])
     assert np.abs(q[:, :2] - travel).max() < tolerance
     assert np.abs(q[:, 3:7] - Rotation.from_rotvec(v[:, 3:6]).as_quat()).max() < tolerance
-    back = request(mechanism_of(robot), "difference", robot.neutral, q, dtype=dtype).run()
+    back = robot.difference(robot.neutral, q, dtype=dtype)
     assert np.abs(back - v).max() < 2 * tolerance

@@ -32,7 +32,7 @@ def torque_case(joints):
 
 def module_of(target, robot, method, dtype, batch):
     options = {"friction": False} if method == "inverse_dynamics" else {}
-    call, size = request(mechanism_of(robot), method, **options).call, np.dtype(dtype).itemsize
+    call, size = request(mechanism_of(robot), method, options).call, np.dtype(dtype).itemsize
     return call.kernel.module(target, target.lanes(size, batch), [Layout(size)] * len(call.definition.inputs))
 
 

@@ -18,6 +18,7 @@ from torqline._backends.llvm.rows import Layout
 from torqline._backends.threads import WORTH_SHARING, share
 from torqline._base.arrays import Floats, allocate, as_rows, check_memory, check_out, leading_shape
 from torqline._base.errors import TorqlineError
+from torqline._base.labels import in_order
 
 _WORTH_RELEASING_GIL = 10e-6  # s
 _WORTH_READING_IN_PLACE = 256  # rows; a shorter batch in an unusual layout is copied, which needs no new code
@@ -102,11 +103,20 @@ class Call:
                     )
         return self._forms[key]
 
+    def warm_up(self, dtype: Any) -> None:
+        for batch in (False, True) if self._target else ():
+            self.form(checked_dtype(dtype), batch)
+
     def run(self, values: Sequence[object], out: object = None, dtype: Any = None) -> Any:
         """Leading axes broadcast. `out` is an array, or one for each output."""
         inputs, dtype = self.definition.inputs, checked_dtype(dtype)
         named = {
-            name: as_rows(name, x, shape) for (name, shape), x in zip(inputs.items(), values, strict=True)
+            name: as_rows(
+                name,
+                x if type(x) is np.ndarray else in_order(name, x, self.definition.labels.get(name, ())),
+                shape,
+            )
+            for (name, shape), x in zip(inputs.items(), values, strict=True)
         }
         single = all(x.ndim == len(shape) for x, shape in zip(named.values(), inputs.values(), strict=True))
         if single and out is None and dtype is _DOUBLE:  # lists or slices of one state

@@ -18,6 +18,7 @@ from torqline._base.arrays import Floats
 from torqline._trace.definition import Definition
 from torqline._trace.faults import Causes, with_fault
 from torqline._trace.graph import flattened
+from torqline._trace.scalar import INLINE, recording_by
 from torqline._trace.tape import Tape
 
 _SECONDS_PER_INSTRUCTION = 0.25e-9  # only to choose how to split a batch
@@ -57,7 +58,8 @@ class Kernel:
 
     def module(self, target: Target, lanes: Lanes, layouts: Sequence[Layout]) -> Module:
         # Recorded anew for each form: a kept graph would take many times the memory of its code.
-        recorded, self.causes = self.definition.record()
+        with np.errstate(all="ignore"):
+            recorded, self.causes = self.definition.record()
         if isinstance(recorded, Tape):
             return looped_module(recorded, target, lanes, layouts)
         return unrolled_module(recorded, target, lanes, layouts)
@@ -81,7 +83,7 @@ class Kernel:
             columns = [
                 x[0].tolist() if len(x) == 1 else list(x[rows].T.astype(float, order="C")) for x in inputs
             ]
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), recording_by(INLINE):
                 (*results, fault), self.causes = with_fault(
                     self.definition.function, list(parameters), *columns
                 )

@@ -10,6 +10,8 @@ import numpy as np
 
 from torqline._backends.call import Call, checked_dtype, layout_of
 from torqline._backends.llvm.entry import Bundle, built_in, contents
+from torqline._trace.traced import is_traced
+from torqline._trace.tracing import call_traced
 
 _MOST_PLANS = 256
 _SETTINGS = (type(None), bool, int, str, type, np.dtype, np.bool_)  # immutable, so they can be part of a key
@@ -28,7 +30,11 @@ class Request(NamedTuple):
         return [value for given in self.arrays.values() for value in given]
 
     def run(self) -> Any:
-        return self.call.run(self.values, self.out, self.dtype)
+        values = self.values
+        if is_traced(values):
+            outputs = call_traced(self.call.definition, self.call.parameters, values, self.out)
+            return tuple.__new__(self.call.result, outputs) if self.call.result else outputs[0]
+        return self.call.run(values, self.out, self.dtype)
 
 
 def native(

@@ -11,21 +11,45 @@ from torqline._base.errors import TorqlineError
 
 Array = NDArray[np.float64]
 
+_PLAIN = frozenset({float, int, np.float64})
 _SMALLEST, _LARGEST = 1e-12, 1e12
 
 
 def as_floats(name: str, value: object, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Real numbers as an array, copied only if need be. A masked entry becomes NaN."""
     try:
-        array = np.asarray(value)
+        array = np.asarray(_unmasked(name, value))
         if array.dtype.kind not in "biufO" or value is None:
             raise TypeError("text" if array.dtype.kind in "SU" else "None" if value is None else array.dtype)
-        array = array.astype(dtype, copy=False)
+        return array.astype(dtype, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise TorqlineError(f"{name} must be real numbers in rows of equal length (got: {error}).") from None
-    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-        return np.where(value.mask, np.nan, array).astype(dtype, copy=False)
-    return array
+
+
+def _unmasked(name: str, value: Any) -> Any:
+    """At any depth, masks become NaN, and symbols are refused: NumPy would drop the one and make NaN of the other."""
+    if isinstance(value, list | tuple):
+        return value if _PLAIN.issuperset(map(type, value)) else [_unmasked(name, item) for item in value]
+    if isinstance(value, np.ndarray):
+        if hasattr(value, "mask"):
+            return np.where(value.mask, np.nan, np.asarray(value))
+        return _unmasked(name, value.tolist()) if value.dtype.kind == "O" and value.size else value
+    if library := symbolic_library(value):
+        raise TorqlineError(
+            f"{name} is a {type(value).__name__} that {library} follows, and this takes only plain numbers. "
+            f"Use the robot or the function that .to_{library}() gives."
+        )
+    return value
+
+
+def symbolic_library(value: object) -> str:
+    """ "torch", "jax" or "casadi" for a value that would lose its gradient or its meaning as a NumPy array."""
+    library, kinds = type(value).__module__.partition(".")[0], {kind.__name__ for kind in type(value).__mro__}
+    if library == "casadi" and kinds & {"SX", "MX"}:
+        return library
+    if library == "jax" and "Tracer" in kinds:
+        return library
+    return "torch" if "Tensor" in kinds and getattr(value, "requires_grad", False) else ""
 
 
 def real_array(name: str, value: object) -> Array:

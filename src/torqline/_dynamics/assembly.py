@@ -9,9 +9,10 @@ import numpy as np
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY
 from torqline._dynamics.joints import Scalars
 from torqline._dynamics.matrices import Factors
+from torqline._dynamics.spatial import Spatial, Vec
 from torqline._dynamics.tree import Tree
-from torqline._trace.matrices import Products
-from torqline._trace.scalar import Scalar, step
+from torqline._trace.matrices import Matrix, Products, transposed
+from torqline._trace.scalar import Scalar, is_zero, step
 
 
 def _subtrees(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
@@ -53,6 +54,20 @@ def entries(listed: Iterable[tuple[int, int, Scalar]], sign: float = 1.0) -> Pro
     return Products(
         [(x,) for x in values], rows, [(sign,)] * len(rows), columns, [[j] for j in range(len(rows))]
     )
+
+
+@step
+def _turned(omega: Vec, wrench: Spatial) -> Scalars:
+    return (*omega.cross(wrench.linear), *omega.cross(wrench.angular))
+
+
+def unturned(jacobian: Matrix, wrench: Spatial) -> Products:
+    """What ∂τ/∂q gains where a wrench keeps its direction and does not turn with its body: Jᵀ (ωⱼ × wrench)."""
+    moving = {
+        j: tuple(column) for j, column in enumerate(transposed(jacobian)) if not all(map(is_zero, column))
+    }
+    turned = [_turned(Vec(*column[3:]), wrench) for column in moving.values()]
+    return Products([*moving.values()], [*moving], turned, [*moving], [range(len(moving))] * len(moving))
 
 
 def regressor(tree: Tree, axes: Sequence[Scalars], wrenches: Sequence[Sequence[Scalars]]) -> Products:

@@ -16,21 +16,31 @@ from torqline._dynamics.matrices import matrix_factors
 from torqline._dynamics.regressor import regressor_factors
 from torqline._dynamics.regrouping import regrouped
 from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec, quaternion_rotation
-from torqline._dynamics.tree import Tree
+from torqline._dynamics.tree import Frame, Tree
 from torqline._trace.faults import report
 from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed
-from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, select, step
+from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero, select, step
 from torqline._trace.tape import Tape
 
 _SMALLEST_SQUARED_NORM = 1e-24
 
 
 class Applied(NamedTuple):
-    """A wrench of the surroundings on the robot, at a frame's origin, in "world" or "local" axes."""
+    """A wrench of the surroundings on the robot, in "world" or "local" axes."""
 
     frame: str
     axes: str
-    wrench: Vector
+    entries: Vector  # the force, the moment and, unless it is the frame's origin, the point in the frame
+
+    @property
+    def wrench(self) -> Spatial:
+        return Spatial.of(self.entries[:6])
+
+    def place(self, tree: Tree) -> Frame:
+        """The frame, moved to the point."""
+        name, body, placement = tree.frame_named[self.frame]
+        shift = placement.to_parent(Vec(*(self.entries[6:] or ZERO)))
+        return Frame(name, body, Placement(placement.rotations, placement.translation + shift))
 
 
 class Mount(NamedTuple):
@@ -46,6 +56,12 @@ class Mount(NamedTuple):
         vectors = [Vec(*entries[start : start + 3]) for start in (4, 7, 10)]
         return Mount(
             orientation, rnea.Motion(*(map(orientation.to_child, vectors) if axes == "world" else vectors))
+        )
+
+    def lifted(self, gravity: Vec) -> rnea.Motion:
+        """The motion, with gravity as an upward acceleration."""
+        return self.motion._replace(
+            acceleration=self.motion.acceleration - self.orientation.to_child(gravity)
         )
 
 
@@ -118,29 +134,20 @@ class Dynamics:
         self._check_quaternions(q)
         return self.tree.placements(q)
 
-    def _joint_wrenches(
-        self,
-        masses: Sequence[SpatialInertia],
-        placements: Sequence[Placement],
-        v: Vector,
-        a: Vector,
-        wrenches: Sequence[Applied],
-        mount: Mount,
-        gravity: Vec,
-    ) -> list[Spatial]:
+    def _external(
+        self, placements: Sequence[Placement], wrenches: Sequence[Applied], mount: Mount
+    ) -> dict[int, Spatial]:
+        """The sum of the wrenches on each body that has any, in its frame."""
         external: dict[int, Spatial] = {}
-        for name, axes, entries in wrenches:
-            _, index, placement = self.tree.frame_named[name]
-            wrench = Spatial.of(entries)
-            if axes == "world":
+        for applied in wrenches:
+            (_, index, placement), wrench = applied.place(self.tree), applied.wrench
+            if applied.axes == "world":
                 path = [placements[body] for body in reversed(list(self.tree.ancestry(index)))]
                 for link in (mount.orientation, *path):
                     wrench = _into_child(link, wrench)
                 placement = placement._replace(rotations=())
             external[index] = rnea.inward(external.get(index, ZERO_SPATIAL), placement, wrench)
-        lift = mount.motion.acceleration - mount.orientation.to_child(gravity)
-        root = mount.motion._replace(acceleration=lift)
-        return rnea.joint_wrenches(self.tree, masses, placements, v, a, root, external)
+        return external
 
     def _torques(
         self,
@@ -152,7 +159,8 @@ class Dynamics:
         gravity: Vec,
         friction: bool = False,
     ) -> list[Scalar]:
-        through = self._joint_wrenches(self._lean_masses, placements, v, a, wrenches, mount, gravity)
+        root, external = mount.lifted(gravity), self._external(placements, wrenches, mount)
+        through = rnea.joint_wrenches(self.tree, self._lean_masses, placements, v, a, root, external)
         rigid, rotors = rnea.joint_torques(self.tree, through), rotor_torques(self.tree, self.rotors, a)
         losses = self.friction_torque(v) if friction else self._rest
         return [x + y + z for x, y, z in zip(rigid, rotors, losses, strict=True)]
@@ -202,7 +210,9 @@ class Dynamics:
         self, q: Vector, v: Vector, a: Vector, *, wrenches: Sequence[Applied] = (), mount: Mount = STILL
     ) -> tuple[list[Vector], Vector]:
         """Through each listed body's joint in its link's frame, and of the mount on the root."""
-        loads = self._joint_wrenches(self.masses, self._placements(q), v, a, wrenches, mount, self.gravity)
+        placements = self._placements(q)
+        root, external = mount.lifted(self.gravity), self._external(placements, wrenches, mount)
+        loads = rnea.joint_wrenches(self.tree, self.masses, placements, v, a, root, external)
         in_links = (self.tree.bodies[i].link.wrench_to_child(loads[i]) for i in self.tree.listed)
         return [load.entries for load in in_links], loads[0].entries
 
@@ -236,20 +246,41 @@ class Dynamics:
         return list(map(list, transposed(self._solved(mass_matrix, [transposed(columns)])[0])))
 
     def _matrices(
-        self, signs: dict[str, float], q: Vector, v: Vector = (), a: Vector = (), friction: bool = False
+        self,
+        signs: dict[str, float],
+        q: Vector,
+        v: Vector = (),
+        a: Vector = (),
+        wrenches: Sequence[Applied] = (),
+        mount: Mount = STILL,
+        friction: bool = False,
     ) -> list[Matrix]:
         """Any of "mass", "coriolis", "dq" (∂τ/∂q) and "dv" (∂τ/∂v), each times its sign."""
-        tree, gravity = self.tree, self.gravity if "dq" in signs else ZERO
-        state = self._placements(q), v or self._rest, a or self._rest
-        factors = matrix_factors(tuple(signs), tree, self._lean_masses, *state, gravity)
-        drives = {"mass": matrix_entries(tree.rotors, self.rotors)}
+        tree, placements = self.tree, self._placements(q)
+        root, external = (
+            mount.lifted(self.gravity if "dq" in signs else ZERO),
+            self._external(placements, wrenches, mount),
+        )
+        # Only on a mount that turns does it matter where the robot stands.
+        turning = not all(map(is_zero, (*root.omega, *root.alpha)))
+        poses = kinematics.world_poses(tree, placements if turning else kinematics.centred(tree, placements))
+        factors = matrix_factors(
+            tuple(signs), tree, self._lean_masses, poses, v or self._rest, a or self._rest, root, external
+        )
+        sums = {
+            name: assembly.square(tree, own, signs[name]) for name, own in zip(signs, factors, strict=True)
+        }
+        if "mass" in signs:
+            sums["mass"].append(assembly.entries(matrix_entries(tree.rotors, self.rotors)))
         if friction:
-            drives["dv"] = matrix_entries(tree.frictions, [source.viscous for source in self.frictions])
-        sums = [
-            [*assembly.square(tree, own, sign), assembly.entries(drives.get(name, ()), sign)]
-            for (name, sign), own in zip(signs.items(), factors, strict=True)
-        ]
-        matrices = summed(tree.nv, tree.nv, sums)
+            viscous = [source.viscous for source in self.frictions]
+            sums["dv"].append(assembly.entries(matrix_entries(tree.frictions, viscous), signs["dv"]))
+        for applied in filter(lambda applied: applied.axes == "world", wrenches):
+            jacobian = kinematics.jacobian(tree, poses, applied.place(tree))
+            sums["dq"].append(
+                assembly.unturned(jacobian, _into_child(mount.orientation, applied.wrench * signs["dq"]))
+            )
+        matrices = summed(tree.nv, tree.nv, list(sums.values()))
         return [mirrored(x) if name == "mass" else x for name, x in zip(signs, matrices, strict=True)]
 
     def mass_matrix(self, q: Vector) -> Matrix:
@@ -259,16 +290,32 @@ class Dynamics:
         return self._matrices({"coriolis": 1.0}, q, v)[0]
 
     def inverse_dynamics_derivatives(
-        self, q: Vector, v: Vector, a: Vector, *, friction: bool = False
+        self,
+        q: Vector,
+        v: Vector,
+        a: Vector,
+        *,
+        wrenches: Sequence[Applied] = (),
+        mount: Mount = STILL,
+        friction: bool = False,
     ) -> list[Matrix]:
-        return self._matrices({"dq": 1.0, "dv": 1.0, "mass": 1.0}, q, v, a, friction)
+        return self._matrices({"dq": 1.0, "dv": 1.0, "mass": 1.0}, q, v, a, wrenches, mount, friction)
 
     def forward_dynamics_derivatives(
-        self, q: Vector, v: Vector, tau: Vector, *, friction: bool = False
+        self,
+        q: Vector,
+        v: Vector,
+        tau: Vector,
+        *,
+        wrenches: Sequence[Applied] = (),
+        mount: Mount = STILL,
+        friction: bool = False,
     ) -> list[Matrix]:
         """∂a/∂q = −M⁻¹ ∂τ/∂q, ∂a/∂v = −M⁻¹ ∂τ/∂v and ∂a/∂τ = M⁻¹."""
-        a = self.forward_dynamics(q, v, tau, friction=friction)
-        *partials, mass = self._matrices({"dq": -1.0, "dv": -1.0, "mass": 1.0}, q, v, a, friction)
+        a = self.forward_dynamics(q, v, tau, wrenches=wrenches, mount=mount, friction=friction)
+        *partials, mass = self._matrices(
+            {"dq": -1.0, "dv": -1.0, "mass": 1.0}, q, v, a, wrenches, mount, friction
+        )
         (identity,) = summed(len(a), len(a), [[assembly.entries((i, i, 1.0) for i in range(len(a)))]])
         dq, dv, inverse = self._solved(mass, [*partials, identity])
         return [dq, dv, mirrored(inverse)]

@@ -8,12 +8,13 @@ The derivatives follow Singh, Russell and Wensing (2022), the Coriolis matrix Ec
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.joints import Scalars
-from torqline._dynamics.kinematics import centred, world_axes, world_poses
+from torqline._dynamics.kinematics import world_axes
+from torqline._dynamics.rnea import Motion
 from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Mat, Placement, Spatial, Vec, outer
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Scalar, step
@@ -121,14 +122,14 @@ def matrix_factors(
     matrices: tuple[str, ...],
     tree: Tree,
     masses: Sequence[SpatialInertia],
-    placements: Sequence[Placement],
+    poses: Sequence[Placement],
     v: Sequence[Scalar],
     a: Sequence[Scalar],
-    gravity: Vec,
+    root: Motion,
+    external: Mapping[int, Spatial],
 ) -> list[tuple[Factors, ...]]:
     """For each matrix ("mass", "coriolis", "dq" or "dv"), the factors of each of `tree.axes`."""
-    poses = world_poses(tree, centred(tree, placements))
-    motions = {0: (ZERO_SPATIAL, Spatial(-gravity, ZERO))}
+    motions = {0: (Spatial(ZERO, root.omega), Spatial(root.acceleration, root.alpha))}
     axes: dict[int, tuple[_Axis, ...]] = {}
     loads: dict[int, _Load] = {}
     factors: dict[int, list[tuple[Factors, ...]]] = {}
@@ -141,6 +142,10 @@ def matrix_factors(
             )
             motions[index] = velocity, acceleration
             loads[index] = _load(masses[index], poses[index], velocity, acceleration)
+            if index in external:  # as if it turned with the body
+                loads[index] = loads[index]._replace(
+                    wrench=loads[index].wrench - poses[index].wrench_to_parent(external[index])
+                )
         else:
             load = loads.pop(index)
             factors[index] = [_factors(matrices, axis, load) for axis in axes.pop(index)]

@@ -1,21 +1,40 @@
-"""The one kind of compiled function. `Robot`'s methods, the jobs and the C export all use it."""
+"""The one kind of compiled function. `Robot`'s methods, the jobs, the C export and users' own code all use it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal, NoReturn
+
+import numpy as np
 
 from torqline._backends.call import Call
+from torqline._backends.kernel import Kernel
 from torqline._backends.request import Request, native
+from torqline._base.errors import TorqlineError, in_words, unknown_name
+from torqline._trace import transforms
+from torqline._trace.definition import Definition, Shape
+from torqline._trace.tracing import traced_definition
+
+_OWN_KEYWORDS = ("out", "dtype")
+_MODES = {None: None, "forward": True, "reverse": False}
 
 
 class Function:
-    """A function of one row, compiled. Calls broadcast over leading axes, and take `out=` and `dtype=`."""
+    """A function of one row, compiled. Get one from `compile`.
+
+    Call it with its arguments, by position or by name. Their leading axes broadcast. `out=` takes an array for the
+    result, or a tuple of them, and `dtype=np.float32` computes in single precision.
+    """
 
     __slots__ = ("__call__", "__weakref__", "_call")  # as a slot, a call runs no Python on its way in
     __call__: Callable[..., Any]
 
     def __init__(self, call: Call) -> None:
+        if not isinstance(call, Call):
+            raise TorqlineError("a Function is not made directly. Use torqline.compile.")
         self._call = call
         names = list(call.definition.inputs)
 
@@ -29,6 +48,164 @@ class Function:
         self.__call__ = native(
             lambda *values, **named: resolve(*values, **named).run(), resolve, names, "function"
         )
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name} {shape}" for name, shape in self.inputs.items())
+        return f"<Function: {arguments} → {', '.join(map(str, self.outputs))}>"
+
+    def __deepcopy__(self, _: object) -> Function:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TorqlineError(
+            "a Function does not pickle. Send the Python function, and compile it in each process."
+        )
+
+    @property
+    def inputs(self) -> Mapping[str, Shape]:
+        """Each argument's shape for one row, by name."""
+        return dict(self._call.definition.inputs)
+
+    @property
+    def outputs(self) -> tuple[Shape, ...]:
+        """Each result's shape for one row."""
+        return tuple(self._call.definition.outputs)
+
+    def warm_up(self, dtype: Any = None) -> Function:
+        """Makes the code for one row and for batches now, and not on the first call of each; returns self."""
+        self._call.warm_up(dtype)
+        return self
+
+    def jacobian(
+        self, *names: str, value: bool = False, mode: Literal["forward", "reverse"] | None = None
+    ) -> Function:
+        """The derivative with respect to each named argument, as a function of the same arguments.
+
+        Its shape is the result's, then the argument's. With several results or names, it gives a tuple: for each
+        result, one for each name. With `value`, the results themselves come first. The default `mode` is the one
+        that takes fewer passes.
+        """
+        if mode not in _MODES:
+            raise TorqlineError(unknown_name("mode", mode, ("forward", "reverse")))
+        if not names:
+            raise TorqlineError(f"name the arguments to differentiate by, from {in_words(self.inputs)}.")
+        call = self._call
+        return _of(
+            transforms.jacobians(
+                call.definition, call.parameters, self._known(names), _MODES[mode], bool(value)
+            )
+        )
+
+    def gradient(self, *names: str, value: bool = False) -> Function:
+        """`jacobian`, for a function that returns one number."""
+        self._check_scalar("gradient")
+        return self.jacobian(*names, value=value, mode="reverse")
+
+    def hessian(self, name: str) -> Function:
+        """The `jacobian` of the `gradient`."""
+        self._check_scalar("Hessian")
+        return self.gradient(name).jacobian(name)
+
+    def rollout(
+        self, steps: int, *, state: str | Sequence[str] | None = None, each: str | Sequence[str] = ()
+    ) -> Function:
+        """This function as a step, repeated inside native code. It has the same arguments.
+
+        Args:
+            state: the arguments that a step carries on to the next. Its first results are their next values, in
+                this order. The default is the first argument.
+            each: the arguments that have a value for each step, on a new axis before their own. The rest stay fixed.
+
+        Every result gains such an axis too, and holds its value after each step.
+        """
+        count = _whole(steps)
+        if count < 1:
+            raise TorqlineError(f"steps is {steps!r}. Give a whole number of 1 or more.")
+        carried = self._known(list(self.inputs)[:1] if state is None else state)
+        changing = self._known(each)
+        self._known([*carried, *changing])
+        if (shapes := tuple(self.inputs[name] for name in carried)) != self.outputs[: len(carried)]:
+            raise TorqlineError(
+                f"a step must first return the next {in_words(carried)}, of the shapes {shapes}, but its results "
+                f"have the shapes {self.outputs}. Name the arguments that it carries on with state=."
+            )
+        call = self._call
+        return _of(
+            transforms.repeated(call.definition, call.parameters, count, carried, changing), call.result
+        )
+
+    def _known(self, names: Any) -> list[str]:
+        listed = list(names) if isinstance(names, list | tuple) else [names]
+        for name in listed:
+            if not isinstance(name, str) or name not in self.inputs:
+                raise TorqlineError(unknown_name("argument", name, self.inputs))
+            if listed.count(name) > 1:
+                raise TorqlineError(f"the argument {name!r} is named twice. Name it once.")
+        return listed
+
+    def _check_scalar(self, derivative: str) -> None:
+        if self.outputs not in (((),), ((1,),)):
+            raise TorqlineError(
+                f"a {derivative} is of one number, but this function gives {', '.join(map(str, self.outputs))}. "
+                "Use jacobian, or compile a function that returns the one number."
+            )
+
+
+def compile(function: Callable[..., Any], /, **shapes: int | Sequence[int]) -> Function:
+    """Compiles a function that is written for one row, in ordinary NumPy style.
+
+    Give each argument's shape by its name: 7, (4, 4), or () for a number. The function may call any method of any
+    `Robot`, and other compiled functions. It returns an array, a number, or a tuple of those.
+
+    It is run once, here, on symbols. So all that it reads but its arguments is frozen at its present value, and it
+    cannot branch on them: use `np.where`.
+    """
+    names = _argument_names(function, shapes)
+    inputs = {name: _shape(name, shapes[name]) for name in names}
+    return _of(*traced_definition(lambda *arrays: function(**dict(zip(names, arrays, strict=True))), inputs))
+
+
+def _argument_names(function: object, shapes: Mapping[str, object]) -> list[str]:
+    """Those that have a shape, in the function's order."""
+    try:
+        parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise TorqlineError(
+            f"compile takes a Python function with named arguments, not {function!r}."
+        ) from None
+    named = {name: x for name, x in parameters.items() if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)}
+    takes_any = any(x.kind is x.VAR_KEYWORD for x in parameters.values())
+    for name in shapes:
+        if name in _OWN_KEYWORDS:
+            raise TorqlineError(f"a compiled function has its own {name}=. Give that argument another name.")
+        if name not in named and not takes_any:
+            raise TorqlineError(unknown_name("argument", name, named))
+    missing = [name for name, x in named.items() if x.default is x.empty and name not in shapes]
+    if missing or not shapes:
+        which, example = in_words(missing) or "an argument", (missing or ["x"])[0]
+        raise TorqlineError(f"give the shape of {which} for one row, as in {example}=3, or () for a number.")
+    return [name for name in {**named, **shapes} if name in shapes]
+
+
+def _whole(value: Any) -> int:
+    """A whole number, or else −1."""
+    with suppress(TypeError):
+        return -1 if isinstance(value, bool) else operator.index(value)
+    return -1
+
+
+def _shape(name: str, given: Any) -> Shape:
+    shape = tuple(map(_whole, given if isinstance(given, list | tuple) else [given]))
+    if min(shape, default=1) < 1:
+        hint = f" For an array like this one, give {given.shape}." if isinstance(given, np.ndarray) else ""
+        raise TorqlineError(
+            f"the shape of {name} is {given!r}. Give a size, a tuple of sizes, or () for a number.{hint}"
+        )
+    return shape
+
+
+def _of(definition: Definition, result: type[Any] | None = None) -> Function:
+    return Function(Call(Kernel(definition), (), result))
 
 
 def _bound(names: list[str], values: tuple[object, ...], named: dict[str, object]) -> tuple[object, ...]:

@@ -76,6 +76,12 @@ class Mechanism:
     def dynamics(self) -> Dynamics:
         return Dynamics.of(self.tree, self.parameters)
 
+    def _labels(self, inputs: Mapping[str, Shape]) -> dict[str, Sequence[str]]:
+        """Inputs named as q, v, a or tau are, such as q_desired, hold the last coordinates or all."""
+        names = {"q": self.model.position_names} | dict.fromkeys(("v", "a", "tau"), self.model.velocity_names)
+        kinds = {name: name.partition("_")[0] for name in inputs}
+        return {name: names[kind][-inputs[name][0] :] for name, kind in kinds.items() if kind in names}
+
     def compile(
         self,
         function: Callable[..., Sequence[Any]],
@@ -104,7 +110,12 @@ class Mechanism:
             ends = list(accumulate((len(x.parameters) for x in (self, *others)), initial=0))
             traced = partial(_with_dynamics, partial(function, **settings), trees, ends)
             definition = Definition(
-                traced, dict(inputs), tuple(outputs), ends[-1], max(len(x.moving) for x in trees)
+                traced,
+                dict(inputs),
+                tuple(outputs),
+                ends[-1],
+                max(len(x.moving) for x in trees),
+                self._labels(inputs),
             )
             kernel = kept(self.kernels, (key, *trees[1:]), lambda: Kernel(definition))
             return Function(Call(kernel, [p for x in (self, *others) for p in x.parameters], result))

@@ -16,9 +16,13 @@ if TYPE_CHECKING:
     from torqline._base.numbers import Array
     from torqline._robot.surroundings import BaseMotion, Wrench
 
+    _Inertias = ArrayLike | None
+    _Out = Array | None
+    _DType = DTypeLike | None
+
 
 class Methods:
-    def _run(self, name: str, /, *inputs: object, **options: Any) -> Any:
+    def _run(self, name: str, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     @compiled
@@ -30,10 +34,10 @@ class Methods:
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
         friction: bool = False,
-        out: Array | None = None,
+        out: _Out = None,
         *,
-        inertias: ArrayLike | None = None,
-        dtype: DTypeLike | None = None,
+        inertias: _Inertias = None,
+        dtype: _DType = None,
     ) -> Array:
         """The torques (..., nv), in N·m or N, that the motion needs. Rotor inertia is always included.
 
@@ -41,22 +45,12 @@ class Methods:
             wrenches: what the surroundings apply.
             base: the motion of a fixed robot's mount.
             friction: whether to add the model's friction.
-            out: an array to write the result to. It may be one of the inputs.
+            out: an array to write the result to. It may be one of the inputs. A method with several
+                results takes a tuple of arrays.
             inertias: (..., bodies, 10), to use in place of `inertial_parameters`.
             dtype: float32 computes in single precision: twice the rows at a time, good to about 1e-6.
         """
-        return self._run(
-            "inverse_dynamics",
-            q,
-            v,
-            a,
-            wrenches=wrenches,
-            base=base,
-            friction=bool(friction),
-            inertias=inertias,
-            out=out,
-            dtype=dtype,
-        )
+        return self._run("inverse_dynamics", locals())
 
     @compiled
     def forward_dynamics(
@@ -67,25 +61,16 @@ class Methods:
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
         friction: bool = False,
-        out: Array | None = None,
+        out: _Out = None,
         *,
-        inertias: ArrayLike | None = None,
+        inertias: _Inertias = None,
+        dtype: _DType = None,
     ) -> Array:
         """The accelerations (..., nv) that the torques cause. The options are those of `inverse_dynamics`.
 
         Raises `TorqlineError`, naming the joint, where the mass matrix is singular.
         """
-        return self._run(
-            "forward_dynamics",
-            q,
-            v,
-            tau,
-            wrenches=wrenches,
-            base=base,
-            friction=bool(friction),
-            inertias=inertias,
-            out=out,
-        )
+        return self._run("forward_dynamics", locals())
 
     @compiled
     def torque_terms(
@@ -96,9 +81,13 @@ class Methods:
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
         friction: bool = False,
+        *,
+        inertias: _Inertias = None,
+        out: Sequence[Array] | None = None,
+        dtype: _DType = None,
     ) -> TorqueTerms:
         """`inverse_dynamics` by cause. A mount's accelerations count as inertial, its rotation as Coriolis."""
-        return self._run("torque_terms", q, v, a, wrenches=wrenches, base=base, friction=bool(friction))
+        return self._run("torque_terms", locals())
 
     @compiled
     def joint_loads(
@@ -108,85 +97,147 @@ class Methods:
         a: ArrayLike,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
+        *,
+        inertias: _Inertias = None,
+        out: Sequence[Array] | None = None,
+        dtype: _DType = None,
     ) -> JointLoads:
         """The force and moment through every joint and the mount. Rotors and friction are no part of them."""
-        return self._run("joint_loads", q, v, a, wrenches=wrenches, base=base)
+        return self._run("joint_loads", locals())
 
     @compiled
-    def gravity_torque(self, q: ArrayLike) -> Array:
+    def gravity_torque(
+        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+    ) -> Array:
         """g(q), (..., nv): the torques that hold the robot still."""
-        return self._run("gravity_torque", q)
+        return self._run("gravity_torque", locals())
 
     @compiled
-    def friction_torque(self, v: ArrayLike) -> Array:
+    def friction_torque(self, v: ArrayLike, *, out: _Out = None, dtype: _DType = None) -> Array:
         """(..., nv): viscous and Coulomb friction and torque offsets, of joints and motors."""
-        return self._run("friction_torque", v)
+        return self._run("friction_torque", locals())
 
     @compiled
-    def mass_matrix(self, q: ArrayLike) -> Array:
+    def mass_matrix(
+        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+    ) -> Array:
         """M(q), (..., nv, nv), with rotor inertia."""
-        return self._run("mass_matrix", q)
+        return self._run("mass_matrix", locals())
 
     @compiled
-    def coriolis_matrix(self, q: ArrayLike, v: ArrayLike) -> Array:
+    def coriolis_matrix(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+    ) -> Array:
         """C(q, v), (..., nv, nv), such that τ = M a + C v + g and Ṁ − 2C is skew-symmetric."""
-        return self._run("coriolis_matrix", q, v)
+        return self._run("coriolis_matrix", locals())
 
     @compiled
     def inverse_dynamics_derivatives(
-        self, q: ArrayLike, v: ArrayLike, a: ArrayLike, *, friction: bool = False
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        a: ArrayLike,
+        *,
+        friction: bool = False,
+        wrenches: Sequence[Wrench] | None = None,
+        base: BaseMotion | None = None,
+        inertias: _Inertias = None,
+        out: Sequence[Array] | None = None,
+        dtype: _DType = None,
     ) -> InverseDerivatives:
         """(dq, dv, da), each (..., nv, nv) with [i, j] = ∂τᵢ/∂xⱼ. A step in q is one of `integrate`."""
-        return self._run("inverse_dynamics_derivatives", q, v, a, friction=bool(friction))
+        return self._run("inverse_dynamics_derivatives", locals())
 
     @compiled
     def forward_dynamics_derivatives(
-        self, q: ArrayLike, v: ArrayLike, tau: ArrayLike, *, friction: bool = False
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        tau: ArrayLike,
+        *,
+        friction: bool = False,
+        wrenches: Sequence[Wrench] | None = None,
+        base: BaseMotion | None = None,
+        inertias: _Inertias = None,
+        out: Sequence[Array] | None = None,
+        dtype: _DType = None,
     ) -> ForwardDerivatives:
         """(dq, dv, dtau), each (..., nv, nv) with [i, j] = ∂aᵢ/∂xⱼ. A step in q is one of `integrate`."""
-        return self._run("forward_dynamics_derivatives", q, v, tau, friction=bool(friction))
+        return self._run("forward_dynamics_derivatives", locals())
 
     @compiled
-    def regressor(self, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Array:
+    def regressor(
+        self, q: ArrayLike, v: ArrayLike, a: ArrayLike, *, out: _Out = None, dtype: _DType = None
+    ) -> Array:
         """Y, (..., nv, 10 · bodies): `Y @ inertial_parameters.ravel()` is τ without rotors and friction."""
-        return self._run("regressor", q, v, a)
+        return self._run("regressor", locals())
 
     @compiled
-    def pose(self, q: ArrayLike, frame: str) -> Array:
+    def pose(self, q: ArrayLike, frame: str, *, out: _Out = None, dtype: _DType = None) -> Array:
         """(..., 4, 4): the homogeneous transform from the frame to the world."""
-        return self._run("pose", q, frame=frame)
+        return self._run("pose", locals())
 
     @compiled
-    def jacobian(self, q: ArrayLike, frame: str) -> Array:
+    def jacobian(self, q: ArrayLike, frame: str, *, out: _Out = None, dtype: _DType = None) -> Array:
         """(..., 6, nv): from v to the velocity of the frame's origin and its angular velocity, in world axes."""
-        return self._run("jacobian", q, frame=frame)
+        return self._run("jacobian", locals())
 
     @compiled
-    def integrate(self, q: ArrayLike, v: ArrayLike, dt: ArrayLike) -> Array:
+    def integrate(
+        self, q: ArrayLike, v: ArrayLike, dt: ArrayLike, *, out: _Out = None, dtype: _DType = None
+    ) -> Array:
         """(..., nq): the position after `dt` (...,) seconds at the constant velocity v."""
-        return self._run("integrate", q, v, dt)
+        return self._run("integrate", locals())
 
     @compiled
-    def difference(self, q_start: ArrayLike, q_end: ArrayLike) -> Array:
+    def difference(
+        self, q_start: ArrayLike, q_end: ArrayLike, *, out: _Out = None, dtype: _DType = None
+    ) -> Array:
         """(..., nv): the velocity that `integrate` takes from one position to the other in one second."""
-        return self._run("difference", q_start, q_end)
+        return self._run("difference", locals())
 
     @compiled
-    def kinetic_energy(self, q: ArrayLike, v: ArrayLike) -> Array:
+    def kinetic_energy(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+    ) -> Array:
         """(...,), in J, with that of the rotors."""
-        return self._run("kinetic_energy", q, v)
+        return self._run("kinetic_energy", locals())
 
     @compiled
-    def potential_energy(self, q: ArrayLike) -> Array:
+    def potential_energy(
+        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+    ) -> Array:
         """(...,), in J: of the moving bodies, and zero where their centre of mass is level with the origin."""
-        return self._run("potential_energy", q)
+        return self._run("potential_energy", locals())
 
     @compiled
-    def center_of_mass(self, q: ArrayLike) -> Array:
+    def center_of_mass(
+        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+    ) -> Array:
         """(..., 3): of the moving bodies, in the world."""
-        return self._run("center_of_mass", q)
+        return self._run("center_of_mass", locals())
 
     @compiled
-    def momentum(self, q: ArrayLike, v: ArrayLike) -> Array:
+    def momentum(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+    ) -> Array:
         """(..., 6): the moving bodies' linear momentum, and angular about their centre of mass, in world axes."""
-        return self._run("momentum", q, v)
+        return self._run("momentum", locals())

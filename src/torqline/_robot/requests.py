@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from types import MethodType, SimpleNamespace
 from typing import Any, TypeVar, cast
@@ -12,7 +12,7 @@ from torqline._backends.request import Request, native
 from torqline._base.errors import TorqlineError
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.tree import Tree
-from torqline._robot.function import call_of
+from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism, kept
 from torqline._robot.results import ForwardDerivatives, InverseDerivatives, JointLoads, TorqueTerms
 from torqline._robot.surroundings import Surroundings, check_frame, pack
@@ -43,6 +43,8 @@ METHODS: dict[str, tuple[str, type[Any] | None]] = {
     "center_of_mass": ("3", None),
     "momentum": ("6", None),
 }
+_NOT_OPTIONS = ("self", "wrenches", "base", "inertias", "out", "dtype")
+_CHECKS: dict[str, Callable[[Tree, Any], Hashable]] = {"friction": lambda _, x: bool(x), "frame": check_frame}
 
 
 @cache
@@ -72,39 +74,24 @@ def _method(
     return results if METHODS[name][1] else [results]
 
 
-def request(
-    mechanism: Mechanism,
-    name: str,
-    /,
-    *inputs: object,
-    wrenches: object = None,
-    base: object = None,
-    inertias: object = None,
-    out: object = None,
-    dtype: object = None,
-    **options: Any,
-) -> Request:
-    """`options` are the keywords of the method of `Dynamics`."""
-    tree = mechanism.tree
+def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Request:
+    """`arguments` are those of the robot's method. What is not an array goes to the method of `Dynamics`."""
+    tree, options = mechanism.tree, dict(arguments)
+    _, wrenches, base, inertias, out, dtype = (options.pop(x, None) for x in _NOT_OPTIONS)
+    arrays = {x: [options.pop(x, None)] for x in input_names(getattr(Dynamics, name))}
     if base is not None and mechanism.model.floating_base:
         raise TorqlineError("base= moves the mount of a fixed robot. A floating base moves by q, v and a.")
-    if "frame" in options:
-        check_frame(tree, options["frame"])
-    surroundings, arrays = pack(tree, wrenches, base, inertias)
+    options = {option: _CHECKS[option](tree, value) for option, value in options.items()}
+    surroundings, more = pack(tree, wrenches, base, inertias)
 
-    def function() -> Any:
+    def function() -> Function:
         shapes = input_shapes(tree, name) | surroundings.inputs(tree), _output_shapes(tree, name)
         return mechanism.compile(
             _method, *shapes, (), METHODS[name][1], name=name, surroundings=surroundings, **options
         )
 
     call = call_of(kept(mechanism.functions, (name, surroundings, *options.items()), function))
-    return Request(
-        call,
-        {x: [value] for x, value in zip(call.definition.inputs, inputs, strict=False)} | arrays,
-        out,
-        dtype,
-    )
+    return Request(call, arrays | more, out, dtype)
 
 
 class _CompiledMethod:

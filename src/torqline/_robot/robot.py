@@ -45,8 +45,8 @@ class Robot(Methods):
         self._mechanism: Mechanism
         vars(self)["_mechanism"] = Mechanism(model, kernels)
 
-    def _run(self, name: str, /, *inputs: object, **options: Any) -> Any:
-        return request(self._mechanism, name, *inputs, **options).run()
+    def _run(self, name: str, arguments: dict[str, Any]) -> Any:
+        return request(self._mechanism, name, arguments).run()
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Robot is immutable. Its with_… methods return a changed one.")

@@ -14,48 +14,75 @@ from torqline._base.errors import TorqlineError, unknown_name
 from torqline._dynamics.dynamics import Applied, Dynamics, Mount
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Vector
+from torqline._trace.traced import is_traced
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_WRENCH_PARTS = {"force": (0.0, 0.0, 0.0), "moment": (0.0, 0.0, 0.0)}
+_WRENCH_PARTS = {"force": (0.0, 0.0, 0.0), "moment": (0.0, 0.0, 0.0), "point": (0.0, 0.0, 0.0)}
 _BASE_PARTS = {
     "orientation": (0.0, 0.0, 0.0, 1.0),
     "angular_velocity": (0.0, 0.0, 0.0),
     "angular_acceleration": (0.0, 0.0, 0.0),
     "linear_acceleration": (0.0, 0.0, 0.0),
 }
+_DOUBLE = np.dtype(float)
 
 
-def _settle(owner: Wrench | BaseMotion, frame: object, parts: dict[str, Any]) -> None:
-    """Checks the fields, and replaces each by a read-only copy."""
-    fields = vars(owner)
-    if not isinstance(owner.axes, str) or owner.axes not in ("world", "local"):
-        raise TorqlineError(f"{type(owner).__name__}: {unknown_name('axes', owner.axes, ('world', 'local'))}")
-    given = tuple([name for name in parts if fields[name] is not None])
-    for name in given:
-        array = fields[name] = np.array(
-            as_rows(f"{type(owner).__name__}.{name}", fields[name], (len(parts[name]),)), float, order="C"
-        )
-        array.flags.writeable = False
-    fields["_contents"] = ((frame, owner.axes, given), *[fields[name] for name in given])
+def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> None:
+    """Checks the fields, and keeps a read-only copy of each array. A controller makes a wrench on every tick."""
+    axes, given, arrays = fields["axes"], [], []
+    if type(axes) is not str or (axes != "world" and axes != "local"):
+        fields["axes"] = axes = check_axes(axes, f"{type(owner).__name__}: ")
+    for name, default in parts.items():
+        if (value := fields[name]) is not None:
+            if type(value) is np.ndarray and value.dtype is _DOUBLE and value.shape == (len(default),):
+                value = np.frombuffer(value.tobytes())
+            elif not is_traced(value):
+                value = np.array(
+                    as_rows(f"{type(owner).__name__}.{name}", value, (len(default),)), float, order="C"
+                )
+                value.flags.writeable = False
+            fields[name] = value
+            given.append(name)
+            arrays.append(value)
+    fields["_contents"] = (fields.get("frame"), axes, " ".join(given), *arrays)
+    object.__setattr__(owner, "__dict__", fields)
 
 
-@dataclass(frozen=True, eq=False)
+def check_axes(axes: object, place: str = "") -> str:
+    if not isinstance(axes, str) or axes not in ("world", "local"):
+        raise TorqlineError(place + unknown_name("axes", axes, ("world", "local")))
+    return str(axes)
+
+
+@dataclass(frozen=True, eq=False, init=False)
 class Wrench(Bundle):
-    """What the surroundings apply to the robot at the origin of a frame.
+    """What the surroundings apply to the robot at a point of a frame.
 
     `force` (N) and `moment` (N·m) are (..., 3), and zero if left out. `axes` is "world", or "local" for the
-    frame's own.
+    frame's own. `point` (..., 3) is where the force acts, in m and in the frame; the default is its origin.
     """
 
     frame: str
     force: ArrayLike | None = None
     moment: ArrayLike | None = None
     axes: Literal["world", "local"] = "world"
+    point: ArrayLike | None = None
 
-    def __post_init__(self) -> None:
-        _settle(self, self.frame, _WRENCH_PARTS)
+    def __init__(
+        self,
+        frame: str,
+        force: ArrayLike | None = None,
+        moment: ArrayLike | None = None,
+        axes: Literal["world", "local"] = "world",
+        point: ArrayLike | None = None,
+    ) -> None:
+        _settle(
+            self,
+            {"frame": frame, "force": force, "moment": moment, "axes": axes, "point": point},
+            _WRENCH_PARTS,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +101,12 @@ class BaseMotion(Bundle):
     axes: Literal["world", "local"] = "world"
 
     def __post_init__(self) -> None:
-        _settle(self, None, _BASE_PARTS)
-        if self.orientation is not None and (np.square(self.orientation).sum(axis=-1) < 1e-24).any():
+        _settle(self, vars(self), _BASE_PARTS)
+        if (
+            isinstance(self.orientation, np.ndarray)
+            and self.orientation.dtype is _DOUBLE
+            and (np.square(self.orientation).sum(axis=-1) < 1e-24).any()
+        ):
             raise TorqlineError(
                 "BaseMotion.orientation is zero, which is no rotation. Upright is (0, 0, 0, 1)."
             )
@@ -90,15 +121,17 @@ def check_frame(tree: Tree, frame: object) -> str:
 class Surroundings(NamedTuple):
     """Which of the optional inputs a call has. Each choice is a kernel of its own."""
 
-    wrenches: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # frame, axes, and the parts given
-    base: tuple[None, str, tuple[str, ...]] | None = None
+    wrenches: tuple[tuple[str, str, str], ...] = ()  # frame, axes, and the parts given
+    base: tuple[None, str, str] | None = None
     inertias: bool = False
 
     def inputs(self, tree: Tree) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {
-            f"wrenches[{i}].{x}": (3,) for i, (*_, parts) in enumerate(self.wrenches) for x in parts
+            f"wrenches[{i}].{x}": (3,) for i, (*_, parts) in enumerate(self.wrenches) for x in parts.split()
         }
-        shapes |= {f"base.{part}": (len(_BASE_PARTS[part]),) for part in (self.base[2] if self.base else ())}
+        shapes |= {
+            f"base.{part}": (len(_BASE_PARTS[part]),) for part in (self.base[2].split() if self.base else ())
+        }
         return shapes | ({"inertias": (len(tree.listed), 10)} if self.inertias else {})
 
     def unpack(self, dynamics: Dynamics, inputs: Sequence[Vector]) -> tuple[Dynamics, dict[str, Any]]:
@@ -113,8 +146,10 @@ class Surroundings(NamedTuple):
         return dynamics.with_inertias(next(remaining)) if self.inertias else dynamics, keywords
 
 
-def _entries(defaults: dict[str, Any], given: tuple[str, ...], inputs: Iterator[Vector]) -> Vector:
-    return [x for part, default in defaults.items() for x in (next(inputs) if part in given else default)]
+def _entries(defaults: dict[str, Any], given: str, inputs: Iterator[Vector]) -> Vector:
+    return [
+        x for part, default in defaults.items() for x in (next(inputs) if part in given.split() else default)
+    ]
 
 
 def pack(
@@ -130,7 +165,7 @@ def pack(
         raise TorqlineError("base must be a BaseMotion, such as BaseMotion(linear_acceleration=[2, 0, 0]).")
     for wrench in listed:
         check_frame(tree, wrench.frame)
-    mount, *motion = (None,) if base is None else contents(base)
-    arrays = {"wrenches": [x for wrench in listed for x in contents(wrench)[1:]], "base": motion}
+    mount, motion = (None, []) if base is None else (contents(base)[:3], [*contents(base)[3:]])
+    arrays = {"wrenches": [x for wrench in listed for x in contents(wrench)[3:]], "base": motion}
     arrays["inertias"] = [] if inertias is None else [inertias]
-    return Surroundings(tuple(contents(x)[0] for x in listed), mount, inertias is not None), arrays
+    return Surroundings(tuple(contents(x)[:3] for x in listed), mount, inertias is not None), arrays

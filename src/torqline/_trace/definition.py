@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torqline._trace.faults import Causes, with_fault
@@ -22,21 +22,27 @@ _MOST_OPERATIONS = 20_000  # in one matrix, or in all of a function with many re
 _MANY_REPEATS = 64
 
 
-class _TooLongError(Exception):
-    pass
+class TooLongError(Exception):
+    """The work should not be unrolled."""
 
 
-class _Unrolling(Recorder):
+class Unrolling(Recorder):
+    """Gives up on work that is too long for a graph."""
+
     def __init__(self, graph: Graph, repeats: int) -> None:
-        self._nodes = graph.nodes if repeats > _MANY_REPEATS else ()
+        self._nodes = graph.nodes if repeats > _MANY_REPEATS else []
+        self._most = len(self._nodes) + _MOST_OPERATIONS
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         self.expect(0)
         return function(*arguments)
 
     def expect(self, operations: int) -> None:
-        if len(self._nodes) + operations > _MOST_OPERATIONS:
-            raise _TooLongError
+        if len(self._nodes) + operations > self._most:
+            raise TooLongError
+
+    def loop(self, loop: Callable[[Vector], Vector], operands: Vector) -> Vector:
+        raise TooLongError
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +50,8 @@ class Definition:
     """`function(parameters, *inputs)` takes flat lists of scalars, and returns a sequence of nested lists.
 
     `inputs` and `outputs` have the shapes of one row. `parameters` is the number of those scalars that stay the
-    same in all calls. `repeats` is about how often each of the function's steps is taken.
+    same in all calls. `repeats` is about how often each of the function's steps is taken. `labels`
+    name the entries of some inputs.
     """
 
     function: Callable[..., Sequence[Any]]
@@ -52,6 +59,7 @@ class Definition:
     outputs: Sequence[Shape]
     parameters: int = 0
     repeats: int = 1
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def input_sizes(self) -> tuple[int, ...]:
@@ -61,11 +69,11 @@ class Definition:
         """As a graph if that is short enough, or else as a tape. The last output is the fault."""
         try:
             graph = Graph()
-            recorder = _Unrolling(graph, self.repeats)
+            recorder = Unrolling(graph, self.repeats)
             recorder.expect(self.parameters if self.repeats > _MANY_REPEATS else 0)
             with recording_by(recorder):
                 return self._traced(graph, [graph.leaf("parameter", i) for i in range(self.parameters)])
-        except _TooLongError:
+        except TooLongError:
             tape = Tape(self.parameters, self.input_sizes)
             with recording_by(tape):
                 outputs, causes = with_fault(self.function, *tape.arguments())

@@ -43,6 +43,8 @@ def sincos(x: Scalar, offset: Scalar = 0.0) -> tuple[Scalar, Scalar]:
 
 def select(a: Scalar, b: Scalar, if_less: Scalar, otherwise: Scalar) -> Scalar:
     """`if_less` where a < b, else (NaN included) `otherwise`."""
+    if isinstance(a, float) and isinstance(b, float):
+        return if_less if a < b else otherwise
     return apply("select", a, b, if_less, otherwise)
 
 
@@ -80,6 +82,10 @@ class Recorder:
 
     def expect(self, operations: int) -> None:
         """Hears that a matrix of about so many operations is to be written out entry by entry."""
+
+    def loop(self, loop: Callable[[Vector], Vector], operands: Vector) -> Vector:
+        """Runs work that is best compiled as a loop."""
+        return loop(operands)
 
 
 INLINE = Recorder()

@@ -25,7 +25,7 @@ def general_chain(joints, convention="standard"):
 @pytest.mark.parametrize("joints", [6, 7, 30])
 def test_a_general_chain_takes_at_most_93n_less_108_multiplications(joints, convention):
     robot = general_chain(joints, convention)
-    call = request(mechanism_of(robot), "inverse_dynamics").call
+    call = request(mechanism_of(robot), "inverse_dynamics", {}).call
     counts = call.definition.unrolled(call.parameters)[0].operation_counts()
     assert set(counts) == {"mul", "add", "sin", "cos"} and counts["sin"] == counts["cos"] == joints
     assert 60 * joints < counts["mul"] <= 93 * joints - 108

@@ -158,6 +158,13 @@ class _Body:
                 f"{operand(first)} {'-' if second < 0 else '+'} {operand(abs(second), _PRODUCT)}",
                 _SUM,
             )
+        elif operation == "at_most":
+            one, zero = map(self._dialect.literal, (1, 0))
+            text, own, may_inline = (
+                "{} <= {} ? {} : {}".format(*map(operand, operands), one, zero),
+                _SUM,
+                False,
+            )
         elif operation == "noise":
             text, own = self._dialect.literal(ROUNDING_NOISE[4 if self._dialect.single else 8]), _ATOM
         elif sign := OPERATIONS[operation].operator:

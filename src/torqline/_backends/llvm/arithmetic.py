@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from torqline._backends.llvm.ir import Function, Lanes
 from torqline._backends.llvm.schedule import Instruction
@@ -10,6 +10,25 @@ from torqline._backends.llvm.sincos import Angles
 from torqline._trace.operations import OPERATIONS, ROUNDING_NOISE
 
 _FRESH = 20  # instructions; a value that is in memory and has gone unused for longer is read again
+_LONG_WAIT = 40  # instructions; a value that waits this long for a use goes to memory at once
+_PART_LENGTH = 800  # LLVM's time grows faster than a function's length, so long code is cut into parts
+
+
+def in_parts(program: Sequence[Instruction]) -> tuple[list[Sequence[Instruction]], dict[int, Instruction]]:
+    """The parts, and the values that a later part needs or that lie unused for long, each with its last use."""
+    length = -(-len(program) // -(-len(program) // _PART_LENGTH))
+    seen: dict[int, int] = {}
+    kept = set()
+    for position, (operation, targets, operands) in enumerate(program):
+        for index in map(abs, operands):
+            before = seen.get(index, position)
+            if position - before > _LONG_WAIT or position // length != before // length:
+                kept.add(index)
+            seen[index] = position
+        if operation not in ("store", "clear", "prefetch"):
+            seen.update(dict.fromkeys(targets, position))
+    parts = [program[start : start + length] for start in range(0, len(program), length)]
+    return parts, {index: program[seen[index]] for index in kept}
 
 
 class Scratch:
@@ -80,13 +99,33 @@ class Arithmetic:
         self._values[reference] = value
         return value
 
-    def keep(self, index: int) -> None:
+    def _keep(self, index: int) -> None:
         """Stores a node for much later."""
         if index and index not in self._scratch.homes:
             value, size = self.operand(index), self._lanes.bytes
             self._function.store(self._lanes.type, value, "%scratch", self._scratch.place(index, size), size)
 
-    def run(self, instruction: Instruction) -> None:
+    def write(
+        self,
+        part: Sequence[Instruction],
+        kept: Mapping[int, Instruction],
+        move: Callable[[Instruction], None],
+    ) -> str:
+        """The whole function. `move` writes the instructions that are not arithmetic."""
+        for instruction in part:
+            if instruction.operation in ("store", "clear", "prefetch", "fault"):
+                move(instruction)
+            else:
+                self._run(instruction)
+                if instruction.targets[0] in kept:
+                    self._keep(instruction.targets[0])
+            for index in map(abs, instruction.operands):
+                if kept.get(index) is instruction:
+                    self._scratch.release(index)
+        self._function.line("ret void")
+        return self._function.text()
+
+    def _run(self, instruction: Instruction) -> None:
         f, lanes, operation = self._function, self._lanes, instruction.operation
         self._position += 1
         if operation == "sincos":
@@ -97,12 +136,14 @@ class Arithmetic:
             value = f.call(lanes, "fmuladd", *operands)
         elif operation == "select":
             value = f.less(lanes, *operands)
+        elif operation == "at_most":
+            value = f.less(lanes, operands[0], operands[1], lanes.literal(1.0), lanes.literal(0.0), "ole")
         elif operation == "noise":
             value = lanes.literal(ROUNDING_NOISE[lanes.size])
         elif OPERATIONS[operation].instruction:
             value = f.value(f"{OPERATIONS[operation].instruction} {lanes.type} {', '.join(operands)}")
         else:
-            value = f.call(lanes, OPERATIONS[operation].function, *operands)
+            value = f.library_call(lanes, OPERATIONS[operation].function, *operands)
         self._values[instruction.targets[0]] = value
 
     def _sincos(self, instruction: Instruction) -> None:

@@ -27,7 +27,7 @@ _LAYOUT_ADDRESSES = np.array([id(key) for key in _LAYOUT_KEYS])
 
 
 class Bundle:
-    """Base of immutable arguments that hold arrays. `_contents` is (all else about it, its arrays…)."""
+    """Base of immutable arguments that hold arrays. `_contents` is a tuple of its settings and its arrays."""
 
     _contents: tuple[Any, ...]
 

@@ -7,11 +7,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from torqline._trace.operations import OPERATIONS
+
 # Appended to every module. Without it LLVM splits 512-bit vectors on processors that have them.
 ATTRIBUTES = """
 attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "probe-stack"="inline-asm" }
 !0 = !{}
-"""
+""" + "".join(
+    f"declare {kind} @{x.function}{suffix}({', '.join([kind] * x.evaluate.nin)}) nounwind memory(none)\n"  # type: ignore[attr-defined]
+    for x in OPERATIONS.values()
+    for kind, suffix in (("double", ""), ("float", "f"))
+    if x.function
+)
 
 
 class Lanes(NamedTuple):
@@ -77,9 +84,23 @@ class Function:
         arguments = ", ".join([f"{kind} {operand}" for operand in operands])
         return self.value(f"call {kind} {lanes.intrinsic(intrinsic)}({arguments})")
 
-    def less(self, lanes: Lanes, a: str, b: str, if_less: str, otherwise: str) -> str:
+    def library_call(self, lanes: Lanes, name: str, *operands: str) -> str:
+        """A function of the C library. Where the processor has no instruction for it, one lane at a time."""
+        if name in ("sqrt", "floor"):
+            return self.call(lanes, name, *operands)
+        results = []
+        for lane in range(lanes.width):
+            scalars = [
+                self.value(f"extractelement {lanes.type} {x}, i32 {lane}") if lanes.width > 1 else x
+                for x in operands
+            ]
+            listed = ", ".join(f"{lanes.element} {x}" for x in scalars)
+            results.append(self.value(f"call {lanes.element} @{name}{'f' * (lanes.size == 4)}({listed})"))
+        return self.pack(lanes, results)
+
+    def less(self, lanes: Lanes, a: str, b: str, if_less: str, otherwise: str, order: str = "olt") -> str:
         kind = lanes.type
-        test = self.value(f"fcmp olt {kind} {a}, {b}")
+        test = self.value(f"fcmp {order} {kind} {a}, {b}")
         return self.value(f"select {lanes.of('i1')} {test}, {kind} {if_less}, {kind} {otherwise}")
 
     def largest(self, lanes: Lanes, value: str) -> str:

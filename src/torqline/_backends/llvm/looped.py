@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from torqline._backends.llvm import rows
-from torqline._backends.llvm.arithmetic import Arithmetic, Scratch
+from torqline._backends.llvm.arithmetic import Arithmetic, Scratch, in_parts
 from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
-from torqline._backends.llvm.schedule import schedule
+from torqline._backends.llvm.schedule import Instruction, schedule
 from torqline._backends.llvm.sincos import sincos_functions
 from torqline._backends.llvm.target import Module, Target
 from torqline._trace.graph import Trace
@@ -17,6 +18,7 @@ from torqline._trace.interpreter import Interpreter
 from torqline._trace.tape import CLEAR, COMBINE, GATHER, Block, Tape
 
 OUT_OF_MEMORY = 2.0**60  # the fault of a kernel that could not get its workspace
+_ARGUMENTS = "ptr noalias %workspace, ptr %operands, ptr noalias %scratch"
 _MOST_VECTORS = 4  # that `combine` sums at once
 
 
@@ -35,12 +37,16 @@ def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[ro
 
     angle_lanes = target.angle_lanes(lanes)
     scratches = [Scratch() for _ in tape.routines]
-    texts = [_routine(i, trace, lanes, angle_lanes, scratches[i]) for i, trace in enumerate(tape.routines)]
+    routines = [
+        _routine(i, x, lanes, angle_lanes, scratches[i]) if x.outputs[0] else {}
+        for i, x in enumerate(tape.routines)
+    ]
+    texts = [text for parts in routines for text in parts.values()]
     texts.append(sincos_functions(angle_lanes, {n for scratch in scratches for n in scratch.angles}))
     if tape.has_blocks:
         texts.append(_row_instructions(lanes, target.lanes(lanes.size, True)))
     calls, *places = [f"inttoptr (i64 {slots.ctypes.data} to ptr)" for slots in lists]
-    texts.append(_player(tape, calls, max((scratch.size for scratch in scratches), default=0)))
+    texts.append(_player(tape, routines, calls, max((scratch.size for scratch in scratches), default=0)))
     texts.append(_kernel(tape, lanes, layouts, places))
     return Module("".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations)
 
@@ -55,40 +61,43 @@ def _slot(f: Function, lanes: Lanes, slots: str, offset: int | str) -> str:
     return f.value(f"getelementptr inbounds {lanes.type}, ptr %workspace, i64 {index}")
 
 
-def _routine_function(number: int) -> Function:
+def _row_function(number: int) -> Function:
     """It returns the bytes of operands that it took."""
-    return Function(
-        f'internal i64 @"routine{number}"(ptr noalias %workspace, ptr %operands, ptr noalias %scratch)'
-    )
+    return Function(f'internal i64 @"row{number}"({_ARGUMENTS})')
 
 
-def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratch: Scratch) -> str:
-    f = _routine_function(number)
-    graph = trace.graph
-    fetched: dict[int, str] = {}
+def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratch: Scratch) -> dict[str, str]:
+    """The parts of a step, by name. Each result is stored as soon as it is ready."""
+    graph, work, stores = trace.graph, schedule(trace), defaultdict(list)
+    ready = {target: i for i, instruction in enumerate(work, 1) for target in instruction.targets if target}
+    for place, reference in enumerate(trace.outputs[0]):
+        stores[ready.get(abs(reference), 0)].append(Instruction("store", (place,), (reference,)))
+    parts, kept = in_parts([*stores[0], *(x for i, step in enumerate(work, 1) for x in (step, *stores[i]))])
 
-    def fetch(index: int) -> str:
-        if not graph.varies[index]:
-            return lanes.literal(Interpreter(graph, [index])(())[0])
-        if index not in fetched:
-            address = _slot(f, lanes, "%operands", 4 * graph.nodes[index].operands[1])
-            fetched[index] = f.load(lanes.type, address, 0, lanes.bytes)
-        return fetched[index]
+    def text(name: str, part: Sequence[Instruction]) -> str:
+        f = Function(f"internal void @{name}({_ARGUMENTS})")
+        results = _slot(f, lanes, "%operands", 4 * trace.inputs[0])
 
-    arithmetic = Arithmetic(f, lanes, angle_lanes, scratch, fetch)
-    for instruction in schedule(trace):
-        arithmetic.run(instruction)
-    values = [arithmetic.operand(reference) for reference in trace.outputs[0]]
-    results = _slot(f, lanes, "%operands", 4 * trace.inputs[0])
-    for place, value in enumerate(values):
-        f.store(lanes.type, value, results, place * lanes.bytes, lanes.bytes)
-    f.line(f"ret i64 {4 * (trace.inputs[0] + 1)}")
-    return f.text()
+        def fetch(index: int) -> str:
+            if not graph.varies[index]:
+                return lanes.literal(Interpreter(graph, [index])(())[0])
+            return f.load(
+                lanes.type, _slot(f, lanes, "%operands", 4 * graph.nodes[index].operands[1]), 0, lanes.bytes
+            )
+
+        def store(instruction: Instruction) -> None:
+            value = arithmetic.operand(instruction.operands[0])
+            f.store(lanes.type, value, results, instruction.targets[0] * lanes.bytes, lanes.bytes)
+
+        arithmetic = Arithmetic(f, lanes, angle_lanes, scratch, fetch)
+        return arithmetic.write(part, kept, store)
+
+    return {(name := f"routine{number}.{i}"): text(name, part) for i, part in enumerate(parts)}
 
 
 def _row_instructions(one: Lanes, wide: Lanes) -> str:
     """The routines for `Tape.gather`, `clear` and `combine`."""
-    gather, clear, f = map(_routine_function, (GATHER, CLEAR, COMBINE))
+    gather, clear, f = map(_row_function, (GATHER, CLEAR, COMBINE))
     destination, count = _slot(gather, one, "%operands", 0), _number(gather, "%operands", 4)
     with gather.loop(0, count) as i:
         source = _slot(gather, one, gather.address("%operands", 8), gather.times(i, 4))
@@ -137,7 +146,7 @@ def _row_instructions(one: Lanes, wide: Lanes) -> str:
     return gather.text() + clear.text() + f.text()
 
 
-def _player(tape: Tape, calls: str, scratch_size: int) -> str:
+def _player(tape: Tape, routines: Sequence[Iterable[str]], calls: str, scratch_size: int) -> str:
     f = Function("internal void @play(ptr %workspace)")
     f.line(f"start:\n%scratch = alloca [{scratch_size} x i8], align 64\nbr label %next\nnext:")
     numbers = range(COMBINE if tape.has_blocks else 0, len(tape.routines))
@@ -153,7 +162,13 @@ def _player(tape: Tape, calls: str, scratch_size: int) -> str:
     f.line(f"switch i32 {f.load('i32', calls, '%at')}, label %done [{cases}]")
     for number in numbers:
         f.line(f"call{number}:")
-        taken = f.value(f'call i64 @"routine{number}"(ptr %workspace, ptr {operands}, ptr %scratch)')
+        arguments = f"ptr %workspace, ptr {operands}, ptr %scratch"
+        if number < 0:
+            taken = f.value(f'call i64 @"row{number}"({arguments})')
+        else:
+            taken = str(4 * (tape.routines[number].inputs[0] + 1))
+            for part in routines[number]:
+                f.line(f"call void @{part}({arguments})")
         f.line(f"%after{number} = add i64 {after}, {taken}\nbr label %next")
     f.line("done:\nret void")
     return f.text()

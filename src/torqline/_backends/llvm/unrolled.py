@@ -8,17 +8,13 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from torqline._backends.llvm import rows
-from torqline._backends.llvm.arithmetic import Arithmetic, Scratch
+from torqline._backends.llvm.arithmetic import Arithmetic, Scratch, in_parts
 from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
 from torqline._backends.llvm.schedule import Instruction, schedule
 from torqline._backends.llvm.sincos import sincos_functions
 from torqline._backends.llvm.target import Module, Target
 from torqline._trace.graph import Trace
 from torqline._trace.interpreter import Interpreter
-
-# LLVM's time grows faster than a function's length, so long code is cut into parts.
-_PART_LENGTH = 800
-_LONG_WAIT = 40  # instructions; a value that waits this long for a use goes to memory at once
 
 
 def unrolled_module(trace: Trace, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
@@ -30,21 +26,6 @@ def _spread(chores: Sequence[Instruction], program: Sequence[Instruction]) -> li
     """Work on memory alone goes evenly between the arithmetic, which hides it."""
     places = [(i * len(program) / len(chores), chore) for i, chore in enumerate(chores)]
     return [step for _, step in heapq.merge(enumerate(program), places, key=lambda entry: entry[0])]
-
-
-def _long_lived(program: Sequence[Instruction], part_length: int) -> dict[int, Instruction]:
-    """The values that a later part needs, or that lie unused for long, each with its last use."""
-    seen: dict[int, int] = {}
-    kept = set()
-    for position, (operation, targets, operands) in enumerate(program):
-        for index in map(abs, operands):
-            before = seen.get(index, position)
-            if position - before > _LONG_WAIT or position // part_length != before // part_length:
-                kept.add(index)
-            seen[index] = position
-        if operation not in ("store", "clear", "prefetch"):
-            seen.update(dict.fromkeys(targets, position))
-    return {index: program[seen[index]] for index in kept}
 
 
 def _listed(blocks: Sequence[rows.Source]) -> str:
@@ -66,9 +47,7 @@ class _Writer:
 
     def module(self) -> Module:
         program = self._with_prefetches(self._with_stores(schedule(self.trace)))
-        length = -(-len(program) // -(-len(program) // _PART_LENGTH))
-        parts = [program[start : start + length] for start in range(0, len(program), length)]
-        kept = _long_lived(program, length)
+        parts, kept = in_parts(program)
         texts = [self._part(number, part, kept) for number, part in enumerate(parts)]
         texts.append(sincos_functions(self.angle_lanes, self.scratch.angles))
         text = "".join([*texts, self._kernel(len(parts)), ATTRIBUTES])
@@ -126,34 +105,23 @@ class _Writer:
                     inputs.setdefault((array, entry), value)
             return inputs[array, column]
 
-        arithmetic = Arithmetic(f, lanes, self.angle_lanes, self.scratch, fetch)
-        for instruction in part:
+        def move(instruction: Instruction) -> None:
             operation, targets, operands = instruction
-            if operation == "store":
-                array, values = targets[0], [arithmetic.operand(operand) for operand in operands]
-                chunk = range(*targets[1:])
-                rows.store_columns(f, lanes, f"%array{array}", self.columns[array], chunk, values)
-            elif operation == "prefetch":
-                rows.prefetch(
-                    f, sources[targets[0]].at(f, *targets[1:]), targets[0] >= len(self.trace.inputs)
-                )
-            elif operation == "clear":
-                array = targets[0]
-                rows.clear_columns(f, lanes, f"%array{array}", self.columns[array], range(*targets[1:]))
-            elif operation == "fault":
+            values = [arithmetic.operand(operand) for operand in operands]
+            if operation == "fault":
                 if operands[0]:
-                    rows.raise_fault(
-                        f, lanes, f.address("%scratch", self.worst), arithmetic.operand(operands[0])
-                    )
+                    rows.raise_fault(f, lanes, f.address("%scratch", self.worst), values[0])
+                return
+            array, *place = targets
+            if operation == "store":
+                rows.store_columns(f, lanes, f"%array{array}", self.columns[array], range(*place), values)
+            elif operation == "clear":
+                rows.clear_columns(f, lanes, f"%array{array}", self.columns[array], range(*place))
             else:
-                arithmetic.run(instruction)
-                if targets[0] in kept:
-                    arithmetic.keep(targets[0])
-            for index in map(abs, operands):
-                if kept.get(index) is instruction:
-                    self.scratch.release(index)
-        f.line("ret void")
-        return f.text()
+                rows.prefetch(f, sources[array].at(f, *place), to_write=array >= len(self.trace.inputs))
+
+        arithmetic = Arithmetic(f, lanes, self.angle_lanes, self.scratch, fetch)
+        return arithmetic.write(part, kept, move)
 
     def _table_entry(self, f: Function, index: int) -> str:
         """Each fetch gets an entry of its own, so that LLVM reads it in place."""

@@ -1,0 +1,176 @@
+"""Differentiation of a `Program`, forward and in reverse, by the partial derivatives in the table of operations.
+
+The side of a `select` that is not taken may be NaN, and so may its partial derivatives. Zero times NaN is NaN, so
+in reverse a cotangent is not zeroed there. It travels with a gate, which is shut only when it joins another.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torqline._trace.graph import LEAVES
+from torqline._trace.operations import OPERATIONS
+from torqline._trace.program import Loop, Program, Result
+from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero, select
+
+Entry = tuple[int, int]  # an input, and a place in it
+
+
+@dataclass(eq=False)
+class _Gate:
+    """`open` is above zero where a cotangent counts."""
+
+    open: Scalar
+    parent: _Gate | None = None
+    test: tuple[Scalar, Scalar] | None = None  # if it is one side of a select: a < b
+    if_less: bool = True
+
+    def applied(self, value: Scalar) -> Scalar:
+        if self.test and not self.parent:
+            return select(*self.test, value, 0.0) if self.if_less else select(*self.test, 0.0, value)
+        return select(0.0, self.open, value, 0.0)
+
+
+Gated = dict[_Gate | None, Scalar]  # the parts of one cotangent; None is always open
+
+
+def _total(parts: Gated) -> Scalar:
+    return sum((gate.applied(value) if gate else value for gate, value in parts.items()), 0.0)
+
+
+def _differentiable(operation: Any, operands: tuple[int, ...]) -> tuple[int, ...]:
+    """The operands in which a node has a derivative."""
+    if operation == "select":
+        return operands[2:]
+    return (
+        ()
+        if operation in LEAVES or (operation in OPERATIONS and not OPERATIONS[operation].partials)
+        else operands
+    )
+
+
+class Linearisation:
+    """A program at some inputs. Its derivatives are with respect to the `entries` of those."""
+
+    def __init__(self, program: Program, inputs: Sequence[Vector], entries: Sequence[Entry]) -> None:
+        self._values = program.values(inputs)
+        self.outputs = program.outputs(self._values)
+        self._results = [reference for output in program.trace.outputs[:-1] for reference in output]
+        self._nodes: list[Any] = program.trace.graph.nodes
+        self._entries = [program.trace.graph.node("input", entry) for entry in entries]
+        self._active, self._work = set(self._entries), []
+        for index in program.nodes:
+            if not self._active.isdisjoint(map(abs, _differentiable(*self._nodes[index]))):
+                self._active.add(index)
+                self._work.append(index)
+        self._known_partials: dict[int, Sequence[Scalar]] = {}
+        self._gates: dict[Any, _Gate] = {}
+
+    def _operands(self, index: int) -> list[Scalar]:
+        return [-self._values[-x] if x < 0 else self._values[x] for x in self._nodes[index].operands]
+
+    def _partials(self, index: int) -> Sequence[Scalar]:
+        if index not in self._known_partials:
+            rule: Any = OPERATIONS[self._nodes[index].operation].partials
+            self._known_partials[index] = rule(self._values[index], *self._operands(index))
+        return self._known_partials[index]
+
+    def push_forward(self, tangents: Vector) -> list[Scalar]:
+        """J · tangents: one number for each entry of the outputs."""
+        known: dict[int, Any] = {i: x for i, x in zip(self._entries, tangents, strict=True) if not is_zero(x)}
+
+        def tangent(reference: int) -> Any:
+            return -known.get(-reference, 0.0) if reference < 0 else known.get(reference, 0.0)
+
+        for index in self._work:
+            operation, operands = self._nodes[index]
+            if not any(abs(x) in known for x in operands):
+                continue
+            given = list(map(tangent, operands))
+            if isinstance(operation, Loop):
+                result: Any = operation.push_forward(self._operands(index), given)
+            elif isinstance(operation, Result):
+                result = given[0][operation.place]
+            elif operation == "select":
+                result = (
+                    0.0 if all(map(is_zero, given[2:])) else select(*self._operands(index)[:2], *given[2:])
+                )
+            else:
+                result = sum(
+                    (x * y for x, y in zip(given, self._partials(index), strict=True) if not is_zero(x)), 0.0
+                )
+            if not is_zero(result):
+                known[index] = result
+        RECORDER.get().expect(0)
+        return list(map(tangent, self._results))
+
+    def pull_back(self, cotangents: Vector) -> list[Scalar]:
+        """cotangentsᵀ · J, given one for each entry of the outputs."""
+        waiting: dict[int, Gated] = defaultdict(dict)
+        of_loops: dict[int, dict[int, Gated]] = defaultdict(dict)
+
+        def add(reference: int, gate: _Gate | None, value: Scalar, factor: Scalar = 1.0) -> None:
+            if abs(reference) in self._active and not is_zero(value):
+                parts, value = waiting[abs(reference)], value * factor
+                parts[gate] = parts.get(gate, 0.0) + (value if reference > 0 else -value)
+
+        for reference, cotangent in zip(self._results, cotangents, strict=True):
+            add(reference, None, cotangent)
+        for index in reversed(self._work):
+            operation, operands = self._nodes[index]
+            if index in of_loops:
+                given, wanted = of_loops[index], [abs(x) in self._active for x in operands]
+                totals = [_total(given.get(place, {})) for place in range(operation.results)]
+                gate = self._either({gate: None for parts in given.values() for gate in parts})
+                for operand, value in zip(
+                    operands, operation.pull_back(self._operands(index), totals, wanted), strict=True
+                ):
+                    add(operand, gate, value)
+            elif parts := waiting.pop(index, None):
+                gate = self._either(parts)
+                value = parts[gate] if len(parts) == 1 else _total(parts)
+                if isinstance(operation, Result):
+                    of_loops[operands[0]][operation.place] = parts
+                elif operation == "select":
+                    add(operands[2], self._side(gate, index, True), value)
+                    add(operands[3], self._side(gate, index, False), value)
+                else:
+                    for operand, partial in zip(operands, self._partials(index), strict=True):
+                        add(operand, gate, value, partial)
+        RECORDER.get().expect(0)
+        return [_total(waiting[index]) for index in self._entries]
+
+    def _side(self, gate: _Gate | None, index: int, if_less: bool) -> _Gate:
+        """Open where `gate` is, and the select at `index` takes this side."""
+        key = gate, self._nodes[index].operands[:2], if_less
+        if key not in self._gates:
+            (a, b, *_), inner = self._operands(index), gate.open if gate else 1.0
+            self._gates[key] = _Gate(
+                select(a, b, inner, 0.0) if if_less else select(a, b, 0.0, inner), gate, (a, b), if_less
+            )
+        return self._gates[key]
+
+    def _either(self, gates: Collection[_Gate | None]) -> _Gate | None:
+        """Open where any of them is."""
+        if None in gates or len(gates) == 1:
+            return None if None in gates else next(iter(gates))
+        key = frozenset(gates)
+        if key not in self._gates:
+            self._gates[key] = _Gate(sum((gate.open for gate in gates if gate), 0.0))
+        return self._gates[key]
+
+    def jacobian(self, forward: bool | None = None) -> list[list[Scalar]]:
+        """A row for each entry of the outputs. By default, in the direction that takes fewer passes."""
+        rows, columns = len(self._results), len(self._entries)
+        if forward if forward is not None else columns <= rows:
+            by_column = [self.push_forward([float(i == j) for i in range(columns)]) for j in range(columns)]
+            return [list(row) for row in zip(*by_column, strict=True)]
+        return [self.pull_back([float(i == j) for j in range(rows)]) for i in range(rows)]
+
+
+def linearised(program: Program, flat: Vector, wanted: Sequence[bool] | None = None) -> Linearisation:
+    """For a program of one input, with respect to all of it or the `wanted` entries."""
+    return Linearisation(program, [flat], [(0, i) for i in range(len(flat)) if wanted is None or wanted[i]])

@@ -1,0 +1,141 @@
+"""The loops that a `Program` can hold: a step repeated over a horizon, and a function too long to unroll."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from torqline._trace.definition import Definition
+from torqline._trace.derivatives import linearised
+from torqline._trace.graph import flattened
+from torqline._trace.program import Loop, Program, split
+from torqline._trace.scalar import Scalar, Vector, is_zero
+from torqline._trace.tape import Block
+
+
+def _joined(vectors: Iterable[Vector]) -> list[Scalar]:
+    return [x for vector in vectors for x in vector]
+
+
+def _chosen(values: Vector, flags: Iterable[bool]) -> list[Scalar]:
+    return [x for x, flag in zip(values, flags, strict=True) if flag]
+
+
+def _spread(values: Vector, flags: Iterable[bool]) -> list[Scalar]:
+    """The inverse of `_chosen`, with zeros in the other places."""
+    remaining = iter(values)
+    return [next(remaining) if flag else 0.0 for flag in flags]
+
+
+def flat_outputs(outputs: Sequence[Any]) -> list[list[Scalar]]:
+    return [list(flattened(list(x) if isinstance(x, Block) else x)) for x in outputs]
+
+
+class Long(Loop):
+    """A definition with its parameters. It runs as a tape, and is unrolled only to be differentiated."""
+
+    def __init__(self, definition: Definition, parameters: Sequence[float]) -> None:
+        self._definition, self._parameters = definition, parameters
+        self.results = sum(map(math.prod, definition.outputs))
+
+    def run(self, operands: Vector) -> Vector:
+        inputs = split(operands, self._definition.input_sizes)
+        return _joined(flat_outputs(self._definition.function(self._parameters, *inputs)))
+
+    @cached_property
+    def _unrolled(self) -> Program:
+        return Program(lambda flat: [self.run(flat)], [sum(self._definition.input_sizes)])
+
+    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
+        return _spread(linearised(self._unrolled, operands, wanted).pull_back(cotangents), wanted)
+
+    def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
+        return linearised(self._unrolled, operands).push_forward(tangents)
+
+
+class Rollout(Loop):
+    """Repeats `step(state, changing, fixed)`, whose results begin with the next state. `sizes` are of those three.
+
+    The operands are the first state, `changing` for each step, and `fixed`. The results are those of every step.
+    Its derivatives are rollouts too, so they can be taken again.
+    """
+
+    def __init__(
+        self, step: Callable[[Vector, Vector, Vector], Vector], sizes: Sequence[int], steps: int
+    ) -> None:
+        self._step = Program(lambda flat: [step(*split(flat, sizes))], [sum(sizes)])
+        self._sizes, self._steps = tuple(sizes), steps
+        self._step_results = len(self._step.trace.outputs[0])
+        self.results = steps * self._step_results
+        self._derived: dict[Any, Rollout] = {}
+
+    def _apart(self, operands: Sequence[Any]) -> tuple[list[Any], list[list[Any]], list[Any]]:
+        state, changing, fixed = self._sizes
+        first, *each, last = split(operands, [state, *[changing] * self._steps, fixed])
+        return first, each, last
+
+    def by_step(self, results: Vector) -> list[list[Scalar]]:
+        return split(results, [self._step_results] * self._steps)
+
+    def run(self, operands: Vector) -> Vector:
+        (state, each, fixed), results = self._apart(operands), []
+        for changing in each:
+            (found,) = self._step([*state, *changing, *fixed])
+            state = found[: len(state)]
+            results += found
+        return results
+
+    def _in_any_step(self, flags: Sequence[bool]) -> tuple[list[bool], list[bool], list[bool]]:
+        """From one for each operand. The whole state counts, since the steps mix it."""
+        state, each, fixed = self._apart(flags)
+        return [True] * len(state), list(map(any, zip(*each, strict=True))), fixed
+
+    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
+        """From the last step to the first, carrying the cotangents of the state and of `fixed`."""
+        (size, changing_size, _), (first, each, fixed) = self._sizes, self._apart(operands)
+        flags, seeds = self._in_any_step(wanted), self.by_step(cotangents)
+        seeded = [not all(map(is_zero, column)) for column in zip(*seeds, strict=True)]
+        counts = list(map(sum, flags))
+
+        def back(carried: Vector, given: Vector, fixed: Vector) -> Vector:
+            inputs, seed = given[: size + changing_size], _spread(given[size + changing_size :], seeded)
+            seed[:size] = [x + y for x, y in zip(seed, carried[:size], strict=False)]
+            found = linearised(self._step, [*inputs, *fixed], _joined(flags)).pull_back(seed)
+            of_state, of_changing, of_fixed = split(found, counts)
+            return [*of_state, *(x + y for x, y in zip(of_fixed, carried[size:], strict=True)), *of_changing]
+
+        sizes = size + counts[2], size + changing_size + sum(seeded), len(fixed)
+        backward = self._derivative(("back", *_joined(flags), *seeded), back, sizes)
+        states = [first, *(found[:size] for found in self.by_step(self(*operands)))]
+        given = [[*states[t], *each[t], *_chosen(seeds[t], seeded)] for t in reversed(range(self._steps))]
+        found = backward.by_step(backward(*[0.0] * sizes[0], *_joined(given), *fixed))[::-1]
+        of_each = (_spread(step[sizes[0] :], flags[1]) for step in found)
+        return [*found[0][:size], *_joined(of_each), *_spread(found[0][size : sizes[0]], flags[2])]
+
+    def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
+        """Each step takes its tangents along."""
+        size, flags = self._sizes[0], self._in_any_step([not is_zero(x) for x in tangents])
+
+        def forward(*parts: Vector) -> Vector:
+            values, rates = zip(
+                *((x[:n], x[n:]) for x, n in zip(parts, self._sizes, strict=True)), strict=True
+            )
+            linear = linearised(self._step, _joined(values), _joined(flags))
+            return [*linear.outputs[0][:size], *linear.push_forward(_joined(rates))]
+
+        sizes = [n + sum(own) for n, own in zip(self._sizes, flags, strict=True)]
+        rollout = self._derivative(("forward", *_joined(flags)), forward, sizes)
+        (first, each, fixed), (first_rate, each_rate, fixed_rate) = (
+            self._apart(operands),
+            self._apart(tangents),
+        )
+        changing = ([*x, *_chosen(rate, flags[1])] for x, rate in zip(each, each_rate, strict=True))
+        found = rollout(*first, *first_rate, *_joined(changing), *fixed, *_chosen(fixed_rate, flags[2]))
+        return _joined(step[size:] for step in rollout.by_step(found))
+
+    def _derivative(self, key: Any, step: Callable[..., Vector], sizes: Sequence[int]) -> Rollout:
+        if key not in self._derived:
+            self._derived[key] = Rollout(step, sizes, self._steps)
+        return self._derived[key]

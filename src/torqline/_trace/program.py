@@ -1,0 +1,166 @@
+"""A function recorded once and for good, so that nothing that it captured can change it. Users' functions are these.
+
+Its graph may hold loops as single nodes. When it is compiled, each stretch between them becomes one step of a tape.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError
+from torqline._trace.faults import report, with_fault
+from torqline._trace.graph import LEAVES, Graph, Symbol, Trace, flattened
+from torqline._trace.interpreter import Interpreter
+from torqline._trace.scalar import RECORDER, Recorder, Scalar, Vector, recording_by
+
+MOST_NODES = 250_000  # compiling them takes about half a minute
+
+
+class Loop(ABC):
+    """Work that stays one node of a graph. It takes one flat list of scalars and gives `results` more."""
+
+    results: int
+
+    def __call__(self, *operands: Scalar) -> Vector:
+        return RECORDER.get().loop(self.run, operands)
+
+    @abstractmethod
+    def run(self, operands: Vector) -> Vector: ...
+
+    @abstractmethod
+    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
+        """The cotangents of the operands. Those that are not `wanted` may be left at zero."""
+
+    @abstractmethod
+    def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
+        """The tangents of the results."""
+
+
+class Result(NamedTuple):
+    """The operation that takes one result of a loop."""
+
+    place: int
+
+    def __call__(self, results: Vector) -> Scalar:
+        return results[self.place]
+
+
+class Freezing(Recorder):
+    """Records a `Program`."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        self.expect(0)
+        return function(*arguments)
+
+    def expect(self, operations: int) -> None:
+        if len(self.graph.nodes) + operations > MOST_NODES:
+            raise TorqlineError(
+                f"this function takes more than {MOST_NODES:,} operations, too many to compile. Write it for one "
+                "row and pass a batch; repeat a step with Function.rollout, not with a for loop; and take big "
+                "Jacobians of the dynamics from the methods that end in _derivatives."
+            )
+
+    def loop(self, loop: Any, operands: Vector) -> Vector:
+        graph: Any = self.graph  # its operations are names, but for loops and their results
+        self.expect(loop.__self__.results)
+        node = graph.node(loop.__self__, tuple(map(graph.reference, operands)))
+        return [Symbol(graph, graph.node(Result(i), (node,))) for i in range(loop.__self__.results)]
+
+
+class _Stretch:
+    """Some nodes in a row, as a function of the values that they use."""
+
+    def __init__(self, graph: Graph, nodes: list[int], kept: set[int]) -> None:
+        self.results = [index for index in nodes if index in kept]
+        constants = {abs(x) for index in nodes for x in graph.operands(index) if _is_constant(graph, abs(x))}
+        self.interpreter = Interpreter(graph, self.results, [*constants, *nodes])
+
+    def __call__(self, *given: Scalar) -> tuple[Scalar, ...]:
+        return tuple(self.interpreter((), given=given))
+
+
+def _is_constant(graph: Graph, index: int) -> bool:
+    return graph.nodes[index].operation in ("zero", "constant")
+
+
+class Program:
+    """`function(*inputs)` takes lists of these sizes and returns a sequence of nested lists. It is run once, here."""
+
+    def __init__(self, function: Callable[..., Sequence[Any]], sizes: Sequence[int]) -> None:
+        recorder = Freezing()
+        graph = recorder.graph
+        recorder.expect(sum(sizes))
+        arrays = [[graph.leaf("input", array, i) for i in range(size)] for array, size in enumerate(sizes)]
+        with recording_by(recorder), np.errstate(all="ignore"):
+            outputs, self.causes = with_fault(function, *arrays)
+        recorder.expect(0)
+        self.trace = Trace(
+            graph, tuple(sizes), tuple(tuple(map(graph.reference, flattened(x))) for x in outputs)
+        )
+        self.nodes = self.trace.needed()
+
+    @cached_property
+    def _stretches(self) -> list[tuple[bool, _Stretch]]:
+        """Each with whether it is plain arithmetic, or else inputs, loops and their results."""
+        graph, kept, stretches = (
+            self.trace.graph,
+            {abs(x) for output in self.trace.outputs for x in output},
+            [],
+        )
+
+        def is_arithmetic(index: int) -> bool:
+            operation = graph.nodes[index].operation
+            return isinstance(operation, str) and operation not in LEAVES
+
+        work = (index for index in self.nodes if graph.nodes[index].operation not in LEAVES)
+        for arithmetic, nodes in reversed([(key, list(run)) for key, run in groupby(work, is_arithmetic)]):
+            stretches.append((arithmetic, _Stretch(graph, nodes, kept)))
+            kept.update(stretches[-1][1].interpreter.free)
+        return stretches[::-1]
+
+    def __call__(self, *inputs: Vector) -> list[list[Scalar]]:
+        """Plays it on any scalars."""
+        values = dict(zip(self._leaves, self._read_leaves((), inputs), strict=True))
+        for arithmetic, stretch in self._stretches:
+            given = tuple(values[index] for index in stretch.interpreter.free)
+            results = RECORDER.get().call(stretch, given) if arithmetic else stretch(*given)
+            values.update(zip(stretch.results, results, strict=True))
+        return self.outputs(values)
+
+    @cached_property
+    def _leaves(self) -> list[int]:
+        return [index for index in self.nodes if self.trace.graph.nodes[index].operation in LEAVES]
+
+    @cached_property
+    def _read_leaves(self) -> Interpreter:
+        return Interpreter(self.trace.graph, self._leaves)
+
+    def values(self, inputs: Sequence[Vector]) -> dict[int, Scalar]:
+        """Of every node."""
+        return dict(zip(self.nodes, self._every_node((), inputs), strict=True))
+
+    @cached_property
+    def _every_node(self) -> Interpreter:
+        return Interpreter(self.trace.graph, self.nodes)
+
+    def outputs(self, values: dict[int, Scalar]) -> list[list[Scalar]]:
+        """From the values of nodes. The fault is reported."""
+        *outputs, (fault,) = (
+            [-values[-x] if x < 0 else values[x] for x in output] for output in self.trace.outputs
+        )
+        report(fault, self.causes)
+        return outputs
+
+
+def split(flat: Iterable[Scalar], sizes: Iterable[int]) -> list[list[Scalar]]:
+    remaining = iter(flat)
+    return [list(islice(remaining, size)) for size in sizes]

@@ -1,0 +1,145 @@
+"""From a user's function on NumPy arrays to a definition, and calls of compiled functions from inside one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from torqline._base.arrays import as_rows, leading_shape
+from torqline._base.errors import TorqlineError
+from torqline._trace.array_functions import UntraceableError, objects, users_line
+from torqline._trace.definition import Definition, Shape, TooLongError, Unrolling
+from torqline._trace.faults import report, with_fault
+from torqline._trace.loops import Long, flat_outputs
+from torqline._trace.program import Freezing, Program, split
+from torqline._trace.scalar import RECORDER, Scalar, Vector, recording_by
+from torqline._trace.traced import Traced, scalars
+
+# While a function is traced: the names of the entries of each input that it passes on whole as q, v, a or tau.
+_LABELS: ContextVar[dict[int, Sequence[str]]] = ContextVar("labels")
+
+
+class Played:
+    """A program as a definition's function."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def __call__(self, _: Vector, *inputs: Vector) -> list[list[Scalar]]:
+        return self.program(*inputs)
+
+
+def frozen(
+    function: Callable[..., Sequence[Any]], inputs: Mapping[str, Shape], outputs: Sequence[Shape]
+) -> Definition:
+    """`function` takes flat lists of scalars, and is run once."""
+    return Definition(Played(Program(function, [math.prod(x) for x in inputs.values()])), inputs, outputs)
+
+
+def program_of(definition: Definition, parameters: Sequence[float]) -> Program:
+    """With the parameters as constants."""
+    if isinstance(definition.function, Played):
+        return definition.function.program
+    return Program(lambda *inputs: _called(definition, parameters, inputs), definition.input_sizes)
+
+
+def traced_definition(
+    function: Callable[..., Any], inputs: Mapping[str, Shape]
+) -> tuple[Definition, type[Any] | None]:
+    """`function` takes arrays by position. Also returns the kind of tuple that holds its results, if one does."""
+    shapes: list[Shape] = []
+    kinds: list[type[Any] | None] = []
+    labels: dict[str, Sequence[str]] = {}
+
+    def flat(*vectors: Vector) -> list[list[Scalar]]:
+        found: dict[int, Sequence[str]] = {}
+        arrays = [
+            Traced(objects(x).reshape(shape)) for x, shape in zip(vectors, inputs.values(), strict=True)
+        ]
+        token = _LABELS.set(found)
+        try:
+            result = function(*arrays)
+        except (TypeError, ValueError) as error:  # NumPy wraps what a conversion raises
+            if isinstance(error.__cause__, UntraceableError):
+                raise error.__cause__ from None
+            raise
+        finally:
+            _LABELS.reset(token)
+        labels.update({name: found[id(x)] for name, x in zip(inputs, arrays, strict=True) if id(x) in found})
+        kinds.append(
+            (type(result) if hasattr(result, "_fields") else tuple) if isinstance(result, tuple) else None
+        )
+        results = [_result(x) for x in (result if kinds[0] else [result])] or [_result(None)]
+        shapes.extend(x.shape for x in results)
+        return [x.ravel().tolist() for x in results]
+
+    program = Program(flat, [math.prod(shape) for shape in inputs.values()])
+    return Definition(Played(program), inputs, tuple(shapes), labels=labels), kinds[0]
+
+
+def _result(value: object) -> Any:
+    try:
+        array = scalars(value)
+    except UntraceableError:
+        raise
+    except (TorqlineError, TypeError, ValueError):
+        array = np.empty(0)
+    if not array.size:
+        raise TorqlineError(
+            f"the function returned {value!r}. It must return an array, a number, or a tuple of those."
+        )
+    return array
+
+
+def _called(
+    definition: Definition, parameters: Sequence[float], inputs: Sequence[Vector]
+) -> list[list[Scalar]]:
+    """Unrolled into the graph that is being recorded if it is short enough, or else as one of its loops."""
+    recorder = RECORDER.get()
+    assert isinstance(recorder, Freezing)
+    if isinstance(definition.function, Played):
+        return definition.function.program(*inputs)
+    try:
+        with recording_by(Unrolling(recorder.graph, definition.repeats)):
+            (*outputs, fault), causes = with_fault(definition.function, parameters, *inputs)
+    except TooLongError:
+        results = Long(definition, parameters)(*(x for vector in inputs for x in vector))
+        return split(results, map(math.prod, definition.outputs))
+    report(fault, causes)
+    recorder.expect(0)
+    return flat_outputs(outputs)
+
+
+def call_traced(
+    definition: Definition, parameters: Sequence[float], values: Sequence[Any], out: object
+) -> list[Traced]:
+    """A compiled function on traced arrays. Leading axes broadcast, and each row is recorded."""
+    if out is not None:
+        raise UntraceableError("out= cannot be compiled", "Use the result")
+    named = dict(zip(definition.inputs, map(scalars, values), strict=True))
+    try:
+        for name, shape in definition.inputs.items():
+            as_rows(name, np.broadcast_to(0.0, named[name].shape), shape)
+        leading = leading_shape(named, list(map(len, definition.inputs.values())))
+    except TorqlineError as error:
+        raise TorqlineError(f"{users_line()}: {error}") from None
+    _LABELS.get({}).update(
+        {
+            id(x): definition.labels[name]
+            for name, x in zip(named, values, strict=True)
+            if name in definition.labels
+        }
+    )
+    whole = [np.broadcast_to(named[name], leading + shape) for name, shape in definition.inputs.items()]
+    rows = [
+        _called(definition, parameters, [x[(*index, ...)].ravel().tolist() for x in whole])
+        for index in np.ndindex(leading)
+    ]
+    return [
+        Traced(objects([row[i] for row in rows]).reshape(leading + shape))
+        for i, shape in enumerate(definition.outputs)
+    ]
