@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint constraints
+.PHONY: demo test test-frameworks lint constraints
 
 demo: $(VENV)/has-torqline
 	$(BIN)/torqline demo
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(TESTS)
+
+# PyTorch, JAX and CasADi. A PyTorch that is already in the environment is kept, so a CPU build may go in first.
+test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(or $(TESTS),tests/frameworks)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -27,6 +31,10 @@ $(BIN)/python:
 
 $(VENV)/has-torqline: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/has-frameworks: pyproject.toml constraints.txt | $(VENV)/has-test
+	$(INSTALL) --editable ".[casadi,jax,torch]"
 	touch $@
 
 $(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/python

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from torqline._base.errors import TorqlineError
 Array = NDArray[np.float64]
 
 _PLAIN = frozenset({float, int, np.float64})
+_FRAMEWORKS = (
+    ("torch", "torch", ("Tensor",)),
+    ("jax", "jax.core", ("Tracer",)),
+    ("casadi", "casadi", ("SX", "MX")),
+)
 _SMALLEST, _LARGEST = 1e-12, 1e12
 
 
@@ -42,14 +48,35 @@ def _unmasked(name: str, value: Any) -> Any:
     return value
 
 
-def symbolic_library(value: object) -> str:
-    """ "torch", "jax" or "casadi" for a value that would lose its gradient or its meaning as a NumPy array."""
-    library, kinds = type(value).__module__.partition(".")[0], {kind.__name__ for kind in type(value).__mro__}
-    if library == "casadi" and kinds & {"SX", "MX"}:
+def framework_of(value: object) -> str:
+    """ "torch" for a tensor, "jax" for a tracer, "casadi" for a symbol, and "" for all else."""
+    for library, holder, kinds in _FRAMEWORKS:
+        module = sys.modules.get(holder)
+        if module is not None and isinstance(value, tuple(getattr(module, kind, ()) for kind in kinds)):
+            return library
+    return ""
+
+
+def symbolic_library(value: Any) -> str:
+    """The framework of a value that would lose its gradient or its meaning as a NumPy array, or else ""."""
+    library = framework_of(value)
+    if library != "torch" or value.requires_grad or value.device.type != "cpu":
         return library
-    if library == "jax" and "Tracer" in kinds:
+    torch = sys.modules["torch"]
+    try:
+        value.data_ptr()
+    except RuntimeError:  # under vmap or another of torch.func's transforms
         return library
-    return "torch" if "Tensor" in kinds and getattr(value, "requires_grad", False) else ""
+    return "" if torch.autograd.forward_ad.unpack_dual(value).tangent is None else library
+
+
+def belongs_to_framework(value: object) -> bool:
+    """Whether it is a tensor, a tracer or a symbol, or a list that NumPy could not take without loss."""
+    if isinstance(value, list | tuple):
+        return not _PLAIN.issuperset(map(type, value)) and any(
+            belongs_to_framework(x) if isinstance(x, list | tuple) else symbolic_library(x) for x in value
+        )
+    return bool(framework_of(value))
 
 
 def real_array(name: str, value: object) -> Array:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from torqline._backends.call import Call
+from torqline._backends.frameworks import Framework
 from torqline._backends.kernel import Kernel
 from torqline._backends.request import Request, native
 from torqline._base.errors import TorqlineError, in_words, unknown_name
@@ -134,6 +135,18 @@ class Function:
             transforms.repeated(call.definition, call.parameters, count, carried, changing), call.result
         )
 
+    def to_torch(self) -> Any:
+        """This function on PyTorch's tensors, which autograd follows."""
+        return FrameworkFunction(self, "torch")
+
+    def to_jax(self) -> Any:
+        """This function on JAX's arrays, under any of its transformations."""
+        return FrameworkFunction(self, "jax")
+
+    def to_casadi(self) -> Any:
+        """This function on CasADi's SX, MX and DM."""
+        return FrameworkFunction(self, "casadi")
+
     def _known(self, names: Any) -> list[str]:
         listed = list(names) if isinstance(names, list | tuple) else [names]
         for name in listed:
@@ -149,6 +162,19 @@ class Function:
                 f"a {derivative} is of one number, but this function gives {', '.join(map(str, self.outputs))}. "
                 "Use jacobian, or compile a function that returns the one number."
             )
+
+
+class FrameworkFunction:
+    """Get one from `Function.to_torch`, `to_jax` or `to_casadi`."""
+
+    def __init__(self, function: Function, framework: str) -> None:
+        self._call, self._framework = call_of(function), Framework(framework)
+        self.inputs, self.outputs = function.inputs, function.outputs
+
+    def __call__(self, *values: object, out: object = None, dtype: object = None, **named: object) -> Any:
+        names = list(self.inputs)
+        arrays = {name: [x] for name, x in zip(names, _bound(names, values, named), strict=True)}
+        return self._framework.answer(Request(self._call, arrays, out, dtype))
 
 
 def compile(function: Callable[..., Any], /, **shapes: int | Sequence[int]) -> Function:

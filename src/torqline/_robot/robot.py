@@ -15,6 +15,7 @@ from torqline._dynamics.joints import WITH_QUATERNION
 from torqline._model.geometry import vector3
 from torqline._model.model import MAX_JOINTS, Model
 from torqline._robot import inertias as _inertias
+from torqline._robot.frameworks import FrameworkRobot
 from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.methods import Methods
 from torqline._robot.requests import METHODS, input_shapes, request
@@ -135,6 +136,18 @@ class Robot(Methods):
     def with_gravity(self, gravity: ArrayLike) -> Robot:
         """This robot under another gravity: (3,), in m/s² and world axes."""
         return type(self)(replace(self._mechanism.model, gravity=vector3(finite("gravity", gravity, (3,)))))
+
+    def to_torch(self) -> Any:
+        """This robot with methods on PyTorch's tensors, which autograd follows."""
+        return FrameworkRobot(self, self._mechanism, "torch")
+
+    def to_jax(self) -> Any:
+        """This robot with methods on JAX's arrays, under any of its transformations."""
+        return FrameworkRobot(self, self._mechanism, "jax")
+
+    def to_casadi(self) -> Any:
+        """This robot with methods on CasADi's SX, MX and DM."""
+        return FrameworkRobot(self, self._mechanism, "casadi")
 
     def warm_up(self, *methods: str, **options: Any) -> Robot:
         """Compiles the named methods (default: `inverse_dynamics`) for one state and for batches; returns self.

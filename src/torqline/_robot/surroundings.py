@@ -11,6 +11,7 @@ import numpy as np
 from torqline._backends.llvm.entry import Bundle, contents
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.numbers import belongs_to_framework, framework_of
 from torqline._dynamics.dynamics import Applied, Dynamics, Mount
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Vector
@@ -38,6 +39,8 @@ def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> Non
         if (value := fields[name]) is not None:
             if type(value) is np.ndarray and value.dtype is _DOUBLE and value.shape == (len(default),):
                 value = np.frombuffer(value.tobytes())
+            elif belongs_to_framework(value):
+                value = _kept(f"{type(owner).__name__}.{name}", value, len(default))
             elif not is_traced(value):
                 value = np.array(
                     as_rows(f"{type(owner).__name__}.{name}", value, (len(default),)), float, order="C"
@@ -48,6 +51,15 @@ def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> Non
             arrays.append(value)
     fields["_contents"] = (fields.get("frame"), axes, " ".join(given), *arrays)
     object.__setattr__(owner, "__dict__", fields)
+
+
+def _kept(name: str, value: Any, size: int) -> Any:
+    """A tensor, tracer or symbol. A tensor that needs no gradient is copied, since its owner may fill it anew."""
+    if isinstance(value, list | tuple):
+        return tuple(value)
+    if framework_of(value) != "casadi" and tuple(value.shape[-1:]) != (size,):
+        as_rows(name, np.broadcast_to(0.0, value.shape), (size,))
+    return value.clone() if framework_of(value) == "torch" and not value.requires_grad else value
 
 
 def check_axes(axes: object, place: str = "") -> str:

@@ -1,0 +1,56 @@
+"""A robot whose methods take and give the values of PyTorch, JAX or CasADi."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from torqline._backends.frameworks import Framework
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import symbolic_library
+from torqline._robot.mechanism import Mechanism
+from torqline._robot.methods import Methods
+from torqline._robot.requests import request
+
+
+class FrameworkRobot(Methods):
+    """Get one from `Robot.to_torch`, `to_jax` or `to_casadi`. Attributes and with_… methods are the robot's."""
+
+    def __init__(self, robot: Any, mechanism: Mechanism, framework: str) -> None:
+        # Under the name `_mechanism`, the methods would take the native entry, which is for NumPy.
+        self._robot, self._compiler, self._framework = robot, mechanism, Framework(framework)
+
+    def _run(self, name: str, arguments: dict[str, Any]) -> Any:
+        return self._framework.answer(request(self._compiler, name, arguments))
+
+    def __repr__(self) -> str:
+        return f"{self._robot!r}.to_{self._framework.name}()"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr(self._robot, f"to_{self._framework.name}"), ()
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(name for name in dir(self._robot) if name[0] != "_")})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self._robot, name)
+        return self._on_numbers(name, found) if callable(found) and not name.startswith("to_") else found
+
+    def _on_numbers(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        """A method that is not compiled. A robot that it returns stays in this framework."""
+
+        @wraps(method)
+        def called(*arguments: Any, **keywords: Any) -> Any:
+            if any(map(symbolic_library, (*arguments, *keywords.values()))):
+                raise TorqlineError(
+                    f"{name} takes only plain numbers. To differentiate by masses and inertias, pass "
+                    "inertias= to a method such as inverse_dynamics."
+                )
+            result = method(*arguments, **keywords)
+            is_robot = isinstance(result, type(self._robot))
+            return getattr(result, f"to_{self._framework.name}")() if is_robot else result
+
+        return called
