@@ -93,7 +93,8 @@ def build_tree(model: Model) -> Tree:
         velocity_names=model.velocity_names,
         gravity=Vec(*map(float, model.gravity)),
         rotors=tuple(rotors),
-        frictions=tuple(frictions),
+        frictions=tuple(source.coupling for source in frictions),
+        friction_forms=tuple(source.form for source in frictions),
     )
 
 

@@ -2,67 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from operator import add
 from typing import NamedTuple
 
-from torqline._dynamics.tree import Body, Coupling, Tree
-from torqline._model.drives import Drive
-from torqline._model.model import Joint, Model
-from torqline._model.transmission import direction
-from torqline._trace.scalar import Scalar, sign
+from torqline._dynamics.friction import Friction, dahl_step
+from torqline._dynamics.tree import Body, Coupling, FrictionForm, Tree
+from torqline._model.model import Model
+from torqline._model.transmission import direction, load_shares
+from torqline._trace.scalar import Scalar, Vector, sign
 
 
-class Friction(NamedTuple):
-    """The friction law of a shaft, for the dynamics, sizing and identification alike."""
+class Source(NamedTuple):
+    """A shaft with friction."""
 
-    viscous: Scalar = 0.0
-    coulomb: Scalar = 0.0
-    offset: Scalar = 0.0
+    coupling: Coupling
+    law: Friction
+    load: Coupling = ()
 
-    @classmethod
-    def of(cls, part: Joint | Drive) -> Friction:
-        return cls(part.viscous, part.coulomb, part.torque_offset if isinstance(part, Joint) else 0.0)
+    @property
+    def form(self) -> FrictionForm:
+        return FrictionForm(self.law.extras, self.load if self.law.load_coefficient else ())
 
-    @staticmethod
-    def regressor(speed: Scalar) -> tuple[Scalar, ...]:
-        """The torque for one unit of each coefficient."""
-        return speed, sign(speed), 1.0
-
-    def torque(self, speed: Scalar) -> Scalar:
-        """viscous · speed + coulomb · sign(speed) + offset"""
-        return sum((x * term for x, term in zip(self, self.regressor(speed), strict=True)), 0.0)
-
-    def reflected(self, ratio: float) -> Friction:
-        """The same friction, seen from a shaft that turns `ratio` times slower."""
-        return Friction(self.viscous * ratio**2, self.coulomb * abs(ratio), self.offset * ratio)
+    @property
+    def parameters(self) -> list[float]:
+        """As `read_frictions` takes them."""
+        return [*map(float, self.law[:3]), *(float(getattr(self.law, name)) for name in self.law.extras)]
 
 
-def drivetrain(
-    model: Model, bodies: Sequence[Body]
-) -> tuple[dict[Coupling, float], dict[Coupling, Friction]]:
-    """The model's rotor inertias and frictions, by coupling."""
+def read_frictions(tree: Tree, parameters: Iterator[Scalar]) -> tuple[Friction, ...]:
+    """Each source has viscous, coulomb and offset, then its extras."""
+    return tuple(
+        Friction(*islice(parameters, 3), **{name: next(parameters) for name in form.extras})
+        for form in tree.friction_forms
+    )
+
+
+def _coupling(row: Iterable[float]) -> Coupling:
+    return tuple((i, float(weight)) for i, weight in enumerate(row) if weight)
+
+
+def _shafts(model: Model, bodies: Sequence[Body]) -> Iterator[tuple[float, Source]]:
+    """The inertia and the friction of each joint's axis, then of each drive."""
     body_of = {body.joint: body for body in bodies}
-    shafts: list[tuple[Coupling, float, Friction]] = []
     for joint in model.moving_joints:
-        body = body_of[joint.name]
-        shafts += [(((i, body.multiplier),), joint.armature, Friction.of(joint)) for i in body.velocities]
-    for drive in model.drives:
-        row = direction(model, drive.ratios)
-        coupling = tuple((int(i), float(row[i])) for i in row.nonzero()[0])
-        shafts.append((coupling, drive.inertia, Friction.of(drive)))
+        body, law = body_of[joint.name], Friction.of(joint)
+        for i in body.velocities:
+            yield joint.armature, Source(((i, body.multiplier),), law, ((i, 1 / (body.multiplier or 1.0)),))
+    loaded = any(drive.load_coefficient for drive in model.drives)
+    loads = map(_coupling, load_shares(model, model.drives)) if loaded else [()] * len(model.drives)
+    for drive, load in zip(model.drives, loads, strict=True):
+        yield drive.inertia, Source(_coupling(direction(model, drive.ratios)), Friction.of(drive), load)
 
+
+def drivetrain(model: Model, bodies: Sequence[Body]) -> tuple[dict[Coupling, float], list[Source]]:
+    """The model's rotor inertias by coupling, and its sources of friction."""
     rotors: dict[Coupling, float] = {}
-    frictions: dict[Coupling, Friction] = {}
-    for coupling, inertia, friction in shafts:
+    plain: dict[Coupling, Friction] = {}  # laws without extras add up to one law
+    others: list[Source] = []
+    for inertia, (coupling, law, load) in _shafts(model, bodies):
         if len(coupling) == 1:  # reflect it to the joint, so that a gear ratio is data, not code
             column, ratio = coupling[0]
-            coupling, inertia, friction = ((column, 1.0),), inertia * ratio**2, friction.reflected(ratio)
+            coupling, inertia, law = ((column, 1.0),), inertia * ratio**2, law.reflected(ratio)
+            load = tuple((i, 1.0 if abs(x * ratio - 1) < 1e-12 else x * ratio) for i, x in load)
         if inertia:
             rotors[coupling] = rotors.get(coupling, 0.0) + inertia
-        if any(friction):
-            frictions[coupling] = Friction(*map(add, frictions.get(coupling, Friction()), friction))
-    return rotors, frictions
+        if law.extras:
+            others.append(Source(coupling, law, load))
+        elif any(law):
+            plain[coupling] = Friction(*map(add, plain.get(coupling, Friction())[:3], law[:3]))
+    return rotors, [*(Source(*pair) for pair in plain.items()), *others]
 
 
 def along(coupling: Coupling, v: Sequence[Scalar]) -> Scalar:
@@ -84,10 +94,15 @@ def rotor_torques(tree: Tree, inertias: Sequence[Scalar], a: Sequence[Scalar]) -
     return _spread(tree.nv, tree.rotors, efforts)
 
 
-def friction_torques(tree: Tree, frictions: Sequence[Friction], v: Sequence[Scalar]) -> list[Scalar]:
-    """Σ r friction(r · v)"""
-    speeds = [along(coupling, v) for coupling in tree.frictions]
-    efforts = [friction.torque(speed) for friction, speed in zip(frictions, speeds, strict=True)]
+def friction_loads(tree: Tree, rigid: Vector) -> list[Scalar]:
+    """The load on each source, from the joints' torques without rotors and friction. Zero where it does not count."""
+    return [along(form.load, rigid) for form in tree.friction_forms]
+
+
+def friction_torques(tree: Tree, frictions: Sequence[Friction], v: Vector, rigid: Vector) -> list[Scalar]:
+    """Σ r friction(r · v, load)"""
+    sources = zip(frictions, tree.frictions, friction_loads(tree, rigid), strict=True)
+    efforts = [law.torque(along(coupling, v), load) for law, coupling, load in sources]
     return _spread(tree.nv, tree.frictions, efforts)
 
 
@@ -99,3 +114,19 @@ def matrix_entries(
         for row, left in coupling:
             for column, right in coupling:
                 yield row, column, gain * (left * right)
+
+
+def sliding_states(tree: Tree, v: Vector) -> list[Scalar]:
+    """Dahl's states of shafts that have moved this way for long."""
+    return [sign(along(tree.frictions[source], v)) for source in tree.stateful]
+
+
+def advanced_states(
+    tree: Tree, frictions: Sequence[Friction], states: Vector, last_v: Vector, v: Vector, dt: Scalar
+) -> list[Scalar]:
+    """Dahl's states after `dt`, in which the velocity went from `last_v` to `v`."""
+    shafts = [(tree.frictions[source], frictions[source].dahl_displacement) for source in tree.stateful]
+    return [
+        dahl_step(state, along(coupling, last_v), along(coupling, v), dt, displacement)
+        for state, (coupling, displacement) in zip(states, shafts, strict=True)
+    ]

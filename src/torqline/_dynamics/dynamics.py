@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from torqline._dynamics import assembly, joints, kinematics, rnea
 from torqline._dynamics.articulated import solve_articulated
-from torqline._dynamics.drivetrain import Friction, friction_torques, matrix_entries, rotor_torques
+from torqline._dynamics.drivetrain import friction_torques, matrix_entries, read_frictions, rotor_torques
+from torqline._dynamics.friction import Friction
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
 from torqline._dynamics.matrices import matrix_factors
 from torqline._dynamics.regressor import regressor_factors
@@ -93,8 +94,7 @@ class Dynamics:
         flat = iter(parameters)
         masses = tuple(SpatialInertia.from_moments([*islice(flat, PARAMETERS_PER_BODY)]) for _ in tree.bodies)
         rotors = tuple(islice(flat, len(tree.rotors)))
-        frictions = tuple(Friction(*islice(flat, len(Friction._fields))) for _ in tree.frictions)
-        return Dynamics(tree, tree.gravity, masses, rotors, frictions)
+        return Dynamics(tree, tree.gravity, masses, rotors, read_frictions(tree, flat))
 
     def with_inertias(self, parameters: Vector) -> Dynamics:
         """With `Robot.inertial_parameters`, flattened, for the moving bodies."""
@@ -111,6 +111,13 @@ class Dynamics:
         masses = list(self.masses)
         masses[index] += moved(moved(central, Placement((), Vec(*payload[1:4]))), placement)
         return replace(self, masses=tuple(masses))
+
+    def with_friction_states(self, states: Vector) -> Dynamics:
+        """With Dahl's state on each of `tree.stateful`, in place of the sliding value."""
+        frictions = list(self.frictions)
+        for source, state in zip(self.tree.stateful, states, strict=True):
+            frictions[source] = frictions[source]._replace(state=state)
+        return replace(self, frictions=tuple(frictions))
 
     @cached_property
     def _lean_masses(self) -> Sequence[SpatialInertia]:
@@ -162,7 +169,7 @@ class Dynamics:
         root, external = mount.lifted(gravity), self._external(placements, wrenches, mount)
         through = rnea.joint_wrenches(self.tree, self._lean_masses, placements, v, a, root, external)
         rigid, rotors = rnea.joint_torques(self.tree, through), rotor_torques(self.tree, self.rotors, a)
-        losses = self.friction_torque(v) if friction else self._rest
+        losses = self.friction_torque(v, rigid) if friction else self._rest
         return [x + y + z for x, y, z in zip(rigid, rotors, losses, strict=True)]
 
     def inverse_dynamics(
@@ -180,8 +187,9 @@ class Dynamics:
     def gravity_torque(self, q: Vector) -> list[Scalar]:
         return self.inverse_dynamics(q, self._rest, self._rest)
 
-    def friction_torque(self, v: Vector) -> list[Scalar]:
-        return friction_torques(self.tree, self.frictions, v)
+    def friction_torque(self, v: Vector, load: Vector = ()) -> list[Scalar]:
+        """`load` is the joints' torque without rotors and friction."""
+        return friction_torques(self.tree, self.frictions, v, load or self._rest)
 
     def torque_terms(
         self,

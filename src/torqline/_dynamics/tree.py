@@ -44,6 +44,13 @@ class Frame(NamedTuple):
     placement: Placement
 
 
+class FrictionForm(NamedTuple):
+    """What a source of friction has beyond viscous and Coulomb friction and an offset."""
+
+    extras: tuple[str, ...] = ()  # fields of `Friction`
+    load: Coupling = ()  # its load, from the joints' rigid-body torques; empty if that does not count
+
+
 class Axis(NamedTuple):
     """One free axis of one joint, and its place in v."""
 
@@ -64,6 +71,7 @@ class Tree:
     gravity: Vec
     rotors: tuple[Coupling, ...]  # the speed of each spinning inertia
     frictions: tuple[Coupling, ...]  # the speed at each source of friction
+    friction_forms: tuple[FrictionForm, ...]
 
     @property
     def nv(self) -> int:
@@ -85,6 +93,16 @@ class Tree:
             "own in this position, so its acceleration is undefined. Give its link mass and inertia, give the joint "
             "an armature, or lock it with joints=[...]."
         )
+
+    @cached_property
+    def loaded(self) -> tuple[int, ...]:
+        """The sources of friction that grow with their load."""
+        return tuple(i for i, form in enumerate(self.friction_forms) if form.load)
+
+    @cached_property
+    def stateful(self) -> tuple[int, ...]:
+        """The sources of friction that have Dahl's state."""
+        return tuple(i for i, form in enumerate(self.friction_forms) if "dahl_displacement" in form.extras)
 
     @cached_property
     def frame_named(self) -> dict[str, Frame]:

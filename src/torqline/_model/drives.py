@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# The terms of the friction law that joints and drives share.
+FRICTION_COEFFICIENTS = ("viscous", "coulomb", "load_coefficient", "power_law", "stribeck")
+
 
 @dataclass(frozen=True, slots=True)
 class Motor:
@@ -50,6 +53,12 @@ class Drive:
     gear: Gear = Gear()
     viscous: float = 0.0  # N·m·s/rad, at the motor
     coulomb: float = 0.0  # N·m, at the motor
+    load_coefficient: float = 0.0  # dry friction for each unit of load
+    power_law: float = 0.0  # N·m at 1 rad/s
+    power_exponent: float = 0.0
+    stribeck: float = 0.0  # N·m, added to `coulomb` at rest
+    stribeck_speed: float = 0.0  # rad/s
+    dahl_displacement: float = 0.0  # rad
 
     @property
     def inertia(self) -> float:

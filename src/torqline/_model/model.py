@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array
-from torqline._model.drives import Drive
+from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 
 JointKind = Literal["fixed", "revolute", "continuous", "prismatic", "spherical", "planar", "floating"]
@@ -53,7 +53,7 @@ class Joint:
     """Places link `child` in link `parent`: first `origin`, then the joint's own motion.
 
     Limits are `None` where unknown. Armature and friction are on the joint's side of any gear, and hold for
-    each of its axes: τ_friction = viscous · v + coulomb · sign(v) + torque_offset.
+    each of its axes. The law of friction is in `_dynamics.friction`.
     """
 
     name: str
@@ -78,6 +78,12 @@ class Joint:
     effort_range: tuple[float, float] | None = (
         None  # only if the two directions differ; an end may be infinite
     )
+    load_coefficient: float = 0.0  # dry friction for each unit of load
+    power_law: float = 0.0  # at unit speed
+    power_exponent: float = 0.0
+    stribeck: float = 0.0  # added to `coulomb` at rest
+    stribeck_speed: float = 0.0
+    dahl_displacement: float = 0.0
 
     @property
     def effort_bounds(self) -> tuple[float, float]:
@@ -217,9 +223,9 @@ class Model:
 
     @property
     def has_friction(self) -> bool:
-        return any(j.viscous or j.coulomb or j.torque_offset for j in self.moving_joints) or any(
-            drive.viscous or drive.coulomb for drive in self.drives
-        )
+        parts = (*self.moving_joints, *self.drives)
+        rubs = any(getattr(part, name) for part in parts for name in FRICTION_COEFFICIENTS)
+        return rubs or any(joint.torque_offset for joint in self.moving_joints)
 
     def with_link_inertias(self, inertias: Mapping[str, Inertia]) -> Model:
         links = (Link(x.name, inertias[x.name]) if x.name in inertias else x for x in self.links)

@@ -69,7 +69,7 @@ class Mechanism:
         return [
             *moments,
             *map(float, rotors.values()),
-            *(float(x) for law in frictions.values() for x in law),
+            *(x for source in frictions for x in source.parameters),
         ]
 
     @property

@@ -1,7 +1,7 @@
 """What is refused or doubted in a finished model, whatever file it came from."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -28,11 +28,28 @@ def checked(model: Model) -> Model:
             "no moving link has mass, so every torque would be zero. Give the links their masses and "
             "inertias: in this file, or in a TOML robot file that extends it."
         )
+    _check_load_coefficients(model)
     doubts = [
         f"{'links' if names[1:] else 'link'} {listed(names)}: {fault}. It is used as written."
         for fault, names in _inertia_faults(model).items()
     ]
     return replace(model, doubts=(*model.doubts, *doubts, *_unit_doubts(model), *_drive_doubts(model)))
+
+
+def _check_load_coefficients(model: Model) -> None:
+    """Those of a joint, of its followers and of its motor add up."""
+    on_joint: dict[str, float] = defaultdict(float)
+    on_motor: dict[str, float] = defaultdict(float)
+    for joint in model.moving_joints:
+        on_joint[joint.mimic.leader if joint.mimic else joint.name] += joint.load_coefficient
+    for drive in model.drives:
+        for name, _ in drive.ratios:
+            on_motor[name] = max(on_motor[name], drive.load_coefficient)
+    if locked := [name for name, total in on_joint.items() if total + on_motor[name] >= 1]:
+        raise TorqlineError(
+            f"the load_coefficient of {listed(locked)} and that of its drive add up to 1 or more, which would "
+            "lock the gear. State it once."
+        )
 
 
 def _inertia_faults(model: Model) -> dict[str, list[str]]:
@@ -90,6 +107,14 @@ def _drive_doubts(model: Model) -> Iterator[str]:
     parts: list[Joint | Drive] = [*model.moving_joints, *model.drives]
     if negative := {part.name: None for part in parts if min(part.viscous, part.coulomb) < 0}:
         yield f"the friction of {listed(negative)} is negative, so it adds energy."
+    dry = {
+        x.name for x in parts if x.dahl_displacement and not (x.coulomb or x.load_coefficient or x.stribeck)
+    }
+    if dry:
+        yield (
+            f"the dahl_displacement of {listed(sorted(dry))} has no effect. State it in the same table as the "
+            "coulomb, load_coefficient or stribeck that it is for."
+        )
     rotors = [(x.name, x.armature) for x in model.moving_joints] + [(x.name, x.inertia) for x in model.drives]
     if negative := {name: None for name, inertia in rotors if inertia < 0}:
         yield f"the armature or rotor inertia of {listed(negative)} is negative."

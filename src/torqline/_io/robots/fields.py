@@ -13,13 +13,29 @@ from torqline._base import units
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.units import Dimension, has_unit, quantity, shown
 from torqline._io.robots.sources import located
+from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Matrix3, Transform, Vector3, matrix3, vector3
 from torqline._model.model import SINGLE_AXIS, Joint
 
 T = TypeVar("T")
+Part = TypeVar("Part", Joint, Drive)
 
 INERTIA_KEYS = ("mass", "com", "inertia")
 MOMENT_KEYS = ("ixx", "iyy", "izz", "ixy", "ixz", "iyz")
+
+# The dimension of each number of the friction law, on a turning and on a sliding shaft.
+FRICTION_KEYS = {
+    "viscous": (units.ANGULAR_DAMPING, units.DAMPING),
+    "coulomb": (units.TORQUE, units.FORCE),
+    "load_coefficient": (units.FRACTION, units.FRACTION),
+    "power_law": (units.TORQUE, units.FORCE),
+    "power_exponent": (units.NUMBER, units.NUMBER),
+    "stribeck": (units.TORQUE, units.FORCE),
+    "stribeck_speed": (units.ANGULAR_SPEED, units.SPEED),
+    "dahl_displacement": (units.ANGLE, units.LENGTH),
+}
+_STEEPEST_POWER = 3.0
+_LEAST_SHAPE = 1e-12  # its reciprocal, squared, is still finite in float32
 
 # A joint's numeric settings, with the dimension of each on a turning and on a sliding joint.
 _SETTINGS = {
@@ -32,8 +48,7 @@ _SETTINGS = {
     "deceleration_limit": (units.ANGULAR_ACCELERATION, units.ACCELERATION),
     "jerk_limit": (units.ANGULAR_JERK, units.JERK),
     "armature": (units.INERTIA, units.MASS),
-    "viscous": (units.ANGULAR_DAMPING, units.DAMPING),
-    "coulomb": (units.TORQUE, units.FORCE),
+    **FRICTION_KEYS,
     "torque_offset": (units.TORQUE, units.FORCE),
     "zero_offset": (units.ANGLE, units.LENGTH),
 }
@@ -48,6 +63,7 @@ _OTHER_WORDS = {
     **dict.fromkeys(("limits", "qlim"), "lower"),
     **dict.fromkeys(("origin", "position"), "xyz"),
     **{x + rate: f"{rate}_limit" for x in ("", "max_") for rate in ("acceleration", "deceleration", "jerk")},
+    **{"dahl": "dahl_displacement", "load": "load_coefficient", "stiction": "stribeck", "power": "power_law"},
     **{"center_of_mass": "com", "m": "mass"},
     **{"offset": "theta", "name": "joint", "convention": "dh_convention"},
 }
@@ -249,7 +265,32 @@ def read_settings(table: Section, joint: Joint) -> Joint:
             changes[key] = table.number(key, dimension)
     if "effort_limit" in changes:
         changes["effort_range"] = None
-    return replace(joint, **changes)
+    return passive(table, replace(joint, **changes))
+
+
+def passive(table: Section, part: Part) -> Part:
+    """The joint or drive, if its friction law is complete and its optional terms cannot add energy."""
+    for key in ("load_coefficient", "power_law", "power_exponent", "stribeck_speed", "dahl_displacement"):
+        if (value := getattr(part, key)) < 0:
+            raise table.error(key, f"must be zero or more, not {value:g}. Friction only takes energy.")
+    if part.load_coefficient >= 1:
+        raise table.error(
+            "load_coefficient",
+            f'{part.load_coefficient:g} would lock the gear. It must be below 1: write 0.05 or "5 %".',
+        )
+    if part.power_law and not 0 < part.power_exponent <= _STEEPEST_POWER:
+        raise table.error(
+            "power_law", f"this needs a power_exponent above 0 and up to {_STEEPEST_POWER:g}, such as 0.5."
+        )
+    if part.stribeck and part.stribeck_speed < _LEAST_SHAPE:
+        raise table.error("stribeck", "this needs a stribeck_speed above zero: the speed at which it fades.")
+    if part.stribeck < 0 and part.coulomb + part.stribeck < -1e-12 * abs(part.coulomb):
+        raise table.error(
+            "stribeck", "coulomb + stribeck is the friction at rest, so it cannot be negative. Raise one."
+        )
+    if 0 < part.dahl_displacement < _LEAST_SHAPE:
+        raise table.error("dahl_displacement", "this is too small to compute with. Write 0 for none.")
+    return part
 
 
 def _effort_range(table: Section, dimension: Dimension) -> tuple[float, float]:

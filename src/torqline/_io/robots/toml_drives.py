@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 from torqline._base import units
 from torqline._base.errors import unknown_name
 from torqline._io.robots.draft import Draft
-from torqline._io.robots.fields import Section, is_list, read_settings
+from torqline._io.robots.fields import FRICTION_KEYS, Section, is_list, passive, read_settings
 from torqline._io.robots.sources import located
 from torqline._model.drives import Drive, Gear, Motor
 from torqline._model.model import SINGLE_AXIS
 
 Part = TypeVar("Part", Motor, Gear)
 
-DRIVE_KEYS = ("joint", "ratio", "ratios", "viscous", "coulomb", "motor", "gear")
+DRIVE_KEYS = ("joint", "ratio", "ratios", *FRICTION_KEYS, "motor", "gear")
 TRANSMISSION_KEYS = ("matrix", "joints", "drives", "zero_offsets", "torque_constants")
 MOTOR_KEYS = {
     "rotor_inertia": units.INERTIA,
@@ -58,14 +58,17 @@ def read_drives(file: Section, draft: Draft) -> None:
     for name, table in file.named_tables("drives").items():
         table.allow(DRIVE_KEYS)
         old = draft.drives.get(name, Drive(name, ()))
-        draft.drives[name] = Drive(
+        drive = Drive(
             name,
             _ratios(table, old, drivable),
             _part(table, "motor", old.motor, motors),
             _part(table, "gear", old.gear, gears),
-            table.number("viscous", units.ANGULAR_DAMPING, old.viscous),
-            table.number("coulomb", units.TORQUE, old.coulomb),
+            **{
+                key: table.number(key, turning, getattr(old, key))
+                for key, (turning, _) in FRICTION_KEYS.items()
+            },
         )
+        draft.drives[name] = passive(table, drive)
         stated.append(name)
     # A new drive replaces an inherited one on the same joints that has only ratios, as those from URDF do.
     driven = {joint for name in stated if name not in inherited for joint, _ in draft.drives[name].ratios}

@@ -8,7 +8,7 @@ from typing import Any
 
 from torqline._base.files import PathLike, print_bytes, replacing
 from torqline._io.robots.draft import Draft
-from torqline._io.robots.fields import MOMENT_KEYS, SETTING_KEYS
+from torqline._io.robots.fields import FRICTION_KEYS, MOMENT_KEYS, SETTING_KEYS
 from torqline._io.robots.rotations import roll_pitch_yaw
 from torqline._io.robots.sources import located
 from torqline._io.robots.toml_reader import FORMAT, parse_toml, read_toml
@@ -92,7 +92,7 @@ def _joint(joint: Joint) -> dict[str, Any]:
 def _drive(drive: Drive) -> dict[str, Any]:
     (joint, ratio), *others = drive.ratios
     table: dict[str, Any] = {"ratios": dict(drive.ratios)} if others else {"joint": joint, "ratio": ratio}
-    return table | {key: value for key in ("viscous", "coulomb") if (value := getattr(drive, key))}
+    return table | {key: value for key in FRICTION_KEYS if (value := getattr(drive, key))}
 
 
 def _stated(record: Any) -> dict[str, Any]:

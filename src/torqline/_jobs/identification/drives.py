@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._dynamics.drivetrain import Friction
+from torqline._dynamics.friction import Friction
 from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model
 from torqline._model.transmission import direction
@@ -41,7 +41,7 @@ class Shaft:
 
     def columns(self, v: Array, a: Array) -> Array:
         """(N, terms): the shaft's torque for one unit of each term. The joints get `direction` times that."""
-        series = np.broadcast_arrays(a @ self.direction, *Friction.regressor(v @ self.direction))
+        series = np.broadcast_arrays(a @ self.direction, *Friction().regressor(v @ self.direction))
         return np.column_stack(series[: len(self.nominal)])
 
 
@@ -90,7 +90,7 @@ def _own(model: Model, joint: Joint) -> list[Drive]:
 
 def _reflected(drive: Drive) -> Array:
     ratio = drive.ratios[0][1]
-    return np.array([drive.inertia * ratio**2, *Friction.of(drive).reflected(ratio)])
+    return np.array([drive.inertia * ratio**2, *Friction.of(drive).reflected(ratio)[:3]])
 
 
 def _totals(joint: Joint, own: Sequence[Drive]) -> tuple[float, ...]:

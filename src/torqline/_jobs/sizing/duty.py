@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._dynamics.drivetrain import Friction
+from torqline._dynamics.friction import Friction
 from torqline._jobs.sizing.results import Check, DriveSizing, binding, verdict_of
 from torqline._model.drives import Drive, Gear, Motor
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torqline._dynamics.drivetrain import Friction
+from torqline._dynamics.friction import Friction
 from torqline._jobs.sizing.catalogue import Catalogue
 from torqline._jobs.sizing.cycle import Cycle, gear_outputs
 from torqline._jobs.sizing.duty import gear_ratio, reflected_inertia, size_drive
@@ -89,7 +89,7 @@ def _refitted(present: Drive, motor: Motor, ratio: float, gear: Gear) -> Drive:
     old = gear_ratio(present)
     ratios = tuple((name, value / old * ratio) for name, value in present.ratios)
     friction = Friction.of(present).reflected(old / ratio)
-    return Drive(present.name, ratios, motor, gear, friction.viscous, friction.coulomb)
+    return Drive(present.name, ratios, motor, gear, **friction.stated_on(present))
 
 
 def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> Drive:
