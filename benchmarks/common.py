@@ -12,9 +12,14 @@ import pinocchio as pin
 
 import torqline as tq
 
-_FOLDER = "cmeel.prefix/share/example-robot-data/robots"
+
+def example_urdf(path):
+    package = importlib.metadata.distribution("example-robot-data")
+    return Path(package.locate_file(f"cmeel.prefix/share/example-robot-data/robots/{path}"))
+
+
 URDFS = {
-    name: str(importlib.metadata.distribution("example-robot-data").locate_file(f"{_FOLDER}/{path}"))
+    name: str(example_urdf(path))
     for name, path in {
         "UR5": "ur_description/urdf/ur5_robot.urdf",
         "xArm7": "xarm_description/urdf/xarm7.urdf",

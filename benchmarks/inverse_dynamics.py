@@ -3,12 +3,15 @@
 python benchmarks/inverse_dynamics.py [--quick] [--no-peers]
 """
 
+import ctypes
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # or Pinocchio's idle threads spin while ours work
 
@@ -22,6 +25,15 @@ import torqline as tq
 
 QUICK = "--quick" in sys.argv
 ROUNDS, LARGE = (1, 2_000) if QUICK else (25, 100_000)
+C_LOOP = """
+#include "arm.c"
+void loop(long rows, const double *q, const double *v, const double *a, double *tau)
+{
+    for (long i = 0; i < rows; ++i) {
+        arm_inverse_dynamics(q + i * ARM_NQ, v + i * ARM_NV, a + i * ARM_NV, tau + i * ARM_NV);
+    }
+}
+"""
 
 
 def against_pinocchio(name):
@@ -86,6 +98,50 @@ def threads_and_precision(name):
     return [*row, f"{double / single:.2f}×", f"{np.abs(rough - exact).max() / np.abs(exact).max():.1e}"]
 
 
+def layouts(name):
+    """Our time on arrays as they often come, over that on plain ones."""
+    robot, _ = load_both(name)
+    tq.set_threads(1)
+    state = random_states(robot, LARGE)
+    states = {
+        "plain": state,
+        "slices": np.split(np.hstack(state), 3, axis=1),
+        "fortran": [np.asfortranarray(x) for x in state],
+        "narrow": [x.astype(np.float32) for x in state],
+    }
+    for given in states.values():
+        check_equal(
+            robot.inverse_dynamics(*given),
+            robot.inverse_dynamics(*(np.array(x, float, order="C") for x in given)),
+            0,
+        )
+    plain, *others = seconds(
+        [f"robot.inverse_dynamics(*{x})" for x in states], states | {"robot": robot}, ROUNDS
+    )
+    return [name, *(f"{time / plain:.2f}" for time in others)]
+
+
+def against_generated_c(name):
+    """This robot's own C export, compiled for this processor with its loop over the rows."""
+    robot, _ = load_both(name)
+    tq.set_threads(1)
+    state, out, row = random_states(robot, LARGE), np.zeros((LARGE, robot.nv)), [name]
+    for libm in (True, False):
+        with tempfile.TemporaryDirectory() as folder:
+            tq.export_c(robot, folder, name="arm", libm=libm)
+            Path(folder, "loop.c").write_text(C_LOOP)
+            flags = ["-O3", "-march=native", "-shared", "-fPIC", "-fno-semantic-interposition"]
+            subprocess.run(["gcc", *flags, "loop.c", "-o", "loop.so", "-lm"], cwd=folder, check=True)
+            loop = ctypes.CDLL(str(Path(folder, "loop.so"))).loop
+        arguments = [ctypes.c_long(LARGE), *(ctypes.c_void_p(x.ctypes.data) for x in (*state, out))]
+        loop(*arguments)
+        check_equal(robot.inverse_dynamics(*state), out)
+        names = {"robot": robot, "state": state, "out": out, "loop": loop, "arguments": arguments}
+        ours, theirs = seconds(["robot.inverse_dynamics(*state, out=out)", "loop(*arguments)"], names, ROUNDS)
+        row.append(f"{theirs / ours:.1f}×")
+    return row
+
+
 def against_peer(peer, name):
     robot = load_both(name)[0].with_gravity([0, 0, -GRAVITY.get(peer, 9.81)])
     try:
@@ -135,6 +191,11 @@ def start_up():
                 f"{name}: load to first result, {label}",
                 duration(in_fresh_process("import numpy, torqline", first)),
             ]
+    for name in URDFS:
+        robot = load_both(name)[0].warm_up()
+        names = {"robot": robot, "row": [x[0] for x in random_states(robot, 1)]}
+        statement = "robot.with_payload(robot.frame_names[-1], 2.0).inverse_dynamics(*row)"
+        yield [f"{name}: `with_payload` to first result", duration(*seconds([statement], names, ROUNDS))]
     times = []
     for _ in range(min(ROUNDS, 5)):
         start = time.perf_counter()
@@ -160,6 +221,10 @@ if __name__ == "__main__":
         ["Robot", f"2 threads, {LARGE:,} states", f"2 threads, {10 * LARGE:,}", "float32", "float32 error"],
         [threads_and_precision(name) for name in URDFS],
     )
+    header = ["Robot", "Slices of one table", "Fortran order", "float32 arrays"]
+    print_table("Time over that of plain arrays", header, map(layouts, URDFS))
+    header = ["Robot", "With libm's sines", "With its own"]
+    print_table("Times as fast as generated C", header, map(against_generated_c, URDFS))
     print_table("Start-up", ["Step", "Time"], start_up())
     if "--no-peers" not in sys.argv:
         header = ["Peer", "Robot", "Difference", "One call", "1,000 states"]

@@ -1,0 +1,130 @@
+"""The native entry learns each way of calling, and then gives what Python gives, with no Python on the way."""
+
+import copy
+import dataclasses
+import pickle
+import sys
+
+import numpy as np
+import pytest
+from support.robots import random_state
+
+import torqline as tq
+
+
+@pytest.fixture(scope="module")
+def robot():
+    return tq.load("puma560")
+
+
+def natively(function, *arguments, **keywords):
+    """The third call's result. It must run no Python, and equal the first's."""
+    first, _, called = copy.deepcopy(function(*arguments, **keywords)), function(*arguments, **keywords), []
+    sys.setprofile(lambda frame, event, _: called.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        third = function(*arguments, **keywords)
+    finally:
+        sys.setprofile(None)
+    assert called == []
+    for x, y in zip(*([r] if not isinstance(r, tuple) else r for r in (first, third)), strict=True):
+        np.testing.assert_array_equal(x, y, strict=True)
+    return third
+
+
+@pytest.mark.parametrize("rows", [None, 3, 21])
+def test_keywords_flags_frames_and_bundles(robot, rows):
+    q, v, a = random_state(robot, np.random.default_rng(0), rows)
+    push, pull = tq.Wrench("tool", [1, 2, 3]), tq.Wrench("tool", moment=[3, 2, 1], axes="local")
+    lift = tq.BaseMotion(linear_acceleration=[0, 0, 2])
+    plain = natively(robot.inverse_dynamics, q, v, a)
+    assert (natively(robot.inverse_dynamics, a=a, q=q, v=v) == plain).all()
+    assert (natively(robot.inverse_dynamics, q, v, a, friction=True) != plain).any()
+    assert (natively(robot.inverse_dynamics, q, v, a, friction=False) == plain).all()
+    natively(robot.inverse_dynamics, q, v, a, [push, pull], lift)
+    natively(
+        robot.inverse_dynamics, q, v, a, base=lift, wrenches=push, inertias=robot.inertial_parameters * 2
+    )
+    natively(robot.integrate, q, v, 0.25)
+    natively(robot.kinetic_energy, q, v)
+    for frame in robot.frame_names[-2:]:
+        natively(robot.pose, q, "".join(frame))
+
+
+def test_what_was_learnt_from_one_call_fits_the_next(robot):
+    rng = np.random.default_rng(1)
+    q, v, a = random_state(robot, rng)
+    push = tq.Wrench("tool", [1, 2, 3])
+    natively(robot.gravity_torque, q)
+    natively(
+        robot.inverse_dynamics, q, q, q, [push, push]
+    )  # which array is which must not come from identity
+    forces = rng.normal(size=(2, 3))
+    found = robot.inverse_dynamics(q, v, a, [tq.Wrench("tool", force) for force in forces])
+    expected = robot.inverse_dynamics(q, v, a) - robot.jacobian(q, "tool")[:3].T @ forces.sum(axis=0)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+    for _ in range(3):  # a list that holds one row is a batch
+        assert robot.gravity_torque([q]).shape == (1, 6)
+    with pytest.raises(tq.TorqlineError, match="list of Wrench"):
+        robot.inverse_dynamics(q, v, a, [push, tq.BaseMotion()])
+
+
+LAYOUTS = {
+    "slice": lambda x: np.hstack([x, x, x])[:, 1:][:, x.shape[1] - 1 : 2 * x.shape[1] - 1],
+    "every other row": lambda x: x.repeat(2, axis=0)[::2],
+    "backwards": lambda x: x[::-1].copy()[::-1],
+    "fortran": np.asfortranarray,
+    "fortran, some rows": lambda x: np.asfortranarray(np.vstack([x, x]))[: len(x)],
+}
+
+
+@pytest.mark.parametrize("joints", [5, 160])
+@pytest.mark.parametrize("stored", ["f8", "f4"])
+def test_long_batches_are_read_in_place_with_the_same_bits(joints, stored):
+    robot = tq.planar_arm([0.3] * joints, [1.0] * joints)
+    q, v, a = (x.astype(stored) for x in random_state(robot, np.random.default_rng(0), 259))
+    expected = robot.inverse_dynamics(*(x.astype(float) for x in (q, v, a)))
+    call = natively if joints == 5 else lambda method, *state: method(*state)
+    for respell in LAYOUTS.values():
+        assert (call(robot.inverse_dynamics, respell(q), respell(v), respell(a)) == expected).all()
+    mixed = LAYOUTS["fortran"](q), v.astype(float), LAYOUTS["slice"](a)
+    assert (call(robot.inverse_dynamics, *mixed) == expected).all()
+    assert (robot.inverse_dynamics(*(x[:3] for x in mixed)) == expected[:3]).all()
+
+
+@pytest.mark.parametrize("rows", [None, 21])
+def test_out_for_several_results(robot, rows):
+    state = random_state(robot, np.random.default_rng(0), rows)
+    expected = robot.joint_loads(*state)
+    out = type(expected)(*map(np.zeros_like, expected))
+    found = natively(robot.joint_loads, *state, out=out)
+    assert found.joints is out.joints and found.mount is out.mount
+    assert (out.joints == expected.joints).all() and (out.mount == expected.mount).all()
+    square = np.zeros((*state[0].shape, 6))
+    for _ in range(2):
+        robot.inverse_dynamics_derivatives(*state, out=(square, square + 0, square + 0))
+    for wrong, message in ((square, "tuple of 3"), ((square,) * 3, "overlap")):
+        with pytest.raises(tq.TorqlineError, match=message):
+            robot.inverse_dynamics_derivatives(*state, out=wrong)
+
+
+def test_a_wrench_keeps_its_own_copy_through_every_way_of_copying(robot):
+    force, q = np.array([1.0, 2, 3]), np.full(6, 0.4)
+    push = tq.Wrench("tool", force, point=[0.1, 0, 0])
+    expected = robot.inverse_dynamics(q, q, q, [push])
+    force[:] = 0
+    for twin in (push, copy.deepcopy(push), pickle.loads(pickle.dumps(push)), dataclasses.replace(push)):
+        assert (natively(robot.inverse_dynamics, q, q, q, [twin]) == expected).all()
+        with pytest.raises(ValueError, match="read-only"):
+            twin.force[0] = 5
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            twin.axes = "local"
+
+
+def test_more_ways_of_calling_than_are_remembered():
+    robot, q = tq.load("two-link"), np.zeros(2)
+    for flag in range(1, 300):
+        assert robot.inverse_dynamics(q, q, q, friction=flag)[0] == pytest.approx(19.62)
+    endless = []
+    endless.append(endless)
+    with pytest.raises(tq.TorqlineError):
+        robot.inverse_dynamics(q, q, q, endless)
