@@ -10,6 +10,7 @@ import pytest
 from support.robots import random_state
 
 import torqline as tq
+from torqline._backends.llvm import jit
 
 
 @pytest.fixture(scope="module")
@@ -128,3 +129,20 @@ def test_more_ways_of_calling_than_are_remembered():
     endless.append(endless)
     with pytest.raises(tq.TorqlineError):
         robot.inverse_dynamics(q, q, q, endless)
+
+
+@pytest.mark.parametrize("method", ["inverse_dynamics", "forward_dynamics", "mass_matrix"])
+def test_long_work_folds_a_robots_zeros_and_keeps_every_bit(method, monkeypatch):
+    monkeypatch.setattr("torqline._backends.call._WORTH_FOLDING", 60_000)
+    robot, sizes = tq.planar_arm([0.31, 0.4, 0.5], [1.0, 2.0, 3.0], gravity=[1, 2, 3]), []
+    state = random_state(robot, np.random.default_rng(0), 50_000)[: 1 if method == "mass_matrix" else 3]
+    before, object_code = getattr(robot, method)(*state), jit.object_code
+    monkeypatch.setattr(
+        jit, "object_code", lambda text, target: sizes.append(len(text)) or object_code(text, target)
+    )
+    loaded = robot.with_payload("tool", 1.0, [0.1, 0.2, 0.3])
+    heavier = [getattr(loaded, method)(*state) for _ in range(3)]
+    assert not sizes and (heavier[2] != before).any()
+    assert (getattr(robot, method)(*(np.tile(x, (8, 1)) for x in state))[:50_000] == before).all()
+    assert len(sizes) == 1
+    assert (getattr(robot, method)(*(x[:64] for x in state)) == before[:64]).all()

@@ -65,6 +65,7 @@ def test_derivatives_under_a_local_wrench_match_pinocchio():
     model = random_model(np.random.default_rng(1), 4, drives=True).with_floating_base()
     robot, reference = tq.Robot(model), pinocchio_model(model)
     q, v, a = random_state(robot, np.random.default_rng(0))
+    data = reference.createData()
     wrench, tool = np.arange(1.0, 7.0), reference.frames[reference.getFrameId("tool")]
     forces = [
         tool.placement.act(pin.Force(wrench)) * float(i == tool.parentJoint) for i in range(reference.njoints)
@@ -72,9 +73,7 @@ def test_derivatives_under_a_local_wrench_match_pinocchio():
     found = robot.inverse_dynamics_derivatives(
         q, v, a, wrenches=[tq.Wrench("tool", wrench[:3], wrench[3:], "local")]
     )
-    close(
-        found, np.array(pin.computeRNEADerivatives(reference, reference.createData(), q, v, a, forces)), 1e-10
-    )
+    close(found, np.array(pin.computeRNEADerivatives(reference, data, q, v, a, forces)), 1e-10)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +136,8 @@ class TestLabels:
             ur5e.gravity_torque(pd.Series(self.Q, names))
 
 
-def test_masks_inside_lists_become_nan(small):
+def test_masks_inside_lists_become_nan():
+    robot = tq.load("two-link")
     rows = [np.ma.masked_array([0.1, 0.2], [False, hidden]) for hidden in (False, True)]
     for given in (rows, [rows], tuple(rows), [[0.1, 0.2], [0.1, np.ma.masked]]):
-        assert np.isnan(small.gravity_torque(given)).any(axis=-1).ravel().tolist() == [False, True]
+        assert np.isnan(robot.gravity_torque(given)).any(axis=-1).ravel().tolist() == [False, True]

@@ -22,6 +22,7 @@ from torqline._base.labels import in_order
 
 _WORTH_RELEASING_GIL = 10e-6  # s
 _WORTH_READING_IN_PLACE = 256  # rows; a shorter batch in an unusual layout is copied, which needs no new code
+_WORTH_FOLDING = 2_000_000  # rows
 _DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
 
 Layouts = tuple[Layout, ...]
@@ -55,15 +56,23 @@ def _dense(array: Floats, dtype: np.dtype[Any]) -> Floats:
 
 
 class Call:
-    """`run` gives the one output, or all of them as a `result`, which is a kind of tuple."""
+    """`run` gives the one output, or all of them as a `result`, which is a kind of tuple.
+
+    With `may_fold`, long work earns a second, lean kernel, which leaves out what these parameters make zero.
+    """
 
     def __init__(
-        self, kernel: Kernel, parameters: Sequence[float] = (), result: type[Any] | None = None
+        self,
+        kernel: Kernel,
+        parameters: Sequence[float] = (),
+        result: type[Any] | None = None,
+        may_fold: bool = False,
     ) -> None:
         self.kernel, self.definition, self.parameters = kernel, kernel.definition, parameters
         self.result = result or (tuple if len(self.definition.outputs) > 1 else None)
+        self._may_fold, self._rows_run = may_fold, 0
         self._descriptors: dict[tuple[np.dtype[Any], Layouts], Descriptor] = {}
-        self._forms: dict[tuple[np.dtype[Any], Layouts, bool], tuple[Code, Floats, int]] = {}
+        self._forms: dict[tuple[np.dtype[Any], Layouts, bool, bool], tuple[Code, Floats, int]] = {}
         with jit.LOCK:
             self._target = jit.host()
 
@@ -87,25 +96,35 @@ class Call:
         plan = self.descriptor(_DOUBLE, self._plain_layouts(_DOUBLE)).plan(range(count), None)
         return built_in({count: plan}, lambda *_: None, lambda _: lambda *_: None, "kernel")
 
-    def form(self, dtype: np.dtype[Any], batch: bool, layouts: Layouts = ()) -> tuple[Code, Floats, int]:
-        """The code for one row or for blocks, its table, and the table's address."""
+    def form(
+        self, dtype: np.dtype[Any], batch: bool, layouts: Layouts = (), lean: bool = False
+    ) -> tuple[Code, Floats, int]:
+        """The code for one row or for blocks, its table, and the table's address. Once made, lean code is kept to."""
         layouts = layouts or self._plain_layouts(dtype)
-        if (key := (dtype, layouts, batch)) not in self._forms:
+        if (key := (dtype, layouts, batch, lean)) not in self._forms:
             with jit.LOCK:
                 if key not in self._forms and self._target:
-                    code = self.kernel.code(self._target, self._target.lanes(dtype.itemsize, batch), layouts)
+                    form = self._target, self._target.lanes(dtype.itemsize, batch), layouts
+                    code = self.kernel.lean_code(*form, self.parameters) if lean else self.kernel.code(*form)
                     table = code.table(self.parameters)
                     self._forms[key] = code, table, table.ctypes.data
-                    quickest = self._forms.get((dtype, layouts, True), (code,))[0].seconds_per_row
-                    most, brief = (int(time / quickest) for time in (WORTH_SHARING, _WORTH_RELEASING_GIL))
-                    self.descriptor(dtype, layouts).enable(
-                        batch, code.native.address, table.ctypes.data, most, brief
-                    )
-        return self._forms[key]
+                    self._enable(dtype, layouts)
+        return self._forms.get((dtype, layouts, batch, True)) or self._forms[key]
+
+    def _enable(self, dtype: np.dtype[Any], layouts: Layouts) -> None:
+        """Gives the native entry the best code that there is. That for blocks comes last, and sets the limits."""
+        for batch, lean in ((False, False), (True, False), (True, True)):
+            if form := self._forms.get((dtype, layouts, batch, lean)):
+                code, _, table = form
+                most, brief = (
+                    int(time / code.seconds_per_row) for time in (WORTH_SHARING, _WORTH_RELEASING_GIL)
+                )
+                self.descriptor(dtype, layouts).enable(batch, code.native.address, table, most, brief)
 
     def warm_up(self, dtype: Any) -> None:
-        for batch in (False, True) if self._target else ():
-            self.form(checked_dtype(dtype), batch)
+        """Compiles all that plain arrays will ever need."""
+        for batch, lean in [(False, False), (True, False), (True, self._may_fold)] if self._target else ():
+            self.form(checked_dtype(dtype), batch, lean=lean)
 
     def run(self, values: Sequence[object], out: object = None, dtype: Any = None) -> Any:
         """Leading axes broadcast. `out` is an array, or one for each output."""
@@ -162,6 +181,9 @@ class Call:
             return self.kernel.run_plain(self.parameters, inputs, outputs)
         rows, dtype, layouts = len(outputs[0]), outputs[0].dtype, tuple(map(layout_of, inputs))
         code, _, table = self.form(dtype, rows >= self._width(dtype), layouts)
+        self._rows_run += rows
+        if self._may_fold and self._rows_run >= _WORTH_FOLDING and rows >= _WORTH_READING_IN_PLACE:
+            code, _, table = self.form(dtype, True, layouts, lean=True)
         width = code.module.lanes.width
         arrays = [*(x if len(x) == rows else x.repeat(width, axis=0) for x in inputs), *outputs]
         steps = [_step(x, layout) if len(x) == rows else 0 for x, layout in zip(inputs, layouts, strict=True)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from torqline._trace.scalar import INLINE, recording_by
 from torqline._trace.tape import Tape
 
 _SECONDS_PER_INSTRUCTION = 0.25e-9  # only to choose how to split a batch
+_WORTH_FOLDING = 0.02  # zeros in the table, over instructions
 _PLAIN_ROWS = 2048
 _ADDRESS, _COUNT = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, _ADDRESS, _ADDRESS, _ADDRESS, _COUNT, _COUNT)
@@ -38,8 +39,8 @@ class Code(NamedTuple):
     def seconds_per_row(self) -> float:
         return (self.module.instructions + 20) * _SECONDS_PER_INSTRUCTION / self.module.lanes.width
 
-    def table(self, parameters: Sequence[float]) -> Floats:
-        dtype = np.dtype(f"f{self.module.lanes.size}")
+    def table(self, parameters: Sequence[float], kind: type | None = None) -> Floats:
+        dtype = np.dtype(kind or f"f{self.module.lanes.size}")
         with np.errstate(all="ignore"):
             values = np.array(self.module.table(parameters), dtype).repeat(self.module.repeats)
         room = np.empty(len(values) + 64, dtype)
@@ -48,30 +49,52 @@ class Code(NamedTuple):
         return aligned
 
 
+def _compiled(module: Module, target: Target) -> Code:
+    native = jit.NativeFunction(module.text, "kernel", target)
+    return Code(module._replace(text=""), native, _SIGNATURE(native.address))
+
+
 class Kernel:
     """All the code of one definition, whatever the values of its parameters."""
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self.causes = Causes(0, str)  # of its faults; known once it has run
-        self._codes: dict[tuple[Target, Lanes, tuple[Layout, ...]], Code] = {}
+        self._codes: dict[Hashable, Code] = {}
 
-    def module(self, target: Target, lanes: Lanes, layouts: Sequence[Layout]) -> Module:
+    def module(
+        self,
+        target: Target,
+        lanes: Lanes,
+        layouts: Sequence[Layout],
+        parameters: Sequence[float] | None = None,
+    ) -> Module:
         # Recorded anew for each form: a kept graph would take many times the memory of its code.
         with np.errstate(all="ignore"):
             recorded, self.causes = self.definition.record()
-        if isinstance(recorded, Tape):
-            return looped_module(recorded, target, lanes, layouts)
-        return unrolled_module(recorded, target, lanes, layouts)
+            if isinstance(recorded, Tape):
+                return looped_module(recorded, target, lanes, layouts)
+            return unrolled_module(recorded, target, lanes, layouts, parameters)
 
     def code(self, target: Target, lanes: Lanes, layouts: tuple[Layout, ...]) -> Code:
         with jit.LOCK:
             if (target, lanes, layouts) not in self._codes:
-                module = self.module(target, lanes, layouts)
-                native = jit.NativeFunction(module.text, "kernel", target)
-                code = Code(module._replace(text=""), native, _SIGNATURE(native.address))
-                self._codes[target, lanes, layouts] = self._codes[target, module.lanes, layouts] = code
+                code = _compiled(self.module(target, lanes, layouts), target)
+                self._codes[target, lanes, layouts] = self._codes[target, code.module.lanes, layouts] = code
             return self._codes[target, lanes, layouts]
+
+    def lean_code(
+        self, target: Target, lanes: Lanes, layouts: tuple[Layout, ...], parameters: Sequence[float]
+    ) -> Code:
+        """`code` less the work on the zeros that these parameters give, if there are enough to matter."""
+        with jit.LOCK:
+            code = self.code(target, lanes, layouts)
+            zeros = code.table(parameters, float)[:: code.module.repeats] == 0
+            if code.module.looped or zeros.sum() < _WORTH_FOLDING * code.module.instructions:
+                return code
+            if (key := (target, lanes, layouts, zeros.tobytes())) not in self._codes:
+                self._codes[key] = _compiled(self.module(target, lanes, layouts, parameters), target)
+            return self._codes[key]
 
     def run_plain(
         self, parameters: Sequence[float], inputs: Sequence[Floats], outputs: Sequence[Floats]

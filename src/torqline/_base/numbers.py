@@ -28,7 +28,7 @@ def as_floats(name: str, value: object, dtype: DTypeLike = np.float64) -> NDArra
         if array.dtype.kind not in "biufO" or value is None:
             raise TypeError("text" if array.dtype.kind in "SU" else "None" if value is None else array.dtype)
         return array.astype(dtype, copy=False)
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise TorqlineError(f"{name} must be real numbers in rows of equal length (got: {error}).") from None
 
 

@@ -59,6 +59,7 @@ class Mechanism:
         self.model = model
         self.kernels = Kernels.of(build_tree(model)) if kernels is None else kernels
         self.tree = self.kernels.tree
+        self._is_original = kernels is None  # a robot made from another must compile nothing
         self.functions: dict[Hashable, Function] = {}
 
     @cached_property
@@ -118,7 +119,8 @@ class Mechanism:
                 self._labels(inputs),
             )
             kernel = kept(self.kernels, (key, *trees[1:]), lambda: Kernel(definition))
-            return Function(Call(kernel, [p for x in (self, *others) for p in x.parameters], result))
+            parameters = [p for x in (self, *others) for p in x.parameters]
+            return Function(Call(kernel, parameters, result, may_fold=self._is_original))
 
         found: Function = kept(self.functions, (key, *others), bound)
         return found

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -23,8 +24,6 @@ from torqline._robot.surroundings import check_frame
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-_WIDEST_BLOCK = 16  # rows: float32 in 512 bits
 
 
 class Robot(Methods):
@@ -154,16 +153,15 @@ class Robot(Methods):
 
         `options` are passed to each: those that the real calls will have, such as `friction=True` or `frame="tool"`.
         """
-        q = self.integrate(self.neutral, np.ones(self.nv), 0.3)  # the neutral position may be singular
         for name in methods or ("inverse_dynamics",):
             if not isinstance(name, str) or name not in METHODS:
                 raise TorqlineError(unknown_name("method", name, METHODS))
-            shapes = input_shapes(self._mechanism.tree, name)
-            for rows in ((), (_WIDEST_BLOCK,)):
-                state = [
-                    np.full(rows + shape, q if x.startswith("q") else 0.0) for x, shape in shapes.items()
-                ]
-                getattr(self, name)(*state, **options)
+            state = dict.fromkeys(input_shapes(self._mechanism.tree, name))
+            asked = getattr(Methods, name)(
+                SimpleNamespace(_run=partial(request, self._mechanism)), **state, **options
+            )
+            asked.call.warm_up(asked.dtype)
+            getattr(self, name)  # makes its native entry
         return self
 
 

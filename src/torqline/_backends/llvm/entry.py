@@ -57,6 +57,7 @@ def _layout_is_known() -> bool:
     return (
         found == (id(np.ndarray), probe.ctypes.data, id(probe.dtype), probe.flags.num)
         and (ctypes.c_int64 * 2).from_address(words[entry_code.SHAPE])[:] == [3, 5]
+        and ctypes.string_at(id(probe.dtype) + 8 * entry_code.DTYPE_CODES, 3) == b"fd="
         and ctypes.c_double.from_address(id(number) + 16).value == number
         and ctypes.c_int64.from_address(id(triple) + 16).value == 3
     )

@@ -18,6 +18,7 @@ _STAGE_WORDS = 4096  # for copies of the inputs that all rows share
 
 # Places, in words: in an ndarray; in the entry's own tuple; in a plan; in a descriptor; in its record of an array.
 TYPE, DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(1, 9)
+DTYPE_CODES = 3  # in a dtype: its kind, its character and its byte order, a byte each
 _PLANS, _FALLBACK, _LEARN = range(3)
 _DESCRIPTOR, _GIVEN, _SOURCES = range(3)
 INPUTS, ARRAYS, RESULT_DTYPE, RESULT_TYPE, WIDTH, MOST_ROWS, BRIEF_ROWS, CODES, RECORDS = (*range(8), 11)
@@ -56,8 +57,10 @@ def _collect(f: Procedure, py: SimpleNamespace) -> None:
         f.give(1)
 
     with f.when(kind.equals(py.ndarray)):
-        single = value[DTYPE].equals(py.float32)
-        f.require((single | value[DTYPE].equals(py.float64)) * (value[FLAGS] & _ALIGNED))
+        # By value: an array that was pickled has a dtype object of its own.
+        own, single, double = (x[DTYPE_CODES] & 0xFFFFFF for x in (value[DTYPE], py.float32, py.float64))
+        single = own.equals(single)
+        f.require((single | own.equals(double)) * (value[FLAGS] & _ALIGNED))
         with f.when(value[FLAGS] & _CONTIGUOUS):
             take_array(single)
         f.require((value[RANK] & _INT).equals(2))

@@ -48,7 +48,7 @@ def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[ro
     calls, *places = [f"inttoptr (i64 {slots.ctypes.data} to ptr)" for slots in lists]
     texts.append(_player(tape, routines, calls, max((scratch.size for scratch in scratches), default=0)))
     texts.append(_kernel(tape, lanes, layouts, places))
-    return Module("".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations)
+    return Module("".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations, looped=True)
 
 
 def _number(f: Function, numbers: str, offset: int | str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -27,6 +27,38 @@ class Instruction(NamedTuple):
 def schedule(trace: Trace) -> list[Instruction]:
     """The work that depends on the inputs, in the order of recording as far as the sines allow."""
     return list(_Scheduler(trace).instructions())
+
+
+def without_zeros(
+    program: list[Instruction], trace: Trace, zeros: Collection[int]
+) -> tuple[list[Instruction], Trace]:
+    """The program less the work on nodes that are known to be zero, and the trace with its outputs renamed to suit.
+
+    Every other operation keeps its operands and their order, so each finite result keeps its bits.
+    """
+    same = dict.fromkeys(zeros, 0)
+
+    def renamed(references: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(same.get(x, x) if x > 0 else -same.get(-x, -x) for x in references)
+
+    shorter = []
+    for operation, targets, operands in program:
+        operands = renamed(operands)
+        if operation in ("mul", "fma") and 0 in operands[:2]:
+            same[targets[0]] = operands[2] if operation == "fma" else 0
+        elif operation == "add" and 0 in operands:
+            same[targets[0]] = sum(operands)
+        elif operation == "fma" and not operands[2]:
+            shorter.append(Instruction("mul", targets, operands[:2]))
+        else:
+            shorter.append(Instruction(operation, targets, operands))
+    outputs = tuple(map(renamed, trace.outputs))
+    needed, kept = {abs(x) for output in outputs for x in output}, []
+    for instruction in reversed(shorter):
+        if not needed.isdisjoint(filter(None, instruction.targets)):
+            needed.update(map(abs, instruction.operands))
+            kept.append(instruction)
+    return kept[::-1], trace._replace(outputs=outputs)
 
 
 class _Scheduler:

@@ -37,3 +37,4 @@ class Module(NamedTuple):
     table: Callable[[Sequence[float]], list[float]]  # from the parameters
     repeats: int  # how many times over the table holds each value
     instructions: int  # run for each block
+    looped: bool = False

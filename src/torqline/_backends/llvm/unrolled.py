@@ -10,16 +10,29 @@ from itertools import groupby
 from torqline._backends.llvm import rows
 from torqline._backends.llvm.arithmetic import Arithmetic, Scratch, in_parts
 from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
-from torqline._backends.llvm.schedule import Instruction, schedule
+from torqline._backends.llvm.schedule import Instruction, schedule, without_zeros
 from torqline._backends.llvm.sincos import sincos_functions
 from torqline._backends.llvm.target import Module, Target
 from torqline._trace.graph import Trace
 from torqline._trace.interpreter import Interpreter
 
 
-def unrolled_module(trace: Trace, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
-    """The trace's last output is its fault."""
-    return _Writer(trace, target, lanes, layouts).module()
+def unrolled_module(
+    trace: Trace,
+    target: Target,
+    lanes: Lanes,
+    layouts: Sequence[rows.Layout],
+    parameters: Sequence[float] | None = None,
+) -> Module:
+    """The trace's last output is its fault. With `parameters`, the code leaves out what they make zero."""
+    program, graph = schedule(trace), trace.graph
+    if parameters is not None:
+        fixed = [index for index in trace.needed() if not graph.varies[index]]
+        values = Interpreter(graph, fixed)(parameters)
+        program, trace = without_zeros(
+            program, trace, [i for i, x in zip(fixed, values, strict=True) if x == 0]
+        )
+    return _Writer(trace, target, lanes, layouts).module(program)
 
 
 def _spread(chores: Sequence[Instruction], program: Sequence[Instruction]) -> list[Instruction]:
@@ -45,8 +58,8 @@ class _Writer:
         self.worst = self.scratch.reserve(lanes.bytes)
         self.table: list[int] = []
 
-    def module(self) -> Module:
-        program = self._with_prefetches(self._with_stores(schedule(self.trace)))
+    def module(self, work: Sequence[Instruction]) -> Module:
+        program = self._with_prefetches(self._with_stores(work))
         parts, kept = in_parts(program)
         texts = [self._part(number, part, kept) for number, part in enumerate(parts)]
         texts.append(sincos_functions(self.angle_lanes, self.scratch.angles))
