@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from torqline._dynamics import assembly, joints, kinematics, rnea
+from torqline._dynamics import assembly, kinematics, rnea
 from torqline._dynamics.articulated import solve_articulated
 from torqline._dynamics.drivetrain import friction_torques, matrix_entries, read_frictions, rotor_torques
+from torqline._dynamics.frames import Kinematics
 from torqline._dynamics.friction import Friction
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
 from torqline._dynamics.matrices import matrix_factors
@@ -20,10 +21,8 @@ from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, V
 from torqline._dynamics.tree import Frame, Tree
 from torqline._trace.faults import report
 from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed
-from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero, select, step
+from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero
 from torqline._trace.tape import Tape
-
-_SMALLEST_SQUARED_NORM = 1e-24
 
 
 class Applied(NamedTuple):
@@ -69,20 +68,18 @@ class Mount(NamedTuple):
 STILL = Mount()
 
 
-@step
-def _into_child(placement: Placement, wrench: Spatial) -> Spatial:
-    return Spatial(*map(placement.to_child, wrench))
+def _identity(size: int) -> Matrix:
+    return summed(size, size, [[assembly.entries((i, i, 1.0) for i in range(size))]])[0]
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamics:
+class Dynamics(Kinematics):
     """A tree with its parameters. Matrices are sequences of rows.
 
     A method's positional arguments are vectors of scalars, and its options are keywords. A singular mass matrix or
     a zero quaternion is reported as one of `tree.faults`.
     """
 
-    tree: Tree
     gravity: Vec
     masses: tuple[SpatialInertia, ...]  # of each body, in its own frame
     rotors: tuple[Scalar, ...]  # the inertia on each of `tree.rotors`
@@ -128,19 +125,6 @@ class Dynamics:
     def _rest(self) -> list[Scalar]:
         return [0.0] * self.tree.nv
 
-    def _check_quaternions(self, q: Vector) -> None:
-        for index, body in enumerate(self.tree.bodies):
-            if body.kind in joints.WITH_QUATERNION:
-                quaternion = body.position(q)[-4:]
-                code = float(self.tree.nv + index)
-                report(
-                    select(dot(quaternion, quaternion), _SMALLEST_SQUARED_NORM, code, 0.0), self.tree.faults
-                )
-
-    def _placements(self, q: Vector) -> list[Placement]:
-        self._check_quaternions(q)
-        return self.tree.placements(q)
-
     def _external(
         self, placements: Sequence[Placement], wrenches: Sequence[Applied], mount: Mount
     ) -> dict[int, Spatial]:
@@ -151,7 +135,7 @@ class Dynamics:
             if applied.axes == "world":
                 path = [placements[body] for body in reversed(list(self.tree.ancestry(index)))]
                 for link in (mount.orientation, *path):
-                    wrench = _into_child(link, wrench)
+                    wrench = kinematics.in_child_axes(link, wrench)
                 placement = placement._replace(rotations=())
             external[index] = rnea.inward(external.get(index, ZERO_SPATIAL), placement, wrench)
         return external
@@ -286,13 +270,18 @@ class Dynamics:
         for applied in filter(lambda applied: applied.axes == "world", wrenches):
             jacobian = kinematics.jacobian(tree, poses, applied.place(tree))
             sums["dq"].append(
-                assembly.unturned(jacobian, _into_child(mount.orientation, applied.wrench * signs["dq"]))
+                assembly.unturned(
+                    jacobian, kinematics.in_child_axes(mount.orientation, applied.wrench * signs["dq"])
+                )
             )
         matrices = summed(tree.nv, tree.nv, list(sums.values()))
         return [mirrored(x) if name == "mass" else x for name, x in zip(signs, matrices, strict=True)]
 
     def mass_matrix(self, q: Vector) -> Matrix:
         return self._matrices({"mass": 1.0}, q)[0]
+
+    def inverse_mass_matrix(self, q: Vector) -> Matrix:
+        return mirrored(self._solved(self.mass_matrix(q), [_identity(self.tree.nv)])[0])
 
     def coriolis_matrix(self, q: Vector, v: Vector) -> Matrix:
         return self._matrices({"coriolis": 1.0}, q, v)[0]
@@ -324,26 +313,13 @@ class Dynamics:
         *partials, mass = self._matrices(
             {"dq": -1.0, "dv": -1.0, "mass": 1.0}, q, v, a, wrenches, mount, friction
         )
-        (identity,) = summed(len(a), len(a), [[assembly.entries((i, i, 1.0) for i in range(len(a)))]])
-        dq, dv, inverse = self._solved(mass, [*partials, identity])
+        dq, dv, inverse = self._solved(mass, [*partials, _identity(len(a))])
         return [dq, dv, mirrored(inverse)]
 
     def regressor(self, q: Vector, v: Vector, a: Vector) -> Matrix:
         factors = regressor_factors(self.tree, self._placements(q), v, a, self.gravity)
         columns = PARAMETERS_PER_BODY * len(self.tree.listed)
         return summed(self.tree.nv, columns, [[assembly.regressor(self.tree, *factors)]])[0]
-
-    def _poses(self, q: Vector) -> list[Placement]:
-        return kinematics.world_poses(self.tree, self._placements(q))
-
-    def pose(self, q: Vector, *, frame: str) -> Matrix:
-        pose = kinematics.frame_pose(self._poses(q), self.tree.frame_named[frame])
-        rows = [[*row, shift] for row, shift in zip(pose.matrix(), pose.translation, strict=True)]
-        return [*rows, [0.0, 0.0, 0.0, 1.0]]
-
-    def jacobian(self, q: Vector, *, frame: str) -> Matrix:
-        poses = kinematics.world_poses(self.tree, kinematics.centred(self.tree, self._placements(q)))
-        return kinematics.jacobian(self.tree, poses, self.tree.frame_named[frame])
 
     def kinetic_energy(self, q: Vector, v: Vector) -> Scalar:
         velocities = kinematics.body_velocities(self.tree, self._placements(q), v)
@@ -356,6 +332,9 @@ class Dynamics:
     def center_of_mass(self, q: Vector) -> Vector:
         return kinematics.center_of_mass(self.masses, self._poses(q))
 
+    def center_of_mass_jacobian(self, q: Vector) -> Matrix:
+        return kinematics.center_of_mass_jacobian(self.tree, self.masses, self._centred_poses(q))
+
     def momentum(self, q: Vector, v: Vector) -> Vector:
         placements = self._placements(q)
         velocities = kinematics.body_velocities(self.tree, placements, v)
@@ -364,22 +343,3 @@ class Dynamics:
         return kinematics.momentum(
             self.masses, kinematics.world_poses(self.tree, placements), velocities
         ).entries
-
-    def position_rate(self, q: Vector, v: Vector) -> list[Scalar]:
-        """dq/dt, entry by entry."""
-        bodies = self.tree.independent
-        return [x for b in bodies for x in joints.position_rate(b.kind, b.position(q), b.rates(v))]
-
-    def integrate(self, q: Vector, v: Vector, dt: Scalar) -> list[Scalar]:
-        self._check_quaternions(q)
-        return [
-            x for b in self.tree.independent for x in joints.advance(b.kind, b.position(q), b.rates(v), dt)
-        ]
-
-    def difference(self, q_start: Vector, q_end: Vector) -> list[Scalar]:
-        self._check_quaternions(q_start)
-        self._check_quaternions(q_end)
-        bodies = self.tree.independent
-        return [
-            x for b in bodies for x in joints.displacement(b.kind, b.position(q_start), b.position(q_end))
-        ]

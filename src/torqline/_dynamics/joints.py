@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from torqline._dynamics.spatial import Placement, Spatial, Turn, Vec, quaternion_rotation
+from torqline._dynamics.spatial import Mat, Placement, Spatial, Turn, Vec, quaternion_rotation
 from torqline._trace.scalar import (
     Scalar,
     atan2,
@@ -141,6 +141,24 @@ def _rotation_vector(quaternion: Scalars) -> Vec:
     length = sqrt(maximum(square, bound))
     vector: Vec = axis * (2.0 * select(square, bound, near, atan2(length, w) * reciprocal(length)))
     return vector
+
+
+def matrix_logarithm(rotation: Mat) -> Vec:
+    """The rotation vector of a matrix, from 0 to π long."""
+    x, y, z = rotation
+    # Each row of 4 q qᵀ is a multiple of the quaternion q. The one with the largest diagonal entry is far from zero.
+    rows = (
+        (1.0 + x.x - y.y - z.z, x.y + y.x, x.z + z.x, z.y - y.z),
+        (x.y + y.x, 1.0 - x.x + y.y - z.z, y.z + z.y, x.z - z.x),
+        (x.z + z.x, y.z + z.y, 1.0 - x.x - y.y + z.z, y.x - x.y),
+        (z.y - y.z, x.z - z.x, y.x - x.y, 1.0 + rotation.trace()),
+    )
+    best: Scalars = rows[0]
+    largest = best[0]
+    for k, row in enumerate(rows[1:], 1):
+        best = tuple(select(largest, row[k], new, old) for new, old in zip(row, best, strict=True))
+        largest = maximum(largest, row[k])
+    return _rotation_vector(best)
 
 
 @step

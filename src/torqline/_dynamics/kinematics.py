@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torqline._dynamics.inertia import SpatialInertia, moved
-from torqline._dynamics.joints import FREE_AXES, Scalars, joint_motion
-from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec, compose
+from torqline._dynamics.joints import FREE_AXES, Scalars, joint_motion, matrix_logarithm
+from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Mat, Placement, Spatial, Vec, compose
 from torqline._dynamics.tree import Frame, Tree
 from torqline._trace.scalar import Scalar, dot, reciprocal, step
 
@@ -34,6 +34,24 @@ def frame_pose(poses: Sequence[Placement], frame: Frame) -> Placement:
 
 
 @step
+def in_child_axes(placement: Placement, vector: Spatial) -> Spatial:
+    """Turned only: it stays about the same point."""
+    return Spatial(*map(placement.to_child, vector))
+
+
+@step
+def in_parent_axes(placement: Placement, vector: Spatial) -> Spatial:
+    return Spatial(*map(placement.to_parent, vector))
+
+
+@step
+def pose_error(pose: Placement, target: Placement) -> Spatial:
+    """p* − p, and the rotation vector of R* Rᵀ: both in the parent's axes."""
+    turn = Mat(*map(pose.to_parent, target.matrix()))
+    return Spatial(target.translation - pose.translation, matrix_logarithm(turn))
+
+
+@step
 def world_axes(kind: str, pose: Placement, origin: Vec) -> tuple[Spatial, ...]:
     """The columns of the joint's S in world axes, as the motion of the point `origin`."""
     shifted = pose._replace(translation=pose.translation - origin)
@@ -53,7 +71,7 @@ def jacobian(tree: Tree, poses: Sequence[Placement], frame: Frame) -> list[list[
 
 
 @step
-def _velocity(parent: Spatial, placement: Placement, kind: str, v: Scalars) -> Spatial:
+def child_velocity(parent: Spatial, placement: Placement, kind: str, v: Scalars) -> Spatial:
     return placement.motion_to_child(parent) + joint_motion(kind, v)
 
 
@@ -61,7 +79,7 @@ def body_velocities(tree: Tree, placements: Sequence[Placement], v: Sequence[Sca
     """Each in its own frame."""
     velocities = [ZERO_SPATIAL]
     for body, placement in zip(tree.bodies[1:], placements[1:], strict=True):
-        velocities.append(_velocity(velocities[body.parent], placement, body.kind, body.rates(v)))
+        velocities.append(child_velocity(velocities[body.parent], placement, body.kind, body.rates(v)))
     return velocities
 
 
@@ -95,6 +113,35 @@ def center_of_mass(masses: Sequence[SpatialInertia], poses: Sequence[Placement])
     total, first = mass_and_first_moment(masses, poses)
     centre: Vec = first * reciprocal(total)
     return centre
+
+
+@step
+def _pass_inward(parent: tuple[Scalar, Vec], child: tuple[Scalar, Vec]) -> tuple[Scalar, Vec]:
+    return parent[0] + child[0], parent[1] + child[1]
+
+
+@step
+def _add_shift(
+    column: Vec, axis: Spatial, total: Scalar, first: Vec, scale: Scalar, multiplier: Scalar
+) -> Vec:
+    """A subtree that moves along the axis has the momentum m v + ω × h."""
+    return column + (axis.linear * total + axis.angular.cross(first)) * (scale * multiplier)
+
+
+def center_of_mass_jacobian(
+    tree: Tree, masses: Sequence[SpatialInertia], poses: Sequence[Placement]
+) -> list[list[Scalar]]:
+    """(3, nv): the linear momentum that each entry of v gives, over the mass."""
+    subtrees = [(0.0, ZERO)] * len(tree.bodies)
+    for index in reversed(tree.moving):
+        parent = tree.bodies[index].parent
+        subtrees[index] = _add_mass(*subtrees[index], masses[index], poses[index])
+        subtrees[parent] = _pass_inward(subtrees[parent], subtrees[index])
+    columns, scale = [ZERO] * tree.nv, reciprocal(subtrees[0][0])
+    for body, pose, subtree in zip(tree.bodies[1:], poses[1:], subtrees[1:], strict=True):
+        for column, axis in zip(body.velocities, world_axes(body.kind, pose, ZERO), strict=True):
+            columns[column] = _add_shift(columns[column], axis, *subtree, scale, body.multiplier)
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 @step

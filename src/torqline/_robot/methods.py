@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from torqline._robot.requests import compiled
 from torqline._robot.results import ForwardDerivatives, InverseDerivatives, JointLoads, TorqueTerms
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     _Inertias = ArrayLike | None
     _Out = Array | None
     _DType = DTypeLike | None
+    _Axes = Literal["world", "local"]
 
 
 class Methods:
@@ -125,6 +126,13 @@ class Methods:
         return self._run("mass_matrix", locals())
 
     @compiled
+    def inverse_mass_matrix(
+        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+    ) -> Array:
+        """M(q)⁻¹, (..., nv, nv). Raises `TorqlineError`, naming the joint, where M is singular."""
+        return self._run("inverse_mass_matrix", locals())
+
+    @compiled
     def coriolis_matrix(
         self,
         q: ArrayLike,
@@ -184,9 +192,63 @@ class Methods:
         return self._run("pose", locals())
 
     @compiled
-    def jacobian(self, q: ArrayLike, frame: str, *, out: _Out = None, dtype: _DType = None) -> Array:
-        """(..., 6, nv): from v to the velocity of the frame's origin and its angular velocity, in world axes."""
+    def jacobian(
+        self, q: ArrayLike, frame: str, *, axes: _Axes = "world", out: _Out = None, dtype: _DType = None
+    ) -> Array:
+        """(..., 6, nv): from v to the velocity of the frame's origin and its angular velocity.
+
+        Both are in "world" axes, or in the frame's own "local" ones.
+        """
         return self._run("jacobian", locals())
+
+    @compiled
+    def frame_velocity(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        frame: str,
+        *,
+        axes: _Axes = "world",
+        out: _Out = None,
+        dtype: _DType = None,
+    ) -> Array:
+        """J v, (..., 6): the velocity of the frame's origin (m/s), and its angular velocity (rad/s)."""
+        return self._run("frame_velocity", locals())
+
+    @compiled
+    def frame_acceleration(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        a: ArrayLike,
+        frame: str,
+        *,
+        axes: _Axes = "world",
+        out: _Out = None,
+        dtype: _DType = None,
+    ) -> Array:
+        """J a + J̇ v, (..., 6): the acceleration of the frame's origin (m/s²), and its angular one (rad/s²).
+
+        It is classical: the rate of `frame_velocity` in world axes, with no gravity. "local" axes only turn it.
+        """
+        return self._run("frame_acceleration", locals())
+
+    @compiled
+    def pose_error(
+        self,
+        q: ArrayLike,
+        target: ArrayLike,
+        frame: str,
+        *,
+        axes: _Axes = "world",
+        out: _Out = None,
+        dtype: _DType = None,
+    ) -> Array:
+        """(..., 6): the shift (m) and the rotation vector (rad) that take the frame to the pose `target` (..., 4, 4).
+
+        The rotation goes the shorter way round. In the same axes, a `frame_velocity` along the error reduces it.
+        """
+        return self._run("pose_error", locals())
 
     @compiled
     def integrate(
@@ -228,6 +290,13 @@ class Methods:
     ) -> Array:
         """(..., 3): of the moving bodies, in the world."""
         return self._run("center_of_mass", locals())
+
+    @compiled
+    def center_of_mass_jacobian(
+        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+    ) -> Array:
+        """(..., 3, nv): from v to the velocity of `center_of_mass`, in world axes."""
+        return self._run("center_of_mass_jacobian", locals())
 
     @compiled
     def momentum(

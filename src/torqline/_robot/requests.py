@@ -15,7 +15,7 @@ from torqline._dynamics.tree import Tree
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism, kept
 from torqline._robot.results import ForwardDerivatives, InverseDerivatives, JointLoads, TorqueTerms
-from torqline._robot.surroundings import Surroundings, check_frame, pack
+from torqline._robot.surroundings import Surroundings, check_axes, check_frame, pack
 from torqline._trace.definition import Shape
 from torqline._trace.scalar import Vector
 
@@ -30,21 +30,31 @@ METHODS: dict[str, tuple[str, type[Any] | None]] = {
     "gravity_torque": ("nv", None),
     "friction_torque": ("nv", None),
     "mass_matrix": ("nv nv", None),
+    "inverse_mass_matrix": ("nv nv", None),
     "coriolis_matrix": ("nv nv", None),
     "inverse_dynamics_derivatives": ("nv nv, nv nv, nv nv", InverseDerivatives),
     "forward_dynamics_derivatives": ("nv nv, nv nv, nv nv", ForwardDerivatives),
     "regressor": ("nv parameters", None),
     "pose": ("4 4", None),
     "jacobian": ("6 nv", None),
+    "frame_velocity": ("6", None),
+    "frame_acceleration": ("6", None),
+    "pose_error": ("6", None),
     "integrate": ("nq", None),
     "difference": ("nv", None),
     "kinetic_energy": ("", None),
     "potential_energy": ("", None),
     "center_of_mass": ("3", None),
+    "center_of_mass_jacobian": ("3 nv", None),
     "momentum": ("6", None),
 }
 _NOT_OPTIONS = ("self", "wrenches", "base", "inertias", "out", "dtype")
-_CHECKS: dict[str, Callable[[Tree, Any], Hashable]] = {"friction": lambda _, x: bool(x), "frame": check_frame}
+_CHECKS: dict[str, Callable[[Tree, Any], Hashable]] = {
+    "friction": lambda _, x: bool(x),
+    "frame": check_frame,
+    "axes": lambda _, x: check_axes(x),
+}
+_FIXED_SHAPES: dict[str, Shape] = {"dt": (), "target": (4, 4)}
 
 
 @cache
@@ -56,7 +66,7 @@ def input_names(function: Callable[..., Any]) -> tuple[str, ...]:
 
 def input_shapes(tree: Tree, name: str) -> dict[str, Shape]:
     names = input_names(getattr(Dynamics, name))
-    return {x: () if x == "dt" else (tree.nq if x.startswith("q") else tree.nv,) for x in names}
+    return {x: _FIXED_SHAPES.get(x, (tree.nq if x.startswith("q") else tree.nv,)) for x in names}
 
 
 def _output_shapes(tree: Tree, name: str) -> list[Shape]:
