@@ -225,40 +225,78 @@ class Call:
         (ticks + 1, runs, entries), and each other output as (ticks, runs, …). Faults raise nothing here, and
         Ctrl-C is not heard, so take long work in pieces.
         """
-        runs, (first, *sizes), shapes = len(start), self.definition.input_sizes, self.definition.outputs
-        inputs = tuple(_dense(x, _DOUBLE) for x in inputs)
-        fitting = [x.ndim == 3 and x.shape[0] in (1, ticks) and x.shape[1] in (1, runs) for x in inputs]
-        if not all(fitting) or [x.shape[2] for x in inputs] != sizes or shapes[0] != (first,):
-            raise ValueError(
-                f"the shapes {[x.shape for x in inputs]} do not fit {ticks} ticks of {runs} runs"
-            )
+        runs, (first, *shapes) = len(start), self.definition.outputs
+        if any(len(x) not in (1, ticks) for x in inputs) or first != self.definition.input_sizes[:1]:
+            raise ValueError(f"the shapes {[x.shape for x in inputs]} do not fit {ticks} ticks")
         states, *others = results = allocate(
-            [(ticks + 1, runs, first), *((ticks, runs, *x) for x in shapes[1:])], _DOUBLE
+            [(ticks + 1, runs, *first), *((ticks, runs, *x) for x in shapes)], _DOUBLE
         )
         states[0] = start
-        if not ticks or not runs:
-            return results
-        outputs = [states[1:], *(output.reshape(ticks, runs, -1) for output in others)]
-        if not self._target or runs > ticks * self._width(_DOUBLE):  # Python takes the shorter loop
-            for tick in range(ticks):
-                self._run_rows([x[tick % len(x)] for x in (states, *inputs)], [x[tick] for x in outputs])
-            return results
-        code, _, table = self.form(_DOUBLE, runs >= self._width(_DOUBLE))
-        width = code.module.lanes.width
-        arrays = [states, *(x if x.shape[1] == runs else x.repeat(width, axis=1) for x in inputs), *outputs]
-        # To the kernel, a block of runs at tick t is the rows from t · width on.
-        steps = _words([0 if len(x) == 1 else x[0].nbytes // width for x in arrays])
-        origins = [(x.ctypes.data, x[0, 0].nbytes * (x.shape[1] == runs)) for x in arrays]
-
-        def work(first_run: int, last_run: int, _alive: object = arrays) -> float:
-            for run in (min(run, last_run - width) for run in range(first_run, last_run, width)):
-                blocks = _words([address + run * size for address, size in origins])
-                if code.run(blocks, steps, table, 0, ticks * width) == OUT_OF_MEMORY:
-                    raise MemoryError
-            return 0.0
-
-        share(work, runs, ticks * code.seconds_per_row, width)
+        if ticks and runs:
+            self.scan_into([states, *inputs], [states[1:], *(x.reshape(ticks, runs, -1) for x in others)])
         return results
+
+    def scan_into(self, inputs: Sequence[Floats], outputs: Sequence[Floats]) -> float:
+        """Fills contiguous float64 `outputs`, (ticks, runs, entries), tick by tick. Returns the largest fault.
+
+        An input is (rows, runs or 1, entries), and holds its last row if it has fewer than there are ticks.
+        A state is carried by giving a contiguous `x` as an input and `x[1:]` as an output.
+        """
+        (ticks, runs, _), width = outputs[0].shape, self._width(_DOUBLE)
+        wanted = [*self.definition.input_sizes, *map(math.prod, self.definition.outputs)]
+        if (
+            [x.shape[2:] for x in (*inputs, *outputs)] != [(size,) for size in wanted]
+            or not all(len(x) and x.shape[1] in (1, runs) for x in inputs)
+            or not all(x.shape[:2] == (ticks, runs) and layout_of(x) == Layout(8) for x in outputs)
+        ):
+            raise ValueError(f"the shapes {[x.shape for x in (*inputs, *outputs)]} do not fit this kernel")
+        if not self._target:
+            return max(
+                self._run_rows([x[min(tick, len(x) - 1)] for x in inputs], [x[tick] for x in outputs])
+                for tick in range(ticks)
+            )
+        by_tick = runs > ticks * width  # Python takes the shorter loop
+        in_place = by_tick and runs >= _WORTH_READING_IN_PLACE
+        inputs = [_readable(x, in_place) for x in inputs]
+        layouts = tuple(Layout(8, -1 if x[0].flags.c_contiguous else 0) for x in inputs)
+        code, _, table = self.form(_DOUBLE, runs >= width, layouts)
+        width = code.module.lanes.width
+        if not by_tick:
+            inputs = [x.take(range(ticks), axis=0, mode="clip") if 1 < len(x) < ticks else x for x in inputs]
+        arrays = [*(x if x.shape[1] == runs else x.repeat(width, axis=1) for x in inputs), *outputs]
+        origins, lasts, tick_steps, run_steps = np.array(
+            [(x.ctypes.data, len(x) - 1, x.strides[0], x.strides[1] * (x.shape[1] == runs)) for x in arrays],
+            np.int64,
+        ).T.copy()
+
+        def each_tick(first: int, last: int) -> list[float]:
+            addresses = origins + np.minimum(np.arange(ticks)[:, None], lasts) * tick_steps
+            steps = run_steps.ctypes.data
+            return [code.run(row, steps, table, first, last) for row in _row_addresses(addresses)]
+
+        def each_block(first: int, last: int) -> list[float]:
+            # To the kernel, a block of runs at tick t is the rows from t · width on.
+            addresses = origins + np.minimum(np.arange(first, last, width), last - width)[:, None] * run_steps
+            steps = _words((tick_steps * (lasts > 0) // width).tolist())
+            return [code.run(row, steps, table, 0, ticks * width) for row in _row_addresses(addresses)]
+
+        def work(first: int, last: int, _alive: object = (self, arrays)) -> float:
+            faults = (each_tick if by_tick else each_block)(first, last)
+            if OUT_OF_MEMORY in faults:
+                raise MemoryError
+            return max(faults)
+
+        return share(work, runs, ticks * code.seconds_per_row, width)
+
+
+def _readable(array: Floats, in_place: bool) -> Floats:
+    """(rows, runs, entries) of float64. With `in_place`, it is enough that the entries of each run are contiguous."""
+    return array if in_place and layout_of(array[0]) == Layout(8, 0) else _dense(array, _DOUBLE)
+
+
+def _row_addresses(array: Floats) -> range:
+    first = array.ctypes.data
+    return range(first, first + array.nbytes, array[0].nbytes)
 
 
 def _step(array: Floats, layout: Layout) -> int:
