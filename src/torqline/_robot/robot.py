@@ -14,16 +14,18 @@ from torqline._base.numbers import Array, finite
 from torqline._base.pickles import reduced
 from torqline._dynamics.joints import WITH_QUATERNION
 from torqline._model.geometry import vector3
+from torqline._model.limits import Limits, limits_of
 from torqline._model.model import MAX_JOINTS, Model
 from torqline._robot import inertias as _inertias
 from torqline._robot.frameworks import FrameworkRobot
+from torqline._robot.inverse_kinematics import inverse_kinematics
 from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.methods import Methods
 from torqline._robot.requests import METHODS, input_shapes, request
 from torqline._robot.surroundings import check_frame
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, DTypeLike
 
 
 class Robot(Methods):
@@ -112,6 +114,32 @@ class Robot(Methods):
         Each is in its link's frame, with the inertia about the origin, and includes the links welded to it.
         """
         return _inertias.inertial_parameters(self._mechanism.model)
+
+    @cached_property
+    def limits(self) -> Limits:
+        """`lower` and `upper` (nq,); `velocity`, `acceleration` and `effort` (nv,). Infinite where unknown."""
+        return limits_of(self._mechanism.model)
+
+    def inverse_kinematics(
+        self,
+        pose: ArrayLike,
+        frame: str,
+        start: ArrayLike,
+        *,
+        tolerance: float = 1e-6,
+        nearest: bool = False,
+        out: Array | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Array:
+        """q (..., nq) near `start` and within the limits, with the frame at a pose (..., 4, 4) or a point (..., 3).
+
+        A row whose `pose_error` stays longer than `tolerance` (m and rad) is NaN, and a `TorqlineWarning` names it.
+        With `nearest`, such a row is the closest that was found. The search is in float64 whatever the `dtype`.
+        """
+        q: Array = inverse_kinematics(
+            self._mechanism, self.limits, pose, frame, start, tolerance, nearest, out, dtype
+        )
+        return q
 
     def with_payload(
         self, frame: str, mass: float, com: ArrayLike | None = None, inertia: ArrayLike | None = None
