@@ -31,7 +31,8 @@ class Products(NamedTuple):
 
     @property
     def operations(self) -> int:
-        return sum(2 * len(vector) * len(row) for vector, row in zip(self.left, self.pairs, strict=True))
+        """Its multiply-adds."""
+        return sum(len(vector) * len(row) for vector, row in zip(self.left, self.pairs, strict=True))
 
 
 def _tape() -> Tape | None:
