@@ -7,11 +7,11 @@ from functools import wraps
 from typing import Any
 
 from torqline._backends.frameworks import Framework
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import symbolic_library
 from torqline._robot.mechanism import Mechanism
 from torqline._robot.methods import Methods
-from torqline._robot.requests import request
+from torqline._robot.requests import METHODS, input_shapes, request
 
 
 class FrameworkRobot(Methods):
@@ -54,3 +54,13 @@ class FrameworkRobot(Methods):
             return getattr(result, f"to_{self._framework.name}")() if is_robot else result
 
         return called
+
+
+class CasadiRobot(FrameworkRobot):
+    def function(self, method: str, **options: Any) -> Any:
+        """A method as a `casadi.Function` of its arrays. `options` are its other arguments, such as `frame="tool"`."""
+        if not isinstance(method, str) or method not in METHODS:
+            raise TorqlineError(unknown_name("method", method, METHODS))
+        backend = self._framework.backend
+        inputs = backend.symbols(input_shapes(self._compiler.tree, method))
+        return backend.function(method, inputs, getattr(self, method)(**inputs, **options))

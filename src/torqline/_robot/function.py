@@ -145,7 +145,7 @@ class Function:
 
     def to_casadi(self) -> Any:
         """This function on CasADi's SX, MX and DM."""
-        return FrameworkFunction(self, "casadi")
+        return CasadiFunction(self, "casadi")
 
     def _known(self, names: Any) -> list[str]:
         listed = list(names) if isinstance(names, list | tuple) else [names]
@@ -175,6 +175,14 @@ class FrameworkFunction:
         names = list(self.inputs)
         arrays = {name: [x] for name, x in zip(names, _bound(names, values, named), strict=True)}
         return self._framework.answer(Request(self._call, arrays, out, dtype))
+
+
+class CasadiFunction(FrameworkFunction):
+    def function(self, name: str = "function") -> Any:
+        """As a `casadi.Function`, with the same names for its inputs."""
+        backend = self._framework.backend
+        inputs = backend.symbols(self.inputs)
+        return backend.function(name, inputs, self(**inputs))
 
 
 def compile(function: Callable[..., Any], /, **shapes: int | Sequence[int]) -> Function:

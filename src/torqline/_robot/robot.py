@@ -17,7 +17,7 @@ from torqline._model.geometry import vector3
 from torqline._model.limits import Limits, limits_of
 from torqline._model.model import MAX_JOINTS, Model
 from torqline._robot import inertias as _inertias
-from torqline._robot.frameworks import FrameworkRobot
+from torqline._robot.frameworks import CasadiRobot, FrameworkRobot
 from torqline._robot.inverse_kinematics import inverse_kinematics
 from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.methods import Methods
@@ -174,7 +174,7 @@ class Robot(Methods):
 
     def to_casadi(self) -> Any:
         """This robot with methods on CasADi's SX, MX and DM."""
-        return FrameworkRobot(self, self._mechanism, "casadi")
+        return CasadiRobot(self, self._mechanism, "casadi")
 
     def warm_up(self, *methods: str, **options: Any) -> Robot:
         """Compiles the named methods (default: `inverse_dynamics`) for one state and for batches; returns self.

@@ -1,0 +1,1 @@
+"""Graphs as expressions of CasADi."""
