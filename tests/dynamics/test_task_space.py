@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 from support.robots import ALL_KINDS, pinocchio_model, pinocchio_position, random_model, random_state
 
 import torqline as tq
+from torqline._model.geometry import Inertia
 
 AXES = {"world": pin.LOCAL_WORLD_ALIGNED, "local": pin.LOCAL}
 
@@ -44,6 +45,18 @@ def test_against_pinocchio(joints, floating, monkeypatch):
         error = np.array([target[:3, 3] - pose.translation, pin.log3(target[:3, :3] @ pose.rotation.T)])
         expected = error if axes == "world" else error @ pose.rotation
         check(robot.pose_error(q, target, "tool", axes=axes), expected.ravel())
+
+
+@pytest.mark.parametrize("branching", [0, 0.4])
+def test_the_inverse_mass_matrix_of_a_big_robot_with_its_joints_in_any_order(branching):
+    rng = np.random.default_rng(5)
+    model = random_model(rng, 80, branching=branching, drives=not branching)
+    robot = tq.Robot(model.with_joints([f"j{i}" for i in rng.permutation(80)]))
+    q = random_state(robot, rng, 9)[0]
+    assert np.abs(robot.inverse_mass_matrix(q) @ robot.mass_matrix(q) - np.eye(80)).max() < 1e-8
+    if branching:
+        with pytest.raises(tq.TorqlineError, match="singular at joint 'j79'"):
+            tq.Robot(model.with_link_inertias({"l79": Inertia()})).inverse_mass_matrix(q[0])
 
 
 def test_with_mimic_joints_each_is_the_rate_of_the_one_before():
