@@ -8,7 +8,7 @@ from typing import Any
 
 from torqline._base.errors import in_words
 from torqline._cli.common import Json, RobotOptions, Table, show, show_json, warn
-from torqline._io.robots.fields import SETTING_KEYS
+from torqline._io.robots.fields import FRICTION_KEYS, SETTING_KEYS
 from torqline._io.robots.reading import source_name
 from torqline._io.robots.rotations import roll_pitch_yaw
 from torqline._model.drives import Drive
@@ -41,6 +41,8 @@ def command(robot: RobotOptions, *, json: Json = False) -> None:
     show(_headline(summary), _tree(model), _joints(model))
     if (friction := _friction(model)).rows:
         show(friction)
+    if (terms := _friction_terms(model)).rows:
+        show(terms)
     if model.drives:
         show(_drives(model))
     show("Doubts" if model.doubts else "No doubts.", *(f"- {doubt}" for doubt in model.doubts))
@@ -150,6 +152,20 @@ def _friction(model: Model) -> Table:
     header = ["Joint", "Armature", "Viscous", "Coulomb", "Torque offset"]
     note = "In SI units. Drives add their own. Friction counts only with --friction."
     return _table("Armature and friction, at the joint", header, [x for x in rows if any(x[1:])], note)
+
+
+def _friction_terms(model: Model) -> Table:
+    keys = [key for key in FRICTION_KEYS if key not in ("viscous", "coulomb")]
+    parts = (
+        [(f"joint {x.name}", x) for x in model.moving_joints],
+        [(f"drive {x.name}", x) for x in model.drives],
+    )
+    rows: list[list[Cell]] = [
+        [name, *(getattr(part, key) or None for key in keys)] for group in parts for name, part in group
+    ]
+    header = ["Part", "Load", "Power law", "Exponent", "Stribeck", "Its speed", "Dahl"]
+    note = "In SI units. A drive's are at the motor."
+    return _table("Further friction", header, [x for x in rows if any(x[1:])], note)
 
 
 def _drives(model: Model) -> Table:

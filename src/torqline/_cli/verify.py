@@ -13,6 +13,7 @@ _LABELS = {
     "mass_matrix": "mass matrix M",
     "coriolis_torque": "Coriolis torque C v",
     "gravity_torque": "gravity torque g",
+    "with_friction": "torque with sliding friction",
 }
 
 
@@ -35,7 +36,7 @@ def command(
     arm = robot.load()
     with common.progress("Verifying", total=None):
         result = verify(arm, samples=samples, seed=seed, tolerance=tolerance)
-    if model_of(arm).has_friction:
+    if model_of(arm).has_friction and "with_friction" not in result.differences:
         common.note("The model's friction is no part of this check.")
 
     if json:

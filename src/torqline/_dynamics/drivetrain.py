@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from operator import add
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from torqline._dynamics.friction import Friction, dahl_step
 from torqline._dynamics.tree import Body, Coupling, FrictionForm, Tree
 from torqline._model.model import Model
 from torqline._model.transmission import direction, load_shares
-from torqline._trace.scalar import Scalar, Vector, sign
+from torqline._trace.scalar import Scalar, Vector, is_zero, sign, step
 
 
 class Source(NamedTuple):
@@ -33,10 +32,8 @@ class Source(NamedTuple):
 
 def read_frictions(tree: Tree, parameters: Iterator[Scalar]) -> tuple[Friction, ...]:
     """Each source has viscous, coulomb and offset, then its extras."""
-    return tuple(
-        Friction(*islice(parameters, 3), **{name: next(parameters) for name in form.extras})
-        for form in tree.friction_forms
-    )
+    names = (("viscous", "coulomb", "offset", *form.extras) for form in tree.friction_forms)
+    return tuple(Friction(**{name: next(parameters) for name in own}) for own in names)
 
 
 def _coupling(row: Iterable[float]) -> Coupling:
@@ -99,21 +96,41 @@ def friction_loads(tree: Tree, rigid: Vector) -> list[Scalar]:
     return [along(form.load, rigid) for form in tree.friction_forms]
 
 
+@step
+def _effort(names: tuple[str, ...], values: tuple[Scalar, ...], speed: Scalar, load: Scalar) -> Scalar:
+    return Friction(**dict(zip(names, values, strict=True))).torque(speed, load)
+
+
+def _present(law: Friction) -> tuple[tuple[str, ...], tuple[Scalar, ...]]:
+    """The names and values of its fields. A step takes every float as data, so absent terms must stay out."""
+    pairs = zip(law._fields[:-1], law, strict=False)
+    fields = {name: x for name, x in pairs if not is_zero(x)} | {"state": law.state}
+    return tuple(fields), tuple(fields.values())
+
+
 def friction_torques(tree: Tree, frictions: Sequence[Friction], v: Vector, rigid: Vector) -> list[Scalar]:
     """Σ r friction(r · v, load)"""
     sources = zip(frictions, tree.frictions, friction_loads(tree, rigid), strict=True)
-    efforts = [law.torque(along(coupling, v), load) for law, coupling, load in sources]
+    efforts = [_effort(*_present(law), along(coupling, v), load) for law, coupling, load in sources]
     return _spread(tree.nv, tree.frictions, efforts)
 
 
 def matrix_entries(
     couplings: Sequence[Coupling], gains: Sequence[Scalar]
 ) -> Iterator[tuple[int, int, Scalar]]:
-    """(row, column, value) of Σ gain · r rᵀ: the rotors' share of M, or viscous friction's of ∂τ/∂v."""
+    """(row, column, value) of Σ gain · r rᵀ: the rotors' share of M, or friction's of ∂τ/∂v."""
     for coupling, gain in zip(couplings, gains, strict=True):
         for row, left in coupling:
             for column, right in coupling:
                 yield row, column, gain * (left * right)
+
+
+def friction_slopes(
+    tree: Tree, frictions: Sequence[Friction], v: Vector
+) -> Iterator[tuple[int, int, Scalar]]:
+    """The entries of ∂friction/∂v, with the loads held."""
+    pairs = zip(frictions, tree.frictions, strict=True)
+    return matrix_entries(tree.frictions, [law.speed_slope(along(coupling, v)) for law, coupling in pairs])
 
 
 def sliding_states(tree: Tree, v: Vector) -> list[Scalar]:

@@ -8,9 +8,15 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from torqline._dynamics import assembly, kinematics, rnea
+from torqline._dynamics import assembly, kinematics, load_friction, rnea
 from torqline._dynamics.articulated import solve_articulated
-from torqline._dynamics.drivetrain import friction_torques, matrix_entries, read_frictions, rotor_torques
+from torqline._dynamics.drivetrain import (
+    friction_slopes,
+    friction_torques,
+    matrix_entries,
+    read_frictions,
+    rotor_torques,
+)
 from torqline._dynamics.frames import Kinematics
 from torqline._dynamics.friction import Friction
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
@@ -20,6 +26,7 @@ from torqline._dynamics.regrouping import regrouped
 from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec, quaternion_rotation
 from torqline._dynamics.tree import Frame, Tree
 from torqline._trace.faults import report
+from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed
 from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero
 from torqline._trace.tape import Tape
@@ -140,6 +147,25 @@ class Dynamics(Kinematics):
             external[index] = rnea.inward(external.get(index, ZERO_SPATIAL), placement, wrench)
         return external
 
+    def _rigid(
+        self,
+        placements: Sequence[Placement],
+        v: Vector,
+        a: Vector,
+        wrenches: Sequence[Applied],
+        mount: Mount,
+        gravity: Vec,
+    ) -> list[Scalar]:
+        root, external = mount.lifted(gravity), self._external(placements, wrenches, mount)
+        through = rnea.joint_wrenches(self.tree, self._lean_masses, placements, v, a, root, external)
+        return rnea.joint_torques(self.tree, through)
+
+    def rigid_torques(
+        self, q: Vector, v: Vector, a: Vector, *, wrenches: Sequence[Applied] = (), mount: Mount = STILL
+    ) -> list[Scalar]:
+        """Inverse dynamics without rotors and friction: the load on the gears."""
+        return self._rigid(self._placements(q), v, a, wrenches, mount, self.gravity)
+
     def _torques(
         self,
         placements: Sequence[Placement],
@@ -150,9 +176,8 @@ class Dynamics(Kinematics):
         gravity: Vec,
         friction: bool = False,
     ) -> list[Scalar]:
-        root, external = mount.lifted(gravity), self._external(placements, wrenches, mount)
-        through = rnea.joint_wrenches(self.tree, self._lean_masses, placements, v, a, root, external)
-        rigid, rotors = rnea.joint_torques(self.tree, through), rotor_torques(self.tree, self.rotors, a)
+        rigid = self._rigid(placements, v, a, wrenches, mount, gravity)
+        rotors = rotor_torques(self.tree, self.rotors, a)
         losses = self.friction_torque(v, rigid) if friction else self._rest
         return [x + y + z for x, y, z in zip(rigid, rotors, losses, strict=True)]
 
@@ -190,11 +215,13 @@ class Dynamics(Kinematics):
         held = Mount(mount.orientation)
         accelerating = mount._replace(motion=mount.motion._replace(omega=ZERO))
         turning = mount._replace(motion=rnea.Motion(mount.motion.omega, ZERO, ZERO))
+        loaded = friction and self.tree.loaded
+        load = self._rigid(placements, v, a, wrenches, mount, self.gravity) if loaded else rest
         return (
             self._torques(placements, rest, a, (), accelerating, ZERO),
             self._torques(placements, v, rest, (), turning, ZERO),
             self._torques(placements, rest, rest, (), held, self.gravity),
-            self.friction_torque(v) if friction else rest,
+            self.friction_torque(v, load) if friction else rest,
             self._torques(placements, rest, rest, wrenches, held, ZERO) if wrenches else rest,
         )
 
@@ -219,6 +246,8 @@ class Dynamics(Kinematics):
         friction: bool = False,
     ) -> list[Scalar]:
         """a = M⁻¹ (τ − ID(q, v, 0))"""
+        if friction and self.tree.loaded:
+            return self._under_load(q, v, tau, wrenches, mount)[0]
         placements = self._placements(q)
         bias = self._torques(placements, v, self._rest, wrenches, mount, self.gravity, friction)
         net = [torque - needed for torque, needed in zip(tau, bias, strict=True)]
@@ -227,6 +256,18 @@ class Dynamics(Kinematics):
         a, fault = solve_articulated(self.tree, self._lean_masses, self.masses, self.rotors, placements, net)
         report(fault, self.tree.faults)
         return a
+
+    def _under_load(
+        self, q: Vector, v: Vector, tau: Vector, wrenches: Sequence[Applied], mount: Mount
+    ) -> tuple[list[Scalar], load_friction.LoadFeedback]:
+        """Forward dynamics with friction that grows with load."""
+        left = stepped(tau, self.friction_torque(v), -1.0)
+        net = stepped(left, self.rigid_torques(q, v, self._rest, wrenches=wrenches, mount=mount), -1.0)
+        a, *responses = self.solve(self.mass_matrix(q), [net, *load_friction.directions(self.tree)])
+        feedback = load_friction.LoadFeedback(self.tree, self.rotors, responses)
+        return feedback.acceleration(
+            load_friction.load_gains(self.tree, self.frictions, v), left, a
+        ), feedback
 
     def _solved(self, mass_matrix: Matrix, rights: Sequence[Matrix]) -> list[Matrix]:
         solutions, fault = solve_symmetric(mass_matrix, rights)
@@ -265,8 +306,7 @@ class Dynamics(Kinematics):
         if "mass" in signs:
             sums["mass"].append(assembly.entries(matrix_entries(tree.rotors, self.rotors)))
         if friction:
-            viscous = [source.viscous for source in self.frictions]
-            sums["dv"].append(assembly.entries(matrix_entries(tree.frictions, viscous), signs["dv"]))
+            sums["dv"].append(assembly.entries(friction_slopes(tree, self.frictions, v), signs["dv"]))
         for applied in filter(lambda applied: applied.axes == "world", wrenches):
             jacobian = kinematics.jacobian(tree, poses, applied.place(tree))
             sums["dq"].append(
@@ -296,7 +336,12 @@ class Dynamics(Kinematics):
         mount: Mount = STILL,
         friction: bool = False,
     ) -> list[Matrix]:
-        return self._matrices({"dq": 1.0, "dv": 1.0, "mass": 1.0}, q, v, a, wrenches, mount, friction)
+        dq, dv, mass = self._matrices({"dq": 1.0, "dv": 1.0, "mass": 1.0}, q, v, a, wrenches, mount, friction)
+        if not (friction and self.tree.loaded):
+            return [dq, dv, mass]
+        load = self.rigid_torques(q, v, a, wrenches=wrenches, mount=mount)
+        slopes = load_friction.Slopes(self.tree, self.frictions, v, load)
+        return [*slopes.partials(dq, dv), slopes.added(mass, matrix_entries(self.tree.rotors, self.rotors))]
 
     def forward_dynamics_derivatives(
         self,
@@ -309,10 +354,20 @@ class Dynamics(Kinematics):
         friction: bool = False,
     ) -> list[Matrix]:
         """∂a/∂q = −M⁻¹ ∂τ/∂q, ∂a/∂v = −M⁻¹ ∂τ/∂v and ∂a/∂τ = M⁻¹."""
-        a = self.forward_dynamics(q, v, tau, wrenches=wrenches, mount=mount, friction=friction)
+        feedback = None
+        if friction and self.tree.loaded:
+            a, feedback = self._under_load(q, v, tau, wrenches, mount)
+        else:
+            a = self.forward_dynamics(q, v, tau, wrenches=wrenches, mount=mount, friction=friction)
         *partials, mass = self._matrices(
             {"dq": -1.0, "dv": -1.0, "mass": 1.0}, q, v, a, wrenches, mount, friction
         )
+        if feedback:
+            load = self.rigid_torques(q, v, a, wrenches=wrenches, mount=mount)
+            slopes = load_friction.Slopes(self.tree, self.frictions, v, load)
+            rights = [*slopes.partials(partials[0], partials[1], -1.0), _identity(len(a))]
+            pairs = zip(rights, self._solved(mass, rights), strict=True)
+            return [feedback.derivative(slopes.values, *pair) for pair in pairs]
         dq, dv, inverse = self._solved(mass, [*partials, _identity(len(a))])
         return [dq, dv, mirrored(inverse)]
 

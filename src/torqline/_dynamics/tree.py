@@ -82,7 +82,17 @@ class Tree:
         """Code k from 1 to nv: M is singular at entry k − 1 of v. Code nv + b: the quaternion of body b is zero."""
         return Causes(self.nv + len(self.bodies), self._explain)
 
+    @property
+    def locking_fault(self) -> float:
+        """The last code: the friction that grows with load could not be solved for."""
+        return float(self.nv + len(self.bodies))
+
     def _explain(self, code: int) -> str:
+        if code == self.locking_fault:
+            return (
+                "the gears are so near to locking that no acceleration was found for this state. Check each "
+                "load_coefficient: that of a usual gear is below 0.3."
+            )
         if code > self.nv:
             return (
                 f"the quaternion of joint {self.bodies[code - self.nv].joint!r} is zero, which is no rotation. "

@@ -114,8 +114,13 @@ class Methods:
         return self._run("gravity_torque", locals())
 
     @compiled
-    def friction_torque(self, v: ArrayLike, *, out: _Out = None, dtype: _DType = None) -> Array:
-        """(..., nv): viscous and Coulomb friction and torque offsets, of joints and motors."""
+    def friction_torque(
+        self, v: ArrayLike, *, load: ArrayLike | None = None, out: _Out = None, dtype: _DType = None
+    ) -> Array:
+        """(..., nv): the sliding friction and the torque offsets of joints and motors.
+
+        `load` (..., nv) is the joints' torque without rotors and friction. Leave it out for the friction at no load.
+        """
         return self._run("friction_torque", locals())
 
     @compiled

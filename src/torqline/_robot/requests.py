@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from types import MethodType, SimpleNamespace
 from typing import Any, TypeVar, cast
@@ -59,13 +59,16 @@ _FIXED_SHAPES: dict[str, Shape] = {"dt": (), "target": (4, 4)}
 
 @cache
 def input_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    """The vectors that a function of a `Dynamics` takes: its other positional parameters."""
+    """The vectors that a function of a `Dynamics` takes: its other positional parameters that have no default."""
     _, *parameters = inspect.signature(function).parameters.values()
-    return tuple(x.name for x in parameters if x.kind is not x.KEYWORD_ONLY)
+    return tuple(x.name for x in parameters if x.kind is not x.KEYWORD_ONLY and x.default is x.empty)
 
 
 def input_shapes(tree: Tree, name: str) -> dict[str, Shape]:
-    names = input_names(getattr(Dynamics, name))
+    return _shapes(tree, input_names(getattr(Dynamics, name)))
+
+
+def _shapes(tree: Tree, names: Iterable[str]) -> dict[str, Shape]:
     return {x: _FIXED_SHAPES.get(x, (tree.nq if x.startswith("q") else tree.nv,)) for x in names}
 
 
@@ -75,9 +78,14 @@ def _output_shapes(tree: Tree, name: str) -> list[Shape]:
 
 
 def _method(
-    dynamics: Dynamics, *inputs: Vector, name: str, surroundings: Surroundings, **options: Any
+    dynamics: Dynamics,
+    *inputs: Vector,
+    name: str,
+    names: tuple[str, ...],
+    surroundings: Surroundings,
+    **options: Any,
 ) -> Sequence[Any]:
-    shapes = input_shapes(dynamics.tree, name).values()
+    shapes = _shapes(dynamics.tree, names).values()
     dynamics, keywords = surroundings.unpack(dynamics, inputs[len(shapes) :])
     arguments = [x if shape else x[0] for x, shape in zip(inputs, shapes, strict=False)]
     results = getattr(dynamics, name)(*arguments, **keywords, **options)
@@ -89,18 +97,27 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
     tree, options = mechanism.tree, dict(arguments)
     _, wrenches, base, inertias, out, dtype = (options.pop(x, None) for x in _NOT_OPTIONS)
     arrays = {x: [options.pop(x, None)] for x in input_names(getattr(Dynamics, name))}
+    if (load := options.pop("load", None)) is not None:  # the one input that may be left out
+        arrays["load"] = [load]
     if base is not None and mechanism.model.floating_base:
         raise TorqlineError("base= moves the mount of a fixed robot. A floating base moves by q, v and a.")
     options = {option: _CHECKS[option](tree, value) for option, value in options.items()}
     surroundings, more = pack(tree, wrenches, base, inertias)
 
     def function() -> Function:
-        shapes = input_shapes(tree, name) | surroundings.inputs(tree), _output_shapes(tree, name)
+        shapes = _shapes(tree, arrays) | surroundings.inputs(tree), _output_shapes(tree, name)
         return mechanism.compile(
-            _method, *shapes, (), METHODS[name][1], name=name, surroundings=surroundings, **options
+            _method,
+            *shapes,
+            (),
+            METHODS[name][1],
+            name=name,
+            names=tuple(arrays),
+            surroundings=surroundings,
+            **options,
         )
 
-    call = call_of(kept(mechanism.functions, (name, surroundings, *options.items()), function))
+    call = call_of(kept(mechanism.functions, (name, len(arrays), surroundings, *options.items()), function))
     return Request(call, arrays | more, out, dtype)
 
 

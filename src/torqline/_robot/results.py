@@ -31,7 +31,7 @@ class JointLoads(NamedTuple):
 
 
 class InverseDerivatives(NamedTuple):
-    """Each (..., nv, nv), with [i, j] = ∂τᵢ/∂xⱼ. `da` is the mass matrix."""
+    """Each (..., nv, nv), with [i, j] = ∂τᵢ/∂xⱼ. `da` is the mass matrix, unless friction grows with load."""
 
     dq: Array
     dv: Array
@@ -39,7 +39,7 @@ class InverseDerivatives(NamedTuple):
 
 
 class ForwardDerivatives(NamedTuple):
-    """Each (..., nv, nv), with [i, j] = ∂aᵢ/∂xⱼ. `dtau` is the inverse of the mass matrix."""
+    """Each (..., nv, nv), with [i, j] = ∂aᵢ/∂xⱼ. `dtau` is the inverse of `InverseDerivatives.da`."""
 
     dq: Array
     dv: Array

@@ -25,7 +25,12 @@ from torqline._robot.requests import METHODS, input_shapes, request
 from torqline._robot.surroundings import check_frame
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from numpy.typing import ArrayLike, DTypeLike
+
+    from torqline._robot.surroundings import BaseMotion, Wrench
+    from torqline._trajectory.trajectory import Trajectory
 
 
 class Robot(Methods):
@@ -163,6 +168,24 @@ class Robot(Methods):
     def with_gravity(self, gravity: ArrayLike) -> Robot:
         """This robot under another gravity: (3,), in m/s² and world axes."""
         return type(self)(replace(self._mechanism.model, gravity=vector3(finite("gravity", gravity, (3,)))))
+
+    def torques_along(
+        self, motion: Trajectory, wrenches: Sequence[Wrench] | None = None, base: BaseMotion | None = None
+    ) -> Array:
+        """(N, nv): `inverse_dynamics` with friction, whose Dahl state passes from each row to the next.
+
+        The state starts at the sliding value, and again after each gap.
+        """
+        from torqline._robot.along import FrictionAlong
+        from torqline._trajectory.trajectory import Trajectory
+
+        if not isinstance(motion, Trajectory):
+            raise TorqlineError("motion must be a Trajectory. For single states, use inverse_dynamics.")
+        stateful = bool(self._mechanism.tree.stateful)
+        tau = self.inverse_dynamics(motion.q, motion.v, motion.a, wrenches, base, friction=not stateful)
+        if stateful:
+            tau += FrictionAlong(self._mechanism).torques(motion.t, motion.v, motion.a, tau, motion.gaps)
+        return tau
 
     def to_torch(self) -> Any:
         """This robot with methods on PyTorch's tensors, which autograd follows."""

@@ -115,6 +115,11 @@ def _drive_doubts(model: Model) -> Iterator[str]:
             f"the dahl_displacement of {listed(sorted(dry))} has no effect. State it in the same table as the "
             "coulomb, load_coefficient or stribeck that it is for."
         )
+    if twice := [x.name for x in model.drives if x.load_coefficient and x.gear.efficiency < 1]:
+        yield (
+            f"{listed(twice)}: a load_coefficient and the gear's efficiency describe the same loss, and sizing "
+            "counts both. Keep one."
+        )
     rotors = [(x.name, x.armature) for x in model.moving_joints] + [(x.name, x.inertia) for x in model.drives]
     if negative := {name: None for name, inertia in rotors if inertia < 0}:
         yield f"the armature or rotor inertia of {listed(negative)} is negative."

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._dynamics.drivetrain import rotor_torques
 from torqline._jobs.sizing.duty import (
     Duty,
     Terms,
@@ -23,10 +24,14 @@ from torqline._jobs.sizing.limits import motion_checks, torque_check
 from torqline._jobs.sizing.results import Check, DriveSizing
 from torqline._jobs.space.recoil import recoil
 from torqline._model.coordinates import Coordinate, coordinates
+from torqline._model.drives import Drive
 from torqline._model.model import Mimic, Model
-from torqline._model.transmission import transmission
-from torqline._robot.robot import Robot, model_of
+from torqline._model.transmission import load_shares, transmission
+from torqline._robot.along import FrictionAlong
+from torqline._robot.dahl import DahlStates
+from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench
+from torqline._trace.integrators import stepped
 from torqline._trajectory.tally import time_weights
 from torqline._trajectory.trajectory import Trajectory
 
@@ -77,7 +82,37 @@ class Cycle:
 
     @cached_property
     def torque(self) -> Array:
-        return self.of_joints(self.robot.inverse_dynamics(*self.state, wrenches=self.wrenches, friction=True))
+        mechanism = mechanism_of(self.robot)
+        if not mechanism.tree.stateful:
+            return self.of_joints(
+                self.robot.inverse_dynamics(*self.state, wrenches=self.wrenches, friction=True)
+            )
+        without = self._frictionless
+        friction = FrictionAlong(mechanism).torques(self._times, *self.state[1:], without, self.motion.gaps)
+        return self.of_joints(without + friction)
+
+    @cached_property
+    def _frictionless(self) -> Array:
+        return self.robot.inverse_dynamics(*self.state, wrenches=self.wrenches)
+
+    @cached_property
+    def _times(self) -> Array:
+        return np.asarray((self.motion.t - self.motion.t[0]) / self.pace)
+
+    def _motor_loads(self) -> Sequence[Array | float]:
+        """The rigid-body load at each motor, if any drive's friction grows with it."""
+        model, mechanism = model_of(self.robot), mechanism_of(self.robot)
+        if not any(drive.load_coefficient for drive in model.drives):
+            return [0.0] * len(model.drives)
+        rotors = rotor_torques(mechanism.tree, mechanism.dynamics.rotors, list(self.state[2].T))
+        rigid = stepped(list(self._frictionless.T), rotors, -1.0)
+        return list(load_shares(model, model.drives) @ rigid)
+
+    def _friction_state(self, drive: Drive, motor_speed: Array) -> Array | None:
+        if not drive.dahl_displacement:
+            return None
+        states = DahlStates([drive.dahl_displacement])
+        return states.along(self._times, motor_speed[:, None], self.motion.gaps)[:, 0]
 
     @cached_property
     def speed(self) -> Array:
@@ -100,12 +135,17 @@ class Cycle:
         matrix = gear_outputs(model)
         inverse = np.asarray(np.linalg.pinv(matrix), float)  # motors that share a joint share its load evenly
         speeds, accelerations = matrix @ self.speed.T, matrix @ self.acceleration.T
-        rotors = []
-        for drive, speed, acceleration in zip(model.drives, speeds, accelerations, strict=True):
+        rotors, loads, states = [], [], []
+        for drive, speed, acceleration, load in zip(
+            model.drives, speeds, accelerations, self._motor_loads(), strict=True
+        ):
             ratio = gear_ratio(drive)
-            rotors.append(ratio * rotor_torque(drive, ratio * speed, ratio * acceleration))
+            loads.append(ratio * load)
+            states.append(self._friction_state(drive, ratio * speed))
+            rotors.append(ratio * rotor_torque(drive, ratio * speed, ratio * acceleration, load, states[-1]))
         torques = inverse.T @ (self.torque.T - matrix.T @ rotors)
-        columns = zip(torques, speeds, accelerations, self._load_inertias(matrix, inverse), strict=True)
+        inertias = self._load_inertias(matrix, inverse)
+        columns = zip(torques, speeds, accelerations, inertias, loads, states, strict=True)
         return [Duty(self.shares, *column) for column in columns]
 
     def _load_inertias(self, matrix: Array, inverse: Array) -> list[float]:
@@ -134,7 +174,7 @@ class Cycle:
     @cached_property
     def joint_checks(self) -> list[dict[str, Check]]:
         """For each axis, against its joint's own limits and those of the joints that mimic it."""
-        t, gaps = (self.motion.t - self.motion.t[0]) / self.pace, self.motion.gaps
+        t, gaps = self._times, self.motion.gaps
         checks, column = [], {axis.name: index for index, axis in enumerate(self.axes)}
         for axis, torque, speed in zip(self.axes, self.torque.T, self.speed.T, strict=True):
             own = (

@@ -32,6 +32,8 @@ class Duty:
     speed: Array
     acceleration: Array
     inertia: float  # of the load, the largest along the path
+    load: Array | float = 0.0  # the rigid-body part of `torque`, on which the drive's friction grows
+    friction_state: Array | None = None  # Dahl's
 
 
 def peak(values: Array) -> float:
@@ -64,9 +66,12 @@ def reflected_inertia(drive: Drive) -> float:
     return drive.inertia * gear_ratio(drive) ** 2
 
 
-def rotor_torque(drive: Drive, speed: Array, acceleration: Array) -> Array:
-    """The torque that a motor needs for its own inertia and friction."""
-    return np.asarray(drive.inertia * acceleration + Friction.of(drive).torque(speed))
+def rotor_torque(
+    drive: Drive, speed: Array, acceleration: Array, load: Array | float, state: Array | None
+) -> Array:
+    """The torque that a motor needs for its own inertia and friction. All is at the motor."""
+    friction = Friction.of(drive)._replace(state=state).torque(speed, load)
+    return np.asarray(drive.inertia * acceleration + friction)
 
 
 def motor_constants(motor: Motor) -> tuple[float, float] | None:
@@ -91,7 +96,8 @@ def size_drive(drive: Drive, duty: Duty, terms: Terms, output_unit: str = "N·m"
     # T_motor = J α + friction + T / (i η) while driving, T η / i while driven, and T / i at rest.
     power = duty.torque * np.where(speed != 0, speed, acceleration)
     losses = np.where(power > 0, 1 / gear.efficiency, np.where(power < 0, gear.efficiency, 1.0))
-    torque = rotor_torque(drive, speed, acceleration) + duty.torque / ratio * losses
+    own = rotor_torque(drive, speed, acceleration, duty.load / ratio, duty.friction_state)
+    torque = own + duty.torque / ratio * losses
 
     peak_torque, rms_torque = peak(torque), rms(torque, duty.shares)
     peak_speed, mean_speed = peak(speed), mean(np.abs(speed), duty.shares)

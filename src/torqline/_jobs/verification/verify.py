@@ -12,6 +12,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._jobs.verification.friction import has_nonlinear_terms, sliding_friction
 from torqline._jobs.verification.lagrange import Lagrangian
 from torqline._model.random_states import Sampler
 from torqline._robot.arguments import checked_robot
@@ -36,6 +37,7 @@ class Difference:
 class Verification:
     """`differences` has the keys "inverse_dynamics", "mass_matrix", "coriolis_torque" and "gravity_torque".
 
+    If the model's friction grows with load or bends with speed, it also has "with_friction".
     The times are seconds a state for the torques, in a batch, without compiling.
     """
 
@@ -60,7 +62,8 @@ def verify(
 ) -> Verification:
     """Compares the robot's torques, M, C v and g with those of the Lagrangian method, in random states.
 
-    Both read the same model, so this checks the computation and not the robot file. Friction is left out.
+    Both read the same model, so this checks the computation and not the robot file. Friction is left out,
+    unless it grows with load or bends with speed.
 
     Args:
         samples: how many states. The default is 100, or fewer beyond 46 joints.
@@ -96,6 +99,10 @@ def verify(
             "coriolis_torque": ((robot.coriolis_matrix(q, v) - terms.coriolis) @ v[..., None])[..., 0],
             "gravity_torque": robot.gravity_torque(q) - terms.gravity,
         }
+        if has_nonlinear_terms(model_of(robot)):
+            whole = theirs + sliding_friction(model_of(robot), v, a, theirs)
+            errors["with_friction"] = robot.inverse_dynamics(q, v, a, friction=True) - whole
+            largest_torque = max(largest_torque, float(np.abs(whole).max()))
         for name, error in errors.items():
             gaps[name] = np.maximum(gaps.get(name, 0.0), np.abs(error).reshape(-1, robot.nv).max(axis=0))
         largest_torque = max(largest_torque, float(np.abs(theirs).max()))
