@@ -126,7 +126,10 @@ def command(
         check_robot_file_name(str(output))
     seconds = None if span is None else common.time_span(span, "--span")
     arm = robot.load()
-    streams = [reading.open(log, arm) for log in (*logs, *others)]
+    # Rows outside both spans are not read, so corrupt ones there do no harm.
+    ends = [end for span in (seconds, *spans) for end in span] if seconds else []
+    streams = [reading.open(log, arm, span=(min(ends), max(ends)) if ends else None) for log in logs]
+    streams += [reading.open(log, arm) for log in others]
     with common.progress("Fitting") as advance, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit is poor")  # the verdict says so
         _follow(streams, 3 * len(logs) + 2 * len(others), advance)
@@ -155,7 +158,9 @@ def command(
         views.page(result, given, common.warnings_given()).save(report, inputs)
         common.wrote(report)
     if json:
-        common.show_json(views.summary(result) | {"warnings": common.warnings_given()})
+        facts = views.summary(result)
+        faults = [fault.text for fault in facts["channel_faults"]]
+        common.show_json(facts | {"warnings": [*common.warnings_given(), *faults]})
     else:
         parts = (
             f"Fitted on {'; '.join(result.fitted_on)}.",

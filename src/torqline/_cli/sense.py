@@ -57,10 +57,14 @@ def command(
     json: Json = False,
     reading: LogFlagsWithRate,
 ) -> None:
-    """Estimate external joint torques, the wrench at a frame, and contacts, from a log's torques."""
+    """Estimate external joint torques, the wrench at a frame, and contacts, from a log's torques.
+
+    Exits with 1 if no contact is seen, but one cannot be ruled out.
+    """
     from torqline._io.logs.stream import one_log
     from torqline._io.tables import table_writer
     from torqline._jobs.sensing import report as views
+    from torqline._jobs.sensing.findings import is_undecided
     from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
     from torqline._jobs.sensing.sensor import Sensor
 
@@ -109,6 +113,9 @@ def command(
         common.wrote(report)
     facts = views.summary(sensor, outcome)
     if json:
-        common.show_json(facts | {"warnings": common.warnings_given()})
+        faults = [fault.text for fault in sensor.channels.faults]
+        common.show_json(facts | {"warnings": [*common.warnings_given(), *faults]})
     else:
         common.show(*views.tables(sensor, outcome), facts["summary"], *facts["findings"])
+    if is_undecided(sensor, outcome):
+        common.fail_check()

@@ -82,7 +82,7 @@ def command(
     understood, failures = [], {}
     for log, table, picture in zip(logs, tables, plots, strict=True):
         try:
-            stream = reading.open(log, arm, joints_only=free_floating)
+            stream = reading.open(log, arm, joints_only=free_floating, span=seconds)
             records.append(compute(job, stream, inputs, table, picture, outline=report is not None))
         except TorqlineError as error:
             if len(logs) == 1:
@@ -153,7 +153,8 @@ def present(
         common.wrote(report)
     if json:
         logs = [{"log": record.name, **views.summary(record)} for record in records]
-        extra = {"friction": job.friction, "logs": logs, "failed_logs": failures, "warnings": warnings}
+        extra = {"friction": job.friction, "logs": logs, "failed_logs": failures}
+        extra["warnings"] = [*warnings, *(fault.text for fault in pool.faults)]
         common.show_json({"robot": job.robot.name, **views.summary(pool), **extra})
     else:
         common.show(*views.tables(records), views.verdict(pool).text, *views.findings(pool))

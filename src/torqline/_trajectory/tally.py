@@ -41,7 +41,9 @@ class Tally:
         self._last = float(t[-1]), sizes[:, -1:].copy()
         self.rows += len(t)
         self._integrate(sizes, weights)
-        self._raise_peaks(np.fmax.reduce(sizes, axis=1), t[sizes.argmax(axis=1)])
+        peak = np.fmax.reduce(sizes, axis=1)
+        time = t[(sizes == peak[:, None]).argmax(axis=1)]
+        self._raise_peaks(peak, np.where(np.isnan(peak), np.nan, time))
 
     def merge(self, other: Tally) -> None:
         """Pools another recording with this one."""

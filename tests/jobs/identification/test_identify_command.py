@@ -129,7 +129,7 @@ def test_trusted_torques_are_fitted_with_a_remark(log, motion):
         ("log.csv --validate 50:60", "cannot be validated"),
         ("log.csv --validate 0:", "only 0 rows"),
         ("log.csv --validate 5:2", "end after it starts"),
-        ("log.csv --span 50:60", "covers 0–11.995 s"),
+        ("log.csv --span 50:60", "from 0 to 11.995 s"),
         ("log.csv --span 1:1.2", "too little motion"),
         ("log.csv --only friction", "unknown part"),
         ("log.csv --frame tool", "--only payload"),

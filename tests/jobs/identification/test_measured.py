@@ -70,6 +70,27 @@ def test_tx40_motor_torques_given_as_joint_torques_are_refused(measured):
         tq.identify(robot, tq.Trajectory(log.t, log.q, log.v, log.a, log.tau / [32, 32, 45, 48, 45, 32]))
 
 
+def test_tiagos_files_go_in_as_saved_and_its_dead_wrists_are_left_out(measured, tmp_path):
+    folder, robot = measured.resolve() / "tiago", tmp_path / "tiago.toml"
+    arm = [f"arm_{k}_joint" for k in range(1, 8)]
+    ratios, constants = [100] * 4 + [336] * 3, [0.136] * 2 + [-0.087] * 2 + [-0.0613] * 3
+    drives = (
+        f"[drives.{joint}]\nratios.{joint} = {ratio}\nmotor.torque_constant = {constant}\n"
+        for joint, ratio, constant in zip(arm, ratios, constants, strict=True)
+    )
+    robot.write_text(f"format = 1\nextends = '{folder / 'tiago_48_schunk.urdf'}'\n{''.join(drives)}")
+    logs = [folder / f"tiago_{quantity}.csv" for quantity in ("position", "velocity", "effort")]
+    options = "--joints", ",".join(["torso_lift_joint", *arm]), "--currents", "--json"
+    result = torqline("identify", robot, *logs, *options).json
+    faults = [(x["kind"], x["joints"]) for x in result["channel_faults"]]
+    assert faults == [("missing", ["torso_lift_joint"]), ("dead", arm[4:])]
+    assert any("velocit" in text and "lag" in text for text in result["warnings"])
+    assert "untested on torso_lift_joint, arm_5_joint" in result["summary"]
+    joints = [result["joints"][name] for name in arm]
+    assert all(x["viscous"] is None and x["error_after"] is None for x in joints[4:])
+    assert all(x["error_after"] < 0.15 * x["rms_measured"] and x["coulomb"]["value"] > 1 for x in joints[:4])
+
+
 @pytest.mark.parametrize("fitted, tested", [("01", "05"), ("04", "01"), ("05", "04"), ("04", None)])
 def test_the_double_pendulums_poor_fit_is_called_poor(fitted, tested, measured):
     folder = measured / "double_pendulum"

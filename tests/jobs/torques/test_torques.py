@@ -107,6 +107,21 @@ def test_the_verdict_names_the_joint_nearest_to_its_limit(tmp_path):
     assert "joint2 peaks at 4.905 N·m, 49% of 10" in torqline("torques", "arm.toml", "still.csv").stdout
 
 
+@pytest.mark.parametrize("bounds, words", [("0, 50", "39% of its range"), ("-50, 0", "exceeds its")])
+def test_a_one_sided_limit_counts_by_its_sign(bounds, words, tmp_path):
+    (tmp_path / "arm.toml").write_text(
+        f"format = 1\nextends = 'two-link'\njoints.joint1.effort_range = [{bounds}]"
+    )
+    write_log("still.csv", np.arange(5) / 100, 0.0)
+    assert words in torqline("torques", "arm.toml", "still.csv").stdout
+
+
+def test_the_verdict_does_not_vouch_for_a_gap(arm):
+    t = np.append(np.arange(50), np.arange(200, 250)) / 100
+    write_log("log.csv", t, 0.0, joints=tq.load(arm).joint_names)
+    assert "gap are unknown" in torqline("torques", arm, "log.csv").stdout
+
+
 def test_the_terms_of_a_steady_sweep():
     t = np.linspace(0, 2 * np.pi, 200)
     write_log("log.csv", t, np.column_stack([t, np.full_like(t, np.pi / 4)]), v=[1, 0])

@@ -116,6 +116,25 @@ def with_shafts(model: Model, values: Mapping[Shaft, Sequence[float]]) -> Model:
     return replace(model, joints=tuple(joints.values()), drives=tuple(drives.values()))
 
 
+def with_drives_of(model: Model, stated: Model) -> Model:
+    """`model`, with the rotor inertia and the friction of `stated` added to its own."""
+    joints = tuple(
+        replace(
+            y,
+            armature=x.armature + y.armature,
+            viscous=x.viscous + y.viscous,
+            coulomb=x.coulomb + y.coulomb,
+            torque_offset=x.torque_offset,
+        )
+        for x, y in ((x, stated.joint_named[x.name]) for x in model.joints)
+    )
+    drives = {drive.name: drive for drive in model.drives}
+    for y in stated.drives:
+        x = drives[y.name]
+        drives[y.name] = _with_terms(y, x.inertia + y.inertia, x.viscous + y.viscous, x.coulomb + y.coulomb)
+    return replace(model, joints=joints, drives=tuple(drives.values()))
+
+
 def _shared_out(joint: Joint, own: Sequence[Drive], totals: Array) -> tuple[Joint, list[Drive]]:
     """Added inertia goes to the joint's motor, if it has just one, and added friction to the joint.
 

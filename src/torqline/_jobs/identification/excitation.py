@@ -1,7 +1,7 @@
 """A motion to record for identification: a Fourier series on each joint, within the robot's limits.
 
 A random search makes log det(1 + information) large, the information being that on the very unknowns
-of `identify`, in units of their doubt.
+of `identify`, in units of their prior scale.
 """
 
 from __future__ import annotations
@@ -120,7 +120,6 @@ class _Room:
             fastest = min(drive.motor.max_speed or np.inf, drive.gear.max_speed or np.inf)
             speeds[turns > 0] = np.minimum(speeds[turns > 0], fastest / (turns.sum() or 1.0))
         self.speeds = speed * np.where(np.isinf(speeds), usual[1], speeds)
-        self.efforts = np.array([joint.effort_limit or np.inf for joint in model.independent_joints])
 
         reaches = usual[0] if reach is None else self._each(reach, "reach")
         bounded = np.isfinite(upper - lower)
@@ -166,23 +165,24 @@ class _Room:
         needs = np.maximum([-q.min(axis=0), q.max(axis=0), np.abs(v).max(axis=0)], 1e-12)
         return np.asarray(weights * 0.999 * np.min([self.below, self.above, self.speeds] / needs, axis=0))
 
-    def strain(self, state: Array) -> Array:
-        """Each joint's peak torque over its limit."""
+    def effort_shares(self, state: Array) -> Array:
+        """Each joint's peak torque over its limit; zero without one."""
         q, v, a = state
-        return np.asarray(
-            np.abs(self.robot.inverse_dynamics(q, v, a, friction=True)).max(axis=0) / self.efforts
-        )
+        torques = self.robot.inverse_dynamics(q, v, a, friction=True)
+        extremes = np.transpose([torques.min(axis=0), torques.max(axis=0)])
+        pairs = zip(model_of(self.robot).independent_joints, extremes, strict=True)
+        return np.nan_to_num([joint.effort_usage(x).max() for joint, x in pairs])
 
     def within_efforts(self, waves: Array, weights: Array) -> Array:
         """The weights, filled and then shrunk until every torque is within its share of the limit."""
         weights = self.filled(waves, weights)
         for _ in range(30):
-            strain = self.strain(self.state(waves, weights))
-            if strain.max() <= _EFFORT_SHARE:
+            shares = self.effort_shares(self.state(waves, weights))
+            if shares.max() <= _EFFORT_SHARE:
                 return weights
             weights = weights * 0.9
         raise TorqlineError(
-            f"{self.names[strain.argmax()]} needs {strain.max():.0%} of its torque limit even to creep about the "
+            f"{self.names[shares.argmax()]} needs {shares.max():.0%} of its torque limit even to creep about the "
             f"starting pose, and the motion may use {_EFFORT_SHARE:.0%}. Choose a lighter pose with --around."
         )
 
@@ -204,7 +204,7 @@ def _search(room: _Room, period: float, random: np.random.Generator) -> Array:
         rows = (unknowns.columns(*state) / noise).reshape(-1, unknowns.size)
         information = unknowns.basis.T @ (rows.T @ rows) @ unknowns.basis + np.eye(unknowns.size)
         # A motion that is too hard will be shrunk, and each parameter's information with it.
-        overload = max(1.0, room.strain(state).max() / _EFFORT_SHARE)
+        overload = max(1.0, room.effort_shares(state).max() / _EFFORT_SHARE)
         return float(np.linalg.slogdet(information)[1]) - 3 * unknowns.size * math.log(overload)
 
     best = merit(weights)

@@ -11,15 +11,17 @@ from torqline._base.numbers import Array
 from torqline._jobs.identification.base import stands_alone
 from torqline._jobs.identification.drives import TERMS
 from torqline._jobs.identification.estimation import Solution
+from torqline._jobs.identification.preliminary import Tilt
 from torqline._jobs.identification.recordings import Mask, Survey
 from torqline._jobs.identification.results import BaseParameter, PayloadFit
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.identification.validation import Validation
 from torqline._model.model import Model
-from torqline._robot.robot import model_of
+from torqline._robot.robot import Robot, model_of
 
 _POOR_OVERALL, _POOR_JOINT = 0.15, 0.5  # RMS error over RMS torque
 _NOTABLE = 0.03  # of the largest joint's torque; a smaller error makes no fit poor
+_MOST_ROWS = 0.9  # if fewer count, the summary says so
 _OVERFITTED = 2.5  # validation error over fit error
 _WORDS = dict(zip(TERMS, ("rotor inertia", "viscous friction", "Coulomb friction", "offset"), strict=True))
 
@@ -51,8 +53,46 @@ def summary(validation: Validation, poor: bool, payload: PayloadFit | None) -> s
     return f"The payload at {payload.frame} is {found}. The fit is good: on {errors}"
 
 
-def faults(unknowns: Unknowns, validation: Validation, payload: PayloadFit | None) -> list[str]:
-    """Why the fit is poor; empty if it is not."""
+def coverage(robot: Robot, validation: Validation) -> str:
+    """What the summary's error does not cover, to follow it."""
+    model, text = model_of(robot), ""
+    judged = ~np.isnan(validation.after)
+    if (share := float(validation.shares[judged].mean())) < _MOST_ROWS:
+        overall = np.sqrt(np.nansum(validation.overall**2) / np.nansum(validation.overall_measured**2))
+        text += (
+            f" Only {share:.0%} of the rows count, as a joint does not while it rests or has no usable torque. "
+            f"With the rows at rest, the error is {_percent(overall)}."
+        )
+    unknown = ~judged & np.isin(model.velocity_names, robot.joint_names)
+    return f"{text} The fit is untested on {_joints(model, unknown)}." if unknown.any() else text
+
+
+def _gravity_text(tilt: Tilt) -> str:
+    return ",".join(f"{round(x, 3) + 0.0:g}" for x in tilt.gravity)
+
+
+def on_logs(survey: Survey, tilt: Tilt | None, past_gear: bool) -> Iterator[str]:
+    """What was done about the logs' faults, and about a `tilt` that is part of the fit."""
+    for recording in survey.recordings:
+        for fault in recording.channels.faults:
+            if not (tilt and fault.kind == "scale"):
+                yield f"{recording.log.name}: {fault.text}" if len(survey.recordings) > 1 else fault.text
+    if tilt:
+        yield (
+            f"The base is tilted by {np.degrees(tilt.angle):.1f}°: the torques show a gravity of "
+            f"{_gravity_text(tilt)} m/s², which the fitted robot has."
+        )
+    if past_gear:
+        yield (
+            "The torques were measured past the gear, so they show nothing of the drives. The terms fitted are "
+            "those of the links' side. In the fitted robot, they add to the robot file's."
+        )
+
+
+def faults(
+    unknowns: Unknowns, survey: Survey, validation: Validation, payload: PayloadFit | None, tilt: Tilt | None
+) -> list[str]:
+    """Why the fit is poor; empty if it is not. `tilt` is one that was found, but is no part of the fit."""
     model, after, measured = model_of(unknowns.robot), validation.after, validation.measured
     notable = after > _NOTABLE * np.nanmax(measured)
     share, found = _share(after, validation), []
@@ -79,6 +119,13 @@ def faults(unknowns: Unknowns, validation: Validation, payload: PayloadFit | Non
             "Look for weak or noisy torques, torques that lag the positions, contacts, cables, flexing or backlash. "
             "A larger, faster motion lifts the torque above them."
         )
+    if tilt:
+        found.append(
+            f"The base seems tilted by {np.degrees(tilt.angle):.1f}°, which --only does not fit. Leave that out, "
+            f"or pass --gravity {_gravity_text(tilt)}."
+        )
+    for log in (x.log for x in survey.recordings):
+        found += [f"The motion in {log.name} failed its check: {fault}" for fault in log.faults]
     if payload and not payload.mass.determined:
         found.append("The motion does not determine the payload's mass. Move the joints that lift it.")
     return found
@@ -135,8 +182,8 @@ def _on_excitation(
     if (still := ~survey.moves).any():
         yield f"{_joints(model, still)} did not move, so friction and rotor inertia there stay as they were."
     if (blind := unmeasured & survey.moves).any() and not unknowns.robot.floating:
-        yield f"No torque was measured on {_joints(model, blind)}, so the drives there stay as they were."
-    brisk = 0.05 * survey.sample.peak_speed
+        yield f"No usable torque was measured on {_joints(model, blind)}, so the drives there stay as they were."
+    brisk = 0.05 * survey.sample.top_speed
     one_way = survey.moves & ~unmeasured & ~((v > brisk).any(axis=0) & (v < -brisk).any(axis=0))
     if one_way.any() and unknowns.shafts:
         yield f"{_joints(model, one_way)} moved one way only, so Coulomb friction cannot be told from an offset."

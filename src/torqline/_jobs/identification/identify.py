@@ -16,12 +16,13 @@ from torqline._jobs.identification.base import base_parameters
 from torqline._jobs.identification.bodies import link_bodies, payload_body, pseudo_inertia
 from torqline._jobs.identification.equations import Equations
 from torqline._jobs.identification.estimation import estimate
+from torqline._jobs.identification.preliminary import find_tilt, with_refined_delays
 from torqline._jobs.identification.readout import coupled_drive_fits, joint_fits, payload_fit
-from torqline._jobs.identification.recordings import Mask, Survey, plan, survey
+from torqline._jobs.identification.recordings import Mask, Recording, Survey, plan, survey
 from torqline._jobs.identification.results import Identification
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.identification.validation import Validation
-from torqline._jobs.measurements import root_mean_square
+from torqline._jobs.measurements import root_mean_square, without_drives
 from torqline._model.tip import tip_frame
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
@@ -57,6 +58,7 @@ def identify(
             cutoff behind a log's derived rates if that is lower.
         trust_torques: accept torques that are far out of scale with the robot's masses.
 
+    Faulty torques are left out, a delay is taken out, and a tilt of the base is fitted: `findings` names each.
     A poor fit is returned with `verdict == "poor"`, and gives a TorqlineWarning.
     """
     checked_robot(robot)
@@ -72,7 +74,10 @@ def identify(
         bodies = [] if parts else link_bodies(robot)
     if bandwidth is not None:
         bandwidth = positive("the bandwidth", bandwidth, "Hz")
-    overview = survey(robot, plan(robot, logs, span, validate), trust_torques)
+    recordings, stated = plan(robot, logs, span, validate), robot
+    if _past_gear(recordings):
+        robot = without_drives(stated)
+    overview = survey(robot, recordings, trust_torques)
     bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.cutoff or np.inf for x in overview.recordings))
 
     shafts = _shafts(robot, overview) if "drives" in parts or not parts else []
@@ -84,6 +89,10 @@ def identify(
     sizes = overview.torque, root_mean_square(v), root_mean_square(a)
     unknowns = Unknowns(robot, bodies, shafts, sizes, payload="payload" in parts)
     stiction = _stiction(robot, fitted=bool(shafts))
+    overview = with_refined_delays(unknowns, overview)
+    tilt = find_tilt(unknowns, overview, stiction)
+    if tilt and not parts:
+        unknowns = Unknowns(robot.with_gravity(tilt.gravity), bodies, shafts, sizes)
     equations = Equations(unknowns, overview, stiction, bandwidth)
     fitted_on = tuple(x.fitted_text for x in overview.recordings if x.span)
     if equations.samples.max() < _FEWEST_SAMPLES:
@@ -97,12 +106,16 @@ def identify(
     validation = Validation(robot, fitted, overview, stiction, bandwidth)
     payload = payload_fit(unknowns, solution) if unknowns.payload else None
     base = base_parameters(unknowns, solution)
-    faults = findings.faults(unknowns, validation, payload)
+    faults = findings.faults(unknowns, overview, validation, payload, tilt if parts else None)
     result = Identification(
         verdict="poor" if faults else "good",
-        summary=findings.summary(validation, bool(faults), payload),
-        findings=(*faults, *findings.remarks(unknowns, overview, solution, validation, base)),
-        joints=joint_fits(unknowns, solution, base, validation),
+        summary=findings.summary(validation, bool(faults), payload) + findings.coverage(robot, validation),
+        findings=(
+            *faults,
+            *findings.on_logs(overview, None if parts else tilt, robot is not stated),
+            *findings.remarks(unknowns, overview, solution, validation, base),
+        ),
+        joints=joint_fits(unknowns, solution, base, validation, overview.recordings[0].channels.delays),
         coupled_drives=coupled_drive_fits(unknowns, solution, base, fitted),
         payload=payload,
         base_parameters=base,
@@ -110,7 +123,8 @@ def identify(
         fitted_on=fitted_on,
         validated_on=tuple(x.held_text for x in overview.recordings if x.held),
         bandwidth=float(bandwidth),
-        robot=fitted,
+        robot=fitted if robot is stated else Robot(drives.with_drives_of(model_of(fitted), model_of(stated))),
+        tilt=tilt.angle if tilt else 0.0,
         _validation=validation,
         _inputs=tuple(x.log.name for x in overview.recordings if os.path.exists(x.log.name)),
     )
@@ -127,6 +141,16 @@ def _parts(only: str | Sequence[str] | None) -> list[str]:
         if part not in _PARTS:
             raise TorqlineError(f"only: {unknown_name('part', part, _PARTS)}")
     return parts
+
+
+def _past_gear(recordings: Sequence[Recording]) -> bool:
+    names = {x.log.tau_past_gear: x.log.name for x in recordings}
+    if len(names) > 1:
+        raise TorqlineError(
+            f"{names[True]} has torques from past the gear, and {names[False]} from before it. No one model "
+            "gives both. Fit them apart, or say where they were measured with --torque-at."
+        )
+    return True in names
 
 
 def _shafts(robot: Robot, overview: Survey) -> list[drives.Shaft]:

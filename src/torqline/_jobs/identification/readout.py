@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from torqline._base.numbers import Array
 from torqline._jobs.identification.base import stands_alone
 from torqline._jobs.identification.drives import TERMS, Shaft
 from torqline._jobs.identification.estimation import Solution
@@ -32,13 +33,16 @@ def _estimates(unknowns: Unknowns, solution: Solution, base: Base, shaft: Shaft)
 
 
 def joint_fits(
-    unknowns: Unknowns, solution: Solution, base: Base, validation: Validation
+    unknowns: Unknowns, solution: Solution, base: Base, validation: Validation, delays: Array
 ) -> dict[str, JointFit]:
     terms = {x.name: _estimates(unknowns, solution, base, x) for x in solution.shafts if x.owner == "joint"}
     errors = np.transpose([validation.measured, validation.before, validation.after, validation.fit_error])
+    usage = np.transpose([validation.shares, validation.overall, delays]).tolist()
     return {
-        name: JointFit(*row, *(terms.get(name, {}).get(term) for term in TERMS))
-        for name, row in zip(model_of(unknowns.robot).velocity_names, errors.tolist(), strict=True)
+        name: JointFit(*row, *(terms.get(name, {}).get(term) for term in TERMS), *use)
+        for name, row, use in zip(
+            model_of(unknowns.robot).velocity_names, errors.tolist(), usage, strict=True
+        )
     }
 
 

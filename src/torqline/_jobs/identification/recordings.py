@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._io.logs.stream import Log, LogStream, grouped, open_log
+from torqline._jobs.channels.channels import Channels
+from torqline._jobs.channels.check import ChannelCheck
 from torqline._jobs.measurements import (
     Sample,
     Span,
-    check_torques,
     checked_span,
     is_span,
     require_torques,
@@ -48,6 +49,24 @@ class Recording:
     span: Span | None
     held: tuple[Span, ...] = ()
     fold_starts: tuple[float, ...] = ()  # s; they part the fitted rows into stretches with equal motion
+    checked: Channels | None = None  # these two come from the survey
+    excerpt: Sample | None = None
+
+    @property
+    def channels(self) -> Channels:
+        assert self.checked is not None
+        return self.checked
+
+    def chunks(self) -> Iterator[Trajectory]:
+        """The log, without the faults of its torques once those are known."""
+        return self.checked.cleaned(self.log) if self.checked else iter(self.log)
+
+    def excerpt_rows(self) -> list[Array]:
+        """t, q, v, a and τ of the excerpt: its fitted rows, or all in a log that only validates."""
+        assert self.excerpt is not None
+        t = self.excerpt.t
+        rows = self.fitted(t) if self.span else self.validating(t)
+        return [x[rows] for x in (t, *self.excerpt.state, self.excerpt.tau)]
 
     def validating(self, t: Array) -> Mask:
         return _inside(t, self.held)
@@ -58,7 +77,7 @@ class Recording:
     def pieces(self, chosen: Callable[[Array], Mask]) -> Iterator[tuple[Trajectory, bool]]:
         """Unbroken runs of the chosen rows, each with whether it follows on from the one before."""
         follows = False
-        for chunk in self.log:
+        for chunk in self.chunks():
             wanted = chosen(chunk.t)
             cuts = {0, len(chunk), *chunk.gaps, *(np.flatnonzero(np.diff(wanted)) + 1).tolist()}
             for start, stop in pairwise(sorted(cuts)):
@@ -97,7 +116,7 @@ class Survey:
 
     def resting(self, robot: Robot, piece: Trajectory) -> Mask:
         """(N, nv): where a joint hardly travels before or after a row. Positions tell better than noisy speeds."""
-        creep = _REST_SPEED * np.where(self.moves, self.sample.peak_speed, _USUAL_SPEED)
+        creep = _REST_SPEED * np.where(self.moves, self.sample.top_speed, _USUAL_SPEED)
         resting = np.abs(piece.v) <= 20 * creep  # for a lone row, with no neighbours to show its travel
         for shift in (-_REST_WINDOW, _REST_WINDOW):
             other = (np.searchsorted(piece.t, piece.t + shift, "right") - (shift < 0)).clip(0, len(piece) - 1)
@@ -154,8 +173,12 @@ def survey(robot: Robot, recordings: Sequence[Recording], trust_torques: bool) -
     hold_back = not any(recording.held for recording in recordings)
     pool, parted = Sample(robot), []
     for recording in recordings:
-        sample = _sampled(robot, recording)
-        check_torques(robot, sample, recording.log.name, trust_torques)
+        check = ChannelCheck(robot, recording.log, trusted=trust_torques)
+        sample = _sampled(robot, recording, check)
+        channels = check.finish()
+        channels.refuse()
+        sample.tau[:] = channels.masked(sample.t, sample.tau)
+        recording = replace(recording, checked=channels, excerpt=check.excerpt)
         if recording.span is not None:
             active = _times_in_motion(sample)
             if hold_back:
@@ -177,20 +200,26 @@ def survey(robot: Robot, recordings: Sequence[Recording], trust_torques: bool) -
         listed = ", ".join(
             axis.name for axis, x in zip(coordinates(model_of(robot)), moves, strict=True) if x
         )
-        raise TorqlineError(f"{names}: no torque was measured on the joints that move ({listed}). Record it.")
-    return Survey(tuple(parted), pool, moves, torque, check_torques(robot, pool, names, trusted=True))
+        causes = "".join(f" {fault.text}" for x in parted if x.span for fault in x.channels.faults)
+        raise TorqlineError(f"{names}: no torque was measured on the joints that move ({listed}).{causes}")
+    return Survey(tuple(parted), pool, moves, torque, parted[0].channels.ratio)
 
 
-def _sampled(robot: Robot, recording: Recording) -> Sample:
-    """Of the rows to fit, or of a whole log that only validates."""
+def _sampled(robot: Robot, recording: Recording, check: ChannelCheck) -> Sample:
+    """Of the rows to fit, or of a whole log that only validates. The check also sees the rows held back."""
     sample, ends = Sample(robot), [math.inf, -math.inf]
 
     def chosen(t: Array) -> Mask:
         ends[:] = min(ends[0], t[0]), t[-1]
-        return recording.fitted(t) if recording.span else recording.validating(t)
+        return recording.fitted(t) | recording.validating(t)
 
     for piece, _ in recording.pieces(chosen):
-        sample.add(piece)
+        check.add(piece)
+        wanted = recording.fitted(piece.t) if recording.span else np.ones(len(piece), bool)
+        for start, stop in (
+            np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2).tolist()
+        ):
+            sample.add(piece[start:stop])
     if sample.rows < _FEWEST_ROWS:
         part = recording.fitted_text if recording.span else recording.held_text
         raise TorqlineError(
@@ -202,5 +231,5 @@ def _sampled(robot: Robot, recording: Recording) -> Sample:
 
 def _times_in_motion(sample: Sample) -> Array:
     moves = sample.moves
-    active = (np.abs(sample.state[1]) > 0.05 * sample.peak_speed)[:, moves].any(axis=1)
+    active = (np.abs(sample.state[1]) > 0.05 * sample.top_speed)[:, moves].any(axis=1)
     return sample.t[active] if active.sum() >= _FEWEST_ROWS else sample.t

@@ -27,8 +27,8 @@ _TERMS_SHOWN = 4
 
 
 def summary(result: Identification) -> dict[str, Any]:
-    """The JSON form: the result's fields, with the robot by name."""
-    return {"robot": result.robot.name} | {
+    """The JSON form: the result's fields, with the robot by name, and the faults of the torques."""
+    return {"robot": result.robot.name, "channel_faults": validation_of(result).channel_faults} | {
         x.name: getattr(result, x.name) for x in fields(result) if x.name != "robot" and x.name[0] != "_"
     }
 
@@ -58,8 +58,11 @@ def tables(result: Identification) -> list[Table]:
     for axis, joint in zip(coordinates(model_of(result.robot)), result.joints.values(), strict=True):
         share = percent_text(joint.error_after / joint.rms_measured if joint.rms_measured else None)
         errors = joint.rms_measured, joint.error_before, joint.error_after, share, joint.fit_error
-        rows.append([axis.name, axis.effort_unit, *errors])
+        rows.append(
+            [axis.name, axis.effort_unit, *errors, percent_text(joint.share_used), joint.error_all_rows]
+        )
     header = ["joint", "unit", "measured", "error before", "error after", "of measured", "on fitted data"]
+    header += ["rows used", "on all rows"]
     shown = [Table(f"RMS torque on the validation data, below {result.bandwidth:g} Hz", header, rows)]
 
     if payload := result.payload:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -48,6 +49,9 @@ class JointFit:
     viscous: Estimate | None  # N·m·s/rad
     coulomb: Estimate | None  # N·m
     torque_offset: Estimate | None  # N·m
+    share_used: float = math.nan  # of the rows; the rest had no usable torque, or the joint rested
+    error_all_rows: float = math.nan  # as `error_after`, but with the rows at rest
+    delay: float = 0.0  # s by which its torque lags the motion, in the first log; it was taken out
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ class Identification:
     robot: Robot = field(repr=False)
     _validation: Validation = field(repr=False)
     _inputs: tuple[PathLike, ...] = field(repr=False)
+    tilt: float = 0.0  # rad between the robot file's gravity and that which the torques show
 
     def save(self, path: PathLike) -> None:
         """Writes `robot` as a self-contained TOML robot file."""

@@ -53,11 +53,11 @@ class Unknowns:
         self.basis: Array = block_diag(*(x.basis for x in bodies), *map(np.diag, self.scales.values()))
         self._inertial_columns = [SIZE * body.index + k for body in bodies for k in range(SIZE)]
 
-    def rigid_columns(self, q: Array, v: Array, a: Array) -> Array:
-        """(N, nv, 10 · bodies)"""
+    def rigid_columns(self, q: Array, v: Array, a: Array, robot: Robot | None = None) -> Array:
+        """(N, nv, 10 · bodies). Another `robot` may differ in its gravity."""
         if not self.bodies:
             return np.empty((*v.shape, 0))
-        regressor = self.robot.regressor(q, v, a)
+        regressor = (robot or self.robot).regressor(q, v, a)
         return regressor if regressor.shape[-1] == self.inertial else regressor[..., self._inertial_columns]
 
     def shaft_columns(self, v: Array, a: Array) -> Array:

@@ -28,9 +28,12 @@ class Validation:
     Attributes:
         measured, before, after: the torque and both robots' errors, on the rows left out of the fit.
         fit_error: the fitted robot's, on the fitted rows.
+        overall_measured, overall: the torque and the fitted robot's error on all the rows left out, at rest too.
+        shares: of the rows to fit and to validate, how many counted.
         moves: which joints travel in the rows left out.
         outlines, drawn: each of SERIES over the first stretch left out, and that log's name.
         sample: of the fitted rows.
+        channel_faults: of all the logs.
     """
 
     def __init__(
@@ -39,32 +42,42 @@ class Validation:
         self._robots = nominal, fitted
         self._held = Sample(nominal)
         self.sample = survey.sample
+        self.channel_faults = [fault for x in survey.recordings for fault in x.channels.faults]
         self.outlines = {name: Outline(nominal.nv) for name in SERIES}
         self.drawn = ""
         self._drawn_until = -np.inf
         first = next(x for x in survey.recordings if x.held)
         held, own = Tally(3 * nominal.nv), Tally(nominal.nv)
+        overall, counted, rows = Tally(2 * nominal.nv), np.zeros(nominal.nv), 0
         for recording in survey.recordings:
-            tallies = Tally(3 * nominal.nv), Tally(nominal.nv)
+            tallies = Tally(3 * nominal.nv), Tally(nominal.nv), Tally(2 * nominal.nv)
             for t, torques, gaps in low_pass_stream(self._torques(recording, survey), bandwidth):
                 errors = np.where(stiction & (torques[:, 3:] > 0.5), np.nan, torques[:, :3])
                 errors[:, 1:] -= errors[:, :1]
                 left_out = recording.validating(t)
                 tallies[0].add(t, np.where(left_out[:, None], errors.reshape(len(t), -1), np.nan), gaps)
                 tallies[1].add(t, np.where(recording.fitted(t)[:, None], errors[:, 2], np.nan), gaps)
+                whole = np.hstack([torques[:, 0], torques[:, 2] - torques[:, 0]])
+                tallies[2].add(t, np.where(left_out[:, None], whole, np.nan), gaps)
+                used = left_out | recording.fitted(t)
+                counted += np.sum(~np.isnan(errors[used, 0]), axis=0)
+                rows += int(used.sum())
                 if left_out.any() and (recording is first or not self.drawn):
                     first = recording
                     self._draw(recording, t[left_out], torques[left_out])
             held.merge(tallies[0])
             own.merge(tallies[1])
+            overall.merge(tallies[2])
         self.measured, self.before, self.after = held.rms.reshape(3, -1)
         self.fit_error = own.rms
+        self.overall_measured, self.overall = overall.rms.reshape(2, -1)
+        self.shares = counted / max(rows, 1)
         self.moves = self._held.moves
         self._check(" and ".join(x.held_text for x in survey.recordings if x.held))
 
     def _torques(self, recording: Recording, survey: Survey) -> Iterator[Signal]:
         """(N, 4, nv): each of SERIES, then 1 where the joint rests."""
-        for chunk in recording.log:
+        for chunk in recording.chunks():
             assert chunk.tau is not None
             for start, end in recording.held:
                 rows = slice(np.searchsorted(chunk.t, start), np.searchsorted(chunk.t, end, "right"))

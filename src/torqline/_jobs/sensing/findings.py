@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import compress
 
 import numpy as np
 
 from torqline._base.errors import in_words
-from torqline._jobs.measurements import root_mean_square
+from torqline._jobs.channels.faults import when
+from torqline._jobs.measurements import Span, root_mean_square
+from torqline._jobs.sensing.events import Contact
 from torqline._jobs.sensing.sensor import Outcome, Sensor
 from torqline._jobs.sensing.wrenches import COMPONENTS
+from torqline._model.coordinates import coordinates
 from torqline._robot.robot import model_of
 
 _POOR_MODEL = 0.15  # RMS estimate in free motion, over RMS torque
@@ -18,25 +21,98 @@ _FASTER = 1.5  # peak speed over that of the free motion
 _STILL = 0.02  # rad/s or m/s
 
 
+def hardest_first(events: Iterable[Contact]) -> list[Contact]:
+    """By their force. Those with no observable force come last, by their level."""
+    return sorted(events, key=lambda x: (-np.nan_to_num(x.peak_force, nan=-1.0), -x.peak_level))
+
+
+def unwatched(sensor: Sensor) -> list[str]:
+    """The joints on which nothing is sensed anywhere: they have no torque, or no threshold could be learnt."""
+    names = model_of(sensor.robot).velocity_names
+    unlearnt = compress(names, np.isinf(sensor.free.thresholds)) if sensor.free else ()
+    found = {*sensor.channels.unmeasured, *unlearnt}
+    return [name for name in sensor.robot.joint_names if name in found]
+
+
+def is_lower_bound(sensor: Sensor, span: Span = (-np.inf, np.inf)) -> bool:
+    """Whether a torque is unknown somewhere in `span`, so that the force may have been larger than it seems."""
+    margin = 2 / sensor.log.rate
+    overlaps = (
+        start - margin <= span[1] and span[0] <= end + margin for start, end in sensor.channels.unknown
+    )
+    return bool(sensor.channels.unmeasured) or any(overlaps)
+
+
+def is_undecided(sensor: Sensor, outcome: Outcome) -> bool:
+    """Whether no contact was seen, but the log cannot rule one out."""
+    return outcome.events == () and bool(sensor.channels.unknown or sensor.log.faults)
+
+
 def summary(sensor: Sensor, outcome: Outcome) -> str:
+    text = _what_was_seen(sensor, outcome)
+    if outcome.events and outcome.drift.any():
+        text += f" The estimate on {_drifting(sensor, outcome)} drifts slowly, which can pass for a contact."
+    if unknown := sensor.channels.unknown:
+        text += f" Contact and force are unknown {when(unknown)}, where torques are lacking."
+    if joints := unwatched(sensor):
+        text += f" What acts on {in_words(joints)} alone is unknown."
+    if sensor.log.faults:
+        text += " The motion failed its check, so none of this is sure: see the warnings."
+    return text
+
+
+def _what_was_seen(sensor: Sensor, outcome: Outcome) -> str:
     frame, events = sensor.solver.frame, outcome.events
     if events is None:
         if np.isnan(outcome.peak_force):
             return f"No force at {frame} is observable along this log."
-        return (
-            f"The force at {frame} peaks at {outcome.peak_force:.3g} N, at {outcome.peak_force_time:.3f} s."
-        )
+        force = _force_text(outcome.peak_force, is_lower_bound(sensor))
+        return f"The force at {frame} peaks at {force}, at {outcome.peak_force_time:.3f} s."
+    if is_undecided(sensor, outcome):
+        return "A contact cannot be ruled out, though none was seen."
     if not events:
+        if unwatched(sensor):
+            return "The joints that are measured stay below their thresholds."
+        if any(fault.kind == "spiked" for fault in sensor.channels.faults):
+            return "Every joint stays below its threshold, but for spikes too brief to judge."
         return "No contact: every joint stays below its threshold."
-    hardest = max(events, key=lambda event: event.peak_level)
+    hardest = hardest_first(events)[0]
     opening = "One contact," if len(events) == 1 else f"{len(events):,} contacts. The hardest is"
-    force = "" if np.isnan(hardest.peak_force) else f", with a peak of {hardest.peak_force:.3g} N at {frame}"
+    peak = _force_text(hardest.peak_force, is_lower_bound(sensor, (hardest.start, hardest.end)))
+    force = "" if np.isnan(hardest.peak_force) else f", with a peak of {peak} at {frame}"
     return f"{opening} from {hardest.start:.3f} s to {hardest.end:.3f} s{force}."
 
 
+def _force_text(force: float, bound: bool) -> str:
+    return f"{force:.3g} N or more (a lower bound)" if bound else f"{force:.3g} N"
+
+
+def _drifting(sensor: Sensor, outcome: Outcome) -> str:
+    return in_words(compress(model_of(sensor.robot).velocity_names, outcome.drift))
+
+
+def _on_torques(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
+    yield from (fault.text for fault in sensor.channels.faults)
+    if free := sensor.free:
+        if free.channels is not sensor.channels:
+            yield from (f"{free.channels.name}: {fault.text}" for fault in free.channels.faults)
+        if free.disturbances:
+            peaks = when([[sum(span) / 2] * 2 for span in free.disturbances])
+            yield f"The free motion has a brief disturbance {peaks}, which was left out of the thresholds."
+    if outcome.drift.any():
+        worst = int(np.abs(outcome.drift).argmax())
+        unit = coordinates(model_of(sensor.robot))[worst].effort_unit
+        yield (
+            f"The estimate on {_drifting(sensor, outcome)} drifts one way over the log, by up to "
+            f"{abs(outcome.drift[worst]):.2g} {unit}. A sensor or a gear that warms up does that, and so does a "
+            "load that grows slowly. Warm the robot up, then calibrate it and learn the thresholds again."
+        )
+
+
 def findings(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
-    robot, solver, free = sensor.robot, sensor.solver, sensor.free
-    names, speeds = model_of(robot).velocity_names, outcome.sample.peak_speed
+    robot, solver, free = sensor.channels.robot, sensor.solver, sensor.free
+    names, speeds = model_of(robot).velocity_names, outcome.sample.top_speed
+    yield from _on_torques(sensor, outcome)
     if outcome.events is None:
         yield (
             "Contacts were not looked for, and the estimates include every error of the model. To learn "
@@ -48,6 +124,7 @@ def findings(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
     if never := [name for name, share in shares.items() if not share]:
         yield f"The joints cannot observe {in_words(never)} at {solver.frame} anywhere in this log."
     if partly := {name: share for name, share in shares.items() if 0 < share < 1}:
+        cause = "with a joint's torque missing" if sensor.channels.unmeasured else "near a singularity"
         hidden = max(1 - min(partly.values()), 0.01)
         hint = (
             ""
@@ -55,8 +132,8 @@ def findings(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
             else " If the contact is a pure force at the frame, --force-only sees more."
         )
         yield (
-            f"The joints cannot observe {in_words(partly)} in up to {hidden:.0%} of the rows, as happens near a "
-            f"singularity. Those values are left as NaN.{hint}"
+            f"The joints cannot observe {in_words(partly)} in up to {hidden:.0%} of the rows, as happens "
+            f"{cause}. Those values are left as NaN.{hint}"
         )
     if (unmeasured := np.isnan(outcome.observer.peak)).any():
         yield f"No torque was measured on {in_words(compress(names, unmeasured))}, so nothing is sensed there."

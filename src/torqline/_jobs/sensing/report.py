@@ -67,6 +67,9 @@ def summary(sensor: Sensor, outcome: Outcome) -> dict[str, Any]:
         "duration": outcome.observer.duration,
         "peak_force": outcome.peak_force,
         "peak_force_time": outcome.peak_force_time,
+        "peak_force_is_lower_bound": findings.is_lower_bound(sensor),
+        "unknown": sensor.channels.unknown,
+        "channel_faults": sensor.channels.faults,
         "observable_share": dict(zip(COMPONENTS, outcome.observed, strict=True)),
         "events": outcome.events,
         "joints": _joints(sensor, outcome),
@@ -92,13 +95,13 @@ def tables(sensor: Sensor, outcome: Outcome) -> list[Table]:
     rows: list[list[Cell]] = [[name, *joint.values()] for name, joint in _joints(sensor, outcome).items()]
     shown = [Table("External joint torques", header, rows)]
     if events := outcome.events:
-        hardest = sorted(events, key=lambda event: -event.peak_level)[:_CONTACTS_SHOWN]
+        hardest = findings.hardest_first(events)[:_CONTACTS_SHOWN]
         size = 3 if sensor.solver.force_only else 6
         rows = []
         for x in sorted(hardest, key=lambda event: event.start):
             wrench = np.round(x.wrench[:size], 6).tolist()
             rows.append([f"{x.start:.3f}", f"{x.end:.3f}", x.peak_force, *wrench, ", ".join(x.joints)])
-        header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "felt by"]
+        header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "joints"]
         title = "Contacts" if len(rows) == len(events) else f"The {len(rows)} hardest contacts"
         where = f"{sensor.solver.frame}, in {sensor.solver.axes} axes"
         note = f"The mean wrench at {where}, in N and N·m. A dash is not observable."
@@ -107,7 +110,7 @@ def tables(sensor: Sensor, outcome: Outcome) -> list[Table]:
 
 
 def figure(sensor: Sensor, outcome: Outcome, drawing: Drawing) -> Figure:
-    from torqline._report.plots import COLOURS, INK, RED, draw, label, legend, panels
+    from torqline._report.plots import COLOURS, GREY, INK, RED, draw, label, legend, panels
 
     parts = [("force", "N"), ("moment", "N·m")][: 1 if sensor.solver.force_only else 2]
     count = len(parts) + (sensor.thresholds is not None)
@@ -124,6 +127,10 @@ def figure(sensor: Sensor, outcome: Outcome, drawing: Drawing) -> Figure:
     for panel in axes if spans else ():
         style: dict[str, Any] = {"color": RED, "alpha": 0.1, "zorder": 0, "label": "contact"}
         panel.broken_barh(spans, (0, 1), transform=panel.get_xaxis_transform(), **style)
+    unknown = [(start, end - start) for start, end in sensor.channels.unknown[:_CONTACTS_SHOWN]]
+    for panel in axes if unknown else ():
+        style = {"color": GREY, "alpha": 0.3, "zorder": 0, "label": "unknown"}
+        panel.broken_barh(unknown, (0, 1), transform=panel.get_xaxis_transform(), **style)
     axes[-1].set_xlabel("time (s)", fontsize=9, color=INK)
     legend(drawn)
     return drawn
@@ -149,6 +156,8 @@ def page(
     from torqline._report.page import Page
 
     status: Status = "info" if outcome.events is None else "warn" if outcome.events else "pass"
+    if findings.is_undecided(sensor, outcome) or sensor.channels.faults or findings.unwatched(sensor):
+        status = "warn"
     given = {"Log": sensor.log.summary, "Observer gain": f"{sensor.gain:g} 1/s"}
     if sensor.thresholds is not None:
         given["Thresholds"] = f"learnt from {sensor.free.name}" if sensor.free else "given"

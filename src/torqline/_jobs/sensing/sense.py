@@ -32,6 +32,9 @@ class Sensing:
     residual: Array = field(repr=False)  # (N, nv): inverse dynamics less the measured torque
     observer: Array = field(repr=False)  # (N, nv): by the momentum observer
     wrench: Array = field(repr=False)  # (N, 6) at `frame`, from the observer; NaN where not observable
+    unknown: tuple[
+        tuple[float, float], ...
+    ] = ()  # s; where torques are lacking, so that a contact may be missed
 
     @property
     def observable(self) -> NDArray[np.bool_]:
@@ -82,6 +85,7 @@ def sense(
     )
     pieces: list[tuple[Array, ...]] = []
     outcome = sensor.run(lambda x, wrench, _: pieces.append((x.motion.t, x.residual, x.observer, wrench)))
+    t, residual, observer, wrench = map(np.concatenate, zip(*pieces, strict=True))
     return Sensing(
         findings.summary(sensor, outcome),
         tuple(findings.findings(sensor, outcome)),
@@ -89,5 +93,9 @@ def sense(
         sensor.thresholds,
         sensor.solver.frame,
         sensor.solver.force_only,
-        *map(np.concatenate, zip(*pieces, strict=True)),
+        t,
+        residual,
+        observer,
+        wrench,
+        unknown=sensor.channels.unknown,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -15,21 +15,25 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, positive
 from torqline._io.logs.stream import Log, LogStream, one_log, open_log
+from torqline._jobs.channels.channels import Channels
+from torqline._jobs.channels.check import ChannelCheck
 from torqline._jobs.measurements import (
     Sample,
     Span,
-    check_torques,
     checked_span,
     is_span,
     require_torques,
     root_mean_square,
     span_text,
+    with_torques,
 )
 from torqline._jobs.sensing.events import Contact, ContactFinder
+from torqline._jobs.sensing.free_motion import FreeMotion, disturbances, drift, thresholds_from
 from torqline._jobs.sensing.observer import checked_thresholds
 from torqline._jobs.sensing.tick import band_and_excess, compiled_tick, fresh_state, tick_settings
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._model.tip import tip_frame
+from torqline._report.outline import Outline
 from torqline._robot.arguments import checked_robot
 from torqline._robot.function import call_of
 from torqline._robot.robot import Robot, model_of
@@ -37,8 +41,9 @@ from torqline._trajectory.completion import filled
 from torqline._trajectory.tally import Tally
 from torqline._trajectory.trajectory import Trajectory
 
-# Free motion must stay below the level at which a contact is released, and so must hours of Gaussian noise.
-_PEAK_MARGIN, _RMS_MARGIN = 1.5, 6.0
+_EVERYTHING = (-math.inf, math.inf)
+_BRIEF = 0.1  # s; the longest disturbance of free motion that is set aside
+_SETTLING = 8.0  # time constants of the observer
 _LEAST_THRESHOLD = 1e-3  # of the largest torque, for logs without noise
 _SHORTEST_FREE = 20.0  # time constants of the observer
 _EDGE_PERIODS = 0.75  # of the cutoff
@@ -58,17 +63,6 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FreeMotion:
-    """What a log without contact shows of the model's errors and the noise."""
-
-    name: str
-    thresholds: Array
-    error: Array  # RMS of the estimate
-    force: Tally  # of the force that those errors amount to
-    sample: Sample
-
-
-@dataclass(frozen=True)
 class Outcome:
     """What is kept of a pass over a log."""
 
@@ -77,8 +71,9 @@ class Outcome:
     observer: Tally
     peak_force: float
     peak_force_time: float
-    observed: Array  # (6,) the share of rows in which each component of the wrench is observable
-    sample: Sample
+    observed: Array  # (6,) of the rows with torques, the share in which each component is observable
+    sample: Sample  # with the observer's estimates in place of torques
+    drift: Array  # (nv,) how far each estimate creeps one way; zero if it does not
 
 
 class Sensor:
@@ -106,11 +101,17 @@ class Sensor:
         self.thresholds = None if thresholds is None else checked_thresholds(thresholds, robot)
         self.log = self._opened(log, "log must be a log's path or a Trajectory.")
         self.free: FreeMotion | None = None
-        if is_span(free):
-            self.free = self._learn(self.log, checked_span(free, "free"))
+        span = checked_span(free, "free") if is_span(free) else None
+        self.channels = self._checked(self.log, span or _EVERYTHING)
+        if span:
+            self.free = self._learn(self.log, self.channels, span)
         elif free is not None:
-            form = "free must be a log's path, a Trajectory, or a time span (start, end)."
-            self.free = self._learn(self._opened(free, form), (-math.inf, math.inf))
+            other = self._opened(
+                free, "free must be a log's path, a Trajectory, or a time span (start, end)."
+            )
+            self.free = self._learn(other, self._checked(other, _EVERYTHING), _EVERYTHING)
+            if self.free.channels.delays.any() and not self.channels.delays.any():  # a contact can hide it
+                self.channels = self.channels.with_delays(self.free.channels.delays)
         if self.free:
             self.thresholds = self.free.thresholds
 
@@ -123,14 +124,14 @@ class Sensor:
         require_torques(stream)
         return stream
 
-    def _pieces(self, log: LogStream) -> Iterator[Piece]:
+    def _pieces(self, log: LogStream, channels: Channels) -> Iterator[Piece]:
         """The live observer's kernel, run down the rows. It starts afresh after a gap."""
-        robot, tick = self.robot, call_of(compiled_tick(self.robot))
+        robot, tick = channels.robot, call_of(compiled_tick(channels.robot))
         settings = tick_settings(robot, self.gain, None)[None, None]
         last: tuple[Array, float, Array] | None = None
         # Smoothing is unsure of the velocities near the ends of a recording, so no contact is judged there.
         edge = _EDGE_PERIODS / log.cutoff if log.cutoff and "v" in log.derived else 0.0
-        for (motion, follows), (_, goes_on) in pairwise(chain(_runs(log), [(None, False)])):
+        for (motion, follows), (_, goes_on) in pairwise(chain(_runs(channels.cleaned(log)), [(None, False)])):
             assert motion is not None and motion.tau is not None
             modelled = robot.inverse_dynamics(motion.q, motion.v, motion.a, friction=True)
             tau = filled(motion.t, motion.tau, straight=True)
@@ -155,54 +156,83 @@ class Sensor:
             masked = (np.where(unmeasured, np.nan, x) for x in observed)
             yield Piece(motion, follows, modelled - motion.tau, *masked)
 
-    def _learn(self, log: LogStream, span: Span) -> FreeMotion:
-        tally, force, sample = Tally(self.robot.nv), Tally(1), Sample(self.robot)
-        # From the whole estimate, not its excess: a reversal's errors reach a little beyond the band.
-        for motion, follows, _, observer, *_ in self._pieces(log):
-            rows = slice(np.searchsorted(motion.t, span[0]), np.searchsorted(motion.t, span[1], "right"))
-            if rows.start < rows.stop:
-                tally.add(motion.t[rows], observer[rows], () if follows else (0,))
-                wrench = self.solver.solve(motion.q[rows], observer[rows])
-                force.add(motion.t[rows], force_size(wrench)[:, None], () if follows else (0,))
-                sample.add(motion[rows])
+    def _checked(self, log: LogStream, quiet: Span) -> Channels:
+        check = ChannelCheck(self.robot, log, trusted=self._trusted)
+        for chunk in log:
+            check.add(chunk)
+        if check.sample.rows < 2:
+            raise TorqlineError(f"{log.name}: one row shows no change of momentum. Give a longer log.")
+        channels = check.finish(quiet)
+        channels.refuse()
+        return channels
+
+    def _learn(self, log: LogStream, channels: Channels, span: Span) -> FreeMotion:
+        tally, force, sample, outline = self._tallied(log, channels, span, ())
         name = f"{log.name}, {span_text(span)}"
         if tally.duration < (least := _SHORTEST_FREE / self.gain) or tally.rows < 20:
             raise TorqlineError(
                 f"{name}: {tally.rows} rows over {tally.duration:.3g} s are too few to learn thresholds from. Give "
                 f"at least 20 rows and {least:.3g} s of free motion, and better a whole cycle of the task."
             )
-        check_torques(self.robot, sample, log.name, self._trusted)
+        if np.isnan(tally.peak).all():
+            raise TorqlineError(f"{name}: no torque was measured there. Choose other motion to learn from.")
         floor = _LEAST_THRESHOLD * root_mean_square(sample.tau).max()
-        thresholds = np.maximum(np.maximum(_PEAK_MARGIN * tally.peak, _RMS_MARGIN * tally.rms), floor)
-        return FreeMotion(name, np.where(np.isnan(thresholds), np.inf, thresholds), tally.rms, force, sample)
+        if left_out := disturbances(outline, _SETTLING / self.gain + _BRIEF, floor):
+            tally, force, sample, _ = self._tallied(log, channels, span, left_out)
+        return FreeMotion(name, thresholds_from(tally, floor), tally.rms, force, sample, left_out, channels)
+
+    def _tallied(
+        self, log: LogStream, channels: Channels, span: Span, left_out: Sequence[Span]
+    ) -> tuple[Tally, Tally, Sample, Outline]:
+        """Of the estimates in `span`, of the force that they amount to, of the motion, and of their peaks."""
+        tally, force, sample, outline = (
+            Tally(self.robot.nv),
+            Tally(1),
+            Sample(self.robot),
+            Outline(self.robot.nv),
+        )
+        # From the whole estimate, not its excess: a reversal's errors reach a little beyond the band.
+        for motion, follows, _, observer, *_ in self._pieces(log, channels):
+            rows = slice(np.searchsorted(motion.t, span[0]), np.searchsorted(motion.t, span[1], "right"))
+            if rows.start < rows.stop:
+                t, estimates, gaps = motion.t[rows], observer[rows].copy(), () if follows else (0,)
+                for start, end in left_out:
+                    estimates[(start <= t) & (t <= end)] = np.nan
+                tally.add(t, estimates, gaps)
+                force.add(t, force_size(self.solver.solve(motion.q[rows], estimates))[:, None], gaps)
+                sample.add(motion[rows])
+                outline.add(t, estimates)
+        return tally, force, sample, outline
 
     def run(self, take: Callable[[Piece, Array, Array], None]) -> Outcome:
-        """One pass. `take` gets each piece, its wrench, and its contact level (NaN without thresholds)."""
-        nv, finder = self.robot.nv, ContactFinder(model_of(self.robot).velocity_names)
-        tallies, sample, observed = (Tally(nv), Tally(nv), Tally(1)), Sample(self.robot), np.zeros(6)
-        for piece in self._pieces(self.log):
+        """One pass. `take` gets each piece, its wrench, and its contact level (NaN where that is unknown)."""
+        nv, names = self.robot.nv, model_of(self.robot).velocity_names
+        finder, sample = ContactFinder(names), Sample(self.robot)
+        tallies, observed, complete_rows = (Tally(nv), Tally(nv), Tally(1)), np.zeros(6), 0
+        measured = np.isin(names, self.robot.joint_names) & ~np.isin(names, self.channels.unmeasured)
+        for piece in self._pieces(self.log, self.channels):
             motion, follows, residual, observer = piece[:4]
-            sample.add(motion)
+            sample.add(with_torques(motion, observer))
             wrench = self.solver.solve(motion.q, observer, self.thresholds)
-            observed += np.sum(~np.isnan(wrench), axis=0)
+            complete = ~np.isnan(observer[:, measured]).any(axis=1)
+            observed += np.sum(~np.isnan(wrench[complete]), axis=0)
+            complete_rows += int(complete.sum())
             level = np.full(len(motion), np.nan)
             if self.thresholds is not None:
-                shares = np.nan_to_num(piece.excess) / self.thresholds
-                finder.add(motion.t, shares, wrench, follows)
-                level = shares.max(axis=1)
+                shares = piece.excess / self.thresholds
+                finder.add(motion.t, np.nan_to_num(shares), wrench, follows)
+                level = np.fmax.reduce(shares, axis=1)
             for tally, values in zip(tallies, (residual, observer, force_size(wrench)[:, None]), strict=True):
                 tally.add(motion.t, values, () if follows else (0,))
             take(piece, wrench, level)
-        if sample.rows < 2:
-            raise TorqlineError(f"{self.log.name}: one row shows no change of momentum. Give a longer log.")
-        check_torques(self.robot, sample, self.log.name, self._trusted)
         events = None if self.thresholds is None else finder.finish()
+        drifts = np.zeros(nv) if self.thresholds is None else drift(sample.tau, self.thresholds)
         peak = float(tallies[2].peak[0]), float(tallies[2].peak_time[0])
-        return Outcome(events, *tallies[:2], *peak, observed / sample.rows, sample)
+        return Outcome(events, *tallies[:2], *peak, observed / max(complete_rows, 1), sample, drifts)
 
 
-def _runs(log: LogStream) -> Iterator[tuple[Trajectory, bool]]:
-    for chunk in log:
+def _runs(chunks: Iterable[Trajectory]) -> Iterator[tuple[Trajectory, bool]]:
+    for chunk in chunks:
         for segment in chunk.segments:
             for start in range(segment.start, segment.stop, _PIECE_ROWS):
                 yield chunk[start : min(start + _PIECE_ROWS, segment.stop)], start not in chunk.gaps

@@ -6,24 +6,28 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._model.coordinates import Coordinate, coordinates
+from torqline._jobs.channels.check import ChannelCheck
+from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
 from torqline._report.outline import Outline
 from torqline._robot.robot import model_of
 from torqline._trajectory.tally import LIMIT_ROUNDING, Tally
+from torqline._trajectory.trajectory import Trajectory, unchecked
 
 if TYPE_CHECKING:
     from torqline._io.logs.stream import LogStream
+    from torqline._jobs.channels.channels import Channels
+    from torqline._jobs.channels.faults import ChannelFault
     from torqline._jobs.space.free_base import BaseTracker
+    from torqline._jobs.space.recoil import Recoil
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
-    from torqline._trajectory.trajectory import Trajectory
 
 TERMS = ("inertial", "coriolis", "gravity", "friction", "external")
 BASE_COLUMNS = (
@@ -60,6 +64,7 @@ class TorqueJob:
         """One pass. `write` gets each block of the table; with `outline`, enough is kept to draw it."""
         record = TorqueRecord(log.name, self.axes)
         tracker = self._tracker(log.name)
+        check = ChannelCheck(self.robot, log, wrenches=self.wrenches) if log.has_torque else None
         for chunk in self._within_span(log):
             state, base = tracker.advance(chunk) if tracker else (chunk, None)
             series = self._torques(state.q, state.v, state.a, chunk.v.shape[1])
@@ -72,10 +77,36 @@ class TorqueJob:
                 write(chunk.t, *series.values(), *([base] if self.base_columns else []))
             if base is not None:
                 series["base"] = np.linalg.norm(base.reshape(-1, len(BASE_UNITS), 3), axis=2)
-            if chunk.tau is not None:
+            if check and chunk.tau is not None:
                 series |= {"measured": chunk.tau, "error": series["total"] - chunk.tau}
+                check.add(_with_base(chunk, state) if tracker else chunk)
             record.add(chunk, series, outline)
+        record.motion_faults = list(log.faults)
+        if check:
+            self._compare(record, log, check.finish(), outline)
         return record
+
+    def _compare(self, record: TorqueRecord, log: LogStream, channels: Channels, outline: bool) -> None:
+        """If the measured torques have faults, or come from past the gear, a second pass compares them anew."""
+        record.faults = list(channels.faults)
+        if not channels.alters and channels.robot is self.robot:
+            return
+        for name in ("measured", "error"):
+            del record.tallies[name]
+            record.outlines.pop(name, None)
+        chunks, axes = self._within_span(log), len(self.axes)
+        if self.free_floating:
+            from torqline._jobs.space.recoil import recoil
+
+            chunks = (
+                _with_base(x, recoil(self.robot, x.q, x.v, x.a, friction=self.friction)) for x in chunks
+            )
+        for x in channels.cleaned(chunks):
+            assert x.tau is not None
+            error = (
+                channels.robot.inverse_dynamics(x.q, x.v, x.a, self.wrenches, friction=self.friction) - x.tau
+            )
+            record.add(x, {"measured": x.tau[:, -axes:], "error": error[:, -axes:]}, outline)
 
     def _tracker(self, name: str) -> BaseTracker | None:
         if not self.free_floating:
@@ -109,6 +140,13 @@ class TorqueJob:
             )
 
 
+def _with_base(chunk: Trajectory, state: Recoil | Trajectory) -> Trajectory:
+    """A chunk of the joints alone, with the free base's columns in front. Nothing is measured on those."""
+    assert chunk.tau is not None
+    tau = np.pad(chunk.tau, ((0, 0), (BASE_AXES, 0)), constant_values=np.nan)
+    return unchecked(**vars(chunk) | {"q": state.q, "v": state.v, "a": state.a, "tau": tau})
+
+
 class TorqueRecord:
     """What is kept of a pass: the series "total", and any of the terms, "measured", "error" and "base"."""
 
@@ -116,6 +154,11 @@ class TorqueRecord:
         self.name, self.axes = name, axes
         self.tallies: dict[str, Tally] = {}
         self.outlines: dict[str, Outline] = {}
+        self.faults: list[ChannelFault] = []  # of the measured torques
+        self.motion_faults: list[str] = []
+        self.gaps = 0
+        self.extremes = np.zeros((0, len(axes)))  # the lowest and the highest total, where their signs matter
+        self._one_sided = any(axis.joint.effort_range for axis in axes)
 
     @classmethod
     def pooled(cls, records: Sequence[TorqueRecord]) -> TorqueRecord:
@@ -123,15 +166,27 @@ class TorqueRecord:
             return records[0]
         pool = cls(f"{len(records)} logs", records[0].axes)
         for record in records:
+            pool.faults += [replace(x, text=f"{record.name}: {x.text}") for x in record.faults]
+            pool.motion_faults += record.motion_faults
+            pool.gaps += record.gaps
+            pool.widen(record.extremes)
             for name, tally in record.tallies.items():
                 pool.tallies.setdefault(name, Tally(len(tally.peak))).merge(tally)
         return pool
 
     def add(self, chunk: Trajectory, series: dict[str, Array], outline: bool) -> None:
+        if "total" in series:
+            self.gaps += sum(row > 0 or "total" in self.tallies for row in chunk.gaps)
+            if self._one_sided:
+                self.widen(series["total"])
         for name, values in series.items():
             self.tallies.setdefault(name, Tally(values.shape[1])).add(chunk.t, values, chunk.gaps)
             if outline and name != "error":
                 self.outlines.setdefault(name, Outline(values.shape[1])).add(chunk.t, values, chunk.gaps)
+
+    def widen(self, torques: Array) -> None:
+        if len(both := np.vstack([self.extremes, torques])):
+            self.extremes = np.array([both.min(axis=0), both.max(axis=0)])
 
     @property
     def total(self) -> Tally:
@@ -141,6 +196,9 @@ class TorqueRecord:
     def limit_shares(self) -> Array:
         """Each peak over its joint's effort limit; NaN where that is unknown."""
         shares = self.total.peak / [axis.effort_limit or np.nan for axis in self.axes]
+        for k, axis in enumerate(self.axes):
+            if axis.joint.effort_range:
+                shares[k] = axis.joint.effort_usage(self.extremes[:, k]).max()
         return np.asarray(np.where(shares <= 1 + LIMIT_ROUNDING, np.minimum(shares, 1.0), shares))
 
     @property

@@ -41,6 +41,7 @@ def summary(record: TorqueRecord) -> dict[str, Any]:
             parts = {term: {"peak": x.peak[index], "rms": x.rms[index]} for term, x in terms.items()}
             joints[axis.name]["terms"] = parts
     result = {"rows": record.total.rows, "duration": record.total.duration, "joints": joints}
+    result |= {"gaps": record.gaps, "findings": findings(record), "channel_faults": record.faults}
     if base := record.tallies.get("base"):
         result["base"] = {f"peak_{name}": peak for name, peak in zip(BASE_UNITS, base.peak, strict=True)}
     return result
@@ -94,39 +95,52 @@ def verdict(record: TorqueRecord) -> Mark:
     index, shares = record.hardest_joint, record.limit_shares
     axis = record.axes[index]
     peak = f"{number_text(record.total.peak[index])} {axis.effort_unit}"
-    if axis.effort_limit is None:
-        return Mark(
-            f"The largest torque is {peak}, on {axis.name}. The robot states no torque limits.", "info"
+    unknown = ""
+    if record.gaps:
+        unknown += (
+            f" The torques in the log's {'gap' if record.gaps == 1 else f'{record.gaps:,} gaps'} are unknown."
         )
+    if record.motion_faults:
+        unknown += " The motion failed its check, so the torques may be wrong: see the warnings."
+    if np.isnan(shares[index]):
+        text = f"The largest torque is {peak}, on {axis.name}. The robot states no torque limits.{unknown}"
+        return Mark(text, "warn" if unknown else "info")
     over = int((shares > 1).sum())
-    status: Status = "fail" if over else "warn" if findings(record) else "pass"
+    status: Status = "fail" if over else "warn" if unknown or findings(record) else "pass"
     if over:
         opening = (
             "One joint exceeds its torque limit" if over == 1 else f"{over} joints exceed their torque limits"
         )
     else:
+        subject = f"{'As computed, every' if unknown else 'Every'} joint"
         opening = (
-            f"Every joint {'with a stated limit ' if np.isnan(shares).any() else ''}stays within its limit"
+            f"{subject} {'with a stated limit ' if np.isnan(shares).any() else ''}stays within its limit"
         )
-    share = share_cell(shares[index]).text
-    return Mark(
-        f"{opening}: {axis.name} peaks at {peak}, {share} of {number_text(axis.effort_limit)}.", status
-    )
+    bounds = axis.joint.effort_range
+    limit = " to ".join(map(number_text, bounds)) if bounds else number_text(axis.effort_limit)
+    usage = f"{share_cell(shares[index]).text} of {'its range, ' if bounds else ''}{limit}"
+    return Mark(f"{opening}: {axis.name} peaks at {peak}, {usage}.{unknown}", status)
 
 
 def findings(record: TorqueRecord) -> list[str]:
     """What the comparison with the measured torque shows."""
+    found = [fault.text for fault in record.faults]
+    explained = {joint for x in record.faults if x.kind in ("reversed", "scale") for joint in x.joints}
+    if any(x.is_fatal for x in record.faults):
+        return found
     error, measured = record.rms("error"), record.rms("measured")
     compared = int(np.isfinite(error).sum())
     rounding = 1e-9 * np.nan_to_num(measured).max()  # as on the axes of a base that nothing drives
-    poor = int((error > POOR_MATCH * measured + rounding).sum())
-    if not poor:
-        return []
-    return [
-        f"On {poor} of {compared} measured joints, the RMS error is over {POOR_MATCH:.0%} of the "
-        "measured torque. The usual causes are friction, rotor inertia or a payload that the model lacks; "
-        "`torqline identify` fits them."
-    ]
+    missed = error > POOR_MATCH * measured + rounding
+    if poor := sum(
+        bool(x) and axis.name not in explained for axis, x in zip(record.axes, missed, strict=True)
+    ):
+        found.append(
+            f"On {poor} of {compared} measured joints, the RMS error is over {POOR_MATCH:.0%} of the "
+            "measured torque. The usual causes are friction, rotor inertia or a payload that the model lacks; "
+            "`torqline identify` fits them."
+        )
+    return found
 
 
 def figure(record: TorqueRecord, job: TorqueJob) -> Figure:

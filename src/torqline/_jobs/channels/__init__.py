@@ -1,0 +1,1 @@
+"""The one check of each measured torque, shared by `torques`, `identify` and `sense`."""

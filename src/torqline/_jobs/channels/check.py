@@ -1,0 +1,261 @@
+"""One pass over a log that finds the dead, stuck, clipped, reversed, lagging, spiked and missing torques."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._io.logs.stream import LogStream
+from torqline._jobs.channels import faults
+from torqline._jobs.channels.channels import Channels, Unusable
+from torqline._jobs.channels.comparison import FEWEST_ROWS, PLAUSIBLE, Comparison, drive_columns
+from torqline._jobs.channels.delay import Excerpt, find_delays
+from torqline._jobs.channels.faults import ChannelFault, Kind
+from torqline._jobs.channels.screen import Screen, Stretch
+from torqline._jobs.measurements import Sample, Span, root_mean_square, without_drives
+from torqline._model.coordinates import BASE_AXES, coordinates
+from torqline._robot.robot import Robot, model_of
+from torqline._robot.surroundings import Wrench
+from torqline._trajectory.trajectory import Trajectory
+
+_LOADED = 0.25  # of the largest rigid-body torque
+_MOST_GAPS = 20_000
+
+
+class ChannelCheck:
+    """Takes a log's chunks in order, and then gives its `Channels`. Its memory is bounded.
+
+    `wrenches` are steady loads that are known to act. With `trusted`, any sign and any scale is accepted.
+
+    Attributes:
+        sample, excerpt: of the log. After `finish`, their unusable torques are NaN.
+    """
+
+    def __init__(
+        self, robot: Robot, log: LogStream, *, trusted: bool = False, wrenches: Sequence[Wrench] | None = None
+    ) -> None:
+        self._stated, self._log, self._trusted, self._wrenches = robot, log, trusted, wrenches
+        self._robot = without_drives(robot) if log.tau_past_gear else robot
+        self._names = model_of(robot).velocity_names
+        self._joints = range(BASE_AXES if robot.floating else 0, robot.nv)
+        self._floors = self._small_torques()
+        self._screens = {joint: Screen(self._floors[joint]) for joint in self._joints}
+        self._gaps: list[Span] = []
+        self._last_time: float | None = None
+        self._found: list[tuple[Kind, str, str]] = []
+        self.sample, self.excerpt = Sample(robot), Excerpt(robot, log.rate)
+
+    def _model(self, q: Array, v: Array, a: Array) -> Array:
+        return self._robot.inverse_dynamics(q, v, a, wrenches=self._wrenches)
+
+    def _small_torques(self) -> Array:
+        """(nv,): a few percent of what the joint, and the strongest like it, need at random states."""
+        robot = self._robot
+        step, v, a = np.random.default_rng(0).normal(size=(3, 64, robot.nv))
+        q = np.tile(robot.neutral, (64, 1))
+        slides = np.array([axis.slides for axis in coordinates(model_of(robot))])
+        q = step * np.where(slides, 0.2, 1.0) if robot.nq == robot.nv else q
+        usual = root_mean_square(self._model(q, v, a))
+        strongest = np.where(slides, usual[slides].max(initial=0), usual[~slides].max(initial=0))
+        return np.asarray(0.05 * usual + 0.02 * strongest)
+
+    def add(self, chunk: Trajectory) -> None:
+        assert chunk.tau is not None
+        self.sample.add(chunk)
+        self.excerpt.add(chunk)
+        for row in chunk.gaps:
+            before = chunk.t[row - 1] if row else self._last_time
+            if before is not None:
+                start = self._gaps.pop()[0] if len(self._gaps) >= _MOST_GAPS else float(before)
+                self._gaps.append((start, float(chunk.t[row])))
+        self._last_time = float(chunk.t[-1])
+        model, bias = (self._model(chunk.q, chunk.v, a) for a in (chunk.a, np.zeros_like(chunk.a)))
+        for joint, screen in self._screens.items():
+            screen.add(chunk.t, chunk.tau[:, joint], model[:, joint], bias[:, joint], chunk.v[:, joint])
+
+    def finish(self, quiet: Span = (-math.inf, math.inf)) -> Channels:
+        """`quiet` is a span without contact. Delays are looked for there."""
+        assert self._last_time is not None
+        for screen in self._screens.values():
+            screen.finish(self._last_time)
+        unusable = [Unusable()] * self._robot.nv
+        for joint, comparison in self._comparisons().items():
+            unusable[joint] = self._screened(joint, comparison)
+        zeros = np.zeros(self._robot.nv)
+        channels = Channels(self._log.name, self._robot, (), tuple(unusable), (), (), zeros, None)
+        self._mask(channels)
+        if not max(np.nan_to_num(np.abs(x)).max() for x in (self.sample.tau, *self.sample.state)) < 1e15:
+            raise TorqlineError(f"{self._log.name}: it holds values above 1e15. Check its columns and units.")
+
+        comparisons = self._comparisons()
+        ratios = self._loaded_ratios(comparisons)
+        refusal = self._refusal(ratios)
+        if refusal is None:
+            # Friction that drives every joint is no reversed sign, but a guiding hand or a compensation.
+            others_resist = (
+                sum(x.friction for x in comparisons.values() if x.friction and x.follows_model) > 0
+            )
+            for joint, comparison in comparisons.items():
+                if self._is_wrong(joint, comparison, ratios, others_resist):
+                    unusable[joint] = Unusable(whole=True)
+            ratios = {name: x for name, x in ratios.items() if not unusable[self._names.index(name)].whole}
+        channels = replace(channels, unusable=tuple(unusable))
+        self._mask(channels)
+        if not np.nan_to_num(self.sample.tau).any():
+            refusal = faults.nothing_measured(self._names)
+            self._found.clear()
+            channels = replace(channels, unusable=(Unusable(whole=True),) * self._robot.nv)
+        measured = [joint for joint in self._joints if not np.isnan(self.sample.tau[:, joint]).all()]
+        lost = [x[:2] for joint in measured for x in self._screens[joint].flats + self._screens[joint].holes]
+        channels = replace(
+            channels,
+            robot=self._sensed_robot(),
+            faults=(*filter(None, [refusal]), *faults.grouped(self._found, len(self._joints))),
+            unmeasured=tuple(self._names[joint] for joint in self._joints if joint not in measured),
+            unknown=merged([*lost, *self._gaps]),
+            ratio=next(iter(ratios.values()), None),
+        )
+        return channels if refusal else channels.with_delays(self._delays(quiet))
+
+    def _mask(self, channels: Channels) -> None:
+        for rows in (self.sample, self.excerpt):
+            rows.tau[:] = channels.masked(rows.t, rows.tau)
+
+    def _comparisons(self) -> dict[int, Comparison]:
+        (q, v, a), tau, moves = self.sample.state, self.sample.tau, self.sample.moves
+        series = tau, self._model(q, v, a), self._model(q, v, 0 * a), self._model(q, 0 * v, 0 * a), v, a
+        table = np.array(series)
+        return {
+            k: Comparison(*table[:, ~np.isnan(tau[:, k]), k], bool(moves[k]), self._floors[k])
+            for k in self._joints
+        }
+
+    def _report(self, kind: Kind, joint: int, text: str) -> None:
+        self._found.append((kind, self._names[joint], text))
+
+    def _screened(self, joint: int, raw: Comparison) -> Unusable:
+        """Reports what the channel's own values show, and returns the rows that it spoils."""
+        screen = self._screens[joint]
+        if screen.low > screen.high and not len(raw.measured):
+            text = "is missing throughout: it was not logged, was left out, or has no torque constant."
+            self._report("missing", joint, text)
+            return Unusable()
+        # Long runs of zeros are left out one by one, unless little else remains.
+        zeros = raw.share_at(0.0)
+        in_runs = _within(screen.flats).rows(self.sample.t, self.sample.tau[:, joint])
+        beyond_runs = self.sample.tau[~in_runs, joint]
+        if zeros > 0.9 or (zeros > 0.5 and np.mean(beyond_runs[~np.isnan(beyond_runs)] == 0) > 0.5):
+            evidence = "it reads exactly zero " + ("throughout" if zeros == 1 else "in most rows")
+            self._report("dead", joint, faults.whole_channel("dead", evidence))
+            return Unusable(whole=True)
+        if raw.is_constant and screen.low == screen.high:
+            self._report(
+                "stuck", joint, faults.whole_channel("stuck", f"it reads {screen.low:.4g} throughout")
+            )
+            return Unusable(whole=True)
+
+        kinds: dict[Kind, list[Stretch]] = {"spiked": screen.spikes, "missing": screen.holes}
+        for flat in screen.flats:
+            is_final = len(screen.flats) == 1 and flat.end == self._last_time
+            at_extreme = flat.value in (screen.low, screen.high) and not is_final
+            kinds.setdefault("dead" if flat.value == 0 else "clipped" if at_extreme else "stuck", []).append(
+                flat
+            )
+        for kind, found in kinds.items():
+            if found:
+                self._report(kind, joint, faults.stretches(kind, found))
+        levels = {flat.value for flat in kinds.get("clipped", ())}
+        return replace(_within(screen.spikes + screen.flats), levels=tuple(levels))
+
+    def _loaded_ratios(self, comparisons: dict[int, Comparison]) -> dict[str, float]:
+        """Measured over modelled torque on the most loaded joints, the most loaded first."""
+        found = sorted((*x.load_and_ratio(), self._names[k]) for k, x in comparisons.items())[::-1]
+        least = max(_LOADED * found[0][0], 1e-9) if found else 0.0
+        return {name: ratio for load, ratio, name in found if load > least and not math.isnan(ratio)}
+
+    def _refusal(self, ratios: dict[str, float]) -> ChannelFault | None:
+        low, high = PLAUSIBLE
+        if self._trusted or not ratios:
+            return None
+        if flipped := {name: x for name, x in ratios.items() if x < -low}:
+            return faults.reversed_signs(flipped, everywhere=self._all_reversed())
+        if any(low <= x <= high for x in ratios.values()):
+            return None
+        others = [
+            x.load_and_ratio()[1] for k, x in self._comparisons().items() if self._names[k] not in ratios
+        ]
+        if sum(low <= x <= high for x in others) > len(others) / 2:
+            return None  # most of the lighter joints are right, so the fault is in single channels
+        has_constants = any(drive.motor.torque_constant for drive in model_of(self._robot).drives)
+        return faults.out_of_scale(ratios, has_constants, self._log.tau_from_current)
+
+    def _all_reversed(self) -> bool:
+        return not any(x.load_and_ratio()[1] > 0 for x in self._comparisons().values())
+
+    def _is_wrong(
+        self, joint: int, comparison: Comparison, ratios: dict[str, float], others_resist: bool
+    ) -> bool:
+        """Reports how one channel disagrees with the model. Returns whether to leave it out."""
+        name = self._names[joint]
+        if self._trusted:
+            return False
+        if comparison.is_noise:
+            self._report("dead", joint, faults.whole_channel("dead", "it holds only noise"))
+            return True
+        if others_resist and comparison.friction < -1.5 and not comparison.follows_model:
+            self._report("reversed", joint, faults.reversed_channel(name, "its friction drives the joint"))
+            return True
+        if comparison.mirrors_model:
+            self._report("reversed", joint, faults.reversed_channel(name, "it mirrors the model"))
+            return True
+        ratio = ratios.get(name, 1.0)
+        if len(comparison.v) >= FEWEST_ROWS and not PLAUSIBLE[0] <= ratio <= PLAUSIBLE[1]:
+            self._report("scale", joint, faults.odd_scale(name, ratio))
+        return False
+
+    def _sensed_robot(self) -> Robot:
+        """Past the gear, the robot's friction counts only if the torques show it, as after a fit to such logs."""
+        if self._robot is self._stated:
+            return self._robot
+        errors = [
+            np.nansum(
+                np.abs(
+                    x.inverse_dynamics(*self.sample.state, self._wrenches, friction=True) - self.sample.tau
+                )
+            )
+            for x in (self._stated, self._robot)
+        ]
+        return self._stated if errors[0] < 0.8 * errors[1] else self._robot
+
+    def _regressors(self, q: Array, v: Array, a: Array) -> Iterator[Array]:
+        """For each entry of τ, the few columns that explain most of it even if the model is rough."""
+        model, gravity = self._model(q, v, a), self._model(q, 0 * v, 0 * a)
+        for k in range(self._robot.nv):
+            yield np.column_stack([model[:, k], gravity[:, k], drive_columns(v[:, k], a[:, k])])
+
+    def _delays(self, quiet: Span) -> Array:
+        excerpt = self.excerpt
+        rows = (quiet[0] <= excerpt.t) & (excerpt.t <= quiet[1])
+        return find_delays(
+            excerpt.t[rows], [x[rows] for x in excerpt.state], excerpt.tau[rows], self._regressors
+        )
+
+
+def _within(stretches: Sequence[Stretch]) -> Unusable:
+    return Unusable(spans=np.array(merged(x[:2] for x in stretches))) if stretches else Unusable()
+
+
+def merged(spans: Iterable[Sequence[float]]) -> tuple[Span, ...]:
+    """Sorted, with those that overlap joined."""
+    joined: list[Span] = []
+    for start, end in sorted(map(tuple, spans)):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], float(end))
+        else:
+            joined.append((float(start), float(end)))
+    return tuple(joined)

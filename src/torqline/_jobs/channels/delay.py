@@ -1,0 +1,162 @@
+"""The delay of the measured torques behind the motion: how to find it, and how to take it out."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._jobs.channels.comparison import turns_often
+from torqline._jobs.measurements import Sample, with_torques
+from torqline._robot.robot import Robot
+from torqline._trajectory.completion import filled
+from torqline._trajectory.runs import gap_rows
+from torqline._trajectory.trajectory import Trajectory
+
+Regressors = Callable[[Array, Array, Array], Iterable[Array]]  # from q, v and a: (N, columns) for each joint
+
+_WINDOW = 2.0  # s
+_MOST_ROWS, _HIGHEST_RATE = 32_768, 1000.0
+_LONGEST, _SHORTEST = 0.25, 0.002  # s
+_PROBES, _FEWEST_PROBES = 1500, 150
+_COMMON_GAIN, _OWN_GAIN = 0.7, 0.15  # a delay must cut the squared error to this share
+_EXPLAINED = 0.9  # of a torque's variance, for its delay to mean anything
+
+
+class Excerpt(Sample):
+    """Unbroken windows of rows, evenly spread over a log. A short log is kept whole."""
+
+    def __init__(self, robot: Robot, rate: float) -> None:
+        super().__init__(robot)
+        self._step = max(1, int(rate / _HIGHEST_RATE))
+
+    def add(self, chunk: Trajectory) -> None:
+        assert chunk.tau is not None
+        origin = self.t[0] if self.rows else chunk.t[0]
+        rows = np.arange(-self.rows % self._step, len(chunk), self._step)
+        rows = rows[self._in_window(chunk.t[rows] - origin)]
+        table = np.column_stack([x[rows] for x in (chunk.t, chunk.q, chunk.v, chunk.a, chunk.tau)])
+        self._table = np.concatenate([self._table, table])
+        self.rows += len(chunk)
+        while len(self._table) > _MOST_ROWS and self.t[-1] - origin > _WINDOW:
+            self._stride *= 2
+            self._table = self._table[self._in_window(self.t - origin)]
+
+    def _in_window(self, seconds: Array) -> np.ndarray:
+        return np.asarray(seconds // _WINDOW % self._stride == 0)
+
+
+def probe_rows(usable: np.ndarray, count: int) -> np.ndarray:
+    """Some of the usable rows. They are drawn at random, so that they match no rhythm of the log."""
+    return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(usable))[:count])
+
+
+def find_delays(
+    t: Array, state: Iterable[Array], tau: Array, regressors: Regressors, most_probes: int = _PROBES
+) -> Array:
+    """(nv,) seconds by which each torque lags; zero where the data shows no delay.
+
+    For each shift, the shifted torque is fitted by least squares. The shift with the least error wins.
+    """
+    delays = np.zeros(tau.shape[1])
+    if len(t) < _FEWEST_PROBES:
+        return delays
+    step = float(np.median(np.diff(t)))
+    reach = min(int(_LONGEST / step) + 1, len(t) // 8)
+    unbroken = np.zeros(len(t), bool)
+    unbroken[reach:-reach] = t[2 * reach :] - t[: -2 * reach] < 3 * reach * step
+    rows = probe_rows(unbroken, min(most_probes, _PROBES))
+    if len(rows) < _FEWEST_PROBES:
+        return delays
+    shifted = rows[:, None] + np.arange(-reach, reach + 1)
+    seconds = np.mean(t[shifted] - t[rows, None], axis=0)
+    torques = np.ascontiguousarray(filled(t, tau, straight=True).T)
+    errors = {}
+    q, v, a = (x[rows] for x in state)
+    for joint, columns in enumerate(regressors(q, v, a)):
+        if turns_often(v[:, joint]) and (error := _unexplained(torques[joint][shifted], columns)) is not None:
+            errors[joint] = error
+    telling = [np.log(x) for x in errors.values() if x.min() < 1 - _EXPLAINED]
+    if not telling:
+        return delays
+    common, delays[:] = _best_shift(np.exp(np.mean(telling, axis=0)), seconds, reach, _COMMON_GAIN, 0.0)
+    # An error of the model can pass for a delay on one joint, but not for the same one on most.
+    votes = np.array([x.argmin() for x in telling if x.min() < x[reach] + np.log(_COMMON_GAIN)])
+    agreeing = np.sum(np.abs(votes - common) <= max(1, abs(common - reach) / 4))
+    if agreeing <= len(votes) / 2 or agreeing < min(2, len(delays)):
+        common, delays[:] = reach, 0.0
+    for joint, error in errors.items():
+        if error.min() < 1 - _EXPLAINED:
+            noise = _noise_share(torques[joint]) / error[common]  # no shift can remove this part of the error
+            gain = min(_OWN_GAIN + (1 - _OWN_GAIN) * noise, _COMMON_GAIN)
+            delays[joint] = _best_shift(error, seconds, common, gain, delays[joint])[1]
+    return np.where(np.abs(delays) < _SHORTEST, 0.0, delays)
+
+
+def _unexplained(torques: Array, columns: Array) -> Array | None:
+    """For each column of `torques`, the share of its variance that `columns` do not explain."""
+    known = ~np.isnan(torques).any(axis=1)
+    if known.sum() < max(_FEWEST_PROBES, 3 * columns.shape[1]):
+        return None
+    torques, columns = (x[known] - x[known].mean(axis=0) for x in (torques, columns))
+    norms = np.linalg.norm(columns, axis=0)
+    basis, sizes, _ = np.linalg.svd(columns / np.maximum(norms, 1e-9 * norms.max() + 1e-300), False)
+    total = np.einsum("ij,ij->j", torques, torques)
+    if not total.min() > 1e-12:
+        return None
+    explained = np.sum((basis[:, sizes > 1e-6].T @ torques) ** 2, axis=0)
+    return np.asarray(1 + 1e-5 - explained / total)  # the floor keeps rounding errors from choosing a shift
+
+
+def _noise_share(torque: Array) -> float:
+    """The share of white noise in the variance. Its second difference has a median size of 1.65 σ."""
+    torque = torque[~np.isnan(torque)]
+    return float((np.median(np.abs(np.diff(torque, 2))) / 1.65) ** 2 / np.var(torque))
+
+
+def _best_shift(errors: Array, seconds: Array, given: int, gain: float, delay: float) -> tuple[int, float]:
+    """The index and the delay of the least error, if it is much better than the `given` one."""
+    best = int(errors.argmin())
+    if not 0 < best < len(errors) - 1 or errors[best] > gain * errors[given]:
+        return given, delay
+    before, least, after = errors[best - 1 : best + 2]
+    vertex = best + (before - after) / (2 * (before - 2 * least + after))  # of the parabola through them
+    return best, float(np.interp(vertex, np.arange(len(seconds)), seconds))
+
+
+def advanced(t: Array, tau: Array, delays: Array) -> Array:
+    """τ(t + delay) in each column; NaN where that falls in a gap or beyond an end."""
+    result = np.array(tau)
+    gaps = gap_rows(t)
+    times = np.insert(t, gaps, (t[gaps - 1] + t[gaps]) / 2)
+    known = np.insert(filled(t, tau, straight=True), gaps, np.nan, axis=0)
+    for joint in np.flatnonzero(delays):
+        result[:, joint] = np.interp(t + delays[joint], times, known[:, joint], np.nan, np.nan)
+    return result
+
+
+def advanced_stream(chunks: Iterable[Trajectory], delays: Array) -> Iterator[Trajectory]:
+    """`advanced` over consecutive chunks. A chunk waits until the rows that it needs have come."""
+    waiting: deque[Trajectory] = deque()
+    t, tau = np.empty(0), np.empty((0, len(delays)))
+    margin = 2 * _LONGEST
+
+    def release() -> Trajectory:
+        nonlocal t, tau
+        chunk = waiting.popleft()
+        first = int(np.searchsorted(t, chunk.t[0]))
+        moved = advanced(t, tau, delays)[first : first + len(chunk)]
+        needed = t >= chunk.t[-1] - margin
+        t, tau = t[needed], tau[needed]
+        return with_torques(chunk, moved)
+
+    for chunk in chunks:
+        assert chunk.tau is not None
+        waiting.append(chunk)
+        t, tau = np.append(t, chunk.t), np.vstack([tau, chunk.tau])
+        while waiting[0].t[-1] + margin < t[-1]:
+            yield release()
+    while waiting:
+        yield release()
