@@ -22,6 +22,7 @@ from torqline._backends.jax import routes
 from torqline._robot.requests import METHODS
 
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 2)
 
 ROBOT, MODEL = robot_and_reference(False)
 ARM = ROBOT.to_jax()
@@ -150,6 +151,16 @@ def test_vmap_and_leading_axes_mix():
     assert_close(found, ROBOT.inverse_dynamics(q[:, None, None], v[:2, None], a))
     gradient = jax.grad(lambda a: ARM.inverse_dynamics(q[:2], v[0], a[:, None]).sum())(a)
     assert_close(gradient, np.tile(ROBOT.mass_matrix(q[:2]).sum((0, 1)), (5, 1)))
+
+
+def test_shard_map_sums_a_shared_gradient_over_the_devices():
+    (q, v, _), mesh = states(ROBOT, 8), jax.sharding.Mesh(jax.devices()[:2], "rows")
+
+    @jax.shard_map(mesh=mesh, in_specs=(jax.P(), jax.P("rows")), out_specs=jax.P())
+    def energy(v, q):
+        return jax.lax.psum(ARM.kinetic_energy(q, v).sum(), "rows")
+
+    assert_close(jax.jit(jax.grad(energy))(v[0], q), ROBOT.mass_matrix(q).sum(0) @ v[0])
 
 
 def test_the_precision_follows_the_arrays():

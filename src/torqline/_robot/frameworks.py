@@ -13,6 +13,10 @@ from torqline._robot.mechanism import Mechanism
 from torqline._robot.methods import Methods
 from torqline._robot.requests import METHODS, input_shapes, request
 
+_INSTEAD = dict.fromkeys(
+    ("with_payload", "with_inertial_parameters"), "Pass inertias= to a method such as inverse_dynamics."
+)
+
 
 class FrameworkRobot(Methods):
     """Get one from `Robot.to_torch`, `to_jax` or `to_casadi`. Attributes and with_… methods are the robot's."""
@@ -46,8 +50,8 @@ class FrameworkRobot(Methods):
         def called(*arguments: Any, **keywords: Any) -> Any:
             if any(map(symbolic_library, (*arguments, *keywords.values()))):
                 raise TorqlineError(
-                    f"{name} takes only plain numbers. To differentiate by masses and inertias, pass "
-                    "inertias= to a method such as inverse_dynamics."
+                    f"{name} is not differentiable, and takes only plain numbers. "
+                    + _INSTEAD.get(name, "Call it outside the traced function.")
                 )
             result = method(*arguments, **keywords)
             is_robot = isinstance(result, type(self._robot))

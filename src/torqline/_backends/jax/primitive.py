@@ -62,12 +62,18 @@ def bind(work: Work, operands: Sequence[Any]) -> list[Any]:
         x if axes in ((), leading) else jnp.broadcast_to(x, leading + x.shape[len(axes) :])
         for x, axes in zip(operands, own, strict=True)
     ]
+    # Under shard_map, the cast's transpose sums a shared operand's gradient over the devices.
+    varying = [jax.typeof(x).manual_axis_type.varying for x in whole]
+    lacking = [tuple(frozenset().union(*varying) - axes) for axes in varying]
+    whole = [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(whole, lacking, strict=True)]
     return list(_PRIMITIVE.bind(*whole, work=work))
 
 
 def _abstract(*operands: Any, work: Work) -> list[Any]:
     leading = max(work.leading(operands), key=len)
-    return [jax.core.ShapedArray(leading + shape, operands[0].dtype) for shape in work.shapes()[1]]
+    like = operands[0]
+    unsplit = like.sharding.update(spec=jax.P())
+    return [like.update(shape=leading + shape, sharding=unsplit, weak_type=False) for shape in work.shapes()[1]]
 
 
 def _lowered(route: Callable[..., Sequence[Any]], *operands: Any, work: Work) -> list[Any]:
