@@ -24,8 +24,7 @@ from torqline._trace.program import split
 _MATRICES = (casadi.SX, casadi.MX, casadi.DM)
 _FUNCTIONS: WeakKeyDictionary[Call, Any] = WeakKeyDictionary()
 _RULES: Rules = {
-    name: getattr(casadi, x.function) for name, x in OPERATIONS.items() if x.function and name != "pow"
-} | {
+    **{name: getattr(casadi, x.function) for name, x in OPERATIONS.items() if x.function and name != "pow"},
     "zero": lambda: casadi.SX(0.0),
     "constant": casadi.SX,
     "div": operator.truediv,

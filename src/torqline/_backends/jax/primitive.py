@@ -65,7 +65,9 @@ def bind(work: Work, operands: Sequence[Any]) -> list[Any]:
     # Under shard_map, the cast's transpose sums a shared operand's gradient over the devices.
     varying = [jax.typeof(x).manual_axis_type.varying for x in whole]
     lacking = [tuple(frozenset().union(*varying) - axes) for axes in varying]
-    whole = [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(whole, lacking, strict=True)]
+    whole = [
+        jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(whole, lacking, strict=True)
+    ]
     return list(_PRIMITIVE.bind(*whole, work=work))
 
 
@@ -73,7 +75,9 @@ def _abstract(*operands: Any, work: Work) -> list[Any]:
     leading = max(work.leading(operands), key=len)
     like = operands[0]
     unsplit = like.sharding.update(spec=jax.P())
-    return [like.update(shape=leading + shape, sharding=unsplit, weak_type=False) for shape in work.shapes()[1]]
+    return [
+        like.update(shape=leading + shape, sharding=unsplit, weak_type=False) for shape in work.shapes()[1]
+    ]
 
 
 def _lowered(route: Callable[..., Sequence[Any]], *operands: Any, work: Work) -> list[Any]:
