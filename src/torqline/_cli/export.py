@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _ALSO_HELP = (
     "More functions: gravity_torque, mass_matrix, forward_dynamics, jacobian, computed_torque, "
-    "observer_step, or all."
+    "observer_step, inverse_dynamics_step, or all."
 )
 _RUNTIME_HELP = "Leave as arguments, not baked in: payload, gravity, wrench, or all."
 _FRAME_HELP = "The frame of the Jacobian and of a run-time payload or wrench. Default: the tip."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from torqline._robot.dahl import DahlStates
 from torqline._trace.integrators import stepped
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from torqline._base.numbers import Array
     from torqline._dynamics.dynamics import Dynamics
     from torqline._robot.mechanism import Mechanism
     from torqline._trace.scalar import Vector
+    from torqline._trajectory.trajectory import Trajectory
 
 
 def _friction(dynamics: Dynamics, v: Vector, a: Vector, tau: Vector, states: Vector = ()) -> list[Vector]:
@@ -31,11 +32,24 @@ class FrictionAlong:
         self._mechanism, laws = mechanism, mechanism.dynamics.frictions
         self._states = DahlStates([laws[source].dahl_displacement for source in mechanism.tree.stateful])
 
+    def states(self, t: Array, v: Array, gaps: Iterable[int] = ()) -> Array:
+        """(N, stateful sources), for the next rows."""
+        tree = self._mechanism.tree
+        speeds = np.empty((len(t), len(tree.stateful)))
+        for column, source in enumerate(tree.stateful):
+            speeds[:, column] = along(tree.frictions[source], list(v.T))
+        return self._states.along(t, speeds, gaps)
+
     def torques(self, t: Array, v: Array, a: Array, without: Array, gaps: Iterable[int] = ()) -> Array:
         """(N, nv): the friction in the next rows. `without` is their inverse dynamics without friction."""
         tree, given = self._mechanism.tree, {"v": v, "a": a, "tau": without}
         if tree.stateful:
-            speeds = [along(tree.frictions[source], list(v.T)) + np.zeros(len(t)) for source in tree.stateful]
-            given["states"] = self._states.along(t, np.column_stack(speeds), gaps)
+            given["states"] = self.states(t, v, gaps)
         inputs = {name: array.shape[-1:] for name, array in given.items()}
         return np.asarray(self._mechanism.compile(_friction, inputs, [(tree.nv,)])(*given.values()))
+
+    def inverse_dynamics(self, method: Callable[..., Array], rows: Trajectory, *surroundings: Any) -> Array:
+        """(N, nv): the torques with friction in the next rows. `method` is the robot's `inverse_dynamics`."""
+        stateful = bool(self._mechanism.tree.stateful)
+        tau = method(rows.q, rows.v, rows.a, *surroundings, friction=not stateful)
+        return tau + self.torques(rows.t, rows.v, rows.a, tau, rows.gaps) if stateful else tau

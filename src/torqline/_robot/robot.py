@@ -181,11 +181,7 @@ class Robot(Methods):
 
         if not isinstance(motion, Trajectory):
             raise TorqlineError("motion must be a Trajectory. For single states, use inverse_dynamics.")
-        stateful = bool(self._mechanism.tree.stateful)
-        tau = self.inverse_dynamics(motion.q, motion.v, motion.a, wrenches, base, friction=not stateful)
-        if stateful:
-            tau += FrictionAlong(self._mechanism).torques(motion.t, motion.v, motion.a, tau, motion.gaps)
-        return tau
+        return FrictionAlong(self._mechanism).inverse_dynamics(self.inverse_dynamics, motion, wrenches, base)
 
     def to_torch(self) -> Any:
         """This robot with methods on PyTorch's tensors, which autograd follows."""

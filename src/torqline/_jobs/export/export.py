@@ -19,7 +19,7 @@ from torqline._jobs.export.references import CASES, MEASURED_STATES, Reference, 
 from torqline._jobs.export.results import CExport, ExportedFunction
 from torqline._jobs.export.self_test import self_test
 from torqline._robot.arguments import checked_robot, jointed
-from torqline._robot.robot import Robot, model_of
+from torqline._robot.robot import Robot, mechanism_of, model_of
 
 
 def export_c(
@@ -41,7 +41,7 @@ def export_c(
         folder: made if need be. Only files of an earlier export are ever replaced.
         name: begins every file name and identifier. The default comes from the robot's.
         also: more functions: "gravity_torque", "mass_matrix", "forward_dynamics", "jacobian",
-            "computed_torque", "observer_step", or "all".
+            "computed_torque", "observer_step", "inverse_dynamics_step" (for Dahl's friction), or "all".
         runtime: what to leave as arguments: "payload", "gravity", "wrench", or "all".
         frame: that of the Jacobian, the payload and the wrench. The default is the arm's tip.
         wrench_axes: "world", or "local" for the frame's own.
@@ -51,7 +51,8 @@ def export_c(
     """
     _options.check_size(checked_robot(robot))
     wanted = ("inverse_dynamics", *_options.EXTRA_FUNCTIONS)
-    names = tuple(dict.fromkeys([wanted[0], *_options.chosen("function", also, wanted)]))
+    needless = () if mechanism_of(robot).tree.stateful else ("inverse_dynamics_step",)
+    names = tuple(dict.fromkeys([wanted[0], *_options.chosen("function", also, wanted, needless)]))
     left_open = _options.chosen("run-time argument", runtime, _options.RUNTIME_ARGUMENTS)
     if "computed_torque" in names:
         jointed(robot)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._backends.c.writer import Routine
+from torqline._dynamics.drivetrain import advanced_states, sliding_states
 from torqline._dynamics.dynamics import Applied, Dynamics
 from torqline._dynamics.spatial import Vec
 from torqline._jobs.control.laws import Gains, Target, computed_torque
@@ -19,7 +20,7 @@ from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import call_of
 from torqline._robot.requests import input_names
 from torqline._robot.robot import Robot, mechanism_of
-from torqline._trace.scalar import Scalar, Vector
+from torqline._trace.scalar import Scalar, Vector, select
 
 _BY_VALUE = frozenset({"ahead", "dt", "gain"})
 
@@ -40,6 +41,24 @@ def _computed_torque(
     return computed_torque(
         dynamics, q, v, Target(q_desired, v_desired, a_desired), Gains(kp, kd, ahead), friction
     )
+
+
+def _inverse_dynamics_step(
+    dynamics: Dynamics,
+    memory: Vector,
+    q: Vector,
+    v: Vector,
+    a: Vector,
+    dt: Scalar,
+    *,
+    wrenches: Sequence[Applied] = (),
+) -> list[Vector]:
+    """`memory` is [last v, Dahl's states, 1 once started]."""
+    tree, now = dynamics.tree, [*v, *sliding_states(dynamics.tree, v)]
+    last = [select(0.0, memory[-1], old, new) for old, new in zip(memory[:-1], now, strict=True)]
+    states = advanced_states(tree, dynamics.frictions, last[tree.nv :], last[: tree.nv], v, dt)
+    tau = dynamics.with_friction_states(states).inverse_dynamics(q, v, a, wrenches=wrenches, friction=True)
+    return [[*v, *states, 1.0], tau]
 
 
 class Exported(NamedTuple):
@@ -86,6 +105,13 @@ EXPORTED = {
         "model's friction. The first call estimates zero. A NaN stays until the state is zeroed.",
         "state external",
     ),
+    "inverse_dynamics_step": Exported(
+        _inverse_dynamics_step,
+        "The torques that a motion needs, once a tick. It always uses the model's friction, and carries Dahl's "
+        "state from call to call. A NaN stays until the memory is zeroed.",
+        "memory tau",
+        "payload gravity wrench",
+    ),
 }
 
 
@@ -96,6 +122,7 @@ class Argument(NamedTuple):
 
 def arguments(robot: Robot, options: Options) -> dict[str, Argument]:
     nq, nv, (positions, axes) = robot.nq, robot.nv, joint_sizes(robot)
+    tree = mechanism_of(robot).tree
     joints = ", without the base" if robot.floating else ""
     wrench_axes = "world" if options.wrench_axes == "world" else "its own"
     return {
@@ -112,7 +139,8 @@ def arguments(robot: Robot, options: Options) -> dict[str, Argument]:
         "kd": Argument(axes, "velocity gains, 1/s"),
         "ahead": Argument(1, "half the control period in s, which cancels most of the hold's error; or 0"),
         "command": Argument(axes, f"the torques to hold until the next tick{joints}"),
-        "state": Argument(state_size(nq, nv), "all zeros at the start; keep it between calls"),
+        "state": Argument(state_size(tree), "all zeros at the start; keep it between calls"),
+        "memory": Argument(nv + len(tree.stateful) + 1, "all zeros at the start; keep it between calls"),
         "dt": Argument(1, "seconds since the last call; above 0, in the first call too"),
         "gain": Argument(1, "1/s; the estimate lags by 1/gain"),
         "external": Argument(nv, "the estimated torques of the surroundings on the joints"),
@@ -147,6 +175,8 @@ def _exported(
         x: getattr(options, x) for x in ("friction", "frame") if x in inspect.signature(function).parameters
     }
     result = function(dynamics, **given)
+    if function is _inverse_dynamics_step:
+        return list(result)
     return [result, result[: dynamics.tree.nv]] if function is observer_step else [result]
 
 

@@ -72,6 +72,8 @@ def header(
     constants = {"NQ": robot.nq, "NV": robot.nv, "MODEL_HASH": f'"{digest}"'}
     if "observer_step" in facts:
         constants["OBSERVER_STATE_SIZE"] = known["state"].size
+    if "inverse_dynamics_step" in facts:
+        constants["MEMORY_SIZE"] = known["memory"].size
     guard = f"TORQLINE_{options.name}_H"
     declarations = [
         f"{comment(_function_notes(f, facts[f.name], known, macro))}\n{prototype(f, dialect)};"
@@ -99,9 +101,13 @@ def _robot_notes(model: Model, options: Options, digest: str) -> Iterator[str]:
     yield "Units:       SI. Velocities and accelerations are the units below per s and per s^2."
     baked = "({:.12g}, {:.12g}, {:.12g}) m/s^2".format(*(x + 0.0 for x in model.gravity))
     yield f"Gravity:     {'an argument' if 'gravity' in options.runtime else baked}"
-    but = ", except by the observer" if "observer_step" in options.functions else ""
+    users = {"observer_step": "the observer", "inverse_dynamics_step": "inverse_dynamics_step"}
+    always = " and ".join(text for name, text in users.items() if name in options.functions)
+    but = f", except by {always}" if always else ""
     friction = "included" if options.friction else f"left out{but}"
     yield f"Friction:    {friction if model.has_friction else 'none in the model'}"
+    if any(x.dahl_displacement for x in (*model.moving_joints, *model.drives)):
+        yield "             Only inverse_dynamics_step and observer_step carry Dahl's state. The rest slide."
     yield "Rotors:      their inertia is included, where the model has any"
     if options.frame:
         yield f'Tool frame:  "{_plain(options.frame)}"'

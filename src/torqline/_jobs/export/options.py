@@ -17,6 +17,7 @@ EXTRA_FUNCTIONS = (
     "jacobian",
     "computed_torque",
     "observer_step",
+    "inverse_dynamics_step",
 )
 RUNTIME_ARGUMENTS = ("payload", "gravity", "wrench")
 MAX_AXES = 128  # the code is straight-line, so it grows with the robot
@@ -41,8 +42,8 @@ class Options:
     float32: bool
 
 
-def chosen(kind: str, given: object, valid: Sequence[str]) -> tuple[str, ...]:
-    """The names in a fixed order, so that the order of asking does not change the files."""
+def chosen(kind: str, given: object, valid: Sequence[str], needless: Sequence[str] = ()) -> tuple[str, ...]:
+    """The names in a fixed order, whatever the order of asking. "all" skips the `needless`."""
     if not isinstance(given, Iterable | None):
         raise TorqlineError(unknown_name(kind, given, valid))
     listed = [given] if isinstance(given, str) else [] if given is None else list(given)
@@ -50,7 +51,7 @@ def chosen(kind: str, given: object, valid: Sequence[str]) -> tuple[str, ...]:
     for name in names:
         if name not in (*valid, "all"):
             raise TorqlineError(unknown_name(kind, name, (*valid, "all")))
-    return tuple(name for name in valid if name in names or "all" in names)
+    return tuple(name for name in valid if name in names or ("all" in names and name not in needless))
 
 
 def c_name(name: object, robot: Robot) -> str:

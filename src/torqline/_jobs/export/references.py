@@ -57,8 +57,10 @@ def random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dict
         "ahead": draw(1, 0, _TICK),
         "dt": np.full((rows, 1), _TICK),
         "gain": draw(1, 20, 200),
-        "state": np.hstack([draw(robot.nv, -heft, heft), last_q, v - a * _TICK, np.ones((rows, 1))]),
     }
+    estimate, dahl = draw(robot.nv, -heft, heft), draw(len(mechanism_of(robot).tree.stateful), -1, 1)
+    given["memory"] = np.hstack([v - a * _TICK, dahl, np.ones((rows, 1))])
+    given["state"] = np.hstack([estimate, last_q, given["memory"]])
     with np.errstate(over="ignore"):
         given["tau"] = evaluate(inverse_dynamics.trace, [given[x] for x in inverse_dynamics.inputs], _EXACT)[
             0

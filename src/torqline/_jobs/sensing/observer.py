@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError
+from torqline._base.labels import in_order
 from torqline._base.numbers import Array, positive, real_array
 from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
-from torqline._jobs.sensing.tick import compiled_tick, fresh_state, tick_settings
+from torqline._jobs.sensing.tick import compiled_tick, creep_speeds, fresh_state, tick_settings
 from torqline._jobs.sensing.wrenches import WrenchSolver
 from torqline._robot.arguments import checked_robot
-from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, model_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -38,6 +40,8 @@ class MomentumObserver:
         gain: in 1/s. Higher is quicker and noisier; any gain is stable.
         thresholds: one torque, or (nv,), from which `in_contact` is true. `sense` learns them from free motion.
     """
+
+    _tare: Array | None = None
 
     def __init__(
         self, robot: Robot, dt: float, *, gain: float = DEFAULT_GAIN, thresholds: ArrayLike | None = None
@@ -65,6 +69,20 @@ class MomentumObserver:
         self._state = fresh_state(self._robot)
         self._level = 0.0
 
+    def tare(self) -> None:
+        """Takes the present estimate as zero from now on, also after `reset`. Call it at rest, without contact."""
+        nv, nq = self._robot.nv, self._robot.nq
+        if not self._state.any():
+            raise TorqlineError(
+                "the observer has no estimate yet. Call step until it has settled, then tare."
+            )
+        if (np.abs(self._state[nv + nq : 2 * nv + nq]) > creep_speeds(self._robot)).any():
+            raise TorqlineError("the robot moved in the last step. Tare it while it stands still.")
+        self._names = model_of(self._robot).velocity_names
+        self._tare = self._state[:nv] + (0.0 if self._tare is None else self._tare)
+        self._state = np.concatenate([np.zeros(nv), self._state[nv:]])
+        self._level = 0.0
+
     def step(self, q: ArrayLike, v: ArrayLike, tau: ArrayLike, *, dt: float | None = None) -> Array:
         """The external torque (nv,), Jᵀ · wrench, given this tick's q (nq,) and v (nv,).
 
@@ -72,6 +90,8 @@ class MomentumObserver:
         `dt` replaces the usual period for this step. A step that raises changes nothing.
         """
         period = self._dt if dt is None else np.array([positive("dt", dt, "seconds")])
+        if self._tare is not None:
+            tau = as_rows("tau", in_order("tau", tau, self._names), self._tare.shape) + self._tare
         state, estimate, level = self._run(self._state, q, v, tau, period, self._settings)
         if state.ndim != 1:
             raise TorqlineError(
