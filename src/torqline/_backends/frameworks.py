@@ -23,6 +23,16 @@ class Framework:
         self.backend = import_module(f"torqline._backends.{name}.run")
         self._run: Callable[..., Sequence[Any]] = self.backend.run
 
+    def caller(
+        self, resolve: Callable[[Any, dict[str, Any]], Request]
+    ) -> Callable[[Any, dict[str, Any]], Any]:
+        """Answers what `resolve` asks for. A back end's `Compilable` hides that work from its compiler."""
+
+        def call(subject: Any, options: dict[str, Any]) -> Any:
+            return self.answer(resolve(subject, options))
+
+        return self.backend.Compilable(call) if hasattr(self.backend, "Compilable") else call
+
     def answer(self, request: Request) -> Any:
         if request.out is not None:
             raise TorqlineError(f"out= is for NumPy arrays. After to_{self.name}(), use the result.")

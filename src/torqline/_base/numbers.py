@@ -57,6 +57,10 @@ def framework_of(value: object) -> str:
     return ""
 
 
+def under_torch_compile() -> bool:
+    return "torch._dynamo" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+
+
 def symbolic_library(value: Any) -> str:
     """The framework of a value that would lose its gradient or its meaning as a NumPy array, or else ""."""
     library = framework_of(value)

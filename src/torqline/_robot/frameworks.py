@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from torqline._backends.frameworks import Framework
@@ -18,15 +18,21 @@ _INSTEAD = dict.fromkeys(
 )
 
 
-class FrameworkRobot(Methods):
+# The same methods as plain functions, which torch.compile can follow.
+_PlainMethods: Any = type(
+    "Methods", (Methods,), {x: getattr(Methods, x) for x in dir(Methods) if x[0] != "_"}
+)
+
+
+class FrameworkRobot(_PlainMethods):  # type: ignore[misc]
     """Get one from `Robot.to_torch`, `to_jax` or `to_casadi`. Attributes and with_… methods are the robot's."""
 
     def __init__(self, robot: Any, mechanism: Mechanism, framework: str) -> None:
-        # Under the name `_mechanism`, the methods would take the native entry, which is for NumPy.
         self._robot, self._compiler, self._framework = robot, mechanism, Framework(framework)
+        self._answer = self._framework.caller(partial(request, mechanism))
 
     def _run(self, name: str, arguments: dict[str, Any]) -> Any:
-        return self._framework.answer(request(self._compiler, name, arguments))
+        return self._answer(name, arguments)
 
     def __repr__(self) -> str:
         return f"{self._robot!r}.to_{self._framework.name}()"

@@ -168,13 +168,20 @@ class FrameworkFunction:
     """Get one from `Function.to_torch`, `to_jax` or `to_casadi`."""
 
     def __init__(self, function: Function, framework: str) -> None:
-        self._call, self._framework = call_of(function), Framework(framework)
         self.inputs, self.outputs = function.inputs, function.outputs
+        call, names = call_of(function), list(function.inputs)
+
+        def resolve(values: Sequence[object], options: dict[str, Any]) -> Request:
+            return Request(call, {name: [x] for name, x in zip(names, values, strict=True)}, **options)
+
+        self._framework = Framework(framework)
+        self._answer = self._framework.caller(resolve)
 
     def __call__(self, *values: object, out: object = None, dtype: object = None, **named: object) -> Any:
-        names = list(self.inputs)
-        arrays = {name: [x] for name, x in zip(names, _bound(names, values, named), strict=True)}
-        return self._framework.answer(Request(self._call, arrays, out, dtype))
+        return self._answer(_bound(list(self.inputs), values, named), {"out": out, "dtype": dtype})
+
+    def __deepcopy__(self, _: object) -> FrameworkFunction:
+        return self
 
 
 class CasadiFunction(FrameworkFunction):

@@ -11,7 +11,7 @@ import numpy as np
 from torqline._backends.llvm.entry import Bundle, contents
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError, unknown_name
-from torqline._base.numbers import belongs_to_framework, framework_of
+from torqline._base.numbers import belongs_to_framework, framework_of, under_torch_compile
 from torqline._dynamics.dynamics import Applied, Dynamics, Mount
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Vector
@@ -35,9 +35,12 @@ def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> Non
     axes, given, arrays = fields["axes"], [], []
     if type(axes) is not str or (axes != "world" and axes != "local"):
         fields["axes"] = axes = check_axes(axes, f"{type(owner).__name__}: ")
+    deferred = under_torch_compile()  # it makes the bundle again, from real values
     for name, default in parts.items():
         if (value := fields[name]) is not None:
-            if type(value) is np.ndarray and value.dtype is _DOUBLE and value.shape == (len(default),):
+            if deferred:
+                value = _kept(name, value, len(default)) if framework_of(value) else value
+            elif type(value) is np.ndarray and value.dtype is _DOUBLE and value.shape == (len(default),):
                 value = np.frombuffer(value.tobytes())
             elif belongs_to_framework(value):
                 value = _kept(f"{type(owner).__name__}.{name}", value, len(default))
@@ -50,7 +53,11 @@ def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> Non
             given.append(name)
             arrays.append(value)
     fields["_contents"] = (fields.get("frame"), axes, " ".join(given), *arrays)
-    object.__setattr__(owner, "__dict__", fields)
+    if deferred:
+        for name, value in dict(fields).items():
+            object.__setattr__(owner, name, value)
+    else:
+        object.__setattr__(owner, "__dict__", fields)
 
 
 def _kept(name: str, value: Any, size: int) -> Any:
@@ -116,6 +123,7 @@ class BaseMotion(Bundle):
         _settle(self, vars(self), _BASE_PARTS)
         if (
             isinstance(self.orientation, np.ndarray)
+            and not under_torch_compile()
             and self.orientation.dtype is _DOUBLE
             and (np.square(self.orientation).sum(axis=-1) < 1e-24).any()
         ):

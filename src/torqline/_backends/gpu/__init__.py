@@ -1,0 +1,1 @@
+"""A recorded function as a CUDA kernel, through LLVM and the driver."""
