@@ -8,7 +8,7 @@ from torqline._dynamics import joints, kinematics, rnea
 from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Mat, Placement, Spatial, Vec
 from torqline._dynamics.tree import Body, Tree
 from torqline._trace.faults import Causes, report
-from torqline._trace.matrices import Matrix, transposed
+from torqline._trace.matrices import Matrix
 from torqline._trace.scalar import Scalar, Vector, dot, select, step
 
 _SMALLEST_SQUARED_NORM = 1e-24
@@ -76,14 +76,9 @@ class Kinematics:
         return [*rows, [0.0, 0.0, 0.0, 1.0]]
 
     def jacobian(self, q: Vector, *, frame: str, axes: str = "world") -> Matrix:
-        poses, place = self._centred_poses(q), self.tree.frame_named[frame]
-        jacobian = kinematics.jacobian(self.tree, poses, place)
-        if axes == "world":
-            return jacobian
-        pose = kinematics.frame_pose(poses, place)
-        return transposed(
-            [kinematics.in_child_axes(pose, Spatial.of(x)).entries for x in transposed(jacobian)]
-        )
+        if axes == "local":
+            return kinematics.local_jacobian(self.tree, self._placements(q), self.tree.frame_named[frame])
+        return kinematics.jacobian(self.tree, self._centred_poses(q), self.tree.frame_named[frame])
 
     def _path(self, q: Vector, frame: str) -> list[tuple[Body, Placement]]:
         """The bodies from the root out to the frame, each with its placement in its parent."""

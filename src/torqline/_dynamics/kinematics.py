@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.joints import FREE_AXES, Scalars, joint_motion, matrix_logarithm
@@ -59,15 +59,37 @@ def world_axes(kind: str, pose: Placement, origin: Vec) -> tuple[Spatial, ...]:
     return tuple(shifted.motion_to_parent(Spatial.of(unit)) for unit in units)
 
 
-def jacobian(tree: Tree, poses: Sequence[Placement], frame: Frame) -> list[list[Scalar]]:
-    """(6, nv): the velocity of the frame's origin, and its angular velocity, in world axes."""
-    origin = frame_pose(poses, frame).translation
+def _jacobian(tree: Tree, poses: Iterable[tuple[int, Placement]], origin: Vec) -> list[list[Scalar]]:
+    """From the bodies that carry the frame, each with its pose."""
     columns = [ZERO_SPATIAL] * tree.nv
-    for index in tree.ancestry(frame.body):
+    for index, pose in poses:
         body = tree.bodies[index]
-        for column, axis in zip(body.velocities, world_axes(body.kind, poses[index], origin), strict=True):
+        for column, axis in zip(body.velocities, world_axes(body.kind, pose, origin), strict=True):
             columns[column] = columns[column] + axis * body.multiplier
     return [list(row) for row in zip(*(column.entries for column in columns), strict=True)]
+
+
+def jacobian(tree: Tree, poses: Sequence[Placement], frame: Frame) -> list[list[Scalar]]:
+    """(6, nv): the velocity of the frame's origin, and its angular velocity, in world axes."""
+    path = ((index, poses[index]) for index in tree.ancestry(frame.body))
+    return _jacobian(tree, path, frame_pose(poses, frame).translation)
+
+
+@step
+def _parent_pose(pose: Placement, placement: Placement) -> Placement:
+    """pose · placement⁻¹"""
+    undone = tuple(rotation.transposed() for rotation in reversed(placement.rotations))
+    rotation = Placement(pose.rotations + undone).matrix()
+    return Placement((rotation,), pose.translation - rotation.apply(placement.translation))
+
+
+def local_jacobian(tree: Tree, placements: Sequence[Placement], frame: Frame) -> list[list[Scalar]]:
+    """The same in the frame's axes: the frame takes the place of the world."""
+    path, pose = [], _parent_pose(Placement(), frame.placement)
+    for index in tree.ancestry(frame.body):
+        path.append((index, pose))
+        pose = _parent_pose(pose, placements[index])
+    return _jacobian(tree, path, ZERO)
 
 
 @step
@@ -125,7 +147,9 @@ def _add_shift(
     column: Vec, axis: Spatial, total: Scalar, first: Vec, scale: Scalar, multiplier: Scalar
 ) -> Vec:
     """A subtree that moves along the axis has the momentum m v + ω × h."""
-    return column + (axis.linear * total + axis.angular.cross(first)) * (scale * multiplier)
+    momentum: Vec = axis.linear * total + axis.angular.cross(first)
+    shift: Vec = momentum * (scale * multiplier)
+    return column + shift
 
 
 def center_of_mass_jacobian(
