@@ -81,23 +81,27 @@ def robotics_toolbox(urdf, names):
     return robot.rne, robot.rne, _depth_first(urdf, names)
 
 
-def frax(urdf, names):
+def frax_torques(urdf):
+    """For one state, with its order of joints. Call it before importing JAX, which reads the settings once."""
     # The settings that frax recommends for a processor.
     os.environ["JAX_ENABLE_X64"] = "1"
     os.environ["XLA_FLAGS"] = (
         "--xla_cpu_multi_thread_eigen=false --xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     )
     import frax
-    import jax
 
     robot = frax.Robot(urdf)
     lift = np.array([0, 0, 9.81, 0, 0, 0])
 
-    def torques(q, v, a):
-        return robot.rnea(q, v, a, lift, None)
+    return lambda q, v, a: robot.rnea(q, v, a, lift, None), list(robot.joint_names)
+
+
+def frax(urdf, names):
+    torques, order = frax_torques(urdf)
+    import jax
 
     one, many = jax.jit(torques), jax.jit(jax.vmap(torques))
-    return lambda *x: np.asarray(one(*x)), lambda *x: np.asarray(many(*x)), list(robot.joint_names)
+    return lambda *x: np.asarray(one(*x)), lambda *x: np.asarray(many(*x)), order
 
 
 GRAVITY = {"dynibo": 9.80665}  # m/s², where a peer does not take 9.81

@@ -89,6 +89,13 @@ def test_a_compiled_function_with_all_kinds_of_operation_and_a_rollout():
         assert_close(found.full(), expected.reshape(-1, expected.shape[-1]))
 
 
+def test_the_side_not_taken_leaves_no_nan_in_a_gradient():
+    function = tq.compile(lambda x: np.where(x > 0, np.sqrt(x) * np.log(x), 3 * x).sum(), x=3).to_casadi()
+    x = casadi.SX.sym("x", 3)
+    gradient = casadi.Function("gradient", [x], [casadi.gradient(function(x), x)])
+    assert_close(gradient([-1.0, 0.0, 1.0]).full().ravel(), [3.0, 3.0, 1.0])
+
+
 def test_a_singular_mass_matrix_gives_nan():
     (q, v, _), tau = states(ROBOT), casadi.SX.sym("tau", 3)
     inertias = casadi.SX.sym("inertias", 3, 10)
