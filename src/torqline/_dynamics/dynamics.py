@@ -20,6 +20,7 @@ from torqline._dynamics.drivetrain import (
 from torqline._dynamics.frames import Kinematics
 from torqline._dynamics.friction import Friction
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
+from torqline._dynamics.inverse_mass import inverse_mass_matrix
 from torqline._dynamics.matrices import matrix_factors
 from torqline._dynamics.regressor import regressor_factors
 from torqline._dynamics.regrouping import regrouped
@@ -321,6 +322,8 @@ class Dynamics(Kinematics):
         return self._matrices({"mass": 1.0}, q)[0]
 
     def inverse_mass_matrix(self, q: Vector) -> Matrix:
+        if isinstance(tape := RECORDER.get(), Tape) and not self.tree.coupled:
+            return inverse_mass_matrix(tape, self.tree, self.masses, self.rotors, self._centred_poses(q))
         return mirrored(self._solved(self.mass_matrix(q), [_identity(self.tree.nv)])[0])
 
     def coriolis_matrix(self, q: Vector, v: Vector) -> Matrix:
