@@ -1,4 +1,4 @@
-"""Pickles that outlive the code. A Robot or a Trajectory is stored as plain data for `torqline._unpickle`.
+"""Pickles that outlive the code. A Robot, Function or Trajectory is stored as plain data for `torqline._unpickle`.
 
 The tables name the classes, so a class may move if its line here follows it. `import torqline` loads this file.
 """
@@ -15,6 +15,7 @@ VERSION = 1  # raise it when a stored field is added or changes its meaning afte
 
 _HOMES = {
     "Robot": "_robot.robot",
+    "stored_function": "_robot.function",
     "Trajectory": "_trajectory.trajectory",
     **dict.fromkeys(("Model", "Link", "Joint", "Mimic"), "_model.model"),
     **dict.fromkeys(("Inertia", "Transform"), "_model.geometry"),

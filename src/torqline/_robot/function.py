@@ -6,7 +6,8 @@ import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal, NoReturn
+from functools import lru_cache
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,8 +16,10 @@ from torqline._backends.frameworks import Framework
 from torqline._backends.kernel import Kernel
 from torqline._backends.request import Request, native
 from torqline._base.errors import TorqlineError, in_words, unknown_name
+from torqline._base.pickles import reduced
 from torqline._trace import transforms
 from torqline._trace.definition import Definition, Shape
+from torqline._trace.storage import as_text, from_text
 from torqline._trace.tracing import traced_definition
 
 _OWN_KEYWORDS = ("out", "dtype")
@@ -57,10 +60,12 @@ class Function:
     def __deepcopy__(self, _: object) -> Function:
         return self
 
-    def __reduce__(self) -> NoReturn:
-        raise TorqlineError(
-            "a Function does not pickle. Send the Python function, and compile it in each process."
-        )
+    def __copy__(self) -> Function:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        call = self._call
+        return reduced("stored_function", text=as_text(call.definition, call.parameters), result=call.result)
 
     @property
     def inputs(self) -> Mapping[str, Shape]:
@@ -86,7 +91,7 @@ class Function:
         result, one for each name. With `value`, the results themselves come first. The default `mode` is the one
         that takes fewer passes.
         """
-        if mode not in _MODES:
+        if mode not in tuple(_MODES):
             raise TorqlineError(unknown_name("mode", mode, ("forward", "reverse")))
         if not names:
             raise TorqlineError(f"name the arguments to differentiate by, from {in_words(self.inputs)}.")
@@ -247,6 +252,12 @@ def _shape(name: str, given: Any) -> Shape:
 
 def _of(definition: Definition, result: type[Any] | None = None) -> Function:
     return Function(Call(Kernel(definition), (), result))
+
+
+@lru_cache(maxsize=16)  # so a function that is unpickled for each task compiles once
+def stored_function(text: str, result: type[Any] | None) -> Function:
+    """What a pickle of a Function loads as."""
+    return _of(from_text(text), result)
 
 
 def _bound(names: list[str], values: tuple[object, ...], named: dict[str, object]) -> tuple[object, ...]:

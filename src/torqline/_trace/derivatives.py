@@ -13,8 +13,8 @@ from typing import Any
 
 from torqline._trace.graph import LEAVES
 from torqline._trace.operations import OPERATIONS
-from torqline._trace.program import Loop, Program, Result
-from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero, select
+from torqline._trace.program import Loop, Program, Result, signed
+from torqline._trace.scalar import Scalar, Vector, is_zero, select
 
 Entry = tuple[int, int]  # an input, and a place in it
 
@@ -45,11 +45,9 @@ def _differentiable(operation: Any, operands: tuple[int, ...]) -> tuple[int, ...
     """The operands in which a node has a derivative."""
     if operation == "select":
         return operands[2:]
-    return (
-        ()
-        if operation in LEAVES or (operation in OPERATIONS and not OPERATIONS[operation].partials)
-        else operands
-    )
+    if operation in LEAVES or (operation in OPERATIONS and not OPERATIONS[operation].partials):
+        return ()
+    return operands
 
 
 class Linearisation:
@@ -67,10 +65,10 @@ class Linearisation:
                 self._active.add(index)
                 self._work.append(index)
         self._known_partials: dict[int, Sequence[Scalar]] = {}
-        self._gates: dict[Any, _Gate] = {}
+        self._gates: dict[Any, Any] = {}
 
     def _operands(self, index: int) -> list[Scalar]:
-        return [-self._values[-x] if x < 0 else self._values[x] for x in self._nodes[index].operands]
+        return signed(self._values, self._nodes[index].operands)
 
     def _partials(self, index: int) -> Sequence[Scalar]:
         if index not in self._known_partials:
@@ -95,16 +93,13 @@ class Linearisation:
             elif isinstance(operation, Result):
                 result = given[0][operation.place]
             elif operation == "select":
-                result = (
-                    0.0 if all(map(is_zero, given[2:])) else select(*self._operands(index)[:2], *given[2:])
-                )
+                a, b, *_ = self._operands(index)
+                result = 0.0 if all(map(is_zero, given[2:])) else select(a, b, *given[2:])
             else:
-                result = sum(
-                    (x * y for x, y in zip(given, self._partials(index), strict=True) if not is_zero(x)), 0.0
-                )
+                terms = zip(given, self._partials(index), strict=True)
+                result = sum((rate * partial for rate, partial in terms if not is_zero(rate)), 0.0)
             if not is_zero(result):
                 known[index] = result
-        RECORDER.get().expect(0)
         return list(map(tangent, self._results))
 
     def pull_back(self, cotangents: Vector) -> list[Scalar]:
@@ -125,9 +120,8 @@ class Linearisation:
                 given, wanted = of_loops[index], [abs(x) in self._active for x in operands]
                 totals = [_total(given.get(place, {})) for place in range(operation.results)]
                 gate = self._either({gate: None for parts in given.values() for gate in parts})
-                for operand, value in zip(
-                    operands, operation.pull_back(self._operands(index), totals, wanted), strict=True
-                ):
+                found = operation.pull_back(self._operands(index), totals, wanted)
+                for operand, value in zip(operands, found, strict=True):
                     add(operand, gate, value)
             elif parts := waiting.pop(index, None):
                 gate = self._either(parts)
@@ -140,32 +134,37 @@ class Linearisation:
                 else:
                     for operand, partial in zip(operands, self._partials(index), strict=True):
                         add(operand, gate, value, partial)
-        RECORDER.get().expect(0)
         return [_total(waiting[index]) for index in self._entries]
 
     def _side(self, gate: _Gate | None, index: int, if_less: bool) -> _Gate:
         """Open where `gate` is, and the select at `index` takes this side."""
         key = gate, self._nodes[index].operands[:2], if_less
         if key not in self._gates:
-            (a, b, *_), inner = self._operands(index), gate.open if gate else 1.0
-            self._gates[key] = _Gate(
-                select(a, b, inner, 0.0) if if_less else select(a, b, 0.0, inner), gate, (a, b), if_less
-            )
-        return self._gates[key]
+            a, b, *_ = self._operands(index)
+            outer = gate.open if gate else 1.0
+            is_open = select(a, b, outer, 0.0) if if_less else select(a, b, 0.0, outer)
+            self._gates[key] = _Gate(is_open, gate, (a, b), if_less)
+            if other := self._gates.get((*key[:2], not if_less)):
+                self._gates[frozenset((other, self._gates[key]))] = gate  # the two sides make up the whole
+        side: _Gate = self._gates[key]
+        return side
 
     def _either(self, gates: Collection[_Gate | None]) -> _Gate | None:
         """Open where any of them is."""
-        if None in gates or len(gates) == 1:
-            return None if None in gates else next(iter(gates))
+        if None in gates:
+            return None
+        if len(gates) == 1:
+            return next(iter(gates))
         key = frozenset(gates)
         if key not in self._gates:
             self._gates[key] = _Gate(sum((gate.open for gate in gates if gate), 0.0))
-        return self._gates[key]
+        either: _Gate | None = self._gates[key]
+        return either
 
     def jacobian(self, forward: bool | None = None) -> list[list[Scalar]]:
         """A row for each entry of the outputs. By default, in the direction that takes fewer passes."""
         rows, columns = len(self._results), len(self._entries)
-        if forward if forward is not None else columns <= rows:
+        if forward or (forward is None and columns <= rows):
             by_column = [self.push_forward([float(i == j) for i in range(columns)]) for j in range(columns)]
             return [list(row) for row in zip(*by_column, strict=True)]
         return [self.pull_back([float(i == j) for j in range(rows)]) for i in range(rows)]

@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from torqline._trace.graph import Node, Symbol
+from torqline._trace.graph import Symbol
 from torqline._trace.operations import Symbolic, apply
-from torqline._trace.scalar import Scalar, atan2, is_zero, select, sign, sincos, sqrt
+from torqline._trace.scalar import Scalar, atan2, select, sign, sincos, sqrt
 
 _MOST_FACTORS = 64  # a whole power up to this is multiplied out
 
@@ -30,25 +30,36 @@ def truth(x: Scalar) -> Scalar:
     return 1.0 - equal(x, 0.0)
 
 
+def is_truth(x: Scalar) -> bool:
+    """Whether it is plainly 1 or 0."""
+    if not isinstance(x, Symbol):
+        return x in (0.0, 1.0)
+    return x.reference > 0 and (x.graph.nodes[x.reference].operation == "at_most" or bool(_compared(x)))
+
+
+def _compared(x: Scalar) -> tuple[Scalar, Scalar] | None:
+    """a and b, if x was recorded as `less(a, b)`."""
+    if not isinstance(x, Symbol) or x.reference < 0:
+        return None
+    operation, operands = x.graph.nodes[x.reference]
+    if operation != "select" or operands[2:] != (x.graph.reference(1.0), 0):
+        return None
+    a, b = (Symbol(x.graph, reference) if reference else 0.0 for reference in operands[:2])
+    return a, b
+
+
 def where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
-    if isinstance(condition, Symbol):  # if it is itself a `less`, one select does both
-        graph = condition.graph
-        operation, operands = graph.nodes[abs(condition.reference)]
-        if (
-            operation == "select"
-            and not operands[3]
-            and graph.nodes[abs(operands[2])] == Node("constant", (1.0,))
-        ):
-            left, right = (Symbol(graph, x) if x else 0.0 for x in operands[:2])
-            return select(left, right, a, b)
-    return select(0.0, condition, a, b)
+    """One select does both the comparison and the choice, where it can."""
+    left, right = _compared(condition) or (0.0, condition)
+    return select(left, right, a, b)
 
 
 def maximum(a: Scalar, b: Scalar) -> Scalar:
+    """NaN if either is. A select gives `a` then, so only `b` needs a test."""
     a, b = (a, b) if isinstance(a, Symbolic) else (b, a)
-    if isinstance(b, Symbolic) or math.isnan(b):
-        return select(a, b, b, where(at_most(b, a), a, a + b))
-    return a if b == -math.inf else select(a, b, b, a)
+    if isinstance(b, float) and b == -math.inf:
+        return a
+    return where(at_most(b, b), select(a, b, b, a), b)
 
 
 def minimum(a: Scalar, b: Scalar) -> Scalar:
@@ -61,8 +72,8 @@ def absolute(x: Scalar) -> Scalar:
 
 
 def divide(a: Scalar, b: Scalar) -> Scalar:
-    exact = isinstance(b, float) and abs(math.frexp(b)[0]) == 0.5  # a power of two
-    return a * apply("div", 1.0, b) if exact or is_zero(a) else apply("div", a, b)
+    exact = isinstance(b, float) and abs(math.frexp(b)[0]) == 0.5 and 1e-30 < abs(b) < 1e30  # a power of two
+    return a * (1.0 / b) if exact else apply("div", a, b)
 
 
 def root_of_sum(square: Scalar) -> Scalar:
@@ -81,8 +92,12 @@ def power(x: Scalar, y: Scalar) -> Scalar:
     return half * half * (x if y % 2 else 1.0)
 
 
-def _remainder(a: Scalar, b: Scalar) -> Scalar:
-    return a - b * apply("floor", divide(a, b))
+def _floored(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """a // b and a % b. They come from fmod, which is exact: floor(a / b) is 10 for 1 // 0.1, which is 9."""
+    rest = apply("fmod", a, b)
+    wrong_side = less(rest * sign(b), 0.0)
+    quotient = apply("floor", divide(a - rest, b) + 0.5)
+    return quotient - wrong_side, where(wrong_side, rest + b, rest)
 
 
 def _truncated(x: Scalar) -> Scalar:
@@ -92,18 +107,34 @@ def _truncated(x: Scalar) -> Scalar:
 def _rounded(x: Scalar) -> Scalar:
     """Halves go to the even side."""
     below = apply("floor", x)
-    return below + select(x - below, 0.5, 0.0, select(0.5, x - below, 1.0, _remainder(below, 2.0)))
+    odd = less(2.0 * apply("floor", 0.5 * below), below)
+    return below + select(x - below, 0.5, 0.0, select(0.5, x - below, 1.0, odd))
+
+
+def _angle(y: Scalar, x: Scalar) -> Scalar:
+    """A graph does not keep the sign of a zero, which would turn atan2 by π or 2π. So every zero counts as +0."""
+    angle = atan2(y, x)
+    on_axis = select(angle, -1.0, -math.pi, select(1.0, angle, math.pi, 0.0))  # the angle where y is zero
+    return angle + where(equal(y, 0.0), select(x, 0.0, math.pi, 0.0) - on_axis, 0.0)
 
 
 def _log_of_sum(a: Scalar, b: Scalar) -> Scalar:
     """log(eᵃ + eᵇ), without overflow."""
     larger, gap = select(a, b, b, a), select(a, b, a - b, b - a)
-    return larger + apply("log1p", apply("exp", gap))
+    return select(absolute(larger), math.inf, larger + apply("log1p", apply("exp", gap)), maximum(a, b))
 
 
 def _inverse_sinh(x: Scalar) -> Scalar:
     side = select(x, 0.0, -1.0, 1.0)
-    return side * apply("log1p", side * x + divide(x * x, 1.0 + sqrt(1.0 + x * x)))
+    near = apply("log1p", side * x + divide(x * x, 1.0 + sqrt(1.0 + x * x)))
+    return side * select(side * x, 1e9, near, apply("log", side * x) + math.log(2))
+
+
+def _hypotenuse(a: Scalar, b: Scalar) -> Scalar:
+    """Scaled by a power of two where the squares could overflow or vanish."""
+    size = absolute(a) + absolute(b)
+    scale = select(size, 2.0**-40, 2.0**80, select(2.0**40, size, 2.0**-80, 1.0))
+    return divide(root_of_sum(power(a * scale, 2.0) + power(b * scale, 2.0)), scale)
 
 
 def _cosine_from(sine: Scalar) -> Scalar:
@@ -127,27 +158,30 @@ ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "maximum": maximum,
     "minimum": minimum,
     "sign": lambda x: where(at_most(x, x), sign(x), x),
-    "hypot": lambda a, b: root_of_sum(a * a + b * b),
+    "hypot": _hypotenuse,
     "ceil": lambda x: -apply("floor", -x),
     "trunc": _truncated,
     "rint": _rounded,
-    "floor_divide": lambda a, b: apply("floor", divide(a, b)),
-    "remainder": _remainder,
-    "fmod": lambda a, b: a - b * _truncated(divide(a, b)),
+    "floor_divide": lambda a, b: where(equal(b, 0.0), divide(a, b), _floored(a, b)[0]),
+    "remainder": lambda a, b: _floored(a, b)[1],
+    "fmod": partial(apply, "fmod"),
+    "fmax": lambda a, b: where(at_most(a, a), select(a, b, b, a), b),
+    "fmin": lambda a, b: where(at_most(a, a), select(b, a, b, a), b),
+    "heaviside": lambda x, middle: where(equal(x, 0.0), middle, where(at_most(x, x), less(0.0, x), x)),
     "sin": lambda x: sincos(x)[0],
     "cos": lambda x: sincos(x)[1],
     "tan": lambda x: divide(*sincos(x)),
-    "arctan2": atan2,
+    "arctan2": _angle,
     "arctan": lambda x: atan2(x, 1.0),
     "arcsin": lambda x: atan2(x, _cosine_from(x)),
-    "arccos": lambda x: atan2(_cosine_from(x), x),
+    "arccos": lambda x: atan2(absolute(_cosine_from(x)), x),
     "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) * 0.5,
     "cosh": lambda x: (apply("exp", x) + apply("exp", -x)) * 0.5,
     "arcsinh": _inverse_sinh,
     "arccosh": lambda x: apply("log", x + sqrt(x - 1.0) * sqrt(x + 1.0)),
     "arctanh": lambda x: (apply("log1p", x) - apply("log1p", -x)) * 0.5,
     "exp2": partial(apply, "pow", 2.0),
-    "log2": lambda x: apply("log", x) * (1 / math.log(2)),
+    "log2": lambda x: divide(apply("log", x), math.log(2)),
     "log10": lambda x: apply("log", x) * (1 / math.log(10)),
     "logaddexp": _log_of_sum,
     "cbrt": lambda x: apply("pow", absolute(x), 1 / 3) * sign(x),

@@ -5,18 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from operator import add
 from typing import Any
 
 from torqline._trace.definition import Definition
 from torqline._trace.derivatives import linearised
 from torqline._trace.graph import flattened
-from torqline._trace.program import Loop, Program, split
+from torqline._trace.program import Loop, Program, joined, split
 from torqline._trace.scalar import Scalar, Vector, is_zero
 from torqline._trace.tape import Block
-
-
-def _joined(vectors: Iterable[Vector]) -> list[Scalar]:
-    return [x for vector in vectors for x in vector]
 
 
 def _chosen(values: Vector, flags: Iterable[bool]) -> list[Scalar]:
@@ -42,7 +39,7 @@ class Long(Loop):
 
     def run(self, operands: Vector) -> Vector:
         inputs = split(operands, self._definition.input_sizes)
-        return _joined(flat_outputs(self._definition.function(self._parameters, *inputs)))
+        return joined(flat_outputs(self._definition.function(self._parameters, *inputs)))
 
     @cached_property
     def _unrolled(self) -> Program:
@@ -65,24 +62,24 @@ class Rollout(Loop):
     def __init__(
         self, step: Callable[[Vector, Vector, Vector], Vector], sizes: Sequence[int], steps: int
     ) -> None:
-        self._step = Program(lambda flat: [step(*split(flat, sizes))], [sum(sizes)])
-        self._sizes, self._steps = tuple(sizes), steps
-        self._step_results = len(self._step.trace.outputs[0])
-        self.results = steps * self._step_results
+        self.step = Program(lambda flat: [step(*split(flat, sizes))], [sum(sizes)])
+        self.sizes, self.steps = tuple(sizes), steps
+        self._width = len(self.step.trace.outputs[0])
+        self.results = steps * self._width
         self._derived: dict[Any, Rollout] = {}
 
     def _apart(self, operands: Sequence[Any]) -> tuple[list[Any], list[list[Any]], list[Any]]:
-        state, changing, fixed = self._sizes
-        first, *each, last = split(operands, [state, *[changing] * self._steps, fixed])
+        state, changing, fixed = self.sizes
+        first, *each, last = split(operands, [state, *[changing] * self.steps, fixed])
         return first, each, last
 
     def by_step(self, results: Vector) -> list[list[Scalar]]:
-        return split(results, [self._step_results] * self._steps)
+        return split(results, [self._width] * self.steps)
 
     def run(self, operands: Vector) -> Vector:
         (state, each, fixed), results = self._apart(operands), []
         for changing in each:
-            (found,) = self._step([*state, *changing, *fixed])
+            (found,) = self.step([*state, *changing, *fixed])
             state = found[: len(state)]
             results += found
         return results
@@ -94,48 +91,50 @@ class Rollout(Loop):
 
     def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
         """From the last step to the first, carrying the cotangents of the state and of `fixed`."""
-        (size, changing_size, _), (first, each, fixed) = self._sizes, self._apart(operands)
+        first, each, fixed = self._apart(operands)
+        size, changing_size, fixed_size = self.sizes
         flags, seeds = self._in_any_step(wanted), self.by_step(cotangents)
-        seeded = [not all(map(is_zero, column)) for column in zip(*seeds, strict=True)]
         counts = list(map(sum, flags))
+        seeded = [not all(map(is_zero, column)) for column in zip(*seeds, strict=True)]
+        carried_sizes, given_sizes = [size, counts[2]], [size + changing_size, sum(seeded)]
 
         def back(carried: Vector, given: Vector, fixed: Vector) -> Vector:
-            inputs, seed = given[: size + changing_size], _spread(given[size + changing_size :], seeded)
-            seed[:size] = [x + y for x, y in zip(seed, carried[:size], strict=False)]
-            found = linearised(self._step, [*inputs, *fixed], _joined(flags)).pull_back(seed)
+            of_next, so_far = split(carried, carried_sizes)
+            inputs, seed = split(given, given_sizes)
+            seed = _spread(seed, seeded)
+            seed[:size] = map(add, seed[:size], of_next)
+            found = linearised(self.step, [*inputs, *fixed], joined(flags)).pull_back(seed)
             of_state, of_changing, of_fixed = split(found, counts)
-            return [*of_state, *(x + y for x, y in zip(of_fixed, carried[size:], strict=True)), *of_changing]
+            return [*of_state, *map(add, of_fixed, so_far), *of_changing]
 
-        sizes = size + counts[2], size + changing_size + sum(seeded), len(fixed)
-        backward = self._derivative(("back", *_joined(flags), *seeded), back, sizes)
+        sizes = sum(carried_sizes), sum(given_sizes), fixed_size
+        backward = self._derivative(("back", *joined(flags), *seeded), back, sizes)
         states = [first, *(found[:size] for found in self.by_step(self(*operands)))]
-        given = [[*states[t], *each[t], *_chosen(seeds[t], seeded)] for t in reversed(range(self._steps))]
-        found = backward.by_step(backward(*[0.0] * sizes[0], *_joined(given), *fixed))[::-1]
+        given = [[*states[t], *each[t], *_chosen(seeds[t], seeded)] for t in reversed(range(self.steps))]
+        found = backward.by_step(backward(*[0.0] * sizes[0], *joined(given), *fixed))[::-1]
+        of_first, of_fixed = split(found[0], carried_sizes)
         of_each = (_spread(step[sizes[0] :], flags[1]) for step in found)
-        return [*found[0][:size], *_joined(of_each), *_spread(found[0][size : sizes[0]], flags[2])]
+        return [*of_first, *joined(of_each), *_spread(of_fixed, flags[2])]
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
-        """Each step takes its tangents along."""
-        size, flags = self._sizes[0], self._in_any_step([not is_zero(x) for x in tangents])
+        """Each step takes its tangents along: each of its three inputs is followed by those of its entries."""
+        size, flags = self.sizes[0], self._in_any_step([not is_zero(x) for x in tangents])
 
         def forward(*parts: Vector) -> Vector:
-            values, rates = zip(
-                *((x[:n], x[n:]) for x, n in zip(parts, self._sizes, strict=True)), strict=True
-            )
-            linear = linearised(self._step, _joined(values), _joined(flags))
-            return [*linear.outputs[0][:size], *linear.push_forward(_joined(rates))]
+            values = joined(part[:n] for part, n in zip(parts, self.sizes, strict=True))
+            rates = joined(part[n:] for part, n in zip(parts, self.sizes, strict=True))
+            linear = linearised(self.step, values, joined(flags))
+            return [*linear.outputs[0][:size], *linear.push_forward(rates)]
 
-        sizes = [n + sum(own) for n, own in zip(self._sizes, flags, strict=True)]
-        rollout = self._derivative(("forward", *_joined(flags)), forward, sizes)
-        (first, each, fixed), (first_rate, each_rate, fixed_rate) = (
-            self._apart(operands),
-            self._apart(tangents),
-        )
+        sizes = [n + sum(own) for n, own in zip(self.sizes, flags, strict=True)]
+        rollout = self._derivative(("forward", *joined(flags)), forward, sizes)
+        first, each, fixed = self._apart(operands)
+        first_rate, each_rate, fixed_rate = self._apart(tangents)
         changing = ([*x, *_chosen(rate, flags[1])] for x, rate in zip(each, each_rate, strict=True))
-        found = rollout(*first, *first_rate, *_joined(changing), *fixed, *_chosen(fixed_rate, flags[2]))
-        return _joined(step[size:] for step in rollout.by_step(found))
+        found = rollout(*first, *first_rate, *joined(changing), *fixed, *_chosen(fixed_rate, flags[2]))
+        return joined(step[size:] for step in rollout.by_step(found))
 
     def _derivative(self, key: Any, step: Callable[..., Vector], sizes: Sequence[int]) -> Rollout:
         if key not in self._derived:
-            self._derived[key] = Rollout(step, sizes, self._steps)
+            self._derived[key] = Rollout(step, sizes, self.steps)
         return self._derived[key]

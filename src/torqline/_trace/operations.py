@@ -65,6 +65,9 @@ OPERATIONS = {
     "div": Operation(np.divide, lambda r, a, b: (_over(1.0, b), -r * _over(1.0, b)), "/", "fdiv"),
     "sqrt": Operation(np.sqrt, lambda r, x: (_over(0.5, r),), function="sqrt"),
     "floor": Operation(np.floor, None, function="floor"),
+    "fmod": Operation(
+        np.fmod, lambda r, a, b: (1.0, -apply("floor", _over(a - r, b) + 0.5)), function="fmod"
+    ),
     "atan2": Operation(np.arctan2, _angle_partials, function="atan2"),
     "exp": Operation(np.exp, lambda r, x: (r,), function="exp"),
     "expm1": Operation(np.expm1, lambda r, x: (apply("exp", x),), function="expm1"),

@@ -51,23 +51,37 @@ class Result(NamedTuple):
         return results[self.place]
 
 
+class TooManyNodesError(TorqlineError):
+    """A graph has outgrown `MOST_NODES`."""
+
+
+def check_nodes(count: int) -> None:
+    if count > MOST_NODES:
+        raise TooManyNodesError(
+            f"this function takes more than {MOST_NODES:,} operations, too many to compile. Write it for one row "
+            "and pass a batch; repeat a step with Function.rollout, not with a for loop; take a long horizon in "
+            "pieces; and take big Jacobians of the dynamics from the methods that end in _derivatives."
+        )
+
+
+class _BoundedGraph(Graph):
+    """Stops a recording as soon as it is too long, whatever is adding to it."""
+
+    def node(self, operation: str, operands: tuple[Any, ...]) -> int:
+        index = Graph.node(self, operation, operands)
+        if index >= MOST_NODES:
+            check_nodes(index + 1)
+        return index
+
+
 class Freezing(Recorder):
     """Records a `Program`."""
 
     def __init__(self) -> None:
-        self.graph = Graph()
-
-    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        self.expect(0)
-        return function(*arguments)
+        self.graph = _BoundedGraph()
 
     def expect(self, operations: int) -> None:
-        if len(self.graph.nodes) + operations > MOST_NODES:
-            raise TorqlineError(
-                f"this function takes more than {MOST_NODES:,} operations, too many to compile. Write it for one "
-                "row and pass a batch; repeat a step with Function.rollout, not with a for loop; and take big "
-                "Jacobians of the dynamics from the methods that end in _derivatives."
-            )
+        check_nodes(len(self.graph.nodes) + operations)
 
     def loop(self, loop: Any, operands: Vector) -> Vector:
         graph: Any = self.graph  # its operations are names, but for loops and their results
@@ -102,7 +116,6 @@ class Program:
         arrays = [[graph.leaf("input", array, i) for i in range(size)] for array, size in enumerate(sizes)]
         with recording_by(recorder), np.errstate(all="ignore"):
             outputs, self.causes = with_fault(function, *arrays)
-        recorder.expect(0)
         self.trace = Trace(
             graph, tuple(sizes), tuple(tuple(map(graph.reference, flattened(x))) for x in outputs)
         )
@@ -110,21 +123,17 @@ class Program:
 
     @cached_property
     def _stretches(self) -> list[tuple[bool, _Stretch]]:
-        """Each with whether it is plain arithmetic, or else inputs, loops and their results."""
-        graph, kept, stretches = (
-            self.trace.graph,
-            {abs(x) for output in self.trace.outputs for x in output},
-            [],
-        )
-
-        def is_arithmetic(index: int) -> bool:
-            operation = graph.nodes[index].operation
-            return isinstance(operation, str) and operation not in LEAVES
-
-        work = (index for index in self.nodes if graph.nodes[index].operation not in LEAVES)
-        for arithmetic, nodes in reversed([(key, list(run)) for key, run in groupby(work, is_arithmetic)]):
-            stretches.append((arithmetic, _Stretch(graph, nodes, kept)))
-            kept.update(stretches[-1][1].interpreter.free)
+        """Each with whether it is plain arithmetic, or else loops and their results."""
+        graph = self.trace.graph
+        work = [index for index in self.nodes if graph.nodes[index].operation not in LEAVES]
+        runs = groupby(work, lambda index: isinstance(graph.nodes[index].operation, str))
+        # From the last to the first, so that each knows which of its values are used later.
+        used_later = {abs(reference) for output in self.trace.outputs for reference in output}
+        stretches = []
+        for arithmetic, nodes in reversed([(key, list(run)) for key, run in runs]):
+            stretch = _Stretch(graph, nodes, used_later)
+            used_later.update(stretch.interpreter.free)
+            stretches.append((arithmetic, stretch))
         return stretches[::-1]
 
     def __call__(self, *inputs: Vector) -> list[list[Scalar]]:
@@ -154,11 +163,18 @@ class Program:
 
     def outputs(self, values: dict[int, Scalar]) -> list[list[Scalar]]:
         """From the values of nodes. The fault is reported."""
-        *outputs, (fault,) = (
-            [-values[-x] if x < 0 else values[x] for x in output] for output in self.trace.outputs
-        )
+        *outputs, (fault,) = (signed(values, references) for references in self.trace.outputs)
         report(fault, self.causes)
         return outputs
+
+
+def signed(values: dict[int, Scalar], references: Iterable[int]) -> list[Scalar]:
+    """The values of references, from those of nodes."""
+    return [-values[-x] if x < 0 else values[x] for x in references]
+
+
+def joined(vectors: Iterable[Vector]) -> list[Scalar]:
+    return [x for vector in vectors for x in vector]
 
 
 def split(flat: Iterable[Scalar], sizes: Iterable[int]) -> list[list[Scalar]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,13 +12,15 @@ import numpy as np
 
 from torqline._base.arrays import as_rows, leading_shape
 from torqline._base.errors import TorqlineError
-from torqline._trace.array_functions import UntraceableError, objects, users_line
+from torqline._base.labels import in_order
+from torqline._trace.array_functions import Objects, objects
 from torqline._trace.definition import Definition, Shape, TooLongError, Unrolling
 from torqline._trace.faults import report, with_fault
 from torqline._trace.loops import Long, flat_outputs
 from torqline._trace.program import Freezing, Program, split
+from torqline._trace.refusals import UntraceableError, as_refusal, refusal, users_line
 from torqline._trace.scalar import RECORDER, Scalar, Vector, recording_by
-from torqline._trace.traced import Traced, scalars
+from torqline._trace.traced import Traced, is_traced, scalars
 
 # While a function is traced: the names of the entries of each input that it passes on whole as q, v, a or tau.
 _LABELS: ContextVar[dict[int, Sequence[str]]] = ContextVar("labels")
@@ -63,17 +66,15 @@ def traced_definition(
         token = _LABELS.set(found)
         try:
             result = function(*arrays)
-        except (TypeError, ValueError) as error:  # NumPy wraps what a conversion raises
-            if isinstance(error.__cause__, UntraceableError):
-                raise error.__cause__ from None
+        except Exception as error:
+            if refused := as_refusal(error):
+                raise refused from None
             raise
         finally:
             _LABELS.reset(token)
         labels.update({name: found[id(x)] for name, x in zip(inputs, arrays, strict=True) if id(x) in found})
-        kinds.append(
-            (type(result) if hasattr(result, "_fields") else tuple) if isinstance(result, tuple) else None
-        )
-        results = [_result(x) for x in (result if kinds[0] else [result])] or [_result(None)]
+        kinds.append(_kind_of_tuple(result))
+        results = list(map(_result, result if isinstance(result, tuple) and result else [result]))
         shapes.extend(x.shape for x in results)
         return [x.ravel().tolist() for x in results]
 
@@ -81,18 +82,22 @@ def traced_definition(
     return Definition(Played(program), inputs, tuple(shapes), labels=labels), kinds[0]
 
 
-def _result(value: object) -> Any:
-    try:
-        array = scalars(value)
-    except UntraceableError:
-        raise
-    except (TorqlineError, TypeError, ValueError):
-        array = np.empty(0)
-    if not array.size:
-        raise TorqlineError(
-            f"the function returned {value!r}. It must return an array, a number, or a tuple of those."
-        )
-    return array
+def _kind_of_tuple(result: object) -> type[Any] | None:
+    if not isinstance(result, tuple):
+        return None
+    return type(result) if hasattr(result, "_fields") else tuple
+
+
+def _result(value: object) -> Objects:
+    if isinstance(value, Traced) and value.size:
+        return value.entries
+    with suppress(UntraceableError, TypeError, ValueError):
+        if (array := scalars(value)).size:
+            return array
+    raise TorqlineError(
+        f"the function returned {value!r}. It must return an array, a number, or a tuple of those. Arrays of "
+        "different shapes go in one flat tuple, not in a list or a dict."
+    )
 
 
 def _called(
@@ -110,7 +115,6 @@ def _called(
         results = Long(definition, parameters)(*(x for vector in inputs for x in vector))
         return split(results, map(math.prod, definition.outputs))
     report(fault, causes)
-    recorder.expect(0)
     return flat_outputs(outputs)
 
 
@@ -119,21 +123,20 @@ def call_traced(
 ) -> list[Traced]:
     """A compiled function on traced arrays. Leading axes broadcast, and each row is recorded."""
     if out is not None:
-        raise UntraceableError("out= cannot be compiled", "Use the result")
-    named = dict(zip(definition.inputs, map(scalars, values), strict=True))
+        raise refusal("out= cannot be compiled", "Use the result")
+    named = {
+        name: scalars(x if is_traced(x) else in_order(name, x, definition.labels.get(name, ())))
+        for name, x in zip(definition.inputs, values, strict=True)
+    }
     try:
         for name, shape in definition.inputs.items():
             as_rows(name, np.broadcast_to(0.0, named[name].shape), shape)
         leading = leading_shape(named, list(map(len, definition.inputs.values())))
     except TorqlineError as error:
         raise TorqlineError(f"{users_line()}: {error}") from None
-    _LABELS.get({}).update(
-        {
-            id(x): definition.labels[name]
-            for name, x in zip(named, values, strict=True)
-            if name in definition.labels
-        }
-    )
+    for name, value in zip(named, values, strict=True):
+        if name in definition.labels:
+            _LABELS.get({})[id(value)] = definition.labels[name]
     whole = [np.broadcast_to(named[name], leading + shape) for name, shape in definition.inputs.items()]
     rows = [
         _called(definition, parameters, [x[(*index, ...)].ravel().tolist() for x in whole])

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from torqline._trace.definition import Definition
 from torqline._trace.derivatives import Linearisation
 from torqline._trace.loops import Rollout
-from torqline._trace.program import Program, split
+from torqline._trace.program import Program, check_nodes, joined, split
 from torqline._trace.scalar import Scalar, Vector
 from torqline._trace.tracing import frozen, program_of
 
@@ -40,13 +40,11 @@ def jacobians(
         linear = _linearised(definition, program, names, inputs)
         blocks = split(linear.jacobian(forward), map(math.prod, definition.outputs))
         spans = list(pairwise(accumulate(_sizes(definition, names), initial=0)))
-        return [
-            *linear.outputs * value,
-            *([row[start:stop] for row in rows] for rows in blocks for start, stop in spans),
-        ]
+        parts = [[row[start:stop] for row in rows] for rows in blocks for start, stop in spans]
+        return [*linear.outputs, *parts] if value else [*parts]
 
     shapes = [output + definition.inputs[name] for output in definition.outputs for name in names]
-    derived = frozen(function, definition.inputs, [*list(definition.outputs) * value, *shapes])
+    derived = frozen(function, definition.inputs, [*definition.outputs, *shapes] if value else shapes)
     return replace(derived, labels=definition.labels)
 
 
@@ -55,10 +53,8 @@ def pulled_back(definition: Definition, parameters: Sequence[float], names: Sequ
     program, count = program_of(definition, parameters), len(definition.inputs)
 
     def function(*given: Vector) -> list[list[Scalar]]:
-        found = _linearised(definition, program, names, given[:count]).pull_back(
-            [x for y in given[count:] for x in y]
-        )
-        return split(found, _sizes(definition, names))
+        linear = _linearised(definition, program, names, given[:count])
+        return split(linear.pull_back(joined(given[count:])), _sizes(definition, names))
 
     cotangents = {f"cotangent {count + i}": shape for i, shape in enumerate(definition.outputs)}
     return frozen(function, {**definition.inputs, **cotangents}, [definition.inputs[name] for name in names])
@@ -69,10 +65,8 @@ def pushed_forward(definition: Definition, parameters: Sequence[float], names: S
     program, count = program_of(definition, parameters), len(definition.inputs)
 
     def function(*given: Vector) -> list[list[Scalar]]:
-        found = _linearised(definition, program, names, given[:count]).push_forward(
-            [x for y in given[count:] for x in y]
-        )
-        return split(found, map(math.prod, definition.outputs))
+        linear = _linearised(definition, program, names, given[:count])
+        return split(linear.push_forward(joined(given[count:])), map(math.prod, definition.outputs))
 
     tangents = {f"tangent {count + i}": definition.inputs[name] for i, name in enumerate(names)}
     return frozen(function, {**definition.inputs, **tangents}, definition.outputs)
@@ -83,30 +77,25 @@ def repeated(
 ) -> Definition:
     """The first outputs are the next `state`. The inputs in `each`, and all outputs, gain an axis of `steps`."""
     program, names = program_of(definition, parameters), list(definition.inputs)
-    groups = state, each, [name for name in names if name not in (*state, *each)]
-    sizes = [_sizes(definition, group) for group in groups]
+    fixed = [name for name in names if name not in (*state, *each)]
+    in_order = [*state, *each, *fixed]
+    output_sizes = list(map(math.prod, definition.outputs))
 
     def step(*parts: Vector) -> Vector:
-        named = {
-            name: x
-            for group, part, own in zip(groups, parts, sizes, strict=True)
-            for name, x in zip(group, split(part, own), strict=True)
-        }
-        return [x for output in program(*(named[name] for name in names)) for x in output]
+        named = dict(zip(in_order, split(joined(parts), _sizes(definition, in_order)), strict=True))
+        return joined(program(*(named[name] for name in names)))
+
+    rollout = Rollout(step, [sum(_sizes(definition, group)) for group in (state, each, fixed)], steps)
+    check_nodes(rollout.results)
 
     def function(*inputs: Vector) -> list[list[list[Scalar]]]:
         named = dict(zip(names, inputs, strict=True))
-        by_step = [split(named[name], [size] * steps) for name, size in zip(each, sizes[1], strict=True)]
-        operands = [
-            *(named[x] for x in state),
-            *(x[t] for t in range(steps) for x in by_step),
-            *(named[x] for x in groups[2]),
-        ]
-        results = Rollout(step, list(map(sum, sizes)), steps)(*(x for vector in operands for x in vector))
-        found = split(results, [math.prod(shape) for shape in definition.outputs] * steps)
-        return [found[i :: len(definition.outputs)] for i in range(len(definition.outputs))]
+        by_name = [split(named[name], _sizes(definition, [name]) * steps) for name in each]
+        changing = [values[t] for t in range(steps) for values in by_name]
+        operands = joined([*(named[name] for name in state), *changing, *(named[name] for name in fixed)])
+        found = split(rollout(*operands), output_sizes * steps)
+        return [found[i :: len(output_sizes)] for i in range(len(output_sizes))]
 
     inputs = {name: (steps, *shape) if name in each else shape for name, shape in definition.inputs.items()}
-    return replace(
-        frozen(function, inputs, [(steps, *shape) for shape in definition.outputs]), labels=definition.labels
-    )
+    outputs = [(steps, *shape) for shape in definition.outputs]
+    return replace(frozen(function, inputs, outputs), labels=definition.labels)
