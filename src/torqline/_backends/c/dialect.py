@@ -19,6 +19,10 @@ class Dialect:
     prefix: str
     single: bool = False
     libm: bool = True
+    own_roots: bool = True  # the square root and the arc tangent are written out, even with libm
+
+    def has_own(self, function: str) -> bool:
+        return function in ("sqrt", "atan2") and (self.own_roots or not self.libm)
 
     @property
     def real(self) -> str:
@@ -43,14 +47,14 @@ class Dialect:
 
 
 def helpers(dialect: Dialect, used: Collection[str]) -> list[str]:
-    """The definitions of those of "nan", "sincos", "sqrt" and "atan2" that are used, and of what they use."""
+    """The definitions that are `used`, and those that they use. "libm" stands for its header."""
     needed = set(used)
     if "atan2" in needed:
         needed.add("sqrt")
-    if "sincos" in needed and not dialect.libm:
+    if "sqrt" in needed or ("sincos" in needed and not dialect.libm):
         needed.add("nan")
-    writers = {"nan": _nan, "sincos": _sincos, "sqrt": _sqrt, "atan2": _atan2}
-    include = ["#include <math.h>"] if "sincos" in needed and dialect.libm else []
+    writers = {"nan": _nan, "infinity": _infinity, "sincos": _sincos, "sqrt": _sqrt, "atan2": _atan2}
+    include = ["#include <math.h>"] if "libm" in needed or ("sincos" in needed and dialect.libm) else []
     return include + [write(dialect) for name, write in writers.items() if name in needed]
 
 
@@ -68,6 +72,15 @@ static {dialect.real} {dialect.prefix}_nan(void)
     volatile {dialect.real} zero = {dialect.literal(0)};
     const {dialect.real} dividend = zero;
     return dividend / zero;
+}}"""
+
+
+def _infinity(dialect: Dialect) -> str:
+    return f"""\
+static {dialect.real} {dialect.prefix}_infinity(void)
+{{
+    volatile {dialect.real} zero = {dialect.literal(0)};
+    return {dialect.literal(1)} / zero;
 }}"""
 
 
@@ -126,6 +139,7 @@ def sincos_like_c(dialect: Dialect, x: Any, offset: Any) -> tuple[Any, Any]:
 def _sqrt(dialect: Dialect) -> str:
     real, number = dialect.real, dialect.literal
     steps = [2.0 ** (2**power) for power in reversed(range(6 if dialect.single else 9))]
+    steps.insert(0, steps[0])  # twice, for the numbers that are too small to be normal
     listed = ",\n        ".join(map(number, steps))
     return f"""\
 /* Powers of two bring x within [1/4, 4], where five steps of Newton's method are enough. */
@@ -149,7 +163,10 @@ static {real} {dialect.prefix}_sqrt({real} x)
     for (int i = 0; i < 5; ++i) {{
         root = {number(0.5)} * (root + x / root);
     }}
-    return x > {number(0)} ? root * scale : x;
+    if (x < {number(0)}) {{
+        return {dialect.prefix}_nan();
+    }}
+    return x > {number(0)} && x < {number(8)} ? root * scale : x; /* 0, infinity and NaN stay */
 }}"""
 
 
@@ -157,10 +174,14 @@ def _atan2(dialect: Dialect) -> str:
     real, name, number = dialect.real, dialect.prefix, dialect.literal
     series = [(-1) ** k / (2 * k + 1) for k in reversed(range(6 if dialect.single else 12))]
     return f"""\
-/* Halves the angle three times, then sums the series of the arc tangent. x and y are not both zero. */
+/* Halves the angle three times, then sums the series of the arc tangent. */
 static {real} {name}_atan2({real} y, {real} x)
 {{
-    {real} t = y / ({name}_sqrt(x * x + y * y) + (x < {number(0)} ? -x : x)), z, angle;
+    const {real} width = x < {number(0)} ? -x : x, height = y < {number(0)} ? -y : y;
+    /* The sides over the longer one, so that no square overflows. Equal sides may both be infinite. */
+    const {real} run = width >= height ? {number(1)} : width / height;
+    const {real} rise = height <= {number(0)} ? height : height >= width ? {number(1)} : height / width;
+    {real} t = (y < {number(0)} ? -rise : rise) / ({name}_sqrt(run * run + rise * rise) + run), z, angle;
     for (int i = 0; i < 2; ++i) {{
         t /= {number(1)} + {name}_sqrt({number(1)} + t * t);
     }}

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._backends.c.dialect import Dialect, helpers, sincos_like_c
+from torqline._base.errors import TorqlineError
 from torqline._trace.graph import LEAVES, Trace
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.operations import OPERATIONS, ROUNDING_NOISE
@@ -124,7 +125,7 @@ class _Body:
         if index not in self._expressions:
             operation, operands = self._graph.nodes[index]
             if operation == "constant":
-                text = self._dialect.literal(operands[0])
+                text = self._constant(operands[0])
             else:
                 text = self._function.inputs[operands[0]]
                 if text not in self._function.by_value:
@@ -132,6 +133,27 @@ class _Body:
                 self._unread.remove(index)
             self._expressions[index] = text, _ATOM
         return self._expressions[index]
+
+    def _constant(self, value: float) -> str:
+        """C has no literal for NaN or for infinity, to which a double may round in float32."""
+        with np.errstate(over="ignore"):
+            if np.isfinite(self._dialect.dtype(value)):
+                return self._dialect.literal(value)
+        helper = "nan" if np.isnan(value) else "infinity"
+        self.helpers.add(helper)
+        return f"{self._dialect.prefix}_{helper}()"
+
+    def _library_function(self, operation: str) -> str:
+        dialect, name = self._dialect, OPERATIONS[operation].function
+        if dialect.has_own(name):
+            self.helpers.add(name)
+            return f"{dialect.prefix}_{name}"
+        if not dialect.libm:
+            raise TorqlineError(
+                f"this function needs {name}, which only the C maths library has. Export it with libm=True."
+            )
+        self.helpers.add("libm")
+        return f"{name}f" if dialect.single else name
 
     def _operand(self, reference: int, tightness: int = _SUM) -> str:
         """The text of a value, in brackets if it binds less tightly than its place demands."""
@@ -159,12 +181,8 @@ class _Body:
                 _SUM,
             )
         elif operation == "at_most":
-            one, zero = map(self._dialect.literal, (1, 0))
-            text, own, may_inline = (
-                "{} <= {} ? {} : {}".format(*map(operand, operands), one, zero),
-                _SUM,
-                False,
-            )
+            truths = map(self._dialect.literal, (1, 0))
+            text, own, may_inline = "{} <= {} ? {} : {}".format(*map(operand, operands), *truths), _SUM, False
         elif operation == "noise":
             text, own = self._dialect.literal(ROUNDING_NOISE[4 if self._dialect.single else 8]), _ATOM
         elif sign := OPERATIONS[operation].operator:
@@ -172,8 +190,7 @@ class _Body:
         elif operation == "select":
             text, own, may_inline = "{} < {} ? {} : {}".format(*map(operand, operands)), _SUM, False
         else:
-            self.helpers.add(operation)
-            text, own = f"{prefix}_{operation}({', '.join(map(operand, operands))})", _ATOM
+            text, own = f"{self._library_function(operation)}({', '.join(map(operand, operands))})", _ATOM
         if not may_inline or len(text) > _LONGEST_INLINED:
             text, own = self._define(f"t{len(self._lines)}", text), _ATOM
         self._expressions[index] = text, own

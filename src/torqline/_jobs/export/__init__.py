@@ -1,1 +1,1 @@
-"""A robot's dynamics as C."""
+"""A robot's dynamics, or a compiled function, as C."""

@@ -1,29 +1,36 @@
-"""Writes a robot's dynamics as C, from the graph that the compiler uses."""
+"""Writes a robot's dynamics or a compiled function as C, from the graph that the compiler uses."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from torqline._backends.c import writer as c
 from torqline._backends.c.dialect import Dialect
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import PathLike, replacing
+from torqline._jobs.export import compiled
 from torqline._jobs.export import options as _options
 from torqline._jobs.export.functions import traced
 from torqline._jobs.export.header import MARK, file_text, header, model_hash
 from torqline._jobs.export.references import CASES, MEASURED_STATES, Reference, random_arguments, reference
 from torqline._jobs.export.results import CExport, ExportedFunction
+from torqline._jobs.export.samples import sampled_reference
 from torqline._jobs.export.self_test import self_test
 from torqline._robot.arguments import checked_robot, jointed
+from torqline._robot.function import Function
 from torqline._robot.robot import Robot, mechanism_of, model_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 def export_c(
-    robot: Robot,
+    robot: Robot | Function,
     folder: PathLike,
     *,
     name: str | None = None,
@@ -34,8 +41,11 @@ def export_c(
     friction: bool = False,
     float32: bool = False,
     libm: bool = True,
+    examples: Mapping[str, ArrayLike] | None = None,
 ) -> CExport:
     """Writes NAME.h, NAME.c and NAME_self_test.c, with `NAME_inverse_dynamics(q, v, a, tau)`.
+
+    For a `Function`, they hold `NAME_evaluate`, which takes its arguments and then its results.
 
     Args:
         folder: made if need be. Only files of an earlier export are ever replaced.
@@ -48,7 +58,20 @@ def export_c(
         friction: add the model's friction to inverse and forward dynamics and to the computed torque.
         float32: use `float` throughout, and measure the error that this costs.
         libm: if false, the code has its own sine and cosine, and needs no library.
+        examples: for a `Function`, values of its arguments by name, one row or many, for the self-test. Those left
+            out are drawn at random.
     """
+    if isinstance(robot, Function):
+        if also or runtime or frame is not None or wrench_axes != "world" or friction:
+            raise TorqlineError(
+                "also, runtime, frame, wrench_axes and friction are for a robot. A Function is exported as it is."
+            )
+        name = _options.checked_name("function" if name is None else name)
+        return _export_function(
+            robot, folder, Dialect(name, bool(float32), bool(libm), own_roots=False), examples
+        )
+    if examples is not None:
+        raise TorqlineError("examples= is for a Function. A robot is tested in random states.")
     _options.check_size(checked_robot(robot))
     wanted = ("inverse_dynamics", *_options.EXTRA_FUNCTIONS)
     needless = () if mechanism_of(robot).tree.stateful else ("inverse_dynamics_step",)
@@ -78,6 +101,21 @@ def export_c(
     )
     _write(dict(zip(paths, texts, strict=True)))
     return CExport(name, *paths, digest, frame or None, facts)
+
+
+def _export_function(function: Function, folder: PathLike, dialect: Dialect, examples: object) -> CExport:
+    paths = _paths(folder, dialect.prefix)
+    routine, faults = compiled.routine_of(function)
+    source = c.source([routine], dialect)
+    found = sampled_reference(function, routine, faults, dialect, examples)
+    facts, digest = _facts(routine, found), hashlib.sha256(source.encode()).hexdigest()
+    texts = (
+        compiled.header(function, routine, dialect, facts, digest),
+        file_text(f'#include "{dialect.prefix}.h"', source),
+        self_test(dialect, [routine], [found]),
+    )
+    _write(dict(zip(paths, texts, strict=True)))
+    return CExport(dialect.prefix, *paths, digest, None, {routine.name: facts})
 
 
 def _facts(function: c.Routine, found: Reference) -> ExportedFunction:

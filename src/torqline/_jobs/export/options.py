@@ -61,6 +61,10 @@ def c_name(name: object, robot: Robot) -> str:
         if not made[:1].isalpha() or made in _SYSTEM_HEADERS.split():
             made = f"robot_{made}"
         return made[:_LONGEST_NAME].rstrip("_")
+    return checked_name(name)
+
+
+def checked_name(name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z](_?[A-Za-z0-9])*", name):
         raise TorqlineError(
             f"the name {name!r} cannot begin C identifiers. Use letters, digits and single underscores between "

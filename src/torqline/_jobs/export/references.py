@@ -18,7 +18,7 @@ from torqline._robot.robot import Robot, mechanism_of, model_of
 CASES = 8  # in the self-test
 MEASURED_STATES = 1000
 
-_EXACT = Dialect("exact")
+EXACT = Dialect("exact")
 _TICK = 2.0**-10  # s
 _MARGIN = 4  # over the measured error, for fused products and other libraries' sines
 _LEAST_SINGLE_TOLERANCE, _DOUBLE_TOLERANCE, _SOLVED_TOLERANCE = 2e-6, 1e-12, 1e-8  # of the largest result
@@ -62,15 +62,13 @@ def random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dict
     given["memory"] = np.hstack([v - a * _TICK, dahl, np.ones((rows, 1))])
     given["state"] = np.hstack([estimate, last_q, given["memory"]])
     with np.errstate(over="ignore"):
-        given["tau"] = evaluate(inverse_dynamics.trace, [given[x] for x in inverse_dynamics.inputs], _EXACT)[
-            0
-        ]
+        given["tau"] = evaluate(inverse_dynamics.trace, [given[x] for x in inverse_dynamics.inputs], EXACT)[0]
         return {name: array.astype(np.float32).astype(float) for name, array in given.items()}
 
 
 def reference(robot: Robot, function: Routine, given: dict[str, Array], dialect: Dialect) -> Reference:
     inputs = [given[name] for name in function.inputs]
-    *outputs, faults = evaluate(function.trace, inputs, _EXACT)
+    *outputs, faults = evaluate(function.trace, inputs, EXACT)
     expected = found = np.hstack(outputs)
     if dialect.single:
         *outputs, single_faults = evaluate(function.trace, inputs, dialect)
@@ -85,18 +83,22 @@ def reference(robot: Robot, function: Routine, given: dict[str, Array], dialect:
     largest = float(np.abs(expected).max())
     if not dialect.single:
         share = _SOLVED_TOLERANCE if function.returns_fault else _DOUBLE_TOLERANCE
-        return Reference(cases[:CASES], _two_figures(share * largest), largest, None)
-    errors = np.abs(found - expected).max(axis=1)
+        return Reference(cases[:CASES], two_figures(share * largest), largest, None)
+    return single_reference(function.name, cases, np.abs(found - expected).max(axis=1), largest)
+
+
+def single_reference(name: str, cases: Array, errors: Array, largest: float) -> Reference:
+    """`errors` are those of float32 in each case."""
     error = float(errors.max())
     if error > _NOTABLE_ERROR * largest:
         _warn(
-            f"in float32, {function.name} is off by up to {error / largest:.1e} of its largest result. "
+            f"in float32, {name} is off by up to {error / largest:.1e} of its largest result. "
             "Export it in double if that is too much."
         )
     # One nearly singular state among those measured must not slacken the test of the rest.
     usual = max(errors[:CASES].max(), np.quantile(errors, 0.9))
     tolerance = max(_MARGIN * min(error, _MARGIN * usual), _LEAST_SINGLE_TOLERANCE * largest)
-    return Reference(cases[:CASES], _two_figures(tolerance), largest, error)
+    return Reference(cases[:CASES], two_figures(tolerance), largest, error)
 
 
 def _without_faults(robot: Robot, function: Routine, faults: Array, dialect: Dialect) -> list[int]:
@@ -112,7 +114,7 @@ def _without_faults(robot: Robot, function: Routine, faults: Array, dialect: Dia
     return sound
 
 
-def _two_figures(value: float) -> float:
+def two_figures(value: float) -> float:
     return float(f"{value:.1e}")
 
 

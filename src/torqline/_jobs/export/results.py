@@ -13,7 +13,7 @@ class ExportedFunction:
     additions: int  # and subtractions
     divisions: int
     sines_and_cosines: int
-    other_operations: int  # comparisons, square roots and arc tangents
+    other_operations: int  # comparisons, square roots, arc tangents and the like
     error: float | None  # in the result's SI unit
     relative_error: float | None  # over the largest result
 
