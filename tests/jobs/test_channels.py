@@ -96,6 +96,13 @@ def test_the_three_jobs_name_the_same_cause_and_are_not_misled(kind, folder):
         assert joint["viscous"]["value"] == pytest.approx(0.8, abs=0.03)
 
 
+def test_a_light_joint_without_friction_that_mirrors_the_model_is_reversed():
+    motion = recorded(arm(0.0), np.random.default_rng(0), noise=0.01)
+    assert found(checked(arm(0.0), with_torques(motion, motion.tau * [1, 1, 1, 1, -1, 1]))) == [
+        ("reversed", "joint5")
+    ]
+
+
 def test_a_channel_of_noise_is_dead():
     rng = np.random.default_rng(0)
     motion = recorded(arm(), rng, noise=0.05)

@@ -98,7 +98,7 @@ class ChannelCheck:
         if refusal is None:
             # Friction that drives every joint is no reversed sign, but a guiding hand or a compensation.
             others_resist = (
-                sum(x.friction for x in comparisons.values() if x.friction and x.follows_model) > 0
+                sum(x.friction for x in comparisons.values() if x.friction and x.follows_model) > 0.1
             )
             for joint, comparison in comparisons.items():
                 if self._is_wrong(joint, comparison, ratios, others_resist):

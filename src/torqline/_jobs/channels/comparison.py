@@ -99,8 +99,11 @@ class Comparison:
     @property
     def mirrors_model(self) -> bool:
         """Whether it is about minus the model's torque, with no friction that is the right way round."""
-        is_mirror = -1.3 < self.load_and_ratio()[1] < -0.75
-        return is_mirror and self._turns_often and self.friction < 0.5
+        if not self._turns_often or self.friction >= 0.5 or not self.load_and_ratio()[1] < 0:
+            return False
+        model, measured = (_residual(x, drive_columns(self.v, self.a)) for x in (self.model, self.measured))
+        noise = np.diff(self.measured, 2) / math.sqrt(6)
+        return bool(np.mean((measured + model) ** 2) - np.mean(noise**2) < 0.04 * np.mean(model**2))
 
     def load_and_ratio(self) -> tuple[float, float]:
         """The model's RMS torque, and measured over modelled torque, once a drive's terms are set aside.

@@ -78,21 +78,25 @@ def find_delays(
     for joint, columns in enumerate(regressors(q, v, a)):
         if turns_often(v[:, joint]) and (error := _unexplained(torques[joint][shifted], columns)) is not None:
             errors[joint] = error
-    telling = [np.log(x) for x in errors.values() if x.min() < 1 - _EXPLAINED]
-    if not telling:
-        return delays
-    common, delays[:] = _best_shift(np.exp(np.mean(telling, axis=0)), seconds, reach, _COMMON_GAIN, 0.0)
-    # An error of the model can pass for a delay on one joint, but not for the same one on most.
-    votes = np.array([x.argmin() for x in telling if x.min() < x[reach] + np.log(_COMMON_GAIN)])
-    agreeing = np.sum(np.abs(votes - common) <= max(1, abs(common - reach) / 4))
-    if agreeing <= len(votes) / 2 or agreeing < min(2, len(delays)):
-        common, delays[:] = reach, 0.0
+    errors = {joint: x for joint, x in errors.items() if x.min() < 1 - _EXPLAINED}
+    common, delays[:] = _common_shift(list(errors.values()), seconds, quorum=min(2, len(delays)))
     for joint, error in errors.items():
-        if error.min() < 1 - _EXPLAINED:
-            noise = _noise_share(torques[joint]) / error[common]  # no shift can remove this part of the error
-            gain = min(_OWN_GAIN + (1 - _OWN_GAIN) * noise, _COMMON_GAIN)
-            delays[joint] = _best_shift(error, seconds, common, gain, delays[joint])[1]
+        noise = _noise_share(torques[joint]) / error[common]  # no shift can remove this part of the error
+        gain = min(_OWN_GAIN + (1 - _OWN_GAIN) * noise, _COMMON_GAIN)
+        delays[joint] = _best_shift(error, seconds, common, gain, delays[joint])[1]
     return np.where(np.abs(delays) < _SHORTEST, 0.0, delays)
+
+
+def _common_shift(errors: list[Array], seconds: Array, quorum: int) -> tuple[int, float]:
+    """An error of the model can pass for a delay on one joint, but not for the same one on most."""
+    zero = len(seconds) // 2
+    voters = np.array([x for x in errors if x.min() < _COMMON_GAIN * x[zero]])
+    if len(voters) < quorum:
+        return zero, 0.0
+    best, delay = _best_shift(np.exp(np.log(voters).mean(axis=0)), seconds, zero, _COMMON_GAIN, 0.0)
+    agreeing = np.sum(np.abs(voters.argmin(axis=1) - best) <= max(1, abs(best - zero) / 4))
+    against = sum(x[zero] < _COMMON_GAIN * x[best] for x in errors)
+    return (best, delay) if agreeing >= quorum and agreeing > max(len(voters) / 2, against) else (zero, 0.0)
 
 
 def _unexplained(torques: Array, columns: Array) -> Array | None:

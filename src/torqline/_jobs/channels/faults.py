@@ -84,7 +84,7 @@ def reversed_channel(joint: str, evidence: str) -> str:
 
 def odd_scale(joint: str, ratio: float) -> str:
     return (
-        f"is {ratio:.2g} times what the masses need, unlike the others. Check its torque constant and unit. "
+        f"is {ratio:.2g} times what the masses need, unlike the others. Unless a mass is wrong, check its unit. "
         f"Correct it with {_scale_flag(joint, 'FACTOR')}, or leave it out with --column {joint}.effort="
     )
 
