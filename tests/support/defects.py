@@ -1,6 +1,8 @@
 """Clean logs of the two-link arm, and the ways in which loggers spoil them."""
 
+import tempfile
 import warnings
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -159,3 +161,18 @@ def trial(path, seed, count):
     peak = np.abs(two_link().inverse_dynamics(motion.q, motion.v, motion.a)).max()
     error = abs(peak / np.abs(two_link().inverse_dynamics(*state(t))).max() - 1)
     return defects, error, " ".join(stream.notes), stream.faults
+
+
+def outcome(defects, error, notes, faults):
+    if error <= 0.1:
+        return "right, with a fault" if faults else "right"
+    if not any(word in notes for defect in defects for word in DEFECTS[defect]):
+        return "wrong, and no cause named"
+    return "wrong, with a fault" if faults else "wrong, with only a warning"
+
+
+if __name__ == "__main__":  # the table in docs/sampling.md
+    with tempfile.TemporaryDirectory() as folder:
+        for count, logs in enumerate((1000, 2000, 500, 500, 500)):
+            trials = (trial(f"{folder}/log.npz", 20_000 + seed, count) for seed in range(logs))
+            print(count, "defects:", dict(Counter(outcome(*x) for x in trials)))

@@ -13,6 +13,7 @@ _ORDER = 6  # a difference of this order holds little of any well-sampled motion
 _FEWEST = 16  # samples
 _HARMLESS = 0.02  # 1/s; a stamp that is off by δ changes an acceleration by about v δ / step²
 _SIGNIFICANT = 4.0  # standard deviations
+_ROUGH = 0.02  # of a step
 _DRIFTS = (0.05, 0.5)  # Hz; how fast the steady clock may wander, slowest first
 
 
@@ -30,6 +31,21 @@ def steady_times(t: Array, y: Array, known: Indices) -> Array:
         if last - first >= _FEWEST and t[stop - 1] > t[start] and not _is_even(t[start:stop]):
             times[start:stop] = _steady_run(t[start:stop], y[first:last], known[first:last] - start)
     return t if np.array_equal(times, t) else np.maximum.accumulate(times)
+
+
+def mistimed(t: Array, y: Array, floor: float) -> bool:
+    """Whether y (N, columns) is rough in proportion to its speed, as values of varying age are. Noise is not."""
+    if len(t) < 4 * _FEWEST:
+        return False
+    pace = np.linalg.norm(y[_ORDER:] - y[:-_ORDER], axis=1) / _ORDER  # in one step
+    rough = np.linalg.norm(residuals(t, y, _ORDER), axis=1)
+    fast = pace > np.quantile(pace, 0.9) / 2
+    slow = pace <= np.quantile(pace, 0.15)
+    if not fast.any():
+        return False
+    return bool(
+        np.median(rough[fast]) > max(floor, _ROUGH * np.median(pace[fast]), 2 * np.median(rough[slow]))
+    )
 
 
 def spread(t: Array) -> Array:

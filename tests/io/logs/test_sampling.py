@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.cli import torqline
-from support.defects import DEFECTS, trial, two_link
+from support.defects import outcome, trial, two_link
 from support.logs import (
     CASES,
     OWN,
@@ -110,6 +110,13 @@ def test_a_jump_is_a_fault(tmp_path):
     assert "jump 1 time, first line 902" in stream.faults[0]
 
 
+def test_values_of_varying_age_in_a_slow_log_are_a_fault(tmp_path):
+    t = ROW[:200] / 40
+    stream = open_log(swing(tmp_path, t, np.floor(t * 57) / 57), two_link())
+    stream.read()
+    assert "not sampled at their stamps" in " ".join(stream.faults)
+
+
 def test_clean_logs_stay_untouched(tmp_path):
     for seed in range(40):
         _, error, notes, _ = trial(tmp_path / "log.npz", seed, 0)
@@ -142,8 +149,7 @@ def test_random_single_defects_are_mended(tmp_path):
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
 def test_random_defects_give_the_true_peak_or_name_a_cause(tmp_path, count):
     for seed in range(1000, 1050):
-        defects, error, notes, _ = trial(tmp_path / "log.npz", seed, count)
-        assert error < 0.1 or any(word in notes for x in defects for word in DEFECTS[x]), seed
+        assert outcome(*trial(tmp_path / "log.npz", seed, count)) != "wrong, and no cause named", seed
 
 
 @pytest.mark.parametrize("defect", ["clock", "held"])

@@ -17,7 +17,7 @@ from torqline._trajectory.consistency import LONG_STEP
 from torqline._trajectory.differences import interpolate
 from torqline._trajectory.outliers import outliers
 from torqline._trajectory.repeats import COUNTS, held_rows, resolution
-from torqline._trajectory.retiming import spread, steady_times
+from torqline._trajectory.retiming import mistimed, spread, steady_times
 from torqline._trajectory.runs import Indices, column_groups, in_bursts, mean_step
 
 WINDOW_ROWS, OVERLAP_ROWS = 65_536, 2048
@@ -26,6 +26,7 @@ _FEWEST = 10  # rows
 _COARSEST = 0.02  # rad or m in one count of an encoder
 _SMALLEST_JUMP = 5e-4  # rad or m
 _FAST, _BRIEF = 40.0, 0.005  # rad/s or m/s, over at least these seconds
+_SLOW = 0.0125  # s a row; in a faster log, smoothing can take out small errors of time
 _MOST_STRAYS = 0.4  # of the rows; with more, the rows that are kept may be the wrong ones
 _GOLDEN_ANGLE = 2.4  # rad; no two of its multiples point the same way
 
@@ -48,6 +49,10 @@ _RETIMED = (
 _JUMPS = (
     "the positions jump {count} time{s}, first {first}: rows were lost, or the stamps or an encoder slipped. "
     "The accelerations there may be wrong. Correct the log, or avoid the place with --span."
+)
+_MISTIMED = (
+    "the positions were not sampled at their stamps, and no steady clock explains them: samples were lost, or "
+    "their age varies. The rates may be wrong. Log each sample once, with the sensor's own stamp."
 )
 _RIVALS = (
     "about half of the rows lay off the motion, as from a second publisher, so the wrong half may have been "
@@ -140,6 +145,8 @@ class _Window:
             if self._resample():
                 findings.mended["samples moved to their stamps"] = None
             self._find_jumps()
+            if _SLOW < step <= LONG_STEP and self._mistimed():
+                findings.fault(_MISTIMED)
 
         # A row that still shares its stamp is merged later, and reported there.
         twins = np.append(False, np.diff(self._t) == 0)
@@ -224,12 +231,18 @@ class _Window:
                 found[2:-2] |= (small & (steps > step / 2))[2:-2]
             self._jumps[group.rows[1:][found & (steps < 5 * step)]] = True
 
+    def _mistimed(self) -> bool:
+        t, groups = spread(self._t), (x for x in self._groups if x.positions.size)
+        return any(mistimed(t[x.rows], x.probes[0], _count(x.positions) / 2) for x in groups)
+
+
+def _count(logged: Array) -> float:
+    """One count of the coarsest encoder behind these columns."""
+    counts = resolution(logged)
+    return min(float(counts.max(where=counts < np.inf, initial=0)), _COARSEST)
+
 
 def _beyond_rounding(t: Array, y: Array, logged: Array, floor: float) -> NDArray[np.bool_]:
     """The outliers of y that are larger than `floor`, and than a few counts of the encoders behind `logged`."""
     found = outliers(t, y, floor)
-    if not found.any():
-        return found
-    counts = resolution(logged)
-    count = min(float(counts.max(where=counts < np.inf, initial=0)), _COARSEST)
-    return outliers(t, y, max(floor, COUNTS / 2 * count))
+    return outliers(t, y, max(floor, COUNTS / 2 * _count(logged))) if found.any() else found
