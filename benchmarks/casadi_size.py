@@ -7,6 +7,7 @@ Usage: python benchmarks/casadi_size.py [--check]. Needs: pip install ".[casadi]
 """
 
 import sys
+from xml.etree import ElementTree
 
 import casadi
 import numpy as np
@@ -14,11 +15,20 @@ from adam.casadi import KinDynComputations
 from common import URDFS, check_equal, load_both, print_table, random_states
 
 
+def with_origins(path):
+    """The URDF's text. adam needs an origin in each joint, even where it is zero."""
+    root = ElementTree.parse(path).getroot()
+    for joint in root.findall("joint"):
+        if joint.find("origin") is None:
+            ElementTree.SubElement(joint, "origin", xyz="0 0 0", rpy="0 0 0")
+    return ElementTree.tostring(root, "unicode")
+
+
 def compare(name):
     robot, _ = load_both(name)
     ours = robot.to_casadi()
     adam = KinDynComputations(
-        URDFS[name], list(robot.joint_names), gravity=np.array([*robot.gravity, 0, 0, 0])
+        with_origins(URDFS[name]), list(robot.joint_names), gravity=np.array([*robot.gravity, 0, 0, 0])
     )
     q, v, a = symbols = [casadi.SX.sym(x, robot.nv) for x in "qva"]
     mass = adam.mass_matrix_fun()(np.eye(4), q)[6:, 6:]

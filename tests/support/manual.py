@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FRAMEWORK_PAGES = [page for page in PAGES if page.stem in ("casadi", "gpu", "jax", "torch")]
+FRAMEWORK_PAGES = [page for page in PAGES if page.stem in ("casadi", "jax", "pytorch")]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.DOTALL | re.MULTILINE)
 PRINT = re.compile(r"^( *)(print\(.*?)(?:  # prints ([^;\n]*).*)?$", re.MULTILINE)
 NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?")
