@@ -1,6 +1,7 @@
 """The JAX back end on the CPU. Nothing here has run on a GPU: its route is that of the fallback, which is tested."""
 
 import pickle
+import re
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from support.frameworks import (
 
 import torqline as tq
 from torqline._backends.jax import routes
+from torqline._backends.jax.handler import Plan
 from torqline._robot.requests import METHODS
 
 jax.config.update("jax_enable_x64", True)
@@ -190,9 +192,18 @@ def _check_singular_rows(rows, singular):
     np.testing.assert_allclose(found[sound], ROBOT.forward_dynamics(q, v, tau)[sound], rtol=1e-8, atol=1e-9)
 
 
-@pytest.mark.parametrize(("rows", "singular"), [(1, [0]), (3, [1]), (20_001, [0, 9_000, 20_000])])
+@pytest.mark.parametrize(("rows", "singular"), [(1, [0]), (3, [1]), (19, [0, 9, 18])])
 def test_a_singular_row_is_nan_and_the_others_are_right(rows, singular):
     _check_singular_rows(rows, singular)
+
+
+def test_threads_share_a_batch(monkeypatch):
+    monkeypatch.setattr(routes, "WORTH_SHARING", 1e-9)
+    monkeypatch.setattr(routes, "thread_count", lambda: 3)
+    text = jax.jit(ARM.forward_dynamics).lower(*states(ROBOT, 50_003)).as_text()
+    words = re.search(r"plan = dense<\[(.*?)]", text)[1].split(", ")
+    assert words[Plan._fields.index("helpers")] == "2"
+    _check_singular_rows(50_003, [5, 25_000, 50_002])
 
 
 def test_the_known_ffi_runs_no_python():
