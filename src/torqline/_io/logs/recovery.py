@@ -184,7 +184,7 @@ class _Window:
         self._empty(single_cells, self._held)
 
     def _drop_strays(self, step: float, *, by_row: bool = False) -> None:
-        t = np.arange(len(self._t)) * step if by_row else spread(self._t)
+        t: Array = np.arange(len(self._t), dtype=np.float64) * step if by_row else spread(self._t)
         columns = np.arange(self._values.shape[1])
         strays = [
             (x.rows[_beyond_rounding(t[x.rows], probe, part, 1e-9)], columns)
