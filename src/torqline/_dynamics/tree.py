@@ -80,7 +80,7 @@ class Tree:
     @cached_property
     def faults(self) -> Causes:
         """Code k from 1 to nv: M is singular at entry k − 1 of v. Code nv + b: the quaternion of body b is zero."""
-        return Causes(self.nv + len(self.bodies), self._explain)
+        return Causes(self.nv + len(self.moving), self._explain)
 
     @property
     def locking_fault(self) -> float:

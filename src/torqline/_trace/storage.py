@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from torqline._base.errors import TorqlineError
@@ -52,15 +51,8 @@ def _plain_program(program: Program) -> Plain:
         ],
         "inputs": program.trace.inputs,
         "outputs": list(map(renumbered, program.trace.outputs)),
-        "faults": [_message(program.causes, code + 1) for code in range(program.causes.count)],
+        "faults": [program.causes.explain(code + 1) for code in range(program.causes.count)],
     }
-
-
-def _message(causes: Causes, code: int) -> str:
-    """Empty for a code that is counted but never given."""
-    with suppress(IndexError):
-        return causes.explain(code)
-    return ""
 
 
 def _program(stored: Plain) -> Program:

@@ -1,4 +1,4 @@
-"""From IR to machine code in this process. The only file that uses llvmlite."""
+"""From IR to machine code in this process."""
 
 from __future__ import annotations
 
