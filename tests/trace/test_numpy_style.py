@@ -51,6 +51,7 @@ def masked(x, m):
     m[x < 0] = x[0]
     mask[0] = x[0]
     mask |= x > 0.5
+    mask.ravel()[1] = True
     return m + mask
 
 
@@ -58,7 +59,9 @@ def filled(x, m):
     y, counts = np.zeros((2, 3), like=x), np.zeros_like(x, dtype=int)
     y[0], y[1, 1:] = x, 2
     counts[:] = 3 * x
-    return y + counts
+    total = np.zeros((), like=x)
+    np.add(x[0], 1, out=total)
+    return y + counts + total
 
 
 IDIOMS = [
@@ -92,7 +95,8 @@ IDIOMS = [
     lambda x, m: np.concatenate([x > 0, x > -1]) + np.tile(x < 1, 2),
     lambda x, m: (x > 0).copy() + (x > -1) * (x < 1) + np.where(x > 1, True, x < 0),
     lambda x, m: (m > 0) @ (x > 0),
-    lambda x, m: np.diff(x > 0),
+    lambda x, m: np.diff(x > 0) + np.all(a=x > 0),
+    lambda x, m: np.broadcast_arrays(x > 0, m)[0] + (m > -9),
     lambda x, m: np.where(~(x > 0) ^ (m[0] <= 0) & np.any(m > 1, axis=0), 1, x),
     lambda x, m: (3 * x).astype(int) / 2 + x.round(1) + np.isclose(x, x[0]) + np.where(x, 1, 2),
     lambda x, m: np.interp(x, [-1, 0, 0, 2], [0, 1, 3, 5]) + np.interp([0.5, 1, 9], [0, 1, 2], x),

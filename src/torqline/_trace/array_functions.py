@@ -20,11 +20,12 @@ from torqline._trace.scalar import Scalar, select
 
 Objects = Any  # an array of generic scalars
 
-_OWN = """append array_split atleast_1d atleast_2d block broadcast_arrays broadcast_to column_stack concatenate copy
-cross cumprod cumsum delete diag diagflat diagonal diff dot dstack einsum expand_dims flip fliplr flipud hsplit hstack
-inner kron matmul matrix_transpose moveaxis multi_dot outer prod ravel repeat reshape roll split squeeze stack sum
-swapaxes take tensordot tile trace transpose tril triu unstack vsplit vstack"""
-NUMPYS_OWN = frozenset(_OWN.split())
+_MOVING = """append array_split atleast_1d atleast_2d block broadcast_arrays broadcast_to column_stack concatenate copy
+delete diag diagflat diagonal dstack expand_dims flip fliplr flipud hsplit hstack matrix_transpose moveaxis ravel
+repeat reshape roll split squeeze stack swapaxes take tile transpose tril triu unstack vsplit vstack"""
+_SUMMING = "cross cumprod cumsum diff dot einsum inner kron multi_dot outer prod sum tensordot trace"
+MOVING = frozenset(_MOVING.split())
+NUMPYS_OWN = MOVING.union(_SUMMING.split())
 
 
 def objects(value: Any) -> Objects:

@@ -30,13 +30,6 @@ def truth(x: Scalar) -> Scalar:
     return 1.0 - equal(x, 0.0)
 
 
-def is_truth(x: Scalar) -> bool:
-    """Whether it is plainly 1 or 0."""
-    if not isinstance(x, Symbol):
-        return x in (0.0, 1.0)
-    return x.reference > 0 and (x.graph.nodes[x.reference].operation == "at_most" or bool(_compared(x)))
-
-
 def _compared(x: Scalar) -> tuple[Scalar, Scalar] | None:
     """a and b, if x was recorded as `less(a, b)`."""
     if not isinstance(x, Symbol) or x.reference < 0:

@@ -30,7 +30,7 @@ _LIBRARIES = ("torqline", "numpy", "scipy", "functools", "copy")
 # How Python, NumPy and SciPy complain of a traced value, or of an array of them.
 _COMPLAINTS = re.compile(
     r"Traced|Symbol|dtype\('O'\)|object arrays|type object|loop of ufunc|not supported for the input types"
-    r"|valid indices|used as indices|has no attribute '(arctan2|hypot|fmod|logical_xor)'"
+    r"|destination is read-only|output array is read-only|valid indices|used as indices|has no attribute '(arctan2|hypot|fmod|logical_xor)'"
 )
 
 
@@ -53,11 +53,21 @@ def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
 
 def as_refusal(error: Exception) -> UntraceableError | None:
     """For an error that tracing caused. None for one that the function would raise on plain arrays too."""
+    if isinstance(error, UntraceableError):
+        return None
+    line = users_line(reversed(list(walk_tb(error.__traceback__))))
+    inner = error.__context__
+    while inner and not isinstance(inner, UntraceableError):
+        inner = inner.__cause__ or inner.__context__
+    if inner and isinstance(error, TorqlineError):
+        return UntraceableError(
+            f"{line}: this takes only plain numbers. Of Torqline, a robot's dynamics and compiled functions take "
+            "traced values. For a payload that varies, pass inertias= to the method."
+        )
     if isinstance(error.__cause__, UntraceableError):  # NumPy wraps what a conversion raises
         return error.__cause__
     if isinstance(error, TorqlineError) or not _COMPLAINTS.search(str(error)):
         return None
-    line = users_line(reversed(list(walk_tb(error.__traceback__))))
     fix = (
         "Choose between values with np.where, not with a traced index or mask"
         if isinstance(error, IndexError)

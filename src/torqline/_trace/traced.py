@@ -12,7 +12,16 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import as_floats
 from torqline._trace import elementwise
-from torqline._trace.array_functions import CREATORS, FUNCTIONS, NUMPYS_OWN, Objects, each, objects, reduced
+from torqline._trace.array_functions import (
+    CREATORS,
+    FUNCTIONS,
+    MOVING,
+    NUMPYS_OWN,
+    Objects,
+    each,
+    objects,
+    reduced,
+)
 from torqline._trace.elementwise import ARITHMETIC, COMPARISONS, LOGIC
 from torqline._trace.graph import Symbol
 from torqline._trace.program import Freezing
@@ -85,6 +94,14 @@ class Traced(NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Traced]:
         return iter([self[i] for i in range(len(self))])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """An array of traced numbers. It cannot share memory, so unless a copy was asked for, it is read-only."""
+        array = np.empty(self.shape, object)
+        for index in np.ndindex(self.shape):
+            array[index] = self[index]
+        array.flags.writeable = bool(copy)
+        return array
 
     def __contains__(self, value: object) -> bool:
         return bool(self == value)
@@ -163,7 +180,17 @@ class Traced(NDArrayOperatorsMixin):
 
 
 def _ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Traced:
-    name, kinds = ufunc.__name__, [_kind(x) for x in inputs]
+    name = ufunc.__name__
+    if name in ARITHMETIC and (numbers := _float_numbers(inputs)):
+        return Traced(ARITHMETIC[name](*numbers))
+    kinds = [_kind(x) for x in inputs]
+    if name == "add" and kinds == ["b", "b"] and not any(map(np.ndim, inputs)):
+        # NumPy makes True + True be True, but np.sum([True, True]) be 2. Here the two cannot be told apart.
+        raise refusal(
+            "this adds two comparisons", "Write a | b for either, or np.stack([a, b]).sum() to count"
+        )
+    if name == "reciprocal" and kinds != ["f"]:
+        raise refusal("np.reciprocal cannot be compiled for whole numbers", "Write 1 / x")
     if name in LOGIC:
         if not name.startswith("logical") and set(kinds) != {"b"}:
             raise refusal(
@@ -179,13 +206,27 @@ def _ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Traced:
     return _of_kind(result, _kind(ufunc(*map(_stand_in, inputs))))
 
 
+def _float_numbers(inputs: tuple[Any, ...]) -> list[Scalar]:
+    """Their scalars if all are single floats, or else none. This short cut keeps a long loop quick to trace."""
+    numbers = []
+    for x in inputs:
+        if type(x) is Traced and x.is_number and x.kind == "f":
+            numbers.append(x.entries[()])
+        elif type(x) is float or type(x) is int:
+            numbers.append(float(x))
+        else:
+            return []
+    return numbers
+
+
 def _array_function(function: Callable[..., Any], arguments: Any, named: dict[str, Any]) -> Any:
     name = function.__name__
     if name in ("shape", "ndim", "size"):
         return function(*_unwrapped(arguments), **named)
     if name in ("all", "any"):
         combine = LOGIC["logical_and" if name == "all" else "logical_or"]
-        return Traced(reduced(combine, _converted(arguments[0], "b"), *arguments[1:], **named), "b")
+        array, *axis = arguments or [named.pop("a")]
+        return Traced(reduced(combine, _converted(array, "b"), *axis, **named), "b")
     if name == "where" and len(arguments) == 3:
         condition, *sides = arguments
         result = each(elementwise.where, _converted(condition, "b"), *map(scalars, sides))
@@ -198,20 +239,19 @@ def _array_function(function: Callable[..., Any], arguments: Any, named: dict[st
         raise refusal("np.full_like cannot be compiled for whole numbers", "Use .astype(float) first")
     options = {key: _unwrapped(x) for key, x in named.items() if key not in ("dtype", "like", "device")}
     result = FUNCTIONS.get(name, function)(*_unwrapped(arguments), **options)
-    kind = _result_kind(function, arguments, named)
+    sample = _sample(function, arguments, named)
     if isinstance(result, list | tuple):
-        return type(result)(_of_kind(x, kind) for x in result)
-    return _of_kind(result, kind)
+        return type(result)(Traced(_tidy(x), _kind(own)) for x, own in zip(result, sample, strict=True))
+    traced = Traced(_tidy(result), _kind(sample)) if name in MOVING else _of_kind(result, _kind(sample))
+    traced.is_number &= name not in (*CREATORS, "array", "full", "full_like")
+    return traced
 
 
-def _result_kind(function: Callable[..., Any], arguments: Any, named: dict[str, Any]) -> str:
-    """NumPy tells it, from plain arrays. Masks and floats do not add alike: True + True is True."""
-    if function.__module__.startswith("numpy.linalg") or function.__name__ == "interp":
-        return "f"
-    sample = function(
-        *_stand_in(arguments), **{key: _stand_in(x) for key, x in named.items() if key != "like"}
-    )
-    return max(map(_kind, sample if isinstance(sample, list | tuple) else [sample]), key="bif".index)
+def _sample(function: Callable[..., Any], arguments: Any, named: dict[str, Any]) -> Any:
+    """NumPy's result for plain arrays, which tells the kind. Masks and floats do not add alike."""
+    if function.__name__ in ("solve", "inv", "cholesky", "matrix_power"):  # a matrix of ones is singular
+        return 1.0
+    return function(*_stand_in(arguments), **{key: _stand_in(x) for key, x in named.items() if key != "like"})
 
 
 def _stand_in(value: Any) -> Any:
@@ -297,9 +337,7 @@ def _tidy(data: Objects) -> Objects:
 
 def _of_kind(data: Objects, kind: str) -> Traced:
     data = _tidy(data)
-    if kind == "b" and not all(map(elementwise.is_truth, data.flat)):
-        data = each(elementwise.truth, data)
-    return Traced(data, kind)
+    return Traced(each(elementwise.truth, data) if kind == "b" else data, kind)
 
 
 def scalars(value: Any) -> Objects:
@@ -310,6 +348,8 @@ def scalars(value: Any) -> Objects:
         return objects(float(value))
     if is_traced(value):
         return _tidy(np.array(value, dtype=object))
+    if isinstance(value, np.matrix):
+        raise refusal("np.matrix cannot be compiled", "Use np.asarray of it, and @ for its products")
     try:
         return as_floats("a value beside a traced one", value).astype(object)
     except TorqlineError as error:
