@@ -130,10 +130,11 @@ class ChannelCheck:
         (q, v, a), tau, moves = self.sample.state, self.sample.tau, self.sample.moves
         series = tau, self._model(q, v, a), self._model(q, v, 0 * a), self._model(q, 0 * v, 0 * a), v, a
         table = np.array(series)
-        return {
-            k: Comparison(*table[:, ~np.isnan(tau[:, k]), k], bool(moves[k]), self._floors[k])
-            for k in self._joints
-        }
+        found = {}
+        for k in self._joints:
+            measured, model, bias, gravity, v, a = table[:, ~np.isnan(tau[:, k]), k]
+            found[k] = Comparison(measured, model, bias, gravity, v, a, bool(moves[k]), self._floors[k])
+        return found
 
     def _report(self, kind: Kind, joint: int, text: str) -> None:
         self._found.append((kind, self._names[joint], text))
