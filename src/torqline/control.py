@@ -3,6 +3,14 @@
 A floating base is taken as unactuated: q and v include it, but targets, gains and torques are the joints' alone.
 """
 
+from torqline._jobs.control.cartesian import CartesianImpedance, OperationalSpace
 from torqline._jobs.control.controllers import ComputedTorque, Controller, PDFeedforward, PDGravity
 
-__all__ = ["ComputedTorque", "Controller", "PDFeedforward", "PDGravity"]
+__all__ = [
+    "CartesianImpedance",
+    "ComputedTorque",
+    "Controller",
+    "OperationalSpace",
+    "PDFeedforward",
+    "PDGravity",
+]

@@ -25,7 +25,10 @@ _CONTROLLERS = {
     "computed-torque": "ComputedTorque",
     "pd-gravity": "PDGravity",
     "pd-feedforward": "PDFeedforward",
+    "operational-space": "OperationalSpace",
+    "cartesian-impedance": "CartesianImpedance",
 }
+_CARTESIAN = ("operational-space", "cartesian-impedance")
 _USUAL_KP = 100.0  # 1/s²
 _EACH = "one number, or one for each joint, such as 100 or 100,80,50"
 
@@ -36,12 +39,15 @@ class ControlFlags:
     kp: Annotated[
         str | None,
         Option(
-            metavar="K[,K...]", help="In 1/s², or for PD in N·m/rad. Default: 100, times the inertia for PD."
+            metavar="K[,K...]",
+            help="In 1/s²; for PD and impedance, a stiffness. Default: 100, for those times the inertia.",
         ),
     ] = None
     kd: Annotated[
         str | None,
-        Option(metavar="K[,K...]", help="In 1/s, or for PD in N·m·s/rad. Default: critical damping."),
+        Option(
+            metavar="K[,K...]", help="In 1/s; for PD and impedance, a damping. Default: critical damping."
+        ),
     ] = None
     rate: Annotated[float, Option(metavar="HZ", help="The controller's ticks a second.")] = 1000.0
     no_look_ahead: Annotated[bool, Option(help="Evaluate the model at the tick, not half a period on.")] = (
@@ -51,23 +57,69 @@ class ControlFlags:
         False
     )
 
+    frame: Annotated[
+        str | None,
+        Option(metavar="NAME", help="What a Cartesian controller moves. Default: the robot's tip."),
+    ] = None
+    position_only: Annotated[bool, Option(help="A Cartesian controller leaves the orientation free.")] = False
+    null_kp: Annotated[
+        str | None,
+        Option(metavar="K[,K...]", help="Of its posture, in 1/s², critically damped. Default: 25."),
+    ] = None
+
+    def _task(self, model: Robot) -> dict[str, Any]:
+        """The arguments that only a Cartesian controller takes."""
+        from torqline._model.tip import tip_frame
+        from torqline._robot.arguments import per_joint
+        from torqline._robot.robot import model_of
+
+        if self.controller not in _CARTESIAN:
+            if self.frame is not None or self.position_only or self.null_kp is not None:
+                raise TorqlineError(
+                    f"--frame, --position-only and --null-kp need --controller {' or '.join(_CARTESIAN)}."
+                )
+            return {}
+        frame = tip_frame(model_of(model), "Give --frame.") if self.frame is None else self.frame
+        task: dict[str, Any] = {"frame": frame, "orientation": not self.position_only}
+        if self.null_kp is not None:
+            stiffness = per_joint(model, "--null-kp", common.numbers(self.null_kp, "--null-kp", _EACH))
+            task |= {"null_kp": stiffness} | ({"null_kd": 2 * stiffness**0.5} if stiffness.all() else {})
+        return task
+
+    def _inertia(self, model: Robot, motion: Trajectory, task: dict[str, Any]) -> Any:
+        """What each gain acts on at the start: 1 if its result is an acceleration."""
+        import numpy as np
+
+        from torqline._robot.arguments import whole_position
+
+        start, axes = whole_position(model, motion.q[0]), motion.v.shape[1]
+        if not task:
+            is_pd = self.controller != "computed-torque"
+            return model.mass_matrix(start).diagonal()[-axes:] if is_pd else np.ones(axes)
+        jacobian = model.jacobian(start, task["frame"])[: 6 if task["orientation"] else 3]
+        if self.controller == "operational-space":
+            return np.ones(len(jacobian))
+        # The least mass, and the least moment of inertia: the frame turns, so any axis may meet them.
+        mobility = jacobian @ model.inverse_mass_matrix(start) @ jacobian.T
+        largest = [np.linalg.eigvalsh(mobility[i : i + 3, i : i + 3])[-1] for i in range(0, len(jacobian), 3)]
+        return np.repeat([1 / x if x > 0 else 0.0 for x in largest], 3)
+
     def build(self, model: Robot, motion: Trajectory, friction: bool) -> Controller:
-        from torqline._jobs.control import controllers as control
-        from torqline._robot.arguments import per_joint, whole_position
+        from torqline._jobs.control import cartesian, controllers
+        from torqline._robot.arguments import per_axis
 
         if self.controller not in _CONTROLLERS:
             raise TorqlineError(f"--controller: {unknown_name('controller', self.controller, _CONTROLLERS)}")
-        axes = motion.v.shape[1]
-        inertia: Any = 1.0
-        if self.controller != "computed-torque":
-            inertia = model.mass_matrix(whole_position(model, motion.q[0])).diagonal()[-axes:]
+        task = self._task(model)
+        inertia, kind = self._inertia(model, motion, task), "axis of the task" if task else "joint axis"
         kp, kd = (
-            None if text is None else per_joint(flag, common.numbers(text, flag, _EACH), axes)
+            None if text is None else per_axis(flag, common.numbers(text, flag, _EACH), len(inertia), kind)
             for flag, text in (("--kp", self.kp), ("--kd", self.kd))
         )
         stiffness = _USUAL_KP * inertia if kp is None else kp
-        built: Controller = getattr(control, _CONTROLLERS[self.controller])(
+        built: Controller = getattr(cartesian if task else controllers, _CONTROLLERS[self.controller])(
             model,
+            **task,
             kp=stiffness,
             kd=2 * (stiffness * inertia) ** 0.5 if kd is None else kd,
             rate=self.rate,
@@ -196,17 +248,18 @@ def command(
         save_animation(run, animate, inputs)
         common.wrote(animate)
     verdict, warnings = views.verdict(run, tolerance), common.warnings_given()
+    findings = views.findings(run, controller)
     if report is not None:
         given = robot.describe(model) | {"Motion": stream.summary}
         given |= views.describe(controller, control.controller) | world.describe(run)
-        views.page(run, verdict, given, warnings).save(report, inputs)
+        views.page(run, verdict, findings, given, warnings).save(report, inputs)
         common.wrote(report)
     if json:
         settings = {"controller": control.controller, "rate": controller.rate, "integrator": world.integrator}
-        outcome = {"passed": verdict.status != "fail", "findings": views.findings(run), "warnings": warnings}
+        outcome = {"passed": verdict.status != "fail", "findings": findings, "warnings": warnings}
         common.show_json({"robot": model.name, **settings, **views.summary(run, controller), **outcome})
     else:
-        common.show(views.table(run), verdict.text, *views.findings(run))
+        common.show(views.table(run), verdict.text, *findings)
     if verdict.status == "fail":
         common.fail_check()
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
+from torqline._base.labels import in_order
 from torqline._base.numbers import Array, finite, real_array
 from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
-from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.trajectory import Trajectory
 
 if TYPE_CHECKING:
@@ -34,13 +36,35 @@ def joint_sizes(robot: Robot) -> tuple[int, int]:
     return (robot.nq - BASE_POSITIONS, robot.nv - BASE_AXES) if robot.floating else (robot.nq, robot.nv)
 
 
+def by_position(robot: Robot, name: str, value: Any) -> Any:
+    """`value` in the order of q, if it has labels. It may hold the joints alone."""
+    return _matched(name, value, model_of(robot).position_names, joint_sizes(robot)[0])
+
+
+def by_axis(robot: Robot, name: str, value: Any) -> Any:
+    """`value` in the order of v, if it has labels. It may hold the joints alone."""
+    return _matched(name, value, model_of(robot).velocity_names, joint_sizes(robot)[1])
+
+
+def _matched(name: str, value: Any, names: Sequence[str], joints: int) -> Any:
+    if isinstance(value, np.ndarray | float | int):
+        return value
+    if isinstance(value, list | tuple):  # its rows may have labels
+        return [_matched(name, row, names, joints) for row in value]
+    return in_order(name, in_order(name, value, names), names[-joints:])
+
+
 def rows(name: str, value: ArrayLike, *sizes: int) -> Array:
     """A float64 copy whose last axis has one of these sizes."""
     array = real_array(name, value)
+    check_last_axis(name, array, *sizes)
+    return array
+
+
+def check_last_axis(name: str, array: Array, *sizes: int) -> None:
     if array.ndim == 0 or array.shape[-1] not in sizes:
         wanted = " or ".join(map(str, dict.fromkeys(sizes)))
         raise TorqlineError(f"{name} has shape {array.shape}, but its last axis must have {wanted} entries.")
-    return array
 
 
 def vector(name: str, value: ArrayLike | None, size: int) -> Array:
@@ -51,22 +75,32 @@ def vector(name: str, value: ArrayLike | None, size: int) -> Array:
     return array
 
 
-def per_joint(name: str, value: ArrayLike, joints: int) -> Array:
-    """(..., joints), from one number or one for each joint axis. None may be negative."""
+def per_joint(robot: Robot, name: str, value: ArrayLike) -> Array:
+    """(..., joint axes), from one number or one for each. None may be negative."""
+    return per_axis(name, by_axis(robot, name, value), joint_sizes(robot)[1], "joint axis")
+
+
+def per_axis(name: str, value: ArrayLike, axes: int, kind: str) -> Array:
+    """(..., axes), from one number or one for each. None may be negative."""
     array = finite(name, value)
-    if array.shape[-1:] not in ((), (1,), (joints,)):
+    if array.shape[-1:] not in ((), (1,), (axes,)):
         raise TorqlineError(
-            f"{name} has shape {array.shape}. Give one number, or {joints}: one for each joint axis."
+            f"{name} has shape {array.shape}. Give one number, or {axes}: one for each {kind}."
         )
     if (array < 0).any():
         raise TorqlineError(f"{name} is negative. Give numbers of 0 or more.")
-    return np.broadcast_to(array, (*array.shape[:-1], joints))
+    return np.broadcast_to(array, (*array.shape[:-1], axes))
 
 
 def whole_position(robot: Robot, q: ArrayLike, name: str = "q") -> Array:
     """(..., nq). Given the joints alone, a floating base is at the origin, upright."""
-    array = rows(name, q, robot.nq, joint_sizes(robot)[0])
+    array = rows(name, by_position(robot, name, q), robot.nq, joint_sizes(robot)[0])
     return array if array.shape[-1] == robot.nq else joined(robot.neutral[:BASE_POSITIONS], array)
+
+
+def joint_rates(robot: Robot, name: str, value: ArrayLike) -> Array:
+    """(..., joint axes): velocities or accelerations."""
+    return rows(name, by_axis(robot, name, value), joint_sizes(robot)[1])
 
 
 def joined(*parts: Array) -> Array:

@@ -270,3 +270,22 @@ def test_a_controller_must_fit_the_run(two_link, sweep, slider):
     ):
         with pytest.raises(tq.TorqlineError, match=words):
             tq.simulate(*arguments, **options)
+
+
+def test_a_wide_batch_of_torques_is_read_in_place_and_left_as_it_was(slider):
+    forces = np.random.default_rng(0).normal(size=(301, 4, 1))
+    given = forces.copy()
+    run = tq.simulate(slider(), given, torque_limits=1)
+    assert_allclose(run.v[:, 1:], np.cumsum(forces.clip(-1, 1), axis=1) * 1e-3 / 2, atol=1e-15)
+    assert_array_equal(run.command, forces[:, [0, 1, 2, 3, 3]])
+    assert_array_equal(given, forces)
+    assert not np.shares_memory(run.command, given)
+    given[200, 2] = np.inf
+    with pytest.raises(tq.TorqlineError, match="torques holds NaN or infinity"):
+        tq.simulate(slider(), given, torque_limits=1)
+
+
+def test_a_wrench_acts_at_its_point(two_link):
+    robot, push = two_link.with_gravity([0, 0, 0]), tq.Wrench("tool", [0, 2, 0], point=[-0.5, 0, 0])
+    run = tq.simulate(robot, duration=0.002, wrenches=[(0, 0.0005, push)], integrator="euler")
+    assert_allclose(robot.mass_matrix([0, 0]) @ run.a[0], [1.5, 0.5])

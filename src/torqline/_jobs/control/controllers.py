@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from torqline._base.errors import TorqlineError
 from torqline._base.numbers import finite, positive
+from torqline._dynamics.drivetrain import along
 from torqline._jobs.control import laws
 from torqline._jobs.control.laws import Gains, Target
 from torqline._jobs.control.targets import targets_at
 from torqline._robot import arguments
+from torqline._robot.dahl import DahlStates
 from torqline._robot.robot import mechanism_of, model_of
 from torqline._trace.scalar import Vector
 
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
 
     from torqline._base.numbers import Array
     from torqline._dynamics.dynamics import Dynamics
+    from torqline._robot.function import Function
     from torqline._robot.robot import Robot
     from torqline._trajectory.trajectory import Trajectory
 
@@ -39,12 +44,12 @@ class Controller:
         rate: ticks a second; each torque is held for one period.
         look_ahead: work out the model's torque for the middle of the period, which cancels most of the
             error that holding it causes.
-        friction: add the model's friction, at the desired velocity.
+        friction: add the model's friction, at the desired velocity and the model's load.
 
     The code is compiled here, so the first tick is as quick as the rest.
     """
 
-    _law: ClassVar[laws.Law]
+    _kind: ClassVar[laws.Law]
 
     def __init__(
         self,
@@ -56,21 +61,40 @@ class Controller:
         look_ahead: bool = True,
         friction: bool = False,
     ) -> None:
-        if not hasattr(self, "_law"):
+        if not hasattr(self, "_kind"):
             raise TypeError("Controller is a base class. Use ComputedTorque, PDGravity or PDFeedforward.")
-        self._robot = arguments.jointed(robot)
+        gains = [
+            arguments.per_joint(arguments.jointed(robot), name, x) for name, x in (("kp", kp), ("kd", kd))
+        ]
+        self._compile(robot, type(self)._kind, gains, rate, look_ahead, friction)  # noqa: SLF001
+
+    def _compile(
+        self,
+        robot: Robot,
+        law: laws.Law,
+        gains: Sequence[Array],
+        rate: float,
+        look_ahead: bool,
+        friction: bool,
+    ) -> None:
+        self._robot, self._law = robot, law
         self._rate, self._friction = positive("rate", rate), bool(friction)
         self._ahead = 0.5 / self._rate if look_ahead else 0.0
-        positions, axes = arguments.joint_sizes(robot)
-        gains = arguments.per_joint("kp", kp, axes), arguments.per_joint("kd", kd, axes)
         self._gains = np.ascontiguousarray(arguments.joined(*gains, np.array([self._ahead])))
+        (positions, axes), mechanism = arguments.joint_sizes(robot), mechanism_of(robot)
         sizes = {"q": robot.nq, "v": robot.nv, "q_desired": positions, "v_desired": axes, "a_desired": axes}
-        inputs = {name: (size,) for name, size in sizes.items()} | {"gains": (2 * axes + 1,)}
-        self._run = mechanism_of(robot).compile(
-            _command, inputs, [(axes,)], law=law_of(self), friction=self._friction
-        )
-        rest = np.zeros(axes)
-        self.torque(robot.neutral, np.zeros(robot.nv), robot.neutral[-positions:], rest, rest)
+
+        def compiled(**more: int) -> Function:
+            inputs = {
+                name: (size,) for name, size in (sizes | more | {"gains": self._gains.shape[-1]}).items()
+            }
+            return mechanism.compile(_command, inputs, [(axes,)], law=law, friction=self._friction)
+
+        rest, states = np.zeros(axes), len(mechanism.tree.stateful) * self._friction
+        still = robot.neutral, np.zeros(robot.nv), robot.neutral[-positions:], rest, rest
+        self._run, self._run_with_states = compiled(), compiled(friction_states=states) if states else None
+        self.torque(*still)
+        self.torque(*still, friction_states=np.zeros(states))
 
     def __getstate__(self) -> dict[str, Any]:
         options = {"rate": self.rate, "look_ahead": self.look_ahead, "friction": self.friction}
@@ -114,12 +138,17 @@ class Controller:
         v_desired: ArrayLike,
         a_desired: ArrayLike,
         out: Array | None = None,
+        *,
+        friction_states: ArrayLike | None = None,
     ) -> Array:
         """The joint torques to hold until the next tick, in N·m or N. They are not limited.
 
         With `look_ahead`, give `a_desired` for half a period from now, as `targets` does. Leading axes
-        broadcast.
+        broadcast. Without `friction_states`, from the method of that name, Dahl's friction has its sliding value.
         """
+        if friction_states is not None and self._run_with_states:
+            given = q, v, q_desired, v_desired, a_desired, friction_states, self._gains
+            return self._run_with_states(*given, out=out)  # type: ignore[no-any-return]
         if out is None:
             return self._run(q, v, q_desired, v_desired, a_desired, self._gains)  # type: ignore[no-any-return]
         return self._run(q, v, q_desired, v_desired, a_desired, self._gains, out=out)  # type: ignore[no-any-return]
@@ -134,6 +163,24 @@ class Controller:
         q, v, a = (x.reshape(*times.shape, x.shape[1]) for x in found)
         return q, v, a
 
+    def friction_states(self, motion: Trajectory, t: ArrayLike) -> Array:
+        """(N, shafts): Dahl's states along a motion, for `torque`, at the rising times `t` (N,).
+
+        There is a column for each shaft whose friction has such a state, and none without `friction`.
+        """
+        mechanism, times = mechanism_of(self._robot), finite("t", t)
+        if times.ndim != 1 or not (np.diff(times) > 0).all():
+            raise TorqlineError("t must be one row of rising times, since each state follows from the last.")
+        tree, sources = mechanism.tree, mechanism.tree.stateful
+        if not (self._friction and sources and len(times)):
+            return np.zeros((len(times), len(sources) * self._friction))
+        times = np.append(times[0], times + self._ahead)  # the states start at the first tick itself
+        v = self.targets(motion, times)[1]
+        whole = list(arguments.joined(np.zeros(tree.nv - v.shape[1]), v).T)
+        speeds = np.column_stack([along(tree.frictions[i], whole) + 0 * times for i in sources])
+        frictions = mechanism.dynamics.frictions
+        return DahlStates([frictions[i].dahl_displacement for i in sources]).along(times, speeds)[1:]
+
 
 class ComputedTorque(Controller):
     """τ = ID(q, v, a_d + kd ė + kp e), so that with a true model each error obeys ë + kd ė + kp e = 0.
@@ -141,7 +188,7 @@ class ComputedTorque(Controller):
     kp is in 1/s² and kd in 1/s; kd = 2 √kp is critically damped. The arguments are those of `Controller`.
     """
 
-    _law = laws.computed_torque
+    _kind = laws.computed_torque
 
 
 class PDGravity(Controller):
@@ -150,7 +197,7 @@ class PDGravity(Controller):
     The arguments are those of `Controller`; `look_ahead` changes nothing here.
     """
 
-    _law = laws.pd_gravity
+    _kind = laws.pd_gravity
 
 
 class PDFeedforward(Controller):
@@ -159,13 +206,13 @@ class PDFeedforward(Controller):
     The arguments are those of `Controller`.
     """
 
-    _law = laws.pd_feedforward
+    _kind = laws.pd_feedforward
 
 
 def law_of(controller: Controller) -> laws.Law:
-    return type(controller)._law  # noqa: SLF001
+    return controller._law  # noqa: SLF001
 
 
 def gains_of(controller: Controller) -> Array:
-    """(..., 2 · joint axes + 1), as `Gains.of` takes them."""
+    """(..., entries), as `Gains.of` takes them."""
     return controller._gains  # noqa: SLF001

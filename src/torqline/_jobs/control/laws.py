@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from torqline._dynamics.drivetrain import rotor_torques
 from torqline._model.coordinates import BASE_AXES
 from torqline._trace.integrators import stepped
 from torqline._trace.scalar import Scalar, Vector, dot
@@ -22,6 +23,7 @@ class Target(NamedTuple):
     q: Vector
     v: Vector
     a: Vector
+    friction_states: Vector = ()  # Dahl's, along the desired motion. Without them each shaft slides.
 
 
 class Gains(NamedTuple):
@@ -45,29 +47,41 @@ def computed_torque(
     dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains, friction: bool = False
 ) -> list[Scalar]:
     """τ = ID(q, v, u) with u = a_d + Kd ė + Kp e, at the state expected halfway through the period."""
-    u = _plus(target.a, _feedback(dynamics, q, v, target, gains))
-    return _plus(
-        _torques_ahead(dynamics, q, v, u, gains.ahead), _friction(dynamics, target, gains.ahead, friction)
-    )
+    u = _plus(target.a, feedback(dynamics, q, v, target, gains))
+    return model_torques(dynamics, q, v, u, gains.ahead, target if friction else None)
 
 
 def pd_gravity(
     dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains, friction: bool = False
 ) -> list[Scalar]:
     """τ = g(q) + Kd ė + Kp e. A floating robot falls freely, so its joints carry no weight."""
-    torques = _plus(_feedback(dynamics, q, v, target, gains), _friction(dynamics, target, 0.0, friction))
-    return torques if len(v) > len(target.v) else _plus(torques, dynamics.gravity_torque(q))
+    weight = [0.0] * len(target.v) if len(v) > len(target.v) else dynamics.gravity_torque(q)
+    torques = feedback(dynamics, q, v, target, gains)
+    return _plus(
+        _plus(torques, _friction(dynamics, target, 0.0, _with_base([0.0] * len(v), weight)))
+        if friction
+        else torques,
+        weight,
+    )
 
 
 def pd_feedforward(
     dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains, friction: bool = False
 ) -> list[Scalar]:
     """τ = ID(q_d, v_d, a_d) + Kd ė + Kp e, with the first term halfway through the period."""
-    planned = _torques_ahead(
-        dynamics, _with_base(q, target.q), _with_base(v, target.v), target.a, gains.ahead
-    )
-    feedforward = _plus(planned, _friction(dynamics, target, gains.ahead, friction))
-    return _plus(feedforward, _feedback(dynamics, q, v, target, gains))
+    planned = _with_base(q, target.q), _with_base(v, target.v), target.a
+    feedforward = model_torques(dynamics, *planned, gains.ahead, target if friction else None)
+    return _plus(feedforward, feedback(dynamics, q, v, target, gains))
+
+
+def model_torques(
+    dynamics: Dynamics, q: Vector, v: Vector, a: Vector, ahead: Scalar, sliding: Target | None
+) -> list[Scalar]:
+    """For the joint accelerations `a`, `ahead` seconds from now. With them, the friction of the motion `sliding`."""
+    torques = _torques_ahead(dynamics, q, v, a, ahead)
+    if sliding is None:
+        return torques
+    return _plus(torques, _friction(dynamics, sliding, ahead, _load(dynamics, torques, a)))
 
 
 def free_base_dynamics(
@@ -77,10 +91,13 @@ def free_base_dynamics(
 
     With b = ID(q, v, [0, a]):  a_b = −H_b⁻¹ b_b  and  τ = b_m + H_bmᵀ a_b.
     """
-    held = dynamics.inverse_dynamics(q, v, [0.0] * BASE_AXES + list(a), friction=friction)
+    held = dynamics.inverse_dynamics(q, v, [0.0] * BASE_AXES + list(a))
     columns = [row[:BASE_AXES] for row in dynamics.mass_matrix(q)]
     (base,) = dynamics.solve(columns[:BASE_AXES], [[-x for x in held[:BASE_AXES]]])
-    return base, _plus(held[BASE_AXES:], [dot(row, base) for row in columns[BASE_AXES:]])
+    torques = _plus(held[BASE_AXES:], [dot(row, base) for row in columns[BASE_AXES:]])
+    if not friction:
+        return base, torques
+    return base, _plus(torques, dynamics.friction_torque(v, _load(dynamics, torques, a))[BASE_AXES:])
 
 
 def _plus(left: Vector, right: Vector) -> list[Scalar]:
@@ -91,7 +108,7 @@ def _with_base(whole: Vector, joints: Vector) -> list[Scalar]:
     return [*whole[: len(whole) - len(joints)], *joints]
 
 
-def _feedback(dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains) -> list[Scalar]:
+def feedback(dynamics: Dynamics, q: Vector, v: Vector, target: Target, gains: Gains) -> list[Scalar]:
     """Kp e + Kd ė"""
     base = len(v) - len(target.v)
     errors = dynamics.difference(q, _with_base(q, target.q))[base:]
@@ -110,9 +127,16 @@ def _torques_ahead(dynamics: Dynamics, q: Vector, v: Vector, a: Vector, ahead: S
     return free_base_dynamics(dynamics, later, stepped(v, [*base, *a], ahead), a)[1]
 
 
-def _friction(dynamics: Dynamics, target: Target, ahead: Scalar, wanted: bool) -> list[Scalar]:
+def _load(dynamics: Dynamics, torques: Vector, a: Vector) -> list[Scalar]:
+    """(nv,): what friction grows with. It is the joints' torques less the rotors' share."""
+    rest = [0.0] * dynamics.tree.nv
+    rotors = rotor_torques(dynamics.tree, dynamics.rotors, _with_base(rest, a))
+    return stepped(_with_base(rest, torques), rotors, -1.0)
+
+
+def _friction(dynamics: Dynamics, target: Target, ahead: Scalar, load: Vector) -> list[Scalar]:
     """At the desired velocity: at the measured one, noise would flip the Coulomb term of a joint at rest."""
-    if not wanted:
-        return [0.0] * len(target.v)
-    base = dynamics.tree.nv - len(target.v)
-    return dynamics.friction_torque([0.0] * base + stepped(target.v, target.a, ahead))[base:]
+    if target.friction_states:
+        dynamics = dynamics.with_friction_states(target.friction_states)
+    base = [0.0] * (dynamics.tree.nv - len(target.v))
+    return dynamics.friction_torque(base + stepped(target.v, target.a, ahead), load)[len(base) :]

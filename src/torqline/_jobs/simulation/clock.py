@@ -92,23 +92,28 @@ class Load:
         if wrench.frame not in robot.frame_names:
             raise TorqlineError(unknown_name("frame", wrench.frame, robot.frame_names))
         self.place = wrench.frame, wrench.axes
-        self.values = np.zeros(6) if self._function else _entries(wrench)  # (..., 6), by rollout
+        entries = _entries(wrench)
+        self.values = np.zeros(entries.shape[-1]) if self._function else entries  # by rollout
 
     def during(self, starts: Array, seconds: float, values: Array) -> Array:
-        """(steps, runs or 1, 6): the mean over each step. `values` is (1, runs or 1, 6)."""
+        """(steps or 1, runs or 1, entries): the mean over each step. `values` is (1, runs or 1, entries)."""
+        if self._function is None and self._span == (-math.inf, math.inf):
+            return values
         if self._function is None:
             shares = (
                 np.minimum(starts + seconds, self._span[1]) - np.maximum(starts, self._span[0])
             ) / seconds
-            return np.asarray(np.where(shares < _ROUNDING, 0.0, shares.clip(max=1.0))[:, None, None] * values)
+            shares = np.where(shares < _ROUNDING, 0.0, shares.clip(max=1.0))[:, None, None]
+            return np.asarray(np.where(np.arange(values.shape[2]) < 6, shares, 1.0) * values)
         wrench = _wrench(self._function(starts + seconds / 2))
         entries = _entries(wrench)
-        if (wrench.frame, wrench.axes) != self.place or entries.shape[:-1] not in ((), starts.shape):
+        is_alike = (wrench.frame, wrench.axes) == self.place and entries.shape[-1] == values.shape[2]
+        if not is_alike or entries.shape[:-1] not in ((), starts.shape):
             raise TorqlineError(
                 "a function in wrenches takes N times, and must return a Wrench with one frame and axes, whose "
                 "force and moment are (N, 3)."
             )
-        return np.broadcast_to(entries, (len(starts), 6))[:, None]
+        return np.broadcast_to(entries, (len(starts), values.shape[2]))[:, None]
 
 
 def _wrench(entry: object) -> Wrench:
@@ -121,6 +126,6 @@ def _wrench(entry: object) -> Wrench:
 
 
 def _entries(wrench: Wrench) -> Array:
-    return joined(
-        *(np.zeros(3) if x is None else finite("a wrench", x) for x in (wrench.force, wrench.moment))
-    )
+    """The force, the moment and, if it has one, the point."""
+    parts = [wrench.force, wrench.moment] + [wrench.point] * (wrench.point is not None)
+    return joined(*(np.zeros(3) if x is None else finite("a wrench", x) for x in parts))

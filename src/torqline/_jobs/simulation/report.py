@@ -10,6 +10,7 @@ import numpy as np
 
 from torqline._base.errors import in_words
 from torqline._base.numbers import Array
+from torqline._jobs.control.cartesian import CartesianController
 from torqline._jobs.space.drift import drift
 from torqline._model.coordinates import Coordinate, coordinates
 from torqline._report.tables import Mark, Table, number_text
@@ -46,6 +47,18 @@ def _base_drift(run: Simulation) -> tuple[Array, Array]:
     return drift(run.robot, run.q[0], run.q)
 
 
+def _frame_error(run: Simulation, controller: CartesianController) -> tuple[float, float]:
+    """The largest distance, m, and angle, rad, between the controlled frame and its desired pose."""
+    assert run.q_desired is not None
+    if run.diverged:
+        return math.inf, math.inf
+    model, frame = controller.robot, controller.frame
+    plant = run.robot if frame in run.robot.frame_names else model
+    error = plant.pose_error(run.q, model.pose(run.q_desired, frame), frame)
+    distance, angle = np.linalg.norm(error.reshape(-1, 2, 3), axis=2).max(axis=0)
+    return float(distance), float(angle)
+
+
 def summary(run: Simulation, controller: Controller) -> dict[str, Any]:
     """The JSON form, in SI units."""
     axes = _axes(run)
@@ -56,15 +69,22 @@ def summary(run: Simulation, controller: Controller) -> dict[str, Any]:
         "peak_torque": np.abs(_of_joints(run, run.tau)).max(axis=0),
         "peak_command": np.abs(_of_joints(run, run.command)).max(axis=0),
         "effort_limit": [axis.effort_limit for axis in axes],
-        "kp": controller.kp,
-        "kd": controller.kd,
     }
+    task: dict[str, Any] = {}
+    gains = {"kp": controller.kp, "kd": controller.kd}
+    if isinstance(controller, CartesianController):
+        errors = zip(
+            ("max_position_error", "max_orientation_error"), _frame_error(run, controller), strict=True
+        )
+        task["task"] = {"frame": controller.frame, **gains, **dict(errors)}
+        gains = {"kp": controller.null_kp, "kd": controller.null_kd}
+    columns |= gains
     joints = {axis.name: {key: x[index] for key, x in columns.items()} for index, axis in enumerate(axes)}
     result = {"step": run.step, "rows": len(run.t), "duration": run.t[-1], "diverged_at": run.diverged_at}
     if run.robot.floating:
         position, attitude = _base_drift(run)
         result["base"] = {"position_drift": position[-1], "attitude_drift": attitude[-1]}
-    return result | {"joints": joints}
+    return result | task | {"joints": joints}
 
 
 def table(run: Simulation) -> Table:
@@ -95,10 +115,16 @@ def verdict(run: Simulation, tolerance: float | None) -> Mark:
     return Mark(f"{text}: within the {_amount(tolerance, axis)} allowed.", "pass")
 
 
-def findings(run: Simulation) -> list[str]:
+def findings(run: Simulation, controller: Controller) -> list[str]:
     if run.diverged:
         return []
     axes, found = _axes(run), []
+    if isinstance(controller, CartesianController):
+        distance, angle = _frame_error(run, controller)
+        turn = f" and {number_text(math.degrees(angle), 3)}°" * controller.orientation
+        found.append(
+            f"The frame {controller.frame!r} was at most {number_text(distance * 1e3, 3)} mm{turn} off its path."
+        )
     if cut := [f"{axis.name} for {x:g} s" for axis, x in zip(axes, run.saturation_time, strict=True) if x]:
         found.append(f"The torque was at its limit on {in_words(cut)}.")
     model, outside, fast = model_of(run.robot), [], []
@@ -131,7 +157,11 @@ def describe(controller: Controller, name: str) -> dict[str, str]:
         "friction compensation": controller.friction,
     }
     rows = {"Controller": ", ".join([f"{name} at {controller.rate:g} Hz", *filter(extras.get, extras)])}
-    for label, gains in (("kp", controller.kp), ("kd", controller.kd)):
+    named = {"kp": controller.kp, "kd": controller.kd}
+    if isinstance(controller, CartesianController):
+        rows["Task"] = f"the {'pose' if controller.orientation else 'position'} of {controller.frame}"
+        named |= {"kp of the posture": controller.null_kp, "kd of the posture": controller.null_kd}
+    for label, gains in named.items():
         rows[label] = ", ".join(f"{x:.4g}" for x in (gains if np.ptp(gains) else gains[:1]))
     return rows
 
@@ -180,7 +210,9 @@ def figure(run: Simulation) -> Figure:
     return drawn
 
 
-def page(run: Simulation, result: Mark, inputs: Mapping[str, str], warnings: Sequence[str]) -> Page:
+def page(
+    run: Simulation, result: Mark, found: Sequence[str], inputs: Mapping[str, str], warnings: Sequence[str]
+) -> Page:
     from torqline._report.page import Page
 
     assumptions = [
@@ -195,7 +227,7 @@ def page(run: Simulation, result: Mark, inputs: Mapping[str, str], warnings: Seq
         title=f"Simulation of {run.robot.name}",
         verdict=result.text,
         status=result.status,
-        findings=findings(run),
+        findings=found,
         warnings=warnings,
         plots={"Desired and actual position, their difference, and the torque applied.": figure(run)},
         tables=[table(run)],

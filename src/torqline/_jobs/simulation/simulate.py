@@ -11,17 +11,20 @@ import numpy as np
 
 from torqline._base.arrays import as_rows, check_memory, leading_shape
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
-from torqline._base.numbers import Array, finite, positive, real_array
+from torqline._base.labels import in_order
+from torqline._base.numbers import Array, as_floats, finite, positive, real_array
 from torqline._jobs.control.controllers import Controller, gains_of, law_of
 from torqline._jobs.control.targets import targets_at
+from torqline._jobs.simulation import compiled
 from torqline._jobs.simulation.clock import Clock, Load, Scheduled
-from torqline._jobs.simulation.loop import Loop
+from torqline._jobs.simulation.loop import TORQUES, Loop
+from torqline._jobs.simulation.plant import plant_of
 from torqline._jobs.simulation.result import Simulation
 from torqline._jobs.simulation.step import INTEGRATORS, ClosedLoop
-from torqline._jobs.simulation.stiffness import Stiffness, suited_step, with_implicit_friction
+from torqline._jobs.simulation.stiffness import suited_step
 from torqline._jobs.space.recoil import recoil
-from torqline._model.coordinates import coordinates
 from torqline._robot import arguments
+from torqline._robot.function import Function
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench
 from torqline._trajectory.trajectory import Trajectory
@@ -54,13 +57,16 @@ def simulate(
     delay: float = 0.0,
     seed: int = 0,
     inertias: ArrayLike | None = None,
+    parameters: Mapping[str, ArrayLike] | None = None,
 ) -> Simulation:
     """Runs a robot under a controller. Time starts at 0, and each torque is held until the next tick.
 
     Args:
         robot: the plant. It may differ from the controller's model. A floating base is not actuated.
         controller: one from `torqline.control`; a function `(t, q, v) → torques`; open-loop torques,
-            (..., ticks, joint axes) or steady (joint axes,); or None for no torque.
+            (..., ticks, joint axes) or steady (joint axes,); or None for no torque. A function from
+            `torqline.compile` runs in native code with the plant. It takes, by name, any of t, q, v, and
+            q_desired, v_desired and a_desired from `motion`.
         motion: what a built-in controller follows, and what `error` is measured from.
         duration: s. The default is that of the motion, or of the open-loop torques.
         q0, v0: the start. The default is on the motion's path, or else at rest at `robot.neutral`. Given the
@@ -75,8 +81,9 @@ def simulate(
         delay: s by which the controller sees the state late.
         seed: of the noise.
         inertias: (..., bodies, 10), to use in place of the plant's `inertial_parameters`.
+        parameters: the values of a compiled controller's other arguments, by name.
 
-    Leading axes on the start, gains, torques, limits, wrenches, noise or inertias make a batch of rollouts.
+    Leading axes on the start, gains, parameters, torques, limits, wrenches, noise or inertias make a batch.
     A run that diverges stops, with a `TorqlineWarning` and its time in `diverged_at`.
     """
     plant = arguments.jointed(robot)
@@ -85,10 +92,12 @@ def simulate(
         raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS))
     joints = None if motion is None else arguments.joint_motion(plant, motion)
     built_in = controller if isinstance(controller, Controller) else None
-    function = controller if callable(controller) and not isinstance(controller, type) else None
-    open_loop: Any = None if built_in or function else controller
-    torques = _open_loop(plant, open_loop)
-    torque_rows = torques.shape[-2] if np.ndim(open_loop) > 1 else None
+    native = (
+        compiled.fitted(controller, plant, joints is not None) if isinstance(controller, Function) else None
+    )
+    function = controller if callable(controller) and not isinstance(controller, type | Function) else None
+    has_feedback = bool(built_in or native or function)
+    torques, torque_rows = _open_loop(plant, None if has_feedback else controller)
     rate = _rate(plant, built_in, joints, rate)
     clock = Clock.of(rate, _duration(duration, joints, torque_rows, rate), step, delay)
     if clock.delay * (plant.nq + plant.nv) > _LONGEST_HISTORY:
@@ -101,12 +110,11 @@ def simulate(
     noise = (("position_noise", position_noise), ("velocity_noise", velocity_noise))
     by_run = dict(zip(("q0", "v0"), _start(plant, motion, q0, v0), strict=True))
     by_run["torque_limits"] = _limits(plant, torque_limits)
-    by_run["noise"] = arguments.joined(*(arguments.per_joint(name, x, axes) for name, x in noise))
+    by_run["noise"] = arguments.joined(*(arguments.per_joint(plant, name, x) for name, x in noise))
     by_run |= {f"wrenches[{i}]": load.values for i, load in enumerate(loads)}
     by_run |= {"gains": gains_of(built_in)} if built_in else {"torques": torques[..., 0, :]}
-    if inertias is not None:
-        array = as_rows("inertias", finite("inertias", inertias), (len(plant.body_names), 10))
-        by_run["inertias"] = array.reshape(*array.shape[:-2], len(plant.body_names) * 10)
+    own = compiled.own_arguments(controller, plant, parameters)
+    by_run |= own | ({} if inertias is None else {"inertias": _inertias(plant, inertias)})
     batch = leading_shape(by_run)
     if not (runs := math.prod(batch)):
         raise TorqlineError(
@@ -115,8 +123,9 @@ def simulate(
     check_memory([(clock.ticks, runs, 5 * plant.nq), (clock.ticks, 20 * plant.nq)], 8)
     flat = {name: _by_run(x[..., None, :], batch) for name, x in by_run.items()}
 
-    stiffness = Stiffness(plant, flat["inertias"][0] if "inertias" in flat else None) if friction else None
-    decay_rate = stiffness.expected_rate(flat["q0"][0], motion) if stiffness else 0.0
+    stiffness = plant_of(plant).stiffness if friction else None
+    masses = flat["inertias"][0] if "inertias" in flat else None
+    decay_rate = stiffness.expected_rate(plant, flat["q0"][0], motion, masses) if stiffness else 0.0
     if decay_rate * clock.step > 1:
         clock = clock.shortened(suited_step(decay_rate, integrator), _QUICK_HISTORY // (plant.nq + plant.nv))
     implicit = decay_rate * clock.step > 1
@@ -124,28 +133,36 @@ def simulate(
     t = np.arange(clock.ticks) / rate
     ahead = 0.5 / rate if built_in and built_in.look_ahead else 0.0
     targets = joints and targets_at(joints, model_of(plant).named_joints, t, ahead)
-    given = {"limits": flat["torque_limits"]} | {x: flat[x] for x in ("gains", "inertias") if x in flat}
-    if built_in and targets:
+    given = {"limits": flat["torque_limits"]} | {x: flat[x] for x in ("gains", "inertias", *own) if x in flat}
+    if (built_in or native) and targets:
         given |= {f"{name}_desired": x[:, None] for name, x in zip("qva", targets, strict=True)}
-    else:
-        given["torque"] = _by_run(_held_to_end(torques, clock.ticks), batch)
-    mechanism = mechanism_of(plant)
-    sources = mechanism.dynamics.frictions if friction else ()
+    if built_in and joints and built_in.friction:
+        given["friction_states"] = built_in.friction_states(joints, t)[:, None]
+    if not has_feedback:
+        _check_rows(torques, clock.ticks)
+        given["torque"] = _by_run(torques, batch)
     system = ClosedLoop(
         *(plant.nq, plant.nv, positions, axes),
         integrator=integrator,
-        friction=bool(sources),
-        sticking=tuple(
-            i for i, source in enumerate(sources) if source.coulomb and mechanism.tree.frictions[i]
-        ),
-        wrenches=tuple(load.place for load in loads),
-        inertias=flat["inertias"].shape[2] if "inertias" in flat else 0,
-        delay=clock.delay if built_in or function else 0,
+        friction=bool(friction and mechanism_of(plant).tree.frictions),
+        sticking=plant_of(plant).sticking if friction else (),
+        friction_states=len(mechanism_of(plant).tree.stateful) if friction else 0,
+        wrenches=tuple((*load.place, load.values.shape[-1]) for load in loads),
+        inertias=0 if masses is None else masses.shape[1],
+        delay=clock.delay if has_feedback else 0,
+        torques=0 if built_in or native else plant.nv if function else torques.shape[-1],
         law=law_of(built_in) if built_in else None,
+        gains=flat["gains"].shape[2] if built_in else 0,
         compensates=bool(built_in and built_in.friction),
+        desired_states=given["friction_states"].shape[2] if "friction_states" in given else 0,
+        compiled=native,
     )
+    stepped = plant_of(plant).with_implicit_friction(clock.step) if implicit else plant
     loop = Loop(
-        plant=with_implicit_friction(plant, clock.step) if implicit else plant,
+        plant=plant,
+        mechanism=compiled.mechanism_for(controller, stepped)
+        if isinstance(controller, Function)
+        else mechanism_of(stepped),
         model=built_in.robot if built_in else None,
         function=function,
         system=system,
@@ -156,12 +173,12 @@ def simulate(
         spread=flat["noise"],
         rng=_generator(seed),
     )
-    record, ends = loop.run(_first_state(system, flat, runs))
+    record, ends = loop.run(flat["q0"][0], flat["v0"][0])
     if stiffness and not implicit:
-        stiffness.warn_if_unstable(record[0], clock.step)
+        stiffness.warn_if_unstable(plant, record["q"], clock.step, masses)
 
-    rows = len(record[0])
-    q, v, command, a, tau = (x.swapaxes(0, 1).reshape(*batch, rows, x.shape[2]) for x in record)
+    rows = len(record["q"])
+    q, v, a, tau, command = (x.swapaxes(0, 1).reshape(*batch, rows, x.shape[2]) for x in record.values())
     diverged_at = np.where(ends < clock.ticks, ends / rate, np.nan).reshape(batch)
     _warn_of_divergence(diverged_at)
     desired = targets[0][:rows].copy() if targets else None
@@ -201,23 +218,27 @@ def _duration(duration: float | None, motion: Trajectory | None, rows: int | Non
     return rows / rate
 
 
-def _open_loop(plant: Robot, torques: Any) -> Array:
-    """(..., ticks or 1, nv)"""
+def _open_loop(plant: Robot, torques: Any) -> tuple[Array, int | None]:
+    """(..., rows, joint axes or nv), and the number of rows unless the torques are steady.
+
+    They are not copied, and the loop checks that they are finite.
+    """
+    axes = arguments.joint_sizes(plant)[1]
     if torques is None:
-        return np.zeros((1, plant.nv))
+        return np.zeros((1, axes)), None
     if isinstance(torques, Trajectory | str | type):
         raise TorqlineError(
             "the second argument is the controller: one made by torqline.control, a function (t, q, v), or "
             "an array of torques. The motion comes third."
         )
-    name = "the array of torques"
-    array = arguments.rows(name, finite(name, torques), arguments.joint_sizes(plant)[1], plant.nv)
+    array = as_floats(TORQUES, arguments.by_axis(plant, TORQUES, torques))
+    arguments.check_last_axis(TORQUES, array, axes, plant.nv)
     if not array.size:
-        raise TorqlineError(f"{name} is empty. Give one row for each tick.")
-    return arguments.joined(np.zeros(plant.nv - array.shape[-1]), np.atleast_2d(array))
+        raise TorqlineError(f"{TORQUES} is empty. Give one row for each tick.")
+    return np.atleast_2d(array), array.shape[-2] if array.ndim > 1 else None
 
 
-def _held_to_end(torques: Array, ticks: int) -> Array:
+def _check_rows(torques: Array, ticks: int) -> None:
     """N rows last for N periods, so the last also stands at the tick that ends the run."""
     rows = torques.shape[-2]
     if 1 < rows < ticks - 1:
@@ -225,14 +246,14 @@ def _held_to_end(torques: Array, ticks: int) -> Array:
             f"the array of torques has {rows} rows, but the run has {ticks - 1} periods. Give one row for each; "
             "for a batch of steady torques, give the shape (rollouts, 1, joint axes)."
         )
-    return torques if rows == 1 else torques[..., np.arange(ticks).clip(max=rows - 1), :]
 
 
 def _start(plant: Robot, motion: Trajectory | None, q0: Any, v0: Any) -> tuple[Array, Array]:
     q0 = q0 if q0 is not None else plant.neutral if motion is None else motion.q[0]
     v0 = v0 if v0 is not None else np.zeros(plant.nv) if motion is None else motion.v[0]
-    q = arguments.whole_position(plant, finite("q0", q0), "q0")
-    v = arguments.rows("v0", finite("v0", v0), plant.nv, arguments.joint_sizes(plant)[1])
+    q = arguments.whole_position(plant, finite("q0", arguments.by_position(plant, "q0", q0)), "q0")
+    v = finite("v0", arguments.by_axis(plant, "v0", v0))
+    arguments.check_last_axis("v0", v, plant.nv, arguments.joint_sizes(plant)[1])
     if v.shape[-1] == plant.nv:
         return q, v
     return q, recoil(plant, q, v, 0 * v).v if v.any() else np.zeros((*v.shape[:-1], plant.nv))
@@ -240,12 +261,21 @@ def _start(plant: Robot, motion: Trajectory | None, q0: Any, v0: Any) -> tuple[A
 
 def _limits(plant: Robot, limits: Any) -> Array:
     """(..., 2 nv): the lowest torques, then the highest. They are infinite where there is no limit."""
-    lowest, highest = np.transpose([axis.effort_bounds for axis in coordinates(model_of(plant))])
+    stated, name = plant_of(plant).effort_bounds, "torque_limits"
     if isinstance(limits, bool | np.bool_):
-        return np.append(lowest, highest) if limits else np.repeat([-np.inf, np.inf], plant.nv)
-    axes, array = arguments.joint_sizes(plant)[1], real_array("torque_limits", limits)
-    own = arguments.per_joint("torque_limits", np.minimum(array, np.finfo(float).max), axes)
-    return arguments.joined(lowest[: plant.nv - axes], -own, highest[: plant.nv - axes], own)
+        return stated.ravel() if limits else np.repeat([-np.inf, np.inf], plant.nv)
+    array = real_array(name, arguments.by_axis(plant, name, limits))
+    own = arguments.per_joint(plant, name, np.minimum(array, np.finfo(float).max))
+    lowest, highest = stated[:, : plant.nv - own.shape[-1]]
+    return arguments.joined(lowest, -own, highest, own)
+
+
+def _inertias(plant: Robot, inertias: Any) -> Array:
+    """(..., 10 · bodies). The rows of a pandas frame are matched to the bodies by name."""
+    if hasattr(inertias, "columns") and hasattr(inertias, "T"):
+        inertias = in_order("inertias", inertias.T, plant.body_names).T
+    array = as_rows("inertias", finite("inertias", inertias), (len(plant.body_names), 10))
+    return array.reshape(*array.shape[:-2], len(plant.body_names) * 10)
 
 
 def _listed(wrenches: object) -> Sequence[object]:
@@ -270,14 +300,7 @@ def _by_run(array: Array, batch: tuple[int, ...]) -> Array:
     """(..., ticks, entries) as (ticks, runs or 1, entries)."""
     tail = array.shape[-2:]
     whole = array if array.size == math.prod(tail) else np.broadcast_to(array, batch + tail)
-    return np.ascontiguousarray(whole.reshape(math.prod(whole.shape[:-2]), *tail).swapaxes(0, 1))
-
-
-def _first_state(system: ClosedLoop, flat: Mapping[str, Array], runs: int) -> Array:
-    """Until the delay has passed, the sensors show the start."""
-    start = [flat["q0"][0], flat["v0"][0]]
-    nothing_held = np.zeros((runs, system.nv + len(system.sticking)))
-    return np.ascontiguousarray(arguments.joined(*start, nothing_held, *start * system.delay))
+    return whole.reshape(math.prod(whole.shape[:-2]), *tail).swapaxes(0, 1)
 
 
 def _warn_of_divergence(times: Array) -> None:

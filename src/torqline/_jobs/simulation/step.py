@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import accumulate, pairwise
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from torqline._dynamics.drivetrain import advanced_states
 from torqline._dynamics.dynamics import Applied, Dynamics
 from torqline._jobs.control.laws import Gains, Law, Target
+from torqline._jobs.simulation.compiled import Compiled
+from torqline._jobs.simulation.friction import Held, clipped, held_friction, smooth
 from torqline._trace.integrators import runge_kutta, stepped
-from torqline._trace.scalar import Scalar, Vector, dot, reciprocal, select
+from torqline._trace.program import split
+from torqline._trace.scalar import Scalar, Vector, dot, select
 
 INTEGRATORS = ("rk4", "semi-implicit", "euler")
-_FRICTION_SWEEPS = 12  # each step starts from the last one's answer
 
 
 class ClosedLoop(NamedTuple):
-    """All that shapes the compiled step. Its state is q, v, the command held, Coulomb friction, and history."""
+    """All that shapes the compiled step. It carries q, v and, if it needs one, a memory on to the next step."""
 
     nq: int
     nv: int
@@ -25,78 +26,103 @@ class ClosedLoop(NamedTuple):
     joint_axes: int
     integrator: str
     friction: bool
-    sticking: tuple[int, ...]  # the sources of friction that have a Coulomb part
-    wrenches: tuple[tuple[str, str], ...]  # frame and axes
+    sticking: tuple[int, ...]  # the sources of friction that have dry terms or a power law
+    friction_states: int  # Dahl's, of the plant
+    wrenches: tuple[tuple[str, str, int], ...]  # frame, axes, and the number of entries
     inertias: int  # entries; none for the plant's own
     delay: int  # steps
+    torques: int  # entries of a command that is an input; none if a law or a compiled function gives it
     law: Law | None
+    gains: int  # entries, of the law
     compensates: bool
+    desired_states: int  # Dahl's, of the law's model
+    compiled: Compiled | None
 
     @property
-    def parts(self) -> list[slice]:
-        sizes = (self.nq, self.nv, self.nv, len(self.sticking), self.delay * (self.nq + self.nv))
-        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+    def memory(self) -> tuple[int, int, int, int]:
+        """The sizes of its parts: the command and the friction held, Dahl's states, and the sensors' history."""
+        command = 0 if self.torques else self.nv
+        return command, len(self.sticking), self.friction_states, self.delay * (self.nq + self.nv)
+
+    @property
+    def state(self) -> dict[str, int]:
+        return _present({"q": self.nq, "v": self.nv, "memory": sum(self.memory)})
 
     @property
     def inputs(self) -> dict[str, int]:
-        """`clock` is the step's seconds, and 1 if it starts with a tick. `torque` is an open-loop command."""
+        """The state comes first. `clock` is 1 if the step starts with a tick, then the time of that tick."""
         axes = self.joint_axes
-        sizes = {"state": self.parts[-1].stop, "clock": 2, "limits": 2 * self.nv}
+        sizes = self.state | {"seconds": 1, "limits": 2 * self.nv, "torque": self.torques}
+        if not self.torques:
+            sizes |= {"clock": 2, "noise": 2 * axes}
         if self.law:
             sizes |= {"q_desired": self.joint_positions, "v_desired": axes, "a_desired": axes}
-            sizes |= {"gains": 2 * axes + 1, "noise": 2 * axes}
-        else:
-            sizes["torque"] = self.nv
-        optional = {"wrenches": 6 * len(self.wrenches), "inertias": self.inertias}
-        return sizes | {name: size for name, size in optional.items() if size}
+            sizes["friction_states"] = self.desired_states
+        if self.compiled:
+            sizes |= self.compiled.inputs
+        wrenches = {f"wrenches[{i}]": size for i, (*_, size) in enumerate(self.wrenches)}
+        return _present(sizes | wrenches | {"gains": self.gains, "inertias": self.inertias})
 
-    def sensed(self, dynamics: Dynamics, state: Vector, noise: Vector) -> tuple[Vector, Vector]:
+    @property
+    def outputs(self) -> dict[str, int]:
+        """The next state, then values at the start of the step. `alarm` is large or NaN once a run diverges."""
+        return self.state | {"a": self.nv, "tau": self.nv, "command": self.nv, "alarm": 1}
+
+    def sensed(
+        self, dynamics: Dynamics, noise: Vector, q: Vector, v: Vector, memory: Vector = ()
+    ) -> tuple[Vector, Vector]:
         """The q and v that the controller sees: those of `delay` steps ago, with noise on the joints."""
-        both = state[-self.nq - self.nv :] if self.delay else state[: self.nq + self.nv]
+        if self.delay:
+            q, v = split(memory[-self.nq - self.nv :], (self.nq, self.nv))
         base = [0.0] * (self.nv - self.joint_axes)
-        q = dynamics.integrate(both[: self.nq], [*base, *noise[: self.joint_axes]], 1.0)
-        return q, stepped(both[self.nq :], [*base, *noise[self.joint_axes :]], 1.0)
+        return (
+            dynamics.integrate(q, [*base, *noise[: self.joint_axes]], 1.0),
+            stepped(v, [*base, *noise[self.joint_axes :]], 1.0),
+        )
 
     def step(self, plant: Dynamics, *arguments: Any) -> list[Any]:
-        """The next state; and at the start of the step, the acceleration and the torque applied.
-
-        With a law, the controller's `Dynamics` comes before the inputs.
-        """
+        """From `inputs` to `outputs`. With a law, the controller's `Dynamics` comes before the inputs."""
         given = dict(zip(self.inputs, arguments[bool(self.law) :], strict=True))
-        q, v, held, coulomb, history = (given["state"][part] for part in self.parts)
-        seconds, is_tick = given["clock"]
+        q, v, (seconds,) = given["q"], given["v"], given["seconds"]
+        efforts: Vector
+        a: Vector
+        net: Vector
+        held, efforts, states, history = split(given.get("memory", ()), self.memory)
         if self.inertias:
             plant = plant.with_inertias(given["inertias"])
-        fresh = self._command(arguments[0], given) if self.law else given["torque"]
-        command = [select(0.0, is_tick, new, old) for new, old in zip(fresh, held, strict=True)]
+        fresh = given["torque"] if self.torques else self._command(arguments[0] if self.law else plant, given)
+        command = [*[0.0] * (self.nv - len(fresh)), *fresh]
+        if held:
+            held = command = [select(0.0, given["clock"][0], *x) for x in zip(command, held, strict=True)]
         lowest, highest = given["limits"][: self.nv], given["limits"][self.nv :]
-        tau = [_clipped(*entry) for entry in zip(command, lowest, highest, strict=True)]
-        wrenches = [Applied(*x, given["wrenches"][6 * i : 6 * i + 6]) for i, x in enumerate(self.wrenches)]
+        tau = [clipped(*entry) for entry in zip(command, lowest, highest, strict=True)]
+        wrenches = [Applied(*x[:2], given[f"wrenches[{i}]"]) for i, x in enumerate(self.wrenches)]
 
-        bounds = [plant.frictions[source].coulomb for source in self.sticking]
-        plant = replace(plant, frictions=tuple(source._replace(coulomb=0.0) for source in plant.frictions))
+        whole, plant = plant.with_friction_states(states) if states else plant, smooth(plant)
         net, a = tau, plant.forward_dynamics(q, v, tau, wrenches=wrenches, friction=self.friction)
         if self.sticking:
-            couplings = [dict(plant.tree.frictions[source]) for source in self.sticking]
-            directions = [[weights.get(axis, 0.0) for axis in range(self.nv)] for weights in couplings]
-            responses = plant.solve(plant.mass_matrix(q), directions)
-            to_stop = stepped(a, v, reciprocal(seconds))
-            coulomb = _coulomb_friction(directions, responses, to_stop, bounds, coulomb)
-            for effort, direction, response in zip(coulomb, directions, responses, strict=True):
-                net, a = stepped(net, direction, -effort), stepped(a, response, -effort)
+            efforts, net, a = held_friction(whole, self.sticking, q, v, Held(efforts, net, a), seconds)
 
         def accelerate(q: Vector, v: Vector) -> Vector:
             return plant.forward_dynamics(q, v, net, wrenches=wrenches, friction=self.friction)
 
-        moved = self._advanced(plant, accelerate, q, v, a, seconds)
-        return [[*moved, *command, *coulomb, *[*q, *v, *history][: len(history)]], a, tau]
+        moved = split(self._advanced(plant, accelerate, q, v, a, seconds), (self.nq, self.nv))
+        if states:  # they follow the travel that this integrator gives
+            ends = {"rk4": (v, moved[1]), "euler": (v, v)}.get(self.integrator, (moved[1], moved[1]))
+            states = advanced_states(whole.tree, whole.frictions, states, *ends, seconds)
+        memory = [*held, *efforts, *states, *[*q, *v, *history][: len(history)]]
+        watched = [*v, *a, *command]
+        return [*moved, *[memory] * bool(memory), a, tau, command, [dot(watched, watched)]]
 
     def _command(self, model: Dynamics, given: dict[str, Vector]) -> Vector:
+        q, v = self.sensed(model, given["noise"], *(given[name] for name in self.state))
+        if self.compiled:
+            return self.compiled(given["clock"][1], q, v, given)
         assert self.law is not None
-        q, v = self.sensed(model, given["state"], given["noise"])
-        target = Target(given["q_desired"], given["v_desired"], given["a_desired"])
-        torques = self.law(model, q, v, target, Gains.of(given["gains"]), self.compensates)
-        return [0.0] * (self.nv - self.joint_axes) + torques
+        target = Target(
+            given["q_desired"], given["v_desired"], given["a_desired"], given.get("friction_states", ())
+        )
+        return self.law(model, q, v, target, Gains.of(given["gains"]), self.compensates)
 
     def _advanced(
         self,
@@ -121,23 +147,5 @@ class ClosedLoop(NamedTuple):
         return [*normalised, *end[self.nq :]]
 
 
-def _clipped(x: Scalar, lowest: Scalar, highest: Scalar) -> Scalar:
-    return select(highest, x, highest, select(x, lowest, lowest, x))
-
-
-def _coulomb_friction(
-    directions: Sequence[Vector], responses: Sequence[Vector], to_stop: Vector, bounds: Vector, guess: Vector
-) -> list[Scalar]:
-    """The friction f to hold through a step: what stops each source by its end, or else its bound.
-
-    A sign(v) would chatter, and let a joint creep that should stick. With R the `directions`, this solves
-    R M⁻¹ Rᵀ f = R (v / h + a) for |f| ≤ bound, by projected Gauss-Seidel. `responses` is R M⁻¹.
-    """
-    matrix = [[dot(direction, response) for response in responses] for direction in directions]
-    wanted, efforts = [dot(direction, to_stop) for direction in directions], list(guess)
-    inverses = [reciprocal(row[i]) for i, row in enumerate(matrix)]
-    for _ in range(_FRICTION_SWEEPS):
-        for i, row in enumerate(matrix):
-            effort = efforts[i] + (wanted[i] - dot(row, efforts)) * inverses[i]
-            efforts[i] = _clipped(effort, -bounds[i], bounds[i])
-    return efforts
+def _present(sizes: dict[str, int]) -> dict[str, int]:
+    return {name: size for name, size in sizes.items() if size}

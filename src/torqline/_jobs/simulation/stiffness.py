@@ -7,7 +7,7 @@ An explicit step h follows this only if h λ is below about 1, and diverges abov
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from torqline._base.errors import TorqlineWarning
 from torqline._base.numbers import Array
 from torqline._dynamics.drivetrain import matrix_entries
 from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.tree import Tree
 from torqline._model.random_states import Sampler
 from torqline._robot.arguments import whole_position
 from torqline._robot.robot import Robot, mechanism_of, model_of
@@ -25,33 +26,49 @@ _POSES = 32
 _UNSTABLE = 2.0  # h λ
 
 
+class _Decay(NamedTuple):
+    """At the stiffest of some mass matrices."""
+
+    squares: float  # Σ λ², which is cheaper than each λ
+    rate: float  # the largest λ
+    place: int
+
+
 class Stiffness:
-    """The viscous friction of a plant. `inertias`, (runs, 10 · bodies), replace the plant's own."""
+    """The viscous friction of a plant, which each method takes. `inertias`, (runs, 10 · bodies), replace its own."""
 
-    def __init__(self, plant: Robot, inertias: Array | None) -> None:
-        self._plant, self._inertias = plant, inertias
-        mechanism = mechanism_of(plant)
-        viscous = [friction.viscous for friction in mechanism.dynamics.frictions]
-        self._damping = np.zeros((plant.nv, plant.nv))
-        for row, column, value in matrix_entries(mechanism.tree.frictions, viscous):
-            self._damping[row, column] += value
+    def __init__(self, damping: Array) -> None:
+        self._damping = damping
+        self._random_poses: Array | None = None
+        self._anywhere: _Decay | None = None  # at those poses, with the plant's own inertias
 
-    def expected_rate(self, starts: Array, motion: Trajectory | None) -> float:
+    @classmethod
+    def of(cls, tree: Tree, viscous: Vector) -> Stiffness | None:
+        """None if there is no such friction."""
+        damping = np.zeros((tree.nv, tree.nv))
+        for row, column, value in matrix_entries(tree.frictions, viscous):
+            damping[row, column] += value
+        return cls(damping) if damping.any() else None
+
+    def expected_rate(
+        self, plant: Robot, starts: Array, motion: Trajectory | None, inertias: Array | None
+    ) -> float:
         """The largest λ, 1/s, at the starts and along the motion. With none, the robot may go anywhere."""
-        if not self._damping.any():
-            return 0.0
-        if motion is None:
-            poses = Sampler(model_of(self._plant), _POSES).positions()
+        if motion is not None:
+            poses = whole_position(plant, _some(motion.q))
         else:
-            poses = whole_position(self._plant, _some(motion.q))
-        return self._largest_rate(np.vstack([_some(starts), poses]))
+            if self._random_poses is None:
+                self._random_poses = Sampler(model_of(plant), _POSES).positions()
+            poses = self._random_poses
+            if inertias is None:
+                self._anywhere = self._anywhere or self._fastest(plant, poses, None)
+                return max(self._anywhere, self._fastest(plant, _some(starts), None)).rate
+        return self._fastest(plant, np.vstack([_some(starts), poses]), inertias).rate
 
-    def warn_if_unstable(self, q: Array, step: float) -> None:
+    def warn_if_unstable(self, plant: Robot, q: Array, step: float, inertias: Array | None) -> None:
         """A run can reach poses that were not expected. `q` is (ticks, runs, nq)."""
-        if not self._damping.any():
-            return
         poses = _some(q.reshape(-1, q.shape[-1]))
-        rate = self._largest_rate(poses[np.isfinite(poses).all(axis=1)])
+        rate = self._fastest(plant, poses[np.isfinite(poses).all(axis=1)], inertias).rate
         if rate * step > _UNSTABLE:
             warnings.warn(
                 f"the run reached poses where viscous friction is too stiff for steps of {step:g} s, so its "
@@ -60,37 +77,27 @@ class Stiffness:
                 stacklevel=3,
             )
 
-    def _largest_rate(self, poses: Array) -> float:
+    def _fastest(self, plant: Robot, poses: Array, inertias: Array | None) -> _Decay:
         try:
-            if self._inertias is None:
-                return self._stiffest(self._plant.mass_matrix(poses))[1]
-            shapes = {"q": (self._plant.nq,), "inertias": self._inertias.shape[1:]}
-            mass_matrix = mechanism_of(self._plant).compile(_mass_matrix, shapes, [self._damping.shape])
-            run, _ = self._stiffest(mass_matrix(poses[0], self._inertias))
-            return self._stiffest(mass_matrix(poses, self._inertias[run]))[1]
+            if inertias is None:
+                return self._stiffest(plant.mass_matrix(poses))
+            shapes = {"q": (plant.nq,), "inertias": inertias.shape[1:]}
+            mass_matrix = mechanism_of(plant).compile(_mass_matrix, shapes, [self._damping.shape])
+            run = self._stiffest(mass_matrix(poses[0], inertias)).place
+            return self._stiffest(mass_matrix(poses, inertias[run]))
         except np.linalg.LinAlgError:  # the run itself names the joint that has no mass
-            return 0.0
+            return _Decay(0.0, 0.0, 0)
 
-    def _stiffest(self, masses: Array) -> tuple[int, float]:
-        """Which of these matrices gives the largest λ, and that λ."""
+    def _stiffest(self, masses: Array) -> _Decay:
         decays = np.linalg.solve(masses, self._damping)
-        index = int(np.einsum("nij,nji->n", decays, decays).argmax())  # Σ λ² is cheaper than each λ
-        return index, float(np.linalg.eigvals(decays[index]).real.max())
+        squares = np.einsum("nij,nji->n", decays, decays)
+        index = int(squares.argmax())
+        return _Decay(squares[index], float(np.linalg.eigvals(decays[index]).real.max()), index)
 
 
 def suited_step(rate: float, integrator: str) -> float:
     """The step with which the decay is right to about 2% of its size, or better."""
     return (0.5 if integrator == "rk4" else 0.125) / rate
-
-
-def with_implicit_friction(plant: Robot, step: float) -> Robot:
-    """Backward Euler on viscous friction solves (M + h D) a = τ − bias. So each shaft gains the inertia h b."""
-    model = model_of(plant)
-    joints = tuple(replace(x, armature=x.armature + step * x.viscous) for x in model.joints)
-    drives = tuple(
-        replace(x, gear=replace(x.gear, inertia=x.gear.inertia + step * x.viscous)) for x in model.drives
-    )
-    return Robot(replace(model, joints=joints, drives=drives))
 
 
 def _mass_matrix(dynamics: Dynamics, q: Vector, inertias: Vector) -> list[Vector]:

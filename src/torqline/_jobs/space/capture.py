@@ -11,7 +11,7 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, positive
 from torqline._jobs.space.recoil import floating
 from torqline._model.coordinates import BASE_AXES
-from torqline._robot.arguments import vector, whole_position
+from torqline._robot.arguments import by_axis, vector, whole_position
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -62,7 +62,7 @@ def capture(
         brakes: the joints are locked through the impact and end at rest. Otherwise they give way freely.
     """
     position = vector("q", whole_position(floating(robot), q), robot.nq)
-    before, kilograms = vector("v", v, robot.nv), positive("mass", mass)
+    before, kilograms = vector("v", by_axis(robot, "v", v), robot.nv), positive("mass", mass)
     combined = robot.with_payload(frame, kilograms, com, inertia)
     tensor = np.array(inertia, dtype=float) if inertia is not None else np.zeros(3)
     rotation, jacobian = robot.pose(position, frame)[:3, :3], robot.jacobian(position, frame)

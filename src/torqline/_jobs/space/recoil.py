@@ -11,7 +11,15 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.control.laws import free_base_dynamics
 from torqline._model.coordinates import BASE_AXES
-from torqline._robot.arguments import checked_robot, joined, joint_sizes, jointed, rows, whole_position
+from torqline._robot.arguments import (
+    checked_robot,
+    joined,
+    joint_rates,
+    joint_sizes,
+    jointed,
+    rows,
+    whole_position,
+)
 from torqline._robot.robot import mechanism_of
 from torqline._trace.scalar import Scalar, Vector, dot
 
@@ -104,7 +112,7 @@ def recoil(
     """
     robot = weightless(robot)
     axes = joint_sizes(robot)[1]
-    given = {"q": whole_position(robot, q), "v": rows("v", v, axes), "a": rows("a", a, axes)}
+    given = {"q": whole_position(robot, q), "v": joint_rates(robot, "v", v), "a": joint_rates(robot, "a", a)}
     if momentum is not None:
         given["momentum"] = rows("momentum", momentum, 6)
     inputs = {name: array.shape[-1:] for name, array in given.items()}
@@ -126,6 +134,6 @@ def holding_wrench(robot: Robot, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Ar
     It is in the base's frame, about its origin. q, v and a are the joints', as in `recoil`.
     """
     robot = weightless(robot)
-    axes, still = joint_sizes(robot)[1], np.zeros(BASE_AXES)
-    state = whole_position(robot, q), joined(still, rows("v", v, axes)), joined(still, rows("a", a, axes))
-    return robot.inverse_dynamics(*state)[..., :BASE_AXES].copy()
+    still = np.zeros(BASE_AXES)
+    v, a = (joined(still, joint_rates(robot, name, x)) for name, x in (("v", v), ("a", a)))
+    return robot.inverse_dynamics(whole_position(robot, q), v, a)[..., :BASE_AXES].copy()
