@@ -1,6 +1,7 @@
-"""A closed-loop Panda at 1 kHz against the same loop in Python on Pinocchio; and one controller call's latency.
+"""A closed-loop Panda at 1 kHz against the same loop in Python on Pinocchio; one controller call's latency; and
+open-loop rollouts of an xArm7 against a Python loop on our own batched `forward_dynamics`.
 
-Usage: simulation.py [--quick]
+Usage: simulation.py [--quick | --check]
 """
 
 import gc
@@ -9,13 +10,15 @@ import sys
 import time
 import warnings
 
+import common
 import numpy as np
 import pinocchio as pin
 from common import check_equal, duration, print_machine, print_table, seconds
 
 import torqline as tq
 
-QUICK = "--quick" in sys.argv
+CHECK = "--check" in sys.argv
+QUICK = CHECK or "--quick" in sys.argv
 SECONDS, CALLS, ROUNDS, ROLLOUTS = (0.2, 2_000, 1, 8) if QUICK else (10, 1_000_000, 7, 64)
 KP, KD, PERIOD = 100.0, 20.0, 1e-3
 _URDF = "cmeel.prefix/share/example-robot-data/robots/panda_description/urdf/panda.urdf"
@@ -73,8 +76,60 @@ def latencies(function, states):
     return times * 1e-9
 
 
-def main():
-    tq.set_threads(1)
+def batched_step(robot, integrator, q, v, tau):
+    """The next q and v, and the acceleration at the start."""
+    accelerate, half, sixth = robot.forward_dynamics, PERIOD / 2, PERIOD / 6
+    a1 = accelerate(q, v, tau)
+    if integrator != "rk4":
+        faster = v + PERIOD * a1
+        return q + PERIOD * (v if integrator == "euler" else faster), faster, a1
+    v2 = v + half * a1
+    a2 = accelerate(q + half * v, v2, tau)
+    v3 = v + half * a2
+    a3 = accelerate(q + half * v2, v3, tau)
+    v4 = v + PERIOD * a3
+    a4 = accelerate(q + PERIOD * v3, v4, tau)
+    return q + sixth * (v + 2 * (v2 + v3) + v4), v + sixth * (a1 + 2 * (a2 + a3) + a4), a1
+
+
+def batched_loop(robot, integrator, q, v, torques):
+    """It does what `simulate` does: it limits the torques, and keeps q, v, a and tau of each step."""
+    highest, record = robot.limits.effort, np.empty((4, torques.shape[1], *q.shape))
+    for step in range(torques.shape[1]):
+        tau = np.minimum(np.maximum(torques[:, step], -highest), highest, out=record[3, step])
+        record[0, step], record[1, step] = q, v
+        q, v, record[2, step] = batched_step(robot, integrator, q, v, tau)
+    return record
+
+
+def bare_loop(robot, integrator, q, v, torques):
+    """It limits nothing, and keeps only the last state."""
+    for step in range(torques.shape[1]):
+        q, v, _ = batched_step(robot, integrator, q, v, torques[:, step])
+    return q
+
+
+def open_loop():
+    robot, (runs, steps) = common.load_both("xArm7")[0], (300, 4) if QUICK else (1024, 32)
+    q, v, _ = common.random_states(robot, runs)
+    torques = np.random.default_rng(1).normal(size=(runs, steps, 7)) * robot.mass_matrix(q[0]).diagonal()
+    names, rows = globals() | {"robot": robot, "q": q, "v": v, "torques": torques}, []
+    for integrator in ("rk4", "semi-implicit", "euler"):
+        statements = [f"tq.simulate(robot, torques, q0=q, v0=v, integrator={integrator!r})"]
+        statements += [f"{kind}_loop(robot, {integrator!r}, q, v, torques)" for kind in ("batched", "bare")]
+        run, record, last = (eval(statement, names) for statement in statements)
+        check_equal(run.q[:, -1], last)
+        for ours, theirs in zip((run.q, run.v, run.a, run.tau), record, strict=True):
+            check_equal(ours[:, :-1], theirs.swapaxes(0, 1))
+        if not CHECK:
+            times = seconds(statements, names, ROUNDS)
+            rows.append([integrator, *map(duration, times), *(f"{x / times[0]:.2f}×" for x in times[1:])])
+    if rows:
+        header = ["integrator", "simulate", "loop", "bare loop", "against the loop", "against the bare loop"]
+        print_table(f"xArm7, {runs:,} open-loop rollouts of {steps} steps, one thread", header, rows)
+
+
+def closed_loop():
     robot, model = load_both()
     center = [0, -0.5, 0, -2, 0, 1.6, 0.8]
     motion = tq.motions.sinusoids(0.4, np.linspace(0.2, 0.5, 7), SECONDS, center=center)
@@ -91,6 +146,12 @@ def main():
     names = {"tq": tq, "robot": robot, "controller": controller, "motion": motion, "model": model}
     names |= {"python_loop": python_loop, "targets": targets, "starts": np.tile(run.q[0], (ROLLOUTS, 1))}
     names["function"] = lambda t, q, v: controller.torque(q, v, *rows[round(t / PERIOD)])
+
+    def tick(q, v, q_desired, v_desired, a_desired):
+        """Its a_desired is for now, and not for half a period on, so it is held to a looser check."""
+        return controller.torque(q, v, q_desired, v_desired, a_desired)
+
+    names["compiled"] = tq.compile(tick, q=7, v=7, q_desired=7, v_desired=7, a_desired=7)
     # A motion whose rows are not the ticks must be interpolated at each.
     names["sparse"] = motion[::4]
     cases = {
@@ -101,10 +162,13 @@ def main():
             "tq.simulate(robot, controller, motion, q0=starts)",
             ROLLOUTS,
         ),
+        "Torqline, with a user's compiled controller": ("tq.simulate(robot, compiled, motion)", 1),
         "Torqline, with a Python controller": ("tq.simulate(robot, function, motion)", 1),
     }
     for statement, _ in list(cases.values())[1:]:
-        check_equal(eval(statement, names).q, theirs[0], 1e-9)
+        check_equal(eval(statement, names).q, theirs[0], 1e-4 if "compiled" in statement else 1e-9)
+    if CHECK:
+        return
     found = seconds([statement for statement, _ in cases.values()], names, ROUNDS)
     each = [total / count for total, (_, count) in zip(found, cases.values(), strict=True)]
     print_machine()
@@ -131,4 +195,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    tq.set_threads(1)
+    closed_loop()
+    open_loop()
