@@ -89,8 +89,9 @@ def test_the_derivative_by_inertias_is_the_regressor():
     )
 
 
-@pytest.mark.parametrize("mode", ["forward", "reverse"])
-@pytest.mark.parametrize("kind", ["floating", "planar"])
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("floating", "reverse"), ("spherical", "forward"), ("planar", "reverse")]
+)
 def test_derivatives_at_zero_rotation(kind, mode):
     robot = tq.Robot(random_model(np.random.default_rng(0), 1, [kind]))
     q, zero = robot.neutral, np.zeros(robot.nv)

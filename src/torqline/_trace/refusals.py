@@ -30,7 +30,8 @@ _LIBRARIES = ("torqline", "numpy", "scipy", "functools", "copy")
 # How Python, NumPy and SciPy complain of a traced value, or of an array of them.
 _COMPLAINTS = re.compile(
     r"Traced|Symbol|dtype\('O'\)|object arrays|type object|loop of ufunc|not supported for the input types"
-    r"|destination is read-only|output array is read-only|valid indices|used as indices|has no attribute '(arctan2|hypot|fmod|logical_xor)'"
+    r"|destination is read-only|output array is read-only"
+    r"|valid indices|used as indices|has no attribute '(arctan2|hypot|fmod|logical_xor)'"
 )
 
 
