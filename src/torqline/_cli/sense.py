@@ -55,6 +55,10 @@ def command(
     plot: Plot = None,
     report: Report = None,
     json: Json = False,
+    tare: Annotated[
+        str | None,
+        typer.Option("--tare", metavar="START:END", help="A standstill without contact, to take as zero."),
+    ] = None,
     reading: LogFlagsWithRate,
 ) -> None:
     """Estimate external joint torques, the wrench at a frame, and contacts, from a log's torques.
@@ -86,6 +90,7 @@ def command(
         axes=axes,
         force_only=force_only,
         trust_torques=trust_torques,
+        tare=None if tare is None else common.time_span(tare, "--tare"),
     )
 
     drawing = views.Drawing(sensor)

@@ -42,11 +42,13 @@ class FrictionAlong:
 
     def torques(self, t: Array, v: Array, a: Array, without: Array, gaps: Iterable[int] = ()) -> Array:
         """(N, nv): the friction in the next rows. `without` is their inverse dynamics without friction."""
-        tree, given = self._mechanism.tree, {"v": v, "a": a, "tau": without}
-        if tree.stateful:
-            given["states"] = self.states(t, v, gaps)
+        return self.at_states(v, a, without, self.states(t, v, gaps))
+
+    def at_states(self, v: Array, a: Array, without: Array, states: Array) -> Array:
+        """As `torques`, for states that are already known."""
+        given = {"v": v, "a": a, "tau": without} | ({"states": states} if states.shape[1] else {})
         inputs = {name: array.shape[-1:] for name, array in given.items()}
-        return np.asarray(self._mechanism.compile(_friction, inputs, [(tree.nv,)])(*given.values()))
+        return np.asarray(self._mechanism.compile(_friction, inputs, [v.shape[-1:]])(*given.values()))
 
     def inverse_dynamics(self, method: Callable[..., Array], rows: Trajectory, *surroundings: Any) -> Array:
         """(N, nv): the torques with friction in the next rows. `method` is the robot's `inverse_dynamics`."""

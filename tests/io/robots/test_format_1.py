@@ -13,7 +13,7 @@ from torqline._io.robots.reading import read_model
 from torqline._model.model import JointKind
 
 KEPT = Path(__file__).parent / "format_1"
-NAMES = ("extending", "dh", "limits")
+NAMES = ("extending", "dh", "limits", "friction")
 
 
 def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
@@ -47,6 +47,16 @@ def test_what_the_file_of_limits_means():
     assert (model.drives[0].motor.torque_constant, model.drives[0].gear.rated_life) == pytest.approx(
         (-0.087, 7000)
     )
+
+
+def test_what_the_file_of_friction_means():
+    model = read_model(KEPT / "friction.toml")
+    keys = "load_coefficient power_law power_exponent stribeck stribeck_speed dahl_displacement"
+    assert [[getattr(shaft, key) for key in keys.split()] for shaft in model.shafts] == [
+        pytest.approx([0.05, 0.4, 0.5, 0.3, math.pi, math.radians(0.01)]),
+        pytest.approx([0.1, 2, 0.3, -2, 0.005, 2e-5]),
+        pytest.approx([0.02, 0.003, 0.7, 0.004, 6, math.radians(1)]),
+    ]
 
 
 def test_what_the_extending_file_means():

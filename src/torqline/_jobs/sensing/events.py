@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._jobs.sensing.touched import Instant, LinkFinder
 from torqline._jobs.sensing.wrenches import force_size
 
 RELEASE = 0.7  # of the threshold: a contact lasts until every joint is below this
@@ -24,6 +25,8 @@ class Contact:
     peak_level: float  # the largest estimate over its threshold
     peak_force: float  # N
     wrench: tuple[float, ...]  # (6,) N and N·m: the mean, weighted toward the contact's height
+    link: str | None = None  # that was touched; None if the torques do not tell
+    links: tuple[str, ...] = ()  # those that it can be on; empty if even that is unknown
 
 
 class _Open:
@@ -33,32 +36,39 @@ class _Open:
         self.start = self.end = start
         self.peaks, self.peak_force = np.zeros(joints), np.nan
         self.sums, self.observed, self.weight = np.zeros(6), np.zeros(6), 0.0
+        self.shares = np.zeros(joints)  # their weighted sum
+        self.highest: Instant | None = None
 
-    def add(self, t: Array, shares: Array, wrench: Array) -> None:
+    def add(self, t: Array, shares: Array, wrench: Array, rows: Instant) -> None:
         weights = shares.max(axis=1) ** 2  # so that the observer's rise and decay count for little
         self.end = float(t[-1])
+        if shares.max() > self.peaks.max():
+            self.highest = rows.rows(weights.argmax())
+        self.shares += weights @ shares
         self.peaks = np.maximum(self.peaks, shares.max(axis=0))
         self.peak_force = np.fmax.reduce(force_size(wrench), initial=self.peak_force)
         self.sums += weights @ np.nan_to_num(wrench)
         self.observed += weights @ ~np.isnan(wrench)
         self.weight += weights.sum()
 
-    def closed(self, names: Sequence[str]) -> Contact:
+    def closed(self, names: Sequence[str], finder: LinkFinder) -> Contact:
         mostly_observed = self.observed > self.weight / 2
         mean = np.divide(self.sums, self.observed, out=np.full(6, np.nan), where=mostly_observed)
         joints = tuple(name for name, peak in zip(names, self.peaks, strict=True) if peak >= 1)
         peaks = float(self.peaks.max()), float(self.peak_force)
-        return Contact(self.start, self.end, joints, *peaks, tuple(mean.tolist()))
+        links = finder.links(self.shares / self.weight, self.highest) if self.highest else ()
+        link = links[0] if len(links) == 1 else None
+        return Contact(self.start, self.end, joints, *peaks, tuple(mean.tolist()), link, links)
 
 
 class ContactFinder:
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+    def __init__(self, names: Sequence[str], links: LinkFinder) -> None:
+        self._names, self._links = names, links
         self._closed: list[Contact] = []
         self._open: _Open | None = None
         self._ended_active = False
 
-    def add(self, t: Array, shares: Array, wrench: Array, follows: bool) -> None:
+    def add(self, t: Array, shares: Array, wrench: Array, instants: Instant, follows: bool) -> None:
         """One unbroken run: each estimate's size over its threshold (N, nv), and the wrench (N, 6)."""
         level = shares.max(axis=1)
         active = np.flatnonzero(level >= RELEASE)
@@ -72,7 +82,7 @@ class ContactFinder:
                 rows = rows[np.maximum.accumulate(level[rows] >= 1)]
             if len(rows):
                 self._open = self._open or _Open(float(t[rows[0]]), len(self._names))
-                self._open.add(t[rows], shares[rows], wrench[rows])
+                self._open.add(t[rows], shares[rows], wrench[rows], instants.rows(rows))
         self._ended_active = bool(level[-1] >= RELEASE)
 
     def _goes_on(self, t: Array, active: np.ndarray) -> bool:
@@ -85,7 +95,7 @@ class ContactFinder:
 
     def _close(self) -> None:
         if self._open:
-            self._closed.append(self._open.closed(self._names))
+            self._closed.append(self._open.closed(self._names, self._links))
         self._open = None
 
     def finish(self) -> tuple[Contact, ...]:

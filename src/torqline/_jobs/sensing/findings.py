@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torqline._base.errors import in_words
 from torqline._jobs.channels.faults import when
@@ -14,7 +15,7 @@ from torqline._jobs.sensing.events import Contact
 from torqline._jobs.sensing.sensor import Outcome, Sensor
 from torqline._jobs.sensing.wrenches import COMPONENTS
 from torqline._model.coordinates import coordinates
-from torqline._robot.robot import model_of
+from torqline._robot.robot import Robot, mechanism_of, model_of
 
 _POOR_MODEL = 0.15  # RMS estimate in free motion, over RMS torque
 _FASTER = 1.5  # peak speed over that of the free motion
@@ -41,6 +42,17 @@ def is_lower_bound(sensor: Sensor, span: Span = (-np.inf, np.inf)) -> bool:
         start - margin <= span[1] and span[0] <= end + margin for start, end in sensor.channels.unknown
     )
     return bool(sensor.channels.unmeasured) or any(overlaps)
+
+
+def place(contact: Contact) -> str | None:
+    """The link, or a choice of two. More than that tells too little."""
+    return " or ".join(contact.links) if 0 < len(contact.links) <= 2 else None
+
+
+def is_elsewhere(sensor: Sensor, contact: Contact) -> bool:
+    """Whether it is on another body than the frame, so that its wrench at the frame means nothing."""
+    body_of = model_of(sensor.robot).body_of
+    return bool(contact.links) and body_of[sensor.solver.frame] not in {body_of[x] for x in contact.links}
 
 
 def is_undecided(sensor: Sensor, outcome: Outcome) -> bool:
@@ -80,6 +92,10 @@ def _what_was_seen(sensor: Sensor, outcome: Outcome) -> str:
     opening = "One contact," if len(events) == 1 else f"{len(events):,} contacts. The hardest is"
     peak = _force_text(hardest.peak_force, is_lower_bound(sensor, (hardest.start, hardest.end)))
     force = "" if np.isnan(hardest.peak_force) else f", with a peak of {peak} at {frame}"
+    if is_elsewhere(sensor, hardest):
+        force = ""
+    if where := place(hardest):
+        force = f", on {where}{force}"
     return f"{opening} from {hardest.start:.3f} s to {hardest.end:.3f} s{force}."
 
 
@@ -106,6 +122,31 @@ def _on_torques(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
             f"The estimate on {_drifting(sensor, outcome)} drifts one way over the log, by up to "
             f"{abs(outcome.drift[worst]):.2g} {unit}. A sensor or a gear that warms up does that, and so does a "
             "load that grows slowly. Warm the robot up, then calibrate it and learn the thresholds again."
+        )
+
+
+def _has_dry_friction(robot: Robot) -> NDArray[np.bool_]:
+    """(nv,)"""
+    mechanism = mechanism_of(robot)
+    sources = zip(mechanism.tree.frictions, mechanism.dynamics.frictions, strict=True)
+    columns = [column for coupling, law in sources if law.is_dry for column, _ in coupling]
+    return np.isin(np.arange(robot.nv), columns)
+
+
+def _on_tare(sensor: Sensor, outcome: Outcome, dry: NDArray[np.bool_]) -> Iterator[str]:
+    assert sensor.tare is not None
+    axes, worst = coordinates(model_of(sensor.robot)), int(np.nanargmax(np.abs(sensor.tare)))
+    names, unit = [axis.name for axis in axes], axes[worst].effort_unit
+    yield (
+        f"The tare took out up to {abs(sensor.tare[worst]):.3g} {unit}, on {names[worst]}. An error in the "
+        "robot's weight is taken out only near that pose."
+    )
+    if (missed := np.isnan(sensor.tare) & ~np.isnan(outcome.observer.peak)).any():
+        yield f"Too few torques of {in_words(compress(names, missed))} were measured in that span for a tare."
+    if (freed := dry & outcome.sample.moves).any():
+        yield (
+            f"The tare also holds any static friction that the model missed on {in_words(compress(names, freed))}. "
+            "Once such a joint moves, that part reads as a torque, of up to its Coulomb friction."
         )
 
 
@@ -137,14 +178,20 @@ def findings(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
         )
     if (unmeasured := np.isnan(outcome.observer.peak)).any():
         yield f"No torque was measured on {in_words(compress(names, unmeasured))}, so nothing is sensed there."
-    forward, backward = robot.friction_torque(np.full(robot.nv, 1e-12) * [[1], [-1]])
-    coulomb = np.abs(forward - backward) > 1e-6
-    if (held := coulomb & ~outcome.sample.moves).any():
+    if elsewhere := [x for x in outcome.events or () if is_elsewhere(sensor, x)]:
+        yield (
+            f"The contact {when([(x.start, x.end) for x in elsewhere])} is not on the body of {solver.frame}, so its "
+            "wrench there means nothing. Name a frame of the touched link with --frame."
+        )
+    dry = _has_dry_friction(robot)
+    if sensor.tare is not None:
+        yield from _on_tare(sensor, outcome, dry)
+    if (held := dry & ~outcome.sample.moves).any():
         yield (
             f"{in_words(compress(names, held))} stood still. Static friction can then hide or mimic a torque up to "
             "the joint's Coulomb friction."
         )
-    if not outcome.sample.moves.any():
+    if not outcome.sample.moves.any() and sensor.tare is None:
         yield "The robot stands still throughout, so a steady force cannot be told from an error in its weight."
     if free:
         if np.isfinite(free.force.peak[0]):

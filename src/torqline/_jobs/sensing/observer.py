@@ -10,11 +10,11 @@ from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, positive, real_array
-from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
+from torqline._jobs.sensing.observer_law import DEFAULT_GAIN, state_size, torque_bias
 from torqline._jobs.sensing.tick import compiled_tick, creep_speeds, fresh_state, tick_settings
 from torqline._jobs.sensing.wrenches import WrenchSolver
 from torqline._robot.arguments import checked_robot
-from torqline._robot.robot import Robot, model_of
+from torqline._robot.robot import Robot, mechanism_of, model_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -79,7 +79,9 @@ class MomentumObserver:
         if (np.abs(self._state[nv + nq : 2 * nv + nq]) > creep_speeds(self._robot)).any():
             raise TorqlineError("the robot moved in the last step. Tare it while it stands still.")
         self._names = model_of(self._robot).velocity_names
-        self._tare = self._state[:nv] + (0.0 if self._tare is None else self._tare)
+        own = self._state[: state_size(mechanism_of(self._robot).tree)].tolist()
+        bias = np.array(torque_bias(mechanism_of(self._robot).dynamics, own))
+        self._tare = bias + (0.0 if self._tare is None else self._tare)
         self._state = np.concatenate([np.zeros(nv), self._state[nv:]])
         self._level = 0.0
 

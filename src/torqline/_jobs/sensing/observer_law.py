@@ -64,6 +64,15 @@ def mean_external_torque(start: End, end: End, estimate: Vector, tau: Vector, dt
     return [(first + second) * 0.5 - given for first, second, given in needed]
 
 
+def torque_bias(dynamics: Dynamics, state: Vector) -> list[Scalar]:
+    """The estimate at rest, taken as an error of the measured torque. Such an error does not load the gears."""
+    nq, nv = dynamics.tree.nq, dynamics.tree.nv
+    estimate, rest = state[:nv], [0.0] * nv
+    end = End(dynamics.with_friction_states(state[2 * nv + nq : -1]), state[nv : nv + nq], rest)
+    parts = zip(estimate, _needed(end, rest, rest), _needed(end, rest, estimate), strict=True)
+    return [x + (free - loaded) for x, free, loaded in parts]
+
+
 def observer_step(
     dynamics: Dynamics, state: Vector, q: Vector, v: Vector, tau: Vector, dt: Scalar, gain: Scalar
 ) -> list[Scalar]:

@@ -63,6 +63,7 @@ def summary(sensor: Sensor, outcome: Outcome) -> dict[str, Any]:
         "axes": sensor.solver.axes,
         "force_only": sensor.solver.force_only,
         "gain": sensor.gain,
+        "tare": sensor.tare,
         "rows": outcome.observer.rows,
         "duration": outcome.observer.duration,
         "peak_force": outcome.peak_force,
@@ -100,11 +101,20 @@ def tables(sensor: Sensor, outcome: Outcome) -> list[Table]:
         rows = []
         for x in sorted(hardest, key=lambda event: event.start):
             wrench = np.round(x.wrench[:size], 6).tolist()
-            rows.append([f"{x.start:.3f}", f"{x.end:.3f}", x.peak_force, *wrench, ", ".join(x.joints)])
-        header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "joints"]
+            rows.append(
+                [
+                    f"{x.start:.3f}",
+                    f"{x.end:.3f}",
+                    x.peak_force,
+                    *wrench,
+                    ", ".join(x.joints),
+                    findings.place(x),
+                ]
+            )
+        header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "joints", "link"]
         title = "Contacts" if len(rows) == len(events) else f"The {len(rows)} hardest contacts"
         where = f"{sensor.solver.frame}, in {sensor.solver.axes} axes"
-        note = f"The mean wrench at {where}, in N and N·m. A dash is not observable."
+        note = f"The mean wrench at {where}, in N and N·m. A dash is what the torques do not tell."
         shown.append(Table(title, header, rows, note))
     return shown
 

@@ -35,6 +35,7 @@ class Sensing:
     unknown: tuple[
         tuple[float, float], ...
     ] = ()  # s; where torques are lacking, so that a contact may be missed
+    tare: Array | None = None  # (nv,) N·m, taken out of the estimates; NaN where a joint was not tared
 
     @property
     def observable(self) -> NDArray[np.bool_]:
@@ -53,6 +54,7 @@ def sense(
     axes: Literal["world", "local"] = "world",
     force_only: bool | None = None,
     trust_torques: bool = False,
+    tare: tuple[float | None, float | None] | None = None,
 ) -> Sensing:
     """The external joint torques along a log, the wrench at a frame that explains them, and the contacts.
 
@@ -66,6 +68,7 @@ def sense(
         force_only: take the moment about the frame's origin to be zero, which steadies the force. By default,
             only if fewer than six axes move the frame.
         trust_torques: accept torques that are far out of scale with the robot's masses.
+        tare: a span (start, end) in which the robot stands untouched. What it reads there counts as zero.
 
     Friction and rotor inertia are always included. The result holds every row; the command streams.
     """
@@ -82,6 +85,7 @@ def sense(
         axes=axes,
         force_only=force_only,
         trust_torques=trust_torques,
+        tare=tare,
     )
     pieces: list[tuple[Array, ...]] = []
     outcome = sensor.run(lambda x, wrench, _: pieces.append((x.motion.t, x.residual, x.observer, wrench)))
@@ -98,4 +102,5 @@ def sense(
         observer,
         wrench,
         unknown=sensor.channels.unknown,
+        tare=sensor.tare,
     )

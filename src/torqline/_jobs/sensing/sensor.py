@@ -30,13 +30,16 @@ from torqline._jobs.measurements import (
 from torqline._jobs.sensing.events import Contact, ContactFinder
 from torqline._jobs.sensing.free_motion import FreeMotion, disturbances, drift, thresholds_from
 from torqline._jobs.sensing.observer import checked_thresholds
+from torqline._jobs.sensing.tare import tared
 from torqline._jobs.sensing.tick import band_and_excess, compiled_tick, fresh_state, tick_settings
+from torqline._jobs.sensing.touched import Instant, LinkFinder
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._model.tip import tip_frame
 from torqline._report.outline import Outline
+from torqline._robot.along import FrictionAlong
 from torqline._robot.arguments import checked_robot
 from torqline._robot.function import call_of
-from torqline._robot.robot import Robot, model_of
+from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trajectory.completion import filled
 from torqline._trajectory.tally import Tally
 from torqline._trajectory.trajectory import Trajectory
@@ -91,6 +94,7 @@ class Sensor:
         axes: str,
         force_only: bool | None,
         trust_torques: bool,
+        tare: object = None,
     ) -> None:
         checked_robot(robot)
         if free is not None and thresholds is not None:
@@ -102,7 +106,9 @@ class Sensor:
         self.log = self._opened(log, "log must be a log's path or a Trajectory.")
         self.free: FreeMotion | None = None
         span = checked_span(free, "free") if is_span(free) else None
+        still = None if tare is None else checked_span(tare, "tare")
         self.channels = self._checked(self.log, span or _EVERYTHING)
+        self.tare = tared(self.log, self.channels, still) if still else None
         if span:
             self.free = self._learn(self.log, self.channels, span)
         elif free is not None:
@@ -128,13 +134,17 @@ class Sensor:
         """The live observer's kernel, run down the rows. It starts afresh after a gap."""
         robot, tick = channels.robot, call_of(compiled_tick(channels.robot))
         settings = tick_settings(robot, self.gain, None)[None, None]
+        friction = FrictionAlong(mechanism_of(robot))
+        zero = np.nan_to_num(self.tare) if self.tare is not None and log is self.log else 0.0
         last: tuple[Array, float, Array] | None = None
         # Smoothing is unsure of the velocities near the ends of a recording, so no contact is judged there.
         edge = _EDGE_PERIODS / log.cutoff if log.cutoff and "v" in log.derived else 0.0
         for (motion, follows), (_, goes_on) in pairwise(chain(_runs(channels.cleaned(log)), [(None, False)])):
             assert motion is not None and motion.tau is not None
-            modelled = robot.inverse_dynamics(motion.q, motion.v, motion.a, friction=True)
-            tau = filled(motion.t, motion.tau, straight=True)
+            without = robot.inverse_dynamics(motion.q, motion.v, motion.a)
+            dahl = friction.states(motion.t, motion.v, () if follows else (0,))
+            modelled = without + friction.at_states(motion.v, motion.a, without, dahl)
+            tau = filled(motion.t, motion.tau, straight=True) + zero
             unmeasured = np.isnan(tau)
             tau = np.where(unmeasured, modelled, tau)
             if last is None or not follows:
@@ -154,7 +164,9 @@ class Sensor:
             judged = (motion.t >= settled) & (goes_on | (motion.t <= motion.t[-1] - edge))
             observed = estimates[:, 0], lower, upper, excess * judged[:, None]
             masked = (np.where(unmeasured, np.nan, x) for x in observed)
-            yield Piece(motion, follows, modelled - motion.tau, *masked)
+            if mechanism_of(robot).tree.loaded:  # the external torque loads the gears too
+                modelled = without + friction.at_states(motion.v, motion.a, without - estimates[:, 0], dahl)
+            yield Piece(motion, follows, modelled - motion.tau - zero, *masked)
 
     def _checked(self, log: LogStream, quiet: Span) -> Channels:
         check = ChannelCheck(self.robot, log, trusted=self._trusted)
@@ -207,7 +219,7 @@ class Sensor:
     def run(self, take: Callable[[Piece, Array, Array], None]) -> Outcome:
         """One pass. `take` gets each piece, its wrench, and its contact level (NaN where that is unknown)."""
         nv, names = self.robot.nv, model_of(self.robot).velocity_names
-        finder, sample = ContactFinder(names), Sample(self.robot)
+        finder, sample = ContactFinder(names, LinkFinder(self.robot, self.solver.frame)), Sample(self.robot)
         tallies, observed, complete_rows = (Tally(nv), Tally(nv), Tally(1)), np.zeros(6), 0
         measured = np.isin(names, self.robot.joint_names) & ~np.isin(names, self.channels.unmeasured)
         for piece in self._pieces(self.log, self.channels):
@@ -220,7 +232,9 @@ class Sensor:
             level = np.full(len(motion), np.nan)
             if self.thresholds is not None:
                 shares = piece.excess / self.thresholds
-                finder.add(motion.t, np.nan_to_num(shares), wrench, follows)
+                blind = self.thresholds + (piece.upper - piece.lower) / 2
+                rows = Instant(motion.q, observer - (piece.upper + piece.lower) / 2, blind)
+                finder.add(motion.t, np.nan_to_num(shares), wrench, rows, follows)
                 level = np.fmax.reduce(shares, axis=1)
             for tally, values in zip(tallies, (residual, observer, force_size(wrench)[:, None]), strict=True):
                 tally.add(motion.t, values, () if follows else (0,))

@@ -6,7 +6,7 @@ So the last joint that feels it carries the link, unless a force on a later link
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,14 @@ _MARGIN = 2.0  # thresholds; a joint is sure to feel a torque above this
 
 
 class Instant(NamedTuple):
-    """A row of a contact."""
+    """A row of a contact. With a leading axis, many rows."""
 
     q: Array
     torque: Array  # (nv,) external
     blind: Array  # (nv,) the least torque that is detected; NaN or infinite where nothing is
+
+    def rows(self, which: Any) -> Instant:
+        return Instant(*(x[which].copy() for x in self))
 
 
 class LinkFinder:
@@ -32,21 +35,26 @@ class LinkFinder:
         self._robot, self._frame = robot, frame
         self._tree, self._dynamics = mechanism_of(robot).tree, mechanism_of(robot).dynamics
 
-    def link(self, shares: Array, peak: Instant) -> str | None:
-        """`shares` (nv,) is each joint's mean share of its threshold. None if the torques do not tell."""
+    def links(self, shares: Array, peak: Instant) -> tuple[str, ...]:
+        """Those that it can be on, or none if unknown. `shares` (nv,) is each joint's mean share of its threshold."""
         tree, felt = self._tree, set(np.flatnonzero(shares >= _QUIET).tolist())
         if not (bodies := [axis.body for axis in tree.axes if axis.column in felt]):
-            return None
+            return ()
         body = max(bodies)  # bodies are depth-first
         own = tree.bodies[body].velocities
         if not set(bodies) <= set(tree.ancestry(body)) or len(set(bodies)) > len(self._owners(felt)):
-            return None  # several limbs, or joints that mimic each other
+            return ()  # several limbs, or joints that mimic each other
         if not (np.abs(peak.torque[own]) >= peak.blind[own]).any():
-            return None
+            return ()
         later = (x for x in tree.moving if x > body and body in tree.ancestry(x))
-        if any(self._could_hide(other, body, peak) for other in later):
-            return None
-        return model_of(self._robot).joint_named[tree.bodies[body].joint].child
+        return tuple(map(self._name, [body, *(x for x in later if self._could_hide(x, body, peak))]))
+
+    def _name(self, body: int) -> str:
+        """The link that its joint moves. If that is a bare frame, as in a DH table, the heaviest one welded to it."""
+        model = model_of(self._robot)
+        own = model.link_named[model.joint_named[self._tree.bodies[body].joint].child]
+        welded = [model.link_named[frame.name] for frame in self._tree.frames if frame.body == body]
+        return (own if own.inertia.mass else max([own, *welded], key=lambda link: link.inertia.mass)).name
 
     def _owners(self, columns: set[int]) -> list[str]:
         return [body.joint for body in self._tree.independent if columns.intersection(body.velocities)]

@@ -16,7 +16,8 @@ from torqline._base.numbers import Array
 from torqline._jobs.channels.check import ChannelCheck
 from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
 from torqline._report.outline import Outline
-from torqline._robot.robot import model_of
+from torqline._robot.along import FrictionAlong
+from torqline._robot.robot import mechanism_of, model_of
 from torqline._trajectory.tally import LIMIT_ROUNDING, Tally
 from torqline._trajectory.trajectory import Trajectory, unchecked
 
@@ -65,9 +66,10 @@ class TorqueJob:
         record = TorqueRecord(log.name, self.axes)
         tracker = self._tracker(log.name)
         check = ChannelCheck(self.robot, log, wrenches=self.wrenches) if log.has_torque else None
-        for chunk in self._within_span(log):
+        friction = self._carried(self.robot)
+        for chunk in self._within_span(log, friction):
             state, base = tracker.advance(chunk) if tracker else (chunk, None)
-            series = self._torques(state.q, state.v, state.a, chunk.v.shape[1])
+            series = self._torques(chunk, state.q, state.v, state.a, friction)
             if not (finite := np.isfinite(series["total"])).all():
                 raise TorqlineError(
                     f"{log.name}: the torques at {chunk.t[finite.all(axis=1).argmin()]:g} s are not finite. "
@@ -94,7 +96,8 @@ class TorqueJob:
         for name in ("measured", "error"):
             del record.tallies[name]
             record.outlines.pop(name, None)
-        chunks, axes = self._within_span(log), len(self.axes)
+        friction = self._carried(channels.robot)
+        chunks, axes = self._within_span(log, friction), len(self.axes)
         if self.free_floating:
             from torqline._jobs.space.recoil import recoil
 
@@ -103,9 +106,9 @@ class TorqueJob:
             )
         for x in channels.cleaned(chunks):
             assert x.tau is not None
-            error = (
-                channels.robot.inverse_dynamics(x.q, x.v, x.a, self.wrenches, friction=self.friction) - x.tau
-            )
+            sliding = self.friction and not friction
+            total = channels.robot.inverse_dynamics(x.q, x.v, x.a, self.wrenches, friction=sliding)
+            error = total + (friction.torques(x.t, x.v, x.a, total, x.gaps) if friction else 0.0) - x.tau
             record.add(x, {"measured": x.tau[:, -axes:], "error": error[:, -axes:]}, outline)
 
     def _tracker(self, name: str) -> BaseTracker | None:
@@ -115,21 +118,36 @@ class TorqueJob:
 
         return BaseTracker(self.robot, name, self.friction)
 
-    def _torques(self, q: Array, v: Array, a: Array, axes: int) -> dict[str, Array]:
+    def _carried(self, robot: Robot) -> FrictionAlong | None:
+        """For a pass in which friction has a state."""
+        mechanism = mechanism_of(robot)
+        return FrictionAlong(mechanism) if self.friction and mechanism.tree.stateful else None
+
+    def _torques(
+        self, chunk: Trajectory, q: Array, v: Array, a: Array, friction: FrictionAlong | None
+    ) -> dict[str, Array]:
+        sliding = self.friction and not friction
         if self.terms:
-            parts = self.robot.torque_terms(q, v, a, wrenches=self.wrenches, friction=self.friction)
+            parts = self.robot.torque_terms(q, v, a, wrenches=self.wrenches, friction=sliding)
             series = {name: getattr(parts, name) for name in ("total", *TERMS)}
         else:
-            total = self.robot.inverse_dynamics(q, v, a, wrenches=self.wrenches, friction=self.friction)
-            series = {"total": total}
-        return {name: values[:, -axes:] for name, values in series.items()}
+            series = {"total": self.robot.inverse_dynamics(q, v, a, wrenches=self.wrenches, friction=sliding)}
+        if friction:
+            losses = friction.torques(chunk.t, v, a, series["total"], chunk.gaps)
+            series |= {name: series[name] + losses for name in ("total", "friction") if name in series}
+        return {name: values[:, -chunk.v.shape[1] :] for name, values in series.items()}
 
-    def _within_span(self, log: LogStream) -> Iterator[Trajectory]:
+    def _within_span(self, log: LogStream, friction: FrictionAlong | None) -> Iterator[Trajectory]:
+        """`friction` follows the rows before the span, so that its state does not depend on the span."""
         start, end = self.span
         found, first, last = False, math.inf, -math.inf
         for chunk in log:
             first, last = min(first, chunk.t[0]), chunk.t[-1]
             rows = slice(np.searchsorted(chunk.t, start), np.searchsorted(chunk.t, end, side="right"))
+            if friction and rows.start:
+                before = chunk[: rows.start]
+                base = self.robot.nv - before.v.shape[1]
+                friction.states(before.t, np.pad(before.v, ((0, 0), (base, 0))), before.gaps)
             if rows.start < rows.stop:
                 found = True
                 yield chunk[rows]
