@@ -26,13 +26,9 @@ def pushed(arm):
 
 
 @pytest.mark.parametrize("terms", [False, True])
-def test_torques_carry_the_state_across_chunks_and_into_a_span(arm, terms, monkeypatch):
+def test_torques_carry_the_state_across_chunks_and_into_a_span(arm, terms):
     motion = stop_and_go()
-    log = open_log(motion, arm)
-    monkeypatch.setattr(
-        type(log), "__iter__", lambda _: (motion[i : i + 7] for i in range(0, len(motion), 7))
-    )
-    blocks = []
+    log, blocks = open_log(motion, arm, chunk_rows=7), []
     job = TorqueJob(robot=arm, friction=True, terms=terms, span=(1.5, 3.0))
     job.run(log, lambda t, total, *parts: blocks.append((total, sum(parts))), outline=False)
     total = np.concatenate([block[0] for block in blocks])

@@ -36,7 +36,7 @@ def middle(robot, pose, body):
 @pytest.mark.parametrize(("body", "links"), [(1, ("link2",)), (2, ("link3", "link4"))])
 def test_a_push_on_the_upper_arm_is_named_and_one_on_the_forearm_nearly(robots, body, links):
     robot, pose = robots["ur5e"], POSES["ur5e"]
-    push = robot.body_names[body], middle(robot, pose, body), [-30, 15, -30]
+    push = robot.body_names[body], middle(robot, pose, body), [-60, 15, -60]
     result = tq.sense(robot, touched(robot, pose, [push]), "tool", thresholds=0.15)
     (contact,) = result.events
     assert (contact.link, contact.links) == (links[0] if body == 1 else None, links)

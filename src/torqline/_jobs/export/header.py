@@ -150,6 +150,9 @@ def _code_notes(model: Model, dialect: Dialect) -> Iterator[str]:
     yield STATELESS
     if dialect.libm:
         yield f"They need {'sinf and cosf' if dialect.single else 'sin and cos'} from libm."
+        parts = (*model.moving_joints, *model.drives)
+        if any(x.power_law or x.stribeck or x.dahl_displacement for x in parts):
+            yield "Friction also needs pow, exp or expm1 from it."
     else:
         yield f"They need no library. An angle beyond {dialect.fit.limit:.0f} rad gives NaN: wrap it first."
     if len(model.position_names) > len(model.velocity_names):

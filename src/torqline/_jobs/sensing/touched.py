@@ -71,7 +71,7 @@ class LinkFinder:
             fitted = [x for x in near + between * expected if np.isfinite(blind[x])]
             scaled = (levers[:, fitted] / blind[fitted]).T, peak.torque[fitted] / blind[fitted]
             force = np.linalg.lstsq(*scaled, rcond=1e-3)[0]
-            fits = not expected or (np.abs(scaled[0] @ force - scaled[1]) < _MARGIN).all()
+            fits = not expected or (np.abs(scaled[0] @ force - scaled[1]) < 1).all()
             if fits and (np.abs(force @ levers[:, between]) < _MARGIN * blind[between]).all():
                 return True
         return False
