@@ -119,6 +119,24 @@ def test_verify_checks_the_law(arm):
     assert "with_friction" in result.differences
 
 
+def test_mimic_joints_and_joints_with_several_axes_follow_the_law(tmp_path):
+    law = (
+        "load_coefficient = 0.2\npower_law = 0.3\npower_exponent = 0.6\nstribeck = 0.5\nstribeck_speed = 1\n"
+    )
+    (tmp_path / "bare.toml").write_text(reference.ARM.partition("[drives")[0])
+    (tmp_path / "arm.toml").write_text(
+        f'format = 1\nextends = "bare.toml"\n[joints.joint1]\ntype = "spherical"\n{law}'
+        f'[joints.joint3]\nmimic = {{ joint = "joint2", multiplier = -0.4 }}\n{law}'
+        f"[drives.joint2]\nratio = 3\n{law}"
+    )
+    robot = tq.load(tmp_path / "arm.toml")
+    assert tq.verify(robot, samples=4).passed
+    step, v, a = states(3, robot.nv)
+    q = robot.integrate(robot.neutral, step, 1.0)
+    tau = robot.inverse_dynamics(q, v, a, friction=True)
+    np.testing.assert_allclose(robot.forward_dynamics(q, v, tau, friction=True), a, atol=1e-10)
+
+
 def test_the_law_survives_a_file_and_a_pickle(arm, tmp_path):
     write_model(model_of(arm), tmp_path / "copy.toml")
     for copy in (tq.load(tmp_path / "copy.toml"), pickle.loads(pickle.dumps(arm))):

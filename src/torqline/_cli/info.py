@@ -163,7 +163,7 @@ def _friction_terms(model: Model) -> Table:
     rows: list[list[Cell]] = [
         [name, *(getattr(part, key) or None for key in keys)] for group in parts for name, part in group
     ]
-    header = ["Part", "Load", "Power law", "Exponent", "Stribeck", "Its speed", "Dahl"]
+    header = ["Shaft", "Load", "Power law", "Exponent", "Stribeck", "Its speed", "Dahl"]
     note = "In SI units. A drive's are at the motor."
     return _table("Further friction", header, [x for x in rows if any(x[1:])], note)
 

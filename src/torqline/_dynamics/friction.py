@@ -122,7 +122,7 @@ class Friction(NamedTuple):
 
     def stated_on(self, part: Joint | Drive) -> dict[str, float]:
         """The fields that give a joint or a drive this law, for `dataclasses.replace`. A drive has no offset."""
-        values = {name: float(x) for name, x in zip(self._fields[:-1], self, strict=False)}
+        values = {name: float(getattr(self, name)) for name in self._fields[:-1]}
         offset = values.pop("offset")
         return values | {"torque_offset": offset} if isinstance(part, Joint) else values
 

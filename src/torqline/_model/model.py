@@ -222,9 +222,13 @@ class Model:
         return tuple(name for joint in self.independent_joints for name in joint.velocity_names)
 
     @property
+    def shafts(self) -> tuple[Joint | Drive, ...]:
+        """All that can state a friction law."""
+        return (*self.moving_joints, *self.drives)
+
+    @property
     def has_friction(self) -> bool:
-        parts = (*self.moving_joints, *self.drives)
-        rubs = any(getattr(part, name) for part in parts for name in FRICTION_COEFFICIENTS)
+        rubs = any(getattr(part, name) for part in self.shafts for name in FRICTION_COEFFICIENTS)
         return rubs or any(joint.torque_offset for joint in self.moving_joints)
 
     def with_link_inertias(self, inertias: Mapping[str, Inertia]) -> Model:

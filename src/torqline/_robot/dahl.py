@@ -42,7 +42,7 @@ class DahlStates:
         states = np.empty(speeds.shape)
         if not states.size:
             return states
-        known = np.isfinite(speeds).all(axis=1)
+        known = np.asarray(np.isfinite(speeds).all(axis=1))
         starts = {*gaps, *(np.flatnonzero(known[1:] != known[:-1]) + 1).tolist()}
         for start, stop in pairwise(sorted({0, *starts, len(t)})):
             if start in starts or not known[start]:

@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from torqline._base.errors import TorqlineError, listed
-from torqline._model.drives import Drive
-from torqline._model.model import Joint, Model
+from torqline._model.model import Model
 
 _LONGEST_PLAUSIBLE = 30.0  # m, from one joint to the next or to a centre of mass
 _WIDEST_PLAUSIBLE = 10.0  # m, radius of gyration
@@ -104,7 +103,7 @@ def _unit_doubts(model: Model) -> Iterator[str]:
 
 
 def _drive_doubts(model: Model) -> Iterator[str]:
-    parts: list[Joint | Drive] = [*model.moving_joints, *model.drives]
+    parts = model.shafts
     if negative := {part.name: None for part in parts if min(part.viscous, part.coulomb) < 0}:
         yield f"the friction of {listed(negative)} is negative, so it adds energy."
     dry = {

@@ -113,7 +113,7 @@ def _robot_notes(model: Model, options: Options, digest: str) -> Iterator[str]:
     but = f", except by {always}" if always else ""
     friction = "included" if options.friction else f"left out{but}"
     yield f"Friction:    {friction if model.has_friction else 'none in the model'}"
-    if any(x.dahl_displacement for x in (*model.moving_joints, *model.drives)):
+    if any(x.dahl_displacement for x in model.shafts):
         yield "             Only inverse_dynamics_step and observer_step carry Dahl's state. The rest slide."
     yield "Rotors:      their inertia is included, where the model has any"
     if options.frame:
@@ -150,8 +150,7 @@ def _code_notes(model: Model, dialect: Dialect) -> Iterator[str]:
     yield STATELESS
     if dialect.libm:
         yield f"They need {'sinf and cosf' if dialect.single else 'sin and cos'} from libm."
-        parts = (*model.moving_joints, *model.drives)
-        if any(x.power_law or x.stribeck or x.dahl_displacement for x in parts):
+        if any(x.power_law or x.stribeck or x.dahl_displacement for x in model.shafts):
             yield "Friction also needs pow, exp or expm1 from it."
     else:
         yield f"They need no library. An angle beyond {dialect.fit.limit:.0f} rad gives NaN: wrap it first."

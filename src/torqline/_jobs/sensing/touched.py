@@ -86,7 +86,7 @@ class LinkFinder:
         def origin(frame: str) -> Array:
             return np.array(self._dynamics.pose(position, frame=frame))[:3, 3]
 
-        jacobian = np.array(self._dynamics.jacobian(position, frame=link))
+        jacobian: Array = np.array(self._dynamics.jacobian(position, frame=link))
         places = [((origin(end) - origin(link)) / 2, False) for end in ends if end != link or len(ends) == 1]
         if tree.frame_named[self._frame].body == body:
             places.append((origin(self._frame) - origin(link), True))

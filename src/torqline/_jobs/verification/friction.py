@@ -11,7 +11,7 @@ from torqline._model.transmission import direction, load_shares
 
 
 def has_nonlinear_terms(model: Model) -> bool:
-    return any(x.load_coefficient or x.power_law or x.stribeck for x in (*model.moving_joints, *model.drives))
+    return any(x.load_coefficient or x.power_law or x.stribeck for x in model.shafts)
 
 
 def _shafts(model: Model) -> list[tuple[Joint | Drive, Array, Array]]:
