@@ -34,7 +34,7 @@ $(VENV)/has-torqline: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/has-frameworks: pyproject.toml constraints.txt | $(VENV)/has-test
-	$(INSTALL) --editable ".[casadi,jax,torch]"
+	$(INSTALL) --editable ".[casadi,jax,torch,test-gpu]"
 	touch $@
 
 $(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/python

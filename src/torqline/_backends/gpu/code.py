@@ -47,7 +47,7 @@ class _Piece(NamedTuple):
 
 
 def kernel_text(trace: Trace, size: int, accesses: Sequence[Access]) -> str:
-    """Defines @kernel(rows, then address, row step and column step of each input and output), in floats of `size` bytes.
+    """Defines @kernel(rows, then address, row step and column step of each array), in floats of `size` bytes.
 
     The trace's last output is its fault. A row that has one gets NaN in all outputs.
     """
