@@ -25,6 +25,7 @@ from torqline._dynamics.matrices import matrix_factors
 from torqline._dynamics.regressor import regressor_factors
 from torqline._dynamics.regrouping import regrouped
 from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec, quaternion_rotation
+from torqline._dynamics.surroundings import STILL, Applied, Mount
 from torqline._dynamics.tree import Frame, Tree
 from torqline._trace.faults import report
 from torqline._trace.integrators import stepped

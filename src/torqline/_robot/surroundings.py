@@ -12,7 +12,8 @@ from torqline._backends.llvm.entry import Bundle, contents
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import belongs_to_framework, framework_of, under_torch_compile
-from torqline._dynamics.dynamics import Applied, Dynamics, Mount
+from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.surroundings import Applied, Mount
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Vector
 from torqline._trace.traced import is_traced

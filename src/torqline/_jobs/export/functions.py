@@ -11,8 +11,9 @@ import numpy as np
 
 from torqline._backends.c.writer import Routine
 from torqline._dynamics.drivetrain import advanced_states, sliding_states
-from torqline._dynamics.dynamics import Applied, Dynamics
+from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.spatial import Vec
+from torqline._dynamics.surroundings import Applied
 from torqline._jobs.control.laws import Gains, Target, computed_torque
 from torqline._jobs.export.options import Options
 from torqline._jobs.sensing.observer_law import observer_step, state_size

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torqline._dynamics.drivetrain import advanced_states
-from torqline._dynamics.dynamics import Applied, Dynamics
+from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.surroundings import Applied
 from torqline._jobs.control.laws import Gains, Law, Target
 from torqline._jobs.simulation.compiled import Compiled
 from torqline._jobs.simulation.friction import Held, clipped, held_friction, smooth
