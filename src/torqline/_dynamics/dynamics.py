@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
 
 from torqline._dynamics import assembly, kinematics, load_friction, rnea
 from torqline._dynamics.articulated import solve_articulated
@@ -24,57 +23,14 @@ from torqline._dynamics.inverse_mass import inverse_mass_matrix
 from torqline._dynamics.matrices import matrix_factors
 from torqline._dynamics.regressor import regressor_factors
 from torqline._dynamics.regrouping import regrouped
-from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec, quaternion_rotation
+from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec
 from torqline._dynamics.surroundings import STILL, Applied, Mount
-from torqline._dynamics.tree import Frame, Tree
+from torqline._dynamics.tree import Tree
 from torqline._trace.faults import report
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed
 from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero
 from torqline._trace.tape import Tape
-
-
-class Applied(NamedTuple):
-    """A wrench of the surroundings on the robot, in "world" or "local" axes."""
-
-    frame: str
-    axes: str
-    entries: Vector  # the force, the moment and, unless it is the frame's origin, the point in the frame
-
-    @property
-    def wrench(self) -> Spatial:
-        return Spatial.of(self.entries[:6])
-
-    def place(self, tree: Tree) -> Frame:
-        """The frame, moved to the point."""
-        name, body, placement = tree.frame_named[self.frame]
-        shift = placement.to_parent(Vec(*(self.entries[6:] or ZERO)))
-        return Frame(name, body, Placement(placement.rotations, placement.translation + shift))
-
-
-class Mount(NamedTuple):
-    """The orientation of the root in the world, and its motion in its own axes, gravity aside."""
-
-    orientation: Placement = Placement()
-    motion: rnea.Motion = rnea.Motion(ZERO, ZERO, ZERO)
-
-    @staticmethod
-    def of(entries: Vector, axes: str) -> Mount:
-        """From a quaternion, ω, ω̇ and an acceleration, the last three in "world" or "local" axes."""
-        orientation = Placement((quaternion_rotation(entries[:4]),))
-        vectors = [Vec(*entries[start : start + 3]) for start in (4, 7, 10)]
-        return Mount(
-            orientation, rnea.Motion(*(map(orientation.to_child, vectors) if axes == "world" else vectors))
-        )
-
-    def lifted(self, gravity: Vec) -> rnea.Motion:
-        """The motion, with gravity as an upward acceleration."""
-        return self.motion._replace(
-            acceleration=self.motion.acceleration - self.orientation.to_child(gravity)
-        )
-
-
-STILL = Mount()
 
 
 def _identity(size: int) -> Matrix:
