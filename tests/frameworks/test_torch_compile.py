@@ -89,3 +89,17 @@ def test_tracing_records_the_call_and_not_its_result():
     q, other, _ = (x.detach() for x in states())
     assert_close(make_fx(lambda q: MODEL.gravity_torque(q))(q)(other), MODEL.gravity_torque(other))
     assert MODEL.mass_matrix(q.to("meta")).shape == (5, 2, 2)
+
+
+def test_a_module_that_reads_the_robots_attributes():
+    class Policy(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.robot = MODEL
+
+        def forward(self, state):
+            q, v = state.split(self.robot.nq, 1)
+            return self.robot.inverse_dynamics(q, v, self.robot.pose(q, "tool")[:, :2, 3], friction=True)
+
+    policy = Policy()
+    check(policy, whole(policy), torch.cat(states()[:2], 1))
