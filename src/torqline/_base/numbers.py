@@ -75,12 +75,10 @@ def symbolic_library(value: Any) -> str:
 
 
 def belongs_to_framework(value: object) -> bool:
-    """Whether it is a tensor, a tracer or a symbol, or a list that NumPy could not take without loss."""
+    """Whether it is or holds a tensor, a tracer or a symbol that NumPy could not take without loss."""
     if isinstance(value, list | tuple):
-        return not _PLAIN.issuperset(map(type, value)) and any(
-            belongs_to_framework(x) if isinstance(x, list | tuple) else symbolic_library(x) for x in value
-        )
-    return bool(framework_of(value))
+        return not _PLAIN.issuperset(map(type, value)) and any(map(belongs_to_framework, value))
+    return bool(symbolic_library(value))
 
 
 def real_array(name: str, value: object) -> Array:
