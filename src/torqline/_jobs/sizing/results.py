@@ -44,6 +44,13 @@ def limit_text(name: str) -> str:
     return name.replace("_", " ").replace("rms", "RMS")
 
 
+def is_unknown(check: Check) -> bool:
+    """Whether a limit is stated that could not be checked. For a life, the limit is what the gear gives."""
+    if check.name == "gear_life":
+        return check.demand is not None and check.limit is None
+    return check.limit is not None and check.demand is None
+
+
 def binding(checks: Iterable[Check]) -> Check | None:
     """The check that is nearest to its limit, or farthest beyond it."""
     made = (check for check in checks if check.usage is not None)
@@ -52,7 +59,8 @@ def binding(checks: Iterable[Check]) -> Check | None:
 
 def verdict_of(checks: Iterable[Check], *, complete: bool = True) -> Verdict:
     """A sizing that is not `complete` can fail, but cannot pass."""
-    worst = binding(checks)
+    checks = list(checks)
+    worst, complete = binding(checks), complete and not any(map(is_unknown, checks))
     return worst.verdict if worst and (complete or worst.verdict == "fail") else "not checked"
 
 

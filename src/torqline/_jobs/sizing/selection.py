@@ -102,14 +102,13 @@ def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> Drive:
             break
         sized = size_drive(drive, cycle.duties[index], cycle.terms)
         usage = sized.binding.usage if sized.binding and sized.binding.usage is not None else math.inf
-        if sized.verdict != "pass":
+        if not sized.binding or sized.verdict == "fail":
             ranked.append(((True, False, False, usage, mass), drive))
             continue
         overloads_a_joint = not _within_joint_limits(drive, cycle, index)
-        life = sized.checks.get("gear_life")
-        life_is_unknown = life is not None and life.demand is not None and life.limit is None
-        ranked.append(((False, overloads_a_joint, life_is_unknown, mass, usage), drive))
-        if not (overloads_a_joint or life_is_unknown):
+        lacks_figures = sized.verdict != "pass"
+        ranked.append(((False, overloads_a_joint, lacks_figures, mass, usage), drive))
+        if not (overloads_a_joint or lacks_figures):
             lightest = mass
     return min(ranked, key=lambda pair: pair[0])[1]
 

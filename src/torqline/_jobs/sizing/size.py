@@ -90,7 +90,7 @@ def size(
     for sentence in unknowns.of_choice(cycle) if parts else ():
         warnings.warn(sentence[0].lower() + sentence[1:], TorqlineWarning, stacklevel=2)
         unknown.append(sentence)
-    unknown += unknowns.of_life(cycle) if terms.life else []
+    unknown += unknowns.of_limits(cycle)
 
     payload, payload_limit, speedup, speedup_limit = None, None, None, None
     if not unknown:

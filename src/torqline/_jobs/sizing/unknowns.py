@@ -3,11 +3,20 @@
 from collections.abc import Sequence
 
 from torqline._jobs.sizing.cycle import Cycle, gear_outputs
+from torqline._jobs.sizing.results import is_unknown, limit_text
 from torqline._robot.robot import model_of
 from torqline._trajectory.trajectory import Trajectory
 
 _LONGEST_GAP = 0.1  # s; a longer one can hide a whole start or stop
 _TORQUE_CHECKS = ("motor_peak_torque", "motor_rms_torque")
+_NEEDS = {
+    "gear_life": "State rated_life, rated_torque and rated_speed.",
+    "voltage": "State the motor's resistance and torque_constant, or leave out its voltage.",
+    "temperature_rise": "State the motor's thermal_resistance, resistance and torque_constant, or leave out its "
+    "max_temperature.",
+    "inertia_ratio": "State the motor's rotor_inertia, or leave out its max_inertia_ratio.",
+    "joint_jerk": "Give a motion of more than one row.",
+}
 
 
 def of_motion(motion: Trajectory, faults: Sequence[str]) -> list[str]:
@@ -39,11 +48,12 @@ def of_choice(cycle: Cycle) -> list[str]:
     return unknowns
 
 
-def of_life(cycle: Cycle) -> list[str]:
-    """Where a life is asked for, every gear must state one."""
-    lives = [check for check in cycle.checks if check.name == "gear_life"]
-    if unrated := [check.part for check in lives if check.limit is None]:
-        return [
-            f"The gear life of {', '.join(unrated)} is unknown. State rated_life, rated_torque and rated_speed."
-        ]
-    return [] if cycle.drives else ["The gear life is unknown: the robot states no gears."]
+def of_limits(cycle: Cycle) -> list[str]:
+    """Every stated limit must be checked. Where a life is asked for, every gear must state one."""
+    unknowns = []
+    for name, fix in _NEEDS.items():
+        if parts := [x.part for x in cycle.checks if x.name == name and is_unknown(x)]:
+            unknowns.append(f"The {limit_text(name)} of {', '.join(parts)} is unknown. {fix}")
+    if cycle.terms.life and not cycle.drives:
+        unknowns.append("The gear life is unknown: the robot states no gears.")
+    return unknowns
