@@ -12,7 +12,7 @@ from torqline._base.labels import in_order
 from torqline._base.numbers import Array, finite, real_array
 from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.trajectory import Trajectory
+from torqline._trajectory.trajectory import Trajectory, matched
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -115,13 +115,19 @@ def joined(*parts: Array) -> Array:
     return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in parts], axis=-1)
 
 
-def joint_motion(robot: Robot, motion: object) -> Trajectory:
-    """The motion of the joints, less the columns of a floating base if it has them."""
+def whole_motion(robot: Robot, motion: object) -> Trajectory:
+    """The motion, with any labelled columns in the robot's order."""
     if not isinstance(motion, Trajectory):
         raise TorqlineError(
             f"motion must be a Trajectory, not {type(motion).__name__}. Get one from torqline.motions or "
             "torqline.read_log."
         )
+    return matched(motion, model_of(robot).position_names, model_of(robot).velocity_names)
+
+
+def joint_motion(robot: Robot, motion: object) -> Trajectory:
+    """The motion of the joints, less the columns of a floating base if it has them."""
+    motion = whole_motion(robot, motion)
     found, (positions, axes) = (motion.q.shape[1], motion.v.shape[1]), joint_sizes(robot)
     if found == (positions, axes):
         return motion

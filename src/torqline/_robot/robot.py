@@ -177,10 +177,12 @@ class Robot(Methods):
         The state starts at the sliding value, and again after each gap.
         """
         from torqline._robot.along import FrictionAlong
-        from torqline._trajectory.trajectory import Trajectory
+        from torqline._trajectory.trajectory import Trajectory, matched
 
         if not isinstance(motion, Trajectory):
             raise TorqlineError("motion must be a Trajectory. For single states, use inverse_dynamics.")
+        model = self._mechanism.model
+        motion = matched(motion, model.position_names, model.velocity_names)
         return FrictionAlong(self._mechanism).inverse_dynamics(self.inverse_dynamics, motion, wrenches, base)
 
     def to_torch(self) -> Any:

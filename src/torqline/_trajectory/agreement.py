@@ -18,7 +18,8 @@ class Agreement:
         self._turning = turning
         self._products = np.zeros((5, len(turning)))
         self._sizes = np.zeros(len(turning))  # Σ |mismatch|
-        self._intervals = 0
+        self._intervals = self._steps = 0
+        self._tail: list[Array] = []  # t, y and rate in the last interval
         self.worst = np.zeros(len(turning))  # the largest mismatch over its interval's duration
         self.worst_time = np.zeros(len(turning))
         self.steepest = np.zeros(len(turning))  # the largest |Δy / Δt|
@@ -28,7 +29,17 @@ class Agreement:
         steps = len(t) - 1
         if steps < 1:
             return
-        stride = max(min(round(_INTERVAL * steps / (t[-1] - t[0])), steps // 16), 1)
+        # A short motion needs short intervals. The short last chunk of a long one does not: they would be noisier.
+        self._steps += steps
+        stride = max(min(round(_INTERVAL * steps / (t[-1] - t[0])), self._steps // 16), 1)
+        if self._tail and steps < stride:
+            before = self._tail
+            gaps = gaps + len(before[0])
+            t, y, rate = (np.concatenate(pair) for pair in zip(before, (t, y, rate), strict=True))
+            steps = len(t) - 1
+        stride = min(stride, steps)
+        last = max(steps - stride, int(gaps.max(initial=0)))
+        self._tail = [x[last:].copy() for x in (t, y, rate)]
         whole = steps // stride * stride
         # The last interval overlaps the one before it, so that every row is in one.
         for first, last in [(0, whole)] + [(steps - stride, steps)] * (whole < steps):

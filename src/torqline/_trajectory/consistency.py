@@ -21,6 +21,10 @@ _MISFIT = 0.2  # of a rate's RMS
 _RIPPLE = 8.0  # swings of a for each swing of v; a sinusoid has 1, and a trapezoidal move has 2
 _BRIEF = 4.0  # a peak of a, over its mean in the next or last _SUSTAINED seconds
 _SUSTAINED = 0.02
+_AROUND = 0.1  # s on each side of a peak
+_LONELY = (
+    0.25  # of the largest a; after several repairs, a peak may stand this far above the median around it
+)
 _REFINE = "Sample the motion more finely."
 _RESTAMP = "The stamps come in bursts: to go by the rows alone, give --column time= --rate HZ."
 
@@ -28,9 +32,9 @@ _RESTAMP = "The stamps come in bursts: to go by the rows alone, give --column ti
 class MotionCheck:
     """Takes the chunks of one motion, and then names its faults. It looks at the joints that have one axis."""
 
-    def __init__(self, joints: Sequence[Joint], *, automatic_cutoff: bool) -> None:
-        """Ripple below a cutoff that the user chose is no fault."""
-        self._automatic = automatic_cutoff
+    def __init__(self, joints: Sequence[Joint], *, automatic_cutoff: bool, repairs: int = 0) -> None:
+        """Ripple below a cutoff that the user chose is no fault. `repairs` counts the kinds that the log needed."""
+        self._automatic, self._repairs = automatic_cutoff, repairs
         self._joints, self._q, self._v = single_axes(joints)
         self._names = [name for joint in joints for name in joint.velocity_names]
         count = len(self._joints)
@@ -104,8 +108,8 @@ class MotionCheck:
         """One sentence for each kind of fault, with its first joint. Empty for a sound motion."""
         kinds = [self._impossible()]
         if not self.sparse:
-            kinds += [self._disagreements(0), self._disagreements(1), self._ripples()]
-        return [fault for fault in (self.sparse, *(next(kind, None) for kind in kinds)) if fault]
+            kinds += [self._disagreements(0), self._disagreements(1)]
+        return [fault for fault in (self.sparse, *(next(kind, None) for kind in kinds), self.ripple) if fault]
 
     def _impossible(self) -> Iterator[str]:
         names = [joint.name for joint in self._joints]
@@ -145,21 +149,31 @@ class MotionCheck:
             elif wrong[i] or jumps[i]:
                 yield f"{subject} is not the rate of its {base}, most of all at {agreement.worst_time[i]:g} s. {fix}"
 
-    def _ripples(self) -> Iterator[str]:
-        if "a" not in self._derived or (self._cutoff and not self._automatic):
-            return
+    @property
+    def ripple(self) -> str | None:
+        """The fault of a derived acceleration that peaks in noise, if the motion has it."""
+        if "a" not in self._derived or (self._cutoff and not self._automatic) or self.sparse:
+            return None
         sharp = (self._cutoff or np.inf) > 0.5 / _SUSTAINED  # smoothed so little that a can spike
         speed, acceleration = (peak.size for peak in self._peaks)
+        excess = acceleration - self._peaks[1].usual
         matters = acceleration > max(_NEGLIGIBLE[2], 0.3 * acceleration.max(initial=0))
         for i in np.flatnonzero(matters & (speed > 0)):
             swings = self._swings[1, i] / acceleration[i] ** 3
             brief = sharp and acceleration[i] > _BRIEF * self._peaks[1].sustained[i]
             if brief or swings > _RIPPLE * max(self._swings[0, i] / speed[i] ** 3, 1.0):
-                yield (
+                return (
                     f"the derived acceleration of {self._joints[i].name!r} peaks in a spike or a ripple at "
                     f"{self._peaks[1].time[i]:g} s. Unless the joint did shake, the cause is noise, "
                     "bad rows or wrong time stamps: give a lower --cutoff."
                 )
+            if self._repairs > 1 and excess[i] > _LONELY * acceleration.max():
+                return (
+                    f"after {self._repairs} kinds of repair, the acceleration of {self._joints[i].name!r} is still "
+                    f"rough at {self._peaks[1].time[i]:g} s, so its peak may be wrong. Log each sample once, with "
+                    "the sensor's own stamp, or give a lower --cutoff."
+                )
+        return None
 
 
 class _Peak:
@@ -169,12 +183,16 @@ class _Peak:
         self.size, self.time = np.zeros(columns), np.zeros(columns)
         self.slope = np.full(columns, np.inf)  # the largest |Δintegral / Δt| next to the peak
         self.sustained = np.full(columns, np.inf)  # the same, over a longer time on either side
+        self.usual = np.full(columns, np.inf)  # the size of the median around the peak
 
     def add(self, t: Array, values: Array, integral: Array | None = None) -> None:
         for column in np.flatnonzero(_largest(values) > self.size):
             row = int(np.abs(values[:, column]).argmax())
             self.size[column], self.time[column] = abs(values[row, column]), t[row]
             if integral is not None and len(t) > 2:
+                start = max(min(t[row] - _AROUND, t[-1] - 2 * _AROUND), t[0])
+                around = slice(*np.searchsorted(t, [start, start + 2.001 * _AROUND]))
+                self.usual[column] = abs(np.median(values[around, column]))
                 near = slice(max(row - 2, 0), row + 3)
                 self.slope[column] = np.abs(np.diff(integral[near, column]) / np.diff(t[near])).max()
                 first, last = np.searchsorted(t, t[row] + np.array([-_SUSTAINED, _SUSTAINED]))

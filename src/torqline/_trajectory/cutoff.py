@@ -141,6 +141,9 @@ def _split(spectrum: _Spectrum) -> tuple[Array, Array]:
     octave = np.ones(_PER_OCTAVE)
     held, spanned = (np.convolve(x, octave)[_PER_OCTAVE - 1 :] for x in (energy, widths))
     density = np.where(spanned > 0.1 * _BANDS, held / np.maximum(spanned, 1e-300), np.inf)
+    # A velocity from central differences has no noise at the Nyquist frequency. So the last octave counts as one.
+    if len(last := np.flatnonzero(widths > 0)[-_PER_OCTAVE:]):
+        density[last] = np.maximum(density[last], np.median(energy[last] / widths[last]))
     quietest = np.minimum.accumulate(density[::-1])[::-1]
     floor = np.full(len(_BANDS), np.inf)
     floor[:-2] = np.where(_BANDS[:-2] < _FASTEST_MOTION, 1.5 * quietest[2:], np.inf)

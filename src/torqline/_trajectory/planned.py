@@ -1,12 +1,14 @@
 """Waypoints and sinusoids as trajectories with exact rates."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
+from torqline._base.labels import texts
 from torqline._base.numbers import Array, positive, real_array
 from torqline._trajectory.profiles import DEFAULT_RATE, pause, planned_move, sample_times, sampled
 from torqline._trajectory.trajectory import Trajectory
@@ -68,7 +70,7 @@ def waypoints(
         except TorqlineError as error:
             raise TorqlineError(f"the move to positions[{number}]: {error}") from None
         moves.append(pause(end, rests[number]))
-    return sampled(moves, positive("rate", rate))
+    return _labelled(sampled(moves, positive("rate", rate)), positions)
 
 
 def sinusoids(
@@ -112,6 +114,12 @@ def sinusoids(
         v += size * omega * np.cos(angle)
         a -= omega * omega * sine
     return Trajectory(t, q + middle, v, a)
+
+
+def _labelled(motion: Trajectory, table: object) -> Trajectory:
+    """The motion keeps the labels of the table's columns, so that it can be matched to a robot by name."""
+    labels = texts(getattr(table, "columns", ()))
+    return replace(motion, _labels=(labels,) * 4) if any(labels) else motion
 
 
 def _finite(name: str, values: ArrayLike) -> Array:

@@ -43,6 +43,9 @@ def held_rows(y: Array, step: float, *, singly: bool) -> NDArray[np.intp]:
     age = np.arange(len(y)) - fresh[value]
     # Rounding repeats values only at low speed.
     if np.sum(size[held] > fast / 2) < max(3, (0.005 if singly else 0.25) * np.sum(size > fast / 2)):
+        # So does noise, by chance, where it is as large as the steps.
+        noise = np.median(np.abs(np.diff(moves, 3, axis=0)).sum(axis=1))
+        held = held[size[held] > 2 * noise]
         return np.flatnonzero((age > 0) & np.isin(value, held) & singly)
     # The habit goes on where it cannot be seen. Of a rest, keep rows at the sensor's own rate.
     period = round(float(lengths[amid].mean()))

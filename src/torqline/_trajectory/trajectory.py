@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
+from torqline._base.labels import order_of, texts
 from torqline._base.numbers import Array, real_array
 from torqline._base.pickles import reduced
 
@@ -29,7 +30,10 @@ class Trajectory:
         derived: which of "v" and "a" were computed, for any joint, rather than given.
         tau_from_current: whether `tau` is motor current times a torque constant.
         tau_past_gear: whether `tau` was measured past the gear, so that it lacks rotor inertia and drive friction.
+        faults: what `read_log` found wrong with the motion, which its rows may no longer show. Any rules out a pass.
 
+    The arrays keep the order of the columns given. If those were labelled with joints' names, as in a pandas or
+    Polars table, whatever takes the motion matches them to its robot by name.
     `motion[i:j]` gives those rows, and `len(motion)` is N.
     """
 
@@ -43,6 +47,8 @@ class Trajectory:
     derived: tuple[str, ...]
     tau_from_current: bool
     tau_past_gear: bool = False
+    faults: tuple[str, ...] = ()
+    _labels: tuple[tuple[str, ...], ...] = ()  # of the columns of q, v, a and tau
 
     def __init__(
         self,
@@ -57,6 +63,8 @@ class Trajectory:
         derived: Sequence[str] = (),
         tau_from_current: bool = False,
         tau_past_gear: bool = False,
+        faults: Sequence[str] = (),
+        _labels: Sequence[tuple[str, ...]] = (),  # so that dataclasses.replace keeps them
     ) -> None:
         times = checked_times(t)
         positions = checked_rows("q", q, len(times))
@@ -68,6 +76,10 @@ class Trajectory:
             )
         if not all(isinstance(row, int | np.integer) and 0 <= row < len(times) for row in gaps):
             raise TorqlineError(f"gaps must be row numbers below {len(times)}, not {gaps!r}.")
+        labels = tuple(
+            texts(x.columns) if hasattr(x, "columns") else old
+            for x, old in zip((q, v, a, tau), _labels or [()] * 4, strict=True)
+        )
         _freeze(
             self,
             t=times,
@@ -80,6 +92,8 @@ class Trajectory:
             derived=tuple(derived),
             tau_from_current=tau_from_current,
             tau_past_gear=tau_past_gear,
+            faults=tuple(faults),
+            _labels=labels if any(map(any, labels)) else (),
         )
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -126,6 +140,26 @@ def _freeze(motion: Trajectory, **fields: Any) -> Trajectory:
             value.flags.writeable = False
         object.__setattr__(motion, name, value)
     return motion
+
+
+def matched(motion: Trajectory, positions: Sequence[str], velocities: Sequence[str]) -> Trajectory:
+    """The motion with its labelled columns in the order of these names. It may lack the first, those of a base."""
+    fields, moved, plain = dict(vars(motion)), [], []
+    for name, labels in zip(("q", "v", "a", "tau"), fields.pop("_labels", ()), strict=False):
+        if (array := fields[name]) is None:
+            continue
+        names = (positions if name == "q" else velocities)[-array.shape[1] :]
+        if len(labels) == len(names) == array.shape[1] and (order := order_of(name, labels, names)):
+            fields[name] = array.take(order, axis=1)
+            moved.append(name)
+        elif not any(labels) and np.diff(array).any():  # equal columns need no order
+            plain.append(name)
+    if moved and plain:
+        raise TorqlineError(
+            f"the motion's {moved[0]} is labelled in another order than the robot's joints, and its {plain[0]} has "
+            "no labels, so its order is unknown. Label both, or give both in the order of robot.joint_names."
+        )
+    return unchecked(**fields) if moved else motion
 
 
 def concatenate(chunks: Sequence[Trajectory]) -> Trajectory:

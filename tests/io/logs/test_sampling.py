@@ -220,3 +220,58 @@ def test_the_lag_of_tiagos_velocities_is_found(measured, tmp_path):
     stream = open_log([Path(measured, "tiago", f"tiago_{x}.csv") for x in ("position", "velocity")], robot)
     assert stream.read().derived == ("v", "a") and not stream.faults
     assert 140 <= int(stream.notes[0].split(" by ")[1].split()[0]) <= 200
+
+
+@pytest.mark.parametrize("step", [0.5, 1, 60])
+@pytest.mark.parametrize("form", ["seconds", "milliseconds", "dates"])
+def test_a_slow_log_with_calendar_stamps_needs_no_unit(tmp_path, step, form):
+    t = step * ROW[:200]
+    stamps = (1.7e9 + t) * (1 if form == "seconds" else 1e3)
+    stamps = stamps.astype("datetime64[ms]") if form == "dates" else stamps
+    rows = (f"{stamp},{x:.9f},0" for stamp, x in zip(stamps, np.sin(0.04 * ROW), strict=False))
+    (tmp_path / "log.csv").write_text("\n".join(["time,joint1,joint2", *rows]))
+    assert tq.read_log(tmp_path / "log.csv", two_link()).t == pytest.approx(t)
+
+
+def test_milliseconds_since_boot_that_look_like_a_date_are_a_fault(tmp_path):
+    (fault,) = tq.read_log(swing(tmp_path, 1.7e9 + ROW, ROW / 1e3, "%d"), two_link()).faults
+    assert "--time-unit" in fault
+
+
+@pytest.mark.parametrize(("seed", "defects"), [(228, 4), (272, 4), (390, 4), (298, 3), (167, 2)])
+def test_a_wrong_peak_after_several_repairs_is_a_fault(tmp_path, seed, defects):
+    _, error, _, faults = trial(tmp_path / "log.npz", seed, defects)
+    assert faults or error < 0.1
+
+
+def read_arrays(folder, robot=None, **arrays):
+    np.savez(folder / "log.npz", **arrays)
+    stream = open_log(folder / "log.npz", robot or two_link())
+    return stream.read(), stream.notes
+
+
+@pytest.mark.parametrize(("rate", "counts"), [(100, 16384), (125, 4096), (1000, 16384)])
+def test_velocities_from_differences_of_an_encoder_are_sound(tmp_path, rate, counts):
+    t, count = np.arange(4 * rate) / rate, 2 * np.pi / counts
+    q = count * np.round(np.outer(np.sin(np.pi * t), [0.5, 0.3]) / count)
+    motion, notes = read_arrays(tmp_path, t=t, q=q, v=np.gradient(q, t, axis=0).round(4))
+    assert (peak(motion), notes) == (pytest.approx(PEAK, rel=0.03), [])
+
+
+def test_a_vibration_near_the_nyquist_frequency_is_not_smoothed_away(tmp_path):
+    t, omega = ROW / 100, 2 * np.pi * 30.3
+    q = np.outer(0.5 * np.sin(2 * t) + 3 / omega**2 * np.sin(omega * t), [1, 1])
+    motion, _ = read_arrays(tmp_path, t=t, q=q + np.random.default_rng(0).normal(0, 1e-6, q.shape))
+    assert np.abs(motion.a[9:-9]).max() == pytest.approx(5, rel=0.1)
+
+
+def test_noise_in_the_last_rows_of_a_long_log_is_no_fault(tmp_path):
+    q, v, a = np.random.default_rng(0).normal(0, [[[1e-3]], [[0.02]], [[0.1]]], (3, 10_001, 2))
+    assert read_arrays(tmp_path, t=np.arange(10_001) / 1e3, q=q, v=v, a=a)[1] == []
+
+
+def test_a_glitch_of_a_joint_at_rest_is_not_taken_for_its_encoder_count(tmp_path):
+    q = np.outer(np.sin(np.pi * ROW / 500), [0.5, 0])
+    q[700, 1] = 0.02
+    motion, (note,) = read_arrays(tmp_path, t=ROW / 500, q=q)
+    assert "1 row lay far off" in note and np.abs(motion.a[:, 1]).max() < 1e-6

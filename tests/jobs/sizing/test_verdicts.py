@@ -1,6 +1,8 @@
 """What is unknown is no pass: in the verdict, the words and the exit status."""
 
 import math
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -156,3 +158,36 @@ def test_a_wrench_for_each_sparse_row_is_interpolated_too(faults):
     loaded, bare = tq.size(robot, path, wrenches=ramp), tq.size(robot, path)
     np.testing.assert_allclose(loaded.torque - bare.torque, np.outer(10 * bare.t, [1, 1]), atol=1e-9)
     assert not loaded.unknowns
+
+
+def two_link_with(folder, motor):
+    text = f'format = 1\nextends = "two-link"\n[drives.joint1]\nratio = 100\nmotor = {{ peak_torque = 9{motor} }}'
+    (folder / "robot.toml").write_text(text)
+    return tq.load(folder / "robot.toml")
+
+
+@pytest.mark.parametrize(
+    ("limit", "lacking"),
+    [
+        ("voltage = 24, torque_constant = 0.1", "resistance"),
+        ("max_temperature = 120", "thermal_resistance"),
+        ("max_inertia_ratio = 10", "rotor_inertia"),
+    ],
+)
+def test_a_stated_limit_that_cannot_be_checked_is_no_pass(tmp_path, limit, lacking):
+    sizing = tq.size(two_link_with(tmp_path, f", {limit}"), GENTLE)
+    assert {sizing.verdict, sizing.drives["joint1"].verdict, sizing.joints["joint1"].verdict} == {
+        "not checked"
+    }
+    assert [lacking in sentence for sentence in sizing.unknowns] == [True]
+
+
+@pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
+def test_a_fault_found_in_reading_stays_with_the_trajectory(tmp_path):
+    robot, log = two_link_with(tmp_path, ""), tmp_path / "log.npz"
+    np.savez(log, t=GENTLE.t, q=GENTLE.q + np.outer(GENTLE.t > 1, [0.002, 0]))
+    motion = tq.read_log(log, robot, cutoff=3)
+    assert ["the positions jump" in fault for fault in motion.faults] == [True]
+    for same in (motion, motion[5:], pickle.loads(pickle.dumps(motion)), replace(motion, tau=None)):
+        assert tq.size(robot, same).verdict == "not checked"
+    assert tq.size(robot, replace(motion, faults=())).verdict == "pass"

@@ -14,6 +14,7 @@ from torqline._io.logs.cells import Locate, numbers, plain_numbers, tidy
 
 # Counts since 1970 lie in this range of seconds from 1985 to 2096; a robot's own clock does not get there.
 EPOCH = (4.7e8, 4e9)
+_OUR_DAYS = (1e9, 2.2e9)  # s since 1970: from 2001 to 2039
 
 _DAY = 86_400
 _STAMP = (
@@ -44,6 +45,7 @@ class Clock:
         self.ticks = ticks_per_second
         self.unit_guessed = ticks_per_second is None
         self.calendar = False
+        self.recent = False  # whether the numbers are a date of our days, under 100 s apart
         self._origin: int | None = None
         self._day = 0
         self._dates: tuple[str, set[date]] | None = None
@@ -66,7 +68,11 @@ class Clock:
             # Counts since boot in µs or ns pass through the range of calendar seconds and milliseconds.
             steps = np.diff(values[:1000])
             step = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
-            if self.ticks is None and (ticks := epoch_ticks(first)) and step / ticks < 10:
+            ticks = self.ticks or epoch_ticks(first)
+            self.recent = (
+                _OUR_DAYS[0] <= first / (ticks or 1.0) < _OUR_DAYS[1] and step / (ticks or 1.0) < 100
+            )
+            if ticks and (self.recent or step / ticks < 10):
                 self.ticks = ticks
             self.calendar |= abs(first) / (self.ticks or 1.0) > EPOCH[0]
             self._origin = int(first) if self.calendar and abs(first) < 1e27 else 0

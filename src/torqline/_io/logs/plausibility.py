@@ -138,6 +138,10 @@ class Inspector:
                 # In the wrong unit, ∫ v dt is a thousand times the travel.
                 travel = np.ptp(np.nancumsum(v[:-1, velocity] * np.diff(t)))
                 certain |= travel > 300 * max(travels) and (differentiated or step >= 0.5)
+            elif differentiated and self._recording.dated:
+                # Milliseconds since boot look like a date after some weeks. Such a counter has whole steps.
+                whole = not (np.diff(t) % 1).any()
+                wrong_unit |= whole and _speed(t, q[:, position], 16) < _CRAWL
             elif differentiated:
                 crawls = step >= 0.05 and len(t) > 100 and _speed(t, q[:, position], 16) < _CRAWL
                 certain |= step >= 0.5 or (crawls and step >= 0.2)

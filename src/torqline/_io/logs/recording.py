@@ -134,6 +134,7 @@ class Recording:
     effort_past_gear: bool = False  # measured between the gear and the link
     unlabelled_angles: frozenset[str] = field(default_factory=frozenset)  # axes assumed to be in radians
     unlabelled_time: bool = False  # assumed to be in seconds
+    dated: bool = False  # the time, counted from 1970, is a date of our days
     several_publishers: bool = False  # so rows may come a little out of order
     planned: bool = False  # so a long step is no gap
     interpolated: bool = False  # by a controller: the rows are the points of a JointTrajectory

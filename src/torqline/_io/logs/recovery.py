@@ -4,9 +4,9 @@ Cells that are no sample of the motion are emptied, to be filled in later from t
 are replaced.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,6 +113,12 @@ class _Group:
         self.positions = self.cells[:, :split]
         self.parts = [part for part in (self.positions, self.cells[:, split:]) if part.size]
 
+    def count(self, part: Array, step: float) -> float:
+        """One count in this part. Many drives take the velocity from differences of their encoder."""
+        if part is self.positions or not self.positions.size:
+            return _count(part)
+        return max(_count(part), _count(self.positions) / (2 * step))
+
     @cached_property
     def probes(self) -> list[Array]:
         """Each part, projected on a plane: (N, 2). A bad row shows there, at a cost that no joint adds to."""
@@ -187,7 +193,7 @@ class _Window:
         t: Array = np.arange(len(self._t), dtype=np.float64) * step if by_row else spread(self._t)
         columns = np.arange(self._values.shape[1])
         strays = [
-            (x.rows[_beyond_rounding(t[x.rows], probe, part, 1e-9)], columns)
+            (x.rows[_beyond_rounding(t[x.rows], probe, partial(x.count, part, step), 1e-9)], columns)
             for x in (self._groups if step <= LONG_STEP else ())
             for part, probe in zip(x.parts, x.probes, strict=True)
         ]
@@ -227,22 +233,26 @@ class _Window:
             if step <= LONG_STEP and len(group.parts) == 1:  # small ones matter only to derived velocities
                 moves *= (step / steps)[:, None]
                 middles: Array = np.asarray(times[1:] - steps / 2)
-                small = _beyond_rounding(middles, moves, group.positions, _SMALLEST_JUMP)
+                small = _beyond_rounding(middles, moves, partial(_count, group.positions), _SMALLEST_JUMP)
                 found[2:-2] |= (small & (steps > step / 2))[2:-2]
             self._jumps[group.rows[1:][found & (steps < 5 * step)]] = True
 
     def _mistimed(self) -> bool:
         t, groups = spread(self._t), (x for x in self._groups if x.positions.size)
-        return any(mistimed(t[x.rows], x.probes[0], _count(x.positions) / 2) for x in groups)
+        # The rounding errors of n joints add up to √(n / 12) counts.
+        floors = ((x, _count(x.positions) * np.sqrt(max(x.positions.shape[1], 2) / 8)) for x in groups)
+        return any(mistimed(t[x.rows], x.probes[0], floor) for x, floor in floors)
 
 
 def _count(logged: Array) -> float:
     """One count of the coarsest encoder behind these columns."""
     counts = resolution(logged)
-    return min(float(counts.max(where=counts < np.inf, initial=0)), _COARSEST)
+    # The only few steps of a joint at rest may be the very glitch that is looked for.
+    most = np.where(np.count_nonzero(np.diff(logged.T), axis=1) < _FEWEST, _COARSEST / 10, _COARSEST)
+    return float(np.minimum(counts, most).max(where=counts < np.inf, initial=0))
 
 
-def _beyond_rounding(t: Array, y: Array, logged: Array, floor: float) -> NDArray[np.bool_]:
-    """The outliers of y that are larger than `floor`, and than a few counts of the encoders behind `logged`."""
+def _beyond_rounding(t: Array, y: Array, count: Callable[[], float], floor: float) -> NDArray[np.bool_]:
+    """The outliers of y that are larger than `floor`, and than a few counts. Few logs need the count found."""
     found = outliers(t, y, floor)
-    return outliers(t, y, max(floor, COUNTS / 2 * _count(logged))) if found.any() else found
+    return outliers(t, y, max(floor, COUNTS / 2 * count())) if found.any() else found

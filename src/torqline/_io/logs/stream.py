@@ -6,6 +6,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from torqline._base.errors import TorqlineError, TorqlineWarning, listed
@@ -17,7 +18,7 @@ from torqline._io.robots.sources import located
 from torqline._model.model import Joint, Model
 from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.consistency import MotionCheck
-from torqline._trajectory.trajectory import Trajectory, concatenate, unchecked
+from torqline._trajectory.trajectory import Trajectory, concatenate, matched, unchecked
 
 CHUNK_ROWS = 65_536
 
@@ -55,14 +56,17 @@ class LogStream(ABC):
         self.faults: list[str] = []
         self.on_progress: Callable[[float], None] | None = None
         self._joints, self._chunk_rows = joints, chunk_rows
-        self._automatic = False  # whether the cutoff was chosen from the noise
+        self._new_check = partial(MotionCheck, joints, automatic_cutoff=False)
         self._interpolated = False  # by a controller
+        self._hidden: tuple[
+            str, ...
+        ] = ()  # the faults that a check of the finished rows would not find again
 
     @abstractmethod
     def _chunks(self, findings: Findings) -> Iterator[Trajectory]: ...
 
     def __iter__(self) -> Iterator[Trajectory]:
-        findings, check = Findings(), MotionCheck(self._joints, automatic_cutoff=self._automatic)
+        findings, check = Findings(), self._new_check()
         for chunk in self._chunks(findings):
             check.add(chunk)
             yield chunk
@@ -70,7 +74,7 @@ class LogStream(ABC):
 
     def read(self) -> Trajectory:
         """All of it, in memory."""
-        return concatenate(list(self))
+        return unchecked(**vars(concatenate(list(self))) | {"faults": self._hidden})
 
     def interpolated(self) -> Trajectory:
         """All of it, with sparse rows joined as a trajectory controller joins them.
@@ -80,7 +84,7 @@ class LogStream(ABC):
         """
         from torqline._trajectory.waypoint_spline import interpolated
 
-        findings, check = Findings(), MotionCheck(self._joints, automatic_cutoff=self._automatic)
+        findings, check = Findings(), self._new_check()
         motion = concatenate(list(self._chunks(findings)))
         if self._interpolated:
             motion = interpolated(motion, self._joints)
@@ -89,6 +93,7 @@ class LogStream(ABC):
         return interpolated(motion, self._joints) if check.sparse and not self._interpolated else motion
 
     def _report(self, findings: Findings, check: MotionCheck) -> None:
+        self._hidden = (*findings.sentences(faults_only=True), *filter(None, [check.ripple]))
         for fault in check.faults():
             findings.fault(fault)
         self.faults = findings.sentences(faults_only=True)
@@ -114,6 +119,8 @@ class _MemoryStream(LogStream):
         self.tau_past_gear = whole.tau_past_gear
 
     def _chunks(self, findings: Findings) -> Iterator[Trajectory]:
+        for fault in self._whole.faults:
+            findings.fault(fault)
         for start in range(0, len(self._whole), self._chunk_rows):
             yield self._whole[start : start + self._chunk_rows]
             self._advance(min((start + self._chunk_rows) / len(self._whole), 1.0))
@@ -145,7 +152,9 @@ class _FileStream(LogStream):
             self._passes = passes = Passes(recording, transmission, options, self._advance)
         self.rate, self.cutoff, self.derived = passes.rate, passes.cutoff, passes.derived
         self.has_torque = passes.has_torque
-        self._automatic = options.cutoff is None
+        self._new_check = partial(
+            MotionCheck, joints, automatic_cutoff=options.cutoff is None, repairs=len(passes.mended)
+        )
         self._interpolated = recording.interpolated and "v" not in self.derived and self.rate < _DENSE
         self.tau_from_current = passes.has_torque and recording.effort_from_current
         self.tau_past_gear = passes.has_torque and recording.effort_past_gear
@@ -228,6 +237,7 @@ def open_log(
 
 
 def _checked_against(motion: Trajectory, model: Model, joints_only: bool) -> Trajectory:
+    motion = matched(motion, model.position_names, model.velocity_names)
     shape = (motion.q.shape[1], motion.v.shape[1])
     whole = (len(model.position_names), len(model.velocity_names))
     wanted = (whole[0] - 7, whole[1] - 6) if joints_only and model.floating_base else whole

@@ -132,7 +132,7 @@ def table_recording(
                     start = t[np.isnan(t).argmin()] if start is None else start
                     t = t - start
                 understood[0] = _described_time(clock)
-                recording.unlabelled_time = clock.unit_guessed
+                recording.unlabelled_time, recording.dated = clock.unit_guessed, clock.recent
             if cells.broken or options.span:
                 cells = _spared(cells, t, options.span, clocks)
             values = np.empty((len(t), width), order="F")

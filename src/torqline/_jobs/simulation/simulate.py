@@ -90,6 +90,7 @@ def simulate(
     positions, axes = arguments.joint_sizes(plant)
     if not isinstance(integrator, str) or integrator not in INTEGRATORS:
         raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS))
+    motion = None if motion is None else arguments.whole_motion(plant, motion)
     joints = None if motion is None else arguments.joint_motion(plant, motion)
     built_in = controller if isinstance(controller, Controller) else None
     native = (
