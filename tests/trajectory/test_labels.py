@@ -49,3 +49,17 @@ def test_a_plain_array_beside_a_table_out_of_order_is_refused():
     rest = 0 * PLAIN.v
     held = ARM.torques_along(tq.Trajectory(PLAIN.t, swapped(PLAIN.q), rest, rest))
     assert_array_equal(held, ARM.torques_along(replace(PLAIN, v=rest, a=rest)))
+
+
+def test_series_are_matched_in_lists_and_in_plans():
+    rows = [row for _, row in swapped(POINTS).iterrows()]
+    assert_array_equal(ARM.mass_matrix(rows), ARM.mass_matrix(POINTS))
+    for plan in (
+        lambda x: tq.motions.waypoints(x, durations=1.0),
+        lambda x: tq.motions.sinusoids(x[0], 0.5, 1, center=x[1]),
+    ):
+        assert_array_equal(ARM.torques_along(plan(rows)), ARM.torques_along(plan(POINTS)))
+        with pytest.raises(tq.TorqlineError, match="Give all in one order"):
+            plan([rows[0], rows[1].iloc[::-1]])
+    with pytest.raises(tq.TorqlineError, match="order is unknown"):
+        ARM.torques_along(tq.motions.sinusoids([0.1, 0.3], 0.5, 1, center=rows[0]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torqline._base.errors import TorqlineError, listed
@@ -12,19 +12,43 @@ from torqline._base.numbers import as_floats
 
 def in_order(name: str, value: Any, names: Sequence[str]) -> Any:
     """`value` with its last axis in the order of `names`, if its labels hold them. Other labels say nothing."""
-    labels = getattr(value, "columns", None)
-    labels = getattr(value, "index", None) if labels is None else labels
-    if labels is None or callable(labels) or len(labels) != len(names):
+    if _is_labelled_rows(value):
+        return [in_order(name, row, names) for row in value]
+    if len(labels := labels_of(value)) != len(names) or not (order := order_of(name, labels, names)):
         return value
-    order = order_of(name, texts(labels), names)
-    return value if order is None else as_floats(name, value)[..., order]
+    return as_floats(name, value)[..., order]
 
 
-def texts(labels: Iterable[object]) -> tuple[str, ...]:
-    """The levels of a label are joined. A number is a place, not a name, so it gives no text."""
+def labels_of(value: Any) -> tuple[str, ...]:
+    """Those of the last axis, if it has any. Levels are joined. A number is a place, not a name, and gives ""."""
+    if _is_labelled_rows(value):
+        return shared_labels(*value)
+    if (labels := _axis(value)) is None:
+        return ()
     return tuple(
         " ".join(map(str, x)) if isinstance(x, tuple) else x if isinstance(x, str) else "" for x in labels
     )
+
+
+def shared_labels(*values: Any) -> tuple[str, ...]:
+    """The labels of values that are combined entry by entry, before any robot gives an order."""
+    first, *others = dict.fromkeys(filter(any, map(labels_of, values))) or [()]
+    for other in others:
+        if any(order_of("a value", x, y) for x, y in ((first, other), (other, first)) if len(x) == len(y)):
+            raise TorqlineError(
+                f"some values are labelled {listed(first)}, and others {listed(other)}. Give all in one order."
+            )
+    return first
+
+
+def _axis(value: Any) -> Any:
+    labels = getattr(value, "columns", None)
+    labels = getattr(value, "index", None) if labels is None else labels
+    return None if callable(labels) else labels
+
+
+def _is_labelled_rows(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and _axis(value[0]) is not None
 
 
 def order_of(name: str, labels: Sequence[str], names: Sequence[str]) -> list[int] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
-from torqline._base.labels import texts
+from torqline._base.labels import labels_of, shared_labels
 from torqline._base.numbers import Array, positive, real_array
 from torqline._trajectory.profiles import DEFAULT_RATE, pause, planned_move, sample_times, sampled
 from torqline._trajectory.trajectory import Trajectory
@@ -70,7 +70,9 @@ def waypoints(
         except TorqlineError as error:
             raise TorqlineError(f"the move to positions[{number}]: {error}") from None
         moves.append(pause(end, rests[number]))
-    return _labelled(sampled(moves, positive("rate", rate)), positions)
+    motion, labels = sampled(moves, positive("rate", rate)), labels_of(positions)
+    shared_labels(positions, max_velocity, max_acceleration)  # refuses two orders
+    return replace(motion, _labels=[labels] * 4) if any(labels) else motion
 
 
 def sinusoids(
@@ -113,13 +115,11 @@ def sinusoids(
         q += sine
         v += size * omega * np.cos(angle)
         a -= omega * omega * sine
-    return Trajectory(t, q + middle, v, a)
-
-
-def _labelled(motion: Trajectory, table: object) -> Trajectory:
-    """The motion keeps the labels of the table's columns, so that it can be matched to a robot by name."""
-    labels = texts(getattr(table, "columns", ()))
-    return replace(motion, _labels=(labels,) * 4) if any(labels) else motion
+    # A plain list beside labelled values has no known order. The rates then stay unlabelled, to tell of that.
+    by_joint = center, amplitude, frequency, phase
+    labels = shared_labels(*by_joint)
+    plain = any(np.diff(np.atleast_1d(x)).any() and not any(labels_of(x)) for x in by_joint)
+    return Trajectory(t, q + middle, v, a, _labels=[labels] + [() if plain else labels] * 3)
 
 
 def _finite(name: str, values: ArrayLike) -> Array:

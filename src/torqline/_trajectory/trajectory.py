@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
-from torqline._base.labels import order_of, texts
+from torqline._base.labels import labels_of, order_of
 from torqline._base.numbers import Array, real_array
 from torqline._base.pickles import reduced
 
@@ -30,10 +30,10 @@ class Trajectory:
         derived: which of "v" and "a" were computed, for any joint, rather than given.
         tau_from_current: whether `tau` is motor current times a torque constant.
         tau_past_gear: whether `tau` was measured past the gear, so that it lacks rotor inertia and drive friction.
-        faults: what `read_log` found wrong with the motion, which its rows may no longer show. Any rules out a pass.
 
     The arrays keep the order of the columns given. If those were labelled with joints' names, as in a pandas or
-    Polars table, whatever takes the motion matches them to its robot by name.
+    Polars table, whatever takes the motion matches them to its robot by name. A motion from `read_log`, and its
+    slices, also remember the log's faults that the rows no longer show, such as a jump. Jobs treat them as the file's.
     `motion[i:j]` gives those rows, and `len(motion)` is N.
     """
 
@@ -47,7 +47,7 @@ class Trajectory:
     derived: tuple[str, ...]
     tau_from_current: bool
     tau_past_gear: bool = False
-    faults: tuple[str, ...] = ()
+    _faults: tuple[str, ...] = ()  # found in reading
     _labels: tuple[tuple[str, ...], ...] = ()  # of the columns of q, v, a and tau
 
     def __init__(
@@ -63,8 +63,8 @@ class Trajectory:
         derived: Sequence[str] = (),
         tau_from_current: bool = False,
         tau_past_gear: bool = False,
-        faults: Sequence[str] = (),
-        _labels: Sequence[tuple[str, ...]] = (),  # so that dataclasses.replace keeps them
+        _faults: Sequence[str] = (),  # these two are here so that dataclasses.replace keeps them
+        _labels: Sequence[tuple[str, ...]] = (),
     ) -> None:
         times = checked_times(t)
         positions = checked_rows("q", q, len(times))
@@ -77,7 +77,7 @@ class Trajectory:
         if not all(isinstance(row, int | np.integer) and 0 <= row < len(times) for row in gaps):
             raise TorqlineError(f"gaps must be row numbers below {len(times)}, not {gaps!r}.")
         labels = tuple(
-            texts(x.columns) if hasattr(x, "columns") else old
+            labels_of(x) or old if np.ndim(x) == 2 else ()
             for x, old in zip((q, v, a, tau), _labels or [()] * 4, strict=True)
         )
         _freeze(
@@ -92,7 +92,7 @@ class Trajectory:
             derived=tuple(derived),
             tau_from_current=tau_from_current,
             tau_past_gear=tau_past_gear,
-            faults=tuple(faults),
+            _faults=tuple(_faults),
             _labels=labels if any(map(any, labels)) else (),
         )
 

@@ -234,8 +234,8 @@ def test_a_slow_log_with_calendar_stamps_needs_no_unit(tmp_path, step, form):
 
 
 def test_milliseconds_since_boot_that_look_like_a_date_are_a_fault(tmp_path):
-    (fault,) = tq.read_log(swing(tmp_path, 1.7e9 + ROW, ROW / 1e3, "%d"), two_link()).faults
-    assert "--time-unit" in fault
+    motion = tq.read_log(swing(tmp_path, 1.7e9 + ROW, ROW / 1e3, "%d"), two_link())
+    assert ["--time-unit" in x for x in tq.size(two_link(), motion).unknowns] == [True]
 
 
 @pytest.mark.parametrize(("seed", "defects"), [(228, 4), (272, 4), (390, 4), (298, 3), (167, 2)])

@@ -187,7 +187,7 @@ def test_a_fault_found_in_reading_stays_with_the_trajectory(tmp_path):
     robot, log = two_link_with(tmp_path, ""), tmp_path / "log.npz"
     np.savez(log, t=GENTLE.t, q=GENTLE.q + np.outer(GENTLE.t > 1, [0.002, 0]))
     motion = tq.read_log(log, robot, cutoff=3)
-    assert ["the positions jump" in fault for fault in motion.faults] == [True]
-    for same in (motion, motion[5:], pickle.loads(pickle.dumps(motion)), replace(motion, tau=None)):
+    assert ["the positions jump" in x for x in tq.size(robot, motion).unknowns] == [True]
+    for same in (motion[5:], pickle.loads(pickle.dumps(motion)), replace(motion, tau=None)):
         assert tq.size(robot, same).verdict == "not checked"
-    assert tq.size(robot, replace(motion, faults=())).verdict == "pass"
+    assert tq.size(robot, tq.Trajectory(motion.t, motion.q, motion.v, motion.a)).verdict == "pass"

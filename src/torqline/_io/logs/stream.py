@@ -74,7 +74,7 @@ class LogStream(ABC):
 
     def read(self) -> Trajectory:
         """All of it, in memory."""
-        return unchecked(**vars(concatenate(list(self))) | {"faults": self._hidden})
+        return unchecked(**vars(concatenate(list(self))) | {"_faults": self._hidden})
 
     def interpolated(self) -> Trajectory:
         """All of it, with sparse rows joined as a trajectory controller joins them.
@@ -119,7 +119,7 @@ class _MemoryStream(LogStream):
         self.tau_past_gear = whole.tau_past_gear
 
     def _chunks(self, findings: Findings) -> Iterator[Trajectory]:
-        for fault in self._whole.faults:
+        for fault in vars(self._whole).get("_faults", ()):
             findings.fault(fault)
         for start in range(0, len(self._whole), self._chunk_rows):
             yield self._whole[start : start + self._chunk_rows]
