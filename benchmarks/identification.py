@@ -36,6 +36,7 @@ import sys
 import numpy as np
 import torqline as tq
 from torqline._io.tables import own_columns, table_writer
+from torqline._robot.robot import model_of
 
 robot, path, rows = tq.load(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 rng = np.random.default_rng(0)

@@ -22,6 +22,7 @@ import sys
 import numpy as np
 from common import URDFS, load_both
 from torqline._io.tables import own_columns, table_writer
+from torqline._robot.robot import model_of
 
 path, rows, noisy = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "measured"
 robot, _ = load_both("xArm7")
