@@ -72,7 +72,7 @@ def waypoints(
         moves.append(pause(end, rests[number]))
     motion, labels = sampled(moves, positive("rate", rate)), labels_of(positions)
     shared_labels(positions, max_velocity, max_acceleration)  # refuses two orders
-    return replace(motion, _labels=[labels] * 4) if any(labels) else motion
+    return replace(motion, _labels=(labels,) * 4) if any(labels) else motion
 
 
 def sinusoids(

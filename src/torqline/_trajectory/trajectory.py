@@ -77,7 +77,7 @@ class Trajectory:
         if not all(isinstance(row, int | np.integer) and 0 <= row < len(times) for row in gaps):
             raise TorqlineError(f"gaps must be row numbers below {len(times)}, not {gaps!r}.")
         labels = tuple(
-            labels_of(x) or old if np.ndim(x) == 2 else ()
+            labels_of(x) or old if x is not None and np.ndim(x) == 2 else ()
             for x, old in zip((q, v, a, tau), _labels or [()] * 4, strict=True)
         )
         _freeze(
