@@ -11,6 +11,7 @@ from scipy.linalg import block_diag, cholesky, qr_multiply, solve_triangular
 
 from torqline._base.numbers import Array
 from torqline._jobs.identification.bodies import SIZE, UNIT_PSEUDO_INERTIAS, pseudo_inertia
+from torqline._jobs.identification.drives import MOST_LOAD_COEFFICIENT
 from torqline._jobs.identification.recordings import Mask
 from torqline._jobs.identification.unknowns import Unknowns
 
@@ -33,9 +34,16 @@ class Bounds:
         inside = [body.interior() for body in bodies]
         for shaft in unknowns.shafts:
             if free[unknowns.place[shaft]].all():
-                signs = np.eye(3, len(shaft.nominal))
-                blocks.append((signs, signs @ (shaft.nominal / unknowns.scales[shaft])))
-                inside.append(0.1 * signs.sum(axis=0) - signs.T @ np.minimum(blocks[-1][1], 0))
+                units, scales = np.eye(len(shaft.terms)), unknowns.scales[shaft]
+                signs, loads = (
+                    units[~shaft.signed],
+                    units[[x.name == "load_coefficient" for x in shaft.terms]],
+                )
+                slack = signs @ (shaft.nominal / scales)
+                blocks.append(
+                    (np.vstack([signs, -loads]), np.append(slack, loads @ (MOST_LOAD_COEFFICIENT / scales)))
+                )
+                inside.append(0.1 * signs.sum(axis=0) - signs.T @ np.minimum(slack, 0))
         self._rows: Array = block_diag(*(rows for rows, _ in blocks))
         self._offsets = np.concatenate([offsets for _, offsets in blocks])
         self.inside = np.concatenate(inside)

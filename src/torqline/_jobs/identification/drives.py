@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._dynamics.friction import Friction
+from torqline._dynamics.friction import OPTIONAL_TERMS, Friction
 from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model
 from torqline._model.transmission import direction
 
 Owner = Literal["joint", "drive", "candidate"]
+Part = TypeVar("Part", Joint, Drive)
 
 TERMS = ("rotor_inertia", "viscous", "coulomb", "torque_offset")
+MOST_LOAD_COEFFICIENT = 0.45  # so that a joint and its drive together stay below 1
 _JOINT_FIELDS = ("armature", *TERMS[1:])
+_COLUMN = {name: k for k, name in enumerate((*TERMS[1:], *OPTIONAL_TERMS))}  # in `Friction.regressor`
 _TURNING = ("revolute", "continuous")
+
+
+class Term(NamedTuple):
+    """One unknown of a shaft. `shape` has the shape numbers of its column."""
+
+    name: str  # one of TERMS or of OPTIONAL_TERMS
+    nominal: float = 0.0
+    shape: Friction = Friction()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,30 +42,78 @@ class Shaft:
     name: str
     owner: Owner
     direction: Array  # (nv,)
-    nominal: tuple[float, ...]  # the first three TERMS, or all four on a joint
+    terms: tuple[Term, ...]  # the first three TERMS, or all four on a joint; then the optional ones
+    load: Array | None = None  # (nv,): its load is this times the joints' rigid-body torques
+    gains: Mapping[str, float] = field(default_factory=dict)  # of the optional terms, as in `FrictionTerm`
+
+    @property
+    def nominal(self) -> Array:
+        return np.array([term.nominal for term in self.terms])
+
+    @property
+    def signed(self) -> np.ndarray:
+        """Which terms may be negative."""
+        return np.array([term.name == "torque_offset" for term in self.terms])
 
     @property
     def parameter_names(self) -> list[str]:
         """A drive is often named after a joint, so its terms are marked as the motor's."""
         mark = "" if self.owner == "joint" else "motor_"
-        return [f"{self.name}.{mark}{term}" for term in TERMS[: len(self.nominal)]]
+        return [f"{self.name}.{mark}{term.name}" for term in self.terms]
 
-    def columns(self, v: Array, a: Array) -> Array:
-        """(N, terms): the shaft's torque for one unit of each term. The joints get `direction` times that."""
-        series = np.broadcast_arrays(a @ self.direction, *Friction().regressor(v @ self.direction))
-        return np.column_stack(series[: len(self.nominal)])
+    @property
+    def displacements(self) -> list[float]:
+        """Those of the Dahl states that its terms need."""
+        return sorted({float(term.shape.dahl_displacement) for term in self.terms} - {0.0})
+
+    def columns(self, v: Array, a: Array, rigid: Array | None = None, states: Array | None = None) -> Array:
+        """(N, terms): the shaft's torque for one unit of each term. The joints get `direction` times that.
+
+        `rigid` is the joints' rigid-body torque, and `states` has a column for each of `displacements`.
+        """
+        speed: Any = v @ self.direction
+        load: Any = 0.0 if rigid is None or self.load is None else rigid @ self.load
+        state = {} if states is None else dict(zip(self.displacements, states.T, strict=True))
+        columns = np.empty((len(self.terms), len(v)))
+        for column, (name, _, shape) in zip(columns, self.terms, strict=True):
+            if name == "rotor_inertia":
+                column[:] = a @ self.direction
+            else:
+                law = shape._replace(state=state.get(shape.dahl_displacement))
+                column[:] = law.regressor(speed, load)[_COLUMN[name]]
+        return columns.T
+
+    def law(self, values: Sequence[float]) -> Friction:
+        """Its friction, where its terms have these values."""
+        fields: dict[str, Any] = {}
+        for (name, _, shape), value in zip(self.terms[1:], values[1:], strict=True):
+            if value:
+                fields |= {x: getattr(shape, x) for x in shape.extras} | {name.removeprefix("torque_"): value}
+        return Friction(**fields)
+
+
+def _plain(values: Sequence[float]) -> tuple[Term, ...]:
+    return tuple(map(Term, TERMS, values))
 
 
 def shafts(model: Model) -> list[Shaft]:
     """Those of every single-axis joint, then of every drive that turns with several joints."""
     found = [
-        Shaft(joint.name, "joint", direction(model, [(joint.name, 1.0)]), _totals(joint, _own(model, joint)))
+        Shaft(
+            joint.name,
+            "joint",
+            direction(model, [(joint.name, 1.0)]),
+            _plain(_totals(joint, _own(model, joint))),
+        )
         for joint in model.named_joints
         if len(joint.velocity_names) == 1
     ]
     return found + [
         Shaft(
-            drive.name, "drive", direction(model, drive.ratios), (drive.inertia, drive.viscous, drive.coulomb)
+            drive.name,
+            "drive",
+            direction(model, drive.ratios),
+            _plain((drive.inertia, drive.viscous, drive.coulomb)),
         )
         for drive in model.drives
         if len(drive.ratios) > 1
@@ -77,7 +136,7 @@ def candidates(model: Model) -> list[Shaft]:
             f"{before[x]}{symbol}{x}",
             "candidate",
             direction(model, [(before[x], 1.0), (x, sign)]),
-            (0.0,) * 3,
+            _plain((0.0,) * 3),
         )
         for x in wrists
         for symbol, sign in (("+", 1.0), ("-", -1.0))
@@ -102,18 +161,26 @@ def with_shafts(model: Model, values: Mapping[Shaft, Sequence[float]]) -> Model:
     """The model with these totals on its shafts. Candidates become drives."""
     joints, drives = dict(model.joint_named), {drive.name: drive for drive in model.drives}
     for shaft, totals in values.items():
+        law = shaft.law(totals)
         if shaft.owner == "joint":
-            joint, own = _shared_out(joints[shaft.name], _own(model, joints[shaft.name]), np.array(totals))
-            joints[joint.name] = joint
-            drives |= {drive.name: drive for drive in own}
-        elif shaft.owner == "drive":
-            drives[shaft.name] = _with_terms(drives[shaft.name], *totals)
+            joint, own = _shared_out(
+                joints[shaft.name], _own(model, joints[shaft.name]), np.array(totals[:4])
+            )
+            # Dahl's state acts on the dry friction of one part, so a law with extras has it all on the joint.
+            joints[joint.name] = _with_extras(joint, law, law.coulomb if law.extras else joint.coulomb)
+            drives |= {x.name: _with_extras(x, Friction(), 0.0 if law.extras else x.coulomb) for x in own}
         else:
             ratios = tuple(
                 (x, float(r)) for x, r in zip(model.velocity_names, shaft.direction, strict=True) if r
             )
-            drives[shaft.name] = _with_terms(Drive(shaft.name, ratios), *totals)
+            drive = drives[shaft.name] if shaft.owner == "drive" else Drive(shaft.name, ratios)
+            drives[shaft.name] = _with_extras(_with_terms(drive, *totals[:3]), law, law.coulomb)
     return replace(model, joints=tuple(joints.values()), drives=tuple(drives.values()))
+
+
+def _with_extras(part: Part, law: Friction, coulomb: Any) -> Part:
+    fields: dict[str, Any] = {name: float(getattr(law, name)) for name in Friction._fields[3:-1]}
+    return replace(part, coulomb=float(coulomb), **fields)
 
 
 def with_drives_of(model: Model, stated: Model) -> Model:

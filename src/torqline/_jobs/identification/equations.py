@@ -9,13 +9,26 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from torqline._base.numbers import Array
+from torqline._jobs.identification.prediction import Prediction
 from torqline._jobs.identification.recordings import FOLDS, Mask, Recording, Survey
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._trajectory.filters import Signal, low_pass_stream
-from torqline._trajectory.trajectory import Trajectory
 
 _BLOCK_VALUES = 1_500_000  # of the regressor at a time
 _BINS_PER_PERIOD = 8  # of the bandwidth
+
+
+def _averaging(count: int, per_bin: int, usable: Mask | bool = True) -> csr_array:
+    """(bins, count): it takes the mean of each bin of rows."""
+    edges = np.append(np.arange(0, count, per_bin), count)
+    filled = np.diff(edges)
+    return csr_array((usable / filled.repeat(filled), np.arange(count), edges))
+
+
+def bin_means(values: Array, per_bin: int) -> Array:
+    """The mean of each `per_bin` rows, and of those left at the end."""
+    means = _averaging(len(values), per_bin) @ values.reshape(len(values), -1)
+    return np.asarray(means).reshape(len(means), *values.shape[1:])
 
 
 class Equations:
@@ -28,8 +41,11 @@ class Equations:
         rows: (nv,) how many filtered rows were summed, each counted by how much of it was usable.
     """
 
-    def __init__(self, unknowns: Unknowns, survey: Survey, stiction: Mask, bandwidth: float) -> None:
-        """`stiction` marks the joints with Coulomb friction. Their torque at rest is not predictable."""
+    def __init__(
+        self, unknowns: Unknowns, survey: Survey, stiction: Mask, bandwidth: float, *, excerpt: bool = False
+    ) -> None:
+        """`stiction` marks the joints that are left out while they rest. With `excerpt`, no log is read."""
+        self._excerpt = excerpt
         self.unknowns = unknowns
         self.samples, self.rows = np.zeros(unknowns.robot.nv), np.zeros(unknowns.robot.nv)
         self._survey, self._stiction, self._bandwidth = survey, stiction, bandwidth
@@ -55,48 +71,51 @@ class Equations:
     def _binned(self, recording: Recording) -> Iterator[Signal]:
         """Joint by joint, the means of [columns, y, 1] over short bins, with unusable rows taken as zero."""
         unknowns, nv = self.unknowns, self.unknowns.robot.nv
-        per_bin = max(1, int(recording.log.rate / (_BINS_PER_PERIOD * self._bandwidth)))
-        length = per_bin * (1 + _BLOCK_VALUES // (per_bin * nv * 10 * len(unknowns.robot.body_names)))
-        for piece, follows in recording.pieces(recording.fitted):
+        rate = recording.excerpt_rate if self._excerpt else recording.log.rate
+        per_bin = max(1, int(rate / (_BINS_PER_PERIOD * self._bandwidth)))
+        width = nv * 10 * len(unknowns.robot.body_names) + unknowns.spread.shape[1]
+        length = per_bin * (1 + _BLOCK_VALUES // (per_bin * width))
+        prediction = Prediction(unknowns, recording)
+        for piece, follows in (recording.excerpt_pieces if self._excerpt else recording.pieces)(
+            recording.fitted
+        ):
             assert piece.tau is not None
-            residual = piece.tau - unknowns.robot.inverse_dynamics(piece.q, piece.v, piece.a, friction=True)
             resting = self._survey.resting(unknowns.robot, piece) | ~self._survey.moves
-            usable = ~np.isnan(residual) & ~(self._stiction & resting)
-            residual[~usable] = 0.0
-            self.samples += usable.sum(axis=0) * min(1.0, 2 * self._bandwidth / recording.log.rate)
+            usable = ~np.isnan(piece.tau) & ~(self._stiction & resting)
+            self.samples += usable.sum(axis=0) * min(1.0, 2 * self._bandwidth / rate)
             for start in range(0, len(piece), length):
-                rows = slice(start, start + length)
-                t, table = self._means(piece[rows], residual[rows], usable[rows], per_bin)
-                yield t, table, () if follows or start else (0,)
+                rows, gaps = slice(start, start + length), () if follows or start else (0,)
+                block = piece[rows]
+                nominal, shafts = prediction.along(block, gaps)
+                residual = np.where(usable[rows], piece.tau[rows] - nominal, 0.0)
+                rigid = unknowns.rigid_columns(block.q, block.v, block.a)
+                t = block.t[0] + bin_means(block.t - block.t[0], per_bin)
+                yield t, self._means(rigid, shafts, residual, usable[rows], per_bin), gaps
 
-    def _means(self, block: Trajectory, residual: Array, usable: Mask, per_bin: int) -> tuple[Array, Array]:
-        unknowns, (count, nv) = self.unknowns, usable.shape
-        bins = np.arange(count) // per_bin
-        filled = np.bincount(bins)
-        weights = (usable / filled[bins, None]).ravel()
-        # Row (joint, bin) of `means` averages the rows (sample, joint) of that bin.
-        targets = (np.arange(nv) * len(filled) + bins[:, None]).ravel()
-        means = csr_array((weights, (targets, np.arange(count * nv))), shape=(nv * len(filled), count * nv))
-        sources = np.arange(count).repeat(nv)
-        by_sample = csr_array((weights, (targets, sources)), shape=(means.shape[0], count))
-        rigid = unknowns.rigid_columns(block.q, block.v, block.a).reshape(count * nv, unknowns.inertial)
-        shafts = (
-            by_sample @ unknowns.shaft_columns(block.v, block.a) * unknowns.spread.repeat(len(filled), axis=0)
-        )
-        ends = means @ np.column_stack([residual.ravel(), np.ones(count * nv)])
-        whole = np.hstack([np.asarray(x) for x in (means @ rigid, shafts, ends)]).reshape(nv, len(filled), -1)
-        table = np.hstack(
-            [whole[joint][:, [*support, -2, -1]] for joint, support in enumerate(unknowns.supports)]
-        )
-        return block.t[0] + np.bincount(bins, block.t - block.t[0]) / filled, table
+    def _means(self, rigid: Array, shafts: Array, residual: Array, usable: Mask, per_bin: int) -> Array:
+        unknowns, parts = self.unknowns, []
+        for joint, support in enumerate(unknowns.supports):
+            means = _averaging(len(usable), per_bin, usable[:, joint])
+            own = support[support >= unknowns.inertial] - unknowns.inertial
+            parts += [
+                (means @ rigid[:, joint])[:, support[support < unknowns.inertial]],
+                means @ shafts[:, own] * unknowns.spread[joint, own],
+                means @ np.column_stack([residual[:, joint], np.ones(len(usable))]),
+            ]
+        return np.hstack(parts)
 
-    def normal(self, weights: Array) -> Array:
-        """(folds, size + 1, size + 1): the weighted sum over the joints, with y last."""
+    def normal(self, weights: Array, chosen: np.ndarray | None = None) -> Array:
+        """(folds, n + 1, n + 1): the weighted sum over the joints, for all unknowns or the `chosen`. y is last."""
         size = self.unknowns.size
-        total = np.zeros((FOLDS, size + 1, size + 1))
+        order = np.append(np.arange(size) if chosen is None else chosen, size)
+        place = np.full(size + 1, -1)
+        place[order] = np.arange(len(order))
+        total = np.zeros((FOLDS, len(order), len(order)))
         for weight, sums, support in zip(weights, self._sums, self.unknowns.supports, strict=True):
-            places = np.append(support, size)
-            total[:, places[:, None], places] += weight * sums
+            if weight:
+                places = place[np.append(support, size)]
+                kept = np.flatnonzero(places >= 0)
+                total[:, places[kept, None], places[kept]] += weight * sums[:, kept[:, None], kept]
         return total
 
     def squared_error(self, z: Array) -> Array:

@@ -35,6 +35,8 @@ class Solution:
     unexcited: Array  # covariance from what the motion left unexcited
     noise: Array  # covariance if the residual were white noise
     replicates: Array  # (folds, size), scaled so that their Gram matrix is the jackknife covariance
+    weights: Array  # (nv,) of the joints' equations
+    pull: Array  # (size,) the precision of the prior, as it was used
 
     def uncertainty(self, rows: Array) -> Array:
         """The standard uncertainty of rows · z. The jackknife sees the model's own errors, which are not white."""
@@ -104,7 +106,7 @@ def estimate(equations: Equations, torque: Array) -> Solution:
     unknowns, problem = equations.unknowns, _Problem(equations, torque)
     links = bool(unknowns.bodies) and not unknowns.payload
     width = _WIDTHS[0] if links else 1.0
-    absent = [shaft for shaft in unknowns.shafts if shaft.owner == "candidate"]
+    absent = [shaft for shaft in unknowns.shafts if shaft.owner == "candidate" and not shaft.gains]
     problem.reweight(unknowns.without(absent), width)
     ruled_out = _reveal_couplings(problem, absent, width)
     free = unknowns.without(absent)
@@ -122,13 +124,16 @@ def estimate(equations: Equations, torque: Array) -> Solution:
             break
 
     # A narrow prior may predict well, but it must not shrink the reported uncertainty.
-    width = max(width, 1.0)
+    pull, width = 1 / problem.prior(width), max(width, 1.0)
     prior, covariance = problem.prior(width), problem.covariance(free, width)
     unexcited = covariance / prior @ covariance
     replicates = problem.left_out(free, width)
     replicates = (replicates - replicates.mean(axis=0)) * np.sqrt(1 - 1 / len(replicates))
     shafts = [shaft for shaft in unknowns.shafts if shaft not in absent]
-    return Solution(z, best, free, shafts, ruled_out, prior, unexcited, covariance - unexcited, replicates)
+    noise = covariance - unexcited
+    return Solution(
+        z, best, free, shafts, ruled_out, prior, unexcited, noise, replicates, problem.weights, pull
+    )
 
 
 def _narrowest_width(problem: _Problem, free: Mask) -> float:

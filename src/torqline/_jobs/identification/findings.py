@@ -209,7 +209,7 @@ def _on_bounds(unknowns: Unknowns, solution: Solution) -> Iterator[str]:
             unknowns.scales[shaft],
             strict=False,
         )
-        if value < -0.02 * scale
+        if value < -0.02 * scale and not shaft.gains  # richer laws can trade one term for another
     ]
     if negative:
         yield (

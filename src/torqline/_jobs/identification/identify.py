@@ -16,6 +16,7 @@ from torqline._jobs.identification.base import base_parameters
 from torqline._jobs.identification.bodies import link_bodies, payload_body, pseudo_inertia
 from torqline._jobs.identification.equations import Equations
 from torqline._jobs.identification.estimation import estimate
+from torqline._jobs.identification.laws import with_chosen_laws
 from torqline._jobs.identification.preliminary import find_tilt, with_refined_delays
 from torqline._jobs.identification.readout import coupled_drive_fits, joint_fits, payload_fit
 from torqline._jobs.identification.recordings import Mask, Recording, Survey, plan, survey
@@ -29,7 +30,8 @@ from torqline._robot.robot import Robot, model_of
 
 _PARTS = ("payload", "drives")
 _BANDWIDTH = 20.0  # Hz
-_FEWEST_SAMPLES = 10
+_FEWEST_SAMPLES, _MOST_UNKNOWNS = 10, 1000
+_FRICTIONS = ("auto", "coulomb")
 
 
 def identify(
@@ -42,6 +44,7 @@ def identify(
     frame: str | None = None,
     bandwidth: float | None = None,
     trust_torques: bool = False,
+    friction: str = "auto",
 ) -> Identification:
     """Fits inertial parameters, rotor inertia, friction and torque offsets, and validates the result.
 
@@ -49,20 +52,24 @@ def identify(
         robot: the nominal model. The fit stays near it wherever the logs say little.
         logs: one or more logs with measured torques: paths, which are streamed, or Trajectory objects.
         span: (start, end) in seconds: fit only these rows of each log. None leaves an end open.
-        validate: other logs, or a span of the same ones, which is then never fitted. By default, a quarter
-            of each log's motion is held back.
+        validate: other logs, each alone or as (log, span); or a span of the same ones, which is then never
+            fitted. By default, a quarter of each log's motion is held back.
         only: "payload" for ten parameters at `frame`, "drives" for rotor inertia, friction and offsets, or a
             list of both. By default, the drives and every link.
         frame: where the payload sits; by default, the arm's tip.
         bandwidth: Hz, of the low-pass on both the model and the measured torques. By default 20, or the
             cutoff behind a log's derived rates if that is lower.
         trust_torques: accept torques that are far out of scale with the robot's masses.
+        friction: "auto" adds the terms that cross-validation favours for each drive: load, power law,
+            Stribeck and Dahl. "coulomb" keeps to viscous and Coulomb friction.
 
     Faulty torques are left out, a delay is taken out, and a tilt of the base is fitted: `findings` names each.
     A poor fit is returned with `verdict == "poor"`, and gives a TorqlineWarning.
     """
     checked_robot(robot)
     parts = _parts(only)
+    if friction not in _FRICTIONS:
+        raise TorqlineError(f"friction: {unknown_name('choice', str(friction), _FRICTIONS)}")
     if frame is not None and "payload" not in parts:
         raise TorqlineError(
             "the frame says where a payload sits, so it needs --only payload (only='payload')."
@@ -75,7 +82,7 @@ def identify(
     if bandwidth is not None:
         bandwidth = positive("the bandwidth", bandwidth, "Hz")
     recordings, stated = plan(robot, logs, span, validate), robot
-    if _past_gear(recordings):
+    if past_gear := _past_gear(recordings):
         robot = without_drives(stated)
     overview = survey(robot, recordings, trust_torques)
     bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.cutoff or np.inf for x in overview.recordings))
@@ -88,19 +95,27 @@ def identify(
     _, v, a = overview.sample.state
     sizes = overview.torque, root_mean_square(v), root_mean_square(a)
     unknowns = Unknowns(robot, bodies, shafts, sizes, payload="payload" in parts)
+    if unknowns.size > _MOST_UNKNOWNS:
+        raise TorqlineError(
+            f"{robot.name} has {unknowns.size} parameters to fit, and the limit is {_MOST_UNKNOWNS}. Fit one limb "
+            "at a time with --joints, or fewer parameters with --only."
+        )
     stiction = _stiction(robot, fitted=bool(shafts))
     overview = with_refined_delays(unknowns, overview)
     tilt = find_tilt(unknowns, overview, stiction)
     if tilt and not parts:
         unknowns = Unknowns(robot.with_gravity(tilt.gravity), bodies, shafts, sizes)
-    equations = Equations(unknowns, overview, stiction, bandwidth)
+    # Past the gear, the drives' friction does not show.
+    choose = friction == "auto" and not past_gear
+    unknowns, known = with_chosen_laws(unknowns, overview, stiction, bandwidth, choose=choose)
+    equations = known[0] if known else Equations(unknowns, overview, stiction, bandwidth)
     fitted_on = tuple(x.fitted_text for x in overview.recordings if x.span)
     if equations.samples.max() < _FEWEST_SAMPLES:
         raise TorqlineError(
             f"{'; '.join(fitted_on)}: too little motion to fit, with {equations.samples.max():.0f} independent "
             f"samples below {bandwidth:g} Hz. Record for longer, or raise the bandwidth."
         )
-    solution = estimate(equations, overview.torque)
+    solution = known[1] if known else estimate(equations, overview.torque)
     fitted = unknowns.applied(solution.z, solution.shafts)
 
     validation = Validation(robot, fitted, overview, stiction, bandwidth)

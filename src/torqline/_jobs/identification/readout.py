@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._jobs.identification.base import stands_alone
 from torqline._jobs.identification.drives import TERMS, Shaft
+from torqline._jobs.identification.laws import CHOICES
 from torqline._jobs.identification.estimation import Solution
-from torqline._jobs.identification.results import BaseParameter, DriveFit, Estimate, JointFit, PayloadFit
+from torqline._jobs.identification.results import (
+    BaseParameter,
+    DriveFit,
+    Estimate,
+    FrictionTerm,
+    JointFit,
+    PayloadFit,
+)
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.identification.validation import Validation
 from torqline._model.geometry import vector3
@@ -19,17 +29,33 @@ Base = dict[str, BaseParameter]
 # A value is determined if its uncertainty is below this share of it, or is negligible beside its
 # prior scale. The scale of a drive term is the value that would give all of the torque.
 _RELATIVE = 1 / 3
-_NEGLIGIBLE = np.array([0.02, 0.02, 0.02, 0.1])  # by term; the scale of an offset is a fifth as large
+_NEGLIGIBLE, _NEGLIGIBLE_OFFSET = 0.02, 0.1  # the scale of an offset is a fifth as large
 _MASS_RELATIVE, _MASS_NEGLIGIBLE = 0.1, 0.01
 
 
-def _estimates(unknowns: Unknowns, solution: Solution, base: Base, shaft: Shaft) -> dict[str, Estimate]:
+def _estimates(unknowns: Unknowns, solution: Solution, base: Base, shaft: Shaft) -> dict[str, Any]:
+    """The fields of a JointFit or a DriveFit that describe the shaft."""
     uncertainties = solution.uncertainty(unknowns.basis[unknowns.place[shaft]])
     values, scales = unknowns.values(shaft, solution.z), unknowns.scales[shaft]
-    enough = np.maximum(_RELATIVE * np.minimum(np.abs(values), scales), _NEGLIGIBLE[: len(scales)] * scales)
-    determined = (uncertainties < enough) & [stands_alone(name, base) for name in shaft.parameter_names]
-    rows = zip(values.tolist(), uncertainties.tolist(), shaft.nominal, determined.tolist(), strict=True)
-    return {term: Estimate(*row) for term, row in zip(TERMS, rows, strict=False)}
+    negligible = np.where(shaft.signed, _NEGLIGIBLE_OFFSET, _NEGLIGIBLE) * scales
+    enough = np.maximum(_RELATIVE * np.minimum(np.abs(values), scales), negligible)
+    names = zip(shaft.terms, shaft.parameter_names, strict=True)
+    determined = (uncertainties < enough) & [
+        x.name not in TERMS or stands_alone(name, base) for x, name in names
+    ]
+    rows = np.transpose([values, uncertainties, shaft.nominal]).tolist()
+    found = {
+        x.name: Estimate(*row, bool(sure)) for x, row, sure in zip(shaft.terms, rows, determined, strict=True)
+    }
+    law = shaft.law(values.tolist())
+    kept = (
+        FrictionTerm(
+            name, found.get(coefficient or ""), getattr(law, shape) if shape else None, shaft.gains[name]
+        )
+        for name, (coefficient, shape) in CHOICES.items()
+        if (coefficient or shape) in law.extras
+    )
+    return {name: found[name] for name in TERMS if name in found} | {"friction_terms": tuple(kept)}
 
 
 def joint_fits(
@@ -37,12 +63,12 @@ def joint_fits(
 ) -> dict[str, JointFit]:
     terms = {x.name: _estimates(unknowns, solution, base, x) for x in solution.shafts if x.owner == "joint"}
     errors = np.transpose([validation.measured, validation.before, validation.after, validation.fit_error])
-    usage = np.transpose([validation.shares, validation.overall, delays]).tolist()
+    usage = np.transpose([validation.shares, validation.overall, delays, validation.noise])
+    keys = "rms_measured error_before error_after fit_error share_used error_all_rows delay noise".split()
+    rows = zip(model_of(unknowns.robot).velocity_names, np.hstack([errors, usage]).tolist(), strict=True)
     return {
-        name: JointFit(*row, *(terms.get(name, {}).get(term) for term in TERMS), *use)
-        for name, row, use in zip(
-            model_of(unknowns.robot).velocity_names, errors.tolist(), usage, strict=True
-        )
+        name: JointFit(**dict(zip(keys, row, strict=True)), **terms.get(name, dict.fromkeys(TERMS)))
+        for name, row in rows
     }
 
 

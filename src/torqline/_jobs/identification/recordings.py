@@ -17,6 +17,8 @@ from torqline._base.numbers import Array
 from torqline._io.logs.stream import Log, LogStream, grouped, open_log
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import ChannelCheck
+from torqline._jobs.channels.delay import advanced
+from torqline._jobs.identification.bodies import carried, payload_body
 from torqline._jobs.measurements import (
     Sample,
     Span,
@@ -25,9 +27,12 @@ from torqline._jobs.measurements import (
     require_torques,
     root_mean_square,
     span_text,
+    with_torques,
 )
 from torqline._model.coordinates import coordinates
+from torqline._model.geometry import Inertia
 from torqline._robot.robot import Robot, model_of
+from torqline._trajectory.runs import gap_rows
 from torqline._trajectory.trajectory import Trajectory
 
 Mask = NDArray[np.bool_]
@@ -39,6 +44,7 @@ _FEWEST_ROWS = 30
 _REST_SPEED = 0.005  # of the joint's peak speed
 _USUAL_SPEED = 2.0  # stands in for the peak of a joint that did not move
 _REST_WINDOW = 0.05  # s
+_NOISE_BANDWIDTH = 0.9  # of the low-pass, over its cutoff
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class Recording:
     fold_starts: tuple[float, ...] = ()  # s; they part the fitted rows into stretches with equal motion
     checked: Channels | None = None  # these two come from the survey
     excerpt: Sample | None = None
+    payload: tuple[str, Inertia] | None = None  # a frame, and what the robot carried there in this log alone
+    correction: Array | None = None  # (nv, nv), from the logged torques to the true ones
 
     @property
     def channels(self) -> Channels:
@@ -59,7 +67,51 @@ class Recording:
 
     def chunks(self) -> Iterator[Trajectory]:
         """The log, without the faults of its torques once those are known."""
-        return self.checked.cleaned(self.log) if self.checked else iter(self.log)
+        chunks = self.checked.cleaned(self.log) if self.checked else self.log
+        return (x if x.tau is None else with_torques(x, self.corrected(x.tau)) for x in chunks)
+
+    def corrected(self, tau: Array) -> Array:
+        if self.correction is None:
+            return tau
+        return np.where(
+            np.isnan(tau) @ (self.correction.T != 0), np.nan, np.nan_to_num(tau) @ self.correction.T
+        )
+
+    def carrying(self, robot: Robot) -> Robot:
+        """`robot` as it was in this log."""
+        if self.payload is None:
+            return robot
+        frame, load = self.payload
+        parameters = robot.inertial_parameters.copy()
+        body = payload_body(robot, frame)
+        parameters[body.index] += carried(body.centre) @ load.parameters()
+        return robot.with_inertial_parameters(parameters)
+
+    @property
+    def excerpt_rate(self) -> float:
+        assert self.excerpt is not None
+        return self.log.rate if self.is_short else 1 / float(np.median(np.diff(self.excerpt.t)))
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the excerpt has every row."""
+        return self.excerpt is not None and len(self.excerpt.t) == self.excerpt.rows
+
+    def excerpt_motion(self, chosen: Callable[[Array], Mask]) -> Trajectory | None:
+        """The chosen rows of the excerpt, as `chunks` would give them. None if there are hardly any."""
+        assert self.excerpt is not None
+        rows = chosen(self.excerpt.t)
+        t, q, v, a, tau = (x[rows] for x in (self.excerpt.t, *self.excerpt.state, self.excerpt.tau))
+        if len(t) < 2:
+            return None
+        tau = advanced(t, self.channels.masked(t, tau), self.channels.delays)
+        return Trajectory(t, q, v, a, self.corrected(tau), gaps=gap_rows(t).tolist())
+
+    def excerpt_pieces(self, chosen: Callable[[Array], Mask]) -> Iterator[tuple[Trajectory, bool]]:
+        """As `pieces`, from the excerpt."""
+        if (motion := self.excerpt_motion(chosen)) is not None:
+            for start, stop in pairwise([0, *motion.gaps, len(motion)]):
+                yield motion[start:stop], False
 
     def excerpt_rows(self) -> list[Array]:
         """t, q, v, a and τ of the excerpt: its fitted rows, or all in a log that only validates."""
@@ -114,6 +166,19 @@ class Survey:
     torque: Array  # RMS; zero where none was measured
     torque_ratio: float | None  # measured over nominal, on the most loaded joint
 
+    def noise(self, bandwidth: float) -> Array:
+        """(nv,): the RMS of the torques' white noise that passes the low-pass. NaN where none was measured.
+
+        A fourth difference has little left of the signal. That of white noise has a median size of 5.64 σ.
+        """
+        sizes = []
+        for recording in self.recordings:
+            if len(tau := recording.corrected(recording.excerpt_rows()[-1])) > 4:
+                passed = min(1.0, 2 * _NOISE_BANDWIDTH * bandwidth / recording.log.rate)
+                sizes.append(np.abs(np.diff(tau, 4, axis=0)) / 5.64 * np.sqrt(passed))
+        known = (x[~np.isnan(x)] for x in np.vstack([np.empty((0, len(self.moves))), *sizes]).T)
+        return np.array([np.median(x) if len(x) else np.nan for x in known])
+
     def resting(self, robot: Robot, piece: Trajectory) -> Mask:
         """(N, nv): where a joint hardly travels before or after a row. Positions tell better than noisy speeds."""
         creep = _REST_SPEED * np.where(self.moves, self.sample.top_speed, _USUAL_SPEED)
@@ -124,16 +189,23 @@ class Survey:
         return np.asarray(resting)
 
 
-def plan(robot: Robot, logs: Log | Sequence[Log], span: object, validate: object) -> list[Recording]:
-    """Opens the logs, and parts them as the caller asked."""
-    fitted, others = _listed(logs, "logs"), []
+def plan(
+    robot: Robot, logs: Log | Sequence[Log], span: object, validate: object, loaded: object = None
+) -> list[Recording]:
+    """Opens the logs, and parts them as the caller asked. The `loaded` logs come right after `logs`."""
+    fitted = [*_listed(logs, "logs"), *([] if loaded is None else _listed(loaded, "loaded"))]
     kept = EVERYTHING if span is None else checked_span(span, "span")
-    held: tuple[Span, ...] = ()
-    if is_span(validate):
-        held = (checked_span(validate, "validate"),)
-    elif validate is not None:
-        others = _listed(validate, "validate")
-    sources = [*fitted, *others]
+    held: list[tuple[Span, ...]] = [
+        (checked_span(validate, "validate"),) if is_span(validate) else () for _ in fitted
+    ]
+    sources = list(fitted)
+    for log, stretch in [] if validate is None or is_span(validate) else _validating(validate):
+        known = next((k for k, x in enumerate(sources) if stretch != EVERYTHING and _same(log, x)), None)
+        if known is None:
+            sources.append(log)
+            held.append((stretch,))
+        else:
+            held[known] += (stretch,)
     for index, source in enumerate(sources):
         if any(_same(source, earlier) for earlier in sources[:index]):
             raise TorqlineError(
@@ -143,10 +215,23 @@ def plan(robot: Robot, logs: Log | Sequence[Log], span: object, validate: object
     streams = [open_log(source, robot) for source in sources]
     for stream in streams:
         require_torques(stream)
-    return [
-        *(Recording(stream, kept, held) for stream in streams[: len(fitted)]),
-        *(Recording(stream, None, (EVERYTHING,)) for stream in streams[len(fitted) :]),
+    return [Recording(x, kept if k < len(fitted) else None, held[k]) for k, x in enumerate(streams)]
+
+
+def _validating(validate: Any) -> list[tuple[Log, Span]]:
+    """Each is a log, or (log, span)."""
+
+    def is_pair(x: Any) -> bool:
+        return isinstance(x, tuple | list) and len(x) == 2 and is_span(x[1])
+
+    given = list(validate) if isinstance(validate, list | tuple) and not is_pair(validate) else [validate]
+    parts = [
+        (x, checked_span(y, "validate"))
+        for log, y in filter(is_pair, given)
+        for x in _listed(log, "validate")
     ]
+    whole = [x for x in given if not is_pair(x)]
+    return parts + [(x, EVERYTHING) for x in (_listed(whole, "validate") if whole or not parts else [])]
 
 
 def _listed(logs: object, what: str) -> list[Log]:
@@ -173,7 +258,7 @@ def survey(robot: Robot, recordings: Sequence[Recording], trust_torques: bool) -
     hold_back = not any(recording.held for recording in recordings)
     pool, parted = Sample(robot), []
     for recording in recordings:
-        check = ChannelCheck(robot, recording.log, trusted=trust_torques)
+        check = ChannelCheck(recording.carrying(robot), recording.log, trusted=trust_torques)
         sample = _sampled(robot, recording, check)
         channels = check.finish()
         channels.refuse()
@@ -215,7 +300,7 @@ def _sampled(robot: Robot, recording: Recording, check: ChannelCheck) -> Sample:
 
     for piece, _ in recording.pieces(chosen):
         check.add(piece)
-        wanted = recording.fitted(piece.t) if recording.span else np.ones(len(piece), bool)
+        wanted = (recording.fitted if recording.span else recording.validating)(piece.t)
         for start, stop in (
             np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2).tolist()
         ):

@@ -35,6 +35,16 @@ class BaseParameter(Estimate):
 
 
 @dataclass(frozen=True)
+class FrictionTerm:
+    """A term beyond viscous and Coulomb friction that cross-validation kept."""
+
+    name: Literal["load", "power_law", "stribeck", "dahl"]
+    coefficient: Estimate | None  # μ; N·m at 1 rad/s; N·m. Dahl's state has none.
+    shape: float | None  # none; the exponent; the Stribeck speed in rad/s; the displacement in rad
+    gain: float  # the share by which it cut the RMS error on held-out blocks of the fitted rows
+
+
+@dataclass(frozen=True)
 class JointFit:
     """One joint. Torques are RMS values after the low-pass, NaN if none was measured in motion.
 
@@ -52,6 +62,8 @@ class JointFit:
     share_used: float = math.nan  # of the rows; the rest had no usable torque, or the joint rested
     error_all_rows: float = math.nan  # as `error_after`, but with the rows at rest
     delay: float = 0.0  # s by which its torque lags the motion, in the first log; it was taken out
+    noise: float = math.nan  # the white noise of its torque after the low-pass: no model's error is less
+    friction_terms: tuple[FrictionTerm, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,7 @@ class DriveFit:
     rotor_inertia: Estimate
     viscous: Estimate
     coulomb: Estimate
+    friction_terms: tuple[FrictionTerm, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +107,7 @@ class Identification:
     _validation: Validation = field(repr=False)
     _inputs: tuple[PathLike, ...] = field(repr=False)
     tilt: float = 0.0  # rad between the robot file's gravity and that which the torques show
+    torque_factors: dict[str, Estimate] | None = None  # by drive: the true torque over the logged one
 
     def save(self, path: PathLike) -> None:
         """Writes `robot` as a self-contained TOML robot file."""

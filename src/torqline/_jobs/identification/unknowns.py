@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._dynamics.friction import OPTIONAL_TERMS
 from torqline._jobs.identification.bodies import SIZE, Body
 from torqline._jobs.identification.drives import Shaft, with_shafts
 from torqline._model.geometry import Inertia
 from torqline._robot.robot import Robot, model_of
 
-_MOST_UNKNOWNS = 1000
+_LOAD_SCALE = 0.2
 _LEAST_ACCELERATION, _LEAST_SPEED = 1.0, 0.3  # below these, noise could be fitted as any inertia or damping
 _OFFSET_SCALE = 0.2  # of the joint's torque
 
@@ -26,6 +26,7 @@ class Unknowns:
     """Ten for each body, then the terms of each shaft. The torque changes by columns(q, v, a) · basis · z.
 
     `torque`, `speed` and `acceleration` are typical sizes, (nv,). With `payload`, the one body is new mass.
+    Friction that grows with load is not linear in the bodies, so it takes its load from the robot `bearing`.
     """
 
     def __init__(
@@ -36,22 +37,31 @@ class Unknowns:
         sizes: tuple[Array, Array, Array],
         *,
         payload: bool = False,
+        bearing: Robot | None = None,
     ) -> None:
+        self.sizes, self.bearing = sizes, bearing or robot
         self.robot, self.bodies, self.shafts, self.payload = robot, bodies, shafts, payload
         self.inertial = SIZE * len(bodies)
         counts = [SIZE] * len(bodies) + [len(shaft.nominal) for shaft in shafts]
         self.size = sum(counts)
-        if self.size > _MOST_UNKNOWNS:
-            raise TorqlineError(
-                f"{robot.name} has {self.size} parameters to fit, and the limit is {_MOST_UNKNOWNS}. Fit one limb "
-                "at a time with --joints, or fewer parameters with --only."
-            )
         ends = np.cumsum(counts).tolist()
         parts: list[Body | Shaft] = [*bodies, *shafts]
         self.place = {x: slice(end - n, end) for x, end, n in zip(parts, ends, counts, strict=True)}
         self.scales = {shaft: _prior_scales(shaft, *sizes) for shaft in shafts}
         self.basis: Array = block_diag(*(x.basis for x in bodies), *map(np.diag, self.scales.values()))
         self._inertial_columns = [SIZE * body.index + k for body in bodies for k in range(SIZE)]
+
+    def with_shafts(self, shafts: Sequence[Shaft], z: Array | None = None) -> Unknowns:
+        """With other shafts; and with the loads of the bodies at z, if that is given."""
+        bearing = self.bearing if z is None else self._with_bodies(z)
+        return Unknowns(self.robot, self.bodies, shafts, self.sizes, payload=self.payload, bearing=bearing)
+
+    @cached_property
+    def unfitted(self) -> Robot:
+        """The nominal robot with only the friction that is not fitted."""
+        stated = {x: [x.terms[0].nominal] + [0.0] * (len(x.terms) - 1) for x in self.shafts}
+        model = with_shafts(model_of(self.robot), {x: y for x, y in stated.items() if x.owner != "candidate"})
+        return self.robot if model == model_of(self.robot) else Robot(model)
 
     def rigid_columns(self, q: Array, v: Array, a: Array, robot: Robot | None = None) -> Array:
         """(N, nv, 10 · bodies). Another `robot` may differ in its gravity."""
@@ -60,35 +70,38 @@ class Unknowns:
         regressor = (robot or self.robot).regressor(q, v, a)
         return regressor if regressor.shape[-1] == self.inertial else regressor[..., self._inertial_columns]
 
-    def shaft_columns(self, v: Array, a: Array) -> Array:
-        """(N, shaft terms). Joint j's columns are these times row j of `spread`."""
-        return np.hstack([np.empty((len(v), 0)), *(shaft.columns(v, a) for shaft in self.shafts)])
-
     @cached_property
     def spread(self) -> Array:
+        """(nv, shaft terms): what each joint gets of each column of the shafts."""
         directions = [shaft.direction for shaft in self.shafts for _ in shaft.nominal]
         return np.array(directions).reshape(-1, self.robot.nv).T
 
     def columns(self, q: Array, v: Array, a: Array) -> Array:
-        """(N, nv, size)"""
-        drives = self.shaft_columns(v, a)[:, None] * self.spread
+        """(N, nv, size), at single states: with no load, and with sliding friction."""
+        drives = (
+            np.hstack([np.empty((len(v), 0)), *(x.columns(v, a) for x in self.shafts)])[:, None] * self.spread
+        )
         return np.concatenate([self.rigid_columns(q, v, a), drives], axis=2)
+
+    def _random_states(self) -> tuple[Array, Array, Array]:
+        """Enough to show all that any motion could."""
+        random, robot = np.random.default_rng(0), self.robot
+        count = 20 + 4 * (self.inertial + 4 * len(self.shafts)) // robot.nv
+        step, v, a = random.normal(size=(3, count, robot.nv))
+        return robot.integrate(robot.neutral, step, 2.0), 2 * v, 5 * a
 
     @cached_property
     def generic_columns(self) -> Array:
-        """`columns` at enough random states to show all that any motion could."""
-        random, robot = np.random.default_rng(0), self.robot
-        count = 20 + 4 * self.size // robot.nv
-        step, v, a = random.normal(size=(3, count, robot.nv))
-        return self.columns(robot.integrate(robot.neutral, step, 2.0), 2 * v, 5 * a)
+        """`columns` at random states. Those of the optional terms are zero: they are no base parameters."""
+        plain = [term.name not in OPTIONAL_TERMS for shaft in self.shafts for term in shaft.terms]
+        return np.asarray(self.columns(*self._random_states()) * ([True] * self.inertial + plain))
 
     @cached_property
     def supports(self) -> list[NDArray[np.intp]]:
         """For each entry of τ, the unknowns that reach it: whole bodies, and single terms of shafts."""
-        reached = np.abs(self.generic_columns).max(axis=0) > 0
-        bodies = reached[:, : self.inertial].reshape(self.robot.nv, len(self.bodies), SIZE).any(axis=2)
-        reached[:, : self.inertial] = np.repeat(bodies, SIZE, axis=1)
-        return [np.flatnonzero(row) for row in reached]
+        reached = self.rigid_columns(*self._random_states()).any(axis=0)
+        bodies = reached.reshape(self.robot.nv, len(self.bodies), SIZE).any(axis=2)
+        return [np.flatnonzero(row) for row in np.hstack([np.repeat(bodies, SIZE, axis=1), self.spread])]
 
     def without(self, shafts: Sequence[Shaft]) -> NDArray[np.bool_]:
         """Which unknowns are left."""
@@ -100,21 +113,23 @@ class Unknowns:
     def values(self, shaft: Shaft, z: Array) -> Array:
         values = np.array(shaft.nominal) + self.scales[shaft] * z[self.place[shaft]]
         # The solver stays just inside a bound. Put such a value on it.
-        values[:3][values[:3] < 1e-7 * self.scales[shaft][:3]] = 0.0
+        values[~shaft.signed & (values < 1e-7 * self.scales[shaft])] = 0.0
         return np.asarray(values)
 
     def payload_inertia(self, z: Array) -> Inertia:
         return Inertia.from_parameters(self.bodies[0].scale * z[:SIZE])
 
-    def applied(self, z: Array, shafts: Sequence[Shaft]) -> Robot:
-        """The robot with its bodies, and these shafts, at z."""
+    def _with_bodies(self, z: Array) -> Robot:
         robot = self.robot
         if self.payload:
             load = self.payload_inertia(z)
-            robot = robot.with_payload(self.bodies[0].name, load.mass, load.com, load.about_com)
-        elif self.bodies:
-            change = (self.basis @ z)[: self.inertial].reshape(-1, SIZE)
-            robot = robot.with_inertial_parameters(robot.inertial_parameters + change)
+            return robot.with_payload(self.bodies[0].name, load.mass, load.com, load.about_com)
+        change = (self.basis @ z)[: self.inertial].reshape(-1, SIZE)
+        return robot.with_inertial_parameters(robot.inertial_parameters + change) if self.bodies else robot
+
+    def applied(self, z: Array, shafts: Sequence[Shaft]) -> Robot:
+        """The robot with its bodies, and these shafts, at z."""
+        robot = self._with_bodies(z)
         model = with_shafts(model_of(robot), {shaft: self.values(shaft, z).tolist() for shaft in shafts})
         if self.bodies and not self.payload:
             model = replace(model, doubts=(), accepted_inertias=())
@@ -127,6 +142,12 @@ def _prior_scales(shaft: Shaft, torque: Array, speed: Array, acceleration: Array
     ratios = np.abs(shaft.direction[turns])
     effort = float(np.max(np.maximum(torque[turns], 1e-3 * torque.max()) / ratios))
     rates = (np.maximum(acceleration, _LEAST_ACCELERATION), np.maximum(speed, _LEAST_SPEED))
-    inertia, viscous = (effort / float(np.linalg.norm(rate[turns] * ratios)) for rate in rates)
-    scales = np.array([inertia, viscous, effort, _OFFSET_SCALE * effort])[: len(shaft.nominal)]
+    brisk, fast = (float(np.linalg.norm(rate[turns] * ratios)) for rate in rates)
+    special = {
+        "rotor_inertia": effort / brisk,
+        "viscous": effort / fast,
+        "torque_offset": _OFFSET_SCALE * effort,
+        "load_coefficient": _LOAD_SCALE,
+    }
+    scales = [special.get(x.name, effort / fast ** float(x.shape.power_exponent)) for x in shaft.terms]
     return np.asarray(np.maximum(scales, np.abs(shaft.nominal)))

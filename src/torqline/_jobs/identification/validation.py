@@ -11,19 +11,28 @@ from torqline._base.numbers import Array
 from torqline._jobs.identification.recordings import Mask, Recording, Survey
 from torqline._jobs.measurements import Sample
 from torqline._report.outline import Outline
-from torqline._robot.robot import Robot
+from torqline._robot.along import FrictionAlong
+from torqline._robot.robot import Robot, mechanism_of
 from torqline._trajectory.filters import Signal, low_pass_stream
 from torqline._trajectory.tally import Tally
+from torqline._trajectory.trajectory import Trajectory
 
 SERIES = ("measured", "nominal", "fitted")
 _SECONDS_DRAWN = 30.0
 _FEWEST_ROWS = 10
 
 
+def _excerpt(survey: Survey, robot: Robot, held: bool) -> tuple[Robot, Trajectory] | None:
+    for recording in survey.recordings:
+        if (rows := recording.excerpt_motion(recording.validating if held else recording.fitted)) is not None:
+            return recording.carrying(robot), rows
+    return None
+
+
 class Validation:
     """One pass over the logs. The arrays are RMS torques, (nv,), after the low-pass.
 
-    A joint with `stiction` does not count while it rests: no model can predict static friction.
+    A joint with `stiction` does not count while it rests, unless Dahl's state predicts its friction there.
 
     Attributes:
         measured, before, after: the torque and both robots' errors, on the rows left out of the fit.
@@ -32,7 +41,8 @@ class Validation:
         shares: of the rows to fit and to validate, how many counted.
         moves: which joints travel in the rows left out.
         outlines, drawn: each of SERIES over the first stretch left out, and that log's name.
-        sample: of the fitted rows.
+        noise: of the torques.
+        excerpts: some fitted rows, and some that were left out, each with the fitted robot as it was there.
         channel_faults: of all the logs.
     """
 
@@ -41,7 +51,10 @@ class Validation:
     ) -> None:
         self._robots = nominal, fitted
         self._held = Sample(nominal)
-        self.sample = survey.sample
+        self.noise = survey.noise(bandwidth)
+        self.excerpts = [_excerpt(survey, fitted, held) for held in (False, True)]
+        tree, stiction = mechanism_of(fitted).tree, stiction.copy()
+        stiction[[joint for source in tree.stateful for joint, _ in tree.frictions[source]]] = False
         self.channel_faults = [fault for x in survey.recordings for fault in x.channels.faults]
         self.outlines = {name: Outline(nominal.nv) for name in SERIES}
         self.drawn = ""
@@ -77,13 +90,14 @@ class Validation:
 
     def _torques(self, recording: Recording, survey: Survey) -> Iterator[Signal]:
         """(N, 4, nv): each of SERIES, then 1 where the joint rests."""
+        models = [(FrictionAlong(mechanism_of(x)), x) for x in map(recording.carrying, self._robots)]
         for chunk in recording.chunks():
             assert chunk.tau is not None
             for start, end in recording.held:
                 rows = slice(np.searchsorted(chunk.t, start), np.searchsorted(chunk.t, end, "right"))
                 if rows.start < rows.stop:
                     self._held.add(chunk[rows])
-            modelled = (x.inverse_dynamics(chunk.q, chunk.v, chunk.a, friction=True) for x in self._robots)
+            modelled = (along.inverse_dynamics(x.inverse_dynamics, chunk) for along, x in models)
             torques = np.stack([chunk.tau, *modelled, survey.resting(self._robots[0], chunk)], axis=1)
             # Where the measurement has holes the models get them too, so that one filter acts on all.
             torques[np.broadcast_to(np.isnan(chunk.tau)[:, None], torques.shape)] = np.nan
