@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from torqline._base.errors import TorqlineError
+from torqline._base.files import same_file
 from torqline._cli import common
 from torqline._cli.common import Json, Plot, Report, RobotOptions
 from torqline._cli.log_options import LogFlagsWithRate
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
 
 _CAUTION = (
     "It keeps within the robot's stated limits, but knows nothing of collisions. Check it before you run it."
+)
+_NOT_IN_URDF = (
+    "The URDF has the fitted inertias alone. It cannot hold rotor inertia, coupled drives, offsets, gravity, torque "
+    "constants or the friction law, so torques from it lack them. The robot file of -o has them all."
 )
 
 
@@ -71,7 +77,7 @@ def command(
         list[str] | None,
         typer.Option(
             "--validate",
-            metavar="LOG|START:END",
+            metavar="LOG[@START:END]|START:END",
             help="Data to test on and not to fit: a span, or logs (repeatable). Default: a quarter of each log.",
         ),
     ] = None,
@@ -86,6 +92,29 @@ def command(
         float | None,
         typer.Option("--bandwidth", metavar="HZ", help="Low-pass on the model and the torques. Default: 20."),
     ] = None,
+    friction: Annotated[
+        str | None,
+        typer.Option(
+            "--friction",
+            metavar="auto|coulomb",
+            help="auto, the default, adds the terms that help; coulomb keeps to viscous and Coulomb friction.",
+        ),
+    ] = None,
+    loaded: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--loaded", metavar="LOG", help="A run with a known payload, to fit torque constants. Repeatable."
+        ),
+    ] = None,
+    known_mass: Annotated[
+        float | None, typer.Option("--known-mass", metavar="KG", help="The payload of --loaded, at --frame.")
+    ] = None,
+    urdf: Annotated[
+        str | None,
+        typer.Option(
+            "--urdf", metavar="FILE", help="Write a copy of the robot's URDF with the fitted inertias."
+        ),
+    ] = None,
     trust_torques: TrustTorques = False,
     plot: Plot = None,
     report: Report = None,
@@ -95,10 +124,8 @@ def command(
 ) -> None:
     """Fit inertias, friction and offsets to logs, and validate the fit. Exits with 1 if it is poor."""
     if excitation.excite is not None:
-        if any(
-            x is not None
-            for x in (logs or None, output, span, validate or None, only or None, frame, bandwidth, report)
-        ):
+        fitting = output, span, frame, bandwidth, report, friction, known_mass, urdf
+        if logs or validate or only or loaded or any(x is not None for x in fitting):
             raise TorqlineError(
                 "--excite writes a motion and fits nothing. Leave out the logs and the fit's options."
             )
@@ -112,42 +139,59 @@ def command(
         raise TorqlineError(f"--{next(iter(stray))} shapes the motion of --excite. Leave it out of a fit.")
 
     from torqline._io.logs.stream import grouped
+    from torqline._io.robots.urdf_writer import urdf_behind
     from torqline._jobs.identification import report as views
     from torqline._jobs.identification.identify import identify
     from torqline._jobs.identification.results import check_robot_file_name
 
     spans = [x for text in validate or () if (x := span_or_none(text, "--validate"))]
     if spans and len(validate or ()) > 1:
-        raise TorqlineError("--validate takes one time span, or any number of logs. Keep one kind.")
-    logs, others = grouped(logs), grouped([] if spans else validate or [])
-    inputs = [robot.source, *logs, *others]
-    common.check_outputs(inputs, output=output, plot=plot, report=report, json=json)
+        raise TorqlineError(
+            "--validate takes one time span, or any number of logs. For a part of a log, write LOG@START:END."
+        )
+    logs, with_load = grouped(logs), grouped(loaded or [])
+    others = _parts_of_logs([] if spans else validate or [])
+    inputs = [robot.source, *logs, *with_load, *(log for log, _ in others)]
+    inputs += [] if urdf is None else [str(urdf_behind(robot.source))]
+    common.check_outputs(inputs, output=output, plot=plot, report=report, json=json, others=[urdf])
     if output not in (None, common.STANDARD_OUTPUT):
         check_robot_file_name(str(output))
     seconds = None if span is None else common.time_span(span, "--span")
     arm = robot.load()
     # Rows outside both spans are not read, so corrupt ones there do no harm.
-    ends = [end for span in (seconds, *spans) for end in span] if seconds else []
-    streams = [reading.open(log, arm, span=(min(ends), max(ends)) if ends else None) for log in logs]
-    streams += [reading.open(log, arm) for log in others]
+    fitted = [*logs, *with_load]
+    own = [part for log, part in others if part and any(same_file(log, x) for x in fitted)]
+    ends = [end for span in (seconds, *spans, *own) for end in span] if seconds else []
+    streams = [reading.open(log, arm, span=(min(ends), max(ends)) if ends else None) for log in fitted]
+    streams += [reading.open(log, arm, span=part) for log, part in others]
+    tests: list[Any] = [
+        (x, part) if part else x for x, (_, part) in zip(streams[len(fitted) :], others, strict=True)
+    ]
     with common.progress("Fitting") as advance, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit is poor")  # the verdict says so
-        _follow(streams, 3 * len(logs) + 2 * len(others), advance)
+        _follow(streams, 3 * len(fitted) + 2 * len(others), advance)
         result = identify(
             arm,
             streams[: len(logs)],
             span=seconds,
-            validate=spans[0] if spans else streams[len(logs) :] or None,
+            validate=spans[0] if spans else tests or None,
             only=[part.strip() for text in only for part in text.split(",")] if only else None,
             frame=frame,
             bandwidth=bandwidth,
             trust_torques=trust_torques,
+            friction="auto" if friction is None else friction,
+            loaded=streams[len(logs) : len(fitted)] or None,
+            known_mass=known_mass,
         )
 
     if output is None:
         common.note("Add -o fitted.toml to keep the fitted robot.")
     else:
         robot.write(result.robot, output, inputs)
+    if urdf is not None:
+        result.save_urdf(urdf, robot.source)
+        common.wrote(urdf)
+        common.note(_NOT_IN_URDF)
     if plot is not None:
         from torqline._report.plots import save
 
@@ -169,6 +213,18 @@ def command(
         common.show(*parts, *views.tables(result), result.summary, *result.findings)
     if result.verdict == "poor":
         common.fail_check()
+
+
+def _parts_of_logs(texts: Sequence[str]) -> list[tuple[str, tuple[float, float] | None]]:
+    """Each LOG or LOG@START:END as a log, and its span if it has one."""
+    from torqline._io.logs.stream import grouped
+
+    logs: dict[tuple[float, float] | None, list[str]] = {}
+    for text in texts:
+        name, _, tail = text.rpartition("@")
+        span = span_or_none(tail, "--validate") if name and not os.path.exists(text) else None
+        logs.setdefault(span, []).append(name if span else text)
+    return [(log, span) for span, names in logs.items() for log in grouped(names)]
 
 
 def _follow(streams: Sequence[LogStream], passes: int, advance: Callable[[float], None]) -> None:

@@ -48,7 +48,9 @@ def test_the_delay_and_the_tilt_are_found_when_present_and_only_then(degrees, de
     assert model_of(result.robot).gravity == pytest.approx(tilted(degrees), abs=0.06)
     for joint in result.joints.values():
         assert joint.delay == pytest.approx(delay, abs=max(5e-4, 0.2 / rate))
-        assert joint.viscous.value == pytest.approx(4, abs=0.08)
+    assert result.robot.friction_torque(np.ones(6)) - result.robot.friction_torque(
+        np.zeros(6)
+    ) == pytest.approx([6] * 6, abs=0.1)
     assert any("tilted" in x for x in result.findings) == bool(degrees)
     assert any("delay" in x for x in result.findings) == bool(delay)
 

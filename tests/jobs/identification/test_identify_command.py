@@ -62,6 +62,17 @@ def test_report_plot_and_json(log, tmp_path):
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_span_of_a_log_validates(log, motion):
+    log(), log("other.csv", effort=motion.tau + 5 * (motion.t > 7)[:, None])
+    result = torqline("identify", "two-link", "log.csv", "--validate", "other.csv@1:6", "--json").json
+    assert (result["fitted_on"], result["validated_on"]) == (["log.csv, all"], ["other.csv, 1–6 s"])
+    assert result["joints"]["joint1"]["error_after"] < 0.1
+    own = torqline(
+        "identify", "two-link", "log.csv", "--span", ":8", "--validate", "log.csv@9:", "--json"
+    ).json
+    assert (own["fitted_on"], own["validated_on"]) == (["log.csv, up to 8 s"], ["log.csv, from 9 s"])
+
+
 def test_the_robot_file_can_go_to_standard_output(log):
     run = torqline("identify", "two-link", log(), "--only", "payload,drives", "-o", "-")
     assert tomllib.loads(run.stdout)["format"] == 1 and "No payload" in run.stderr
@@ -134,6 +145,9 @@ def test_trusted_torques_are_fitted_with_a_remark(log, motion):
         ("log.csv --only friction", "unknown part"),
         ("log.csv --frame tool", "--only payload"),
         ("log.csv --only payload --frame tol", "Did you mean 'tool'"),
+        ("log.csv --friction dhal", "unknown choice"),
+        ("log.csv --known-mass 2", "--loaded LOG"),
+        ("log.csv --loaded log.csv --known-mass 2", "given twice"),
         ("log.csv --bandwidth 0", "above zero"),
         ("log.csv -o fitted.urdf", "ends in .toml"),
         ("log.csv -o log.csv", "also an input"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pinocchio as pin
+import polars as pl
 import pytest
 from scipy import signal
 from support.cli import torqline
@@ -12,6 +13,7 @@ from torqline._robot.robot import model_of
 # RMS errors on 5–7.4 s of reference fits made with Pinocchio and SciPy: the URDF alone, and the best for each joint.
 URDF_ALONE = [27.86, 21.31, 9.80, 6.08, 3.36, 3.57]
 BEST = np.array([1.96, 2.26, 1.35, 0.58, 1.00, 0.71])
+SCRIPT = np.array([1.96, 2.46, 1.35, 0.58, 1.02, 0.71])  # the drive terms alone fitted
 AUTHORS_VISCOUS = [8.11, 5.60, 1.98, 1.11]
 SPLIT = ("--span", "0.1:5", "--validate", "5:7.4", "--cutoff", 50, "--bandwidth", 20, "--json")
 TRANSMISSION = """
@@ -47,7 +49,7 @@ def test_tx40(source, measured, tmp_path):
         robot = folder / "tx40.urdf"
     if source == "motor log":
         log = [folder / "motor_log.csv", "--rate", 1000, "--side", "motor"]
-    result = torqline("identify", robot, *log, *SPLIT, "-o", fitted).json
+    result = torqline("identify", robot, *log, *SPLIT, "--friction", "coulomb", "-o", fitted).json
     joints = list(result["joints"].values())
     assert result["verdict"] == "good" and result["physically_consistent"]
     assert [x["error_before"] for x in joints] == pytest.approx(URDF_ALONE, rel=0.02)
@@ -61,6 +63,21 @@ def test_tx40(source, measured, tmp_path):
     assert (reference_errors(loaded, folder / "log.csv") < 1.1 * BEST).all()
     for parameters in loaded.inertial_parameters:
         assert np.linalg.eigvalsh(pin.PseudoInertia.FromDynamicParameters(parameters).toMatrix()).min() > 0
+
+
+def test_tx40_is_predicted_a_fifth_better_than_by_the_script(measured, tmp_path):
+    log, robot, fitted = measured / "tx40/log.csv", tmp_path / "tx40.toml", tmp_path / "fitted.toml"
+    robot.write_text(f"format = 1\nextends = '{log.resolve().with_name('tx40.urdf')}'\n{TRANSMISSION}")
+    torqline("identify", robot, log, *SPLIT, "-o", fitted)
+    torqline("torques", fitted, log, "--friction", "--cutoff", 50, "-o", tmp_path / "torques.csv")
+    predicted = (
+        pl.read_csv(tmp_path / "torques.csv").select(f"joint_{k}.effort" for k in range(1, 7)).to_numpy()
+    )
+    table = np.loadtxt(log, delimiter=",", skiprows=1)
+    error = signal.sosfiltfilt(signal.butter(4, 20, fs=1000, output="sos"), predicted - table[:, 7:], axis=0)
+    shares = np.sqrt(np.mean(error[(table[:, 0] >= 5) & (table[:, 0] <= 7.4)] ** 2, axis=0)) / SCRIPT
+    print(shares * SCRIPT, np.exp(np.log(shares).mean()))
+    assert shares.max() < 1 and np.exp(np.log(shares).mean()) < 0.8
 
 
 def test_tx40_motor_torques_given_as_joint_torques_are_refused(measured):
@@ -88,7 +105,7 @@ def test_tiagos_files_go_in_as_saved_and_its_dead_wrists_are_left_out(measured, 
     assert "untested on torso_lift_joint, arm_5_joint" in result["summary"]
     joints = [result["joints"][name] for name in arm]
     assert all(x["viscous"] is None and x["error_after"] is None for x in joints[4:])
-    assert all(x["error_after"] < 0.15 * x["rms_measured"] and x["coulomb"]["value"] > 1 for x in joints[:4])
+    assert all(x["error_after"] < 0.1 * x["rms_measured"] and x["friction_terms"] for x in joints[:4])
 
 
 @pytest.mark.parametrize("fitted, tested", [("01", "05"), ("04", "01"), ("05", "04"), ("04", None)])

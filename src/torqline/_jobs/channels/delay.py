@@ -15,7 +15,9 @@ from torqline._trajectory.completion import filled
 from torqline._trajectory.runs import gap_rows
 from torqline._trajectory.trajectory import Trajectory
 
-Regressors = Callable[[Array, Array, Array], Iterable[Array]]  # from q, v and a: (N, columns) for each joint
+Regressors = Callable[
+    ..., Iterable[Array]
+]  # from rows of the state (q, v, a, ...): (N, columns) for each joint
 
 _WINDOW = 2.0  # s
 _MOST_ROWS, _HIGHEST_RATE = 32_768, 1000.0
@@ -74,8 +76,8 @@ def find_delays(
     seconds = np.mean(t[shifted] - t[rows, None], axis=0)
     torques = np.ascontiguousarray(filled(t, tau, straight=True).T)
     errors = {}
-    q, v, a = (x[rows] for x in state)
-    for joint, columns in enumerate(regressors(q, v, a)):
+    q, v, *others = (x[rows] for x in state)
+    for joint, columns in enumerate(regressors(q, v, *others)):
         if turns_often(v[:, joint]) and (error := _unexplained(torques[joint][shifted], columns)) is not None:
             errors[joint] = error
     errors = {joint: x for joint, x in errors.items() if x.min() < 1 - _EXPLAINED}

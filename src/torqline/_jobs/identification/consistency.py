@@ -62,7 +62,9 @@ class Bounds:
         values, vectors = np.linalg.eigh(self._pseudo_inertias(z))
         whiten = (vectors / np.sqrt(np.abs(values))[:, None, :])[:, None]
         cones = (whiten.mT @ UNIT_PSEUDO_INERTIAS @ whiten).reshape(-1, SIZE, 16).mT
-        matrices = block_diag(*cones, np.empty((0, len(z) - self._inertial)))
+        matrices = np.zeros((16 * len(cones), len(z)))
+        for k, cone in enumerate(cones):
+            matrices[16 * k : 16 * (k + 1), SIZE * k : SIZE * (k + 1)] = cone
         rows = self._rows / (self._rows @ z + self._offsets)[:, None]
         identities = np.tile(np.eye(4).ravel(), len(cones))
         return np.vstack([matrices, rows]), np.append(identities, np.ones(len(rows)))

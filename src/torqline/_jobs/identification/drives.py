@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ TERMS = ("rotor_inertia", "viscous", "coulomb", "torque_offset")
 MOST_LOAD_COEFFICIENT = 0.45  # so that a joint and its drive together stay below 1
 _JOINT_FIELDS = ("armature", *TERMS[1:])
 _COLUMN = {name: k for k, name in enumerate((*TERMS[1:], *OPTIONAL_TERMS))}  # in `Friction.regressor`
+_DRY = ("coulomb", "load_coefficient", "stribeck")
 _TURNING = ("revolute", "continuous")
 
 
@@ -73,14 +75,19 @@ class Shaft:
         """
         speed: Any = v @ self.direction
         load: Any = 0.0 if rigid is None or self.load is None else rigid @ self.load
-        state = {} if states is None else dict(zip(self.displacements, states.T, strict=True))
+        z = {0.0: np.sign(speed)} | dict(
+            zip(self.displacements, () if states is None else states.T, strict=False)
+        )
+        # A dry term is its level times z, so the levels serve every Dahl state.
+        levels = cache(lambda shape: shape._replace(state=1.0).regressor(speed, load))
         columns = np.empty((len(self.terms), len(v)))
         for column, (name, _, shape) in zip(columns, self.terms, strict=True):
             if name == "rotor_inertia":
                 column[:] = a @ self.direction
             else:
-                law = shape._replace(state=state.get(shape.dahl_displacement))
-                column[:] = law.regressor(speed, load)[_COLUMN[name]]
+                column[:] = levels(shape._replace(dahl_displacement=0.0))[_COLUMN[name]]
+            if name in _DRY:
+                column *= z.get(float(shape.dahl_displacement), z[0.0])
         return columns.T
 
     def law(self, values: Sequence[float]) -> Friction:

@@ -9,11 +9,12 @@ import numpy as np
 from torqline._base.errors import in_words
 from torqline._base.numbers import Array
 from torqline._jobs.identification.base import stands_alone
+from torqline._jobs.identification.constants import motors
 from torqline._jobs.identification.drives import TERMS
 from torqline._jobs.identification.estimation import Solution
 from torqline._jobs.identification.preliminary import Tilt
 from torqline._jobs.identification.recordings import Mask, Survey
-from torqline._jobs.identification.results import BaseParameter, PayloadFit
+from torqline._jobs.identification.results import BaseParameter, Estimate, PayloadFit
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.identification.validation import Validation
 from torqline._model.model import Model
@@ -21,6 +22,9 @@ from torqline._robot.robot import Robot, model_of
 
 _POOR_OVERALL, _POOR_JOINT = 0.15, 0.5  # RMS error over RMS torque
 _NOTABLE = 0.03  # of the largest joint's torque; a smaller error makes no fit poor
+_LIGHT = 0.2  # of the largest joint's torque; a joint with less makes no fit poor by itself
+_MOST_NOISE = 0.3  # of a joint's torque; more noise excuses no error
+_AT_NOISE = 1.3  # error over noise
 _MOST_ROWS = 0.9  # if fewer count, the summary says so
 _OVERFITTED = 2.5  # validation error over fit error
 _WORDS = dict(zip(TERMS, ("rotor inertia", "viscous friction", "Coulomb friction", "offset"), strict=True))
@@ -57,6 +61,11 @@ def coverage(robot: Robot, validation: Validation) -> str:
     """What the summary's error does not cover, to follow it."""
     model, text = model_of(robot), ""
     judged = ~np.isnan(validation.after)
+    noise, error = (np.sqrt(np.nansum(x[judged] ** 2)) for x in (validation.noise, validation.after))
+    if noise / _AT_NOISE < error < _AT_NOISE * noise:
+        text += " That is about the noise of the torques."
+    elif noise < error < 100 * noise:
+        text += f" That is {error / noise:.1f} times the noise of the torques."
     if (share := float(validation.shares[judged].mean())) < _MOST_ROWS:
         overall = np.sqrt(np.nansum(validation.overall**2) / np.nansum(validation.overall_measured**2))
         text += (
@@ -89,14 +98,66 @@ def on_logs(survey: Survey, tilt: Tilt | None, past_gear: bool) -> Iterator[str]
         )
 
 
+def on_unknown_factors(factors: Mapping[str, Estimate] | None) -> list[str]:
+    if factors is None or any(x.determined for x in factors.values()):
+        return []
+    return ["The logs determine no torque constant. Use a heavier payload, and move the joints that lift it."]
+
+
+def on_factors(model: Model, factors: Mapping[str, Estimate] | None, from_current: bool) -> Iterator[str]:
+    """Where the torque factors went, and how to use them on other logs."""
+    if factors is None:
+        if from_current:
+            yield (
+                "The torques come from motor currents, so an error in a torque constant scales the results. "
+                "To fit the constants, add a run with a known payload: --loaded LOG --known-mass KG."
+            )
+        return
+    if unsure := [name for name, x in factors.items() if not x.determined]:
+        yield (
+            f"The payload shows too little on {in_words(unsure)}, so the torques there stay as they were logged. "
+            "A heavier payload, off the last axis, shows more."
+        )
+    sure = [x for x in motors(model) if factors[x.name].determined]
+    if sure and from_current:
+        yield "The fitted robot has the corrected torque constants. They apply to any log of currents."
+    elif sure:
+        flags = (
+            f"--scale {x.ratios[0][0]}.effort={factors[x.name].value:.4f}" for x in sure if len(x.ratios) == 1
+        )
+        coupled = (
+            in_words(x.name for x in sure if len(x.ratios) > 1)
+            if any(len(x.ratios) > 1 for x in sure)
+            else ""
+        )
+        yield (
+            "The fitted robot gives true torques, and these logs hold torques, not currents. Correct the constants "
+            f"in the logger, or read its other logs with {' '.join(flags)}"
+        ) + (f", and scale the torque of {coupled} at the motor." if coupled else ".")
+
+
+def _beyond_noise(validation: Validation) -> Array:
+    """The error that is the model's own. No fit's error is below the noise, whatever its estimate says."""
+    noise = np.fmin(np.fmin(validation.noise, validation.fit_error), _MOST_NOISE * validation.measured)
+    return np.asarray(np.sqrt(np.maximum(validation.after**2 - noise**2, 0.0)))
+
+
+def _missed(validation: Validation) -> tuple[Mask, Mask]:
+    """The joints whose error is notable and over half of their torque; and those with a light load."""
+    after, measured = _beyond_noise(validation), validation.measured
+    largest = np.nanmax(measured)
+    return (after > _NOTABLE * largest) & (after > _POOR_JOINT * measured), measured < _LIGHT * largest
+
+
 def faults(
     unknowns: Unknowns, survey: Survey, validation: Validation, payload: PayloadFit | None, tilt: Tilt | None
 ) -> list[str]:
     """Why the fit is poor; empty if it is not. `tilt` is one that was found, but is no part of the fit."""
-    model, after, measured = model_of(unknowns.robot), validation.after, validation.measured
-    notable = after > _NOTABLE * np.nanmax(measured)
+    model, after, measured = model_of(unknowns.robot), _beyond_noise(validation), validation.measured
+    missed, light = _missed(validation)
+    notable = (after > _NOTABLE * np.nanmax(measured)) & ~light
     share, found = _share(after, validation), []
-    if (missed := notable & (after > _POOR_JOINT * measured)).any():
+    if (missed & ~light).any():
         found.append(f"On {_joints(model, missed)}, the error is over half of the measured torque.")
     elif share > _POOR_OVERALL:
         found.append(f"The error is over {_POOR_OVERALL:.0%} of the measured torque.")
@@ -106,7 +167,7 @@ def faults(
             f"On {_joints(model, overfitted)}, the model fits its own data far better than other data. Either the "
             "motion was too narrow, or something changed: a payload, a contact, the temperature."
         )
-    if notable.any() and share > 1.1 * _share(validation.before, validation):
+    if notable.any() and _share(validation.after, validation) > 1.1 * _share(validation.before, validation):
         found.append("The nominal model predicts the validation data better than the fitted one does.")
     if found and not unknowns.shafts:
         found.append(
@@ -138,6 +199,11 @@ def remarks(
     validation: Validation,
     base: Mapping[str, BaseParameter],
 ) -> Iterator[str]:
+    if (weak := np.logical_and(*_missed(validation))).any():
+        yield (
+            f"On {_joints(model_of(unknowns.robot), weak)}, the load is light, and the error is over half of it. "
+            "Do not rely on the fit there."
+        )
     yield from _on_couplings(unknowns, solution)
     yield from _on_excitation(unknowns, survey, validation, base)
     rotors = (x for x in solution.shafts if x.owner == "joint")
@@ -148,13 +214,16 @@ def remarks(
         )
     yield from _on_bounds(unknowns, solution)
     ratio = survey.torque_ratio
-    if ratio is not None and not 2 / 3 < ratio < 3 / 2 and not unknowns.payload:
+    if (
+        ratio is not None
+        and not 2 / 3 < ratio < 3 / 2
+        and not any(x.payload for x in survey.recordings)
+        and not unknowns.payload
+    ):
         yield (
             f"The measured torques are {ratio:.2g} times what the nominal masses need. Unless those masses are "
             "wrong or there is a payload, check the torque constants and the units."
         )
-    if any(x.log.tau_from_current for x in survey.recordings):
-        yield "The torques come from motor currents, so an error in a torque constant scales the results."
     if unknowns.robot.floating:
         yield "The base floats: the fit holds only if nothing touched the robot but what the log's torques state."
 

@@ -14,9 +14,10 @@ from torqline._io.logs.stream import Log
 from torqline._jobs.identification import drives, findings
 from torqline._jobs.identification.base import base_parameters
 from torqline._jobs.identification.bodies import link_bodies, payload_body, pseudo_inertia
+from torqline._jobs.identification.constants import with_constants, with_torque_factors
 from torqline._jobs.identification.equations import Equations
 from torqline._jobs.identification.estimation import estimate
-from torqline._jobs.identification.laws import with_chosen_laws
+from torqline._jobs.identification.laws import with_chosen_laws, with_loads
 from torqline._jobs.identification.preliminary import find_tilt, with_refined_delays
 from torqline._jobs.identification.readout import coupled_drive_fits, joint_fits, payload_fit
 from torqline._jobs.identification.recordings import Mask, Recording, Survey, plan, survey
@@ -45,6 +46,8 @@ def identify(
     bandwidth: float | None = None,
     trust_torques: bool = False,
     friction: str = "auto",
+    loaded: Log | Sequence[Log] | None = None,
+    known_mass: float | None = None,
 ) -> Identification:
     """Fits inertial parameters, rotor inertia, friction and torque offsets, and validates the result.
 
@@ -62,6 +65,8 @@ def identify(
         trust_torques: accept torques that are far out of scale with the robot's masses.
         friction: "auto" adds the terms that cross-validation favours for each drive: load, power law,
             Stribeck and Dahl. "coulomb" keeps to viscous and Coulomb friction.
+        loaded, known_mass: more logs, in which the robot also carries this many kg at `frame`. With them, the
+            torque constants are fitted too.
 
     Faulty torques are left out, a delay is taken out, and a tilt of the base is fitted: `findings` names each.
     A poor fit is returned with `verdict == "poor"`, and gives a TorqlineWarning.
@@ -70,18 +75,26 @@ def identify(
     parts = _parts(only)
     if friction not in _FRICTIONS:
         raise TorqlineError(f"friction: {unknown_name('choice', str(friction), _FRICTIONS)}")
-    if frame is not None and "payload" not in parts:
+    if (loaded is None) != (known_mass is None) or (loaded is not None and "payload" in parts):
         raise TorqlineError(
-            "the frame says where a payload sits, so it needs --only payload (only='payload')."
+            "torque constants need both a log with a payload and its mass: --loaded LOG --known-mass KG "
+            "(loaded=, known_mass=). To weigh an unknown payload, use --only payload without them."
         )
-    if "payload" in parts:
+    bodies, carried = [] if parts else link_bodies(robot), None
+    if "payload" in parts or loaded is not None:
         frame = tip_frame(model_of(robot), "Name the payload's with --frame.") if frame is None else frame
-        bodies = [payload_body(robot, frame)]
-    else:
-        bodies = [] if parts else link_bodies(robot)
+        body = payload_body(robot, frame)
+        if loaded is None:
+            bodies = [body]
+        else:
+            carried = loaded, frame, positive("the known mass", known_mass, "kg")
+    elif frame is not None:
+        raise TorqlineError(
+            "the frame says where a payload sits, so it needs --only payload (only='payload'), or --loaded."
+        )
     if bandwidth is not None:
         bandwidth = positive("the bandwidth", bandwidth, "Hz")
-    recordings, stated = plan(robot, logs, span, validate), robot
+    recordings, stated = plan(robot, logs, span, validate, carried), robot
     if past_gear := _past_gear(recordings):
         robot = without_drives(stated)
     overview = survey(robot, recordings, trust_torques)
@@ -102,12 +115,18 @@ def identify(
         )
     stiction = _stiction(robot, fitted=bool(shafts))
     overview = with_refined_delays(unknowns, overview)
-    tilt = find_tilt(unknowns, overview, stiction)
-    if tilt and not parts:
-        unknowns = Unknowns(robot.with_gravity(tilt.gravity), bodies, shafts, sizes)
-    # Past the gear, the drives' friction does not show.
-    choose = friction == "auto" and not past_gear
-    unknowns, known = with_chosen_laws(unknowns, overview, stiction, bandwidth, choose=choose)
+    level, factors = unknowns, None
+    for _ in range(2 if carried else 1):  # the torque constants and the rest each depend on the other
+        tilt = find_tilt(level, overview, stiction)
+        plain = (
+            Unknowns(robot.with_gravity(tilt.gravity), bodies, shafts, sizes) if tilt and not parts else level
+        )
+        if carried:
+            so_far = Unknowns(plain.robot, bodies, unknowns.shafts, sizes, bearing=unknowns.bearing)
+            overview, factors = with_torque_factors(so_far, overview, stiction)
+        # Past the gear, the drives' friction does not show.
+        choose = friction == "auto" and not past_gear
+        unknowns, known = with_chosen_laws(plain, overview, stiction, bandwidth, choose=choose)
     equations = known[0] if known else Equations(unknowns, overview, stiction, bandwidth)
     fitted_on = tuple(x.fitted_text for x in overview.recordings if x.span)
     if equations.samples.max() < _FEWEST_SAMPLES:
@@ -118,16 +137,30 @@ def identify(
     solution = known[1] if known else estimate(equations, overview.torque)
     fitted = unknowns.applied(solution.z, solution.shafts)
 
-    validation = Validation(robot, fitted, overview, stiction, bandwidth)
+    laws = [x.law(unknowns.values(x, solution.z).tolist()) for x in solution.shafts]
+    validation = Validation(
+        robot,
+        fitted,
+        overview,
+        stiction,
+        bandwidth,
+        list(zip(with_loads(unknowns, solution), laws, strict=True)),
+    )
     payload = payload_fit(unknowns, solution) if unknowns.payload else None
     base = base_parameters(unknowns, solution)
     faults = findings.faults(unknowns, overview, validation, payload, tilt if parts else None)
+    faults += findings.on_unknown_factors(factors)
+    model = model_of(fitted) if robot is stated else drives.with_drives_of(model_of(fitted), model_of(stated))
+    from_current = all(x.log.tau_from_current for x in overview.recordings)
+    if factors and from_current:
+        model = with_constants(model, factors)
     result = Identification(
         verdict="poor" if faults else "good",
         summary=findings.summary(validation, bool(faults), payload) + findings.coverage(robot, validation),
         findings=(
             *faults,
             *findings.on_logs(overview, None if parts else tilt, robot is not stated),
+            *findings.on_factors(model_of(robot), factors, from_current),
             *findings.remarks(unknowns, overview, solution, validation, base),
         ),
         joints=joint_fits(unknowns, solution, base, validation, overview.recordings[0].channels.delays),
@@ -138,7 +171,8 @@ def identify(
         fitted_on=fitted_on,
         validated_on=tuple(x.held_text for x in overview.recordings if x.held),
         bandwidth=float(bandwidth),
-        robot=fitted if robot is stated else Robot(drives.with_drives_of(model_of(fitted), model_of(stated))),
+        robot=fitted if model is model_of(fitted) else Robot(model),
+        torque_factors=factors,
         tilt=tilt.angle if tilt else 0.0,
         _validation=validation,
         _inputs=tuple(x.log.name for x in overview.recordings if os.path.exists(x.log.name)),

@@ -33,10 +33,14 @@ CHOICES: dict[Name, tuple[str | None, str | None]] = {
     "dahl": (None, "dahl_displacement"),
 }
 _STEPS = np.arange(-3, 4)  # of each grid, about its middle
-_LEAST_GAIN = 0.05  # of the squared error
+_FINE_STEPS = np.array([-0.5, -0.2, -0.07, 0.0, 0.07, 0.2, 0.5])
+_ROUNDS = 3
+# Of the squared error, for each of CHOICES. A curve in speed can mimic many other faults, so it must gain more.
+_LEAST_GAINS = np.array([0.05, 0.15, 0.2, 0.05])
 _CHANCE_GAIN = 10.0  # over the number of samples: what the best shape of a needless term seldom gains
 _CLEAR = 1.5  # standard errors over the folds
 _NEGLIGIBLE = 0.002  # of a joint's torque; no term is added for a smaller error
+_LOAD_UNCERTAINTY = 0.06  # by the jackknife
 _FEWEST_SAMPLES = 60
 _SHAFTS_AT_ONCE = 8
 
@@ -62,15 +66,19 @@ def with_chosen_laws(
     solution = estimate(equations, survey.torque)
     rests = _rests(unknowns, survey)
     if choose and (rests or not _is_noise(equations, solution, survey, bandwidth)):
-        for _ in range(2):  # the second time, on finer grids and with better loads
+        for _ in range(_ROUNDS):  # each on finer grids, and with better loads
             shafts = _chosen(unknowns, solution, survey, stiction, bandwidth, rests)
-            if not any(x.gains for x in (*shafts, *unknowns.shafts)):
+            if {x.name: x.terms for x in shafts if x.gains} == {
+                x.name: x.terms for x in unknowns.shafts if x.gains
+            }:
                 break
             unknowns = unknowns.with_shafts(shafts, solution.z)
             equations, solution = fit(unknowns)
     if feels_load(unknowns):
         unknowns = unknowns.with_shafts(unknowns.shafts, solution.z)
-        return unknowns.with_shafts(unknowns.shafts, fit(unknowns)[1].z), None
+        if not any(x.gains for x in unknowns.shafts):  # then the loads have had only this one step
+            unknowns = unknowns.with_shafts(unknowns.shafts, fit(unknowns)[1].z)
+        return unknowns, None
     return unknowns, (equations, solution) if all(x.is_short for x in survey.recordings) else None
 
 
@@ -100,11 +108,11 @@ class _Menu:
 
         def grid(field: str, middle: float, step: float) -> list[float]:
             """Steps in the logarithm; or finer ones about the shape that the shaft has."""
-            steps = step * _STEPS / (4 if field in shapes else 1)
+            steps = step * (_FINE_STEPS if field in shapes else _STEPS)
             return [0.0, *(shapes.get(field, middle) * np.exp(steps)).tolist()]
 
         # An exponent below 1 keeps the law from soaring beyond the speeds seen.
-        self._exponents = [min(x, 0.9) for x in grid("power_exponent", 0.4, 0.23)]
+        self._exponents = [x and min(max(x, 0.2), 0.9) for x in grid("power_exponent", 0.4, 0.23)]
         self._speeds = grid("stribeck_speed", 0.04 * top_speed, 0.65)
         self._displacements = grid("dahl_displacement", 3e-4 * np.abs(shaft.direction).max(), 1.15)
         self.shape = (2, *[len(_STEPS) + 1] * 3)
@@ -141,7 +149,7 @@ class _Menu:
         return replace(self._given, terms=terms, gains=gains)
 
 
-def _with_loads(unknowns: Unknowns, solution: Solution) -> list[Shaft]:
+def with_loads(unknowns: Unknowns, solution: Solution) -> list[Shaft]:
     """The shafts of the solution, each with its share of the joints' torques."""
     model = with_shafts(model_of(unknowns.robot), {x: x.nominal.tolist() for x in solution.shafts})
     shares = dict(
@@ -158,7 +166,7 @@ def _chosen(
     unknowns: Unknowns, solution: Solution, survey: Survey, stiction: Mask, bandwidth: float, rests: bool
 ) -> list[Shaft]:
     """All the shafts, each with the law that is best while the others keep theirs."""
-    shafts, v = _with_loads(unknowns, solution), survey.sample.state[1]
+    shafts, v = with_loads(unknowns, solution), survey.sample.state[1]
     for start in range(0, len(shafts), _SHAFTS_AT_ONCE):
         batch = slice(start, start + _SHAFTS_AT_ONCE)
         menus = [_Menu(x, float(np.quantile(np.abs(v @ x.direction), 0.999)) or 1.0) for x in shafts[batch]]
@@ -233,8 +241,12 @@ class _Trial:
         for test, floor in zip(self._tests, self._floors, strict=True):
             errors = np.einsum("fli,flij,flj->fl", vectors, test[cells], vectors).clip(0) + floor + 1e-300
             total += errors / errors[:, 0].mean() / len(self._tests)
-        too_steep = np.median(terms[..., 2], axis=0) * self._scales[places[:, 2]] > MOST_LOAD_COEFFICIENT
-        return np.asarray(np.where(too_steep, np.inf, total).T)
+        # A load term is multiplied by loads far beyond those seen, so its value must be sure and sane.
+        slopes = terms[..., 2] * self._scales[places[:, 2]]
+        unsure = slopes.std(axis=0) * np.sqrt(FOLDS - 1) > _LOAD_UNCERTAINTY
+        return np.asarray(
+            np.where(unsure | (np.median(slopes, axis=0) > MOST_LOAD_COEFFICIENT), np.inf, total).T
+        )
 
 
 def _best(trial: _Trial, shape: tuple[int, ...]) -> tuple[tuple[int, ...], dict[str, float]]:
@@ -242,8 +254,8 @@ def _best(trial: _Trial, shape: tuple[int, ...]) -> tuple[tuple[int, ...], dict[
     present, plain = np.indices(shape) > 0, (0,) * len(shape)
     if trial.samples < _FEWEST_SAMPLES:
         return plain, {}
-    least = max(_LEAST_GAIN, _CHANCE_GAIN / trial.samples)
-    if trial.losses(present.sum(axis=0) <= 1).mean(axis=1).min() > 1 - least / 2:
+    least = np.maximum(_LEAST_GAINS, _CHANCE_GAIN / trial.samples)
+    if trial.losses(present.sum(axis=0) <= 1).mean(axis=1).min() > 1 - least.min() / 2:
         return plain, {}
     losses = trial.losses(np.ones(shape, bool)).reshape(*shape, FOLDS)
 
@@ -259,7 +271,7 @@ def _best(trial: _Trial, shape: tuple[int, ...]) -> tuple[tuple[int, ...], dict[
         for term in terms:
             without = losses[best(terms - {term})]
             saved, shares[term] = without - losses[choice], losses[choice].mean() / without.mean()
-            if shares[term] > 1 - least or saved.mean() < _CLEAR * saved.std(ddof=1) / np.sqrt(FOLDS):
+            if shares[term] > 1 - least[term] or saved.mean() < _CLEAR * saved.std(ddof=1) / np.sqrt(FOLDS):
                 unclear.append(term)
         if not unclear:
             return choice, {

@@ -10,7 +10,6 @@ from torqline._base.numbers import Array
 from torqline._jobs.identification.recordings import Recording
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.measurements import without_drives
-from torqline._model.model import Model
 from torqline._robot.along import FrictionAlong
 from torqline._robot.dahl import DahlStates
 from torqline._robot.robot import Robot, mechanism_of, model_of
@@ -19,9 +18,10 @@ from torqline._trajectory.trajectory import Trajectory
 
 def feels_load(unknowns: Unknowns) -> bool:
     """Whether any friction grows with load, fitted or not."""
-    model: Model = model_of(unknowns.unfitted)
+    model = model_of(unknowns.unfitted)
     fitted = (term.name == "load_coefficient" for shaft in unknowns.shafts for term in shaft.terms)
-    return any(fitted) or any(part.load_coefficient for part in (*model.joints, *model.drives))
+    stated = [x.load_coefficient for x in model.joints] + [x.load_coefficient for x in model.drives]
+    return any(fitted) or any(stated)
 
 
 def rigid_torques(robot: Robot, rows: Trajectory) -> Array:

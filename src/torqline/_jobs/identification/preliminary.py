@@ -16,10 +16,13 @@ from torqline._jobs.channels.comparison import drive_columns
 from torqline._jobs.channels.delay import advanced, find_delays, probe_rows
 from torqline._jobs.identification.recordings import Mask, Recording, Survey
 from torqline._jobs.identification.unknowns import Unknowns
+from torqline._robot.dahl import DahlStates
 from torqline._robot.robot import model_of
+from torqline._trajectory.runs import gap_rows
 
 _MOST_VALUES = 1_500_000  # of the regressor
 _FEWEST_ROWS, _MOST_ROWS = 100, 800
+_DISPLACEMENTS = (3e-4, 2e-3, 1e-2)  # rad
 _LEAST_TILT = np.radians(0.5)
 _TILT_GAIN = 0.5  # a tilt must cut the squared error to this share, in the geometric mean over the joints
 _ROWS_A_SAMPLE = 4  # the model's errors are not white, so a row counts for less than one sample
@@ -39,17 +42,29 @@ def with_refined_delays(unknowns: Unknowns, survey: Survey) -> Survey:
     if probes < 4 * max(map(len, unknowns.supports)):
         return survey
 
-    def regressors(q: Array, v: Array, a: Array) -> Iterator[Array]:
+    def regressors(q: Array, v: Array, a: Array, dahl: Array) -> Iterator[Array]:
         columns = unknowns.columns(q, v, a)
         nominal = np.stack([robot.inverse_dynamics(q, v, a), robot.gravity_torque(q)], axis=-1)
         for joint, support in enumerate(unknowns.supports):
             yield np.hstack(
-                [nominal[:, joint], drive_columns(v[:, joint], a[:, joint]), columns[:, joint, support]]
+                [
+                    nominal[:, joint],
+                    drive_columns(v[:, joint], a[:, joint]),
+                    dahl[:, joint],
+                    columns[:, joint, support],
+                ]
             )
 
     def refined(recording: Recording) -> Recording:
         t, *state, tau = recording.excerpt_rows()
-        delays = find_delays(t, state, tau, regressors, max(probes, 200))
+        delays = find_delays(t, [*state, np.empty((len(t), robot.nv, 0))], tau, regressors, max(probes, 200))
+        if (
+            delays > 0
+        ).any():  # Dahl's friction looks like a late sign(v). A true delay still shows beside it.
+            speeds = state[1].repeat(len(_DISPLACEMENTS), axis=1)
+            dahl = DahlStates(_DISPLACEMENTS * robot.nv).along(t, speeds, gap_rows(t).tolist())
+            state.append(dahl.reshape(len(t), robot.nv, -1))
+            delays[(delays > 0) & (find_delays(t, state, tau, regressors, max(probes, 200)) == 0)] = 0.0
         return replace(recording, checked=recording.channels.with_delays(delays))
 
     return replace(survey, recordings=tuple(map(refined, survey.recordings)))
@@ -85,8 +100,8 @@ def _fitted_rows(survey: Survey, count: int) -> list[Array]:
     parts = []
     for recording in survey.recordings:
         t, q, v, a, tau = recording.excerpt_rows()
-        if recording.span and len(t):
-            parts.append((q, v, a, advanced(t, tau, recording.channels.delays)))
+        if recording.span and len(t) and not recording.payload:
+            parts.append((q, v, a, recording.corrected(advanced(t, tau, recording.channels.delays))))
     columns = [np.concatenate(x) for x in zip(*parts, strict=True)]
     rows = probe_rows(np.ones(len(columns[0]), bool), count)
     return [x[rows] for x in columns]

@@ -9,8 +9,8 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._jobs.identification.base import stands_alone
 from torqline._jobs.identification.drives import TERMS, Shaft
-from torqline._jobs.identification.laws import CHOICES
 from torqline._jobs.identification.estimation import Solution
+from torqline._jobs.identification.laws import CHOICES
 from torqline._jobs.identification.results import (
     BaseParameter,
     DriveFit,
@@ -43,10 +43,10 @@ def _estimates(unknowns: Unknowns, solution: Solution, base: Base, shaft: Shaft)
     determined = (uncertainties < enough) & [
         x.name not in TERMS or stands_alone(name, base) for x, name in names
     ]
-    rows = np.transpose([values, uncertainties, shaft.nominal]).tolist()
-    found = {
-        x.name: Estimate(*row, bool(sure)) for x, row, sure in zip(shaft.terms, rows, determined, strict=True)
-    }
+    rows = zip(
+        values.tolist(), uncertainties.tolist(), shaft.nominal.tolist(), determined.tolist(), strict=True
+    )
+    found = {term.name: Estimate(*row) for term, row in zip(shaft.terms, rows, strict=True)}
     law = shaft.law(values.tolist())
     kept = (
         FrictionTerm(
@@ -64,7 +64,8 @@ def joint_fits(
     terms = {x.name: _estimates(unknowns, solution, base, x) for x in solution.shafts if x.owner == "joint"}
     errors = np.transpose([validation.measured, validation.before, validation.after, validation.fit_error])
     usage = np.transpose([validation.shares, validation.overall, delays, validation.noise])
-    keys = "rms_measured error_before error_after fit_error share_used error_all_rows delay noise".split()
+    keys = ["rms_measured", "error_before", "error_after", "fit_error"]
+    keys += ["share_used", "error_all_rows", "delay", "noise"]
     rows = zip(model_of(unknowns.robot).velocity_names, np.hstack([errors, usage]).tolist(), strict=True)
     return {
         name: JointFit(**dict(zip(keys, row, strict=True)), **terms.get(name, dict.fromkeys(TERMS)))

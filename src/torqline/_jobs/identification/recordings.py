@@ -190,10 +190,15 @@ class Survey:
 
 
 def plan(
-    robot: Robot, logs: Log | Sequence[Log], span: object, validate: object, loaded: object = None
+    robot: Robot,
+    logs: Log | Sequence[Log],
+    span: object,
+    validate: object,
+    loaded: tuple[object, str, float] | None,
 ) -> list[Recording]:
-    """Opens the logs, and parts them as the caller asked. The `loaded` logs come right after `logs`."""
-    fitted = [*_listed(logs, "logs"), *([] if loaded is None else _listed(loaded, "loaded"))]
+    """Opens the logs, and parts them as asked. `loaded` is more logs, with their payload's frame and mass."""
+    bare = _listed(logs, "logs")
+    fitted = bare + ([] if loaded is None else _listed(loaded[0], "loaded"))
     kept = EVERYTHING if span is None else checked_span(span, "span")
     held: list[tuple[Span, ...]] = [
         (checked_span(validate, "validate"),) if is_span(validate) else () for _ in fitted
@@ -215,7 +220,16 @@ def plan(
     streams = [open_log(source, robot) for source in sources]
     for stream in streams:
         require_torques(stream)
-    return [Recording(x, kept if k < len(fitted) else None, held[k]) for k, x in enumerate(streams)]
+    payload = loaded and (loaded[1], Inertia(loaded[2]))
+    return [
+        Recording(
+            x,
+            kept if k < len(fitted) else None,
+            held[k],
+            payload=payload if len(bare) <= k < len(fitted) else None,
+        )
+        for k, x in enumerate(streams)
+    ]
 
 
 def _validating(validate: Any) -> list[tuple[Log, Span]]:

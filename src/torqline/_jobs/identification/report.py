@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from torqline._jobs.identification.drives import TERMS
-from torqline._jobs.identification.results import BaseParameter, Estimate, Identification, validation_of
+from torqline._jobs.identification.results import (
+    BaseParameter,
+    Estimate,
+    FrictionTerm,
+    Identification,
+    validation_of,
+)
 from torqline._model.coordinates import coordinates
 from torqline._report.tables import Cell, Mark, Table, number_text, percent_text
 from torqline._robot.robot import model_of
@@ -24,6 +30,14 @@ if TYPE_CHECKING:
 _TERM_HEADINGS = ("rotor inertia", "viscous", "Coulomb", "offset")
 _UNSURE = "? marks a value that the log does not determine."
 _TERMS_SHOWN = 4
+# Of each kind of parameter, on a turning shaft. A sliding one has N for N·m, and m for rad.
+_UNITS = {"mass": "kg", "mc": "kg·m", "I": "kg·m²", "rotor": "kg·m²", "viscous": "N·m·s/rad"}
+_LAWS = {
+    "load": ("load", "{} of the load", ""),
+    "power_law": ("power law", "{} N·m at 1 rad/s", "exponent {}"),
+    "stribeck": ("Stribeck", "{} N·m", "speed {} rad/s"),
+    "dahl": ("Dahl", "", "displacement {} rad"),
+}
 
 
 def summary(result: Identification) -> dict[str, Any]:
@@ -57,11 +71,27 @@ def tables(result: Identification) -> list[Table]:
     rows: list[list[Cell]] = []
     for axis, joint in zip(coordinates(model_of(result.robot)), result.joints.values(), strict=True):
         share = percent_text(joint.error_after / joint.rms_measured if joint.rms_measured else None)
-        errors = joint.rms_measured, joint.error_before, joint.error_after, share, joint.fit_error
+        errors = (
+            joint.rms_measured,
+            joint.error_before,
+            joint.error_after,
+            share,
+            joint.noise,
+            joint.fit_error,
+        )
         rows.append(
             [axis.name, axis.effort_unit, *errors, percent_text(joint.share_used), joint.error_all_rows]
         )
-    header = ["joint", "unit", "measured", "error before", "error after", "of measured", "on fitted data"]
+    header = [
+        "joint",
+        "unit",
+        "measured",
+        "error before",
+        "error after",
+        "of measured",
+        "noise",
+        "on fitted data",
+    ]
     header += ["rows used", "on all rows"]
     shown = [Table(f"RMS torque on the validation data, below {result.bandwidth:g} Hz", header, rows)]
 
@@ -87,17 +117,64 @@ def tables(result: Identification) -> list[Table]:
     ]
     if rows:
         header = ["drive", "turns with", *_TERM_HEADINGS[:3]]
-        shown.append(Table("Coupled drives, at the motor", header, rows, _note("", rows)))
+        note = _note("In kg·m², N·m·s/rad and N·m.", rows)
+        shown.append(Table("Coupled drives, at the motor", header, rows, note))
+    rows = [_law_row(result, name, x) for name, fit in result.joints.items() for x in fit.friction_terms]
+    rows += [
+        _law_row(result, f"{name} (motor)", x)
+        for name, fit in result.coupled_drives.items()
+        for x in fit.friction_terms
+    ]
+    if rows:
+        note = _note(
+            "The gain is the cut in RMS error on held-out blocks of the fitted data, with the other terms kept.",
+            rows,
+        )
+        shown.append(
+            Table(
+                "Friction terms chosen by cross-validation",
+                ("drive", "term", "coefficient", "shape", "gain"),
+                rows,
+                note,
+            )
+        )
+    if result.torque_factors:
+        rows = [[name, _cell(x)] for name, x in result.torque_factors.items()]
+        note = _note("A ratio, with no unit. It also multiplies the torque constant.", rows)
+        shown.append(Table("Torque constants", ("drive", "true torque over logged"), rows, note))
     return shown
+
+
+def _in_units_of(result: Identification, joint: str, text: str) -> str:
+    if any(x.name == joint and x.slides for x in coordinates(model_of(result.robot))):
+        return text.replace("N·m", "N").replace("rad", "m").replace("kg·m²", "kg")
+    return text
+
+
+def _law_row(result: Identification, drive: str, term: FrictionTerm) -> list[Cell]:
+    name, coefficient, shape = (_in_units_of(result, drive, x) for x in _LAWS[term.name])
+    size: Cell = None
+    if x := term.coefficient:
+        size = coefficient.format(_with_uncertainty(x.value, x.uncertainty))
+        size = size if x.determined else Mark(f"{size} ?", "warn")
+    return [drive, name, size, shape.format(number_text(term.shape, 2)) or None, percent_text(term.gain)]
+
+
+def _unit(result: Identification, parameter: str) -> str:
+    owner, _, term = parameter.rpartition(".")
+    unit = next((x for start, x in _UNITS.items() if term.removeprefix("motor_").startswith(start)), "N·m")
+    return _in_units_of(result, owner, unit) if term in TERMS else unit
 
 
 def _base_table(result: Identification) -> Table:
     rows: list[list[Cell]] = [
-        [name, 0.0 if abs(x.nominal) < 1e-12 else x.nominal, _cell(x), _regrouped(x)]
+        [name, _unit(result, name), 0.0 if abs(x.nominal) < 1e-12 else x.nominal, _cell(x), _regrouped(x)]
         for name, x in result.base_parameters.items()
     ]
-    note = "Torques reveal only these sums, not each link's own mass. SI units, about each link's origin."
-    return Table("Base parameters", ("parameter", "nominal", "fitted", "includes"), rows, _note(note, rows))
+    note = "Torques reveal only these sums, not each link's own mass. They are about each link's origin."
+    return Table(
+        "Base parameters", ("parameter", "unit", "nominal", "fitted", "includes"), rows, _note(note, rows)
+    )
 
 
 def _regrouped(parameter: BaseParameter) -> str:
@@ -124,30 +201,12 @@ def figure(result: Identification) -> Figure:
     )
 
 
-def _friction_figure(result: Identification) -> Figure:
-    from torqline._report.plots import COLOURS, GREY, MAX_PANELS, label, legend, panels
-
-    sample, robot = validation_of(result).sample, result.robot
-    q, v, a, tau = (x[:: 1 + len(sample.t) // 600] for x in (*sample.state, sample.tau))
-    left_over = tau - robot.inverse_dynamics(q, v, a)
-    friction = robot.friction_torque(v)
-    fitted = [(k, x) for k, x in enumerate(coordinates(model_of(robot))) if result.joints[x.name].viscous]
-    drawn, axes = panels(min(len(fitted), MAX_PANELS), "Friction", share_x=False)
-    measured = "measured, less rigid-body torque"
-    for panel, (k, axis) in zip(axes, fitted, strict=False):
-        panel.plot(v[:, k], left_over[:, k], ".", color=GREY, markersize=3, label=measured)
-        panel.plot(v[:, k], friction[:, k], ".", color=COLOURS[0], markersize=2, label="fitted friction")
-        label(panel, axis.name, x=axis.speed_unit, y=axis.effort_unit)
-    legend(drawn)
-    return drawn
-
-
 def page(result: Identification, inputs: Mapping[str, str], warnings: Sequence[str]) -> Page:
+    from torqline._jobs.identification.diagnostics import diagnostic_figures
     from torqline._report.page import Page
 
     plots = {f"The first stretch of validation data, from {validation_of(result).drawn}.": figure(result)}
-    if any(joint.viscous for joint in result.joints.values()):
-        plots["Friction against speed, on rows of the fitted data, unfiltered."] = _friction_figure(result)
+    plots |= diagnostic_figures(result)
     given = {
         "Fitted on": "\n".join(result.fitted_on),
         "Validated on": "\n".join(result.validated_on),
@@ -169,8 +228,11 @@ def page(result: Identification, inputs: Mapping[str, str], warnings: Sequence[s
         inputs={**inputs, **given},
         assumptions=[
             "Links are rigid, the geometry is right, and nothing touches the robot.",
-            "Friction is viscous · speed + Coulomb · sign(speed) + offset, whatever the load and the temperature.",
-            "A joint at rest is left out of the fit and the errors while it rests, unless it has no Coulomb friction.",
+            "Friction is viscous · speed + Coulomb · sign(speed) + offset, and any terms listed as chosen. It does "
+            "not change with temperature.",
+            "A joint with dry friction is left out of the fit while it rests. It is then left out of the errors "
+            "too, unless Dahl's state predicts its friction.",
+            "The noise is the white part of the torque signal, after the low-pass.",
             consistency,
             "± is one standard deviation: from the noise or, if larger, from refitting without each eighth of the "
             "data. An error that is the same throughout, such as a wrong torque constant, is not in it.",

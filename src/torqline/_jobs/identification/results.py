@@ -116,6 +116,15 @@ class Identification:
         check_robot_file_name(path)
         write_model(model_of(self.robot), path, self._inputs)
 
+    def save_urdf(self, path: PathLike, source: PathLike) -> None:
+        """Writes a copy of the URDF file `source`, or of the one that it extends, with the fitted inertias.
+
+        All else in it stays byte for byte. Friction, rotor inertia, offsets and gravity are only in `save`'s file.
+        """
+        from torqline._io.robots.urdf_writer import write_inertias
+
+        write_inertias(model_of(self.robot), source, path, self._inputs)
+
 
 def validation_of(result: Identification) -> Validation:
     """What the report draws. It is no part of the public result."""
@@ -124,4 +133,6 @@ def validation_of(result: Identification) -> Validation:
 
 def check_robot_file_name(path: PathLike) -> None:
     if not os.fspath(path).lower().endswith(".toml"):
-        raise TorqlineError(f"{path}: the fitted robot is a TOML file. Give a name that ends in .toml.")
+        raise TorqlineError(
+            f"{path}: the fitted robot is a TOML file. Give a name that ends in .toml, or use --urdf."
+        )

@@ -8,6 +8,8 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._dynamics.friction import Friction
+from torqline._jobs.identification.drives import Shaft
 from torqline._jobs.identification.recordings import Mask, Recording, Survey
 from torqline._jobs.measurements import Sample
 from torqline._report.outline import Outline
@@ -41,14 +43,22 @@ class Validation:
         shares: of the rows to fit and to validate, how many counted.
         moves: which joints travel in the rows left out.
         outlines, drawn: each of SERIES over the first stretch left out, and that log's name.
+        laws: each fitted shaft, with its friction.
         noise: of the torques.
         excerpts: some fitted rows, and some that were left out, each with the fitted robot as it was there.
         channel_faults: of all the logs.
     """
 
     def __init__(
-        self, nominal: Robot, fitted: Robot, survey: Survey, stiction: Mask, bandwidth: float
+        self,
+        nominal: Robot,
+        fitted: Robot,
+        survey: Survey,
+        stiction: Mask,
+        bandwidth: float,
+        laws: list[tuple[Shaft, Friction]],
     ) -> None:
+        self.laws = laws
         self._robots = nominal, fitted
         self._held = Sample(nominal)
         self.noise = survey.noise(bandwidth)

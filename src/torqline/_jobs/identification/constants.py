@@ -1,0 +1,147 @@
+"""Torque constants, from a run with a known payload beside one without (after Gautier and Briot, IROS 2011).
+
+Torques alone cannot tell a weak motor from a heavy arm. The known mass sets the scale:
+
+    logged τ = G (τ₀ + A z + P p),    G = 1 + Σ e r sᵀ
+
+Each drive logs 1 + e times its true torque; r is its row of the transmission, and s its share of the load.
+p is the payload's centre and inertia. The logged torque stays on the left, so its noise does not bias e.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._jobs.identification.bodies import SIZE, payload_body
+from torqline._jobs.identification.equations import bin_means
+from torqline._jobs.identification.prediction import Prediction
+from torqline._jobs.identification.recordings import FOLDS, Mask, Recording, Survey
+from torqline._jobs.identification.results import Estimate
+from torqline._jobs.identification.unknowns import Unknowns
+from torqline._model.drives import Drive
+from torqline._model.model import Model
+from torqline._model.transmission import load_shares, transmission
+from torqline._robot.robot import model_of
+
+_PRIOR = 0.3  # the standard deviation of e
+_DETERMINED = 0.03  # a factor that is less sure is not used
+_BIN = 0.04  # s; rows are averaged over this time
+_MOST_VALUES = 2_000_000  # of one log's regressor
+_FEWEST_BINS = 25
+
+
+def motors(model: Model) -> list[Drive]:
+    """The stated drives, and one for each single-axis joint that has none."""
+    driven = {name for drive in model.drives for name, _ in drive.ratios}
+    bare = (x.name for x in model.named_joints if len(x.velocity_names) == 1 and x.name not in driven)
+    return [*model.drives, *(Drive(name, ((name, 1.0),)) for name in bare)]
+
+
+def with_torque_factors(
+    unknowns: Unknowns, survey: Survey, stiction: Mask
+) -> tuple[Survey, dict[str, Estimate]]:
+    """The survey with its torques corrected and its payload completed; and each drive's true over logged torque."""
+    robot, model = unknowns.robot, model_of(unknowns.robot)
+    frame, load = next(x.payload for x in survey.recordings if x.payload)
+    body = replace(payload_body(robot, frame), mass_scale=load.mass)
+    payload = Unknowns(robot, [body], [], unknowns.sizes, payload=True)
+    drives = motors(model)
+    ratios, shares = transmission(model, drives, robot.nv), load_shares(model, drives)
+    parts = [
+        x for log in survey.recordings if log.span for x in _binned(unknowns, payload, survey, log, stiction)
+    ]
+    tau, nominal, columns, folds = (np.concatenate(x) for x in zip(*parts, strict=True))
+    fitted, spread = _solve(tau, nominal, columns, folds, ratios, shares)
+    excess, spread = _PRIOR * fitted[-len(drives) :], _PRIOR * spread[-len(drives) :]
+    sure = (spread < _DETERMINED * (1 + excess)) & (excess > -0.9)
+    correction = np.linalg.inv(np.eye(robot.nv) + ratios.T * (excess * sure) @ shares).astype(float)
+    correction[np.abs(correction) < 1e-9] = 0.0
+    found = frame, payload.payload_inertia(np.append(1.0, fitted[unknowns.size :][: SIZE - 1]))
+    recordings = (replace(x, correction=correction, payload=x.payload and found) for x in survey.recordings)
+    factors = {
+        drive.name: Estimate(float(1 / (1 + e)), float(s / (1 + e) ** 2), 1.0, bool(determined))
+        for drive, e, s, determined in zip(drives, excess, spread, sure, strict=True)
+    }
+    return replace(survey, recordings=tuple(recordings)), factors
+
+
+def _binned(
+    unknowns: Unknowns, payload: Unknowns, survey: Survey, recording: Recording, stiction: Mask
+) -> Iterator[tuple[Array, Array, Array, np.ndarray]]:
+    """Means over short bins of the logged torque, τ₀ and [A P]; and each bin's fold."""
+    assert recording.excerpt is not None
+    values = len(recording.excerpt.t) * unknowns.robot.nv * unknowns.size
+    per_bin = max(1, round(_BIN * recording.excerpt_rate), values // _MOST_VALUES)
+    prediction, length, bins = Prediction(unknowns, recording), per_bin * (1 + 1000 // per_bin), 0
+    for piece, _ in replace(recording, correction=None).excerpt_pieces(recording.fitted):
+        assert piece.tau is not None
+        tau = np.where(stiction & (survey.resting(unknowns.robot, piece) | ~survey.moves), np.nan, piece.tau)
+        for start in range(0, len(piece), length):
+            rows = piece[start : start + length]
+            nominal, shafts = prediction.along(rows, () if start else (0,))
+            state = rows.q, rows.v, rows.a
+            logged, nominal, shafts, links, load = (
+                bin_means(x, per_bin)
+                for x in (
+                    tau[start : start + length],
+                    nominal,
+                    shafts,
+                    *(x.rigid_columns(*state) for x in (unknowns, payload)),
+                )
+            )
+            columns = np.concatenate([links, shafts[:, None] * unknowns.spread], axis=-1) @ unknowns.basis
+            load = (load @ payload.basis)[..., 1:] * bool(recording.payload)
+            if recording.payload:  # τ₀ is to have only its mass
+                nominal = nominal - load @ (recording.payload[1].parameters() / payload.bodies[0].scale)[1:]
+            folds = np.searchsorted(recording.fold_starts, bin_means(rows.t, per_bin))
+            bins += int(np.sum(~np.isnan(logged).all(axis=1)))
+            yield logged, nominal, np.concatenate([columns, load], axis=-1), folds
+    if bins < _FEWEST_BINS:
+        raise TorqlineError(
+            f"{recording.fitted_text}: too little motion to fit torque constants. Record for longer."
+        )
+
+
+def _solve(
+    tau: Array, nominal: Array, columns: Array, folds: np.ndarray, ratios: Array, shares: Array
+) -> tuple[Array, Array]:
+    """Gauss-Newton steps on [z, p, e], each in units of its prior. Returns them, and their uncertainties."""
+    usable, linear = ~np.isnan(tau), columns.shape[-1]
+    tau, counts = np.nan_to_num(tau), np.maximum(usable.sum(axis=0), 1)
+    sizes = np.sum(tau**2, axis=0) / counts
+    x, errors = np.zeros(linear + len(ratios)), 0.01 * sizes
+    for _ in range(15):
+        gain = np.eye(tau.shape[1]) + ratios.T * (_PRIOR * x[linear:]) @ shares
+        true = nominal + columns @ x[:linear]
+        slopes = np.concatenate([gain @ columns, _PRIOR * (true @ shares.T)[:, None] * ratios.T], axis=-1)
+        target = tau - true @ gain.T + slopes @ x
+        weights = usable / np.sqrt(errors + 1e-6 * sizes + 1e-9 * sizes.max())
+        table = np.concatenate([slopes, target[..., None]], axis=-1) * weights[..., None]
+        blocks = (table[folds == k].reshape(-1, len(x) + 1) for k in range(FOLDS))
+        sums = np.array([(block.T @ block)[:-1] for block in blocks])
+        total = sums.sum(axis=0) + np.eye(len(x), len(x) + 1)
+        last, x = x, np.linalg.solve(total[:, :-1], total[:, -1])
+        errors = np.sum(usable * (target - slopes @ x) ** 2, axis=0) / counts
+        if np.abs(x - last)[linear:].max() < 1e-4:
+            break
+    # The jackknife sees the model's own errors, which are not white.
+    replicates = np.linalg.solve((total - sums)[..., :-1], (total - sums)[..., -1:])[..., 0]
+    variance = np.maximum(np.diagonal(np.linalg.inv(total[:, :-1])), (FOLDS - 1) * replicates.var(axis=0))
+    return x, np.sqrt(variance)
+
+
+def with_constants(model: Model, factors: Mapping[str, Estimate]) -> Model:
+    """The model with each stated torque constant times its factor, where that is determined."""
+
+    def corrected(drive: Drive) -> Drive:
+        factor, constant = factors.get(drive.name), drive.motor.torque_constant
+        if not (factor and factor.determined and constant):
+            return drive
+        return replace(drive, motor=replace(drive.motor, torque_constant=constant * factor.value))
+
+    return replace(model, drives=tuple(map(corrected, model.drives)))
