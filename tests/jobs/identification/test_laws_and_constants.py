@@ -117,7 +117,7 @@ def test_constants_that_are_15_percent_off_are_found_and_then_weigh_a_payload(tm
         log = logged(
             true.with_payload("tool", mass, (0.06, seed * 0.02, 0.08)),
             seed,
-            [[], ["load"], ["load"], [], [], []],
+            [[]] * 6,
             0.1,
         )
         write_log(
@@ -161,7 +161,7 @@ def test_a_payload_too_light_to_show_changes_no_torque():
 
 
 def test_logs_of_torques_get_the_flags_that_correct_them():
-    logs = (logged(two_link().with_payload("tool", m), k, [[], []]) for k, m in enumerate((0, 0.5)))
+    logs = (logged(two_link().with_payload("tool", m), k, [["load"], []]) for k, m in enumerate((0, 0.5)))
     bare, loaded = (with_torques(x, x.tau / 1.15) for x in logs)
     result = tq.identify(two_link(), bare, loaded=loaded, known_mass=0.5)
     assert [x.value for x in result.torque_factors.values()] == pytest.approx([1.15] * 2, rel=0.01)
