@@ -160,12 +160,15 @@ def test_a_payload_too_light_to_show_changes_no_torque():
     assert result.joints["joint1"].viscous.value == pytest.approx(0.8, rel=0.05)
 
 
-def test_logs_of_torques_get_the_flags_that_correct_them():
-    logs = (logged(two_link().with_payload("tool", m), k, [["load"], []]) for k, m in enumerate((0, 0.5)))
-    bare, loaded = (with_torques(x, x.tau / 1.15) for x in logs)
+def test_constants_a_tilt_and_friction_terms_are_told_apart_in_logs_of_torques():
+    turn, factors = np.radians(20), [1.15, 0.85]
+    true = two_link().with_gravity(9.81 * np.array([np.sin(turn), -np.cos(turn), 0]))
+    logs = (logged(true.with_payload("tool", m), k, [["load"], []]) for k, m in enumerate((0, 0.5)))
+    bare, loaded = (with_torques(x, x.tau / factors) for x in logs)
     result = tq.identify(two_link(), bare, loaded=loaded, known_mass=0.5)
-    assert [x.value for x in result.torque_factors.values()] == pytest.approx([1.15] * 2, rel=0.01)
-    assert any("--scale joint2.effort=1.1" in text for text in result.findings)
+    assert [x.value for x in result.torque_factors.values()] == pytest.approx(factors, rel=0.01)
+    assert np.degrees(result.tilt) == pytest.approx(20, abs=0.5)
+    assert any("--scale joint1.effort=1.1" in text for text in result.findings)
 
 
 def test_neither_noise_nor_a_light_joint_makes_a_good_fit_poor():

@@ -6,6 +6,8 @@ Torques alone cannot tell a weak motor from a heavy arm. The known mass sets the
 
 Each drive logs 1 + e times its true torque; r is its row of the transmission, and s its share of the load.
 p is the payload's centre and inertia. The logged torque stays on the left, so its noise does not bias e.
+
+On a tilted base, a wrong constant or friction law also biases the tilt. So gravity can turn in the same fit.
 """
 
 from __future__ import annotations
@@ -14,6 +16,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import null_space
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
@@ -26,9 +29,10 @@ from torqline._jobs.identification.unknowns import Unknowns
 from torqline._model.drives import Drive
 from torqline._model.model import Model
 from torqline._model.transmission import load_shares, transmission
-from torqline._robot.robot import model_of
+from torqline._robot.robot import Robot, model_of
 
 _PRIOR = 0.3  # the standard deviation of e
+_TURN = 0.3  # rad, that of a turn of gravity
 _DETERMINED = 0.03  # a factor that is less sure is not used
 _BIN = 0.04  # s; rows are averaged over this time
 _MOST_VALUES = 2_000_000  # of one log's regressor
@@ -42,85 +46,116 @@ def motors(model: Model) -> list[Drive]:
     return [*model.drives, *(Drive(name, ((name, 1.0),)) for name in bare)]
 
 
-def with_torque_factors(
-    unknowns: Unknowns, survey: Survey, stiction: Mask
-) -> tuple[Survey, dict[str, Estimate]]:
-    """The survey with its torques corrected and its payload completed; and each drive's true over logged torque."""
+def recalibrated(
+    unknowns: Unknowns, survey: Survey, stiction: Mask, *, tilted: bool, final: bool
+) -> tuple[Survey, dict[str, Estimate] | None, Array]:
+    """The survey with its torques corrected, each drive's true over logged torque, and gravity.
+
+    Without a known payload there are no such factors. Gravity turns only if the base is `tilted`.
+    In the `final` round, a factor that is not sure is not applied.
+    """
     robot, model = unknowns.robot, model_of(unknowns.robot)
-    frame, load = next(x.payload for x in survey.recordings if x.payload)
-    body = replace(payload_body(robot, frame), mass_scale=load.mass)
-    payload = Unknowns(robot, [body], [], unknowns.sizes, payload=True)
-    drives = motors(model)
-    ratios, shares = transmission(model, drives, robot.nv), load_shares(model, drives)
-    parts = [
-        x for log in survey.recordings if log.span for x in _binned(unknowns, payload, survey, log, stiction)
-    ]
-    tau, nominal, columns, folds = (np.concatenate(x) for x in zip(*parts, strict=True))
-    fitted, spread = _solve(tau, nominal, columns, folds, ratios, shares)
-    excess, spread = _PRIOR * fitted[-len(drives) :], _PRIOR * spread[-len(drives) :]
-    sure = (spread < _DETERMINED * (1 + excess)) & (excess > -0.9)
+    known = next((x.payload for x in survey.recordings if x.payload), None)
+    payload, drives = None, motors(model) if known else []
+    if known:
+        body = replace(payload_body(robot, known[0]), mass_scale=known[1].mass)
+        payload = Unknowns(robot, [body], [], unknowns.sizes, payload=True)
+    ratios = transmission(model, drives, robot.nv)
+    shares = load_shares(model, drives) if drives else ratios
+    gravity = np.array(model.gravity)
+    turns = _TURN * np.linalg.norm(gravity) * null_space(gravity[None]).T[: 2 * tilted]
+    turned, parts = [robot.with_gravity(x) for x in turns], []
+    for recording in (x for x in survey.recordings if x.span):
+        own = list(_binned(unknowns, payload, turned, survey, recording, stiction))
+        if known and sum(np.sum(~np.isnan(x[0]).all(axis=1)) for x in own) < _FEWEST_BINS:
+            raise TorqlineError(
+                f"{recording.fitted_text}: too little motion to fit torque constants. Record for longer."
+            )
+        parts += own
+    tau, tables, folds = (np.concatenate(x) for x in zip(*parts, strict=True))
+    fitted, spread = _solve(tau, tables, folds, ratios, shares)
+    first = len(fitted) - len(drives)
+    found = gravity + fitted[first - len(turns) : first] @ turns
+    gravity = found * np.linalg.norm(gravity) / (np.linalg.norm(found) or 1.0)
+    if not (known and payload):
+        return survey, None, gravity
+
+    excess, spread = _PRIOR * fitted[first:], _PRIOR * spread[first:]
+    sure = (spread < (_DETERMINED if final else _PRIOR / 2) * (1 + excess)) & (excess > -0.9)
     correction = np.linalg.inv(np.eye(robot.nv) + ratios.T * (excess * sure) @ shares).astype(float)
     correction[np.abs(correction) < 1e-9] = 0.0
-    found = frame, payload.payload_inertia(np.append(1.0, fitted[unknowns.size :][: SIZE - 1]))
-    recordings = (replace(x, correction=correction, payload=x.payload and found) for x in survey.recordings)
+    load = known[0], payload.payload_inertia(np.append(1.0, fitted[unknowns.size :][: SIZE - 1]))
+    recordings = (replace(x, correction=correction, payload=x.payload and load) for x in survey.recordings)
     factors = {
         drive.name: Estimate(float(1 / (1 + e)), float(s / (1 + e) ** 2), 1.0, bool(determined))
         for drive, e, s, determined in zip(drives, excess, spread, sure, strict=True)
     }
-    return replace(survey, recordings=tuple(recordings)), factors
+    return replace(survey, recordings=tuple(recordings)), factors, gravity
 
 
 def _binned(
-    unknowns: Unknowns, payload: Unknowns, survey: Survey, recording: Recording, stiction: Mask
-) -> Iterator[tuple[Array, Array, Array, np.ndarray]]:
-    """Means over short bins of the logged torque, τ₀ and [A P]; and each bin's fold."""
+    unknowns: Unknowns,
+    payload: Unknowns | None,
+    turned: list[Robot],
+    survey: Survey,
+    recording: Recording,
+    stiction: Mask,
+) -> Iterator[tuple[Array, Array, np.ndarray]]:
+    """Means over short bins of the logged torque and of [A P τ₀]; and each bin's fold.
+
+    The table is (bins, 1 + turns, nv, columns): as it is, then what the gravity of each `turned` robot adds.
+    """
     assert recording.excerpt is not None
     values = len(recording.excerpt.t) * unknowns.robot.nv * unknowns.size
     per_bin = max(1, round(_BIN * recording.excerpt_rate), values // _MOST_VALUES)
-    prediction, length, bins = Prediction(unknowns, recording), per_bin * (1 + 1000 // per_bin), 0
+    prediction, length = Prediction(unknowns, recording), per_bin * (1 + 1000 // per_bin)
+
+    def table(robot: Robot, state: tuple[Array, Array, Array], nominal: Array, shafts: Array) -> Array:
+        links, nominal, shafts = (
+            bin_means(x, per_bin) for x in (unknowns.rigid_columns(*state, robot), nominal, shafts)
+        )
+        parts = [np.concatenate([links, shafts[:, None] * unknowns.spread], axis=-1) @ unknowns.basis]
+        if payload:
+            load = bin_means(payload.rigid_columns(*state, robot), per_bin) @ payload.basis
+            parts.append(load[..., 1:] * bool(recording.payload))
+            if recording.payload:  # τ₀ is to have only its mass
+                nominal = (
+                    nominal - parts[1] @ (recording.payload[1].parameters() / payload.bodies[0].scale)[1:]
+                )
+        return np.concatenate([*parts, nominal[..., None]], axis=-1)
+
+    loaded = [recording.carrying(x) for x in turned]
     for piece, _ in replace(recording, correction=None).excerpt_pieces(recording.fitted):
         assert piece.tau is not None
         tau = np.where(stiction & (survey.resting(unknowns.robot, piece) | ~survey.moves), np.nan, piece.tau)
         for start in range(0, len(piece), length):
             rows = piece[start : start + length]
             nominal, shafts = prediction.along(rows, () if start else (0,))
-            state = rows.q, rows.v, rows.a
-            logged, nominal, shafts, links, load = (
-                bin_means(x, per_bin)
-                for x in (
-                    tau[start : start + length],
-                    nominal,
-                    shafts,
-                    *(x.rigid_columns(*state) for x in (unknowns, payload)),
-                )
-            )
-            columns = np.concatenate([links, shafts[:, None] * unknowns.spread], axis=-1) @ unknowns.basis
-            load = (load @ payload.basis)[..., 1:] * bool(recording.payload)
-            if recording.payload:  # τ₀ is to have only its mass
-                nominal = nominal - load @ (recording.payload[1].parameters() / payload.bodies[0].scale)[1:]
+            still = rows.q, 0 * rows.v, 0 * rows.v
+            tables = [table(unknowns.robot, (rows.q, rows.v, rows.a), nominal, shafts)]
+            tables += [table(x, still, x.inverse_dynamics(*still), 0 * shafts) for x in loaded]
             folds = np.searchsorted(recording.fold_starts, bin_means(rows.t, per_bin))
-            bins += int(np.sum(~np.isnan(logged).all(axis=1)))
-            yield logged, nominal, np.concatenate([columns, load], axis=-1), folds
-    if bins < _FEWEST_BINS:
-        raise TorqlineError(
-            f"{recording.fitted_text}: too little motion to fit torque constants. Record for longer."
-        )
+            yield bin_means(tau[start : start + length], per_bin), np.stack(tables, axis=1), folds
 
 
-def _solve(
-    tau: Array, nominal: Array, columns: Array, folds: np.ndarray, ratios: Array, shares: Array
-) -> tuple[Array, Array]:
-    """Gauss-Newton steps on [z, p, e], each in units of its prior. Returns them, and their uncertainties."""
-    usable, linear = ~np.isnan(tau), columns.shape[-1]
+def _solve(tau: Array, tables: Array, folds: np.ndarray, ratios: Array, shares: Array) -> tuple[Array, Array]:
+    """Gauss-Newton steps on [z, p, turns, e], each in units of its prior. Returns them, and their uncertainties."""
+    usable, linear = ~np.isnan(tau), tables.shape[-1] - 1
+    first = linear + tables.shape[1] - 1
     tau, counts = np.nan_to_num(tau), np.maximum(usable.sum(axis=0), 1)
     sizes = np.sum(tau**2, axis=0) / counts
-    x, errors = np.zeros(linear + len(ratios)), 0.01 * sizes
+    x, errors = np.zeros(first + len(ratios)), 0.01 * sizes
     for _ in range(15):
-        gain = np.eye(tau.shape[1]) + ratios.T * (_PRIOR * x[linear:]) @ shares
-        true = nominal + columns @ x[:linear]
-        slopes = np.concatenate([gain @ columns, _PRIOR * (true @ shares.T)[:, None] * ratios.T], axis=-1)
+        gain = np.eye(tau.shape[1]) + ratios.T * (_PRIOR * x[first:]) @ shares
+        point, columns = (
+            np.append(x[:linear], 1.0),
+            np.einsum("k,nkjc->njc", np.append(1.0, x[linear:first]), tables),
+        )
+        true, turning = columns @ point, (tables[:, 1:] @ point).mT
+        slopes = gain @ np.concatenate([columns[..., :-1], turning], axis=-1)
+        slopes = np.concatenate([slopes, _PRIOR * (true @ shares.T)[:, None] * ratios.T], axis=-1)
         target = tau - true @ gain.T + slopes @ x
-        weights = usable / np.sqrt(errors + 1e-6 * sizes + 1e-9 * sizes.max())
+        weights = usable / np.sqrt(errors + 1e-6 * sizes + 1e-9 * sizes.max() + 1e-300)
         table = np.concatenate([slopes, target[..., None]], axis=-1) * weights[..., None]
         blocks = (table[folds == k].reshape(-1, len(x) + 1) for k in range(FOLDS))
         sums = np.array([(block.T @ block)[:-1] for block in blocks])

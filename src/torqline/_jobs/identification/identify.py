@@ -14,11 +14,12 @@ from torqline._io.logs.stream import Log
 from torqline._jobs.identification import drives, findings
 from torqline._jobs.identification.base import base_parameters
 from torqline._jobs.identification.bodies import link_bodies, payload_body, pseudo_inertia
-from torqline._jobs.identification.constants import with_constants, with_torque_factors
+from torqline._jobs.identification.constants import with_constants
 from torqline._jobs.identification.equations import Equations
 from torqline._jobs.identification.estimation import estimate
-from torqline._jobs.identification.laws import with_chosen_laws, with_loads
-from torqline._jobs.identification.preliminary import find_tilt, with_refined_delays
+from torqline._jobs.identification.laws import with_loads
+from torqline._jobs.identification.nonlinear import nonlinear_fit
+from torqline._jobs.identification.preliminary import with_refined_delays
 from torqline._jobs.identification.readout import coupled_drive_fits, joint_fits, payload_fit
 from torqline._jobs.identification.recordings import Mask, Recording, Survey, plan, survey
 from torqline._jobs.identification.results import Identification
@@ -115,18 +116,10 @@ def identify(
         )
     stiction = _stiction(robot, fitted=bool(shafts))
     overview = with_refined_delays(unknowns, overview)
-    level, factors = unknowns, None
-    for _ in range(2 if carried else 1):  # the torque constants and the rest each depend on the other
-        tilt = find_tilt(level, overview, stiction)
-        plain = (
-            Unknowns(robot.with_gravity(tilt.gravity), bodies, shafts, sizes) if tilt and not parts else level
-        )
-        if carried:
-            so_far = Unknowns(plain.robot, bodies, unknowns.shafts, sizes, bearing=unknowns.bearing)
-            overview, factors = with_torque_factors(so_far, overview, stiction)
-        # Past the gear, the drives' friction does not show.
-        choose = friction == "auto" and not past_gear
-        unknowns, known = with_chosen_laws(plain, overview, stiction, bandwidth, choose=choose)
+    # Past the gear, the drives' friction does not show.
+    choose = friction == "auto" and not past_gear
+    start = nonlinear_fit(unknowns, overview, stiction, bandwidth, choose=choose, may_tilt=not parts)
+    unknowns, overview, tilt, factors, known = start
     equations = known[0] if known else Equations(unknowns, overview, stiction, bandwidth)
     fitted_on = tuple(x.fitted_text for x in overview.recordings if x.span)
     if equations.samples.max() < _FEWEST_SAMPLES:

@@ -35,6 +35,10 @@ class Tilt:
     gravity: Array  # (3,) m/s², in world axes
     angle: float  # rad, from the nominal gravity
 
+    @classmethod
+    def between(cls, nominal: Array, gravity: Array) -> Tilt:
+        return cls(gravity, float(np.arctan2(np.linalg.norm(np.cross(gravity, nominal)), gravity @ nominal)))
+
 
 def with_refined_delays(unknowns: Unknowns, survey: Survey) -> Survey:
     """The channel check knows only the nominal model. The whole regressor finds smaller delays, more exactly."""
@@ -89,10 +93,10 @@ def find_tilt(unknowns: Unknowns, survey: Survey, stiction: Mask) -> Tilt | None
     found, _ = problem.solve(nominal, free=True)
     gravity = found * np.linalg.norm(nominal) / np.linalg.norm(found)
     _, errors = problem.solve(gravity, free=False)
-    angle = float(np.arctan2(np.linalg.norm(np.cross(gravity, nominal)), gravity @ nominal))
+    tilt = Tilt.between(nominal, gravity)
     # Light joints, such as a wrist, hardly show a tilt. So each joint counts by its error.
     gain = np.exp(np.average(np.log(errors / level_errors)[joints], weights=np.sqrt(level_errors[joints])))
-    return Tilt(gravity, angle) if angle > _LEAST_TILT and gain < _TILT_GAIN else None
+    return tilt if tilt.angle > _LEAST_TILT and gain < _TILT_GAIN else None
 
 
 def _fitted_rows(survey: Survey, count: int) -> list[Array]:
