@@ -76,7 +76,6 @@ def test_tx40_is_predicted_a_fifth_better_than_by_the_script(measured, tmp_path)
     table = np.loadtxt(log, delimiter=",", skiprows=1)
     error = signal.sosfiltfilt(signal.butter(4, 20, fs=1000, output="sos"), predicted - table[:, 7:], axis=0)
     shares = np.sqrt(np.mean(error[(table[:, 0] >= 5) & (table[:, 0] <= 7.4)] ** 2, axis=0)) / SCRIPT
-    print(shares * SCRIPT, np.exp(np.log(shares).mean()))
     assert shares.max() < 1 and np.exp(np.log(shares).mean()) < 0.8
 
 
