@@ -159,9 +159,9 @@ def looped(case, result):
     shapes = [np.shape(x) for x in (result if isinstance(result, tuple) else [result])]
     used = [name for name in ("q", "other", "v", "a") if name in compile(case.theirs, "", "eval").co_names]
     return (
-        f"def loop({', '.join(x + 's' for x in used)}):\n"
+        f"def loop({', '.join(x + '_rows' for x in used)}):\n"
         + "".join(f"    out{i} = np.empty({(ROWS, *shape)})\n" for i, shape in enumerate(shapes))
-        + f"    for row, ({', '.join(used)},) in enumerate(zip({', '.join(x + 's' for x in used)})):\n"
+        + f"    for row, ({', '.join(used)},) in enumerate(zip({', '.join(x + '_rows' for x in used)})):\n"
         + f"        {', '.join(f'out{i}[row]' for i in range(len(shapes)))} = {case.theirs}\n",
         f"loop({', '.join(used)})",
     )
