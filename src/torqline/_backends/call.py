@@ -12,7 +12,7 @@ import numpy as np
 
 from torqline._backends.kernel import Code, Kernel
 from torqline._backends.llvm import jit
-from torqline._backends.llvm.entry import Descriptor, built_in
+from torqline._backends.llvm.entry import Descriptor, Plans, built_in, plain_key
 from torqline._backends.llvm.looped import OUT_OF_MEMORY
 from torqline._backends.llvm.rows import Layout
 from torqline._backends.threads import WORTH_SHARING, share
@@ -94,7 +94,9 @@ class Call:
         """The native entry for float64 arrays. It returns None where it cannot answer."""
         count = len(self.definition.inputs)
         plan = self.descriptor(_DOUBLE, self._plain_layouts(_DOUBLE)).plan(range(count), None)
-        return built_in({count: plan}, lambda *_: None, lambda _: lambda *_: None, "kernel")
+        plans = Plans()
+        plans.add(plain_key(count), plan)
+        return built_in(plans, lambda *_: None, lambda _: lambda *_: None, "kernel")
 
     def form(
         self, dtype: np.dtype[Any], batch: bool, layouts: Layouts = (), lean: bool = False

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._backends.call import Call, checked_dtype, layout_of
-from torqline._backends.llvm.entry import Bundle, built_in, contents
+from torqline._backends.llvm.entry import Bundle, Plans, built_in, contents
 from torqline._trace.traced import is_traced
 from torqline._trace.tracing import call_traced
 
@@ -45,14 +45,14 @@ def native(
     doc: str = "",
 ) -> Callable[..., Any]:
     """A built-in function that acts as `fallback` does. `resolve` takes the same arguments, named `parameters`."""
-    plans: dict[Hashable, Any] = {}
+    plans = Plans()
 
-    def learn(key: Hashable, /, *arguments: Any, **keywords: Any) -> Any:
+    def learn(key: tuple[Any, ...], /, *arguments: Any, **keywords: Any) -> Any:
         answer = fallback(*arguments, **keywords)
         given = dict(zip(parameters, arguments, strict=False)) | keywords
         found = {name: _arrays_in(value) for name, value in given.items()}
         if len(plans) < _MOST_PLANS and None not in found.values():
-            plans.setdefault(key, _plan(resolve(*arguments, **keywords), found))
+            plans.add(key, _plan(resolve(*arguments, **keywords), found))
         return answer
 
     return built_in(plans, fallback, lambda key: partial(learn, key), name, doc)

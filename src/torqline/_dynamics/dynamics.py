@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from torqline._dynamics import assembly, kinematics, load_friction, rnea
 from torqline._dynamics.articulated import solve_articulated
@@ -19,7 +20,7 @@ from torqline._dynamics.drivetrain import (
 from torqline._dynamics.frames import Kinematics
 from torqline._dynamics.friction import Friction
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
-from torqline._dynamics.inverse_mass import inverse_mass_matrix
+from torqline._dynamics.inverse_mass import inverse_mass_matrix, pivots
 from torqline._dynamics.matrices import matrix_factors
 from torqline._dynamics.regressor import regressor_factors
 from torqline._dynamics.regrouping import regrouped
@@ -206,11 +207,18 @@ class Dynamics(Kinematics):
         """a = M⁻¹ (τ − ID(q, v, 0))"""
         if friction and self.tree.loaded:
             return self._under_load(q, v, tau, wrenches, mount)[0]
+        found = self._swept(Dynamics._articulated, q, v, tau, wrenches, mount, friction)
+        return self.solve(self.mass_matrix(q), [found])[0] if self.tree.coupled else list(found)
+
+    def _articulated(
+        self, q: Vector, v: Vector, tau: Vector, wrenches: Sequence[Applied], mount: Mount, friction: bool
+    ) -> list[Scalar]:
+        """The accelerations. Where joints are coupled, it stops at the net torques."""
         placements = self._placements(q)
         bias = self._torques(placements, v, self._rest, wrenches, mount, self.gravity, friction)
         net = [torque - needed for torque, needed in zip(tau, bias, strict=True)]
         if self.tree.coupled:
-            return self.solve(self.mass_matrix(q), [net])[0]
+            return net
         a, fault = solve_articulated(self.tree, self._lean_masses, self.masses, self.rotors, placements, net)
         report(fault, self.tree.faults)
         return a
@@ -236,6 +244,39 @@ class Dynamics(Kinematics):
         """M⁻¹ times each column."""
         return list(map(list, transposed(self._solved(mass_matrix, [transposed(columns)])[0])))
 
+    def _swept(self, sweep: Callable[..., Any], *arguments: Any) -> Any:
+        """`sweep(self, *arguments)`. Where only the matrices need a tape, it stays unrolled, as one of its steps."""
+        if not (isinstance(tape := RECORDER.get(), Tape) and tape.short_sweeps):
+            return sweep(self, *arguments)
+
+        def on_symbols(parameters: tuple[Any, ...], *given: Any) -> Any:
+            dynamics = Dynamics(self.tree, *parameters)
+            vars(dynamics)["_lean_masses"] = dynamics.masses
+            return sweep(dynamics, *given)
+
+        return tape.whole(on_symbols, (self.gravity, self.masses, self.rotors, self.frictions), *arguments)
+
+    def _factors(
+        self,
+        names: tuple[str, ...],
+        q: Vector,
+        v: Vector,
+        a: Vector,
+        wrenches: Sequence[Applied],
+        mount: Mount,
+    ) -> tuple[Any, list[Matrix]]:
+        """Those of each matrix, and the Jacobian of each wrench that is in world axes."""
+        tree, placements, rest = self.tree, self._placements(q), self._rest
+        root = mount.lifted(self.gravity if "dq" in names else ZERO)
+        external = self._external(placements, wrenches, mount)
+        # Only on a mount that turns does it matter where the robot stands.
+        turning = not all(map(is_zero, (*root.omega, *root.alpha)))
+        poses = kinematics.world_poses(tree, placements if turning else kinematics.centred(tree, placements))
+        factors = matrix_factors(names, tree, self._lean_masses, poses, v or rest, a or rest, root, external)
+        return factors, [
+            kinematics.jacobian(tree, poses, x.place(tree)) for x in wrenches if x.axes == "world"
+        ]
+
     def _matrices(
         self,
         signs: dict[str, float],
@@ -247,17 +288,8 @@ class Dynamics(Kinematics):
         friction: bool = False,
     ) -> list[Matrix]:
         """Any of "mass", "coriolis", "dq" (∂τ/∂q) and "dv" (∂τ/∂v), each times its sign."""
-        tree, placements = self.tree, self._placements(q)
-        root, external = (
-            mount.lifted(self.gravity if "dq" in signs else ZERO),
-            self._external(placements, wrenches, mount),
-        )
-        # Only on a mount that turns does it matter where the robot stands.
-        turning = not all(map(is_zero, (*root.omega, *root.alpha)))
-        poses = kinematics.world_poses(tree, placements if turning else kinematics.centred(tree, placements))
-        factors = matrix_factors(
-            tuple(signs), tree, self._lean_masses, poses, v or self._rest, a or self._rest, root, external
-        )
+        tree, in_world = self.tree, [applied for applied in wrenches if applied.axes == "world"]
+        factors, jacobians = self._swept(Dynamics._factors, tuple(signs), q, v, a, wrenches, mount)
         sums = {
             name: assembly.square(tree, own, signs[name]) for name, own in zip(signs, factors, strict=True)
         }
@@ -265,13 +297,9 @@ class Dynamics(Kinematics):
             sums["mass"].append(assembly.entries(matrix_entries(tree.rotors, self.rotors)))
         if friction:
             sums["dv"].append(assembly.entries(friction_slopes(tree, self.frictions, v), signs["dv"]))
-        for applied in filter(lambda applied: applied.axes == "world", wrenches):
-            jacobian = kinematics.jacobian(tree, poses, applied.place(tree))
-            sums["dq"].append(
-                assembly.unturned(
-                    jacobian, kinematics.in_child_axes(mount.orientation, applied.wrench * signs["dq"])
-                )
-            )
+        for applied, jacobian in zip(in_world, jacobians, strict=True):
+            wrench = kinematics.in_child_axes(mount.orientation, applied.wrench * signs["dq"])
+            sums["dq"].append(assembly.unturned(jacobian, wrench))
         matrices = summed(tree.nv, tree.nv, list(sums.values()))
         return [mirrored(x) if name == "mass" else x for name, x in zip(signs, matrices, strict=True)]
 
@@ -280,7 +308,8 @@ class Dynamics(Kinematics):
 
     def inverse_mass_matrix(self, q: Vector) -> Matrix:
         if isinstance(tape := RECORDER.get(), Tape) and not self.tree.coupled:
-            return inverse_mass_matrix(tape, self.tree, self.masses, self.rotors, self._centred_poses(q))
+            factors = self._swept(lambda d, q: pivots(d.tree, d.masses, d.rotors, d._centred_poses(q)), q)  # noqa: SLF001
+            return inverse_mass_matrix(tape, self.tree, factors)
         return mirrored(self._solved(self.mass_matrix(q), [_identity(self.tree.nv)])[0])
 
     def coriolis_matrix(self, q: Vector, v: Vector) -> Matrix:

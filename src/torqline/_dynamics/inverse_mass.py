@@ -60,43 +60,34 @@ def _freed(
     )
 
 
-def _factors(
-    tape: Tape,
-    tree: Tree,
-    masses: Sequence[SpatialInertia],
-    rotors: Sequence[Scalar],
-    poses: Sequence[Placement],
-) -> Block:
-    """A row for each of `tree.axes`."""
+def pivots(
+    tree: Tree, masses: Sequence[SpatialInertia], rotors: Sequence[Scalar], poses: Sequence[Placement]
+) -> list[Scalars]:
+    """The factors of `_freed` for each of `tree.axes`."""
     rotor_on = [0.0] * tree.nv
     for column, _, inertia in matrix_entries(tree.rotors, rotors):
         rotor_on[column] += inertia
     nothing = _Articulated((0.0,) * len(_UPPER), 0.0, 0.0)
-    subtrees, factors, row, fault = dict[int, _Articulated](), tape.clear(tree.nv, 25), tree.nv, 0.0
+    subtrees, factors, fault = dict[int, _Articulated](), [], 0.0
     for index in reversed(tree.moving):
         body = tree.bodies[index]
         subtree = _with_body(subtrees.pop(index, nothing), masses[index], poses[index])
         axes = world_axes(body.kind, poses[index], ZERO)
         for axis, column in zip(axes[::-1], body.velocities[::-1], strict=True):
             subtree, own, fault = _freed(subtree, axis, rotor_on[column], column + 1.0, fault)
-            row -= 1
-            tape.gather(factors.at(row), [*map(tape.slot_of, own)])
+            factors.append(own)
         subtrees[body.parent] = (
             _joined(subtrees[body.parent], subtree) if body.parent in subtrees else subtree
         )
     report(fault, tree.faults)
-    return factors
+    return factors[::-1]
 
 
-def inverse_mass_matrix(
-    tape: Tape,
-    tree: Tree,
-    masses: Sequence[SpatialInertia],
-    rotors: Sequence[Scalar],
-    poses: Sequence[Placement],
-) -> Matrix:
+def inverse_mass_matrix(tape: Tape, tree: Tree, rows: Sequence[Scalars]) -> Matrix:
     """For a tree that is not coupled. Column j of each block answers a unit torque on axis j."""
-    size, factors = tree.nv, _factors(tape, tree, masses, rotors, poses)
+    size, factors = tree.nv, tape.clear(tree.nv, len(rows[0]))
+    for k, row in enumerate(rows):
+        tape.gather(factors.at(k), [*map(tape.slot_of, row)])
     inverse, one = tape.clear(size, size), tape.slot_of(1.0)
 
     def exchange(vectors: Block, k: int, end: int, first: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -29,10 +30,11 @@ _BASE_PARTS = {
     "linear_acceleration": (0.0, 0.0, 0.0),
 }
 _DOUBLE = np.dtype(float)
+_AXES = ("world", "local")
 
 
 def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> None:
-    """Checks the fields, and keeps a read-only copy of each array. A controller makes a wrench on every tick."""
+    """Checks the fields, and keeps a read-only copy of each array."""
     axes, given, arrays = fields["axes"], [], []
     if type(axes) is not str or (axes != "world" and axes != "local"):
         fields["axes"] = axes = check_axes(axes, f"{type(owner).__name__}: ")
@@ -41,8 +43,6 @@ def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> Non
         if (value := fields[name]) is not None:
             if deferred:
                 value = _kept(name, value, len(default)) if framework_of(value) else value
-            elif type(value) is np.ndarray and value.dtype is _DOUBLE and value.shape == (len(default),):
-                value = np.frombuffer(value.tobytes())
             elif belongs_to_framework(value):
                 value = _kept(f"{type(owner).__name__}.{name}", value, len(default))
             elif not is_traced(value):
@@ -53,12 +53,21 @@ def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> Non
             fields[name] = value
             given.append(name)
             arrays.append(value)
-    fields["_contents"] = (fields.get("frame"), axes, " ".join(given), *arrays)
+    fields["_contents"] = (fields.get("frame"), axes, sys.intern(" ".join(given)), *arrays)
     if deferred:
         for name, value in dict(fields).items():
             object.__setattr__(owner, name, value)
     else:
         object.__setattr__(owner, "__dict__", fields)
+
+
+def _own_vector(value: Any) -> Any:
+    """A read-only copy of a plain array of three float64 numbers, or None for anything else."""
+    if type(value) is not np.ndarray or value.dtype is not _DOUBLE or value.shape != (3,):
+        return None
+    value = value.copy()
+    value.setflags(False)
+    return value
 
 
 def _kept(name: str, value: Any, size: int) -> Any:
@@ -98,11 +107,17 @@ class Wrench(Bundle):
         axes: Literal["world", "local"] = "world",
         point: ArrayLike | None = None,
     ) -> None:
-        _settle(
-            self,
-            {"frame": frame, "force": force, "moment": moment, "axes": axes, "point": point},
-            _WRENCH_PARTS,
-        )
+        # A controller makes a wrench on every tick, so the usual one takes a short way.
+        if point is None and type(axes) is str and axes in _AXES and not under_torch_compile():
+            if (own := _own_vector(force)) is not None and moment is None:
+                vars(self).update(frame=frame, force=own, axes=axes, _contents=(frame, axes, "force", own))
+                return
+            if own is not None and (other := _own_vector(moment)) is not None:
+                held = frame, axes, "force moment", own, other
+                vars(self).update(frame=frame, force=own, moment=other, axes=axes, _contents=held)
+                return
+        fields = {"frame": frame, "force": force, "moment": moment, "axes": axes, "point": point}
+        _settle(self, fields, _WRENCH_PARTS)
 
 
 @dataclass(frozen=True, eq=False)

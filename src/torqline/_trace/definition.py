@@ -74,7 +74,7 @@ class Definition:
             with recording_by(recorder):
                 return self._traced(graph, [graph.leaf("parameter", i) for i in range(self.parameters)])
         except TooLongError:
-            tape = Tape(self.parameters, self.input_sizes)
+            tape = Tape(self.parameters, self.input_sizes, short_sweeps=self.repeats <= _MANY_REPEATS)
             with recording_by(tape):
                 outputs, causes = with_fault(self.function, *tape.arguments())
             tape.finish(outputs)

@@ -17,7 +17,7 @@ from torqline._trace.tape import Block, Slot, Tape
 Matrix = Sequence[Vector]
 
 _SMALLEST_PIVOT = 1e-37
-_TILE = 32  # columns solved together, so that they stay in the cache
+_TILE = 48  # columns solved together, so that they stay in the cache
 
 
 class Products(NamedTuple):
@@ -57,6 +57,7 @@ def summed(rows: int, columns: int, sums: Sequence[Sequence[Products]]) -> list[
 
 
 def _summed_on_tape(tape: Tape, matrix: Block, terms: Iterable[Products]) -> Block:
+    reach = np.zeros(max(matrix.rows, matrix.columns), int)  # with the mirror image counted in
     for term in filter(lambda term: term.left, terms):
         # Sorted by column, neighbours in the matrix are neighbours here, so one instruction does a run of them.
         order = np.argsort(term.columns, kind="stable")
@@ -67,8 +68,11 @@ def _summed_on_tape(tape: Tape, matrix: Block, terms: Iterable[Products]) -> Blo
             factors = range(left[i * right.rows].index, left[0].index + (i + 1) * right.rows)
             chosen = np.sort(places[pairs]) if len(pairs) else places[:0]
             breaks = np.flatnonzero((np.diff(chosen) != 1) | (np.diff(columns[chosen]) != 1)) + 1
+            reach[columns[chosen]] = np.maximum(reach[columns[chosen]], row)
+            reach[row] = columns[chosen].max(initial=reach[row])
             for run in filter(len, np.split(chosen, breaks)):
                 tape.combine(matrix.at(row, columns[run[0]]), len(run), factors, _down(right, 0, run[0]))
+    tape.reaches[matrix.first] = reach.tolist()
     return matrix
 
 
@@ -124,7 +128,9 @@ def solve_symmetric(matrix: Matrix, rights: Sequence[Matrix]) -> tuple[list[Matr
     size = len(matrix)
     lower = [list(row[: i + 1]) for i, row in enumerate(matrix)]
     counts = [sum(not is_zero(x) for x in row) for row in lower]
-    RECORDER.get().expect(sum(count * (count + 4 * sum(len(x[0]) for x in rights)) for count in counts))
+    columns = sum(len(right[0]) for right in rights)
+    given = [sum(not is_zero(x) for right in rights for x in right[k]) for k in range(size)]
+    RECORDER.get().expect(sum(x * (x // 2 + 2 * y + columns) for x, y in zip(counts, given, strict=True)))
     scale, fault = sum((lower[i][i] for i in range(size)), 0.0), 0.0
     inverses, filled = [0.0] * size, [[0]] * size
     for k in reversed(range(size)):
@@ -158,25 +164,25 @@ def _solve_on_tape(tape: Tape, matrix: Matrix, rights: Sequence[Matrix]) -> tupl
     scaled, minus_lower = _block(tape, matrix), tape.clear(size, size)  # they become D L and −L
     pivots = [Slot(tape, scaled.at(k, k)) for k in range(size)]
     scale, fault = _total(tuple(pivots)), 0.0
-    inverses = [0] * size
+    # In a tree, a column of L is zero below its joint's subtree.
+    reach = tape.reaches.get(matrix.first if isinstance(matrix, Block) else -1, [size - 1] * size)
+    below, inverses = [max(last - k, 0) for k, last in enumerate(reach)], [0.0] * size
     for k in reversed(range(size)):
-        tape.combine(scaled.at(k), k + 1, _down(scaled, k + 1, k), _down(minus_lower, k + 1, 0))
-        inverse, minus_inverse, fault = _inverted(pivots[k], scale, k + 1.0, fault)
-        inverses[k] = inverse.index
+        tape.combine(scaled.at(k), k + 1, _down(scaled, k + 1, k)[: below[k]], _down(minus_lower, k + 1, 0))
+        inverses[k], minus_inverse, fault = _inverted(pivots[k], scale, k + 1.0, fault)
         tape.combine(minus_lower.at(k), k, _only(minus_inverse.index), _only(scaled.at(k)))
     solutions: list[Matrix] = []
     for right in rights:
-        y = _block(tape, right)
-        x = tape.clear(size, y.columns)
-        for first in range(0, y.columns, _TILE):
-            width = min(_TILE, y.columns - first)
+        x = _block(tape, right)
+        for first in range(0, x.columns, _TILE):
+            width = min(_TILE, x.columns - first)
             for k in reversed(range(size)):  # Lᵀ y = right
-                tape.combine(y.at(k, first), width, _down(minus_lower, k + 1, k), _down(y, k + 1, first))
-            for k in range(size):  # L x = D⁻¹ y
-                tape.combine(x.at(k, first), width, _only(inverses[k]), _only(y.at(k, first)))
                 tape.combine(
-                    x.at(k, first), width, range(minus_lower.at(k), minus_lower.at(k, k)), _down(x, 0, first)
+                    x.at(k, first), width, _down(minus_lower, k + 1, k)[: below[k]], _down(x, k + 1, first)
                 )
+            for k in range(size):  # L x = D⁻¹ y
+                row = range(minus_lower.at(k), minus_lower.at(k, k))
+                tape.combine(x.at(k, first), width, row, _down(x, 0, first), scale=inverses[k])
         solutions.append(x)
     return solutions, fault
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from torqline._trace.faults import Causes, report, with_fault
 from torqline._trace.graph import Graph, Trace, flattened
 from torqline._trace.operations import Symbolic, apply
 from torqline._trace.scalar import INLINE, Recorder, Scalar, is_zero, recording_by
@@ -114,10 +115,20 @@ def _put_together(structure: Any, scalars: Iterator[Scalar]) -> Any:
     return structure.value if type(structure) is _Fixed else structure
 
 
+def _mapped(value: Any, change: Callable[[Slot], Any]) -> Any:
+    """Nested tuples and lists as tuples, with each slot changed."""
+    if isinstance(value, tuple | list):
+        return tuple.__new__(
+            type(value) if isinstance(value, tuple) else tuple, [_mapped(x, change) for x in value]
+        )
+    return change(value) if type(value) is Slot else value
+
+
 class Tape(Recorder):
     """The workspace starts with the inputs. A call is (routine, its operands' slots, its first result's slot)."""
 
-    def __init__(self, parameters: int, inputs: Sequence[int]) -> None:
+    def __init__(self, parameters: int, inputs: Sequence[int], short_sweeps: bool = False) -> None:
+        self.short_sweeps = short_sweeps  # whether it is a tape only for the sake of its matrices
         self.inputs = tuple(inputs)
         self.parameters = range(sum(inputs), sum(inputs) + parameters)
         self.slots = 0
@@ -127,6 +138,9 @@ class Tape(Recorder):
         self.outputs: list[Block | list[int]] = []
         self.operations = 0
         self.has_blocks = False
+        self.reaches: dict[
+            int, Sequence[int]
+        ] = {}  # by a block's first slot: the last row that each column fills
         self._known: dict[Hashable, _Routine] = {}
 
     def arguments(self) -> list[list[Slot]]:
@@ -166,6 +180,23 @@ class Tape(Recorder):
         scalars = [source if isinstance(source, float) else values[source] for source in routine.sources]
         return _put_together(routine.structure, iter(scalars))
 
+    def whole(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a function as one step, unrolled. Unlike a step's, its floats are constants and so fold away."""
+        slots: dict[int, Slot] = {}
+        _mapped(arguments, lambda slot: slots.setdefault(slot.index, slot))
+        causes: list[Causes] = []
+
+        def routine(*symbols: Scalar) -> tuple[Any, Scalar]:
+            named = dict(zip(slots, symbols, strict=True))
+            given = _mapped(arguments, lambda slot: named[slot.index])
+            (result, fault), found = with_fault(lambda: [function(*given)])
+            causes.append(found)
+            return _mapped(result, lambda x: x), fault
+
+        result, fault = self.call(routine, tuple(slots.values()))
+        report(fault, causes[0])
+        return result
+
     def _trace(self, function: Callable[..., Any], structure: Any, operands: int) -> _Routine:
         graph = Graph()
         symbols = [graph.leaf("input", 0, index) for index in range(operands)]
@@ -194,9 +225,14 @@ class Tape(Recorder):
             self.calls.extend([GATHER, destination, len(sources), *sources])
             self.operations += len(sources)
 
-    def combine(self, destination: int, length: int, factors: range, rows: range) -> None:
-        """Adds Σ factor · row to the row at `destination`. The ranges hold the slots at which each begins."""
+    def combine(
+        self, destination: int, length: int, factors: range, rows: range, scale: Scalar = 1.0
+    ) -> None:
+        """The row at `destination` becomes scale · itself + Σ factor · row. The ranges hold their first slots."""
+        if length and not factors and isinstance(scale, Slot):  # the loop runs at least once
+            zero = self.slot_of(0.0)
+            factors, rows = range(zero, zero + 1), range(destination, destination + 1)
         if length and factors:
             self.calls.extend([COMBINE, destination, length, len(factors)])
-            self.calls.extend([factors.start, factors.step, rows.start, rows.step])
+            self.calls.extend([factors.start, factors.step, rows.start, rows.step, self.slot_of(scale)])
             self.operations += length * len(factors) // 2

@@ -20,7 +20,7 @@ from torqline._backends.llvm.target import Target
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_Return": 76}  # their places in NumPy's C table
 _PYTHON_FUNCTIONS = """Py_DecRef Py_IncRef PyDict_GetItemWithError PyErr_Clear PyErr_Occurred PyEval_RestoreThread
-PyEval_SaveThread PyList_GetItem PyLong_FromSsize_t PyObject_CallOneArg PyObject_GetAttr PyObject_Vectorcall
+PyEval_SaveThread PyList_GetItem PyObject_CallOneArg PyObject_GetAttr PyObject_Vectorcall
 PyTuple_GetItem PyTuple_New PyTuple_SetItem PyType_GenericAlloc PyType_IsSubtype"""
 _LAYOUT_KEYS = [object() for _ in LAYOUTS]
 _LAYOUT_ADDRESSES = np.array([id(key) for key in _LAYOUT_KEYS])
@@ -58,6 +58,7 @@ def _layout_is_known() -> bool:
         found == (id(np.ndarray), probe.ctypes.data, id(probe.dtype), probe.flags.num)
         and (ctypes.c_int64 * 2).from_address(words[entry_code.SHAPE])[:] == [3, 5]
         and ctypes.string_at(id(probe.dtype) + 8 * entry_code.DTYPE_CODES, 3) == b"fd="
+        and ctypes.c_uint32.from_address(id(tuple) + 8 * entry_code.TYPE_FLAGS).value == tuple.__flags__
         and ctypes.c_double.from_address(id(number) + 16).value == number
         and ctypes.c_int64.from_address(id(triple) + 16).value == 3
     )
@@ -88,6 +89,7 @@ def _entry_address(target: Target) -> int | None:
         "float64": np.dtype("f8"),
         "numpy_float": np.float64,
         "Ellipsis": ...,
+        "keywords_follow": object(),
         "contents": sys.intern("_contents"),
     }
     functions = {name: getattr(ctypes.pythonapi, name) for name in _PYTHON_FUNCTIONS.split()}
@@ -116,26 +118,43 @@ _new_function = _python_function(
 
 
 class _State(tuple[Any, ...]):
-    """The `self` of an entry: (plans by key, fallback, learn, name)."""
+    """The `self` of an entry: (plans by key, fallback, learn, the first record of a key, name)."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A built-in method pickles as getattr(self, name). So this one comes back as its fallback.
-        return SimpleNamespace, (), {self[3]: self[1]}
+        return SimpleNamespace, (), {self[4]: self[1]}
+
+
+class Plans(dict[tuple[Any, ...], Any]):
+    """A `Descriptor.plan` for each key, or None for the fallback. Nothing may be taken out."""
+
+    def __init__(self) -> None:
+        self.records = [np.zeros(1, np.int64)]  # a linked list of the keys, by the addresses of their entries
+
+    def add(self, key: tuple[Any, ...], plan: tuple[Any, ...] | None) -> None:
+        with jit.LOCK:
+            if key not in self:
+                self[key] = plan
+                if plan:
+                    self.records.append(np.array([0, plan[0].ctypes.data, len(key), *map(id, key)], np.int64))
+                    self.records[-2][0] = self.records[-1].ctypes.data
+
+
+def plain_key(count: int) -> tuple[Any, ...]:
+    """That of so many contiguous float64 arrays, given by position."""
+    return (_LAYOUT_KEYS[0],) * count
 
 
 def built_in(
-    plans: dict[Any, Any], fallback: Callable[..., Any], learn: Callable[..., Any], name: str, doc: str = ""
+    plans: Plans, fallback: Callable[..., Any], learn: Callable[..., Any], name: str, doc: str = ""
 ) -> Callable[..., Any]:
-    """The entry, or `fallback` where there can be none. `learn(key)` gives the function that answers a new key.
-
-    `plans` holds a `Descriptor.plan` for each key, or None for the fallback. Nothing may be taken out of it.
-    """
+    """The entry, or `fallback` where there can be none. `learn(key)` gives the function that answers a new key."""
     with jit.LOCK:
         target = jit.host()
         address = target and _entry_address(target)
         if not address:
             return fallback
-        state = _State((plans, fallback, learn, name))
+        state = _State((plans, fallback, learn, plans.records[0], name))
         function: Callable[..., Any] = _new_function(_definition(address, name, doc), state, None)
         return function
 

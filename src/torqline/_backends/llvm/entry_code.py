@@ -14,17 +14,20 @@ from torqline._backends.llvm.words import Procedure, Word
 
 MOST = 64  # arrays, and entries of a key
 MOST_AXES = 4
-_STAGE_WORDS = 4096  # for copies of the inputs that all rows share
+_MOST_COPIED = 32_768  # bytes of stack, for the inputs that all rows share
 
 # Places, in words: in an ndarray; in the entry's own tuple; in a plan; in a descriptor; in its record of an array.
 TYPE, DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(1, 9)
 DTYPE_CODES = 3  # in a dtype: its kind, its character and its byte order, a byte each
-_PLANS, _FALLBACK, _LEARN = range(3)
+_PLANS, _FALLBACK, _LEARN, _KNOWN = range(4)
 _DESCRIPTOR, _GIVEN, _SOURCES = range(3)
 INPUTS, ARRAYS, RESULT_DTYPE, RESULT_TYPE, WIDTH, MOST_ROWS, BRIEF_ROWS, CODES, RECORDS = (*range(8), 11)
 _OWN_RANK, _ROW_BYTES, _FREE_AXIS, _OWN_SHAPE, RECORD_WORDS = (*range(4), 3 + MOST_AXES)
-# In what `collect` fills: two counts, whether the call is unusual, the key's entries, and the arrays.
-_KEYS, _FOUND, _UNUSUAL, _KEY, _ARRAY = (*range(4), 3 + MOST + 8)
+# In what `collect` fills: two counts, the key's entries, and the arrays.
+_KEYS, _FOUND, _KEY, _ARRAY = (*range(3), 2 + MOST)
+# In a record of a known key: the next record, the plan, the key's length, and the addresses of its entries.
+_NEXT, _PLAN, _LENGTH, _ENTRIES = range(4)
+TYPE_FLAGS, HEAP_TYPE, TUPLE_TYPE = 21, 1 << 9, 1 << 26
 _CONTIGUOUS, _ALIGNED, _WRITEABLE, _INT = 0x1, 0x100, 0x400, 0xFFFFFFFF
 _FLOAT_VALUE = 16  # bytes into a Python float
 
@@ -53,7 +56,6 @@ def _collect(f: Procedure, py: SimpleNamespace) -> None:
     def take_array(layout: Word) -> None:
         append(_KEYS, _KEY, py.layouts[layout])
         append(_FOUND, _ARRAY, value)
-        into[_UNUSUAL] |= layout
         f.give(1)
 
     with f.when(kind.equals(py.ndarray)):
@@ -70,15 +72,14 @@ def _collect(f: Procedure, py: SimpleNamespace) -> None:
         f.give(0)
     with f.when(kind.equals(py.float) | kind.equals(py.numpy_float)):
         take_array(f.word(0))
-    into[_UNUSUAL] = 1
-    with f.when(kind.equals(py.list) | (py.PyType_IsSubtype(kind, py.tuple) & _INT)):
+    with f.when(kind.equals(py.list) | (kind[TYPE_FLAGS] & TUPLE_TYPE)):
         append(_KEYS, _KEY, kind)
         with f.each(0, value[2]) as i:  # its length
             item = f.choose(kind.equals(py.list), py.PyList_GetItem, py.PyTuple_GetItem)(value, i)
             f.require(py.collect(into, item))
         append(_KEYS, _KEY, py.Ellipsis)
         f.give(1)
-    with f.when(py.PyType_IsSubtype(kind, py.Bundle) & _INT):
+    with f.when(kind[TYPE_FLAGS] & HEAP_TYPE), f.when(py.PyType_IsSubtype(kind, py.Bundle) & _INT):
         append(_KEYS, _KEY, kind)
         contents = py.PyObject_GetAttr(value, py.contents)
         f.require(contents)
@@ -92,12 +93,7 @@ def _collect(f: Procedure, py: SimpleNamespace) -> None:
 
 def _entry(f: Procedure, py: SimpleNamespace) -> None:
     state, arguments, count, keywords = f.parameters
-    found, stage, shape, used = (
-        f.stack(_ARRAY + MOST),
-        f.stack(_STAGE_WORDS),
-        f.stack(MOST_AXES + 2),
-        f.stack(4),
-    )
+    found, shape, used = f.stack(_ARRAY + MOST), f.stack(MOST_AXES + 2), f.stack(4)
     objects, pointers, steps, batched = (f.stack(MOST) for _ in range(4))
     plan = _plan(f, py, found, used)
     descriptor, given = plan[_DESCRIPTOR], plan[_GIVEN]
@@ -140,9 +136,12 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
         f.require((ends[0] <= pointers[j]) | (ends[1] <= pointers[i]))
     used[0] = 0
     with f.when(wide), f.each(0, inputs) as i, f.when(batched[i].equals(0)):  # a block reads `width` copies
-        size, copies = record(i)[_ROW_BYTES], stage + used[0]
-        used[0] += (size * descriptor[WIDTH] + 7) & -8
-        f.require(used[0] <= 8 * _STAGE_WORDS)
+        size = record(i)[_ROW_BYTES]
+        used[0] += size * descriptor[WIDTH]
+        f.require(used[0] <= _MOST_COPIED)
+        copies = f.word(
+            f.value(f"ptrtoint ptr {f.value(f'alloca i8, i64 {size * descriptor[WIDTH]}, align 16')} to i64")
+        )
         with f.each(0, descriptor[WIDTH]) as lane:
             py.memcpy(copies + lane * size, pointers[i], size)
         pointers[i] = copies
@@ -198,23 +197,28 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
 def _plan(f: Procedure, py: SimpleNamespace, found: Word, local: Word) -> Word:
     """The plan for these arguments. For a new key, Python answers the call and makes a plan for the next."""
     state, arguments, count, keywords = f.parameters
-    found[_KEYS], found[_FOUND], found[_UNUSUAL], found[_KEY] = (
-        1,
-        0,
-        keywords,
-        f.choose(keywords, keywords, py.Ellipsis),
-    )
-    local[0] = count
+    found[_KEYS], found[_FOUND], local[0] = 0, 0, count
     with f.when(keywords):
         local[0] += keywords[2]
+        found[_KEYS], found[_KEY] = 1, py.keywords_follow
+        f.require(py.collect(found, keywords))
     with f.each(0, local[0]) as i:
         f.require(py.collect(found, arguments[i]))
-    # The usual call, all plain float64 arrays by position, has their number as its key.
-    key = f.choose(found[_UNUSUAL], py.PyTuple_New, py.PyLong_FromSsize_t)(
-        found[_KEYS] - found[_UNUSUAL].equals(0)
-    )
+
+    # Most keys hold the very same objects each time. Comparing their addresses is quicker than hashing them.
+    local[0] = py.PyTuple_GetItem(state, _KNOWN)[DATA]
+    f.label("next_record")
+    record = local[0] = local[0][_NEXT]
+    with f.when(record):
+        f.require(record[_LENGTH].equals(found[_KEYS]), "next_record")
+        with f.each(0, found[_KEYS]) as i:
+            f.require(record[i + _ENTRIES].equals(found[i + _KEY]), "next_record")
+        local[0] = record[_PLAN]
+        f.require(f.word(0), "planned")
+
+    key = py.PyTuple_New(found[_KEYS])
     f.require(key)
-    with f.when(found[_UNUSUAL]), f.each(0, found[_KEYS]) as i:
+    with f.each(0, found[_KEYS]) as i:
         py.Py_IncRef(found[i + _KEY])
         py.PyTuple_SetItem(key, i, found[i + _KEY])
     known = py.PyDict_GetItemWithError(py.PyTuple_GetItem(state, _PLANS), key)
@@ -228,5 +232,6 @@ def _plan(f: Procedure, py: SimpleNamespace, found: Word, local: Word) -> Word:
         f.give(answer)
     f.require(known)
     f.require(known[TYPE].equals(py.tuple))
-    words: Word = py.PyTuple_GetItem(known, 0)
-    return words[DATA]
+    local[0] = py.PyTuple_GetItem(known, 0)[DATA]
+    f.label("planned")
+    return local[0]

@@ -19,7 +19,7 @@ from torqline._trace.tape import CLEAR, COMBINE, GATHER, Block, Tape
 
 OUT_OF_MEMORY = 2.0**60  # the fault of a kernel that could not get its workspace
 _ARGUMENTS = "ptr noalias %workspace, ptr %operands, ptr noalias %scratch"
-_MOST_VECTORS = 4  # that `combine` sums at once
+_MOST_VECTORS = 6  # that `combine` sums at once
 
 
 def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
@@ -109,6 +109,7 @@ def _row_instructions(one: Lanes, wide: Lanes) -> str:
     destination, factors, sources = (_slot(f, one, "%operands", 4 * i) for i in (0, 3, 5))
     length, factor_step, source_step = (f.times(_number(f, "%operands", 4 * i), one.size) for i in (1, 4, 6))
     count, integers = _number(f, "%operands", 8), wide.of("i32")
+    scale = f.spread(wide, f.load(one.type, _slot(f, one, "%operands", 28)))
     offsets = ", ".join(f"i32 {lane * one.size}" for lane in range(wide.width))
     with f.loop(0, length, _MOST_VECTORS * wide.bytes) as start:
         left, source = f.value(f"sub i64 {length}, {start}"), f.address(sources, start)
@@ -119,7 +120,8 @@ def _row_instructions(one: Lanes, wide: Lanes) -> str:
         for vectors in range(1, _MOST_VECTORS + 1):
             f.line(f"sum{vectors}:")
             before = [f.load(wide.type, place) for place in places[:vectors]]
-            with f.loop(0, count, carried=(wide.type, sums := list(before))) as k:
+            sums = [f.value(f"fmul {wide.type} {x}, {scale}") for x in before]
+            with f.loop(0, count, carried=(wide.type, sums)) as k:
                 factor = f.spread(wide, f.load(one.type, factors, f.times(k, factor_step)))
                 row = f.address(source, f.times(k, source_step))
                 sums[:] = [
@@ -142,7 +144,7 @@ def _row_instructions(one: Lanes, wide: Lanes) -> str:
                 f.store(wide.type, total, place)
             f.line("br label %summed")
         f.line("summed:")
-    f.line("ret i64 28")
+    f.line("ret i64 32")
     return gather.text() + clear.text() + f.text()
 
 

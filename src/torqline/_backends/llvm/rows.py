@@ -133,7 +133,7 @@ def lines_ahead(lanes: Lanes, layout: Layout, columns: int) -> list[tuple[int, i
             for row in range(lanes.width)
             for x in {*range(0, columns, per_line), columns - 1}
         ]
-    return [(lanes.width, entry) for entry in range(0, columns * lanes.width, per_line)]
+    return [(_ROWS_AHEAD, entry) for entry in range(0, columns * lanes.width, per_line)]
 
 
 def prefetch(f: Function, address: str, to_write: bool) -> None:
