@@ -10,6 +10,7 @@ import pytest
 from support.robots import ALL_KINDS, pinocchio_model, random_model, random_state
 
 import torqline as tq
+from torqline._robot.mechanism import Kernels
 from torqline._robot.requests import METHODS, input_shapes
 from torqline._robot.robot import mechanism_of
 
@@ -141,3 +142,20 @@ def test_masks_inside_lists_become_nan():
     rows = [np.ma.masked_array([0.1, 0.2], [False, hidden]) for hidden in (False, True)]
     for given in (rows, [rows], tuple(rows), [[0.1, 0.2], [0.1, np.ma.masked]]):
         assert np.isnan(robot.gravity_torque(given)).any(axis=-1).ravel().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("mimics", [0, 2])
+def test_a_tape_for_the_matrices_alone_gives_what_the_graph_gives(mimics, monkeypatch):
+    rng = np.random.default_rng(5)
+    model = random_model(rng, 6, mimics=mimics, drives=True, branching=0.6)
+    state = random_state(tq.Robot(model), rng)
+    options = {"wrenches": [tq.Wrench("tool", [1, 2, 3])], "friction": True}
+
+    def results():
+        robot = tq.Robot(model, Kernels(mechanism_of(tq.Robot(model)).tree))
+        found = robot.forward_dynamics_derivatives(*state, **options), robot.inverse_mass_matrix(state[0])
+        return np.array([*found[0], found[1]])
+
+    expected = results()
+    monkeypatch.setattr("torqline._trace.definition._MOST_OPERATIONS", 1)
+    close(results(), expected, 1e-11)

@@ -86,8 +86,8 @@ def pivots(
 def inverse_mass_matrix(tape: Tape, tree: Tree, rows: Sequence[Scalars]) -> Matrix:
     """For a tree that is not coupled. Column j of each block answers a unit torque on axis j."""
     size, factors = tree.nv, tape.clear(tree.nv, len(rows[0]))
-    for k, row in enumerate(rows):
-        tape.gather(factors.at(k), [*map(tape.slot_of, row)])
+    for k, own in enumerate(rows):
+        tape.gather(factors.at(k), [*map(tape.slot_of, own)])
     inverse, one = tape.clear(size, size), tape.slot_of(1.0)
 
     def exchange(vectors: Block, k: int, end: int, first: int) -> None:
