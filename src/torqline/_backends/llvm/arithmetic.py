@@ -14,7 +14,14 @@ _LONG_WAIT = 40  # instructions; a value that waits this long for a use goes to 
 _PART_LENGTH = 800  # LLVM's time grows faster than a function's length, so long code is cut into parts
 
 
-def in_parts(program: Sequence[Instruction]) -> tuple[list[Sequence[Instruction]], dict[int, Instruction]]:
+def _patience(lanes: Lanes) -> float:
+    """With 512-bit vectors come 32 registers and not 16, so values can wait in them for longer."""
+    return 2.5 if lanes.bytes == 64 else 1.0
+
+
+def in_parts(
+    program: Sequence[Instruction], lanes: Lanes
+) -> tuple[list[Sequence[Instruction]], dict[int, Instruction]]:
     """The parts, and the values that a later part needs or that lie unused for long, each with its last use."""
     length = -(-len(program) // -(-len(program) // _PART_LENGTH))
     seen: dict[int, int] = {}
@@ -22,7 +29,7 @@ def in_parts(program: Sequence[Instruction]) -> tuple[list[Sequence[Instruction]
     for position, (operation, targets, operands) in enumerate(program):
         for index in map(abs, operands):
             before = seen.get(index, position)
-            if position - before > _LONG_WAIT or position // length != before // length:
+            if position - before > _LONG_WAIT * _patience(lanes) or position // length != before // length:
                 kept.add(index)
             seen[index] = position
         if operation not in ("store", "clear", "prefetch"):
@@ -86,7 +93,7 @@ class Arithmetic:
         if reference < 0:
             return f.value(f"fneg {lanes.type} {self.operand(-reference)}")
         value, home = self._values.get(reference), self._scratch.homes.get(reference)
-        stale = self._position - self._last_use.get(reference, self._position) > _FRESH
+        stale = self._position - self._last_use.get(reference, self._position) > _FRESH * _patience(lanes)
         self._last_use[reference] = self._position
         if home is not None and (value is None or stale):
             # Volatile, or LLVM would merge this load with the last, and spill the value to keep it.

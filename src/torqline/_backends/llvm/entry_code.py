@@ -140,7 +140,7 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
         used[0] += size * descriptor[WIDTH]
         f.require(used[0] <= _MOST_COPIED)
         copies = f.word(
-            f.value(f"ptrtoint ptr {f.value(f'alloca i8, i64 {size * descriptor[WIDTH]}, align 16')} to i64")
+            f.value(f"ptrtoint ptr {f.value(f'alloca i8, i64 {size * descriptor[WIDTH]}, align 64')} to i64")
         )
         with f.each(0, descriptor[WIDTH]) as lane:
             py.memcpy(copies + lane * size, pointers[i], size)

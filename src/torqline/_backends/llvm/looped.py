@@ -72,7 +72,9 @@ def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratc
     ready = {target: i for i, instruction in enumerate(work, 1) for target in instruction.targets if target}
     for place, reference in enumerate(trace.outputs[0]):
         stores[ready.get(abs(reference), 0)].append(Instruction("store", (place,), (reference,)))
-    parts, kept = in_parts([*stores[0], *(x for i, step in enumerate(work, 1) for x in (step, *stores[i]))])
+    parts, kept = in_parts(
+        [*stores[0], *(x for i, step in enumerate(work, 1) for x in (step, *stores[i]))], lanes
+    )
 
     def text(name: str, part: Sequence[Instruction]) -> str:
         f = Function(f"internal void @{name}({_ARGUMENTS})")

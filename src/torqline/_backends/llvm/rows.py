@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torqline._backends.llvm.ir import Function, Lanes
 
 _CACHE_LINE = 64
-_ROWS_AHEAD = 32
+_ROWS_AHEAD, _BYTES_AHEAD = 32, 1024  # how far to prefetch in strided arrays, and in contiguous ones
 
 
 class Layout(NamedTuple):
@@ -133,7 +133,8 @@ def lines_ahead(lanes: Lanes, layout: Layout, columns: int) -> list[tuple[int, i
             for row in range(lanes.width)
             for x in {*range(0, columns, per_line), columns - 1}
         ]
-    return [(_ROWS_AHEAD, entry) for entry in range(0, columns * lanes.width, per_line)]
+    blocks = max(1, _BYTES_AHEAD // (columns * lanes.width * layout.size))
+    return [(blocks * lanes.width, entry) for entry in range(0, columns * lanes.width, per_line)]
 
 
 def prefetch(f: Function, address: str, to_write: bool) -> None:

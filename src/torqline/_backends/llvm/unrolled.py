@@ -60,7 +60,7 @@ class _Writer:
 
     def module(self, work: Sequence[Instruction]) -> Module:
         program = self._with_prefetches(self._with_stores(work))
-        parts, kept = in_parts(program)
+        parts, kept = in_parts(program, self.lanes)
         texts = [self._part(number, part, kept) for number, part in enumerate(parts)]
         texts.append(sincos_functions(self.angle_lanes, self.scratch.angles))
         text = "".join([*texts, self._kernel(len(parts)), ATTRIBUTES])
