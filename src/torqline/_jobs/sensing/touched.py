@@ -37,12 +37,12 @@ class LinkFinder:
 
     def links(self, shares: Array, peak: Instant) -> tuple[str, ...]:
         """Those that it can be on, or none if unknown. `shares` (nv,) is each joint's mean share of its threshold."""
-        tree, felt = self._tree, set(np.flatnonzero(shares >= _QUIET).tolist())
-        if not (bodies := [axis.body for axis in tree.axes if axis.column in felt]):
+        tree, pushed = self._tree, set(np.flatnonzero(shares >= _QUIET).tolist())
+        if not (bodies := [axis.body for axis in tree.axes if axis.column in pushed]):
             return ()
         body = max(bodies)  # bodies are depth-first
         own = tree.bodies[body].velocities
-        if not set(bodies) <= set(tree.ancestry(body)) or len(set(bodies)) > len(self._owners(felt)):
+        if not set(bodies) <= set(tree.ancestry(body)) or len(set(bodies)) > len(self._owners(pushed)):
             return ()  # several limbs, or joints that mimic each other
         if not (np.abs(peak.torque[own]) >= peak.blind[own]).any():
             return ()
