@@ -97,6 +97,15 @@ def finite(name: str, value: object, *shapes: tuple[int, ...]) -> Array:
     return array
 
 
+def boolean(name: str, value: object) -> bool:
+    """True or False. A number such as 0.3 would be meant as an amount, so only 0 and 1 pass."""
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise TorqlineError(
+            f"{name} is {value!r}, but it only turns something on or off. Give True or False."
+        )
+    return bool(value)
+
+
 def positive(name: str, value: object, unit: str = "", *, zero: bool = False) -> float:
     """One number above zero; with `zero`, that too."""
     try:

@@ -127,10 +127,17 @@ class RobotOptions:
     arg: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a xacro argument. Repeatable.")
     ] = None
-    loops: Annotated[bool, typer.Option(help="Close the loops that an MJCF or URDF file declares.")] = False
-    springs: Annotated[bool, typer.Option(help="Apply the springs that an MJCF or URDF file declares.")] = (
-        False
-    )
+    loops: Annotated[
+        bool, typer.Option("--loops/--no-loops", help="Close the file's loops and couplings.")
+    ] = True
+    springs: Annotated[bool, typer.Option("--springs/--no-springs", help="Apply the file's springs.")] = True
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict/--no-strict",
+            help="Refuse a file with a force or limit that cannot be applied. Without it, nothing passes.",
+        ),
+    ] = True
 
     def load(self, *, floating: bool = False) -> Robot:
         """The robot with its gravity and payloads. `floating` frees the base even without --floating."""
@@ -147,6 +154,7 @@ class RobotOptions:
             arguments=assignments(self.arg, "--arg", "NAME=VALUE") or None,
             loops=self.loops,
             springs=self.springs,
+            strict=self.strict,
         )
         if self.gravity is not None:
             robot = robot.with_gravity(_gravity(self.gravity, model_of(robot).gravity))
@@ -196,6 +204,7 @@ class RobotOptions:
                 [*robot.loop_names, *(x.name for x in (closure.couplings if closure else ()))]
             ),
             "Springs": ", ".join(spring.name for spring in model_of(robot).springs),
+            "Left out": " ".join(model_of(robot).left_out),
             "xacro arguments": "; ".join(self.arg or ()),
         }
         return {label: text for label, text in rows.items() if text}

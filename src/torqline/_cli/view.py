@@ -90,7 +90,9 @@ def _shapes(robot: RobotOptions, links: Collection[str]) -> list[Shape]:
 
     packages = common.assignments(robot.package, "--package", "NAME=DIR")
     arguments = common.assignments(robot.arg, "--arg", "NAME=VALUE")
-    markup = read_draft(robot.source, packages=packages, arguments=arguments, loops=robot.loops).markup
+    markup = read_draft(
+        robot.source, packages=packages, arguments=arguments, loops=robot.loops, springs=False
+    ).markup
     if markup is None:
         return []
     shapes = read_shapes(*markup)

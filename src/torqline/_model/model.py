@@ -156,6 +156,8 @@ class Model:
     odd inertia the file says is meant. `locked` are the joints that `with_joints` locked, as they were before.
     `locked_positions` has a value for each of their `position_names` that was given one; the rest are at zero.
     With a `closure`, the tree's branches are joined in loops, and the moving joints that `order` leaves out follow.
+    `left_out` are the forces and limits that the file declares and the model lacks. With any, no verdict is a pass.
+    `rigid_by_default` marks a bare URDF, whose methods leave friction out unless asked, as Pinocchio and KDL do.
     """
 
     name: str
@@ -170,6 +172,8 @@ class Model:
     locked_positions: tuple[tuple[str, float], ...] = field(default=(), compare=False)
     closure: Closure | None = None
     springs: tuple[Spring, ...] = ()
+    left_out: tuple[str, ...] = ()
+    rigid_by_default: bool = field(default=False, compare=False)
 
     @cached_property
     def link_named(self) -> Mapping[str, Link]:

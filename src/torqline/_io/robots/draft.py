@@ -55,6 +55,8 @@ class Draft:
     markup: tuple[Path, Element, Mapping[str, Path]] | None = None  # file, root and packages, for the viewer
     order: tuple[str, ...] = ()  # of the independent joints, without a floating base; any others follow
     doubts: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # each force or limit that cannot be applied, and why
+    rigid_by_default: bool = False
     accepted_inertias: set[str] = field(default_factory=set)
     springs: dict[str, Spring] = field(default_factory=dict)
     closures: Closures = field(default_factory=Closures)
@@ -113,7 +115,12 @@ class Draft:
         accepted = tuple(link.name for link in links if link.name in self.accepted_inertias)
         drives = moving_drives(self.drives.values(), joints)
         model = Model(self.name, links, tuple(joints), self.gravity, drives, (), tuple(doubts), accepted)
-        model = replace(model, springs=_acting(self.springs.values(), self.joints))
+        model = replace(
+            model,
+            springs=_acting(self.springs.values(), self.joints),
+            left_out=tuple(self.left_out),
+            rigid_by_default=self.rigid_by_default,
+        )
         if self.floating:
             model = model.with_floating_base()
         natural = {joint.name: None for joint in model.named_joints}

@@ -28,8 +28,9 @@ def load(
     *,
     packages: Mapping[str, PathLike] | None = None,
     arguments: Mapping[str, object] | None = None,
-    loops: bool = False,
-    springs: bool = False,
+    loops: bool = True,
+    springs: bool = True,
+    strict: bool = True,
 ) -> Robot:
     """A robot from a URDF, xacro, MJCF, TOML or DH CSV file, or a built-in.
 
@@ -44,9 +45,10 @@ def load(
         mimic: if false, each mimic joint gets a coordinate of its own.
         packages: for xacro's `$(find NAME)`, the folder of each package that is not near the file.
         arguments: values for the xacro file's arguments. An xacro file is code: load only those you trust.
-        loops: close the loops that an MJCF file's equalities declare, or a URDF file or the YAML file beside it.
-            q is then the actuated joints. A TOML file's own loops are always closed.
-        springs: apply the springs that an MJCF or URDF file declares. A TOML file's own always act.
+        loops: if false, leave out the file's loops and couplings, so that q is all the joints of the open tree.
+        springs: if false, leave out its springs.
+        strict: if false, load a file without any force or limit that it declares and Torqline cannot apply.
+            No verdict on such a robot is a pass.
 
     Raises `TorqlineError` for a broken file, and gives a `TorqlineWarning` for each doubt about the model.
     """
@@ -60,6 +62,7 @@ def load(
         arguments=arguments,
         loops=loops,
         springs=springs,
+        strict=strict,
     )
     return _robot(model, source_name(path_or_builtin_name))
 

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +12,10 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike
 from torqline._base.located import located
+from torqline._base.numbers import boolean
 from torqline._base.units import ACCELERATION, shown
 from torqline._io.robots.checks import checked
+from torqline._io.robots.closures import Closures
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import Section
 from torqline._io.robots.locking import JointChoice, closed_with_joints
@@ -26,6 +27,7 @@ from torqline._io.robots.yaml_loops import read_yaml_loops, yaml_beside
 from torqline._model.model import Model
 
 MAX_EXTENDS = 20
+_CAUSES_SHOWN = 5
 
 _Arguments = Mapping[str, object]
 
@@ -48,12 +50,20 @@ def read_model(
     *,
     packages: Mapping[str, PathLike] | None = None,
     arguments: Mapping[str, object] | None = None,
-    loops: bool = False,
-    springs: bool = False,
+    loops: bool = True,
+    springs: bool = True,
+    strict: bool = True,
 ) -> Model:
     """The checked model of a robot file, its text or a built-in. The options are those of `torqline.load`."""
     draft = read_draft(source, packages=packages, arguments=arguments, loops=loops, springs=springs)
     with located(source_name(source)):
+        if boolean("strict", strict) and draft.left_out:
+            raise TorqlineError(
+                f"{_causes(draft.left_out)} To load the robot without that, pass strict=False (--no-strict). "
+                "No verdict on it is then a pass."
+            )
+        if draft.left_out:
+            draft.doubts.append(f"{_causes(draft.left_out)} That is left out, so no verdict is a pass.")
         return finished(draft, floating, gravity, joints, mimic)
 
 
@@ -62,8 +72,8 @@ def read_draft(
     *,
     packages: Mapping[str, PathLike] | None = None,
     arguments: _Arguments | None = None,
-    loops: bool = False,
-    springs: bool = False,
+    loops: bool = True,
+    springs: bool = True,
 ) -> Draft:
     """The robot as its files state it, before any option or check."""
     if not isinstance(source, str | os.PathLike):
@@ -75,25 +85,23 @@ def read_draft(
         )
     values = Section.of({} if arguments is None else arguments, "arguments").values
     paths = {key: Path(folder) for key, folder in folders.items()}
-    asked = _Asked(paths, values, bool(loops), bool(springs))
+    asked = _Asked(paths, values, boolean("loops", loops), boolean("springs", springs))
     with located(source_name(source) or "''"):
         if _is_text(source):
             _refuse_arguments(values)
             draft = _read_xml(Path("robot text"), str(source).lstrip("\ufeff"), "robot", asked)
         else:
             draft = _read(find_source(os.fsdecode(source), Path()), asked, ())
-    draft.doubts += _not_found(draft, loops, springs)
+    if not loops:
+        draft.closures = Closures()
+    if not springs:
+        draft.springs.clear()
     return draft
 
 
-def _not_found(draft: Draft, loops: bool, springs: bool) -> Iterator[str]:
-    if loops and not draft.closures:
-        yield (
-            "loops were asked for, but none were found, so this is a tree. Those of robot.urdf are looked "
-            "for in it, and in robot.yaml beside it."
-        )
-    if springs and not draft.springs:
-        yield "springs were asked for, but none were found."
+def _causes(left_out: Sequence[str]) -> str:
+    more = len(left_out) - _CAUSES_SHOWN
+    return " Also, ".join(left_out[:_CAUSES_SHOWN]) + f" There are {more:,} more such causes." * (more > 0)
 
 
 def source_name(source: PathLike) -> str:
@@ -152,8 +160,6 @@ def _read_toml(path: Path, text: str, name: str, asked: _Asked, extending: tuple
         source, stated = file.text("extends"), file.table("packages")
         folders = {key: path.parent / os.path.expanduser(stated.text(key)) for key in stated.values}
         values = {**file.table("arguments").values, **asked.arguments}
-        inherit = file.names("inherit", "part", ("loops", "springs"))
-        flags = asked.loops or "loops" in inherit, asked.springs or "springs" in inherit
         with located(f"extends {source}"):
             other, chain = find_source(source, path.parent), (*extending, path.resolve())
             if other.resolve() in chain or len(chain) > MAX_EXTENDS:
@@ -162,9 +168,12 @@ def _read_toml(path: Path, text: str, name: str, asked: _Asked, extending: tuple
                     "End the chain with a file that describes the robot."
                 )
             check_regular(other)
-            base = _read(other, _Asked({**folders, **asked.packages}, values, *flags), chain)
+            base = _read(
+                other, asked._replace(packages={**folders, **asked.packages}, arguments=values), chain
+            )
             base.tree()  # so that a fault of the base is reported against the base
-        base.doubts += _not_found(base, "loops" in inherit, "springs" in inherit)
+        base.left_out = [f"in {source}, {cause}" for cause in base.left_out]
+        base.rigid_by_default = False
         base.doubts = [f"in {source}, {doubt}" for doubt in base.doubts]
     else:
         _refuse_arguments(asked.arguments)
@@ -190,17 +199,10 @@ def _connected(draft: Draft, asked: _Asked) -> Draft:
     """A URDF's tree with the loops and springs that are asked for, from its own tags and from YAML beside it."""
     assert draft.markup
     path, root, _ = draft.markup
+    draft.rigid_by_default = True
     read_connections(root, draft, asked.loops, asked.springs)
-    if asked.loops:
-        if beside := yaml_beside(path):
-            read_yaml_loops(beside, draft)
-        return draft
-    with suppress(TorqlineError, OSError):  # that file was not asked for
-        if beside := yaml_beside(path):
-            draft.doubts.append(
-                f"the closed loops that {beside.name} names are left out, so the torques are those of the open tree. "
-                "To close them, load with loops=True (--loops)."
-            )
+    if asked.loops and (beside := yaml_beside(path)):
+        read_yaml_loops(beside, draft)
     return draft
 
 
