@@ -84,19 +84,16 @@ def test_forward_dynamics_undoes_inverse_dynamics_and_the_mount_feels_nothing(ro
     assert robot.joint_loads(q, v, a).mount == pytest.approx(bare.joint_loads(q, v, a).mount, abs=1e-9)
 
 
-def test_the_terms_are_still_five_that_sum_to_the_torque():
+def test_the_springs_are_a_term_of_their_own():
     robot, q = lift(joints=(("z", 1.0),), stiffness=50.0), np.array([0.2])
     push = [tq.Wrench("car", force=[0, 0, 3])]
     for _ in range(3):  # the native entry answers from the second call on
         terms = robot.torque_terms(q, q, np.ones((2, 1)), push)
-        inertial, coriolis, gravity, friction, external = terms
-        assert inertial + coriolis + gravity + friction + external == pytest.approx(2 + 19.62 + 10 - 3)
+        assert np.array(terms)[:, 1, 0] == pytest.approx([2, 0, 19.62, 0, -3, 10])
         assert terms.total == pytest.approx(robot.inverse_dynamics(q, q, np.ones((2, 1)), push))
         assert terms.spring.tolist() == pickle.loads(pickle.dumps(terms)).spring.tolist() == [[10], [10]]
-    assert robot.torque_terms(q, q, q, out=[q, *np.zeros((4, 1))]).spring == [10]
+    assert robot.torque_terms(q, q, q, out=[q, *np.zeros((5, 1))]).spring == [10]
     assert tq.load(LIFT).torque_terms(q, q, q, push).spring == [0]
-    with pytest.raises(tq.TorqlineError, match="spring_torque"):
-        terms._replace(friction=friction).spring  # noqa: B018
 
 
 def test_a_pickle_keeps_the_springs(robot):

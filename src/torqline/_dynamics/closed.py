@@ -211,13 +211,12 @@ class ClosedDynamics(Dynamics):
         terms = self.cut.torque_terms(x, rates, pose.velocity(a), mount=mount, **options)
         still = [0.0] * len(rates)
         swung = self.cut._torques(self.cut._placements(x), still, bias, (), STILL, Vec(0.0, 0.0, 0.0))  # noqa: SLF001
-        inertial, coriolis, gravity, friction, external = map(
+        inertial, coriolis, gravity, friction, external, spring = map(
             pose.project, (terms[0], stepped(terms[1], swung, 1.0), *terms[2:])
         )
         if options.get("friction"):
-            load = [
-                sum(parts, 0.0) for parts in zip(inertial, coriolis, gravity, friction, external, strict=True)
-            ]
+            causes = zip(inertial, coriolis, gravity, friction, external, spring, strict=True)
+            load = [sum(parts, 0.0) for parts in causes]
             friction = stepped(friction, self._own_friction(v, load), 1.0)
         return (
             stepped(inertial, rotor_torques(self.tree, self.rotors, a), 1.0),
@@ -225,6 +224,7 @@ class ClosedDynamics(Dynamics):
             gravity,
             friction,
             external,
+            spring,
         )
 
     def _reactions(
@@ -240,9 +240,16 @@ class ClosedDynamics(Dynamics):
         return [reactions[cut][1].entries if cut in reactions else [0.0] * 6 for cut in cuts]
 
     def joint_loads(
-        self, q: Vector, v: Vector, a: Vector, *, wrenches: Sequence[Applied] = (), mount: Mount = STILL
+        self,
+        q: Vector,
+        v: Vector,
+        a: Vector,
+        *,
+        wrenches: Sequence[Applied] = (),
+        mount: Mount = STILL,
+        friction: bool = False,
     ) -> tuple[list[Vector], Vector]:
-        motion, reactions = self._reactions(q, v, a, wrenches=wrenches, mount=mount)
+        motion, reactions = self._reactions(q, v, a, wrenches=wrenches, mount=mount, friction=friction)
         every = [*wrenches, *(wrench for pair in reactions.values() for wrench in pair)]
         return self.cut.joint_loads(*motion, wrenches=every, mount=mount)
 

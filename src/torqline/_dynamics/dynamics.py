@@ -152,7 +152,7 @@ class Dynamics(Kinematics):
     ) -> list[Scalar]:
         rigid = self._rigid(placements, v, a, wrenches, mount, gravity, q)
         rotors = rotor_torques(self.tree, self.rotors, a)
-        losses = self.friction_torque(v, rigid) if friction else self._rest
+        losses = self.friction_torque(v, rigid, q) if friction else self._rest
         return [x + y + z for x, y, z in zip(rigid, rotors, losses, strict=True)]
 
     def inverse_dynamics(
@@ -200,26 +200,36 @@ class Dynamics(Kinematics):
         mount: Mount = STILL,
         friction: bool = False,
     ) -> tuple[list[Scalar], ...]:
-        """Inertial, Coriolis, gravity, friction and external: one pass each, the other causes left at zero."""
+        """Inertial, Coriolis, gravity, friction, external and spring: one pass each, the other causes left at zero."""
         placements, rest = self._placements(q), self._rest
         held = Mount(mount.orientation)
         accelerating = mount._replace(motion=mount.motion._replace(omega=ZERO))
         turning = mount._replace(motion=rnea.Motion(mount.motion.omega, ZERO, ZERO))
         loaded = friction and self.tree.loaded
         load = self._rigid(placements, v, a, wrenches, mount, self.gravity, q) if loaded else rest
-        pushed = wrenches or self.tree.springs
         return (
             self._torques(placements, rest, a, (), accelerating, ZERO),
             self._torques(placements, v, rest, (), turning, ZERO),
             self._torques(placements, rest, rest, (), held, self.gravity),
-            self.friction_torque(v, load) if friction else rest,
-            self._rigid(placements, rest, rest, wrenches, held, ZERO, q) if pushed else rest,
+            self.friction_torque(v, load, q) if friction else rest,
+            self._rigid(placements, rest, rest, wrenches, held, ZERO) if wrenches else rest,
+            self.spring_torque(q),
         )
 
     def joint_loads(
-        self, q: Vector, v: Vector, a: Vector, *, wrenches: Sequence[Applied] = (), mount: Mount = STILL
+        self,
+        q: Vector,
+        v: Vector,
+        a: Vector,
+        *,
+        wrenches: Sequence[Applied] = (),
+        mount: Mount = STILL,
+        friction: bool = False,
     ) -> tuple[list[Vector], Vector]:
-        """Through each listed body's joint in its link's frame, and of the mount on the root."""
+        """Through each listed body's joint in its link's frame, and of the mount on the root.
+
+        In a tree the motion alone decides them, so friction changes nothing.
+        """
         placements = self._placements(q)
         root, external = mount.lifted(self.gravity), self._external(placements, wrenches, mount, q)
         loads = rnea.joint_wrenches(self.tree, self.masses, placements, v, a, root, external)

@@ -11,7 +11,7 @@ from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import symbolic_library
 from torqline._robot.mechanism import Mechanism
 from torqline._robot.methods import Methods
-from torqline._robot.requests import ALL_METHODS, answer, input_shapes, request
+from torqline._robot.requests import ALL_METHODS, input_shapes, request
 
 _INSTEAD = dict.fromkeys(
     ("with_payload", "with_inertial_parameters"), "Pass inertias= to a method such as inverse_dynamics."
@@ -32,7 +32,7 @@ class FrameworkRobot(_PlainMethods):  # type: ignore[misc]
         self._answer = self._framework.caller(partial(request, mechanism))
 
     def _run(self, name: str, arguments: dict[str, Any]) -> Any:
-        return answer(self._compiler, self._answer, name, arguments)
+        return self._answer(name, arguments)
 
     def __repr__(self) -> str:
         return f"{self._robot!r}.to_{self._framework.name}()"

@@ -126,12 +126,16 @@ class Methods:
         a: ArrayLike,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
+        friction: bool = False,
         *,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
         dtype: _DType = None,
     ) -> JointLoads:
-        """The force and moment through every joint and the mount. Rotors and friction are no part of them."""
+        """The force and moment through every joint and the mount.
+
+        A driven joint's own rotor and friction are no part of them. The friction of passive joints loads their loops.
+        """
         return self._run("joint_loads", locals())
 
     @compiled

@@ -20,7 +20,6 @@ from torqline._robot.results import (
     InverseDerivatives,
     JointLoads,
     PassiveMotion,
-    SprungTerms,
     TorqueTerms,
 )
 from torqline._robot.surroundings import Surroundings, check_axes, check_frame, pack
@@ -33,7 +32,7 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 METHODS: dict[str, tuple[str, type[Any] | None]] = {
     "inverse_dynamics": ("nv", None),
     "forward_dynamics": ("nv", None),
-    "torque_terms": ("nv, nv, nv, nv, nv", TorqueTerms),
+    "torque_terms": ("nv, nv, nv, nv, nv, nv", TorqueTerms),
     "joint_loads": ("bodies 6, 6", JointLoads),
     "gravity_torque": ("nv", None),
     "spring_torque": ("nv", None),
@@ -136,7 +135,7 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
             _method,
             *shapes,
             (),
-            SprungTerms if _in_two_calls(mechanism, name) else ALL_METHODS[name][1],
+            ALL_METHODS[name][1],
             name=name,
             names=tuple(arrays),
             surroundings=surroundings,
@@ -145,20 +144,6 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
 
     call = call_of(kept(mechanism.functions, (name, tuple(arrays), surroundings, *options.items()), function))
     return Request(call, arrays | more, out, dtype)
-
-
-def _in_two_calls(mechanism: Mechanism, name: str) -> bool:
-    return name == "torque_terms" and bool(mechanism.model.springs)
-
-
-def answer(mechanism: Mechanism, run: Callable[..., Any], name: str, arguments: Mapping[str, Any]) -> Any:
-    """`run(name, arguments)`. The springs' term is no item of `TorqueTerms`, so it takes a call of its own."""
-    if not _in_two_calls(mechanism, name):
-        return run(name, arguments)
-    spring = run("spring_torque", {x: arguments[x] for x in ("q", "dtype")})  # first, for `out` may be q
-    terms = run(name, arguments)
-    vars(terms)["spring"] = spring + terms.external * 0.0
-    return terms
 
 
 class _CompiledMethod:
@@ -173,8 +158,6 @@ class _CompiledMethod:
             return method
         # A subclass may have a method of its own, which must stay in the way.
         if getattr(type(robot), name) is not method or "_mechanism" not in vars(robot):
-            return MethodType(method, robot)
-        if _in_two_calls(vars(robot)["_mechanism"], name):
             return MethodType(method, robot)
         _, *parameters = (
             x.replace(annotation=x.empty) for x in inspect.signature(method).parameters.values()

@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from torqline._base.errors import TorqlineError
+import numpy as np
+
 from torqline._base.numbers import Array
 
 
 class TorqueTerms(NamedTuple):
     """The joint torques by cause, each (..., nv) in N·m or N. They sum to `total`.
 
-    `external` is against all that pushes or pulls on the links: wrenches and springs. `spring` is the springs' share.
+    `external` is against the wrenches, and `spring` against the springs.
     """
 
     inertial: Array
@@ -17,29 +18,11 @@ class TorqueTerms(NamedTuple):
     gravity: Array
     friction: Array
     external: Array
+    spring: Array = np.zeros(())  # stored terms of five items had no springs
 
     @property
     def total(self) -> Array:
-        return self.inertial + self.coriolis + self.gravity + self.friction + self.external
-
-    @property
-    def spring(self) -> Array:
-        """What the springs add to the torque. It is part of `external`, and no sixth item."""
-        return self.external * 0.0 + 0.0
-
-
-class SprungTerms(TorqueTerms):
-    """Those of a robot with springs."""
-
-    @property
-    def spring(self) -> Array:
-        if "spring" not in vars(self):
-            raise TorqlineError(
-                "these terms were rebuilt from their five items, which do not say what share of `external` is "
-                "the springs'. Use robot.spring_torque(q)."
-            )
-        spring: Array = vars(self)["spring"]
-        return spring
+        return self.inertial + self.coriolis + self.gravity + self.friction + self.external + self.spring
 
 
 class JointLoads(NamedTuple):

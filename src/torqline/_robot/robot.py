@@ -21,7 +21,7 @@ from torqline._robot.frameworks import CasadiRobot, FrameworkRobot
 from torqline._robot.inverse_kinematics import inverse_kinematics
 from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.methods import Methods
-from torqline._robot.requests import ALL_METHODS, answer, input_shapes, request
+from torqline._robot.requests import ALL_METHODS, input_shapes, request
 from torqline._robot.surroundings import check_frame
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Robot(Methods):
         vars(self)["_mechanism"] = Mechanism(model, kernels)
 
     def _run(self, name: str, arguments: dict[str, Any]) -> Any:
-        return answer(self._mechanism, lambda *call: request(self._mechanism, *call).run(), name, arguments)
+        return request(self._mechanism, name, arguments).run()
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Robot is immutable. Its with_… methods return a changed one.")

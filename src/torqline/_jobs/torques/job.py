@@ -19,6 +19,7 @@ from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
 from torqline._report.outline import Outline
 from torqline._robot.along import FrictionAlong, inertias_along
 from torqline._robot.assembling import check_assembly
+from torqline._robot.results import TorqueTerms
 from torqline._robot.robot import mechanism_of, model_of
 from torqline._trajectory.tally import LIMIT_ROUNDING, Tally
 from torqline._trajectory.trajectory import Trajectory, refuse_payload, unchecked
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
 
-TERMS = ("inertial", "coriolis", "gravity", "friction", "external", "spring")
+TERMS = TorqueTerms._fields
 _IDLE = 0.01  # of the largest peak
 BASE_COLUMNS = (
     *(f"reaction.{axis}" for axis in ("fx", "fy", "fz", "mx", "my", "mz")),
@@ -185,8 +186,6 @@ class TorqueJob:
         if self.terms:
             parts = self.robot.torque_terms(q, v, a, loads.wrenches, friction=sliding, inertias=inertias)
             series = {name: getattr(parts, name) for name in ("total", *self.term_names)}
-            if "spring" in series:
-                series["external"] = parts.external - parts.spring if loads.wrenches else np.zeros_like(v)
         else:
             series = {
                 "total": self.robot.inverse_dynamics(
