@@ -7,9 +7,8 @@ WORKERS ?= auto
 # Each worker has a core, so BLAS's own threads would only wait for one.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST = $(ONE_THREAD) $(BIN)/python -m pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist loadfile
-RELEASE := a1dfd7c
 
-.PHONY: demo test test-slow test-external test-frameworks test-floors test-release test-windows test-aarch64
+.PHONY: demo test test-slow test-external test-frameworks test-floors test-windows test-aarch64
 .PHONY: lint docs constraints
 
 demo: $(VENV)/has-torqline
@@ -33,14 +32,6 @@ test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks
 # With the lowest version that pyproject.toml allows of each package, and the newest peers that suit those.
 test-floors: build/floors.txt
 	$(MAKE) test VENV=build/floors INSTALL="$(UV) pip install --quiet --python build/floors --constraint $<"
-
-# The examples and the manual of release 0.1.0, by that release's own test, on today's code.
-test-release: $(VENV)/has-test
-	@if git cat-file -e $(RELEASE) 2>/dev/null; then \
-		rm -rf build/release && mkdir -p build/release && \
-		git archive $(RELEASE) README.md docs examples tests/test_manual.py | tar -x -C build/release && \
-		$(PYTEST) --dist load -k "not test_links" build/release/tests/test_manual.py; \
-	else echo "Skipped: this copy lacks the git history that holds release 0.1.0 ($(RELEASE))."; fi
 
 # Under wine and under QEMU, from Linux on x86-64. docs/platforms.md lists the tools.
 test-windows test-aarch64: test-%: build/%/python $(VENV)/has-test

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-VERSION = 2  # raise it when a stored field is added or changes its meaning after a release
+VERSION = 3  # raise it when a stored field is added or changes its meaning after a release
 
 _HOMES = {
     "Robot": "_robot.robot",
@@ -22,6 +22,7 @@ _HOMES = {
     **dict.fromkeys(("Drive", "Motor", "Gear", "Feed"), "_model.drives"),
     **dict.fromkeys(("Loop", "JointCoupling", "Closure", "Spin"), "_model.loops"),
     **dict.fromkeys(("Spring", "Gas"), "_model.springs"),
+    "Tendon": "_model.tendons",
 }
 
 # Release 0.1.0 pickled classes by the module that held them then.
