@@ -1,10 +1,13 @@
-"""Whatever release 0.1.0 stored opens whole, and today's pickles hold plain data."""
+"""Whatever a release stored opens whole, and today's pickles hold plain data."""
 
 import copy
+import dataclasses
+import gzip
 import io
 import json
 import pickle
 import runpy
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -13,59 +16,173 @@ from support.processes import run_python
 
 import torqline as tq
 from torqline._base import pickles
+from torqline._robot.results import TorqueTerms
 from torqline._robot.robot import model_of
 
-KEPT = Path(__file__).parent / "cases/released-0.1.0"
-EXPECTED = json.loads((KEPT / "expected.json").read_text())
-MORE = json.loads((KEPT / "more/expected.json").read_text())
-figures = runpy.run_path(str(KEPT / "more/make.py"))["figures"]
+CASES = Path(__file__).parent / "cases"
+FIRST, SECOND = CASES / "released-0.1.0", CASES / "released-0.2.0"
+STATE = 0.1, -0.4, 0.7  # q, v and a on every axis, for the values of 0.2.0
+figures = runpy.run_path(str(SECOND / "more/make.py"))["figures"]
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
 
 
 def unpickled(name):
-    return pickle.loads((KEPT / f"{name}.pickle").read_bytes())
+    return tq.unpickle(FIRST / f"{name}.pickle")
 
 
-@pytest.mark.parametrize("name", EXPECTED["torques"])
-def test_a_stored_robot_gives_its_torques(name):
-    robot = unpickled("robot") if name == "robot.pickle" else tq.load(KEPT / name)
+def plain_load(path):
+    return pickle.loads(path.read_bytes())
+
+
+@pytest.mark.parametrize("name", expected(FIRST)["torques"])
+def test_a_robot_of_0_1_gives_its_torques(name):
+    robot = unpickled("robot") if name == "robot.pickle" else tq.load(FIRST / name)
     motion = unpickled("trajectory")
     torques = robot.inverse_dynamics(motion.q[5], motion.v[5], motion.a[5], friction=True)
-    assert torques == pytest.approx(EXPECTED["torques"][name], rel=1e-11)
+    assert torques == pytest.approx(expected(FIRST)["torques"][name], rel=1e-11)
 
 
-def test_the_stored_motion_gives_its_torques():
-    robot, expected = tq.load("ur5e"), EXPECTED["motion.toml"]
-    motion = tq.read_log(KEPT / "motion.toml", robot)
-    assert len(motion) == expected["rows"]
+def test_the_motion_of_0_1_gives_its_torques():
+    robot, stated = tq.load("ur5e"), expected(FIRST)["motion.toml"]
+    motion = tq.read_log(FIRST / "motion.toml", robot)
+    assert len(motion) == stated["rows"]
     peaks = abs(robot.inverse_dynamics(motion.q, motion.v, motion.a)).max(axis=0)
-    assert peaks == pytest.approx(expected["peak_torques"], rel=1e-9)
+    assert peaks == pytest.approx(stated["peak_torques"], rel=1e-9)
+
+
+@pytest.mark.parametrize("name", expected(SECOND)["torques"])
+def test_a_robot_of_0_2_gives_its_torques(name):
+    if name == "own_spring.toml":
+        pytest.importorskip("mujoco")
+    for load in (tq.unpickle, plain_load) if name == "robot.pickle" else (tq.load,):
+        robot = load(SECOND / name)
+        torques = robot.inverse_dynamics(*(np.full(robot.nv, x) for x in STATE), friction=True)
+        assert torques == pytest.approx(expected(SECOND)["torques"][name], rel=1e-11)
+
+
+@pytest.mark.parametrize("load", [tq.unpickle, plain_load])
+def test_the_motions_and_the_function_of_0_2_give_their_values(load):
+    robot, stated = tq.load("scara"), expected(SECOND)
+    for name, peaks in stated["peak torques of scara, with the payload"].items():
+        motion = load(SECOND / name) if name.endswith(".pickle") else tq.read_log(SECOND / name, robot)
+        assert abs(robot.torques_along(motion)).max(axis=0) == pytest.approx(peaks, rel=1e-9)
+    q, _ = load(SECOND / "function.pickle")(*([x, x] for x in STATE))
+    assert q[-1] == pytest.approx(stated["function.pickle, last q"], rel=1e-12)
 
 
 def test_every_field_of_a_stored_robot_comes_back():
-    assert model_of(unpickled("robot")).drives == model_of(tq.load(KEPT / "sized.toml")).drives
+    assert model_of(unpickled("robot")).drives == model_of(tq.load(FIRST / "sized.toml")).drives
     tree = model_of(tq.load(Path(__file__).parent / "io/robots/format_1/extending.flat.toml"))
     assert model_of(unpickled("more/robot_protocol_0")) == tree
     assert "shoulder" in [joint.name for joint in model_of(unpickled("more/robot_floating_locked")).locked]
 
 
-@pytest.mark.parametrize("name", MORE)
-def test_a_stored_object_works_and_can_be_stored_again(name):
-    again = pickle.loads(pickle.dumps(unpickled(f"more/{name}")))
-    for stored in (unpickled(f"more/{name}"), again):
-        assert figures(name, stored) == pytest.approx(MORE[name], rel=1e-9, abs=1e-12, nan_ok=True)
+def assert_whole(value):
+    """Every field of today's classes is there, at any depth."""
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif hasattr(value, "_fields"):
+        assert len(value) == len(value._fields)
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            assert_whole(item)
+
+
+MORE = [(tq.unpickle, folder, name) for folder in (FIRST, SECOND) for name in expected(folder / "more")]
+# The terms of a robot with springs had a class of their own, which only `unpickle` knows.
+MORE += [(plain_load, SECOND, name) for name in expected(SECOND / "more") if "sprung" not in name]
+
+
+@pytest.mark.filterwarnings("ignore:this stored function")
+@pytest.mark.parametrize(("load", "folder", "name"), MORE, ids=lambda x: getattr(x, "name", None))
+def test_a_stored_object_works_and_can_be_stored_again(load, folder, name):
+    stored = load(folder / f"more/{name}.pickle")
+    data = pickle.dumps(stored)
+    for x in (stored, pickle.loads(data), tq.unpickle(io.BytesIO(data))):
+        assert_whole(x)
+        stated = expected(folder / "more")[name]
+        assert figures(name, x) == pytest.approx(stated, rel=1e-9, abs=1e-12, nan_ok=True)
+
+
+def test_five_terms_become_six_and_a_spring_counts_once():
+    terms = unpickled("more/terms")[0]
+    assert type(terms) is TorqueTerms
+    np.testing.assert_array_equal(terms.spring, [0.0, 0.0], strict=True)
+    for protocol in (0, 4):
+        terms = tq.unpickle(SECOND / f"more/sprung_terms_{protocol}.pickle")
+        assert type(terms) is TorqueTerms
+        assert [*terms.external, *terms.spring] == pytest.approx([0, 37 * STATE[0]])
+        assert sum(terms) == pytest.approx(expected(SECOND)["torques"]["own_spring.toml"])
+    with pytest.warns(tq.TorqlineWarning, match="counts its springs in `external`"):
+        tq.unpickle(SECOND / "more/sprung_function.pickle")
+
+
+def test_only_a_new_pickle_knows_that_its_robot_is_a_bare_urdf(cases):
+    robot = tq.load(cases / "robots/clean.urdf")
+    assert model_of(pickle.loads(pickle.dumps(robot))).rigid_by_default
+    for folder in (FIRST, SECOND):
+        assert not model_of(tq.unpickle(folder / "robot.pickle")).rigid_by_default
+
+
+@dataclasses.dataclass
+class Study:
+    runs: dict
+
+
+def test_ours_open_inside_the_users_own_containers():
+    # Protocol 0 is text that ends in a full stop, so an old pickle can stand in for an item of a new one.
+    old = (FIRST / "more/robot_protocol_0.pickle").read_bytes().removesuffix(b".")
+    outer = io.BytesIO()
+    pickler = pickle.Pickler(outer, 0)
+    pickler.fast = True  # no memo, whose numbers would clash with the old pickle's
+    pickler.dump(Study(OrderedDict(first=["HERE", np.arange(3)])))
+    study = tq.unpickle(io.BytesIO(outer.getvalue().replace(b"VHERE\n", old)))
+    assert model_of(study.runs["first"][0]) == model_of(unpickled("more/robot_protocol_0"))
+    assert study.runs["first"][1].tolist() == [0, 1, 2]
+
+
+def test_a_file_may_hold_several_pickles(tmp_path):
+    with gzip.open(tmp_path / "both.gz", "wb") as file:
+        file.write((FIRST / "robot.pickle").read_bytes() + (SECOND / "trajectory.pickle").read_bytes())
+    with gzip.open(tmp_path / "both.gz") as file:
+        assert [type(tq.unpickle(file)) for _ in range(2)] == [tq.Robot, tq.Trajectory]
 
 
 @pytest.mark.parametrize("name", ["robot", "trajectory", "more/verification", "more/simulation"])
-def test_a_fresh_process_needs_no_import(name):
-    code = f"import pickle; print(type(pickle.load(open({str(KEPT / name)!r} + '.pickle', 'rb'))).__name__)"
+def test_a_fresh_process_needs_no_other_import(name):
+    code = f"import torqline; print(type(torqline.unpickle({str(FIRST / name)!r} + '.pickle')).__name__)"
     assert run_python(code).strip() == Path(name).name.title()
 
 
-def test_fields_are_restored_by_name_and_new_ones_take_their_defaults(monkeypatch):
-    monkeypatch.setitem(pickles.FIRST_FIELDS, "Mimic", "offset leader")
-    rule = object.__new__(pickles.first_class("torqline._model", "Mimic"))
-    rule.__setstate__([0.5, "elbow"])
-    assert repr(rule) == "Mimic(leader='elbow', multiplier=1.0, offset=0.5)"
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "not a whole pickle"),
+        ((FIRST / "robot.pickle").read_bytes()[:3000], "not a whole pickle"),
+        (gzip.compress(b"N."), "compressed"),
+        (b"format = 1\n", "not a whole pickle"),
+        (b"cno_such_module\nStudy\n.", "'Study' of 'no_such_module', which is not here.* install"),
+        (b"ctorqline._sizing.no.such\nThing\n.", "Upgrade Torqline"),
+        (b"ctorqline._model\nThing\n.", "Upgrade Torqline"),
+    ],
+    ids=["empty", "cut short", "compressed", "text", "their class", "our module", "our class"],
+)
+def test_a_bad_file_is_named_with_its_fault(data, words, tmp_path):
+    (tmp_path / "bad.pickle").write_bytes(data)
+    with pytest.raises(tq.TorqlineError, match=f"bad.pickle: .*{words}"):
+        tq.unpickle(tmp_path / "bad.pickle")
+
+
+def test_what_is_no_binary_file_is_refused(tmp_path):
+    for path in (tmp_path / "absent.pickle", tmp_path):
+        with pytest.raises(tq.TorqlineError, match="cannot be read"):
+            tq.unpickle(path)
+    for other in (b"N.", io.StringIO("N."), None):
+        with pytest.raises(tq.TorqlineError, match="a path or a binary file"):
+            tq.unpickle(other)
 
 
 def names_in(data):
@@ -102,8 +219,9 @@ def test_a_newer_pickle_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as future:
         future.setattr(pickles, "VERSION", pickles.VERSION + 1)
         data = pickle.dumps(tq.load("two-link"))
-    with pytest.raises(tq.TorqlineError, match="Upgrade Torqline"):
-        pickle.loads(data)
+    for load in (pickle.load, tq.unpickle):
+        with pytest.raises(tq.TorqlineError, match="Upgrade Torqline"):
+            load(io.BytesIO(data))
 
 
 class Labelled(tq.Trajectory):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torqline._backends.threads import set_threads as set_threads
     from torqline._base.errors import TorqlineError as TorqlineError
     from torqline._base.errors import TorqlineWarning as TorqlineWarning
+    from torqline._base.migration import unpickle as unpickle
     from torqline._io.logs.stream import read_log as read_log
     from torqline._io.robots.loading import from_dh as from_dh
     from torqline._io.robots.loading import load as load
@@ -60,6 +61,7 @@ _HOMES = {
     "set_threads": "_backends.threads",
     "simulate": "_jobs.simulation.simulate",
     "size": "_jobs.sizing.size",
+    "unpickle": "_base.migration",
     "verify": "_jobs.verification.verify",
 }
 _MODULES = ("control", "motions", "space")
