@@ -6,6 +6,7 @@ import re
 import pytest
 from scipy import constants as c
 
+from torqline import TorqlineError
 from torqline._base import units
 
 # The powers of the base units, then the size in SI of each word that has them.
@@ -15,12 +16,15 @@ VOLT, OHM, SPIN = TORQUE | {"s": -3, "A": -1}, TORQUE | {"s": -3, "A": -2}, {"ra
 GROUPS = [
     (LENGTH, {"m": 1, "cm": c.centi, "mm": c.milli, "in": c.inch, "inch": c.inch, "ft": c.foot}),
     (ANGLE, {"rad": 1, "radians": 1, "rev": 2 * c.pi}),
+    (ANGLE, dict.fromkeys(["1", "r", "U", "tr"], 2 * c.pi)),
     (ANGLE, dict.fromkeys(["deg", "°", "degree", "degrees"], c.degree)),
     (MASS, {"kg": 1, "g": c.gram, "lb": c.pound}),
     (FORCE, {"N": 1, "kN": c.kilo, "lbf": c.pound_force, "kgf": c.kilogram_force, "oz": c.ounce * c.g}),
     (TORQUE, {"Nm": 1, "mNm": c.milli, "Ncm": c.centi, "Nmm": c.milli, "kNm": c.kilo}),
-    (SPIN, {"rpm": 2 * c.pi / c.minute, "krpm": c.kilo * 2 * c.pi / c.minute}),
-    (OHM, {"ohm": 1, "Ω": 1, "mohm": c.milli, "mΩ": c.milli}),
+    (FORCE, {"mN": c.milli, "MN": c.mega}),
+    (TORQUE, {"MNm": c.mega}),
+    (SPIN, {"rps": 2 * c.pi, "rpm": 2 * c.pi / c.minute, "krpm": c.kilo * 2 * c.pi / c.minute}),
+    (OHM, {"ohm": 1, "Ω": 1, "mohm": c.milli, "mΩ": c.milli, "Mohm": c.mega, "MΩ": c.mega}),
     (KELVIN, {"K": 1, "°C": 1, "degC": 1, "C": 1}),
     (TIME, {"s": 1, "ms": c.milli, "min": c.minute, "h": c.hour}),
     (VOLT, {"V": 1}),
@@ -53,3 +57,50 @@ def test_every_unit(name):
         size, powers = measure(unit, slashes)
         assert powers == own_powers, unit
         assert math.isclose(units.quantity(f"3 {unit}", dimension), 3 * size / own_size, rel_tol=1e-14), unit
+
+
+@pytest.mark.parametrize(
+    ("dimension", "value", "texts"),
+    [
+        (units.TORQUE, 5e6, ["5 MNm", "5 MN·m", "5MN m"]),
+        (units.TORQUE, 5e-3, ["5 mNm", "5 mN·m", "5 mnm", "5 mNM", "5 NMM"]),
+        (units.TORQUE, 5, ["5 NM", "5 nm", "5 N-M", "５ Ｎｍ"]),
+        (units.TORQUE_CONSTANT, 5e6, ["5 MNm/A", "5 MNm A⁻¹"]),
+        (units.FORCE, 5e6, ["5 MN"]),
+        (units.FORCE, 5e-3, ["5 mN"]),
+        (units.RESISTANCE, 5e6, ["5 MΩ", "5 M\u2126", "5 MOhm", "5 Mohm"]),
+        (units.RESISTANCE, 5e-3, ["5 mΩ", "5 mOhm"]),
+        (units.LENGTH, 5e-3, ["5 MM", "0.005 M"]),
+        (units.SECONDS, 300, ["5 Min", "5 MIN", "300000 MS"]),
+        (units.SPEED, 0.5, ["0.5 M/s", "0.5 m s^-1", "0.5 ms⁻¹", "30 m/min"]),
+        (units.ANGULAR_ACCELERATION, 5, ["5 rad·s⁻²"]),
+        (units.ANGULAR_SPEED, 100 * c.pi, ["3000 RPM", "3000 1/min", "3000/min", "3000 1 / min", "50 r/s"]),
+        (
+            units.ANGULAR_SPEED,
+            100 * c.pi,
+            ["3000 min^-1", "3000 min⁻¹", "3000min-1", "3000 U/min", "3000 r/min"],
+        ),
+        (units.SPEED_CONSTANT, 10 * c.pi, ["300 min⁻¹/V", "300 1/min/V", "300 min^-1 V^-1"]),
+    ],
+)
+def test_spellings(dimension, value, texts):
+    assert [units.quantity(text, dimension) for text in texts] == pytest.approx([value] * len(texts))
+
+
+@pytest.mark.parametrize(
+    ("text", "dimension", "words"),
+    [
+        ("5 MNM", units.TORQUE, "capital M is mega"),
+        ("5 Mnm", units.TORQUE, "capital M is mega"),
+        ("5 MOHM", units.RESISTANCE, "capital M is mega"),
+        ("5 Mm", units.LENGTH, "capital M is mega"),
+        ("5 Ms", units.SECONDS, "capital M is mega"),
+        ("50 1/s", units.ANGULAR_SPEED, "turns or radians"),
+        ("50 s⁻¹", units.ANGULAR_SPEED, "turns or radians"),
+        ("3 1/2", units.LENGTH, "not a number"),
+        ("3000 1/min", units.TORQUE, "not a unit"),
+    ],
+)
+def test_a_doubtful_unit_is_refused(text, dimension, words):
+    with pytest.raises(TorqlineError, match=words):
+        units.quantity(text, dimension)

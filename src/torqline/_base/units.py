@@ -3,8 +3,10 @@
 import math
 import numbers
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from torqline._base.errors import TorqlineError
 
@@ -16,7 +18,36 @@ _QUANTITY = re.compile(
     rf"(?: ?/ ?(?P<divisor>{DECIMAL}))?(?P<unit>.*)",
     re.IGNORECASE | re.DOTALL,
 )
-_SPELLING = str.maketrans({"²": "2", "³": "3", "º": "°", **dict.fromkeys(" ·⋅*^.-_()")})
+_PUNCTUATION = str.maketrans(dict.fromkeys(" ·⋅*^.-_()"))
+_WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("【】〔〕", "[][]")
+_MEGA = re.compile(r"(?<![^\W\d_])M(?=[mnNsΩ]|A\b|rad|deg|[oO]hm)")
+_MILLI_OR_MEGA = re.compile(r"MN[\W_]*M|MOHM|(?<![^\W\d_])Mn")  # as capitals or title case leave mNm
+_INVERSE = re.compile(r"[\s·⋅*.]*(s|min|V|A)\^?[-−](?:1|([23]))", re.IGNORECASE)  # s⁻¹, min^-1, s-2
+
+
+def narrow(text: str) -> str:
+    """With the full-width brackets, digits and letters of East Asian keyboards as plain ones."""
+    return text.translate(_WIDE)
+
+
+def folded(unit: str) -> str:
+    """A unit in plain lower-case characters, with s⁻¹ as /s. But an M that says mega stays a capital.
+
+    So MM, NM and RPM are mm, nm and rpm, as they can be nothing else. MNM could be either, and matches none.
+    """
+    text = _INVERSE.sub(r"/\1\2", unicodedata.normalize("NFKC", unit.replace("º", "°")))
+    text = re.sub(r"^\W*1\s*/", "/", text)
+    return text.upper() if _MILLI_OR_MEGA.search(text) else "M".join(map(str.lower, _MEGA.split(text)))
+
+
+def case_hint(unit: str) -> str:
+    """A sentence for the message about a unit that is not read, if a capital may be the cause."""
+    return " A small m is milli, and a capital M is mega." * ("M" in folded(unit))
+
+
+@lru_cache(maxsize=4096)
+def _key(unit: str) -> str:
+    return folded(unit).translate(_PUNCTUATION)
 
 
 @dataclass(frozen=True)
@@ -27,14 +58,15 @@ class Dimension:
     factors: Mapping[str, float]
 
     def factor(self, unit: str) -> float:
-        key = unit.translate(_SPELLING).lower()
-        if not key:
+        if not (key := _key(unit)):
             return 1.0
         for name, factor in self.factors.items():
-            if name.translate(_SPELLING).lower() == key:
+            if _key(name) == key:
                 return factor
+        if key == "/s" and "rpm" in self.factors:
+            raise TorqlineError(f"{unit.strip()!r} may count turns or radians. Write rev/s or rad/s.")
         known = f"Use one of: {', '.join(list(self.factors)[:12])}." if self.factors else "It takes no unit."
-        raise TorqlineError(f"{unit.strip()!r} is not a unit of this value. {known}")
+        raise TorqlineError(f"{unit.strip()!r} is not a unit of this value.{case_hint(unit)} {known}")
 
 
 def _per(top: Mapping[str, float], bottom: Mapping[str, float]) -> dict[str, float]:
@@ -52,7 +84,7 @@ ANGLE = Dimension("rad", {"rad": 1, **_DEGREES, "rev": math.tau, "radians": 1})
 MASS = Dimension("kg", {"kg": 1, "g": 1e-3, "lb": _POUND})
 _AREAS = {f"{x}^2": LENGTH.factors[x] ** 2 for x in ("m", "cm", "mm", "in")}
 INERTIA = Dimension("kg·m²", {f"{m} {a}": x * y for m, x in MASS.factors.items() for a, y in _AREAS.items()})
-FORCE = Dimension("N", {"N": 1, "kN": 1e3, "lbf": _POUND_FORCE, "kgf": 9.80665})
+FORCE = Dimension("N", {"N": 1, "kN": 1e3, "lbf": _POUND_FORCE, "kgf": 9.80665, "mN": 1e-3, "MN": 1e6})
 TORQUE = Dimension(
     "N·m",
     {
@@ -61,16 +93,20 @@ TORQUE = Dimension(
         "Ncm": 1e-2,
         "Nmm": 1e-3,
         "kNm": 1e3,
+        "MNm": 1e6,
         "kgf cm": 0.0980665,
         "lbf in": _POUND_FORCE * _INCH,
         "lbf ft": _POUND_FORCE * _INCH * 12,
         "oz in": _POUND_FORCE * _INCH / 16,
     },
 )
-SPEED = Dimension("m/s", _per(LENGTH.factors, {"s": 1}))
+SPEED = Dimension("m/s", _per(LENGTH.factors, {"s": 1, "min": 60}))
 ACCELERATION = Dimension("m/s²", _per(LENGTH.factors, {"s^2": 1}))
+_TURNS = dict.fromkeys(("rev", "r", "U", "tr"), math.tau)  # U and tr are the German and the French
 ANGULAR_SPEED = Dimension(
-    "rad/s", {"rpm": math.tau / 60, "krpm": math.tau / 0.06} | _per(ANGLE.factors, {"s": 1})
+    "rad/s",
+    {"rpm": math.tau / 60, "1/min": math.tau / 60, "krpm": math.tau / 0.06, "rps": math.tau}
+    | _per({**ANGLE.factors, **_TURNS}, {"s": 1, "min": 60}),
 )
 ANGULAR_ACCELERATION = Dimension("rad/s²", _per(ANGLE.factors, {"s^2": 1}))
 JERK = Dimension("m/s³", _per(LENGTH.factors, {"s^3": 1}))
@@ -81,12 +117,18 @@ ANGULAR_DAMPING = Dimension(
 )
 TORQUE_CONSTANT = Dimension("N·m/A", _per(TORQUE.factors, {"A": 1}))
 SPEED_CONSTANT = Dimension("rad/s/V", _per(ANGULAR_SPEED.factors, {"V": 1}))
-RESISTANCE = Dimension("Ω", {"ohm": 1, "mohm": 1e-3, "Ω": 1, "mΩ": 1e-3})
+RESISTANCE = Dimension("Ω", {"ohm": 1, "mohm": 1e-3, "Ω": 1, "mΩ": 1e-3, "Mohm": 1e6, "MΩ": 1e6})
 VOLTAGE = Dimension("V", {"V": 1})
 THERMAL_RESISTANCE = Dimension("K/W", {"K/W": 1, "°C/W": 1, "C/W": 1})
 TEMPERATURE = Dimension("°C", {"°C": 1, "degC": 1, "C": 1})
 SECONDS = Dimension("s", {"s": 1, "ms": 1e-3, "min": 60})
 HOURS = Dimension("h", {"h": 1})
+_DIMENSIONS = [x for x in list(globals().values()) if isinstance(x, Dimension)]
+
+
+def is_unit(text: str) -> bool:
+    """Whether it is a unit of any of the dimensions above."""
+    return any(_key(text) == _key(name) for x in _DIMENSIONS for name in x.factors)
 
 
 def quantity(value: object, dimension: Dimension) -> float:
@@ -114,7 +156,7 @@ def shown(value: object) -> str:
 
 
 def _match(text: str) -> re.Match[str] | None:
-    return _QUANTITY.fullmatch(" ".join(text.replace("−", "-").split()))
+    return _QUANTITY.fullmatch(" ".join(narrow(text).replace("−", "-").split()))
 
 
 def _from_text(text: str, dimension: Dimension) -> float:
@@ -123,8 +165,8 @@ def _from_text(text: str, dimension: Dimension) -> float:
         raise TorqlineError(f"{shown(text)} has a comma. Write decimals with a point, and no thousands mark.")
     if re.match(r"\W*[0-9]+[\s'’][0-9]{3}", text):
         raise TorqlineError(f"{shown(text)} has a thousands mark. Remove it.")
-    # A unit starts with a letter or a symbol: "90-" and "1.5.2" have none.
-    stray = match and match["unit"] and not re.match(r" ?\(?(?:[^\W\d_]|[°%])", match["unit"])
+    # A unit starts with a letter or a symbol, or as 1/min does: "90-" and "1.5.2" have none.
+    stray = match and match["unit"] and not re.match(r" ?\(?(?:(?:1? ?/ ?)?[^\W\d_]|[°%℃])", match["unit"])
     has_digits = match and (match["number"] or match["pi"])
     if not match or stray or not has_digits or float(match["divisor"] or 1) == 0:
         raise TorqlineError(f"{shown(text)} is not a number. Write one, such as 2.5.")

@@ -271,3 +271,51 @@ class TestFloatingBase:
         assert "--floating" in read_warned(write(tmp_path, lines(names, T, np.ones((101, 7)) / 2, Q)))[1]
         with pytest.raises(tq.TorqlineError, match="quaternion"):
             read(write(tmp_path, lines(names, T, np.zeros((101, 7)), Q)), robot)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *(
+            "{} position [rad/s]",
+            "{} position (deg s^-1)",
+            "{} position（rad/s）",
+            "{}_pos_rad_s",
+            "{}_pos_rpm",
+        ),
+        *("{}_pos_deg_per_s", "{} velocity [rad]", "{}_vel_deg", "{}_vel_deg_s2", "{} velocity [1/s]"),
+        *("{} acceleration [rad/s]", "{}_acc_rpm", "{} torque [N/m]", "{} torque [N]", "{}_torque_rad"),
+        *("{} position [rad/ms]", "{} torque [Nm/A]", "{} torque [Nm/rad]", "{} acceleration [rad/s^3]"),
+        *("{} torque [MNM]", "{}_torque_MNM", "{} position [Mrad]", "{}_pos_Mdeg"),
+    ],
+)
+def test_a_unit_of_another_dimension_or_a_doubtful_one_is_refused(form, tmp_path):
+    forms = (form,) if "pos" in form else ("{} position [rad]", form)
+    with pytest.raises(tq.TorqlineError, match="is not a unit that is read"):
+        read(log(tmp_path, "t," + both(*forms), T, *[Q] * len(forms)))
+
+
+def test_a_wrong_unit_is_refused_in_a_row_of_units_in_a_named_column_and_for_the_time(tmp_path):
+    with pytest.raises(tq.TorqlineError, match="is not a unit that is read"):
+        read(log(tmp_path, "t,q1,q2\ns,rad/s,rad/s", T, Q))
+    with pytest.raises(tq.TorqlineError, match="is not a unit that is read"):
+        read(log(tmp_path, "t,ext1 [rad/s],ext2 [rad/s]", T, Q), columns={"position": "2-3"})
+    with pytest.raises(tq.TorqlineError, match="unit 'm/s' is unknown"):
+        read(log(tmp_path, "t [m/s],q1,q2", T, Q))
+
+
+@pytest.mark.parametrize(
+    ("speed", "torque", "factor"),
+    [
+        ("{} speed [1/min]", "{} torque [MNm]", 1e6),
+        ("{} speed [min⁻¹]", "{}_torque_MNm", 1e6),
+        ("{} [U/min]", "{}_torque_mNm", 1e-3),
+        ("{}_rpm", "{} torque（mN·m）", 1e-3),
+        ("{} SPEED [RPM]", "{} TORQUE [NM]", 1),
+    ],
+)
+def test_turns_a_minute_and_milli_and_mega(speed, torque, factor, tmp_path):
+    heading = "t," + both("{} [rad]", speed, "{} [rad s⁻²]", torque)
+    motion = read(log(tmp_path, heading, T, Q, V * 30 / np.pi, A, TAU / factor))
+    assert motion.derived == ()
+    np.testing.assert_allclose(np.c_[motion.v, motion.tau], np.c_[V, TAU], rtol=1e-9, atol=1e-12)

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -5,7 +6,9 @@ import pytest
 from support.robot_files import assert_same_model, edited, refusal, relative_error, saved
 
 import torqline as tq
-from torqline._io.robots.reading import read_model
+from torqline._io.robots.dh_csv import read_dh_csv
+from torqline._io.robots.reading import finished, read_model
+from torqline._model.geometry import Transform
 from torqline._robot.robot import model_of
 
 HEADER = "type,a (mm),alpha (deg),d (mm),theta (deg),mass (kg),com_x (mm),com_y (mm),com_z (mm),ixx,iyy,izz"
@@ -97,6 +100,7 @@ RESPELLINGS = {
     "padding": lambda text: "\n".join(f",{line.replace(',', ' , ')},,\n,,," for line in text.splitlines()),
     "capitals": lambda text: text.upper(),
     "greek": with_header("Joint type,aᵢ [mm],αᵢ [°],dᵢ [mm],θᵢ [°]"),
+    "full-width brackets": with_header("type,a（mm）,alpha【deg】,d［mm］,theta（deg）"),
     "indices": with_header("type,a_i (mm),alpha(i) (deg),di (mm),theta_{i} (deg)"),
     "suffixes": with_header("type,a_mm,alpha_deg,d mm,offset / deg"),
     "units in words": with_header("type,a in mm,alpha in degrees,d in mm,theta in degrees"),
@@ -139,8 +143,6 @@ def test_ways_to_state_the_modified_convention(text, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("standard DH\n", "", "the DH convention is not stated"),
-        ("standard DH", "DH table, last modified by Craig", "the DH convention is not stated"),
         ("izz", "izz,colour", "column 'colour' is ignored"),
         ("a (mm),alpha (deg),d (mm)", "a,alpha (deg),d", "millimetres"),
     ],
@@ -154,6 +156,10 @@ def test_doubtful_table(old, new, words, tmp_path):
     ("old", "new", "words"),
     [
         ("alpha (deg)", "alpha", "line 3, alpha: 90 radians is more than a turn"),
+        ("standard DH\n", "", 'Above the header, write one line: "standard DH" or "modified DH"'),
+        ("standard DH", "DH table, last modified by Craig", "the DH convention is not stated"),
+        ("a (mm)", "a (Mm)", "capital M is mega"),
+        ("theta (deg)", "theta (deg/s)", "column 'theta (deg/s)': 'deg/s' is not a unit"),
         ("theta", "thta", "Did you mean 'theta'?"),
         ("(kg)", "(N)", "'N' is not a unit"),
         ("com_z (mm)", "notes", "no column 'com_z'"),
@@ -172,6 +178,38 @@ def test_doubtful_table(old, new, words, tmp_path):
 )
 def test_broken_table(old, new, words, tmp_path):
     assert words in refusal(saved(tmp_path / "arm.csv", edited(TABLE, old, new)))
+
+
+@pytest.mark.parametrize("kind", ["revolute", "prismatic", "fixed"])
+def test_the_convention_is_asked_for_only_where_it_matters(kind, tmp_path):
+    for a, alpha, d, theta in itertools.product([0, 0.3], [0, 1.1, math.pi], [0, 0.2], [0, 0.6]):
+        rows = [
+            {"mass": 1, "d": 0.1},
+            {"type": kind, "a": a, "alpha": alpha, "d": d, "theta": theta, "mass": 2},
+        ]
+        rows = [row | {"com": [0.1, 0.2, 0.3]} for row in rows]
+        models = [model_of(tq.from_dh(rows, convention=x)) for x in ("standard", "modified")]
+        poses = [last_frame(model, 0.7) for model in models]
+        text = "type,a,alpha,d,theta,mass,com_x,com_y,com_z\nR,0,0,0.1,0,1,0.1,0.2,0.3\n"
+        path = saved(tmp_path / "arm.csv", f"{text}{kind},{a},{alpha},{d},{theta},2,0.1,0.2,0.3")
+        if np.allclose(*poses):
+            assert_same_model(read_model(path), models[0], ignoring=())
+        else:
+            assert "the two give different robots" in refusal(path)
+
+
+def last_frame(model, position):
+    pose = Transform()
+    for joint in model.joints:
+        pose = pose @ joint.origin @ (Transform() if joint.kind == "fixed" else joint.motion(position))
+    return np.c_[pose.rotation, pose.translation]
+
+
+def test_the_convention_may_be_given_from_outside_but_not_against_the_table():
+    expected = model_of(tq.from_dh(SAME_ROWS, convention="modified"))
+    assert_same_model(finished(read_dh_csv(f"{HEADER}\n{ROWS}", "arm", "modified")), expected, ignoring=())
+    with pytest.raises(tq.TorqlineError, match="the table says standard DH, and dh_convention says modified"):
+        read_dh_csv(TABLE, "arm", "modified")
 
 
 def test_a_mark_that_may_part_thousands_is_refused(tmp_path):

@@ -37,6 +37,10 @@ SPELLINGS = {
     "thousands marks": CLEAN.replace("6000", '"6,000"').replace("1280", '"1,280.0"').replace("4500", "4 500"),
     "dashes for empty": CLEAN.replace(",,", ",-,").replace(",\n", ",n/a\n"),
     "no type": "".join(line.partition(",")[2] for line in CLEAN.splitlines(keepends=True)),
+    "a row of totals": CLEAN + "Total,,,1.65,1.08,1280.85,10500,0.75\n",
+    "subtotals under the names": CLEAN.replace("gear,", ",Subtotal:,,0.25\ngear,") + ",SUM,,1.65,,,,\n",
+    "turns a minute on a second row": CLEAN.replace(" (rpm)", "").replace("motor", ",,,,,,1/min,\nmotor"),
+    "mega": CLEAN.replace("(Nm)", "(MNm)").replace("0.85", "0.85e-6").replace("1280", "1280000 mNm"),
     "repeated header": CLEAN.replace("gear,", HEADER + "gear,"),
 }
 
@@ -132,3 +136,31 @@ def test_a_damaged_catalogue_gives_only_our_error(tmp_path_factory, text, edits)
             assert all(offer.part.mass >= 0 for offer in read_catalogue([path]).offers)
         except TorqlineError as error:
             assert "damaged.csv" in str(error)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace("(Nm)", "(rpm)"),
+        CLEAN.replace(" (Nm)", "_rpm"),
+        CLEAN.replace(" (Nm)", "_N"),
+        CLEAN.replace("(Nm)", "(MNM)"),
+        CLEAN.replace(" (Nm)", "").replace("motor", ",,,,,rpm,,\nmotor"),
+    ],
+)
+def test_a_heading_with_a_wrong_unit_is_refused(text, read):
+    with pytest.raises(TorqlineError, match=r"column 'peak_torque.*is not a unit"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(" (", "（").replace(")", "）").replace("（Nm）", "【N·m】"),
+        CLEAN.replace("0.85", "０．８５"),
+        CLEAN.replace("(rpm)", "(1/min)").replace("4500", "4500 min⁻¹"),
+    ],
+)
+def test_characters_beyond_western_code_pages(text, read):
+    ((motor, _, gear),) = read(text)
+    assert (asdict(motor), asdict(gear)) == (pytest.approx(asdict(MOTOR)), pytest.approx(asdict(GEAR)))

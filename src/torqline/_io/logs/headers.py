@@ -59,17 +59,18 @@ _CLOCKS = (
     "time timestamp t stamp times timestamps stamps tout zeit temps tiempo tempo elapsed datetime ts clock "
     "uhrzeit zeitstempel date"
 )
+_PREFIXES = {"milli": "m", "micro": "u", "nano": "n"}
 
 
 @lru_cache(maxsize=4096)
 def unit_key(unit: str) -> str:
-    """A unit without its punctuation: "deg/s^2", "°/s²" and "deg per sec2" all give "degs2"."""
-    text = unicodedata.normalize("NFKC", unit.replace("º", "°")).casefold().replace("°", "deg")
-    text = re.sub(r"(deg|rad)(?:rees?|ians?)", r"\1", text.replace("μ", "u"))
-    text = re.sub(r"(?:sec(?:ond)?s?)", "s", text).replace("milli", "m").replace("micro", "u")
-    text = re.sub(r"per(?=\W*s)|(?<=s)\^?[-−]1", "", text.replace("nano", "n"))
-    text = re.sub(r"met(?:er|re)s?", "m", re.sub(r"s\W+s$", "s2", text))
-    return re.sub(r"[^\w%]|_", "", text)
+    """A unit with no punctuation but its slash: "deg/s^2", "°/s²", "deg_s2" and "deg per sec2" give "deg/s2"."""
+    text = units.folded(unit).replace("°", "deg").replace("μ", "u")
+    text = re.sub(r"(deg|rad)(?:rees?|ians?)", r"\1", re.sub(r"sec(?:ond)?s?", "s", text))
+    text = re.sub(r"(milli|micro|nano)[\W_]*", lambda x: _PREFIXES[x[1]], text)
+    text = re.sub(r"met(?:er|re)s?", "m", re.sub(r"per(?=[\W_]*(?:s|min))", "/", text))
+    text = re.sub(r"(?<=[^\W_])[\W_]+(?=s[\W_]*[2s]?$)", "/", re.sub(r"s[\W_]+s$", "s2", text))
+    return re.sub(r"[^\w%/]|_", "", text)
 
 
 def _by_key(factors: Mapping[str, float], *endings: str) -> dict[str, float]:
@@ -79,15 +80,17 @@ def _by_key(factors: Mapping[str, float], *endings: str) -> dict[str, float]:
 _DEGREE = math.pi / 180
 _ANGLES = {**units.ANGLE.factors, "mrad": 1e-3, "mdeg": _DEGREE / 1e3, "turn": math.tau}
 _LENGTHS = {**units.LENGTH.factors, "um": 1e-6}
+_PER_S, _PER_S2 = ("/s", "s", "ps"), ("/s2", "/ss", "s2", "ss", "ps2")
 # For each quantity and measure, the factor to SI from each unit_key unit.
 FACTORS: dict[tuple[str, str], dict[str, float]] = {
     ("position", "angle"): _by_key(_ANGLES, "", "s"),
     ("position", "length"): _by_key(_LENGTHS),
     ("position", "number"): {"1": 1.0},
-    ("velocity", "angle"): _by_key(_ANGLES, "s", "ps") | {"rpm": math.tau / 60, "dps": _DEGREE},
-    ("velocity", "length"): _by_key(_LENGTHS, "s", "ps"),
-    ("acceleration", "angle"): _by_key(_ANGLES, "s2", "ss", "ps2") | {"rpms": math.tau / 60},
-    ("acceleration", "length"): _by_key(_LENGTHS, "s2", "ss", "ps2"),
+    ("velocity", "angle"): _by_key(_ANGLES, *_PER_S)
+    | _by_key({**units.ANGULAR_SPEED.factors, "dps": _DEGREE}),
+    ("velocity", "length"): _by_key(_LENGTHS, *_PER_S) | _by_key(units.SPEED.factors),
+    ("acceleration", "angle"): _by_key(_ANGLES, *_PER_S2) | _by_key({"rpm": math.tau / 60}, *_PER_S),
+    ("acceleration", "length"): _by_key(_LENGTHS, *_PER_S2),
     ("effort", "angle"): _by_key(units.TORQUE.factors),
     ("effort", "length"): _by_key(units.FORCE.factors),
     ("current", "angle"): {"a": 1.0, "amp": 1.0, "amps": 1.0, "ma": 1e-3},
@@ -98,6 +101,10 @@ _UNITS_OF = {
     for quantity in (*QUANTITIES, "current")
 }
 _ALL_UNITS = {*TICKS_PER_SECOND, *_NOT_SI, "%"}.union(*_UNITS_OF.values())
+# Those that are units even where they do not suit the quantity. The rest may be other words, as "ft" for a sensor.
+_SURE_UNITS = set[str]().union(*_UNITS_OF.values()) - _set(
+    "ft ms ma mn amp cm rev revs turn turns r/s u/s tr/s"
+)
 _BRACKETS = re.compile(r"[\[({<]([^\[\](){}<>]*)[\])}>]")
 
 
@@ -161,23 +168,24 @@ class HeadingReader:
         if text in self._exact:
             name, kind = self._exact[text]
             return Heading(column, text, kind, name)
-        unit, bracketed, rest = _bracketed_unit(text)
+        unit, bracketed, rest = bracketed_unit(text)
         axis, rest = self._without_axis(rest)
         quantity, only_symbol, left = _quantity(rest)
         if _OTHER_SIGNALS.intersection(left):
             return None
+        named = bool(quantity) or any(unit_key(unit) in known for known in _UNITS_OF.values())
+        usual = "velocity" if axis in self._rates_only else "position"
+        if not unit:
+            # Where no joint is named, the 2 of vel_deg_s_2 is the joint's number.
+            others = {x for x in _SURE_UNITS if axis or not x.endswith("2")}
+            unit, left = _without_unit(left, _UNITS_OF[quantity or usual] | others | _NOT_SI | {"%"}, text)
         implied = [name for name, known in _UNITS_OF.items() if unit_key(unit) in known]
-        if "/" in unit and implied[:1] == ["position"]:  # "rads" and "rad/s" have the same key
-            implied = implied[1:]
         is_kuka_axis = only_symbol and "a" in rest and quantity not in implied  # "A1 [deg]"
-        if implied and (not quantity or is_kuka_axis):
+        if implied and (is_kuka_axis or not (quantity or usual in implied)):
             quantity = implied[0]  # the unit tells, as in "elbow [deg/s]"
-        named = bool(quantity)
-        quantity = quantity or ("velocity" if axis in self._rates_only else "position")
+        quantity = quantity or usual
         if axis and quantity == "current":
             axis = self._drive_of.get(axis, axis)
-        if not unit:
-            unit, left = _without_unit(left, _UNITS_OF[quantity] | _NOT_SI | {"%"})
         digits = [i for i, word in enumerate(left) if word.isascii() and word.isdigit() and len(word) < 6]
         number = None
         if axis is None and digits:
@@ -222,14 +230,25 @@ def _spellings(axes: Iterable[Axis]) -> dict[Words, str | None]:
     return spelled
 
 
-def _bracketed_unit(text: str) -> tuple[str, list[str], Words]:
+def bracketed_unit(text: str) -> tuple[str, list[str], Words]:
     """The unit in brackets or after a slash, what other brackets hold, and the words without the unit."""
-    text = text[:500]
+    text = units.narrow(text[:500])
     found = list(_BRACKETS.finditer(text))
     for match in reversed([*found, *re.finditer(r"(?: /|,| in ) ?(.+)$", text)]):
-        if is_unit(match[1]):
+        if is_unit(match[1]) or (match in found and _is_compound(match[1])):
             return match[1].strip(), [], words(f"{text[: match.start()]} {text[match.end() :]}")
     return "", [match[1].strip() for match in found], words(text)
+
+
+def _is_compound(text: str) -> bool:
+    """Whether it is made of units, as N/m and rad/ms are, though it is none that is read."""
+    parts = [word for word in words(text) if not word.isdigit()]
+    return (
+        len(parts) > 1
+        and "_" not in text
+        and is_unit(parts[0])
+        and all(len(x) == 1 or is_unit(x) for x in parts)
+    )
 
 
 def _quantity(rest: Words) -> tuple[str, bool, Words]:
@@ -258,12 +277,17 @@ def quantity_in(name: str) -> tuple[str, Words]:
     return ("", words(name)) if only_symbol else (quantity, left)
 
 
-def _without_unit(rest: Words, known: Iterable[str]) -> tuple[str, Words]:
-    """A unit spelled as words, as in vel_deg_s. "m", "in" and "a" alone are too likely to mean other things."""
+def _without_unit(rest: Words, known: Iterable[str], text: str) -> tuple[str, Words]:
+    """A unit spelled as words, as in vel_deg_s. "m", "in" and "a" alone are too likely to mean other things.
+
+    Words are in lower case, so a unit whose capital M may matter is taken from the heading's `text`.
+    """
     for length in (4, 3, 2, 1):
         for start in range(len(rest) - length, -1, -1):
             unit = " ".join(rest[start : start + length])
             if unit_key(unit) in known and unit not in ("m", "n", "in", "a") and not unit.startswith("in "):
+                written = re.findall(r"(?i)(?<![^\W\d_])" + re.escape(unit).replace("\\ ", r"[\W_]*"), text)
+                unit = next((x for x in written if units.case_hint(x)), unit)
                 return unit, rest[:start] + rest[start + length :]
     return "", rest
 
@@ -273,9 +297,9 @@ def time_heading(text: str) -> tuple[tuple[bool, int], str] | None:
 
     The rank is whether other words stand in it, and then the place of its word in `_CLOCKS`.
     """
-    unit, bracketed, rest = _bracketed_unit(text)
+    unit, bracketed, rest = bracketed_unit(text)
     if not unit:
-        unit, rest = _without_unit(rest, TICKS_PER_SECOND)
+        unit, rest = _without_unit(rest, TICKS_PER_SECOND, text)
     if not unit and bracketed and not {"utc", "ss", "iso", "local", "unix", "epoch"} & set(rest):
         unit = bracketed[-1]
         rest = tuple(word for word in rest if word not in words(unit))

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._io.logs.channels import is_left_out
-from torqline._io.logs.headers import Heading, HeadingReader, is_unit, words
+from torqline._io.logs.headers import Heading, HeadingReader, bracketed_unit, is_unit, words
 from torqline._io.logs.recording import QUANTITIES, Axes
 
 Chosen = dict[tuple[str, str], Heading]  # by quantity and axis
@@ -79,7 +79,7 @@ def _unit(reader: HeadingReader, name: str, quantity: str) -> str:
     heading = reader.read(0, f"{quantity} {name}")
     if heading is None or heading.quantity != quantity:
         heading = reader.read(0, f"{name} {quantity}")
-    return heading.unit if heading else ""
+    return heading.unit if heading else bracketed_unit(name)[0]
 
 
 def named_columns(names: Sequence[str], theirs: str) -> tuple[list[int], str]:

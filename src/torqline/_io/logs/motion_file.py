@@ -34,7 +34,7 @@ SINUSOID_FILE_KEYS = (*SHARED_KEYS, "duration", "center", "sinusoids")
 SINUSOID_KEYS = ("amplitude", "frequency", "phase")
 
 _TIME = Dimension("s", {"s": 1, "ms": 1e-3, "min": 60})
-_FREQUENCY = Dimension("Hz", {"Hz": 1, "kHz": 1e3, "rad/s": 1 / math.tau})
+_FREQUENCY = Dimension("Hz", {"Hz": 1, "kHz": 1e3, "1/s": 1, "1/min": 1 / 60, "rad/s": 1 / math.tau})
 # On a turning and on a sliding joint.
 _POSITION = (units.ANGLE, units.LENGTH)
 _VELOCITY = (units.ANGULAR_SPEED, units.SPEED)

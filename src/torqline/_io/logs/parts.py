@@ -164,6 +164,10 @@ def _seconds(part: _Part, cells: Cells, timer: Clock | None) -> Array | None:
         return None
     locate = partial(_place, part.table.place, cells)
     timer.heading = part.names[part.clocks[0]]
+    if part.unit and unit_key(part.unit) not in TICKS_PER_SECOND:
+        raise TorqlineError(
+            f"column {timer.heading!r}: {part.unit!r} is no unit of time. Write s, ms, us or ns."
+        )
     timer.ticks = TICKS_PER_SECOND.get(unit_key(part.unit), timer.ticks)
     t = timer.seconds(cells.columns[part.clocks[0]], cells.decimal_comma, locate)
     return t + sum(numbers(cells.columns[i], False, part.names[i], locate) / 1e9 for i in part.clocks[1:])

@@ -11,6 +11,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.numbers import Array
+from torqline._base.units import narrow
 from torqline._io.logs.text import TextFile
 from torqline._model.model import Model
 from torqline._trajectory.trajectory import Trajectory, payload_changes
@@ -65,7 +66,7 @@ def payload_columns(frame: str | None) -> list[str]:
 
 def payload_in_table(model: Model, names: Sequence[str]) -> tuple[PayloadSchedule | None, dict[int, int]]:
     """An empty schedule if the table has a payload, and the parameter in each of its columns. The rest are zero."""
-    found = {column: match for column, name in enumerate(names) if (match := _COLUMN.fullmatch(name))}
+    found = {column: match for column, name in enumerate(names) if (match := _COLUMN.fullmatch(narrow(name)))}
     if odd := [
         match for match in found.values() if match[3] and (match[2].lower(), match[3]) != ("mass", "kg")
     ]:

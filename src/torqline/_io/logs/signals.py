@@ -15,6 +15,7 @@ import polars as pl
 from torqline._base.errors import TorqlineError
 from torqline._base.located import located
 from torqline._base.numbers import Array
+from torqline._base.units import narrow
 from torqline._io.logs.cells import numbers, tidy
 from torqline._io.logs.headers import FACTORS, unit_key, words
 from torqline._io.logs.mapping import named_columns
@@ -40,7 +41,7 @@ class Signal(NamedTuple):
 
 def _spelled(heading: str) -> tuple[str, ...]:
     """The same for left_foot.fx, left_foot_Fx and "Left foot fx [N]"."""
-    return words(_UNIT.sub("", heading))
+    return words(_UNIT.sub("", narrow(heading)))
 
 
 def claimed(names: Sequence[str], patterns: Sequence[str]) -> set[int]:
@@ -81,8 +82,8 @@ class Signals:
         if kind == "flag":
             return Signal(column, heading, None)
         usual, factors = _UNITS[kind]
-        last_word = re.search(r"[ _](kN|lbf|N[.·]?mm|kN[.·]?m|mm|cm)$", heading)
-        written = unit or (found[1] if (found := _UNIT.search(heading) or last_word) else usual)
+        last_word = re.search(r"[ _]([kmM]?N(?:[.·]?[cm]?m)?|lbf|mm|cm)$", heading)
+        written = unit or (found[1] if (found := _UNIT.search(narrow(heading)) or last_word) else usual)
         if unit_key(written) not in factors:
             raise TorqlineError(
                 f"column {heading!r}: {written!r} is not a unit that is read for a {kind}. Convert it to {usual}."

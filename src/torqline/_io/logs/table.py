@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError, listed
 from torqline._base.numbers import Array
+from torqline._base.units import case_hint
 from torqline._io.logs.cells import Locate, numbers
 from torqline._io.logs.clock import Clock
 from torqline._io.logs.columns import choose_columns, choose_time
@@ -304,11 +305,11 @@ def _units(
                 fix = (
                     "For currents, give --currents"
                     if is_current
-                    else f"Convert it to {default or 'a plain number'}"
+                    else f"Correct the heading, or convert it to {default or 'a plain number'}"
                 )
                 raise TorqlineError(
                     f"column {heading.text!r}: {unit!r} is not a unit that is read for the {quantity} of "
-                    f"{axis.name!r}. {fix}."
+                    f"{axis.name!r}.{case_hint(unit)} {fix}."
                 )
             if is_angle and "deg" in unit_key(unit):
                 labelled.append(heading)

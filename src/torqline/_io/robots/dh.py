@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.units import LENGTH
 from torqline._io.robots.draft import Draft
@@ -31,8 +33,7 @@ def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> s
     for number, row in enumerate(rows, start=1):
         row.allow(DH_KEYS)
         name, link = row.text("joint", f"joint{number}"), row.text("link", f"link{number}")
-        along_z = Transform.from_xyz_rpy((0, 0, row.number("d", LENGTH, 0.0)), (0, 0, row.angle("theta")))
-        along_x = Transform.from_xyz_rpy((row.number("a", LENGTH, 0.0), 0, 0), (row.angle("alpha"), 0, 0))
+        along_z, along_x = _screws(row)
         # A standard frame lies at the far end of its link, so the joint needs a frame of its own.
         child = f"{link}_axis" if convention == "standard" else link
         if name in draft.joints or link in draft.links or child in draft.links:
@@ -47,6 +48,31 @@ def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> s
         draft.links[link] = read_inertia(row, Inertia())
         parent = link
     return parent
+
+
+def conventions_agree(rows: Sequence[Section]) -> bool:
+    """Whether both conventions give the same frames, and so the same torques, in every pose.
+
+    A row is Z(q) X in the standard one and X Z(q) in the modified one, so they agree if the two screws commute.
+    """
+    for row in rows:
+        along_z, along_x = _screws(row)
+        joint = Joint("", row.choice("type", _KINDS, "revolute"), "", "")
+        for moved in (along_z,) if joint.kind == "fixed" else (along_z, along_z @ joint.motion(1.0)):
+            standard, modified = (
+                np.c_[x.rotation, x.translation] for x in (moved @ along_x, along_x @ moved)
+            )
+            if not np.allclose(standard, modified, rtol=0, atol=1e-12):
+                return False
+    return True
+
+
+def _screws(row: Section) -> tuple[Transform, Transform]:
+    """Along z by d and theta, and along x by a and alpha."""
+    return (
+        Transform.from_xyz_rpy((0, 0, row.number("d", LENGTH, 0.0)), (0, 0, row.angle("theta"))),
+        Transform.from_xyz_rpy((row.number("a", LENGTH, 0.0), 0, 0), (row.angle("alpha"), 0, 0)),
+    )
 
 
 def add_tool(draft: Draft, last_link: str, reach: float = 0.0) -> None:

@@ -7,9 +7,11 @@ import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from torqline._base import units
 from torqline._base.errors import TorqlineError
+from torqline._base.located import located
 from torqline._base.units import has_unit, shown
-from torqline._io.robots.dh import add_dh_chain, add_tool
+from torqline._io.robots.dh import add_dh_chain, add_tool, conventions_agree
 from torqline._io.robots.draft import Draft, check_joint_count
 from torqline._io.robots.fields import MOMENT_KEYS, SETTING_KEYS, Section
 from torqline._model.model import Mimic
@@ -41,6 +43,12 @@ _VARIABLE = re.compile(
     r"(?:\(t\))?\s*\*?\s*(?=$|[-+−–])",
     re.IGNORECASE,
 )
+_DIMENSIONS = {
+    **dict.fromkeys(("a", "d", *_COM_KEYS), units.LENGTH),
+    **dict.fromkeys(("alpha", "theta"), units.ANGLE),
+    **dict.fromkeys(MOMENT_KEYS, units.INERTIA),
+    "mass": units.MASS,
+}
 _KINDS = {"r": "revolute", "p": "prismatic", "f": "fixed"}
 _CONVENTIONS = {"standard": "standard|classic|classical", "modified": "modified|craig|mdh"}
 # The word must stand alone or beside "DH": a title may also say "last modified by Craig".
@@ -66,14 +74,15 @@ class _Variable(NamedTuple):
     flipped: bool
 
 
-def read_dh_csv(text: str, name: str) -> Draft:
+def read_dh_csv(text: str, name: str, convention: str = "") -> Draft:
+    """`convention` is the one that a robot file states for the table that it extends."""
     draft = Draft(name)
     separator, titles, columns, lines = _split(text)
     check_joint_count(len(lines) - 1)
     _check_columns(columns, draft)
     decimal_comma = _has_decimal_commas(columns, lines, separator)
     read = [_cells(number, cells, columns, decimal_comma) for number, cells in lines]
-    convention = _convention(titles, columns, [row.pop("convention", "") for row, _ in read], draft)
+    claims = [row.pop("convention", "") for row, _ in read]
     variables = [variable for _, variable in read]
     # Where variables are written, a row without one is fixed.
     default = "fixed" if any(variables) else "revolute"
@@ -81,7 +90,7 @@ def read_dh_csv(text: str, name: str) -> Draft:
         Section(_dh_row(row, variable, default, number), f"line {number}", ", ")
         for (number, _), (row, variable) in zip(lines, read, strict=True)
     ]
-    add_tool(draft, add_dh_chain(draft, rows, convention))
+    add_tool(draft, add_dh_chain(draft, rows, _convention(titles, columns, claims, convention, rows)))
     untyped = [
         x.place for x, (row, variable) in zip(rows, read, strict=True) if not (variable or row.get("type"))
     ]
@@ -134,15 +143,21 @@ def _rows(lines: list[str], separator: str, before: int) -> list[tuple[int, list
 
 
 def _is_units(cells: list[str], columns: list[_Column]) -> bool:
-    lengths = [cell for cell, column in zip(cells, columns, strict=False) if column.key in ("a", "d")]
+    lengths = [
+        units.narrow(cell).lower()
+        for cell, column in zip(cells, columns, strict=False)
+        if column.key in ("a", "d")
+    ]
     return bool(lengths) and all(re.fullmatch(r"[(\[]?(?:[cm]?m|in|inch|ft)[)\]]?", x) for x in lengths)
 
 
 def _column(heading: str, unit_below: str = "") -> _Column:
-    text, previous = _PREVIOUS.subn("", unicodedata.normalize("NFKC", heading[:200]).lstrip("# "))
+    text, previous = _PREVIOUS.subn(
+        "", unicodedata.normalize("NFKC", units.narrow(heading[:200])).lstrip("# ")
+    )
     match = _HEADING.fullmatch(_INDEX.sub(r"\1", text))
     assert match  # every part of the pattern is optional
-    name, unit = match["name"], match["unit"] or match["worded"] or unit_below.strip("()[]-")
+    name, unit = match["name"], match["unit"] or match["worded"] or units.narrow(unit_below).strip("()[]-")
     key = _HEADINGS.get(_normalized(name))
     if key is None and not unit:  # as in a_mm or ixx_kg_m2
         for gap in reversed(list(re.finditer(r"[\s_/]", name))):
@@ -168,6 +183,9 @@ def _check_columns(columns: list[_Column], draft: Draft) -> None:
             raise TorqlineError(
                 f"more than one column gives {column.key!r}, {column.heading!r} among them. Keep one."
             )
+        elif column.key in _DIMENSIONS and units.is_unit(column.unit):  # also if each cell has its own
+            with located(f"column {column.heading!r}"):
+                _DIMENSIONS[column.key].factor(column.unit)
     for group in (("a", "alpha", "d"), _COM_KEYS, MOMENT_KEYS[:3]):
         missing = [key for key in group if key not in keys]
         if 0 < len(missing) < len(group):
@@ -264,7 +282,9 @@ def _dh_row(row: dict[str, str], variable: _Variable | None, default: str, numbe
     return values
 
 
-def _convention(titles: str, columns: list[_Column], cells: list[str], draft: Draft) -> str:
+def _convention(
+    titles: str, columns: list[_Column], cells: list[str], given: str, rows: list[Section]
+) -> str:
     text = "\n".join([titles.replace("_", " "), *{cell[:300] for cell in cells}]).lower()
     stated = {name for name, words in _CONVENTIONS.items() if re.search(_CLAIM.format(words), text, re.M)}
     if any(column.of_previous_link for column in columns if column.key in ("a", "alpha")):
@@ -272,6 +292,12 @@ def _convention(titles: str, columns: list[_Column], cells: list[str], draft: Dr
     fix = 'Above the header, write one line: "standard DH" or "modified DH".'
     if len(stated) > 1:
         raise TorqlineError(f"the table claims both the standard and the modified DH convention. {fix}")
-    if not stated:
-        draft.doubts.append(f"the DH convention is not stated, so the standard one is used. {fix}")
-    return stated.pop() if stated else "standard"
+    if given and stated - {given}:
+        raise TorqlineError(f"the table says {stated.pop()} DH, and dh_convention says {given}. Correct one.")
+    if not (given or stated or conventions_agree(rows)):
+        raise TorqlineError(
+            "the DH convention is not stated, and the two give different robots. Is it the standard one, or the "
+            f"modified (Craig's), in which row i holds a and alpha of link i − 1? {fix} A robot file that extends "
+            'the table may state dh_convention = "standard" or "modified" instead.'
+        )
+    return stated.pop() if stated else given or "standard"

@@ -64,6 +64,8 @@ _LIMITS |= dict.fromkeys(FEED_KINDS, ("peak_force", "static_load"))
 _NEED_A_UNIT = {units.ANGULAR_SPEED.unit: "rpm", units.SPEED_CONSTANT.unit: "rpm/V"}
 _EMPTY = ("", "-", "--", "−", "–", "—", "n/a", "na", "nan", "null", "none", "#n/a")
 _UNIT_AFTER_KEY = r"(?:\s*[(\[](.*)[)\]]|[\s_,/]+(?:in (?=.))?(.*))?"  # in brackets, or trailing
+_TOTALS = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|合計|合计)\W*(?:\(.*\))?", re.IGNORECASE)
+_OTHER_WORD = re.compile(r"(?i:in|min|rev)|[^N]")
 _DIGITS = re.compile(r"[-+]?[\d.,]+")
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{}\d{{3}})+"
 
@@ -158,7 +160,8 @@ def _read(text: str) -> tuple[list[Offer], list[str]]:
     stated = []
     for _, cells in rows:
         pairs = zip(columns, cells, strict=False)
-        stated.append({key: cell for (key, _), cell in pairs if key and cell.lower() not in _EMPTY})
+        filled = {key: cell for (key, _), cell in pairs if key and cell.lower() not in _EMPTY}
+        stated.append({key: x if key in TEXT_KEYS else units.narrow(x) for key, x in filled.items()})
     marks = {_decimal_mark(cell) for row in stated for key, cell in row.items() if key in _QUANTITIES}
     named = 1 + max(index for index, title in enumerate(header) if title)
     offers, unused = [], set()
@@ -196,7 +199,8 @@ def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
         for index, (_, cells) in enumerate(rows[:50]):
             keys = {_heading(cell)[0] for cell in cells}
             if {"name", "mass"} <= keys:
-                found.append((len(keys), cells, [row for row in rows[index + 1 :] if row[1] != cells]))
+                below = [row for row in rows[index + 1 :] if row[1] != cells and not _is_totals(row[1])]
+                found.append((len(keys), cells, below))
                 break
     if not found:
         raise TorqlineError(
@@ -207,15 +211,24 @@ def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
     return header, rows
 
 
+def _is_totals(cells: list[str]) -> bool:
+    """Whether the first cell that holds anything names a sum. A part's row starts with its type or its name."""
+    return bool(_TOTALS.fullmatch(next((units.narrow(x) for x in cells if x.lower() not in _EMPTY), "")))
+
+
 def _heading(title: str) -> tuple[str, str]:
     """The key ("" if unknown) and the unit, from `Max speed (rpm)`, `max_speed_rpm` and such."""
     for spelling in sorted(_KEYS, key=len, reverse=True):
         words = r"[\s_.-]*".join(spelling.split("_"))
-        if match := re.fullmatch(words + _UNIT_AFTER_KEY, title, re.IGNORECASE):
+        if match := re.fullmatch(words + _UNIT_AFTER_KEY, units.narrow(title), re.IGNORECASE):
             key, bracketed, trailing = _KEYS[spelling], match[1], (match[2] or "").replace("_per_", "/")
             if bracketed is not None:
                 return key, _unit(bracketed).replace("_per_", "/")
-            if not trailing or _is_unit(trailing, key):
+            # Another quantity's unit is refused later. But "ratio_min" and "torque_in" are other columns.
+            is_foreign = (
+                key in _QUANTITIES and units.is_unit(trailing) and not _OTHER_WORD.fullmatch(trailing)
+            )
+            if not trailing or _is_unit(trailing, key) or is_foreign:
                 return key, trailing
     return "", ""
 
@@ -224,12 +237,13 @@ def _unit_row(cells: list[str], columns: list[tuple[str, str]]) -> list[str] | N
     """The unit of each column, if this is a row of units. Under `name`, it may say "Unit" or the like."""
     found = [_unit(cell) for cell in [*cells, *[""] * len(columns)][: len(columns)]]
     pairs = zip(found, columns, strict=True)
-    are_units = [_is_unit(unit, key) for unit, (key, _) in pairs if unit and key in _QUANTITIES]
+    are_units = [units.is_unit(unit) for unit, (key, _) in pairs if unit and key in _QUANTITIES]
     return found if all(are_units) and (are_units or not any(found)) else None
 
 
 def _unit(text: str) -> str:
     """Without brackets. A dash, a 1 or ":1" says that there is no unit."""
+    text = units.narrow(text)
     if text[:1] + text[-1:] in ("()", "[]"):
         text = text[1:-1].strip()
     return "" if text.lower() in (*_EMPTY, "1", ":1") else text
