@@ -63,4 +63,4 @@ def test_impossible_inertias_of_real_robots_are_doubted(name):
 def test_real_robots_are_written_and_read_back(name, floating, tmp_path):
     model = read_model(URDFS[name], floating)
     write_model(model, tmp_path / "robot.toml")
-    assert_same_model(read_model(tmp_path / "robot.toml"), model, ignoring=())
+    assert_same_model(read_model(tmp_path / "robot.toml"), model, ignoring=("rigid_by_default",))

@@ -9,6 +9,8 @@ from torqline._base.errors import unknown_name
 from torqline._base.located import located
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import FRICTION_KEYS, Section, is_list, passive, read_settings
+from torqline._io.robots.urdf_dynamics import rotors
+from torqline._io.robots.urdf_extensions import AssumedMotors
 from torqline._model.drives import FEED_KINDS, SUPPORTS, Drive, Feed, Gear, Motor
 from torqline._model.model import SINGLE_AXIS, Model
 from torqline._model.transmission import stroke_of
@@ -87,6 +89,9 @@ def read_drives(file: Section, draft: Draft) -> None:
     gears = {name: read_datasheet(table, Gear(name)) for name, table in file.named_tables("gears").items()}
     drivable = {name: None for name, joint in draft.joints.items() if joint.kind in SINGLE_AXIS}
     inherited = dict(draft.drives)
+    restated = any(key in file for key in ("drives", "transmission", "loops", "couplings"))
+    if restated and isinstance(draft.closures.actuated, AssumedMotors):
+        draft.closures.actuated = None
     stated = _read_transmission(file.table("transmission"), draft, drivable) if "transmission" in file else []
     for name, table in file.named_tables("drives").items():
         table.allow(DRIVE_KEYS)
@@ -111,6 +116,21 @@ def read_drives(file: Section, draft: Draft) -> None:
         drive = inherited[name]
         if drive == Drive(name, drive.ratios) and all(joint in driven for joint, _ in drive.ratios):
             del draft.drives[name]
+    _replace_rotors(file, draft, [draft.drives[name] for name in stated])
+
+
+def _replace_rotors(file: Section, draft: Draft, drives: list[Drive]) -> None:
+    """A drive's rotor is the one that the URDF states for its joint, so it takes that one's place."""
+    if not (draft.markup and draft.markup[1].tag == "robot"):
+        return
+    in_urdf, joints = rotors(draft.markup[1]), file.named_tables("joints")
+    for drive in (x for x in drives if x.motor.rotor_inertia):
+        turned = dict(drive.ratios)
+        # A coupled drive that is named after a joint is that joint's motor.
+        for name in in_urdf.keys() & ([drive.name] if drive.name in turned else turned):
+            is_restated = name in joints and "armature" in joints[name]
+            if draft.joints[name].armature == in_urdf[name][1] and not is_restated:
+                draft.joints[name] = replace(draft.joints[name], armature=0.0)
 
 
 def keys_of(part: Motor | Gear | Feed) -> tuple[dict[str, units.Dimension], tuple[str, ...]]:

@@ -9,17 +9,19 @@ from typing import Any, cast, get_args
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.located import located
-from torqline._base.units import LARGEST
 from torqline._io.robots.draft import Draft, check_joint_count, unit_axis
 from torqline._io.robots.markup import Element
+from torqline._io.robots.urdf_dynamics import DYNAMICS_KEYS
+from torqline._io.robots.urdf_limits import OTHER_LIMITS
 from torqline._io.robots.urdf_transmissions import read_transmissions
-from torqline._io.robots.urdf_values import NUMBER, XACRO_FIX, attribute, numbers
-from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3
-from torqline._model.model import WITH_AXIS, Joint, JointKind, Mimic
+from torqline._io.robots.urdf_values import NUMBER, XACRO_FIX, attribute, bound, number, numbers
+from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
+from torqline._model.model import WITH_AXIS, Joint, JointKind, Mimic, unused
 
 _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 _RATES = ("acceleration", "deceleration", "jerk")
 _MAX_DOUBTS = 50
+_DRAKE_KINDS = {"ball": "spherical", "universal": "spherical", "planar": "planar"}
 _XACRO_DEFINITIONS = ("xacro:property", "xacro:macro", "xacro:arg")
 
 # The children and the attributes that are read. Others pass in silence unless they look like one of these.
@@ -34,7 +36,7 @@ _ATTRIBUTES = {
     "axis": ("xyz",),
     "inertia": _MOMENTS,
     "limit": ("lower", "upper", "effort", "velocity", *_RATES),
-    "dynamics": ("damping", "friction"),
+    "dynamics": DYNAMICS_KEYS,
     "mimic": ("joint", "multiplier", "offset"),
 }
 _IGNORED = ("visual", "collision", "material", "gazebo", "calibration", "safety_controller", "mujoco")
@@ -58,6 +60,22 @@ def read_urdf(robot: Element, default_name: str) -> Draft:
         ) from None
 
 
+def split_universal(draft: Draft, name: str, axes: str) -> list[Joint]:
+    """Replaces a joint by two hinges with its friction and limits, about `axes` such as "ZY", and returns them."""
+    joint, cross = draft.joints.pop(name), unused(f"{name}_cross", draft.links)
+    draft.links[cross] = Inertia()
+    hinges = []
+    for letter, half in zip(
+        axes, (replace(joint, child=cross), replace(joint, parent=cross, origin=Transform())), strict=True
+    ):
+        axis = vector3([x == letter for x in "XYZ"])
+        hinges.append(
+            replace(half, name=unused(f"{name}_{letter}", draft.joints), kind="continuous", axis=axis)
+        )
+        draft.joints[hinges[-1].name] = hinges[-1]
+    return hinges
+
+
 class _Reader:
     def __init__(self, robot: Element, default_name: str) -> None:
         self.draft = Draft(robot.attributes.get("name") or default_name)
@@ -78,6 +96,10 @@ class _Reader:
             name = self.new_name(element, draft.joints.keys())
             with located(f"joint {name!r}"):
                 draft.joints[name] = self.joint(name, element)
+        for element in robot.all("drake:joint"):
+            name = self.new_name(element, draft.joints.keys())
+            with located(f"joint {name!r}"):
+                self.drake_joint(name, element)
         if not draft.links:
             macros = any(child.tag.startswith("xacro:") for child in robot.children)
             fix = XACRO_FIX if macros else "Give the file that describes the robot's links and joints."
@@ -137,7 +159,7 @@ class _Reader:
     def check_attributes(self, element: Element) -> None:
         known = _ATTRIBUTES.get(element.tag, ())
         for key in element.attributes if known else ():
-            if key in known or key.startswith("xmlns"):
+            if key in known or key in OTHER_LIMITS or key.startswith("xmlns"):
                 continue
             meant = self.meant(element.tag, key, known)
             if element.tag in ("origin", "axis") or (meant and meant not in element.attributes):
@@ -176,12 +198,12 @@ class _Reader:
                 return Inertia()
             raise inertial.error('<inertial> has no <mass>. Add one, such as <mass value="2.5"/>.')
         attribute(parts["mass"], "value")
-        mass = _number(parts["mass"], "value")
+        mass = number(parts["mass"], "value")
         if mass < 0:
             raise parts["mass"].error(f"the mass is negative ({mass:g}). Give it in kg, zero or more.")
         xx = xy = xz = yy = yz = zz = 0.0
         if tensor := parts.get("inertia"):
-            xx, xy, xz, yy, yz, zz = (_number(tensor, key) for key in _MOMENTS)
+            xx, xy, xz, yy, yz, zz = (number(tensor, key) for key in _MOMENTS)
             if absent := [key for key in _MOMENTS if not tensor.attributes.get(key, "").strip()]:
                 self.doubt(tensor, f"<inertia> has no {', '.join(absent)}, so zero is used.")
         elif mass:
@@ -206,22 +228,43 @@ class _Reader:
                 joint = replace(joint, axis=unit_axis(direction))
         joint, dynamics = self.with_limits(joint, parts.get("limit", absent)), parts.get("dynamics", absent)
         if rule := parts.get("mimic"):
-            multiplier, offset = _number(rule, "multiplier", 1.0), _number(rule, "offset")
+            multiplier, offset = number(rule, "multiplier", 1.0), number(rule, "offset")
             joint = replace(joint, mimic=Mimic(attribute(rule, "joint"), multiplier, offset))
-        return replace(joint, viscous=_number(dynamics, "damping"), coulomb=_number(dynamics, "friction"))
+        if (
+            kind == "planar" and len(dynamics.attributes.get("damping", "").split()) == 3
+        ):  # as Drake writes it
+            each = numbers(dynamics, "damping", 3) or [0.0]
+            if len(set(each)) > 1:
+                self.draft.left_out.append(
+                    f"{dynamics.place}: the damping of joint {name!r} differs between its axes. "
+                    "Write it as joints of one axis each."
+                )
+            return replace(joint, viscous=min(each), coulomb=number(dynamics, "friction"))
+        return replace(joint, viscous=number(dynamics, "damping"), coulomb=number(dynamics, "friction"))
+
+    def drake_joint(self, name: str, element: Element) -> None:
+        kind = attribute(element, "type")
+        if kind not in _DRAKE_KINDS:
+            raise element.error(
+                f"Drake's {kind} joint is not read. Write it as joints of one axis each, tied by a <mimic>."
+            )
+        given = element.attributes | {"type": _DRAKE_KINDS[kind]}
+        self.draft.joints[name] = self.joint(name, replace(element, tag="joint", attributes=given))
+        if kind == "universal":
+            split_universal(self.draft, name, "XY")
 
     def with_limits(self, joint: Joint, limit: Element) -> Joint:
-        lower, upper = _limit(limit, "lower"), _limit(limit, "upper")
+        lower, upper = bound(limit, "lower"), bound(limit, "upper")
         if joint.kind not in ("revolute", "prismatic") or not (lower or upper):
             lower = upper = None
         elif self.version < (1, 2):  # an end that is left out is zero
-            lower, upper = (_limit(limit, x) if x in limit.attributes else 0.0 for x in ("lower", "upper"))
+            lower, upper = (bound(limit, x) if x in limit.attributes else 0.0 for x in ("lower", "upper"))
         sizes: dict[str, Any] = {}
         for key in ("effort", "velocity", *_RATES):
             is_foreign = key in _RATES and self.version < (1, 2)
             if is_foreign and not NUMBER.fullmatch(limit.attributes.get(key, "").strip()):
                 continue
-            if (size := _limit(limit, key)) and size > 0:  # exporters write zero for unknown
+            if (size := bound(limit, key)) and size > 0:  # exporters write zero for unknown
                 sizes[f"{key}_limit"] = size
                 if is_foreign:
                     self.check_version(limit, key, 2)
@@ -248,13 +291,3 @@ class _Reader:
             self.draft.doubts.append(f"no joint holds the massless {listed(loose)}, which is left out.")
             for name in loose:
                 del links[name]
-
-
-def _number(element: Element, key: str, default: float = 0.0) -> float:
-    return (numbers(element, key, 1) or [default])[0]
-
-
-def _limit(element: Element, key: str) -> float | None:
-    """Exporters write infinity or the largest float for no limit."""
-    found = numbers(element, key, 1, bound=None)
-    return found[0] if found and abs(found[0]) < LARGEST else None

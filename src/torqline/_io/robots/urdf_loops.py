@@ -1,127 +1,166 @@
-"""The tags with which other tools add closed loops and springs to a URDF tree."""
+"""The loops, springs, rotors and limits that other tools add to a URDF. Each is applied, or left out with a cause."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from torqline._base.errors import in_words, unknown_name
+import numpy as np
+
+from torqline._base.errors import TorqlineError
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.markup import Element
-from torqline._io.robots.urdf_values import attribute, numbers
-from torqline._model.geometry import ZERO3, Transform, vector3
-from torqline._model.loops import JointCoupling, Loop
-from torqline._model.model import SINGLE_AXIS, unused
+from torqline._io.robots.urdf_dynamics import read_dynamics
+from torqline._io.robots.urdf_extensions import REMOVE_IT, STATE_IT, AssumedMotors, End, Extensions, point
+from torqline._io.robots.urdf_gazebo import read_gazebo
+from torqline._io.robots.urdf_limits import read_limits
+from torqline._io.robots.urdf_mujoco import read_mujoco
+from torqline._io.robots.urdf_values import attribute, number, numbers
+from torqline._model.model import Mimic, unused
 from torqline._model.springs import Spring
 
-_BETWEEN_LINKS = re.compile(
-    r"loop|loop_joint|coupling|constraint|drake:\w+_constraint|drake:(joint|linear_bushing_rpy|linear_spring_damper)"
-)
-_SPRING = "drake:linear_spring_damper"
+_CONSTRAINT = re.compile(r"loop|loop_joint|coupling|constraint|drake:\w+_constraint")
 
 
 def read_connections(robot: Element, draft: Draft, loops: bool, springs: bool) -> None:
-    """Adds the loops and springs that are asked for and understood. One doubt names the rest."""
-    left, flags = list[Element](), dict[str, None]()
-    for element in _loop_elements(robot):
-        is_spring, reader = element.tag == _SPRING, _reader(element)
-        if reader and (springs if is_spring else loops):
-            reader(element, draft)
-            continue
-        left.append(element)
-        if reader:
-            flags["springs" if is_spring else "loops"] = None
-    if left:
-        tags = in_words({f"<{element.tag}>": None for element in left})
-        fix = (
-            f"To apply them, load with {in_words(f'{x}=True (--{x})' for x in flags)}."
-            if flags
-            else "loops=True (--loops) cannot read these: state them in a TOML robot file that extends this one."
-        )
-        draft.doubts.append(
-            f"{left[0].place}: the closed loops, constraints or springs of {tags} are left out, so the torques "
-            f"are those of the open tree. {fix} Where one joint only follows another, give it a mimic."
-        )
-
-
-def _loop_elements(robot: Element) -> Iterator[Element]:
+    """`loops` and `springs` say whether those are wanted. Unwanted ones are neither applied nor refused."""
+    file = Extensions(draft, loops, springs)
+    read_limits(robot, file)
+    read_dynamics(robot, file)
+    _read_motors(robot, file)
+    read_gazebo(robot, file)
+    read_mujoco(robot, file)
     for element in robot.children:
-        if _BETWEEN_LINKS.fullmatch(element.tag):
-            yield element
-        elif element.tag == "mujoco":
-            rules = (
-                x for group in element.children if group.tag in ("equality", "tendon") for x in group.children
-            )
-            yield from (rule for rule in rules if rule.attributes.get("active") != "false")
-        elif element.tag == "gazebo":
-            yield from (joint for joint in element.all("joint") if joint.all("parent") and joint.all("child"))
+        with file.or_left_out():
+            _read(element, file)
+    if draft.closures:
+        draft.closures.actuated = _actuated(file)
 
 
-def _reader(element: Element) -> Callable[[Element, Draft], None] | None:
-    given = element.attributes
+def _actuated(file: Extensions) -> AssumedMotors | None:
+    """The joints that the file commands. If it names none, each freedom has a motor, as in a URDF without loops."""
+    draft = file.draft
+    driven = (joint for drive in draft.drives.values() for joint, _ in drive.ratios)
+    joints = (draft.joints.get(name) for name in (*driven, *file.motors) if name not in file.followers)
+    if named := {x.mimic.leader if x.mimic else x.name: None for x in joints if x and x.kind != "fixed"}:
+        return AssumedMotors(name for name in named if name in draft.joints)
+    with suppress(
+        TorqlineError
+    ):  # an extending file may yet give the assembly; if not, the error comes again
+        free = replace(draft.closures, actuated=()).closed(draft.model()).named_joints
+        return AssumedMotors(joint.name for joint in free)
+    return None
+
+
+def _read(element: Element, file: Extensions) -> None:
     match element.tag:
-        case "connect" | "weld" if "body1" in given and not given.keys() & {"relpose", "torquescale"}:
-            return _mujoco_loop
-        case "joint" if "joint1" in given and not any(_polynomial(element)[2:]):
-            return _mujoco_coupling
-        case "loop_joint" if given.get("type") == "spherical" and element.all("link1"):
-            return _isaac_loop
-    return {"drake:ball_constraint": _drake_loop, _SPRING: _drake_spring}.get(element.tag)
+        case "drake:linear_spring_damper" if file.springs:
+            _drake_spring(element, file)
+        case "drake:linear_bushing_rpy" if file.loops and file.springs:  # it often closes a loop
+            raise element.error(f"<{element.tag}> is not read. {STATE_IT}")
+        case "force_element" if file.springs or not any("spring" in x.tag for x in element.children):
+            raise element.error(f"<force_element> is not read. {REMOVE_IT}")
+        case "actuator" if element.children or len(element.attributes) > 1:  # RaiSim's
+            raise element.error(
+                "the motor of this <actuator> is not read. Remove it, and state the drive in a TOML robot file."
+            )
+        case _ if not file.loops:
+            pass
+        case "drake:ball_constraint":
+            file.add_loop(element, _drake_ends(element, file))
+        case "loop_joint" if element.attributes.get("type") == "spherical" and element.all("link1"):
+            _isaac_loop(element, file)
+        case "constraints":
+            for constraint in element.children:
+                with file.or_left_out():
+                    _raisim_loop(constraint, element, file)
+        case tag if _CONSTRAINT.fullmatch(tag):
+            raise element.error(f"the constraint of <{tag}> is not read. {STATE_IT}")
 
 
-def _link(element: Element, key: str, draft: Draft) -> str:
-    name = attribute(element, key)
-    if name not in draft.links and name != "world":
-        raise element.error(unknown_name("link", name, draft.links))
-    return name if name in draft.links else draft.tree()[0]
+def _read_motors(robot: Element, file: Extensions) -> None:
+    """The joints that ros_control or ros2_control commands, and those that it makes follow others."""
+    systems = robot.all("ros2_control")
+    for element in (x for system in systems for x in system.all("joint")):
+        name = element.attributes.get("name", "")
+        given = replace(
+            element, attributes={x.attributes.get("name", ""): x.text for x in element.all("param")}
+        )
+        if file.loops and (leader := given.attributes.get("mimic")) and leader not in ("true", "false"):
+            with file.or_left_out():
+                file.add_mimic(
+                    given, name, Mimic(leader, number(given, "multiplier", 1), number(given, "offset"))
+                )
+        file.motors += [name] * bool(element.all("command_interface"))
+    for element in (x for holder in (robot, *systems) for x in holder.all("transmission")):
+        joints = (file.draft.joints.get(x.attributes.get("name", "")) for x in element.all("joint"))
+        free = {x.name: None for x in joints if x and x.kind != "fixed" and not x.mimic}
+        if len(free) <= max(1, len(element.all("actuator"))):
+            file.motors += free
+        elif file.loops and element.all("actuator"):
+            file.leave_out(
+                element,
+                "this <transmission> turns more joints than it has motors, by a rule that is not known. "
+                "Give the followers a <mimic>, or each joint a transmission of its own.",
+            )
 
 
-def _point(element: Element, key: str) -> Transform:
-    return Transform(translation=vector3(numbers(element, key, 3) or ZERO3))
-
-
-def _add_loop(element: Element, draft: Draft, ends: list[tuple[str, Transform]], weld: bool = False) -> None:
-    name = unused(element.attributes.get("name") or f"{ends[0][0]}-{ends[1][0]}", draft.closures.loops)
-    first, second = (draft.new_frame(f"{name}_{link}", link, place) for link, place in ends)
-    draft.closures.loops[name] = Loop(name, (first, second), "weld" if weld else "ball")
-
-
-def _mujoco_loop(element: Element, draft: Draft) -> None:
-    """The anchor is in one body, and the other body holds it where it is with all joints at zero."""
-    root, joints = draft.tree()
-    poses = {root: Transform()}
-    for joint in joints:
-        poses[joint.child] = poses[joint.parent] @ joint.origin
-    bodies = [
-        _link(element, "body1", draft),
-        _link(element, "body2", draft) if "body2" in element.attributes else root,
-    ]
-    if not (weld := element.tag == "weld"):
-        attribute(element, "anchor")
-    anchor = poses[bodies[weld]] @ _point(element, "anchor")
-    _add_loop(element, draft, [(body, poses[body].inverse() @ anchor) for body in bodies], weld)
-
-
-def _polynomial(element: Element) -> list[float]:
-    count = min(5, len(element.attributes.get("polycoef", "").split()))
-    given = numbers(element, "polycoef", count) or []
-    return [*given, *(0.0, 1.0, 0.0, 0.0, 0.0)[len(given) :]]
-
-
-def _mujoco_coupling(element: Element, draft: Draft) -> None:
-    offset, slope = _polynomial(element)[:2]
-    valid = [joint.name for joint in draft.joints.values() if joint.kind in SINGLE_AXIS]
-    keys = (("joint1", 1.0), ("joint2", -slope))
-    weights = tuple((element.attributes[key], x) for key, x in keys if key in element.attributes and x)
-    if unknown := [name for name, _ in weights if name not in valid]:
-        raise element.error(unknown_name("single-axis joint", unknown[0], valid))
-    name = unused(element.attributes.get("name") or "-".join(x for x, _ in weights), draft.closures.couplings)
-    draft.closures.couplings[name] = JointCoupling(name, weights, offset)
-
-
-def _isaac_loop(element: Element, draft: Draft) -> None:
+def _isaac_loop(element: Element, file: Extensions) -> None:
     ends = [*element.all("link1"), *element.all("link2")]
     if len(ends) != 2:
         raise element.error("<loop_joint> joins two links. Give it one <link1> and one <link2>.")
-    _add_loop(element, draft, [(_link(end, "link", draft), _point(end, "xyz")) for end in ends])
+    file.add_loop(element, [(file.link(end, "link"), point(end, "xyz")) for end in ends])
+
+
+def _raisim_loop(element: Element, group: Element, file: Extensions) -> None:
+    """The anchor is in `body1`, and `body2` holds it where it is at the nominal configuration."""
+    if element.tag not in ("pin", "equality"):
+        raise element.error(f"<{element.tag}> in <constraints> is not read. {STATE_IT}")
+    links, nominal = (file.link(element, "body1"), file.link(element, "body2")), _nominal(group, file)
+    attribute(element, "anchor")
+    if element.tag == "equality":  # it holds only along its axes: in a planar loop, two of them are a pin
+        along = [numbers(axis, "xyz", 3) or [0.0] * 3 for axis in element.all("axis")]
+        axes = np.reshape(along, (-1, 3)) @ np.transpose(file.pose(links[0], nominal).rotation)
+        joints = file.between(*links)
+        hinges = np.reshape([np.dot(file.pose(x.child, nominal).rotation, x.axis) for x in joints], (-1, 3))
+        turning = all(x.kind in ("revolute", "continuous") for x in joints)
+        if not (
+            turning
+            and len(axes) == 2
+            and np.cross(*axes).any()
+            and np.allclose(hinges @ axes.T, 0, atol=1e-3)
+        ):
+            raise element.error(
+                f"an <equality> is read only with two axes in the plane of its loop. {STATE_IT}"
+            )
+    file.add_loop(element, file.ends(links, point(element, "anchor"), nominal))
+    file.draft.closures.assembly |= nominal
+
+
+def _nominal(group: Element, file: Extensions) -> dict[str, Sequence[float]]:
+    """RaiSim's coordinates go depth-first, after a floating base's seven. Its quaternions are wxyz."""
+    values = numbers(group, "nominal_config", len(attribute(group, "nominal_config").split())) or []
+    count = sum(len(joint.position_names) for joint in file.joints)
+    if len(values) not in (count, count + 7):
+        raise group.error(
+            f"nominal_config has {len(values)} numbers. Give {count}, after seven more for a floating base."
+        )
+    # The order is in doubt where a welded link's joints come before those of the link that it is welded to.
+    welds_last = {x.name: x for x in sorted(file.joints, key=lambda joint: joint.kind == "fixed")}
+    links = {name: file.draft.links[name] for name in (file.root, *(x.child for x in file.joints))}
+    readings: list[dict[str, Sequence[float]]] = []
+    for joints in (file.joints, Draft("", links, welds_last).tree()[1]):
+        rest, positions = values[len(values) - count :], dict[str, Sequence[float]]()
+        for joint in (x for x in joints if x.kind != "fixed"):
+            own, rest = rest[: len(joint.position_names)], rest[len(joint.position_names) :]
+            is_quaternion = joint.kind in ("spherical", "floating")
+            positions[joint.name] = [*own[:-4], *own[-3:], own[-4]] if is_quaternion else own
+        readings.append(positions)
+    if readings[0] != readings[1]:
+        raise group.error(
+            "the order of nominal_config is ambiguous. List each link's moving joints before its fixed ones."
+        )
+    return readings[0]
 
 
 def _drake_part(element: Element, suffix: str, key: str) -> Element:
@@ -131,28 +170,24 @@ def _drake_part(element: Element, suffix: str, key: str) -> Element:
     return found[0]
 
 
-def _drake_ends(element: Element, draft: Draft) -> list[tuple[str, Transform]]:
+def _drake_ends(element: Element, file: Extensions) -> list[End]:
     return [
         (
-            _link(_drake_part(element, body, "name"), "name", draft),
-            _point(_drake_part(element, point, "value"), "value"),
+            file.link(_drake_part(element, body, "name"), "name"),
+            point(_drake_part(element, place, "value"), "value"),
         )
-        for body, point in (("body_A", "p_AP"), ("body_B", "p_BQ"))
+        for body, place in (("body_A", "p_AP"), ("body_B", "p_BQ"))
     ]
 
 
-def _drake_loop(element: Element, draft: Draft) -> None:
-    _add_loop(element, draft, _drake_ends(element, draft))
-
-
-def _drake_spring(element: Element, draft: Draft) -> None:
-    ends = _drake_ends(element, draft)
+def _drake_spring(element: Element, file: Extensions) -> None:
+    draft, ends = file.draft, _drake_ends(element, file)
     parts = (_drake_part(element, key, "value") for key in ("free_length", "stiffness", "damping"))
-    length, stiffness, damping = ((numbers(part, "value", 1) or [0.0])[0] for part in parts)
+    length, stiffness, damping = (number(x, "value") for x in parts)
     if min(length, stiffness) < 0:
         raise element.error("a spring's free length and stiffness cannot be negative. Correct them.")
     name = unused(f"{ends[0][0]}-{ends[1][0]}", draft.springs)
     frames = tuple(draft.new_frame(f"{name}_{link}", link, place) for link, place in ends)
     draft.springs[name] = Spring(name, (), frames, stiffness, (length, length))
     if damping:
-        draft.doubts.append(f"{element.place}: the damping of <{_SPRING}> is left out.")
+        raise element.error(f"the damping of <{element.tag}> is not modelled. {REMOVE_IT}")

@@ -1,11 +1,11 @@
 """Gear ratios and offsets from URDF's <transmission>, as ros_control and ros2_control read them.
 
-They change no joint torque, so a broken one is only a doubt. So is a rotor that Drake would add.
+They change no joint torque, so a broken one is only a doubt. Its rotor is read by `urdf_dynamics`.
 """
 
 from dataclasses import replace
 
-from torqline._base.errors import TorqlineError, in_words
+from torqline._base.errors import TorqlineError
 from torqline._base.units import NUMBER, quantity
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.markup import Element
@@ -14,7 +14,6 @@ from torqline._model.model import SINGLE_AXIS
 
 _REDUCTIONS = ("mechanicalReduction", "mechanical_reduction")  # ros_control, ros2_control
 _OFFSET = ("offset",)
-_DRAKE = ("drake:rotor_inertia", "drake:gear_ratio")
 _COUPLINGS = ("DifferentialTransmission", "FourBarLinkageTransmission")
 
 
@@ -27,7 +26,9 @@ def read_transmissions(robot: Element, draft: Draft) -> None:
                     element, draft, is_ros2=holder is not robot or bool(element.all("plugin"))
                 ).read()
             except TorqlineError as error:
-                draft.doubts.append(f"{element.place}: this <transmission> is ignored: {error}")
+                draft.doubts.append(
+                    f"{element.place}: this <transmission> is ignored, so its gear ratios are not known: {error}"
+                )
 
 
 class _Transmission:
@@ -38,11 +39,6 @@ class _Transmission:
     def read(self) -> None:
         kind = "".join(child.text for child in self.element.children if child.tag in ("type", "plugin"))
         coupling = next((name for name in _COUPLINGS if name in kind), "")
-        if drake := {f"<{x.tag}>": None for x in self.element.descendants() if x.tag in _DRAKE}:
-            self.doubt(
-                f"the rotor of {in_words(drake)} is left out, so the torques lack its inertia, unlike Drake's. "
-                "State the drive in a TOML robot file that extends this one."
-            )
         has_numbers = any(x.tag in (*_REDUCTIONS, *_OFFSET) for x in self.element.descendants())
         joints = [self.draft.joints.get(_name(joint)) for joint in self.joints]
         if not (coupling or has_numbers) or not all(x and x.kind in SINGLE_AXIS for x in joints):

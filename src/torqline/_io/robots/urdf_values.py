@@ -1,6 +1,7 @@
 """The names and numbers in a URDF element's attributes."""
 
 import re
+from dataclasses import replace
 
 from torqline._base.units import DECIMAL, LARGEST, shown
 from torqline._io.robots.markup import Element
@@ -32,3 +33,31 @@ def numbers(element: Element, key: str, count: int, bound: float | None = LARGES
     else:
         fix = f"must be {'a finite number' if count == 1 else f'{count} finite numbers'}, in SI units."
     raise element.error(f"<{element.tag}> {key}={shown(text)} {fix}")
+
+
+def number(element: Element, key: str, default: float = 0.0) -> float:
+    return (numbers(element, key, 1) or [default])[0]
+
+
+def bound(element: Element, key: str) -> float | None:
+    """Exporters write infinity or the largest float for no limit."""
+    found = numbers(element, key, 1, bound=None)
+    return found[0] if found and abs(found[0]) < LARGEST else None
+
+
+def is_set(text: str) -> bool:
+    """False for nothing, `false` and zeros."""
+    return any(float(x) if NUMBER.fullmatch(x) else x.lower() not in ("false", "no") for x in text.split())
+
+
+def part(element: Element, *tags: str) -> Element:
+    """The first element down this path of tags, or else an empty one."""
+    for tag in tags:
+        element = next(iter(element.all(tag)), Element(tag, {}, element.line, file=element.file))
+    return element
+
+
+def flattened(element: Element) -> Element:
+    """The element with its children's values as attributes: Gazebo's `<a>1</a>`, or Drake's `<a value="1"/>`."""
+    values = {x.tag: x.attributes.get("value", x.text) for x in reversed(element.children)}
+    return replace(element, attributes=values)

@@ -16,9 +16,10 @@ from torqline._base.errors import TorqlineError, listed
 from torqline._base.files import PathLike, replacing
 from torqline._base.located import located
 from torqline._io.encodings import wide_encoding
-from torqline._io.robots.reading import MAX_EXTENDS, read_model
+from torqline._io.robots.reading import MAX_EXTENDS, read_draft
 from torqline._io.robots.sources import find_source, read_text
 from torqline._io.robots.toml_reader import parse_toml
+from torqline._io.robots.yaml_loops import yaml_beside
 from torqline._model.geometry import Inertia
 from torqline._model.model import Model
 from torqline._robot.inertias import inertial_parameters
@@ -66,7 +67,7 @@ def urdf_behind(source: PathLike) -> Path:
 
 
 def write_inertias(model: Model, source: PathLike, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    """Writes to `path` the URDF behind `source`, with the moving bodies of `model`."""
+    """Writes to `path` the URDF behind `source`, with the moving bodies of `model`, and any YAML of its loops."""
     urdf = urdf_behind(source)
     data = urdf.read_bytes()
     encoding = wide_encoding(data) or "utf-8"
@@ -75,22 +76,35 @@ def write_inertias(model: Model, source: PathLike, path: PathLike, inputs: Itera
     errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
     text = data.decode(encoding, errors)
     with located(urdf):
-        text = _edited(text, _changed_links(model, read_model(urdf)))
-    with replacing(path, [urdf, source, *inputs]) as temporary:
+        text = _edited(text, _changed_links(model, read_draft(urdf, loops=False, springs=False).links))
+    read = [urdf, source, *inputs]
+    with replacing(path, read) as temporary:
         temporary.write_bytes(text.encode(encoding, errors))
+        if model.closure and (loops := yaml_beside(urdf)):
+            _copy_loops(loops, Path(path), read)
 
 
-def _changed_links(model: Model, stated: Model) -> dict[str, Inertia]:
+def _copy_loops(loops: Path, urdf: Path, inputs: list[PathLike]) -> None:
+    """Without its YAML file, the copy would load as an open tree."""
+    target = yaml_beside(urdf) or urdf.with_suffix(".yaml")
+    if not target.exists():
+        with replacing(target, inputs) as temporary:
+            temporary.write_bytes(loops.read_bytes())
+    elif target.read_bytes() != loops.read_bytes():
+        raise TorqlineError(
+            f"{target}: the copy needs this name for the loops of {loops.name}. Move it, or choose another name."
+        )
+
+
+def _changed_links(model: Model, stated: Mapping[str, Inertia]) -> dict[str, Inertia]:
     """Each body's own link takes up its change. Links welded to it keep their inertias, if the rest can exist."""
-    if missing := [x.child for x in model.moving_joints if x.child not in stated.link_named]:
+    bodies = [joint.child for joint in model.moving_joints]
+    # The cross of a universal joint has no mass, and is no link of the file.
+    if missing := [x for x in bodies if x not in stated and model.link_named[x].inertia != Inertia()]:
         raise TorqlineError(
             f"it has no link {listed(missing)}. Name the URDF that the fitted robot came from."
         )
-    bodies = [joint.child for joint in model.moving_joints]
-    old = {
-        x.name: stated.link_named[x.name].inertia if x.name in stated.link_named else Inertia()
-        for x in model.links
-    }
+    old = {x.name: stated.get(x.name, Inertia()) for x in model.links}
     totals = inertial_parameters(model)
     before = inertial_parameters(model.with_link_inertias(old))
     changed = {}
