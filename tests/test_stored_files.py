@@ -99,6 +99,10 @@ MORE += [(plain_load, SECOND, name) for name in expected(SECOND / "more") if "sp
 @pytest.mark.filterwarnings("ignore:this stored function")
 @pytest.mark.parametrize(("load", "folder", "name"), MORE, ids=lambda x: getattr(x, "name", None))
 def test_a_stored_object_works_and_can_be_stored_again(load, folder, name):
+    if load is plain_load and name == "trajectory_protocol_5":
+        pytest.importorskip(
+            "numpy._core.numeric", reason="NumPy 1 cannot open NumPy 2's arrays of protocol 5"
+        )
     stored = load(folder / f"more/{name}.pickle")
     data = pickle.dumps(stored)
     for x in (stored, pickle.loads(data), tq.unpickle(io.BytesIO(data))):
