@@ -85,9 +85,23 @@ SDF_SPRING = "<spring_stiffness>30</spring_stiffness><spring_reference>0.2</spri
         arm('<dynamics stiffness="30" spring_mount="0.2"/>'),
         arm('<dynamics spring_stiffness="30" spring_reference="0.2"/>'),
         arm('<mujoco><default><joint stiffness="30" springref="0.2"/></default></mujoco>'),
+        arm(
+            '<force_element><torsional_spring stiffness="30" rest_angle="0.2"><joint name="j"/></torsional_spring>'
+            "</force_element>"
+        ),
         ARM.format('<dynamics stiffness="30" spring_mount="0.2"/>', GAZEBO_SPRING),
     ],
-    ids=["gazebo", "two blocks", "passed through", "sdf", "raisim", "isaac", "mujoco", "stated twice"],
+    ids=[
+        "gazebo",
+        "two blocks",
+        "passed through",
+        "sdf",
+        "raisim",
+        "isaac",
+        "mujoco",
+        "drake",
+        "stated twice",
+    ],
 )
 def test_a_joints_spring(text):
     weight = -2 * 9.81 * 0.4 * math.cos(0.5)
@@ -353,6 +367,8 @@ MOTOR = '<transmission><joint name="{}"/><actuator/></transmission>'.format
         sdf_joint(HINGE) + follows("j2", -1) + follows("j3", 1),
         '<ros2_control><joint name="j2"><param name="mimic">j1</param><param name="multiplier">-1</param></joint>'
         '<joint name="j3"><param name="mimic">j1</param></joint></ros2_control>',
+        '<loop_joint type="continuous"><axis xyz="0 0 1"/><link1 link="coupler" xyz="0.5 0 0" rpy="1.570796327 0 0"/>'
+        '<link2 link="rocker" xyz="0 0 1" rpy="1.570796327 0 0"/></loop_joint>',
         raisim("0.3 -0.3 0.3"),
         raisim("0 0 1 1 0 0 0 0.3 -0.3 0.3"),
         raisim("0.3 -0.3 0.3", "equality", '<axis xyz="1 0 0"/><axis xyz="0 0 1"/>'),

@@ -29,7 +29,7 @@ _LOOP_KINDS: dict[str, LoopKind] = {
 # By the plugin's library or class. Most others are sensors and controllers.
 _FORCE_PLUGIN = re.compile(
     r"buoyan|hydro|lift.?drag|aerodynamic|(?<![a-z])wind(?!ow)|underwater.?object|usv.*dynamics|fin.?(ros.?)?plugin"
-    r"|thrust|propulsion|motor.?model|harness|tether|mooring|magnet(?!ometer|ic)|damper|friction"
+    r"|thrust|propulsion|motor.?model|tether|mooring|magnet(?!ometer|ic)|damper|friction"
 )
 _SPRING_PLUGIN = re.compile(r"spring|elastic")
 _LOOP_PLUGIN = re.compile(r"closed?.?loop|four.?bar|gearbox|linkage")

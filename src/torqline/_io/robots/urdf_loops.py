@@ -8,18 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from torqline._base.errors import TorqlineError
-from torqline._io.robots.draft import Draft
+from torqline._base.located import located
+from torqline._io.robots.draft import Draft, unit_axis
 from torqline._io.robots.markup import Element
 from torqline._io.robots.urdf_dynamics import read_dynamics
 from torqline._io.robots.urdf_extensions import REMOVE_IT, STATE_IT, AssumedMotors, End, Extensions, point
 from torqline._io.robots.urdf_gazebo import read_gazebo
 from torqline._io.robots.urdf_limits import read_limits
 from torqline._io.robots.urdf_mujoco import read_mujoco
-from torqline._io.robots.urdf_values import attribute, number, numbers
+from torqline._io.robots.urdf_values import attribute, number, numbers, part
+from torqline._model.geometry import ZERO3, Transform
 from torqline._model.model import Mimic, unused
 from torqline._model.springs import Spring
 
-_CONSTRAINT = re.compile(r"loop|loop_joint|coupling|constraint|drake:\w+_constraint")
+_CONSTRAINT = re.compile(r"loop|coupling|constraint|drake:\w+_constraint")
 
 
 def read_connections(robot: Element, draft: Draft, loops: bool, springs: bool) -> None:
@@ -58,8 +60,9 @@ def _read(element: Element, file: Extensions) -> None:
             _drake_spring(element, file)
         case "drake:linear_bushing_rpy" if file.loops and file.springs:  # it often closes a loop
             raise element.error(f"<{element.tag}> is not read. {STATE_IT}")
-        case "force_element" if file.springs or not any("spring" in x.tag for x in element.children):
-            raise element.error(f"<force_element> is not read. {REMOVE_IT}")
+        case "force_element":
+            for force in element.children:
+                _force_element(force, file)
         case "actuator" if element.children or len(element.attributes) > 1:  # RaiSim's
             raise element.error(
                 "the motor of this <actuator> is not read. Remove it, and state the drive in a TOML robot file."
@@ -68,8 +71,8 @@ def _read(element: Element, file: Extensions) -> None:
             pass
         case "drake:ball_constraint":
             file.add_loop(element, _drake_ends(element, file))
-        case "loop_joint" if element.attributes.get("type") == "spherical" and element.all("link1"):
-            _isaac_loop(element, file)
+        case "loop_joint":
+            _loop_joint(element, file)
         case "constraints":
             for constraint in element.children:
                 with file.or_left_out():
@@ -105,11 +108,30 @@ def _read_motors(robot: Element, file: Extensions) -> None:
             )
 
 
-def _isaac_loop(element: Element, file: Extensions) -> None:
-    ends = [*element.all("link1"), *element.all("link2")]
-    if len(ends) != 2:
-        raise element.error("<loop_joint> joins two links. Give it one <link1> and one <link2>.")
-    file.add_loop(element, [(file.link(end, "link"), point(end, "xyz")) for end in ends])
+def _loop_joint(element: Element, file: Extensions) -> None:
+    """Isaac Sim's, and that of Drake's older files. A hinge's axis is the same in the frames of both ends."""
+    ends, kind = [*element.all("link1"), *element.all("link2")], element.attributes.get("type")
+    axis = numbers(part(element, "axis"), "xyz", 3) if kind in ("revolute", "continuous") else None
+    if len(ends) != 2 or not (axis or kind == "spherical") or element.all("limit") or element.all("dynamics"):
+        raise element.error(
+            "a <loop_joint> is read only as a ball, or a hinge with an <axis>, between <link1> and <link2> "
+            f"and with no limit or friction. {STATE_IT}"
+        )
+    places = (Transform.from_xyz_rpy(*(numbers(x, key, 3) or ZERO3 for key in ("xyz", "rpy"))) for x in ends)
+    frames = [(file.link(end, "link"), place) for end, place in zip(ends, places, strict=True)]
+    with located(element.place):
+        hinge = unit_axis(axis or (0, 0, 1))
+    file.add_loop(element, frames, "hinge" if axis else "ball", hinge)
+
+
+def _force_element(element: Element, file: Extensions) -> None:
+    """Of Drake's older files."""
+    if "spring" in element.tag and not file.springs:
+        return
+    if element.tag != "torsional_spring":
+        raise element.error(f"<{element.tag}> in <force_element> is not read. {REMOVE_IT}")
+    joint = file.single_axis_joint(part(element, "joint"), "name")
+    file.add_joint_spring(element, joint, number(element, "stiffness"), number(element, "rest_angle"))
 
 
 def _raisim_loop(element: Element, group: Element, file: Extensions) -> None:
