@@ -9,6 +9,7 @@ from support.c_code import shared_library
 from torqline._backends.c import writer as c
 from torqline._backends.c.dialect import Dialect
 from torqline._trace.definition import Definition
+from torqline._trace.operations import apply
 from torqline._trace.scalar import atan2, reciprocal, select, sincos, sqrt
 
 PRECISIONS = pytest.mark.parametrize("single", [False, True])
@@ -70,3 +71,25 @@ def test_own_functions_are_good_to_a_few_roundings(tmp_path, single):
     np.testing.assert_allclose(found[:, :2].T, sincos(rows[:, 0], -2.0), rtol=0, atol=4 * eps)
     np.testing.assert_allclose(found[:, 2], np.sqrt(rows[:, 1]), rtol=2 * eps)
     np.testing.assert_allclose(found[:, 3], np.arctan2(rows[:, 2], rows[:, 3]), rtol=5 * eps)
+
+
+@PRECISIONS
+def test_own_exponentials_match_numpys(tmp_path, single):
+    dialect, rng = Dialect("unit", single, libm=False), np.random.default_rng(0)
+    top, odd = np.log(np.finfo(dialect.dtype).max), [0, 1, -1, -2.5, 1e4, -1e4, np.inf, -np.inf, np.nan]
+    x = np.r_[
+        rng.uniform(-0.98 * top, top, 1000), rng.normal(size=1000) * 10 ** rng.uniform(-9, 1, 1000), odd
+    ]
+    with np.errstate(all="ignore"):
+        bases = np.r_[10 ** rng.uniform(-3, 3, 2000), 0, 0, 0, -2, -2, -2, 1, np.inf, np.nan]
+        powers = np.r_[rng.uniform(-2, 2, 2000), 0, 1, -1, 3, -2, 0.5, 7, 0.5, 1]
+        rows = np.column_stack([x, x, np.r_[np.exp(x[:2000]), odd], bases, powers]).astype(dialect.dtype)
+        x = rows.astype(float).T
+        expected = np.array([np.exp(x[0]), np.expm1(x[1]), np.log(x[2]), x[3] ** x[4]]).astype(dialect.dtype)
+
+    def function(x):
+        return [apply("exp", x[0]), apply("expm1", x[1]), apply("log", x[2]), apply("pow", x[3], x[4]), 0.0]
+
+    found, eps = run_in_c(tmp_path, function, rows, dialect)[0].T, np.finfo(dialect.dtype).eps
+    np.testing.assert_allclose(found[:3], expected[:3], rtol=4 * eps)
+    np.testing.assert_allclose(found[3], expected[3], rtol=20 * eps)  # the error grows with y log x

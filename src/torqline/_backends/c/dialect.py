@@ -11,6 +11,17 @@ import numpy as np
 
 from torqline._backends.llvm.sincos import APPROXIMATIONS, Approximation
 
+_LOG_2 = 0.693359375, -2.1219444005469057e-4  # in two parts, so that a multiple of the first is exact
+# Each helper comes before those that it calls.
+_CALLS = {
+    "atan2": {"sqrt"},
+    "sqrt": {"nan"},
+    "pow": {"exp", "log", "floor"},
+    "expm1": {"exp"},
+    "exp": {"exp_series", "infinity"},
+    "log": {"nan", "infinity"},
+}
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -22,7 +33,9 @@ class Dialect:
     own_roots: bool = True  # the square root, the arc tangent and floor are written out, even with libm
 
     def has_own(self, function: str) -> bool:
-        return function in ("sqrt", "atan2", "floor") and (self.own_roots or not self.libm)
+        if not self.libm:
+            return function in ("sqrt", "atan2", "floor", "exp", "expm1", "log", "pow")
+        return self.own_roots and function in ("sqrt", "atan2", "floor")
 
     @property
     def real(self) -> str:
@@ -49,9 +62,9 @@ class Dialect:
 def helpers(dialect: Dialect, used: Collection[str]) -> list[str]:
     """The definitions that are `used`, and those that they use. "libm" stands for its header."""
     needed = set(used)
-    if "atan2" in needed:
-        needed.add("sqrt")
-    if "sqrt" in needed or ("sincos" in needed and not dialect.libm):
+    for name, called in _CALLS.items():
+        needed |= called if name in needed else set()
+    if "sincos" in needed and not dialect.libm:
         needed.add("nan")
     writers = {
         "nan": _nan,
@@ -60,6 +73,11 @@ def helpers(dialect: Dialect, used: Collection[str]) -> list[str]:
         "sqrt": _sqrt,
         "atan2": _atan2,
         "floor": _floor,
+        "exp_series": _exp_series,
+        "exp": _exp,
+        "expm1": _expm1,
+        "log": _log,
+        "pow": _pow,
     }
     include = ["#include <math.h>"] if "libm" in needed or ("sincos" in needed and dialect.libm) else []
     return include + [write(dialect) for name, write in writers.items() if name in needed]
@@ -207,4 +225,95 @@ static {real} {name}_atan2({real} y, {real} x)
     {_horner(dialect, "angle", series)}
     angle *= {number(8)} * t;
     return x < {number(0)} ? (y < {number(0)} ? {number(-math.pi)} : {number(math.pi)}) - angle : angle;
+}}"""
+
+
+def _exp_series(dialect: Dialect) -> str:
+    real, series = dialect.real, [1 / math.factorial(k) for k in range(9 if dialect.single else 16, 0, -1)]
+    return f"""\
+/* exp(z) - 1, for |z| up to 0.5. */
+static {real} {dialect.prefix}_exp_series({real} z)
+{{
+    {real} sum;
+    {_horner(dialect, "sum", series)}
+    return sum * z;
+}}"""
+
+
+def _exp(dialect: Dialect) -> str:
+    real, name, number = dialect.real, dialect.prefix, dialect.literal
+    return f"""\
+/* exp(x) = 2^k exp(x - k log 2). The power of two comes in halves, which cannot overflow. */
+static {real} {name}_exp({real} x)
+{{
+    const {real} limit = {number(110 if dialect.single else 750)};
+    if (!(x > -limit && x < limit)) {{
+        return x > {number(0)} ? {name}_infinity() : x < {number(0)} ? {number(0)} : x;
+    }}
+    const int k = (int)(x * {number(1 / math.log(2))} + (x < {number(0)} ? {number(-0.5)} : {number(0.5)}));
+    const {real} r = x - ({real})k * {number(_LOG_2[0])} - ({real})k * {number(_LOG_2[1])};
+    {real} base = k < 0 ? {number(0.5)} : {number(2)}, half = {number(1)};
+    const {real} odd = k % 2 ? base : {number(1)};
+    for (int i = 0, n = k / 2; i < {7 if dialect.single else 10}; ++i, n /= 2) {{
+        half *= n % 2 ? base : {number(1)};
+        base *= n / 2 ? base : {number(1)};
+    }}
+    return ({number(1)} + {name}_exp_series(r)) * odd * half * half;
+}}"""
+
+
+def _expm1(dialect: Dialect) -> str:
+    real, name, number = dialect.real, dialect.prefix, dialect.literal
+    return f"""\
+static {real} {name}_expm1({real} x)
+{{
+    return x > {number(-0.5)} && x < {number(0.5)} ? {name}_exp_series(x) : {name}_exp(x) - {number(1)};
+}}"""
+
+
+def _scaled(dialect: Dialect, bound: float, bits: int) -> str:
+    """A statement that moves `bits` powers of two between x and k, if x is not between 1 / bound and bound."""
+    up, down, count = map(dialect.literal, (2.0**bits, 2.0**-bits, bits))
+    return f"""if (x >= {dialect.literal(bound)}) {{
+        x *= {down}, k += {count};
+    }} else if (x <= {dialect.literal(1 / bound)}) {{
+        x *= {up}, k -= {count};
+    }}"""
+
+
+def _log(dialect: Dialect) -> str:
+    real, name, number = dialect.real, dialect.prefix, dialect.literal
+    bits = [64, 64, 32, 16, 8, 4, 2, 1] if dialect.single else [512, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1]
+    scaling = "\n    ".join(_scaled(dialect, 2.0**x, x) for x in bits)
+    series = [2 / (2 * k + 1) for k in reversed(range(5 if dialect.single else 11))]
+    return f"""\
+/* log(2^k m) = k log 2 + 2 atanh((m - 1) / (m + 1)), with m near 1. */
+static {real} {name}_log({real} x)
+{{
+    {real} k = {number(0)}, sum;
+    if (!(x > {number(0)} && x < {name}_infinity())) {{
+        return x < {number(0)} ? {name}_nan() : x <= {number(0)} ? -{name}_infinity() : x;
+    }}
+    {scaling}
+    {_scaled(dialect, math.sqrt(2), 1)}
+    const {real} s = (x - {number(1)}) / (x + {number(1)}), z = s * s;
+    {_horner(dialect, "sum", series)}
+    return k * {number(_LOG_2[0])} + (k * {number(_LOG_2[1])} + s * sum);
+}}"""
+
+
+def _pow(dialect: Dialect) -> str:
+    real, name, number = dialect.real, dialect.prefix, dialect.literal
+    return f"""\
+/* |x|^y = exp(y log |x|). A negative x needs a whole y. */
+static {real} {name}_pow({real} x, {real} y)
+{{
+    const {real} half = {number(0.5)} * y, size = {name}_exp(y * {name}_log(x < {number(0)} ? -x : x));
+    if (y >= {number(0)} && y <= {number(0)}) {{
+        return {number(1)};
+    }}
+    if (x < {number(0)}) {{
+        return {name}_floor(y) < y ? {name}_nan() : {name}_floor(half) < half ? -size : size;
+    }}
+    return size;
 }}"""
