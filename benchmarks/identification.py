@@ -46,7 +46,7 @@ with table_writer(path, ["time", *own_columns(model_of(robot), "position", "effo
         t = np.arange(start, min(start + 100_000, rows)) / 1000
         wave = 0.5 * np.exp(1j * (omega * t[:, None] + phase)) / omega
         q, v, a = (np.sum(wave * (1j * omega) ** order, axis=0).real for order in range(3))
-        tau = robot.inverse_dynamics(q, v, a, friction=True)
+        tau = robot.inverse_dynamics(q, v, a)
         table.write(t, q + rng.normal(0, 1e-5, q.shape), tau + rng.normal(0, 0.5, q.shape))
 """
 
@@ -57,7 +57,7 @@ from common import check_equal, random_states
 
 true, fitted = map(tq.load, sys.argv[1:])
 states = random_states(true, 1000)
-check_equal(*(robot.inverse_dynamics(*states, friction=True) for robot in (fitted, true)), 0.02)
+check_equal(*(robot.inverse_dynamics(*states) for robot in (fitted, true)), 0.02)
 """
 
 

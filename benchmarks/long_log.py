@@ -109,7 +109,7 @@ def main(folder):
     os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))
     log, output, peer_output = (Path(folder, name) for name in ("log.csv", "ours.csv", "theirs.csv"))
     urdf = helper(WRITE, log, ROWS, "exact").strip()
-    ours = python("-m", "torqline", "torques", urdf, log, "-o", output)
+    ours = python("-m", "torqline", "torques", urdf, log, "--no-friction", "-o", output)
     theirs = python("-c", PEER, urdf, log, peer_output)
     for command in (ours, theirs):
         measured(command)

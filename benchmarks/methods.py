@@ -79,7 +79,7 @@ CASES = [
     Case(
         "torque_terms(q, v, a)",
         f"(pin.computeGeneralizedGravity(model, data, q), pin.nonLinearEffects(model, data, q, v), {RNEA})",
-        "result[2] - result[1], result[1] - result[0], result[0], 0 * v, 0 * v",
+        "result[2] - result[1], result[1] - result[0], result[0], 0 * v, 0 * v, 0 * v",
     ),
     Case("joint_loads(q, v, a)", RNEA, "[[force.vector for force in data.f[1:]]]"),
     Case("gravity_torque(q)", "pin.computeGeneralizedGravity(model, data, q)"),

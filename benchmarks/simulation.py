@@ -115,7 +115,7 @@ def open_loop():
     torques = np.random.default_rng(1).normal(size=(runs, steps, 7)) * robot.mass_matrix(q[0]).diagonal()
     names, rows = globals() | {"robot": robot, "q": q, "v": v, "torques": torques}, []
     for integrator in ("rk4", "semi-implicit", "euler"):
-        statements = [f"tq.simulate(robot, torques, q0=q, v0=v, integrator={integrator!r})"]
+        statements = [f"tq.simulate(robot, torques, q0=q, v0=v, integrator={integrator!r}, friction=False)"]
         statements += [f"{kind}_loop(robot, {integrator!r}, q, v, torques)" for kind in ("batched", "bare")]
         run, record, last = (eval(statement, names) for statement in statements)
         check_equal(run.q[:, -1], last)
@@ -135,7 +135,7 @@ def closed_loop():
     motion = tq.motions.sinusoids(0.4, np.linspace(0.2, 0.5, 7), SECONDS, center=center)
     start = time.perf_counter()
     controller = tq.control.ComputedTorque(robot, kp=KP, kd=KD, rate=1 / PERIOD)
-    run = tq.simulate(robot, controller, motion)
+    run = tq.simulate(robot, controller, motion, friction=False)
     first = time.perf_counter() - start
     targets = controller.targets(motion, run.t)
     theirs = np.array(python_loop(model, targets)).swapaxes(0, 1)
@@ -156,14 +156,20 @@ def closed_loop():
     names["sparse"] = motion[::4]
     cases = {
         "Python on Pinocchio": ("python_loop(model, targets)", 1),
-        "Torqline": ("tq.simulate(robot, controller, motion)", 1),
-        "Torqline, from a motion sampled at 250 Hz": ("tq.simulate(robot, controller, sparse)", 1),
+        "Torqline": ("tq.simulate(robot, controller, motion, friction=False)", 1),
+        "Torqline, from a motion sampled at 250 Hz": (
+            "tq.simulate(robot, controller, sparse, friction=False)",
+            1,
+        ),
         f"Torqline, each of {ROLLOUTS} rollouts": (
-            "tq.simulate(robot, controller, motion, q0=starts)",
+            "tq.simulate(robot, controller, motion, q0=starts, friction=False)",
             ROLLOUTS,
         ),
-        "Torqline, with a user's compiled controller": ("tq.simulate(robot, compiled, motion)", 1),
-        "Torqline, with a Python controller": ("tq.simulate(robot, function, motion)", 1),
+        "Torqline, with a user's compiled controller": (
+            "tq.simulate(robot, compiled, motion, friction=False)",
+            1,
+        ),
+        "Torqline, with a Python controller": ("tq.simulate(robot, function, motion, friction=False)", 1),
     }
     for statement, _ in list(cases.values())[1:]:
         check_equal(eval(statement, names).q, theirs[0], 1e-4 if "compiled" in statement else 1e-9)

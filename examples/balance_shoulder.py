@@ -45,11 +45,11 @@ motion = tq.motions.sinusoids(
     amplitude=[0.9, 0.7, 0.6, 0.8, 0.8, 1.0], frequency=[0.25, 0.25, 0.5, 0.25, 0.5, 0.25], duration=4
 )
 bare = tq.load("puma560").with_payload("tool", 2.0)
-before = bare.inverse_dynamics(motion.q, motion.v, motion.a, friction=True)[:, SHOULDER]
+before = bare.inverse_dynamics(motion.q, motion.v, motion.a)[:, SHOULDER]
 per_newton = balanced(100).spring_torque(motion.q)[:, SHOULDER] / 100
 force = -(before @ per_newton) / (per_newton @ per_newton)
 
-terms = balanced(force).torque_terms(motion.q, motion.v, motion.a, friction=True)
+terms = balanced(force).torque_terms(motion.q, motion.v, motion.a)
 after, spring = terms.total[:, SHOULDER], terms.spring[:, SHOULDER]
 print(
     f"A gas spring of {force:.0f} N takes the shoulder's RMS torque from {rms(before):.1f} to {rms(after):.1f} N·m,"

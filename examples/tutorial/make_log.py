@@ -28,8 +28,8 @@ with tempfile.TemporaryDirectory() as folder:
     (Path(folder) / "truth.toml").write_text(TRUTH, encoding="utf-8")
     real = tq.load(Path(folder) / "truth.toml")
 motion = tq.exciting_motion(tq.load(HERE / "arm.urdf"), duration=12, reach=0.9)
-controller = tq.control.ComputedTorque(real, kp=900, kd=60, friction=True)
-run = tq.simulate(real, controller, motion, friction=True)
+controller = tq.control.ComputedTorque(real, kp=900, kd=60)
+run = tq.simulate(real, controller, motion)
 
 rng = np.random.default_rng(0)
 channels = {

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import pickle
 import sys
+from itertools import islice, permutations
 
 import numpy as np
 import pytest
@@ -39,8 +40,8 @@ def test_keywords_flags_frames_and_bundles(robot, rows):
     lift = tq.BaseMotion(linear_acceleration=[0, 0, 2])
     plain = natively(robot.inverse_dynamics, q, v, a)
     assert (natively(robot.inverse_dynamics, a=a, q=q, v=v) == plain).all()
-    assert (natively(robot.inverse_dynamics, q, v, a, friction=True) != plain).any()
-    assert (natively(robot.inverse_dynamics, q, v, a, friction=False) == plain).all()
+    assert (natively(robot.inverse_dynamics, q, v, a, friction=False) != plain).any()
+    assert (natively(robot.inverse_dynamics, q, v, a, friction=True) == plain).all()
     natively(robot.inverse_dynamics, q, v, a, [push, pull], lift)
     natively(
         robot.inverse_dynamics, q, v, a, base=lift, wrenches=push, inertias=robot.inertial_parameters * 2
@@ -123,8 +124,9 @@ def test_a_wrench_keeps_its_own_copy_through_every_way_of_copying(robot):
 
 def test_more_ways_of_calling_than_are_remembered():
     robot, q = tq.load("two-link"), np.zeros(2)
-    for flag in range(1, 300):
-        assert robot.inverse_dynamics(q, q, q, friction=flag)[0] == pytest.approx(19.62)
+    keywords = {"q": q, "v": q, "a": q, "wrenches": None, "base": None, "friction": True}
+    for order in islice(permutations(keywords.items()), 300):
+        assert robot.inverse_dynamics(**dict(order))[0] == pytest.approx(19.62)
     endless = []
     endless.append(endless)
     with pytest.raises(tq.TorqlineError):

@@ -29,7 +29,7 @@ PUSH = [tq.Wrench("link3", [5.0, -20.0, 30.0])]
 def test_single_states_use_the_sliding_value(arm):
     q, v, a = states(200)
     v[:20, 0] = 0.0
-    without = arm.inverse_dynamics(q, v, a, PUSH)
+    without = arm.inverse_dynamics(q, v, a, PUSH, friction=False)
     expected = motor_friction(v, a, without) @ RATIOS
     np.testing.assert_allclose(
         arm.inverse_dynamics(q, v, a, PUSH, friction=True), without + expected, atol=1e-11
@@ -103,7 +103,7 @@ def test_torques_along_a_motion_carry_the_state(arm):
 
 def test_sizing_gives_each_motor_its_own_friction(arm):
     motion = stop_and_go()
-    without = arm.inverse_dynamics(motion.q, motion.v, motion.a)
+    without = arm.inverse_dynamics(motion.q, motion.v, motion.a, friction=False)
     z = reference.dahl_states(motion.t, motion.v, 10)
     expected = without @ np.linalg.inv(RATIOS) + motor_friction(motion.v, motion.a, without, z)
     sizing = tq.size(arm, motion)

@@ -78,7 +78,9 @@ def test_power_balance(robot, state):
         position = robot.integrate(q, v + a * time / 2, time)
         return robot.kinetic_energy(position, v + a * time) + robot.potential_energy(position)
 
-    close((energy(STEP) - energy(-STEP)) / (2 * STEP), robot.inverse_dynamics(q, v, a) @ v, 1e-6)
+    close(
+        (energy(STEP) - energy(-STEP)) / (2 * STEP), robot.inverse_dynamics(q, v, a, friction=False) @ v, 1e-6
+    )
 
 
 def test_the_rate_of_the_mass_matrix_is_c_plus_its_transpose(robot, state):

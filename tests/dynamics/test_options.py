@@ -72,7 +72,7 @@ def test_derivatives_under_a_local_wrench_match_pinocchio():
         tool.placement.act(pin.Force(wrench)) * float(i == tool.parentJoint) for i in range(reference.njoints)
     ]
     found = robot.inverse_dynamics_derivatives(
-        q, v, a, wrenches=[tq.Wrench("tool", wrench[:3], wrench[3:], "local")]
+        q, v, a, wrenches=[tq.Wrench("tool", wrench[:3], wrench[3:], "local")], friction=False
     )
     close(found, np.array(pin.computeRNEADerivatives(reference, data, q, v, a, forces)), 1e-10)
 

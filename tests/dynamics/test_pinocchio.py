@@ -1,6 +1,7 @@
 """Every quantity that Pinocchio has, on real robots and random trees, one state at a time and in batches."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -39,7 +40,7 @@ def _real(name, floating=False):
 def _random(seed, joints, floating=False, **options):
     model = random_model(np.random.default_rng(seed), joints, **options)
     model = model.with_floating_base() if floating else model
-    return tq.Robot(model), pinocchio_model(model)
+    return tq.Robot(replace(model, rigid_by_default=True)), pinocchio_model(model)  # as a bare URDF is
 
 
 ROBOTS = {

@@ -21,7 +21,9 @@ def pushed(arm):
     motion = stop_and_go(500)
     wrenches = [tq.Wrench("link3", np.outer((motion.t > 0.6) & (motion.t < 0.9), [10, -20, 30]))]
     state = motion.q, motion.v, motion.a
-    external = arm.inverse_dynamics(*state) - arm.inverse_dynamics(*state, wrenches)
+    external = arm.inverse_dynamics(*state, friction=False) - arm.inverse_dynamics(
+        *state, wrenches, friction=False
+    )
     return tq.Trajectory(motion.t, *state, true_torques(arm, motion, wrenches)), external
 
 

@@ -100,7 +100,7 @@ def test_the_native_entry_looks_like_the_method(robot, state):
     assert robot.inverse_dynamics.__doc__ == inspect.getdoc(tq.Robot.inverse_dynamics)
     assert list(inspect.signature(robot.inverse_dynamics).parameters)[:4] == ["q", "v", "a", "wrenches"]
     q, v, a = state
-    assert (robot.inverse_dynamics(a=a, q=q, v=v) == robot.inverse_dynamics(q, v, a, None, None, False)).all()
+    assert (robot.inverse_dynamics(a=a, q=q, v=v) == robot.inverse_dynamics(q, v, a, None, None, True)).all()
     with pytest.raises(TypeError):
         robot.inverse_dynamics(q, v)
     for _ in range(2):

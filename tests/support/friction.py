@@ -84,6 +84,6 @@ def stop_and_go(rate=200):
 
 
 def true_torques(robot, motion, wrenches=None):
-    without = robot.inverse_dynamics(motion.q, motion.v, motion.a, wrenches)
+    without = robot.inverse_dynamics(motion.q, motion.v, motion.a, wrenches, friction=False)
     z = dahl_states(motion.t, motion.v, 10)
     return without + motor_friction(motion.v, motion.a, without, z) @ RATIOS

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 __all__ = [
     "STANDARD_OUTPUT",
     "FreeFloating",
+    "Friction",
     "Json",
     "LogArgument",
     "Mark",
@@ -79,6 +80,7 @@ Report = Annotated[
     typer.Option("--report", metavar="FILE.html", help="Write a self-contained, printable report."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+Friction = Annotated[bool, typer.Option("--friction/--no-friction", help="Include the model's friction.")]
 Wrenches = Annotated[
     list[str] | None,
     typer.Option(
@@ -195,7 +197,7 @@ class RobotOptions:
         closure = model_of(robot).closure
         origin = "" if self.source == robot.name else f", from {self.source}"
         rows = {
-            "Robot": f"{robot.name}{origin}: {len(robot.joint_names)} joints, {robot.mass:.4g} kg",
+            "Robot": f"{robot.name}{origin}: {len(robot.joint_names)} joints, {robot.mass:.4g} kg moving",
             "Gravity": "({:g}, {:g}, {:g}) m/s²".format(*(x + 0.0 for x in model_of(robot).gravity)),
             "Payloads (kg)": "; ".join(self.payload or ()),
             "Joints": self.joints or "",

@@ -16,6 +16,7 @@ _ALSO_HELP = (
     "More functions: gravity_torque, mass_matrix, forward_dynamics, jacobian, computed_torque, "
     "observer_step, inverse_dynamics_step, or all."
 )
+_FRICTION_HELP = "Include the model's friction. Default: yes, unless the robot is a bare URDF or xacro."
 _RUNTIME_HELP = "Leave as arguments, not baked in: payload, gravity, wrench, or all."
 _FRAME_HELP = "The frame of the Jacobian and of a run-time payload or wrench. Default: the tip."
 
@@ -36,14 +37,15 @@ def command(
     wrench_axes: Annotated[
         Literal["world", "local"], typer.Option(help="The axes of a run-time wrench.")
     ] = "world",
-    friction: Annotated[bool, typer.Option("--friction", help="Include the model's friction.")] = False,
+    friction: Annotated[
+        bool | None, typer.Option("--friction/--no-friction", help=_FRICTION_HELP, show_default=False)
+    ] = None,
     float32: Annotated[bool, typer.Option("--float32", help="Use float, and report its error.")] = False,
-    no_libm: Annotated[bool, typer.Option("--no-libm", help="Bring a sine and cosine of its own.")] = False,
+    no_libm: Annotated[bool, typer.Option("--no-libm", help="Bring its own sine, cosine and so on.")] = False,
     json: Json = False,
 ) -> None:
     """Write a robot's inverse dynamics, and more on request, as C99 with a self-test."""
     from torqline._jobs.export.export import export_c
-    from torqline._robot.robot import model_of
 
     if output == common.STANDARD_OUTPUT:
         raise TorqlineError("-o -: the export is three files, so give a folder.")
@@ -63,10 +65,6 @@ def command(
         )
     if result.frame and frame is None:
         common.note(f"The tool frame is {result.frame!r}. Choose another with --frame.")
-    if model_of(arm).has_friction and not friction:
-        common.note(
-            "The model has friction, which inverse dynamics leaves out. Add --friction to include it."
-        )
     for path in (result.header, result.source, result.self_test):
         common.wrote(path)
     if json:

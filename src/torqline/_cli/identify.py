@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
     from torqline._io.logs.stream import LogStream
 
-_CAUTION = (
-    "It keeps within the robot's stated limits, but knows nothing of collisions. Check it before you run it."
-)
+_WITHIN = "The motion keeps within the robot's stated limits."
+_NO_COLLISIONS = "It knows nothing of collisions. Check it before you run it."
 _NOT_IN_URDF = (
     "The URDF has the fitted inertias alone. It cannot hold rotor inertia, coupled drives, offsets, gravity, torque "
     "constants or the friction law, so torques from it lack them. The robot file of -o has them all."
@@ -246,6 +245,7 @@ def _excite(
     from torqline._io.tables import own_columns, table_writer
     from torqline._jobs.identification import report as views
     from torqline._jobs.identification.excitation import exciting_motion
+    from torqline._jobs.left_out import left_out
     from torqline._robot.robot import model_of
 
     path, options = str(excitation.excite), excitation.given()
@@ -270,7 +270,11 @@ def _excite(
         save(views.motion_figure(arm, motion), plot, [robot.source])
         common.wrote(plot)
     facts = views.motion_summary(arm, motion)
+    unknowns = left_out(arm)
+    caution = f"No pass. {unknowns[0]} {_NO_COLLISIONS}" if unknowns else f"{_WITHIN} {_NO_COLLISIONS}"
     if json:
-        common.show_json(facts | {"warnings": [*common.warnings_given(), _CAUTION]})
+        common.show_json(facts | {"unknowns": unknowns, "warnings": [*common.warnings_given(), caution]})
     else:
-        common.show(views.motion_table(facts), _CAUTION)
+        common.show(views.motion_table(facts), caution)
+    if unknowns:
+        common.fail_check()

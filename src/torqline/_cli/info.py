@@ -15,8 +15,10 @@ from torqline._io.robots.rotations import roll_pitch_yaw
 from torqline._model.drives import Drive
 from torqline._model.model import WITH_AXIS, Joint, Model
 from torqline._report.tables import Cell, number_text
+from torqline._robot.robot import Robot, mechanism_of, model_of
 
 _MOST_ROWS = 500
+_BARE = "counts in jobs; off by default in methods, controllers and C, as this is a bare URDF"
 _RATES = {
     "acceleration_limit": "Accel. (/s²)",
     "deceleration_limit": "Decel. (/s²)",
@@ -26,8 +28,6 @@ _RATES = {
 
 def command(robot: RobotOptions, *, json: Json = False) -> None:
     """Show a robot's tree, masses, limits, drives, loops and springs, and every doubt about its file."""
-    from torqline._robot.robot import model_of
-
     with warnings.catch_warnings(record=True) as given:
         arm = robot.load()
     model = model_of(arm)
@@ -35,7 +35,7 @@ def command(robot: RobotOptions, *, json: Json = False) -> None:
     for warning in given:
         if str(warning.message) not in doubts:  # those are part of the result
             warn(str(warning.message))
-    summary = _summary(model, arm.mass)
+    summary = _summary(arm)
     if json:
         show_json(summary)
         return
@@ -51,10 +51,14 @@ def command(robot: RobotOptions, *, json: Json = False) -> None:
         show(terms)
     if model.drives:
         show(_drives(model))
+    if model.left_out:
+        show("Left out, so that no verdict is a pass", *(f"- {cause}" for cause in model.left_out))
     show("Doubts" if model.doubts else "No doubts.", *(f"- {doubt}" for doubt in model.doubts))
 
 
-def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
+def _summary(robot: Robot) -> dict[str, Any]:
+    model = model_of(robot)
+
     def joint_entry(joint: Joint) -> dict[str, Any]:
         rule = joint.mimic
         return {
@@ -79,8 +83,12 @@ def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
         "nv": len(model.velocity_names),
         "floating": model.floating_base is not None,
         "gravity": model.gravity,
-        "moving_mass": moving_mass,
+        "moving_mass": robot.mass,
         "total_mass": sum(link.inertia.mass for link in model.links),
+        "friction": {
+            "stated": model.has_friction,
+            "on_by_default": mechanism_of(robot).counts_friction(None),
+        },
         "joint_names": [joint.name for joint in model.named_joints],
         "locked": {name: positions.get(name, float(name.endswith(".qw"))) for name in locked},
         "links": [
@@ -90,6 +98,7 @@ def _summary(model: Model, moving_mass: float) -> dict[str, Any]:
         "joints": [joint_entry(joint) for joint in model.joints],
         "drives": [asdict(drive) | {"ratios": dict(drive.ratios)} for drive in model.drives],
         **info_loops.summary(model),
+        "left_out": model.left_out,
         "doubts": model.doubts,
     }
 
@@ -98,11 +107,14 @@ def _headline(summary: dict[str, Any]) -> str:
     count, base = len(summary["joint_names"]), "floating" if summary["floating"] else "fixed"
     moving, total = number_text(summary["moving_mass"]), number_text(summary["total_mass"])
     locked = in_words(f"{name} at {position:.4g}" for name, position in summary["locked"].items())
+    counted = "counts everywhere by default" if summary["friction"]["on_by_default"] else _BARE
+    friction = counted if summary["friction"]["stated"] else "none stated"
     return (
         f"{summary['name']}: {count:,} joint{'' if count == 1 else 's'} on a "
         f"{base} base (nq = {summary['nq']}, nv = {summary['nv']})\n"
         f"Mass: {moving} kg moving, {total} kg in all\n"
         f"Gravity: ({_vector(summary['gravity'])}) m/s²\n"
+        f"Friction: {friction}\n"
     ) + (f"Locked: {locked}\n" if locked else "")
 
 
@@ -159,7 +171,7 @@ def _friction(model: Model) -> Table:
         for joint in model.moving_joints
     ]
     header = ["Joint", "Armature", "Viscous", "Coulomb", "Torque offset"]
-    remark = "In SI units. Drives add their own. Friction counts only with --friction."
+    remark = "In SI units. Drives add their own."
     return _table("Armature and friction, at the joint", header, [x for x in rows if any(x[1:])], remark)
 
 

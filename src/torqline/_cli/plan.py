@@ -10,7 +10,7 @@ import typer
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._cli import common
-from torqline._cli.common import Json, Plot, RobotOptions
+from torqline._cli.common import Friction, Json, Plot, RobotOptions
 from torqline._cli.log_options import LogFlagsWithRate
 
 if TYPE_CHECKING:
@@ -63,10 +63,12 @@ def command(
             help="Move these joints, such as reaction wheels, so that a free base does not turn.",
         ),
     ] = None,
+    friction: Friction = True,
     reading: LogFlagsWithRate,
 ) -> None:
     """Plan a motion, and write it as a table or a JointTrajectory. Exits with 1 if it breaks a joint's limit."""
     from torqline._io.logs import plans
+    from torqline._jobs.frictionless import with_friction_if
     from torqline._jobs.planning.report import Overview
     from torqline._robot.planning.waypoints import check_joints
     from torqline._robot.robot import model_of
@@ -84,7 +86,7 @@ def command(
         )
     if fastest and hold_attitude is not None:
         raise TorqlineError("--fastest needs a fixed base, and --hold-attitude a free one. Keep one.")
-    arm = robot.load(floating=hold_attitude is not None)
+    arm = with_friction_if(friction, robot.load(floating=hold_attitude is not None))
     check_joints(model_of(arm))
     frame = _frame(model_of(arm), frame, source)
     stream = reading.open(source, arm, joints_only=hold_attitude is not None)
@@ -129,7 +131,7 @@ def _holding(given: Overview, wheels: list[str]) -> Overview:
     from torqline._robot.planning.waypoints import grounded
     from torqline._robot.robot import Robot, model_of
 
-    held = hold_attitude(given.robot, given.motion, wheels, friction=True)
+    held = hold_attitude(given.robot, given.motion, wheels)
     peaks = wheel_peaks(wheels, held.wheel_speed, held.wheel_torque)
     return replace(given, robot=Robot(grounded(model_of(given.robot))), motion=held.motion, wheels=peaks)
 

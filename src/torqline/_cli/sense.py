@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torqline._cli import common
-from torqline._cli.common import Json, Output, Plot, Report, RobotOptions
+from torqline._cli.common import Friction, Json, Output, Plot, Report, RobotOptions
 from torqline._cli.log_options import LogFlagsWithRate
 from torqline._cli.measured import TrustTorques, span_or_none
 
@@ -59,6 +59,7 @@ def command(
         str | None,
         typer.Option("--tare", metavar="START:END", help="A standstill without contact, to take as zero."),
     ] = None,
+    friction: Friction = True,
     reading: LogFlagsWithRate,
 ) -> None:
     """Estimate external joint torques, the wrench at a frame, and contacts, from a log's torques.
@@ -91,6 +92,7 @@ def command(
         force_only=force_only,
         trust_torques=trust_torques,
         tare=None if tare is None else common.time_span(tare, "--tare"),
+        friction=friction,
     )
 
     drawing = views.Drawing(sensor)

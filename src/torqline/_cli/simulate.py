@@ -12,7 +12,7 @@ from typer import Option
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._cli import common
-from torqline._cli.common import FreeFloating, Json, Plot, Report, RobotOptions, note
+from torqline._cli.common import FreeFloating, Friction, Json, Plot, Report, RobotOptions, note
 from torqline._cli.log_options import LogFlags
 
 if TYPE_CHECKING:
@@ -53,9 +53,7 @@ class ControlFlags:
     no_look_ahead: Annotated[bool, Option(help="Evaluate the model at the tick, not half a period on.")] = (
         False
     )
-    no_compensation: Annotated[bool, Option(help="With --friction: the controller does not know of it.")] = (
-        False
-    )
+    no_compensation: Annotated[bool, Option(help="The controller does not know of the friction.")] = False
 
     frame: Annotated[
         str | None,
@@ -136,7 +134,7 @@ class PlantFlags:
         None
     )
     integrator: Annotated[str, Option(metavar="NAME", help="rk4, semi-implicit or euler.")] = "rk4"
-    friction: Annotated[bool, Option(help="Include the model's friction.")] = False
+    friction: Friction = True
     no_limits: Annotated[bool, Option(help="Do not limit the torques.")] = False
     plant: Annotated[
         str | None, Option(metavar="ROBOT", help="Simulate this robot, while the controller believes ROBOT.")
@@ -220,6 +218,7 @@ def command(
 ) -> None:
     """Track a motion with a controller, in simulation. The robot starts on the path."""
     from torqline._io.logs.stream import one_log
+    from torqline._jobs.left_out import left_out
     from torqline._jobs.simulation import report as views
     from torqline._jobs.simulation.simulate import simulate
 
@@ -247,7 +246,9 @@ def command(
 
         save_animation(run, animate, inputs)
         common.wrote(animate)
-    verdict, warnings = views.verdict(run, tolerance), common.warnings_given()
+    unknowns = left_out(plant) or left_out(model)
+    verdict, warnings = views.verdict(run, tolerance, unknowns), common.warnings_given()
+    passed = verdict.status != "fail" and not unknowns
     findings = views.findings(run, controller)
     if report is not None:
         given = robot.describe(model) | {"Motion": stream.summary}
@@ -256,11 +257,12 @@ def command(
         common.wrote(report)
     if json:
         settings = {"controller": control.controller, "rate": controller.rate, "integrator": world.integrator}
-        outcome = {"passed": verdict.status != "fail", "findings": findings, "warnings": warnings}
+        settings["friction"] = world.friction
+        outcome = {"passed": passed, "unknowns": unknowns, "findings": findings, "warnings": warnings}
         common.show_json({"robot": model.name, **settings, **views.summary(run, controller), **outcome})
     else:
         common.show(views.table(run), verdict.text, *findings)
-    if verdict.status == "fail":
+    if not passed:
         common.fail_check()
 
 
@@ -277,7 +279,6 @@ def _robots(options: RobotOptions, world: PlantFlags, free_floating: bool) -> tu
     """The controller's model and the plant."""
     from torqline._jobs.space.free_base import set_free
     from torqline._robot.arguments import jointed
-    from torqline._robot.robot import model_of
 
     model = jointed(options.load(floating=free_floating))
     plant = (
@@ -291,8 +292,6 @@ def _robots(options: RobotOptions, world: PlantFlags, free_floating: bool) -> tu
         model, plant = set_free(model, None), set_free(plant, None)
     elif plant.floating and plant.gravity.any():
         note("Nothing holds the floating base, so the robot falls. Add --free-floating to leave gravity out.")
-    if model_of(plant).has_friction and not world.friction:
-        note("The model's friction is left out. Add --friction to include it.")
     return model, plant
 
 

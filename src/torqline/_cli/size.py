@@ -9,7 +9,7 @@ import typer
 
 from torqline._base.errors import TorqlineError
 from torqline._cli import common
-from torqline._cli.common import FreeFloating, Json, Plot, Report, RobotOptions, Wrenches
+from torqline._cli.common import FreeFloating, Friction, Json, Plot, Report, RobotOptions, Wrenches
 from torqline._cli.contacts import ContactFlags
 from torqline._cli.log_options import LogFlagsWithRate
 
@@ -67,6 +67,7 @@ def command(
     payload_com: Annotated[
         str | None, typer.Option(metavar="X,Y,Z", help="Its centre of mass in that frame, in m.")
     ] = None,
+    friction: Friction = True,
     wrench: Wrenches = None,
     free_floating: FreeFloating = False,
     output: Annotated[
@@ -119,6 +120,7 @@ def command(
             workspace=workspace,
             max_velocity=rates[0],
             max_acceleration=rates[1],
+            friction=friction,
         )
 
     if output is not None:

@@ -14,7 +14,7 @@ import typer
 
 from torqline._base.errors import TorqlineError
 from torqline._cli import common
-from torqline._cli.common import FreeFloating, Json, Plot, Report, RobotOptions, Wrenches, note
+from torqline._cli.common import FreeFloating, Friction, Json, Plot, Report, RobotOptions, Wrenches, note
 from torqline._cli.contacts import ContactFlags
 from torqline._cli.log_options import LogFlagsWithRate
 
@@ -43,7 +43,7 @@ def command(
             "--terms", help="Add the inertial, Coriolis, gravity, friction, external and spring parts."
         ),
     ] = False,
-    friction: Annotated[bool, typer.Option("--friction", help="Include the model's friction.")] = False,
+    friction: Friction = True,
     wrench: Wrenches = None,
     span: Annotated[
         str | None, typer.Option("--span", metavar="START:END", help="Keep only these seconds of the log.")
@@ -58,7 +58,6 @@ def command(
     """Compute the joint torques that a robot needs along a log or a planned motion."""
     from torqline._io.logs.stream import grouped
     from torqline._jobs.torques.job import TorqueJob, hardest
-    from torqline._robot.robot import model_of
 
     logs = grouped(logs)
     tables, plots = _one_each(output, logs, "-o", ".csv"), _one_each(plot, logs, "--plot", ".png")
@@ -78,10 +77,6 @@ def command(
         base_columns=base_columns,
         span=seconds,
     )
-    if model_of(arm).has_friction and not friction:
-        note("The model's friction is left out. Add --friction to include it.")
-    elif friction and not model_of(arm).has_friction:
-        note("The model states no friction, so --friction changes nothing.")
 
     records: list[TorqueRecord] = []
     understood, failures, signals = [], {}, touching.columns(arm)

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from torqline._cli import common
-from torqline._cli.common import Json, Mark, RobotOptions, Table
-from torqline._report.tables import number_text
+from torqline._cli.common import Friction, Json, Mark, RobotOptions, Table
+from torqline._report.tables import number_text, without_passes
 
 _LABELS = {
     "inverse_dynamics": "torque",
@@ -28,17 +28,15 @@ def command(
     tolerance: Annotated[
         float, typer.Option(metavar="SHARE", help="The largest relative difference that passes.")
     ] = 1e-11,
+    friction: Friction = True,
     json: Json = False,
 ) -> None:
     """Compare Newton-Euler with the Lagrangian method on random states. Exits 1 if they disagree."""
     from torqline._jobs.verification.verify import verify
-    from torqline._robot.robot import model_of
 
     arm = robot.load()
     with common.progress("Verifying", total=None):
-        result = verify(arm, samples=samples, seed=seed, tolerance=tolerance)
-    if model_of(arm).has_friction and "with_friction" not in result.differences:
-        common.note("The model's friction is no part of this check.")
+        result = verify(arm, samples=samples, seed=seed, tolerance=tolerance, friction=friction)
 
     if (gap := result.differences.get("loop_closure")) and tolerance < gap.relative < 1e-4:
         common.note(
@@ -64,12 +62,15 @@ def command(
             for name, found in result.differences.items()
         ]
         title = f"{arm.name}: Newton-Euler against Lagrange in {result.samples:,} random states"
+        table = Table(title, ("quantity", "difference (SI)", "relative", "at joint"), rows)
+        agree = result.largest_difference <= tolerance
         common.show(
-            Table(title, ("quantity", "difference (SI)", "relative", "at joint"), rows),
+            without_passes(table) if result.unknowns else table,
             f"Time a state: Newton-Euler {number_text(result.newton_euler_time * 1e6, 3)} µs, "
             f"Lagrange {number_text(result.lagrange_time * 1e6, 3)} µs.",
-            f"The methods {'agree' if result.passed else 'DISAGREE'}: the largest relative difference is "
+            f"The methods {'agree' if agree else 'DISAGREE'}: the largest relative difference is "
             f"{result.largest_difference:.1e}, and the tolerance {tolerance:g}.",
+            *(f"No pass. {sentence}" for sentence in result.unknowns),
         )
     if not result.passed:
         common.fail_check()

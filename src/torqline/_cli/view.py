@@ -12,7 +12,7 @@ import typer
 
 from torqline._base.errors import TorqlineError, listed
 from torqline._cli import common
-from torqline._cli.common import RobotOptions, Wrenches, note
+from torqline._cli.common import Friction, RobotOptions, Wrenches, note
 from torqline._cli.contacts import ContactFlags
 from torqline._cli.log_options import LogFlagsWithRate
 
@@ -32,7 +32,7 @@ def command(
     open_browser: Annotated[
         bool, typer.Option("--open", help="Open the page in the default browser.")
     ] = False,
-    friction: Annotated[bool, typer.Option("--friction", help="Include the model's friction.")] = False,
+    friction: Friction = True,
     wrench: Wrenches = None,
     span: Annotated[
         str | None, typer.Option("--span", metavar="START:END", help="Play only these seconds of the log.")
@@ -45,14 +45,14 @@ def command(
         raise TorqlineError(
             'the viewer needs Viser. Install it with: pip install ".[view]" (in the Torqline checkout).'
         )
+    from torqline._jobs.left_out import left_out
     from torqline._jobs.torques.job import TorqueJob
     from torqline._jobs.viewing.usage import recorded
     from torqline._jobs.viewing.viewer import Player, Poser, Viewer, serving
-    from torqline._robot.robot import model_of
 
-    if motion is None and (friction or span or touching != ContactFlags() or reading != LogFlagsWithRate()):
+    if motion is None and (span or touching != ContactFlags() or reading != LogFlagsWithRate()):
         raise TorqlineError(
-            "--friction, --span and the options for contacts and logs need a MOTION. Give one, or leave them out."
+            "--span and the options for contacts and logs need a MOTION. Give one, or leave them out."
         )
     seconds = (-math.inf, math.inf) if span is None else common.time_span(span, "--span")
     arm = robot.load()
@@ -60,20 +60,19 @@ def command(
     shapes = _shapes(robot, arm.frame_names)
     if motion is None:
         notes = [f"The torques hold the robot still in this pose{', hung by its base' * arm.floating}."]
+        notes += left_out(arm)
     else:
         stream = reading.open(motion, arm, span=seconds, signals=touching.columns(arm))
         support = touching.support(arm, stream, wrenches, free_floating=False)
         job = TorqueJob(robot=arm, friction=friction, wrenches=wrenches, support=support, span=seconds)
         rows, tau, notes = recorded(job, stream)
-        if model_of(arm).has_friction and not friction:
-            notes.append("The model's friction is left out. Add --friction to include it.")
     for text in notes:
         note(text)
     notes += common.warnings_given()
     with serving(port) as server:
         viewer: Viewer
         if motion is None:
-            viewer = Poser(server, arm, shapes, notes, wrenches)
+            viewer = Poser(server, arm, shapes, notes, wrenches, friction)
         else:
             viewer = Player(server, arm, shapes, notes, rows, tau)
         common.show(f"Open {viewer.url} in a browser on this machine. Ctrl-C stops the viewer.")

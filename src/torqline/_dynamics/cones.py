@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from operator import sub
 from typing import NamedTuple
 
-from torqline._dynamics.contacts import TINY, Damped, least_norm
+from torqline._dynamics.contacts import TINY, Damped, LeastNorm
 from torqline._dynamics.spatial import IDENTITY, ZERO, ZERO_MATRIX, Mat, Spatial, Vec, outer
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, reciprocal, select, sqrt, step
 
@@ -111,14 +111,16 @@ def spread(cones: Sequence[Cone], wrench: Vector) -> Vector:
     For a base alone, A Aᵀ is the spatial inertia of a unit mass at each point. About their centroid it has two blocks.
     """
     if cones[0].axes:
-        return least_norm(_gram(cones, [Mat(*(x * cone.on for x in IDENTITY)) for cone in cones]), wrench)
+        return LeastNorm(_gram(cones, [Mat(*(x * cone.on for x in IDENTITY)) for cone in cones])).solve(
+            wrench
+        )
     force, moment = Spatial.of(wrench)
     count = maximum(sum((cone.on for cone in cones), 0.0), 1.0)
     second = sum((outer(cone.place, cone.place * cone.on) for cone in cones), ZERO_MATRIX)
     inertia = [[second.trace() * float(i == j) - second[i][j] for j in range(i + 1)] for i in range(3)]
     # Points that all coincide bear no moment. What is left of their inertia is rounding.
     moment = moment * select(1e-18, second.trace(), 1.0, 0.0)
-    return (*(force * reciprocal(count)), *least_norm(inertia, moment))
+    return (*(force * reciprocal(count)), *LeastNorm(inertia).solve(moment))
 
 
 def _gram(cones: Sequence[Cone], weights: Sequence[Mat]) -> list[list[Scalar]]:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from torqline._dynamics import load_friction
+from torqline._dynamics.drivetrain import friction_torques
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.kinematics import in_parent_axes
 from torqline._dynamics.spatial import ZERO, Mat, Placement, Spatial, Vec
+from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, transposed
 from torqline._trace.operations import apply
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, reciprocal, select, sqrt
@@ -63,16 +66,20 @@ class Damped:
         return x
 
 
-def least_norm(lower: Matrix, right: Vector) -> list[Scalar]:
+class LeastNorm(Damped):
     """G⁺ b with no decision on the rank, by the proximal steps d₁ = (G + ε)⁻¹ b and dₖ₊₁ = ε (G + ε)⁻¹ dₖ.
 
     In the range of G they sum to the solution. Outside it they are all equal, so d₁ + … + dₙ − n dₙ₊₁ drops that part.
     """
-    factors = Damped(lower, sqrt(apply("noise", lower[0][0])) * 0.02)
-    steps = [factors.solve(right)]
-    for _ in range(_REFINEMENTS):
-        steps.append(factors.solve([x * factors.damping for x in steps[-1]]))
-    return [sum((x - last for x in earlier), 0.0) for *earlier, last in zip(*steps, strict=True)]
+
+    def __init__(self, lower: Matrix) -> None:
+        super().__init__(lower, sqrt(apply("noise", lower[0][0])) * 0.02)
+
+    def solve(self, right: Vector) -> list[Scalar]:
+        steps = [super().solve(right)]
+        for _ in range(_REFINEMENTS):
+            steps.append(super().solve([x * self.damping for x in steps[-1]]))
+        return [sum((x - last for x in earlier), 0.0) for *earlier, last in zip(*steps, strict=True)]
 
 
 def _held(dynamics: Dynamics, q: Vector, v: Vector, foot: Foot) -> tuple[list[Vector], Vector]:
@@ -108,18 +115,37 @@ def forward_dynamics(
         rows += own
         drifts += drift
         switches += [foot.on] * len(own)
-    bias = dynamics.inverse_dynamics(q, v, [0.0] * len(v), **options)
-    net = [given - needed for given, needed in zip(tau, bias, strict=True)]
-    free, *responses = dynamics.solve(dynamics.mass_matrix(upright), [net, *rows])
-
-    # (J M⁻¹ Jᵀ) f = −(J a_free + J̇ v), where a foot that is off has rows of zeros.
+    tree, rest = dynamics.tree, [0.0] * len(v)
+    if loaded := options["friction"] and tree.loaded:
+        left = stepped(tau, friction_torques(tree, dynamics.frictions, v, rest), -1.0)
+        net = stepped(left, dynamics.rigid_torques(q, v, rest, **options), -1.0)
+    else:
+        net = stepped(tau, dynamics.inverse_dynamics(q, v, rest, **options), -1.0)
+    shafts = load_friction.directions(tree) if loaded else []
+    free, *solved = dynamics.solve(dynamics.mass_matrix(upright), [net, *rows, *shafts])
+    responses, of_shafts = solved[: len(rows)], solved[len(rows) :]
+    # A foot that is off has rows of zeros.
     delassus = [
         [dot(row, responses[j]) * (switches[i] * switches[j]) for j in range(i + 1)]
         for i, row in enumerate(rows)
     ]
-    wanted = [-(dot(row, free) + x) * on for row, x, on in zip(rows, drifts, switches, strict=True)]
-    forces = least_norm(delassus, wanted)
-    a = [x + dot(column, forces) for x, column in zip(free, transposed(responses), strict=True)]
+    least_norm = LeastNorm(delassus)
+
+    def constrained(free: Vector, drifts: Vector) -> tuple[list[Scalar], list[Scalar]]:
+        """a and f, from (J M⁻¹ Jᵀ) f = −(J a_free + J̇ v)."""
+        wanted = [-(dot(row, free) + x) * on for row, x, on in zip(rows, drifts, switches, strict=True)]
+        forces = least_norm.solve(wanted)
+        return [
+            x + dot(column, forces) for x, column in zip(free, transposed(responses), strict=True)
+        ], forces
+
+    a, forces = constrained(free, drifts)
+    if loaded:  # a and f are linear in each shaft's friction, which grows with the load that they cause
+        units = [constrained(x, [0.0] * len(rows)) for x in of_shafts]
+        feedback = load_friction.LoadFeedback(tree, dynamics.rotors, [x for x, _ in units])
+        gains = load_friction.load_gains(tree, dynamics.frictions, v)
+        for slope, load, unit in zip(*feedback.settled(gains, left, a), units, strict=True):
+            a, forces = stepped(a, unit[0], -slope * load), stepped(forces, unit[1], -slope * load)
     remaining = iter(forces)
     wrenches = (Spatial.of([next(remaining) if k < 3 or x.size else 0.0 for k in range(6)]) for x in feet)
     return a, [in_parent_axes(turn, wrench).entries for wrench in wrenches]

@@ -82,7 +82,7 @@ class Slopes:
 
 
 class LoadFeedback:
-    """`responses` are the rows of R M⁻¹."""
+    """`responses` are the rows of R M⁻¹. With contacts, they are the accelerations that the contacts allow."""
 
     def __init__(self, tree: Tree, rotors: Vector, responses: Sequence[Vector]) -> None:
         self._tree, self._rotors, self._responses = tree, rotors, responses
@@ -121,6 +121,10 @@ class LoadFeedback:
 
     def acceleration(self, gains: Vector, torque: Vector, a: Vector) -> list[Scalar]:
         """From a₀, and from the `torque` that is left for the bodies and rotors after all other friction."""
+        return self._slowed(a, *self.settled(gains, torque, a))
+
+    def settled(self, gains: Vector, torque: Vector, a: Vector) -> tuple[list[Scalar], list[Scalar]]:
+        """K and T, for the arguments of `acceleration`."""
         found = free = self._loads(torque, a)
         steps = min(_NEWTON_STEPS, len(gains) ** 2)
         RECORDER.get().expect(steps * len(gains) ** 3)
@@ -133,7 +137,7 @@ class LoadFeedback:
         error = dot([magnitude(right - assumed) for right, assumed in pairs], sizes)
         rounding = 100.0 * apply("noise", error) * sum(sizes, 0.0)
         report(select(rounding, error, self._tree.locking_fault, 0.0), self._tree.faults)
-        return self._slowed(a, slopes, found)
+        return slopes, found
 
     def derivative(self, slopes: Vector, right: Matrix, solved: Matrix) -> Matrix:
         """(∂τ/∂a)⁻¹ X, from X and M⁻¹ X."""

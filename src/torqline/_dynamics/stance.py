@@ -7,10 +7,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from torqline._dynamics.cones import Cone, centred, difference, distance, soft_force, spread, total
-from torqline._dynamics.contacts import Foot, placed
+from torqline._dynamics.contacts import TINY, Foot, placed
+from torqline._dynamics.drivetrain import friction_torques, rotor_torques
 from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.friction import magnitude
 from torqline._dynamics.spatial import Mat, Spatial, Vec
 from torqline._dynamics.surroundings import Applied
+from torqline._trace.integrators import stepped
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, reciprocal, select, sqrt
 
 CORNERS = ((1.0, 1.0), (1.0, -1.0), (-1.0, 1.0), (-1.0, -1.0))
@@ -82,6 +85,25 @@ def _failures(foot: Foot, cones: Sequence[Cone], forces: Sequence[Vec], slack: S
     return outside, fails * maximum(1.0 - tips, slides), tips
 
 
+def _idle_loads(
+    dynamics: Dynamics, state: Sequence[Vector], rigid: Vector, columns: Sequence[int]
+) -> dict[int, Scalar]:
+    """For each column, the load T at which its torque τ(T) = T + μ z |T| + c is zero.
+
+    τ is straight on each side of T = 0, so the secant through 0 and −c finds it.
+    """
+    tree, (_, v, a) = dynamics.tree, state
+
+    def torques(loads: dict[int, Scalar]) -> list[Scalar]:
+        load = [loads.get(j, x) for j, x in enumerate(rigid)]
+        own = stepped(load, rotor_torques(tree, dynamics.rotors, a), 1.0)
+        return stepped(own, friction_torques(tree, dynamics.frictions, v, load), 1.0)
+
+    c = torques(dict.fromkeys(columns, 0.0))
+    left = torques({j: -c[j] for j in columns})
+    return {j: -c[j] * magnitude(c[j]) * reciprocal(magnitude(c[j] - left[j]) + TINY) for j in columns}
+
+
 def stance(
     dynamics: Dynamics,
     state: Sequence[Vector],
@@ -112,6 +134,9 @@ def stance(
 
     own = dynamics.inverse_dynamics(*state, wrenches=wrenches, **options)
     needed = [own[j] for j in undriven.columns]
+    if options["friction"] and dynamics.tree.loaded and undriven.columns:
+        rigid = dynamics.rigid_torques(*state, wrenches=wrenches, **options)
+        needed = [rigid[j] - x for j, x in _idle_loads(dynamics, state, rigid, undriven.columns).items()]
     if undriven.floats:
         force, moment = map(rotation.apply, Spatial.of(own[:6]))
         needed = [*force, *(moment - centroid.cross(force)), *needed]

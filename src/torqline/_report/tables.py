@@ -98,6 +98,15 @@ def share_cell(share: float | None) -> Mark:
     return Mark("∞" if math.isinf(share) else ">100%" if share <= 1.005 else percent_text(share), "fail")
 
 
+def without_passes(table: Table) -> Table:
+    """For figures that are not sure: none is marked as passing."""
+    rows = [
+        [Mark(x.text, "info") if isinstance(x, Mark) and x.status == "pass" else x for x in row]
+        for row in table.rows
+    ]
+    return replace(table, rows=rows)
+
+
 def printable(text: str) -> str:
     """Users' text with its control codes spelt out, so that it cannot steer a terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

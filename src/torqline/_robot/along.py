@@ -81,14 +81,14 @@ class FrictionAlong:
     ) -> Array:
         """(N, nv): the friction in the next rows. `without` is their inverse dynamics without friction.
 
-        Only friction in the passive joints of a closed chain needs q.
+        Friction that depends on the pose needs q.
         """
         return self.at_states(v, a, without, self.states(t, v, gaps), q)
 
     def at_states(self, v: Array, a: Array, without: Array, states: Array, q: Array | None = None) -> Array:
         """As `torques`, for states that are already known."""
         given = {"v": v, "a": a, "tau": without} | ({"states": states} if states.shape[1] else {})
-        given |= {"q": q} if q is not None and self._mechanism.model.closure else {}
+        given |= {"q": q} if q is not None else {}
         inputs = {name: array.shape[-1:] for name, array in given.items()}
         return np.asarray(self._mechanism.compile(_friction, inputs, [v.shape[-1:]])(*given.values()))
 

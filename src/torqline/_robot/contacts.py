@@ -135,7 +135,11 @@ def contact_request(
     surroundings, more = pack(tree, arguments["wrenches"], None, arguments["inertias"])
     base = mechanism.model.floating_base
     touching = Touching(
-        feet, base.child if base else "", active is not None, surroundings, bool(arguments["friction"])
+        feet,
+        base.child if base else "",
+        active is not None,
+        surroundings,
+        mechanism.counts_friction(arguments["friction"]),
     )
 
     def compiled() -> Function:
@@ -158,11 +162,6 @@ def _forward(
 
 def forward_request(mechanism: Mechanism, arguments: Mapping[str, Any]) -> Request:
     tree = mechanism.tree
-    if arguments["friction"] and tree.loaded:
-        raise TorqlineError(
-            "contact_forward_dynamics cannot include friction that grows with load. Leave out friction=True, and "
-            "subtract robot.friction_torque(v, load=...) from tau."
-        )
     inputs = {"q": (tree.nq,), "v": (tree.nv,), "tau": (tree.nv,)}
     return contact_request(
         mechanism, _forward, arguments, inputs, lambda x: [(tree.nv,), (len(x.feet), 6)], ContactMotion

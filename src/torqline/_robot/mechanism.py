@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from torqline._backends.call import Call
 from torqline._backends.kernel import Kernel
 from torqline._backends.llvm import jit
+from torqline._base.numbers import boolean
 from torqline._dynamics.alignment import body_moments, build_tree
 from torqline._dynamics.drivetrain import drivetrain, passive_drivetrain
 from torqline._dynamics.dynamics import Dynamics
@@ -74,6 +75,10 @@ class Mechanism:
     @property
     def dynamics(self) -> Dynamics:
         return dynamics_of(self.tree, self.parameters)
+
+    def counts_friction(self, asked: object) -> bool:
+        """The `friction=` of a method, a controller or the C export. None is on, unless the robot is a bare URDF."""
+        return not self.model.rigid_by_default if asked is None else boolean("friction", asked)
 
     def _labels(self, inputs: Mapping[str, Shape]) -> dict[str, Sequence[str]]:
         """Inputs named as q, v, a or tau are, such as q_desired, hold the last coordinates or all."""

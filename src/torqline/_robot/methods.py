@@ -41,7 +41,7 @@ class Methods:
         a: ArrayLike,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
-        friction: bool = False,
+        friction: bool | None = None,
         out: _Out = None,
         *,
         inertias: _Inertias = None,
@@ -52,7 +52,8 @@ class Methods:
         Args:
             wrenches: what the surroundings apply.
             base: the motion of a fixed robot's mount.
-            friction: whether to add the model's friction.
+            friction: whether to add the model's friction. By default it is added, unless the robot is a bare URDF
+                or xacro.
             out: an array to write the result to. It may be one of the inputs. A method with several
                 results takes a tuple of arrays.
             inertias: (..., bodies, 10), to use in place of `inertial_parameters`.
@@ -68,7 +69,7 @@ class Methods:
         tau: ArrayLike,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
-        friction: bool = False,
+        friction: bool | None = None,
         out: _Out = None,
         *,
         inertias: _Inertias = None,
@@ -90,7 +91,7 @@ class Methods:
         active: ArrayLike | None = None,
         *,
         wrenches: Sequence[Wrench] | None = None,
-        friction: bool = False,
+        friction: bool | None = None,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
     ) -> ContactMotion:
@@ -109,7 +110,7 @@ class Methods:
         a: ArrayLike,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
-        friction: bool = False,
+        friction: bool | None = None,
         *,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
@@ -126,7 +127,7 @@ class Methods:
         a: ArrayLike,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
-        friction: bool = False,
+        friction: bool | None = None,
         *,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
@@ -146,7 +147,7 @@ class Methods:
         a: ArrayLike,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
-        friction: bool = False,
+        friction: bool | None = None,
         *,
         inertias: _Inertias = None,
         out: _Out = None,
@@ -204,7 +205,7 @@ class Methods:
         """(..., nv): the sliding friction and the torque offsets of joints and motors.
 
         `load` (..., nv) is the joints' torque without rotors and friction. Leave it out for the friction at no load.
-        `q` (..., nq) is needed only where the passive joints of loops have friction.
+        `q` (..., nq) is needed only where friction depends on the pose, as in the passive joints of loops.
         """
         return self._run("friction_torque", locals())
 
@@ -242,7 +243,7 @@ class Methods:
         v: ArrayLike,
         a: ArrayLike,
         *,
-        friction: bool = False,
+        friction: bool | None = None,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
         inertias: _Inertias = None,
@@ -259,7 +260,7 @@ class Methods:
         v: ArrayLike,
         tau: ArrayLike,
         *,
-        friction: bool = False,
+        friction: bool | None = None,
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
         inertias: _Inertias = None,

@@ -63,9 +63,9 @@ ALL_METHODS = METHODS | {
     "assembly_margin": ("", None),
 }
 _NOT_OPTIONS = ("self", "wrenches", "base", "inertias", "out", "dtype")
-_CHECKS: dict[str, Callable[[Tree, Any], Hashable]] = {
-    "friction": lambda _, x: bool(x),
-    "frame": check_frame,
+_CHECKS: dict[str, Callable[[Mechanism, Any], Hashable]] = {
+    "friction": Mechanism.counts_friction,
+    "frame": lambda mechanism, x: check_frame(mechanism.tree, x),
     "axes": lambda _, x: check_axes(x),
 }
 _OPTIONAL = {"friction_torque": ("load", "q"), "passive_motion": ("v", "a")}  # inputs that may be left out
@@ -126,7 +126,7 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
     arrays |= {x: [value] for x in _OPTIONAL.get(name, ()) if (value := options.pop(x, None)) is not None}
     if base is not None and mechanism.model.floating_base:
         raise TorqlineError("base= moves the mount of a fixed robot. A floating base moves by q, v and a.")
-    options = {option: _CHECKS[option](tree, value) for option, value in options.items()}
+    options = {option: _CHECKS[option](mechanism, value) for option, value in options.items()}
     surroundings, more = pack(tree, wrenches, base, inertias)
 
     def function() -> Function:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from torqline._base.errors import TorqlineError, unknown_name
-from torqline._base.numbers import Array, finite
+from torqline._base.numbers import Array, boolean, finite
 from torqline._base.pickles import reduced
 from torqline._model.geometry import vector3
 from torqline._model.limits import Limits, limits_of
@@ -63,7 +63,9 @@ class Robot(Methods):
         return reduced("Robot", model=self._mechanism.model)
 
     def __repr__(self) -> str:
-        return f"<Robot {self.name!r}: nq={self.nq}, nv={self.nv}, {self.mass:.4g} kg>"
+        default = "friction on" if self._mechanism.counts_friction(None) else "friction off by default"
+        friction = default if self._mechanism.model.has_friction else "no friction stated"
+        return f"<Robot {self.name!r}: nq={self.nq}, nv={self.nv}, {self.mass:.4g} kg moving, {friction}>"
 
     @property
     def name(self) -> str:
@@ -114,8 +116,9 @@ class Robot(Methods):
 
     @property
     def mass(self) -> float:
-        """Of all links, those fixed to the world included, in kg."""
-        return float(sum(link.inertia.mass for link in self._mechanism.model.links))
+        """Of the moving bodies, in kg, as in `center_of_mass` and `momentum`. Links fixed to the world do not count."""
+        model = self._mechanism.model
+        return float(sum(link.inertia.mass for link in model.links if link.name in model.body_of))
 
     @property
     def neutral(self) -> Array:
@@ -152,7 +155,15 @@ class Robot(Methods):
         With `nearest`, such a row is the closest that was found. The search is in float64 whatever the `dtype`.
         """
         q: Array = inverse_kinematics(
-            self._mechanism, self.limits, pose, frame, start, tolerance, nearest, out, dtype
+            self._mechanism,
+            self.limits,
+            pose,
+            frame,
+            start,
+            tolerance,
+            boolean("nearest", nearest),
+            out,
+            dtype,
         )
         return q
 
@@ -165,7 +176,7 @@ class Robot(Methods):
         active: ArrayLike | None = None,
         *,
         wrenches: Sequence[Wrench] | None = None,
-        friction: bool = False,
+        friction: bool | None = None,
         inertias: ArrayLike | None = None,
         tolerance: float = 1e-6,
         undriven: Sequence[str] = (),
@@ -204,19 +215,27 @@ class Robot(Methods):
         return type(self)(replace(self._mechanism.model, gravity=vector3(finite("gravity", gravity, (3,)))))
 
     def torques_along(
-        self, motion: Trajectory, wrenches: Sequence[Wrench] | None = None, base: BaseMotion | None = None
+        self,
+        motion: Trajectory,
+        wrenches: Sequence[Wrench] | None = None,
+        base: BaseMotion | None = None,
+        friction: bool = True,
     ) -> Array:
-        """(N, nv): `inverse_dynamics` with friction, whose Dahl state passes from each row to the next.
+        """(N, nv): `inverse_dynamics` along a motion, with its `payload`, as the command `torques` gives it.
 
-        The state starts at the sliding value, and again after each gap. The motion's `payload` is carried.
+        As in every job, friction counts by default for a bare URDF too. Its Dahl state passes from each row to the
+        next: it starts at the sliding value, and again after each gap.
         """
-        from torqline._robot.along import FrictionAlong
+        from torqline._robot.along import FrictionAlong, inertias_along
         from torqline._trajectory.trajectory import Trajectory, matched
 
         if not isinstance(motion, Trajectory):
             raise TorqlineError("motion must be a Trajectory. For single states, use inverse_dynamics.")
         model = self._mechanism.model
         motion = matched(motion, model.position_names, model.velocity_names)
+        if not boolean("friction", friction):
+            state, inertias = (motion.q, motion.v, motion.a), inertias_along(model, motion)
+            return self.inverse_dynamics(*state, wrenches, base, friction=False, inertias=inertias)
         return FrictionAlong(self._mechanism).inverse_dynamics(self.inverse_dynamics, motion, wrenches, base)
 
     def to_torch(self) -> Any:
@@ -234,7 +253,7 @@ class Robot(Methods):
     def warm_up(self, *methods: str, **options: Any) -> Robot:
         """Compiles the named methods (default: `inverse_dynamics`) for one state and for batches; returns self.
 
-        `options` are passed to each: those that the real calls will have, such as `friction=True` or `frame="tool"`.
+        `options` are passed to each: those that the real calls will have, such as `friction=False` or `frame="tool"`.
         """
         for name in methods or ("inverse_dynamics",):
             if not isinstance(name, str) or name not in ALL_METHODS:

@@ -51,7 +51,9 @@ def test_random_trees_match_pinocchio_in_every_term(tmp_path, seed, float32, sha
     model = random_model(rng, 6, ALL_KINDS if seed % 2 else ("revolute", "prismatic"), drives=True)
     robot, peer = tq.Robot(model), pinocchio_model(model)
     also = ["gravity_torque", "mass_matrix", "forward_dynamics", "jacobian"]
-    c = Library(tq.export_c(robot, tmp_path, also=also, frame="tool", float32=float32, libm=seed < 2))
+    c = Library(
+        tq.export_c(robot, tmp_path, also=also, frame="tool", friction=False, float32=float32, libm=seed < 2)
+    )
     for q, v, a in zip(*random_state(robot, rng, 5), strict=True):
         position, data = pinocchio_position(model, q), peer.createData()
         tau = pin.rnea(peer, data, position, v, a).copy()

@@ -53,9 +53,9 @@ def test_the_command_passes_every_option_on(tmp_path, arm):
     assert 0 < summary["functions"]["inverse_dynamics"]["relative_error"] < 1e-6
 
 
-def test_the_command_reports_float32s_error_and_friction_left_out(tmp_path):
+def test_the_command_reports_float32s_error(tmp_path):
     done = torqline("export", "puma560", "-o", tmp_path, "--float32")
-    assert "worst error" in done.stdout and "--friction" in done.stderr
+    assert "worst error" in done.stdout
     assert "Worst error: " in (tmp_path / "puma560.h").read_text()
 
 

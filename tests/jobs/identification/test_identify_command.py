@@ -37,7 +37,7 @@ def test_other_commands_load_the_result_and_count_offsets_as_friction(log):
     assert "The fit is good" in run.stdout and "error before" in run.stdout
     with_friction, without = (
         torqline("torques", "fitted.toml", "log.csv", "--json", *flag).json["joints"]["joint2"]["rms_error"]
-        for flag in (["--friction"], [])
+        for flag in ([], ["--no-friction"])
     )
     assert with_friction < 0.06 < 0.5 < without
     assert tq.load("fitted.toml").friction_torque([0, 0]) == pytest.approx([0.2, 0.2], abs=0.02)

@@ -73,12 +73,13 @@ def test_friction_and_limits_by_choice():
         "arm.toml",
         '[joints.joint2]\ntype = "revolute"\nviscous = 0.5\neffort_limit = 5\nupper = 0.2\nlower = -1',
     )
-    assert "friction is left out" in simulate(robot=robot).stderr
     known, unknown = (
-        simulate("--friction", "--no-limits", "--json", *more, robot=robot).json
-        for more in ([], ["--no-compensation"])
+        simulate("--no-limits", "--json", *more, robot=robot).json for more in ([], ["--no-compensation"])
     )
     assert max(column(known, "max_error")) < 1e-5 < 1e-2 < max(column(unknown, "max_error"))
+    rigid = simulate("--no-friction", "--no-limits", "--json", robot=robot).json
+    assert max(column(rigid, "max_error")) < 1e-5
+    assert column(rigid, "peak_torque")[1] != pytest.approx(column(known, "peak_torque")[1], rel=0.01)
     assert known["findings"] == ["The position limit, which is not simulated, was passed on joint2."]
 
 

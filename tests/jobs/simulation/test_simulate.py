@@ -36,7 +36,7 @@ def test_unforced_motion_conserves_energy_with_every_joint(options):
     rng = np.random.default_rng(11)
     robot = Robot(random_model(rng, 3, **options))
     q, v, _ = random_state(robot, rng)
-    run = tq.simulate(robot, duration=1, q0=q, v0=v)
+    run = tq.simulate(robot, duration=1, q0=q, v0=v, friction=False)
     assert np.ptp(energy(run)) < 1e-8 * robot.kinetic_energy(run.q, run.v).max()
 
 
@@ -80,11 +80,11 @@ def test_torque_limits(slider):
     assert_allclose(swept.saturation_time[:, 0], [0.4, 0.1, 0])
 
 
-def test_viscous_friction_and_offset_act_only_on_request(slider):
+def test_viscous_friction_and_offset_act_unless_left_out(slider):
     robot = slider(viscous=3.0, torque_offset=0.6)
-    run = tq.simulate(robot, duration=1, v0=[1], friction=True)
+    run = tq.simulate(robot, duration=1, v0=[1])
     assert_allclose(run.v[:, 0], 1.2 * np.exp(-1.5 * run.t) - 0.2, atol=1e-12)
-    assert tq.simulate(robot, duration=1, v0=[1]).v[-1] == 1
+    assert tq.simulate(robot, duration=1, v0=[1], friction=False).v[-1] == 1
 
 
 @pytest.mark.parametrize("options", [{"coulomb": 4.0}, {"gear": -40.0}], ids=str)

@@ -32,7 +32,7 @@ def test_friction_that_is_not_stiff_keeps_the_step(slider, integrator):
     assert (
         tq.simulate(slider(viscous=1900.0), duration=0.01, friction=True, integrator=integrator).step == 1e-3
     )
-    assert tq.simulate(slider(viscous=1e6), duration=0.01, integrator=integrator).step == 1e-3
+    assert tq.simulate(slider(viscous=1e6), duration=0.01, friction=False, integrator=integrator).step == 1e-3
 
 
 @pytest.mark.parametrize("viscous", [3.0, 3e3])

@@ -166,15 +166,15 @@ def test_a_wrench_in_local_axes_turns_with_the_frame():
     assert figures(run, "peak_torque") == pytest.approx([20, 10])
 
 
-def test_friction_is_left_out_unless_asked_for(tmp_path):
+def test_friction_counts_unless_left_out(tmp_path):
     (tmp_path / "arm.toml").write_text('format = 1\nextends = "two-link"\n[joints.joint1]\nviscous = 3\n')
     write_log("log.csv", [0, 0.01], [[0, 0], [0.02, 0]], v=[2, 0])
-    without, with_it = (
+    runs = [
         torqline("torques", "arm.toml", "log.csv", "--gravity", "0", "--json", *x)
-        for x in ([], ["--friction"])
-    )
-    assert "--friction" in without.stderr and "--friction" not in with_it.stderr
-    assert [figures(run, "peak_torque")[0] for run in (without, with_it)] == pytest.approx([0, 6], abs=1e-12)
+        for x in (["--no-friction"], ["--friction"], [])
+    ]
+    assert [run.json["friction"] for run in runs] == [False, True, True]
+    assert [figures(run, "peak_torque")[0] for run in runs] == pytest.approx([0, 6, 6], abs=1e-12)
 
 
 @pytest.mark.parametrize("chunk_rows", [1, 7, 64])

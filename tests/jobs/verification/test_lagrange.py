@@ -21,7 +21,7 @@ def assert_close(ours, theirs, share=1e-11):
 def assert_methods_agree(model, rng):
     robot = tq.Robot(model)
     q, v, a = random_state(robot, rng, 5)
-    assert_close(robot.inverse_dynamics(q, v, a), Lagrangian(model).terms(q, v).torque(v, a))
+    assert_close(robot.inverse_dynamics(q, v, a, friction=False), Lagrangian(model).terms(q, v).torque(v, a))
 
 
 def test_two_link_arm_has_the_closed_form():

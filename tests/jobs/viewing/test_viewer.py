@@ -149,7 +149,7 @@ def test_it_stays_on_this_machine(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["ur5e", "--friction"], "need a MOTION"),
+        (["ur5e", "--span", "1:2"], "need a MOTION"),
         (["ur5e", "--degrees"], "need a MOTION"),
         (["ur5e", "--port", "70000"], "--port"),
         (["ur5e", ROOT / "examples/pick_and_place.toml", "--span", "90:"], "no row lies between"),

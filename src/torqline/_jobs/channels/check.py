@@ -58,7 +58,7 @@ class ChannelCheck:
         self.sample, self.excerpt = Sample(robot, loaded), Excerpt(robot, log.rate, loaded)
 
     def _model(self, q: Array, v: Array, a: Array, *loads: Array) -> Array:
-        return sum(loads, self._robot.inverse_dynamics(q, v, a, wrenches=self._wrenches))
+        return sum(loads, self._robot.inverse_dynamics(q, v, a, self._wrenches, friction=False))
 
     def _small_torques(self) -> Array:
         """(nv,): a few percent of what the joint, and the strongest like it, need at random states."""

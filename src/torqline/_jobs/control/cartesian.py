@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from torqline._base.errors import TorqlineError
+from torqline._base.numbers import boolean
 from torqline._jobs.control.controllers import Controller
 from torqline._jobs.control.laws import Gains, Target
 from torqline._jobs.control.task_laws import Goal, TaskLaw
@@ -62,11 +63,14 @@ class CartesianController(Controller):
         null_kd: ArrayLike = 10.0,
         rate: float = 1000.0,
         look_ahead: bool = True,
-        friction: bool = False,
+        friction: bool | None = None,
     ) -> None:
         if not hasattr(self, "_impedance"):
             raise TypeError("this is a base class. Use OperationalSpace or CartesianImpedance.")
-        mechanism, axes = mechanism_of(arguments.jointed(robot)), 6 if orientation else 3
+        mechanism, axes = (
+            mechanism_of(arguments.jointed(robot)),
+            6 if boolean("orientation", orientation) else 3,
+        )
         if robot.floating:
             raise TorqlineError(
                 f"{robot.name} has a floating base, but Cartesian control needs a fixed one. Use ComputedTorque, "

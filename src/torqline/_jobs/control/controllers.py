@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import finite, positive
+from torqline._base.numbers import boolean, finite, positive
 from torqline._dynamics.drivetrain import along
 from torqline._jobs.control import laws
 from torqline._jobs.control.laws import Gains, Target
@@ -44,7 +44,8 @@ class Controller:
         rate: ticks a second; each torque is held for one period.
         look_ahead: work out the model's torque for the middle of the period, which cancels most of the
             error that holding it causes.
-        friction: add the model's friction, at the desired velocity and the model's load.
+        friction: add the model's friction, at the desired velocity and the model's load. By default it is
+            added, unless the robot is a bare URDF or xacro.
 
     The code is compiled here, so the first tick is as quick as the rest.
     """
@@ -59,7 +60,7 @@ class Controller:
         kd: ArrayLike,
         rate: float = 1000.0,
         look_ahead: bool = True,
-        friction: bool = False,
+        friction: bool | None = None,
     ) -> None:
         if not hasattr(self, "_kind"):
             raise TypeError("Controller is a base class. Use ComputedTorque, PDGravity or PDFeedforward.")
@@ -75,11 +76,11 @@ class Controller:
         gains: Sequence[Array],
         rate: float,
         look_ahead: bool,
-        friction: bool,
+        friction: bool | None,
     ) -> None:
         self._robot, self._law = robot, law
-        self._rate, self._friction = positive("rate", rate), bool(friction)
-        self._ahead = 0.5 / self._rate if look_ahead else 0.0
+        self._rate, self._friction = positive("rate", rate), mechanism_of(robot).counts_friction(friction)
+        self._ahead = 0.5 / self._rate if boolean("look_ahead", look_ahead) else 0.0
         self._gains = np.ascontiguousarray(arguments.joined(*gains, np.array([self._ahead])))
         (positions, axes), mechanism = arguments.joint_sizes(robot), mechanism_of(robot)
         sizes = {"q": robot.nq, "v": robot.nv, "q_desired": positions, "v_desired": axes, "a_desired": axes}

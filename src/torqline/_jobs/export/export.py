@@ -13,6 +13,7 @@ from torqline._backends.c import writer as c
 from torqline._backends.c.dialect import Dialect
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import PathLike, replacing
+from torqline._base.numbers import boolean
 from torqline._jobs.export import compiled
 from torqline._jobs.export import options as _options
 from torqline._jobs.export.functions import traced
@@ -38,7 +39,7 @@ def export_c(
     runtime: Iterable[str] | str = (),
     frame: str | None = None,
     wrench_axes: Literal["world", "local"] = "world",
-    friction: bool = False,
+    friction: bool | None = None,
     float32: bool = False,
     libm: bool = True,
     examples: Mapping[str, ArrayLike] | None = None,
@@ -55,21 +56,21 @@ def export_c(
         runtime: what to leave as arguments: "payload", "gravity", "wrench", or "all".
         frame: that of the Jacobian, the payload and the wrench. The default is the arm's tip.
         wrench_axes: "world", or "local" for the frame's own.
-        friction: add the model's friction to inverse and forward dynamics and to the computed torque.
+        friction: add the model's friction to inverse and forward dynamics and to the computed torque. By
+            default it is added, unless the robot is a bare URDF or xacro.
         float32: use `float` throughout, and measure the error that this costs.
-        libm: if false, the code has its own sine and cosine, and needs no library.
+        libm: if false, the code has its own sine, cosine and exponential, and needs no library.
         examples: for a `Function`, values of its arguments by name, one row or many, for the self-test. Those left
             out are drawn at random.
     """
+    float32, libm = boolean("float32", float32), boolean("libm", libm)
     if isinstance(robot, Function):
         if also or runtime or frame is not None or wrench_axes != "world" or friction:
             raise TorqlineError(
                 "also, runtime, frame, wrench_axes and friction are for a robot. A Function is exported as it is."
             )
         name = _options.checked_name("function" if name is None else name)
-        return _export_function(
-            robot, folder, Dialect(name, bool(float32), bool(libm), own_roots=False), examples
-        )
+        return _export_function(robot, folder, Dialect(name, float32, libm, own_roots=False), examples)
     if examples is not None:
         raise TorqlineError("examples= is for a Function. A robot is tested in random states.")
     _options.check_size(checked_robot(robot))
@@ -86,10 +87,11 @@ def export_c(
         raise TorqlineError("nothing would use the wrench's axes. Add runtime='wrench' (--runtime wrench).")
     frame = _options.tool_frame(frame, robot, bool({"jacobian", "payload", "wrench"} & {*names, *left_open}))
     name = _options.c_name(name, robot)
-    options = _options.Options(name, names, left_open, frame, wrench_axes, bool(friction), bool(float32))
+    friction = mechanism_of(robot).counts_friction(friction)
+    options = _options.Options(name, names, left_open, frame, wrench_axes, friction, float32)
     paths = _paths(folder, name)
 
-    dialect = Dialect(name, options.float32, bool(libm))
+    dialect = Dialect(name, options.float32, libm)
     functions = [traced(robot, function, options) for function in names]
     given = random_arguments(robot, functions[0], MEASURED_STATES if float32 else 4 * CASES)
     references = [reference(robot, function, given, dialect) for function in functions]
@@ -101,7 +103,7 @@ def export_c(
         self_test(dialect, functions, references),
     )
     _write(dict(zip(paths, texts, strict=True)))
-    return CExport(name, *paths, digest, frame or None, facts)
+    return CExport(name, *paths, digest, frame or None, facts, friction, model_of(robot).left_out)
 
 
 def _export_function(function: Function, folder: PathLike, dialect: Dialect, examples: object) -> CExport:

@@ -29,3 +29,5 @@ class CExport:
     model_hash: str
     frame: str | None  # of the Jacobian, the payload and the wrench
     functions: Mapping[str, ExportedFunction]
+    friction: bool = False  # whether inverse and forward dynamics and the computed torque count it
+    left_out: tuple[str, ...] = ()  # what the robot's file declares and the code lacks, after `strict=False`

@@ -18,6 +18,7 @@ from torqline._base.numbers import Array, positive, real_array
 from torqline._jobs.identification.bodies import link_bodies
 from torqline._jobs.identification.drives import shafts
 from torqline._jobs.identification.unknowns import Unknowns
+from torqline._jobs.left_out import warn_if_left_out
 from torqline._jobs.measurements import root_mean_square
 from torqline._jobs.poses import LEAST_MARGIN
 from torqline._model.limits import limits_of
@@ -79,6 +80,7 @@ def exciting_motion(
             f"{duration:g} s at {rate:g} Hz will not do. Give at least 2 s and 10 Hz, and at most "
             f"{_MOST_VALUES // robot.nv:,} rows."
         )
+    warn_if_left_out(robot)
     room = _Room(robot, around, reach, speed)
     period = duration / math.ceil(duration / _LONGEST_PERIOD)
     weights = _search(room, period, np.random.default_rng(seed))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
-from torqline._base.numbers import positive
+from torqline._base.numbers import boolean, positive
 from torqline._io.logs.stream import Log
 from torqline._jobs.identification import drives, findings
 from torqline._jobs.identification.base import base_parameters
@@ -25,6 +25,7 @@ from torqline._jobs.identification.recordings import Mask, Recording, Survey, pl
 from torqline._jobs.identification.results import Identification
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.identification.validation import Validation
+from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import root_mean_square, without_drives
 from torqline._model.tip import tip_frame
 from torqline._robot.arguments import checked_robot
@@ -98,7 +99,7 @@ def identify(
     recordings, stated = plan(robot, logs, span, validate, carried), robot
     if past_gear := _past_gear(recordings):
         robot = without_drives(stated)
-    overview = survey(robot, recordings, trust_torques)
+    overview = survey(robot, recordings, boolean("trust_torques", trust_torques))
     bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.cutoff or np.inf for x in overview.recordings))
 
     shafts = _shafts(robot, overview) if "drives" in parts or not parts else []
@@ -143,6 +144,7 @@ def identify(
     base = base_parameters(unknowns, solution)
     faults = findings.faults(unknowns, overview, validation, payload, tilt if parts else None)
     faults += findings.on_unknown_factors(factors)
+    faults += left_out(stated)
     model = model_of(fitted) if robot is stated else drives.with_drives_of(model_of(fitted), model_of(stated))
     from_current = all(x.log.tau_from_current for x in overview.recordings)
     if factors and from_current:

@@ -26,13 +26,13 @@ def feels_load(unknowns: Unknowns) -> bool:
 
 def rigid_torques(robot: Robot, rows: Trajectory) -> Array:
     """(N, nv), without rotors and friction: the load of the friction law."""
-    return np.asarray(without_drives(robot).inverse_dynamics(rows.q, rows.v, rows.a))
+    return np.asarray(without_drives(robot).inverse_dynamics(rows.q, rows.v, rows.a, friction=False))
 
 
 def weight_torques(robot: Robot, q: Array) -> Array:
     """(N, nv): the part of the holding torque that is in proportion to gravity."""
     rest = np.zeros((len(q), robot.nv))
-    holding = robot.inverse_dynamics(q, rest, rest)
+    holding = robot.inverse_dynamics(q, rest, rest, friction=False)
     return holding - robot.spring_torque(q) if model_of(robot).springs else holding
 
 
@@ -53,14 +53,14 @@ class Prediction:
     def along(self, rows: Trajectory, gaps: Sequence[int]) -> tuple[Array, Array]:
         """The torque (N, nv) where z is zero, and the columns (N, shaft terms) for `Unknowns.spread`."""
         t, q, v, a = rows.t, rows.q, rows.v, rows.a
-        rigid = self._rigid.inverse_dynamics(q, v, a) if self._rigid else None
+        rigid = self._rigid.inverse_dynamics(q, v, a, friction=False) if self._rigid else None
         parts = [np.empty((0, len(t)))]
         for shaft, dahl in zip(self._unknowns.shafts, self._states, strict=True):
             speeds = np.repeat(v @ shaft.direction[:, None], len(shaft.displacements), axis=1)
             parts.append(shaft.columns(v, a, rigid, dahl.along(t, speeds, gaps)).T)
         columns = np.vstack(parts).T
-        torque = self._robot.inverse_dynamics(q, v, a)
+        torque = self._robot.inverse_dynamics(q, v, a, friction=False)
         if self._unfitted:
-            borne = self._bearing.inverse_dynamics(q, v, a) if self._bearing else torque
+            borne = self._bearing.inverse_dynamics(q, v, a, friction=False) if self._bearing else torque
             torque = torque + self._unfitted.torques(t, v, a, borne, gaps, q)
         return torque + columns @ self._stated, columns

@@ -49,7 +49,9 @@ def with_refined_delays(unknowns: Unknowns, survey: Survey) -> Survey:
 
     def regressors(q: Array, v: Array, a: Array, dahl: Array) -> Iterator[Array]:
         columns = unknowns.columns(q, v, a)
-        nominal = np.stack([robot.inverse_dynamics(q, v, a), robot.gravity_torque(q)], axis=-1)
+        nominal = np.stack(
+            [robot.inverse_dynamics(q, v, a, friction=False), robot.gravity_torque(q)], axis=-1
+        )
         for joint, support in enumerate(unknowns.supports):
             yield np.hstack(
                 [

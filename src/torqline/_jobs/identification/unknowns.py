@@ -135,7 +135,7 @@ class Unknowns:
         model = with_shafts(model_of(robot), {shaft: self.values(shaft, z).tolist() for shaft in shafts})
         if self.bodies and not self.payload:
             model = replace(model, doubts=(), accepted_inertias=())
-        return Robot(model)
+        return Robot(replace(model, rigid_by_default=False))
 
 
 def _prior_scales(shaft: Shaft, torque: Array, speed: Array, acceleration: Array) -> Array:

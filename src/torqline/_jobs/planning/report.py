@@ -11,7 +11,8 @@ import numpy as np
 
 from torqline._base.errors import in_words
 from torqline._base.numbers import Array
-from torqline._report.tables import Table, number_text, percent_text, share_cell
+from torqline._jobs.left_out import left_out
+from torqline._report.tables import Table, number_text, percent_text, share_cell, without_passes
 from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.trajectory import Trajectory, payload_changes
 
@@ -52,6 +53,10 @@ class Overview:
     wheels: Sequence[dict[str, Any]] = ()  # from `wheel_peaks`
 
     @cached_property
+    def unknowns(self) -> list[str]:
+        return left_out(self.robot)
+
+    @cached_property
     def places(self) -> Array:
         return self.robot.pose(self.motion.q, str(self.frame))[:, :3, 3]
 
@@ -77,9 +82,8 @@ class Overview:
             lowest, highest = float(motion.q[:, i].min()), float(motion.q[:, i].max())
             row: dict[str, Any] = {"name": joint.name, "unit": "m" if joint.kind == "prismatic" else "rad"}
             row |= {"lowest": lowest, "highest": highest}
-            row["within_travel"] = bool(
-                limits.lower[i] - 1e-9 <= lowest and highest <= limits.upper[i] + 1e-9
-            )
+            within = bool(limits.lower[i] - 1e-9 <= lowest and highest <= limits.upper[i] + 1e-9)
+            row["within_travel"] = None if within and self.unknowns else within
             for name, x, limit in (
                 ("velocity", motion.v, limits.velocity),
                 ("acceleration", motion.a, limits.acceleration),
@@ -102,14 +106,17 @@ class Overview:
         return [{"mass": mass, "start": start, "end": end} for mass, start, end in runs if mass]
 
     def breaches(self) -> list[str]:
-        """A sentence for each limit of the robot that the motion breaks."""
-        found = [f"{x['name']!r} leaves its range of travel." for x in self.joints if not x["within_travel"]]
-        return found + [
+        """A sentence for each limit of the robot that the motion breaks, or may break."""
+        found = [
+            f"{x['name']!r} leaves its range of travel." for x in self.joints if x["within_travel"] is False
+        ]
+        found += [
             f"{x['name']!r} reaches {share:.1%} of the robot's {name} limit. Slow the move, or set max_{name}."
             for x in self.joints
             for name in ("velocity", "acceleration")
             if (share := x[f"{name}_share"] or 0) > 1 + _SLACK
         ]
+        return found + [f"No pass. {sentence}" for sentence in self.unknowns]
 
     def summary(self) -> dict[str, Any]:
         tool: dict[str, Any] | None = None
@@ -120,7 +127,12 @@ class Overview:
             }
             tool |= {f"peak_{name}": float(x.max()) for name, x in self.tool.items()}
         counts = {"robot": self.robot.name, "duration": self.motion.duration, "rows": len(self.motion)}
-        found = counts | {"joints": self.joints, "tool": tool, "payloads": self.carried}
+        found = counts | {
+            "joints": self.joints,
+            "tool": tool,
+            "payloads": self.carried,
+            "unknowns": self.unknowns,
+        }
         if self.slower is not None:
             found |= {"duration_before": self.slower, "binding": [span._asdict() for span in self.binding]}
             found["exceeded"] = [x for x in self.on_drives if x.verdict == "fail"]
@@ -149,7 +161,8 @@ class Overview:
             for x in self.joints
         ]
         title = f"Motion of {len(self.motion):,} rows over {number_text(self.motion.duration)} s"
-        parts: list[Table | str] = [Table(title, header, rows)]
+        table = Table(title, header, rows)
+        parts: list[Table | str] = [without_passes(table) if self.unknowns else table]
         if tool := self.summary()["tool"]:
             peaks = [
                 f"{number_text(round(tool[f'peak_{name}'], 6))} {unit}" for name, unit in _OF_TOOL.items()

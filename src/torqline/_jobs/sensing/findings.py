@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import in_words
 from torqline._jobs.channels.faults import when
+from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import Span, root_mean_square
 from torqline._jobs.sensing.events import Contact
 from torqline._jobs.sensing.sensor import Outcome, Sensor
@@ -56,8 +57,10 @@ def is_elsewhere(sensor: Sensor, contact: Contact) -> bool:
 
 
 def is_undecided(sensor: Sensor, outcome: Outcome) -> bool:
-    """Whether no contact was seen, but the log cannot rule one out."""
-    return outcome.events == () and bool(sensor.channels.unknown or sensor.log.faults)
+    """Whether no contact was seen, but the log or the model cannot rule one out."""
+    return outcome.events == () and bool(
+        sensor.channels.unknown or sensor.log.faults or left_out(sensor.robot)
+    )
 
 
 def summary(sensor: Sensor, outcome: Outcome) -> str:
@@ -70,7 +73,7 @@ def summary(sensor: Sensor, outcome: Outcome) -> str:
         text += f" What acts on {in_words(joints)} alone is unknown."
     if sensor.log.faults:
         text += " The motion failed its check, so none of this is sure: see the warnings."
-    return text
+    return " ".join([text, *left_out(sensor.robot)])
 
 
 def _what_was_seen(sensor: Sensor, outcome: Outcome) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._jobs.left_out import left_out
 from torqline._jobs.sensing import findings
 from torqline._jobs.sensing.sensor import Outcome, Piece, Sensor
 from torqline._jobs.sensing.wrenches import COMPONENTS
@@ -70,6 +71,7 @@ def summary(sensor: Sensor, outcome: Outcome) -> dict[str, Any]:
         "peak_force_time": outcome.peak_force_time,
         "peak_force_is_lower_bound": findings.is_lower_bound(sensor),
         "unknown": sensor.channels.unknown,
+        "unknowns": left_out(sensor.robot),
         "channel_faults": sensor.channels.faults,
         "observable_share": dict(zip(COMPONENTS, outcome.observed, strict=True)),
         "events": outcome.events,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._jobs.left_out import left_out
 from torqline._jobs.sensing.events import Contact
 from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
 
@@ -34,7 +35,7 @@ class Sensing:
     wrench: Array = field(repr=False)  # (N, 6) at `frame`, from the observer; NaN where not observable
     unknown: tuple[
         tuple[float, float], ...
-    ] = ()  # s; where torques are lacking, so that a contact may be missed
+    ] = ()  # s; where torques or part of the robot are lacking, so that a contact may be missed
     tare: Array | None = None  # (nv,) N·m, taken out of the estimates; NaN where a joint was not tared
 
     @property
@@ -55,6 +56,7 @@ def sense(
     force_only: bool | None = None,
     trust_torques: bool = False,
     tare: tuple[float | None, float | None] | None = None,
+    friction: bool = True,
 ) -> Sensing:
     """The external joint torques along a log, the wrench at a frame that explains them, and the contacts.
 
@@ -69,8 +71,9 @@ def sense(
             only if fewer than six axes move the frame.
         trust_torques: accept torques that are far out of scale with the robot's masses.
         tare: a span (start, end) in which the robot stands untouched. What it reads there counts as zero.
+        friction: False leaves out the model's friction, which then reads as external torque.
 
-    Friction and rotor inertia are always included. The result holds every row; the command streams.
+    Rotor inertia is always included. The result holds every row; the command streams.
     """
     from torqline._jobs.sensing import findings
     from torqline._jobs.sensing.sensor import Sensor
@@ -86,6 +89,7 @@ def sense(
         force_only=force_only,
         trust_torques=trust_torques,
         tare=tare,
+        friction=friction,
     )
     pieces: list[tuple[Array, ...]] = []
     outcome = sensor.run(lambda x, wrench, _: pieces.append((x.motion.t, x.residual, x.observer, wrench)))
@@ -101,6 +105,6 @@ def sense(
         residual,
         observer,
         wrench,
-        unknown=sensor.channels.unknown,
+        unknown=((float(t[0]), float(t[-1])),) if left_out(robot) else sensor.channels.unknown,
         tare=sensor.tare,
     )

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import Array, positive
+from torqline._base.numbers import Array, boolean, positive
 from torqline._io.logs.stream import Log, LogStream, one_log, open_log
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import ChannelCheck
+from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.measurements import (
     Sample,
     Span,
@@ -95,8 +96,11 @@ class Sensor:
         force_only: bool | None,
         trust_torques: bool,
         tare: object = None,
+        friction: bool = True,
     ) -> None:
-        checked_robot(robot)
+        robot = with_friction_if(friction, checked_robot(robot))
+        trust_torques = boolean("trust_torques", trust_torques)
+        force_only = None if force_only is None else boolean("force_only", force_only)
         if free is not None and thresholds is not None:
             raise TorqlineError("thresholds are learnt from free motion or given, not both. Keep one.")
         self.robot, self.gain, self._trusted = robot, positive("the gain", gain, "1/s"), trust_torques
@@ -141,7 +145,7 @@ class Sensor:
         edge = _EDGE_PERIODS / log.cutoff if log.cutoff and "v" in log.derived else 0.0
         for (motion, follows), (_, goes_on) in pairwise(chain(_runs(channels.cleaned(log)), [(None, False)])):
             assert motion is not None and motion.tau is not None
-            without = robot.inverse_dynamics(motion.q, motion.v, motion.a)
+            without = robot.inverse_dynamics(motion.q, motion.v, motion.a, friction=False)
             dahl = friction.states(motion.t, motion.v, () if follows else (0,))
             modelled = without + friction.at_states(motion.v, motion.a, without, dahl, motion.q)
             tau = filled(motion.t, motion.tau, straight=True) + zero

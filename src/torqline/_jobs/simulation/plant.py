@@ -19,7 +19,6 @@ class Plant:
 
     def __init__(self, mechanism: Mechanism) -> None:
         self._model, sources = mechanism.model, mechanism.dynamics.friction_laws
-        self.has_friction = bool(sources)
         # The passive joints of loops have theirs in the neutral pose.
         (*directions, _), _ = with_fault(mechanism.dynamics.friction_directions, self._model.neutral)
         self.effort_bounds = np.array([axis.effort_bounds for axis in coordinates(self._model)]).T.copy()

@@ -100,18 +100,20 @@ def table(run: Simulation) -> Table:
     return Table(f"Tracking over {len(run.t):,} ticks, {run.t[-1]:g} s", header, rows)
 
 
-def verdict(run: Simulation, tolerance: float | None) -> Mark:
-    """Its status is "fail" if the run diverged or missed the tolerance."""
+def verdict(run: Simulation, tolerance: float | None, unknowns: Sequence[str] = ()) -> Mark:
+    """Its status is "fail" if the run diverged or missed the tolerance. Any of `unknowns` rules out a pass."""
     if run.diverged:
         return Mark(f"The run diverged at {run.diverged_at:g} s, and was stopped.", "fail")
     index = int(run.max_error.argmax())
     axis, error = _axes(run)[index], run.max_error[index]
     when = run.t[np.abs(run.error[:, index]).argmax()]
     text = f"The largest error is {_amount(error, axis)}, on {axis.name} at {when:g} s"
+    if tolerance is not None and error > tolerance:
+        return Mark(f"{text}: more than the {_amount(tolerance, axis)} allowed.", "fail")
+    if unknowns:
+        return Mark(" ".join([f"No pass. {text}.", *unknowns]), "warn")
     if tolerance is None:
         return Mark(f"{text}.", "warn" if run.saturation_time.any() else "info")
-    if error > tolerance:
-        return Mark(f"{text}: more than the {_amount(tolerance, axis)} allowed.", "fail")
     return Mark(f"{text}: within the {_amount(tolerance, axis)} allowed.", "pass")
 
 

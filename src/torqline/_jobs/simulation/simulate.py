@@ -12,7 +12,7 @@ import numpy as np
 from torqline._base.arrays import as_rows, check_memory, leading_shape
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
 from torqline._base.labels import in_order
-from torqline._base.numbers import Array, as_floats, finite, positive, real_array
+from torqline._base.numbers import Array, as_floats, boolean, finite, positive, real_array
 from torqline._jobs.control.controllers import Controller, gains_of, law_of
 from torqline._jobs.control.targets import SAME_TIME, targets_at
 from torqline._jobs.simulation import compiled
@@ -49,7 +49,7 @@ def simulate(
     rate: float | None = None,
     step: float | None = None,
     integrator: Literal["rk4", "semi-implicit", "euler"] = "rk4",
-    friction: bool = False,
+    friction: bool = True,
     torque_limits: bool | ArrayLike = True,
     wrenches: Sequence[Scheduled] | None = None,
     position_noise: ArrayLike = 0.0,
@@ -88,7 +88,7 @@ def simulate(
     Leading axes on the start, gains, parameters, torques, limits, wrenches, noise or inertias make a batch.
     A run that diverges stops, with a `TorqlineWarning` and its time in `diverged_at`.
     """
-    plant = arguments.jointed(robot)
+    plant, friction = arguments.jointed(robot), boolean("friction", friction)
     positions, axes = arguments.joint_sizes(plant)
     if not isinstance(integrator, str) or integrator not in INTEGRATORS:
         raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS))
@@ -152,7 +152,7 @@ def simulate(
     system = ClosedLoop(
         *(plant.nq, plant.nv, positions, axes),
         integrator=integrator,
-        friction=bool(friction and plant_of(plant).has_friction),
+        friction=friction,
         sticking=plant_of(plant).sticking if friction else (),
         friction_states=len(mechanism_of(plant).tree.stateful) if friction else 0,
         wrenches=tuple((*load.place, load.values.shape[-1]) for load in loads),

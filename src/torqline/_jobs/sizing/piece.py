@@ -133,11 +133,13 @@ class Piece:
     @property
     def holding_torque(self) -> Array:
         rest = np.zeros(self.v.shape[1])
-        return self.of_joints(self._dynamics(rest, rest, friction=False))
+        return self.of_joints(self._dynamics(rest, rest, friction=True))
 
     @cached_property
     def joint_loads(self) -> JointLoads:
-        return self.gearing.robot.joint_loads(self.q, self.v, self.a, self.wrenches, inertias=self.inertias)
+        return self.gearing.robot.joint_loads(
+            self.q, self.v, self.a, self.wrenches, friction=True, inertias=self.inertias
+        )
 
     def _motor_loads(self) -> Sequence[Array | float]:
         """The rigid-body load at each motor, if any drive's friction grows with it."""

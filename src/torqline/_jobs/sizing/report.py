@@ -59,6 +59,8 @@ def findings(sizing: Sizing, chosen: bool) -> list[str]:
     sentences += sizing.unknowns if sizing.verdict == "fail" else sizing.unknowns[1:]
     if (balance := sizing._balance) and balance.sound:  # noqa: SLF001
         sentences += balance.findings()
+    if not sizing.friction and model_of(sizing.robot).has_friction:
+        sentences.append("The model's friction is left out, as was asked.")
     sentences += workspace_findings(sizing, chosen)
     if chosen and sizing.drives:
         if unserved := [name for name, drive in sizing.drives.items() if drive.verdict == "fail"]:
@@ -179,7 +181,9 @@ def _plots(sizing: Sizing) -> dict[str, Figure]:
     if path:
         caption = "The cycle over each torque-speed envelope. Above the axis it drives; below, it brakes."
         made[caption] = plots.envelopes(sizing)
-        made["Joint torques along the cycle, with friction and rotor inertia."] = plots.torques(sizing)
+        made[f"Joint torques along the cycle, with {'friction and ' * sizing.friction}rotor inertia."] = (
+            plots.torques(sizing)
+        )
         made["Each winding through a cycle that has repeated for long."] = plots.windings(sizing)
     return {caption: figure for caption, figure in made.items() if figure}
 
@@ -188,7 +192,8 @@ def _assumptions(sizing: Sizing, chosen: bool, free_floating: bool) -> list[str]
     lossless = [name for name, x in sizing.drives.items() if x.ratio != 1 and x.gear.efficiency == 1]
     weightless = [name for name, x in sizing.drives.items() if not x.motor.rotor_inertia]
     unheated = [name for name, x in sizing.drives.items() if x.voltage and x.temperature is None]
-    friction = "is included" if model_of(sizing.robot).has_friction else "is not stated, and counts as zero"
+    counted = "is included" if sizing.friction else "is left out"
+    friction = counted if model_of(sizing.robot).has_friction else "is not stated, and counts as zero"
     statements = {
         "The motion is one whole cycle, pauses included, and repeats without end.": len(sizing.t),
         f"Links are rigid. Friction {friction}. No brake holds a joint at rest.": True,

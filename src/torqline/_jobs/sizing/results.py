@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,6 +83,21 @@ def verdict_of(checks: Iterable[Check], *, complete: bool = True) -> Verdict:
     checks = list(checks)
     worst, complete = binding(checks), complete and not any(map(is_unknown, checks))
     return worst.verdict if worst and (complete or worst.verdict == "fail") else "not checked"
+
+
+def withheld(result: Any) -> Any:
+    """A copy of a result in which every "pass", down to each check, is "not checked"."""
+    if isinstance(result, dict):
+        return {name: withheld(x) for name, x in result.items()}
+    if isinstance(result, list):
+        return [withheld(x) for x in result]
+    if not hasattr(result, "verdict"):
+        return result
+    changed = copy(result)
+    vars(changed).update(
+        withheld(vars(result)), verdict="fail" if result.verdict == "fail" else "not checked"
+    )
+    return changed
 
 
 @dataclass(frozen=True)
@@ -224,6 +240,7 @@ class Sizing:
     workspace: Workspace | None = (
         None  # None if the robot floats, or if nothing asks for it and it has no limits
     )
+    friction: bool = True  # whether the model's friction was counted. `robot` keeps it either way
     _balance: Balance | None = field(default=None, repr=False)
     _path: Path | None = field(default=None, repr=False)
 

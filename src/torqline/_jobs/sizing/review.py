@@ -40,7 +40,7 @@ class _Loads:
         a = np.hstack([self.piece.a[:, : self.base], joint_acceleration])
         if self.piece.free_floating:
             base, inertias = slice(self.base), self.piece.inertias
-            thrust = self.robot.inverse_dynamics(q, v, a, inertias=inertias)[:, base, None]
+            thrust = self.robot.inverse_dynamics(q, v, a, friction=False, inertias=inertias)[:, base, None]
             masses = self.robot.mass_matrix(q, inertias=inertias)[:, base, base]
             a[:, base] -= np.linalg.solve(masses, thrust)[..., 0]
         return replace(self.piece, q=q, v=v, a=a, timing=None).duties
@@ -120,7 +120,7 @@ class _Review:
 
 
 def _joint_loads(x: Piece) -> Array:
-    return x.gearing.robot.joint_loads(x.q, x.v, x.a, wrenches=x.wrenches, inertias=x.inertias).joints
+    return x.gearing.robot.joint_loads(x.q, x.v, x.a, x.wrenches, friction=True, inertias=x.inertias).joints
 
 
 def tilting(piece: Piece, index: int, offset: float, joint_loads: Array | None = None) -> Array | None:

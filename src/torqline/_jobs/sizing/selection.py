@@ -49,7 +49,7 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
         if chosen == before:
             break
     drives = tuple(chosen.get(index, drive) for index, drive in enumerate(bare.drives))
-    return cycle.with_model(replace(_carrying(bare, chosen, mounts), drives=drives))
+    return cycle.with_model(replace(_carrying(bare, chosen, mounts), drives=drives, rigid_by_default=False))
 
 
 def _turns(model: Model, drive: Drive) -> bool:

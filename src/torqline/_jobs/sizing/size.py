@@ -15,7 +15,10 @@ from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.files import PathLike
+from torqline._base.numbers import boolean
 from torqline._io.logs.stream import Log, LogStream, open_log
+from torqline._jobs.frictionless import with_friction_if, with_friction_of
+from torqline._jobs.left_out import left_out
 from torqline._jobs.sizing import headroom, unknowns
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
@@ -23,7 +26,15 @@ from torqline._jobs.sizing.duty import Terms
 from torqline._jobs.sizing.figures import Figures
 from torqline._jobs.sizing.payload_diagram import payload_diagram
 from torqline._jobs.sizing.region import Region, check_bounded, stated_rates
-from torqline._jobs.sizing.results import DriveSizing, JointSizing, Sizing, Workspace, binding, verdict_of
+from torqline._jobs.sizing.results import (
+    DriveSizing,
+    JointSizing,
+    Sizing,
+    Workspace,
+    binding,
+    verdict_of,
+    withheld,
+)
 from torqline._jobs.sizing.rows import Rows
 from torqline._jobs.sizing.selection import with_chosen_drives
 from torqline._jobs.sizing.supply import Supply, supply_of
@@ -60,6 +71,7 @@ def size(
     workspace: bool = False,
     max_velocity: ArrayLike | None = None,
     max_acceleration: ArrayLike | None = None,
+    friction: bool = True,
 ) -> Sizing:
     """Checks a robot's joints, motors and gears against a motion that repeats without end, its workspace, or both.
 
@@ -82,11 +94,13 @@ def size(
         max_velocity, max_acceleration: it must also reach these in every pose, on all joints at once and in the
             worst directions. Each is one number or (nv,). One that is left out or infinite is the joint's own
             limit. Either implies `workspace`.
+        friction: False leaves out the model's friction. The gears' efficiency still counts.
 
-    Friction and rotor inertia are always included. A limit that is not stated is reported as not checked.
+    Rotor inertia is always included. A limit that is not stated is reported as not checked.
     Sparse rows are interpolated. What was to be settled and was not is in `unknowns`, and rules out a pass.
     """
-    checked_robot(robot)
+    stated, robot = model_of(checked_robot(robot)), with_friction_if(friction, robot)
+    free_floating, workspace = boolean("free_floating", free_floating), boolean("workspace", workspace)
     terms = checked_terms(safety_factor, ambient, life, stop_time)
     files = [catalogue] if isinstance(catalogue, str | os.PathLike) else catalogue
     parts = None if files is None else read_catalogue(files)
@@ -109,7 +123,7 @@ def size(
     rates = stated_rates(robot, max_velocity, max_acceleration)
     frame = _payload_frame(robot, payload_frame, payload_com)
 
-    rows, support, unknown = None, None, []
+    rows, support, unknown = None, None, left_out(robot)
     if motion is not None:
         stream = open_log(motion, robot, joints_only=free_floating)
         support = _support(
@@ -119,7 +133,7 @@ def size(
         if free_floating:
             for chunk in rows:
                 refuse_payload(chunk.motion, "size --free-floating")
-        unknown = rows.unknowns(stream.faults)
+        unknown += rows.unknowns(stream.faults)
     cycle = Cycle(robot, rows, terms, free_floating, support=support)
     _check_torques(cycle)
     _check_transmission(cycle)
@@ -135,7 +149,7 @@ def size(
     motion_is_known = not unknown
 
     diagram = None
-    if cycle.reach and frame and verdict_of(cycle.reach.checks) == "pass":
+    if cycle.reach and frame and verdict_of(cycle.reach.checks, complete=not stated.left_out) == "pass":
         com = np.zeros(3) if payload_com is None else np.asarray(payload_com, float)
         diagram, worst = payload_diagram(cycle.reach, frame, com)
         cycle = replace(cycle, extremes=cycle.reach.extremes.with_points(worst))
@@ -152,7 +166,7 @@ def size(
         if frame:
             payload, payload_limit = headroom.max_payload(cycle, frame, payload_com)
     figures = Figures(cycle, in_memory=isinstance(motion, Trajectory))
-    return Sizing(
+    sizing = Sizing(
         verdict=verdict_of(cycle.checks, complete=not unknown),
         binding=binding(cycle.checks),
         joints=_joints(cycle, figures, reach, motion_is_known),
@@ -167,7 +181,8 @@ def size(
         duration=float(rows.seconds) if rows else 0.0,
         safety_factor=terms.safety_factor,
         ambient=terms.ambient,
-        robot=cycle.robot,
+        robot=cycle.robot if friction else Robot(with_friction_of(model_of(cycle.robot), stated)),
+        friction=bool(friction),
         t=figures.series("t"),
         torque=figures.series("torque").reshape(-1, len(cycle.axes)),
         speed=figures.series("speed").reshape(-1, len(cycle.axes)),
@@ -177,6 +192,7 @@ def size(
         _balance=cycle.balance,
         _path=figures.path,
     )
+    return withheld(sizing) if stated.left_out else sizing
 
 
 def checked_terms(

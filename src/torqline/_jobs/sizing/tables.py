@@ -7,7 +7,7 @@ from torqline._jobs.sizing.review_report import review_tables
 from torqline._jobs.sizing.wording import FIGURES, OUTCOME_HEADER, amounts, outcome, rounded
 from torqline._jobs.sizing.workspace_report import workspace_tables
 from torqline._model.coordinates import coordinates
-from torqline._report.tables import Cell, Table, life_text, share_cell, with_figures
+from torqline._report.tables import Cell, Table, life_text, share_cell, with_figures, without_passes
 from torqline._robot.robot import model_of
 
 # Each heading, with the units of a turning joint, and the field under it.
@@ -57,7 +57,8 @@ def tables(sizing: Sizing, *, every_check: bool = False) -> list[Table]:
         note = f"Demands include the safety factor of {sizing.safety_factor:g} on every torque."
         header = ("part", "check", "demand", "limit", "unit", "usage")
         shown.append(Table("Every check", header, rows, note if sizing.safety_factor != 1 else ""))
-    return [with_figures(table, FIGURES) for table in shown if table.rows]
+    shown = [with_figures(table, FIGURES) for table in shown if table.rows]
+    return [without_passes(table) for table in shown] if sizing.unknowns else shown
 
 
 def _of_joints(sizing: Sizing, names: list[str], columns: Mapping[str, str]) -> list[list[Cell]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import Array, positive
+from torqline._base.numbers import Array, boolean, positive
 from torqline._jobs.space.recoil import floating
 from torqline._model.coordinates import BASE_AXES
 from torqline._robot.arguments import by_axis, vector, whole_position
@@ -61,6 +61,7 @@ def capture(
         velocity, angular_velocity: (3,) of its centre of mass (m/s) and its tumble (rad/s), in world axes.
         brakes: the joints are locked through the impact and end at rest. Otherwise they give way freely.
     """
+    brakes = boolean("brakes", brakes)
     position = vector("q", whole_position(floating(robot), q), robot.nq)
     before, kilograms = vector("v", by_axis(robot, "v", v), robot.nv), positive("mass", mass)
     combined = robot.with_payload(frame, kilograms, com, inertia)

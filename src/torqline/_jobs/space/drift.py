@@ -55,7 +55,7 @@ def free_motion(
     *,
     start: ArrayLike | None = None,
     momentum: ArrayLike | None = None,
-    friction: bool = False,
+    friction: bool = True,
     after: FreeMotion | None = None,
 ) -> FreeMotion:
     """The torques, the reaction and the base's drift along a motion of the joints.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import Array
+from torqline._base.numbers import Array, boolean
 from torqline._jobs.control.laws import free_base_dynamics
 from torqline._model.coordinates import BASE_AXES
 from torqline._robot.arguments import (
@@ -100,7 +100,7 @@ def recoil(
     a: ArrayLike,
     *,
     momentum: ArrayLike | None = None,
-    friction: bool = False,
+    friction: bool = True,
 ) -> Recoil:
     """The joint torques for a joint motion, and the reaction of a base that nothing holds.
 
@@ -118,14 +118,14 @@ def recoil(
     inputs = {name: array.shape[-1:] for name, array in given.items()}
     outputs = [(robot.nq,), (robot.nv,), (robot.nv,), (axes,)]
     function = mechanism_of(robot).compile(
-        _recoil, inputs, outputs, base=robot.body_names[0], friction=bool(friction)
+        _recoil, inputs, outputs, base=robot.body_names[0], friction=boolean("friction", friction)
     )
     whole_q, whole_v, whole_a, tau = function(*given.values())
     # Only the arm acts on the base, so the reaction is what the base alone needs to move as it does.
     base_alone = robot.inertial_parameters
     base_alone[1:] = 0.0
-    reaction = robot.inverse_dynamics(whole_q, whole_v, whole_a, inertias=base_alone)[..., :BASE_AXES]
-    return Recoil(whole_q, whole_v, whole_a, tau, reaction.copy())
+    reaction = robot.inverse_dynamics(whole_q, whole_v, whole_a, friction=False, inertias=base_alone)
+    return Recoil(whole_q, whole_v, whole_a, tau, reaction[..., :BASE_AXES].copy())
 
 
 def holding_wrench(robot: Robot, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Array:
@@ -136,4 +136,4 @@ def holding_wrench(robot: Robot, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Ar
     robot = weightless(robot)
     still = np.zeros(BASE_AXES)
     v, a = (joined(still, joint_rates(robot, name, x)) for name, x in (("v", v), ("a", a)))
-    return robot.inverse_dynamics(whole_position(robot, q), v, a)[..., :BASE_AXES].copy()
+    return robot.inverse_dynamics(whole_position(robot, q), v, a, friction=False)[..., :BASE_AXES].copy()

@@ -11,6 +11,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.numbers import Array, finite
+from torqline._jobs.left_out import warn_if_left_out
 from torqline._jobs.space.coupling import base_response
 from torqline._jobs.space.recoil import Recoil, recoil, weightless
 from torqline._model.coordinates import BASE_AXES
@@ -51,7 +52,7 @@ def hold_attitude(
     wheels: Sequence[str],
     *,
     speeds: ArrayLike = 0.0,
-    friction: bool = False,
+    friction: bool = True,
 ) -> HeldAttitude:
     """The speeds and torques with which the joints `wheels` keep a free base from turning.
 
@@ -64,6 +65,7 @@ def hold_attitude(
     A wheel that passes its limit of speed or torque gets a `TorqlineWarning`.
     """
     robot = weightless(robot)
+    warn_if_left_out(robot)
     names = _wheel_names(robot, wheels)
     own = [robot.joint_names.index(name) for name in names]
     start = finite("speeds", speeds)

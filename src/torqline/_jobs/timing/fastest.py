@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import positive
+from torqline._base.numbers import boolean, positive
+from torqline._jobs.frictionless import with_friction_if
+from torqline._jobs.left_out import warn_if_left_out
 from torqline._robot.arguments import jointed, whole_motion
 from torqline._trajectory.profiles import DEFAULT_RATE
 from torqline._trajectory.trajectory import Trajectory
@@ -25,6 +27,7 @@ def fastest(
     ambient: float = 25.0,
     wrenches: Sequence[Wrench] | None = None,
     rate: float = DEFAULT_RATE,
+    friction: bool = True,
 ) -> Trajectory:
     """The same path in the least time that the limits of the joints, motors and gears allow.
 
@@ -38,9 +41,10 @@ def fastest(
         ambient: °C around the motors.
         wrenches: steady external loads.
         rate: rows a second.
+        friction: False leaves out the model's friction.
 
-    A joint that moves with no known limit gets a `TorqlineWarning`. It is an error if the robot cannot hold some
-    pose of the path.
+    A joint that moves with no known limit gets a `TorqlineWarning`, and so does a robot that lacks part of its file
+    (`strict=False`). It is an error if the robot cannot hold some pose of the path.
     """
     from torqline._jobs.timing.demands import Demands  # sizing and SciPy's splines load slowly
     from torqline._jobs.timing.solver import Timing
@@ -58,6 +62,7 @@ def fastest(
         raise TorqlineError(
             "the motion has a gap, where its path is unknown. Use the part on one side of it."
         )
-    demands = Demands(robot, safety_factor, ambient, wrenches)
+    demands = Demands(with_friction_if(friction, robot), safety_factor, ambient, wrenches)
+    warn_if_left_out(robot)
     timing = Timing(demands, motion, positive("rate", rate))
-    return timing.continuous() if continuous else timing.within({})
+    return timing.continuous() if boolean("continuous", continuous) else timing.within({})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from torqline._jobs.frictionless import with_friction_if
 from torqline._robot.arguments import jointed, whole_motion
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def nearest_limits(
     safety_factor: float = 1.0,
     ambient: float = 25.0,
     wrenches: Sequence[Wrench] | None = None,
+    friction: bool = True,
 ) -> list[LimitSpan]:
     """Which limit of a joint or a drive is nearest along a motion, span by span. The options are those of `fastest`.
 
@@ -45,7 +47,7 @@ def nearest_limits(
     from torqline._jobs.timing.demands import Demands  # sizing loads slowly
 
     motion = whole_motion(jointed(robot), motion)
-    demands = Demands(robot, safety_factor, ambient, wrenches).in_poses_of(motion)
+    demands = Demands(with_friction_if(friction, robot), safety_factor, ambient, wrenches).in_poses_of(motion)
     limits = [x for x in demands(motion.q, motion.v, motion.a) if min(-x.lowest, x.highest) < np.inf]
     if not limits:
         return []

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.channels.check import ChannelCheck
+from torqline._jobs.left_out import left_out
 from torqline._jobs.torques.balance import Balance, Loads
 from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
 from torqline._report.outline import Outline
@@ -49,7 +51,7 @@ class TorqueJob:
     """What to compute, whichever the log."""
 
     robot: Robot
-    friction: bool = False
+    friction: bool = True
     terms: bool = False
     wrenches: Sequence[Wrench] | None = None
     support: Support | None = None  # it reads the columns of the log that is run
@@ -111,7 +113,7 @@ class TorqueJob:
             raise TorqlineError(
                 f"{log.name}: no row has a value for every contact flag and measured wrench. Check their columns."
             )
-        record.motion_faults = list(log.faults)
+        record.motion_faults, record.unknowns = list(log.faults), left_out(self.robot)
         named = self.support.undriven if self.support else ()
         free, peaks = [*named, *(x.name for x in model_of(self.robot).free_joints)], record.total.peak
         record.undriven = {
@@ -132,7 +134,7 @@ class TorqueJob:
 
     def _of_loads(self, chunk: Trajectory, loads: Loads, inertias: Array | None) -> Array:
         """The torque of all that changes from row to row: contacts, measured wrenches and the payload."""
-        state, torques = (chunk.q, chunk.v, chunk.a), self.robot.inverse_dynamics
+        state, torques = (chunk.q, chunk.v, chunk.a), partial(self.robot.inverse_dynamics, friction=False)
         return torques(*state, loads.wrenches, inertias=inertias) - torques(*state, self.wrenches)
 
     def _compare(self, record: TorqueRecord, log: LogStream, channels: Channels, outline: bool) -> None:
@@ -239,6 +241,7 @@ class TorqueRecord:
         self.outlines: dict[str, Outline] = {}
         self.faults: list[ChannelFault] = []  # of the measured torques
         self.motion_faults: list[str] = []
+        self.unknowns: list[str] = []  # any of them rules out a pass
         self.undriven: set[str] = set()  # the joints that have no motor, and yet need a torque
         self.balance: Balance | None = None
         self.gaps = 0
@@ -255,6 +258,7 @@ class TorqueRecord:
         for record in records:
             pool.faults += [replace(x, text=f"{record.name}: {x.text}") for x in record.faults]
             pool.motion_faults += record.motion_faults
+            pool.unknowns = record.unknowns
             pool.undriven |= record.undriven
             pool.gaps += record.gaps
             pool.widen(record.extremes)

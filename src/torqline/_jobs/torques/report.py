@@ -9,7 +9,7 @@ import numpy as np
 
 from torqline._base.errors import in_words
 from torqline._jobs.torques.job import BASE_UNITS, TERMS, TorqueJob, TorqueRecord, hardest
-from torqline._report.tables import Cell, Mark, Status, Table, number_text, share_cell
+from torqline._report.tables import Cell, Mark, Status, Table, number_text, share_cell, without_passes
 from torqline._robot.robot import model_of
 from torqline._trajectory.tally import POOR_MATCH
 
@@ -43,6 +43,7 @@ def summary(record: TorqueRecord) -> dict[str, Any]:
             joints[axis.name]["terms"] = parts
     result = {"rows": record.total.rows, "duration": record.total.duration, "joints": joints}
     result |= {"gaps": record.gaps, "findings": findings(record), "channel_faults": record.faults}
+    result["unknowns"] = record.unknowns
     if record.balance:
         result["support"] = record.balance.summary()
     if base := record.tallies.get("base"):
@@ -65,7 +66,7 @@ def tables(records: Sequence[TorqueRecord]) -> list[Table]:
     if len(records) > 1:
         header = ("log", "rows", "seconds", "hardest joint", "peak", "unit", "of limit")
         shown.append(Table("Logs", header, [_log_row(record) for record in records]))
-    return shown
+    return [without_passes(x) for x in shown] if pool.unknowns else shown
 
 
 def _joint_table(record: TorqueRecord, several: bool) -> Table:
@@ -112,6 +113,7 @@ def verdict(record: TorqueRecord) -> Mark:
         unknown += " The contacts cannot carry the robot through this motion."
     if record.motion_faults:
         unknown += " The motion failed its check, so the torques may be wrong: see the warnings."
+    unknown += "".join(f" {sentence}" for sentence in record.unknowns)
     if np.isnan(shares[index]):
         text = f"The largest torque is {peak}, on {axis.name}. The robot states no torque limits.{unknown}"
         return Mark(text, "warn" if unknown else "info")
@@ -121,6 +123,8 @@ def verdict(record: TorqueRecord) -> Mark:
         opening = (
             "One joint exceeds its torque limit" if over == 1 else f"{over} joints exceed their torque limits"
         )
+    elif record.unknowns:
+        opening = "No pass"
     else:
         subject = f"{'As computed, every' if unknown else 'Every'} joint"
         opening = (

@@ -113,7 +113,7 @@ class Support:
             self.contacts,
             active,
             wrenches=applied,
-            friction=friction and bool(self.undriven or model.free_joints),  # a motor's changes no force
+            friction=friction,
             inertias=inertias,
             tolerance=self.tolerance,
             undriven=self.undriven,

@@ -10,10 +10,6 @@ from torqline._model.model import Joint, Mimic, Model
 from torqline._model.transmission import direction, load_shares
 
 
-def has_nonlinear_terms(model: Model) -> bool:
-    return any(x.load_coefficient or x.power_law or x.stribeck for x in model.shafts)
-
-
 def _shafts(model: Model) -> list[tuple[Joint | Drive, Array, Array]]:
     """Each part, with the rows that give its speed from v and its load from the joints' torques."""
     shafts: list[tuple[Joint | Drive, Array, Array]] = []

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import Array
+from torqline._base.numbers import Array, boolean
+from torqline._jobs.left_out import left_out
 from torqline._jobs.poses import assembled
-from torqline._jobs.verification.friction import has_nonlinear_terms, passive_friction, sliding_friction
+from torqline._jobs.verification.friction import passive_friction, sliding_friction
 from torqline._jobs.verification.lagrange import Lagrangian, Terms
 from torqline._jobs.verification.loops import ClosedLagrangian
 from torqline._model.random_states import Sampler
@@ -39,7 +40,7 @@ class Difference:
 class Verification:
     """`differences` has the keys "inverse_dynamics", "mass_matrix", "coriolis_torque" and "gravity_torque".
 
-    If the model's friction grows with load or bends with speed, it also has "with_friction". A robot with loops has
+    Those are without friction. If the model has any, there is also "with_friction". A robot with loops has
     "loop_closure": the widest gap that the passive joints' positions leave, in m or rad, and its loop.
     The times are seconds a state for the torques, in a batch, without compiling.
     """
@@ -49,6 +50,7 @@ class Verification:
     differences: Mapping[str, Difference]
     newton_euler_time: float
     lagrange_time: float
+    unknowns: tuple[str, ...] = ()  # any of them rules out a pass
 
     @property
     def largest_difference(self) -> float:
@@ -57,26 +59,31 @@ class Verification:
 
     @property
     def passed(self) -> bool:
-        return self.largest_difference <= self.tolerance
+        return self.largest_difference <= self.tolerance and not self.unknowns
 
 
 def verify(
-    robot: Robot, *, samples: int | None = None, seed: int = 0, tolerance: float = 1e-11
+    robot: Robot,
+    *,
+    samples: int | None = None,
+    seed: int = 0,
+    tolerance: float = 1e-11,
+    friction: bool = True,
 ) -> Verification:
     """Compares the robot's torques, M, C v and g with those of the Lagrangian method, in random states.
 
-    Both read the same model, so this checks the computation and not the robot file. Friction is left out,
-    unless it grows with load or bends with speed.
+    Both read the same model, so this checks the computation and not the robot file.
 
     Args:
         samples: how many states. The default is 100, or fewer beyond 46 joints.
         seed: picks the states.
         tolerance: the largest relative difference that passes.
+        friction: whether to compare the torques with sliding friction too.
 
     Raises `TorqlineError` for a robot with more than 200 joint axes.
     """
     _check_arguments(robot, samples, seed, tolerance)
-    model = model_of(robot)
+    model, friction = model_of(robot), boolean("friction", friction)
     lagrangian = ClosedLagrangian(model) if model.closure else Lagrangian(model)
     if samples is None:
         samples = max(2, min(_USUAL_SAMPLES, int(_USUAL_WORK / lagrangian.axes**3)))
@@ -85,9 +92,9 @@ def verify(
     )  # as far afield as the loops allow
     states = assembled(robot, sampler.positions()), sampler.velocities(), sampler.accelerations()
 
-    robot.inverse_dynamics(*states)  # compiles
+    robot.inverse_dynamics(*states, friction=False)  # compiles
     start = time.perf_counter()
-    torques = robot.inverse_dynamics(*states)
+    torques = robot.inverse_dynamics(*states, friction=False)
     newton_euler_time, lagrange_time = time.perf_counter() - start, 0.0
 
     gaps: dict[str, Array] = {}
@@ -105,7 +112,7 @@ def verify(
             "coriolis_torque": ((robot.coriolis_matrix(q, v) - terms.coriolis) @ v[..., None])[..., 0],
             "gravity_torque": robot.gravity_torque(q) - terms.gravity,
         }
-        if has_nonlinear_terms(model):
+        if friction and model.has_friction:
             whole = theirs + rubbing + sliding_friction(model, v, a, theirs + rubbing)
             errors["with_friction"] = robot.inverse_dynamics(q, v, a, friction=True) - whole
             largest_torque = max(largest_torque, float(np.abs(whole).max()))
@@ -124,7 +131,7 @@ def verify(
         gap = open_by[widest]
         differences["loop_closure"] = Difference(gap, gap if math.isfinite(gap) else math.inf, widest)
     times = newton_euler_time / samples, lagrange_time / samples
-    return Verification(int(samples), float(tolerance), differences, *times)
+    return Verification(int(samples), float(tolerance), differences, *times, tuple(left_out(robot)))
 
 
 def _terms(

@@ -131,9 +131,11 @@ class Poser(Viewer):
         shapes: Sequence[Shape],
         notes: Sequence[str],
         wrenches: Sequence[Wrench] | None = None,
+        friction: bool = True,
     ) -> None:
         limits, model = robot.limits, model_of(robot)
         self.q, self.wrenches = np.clip(robot.neutral, limits.lower, limits.upper), wrenches
+        self.friction = friction  # at rest, the torque offsets
         super().__init__(server, robot, shapes, self.q[None])
         with self.gui.add_folder("Pose"):
             for joint in (x for x in model.independent_joints if x.kind in SINGLE_AXIS):
@@ -158,7 +160,7 @@ class Poser(Viewer):
 
     def show(self, q: Array) -> None:
         rest = np.zeros((1, self.robot.nv))
-        tau = self.robot.inverse_dynamics(q, rest[0], rest[0], self.wrenches)
+        tau = self.robot.inverse_dynamics(q, rest[0], rest[0], self.wrenches, friction=self.friction)
         self.draw(q, usages(self.robot, rest, tau[None])["Torque"], 0)
 
 
