@@ -1,5 +1,7 @@
 """Kernels taken out of a robot to run on another processor, and a case to run them on."""
 
+from dataclasses import replace
+
 import numpy as np
 import pinocchio as pin
 from support.robots import ALL_KINDS, pinocchio_model, pinocchio_position, random_model, random_state
@@ -17,7 +19,7 @@ def torque_case(joints):
     """A random robot, its (q, v, a), and Pinocchio's torques."""
     rng = np.random.default_rng(11)
     model = random_model(rng, joints, ALL_KINDS if joints == 6 else ("revolute", "prismatic"), drives=True)
-    robot, reference = tq.Robot(model), pinocchio_model(model)
+    robot, reference = tq.Robot(replace(model, rigid_by_default=True)), pinocchio_model(model)
     q, v, a = random_state(robot, rng, ROWS)
     turning = next(j.name for j in model.joints if j.kind in ("revolute", "continuous"))
     q[5, model.position_names.index(turning)] = 2.0**40  # beyond the polynomials
