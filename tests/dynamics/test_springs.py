@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.robots import random_state
-from support.springs import sprung_model
+from support.springs import slopes, sprung_model
 
 import torqline as tq
 from torqline._model.springs import Gas, Spring
@@ -21,12 +21,6 @@ LIFT = """<robot name="lift"><link name="base"/>
 
 def lift(**spring):
     return Robot(replace(model_of(tq.load(LIFT)), springs=(Spring("spring", **spring),)))
-
-
-def slopes(robot, function, q, step=1e-6):
-    """Central differences along each entry of v, in the last axis."""
-    ahead, behind = (function(robot.integrate(q, np.eye(robot.nv), dt)) for dt in (step, -step))
-    return np.moveaxis((ahead - behind) / (2 * step), 0, -1)
 
 
 @pytest.fixture(scope="module")

@@ -2,9 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
 from support.robots import ALL_KINDS, ONE_AXIS, random_model
 
 from torqline._model.springs import Gas, Spring
+
+
+def slopes(robot, function, q, step=1e-6):
+    """Central differences along each entry of v, in the last axis."""
+    ahead, behind = (function(robot.integrate(q, np.eye(robot.nv), dt)) for dt in (step, -step))
+    return np.moveaxis((ahead - behind) / (2 * step), 0, -1)
 
 
 def sprung_model(rng, joints=5):

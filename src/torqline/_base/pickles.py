@@ -22,20 +22,6 @@ _HOMES = {
     **dict.fromkeys(("Spring", "Gas"), "_model.springs"),
     "Tendon": "_model.tendons",
 }
-# Release 0.1.0 stored these classes as lists of values, in this order.
-FIRST_FIELDS = {
-    "Transform": "rotation translation",
-    "Inertia": "mass com about_com",
-    "Link": "name inertia",
-    "Mimic": "leader multiplier offset",
-    "Joint": "name kind parent child origin axis lower upper effort_limit velocity_limit mimic armature "
-    "viscous coulomb torque_offset zero_offset",
-    "Drive": "name ratios motor gear viscous coulomb",
-    "Motor": "name rotor_inertia mass peak_torque continuous_torque max_speed torque_constant speed_constant "
-    "resistance voltage thermal_resistance max_temperature max_inertia_ratio",
-    "Gear": "name inertia efficiency mass rated_torque average_torque peak_torque rated_speed "
-    "max_average_speed max_speed rated_life life_exponent",
-}
 
 
 def reduced(kind: str, **fields: object) -> "tuple[Any, ...]":

@@ -1,18 +1,20 @@
-"""The part of `torqline info` on loops and springs."""
+"""The part of `torqline info` on loops, springs and tendons."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torqline._base.errors import in_words
 from torqline._io.robots.toml_loops import assembly_table, loop_tables
-from torqline._io.robots.toml_springs import spring_table
+from torqline._io.robots.toml_springs import spring_table, tendon_table
+from torqline._model.loops import JointCoupling, Weights
 from torqline._model.model import Model
 from torqline._model.springs import Spring
 from torqline._report.tables import Cell, Table
 
 
 def summary(model: Model) -> dict[str, Any]:
-    """The keys that only a robot with loops or springs has. Their entries are as in a robot file."""
+    """The keys that only a robot with loops, springs or tendons has. Their entries are as in a robot file."""
     found: dict[str, Any] = {}
     if closure := model.closure:
         from torqline._dynamics.closing import constraint_rank
@@ -32,6 +34,8 @@ def summary(model: Model) -> dict[str, Any]:
         }
     if model.springs:
         found["springs"] = [{"name": spring.name} | spring_table(spring) for spring in model.springs]
+    if model.tendons:
+        found["tendons"] = [{"name": tendon.name} | tendon_table(tendon) for tendon in model.tendons]
     return found
 
 
@@ -64,12 +68,32 @@ def tables(model: Model) -> list[Table]:
     found = []
     if closure := model.closure:
         rows: list[list[Cell]] = [[x.name, x.kind, " and ".join(x.frames)] for x in closure.loops]
-        rows += [[x.name, "coupling", f"{_sum(x.weights)} = {x.offset:.4g}"] for x in closure.couplings]
+        rows += [[x.name, "coupling", _equation(x)] for x in closure.couplings]
         found.append(Table("Loops", ["Loop", "Type", "Joins"], rows))
     if model.springs:
-        rows = [[x.name, " to ".join(x.frames) or _sum(x.joints), _law(model, x)] for x in model.springs]
+        rows = [[x.name, _length(x.joints, x.frames), _law(model, x)] for x in model.springs]
         found.append(Table("Springs", ["Spring", "Acts on", "Law"], rows))
+    if model.tendons:
+        header = ["Tendon", "Acts on", "Armature", "Viscous", "Coulomb", "Lower", "Upper"]
+        rows = [
+            [x.name, _length(x.joints, x.frames), x.armature, x.viscous, x.coulomb]
+            + [end if math.isfinite(end) else None for end in (x.lower, x.upper)]
+            for x in model.tendons
+        ]
+        found.append(Table("Tendons", header, rows, "In SI units."))
     return found
+
+
+def _length(joints: Weights, frames: Sequence[str]) -> str:
+    return " to ".join(frames) or _sum(joints)
+
+
+def _equation(coupling: JointCoupling) -> str:
+    text = f"{_length(coupling.weights, coupling.frames)} = {coupling.offset:.4g}"
+    if not coupling.polynomial:
+        return text
+    terms = (f" {c:+.4g} x{f'^{n}' * (n > 1)}" for n, c in enumerate(coupling.polynomial, start=1) if c)
+    return f"{text}{''.join(terms)}, with x = {_length(coupling.leader_weights, coupling.leader_frames)}"
 
 
 def _sum(terms: Iterable[tuple[str, float]]) -> str:

@@ -6,6 +6,7 @@ import typer
 
 from torqline._cli import common
 from torqline._cli.common import Friction, Json, Mark, RobotOptions, Table
+from torqline._model.loops import ROUGHLY_CLOSED
 from torqline._report.tables import number_text, without_passes
 
 _LABELS = {
@@ -38,7 +39,7 @@ def command(
     with common.progress("Verifying", total=None):
         result = verify(arm, samples=samples, seed=seed, tolerance=tolerance, friction=friction)
 
-    if (gap := result.differences.get("loop_closure")) and tolerance < gap.relative < 1e-4:
+    if (gap := result.differences.get("loop_closure")) and tolerance < gap.relative < ROUGHLY_CLOSED:
         common.note(
             f"Loop {gap.joint!r} cannot close exactly. In a planar loop, that comes from axes that are not quite "
             "parallel, as with 1.5708 for π/2. Write them exactly, or raise --tolerance."

@@ -145,6 +145,7 @@ def build_tree(model: Model) -> Tree:
         frictions=tuple(source.coupling for source in frictions),
         friction_forms=tuple(source.form for source in frictions),
         springs=model.springs,
+        tendons=tuple(x for x in model.tendons if x.armature or x.has_friction),
     )
 
 

@@ -12,26 +12,27 @@ from functools import cached_property, reduce
 from itertools import islice
 from typing import Any
 
-from torqline._base.errors import TorqlineError
-from torqline._dynamics.constraints import Constraint, Normal, Row, stacked_rows, times
+from torqline._dynamics.constraints import Constraint, Normal, stacked_rows, times
 from torqline._dynamics.drivetrain import (
     friction_slopes,
-    friction_torques,
     matrix_entries,
     read_frictions,
     rotor_torques,
 )
-from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.dynamics import Dynamics, posed
 from torqline._dynamics.friction import Friction
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
 from torqline._dynamics.linkage import assembled, linkages
+from torqline._dynamics.paths import Row
 from torqline._dynamics.spatial import IDENTITY, Mat, Placement, Vec, outer
 from torqline._dynamics.surroundings import STILL, Applied, Mount
 from torqline._dynamics.tree import Loops, Tree
 from torqline._model.loops import Spin
+from torqline._model.tendons import Tendon
 from torqline._trace.derivatives import pushed_forward
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, mirrored, transposed
+from torqline._trace.program import split
 from torqline._trace.scalar import Scalar, Vector, dot, is_zero, minimum
 
 
@@ -118,7 +119,9 @@ class ClosedDynamics(Dynamics):
         flat, cut = iter(parameters), tree.loops.cut
         own = Dynamics.of(tree, flat)  # type: ignore[arg-type]
         passive = tuple(islice(flat, len(cut.rotors))), read_frictions(cut, flat)
-        return ClosedDynamics(tree, own.gravity, own.masses, own.rotors, own.frictions, *passive)
+        return ClosedDynamics(
+            tree, own.gravity, own.masses, own.rotors, own.frictions, own.tendon_frictions, *passive
+        )
 
     @property
     def _loops(self) -> Loops:
@@ -131,9 +134,8 @@ class ClosedDynamics(Dynamics):
         for spin in self._loops.closure.spins:
             _, index, link = self.tree.frame_named[spin.link]
             masses[index] = _without_spin(masses[index], spin, link)
-        return Dynamics(
-            self._loops.cut, self.gravity, tuple(masses), self.passive_rotors, self.passive_frictions
-        )
+        shafts = self.passive_rotors, self.passive_frictions, self.tendon_frictions
+        return Dynamics(self._loops.cut, self.gravity, tuple(masses), *shafts)
 
     def assembled(self, q: Vector) -> Assembled:
         return Assembled(self._loops, assembled(self._loops, q))
@@ -164,9 +166,6 @@ class ClosedDynamics(Dynamics):
         pose = self.assembled(q)
         return pose.project(self.cut.inverse_dynamics(*pose.motion(v, a), **options))
 
-    def _own_friction(self, v: Vector, load: Vector) -> list[Scalar]:
-        return friction_torques(self.tree, self.frictions, v, load)
-
     def inverse_dynamics(self, q: Vector, v: Vector, a: Vector, **options: Any) -> list[Scalar]:
         load = self.rigid_torques(q, v, a, **options)
         torques = stepped(load, rotor_torques(self.tree, self.rotors, a), 1.0)
@@ -176,31 +175,30 @@ class ClosedDynamics(Dynamics):
         pose = self.assembled(q)
         return pose.project(self.cut.spring_torque(pose.x))
 
+    def tendon_lengths(self, q: Vector, measured: Sequence[Tendon]) -> list[Scalar]:
+        return self.cut.tendon_lengths(self.assembled(q).x, measured)
+
     @property
     def friction_laws(self) -> tuple[Friction, ...]:
-        return (*self.frictions, *self.passive_frictions)
+        return (*self.frictions, *self.passive_frictions, *self.tendon_frictions)
 
     def with_friction_laws(self, laws: Sequence[Friction]) -> Dynamics:
-        own = len(self.frictions)
-        return replace(self, frictions=tuple(laws[:own]), passive_frictions=tuple(laws[own:]))
+        own, passive, tendons = map(
+            tuple, split(laws, (len(self.frictions), len(self.passive_frictions), len(laws)))
+        )
+        return replace(self, frictions=own, passive_frictions=passive, tendon_frictions=tendons)
 
-    def friction_directions(self, q: Vector) -> list[list[Scalar]]:
-        passive = self.cut.friction_directions(q)
-        return [
-            *super().friction_directions(q),
-            *(map(self.assembled(q).project, passive) if passive else ()),
-        ]
+    def _passive_directions(self, q: Vector) -> list[Row]:
+        if not self.cut.friction_laws:
+            return []
+        pose = self.assembled(q)
+        return [dict(enumerate(pose.project(row))) for row in self.cut.friction_directions(pose.x)]
 
-    def friction_torque(self, v: Vector, load: Vector = (), q: Vector = ()) -> list[Scalar]:
-        passive = self._rest
-        if self.passive_frictions:
-            if not len(q):
-                raise TorqlineError(
-                    "this robot has friction in passive joints, so its friction depends on its pose. Pass q= too."
-                )
-            pose = self.assembled(q)
-            passive = pose.project(self.cut.friction_torque(pose.velocity(v)))
-        return stepped(passive, self._own_friction(v, stepped(passive, load or self._rest, 1.0)), 1.0)
+    def _passive_friction(self, q: Vector, v: Vector) -> list[Scalar]:
+        if not self.cut.friction_laws:
+            return self._rest
+        pose = self.assembled(posed(q))
+        return pose.project(self.cut.friction_torque(pose.velocity(v), q=pose.x))
 
     def torque_terms(
         self, q: Vector, v: Vector, a: Vector, *, mount: Mount = STILL, **options: Any
@@ -251,7 +249,7 @@ class ClosedDynamics(Dynamics):
     ) -> tuple[list[Vector], Vector]:
         motion, reactions = self._reactions(q, v, a, wrenches=wrenches, mount=mount, friction=friction)
         every = [*wrenches, *(wrench for pair in reactions.values() for wrench in pair)]
-        return self.cut.joint_loads(*motion, wrenches=every, mount=mount)
+        return self.cut.joint_loads(*motion, wrenches=every, mount=mount, friction=friction)
 
     def forward_dynamics(self, q: Vector, v: Vector, tau: Vector, **options: Any) -> list[Scalar]:
         if options.get("friction") and self.tree.loaded:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,12 +14,12 @@ from torqline._base.errors import TorqlineError, in_words, unknown_name
 from torqline._base.numbers import Array
 from torqline._dynamics import joints
 from torqline._dynamics.alignment import build_tree
-from torqline._dynamics.constraints import Cut, constraints, stacked_rows
-from torqline._dynamics.linkage import CLOSED
+from torqline._dynamics.constraints import constraints, size_of, stacked_rows
 from torqline._dynamics.spins import Mask, idle_spins, null_space
 from torqline._dynamics.tree import Tree
-from torqline._model.loops import Closure, JointCoupling, Loop
+from torqline._model.loops import CLOSED, ROUGHLY_CLOSED, Closure, JointCoupling, Loop
 from torqline._model.model import SINGLE_AXIS, Model
+from torqline._model.transmission import reduced_drives, untied
 from torqline._trace.program import joined
 
 _ITERATIONS, _SEEDS = 60, 32
@@ -35,9 +36,9 @@ class _Search:
 
     def __init__(self, tree: Tree, closure: Closure, home: Sequence[float] = ()) -> None:
         self.tree, self.parts = tree, constraints(tree, closure, home)
-        length = max((part.length for part in self.parts if isinstance(part, Cut)), default=1.0)
+        self.slack = closure.slack
         axes = [axis for body in tree.independent for axis in joints.FREE_AXES[body.kind]]
-        self.units = np.where(np.less(axes, 3), length, 1.0)
+        self.units = np.where(np.less(axes, 3), size_of(self.parts), 1.0)
         self.tied = np.isin(range(tree.nv), [column for part in self.parts for column in part.columns])
 
     def rows(self, x: Array) -> tuple[Array, Array]:
@@ -68,19 +69,21 @@ class _Search:
         """Where damped least squares leads from each pose, if that closes the loops."""
         for _ in range(_ITERATIONS):
             errors, jacobian = self.rows(x)
-            left, values, right = np.linalg.svd(jacobian * movable, full_matrices=False)
+            own, steps = np.nan_to_num(jacobian[..., movable]), np.zeros((len(x), len(movable)))
+            squares, vectors = np.linalg.eigh(own.swapaxes(1, 2) @ own)
             damping = 0.05 * np.square(errors).sum(axis=1, keepdims=True)
-            gains = values * (values > CLOSED / 10) / (values**2 + damping + 1e-30)
-            steps = -np.einsum("nkj,nk,nik,ni->nj", right, gains, left, errors) * movable
+            gains = (squares > (self.slack / 10) ** 2) / (np.abs(squares) + damping + 1e-30)
+            slopes = errors[:, None] @ own @ vectors
+            steps[:, movable] = -(vectors @ (slopes * gains[:, None]).swapaxes(1, 2))[..., 0]
             sizes = np.abs(steps).max(axis=1, keepdims=True)
             x = self.moved(x, steps * _LONGEST_STEP / np.maximum(sizes, _LONGEST_STEP))
             if sizes.max() < 1e-10:
                 break
-        return list(x[(np.abs(errors).max(axis=1) < CLOSED) & (sizes[:, 0] < 1e-5)])
+        return list(x[(np.abs(errors).max(axis=1) < self.slack) & (sizes[:, 0] < 1e-5)])
 
     def unwound(self, x: Array, start: Array) -> Array:
         """With each revolute joint within half a turn of the start, unless a coupling counts its turns."""
-        counted = {j for part in self.parts if not isinstance(part, Cut) for j in part.columns}
+        counted = {j for part in self.parts for j in (part.columns - part.spatial) | part.leaders}
         counted |= {body.velocities[0] for body in self.tree.bodies[1:] if body.multiplier % 1}
         turning = [
             b.positions[0]
@@ -91,9 +94,12 @@ class _Search:
         x[turning] -= 2 * math.pi * np.round((x - start)[turning] / (2 * math.pi))
         return x
 
+    def rank(self, matrix: Array) -> int:
+        return len(matrix.T) - len(null_space(matrix, self.slack).T)
+
     def nudged(self, x: Array) -> Array:
         """A pose near by, in which the loops are closed too."""
-        free = null_space(self.jacobian(x))
+        free = null_space(self.jacobian(x), self.slack)
         step = free @ free.T @ _draws(1, self.tree.nv)[0] * self.tied
         step *= _NUDGE / max(np.abs(step).max(), 1e-9)
         return next(iter(self.closed(self.moved(x[None], step[None]), self.tied)), x)
@@ -103,10 +109,6 @@ def _draws(rows: int, columns: int) -> Array:
     """Within ±1, and the same everywhere."""
     draw = random.Random(0).uniform
     return np.array([[draw(-1, 1) for _ in range(columns)] for _ in range(rows)])
-
-
-def _rank(matrix: Array) -> int:
-    return len(matrix.T) - len(null_space(matrix).T)
 
 
 def _check_names(model: Model, closure: Closure) -> None:
@@ -125,12 +127,16 @@ def _check_names(model: Model, closure: Closure) -> None:
             )
     axes = [joint.name for joint in model.moving_joints if joint.kind in SINGLE_AXIS]
     for coupling in closure.couplings:
-        for name, _ in coupling.weights:
+        for name, _ in (*coupling.weights, *coupling.leader_weights):
             if name not in axes:
                 raise TorqlineError(
                     f"coupling {coupling.name!r}: {unknown_name('joint with one axis', name, axes)}"
                 )
-        if not any(weight for _, weight in coupling.weights):
+        if coupling.frames and len({model.body_of.get(frame) for frame in coupling.frames}) == 1:
+            raise TorqlineError(
+                f"coupling {coupling.name!r}: its frames are all on one body, so it ties no joint. Check them."
+            )
+        if not (coupling.frames or coupling.polynomial or any(weight for _, weight in coupling.weights)):
             raise TorqlineError(
                 f"coupling {coupling.name!r} ties no joint. Give one a weight other than zero."
             )
@@ -180,14 +186,14 @@ def _assemblies(model: Model, search: _Search, guess: Array, passive: Mask) -> l
             return sorted((search.unwound(x, guess) for x in found), key=rank)
     errors = [(np.abs(part.rows(guess.tolist(), True).errors).max(), part.label) for part in search.parts]
     raise TorqlineError(
-        f"no pose was found that closes {in_words([label for error, label in errors if error > CLOSED])}. Check "
+        f"no pose was found that closes {in_words([label for error, label in errors if error > search.slack])}. Check "
         "the frames and the lengths of the links, or give a start near an assembled pose."
     )
 
 
 def _labels(search: _Search, matrix: Array, other: Array) -> str:
     """The constraints that have a part in the dependencies of `matrix`'s rows which `other` lacks."""
-    shares = [np.square(null_space(x.T)).sum(axis=1) for x in (matrix, other)]
+    shares = [np.square(null_space(x.T, search.slack)).sum(axis=1) for x in (matrix, other)]
     owners = [part.label for part in search.parts for _ in range(part.size)]
     found = (label for label, own, theirs in zip(owners, *shares, strict=True) if own > theirs + 1e-3)
     return in_words(list(dict.fromkeys(found)) or list(dict.fromkeys(owners)))
@@ -198,7 +204,9 @@ def _regular(search: _Search, found: Sequence[Array], passive: Mask) -> tuple[Ar
     for x in found:
         near = search.nudged(x)
         here, there = search.jacobian(x), search.jacobian(near)
-        if _rank(here) >= _rank(there) and _rank(here[:, passive]) >= _rank(there[:, passive]):
+        if search.rank(here) >= search.rank(there) and search.rank(here[:, passive]) >= search.rank(
+            there[:, passive]
+        ):
             return x, near
     raise TorqlineError(
         f"{_labels(search, here[:, passive], there[:, passive])} is singular at the start, so it is unclear which "
@@ -206,10 +214,11 @@ def _regular(search: _Search, found: Sequence[Array], passive: Mask) -> tuple[Ar
     )
 
 
-def _free_joints(tree: Tree, jacobian: Array, passive: Mask) -> Iterator[str]:
+def _free_joints(search: _Search, x: Array, passive: Mask) -> Iterator[str]:
     """Joints to measure the freedoms that are left, of those that do well: with a spring, or else near the root."""
+    tree, jacobian = search.tree, search.jacobian(x)
     passive, sprung = passive.copy(), {name for spring in tree.springs for name, _ in spring.joints}
-    while (motions := null_space(jacobian[:, passive])).size:
+    while (motions := null_space(jacobian[:, passive], search.slack)).size:
         shares = np.zeros((tree.nv, motions.shape[1]))
         shares[passive] = motions
         # A joint will do if all its axes are free.
@@ -237,44 +246,67 @@ def closed(
 ) -> Model:
     """The tree with its loops closed, in the assembly nearest to `start`, whose missing joints are at zero.
 
-    The default for `actuated` is the joints that have drives.
+    The default for `actuated` is the joints that have drives, or else any that will do as coordinates.
     """
     model, base = replace(model, closure=None, order=()), model.floating_base
     if actuated is None:
         driven = (model.joint_named[name] for drive in model.drives for name, _ in drive.ratios)
-        actuated = list(dict.fromkeys(x.mimic.leader if x.mimic else x.name for x in driven))
-    actuated = [x.name for x in map(model.independent_joint, actuated) if x != base]
-    closure = Closure(tuple(loops), tuple(couplings), tuple(actuated))
+        actuated = untied([x.mimic.leader if x.mimic else x.name for x in driven], couplings) or None
+    named = [x.name for x in map(model.independent_joint, actuated or ()) if x != base]
+    closure = Closure(tuple(loops), tuple(couplings), tuple(named))
     if not loops and not couplings:
         raise TorqlineError(
             "there is no loop or coupling to close, so no joint can follow the actuated ones."
         )
     _check_names(model, closure)
-    given = [*([base.name] if base else []), *actuated]
+    with np.errstate(all="ignore"):
+        order, closure = _with_least_slack(model, closure, start or {})
+    if actuated is None:
+        closure = replace(closure, actuated=order[bool(base) :])
+    return reduced_drives(replace(model, order=order, closure=closure))
+
+
+def _with_least_slack(model: Model, closure: Closure, start: Start) -> tuple[tuple[str, ...], Closure]:
+    """A planar loop whose axes are a little off would lock, or not close. With more slack, it stays planar."""
+    rough = replace(closure, slack=ROUGHLY_CLOSED)
+    try:
+        order, exact, nearly_redundant = _coordinates(model, closure, start)
+    except TorqlineError:
+        with suppress(TorqlineError):
+            if closure.loops:
+                return _coordinates(model, rough, start)[:2]
+        raise
+    with suppress(TorqlineError):
+        if nearly_redundant and closure.loops:
+            return _coordinates(model, rough, start)[:2]
+    return order, exact
+
+
+def _coordinates(model: Model, closure: Closure, start: Start) -> tuple[tuple[str, ...], Closure, bool]:
+    """The model's `order`, its whole closure, and whether a constraint is all but redundant."""
+    given = [*([model.floating_base.name] if model.floating_base else []), *closure.actuated]
     tree = build_tree(model)
     search, unnamed = _Search(tree, closure), np.ones(tree.nv, bool)
     unnamed[joined(tree.bodies[tree.index_of[name]].velocities for name in given)] = False
     passive = unnamed & search.tied
-    with np.errstate(all="ignore"):
-        x, near = _regular(
-            search, _assemblies(model, search, _guess(model, tree, start or {}), passive), passive
+    x, near = _regular(search, _assemblies(model, search, _guess(model, tree, start), passive), passive)
+    jacobian = search.jacobian(x)
+    if excess := search.rank(jacobian) - search.rank(jacobian[:, passive]):
+        raise TorqlineError(
+            f"{_labels(search, jacobian[:, passive], jacobian)} leaves the actuated joints {excess} freedom(s) "
+            f"too few to move each on its own. Name fewer of {in_words(given)} as actuated. If the loop is "
+            "planar, check that its axes are parallel to within a tenth of a degree."
         )
-        jacobian = search.jacobian(x)
-        if excess := _rank(jacobian) - _rank(jacobian[:, passive]):
-            raise TorqlineError(
-                f"{_labels(search, jacobian[:, passive], jacobian)} leaves the actuated joints {excess} freedom(s) "
-                f"too few to move each on its own. Name fewer of {in_words(given)} as actuated. If the loop is "
-                "planar, check that its axes are parallel to at least five digits."
-            )
-        poses = [(pose.tolist(), search.jacobian(pose) / search.units) for pose in (x, near)]
-        idle, spins = idle_spins(model, tree, closure.loops, poses, passive)
-        home = tuple(zip(model.position_names, x.tolist(), strict=True))
-        closure = replace(closure, home=home, idle=idle, spins=spins)
-        free = set(_free_joints(tree, _Search(tree, closure, x.tolist()).jacobian(x), unnamed))
+    poses = [(pose.tolist(), search.jacobian(pose) / search.units) for pose in (x, near)]
+    idle, spins = idle_spins(model, tree, closure, poses, passive)
+    home = tuple(zip(model.position_names, x.tolist(), strict=True))
+    closure = replace(closure, home=home, idle=idle, spins=spins)
+    free = set(_free_joints(_Search(tree, closure, x.tolist()), x, unnamed))
     order = (*given, *(joint.name for joint in model.independent_joints if joint.name in free))
     if not order:
         raise TorqlineError(f"with {in_words([x.label for x in search.parts])} closed, nothing can move.")
-    return replace(model, order=order, closure=closure)
+    sizes = np.linalg.svd(jacobian, compute_uv=False)
+    return order, closure, bool(((sizes > CLOSED / 10) & (sizes < ROUGHLY_CLOSED)).any())
 
 
 def constraint_rank(model: Model) -> tuple[int, int]:
@@ -282,5 +314,6 @@ def constraint_rank(model: Model) -> tuple[int, int]:
     assert model.closure is not None
     loops = build_tree(model).loops
     assert loops is not None
-    jacobian = _Search(loops.cut, replace(model.closure, idle=())).jacobian(np.array(loops.home))
-    return len(jacobian), _rank(jacobian)
+    search = _Search(loops.cut, replace(model.closure, idle=()))
+    jacobian = search.jacobian(np.array(loops.home))
+    return len(jacobian), search.rank(jacobian)

@@ -1,24 +1,26 @@
 """The constraints φ(x) = 0 that close a tree's loops, with K = ∂φ/∂x and φ̈, over generic scalars.
 
-Every row is a pure number: an angle, or a distance over the size of its loop.
+Every row is a pure number: an angle, or a distance over the size of its loop. Of the `columns` of K that a constraint
+has, `spatial` are those that move its frames, and `leaders` those that go into a polynomial. It is linear in the rest.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from torqline._dynamics import rnea
 from torqline._dynamics.joints import joint_placement, matrix_logarithm
 from torqline._dynamics.kinematics import world_axes
+from torqline._dynamics.paths import Path, Row, collected
 from torqline._dynamics.spatial import IDENTITY, ZERO, ZERO_SPATIAL, Mat, Placement, Spatial, Vec, compose
 from torqline._dynamics.surroundings import Applied
 from torqline._dynamics.tree import Frame, Tree
 from torqline._model.loops import Closure, JointCoupling, Loop, Spin
 from torqline._trace.scalar import Scalar, Vector, dot, is_zero, reciprocal
 
-Row = dict[int, Scalar]  # of a sparse matrix, by column
 _Pairs = tuple[
     tuple[Vec, Vec], ...
 ]  # the row Σ a · b, with each a fixed in one frame and each b in the other
@@ -75,7 +77,8 @@ class Cut:
         first, second = (set(tree.ancestry(frame.body)) for frame in self.frames)
         self._paths = sorted(first - second), sorted(second - first)
         bodies = [tree.bodies[index] for path in self._paths for index in path]
-        self.columns = {column for body in bodies for column in body.velocities}
+        self.columns = self.spatial = {column for body in bodies for column in body.velocities}
+        self.leaders = set[int]()
         links = [*(body.origin for body in bodies), *(frame.placement for frame in self.frames)]
         self.size = 3 * joined + 3 * welded + len(pairs)
         self.length = sum(math.hypot(*link.translation) for link in links) / 4 or 1.0
@@ -139,38 +142,59 @@ class Cut:
         ]
 
 
-class Linear:
-    """A coupling of joints. A joint that has been locked stands at its entry of `locked`."""
+class Coupled:
+    """A coupling: φ = L − offset − p(x). A joint that has been locked stands at its entry of `locked`."""
 
     size = 1
 
     def __init__(self, tree: Tree, coupling: JointCoupling, locked: Mapping[str, float]) -> None:
-        self.label = f"coupling {coupling.name!r}"
-        scale = 1 / max(abs(weight) for _, weight in coupling.weights)
-        moving = {
-            name: tree.bodies[tree.index_of[name]] for name, _ in coupling.weights if name in tree.index_of
-        }
-        self._terms = [(moving[name], weight * scale) for name, weight in coupling.weights if name in moving]
-        still = sum(weight * locked.get(name, 0.0) for name, weight in coupling.weights if name not in moving)
-        self._offset = (coupling.offset - still) * scale
-        self.weights: dict[int, float] = {}
-        for body, weight in self._terms:
-            column = body.velocities[0]
-            self.weights[column] = self.weights.get(column, 0.0) + weight * body.multiplier
-        self.columns = set(self.weights)
+        self.label, self._tree = f"coupling {coupling.name!r}", tree
+        self._coupling = coupling = coupling.among(tree.index_of, locked)
+        ends = (pair for frames in (coupling.frames, coupling.leader_frames) for pair in pairwise(frames))
+        runs = [Cut(tree, "", pair) for pair in ends]
+        self.length = max((run.length for run in runs), default=0.0)
+        self.weights = Path(tree, coupling.weights, (), ()).slopes
+        self.leaders = set(Path(tree, coupling.leader_weights, (), ()).slopes)
+        self.spatial = {column for run in runs for column in run.columns}
+        self.columns = {*self.weights, *self.leaders, *self.spatial}
+        self._scale = 1 / max((abs(weight) for _, weight in coupling.weights), default=self.length or 1.0)
+
+    def _paths(self, x: Vector) -> tuple[Path, Path, list[Scalar]]:
+        """L, the leader, and offset + p with its first two derivatives."""
+        tree, own = self._tree, self._coupling
+        placements = tree.placements(x) if self.length else ()
+        leader = Path(tree, own.leader_weights, own.leader_frames, placements)
+        at, p = leader.length(x), [0.0] * 3
+        for coefficient in reversed((own.offset, *own.polynomial)):  # Horner's rule
+            p = [p[0] * at + coefficient, p[1] * at + p[0], p[2] * at + p[1] * 2.0]
+        return Path(tree, own.weights, own.frames, placements), leader, p
 
     def rows(self, x: Vector, far: bool = False) -> Rows:
-        error = sum((body.position(x)[0] * weight for body, weight in self._terms), -self._offset)
-        return Rows([error], [dict(self.weights)])
+        follower, leader, (value, slope, _) = self._paths(x)
+        row = collected([*follower.slopes.items(), *((j, -k * slope) for j, k in leader.slopes.items())])
+        return Rows(
+            [(follower.length(x) - value) * self._scale], [{j: k * self._scale for j, k in row.items()}]
+        )
 
     def accelerations(self, x: Vector, v: Vector, a: Vector) -> list[Scalar]:
-        return [times(self.weights, a)]
+        """φ̈ = L̈ − p′ ẍ − p″ ẋ²"""
+        follower, leader, (_, slope, curvature) = self._paths(x)
+        led = leader.acceleration(v, a) * slope + leader.rate(v) * leader.rate(v) * curvature
+        return [(follower.acceleration(v, a) - led) * self._scale]
 
     def wrenches(self, x: Vector, multipliers: Vector) -> list[Applied]:
-        return []
+        """What a rod or a cable applies to its frames. A coupling of joints acts through them, as a motor does."""
+        follower, leader, (_, slope, _) = self._paths(x)
+        tension = multipliers[0] * -self._scale
+        return [
+            Applied(frame.name, "local", Spatial(frame.placement.to_child(force), ZERO).entries)
+            for path, own in ((follower, tension), (leader, -tension * slope))
+            for run in path.runs
+            for frame, force in run.forces(own)
+        ]
 
 
-Constraint = Cut | Linear
+Constraint = Cut | Coupled
 
 
 def _across(axis: Vec) -> tuple[Vec, Vec]:
@@ -201,9 +225,14 @@ def constraints(
     """The loops, the couplings, then one for each idle spin. `tree` is the cut one."""
     return [
         *(_cut_joint(tree, loop) for loop in closure.loops),
-        *(Linear(tree, coupling, locked or {}) for coupling in closure.couplings),
+        *(Coupled(tree, coupling, locked or {}) for coupling in closure.couplings),
         *(_untwisted(tree, spin, home) for spin in closure.spins if spin.link in closure.idle),
     ]
+
+
+def size_of(parts: Iterable[Constraint]) -> float:
+    """Of the largest loop, in m."""
+    return max((part.length for part in parts), default=0.0) or 1.0
 
 
 def stacked_rows(parts: Iterable[Constraint], x: Vector, far: bool = False) -> Rows:

@@ -45,12 +45,6 @@ def _coupling(row: Iterable[float]) -> Coupling:
 def _shafts(model: Model, bodies: Sequence[Body]) -> Iterator[tuple[float, Source]]:
     """The inertia and the friction of each joint's axis, then of each drive. Passive joints have theirs apart."""
     body_of, nv = {body.joint: body for body in bodies}, len(model.velocity_names)
-    for drive in model.drives if model.closure else ():
-        if passive := [name for name, _ in drive.ratios if body_of[name].velocities[0] >= nv]:
-            raise TorqlineError(
-                f"drive {drive.name!r} turns the joint {passive[0]!r}, which follows from the loops. Name that "
-                "joint as actuated."
-            )
     for joint in model.moving_joints:
         body, law = body_of[joint.name], Friction.of(joint)
         for i in body.velocities if body.velocities[0] < nv else ():

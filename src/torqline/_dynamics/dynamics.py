@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from torqline._dynamics import assembly, kinematics, load_friction, rnea, springs
+from torqline._base.errors import TorqlineError
+from torqline._dynamics import assembly, kinematics, load_friction, rnea, springs, tendons
 from torqline._dynamics.articulated import solve_articulated
 from torqline._dynamics.drivetrain import (
     friction_slopes,
@@ -22,11 +23,14 @@ from torqline._dynamics.friction import Friction
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
 from torqline._dynamics.inverse_mass import inverse_mass_matrix, pivots
 from torqline._dynamics.matrices import matrix_factors
+from torqline._dynamics.paths import Entry, Row
 from torqline._dynamics.regressor import regressor_factors
 from torqline._dynamics.regrouping import regrouped
 from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec
 from torqline._dynamics.surroundings import STILL, Applied, Mount
+from torqline._dynamics.tendons import Tendons
 from torqline._dynamics.tree import Tree
+from torqline._model.tendons import Tendon
 from torqline._trace.faults import report
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed
@@ -36,6 +40,15 @@ from torqline._trace.tape import Tape
 
 def _identity(size: int) -> Matrix:
     return summed(size, size, [[assembly.entries((i, i, 1.0) for i in range(size))]])[0]
+
+
+def posed(q: Vector) -> Vector:
+    """q, for friction that depends on it."""
+    if not len(q):
+        raise TorqlineError(
+            "this robot has friction in passive joints or tendons, so its friction depends on its pose. Pass q= too."
+        )
+    return q
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +63,7 @@ class Dynamics(Kinematics):
     masses: tuple[SpatialInertia, ...]  # of each body, in its own frame
     rotors: tuple[Scalar, ...]  # the inertia on each of `tree.rotors`
     frictions: tuple[Friction, ...]  # on each of `tree.frictions`
+    tendon_frictions: tuple[Friction, ...]  # on each of `tree.tendons`
 
     @staticmethod
     def of(tree: Tree, parameters: Vector) -> Dynamics:
@@ -57,7 +71,9 @@ class Dynamics(Kinematics):
         flat = iter(parameters)
         masses = tuple(SpatialInertia.from_moments([*islice(flat, PARAMETERS_PER_BODY)]) for _ in tree.bodies)
         rotors = tuple(islice(flat, len(tree.rotors)))
-        return Dynamics(tree, tree.gravity, masses, rotors, read_frictions(tree, flat))
+        return Dynamics(
+            tree, tree.gravity, masses, rotors, read_frictions(tree, flat), tendons.friction_laws(tree)
+        )
 
     def with_inertias(self, parameters: Vector) -> Dynamics:
         """With `Robot.inertial_parameters`, flattened, for the moving bodies."""
@@ -94,11 +110,27 @@ class Dynamics(Kinematics):
     def _rest(self) -> list[Scalar]:
         return [0.0] * self.tree.nv
 
+    def _tendons(self, placements: Sequence[Placement], friction: bool = False) -> Tendons:
+        return Tendons(self.tree, placements, self.tendon_frictions if friction else ())
+
+    def _pulls(
+        self, placements: Sequence[Placement], q: Vector, v: Vector, a: Vector, friction: bool
+    ) -> Iterable[tuple[int, Spatial]]:
+        """The wrenches of the tendons and, given q, of the springs."""
+        sprung = springs.wrenches(self.tree, q, placements) if len(q) else ()
+        return [*sprung, *self._tendons(placements, friction).wrenches(v, a)]
+
     def _external(
-        self, placements: Sequence[Placement], wrenches: Sequence[Applied], mount: Mount, q: Vector = ()
+        self,
+        placements: Sequence[Placement],
+        wrenches: Sequence[Applied],
+        mount: Mount,
+        pulls: Iterable[tuple[int, Spatial]] = (),
     ) -> dict[int, Spatial]:
-        """The sum of the wrenches on each body that has any, in its frame. Given q, the springs' are among them."""
-        external = springs.wrenches(self.tree, q, placements) if len(q) else {}
+        """The sum of the wrenches on each body that has any, in its frame."""
+        external: dict[int, Spatial] = {}
+        for index, pull in pulls:
+            external[index] = external.get(index, ZERO_SPATIAL) + pull
         for applied in wrenches:
             (_, index, placement), wrench = applied.place(self.tree), applied.wrench
             if applied.axes == "world":
@@ -118,8 +150,10 @@ class Dynamics(Kinematics):
         mount: Mount,
         gravity: Vec,
         q: Vector = (),
+        friction: bool = False,
     ) -> list[Scalar]:
-        root, external = mount.lifted(gravity), self._external(placements, wrenches, mount, q)
+        root = mount.lifted(gravity)
+        external = self._external(placements, wrenches, mount, self._pulls(placements, q, v, a, friction))
         through = rnea.joint_wrenches(self.tree, self._lean_masses, placements, v, a, root, external)
         return rnea.joint_torques(self.tree, through)
 
@@ -135,9 +169,9 @@ class Dynamics(Kinematics):
     ) -> list[Scalar]:
         """Inverse dynamics without rotors and friction: the load on the gears.
 
-        The passive joints of loops are part of that load, and so is their friction if it is asked for.
+        Tendons and the passive joints of loops are part of that load, and so is their friction if it is asked for.
         """
-        return self._rigid(self._placements(q), v, a, wrenches, mount, self.gravity, q)
+        return self._rigid(self._placements(q), v, a, wrenches, mount, self.gravity, q, friction)
 
     def _torques(
         self,
@@ -150,9 +184,9 @@ class Dynamics(Kinematics):
         friction: bool = False,
         q: Vector = (),
     ) -> list[Scalar]:
-        rigid = self._rigid(placements, v, a, wrenches, mount, gravity, q)
+        rigid = self._rigid(placements, v, a, wrenches, mount, gravity, q, friction)
         rotors = rotor_torques(self.tree, self.rotors, a)
-        losses = self.friction_torque(v, rigid, q) if friction else self._rest
+        losses = self._own_friction(v, rigid) if friction else self._rest
         return [x + y + z for x, y, z in zip(rigid, rotors, losses, strict=True)]
 
     def inverse_dynamics(
@@ -174,21 +208,39 @@ class Dynamics(Kinematics):
         rest = self._rest
         return self._rigid(self._placements(q), rest, rest, (), STILL, ZERO, q) if self.tree.springs else rest
 
+    def tendon_lengths(self, q: Vector, measured: Sequence[Tendon]) -> list[Scalar]:
+        placements = self._placements(q)
+        return [tendons.length(self.tree, tendon, q, placements) for tendon in measured]
+
     @property
     def friction_laws(self) -> tuple[Friction, ...]:
-        """`frictions`, then those of the passive joints of loops."""
-        return self.frictions
+        """`frictions`, then those of the passive joints of loops, then those of the tendons."""
+        return (*self.frictions, *self.tendon_frictions)
 
     def with_friction_laws(self, laws: Sequence[Friction]) -> Dynamics:
-        return replace(self, frictions=tuple(laws))
+        own = len(self.frictions)
+        return replace(self, frictions=tuple(laws[:own]), tendon_frictions=tuple(laws[own:]))
 
     def friction_directions(self, q: Vector) -> list[list[Scalar]]:
         """For each of `friction_laws`, the row that gives its speed from v."""
-        return [[row.get(j, 0.0) for j in range(self.tree.nv)] for row in map(dict, self.tree.frictions)]
+        rows = [*map(dict, self.tree.frictions), *self._passive_directions(q)]
+        return [[row.get(j, 0.0) for j in range(self.tree.nv)] for row in rows]
+
+    def _passive_directions(self, q: Vector) -> list[Row]:
+        return [path.slopes for path in self._tendons(self._placements(q)).paths] if self.tree.tendons else []
+
+    def _own_friction(self, v: Vector, load: Vector) -> list[Scalar]:
+        return friction_torques(self.tree, self.frictions, v, load)
+
+    def _passive_friction(self, q: Vector, v: Vector) -> list[Scalar]:
+        """That which is part of the load on the gears."""
+        spatial = any(tendon.frames for tendon in self.tree.tendons)
+        return self._tendons(self._placements(posed(q)) if spatial else (), True).friction_torques(v)
 
     def friction_torque(self, v: Vector, load: Vector = (), q: Vector = ()) -> list[Scalar]:
-        """`load` is the joints' torque without rotors and friction. Only friction in passive joints needs q."""
-        return friction_torques(self.tree, self.frictions, v, load or self._rest)
+        """`load` is the joints' torque without rotors and friction. Only passive joints and tendons may need q."""
+        passive = self._passive_friction(q, v)
+        return stepped(passive, self._own_friction(v, stepped(passive, load or self._rest, 1.0)), 1.0)
 
     def torque_terms(
         self,
@@ -226,12 +278,10 @@ class Dynamics(Kinematics):
         mount: Mount = STILL,
         friction: bool = False,
     ) -> tuple[list[Vector], Vector]:
-        """Through each listed body's joint in its link's frame, and of the mount on the root.
-
-        In a tree the motion alone decides them, so friction changes nothing.
-        """
+        """Through each listed body's joint in its link's frame, and of the mount on the root."""
         placements = self._placements(q)
-        root, external = mount.lifted(self.gravity), self._external(placements, wrenches, mount, q)
+        root = mount.lifted(self.gravity)
+        external = self._external(placements, wrenches, mount, self._pulls(placements, q, v, a, friction))
         loads = rnea.joint_wrenches(self.tree, self.masses, placements, v, a, root, external)
         in_links = (self.tree.bodies[i].link.wrench_to_child(loads[i]) for i in self.tree.listed)
         return [load.entries for load in in_links], loads[0].entries
@@ -306,7 +356,8 @@ class Dynamics(Kinematics):
             vars(dynamics)["_lean_masses"] = dynamics.masses
             return sweep(dynamics, *given)
 
-        return tape.whole(on_symbols, (self.gravity, self.masses, self.rotors, self.frictions), *arguments)
+        parameters = self.gravity, self.masses, self.rotors, self.frictions, self.tendon_frictions
+        return tape.whole(on_symbols, parameters, *arguments)
 
     def _factors(
         self,
@@ -351,11 +402,24 @@ class Dynamics(Kinematics):
             sums["dq"].append(assembly.entries(springs.stiffness(tree, q, self._placements(q)), signs["dq"]))
         if friction:
             sums["dv"].append(assembly.entries(friction_slopes(tree, self.frictions, v), signs["dv"]))
+        for name, entries in self._tendon_entries(signs, q, v, a, friction) if tree.tendons else ():
+            sums[name].append(assembly.entries(entries, signs[name]))
         for applied, jacobian in zip(in_world, jacobians, strict=True):
             wrench = kinematics.in_child_axes(mount.orientation, applied.wrench * signs["dq"])
             sums["dq"].append(assembly.unturned(jacobian, wrench))
         matrices = summed(tree.nv, tree.nv, list(sums.values()))
         return [mirrored(x) if name == "mass" else x for name, x in zip(signs, matrices, strict=True)]
+
+    def _tendon_entries(
+        self, names: Container[str], q: Vector, v: Vector, a: Vector, friction: bool
+    ) -> Iterator[tuple[str, Iterable[Entry]]]:
+        own = self._tendons(self._placements(q), friction)
+        if "mass" in names:
+            yield "mass", own.mass()
+        if "coriolis" in names:
+            yield "coriolis", own.coriolis(v)
+        if "dq" in names:
+            yield from zip(("dq", "dv"), own.partials(q, v, a), strict=True)
 
     def mass_matrix(self, q: Vector) -> Matrix:
         return self._matrices({"mass": 1.0}, q)[0]
@@ -420,9 +484,9 @@ class Dynamics(Kinematics):
         return summed(self.tree.nv, columns, [[assembly.regressor(self.tree, *factors)]])[0]
 
     def kinetic_energy(self, q: Vector, v: Vector) -> Scalar:
-        velocities = kinematics.body_velocities(self.tree, self._placements(q), v)
-        rotors = dot(v, rotor_torques(self.tree, self.rotors, v))
-        return kinematics.kinetic_energy(self.masses, velocities) + rotors * 0.5
+        placements, rotors = self._placements(q), dot(v, rotor_torques(self.tree, self.rotors, v))
+        bodies = kinematics.kinetic_energy(self.masses, kinematics.body_velocities(self.tree, placements, v))
+        return bodies + rotors * 0.5 + self._tendons(placements).kinetic_energy(v)
 
     def potential_energy(self, q: Vector) -> Scalar:
         placements = self._placements(q)

@@ -17,7 +17,8 @@ import numpy as np
 from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._dynamics import joints
-from torqline._dynamics.constraints import Constraint, Cut, Linear, Normal, Row, constraints, stacked_rows
+from torqline._dynamics.constraints import Constraint, Coupled, Normal, constraints, size_of, stacked_rows
+from torqline._dynamics.paths import Row
 from torqline._dynamics.tree import Body, Loops
 from torqline._trace.faults import Causes, report
 from torqline._trace.graph import Graph
@@ -37,7 +38,6 @@ from torqline._trace.scalar import (
     sqrt,
 )
 
-CLOSED = 1e-4  # the largest error of a closed loop. Only redundant rows, of axes typed roughly, come near it.
 _STRIDE = 0.7  # rad: the most that any joint moves in a step
 _LEAST_PIVOT = 1e-8  # of its value at home
 _FEWEST_STEPS, _MOST_STEPS, _SPARE_STEPS = 14, 64, 4
@@ -64,10 +64,11 @@ class Linkage:
         self.given, self._rates = (joined(b.velocities for b in own) for own in (self.inputs, self.unknowns))
         # Joints in few loops are eliminated first, which keeps the zeros.
         self._columns = sorted(self._rates, key=lambda j: (sum(j in x.columns for x in parts), -j))
-        cuts = [part for part in parts if isinstance(part, Cut)]
-        length = max((cut.length for cut in cuts), default=1.0)
+        self._slack, length = loops.closure.slack, size_of(parts)
+        curved = {j for x in parts for j in (*x.spatial, *x.leaders.intersection(self._rates))}
+        self._is_explicit = curved.isdisjoint(self._rates)  # then K is constant in y
         self._weights = {  # a joint that only couplings tie may move any distance in one step
-            j: any(j in cut.columns for cut in cuts) * (1 / length if axis < 3 else 1.0)
+            j: (j in curved) * (1 / length if axis < 3 else 1.0)
             for body in tied
             for j, axis in zip(body.velocities, joints.FREE_AXES[body.kind], strict=True)
         }
@@ -159,9 +160,9 @@ class Linkage:
         back = [*last_y, last_left, *(x * 0.5 for x in last_move), last_stride * 0.5, *last_entries]
 
         gap = _largest(errors)
-        failure = select(CLOSED, gap + left * 0.01, _OPEN, _SINGULAR)
+        failure = select(self._slack, gap + left * 0.01, _OPEN, _SINGULAR)
         settled = select(
-            sqrt(noise), size + select(0.0, left, 1.0, 0.0), failure, select(CLOSED, gap, _OPEN, 0.0)
+            sqrt(noise), size + select(0.0, left, 1.0, 0.0), failure, select(self._slack, gap, _OPEN, 0.0)
         )
         return [
             *(select(*crossed, *pair) for pair in zip(back, onward, strict=True)),
@@ -192,7 +193,9 @@ class Linkage:
 
     def _periods(self) -> Iterator[tuple[int, float]]:
         """(column, travel) that might bring the linkage round: one turn of an input, or of a joint geared to it."""
-        couplings = [part.weights for part in self.parts if isinstance(part, Linear)]
+        if any(part.leaders for part in self.parts):  # no polynomial has a period
+            return
+        couplings = [part.weights for part in self.parts if isinstance(part, Coupled)]
         for body in self.inputs:
             if self._weights[j := body.velocities[0]]:
                 yield from [(j, _TURN)] * (body.kind == "revolute")
@@ -267,19 +270,22 @@ class Linkage:
             unusable = select(0.0, fault, math.nan, 0.0)
             return [[*(own + unusable for own in self._end(last)), fault]]
 
-        def newton(y: Vector, fixed: Vector, p: Vector) -> list[Vector]:
-            normal = self.normal(stacked_rows(self.parts, self._x(fixed, y)).jacobian)
-            return [
-                _moved(
-                    self.unknowns, y, normal.cancelling(stacked_rows(self.parts, self._x(p, y)).errors), 1.0
-                )
-            ]
-
         size = len(self._p)
-        return Root(Program(search, [size]), Program(newton, [len(self._y), size, size]))
+        newton = Program(lambda *state: [self._newton(*state)], [len(self._y), size, size])
+        return Root(Program(search, [size]), newton)
+
+    def _newton(self, y: Vector, fixed: Vector, p: Vector) -> list[Scalar]:
+        """y − K(y, fixed)⁺ φ(y, p)"""
+        normal = self.normal(stacked_rows(self.parts, self._x(fixed, y)).jacobian)
+        return _moved(
+            self.unknowns, y, normal.cancelling(stacked_rows(self.parts, self._x(p, y)).errors), 1.0
+        )
 
     def _found(self, x: Vector) -> Vector:
-        return self._root(*(x[i] for i in self._p)) if self._p else [*self._at_home(self._y), 0.0]
+        p, y = [x[i] for i in self._p], self._at_home(self._y)
+        if not p:
+            return [*y, 0.0]
+        return [*self._newton(y, p, p), 0.0] if self._is_explicit else self._root(*p)
 
     def margin(self, x: Vector) -> Scalar:
         """1 at home, falling to 0 at a singular pose, and 0 where `assemble` fails."""

@@ -15,12 +15,13 @@ from torqline._base.numbers import Array
 from torqline._dynamics.alignment import body_moments
 from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.kinematics import body_velocities
-from torqline._dynamics.linkage import CLOSED
 from torqline._dynamics.spatial import Placement, Vec
 from torqline._dynamics.tree import Frame, Tree
 from torqline._model.geometry import vector3
-from torqline._model.loops import Loop, Spin
+from torqline._model.loops import CLOSED, Closure, Spin
 from torqline._model.model import Model
+from torqline._model.springs import Spring
+from torqline._model.tendons import Tendon
 
 _LOPSIDED = (
     0.02  # the most that a rod's moments may stray from symmetry, and that its joints' crosses may weigh
@@ -30,17 +31,17 @@ Mask = NDArray[np.bool_]
 Pose = tuple[Sequence[float], Array]  # x and K
 
 
-def null_space(matrix: Array) -> Array:
+def null_space(matrix: Array, slack: float) -> Array:
     """An orthonormal basis, as columns, for a matrix whose entries are about 1."""
     if not matrix.size:
         return np.eye(matrix.shape[1])
     _, values, right = np.linalg.svd(matrix)
-    return np.asarray(right[np.count_nonzero(values > CLOSED) :].T)
+    return np.asarray(right[np.count_nonzero(values > slack) :].T)
 
 
 class _Bodies:
-    def __init__(self, model: Model, tree: Tree) -> None:
-        self.tree = tree
+    def __init__(self, model: Model, tree: Tree, slack: float) -> None:
+        self.tree, self.slack = tree, slack
         self.links = [model.links[0].name, *(model.joint_named[b.joint].child for b in tree.bodies[1:])]
         self._masses = [SpatialInertia.from_moments(row) for row in body_moments(model, tree).tolist()]
         self._children = [
@@ -75,7 +76,7 @@ class _Bodies:
     def lines(self, pose: Pose, columns: list[int]) -> dict[int, Array] | None:
         """Each moving body's twist in its link's frame, if these joints have one free motion among them."""
         x, jacobian = pose
-        if (free := null_space(jacobian[:, columns])).shape[1] != 1:
+        if (free := null_space(jacobian[:, columns], self.slack)).shape[1] != 1:
             return None
         rates = np.zeros(self.tree.nv)
         rates[columns] = free[:, 0]
@@ -141,13 +142,14 @@ def _is_on_axis(tree: Tree, frame: Frame, spin: Spin) -> bool:
 
 
 def idle_spins(
-    model: Model, tree: Tree, loops: Sequence[Loop], poses: Sequence[Pose], passive: Mask
+    model: Model, tree: Tree, closure: Closure, poses: Sequence[Pose], passive: Mask
 ) -> tuple[tuple[str, ...], tuple[Spin, ...]]:
     """`Closure.idle` and `Closure.spins`, from two assembled poses. Only the `passive` entries of ẋ may move."""
-    bodies, idle, spins = _Bodies(model, tree), list[str](), list[Spin]()
-    welds = [{tree.frame_named[x].body for x in loop.frames} for loop in loops if loop.kind == "weld"]
-    sprung = {name for spring in model.springs for name, _ in spring.joints}
-    anchors = [tree.frame_named[name] for spring in model.springs for name in spring.frames]
+    bodies, idle, spins = _Bodies(model, tree, closure.slack), list[str](), list[Spin]()
+    welds = [{tree.frame_named[x].body for x in loop.frames} for loop in closure.loops if loop.kind == "weld"]
+    pulling: list[Spring | Tendon] = [*tree.springs, *tree.tendons]
+    sprung = {name for part in pulling for name, _ in part.joints}
+    anchors = [tree.frame_named[name] for part in pulling for name in part.frames]
     for index in reversed(tree.moving):
         # A rod that was cut in two is still one rod.
         rod = sorted({index}.union(*(pair for pair in welds if index in pair)), reverse=True)

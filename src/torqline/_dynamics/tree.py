@@ -11,6 +11,7 @@ from torqline._dynamics.joints import Scalars, joint_placement
 from torqline._dynamics.spatial import Placement, Vec
 from torqline._model.loops import Closure
 from torqline._model.springs import Spring
+from torqline._model.tendons import Tendon
 from torqline._trace.faults import Causes
 from torqline._trace.scalar import Scalar
 
@@ -89,6 +90,7 @@ class Tree:
     frictions: tuple[Coupling, ...]  # the speed at each source of friction
     friction_forms: tuple[FrictionForm, ...]
     springs: tuple[Spring, ...] = ()
+    tendons: tuple[Tendon, ...] = ()  # those with inertia or friction
     loops: Loops | None = None
 
     @property
@@ -163,8 +165,9 @@ class Tree:
 
     @property
     def coupled(self) -> bool:
-        """Whether mimic joints, loops or shared rotors tie joints together."""
-        return len(self.axes) > self.nv or any(len(rotor) > 1 for rotor in self.rotors)
+        """Whether mimic joints, loops, shared rotors or tendons tie joints together."""
+        shared = any(len(rotor) > 1 for rotor in self.rotors) or any(x.armature for x in self.tendons)
+        return shared or len(self.axes) > self.nv
 
     def ancestry(self, index: int) -> Iterator[int]:
         """A body and the moving bodies that carry it, inward."""

@@ -20,7 +20,8 @@ def with_friction_if(friction: object, robot: Robot) -> Robot:
         return robot
     joints = tuple(_with_law(x, Friction()) for x in model.joints)
     drives = tuple(_with_law(x, Friction()) for x in model.drives)
-    return Robot(replace(model, joints=joints, drives=drives))
+    tendons = tuple(replace(x, viscous=0.0, coulomb=0.0) for x in model.tendons)
+    return Robot(replace(model, joints=joints, drives=drives, tendons=tendons))
 
 
 def with_friction_of(model: Model, stated: Model) -> Model:
@@ -31,4 +32,4 @@ def with_friction_of(model: Model, stated: Model) -> Model:
         new = drives[old.name]
         law = Friction.of(old).reflected(old.ratios[0][1] / new.ratios[0][1])
         drives[old.name] = _with_law(new, law)
-    return replace(model, joints=joints, drives=tuple(drives.values()))
+    return replace(model, joints=joints, drives=tuple(drives.values()), tendons=stated.tendons)

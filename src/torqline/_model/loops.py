@@ -1,11 +1,20 @@
 """What closes a tree's branches into loops. `_dynamics.closing.closed` puts it in a model."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torqline._model.geometry import Vector3
 
 LoopKind = Literal["ball", "hinge", "weld"]
+Weights = tuple[tuple[str, float], ...]  # (joint, weight)
+
+# The largest error of a closed loop, in radians or over the loop's size. Only redundant rows come near it.
+CLOSED = 1e-4
+ROUGHLY_CLOSED = 5e-3  # where the file rounds its angles, as 1.57 and 3.14 do
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +29,74 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class JointCoupling:
-    """Σ weight · position = offset, over joints with one axis: a belt, a pair of gears or a differential."""
+    """L = offset + c₁ x + c₂ x² + …, where `polynomial` holds c₁, c₂, …: a belt, a differential, a rod or a cam.
+
+    L is Σ weight · position over joints with one axis, or the length of the path through the origins of `frames`.
+    x is the same for `leader_weights` or `leader_frames`.
+    """
 
     name: str
-    weights: tuple[tuple[str, float], ...]  # (joint, weight)
+    weights: Weights
     offset: float = 0.0
+    frames: tuple[str, ...] = ()
+    leader_weights: Weights = ()
+    leader_frames: tuple[str, ...] = ()
+    polynomial: tuple[float, ...] = ()
+
+    @property
+    def is_linear(self) -> bool:
+        return not (self.frames or self.polynomial)
+
+    def among(self, moving: Container[str], locked: Mapping[str, float]) -> JointCoupling:
+        """With the joints that do not move as constants: their entries of `locked`, or else zero."""
+        weights, leaders = (
+            tuple(x for x in own if x[0] in moving) for own in (self.weights, self.leader_weights)
+        )
+        held, shift = (
+            sum(weight * locked.get(name, 0.0) for name, weight in own if name not in moving)
+            for own in (self.weights, self.leader_weights)
+        )
+        has_leader = bool(leaders or self.leader_frames)
+        offset, *polynomial = shifted((self.offset - held, *self.polynomial), shift)
+        return replace(
+            self,
+            weights=weights,
+            offset=offset,
+            leader_weights=leaders,
+            polynomial=tuple(polynomial) * has_leader,
+        )
+
+
+def polynomial_coupling(
+    name: str,
+    y: tuple[Weights, tuple[str, ...]],
+    x: tuple[Weights, tuple[str, ...]],
+    coefficients: Sequence[float],
+) -> JointCoupling:
+    """y = c₀ + c₁ x + …, where each length is given by its joints and its frames. It is linear if it can be."""
+    offset, *polynomial = coefficients
+    while polynomial and not (polynomial[-1] and any(x)):
+        polynomial.pop()
+    if len(polynomial) > 1 or (polynomial and (x[1] or y[1])):
+        return JointCoupling(name, y[0], offset, y[1], *x, tuple(polynomial))
+    led = ((joint, -slope * weight) for slope in polynomial for joint, weight in x[0])
+    return JointCoupling(name, summed([*y[0], *led]), offset, y[1])
+
+
+def summed(terms: Iterable[tuple[str, float]]) -> Weights:
+    """Each joint once, and none with no weight."""
+    total: dict[str, float] = {}
+    for name, weight in terms:
+        total[name] = total.get(name, 0.0) + weight
+    return tuple((name, weight) for name, weight in total.items() if weight)
+
+
+def shifted(coefficients: Sequence[float], by: float) -> list[float]:
+    """The coefficients of p(x + by) from those of p(x), the constant first."""
+    return [
+        sum(c * math.comb(n, k) * by ** (n - k) for n, c in enumerate(coefficients) if n >= k)
+        for k in range(len(coefficients))
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,3 +123,4 @@ class Closure:
     home: tuple[tuple[str, float], ...] = ()  # (position name, value) of a pose in which the loops are closed
     idle: tuple[str, ...] = ()  # for each idle spin, the link that is kept from twisting
     spins: tuple[Spin, ...] = ()  # those links, and any that turn with them
+    slack: float = CLOSED

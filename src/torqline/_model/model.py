@@ -17,6 +17,7 @@ from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 from torqline._model.loops import Closure
 from torqline._model.springs import Spring, unlocked_springs
+from torqline._model.tendons import Tendon, unlocked_tendons
 
 JointKind = Literal["fixed", "revolute", "continuous", "prismatic", "spherical", "planar", "floating"]
 
@@ -101,6 +102,15 @@ class Joint:
             effort_range=None if lowest == -highest else (lowest + 0.0, highest + 0.0),
         )
 
+    def with_travel(self, lower: float, upper: float) -> Joint:
+        """Within these limits too."""
+        return replace(
+            self,
+            kind="revolute" if self.kind == "continuous" else self.kind,
+            lower=lower if self.lower is None else max(lower, self.lower),
+            upper=upper if self.upper is None else min(upper, self.upper),
+        )
+
     def effort_usage(self, effort: ArrayLike) -> Array:
         """The share of the limit that each signed effort takes: above 1 if it is out of bounds, NaN without bounds.
 
@@ -172,6 +182,7 @@ class Model:
     locked_positions: tuple[tuple[str, float], ...] = field(default=(), compare=False)
     closure: Closure | None = None
     springs: tuple[Spring, ...] = ()
+    tendons: tuple[Tendon, ...] = ()
     left_out: tuple[str, ...] = ()
     rigid_by_default: bool = field(default=False, compare=False)
 
@@ -268,6 +279,7 @@ class Model:
     @property
     def has_friction(self) -> bool:
         rubs = any(getattr(part, name) for part in self.shafts for name in FRICTION_COEFFICIENTS)
+        rubs |= any(tendon.has_friction for tendon in self.tendons)
         return rubs or any(joint.torque_offset for joint in self.moving_joints)
 
     def with_link_inertias(self, inertias: Mapping[str, Inertia]) -> Model:
@@ -337,6 +349,7 @@ class Model:
             and replace(self.closure, actuated=tuple(x for x in kept if x in self.closure.actuated)),
             drives=moving_drives(self.drives, joints),
             springs=unlocked_springs(self.springs, stands),
+            tendons=unlocked_tendons(self.tendons, stands),
             locked=(*self.locked, *locked),
             locked_positions=(*self.locked_positions, *(pair for pairs in given for pair in pairs)),
         )

@@ -1,11 +1,14 @@
 """The transmission R, which ties the motors to the joints: motor speeds = R v, and τ = Rᵀ motor torques."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._model.drives import Drive
+from torqline._model.loops import JointCoupling, Weights
 from torqline._model.model import Joint, Model
 
 
@@ -22,6 +25,60 @@ def direction(model: Model, ratios: Sequence[tuple[str, float]]) -> Array:
         leader, multiplier = (mimic.leader, mimic.multiplier) if mimic else (name, 1.0)
         row[model.velocity_names.index(leader)] += ratio * multiplier
     return row
+
+
+def _matrix(rows: Sequence[Weights], names: Sequence[str]) -> Array:
+    return np.reshape([[dict(row).get(x, 0.0) for x in names] for row in rows], (len(rows), len(names)))
+
+
+def untied(joints: Iterable[str], couplings: Iterable[JointCoupling]) -> list[str]:
+    """These joints, less each that the couplings tie to earlier ones."""
+    # A polynomial ties the same joints as a line of some odd slope does.
+    rows = [
+        (*x.weights, *((name, np.e * w) for name, w in x.leader_weights)) for x in couplings if not x.frames
+    ]
+    names, chosen = list({name: None for row in rows for name, _ in row}), []
+    for name in dict.fromkeys(joints):
+        more = [*rows, ((name, 1.0),)]
+        if name not in names:
+            chosen.append(name)
+        elif np.linalg.matrix_rank(_matrix(more, names)) > np.linalg.matrix_rank(_matrix(rows, names)):
+            rows = more
+            chosen.append(name)
+    return chosen
+
+
+def reduced(ratios: Weights, couplings: Iterable[JointCoupling], kept: Sequence[str]) -> Weights | None:
+    """The same speed in terms of the joints `kept`, by the linear couplings. None if they do not give it."""
+    if all(name in kept for name, _ in ratios):
+        return ratios
+    rows = [x.weights for x in couplings if x.is_linear]
+    others = list({name: None for row in (ratios, *rows) for name, _ in row if name not in kept})
+    # Take from r the sum of the couplings' rows that cancels its other joints.
+    sums = _matrix([ratios], others) @ np.linalg.pinv(_matrix(rows, others))
+    names = [*kept, *others]
+    left = (_matrix([ratios], names) - sums @ _matrix(rows, names))[0].tolist()
+    noise = 1e-9 * max(abs(ratio) for _, ratio in ratios)
+    found = tuple((name, float(f"{x:.14g}")) for name, x in zip(names, left, strict=True) if abs(x) > noise)
+    return found if all(name in kept for name, _ in found) else None
+
+
+def reduced_drives(model: Model) -> Model:
+    """The closed model, with each drive geared to its coordinates where linear couplings allow."""
+    assert model.closure
+    kept, drives = (
+        [x.name for x in model.moving_joints if (x.mimic.leader if x.mimic else x.name) in model.order],
+        [],
+    )
+    for drive in model.drives:
+        if not (ratios := reduced(drive.ratios, model.closure.couplings, kept)):
+            passive = next(name for name, _ in drive.ratios if name not in kept)
+            raise TorqlineError(
+                f"drive {drive.name!r} turns the joint {passive!r}, which follows from the loops. Name that "
+                "joint as actuated."
+            )
+        drives.append(replace(drive, ratios=ratios))
+    return replace(model, drives=tuple(drives))
 
 
 def transmission(model: Model, drives: Sequence[Drive], axes: int) -> Array:

@@ -38,7 +38,9 @@ def test_puma560_matches_robotics_toolbox():
     reference, robot = roboticstoolbox.models.DH.Puma560(), tq.load("puma560")
     q, v, a = states(robot)
     frictionless = reference.nofriction(coulomb=True, viscous=True)
-    np.testing.assert_allclose(robot.inverse_dynamics(q, v, a), frictionless.rne(q, v, a), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(
+        robot.inverse_dynamics(q, v, a, friction=False), frictionless.rne(q, v, a), rtol=0, atol=1e-9
+    )
     np.testing.assert_allclose(robot.pose(q[0], "tool"), reference.fkine(q[0]).A, atol=1e-12)
     friction = [-reference.friction(speeds) for speeds in v]
     np.testing.assert_allclose(robot.friction_torque(v), friction, rtol=0, atol=1e-9)

@@ -234,3 +234,13 @@ def test_a_log_is_not_a_robot(cases):
 def test_bad_python_table(make, words):
     with pytest.raises(tq.TorqlineError, match=words):
         make()
+
+
+def test_a_robot_file_settles_the_convention_of_the_table_that_it_extends(tmp_path):
+    saved(tmp_path / "arm.csv", f"{HEADER}\n{ROWS}")
+    text = 'format = 1\nextends = "arm.csv"\n'
+    assert "dh_convention" in refusal(saved(tmp_path / "arm.toml", text))
+    text += 'dh_convention = "modified"'
+    expected = model_of(tq.from_dh(SAME_ROWS, convention="modified"))
+    assert_same_model(read_model(saved(tmp_path / "arm.toml", text)), expected, ignoring=())
+    assert "would do nothing" in refusal(saved(tmp_path / "arm.toml", edited(text, "arm.csv", "ur5e")))

@@ -13,7 +13,7 @@ from torqline._io.robots.reading import read_model
 from torqline._model.model import JointKind
 
 KEPT = Path(__file__).parent / "format_1"
-NAMES = ("extending", "drives", "dh", "limits", "friction", "springs", "loops", "inheriting")
+NAMES = ("extending", "drives", "dh", "limits", "friction", "springs", "loops", "inheriting", "tendons")
 
 
 def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
@@ -24,6 +24,7 @@ def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
         return allow(table, keys)
 
     monkeypatch.setattr(Section, "allow", recording)
+    read_model(KEPT / "left_out.toml", strict=False)
     kinds = {joint.kind for name in NAMES for joint in read_model(KEPT / f"{name}.toml").joints}
     assert any("format" in known for known in used)
     assert [sorted(known - keys) for known, keys in used.items() if known - keys] == []

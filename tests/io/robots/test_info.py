@@ -46,8 +46,8 @@ def test_json_follows_the_options():
         "info", "puma560", "--json", "--payload", "2", "--gravity", "moon", "--joints", "joint2,joint1"
     ).json
     assert list(summary) == [
-        *("name", "nq", "nv", "floating", "gravity", "moving_mass", "total_mass", "joint_names"),
-        *("locked", "links", "joints", "drives", "doubts"),
+        *("name", "nq", "nv", "floating", "gravity", "moving_mass", "total_mass", "friction", "joint_names"),
+        *("locked", "links", "joints", "drives", "left_out", "doubts"),
     ]
     assert (summary["joint_names"], summary["gravity"]) == (["joint2", "joint1"], [0, 0, -1.62])
     assert summary["moving_mass"] == pytest.approx(25.45) == summary["total_mass"]

@@ -65,7 +65,7 @@ def home(model):
 )
 def test_mujoco_finds_its_equalities_met(text, equality, tmp_path):
     text = edited(text, "EQUALITY", equality)
-    robot, model = tq.load(text, loops=True), mujoco.MjModel.from_xml_string(text)
+    robot, model = tq.load(text), mujoco.MjModel.from_xml_string(text)
     assert robot.joint_names == ("crank",)
     data, passive = mujoco.MjData(model), robot.passive_motion([0.7], [1.5])
     for name, q, v in zip(
@@ -75,30 +75,85 @@ def test_mujoco_finds_its_equalities_met(text, equality, tmp_path):
     mujoco.mj_forward(model, data)
     assert data.ne >= 3
     assert np.abs([data.efc_pos, data.efc_vel]).max() < 1e-9
-    write_model(stated := read_model(text, loops=True), tmp_path / "robot.toml")
+    write_model(stated := read_model(text), tmp_path / "robot.toml")
     assert home(read_model(tmp_path / "robot.toml")) == pytest.approx(home(stated), abs=1e-12)
 
 
-def test_mjcf_is_a_tree_unless_asked():
+def test_mjcf_is_closed_unless_told_otherwise():
     text = edited(FOUR_BAR, "EQUALITY", CONNECT)
-    tree, closed = read_model(text), read_model(text, loops=True)
-    assert (tree.closure, len(tree.velocity_names), len(tree.links)) == (None, 4, 7)
-    assert "loops=True (--loops)" in tree.doubts[0]
+    tree, closed = read_model(text, loops=False), read_model(text)
+    assert (tree.closure, len(tree.velocity_names), len(tree.links), tree.doubts) == (None, 4, 7, ())
     assert (closed.velocity_names, closed.doubts) == (("crank", "pin"), ())
-    assert (
-        "none were found" in read_model(edited(text, 'name="cut"', 'active="false"'), loops=True).doubts[-1]
+    assert read_model(edited(text, 'name="cut"', 'active="false"')).closure is None
+    assert tq.load("delta", loops=False).passive_joint_names == ()
+
+
+def test_where_no_motor_is_named_each_freedom_has_one():
+    text = edited(edited(FOUR_BAR, "EQUALITY", CONNECT + HOLD), '<motor joint="crank"/>', "")
+    model = read_model(text)
+    assert (model.closure.actuated, model.free_joints) == (model.velocity_names, ())
+
+
+def test_loops_that_cannot_be_closed_are_refused_with_the_ways_out(tmp_path):
+    text = edited(edited(FOUR_BAR, "EQUALITY", CONNECT), "</actuator>", '<motor joint="rocker"/></actuator>')
+    assert "loops=False" in refusal(saved(tmp_path / "a.xml", text))
+    model = read_model(text, strict=False)
+    assert (model.closure, len(model.left_out)) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("own", "names"),
+    [
+        ("", ["cut"]),
+        ('actuated = ["rocker"]', ["cut"]),
+        ('joint_order = ["pin", "rocker", "coupler", "crank"]', ["cut"]),
+        ('loops = [{ name = "own", frames = ["a", "b"] }]', ["own"]),
+        ('couplings = [{ name = "own", weights = { pin = 1, crank = 2 } }]', ["own"]),
+        (
+            'inherit = ["loops"]\ncouplings = [{ name = "own", weights = { pin = 1, crank = 2 } }]',
+            ["cut", "own"],
+        ),
+        ('joints.rocker.mimic = { joint = "crank" }', []),
+    ],
+)
+def test_a_files_own_loops_replace_those_of_the_mjcf_that_it_extends(own, names, tmp_path):
+    saved(tmp_path / "a.xml", edited(FOUR_BAR, "EQUALITY", CONNECT))
+    saved(tmp_path / "middle.toml", 'format = 1\nextends = "a.xml"')
+    for base in ("a.xml", "middle.toml"):
+        closure = read_model(saved(tmp_path / "a.toml", f'format = 1\nextends = "{base}"\n{own}')).closure
+        assert [x.name for x in (*closure.loops, *closure.couplings)] == names if closure else not names
+
+
+@pytest.mark.parametrize("yaw", [0.00005, 0.0002, 0.0008, 0.0016])
+@pytest.mark.parametrize("motor", ['<motor joint="motor"/>', ""], ids=["motor", "no motor"])
+def test_a_planar_loop_with_a_rounded_axis_turns_as_the_exact_one(yaw, motor, cases):
+    text = edited((cases / "faults/rounded_axis.xml").read_text(), '<motor joint="motor"/>', motor)
+    rounded, exact = (tq.load(edited(text, "0.0008", str(x))) for x in (yaw, 0))
+    q = np.linspace(-7, 7, 29)[:, None]
+    assert rounded.inverse_dynamics(q, [2], [1]) == pytest.approx(
+        exact.inverse_dynamics(q, [2], [1]), abs=1e-4
     )
+
+
+def test_a_curved_coupling_in_urdf(cases):
+    text = (cases / "faults/loop_tag.urdf").read_text(encoding="utf-8")
+    tags = '<mujoco><equality><joint joint1="j2" joint2="j1" polycoef="0.1 0 2"/></equality></mujoco>'
+    robot = tq.load(f"{text[: text.index('<mujoco>')]}{tags}</robot>")
+    assert robot.passive_joint_names == ("j2",)
+    assert np.ravel(robot.passive_motion([4.0, 0], [1.0, 0], [0.5, 0])) == pytest.approx([32.1, 16, 12])
+
+
+def test_a_locked_leader_holds_its_follower_on_the_curve(cases, tmp_path):
+    text = edited(FOUR_BAR, "EQUALITY", '<joint joint1="pin" joint2="crank" polycoef="0.1 1 2"/>')
+    write_model(read_model(text, joints={"crank": 1.0}), tmp_path / "robot.toml")
+    x = 1 - np.pi / 6
+    assert home(read_model(tmp_path / "robot.toml"))["pin"] == pytest.approx(0.1 + x + 2 * x**2)
 
 
 def test_a_gripper_on_one_tendon_has_one_coordinate():
     text = edited(FOUR_BAR, "EQUALITY", '<joint joint1="coupler" joint2="crank"/>')
     text = edited(text, '<motor joint="crank"/>', '<motor joint="rocker"/><motor tendon="sum"/>')
-    assert read_model(text, loops=True).closure.actuated == ("rocker", "crank")
-
-
-def test_a_nonlinear_equality_is_refused(tmp_path):
-    text = edited(FOUR_BAR, "EQUALITY", '<joint name="cam" joint1="pin" joint2="crank" polycoef="0 1 2"/>')
-    assert "equality 'cam' cannot be closed" in refusal(saved(tmp_path / "a.xml", text), loops=True)
+    assert read_model(text).closure.actuated == ("rocker", "crank")
 
 
 DRAKE = "".join(
@@ -127,8 +182,8 @@ ISAAC = '<link1 link="coupler" xyz="0.5 0 0"/><link2 link="rocker" xyz="0 0 1"/>
 def test_a_parallelogram_from_tags_in_urdf(tags, cases, tmp_path):
     text = (cases / "faults/loop_tag.urdf").read_text(encoding="utf-8")
     urdf = saved(tmp_path / "a.urdf", f"{text[: text.index('<mujoco>')]}{tags}</robot>" if tags else text)
-    assert "loops=True (--loops)" in read_model(urdf).doubts[0]
-    heir = 'format = 1\nextends = "a.urdf"\ninherit = ["loops"]\nactuated = ["j1"]'
+    assert read_model(urdf).velocity_names == ("j1",)
+    heir = 'format = 1\nextends = "a.urdf"\nactuated = ["j1"]'
     torque = tq.load(saved(tmp_path / "a.toml", heir)).gravity_torque([0.4])
     assert torque == pytest.approx(-9.81 * np.sin(0.4) * (3 * 0.5 + 5 * 1 + 1 * 0.5))
 
@@ -152,14 +207,12 @@ def urdf(cases, tmp_path):
 
 
 def test_the_yaml_beside_a_urdf(urdf):
-    assert "none were found" in read_model(urdf, loops=True).doubts[0]
-    saved(urdf.with_suffix(".yaml"), YAML)
     assert read_model(urdf).closure is None
-    with pytest.warns(tq.TorqlineWarning, match=r"robot\.yaml names are left out.*loops=True \(--loops\)"):
-        tq.load(urdf)
-    assert read_model(urdf, loops=True).closure.loops[0].frames == ("end", "top")
+    saved(urdf.with_suffix(".yaml"), YAML)
+    assert read_model(urdf, loops=False).closure is None
+    assert read_model(urdf).closure.loops[0].frames == ("end", "top")
     saved(urdf.with_suffix(".yaml"), f"{YAML}joint_name: [j2]\njoint_type: [UJOINT_YZ]")
-    joints = read_model(urdf, loops=True).dependent_joints
+    joints = read_model(urdf).dependent_joints
     assert [(x.name, x.axis) for x in joints] == [("j2_Y", (0, 1, 0)), ("j2_Z", (0, 0, 1)), ("j3", (0, 1, 0))]
 
 
@@ -179,7 +232,7 @@ def test_the_yaml_beside_a_urdf(urdf):
 )
 def test_bad_yaml_is_refused(old, new, words, urdf):
     saved(urdf.with_suffix(".yaml"), edited(YAML, old, new))
-    message = refusal(urdf, loops=True)
+    message = refusal(urdf)
     assert message.startswith("robot.yaml: ") and words in message
 
 
@@ -195,7 +248,7 @@ def test_the_public_models_are_read_and_written(name, actuated, tmp_path):
     path = Path(os.environ.get("TORQLINE_TEST_DATA", "absent"), "loops", f"{name}.urdf")
     if not path.exists():
         pytest.skip("TORQLINE_TEST_DATA has no folder of models with loops")
-    model = read_model(path, loops=True)
+    model = read_model(path)
     assert model.closure.actuated == tuple(actuated.split())
     write_model(model, tmp_path / "robot.toml")
     again = read_model(tmp_path / "robot.toml")
@@ -226,14 +279,14 @@ def test_the_options_work_on_the_delta(tmp_path):
 
 def test_a_passive_joint_is_locked_before_the_loops_are_closed():
     text = edited(FOUR_BAR, "EQUALITY", CONNECT)
-    assert read_model(text, loops=True, joints={"pin": 0.3}).velocity_names == ("crank",)
+    assert read_model(text, joints={"pin": 0.3}).velocity_names == ("crank",)
     geared = edited(FOUR_BAR, "EQUALITY", '<joint joint1="coupler" joint2="pin" polycoef="0.1 2"/>')
-    assert home(read_model(geared, loops=True, joints={"pin": 0.3}))["coupler"] == pytest.approx(0.7)
+    assert home(read_model(geared, joints={"pin": 0.3}))["coupler"] == pytest.approx(0.7)
 
 
 def test_a_robot_with_a_locked_motor_is_written_where_it_stands(tmp_path):
     text = edited(FOUR_BAR, "EQUALITY", '<joint joint1="coupler" joint2="crank" polycoef="0 2"/>')
-    write_model(read_model(text, loops=True, joints={"crank": 4.0}), tmp_path / "robot.toml")
+    write_model(read_model(text, joints={"crank": 4.0}), tmp_path / "robot.toml")
     assert home(read_model(tmp_path / "robot.toml"))["coupler"] == pytest.approx(2 * (4 - np.pi / 6))
 
 
@@ -265,7 +318,7 @@ def test_info_shows_loops_freedoms_and_springs(tmp_path):
         ("assembly.slide", "assembly.slid", "Did you mean 'slide'?"),
         ("= 1.3", '= "10 deg"', "not a unit"),
         ("axis = [1, 0, 0]", "axis = [1, 0, 0], xyz = [0, 5, 0]", "no pose was found"),
-        (CRANK[CRANK.index("[[loops]]") :], "loops = true", 'write inherit = ["loops"]'),
+        (CRANK[CRANK.index("[[loops]]") :], "loops = true", "count as it is"),
         ("[[loops]]", 'joint_order = ["joint1"]\n[[loops]]', "'actuated' gives the order"),
         ("[[loops]]", '[[loops]]\nframes = ["tool", "piston"]\n[[loops]]', "a second one"),
         (CRANK[CRANK.index("[[loops]]") :], "", "no effect without [[loops]]"),

@@ -173,54 +173,9 @@ def test_effort_bounds_are_what_mujoco_applies(actuators, other, tmp_path):
     assert_same_model(read_model(tmp_path / "arm.toml"), ours)
 
 
-def test_a_free_joint_has_its_armature_in_body_axes_as_the_manual_says(cases):
-    with pytest.warns(tq.TorqlineWarning, match="along the body's axes"):
-        robot = tq.load(cases / "faults/free_armature.xml")
-    assert robot.inverse_dynamics(robot.neutral, [1, 0, 0, 0, 0, 1], [0, 2, 0, 0, 0, 0])[1] == pytest.approx(
-        4
-    )
-
-
 def test_disabled_gravity_is_zero(tmp_path):
     path = saved(tmp_path / "arm.xml", edited(ARM, "<flag", '<flag gravity="disable"'))
     assert read_model(path).gravity == (0, 0, 0)
-
-
-FLOOR = '<option><flag contact="enable"/></option><worldbody><geom type="plane" size="1 1 1"/></worldbody>'
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (with_section(FLOOR), "left out: contacts."),
-        (edited(ARM, 'name="elbow"', 'name="elbow" stiffness="3"'), "joint springs ('elbow')"),
-        (edited(ARM, 'damping="2"', 'damping="2 1"'), "nonlinear damping"),
-        (edited(ARM, "<option", '<option density="1000"'), "fluid forces"),
-        (edited(ARM, 'name="fore"', 'name="fore" gravcomp="1"'), "gravity compensation ('fore')"),
-        (
-            with_section('<tendon><fixed name="belt"><joint joint="elbow" coef="1"/></fixed></tendon>'),
-            "tendons ('belt')",
-        ),
-        (with_section('<equality><connect body1="fore" anchor="0 0 0"/></equality>'), "closed loops"),
-        (with_section('<equality><joint joint1="elbow" joint2="shoulder"/></equality>'), "between joints"),
-        (
-            with_section(
-                '<worldbody><body><joint type="free" armature="1"/><geom size="1"/></body></worldbody>'
-            ),
-            "along the body's axes",
-        ),
-    ],
-    ids=lambda value: "" if "<" in value else value,
-)
-def test_each_force_left_out_is_named(text, words, tmp_path):
-    with pytest.warns(tq.TorqlineWarning) as given:
-        tq.load(saved(tmp_path / "arm.xml", text))
-    assert [words in str(warning.message) for warning in given] == [True]
-
-
-def test_neighbours_that_mujoco_keeps_from_colliding_raise_no_doubt(tmp_path):
-    text = edited(edited(ARM, '"disable"', '"enable"'), "<site", '<geom size="0.1"/><site')
-    assert read_model(saved(tmp_path / "arm.xml", text)).doubts == ()
 
 
 ASSETS = (

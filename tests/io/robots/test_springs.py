@@ -35,7 +35,7 @@ GAS = '[springs.s]\ntype = "gas"\nframes = ["post", "tool"]\nlength = 2.4\nforce
 
 
 def test_mjcf_springs_match_mujoco(tmp_path):
-    robot, model = tq.load(MJCF, springs=True), mujoco.MjModel.from_xml_string(MJCF)
+    robot, model = tq.load(MJCF), mujoco.MjModel.from_xml_string(MJCF)
     data, rng = mujoco.MjData(model), np.random.default_rng(0)
     for _ in range(30):
         mujoco.mj_integratePos(model, data.qpos, rng.uniform(-1, 1, model.nv) * [1, 0.2, 1, 1, 1], 1)
@@ -43,34 +43,47 @@ def test_mjcf_springs_match_mujoco(tmp_path):
         q = data.qpos[[0, 1, 3, 4, 5, 2]]
         assert robot.spring_torque(q) == pytest.approx(-data.qfrc_spring, abs=1e-11)
         assert robot.potential_energy(q) == pytest.approx(data.energy[0], abs=1e-11)
-    write_model(stated := read_model(MJCF, springs=True), tmp_path / "robot.toml")
+    write_model(stated := read_model(MJCF), tmp_path / "robot.toml")
     assert_same_model(read_model(tmp_path / "robot.toml"), stated)
 
 
-def test_mjcf_springs_need_asking_for(tmp_path):
-    model = read_model(saved(tmp_path / "leg.xml", MJCF))
-    assert not model.springs
-    assert "springs=True (--springs)" in model.doubts[0]
-    heir = saved(tmp_path / "leg.toml", 'format = 1\nextends = "leg.xml"\ninherit = ["springs"]')
-    assert read_model(heir).springs == read_model(MJCF, springs=True).springs
-    assert "none were found" in read_model("two-link", springs=True).doubts[0]
+OWN = 'springs.own = { joint = "hip", stiffness = 1 }'
+ALL = ["hip", "slide", "ball", "rope", "coil", "belt"]
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words", "kept"),
+    ("text", "names"),
     [
-        ('stiffness="7"', 'stiffness="7 1"', "joint springs ('hip')", 5),
-        ('<site site="guide"/>', '<geom geom="drum"/>', "tendons ('rope')", 5),
-        ('stiffness="20"', 'stiffness="20" damping="1"', "only its damping", 6),
+        ("", ALL),
+        ("springs.hip.stiffness = 2", ALL),
+        ("springs.hip = false", ALL[1:]),
+        (OWN, ["own"]),
+        (f'inherit = ["springs"]\n{OWN}', [*ALL, "own"]),
     ],
 )
-def test_what_is_still_left_out_is_named(old, new, words, kept):
-    model = read_model(edited(MJCF, old, new), springs=True)
-    assert (len(model.springs), words in model.doubts[0]) == (kept, True)
+def test_a_files_own_springs_replace_those_of_the_mjcf_that_it_extends(text, names, tmp_path):
+    saved(tmp_path / "leg.xml", MJCF)
+    heir = saved(tmp_path / "leg.toml", f'format = 1\nextends = "leg.xml"\n{text}')
+    assert [spring.name for spring in read_model(heir).springs] == names
+    assert read_model(heir, springs=False).springs == ()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('stiffness="7"', 'stiffness="7 1"', "nonlinear stiffness of joint 'hip'"),
+        ('<site site="guide"/>', '<geom geom="drum"/>', "spring of tendon 'rope'"),
+    ],
+)
+def test_a_spring_that_cannot_be_applied_is_refused_unless_it_is_unwanted(old, new, words, tmp_path):
+    path = saved(tmp_path / "leg.xml", edited(MJCF, old, new))
+    assert words in refusal(path)
+    assert read_model(path, springs=False).left_out == ()
+    assert read_model(saved(tmp_path / "leg.toml", f'format = 1\nextends = "leg.xml"\n{OWN}')).left_out == ()
 
 
 def test_a_locked_joint_still_strains_a_shared_spring():
-    whole, part = (tq.load(MJCF, springs=True, joints=x) for x in (None, {"slide": 0.2}))
+    whole, part = (tq.load(MJCF, joints=x) for x in (None, {"slide": 0.2}))
     torques = whole.spring_torque([0.3, 0.2, 0.1, 0.2, 0.3, 0.9])
     assert part.spring_torque([0.3, 0.1, 0.2, 0.3, 0.9]) == pytest.approx(np.delete(torques, 1))
 
@@ -91,6 +104,7 @@ def test_an_extending_file_changes_and_removes_springs(tmp_path):
 
     assert springs("springs.s.stiffness = 5") == (replace(coil, stiffness=5),)
     assert springs("springs.s = false") == ()
+    assert len(springs('springs.t = { joint = "joint1", stiffness = 1 }')) == 2
     assert springs(GAS)[0].gas.force == 9
     assert springs('springs.s.joint = "joint1"')[0].joints == (("joint1", 1),)
 
@@ -110,14 +124,16 @@ def test_drakes_spring_in_urdf(clean):
         "p_AP": 'value="0 0 2"',
         "p_BQ": 'value="0 0 0"',
     }
-    parts |= {"free_length": 'value="0.5"', "stiffness": 'value="8"', "damping": 'value="0"'}
+    parts |= {"free_length": 'value="0.5"', "stiffness": 'value="8"', "damping": 'value="3"'}
     tag = "drake:linear_spring_damper"
     inside = "".join(f"<{tag}_{key} {value}/>" for key, value in parts.items())
     text = edited(clean, "</robot>", f"<{tag}>{inside}</{tag}></robot>")
-    assert "springs=True" in read_model(text).doubts[0]
-    robot, bare, q = tq.load(text, springs=True), tq.load(clean), [0.4, 1.0]
+    robot, bare, q = tq.load(text), tq.load(clean), [0.4, 1.0]
     stretch = np.linalg.norm(bare.pose(q, "fore")[:3, 3] - [0, 0, 2]) - 0.5
     assert robot.potential_energy(q) - bare.potential_energy(q) == pytest.approx(4 * stretch**2)
+    v, span = np.array([2.0, 1.0]), bare.pose(q, "fore")[:3, 3] - [0, 0, 2]
+    rate = span @ bare.frame_velocity(q, v, "fore")[:3] / np.linalg.norm(span)
+    assert (robot.friction_torque(v, q=q) - bare.friction_torque(v)) @ v == pytest.approx(3 * rate**2)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from torqline._base.errors import TorqlineError
 from torqline._model.loops import JointCoupling, Loop
 from torqline._model.model import Model
+
+
+class LoopError(TorqlineError):
+    """The loops cannot be closed, though the open tree may be sound."""
 
 
 @dataclass
@@ -33,14 +38,14 @@ class Closures:
         }
         if not (self.loops or couplings):
             return tree
-        return closed(tree, tuple(self.loops.values()), couplings, actuated, start)
+        try:
+            return closed(tree, tuple(self.loops.values()), couplings, actuated, start)
+        except TorqlineError as error:
+            raise LoopError(error) from None
 
 
 def moving_couplings(couplings: Iterable[JointCoupling], model: Model) -> list[JointCoupling]:
     """The couplings among those of their joints that still move."""
-    kept, locked = [], dict(model.locked_positions)
-    for coupling in couplings:
-        if weights := tuple(x for x in coupling.weights if model.joint_named[x[0]].kind != "fixed"):
-            held = sum(weight * locked.get(name, 0.0) for name, weight in coupling.weights)
-            kept.append(replace(coupling, weights=weights, offset=coupling.offset - held))
-    return kept
+    moving, locked = {joint.name for joint in model.moving_joints}, dict(model.locked_positions)
+    remaining = (coupling.among(moving, locked) for coupling in couplings)
+    return [x for x in remaining if x.weights or not x.is_linear]

@@ -24,6 +24,7 @@ from torqline._model.model import (
     unused,
 )
 from torqline._model.springs import Spring, unlocked_springs
+from torqline._model.tendons import Tendon, unlocked_tendons
 
 
 def check_joint_count(moving: int) -> None:
@@ -50,6 +51,7 @@ class Draft:
     links: dict[str, Inertia] = field(default_factory=dict)
     joints: dict[str, Joint] = field(default_factory=dict)
     drives: dict[str, Drive] = field(default_factory=dict)
+    actuators: set[str] = field(default_factory=set)  # the drives that stand for an MJCF file's actuators
     gravity: Vector3 = EARTH_GRAVITY
     floating: bool = False
     markup: tuple[Path, Element, Mapping[str, Path]] | None = None  # file, root and packages, for the viewer
@@ -59,6 +61,7 @@ class Draft:
     rigid_by_default: bool = False
     accepted_inertias: set[str] = field(default_factory=set)
     springs: dict[str, Spring] = field(default_factory=dict)
+    tendons: dict[str, Tendon] = field(default_factory=dict)
     closures: Closures = field(default_factory=Closures)
 
     def weld(self, link: str, parent: str, origin: Transform) -> None:
@@ -118,6 +121,7 @@ class Draft:
         model = replace(
             model,
             springs=_acting(self.springs.values(), self.joints),
+            tendons=_moving(self.tendons.values(), self.joints),
             left_out=tuple(self.left_out),
             rigid_by_default=self.rigid_by_default,
         )
@@ -143,6 +147,20 @@ def _acting(springs: Iterable[Spring], joints: Mapping[str, Joint]) -> tuple[Spr
                 raise TorqlineError(
                     f"spring {spring.name!r} does not suit joint {joint.name!r}, which is now {joint.kind}. "
                     "Change the spring too, or set it to false under [springs]."
+                )
+    return kept
+
+
+def _moving(tendons: Iterable[Tendon], joints: Mapping[str, Joint]) -> tuple[Tendon, ...]:
+    """The same for tendons."""
+    kept = unlocked_tendons(tendons, {name: (0.0,) for name, x in joints.items() if x.kind == "fixed"})
+    for tendon in kept:
+        for joint in (joints[name] for name, _ in tendon.joints):
+            cone = Tendon(tendon.name, ((joint.name, 1.0),), upper=tendon.upper)
+            if joint.kind not in SINGLE_AXIS and (joint.kind != "spherical" or tendon != cone):
+                raise TorqlineError(
+                    f"tendon {tendon.name!r} does not suit joint {joint.name!r}, which is {joint.kind}. "
+                    "Change the tendon, or set it to false under [tendons]."
                 )
     return kept
 

@@ -14,20 +14,32 @@ from torqline._base.errors import TorqlineError
 from torqline._base.units import LARGEST
 from torqline._io.robots.draft import Draft, unit_axis
 from torqline._io.robots.markup import Element
-from torqline._io.robots.mjcf_actuators import effort_range, gear_of
-from torqline._io.robots.mjcf_compiling import compiled
-from torqline._io.robots.mjcf_forces import is_disabled, left_out, name_of
-from torqline._io.robots.mjcf_loops import BALL, FREE, ON_JOINT, SLIDE, Connections, placement
+from torqline._io.robots.mjcf_actuators import Actuators, actuators_on, reflected
+from torqline._io.robots.mjcf_compiling import all_elements, compiled
+from torqline._io.robots.mjcf_forces import left_out, unknown_markup
+from torqline._io.robots.mjcf_loops import Equalities
+from torqline._io.robots.mjcf_model import (
+    BALL,
+    FREE,
+    ON_JOINT,
+    SLIDE,
+    friction,
+    is_disabled,
+    name_of,
+    placement,
+)
+from torqline._io.robots.mjcf_tendons import Tendons
 from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
-from torqline._model.model import SINGLE_AXIS, Joint, unused
+from torqline._model.model import Joint, unused
 
 _MUST_BE_FINITE = (
     *("body_pos", "body_quat", "body_ipos", "body_iquat", "body_mass", "body_inertia"),
     *("jnt_pos", "jnt_axis", "qpos0", "dof_armature", "dof_damping", "dof_frictionloss"),
     *("actuator_gear", "actuator_armature", "actuator_damping", "site_pos", "site_quat"),
+    *("tendon_armature", "tendon_damping", "tendon_frictionloss", "wrap_prm"),
 )
-_FINITE_IN_SPRINGS = ("jnt_stiffness", "qpos_spring", "tendon_stiffness", "tendon_lengthspring", "wrap_prm")
-_FINITE_IN_LOOPS = ("eq_data", "key_qpos", "wrap_prm")
+_FINITE_IN_SPRINGS = ("jnt_stiffness", "qpos_spring", "tendon_stiffness", "tendon_lengthspring")
+_FINITE_IN_LOOPS = ("eq_data", "key_qpos")
 
 
 def read_mjcf(path: Path, text: str, root: Element, default_name: str, loops: bool, springs: bool) -> Draft:
@@ -40,10 +52,14 @@ def read_mjcf(path: Path, text: str, root: Element, default_name: str, loops: bo
     draft = Draft(root.attributes.get("model") or default_name, gravity=gravity)
     reader = _Reader(model, draft)
     reader.read()
-    connections = Connections(model, draft, reader.site_frame)
+    tendons = Tendons(model, draft, reader.site_frame)
+    tendons.add_tendons(loops)
+    if springs:
+        tendons.add_springs()
     if loops:
-        connections.add_loops()
-    draft.doubts = left_out(model, loops, connections.add_springs() if springs else None)
+        Equalities(model, draft, reader.site_frame, tendons).add_loops()
+    Actuators(model, draft, tendons).read()
+    draft.left_out += [*left_out(model, springs), *unknown_markup(all_elements(path, root))]
     return draft
 
 
@@ -53,10 +69,6 @@ class _Reader:
         self.bodies = [name_of(model, "body", number) for number in range(model.nbody)]
         self.joints = [name_of(model, "joint", number) for number in range(model.njnt)]
         self.sites: dict[int, str] = {}
-        self.actuators: dict[int, list[int]] = {}
-        for number, kind in enumerate(model.actuator_trntype):
-            if kind in ON_JOINT:
-                self.actuators.setdefault(model.actuator_trnid[number, 0], []).append(number)
         # The file's own names are taken first, so that no frame or weld that we add can get one.
         self.link_names, self.joint_names = set(self.bodies), set(self.joints)
 
@@ -113,24 +125,18 @@ class _Reader:
         return replace(joint, origin=joint.origin @ joint.motion(-ref))
 
     def with_drive(self, joint: Joint, number: int) -> Joint:
-        """An actuator's own armature and damping count gear² times."""
+        """With its armature and friction, and those of its actuators."""
         model, dof = self.model, self.model.jnt_dofadr[number]
-        armature, viscous = model.dof_armature[dof], model.dof_damping[dof]
-        actuators = self.actuators.get(number, [])
-        for actuator in actuators:
-            armature += gear_of(model, actuator) ** 2 * model.actuator_armature[actuator]
-            viscous += gear_of(model, actuator) ** 2 * model.actuator_damping[actuator]
-        if joint.kind in SINGLE_AXIS:
-            lowest, highest = effort_range(model, number, actuators)
-            if lowest < highest:
-                joint = joint.with_effort_bounds(lowest, highest)
-        has_friction = not is_disabled(model, "FRICTIONLOSS", "CONSTRAINT")
-        return replace(
-            joint,
-            armature=float(armature),
-            viscous=0.0 if is_disabled(model, "DAMPER") else float(viscous),
-            coulomb=float(model.dof_frictionloss[dof]) if has_friction else 0.0,
+        armature, damping = reflected(model, actuators_on(model, ON_JOINT, number))
+        rubbing = friction(model, damping + model.dof_damping[dof], model.dof_frictionloss[dof])
+        joint = replace(joint, armature=armature + float(model.dof_armature[dof]), **rubbing)
+        if joint.kind != "floating" or not (joint.armature or joint.coulomb):
+            return joint
+        self.draft.left_out.append(
+            f"the armature and frictionloss of the free joint {joint.name!r} cannot be applied, because they act along "
+            "the world's axes. Write it as <freejoint>, which takes no defaults."
         )
+        return replace(joint, armature=0.0, coulomb=0.0)
 
     def new_link(self, wanted: str) -> str:
         self.link_names.add(name := unused(wanted, self.link_names))

@@ -30,7 +30,7 @@ def compiled(
     except ImportError:
         raise missing_extra("MJCF", "mujoco", "mjcf") from None
 
-    _check_markup(path, root)
+    all_elements(path, root)
     # MuJoCo picks its parser by the suffix, and reads only tidy UTF-8.
     alias = os.path.abspath(path.with_suffix(".xml"))
     try:
@@ -62,8 +62,8 @@ def _quiet(mujoco: Any) -> Iterator[None]:
             mujoco.set_mju_user_warning(earlier)
 
 
-def _check_markup(path: Path, root: Element) -> None:
-    """Holds the file and those it includes to our limits, and refuses NaN, which MuJoCo takes as unset."""
+def all_elements(path: Path, root: Element) -> list[Element]:
+    """Of the file and those it includes. It holds them to our limits, and refuses NaN, which MuJoCo takes as unset."""
     seen, total = {os.path.realpath(path)}, 0.0
     waiting = [(root, path, 1.0)]
     for element, file, copies in waiting:
@@ -85,6 +85,7 @@ def _check_markup(path: Path, root: Element) -> None:
                 raise element.error(f"the file includes itself. Remove this <{element.tag}>.")
         waiting += ((child, file, copies) for child in element.children)
     _check_named_files(path, [(element, file) for element, file, _ in waiting])
+    return [element for element, _, _ in waiting]
 
 
 def _check_named_files(path: Path, elements: list[tuple[Element, Path]]) -> None:

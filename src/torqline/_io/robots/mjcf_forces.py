@@ -1,108 +1,84 @@
-"""The forces that MuJoCo would apply to a compiled model, and that Torqline leaves out."""
+"""The forces that MuJoCo would apply to a compiled model, and that Torqline cannot."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from torqline._base.errors import listed
+from torqline._io.robots.markup import Element
+from torqline._io.robots.mjcf_model import FREE, is_disabled, name_of, numbers_of
+
+# Every attribute in MuJoCo 4.2 of the elements that can exert a force. One that a later MuJoCo adds is refused.
+_APPLIED_OR_REFUSED = """
+    gravity density viscosity actuatorgroupdisable actuation clampctrl constraint damper equality frictionloss spring
+    name class childclass pos quat euler axisangle xyaxes zaxis mocap type axis ref align limited range armature damping
+    stiffness springref springdamper springlength springyield actuatorfrclimited actuatorfrcrange joint coef site geom
+    sidesite turns divisor capstan active anchor body1 body2 site1 site2 relpose torquescale joint1 joint2 tendon1
+    tendon2 polycoef flex cell group gear jointinparent tendon body refsite cranksite slidersite cranklength ctrllimited
+    ctrlrange forcelimited forcerange actlimited actrange dyntype gaintype biastype gainprm biasprm input area diameter
+    bias gain force fpmax fvmax lmax lmin scale vmax lengthrange cogging controller inductance lugre motorconst nominal
+    resistance saturation thermal plugin instance
+"""
+_OF_CONTROLLERS = """
+    gravcomp actuatorgravcomp kp kv ki imax dampratio slewmax inheritrange posrange velrange ffrange dynprm timeconst
+    tausmooth actdim actearly delay interp nsample key value
+"""
+_WITHOUT_A_FORCE = """
+    timestep integrator solver iterations tolerance ls_iterations ls_tolerance noslip_iterations noslip_tolerance
+    ccd_iterations ccd_tolerance sdf_initpoints sdf_iterations sleep sleep_tolerance jacobian cone impratio fricmix
+    solmix o_friction o_margin o_solimp o_solref wind magnetic autoreset contact diagexact energy eulerdamp filterparent
+    fwdinv invdiscrete ipc island limit midphase multiccd nativeccd override primalnoslip refsafe sensor speculative
+    warmstart solref solimp solreflimit solimplimit solreffriction solimpfriction margin tensionref fuse simple user
+    width material rgba file
+"""
+ATTRIBUTES = frozenset(f"{_APPLIED_OR_REFUSED} {_OF_CONTROLLERS} {_WITHOUT_A_FORCE}".split())
+SECTIONS, IN_BODIES = ("option", "tendon", "equality", "actuator"), ("body", "joint", "freejoint", "general")
+_HARMLESS_PLUGINS = ("mujoco.pid", "mujoco.sensor.", "mujoco.sdf.")  # a controller, sensors and shapes
 
 
-def name_of(model: Any, kind: str, number: int) -> str:
-    """The name of a body, joint, tendon or equality; without one, its kind and number."""
-    import mujoco
-
-    code = getattr(mujoco.mjtObj, f"mjOBJ_{kind.upper()}")
-    name: str = mujoco.mj_id2name(model, code, number) or ""
-    if not name:
-        name = f"{kind}{number}"
-        while mujoco.mj_name2id(model, code, name) >= 0:
-            name += "_"
-    return name
-
-
-def is_disabled(model: Any, *flags: str) -> bool:
-    import mujoco
-
-    return any(model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{x}")) for x in flags)
+def unknown_markup(elements: Iterable[Element]) -> Iterator[str]:
+    for element in elements:
+        if element.tag == "extension":
+            for plugin in element.children:
+                if not (name := plugin.attributes.get("plugin", "")).startswith(_HARMLESS_PLUGINS):
+                    yield f"{plugin.place}: the forces of plugin {name!r} cannot be applied. Remove it."
+        for part in (
+            element.descendants() if element.tag in SECTIONS else [element] * (element.tag in IN_BODIES)
+        ):
+            for key in sorted(x for x in part.attributes.keys() - ATTRIBUTES if ":" not in x):
+                yield f"{part.place}: Torqline does not know what {key!r} in <{part.tag}> does. Remove it."
 
 
-def active_equalities(model: Any) -> Any:
-    return model.eq_active0.astype(bool) & (not is_disabled(model, "EQUALITY", "CONSTRAINT"))
-
-
-def left_out(model: Any, closed: bool, applied: tuple[list[int], list[int]] | None) -> list[str]:
-    """One doubt that names them all, if there are any.
-
-    `closed` says that the equalities were read. `applied` are the joints and tendons whose springs were, if asked.
-    """
-    import mujoco
-
-    def named(what: str, kind: str, chosen: Any) -> str:
-        names = {name_of(model, kind, int(number)): None for number in np.flatnonzero(chosen)}
-        return f"{what} ({listed(names)})" if names else ""
-
-    springs = (model.jnt_stiffness != 0) | model.jnt_stiffnesspoly.any(axis=1)
-    springs &= not is_disabled(model, "SPRING")
-    elastic = (model.tendon_stiffness != 0) | model.tendon_stiffnesspoly.any(axis=1)
-    tendons = np.ones(model.ntendon, bool)
-    if applied:
-        springs[applied[0]] = elastic[applied[1]] = False
-    if applied or closed:  # a tendon that only measures a length has no force of its own
-        others = (
-            model.tendon_damping,
-            model.tendon_frictionloss,
-            model.tendon_armature,
-            model.tendon_limited,
-        )
-        tendons = elastic | np.any(others, axis=0) | model.tendon_dampingpoly.any(axis=1)
-    nonlinear = model.dof_dampingpoly.any() or model.actuator_dampingpoly.any()
-    active = active_equalities(model) & (not closed)
-    couplings = model.eq_type == int(mujoco.mjtEq.mjEQ_JOINT)
-    forces = (
-        "contacts" if _has_contacts(model) else "",
-        named("joint springs", "joint", springs),
-        "nonlinear damping" if nonlinear and not is_disabled(model, "DAMPER") else "",
-        named("tendons", "tendon", tendons),
-        "fluid forces" if model.opt.density or model.opt.viscosity else "",
-        named("gravity compensation", "body", model.body_gravcomp),
-        named("equality constraints between joints", "equality", active & couplings),
-        named("closed loops and other equality constraints", "equality", active & ~couplings),
-        "flexes" if model.nflex else "",
-        "plugins" if (model.body_plugin >= 0).any() else "",
-    )
-    doubts = []
-    if any(forces):
-        doubts.append(f"these forces of the MuJoCo model are left out: {'; '.join(filter(None, forces))}.")
-        if active.any():
-            doubts[0] += " To close the equality constraints, load with loops=True (--loops)."
-        if not applied and (springs.any() or elastic.any()):
-            doubts[0] += " To apply the springs, load with springs=True (--springs)."
-        elif springs.any() or elastic.any():
-            doubts[0] += (
-                " A spring is left out if it is nonlinear, on a free joint, or passes a pulley or a geom."
-            )
-        if applied and tendons[applied[1]].any():
-            doubts[0] += (
-                " Of a tendon with a linear spring, only its damping, friction, armature and limits are."
-            )
-    free = model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)
-    driven = (model.dof_armature + model.dof_frictionloss)[model.jnt_dofadr] != 0
-    if joints := named("free joints", "joint", free & driven):
-        doubts.append(f"the armature and friction of {joints} act along the body's axes, not the world's.")
-    return doubts
-
-
-def _has_contacts(model: Any) -> bool:
-    """Whether any two geoms may collide, by MuJoCo's filters."""
-    if is_disabled(model, "CONTACT", "CONSTRAINT"):
-        return False
-    if model.npair:
-        return True
-    welds = model.body_weldid[model.geom_bodyid]
-    parents = model.body_weldid[model.body_parentid[welds]]
-    parents = np.where((parents == 0) | is_disabled(model, "FILTERPARENT"), -1, parents)
-    for geom in np.flatnonzero(model.geom_contype):
-        matching = (model.geom_conaffinity & model.geom_contype[geom]) != 0
-        if (matching & (welds != welds[geom]) & (welds != parents[geom]) & (parents != welds[geom])).any():
-            return True
-    return False
+def left_out(model: Any, springs: bool) -> Iterator[str]:
+    """Those that need no closer look. The readers of tendons, equalities and actuators add their own."""
+    sprung, damped = springs and not is_disabled(model, "SPRING"), not is_disabled(model, "DAMPER")
+    rubs, dofs = not is_disabled(model, "FRICTIONLOSS", "CONSTRAINT"), model.jnt_dofadr
+    free, linear = model.jnt_type == FREE, "Keep only its first number."
+    capstans = [
+        model.wrap_capstan[x : x + n].any() for x, n in zip(model.tendon_adr, model.tendon_num, strict=True)
+    ]
+    for what, kind, chosen, counts, fix in (
+        ("nonlinear stiffness", "joint", model.jnt_stiffnesspoly.any(axis=1), sprung, linear),
+        ("nonlinear stiffness", "tendon", model.tendon_stiffnesspoly.any(axis=1), sprung, linear),
+        ("nonlinear damping", "joint", model.dof_dampingpoly[dofs].any(axis=1), damped, linear),
+        ("nonlinear damping", "tendon", model.tendon_dampingpoly.any(axis=1), damped, linear),
+        ("nonlinear damping", "actuator", model.actuator_dampingpoly.any(axis=1), damped, linear),
+        ("springyield", "joint", model.jnt_springyield, sprung, "Remove it, for an elastic spring."),
+        ("springyield", "tendon", model.tendon_springyield, sprung, "Remove it, for an elastic spring."),
+        ("capstan friction", "tendon", capstans, rubs, "State it as the tendon's frictionloss."),
+        (
+            "stiffness",
+            "joint",
+            free * model.jnt_stiffness,
+            sprung,
+            "It is a free joint: write it as <freejoint>.",
+        ),
+    ):
+        if counts and np.any(chosen):
+            names = listed(name_of(model, kind, number) for number in numbers_of(chosen))
+            yield f"the {what} of {kind} {names} cannot be applied. {fix}"
+    if model.opt.density or model.opt.viscosity:
+        yield "the fluid forces of <option>'s density and viscosity cannot be applied. Set both to zero."
+    if model.nflex:
+        yield "the forces of a flex cannot be applied, because links are rigid. Remove it."

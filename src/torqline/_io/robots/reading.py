@@ -15,7 +15,7 @@ from torqline._base.located import located
 from torqline._base.numbers import boolean
 from torqline._base.units import ACCELERATION, shown
 from torqline._io.robots.checks import checked
-from torqline._io.robots.closures import Closures
+from torqline._io.robots.closures import Closures, LoopError
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import Section
 from torqline._io.robots.locking import JointChoice, closed_with_joints
@@ -37,8 +37,13 @@ class _Asked(NamedTuple):
 
     packages: Mapping[str, Path]
     arguments: _Arguments
-    loops: bool
-    springs: bool
+    parts: frozenset[str]  # "loops" and "springs", unless the caller leaves them out
+    replaced: frozenset[str] = frozenset()  # those of a URDF or MJCF file, by the files that extend it
+
+    def of_markup(self) -> tuple[bool, bool]:
+        """Whether to read the loops, and the springs, of a URDF or MJCF file."""
+        wanted = self.parts - self.replaced
+        return "loops" in wanted, "springs" in wanted
 
 
 def read_model(
@@ -62,9 +67,19 @@ def read_model(
                 f"{_causes(draft.left_out)} To load the robot without that, pass strict=False (--no-strict). "
                 "No verdict on it is then a pass."
             )
-        if draft.left_out:
-            draft.doubts.append(f"{_causes(draft.left_out)} That is left out, so no verdict is a pass.")
-        return finished(draft, floating, gravity, joints, mimic)
+        try:
+            model = finished(draft, floating, gravity, joints, mimic)
+        except LoopError as error:
+            if strict:
+                raise TorqlineError(
+                    f"{error} To load the open tree, pass loops=False (--no-loops)."
+                ) from None
+            draft.closures, draft.left_out = Closures(), [*draft.left_out, f"no loop is closed: {error}"]
+            model = finished(draft, floating, gravity, joints, mimic)
+    doubts = (
+        [f"{_causes(model.left_out)} That is left out, so no verdict is a pass."] if model.left_out else []
+    )
+    return replace(model, doubts=(*model.doubts, *doubts))
 
 
 def read_draft(
@@ -85,18 +100,13 @@ def read_draft(
         )
     values = Section.of({} if arguments is None else arguments, "arguments").values
     paths = {key: Path(folder) for key, folder in folders.items()}
-    asked = _Asked(paths, values, boolean("loops", loops), boolean("springs", springs))
+    parts = frozenset(name for name, x in (("loops", loops), ("springs", springs)) if boolean(name, x))
+    asked = _Asked(paths, values, parts)
     with located(source_name(source) or "''"):
         if _is_text(source):
             _refuse_arguments(values)
-            draft = _read_xml(Path("robot text"), str(source).lstrip("\ufeff"), "robot", asked)
-        else:
-            draft = _read(find_source(os.fsdecode(source), Path()), asked, ())
-    if not loops:
-        draft.closures = Closures()
-    if not springs:
-        draft.springs.clear()
-    return draft
+            return _read_xml(Path("robot text"), str(source).lstrip("\ufeff"), "robot", asked)
+        return _read(find_source(os.fsdecode(source), Path()), asked, ())
 
 
 def _causes(left_out: Sequence[str]) -> str:
@@ -129,16 +139,19 @@ def finished(
     return checked(closed_with_joints(draft.model(), draft.closures, joints))
 
 
-def _read(path: Path, asked: _Asked, extending: tuple[Path, ...]) -> Draft:
-    """`extending` are the files that led here through `extends`."""
+def _read(path: Path, asked: _Asked, extending: tuple[Path, ...], convention: str = "") -> Draft:
+    """`extending` are the files that led here through `extends`. `convention` is the last one's, for a DH table."""
     text = read_text(path)
     suffix, name = path.suffix.lower(), path.name.partition(".")[0] or "robot"
     is_xml = text.lstrip().startswith("<")
+    is_toml = not is_xml and (suffix == ".toml" or re.search(r"^format *=", text, re.MULTILINE))
+    if convention and (is_xml or is_toml):
+        raise TorqlineError("this is no DH table in CSV, so dh_convention would do nothing. Remove it.")
     if is_xml and ".xacro" in path.name.lower():
         from torqline._io.robots.xacro_files import read_xacro
 
         return _connected(read_xacro(path, text, name, asked.packages, asked.arguments), asked)
-    if not is_xml and (suffix == ".toml" or re.search(r"^format *=", text, re.MULTILINE)):
+    if is_toml:
         return _read_toml(path, text, name, asked, extending)
     _refuse_arguments(asked.arguments)
     if is_xml:
@@ -149,17 +162,23 @@ def _read(path: Path, asked: _Asked, extending: tuple[Path, ...]) -> Draft:
         )
     from torqline._io.robots.dh_csv import read_dh_csv
 
-    return read_dh_csv(text, name)
+    return read_dh_csv(text, name, convention)
 
 
 def _read_toml(path: Path, text: str, name: str, asked: _Asked, extending: tuple[Path, ...]) -> Draft:
-    from torqline._io.robots.toml_reader import parse_toml, read_toml
+    from torqline._io.robots.dh import CONVENTIONS
+    from torqline._io.robots.toml_reader import own_parts, parse_toml, read_toml
 
     file, base = parse_toml(text), None
     if "extends" in file:
         source, stated = file.text("extends"), file.table("packages")
         folders = {key: path.parent / os.path.expanduser(stated.text(key)) for key in stated.values}
         values = {**file.table("arguments").values, **asked.arguments}
+        inherited = file.names("inherit", "part", ("loops", "springs"))
+        replaced = asked.replaced.union(own_parts(file)).difference(inherited)
+        convention = (
+            file.name("dh_convention", "DH convention", CONVENTIONS) if "dh_convention" in file else ""
+        )
         with located(f"extends {source}"):
             other, chain = find_source(source, path.parent), (*extending, path.resolve())
             if other.resolve() in chain or len(chain) > MAX_EXTENDS:
@@ -168,16 +187,15 @@ def _read_toml(path: Path, text: str, name: str, asked: _Asked, extending: tuple
                     "End the chain with a file that describes the robot."
                 )
             check_regular(other)
-            base = _read(
-                other, asked._replace(packages={**folders, **asked.packages}, arguments=values), chain
-            )
+            of_base = _Asked({**folders, **asked.packages}, values, asked.parts, replaced)
+            base = _read(other, of_base, chain, convention)
             base.tree()  # so that a fault of the base is reported against the base
         base.left_out = [f"in {source}, {cause}" for cause in base.left_out]
         base.rigid_by_default = False
         base.doubts = [f"in {source}, {doubt}" for doubt in base.doubts]
     else:
         _refuse_arguments(asked.arguments)
-    return read_toml(file, base or Draft(name))
+    return read_toml(file, base or Draft(name), asked.parts)
 
 
 def _read_xml(path: Path, text: str, name: str, asked: _Asked) -> Draft:
@@ -187,7 +205,7 @@ def _read_xml(path: Path, text: str, name: str, asked: _Asked) -> Draft:
     if root.tag == "mujoco":
         from torqline._io.robots.mjcf import read_mjcf
 
-        draft = read_mjcf(path, text, root, name, asked.loops, asked.springs)
+        draft = read_mjcf(path, text, root, name, *asked.of_markup())
         return replace(draft, markup=(path, root, asked.packages))
     raise TorqlineError(
         f"the root element is <{root.tag}>. Give a URDF file (<robot>) or an MJCF file (<mujoco>); "
@@ -200,8 +218,9 @@ def _connected(draft: Draft, asked: _Asked) -> Draft:
     assert draft.markup
     path, root, _ = draft.markup
     draft.rigid_by_default = True
-    read_connections(root, draft, asked.loops, asked.springs)
-    if asked.loops and (beside := yaml_beside(path)):
+    loops, springs = asked.of_markup()
+    read_connections(root, draft, loops, springs)
+    if loops and (beside := yaml_beside(path)):
         read_yaml_loops(beside, draft)
     return draft
 

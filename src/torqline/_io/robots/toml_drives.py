@@ -111,10 +111,11 @@ def read_drives(file: Section, draft: Draft) -> None:
         draft.drives[name] = passive(table, drive)
         stated.append(name)
     # A new drive replaces an inherited one on the same joints that has only ratios, as those from URDF do.
+    # It also replaces the MJCF actuators that turn any of its joints, or they would share its load.
     driven = {joint for name in stated if name not in inherited for joint, _ in draft.drives[name].ratios}
     for name in inherited.keys() - set(stated):
-        drive = inherited[name]
-        if drive == Drive(name, drive.ratios) and all(joint in driven for joint, _ in drive.ratios):
+        drive, shared = inherited[name], [joint in driven for joint, _ in inherited[name].ratios]
+        if any(shared) if name in draft.actuators else all(shared) and drive == Drive(name, drive.ratios):
             del draft.drives[name]
     _replace_rotors(file, draft, [draft.drives[name] for name in stated])
 
@@ -299,13 +300,13 @@ def _ratios(table: Section, old: Drive, drivable: dict[str, None]) -> tuple[tupl
 def _read_transmission(table: Section, draft: Draft, drivable: dict[str, None]) -> list[str]:
     """Motor angles = matrix · (q − zero offsets): one drive a row, one joint a column. Returns the drives."""
     table.allow(TRANSMISSION_KEYS).require("matrix")
-    joints = (
-        table.names("joints", "single-axis joint", drivable)
-        or list(draft.closures.actuated or ())
-        or [joint.name for joint in draft.model().named_joints if joint.name in drivable]
+    matrix, actuated = table.values["matrix"], list(draft.closures.actuated or ())
+    every = [joint.name for joint in draft.model().named_joints if joint.name in drivable]
+    is_of_the_tree = is_list(matrix) and len(matrix) == len(every) > len(actuated) and "drives" not in table
+    joints = table.names("joints", "single-axis joint", drivable) or (
+        every if is_of_the_tree else actuated or every
     )
     names = table.names("drives", "drive", None) or joints
-    matrix = table.values["matrix"]
     if is_list(matrix) and len(matrix) == len(joints) and not any(map(is_list, matrix)):
         rows = [{joint: ratio} for joint, ratio in zip(joints, matrix, strict=True)]
     elif is_list(matrix) and all(is_list(row) and len(row) == len(joints) for row in matrix):

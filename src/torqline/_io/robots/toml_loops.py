@@ -8,13 +8,15 @@ from torqline._base.errors import unknown_name
 from torqline._base.located import located
 from torqline._io.robots.closures import moving_couplings
 from torqline._io.robots.draft import Draft, unit_axis
-from torqline._io.robots.fields import Section, read_position, read_weights
-from torqline._model.loops import JointCoupling, Loop, LoopKind
+from torqline._io.robots.fields import Section, is_list, read_position, read_weights
+from torqline._io.robots.toml_springs import read_frames
+from torqline._model.loops import JointCoupling, Loop, LoopKind, Weights, polynomial_coupling
 from torqline._model.model import Model
 
 LOOP_KEYS = ("name", "frames", "type", "axis")
-COUPLING_KEYS = ("name", "weights", "offset")
+COUPLING_KEYS = ("name", "weights", "frames", "offset", "leader", "polynomial")
 
+_HIGHEST_POWER = 8
 _KINDS: dict[str, LoopKind] = {kind: kind for kind in get_args(LoopKind)}
 
 
@@ -34,12 +36,18 @@ def read_loops(file: Section, draft: Draft) -> None:
         if key in file and not closures:
             raise file.error(
                 key,
-                "this has no effect without [[loops]] or [[couplings]]. Add them, or remove this. For the loops "
-                'of a file that this one extends, write inherit = ["loops"].',
+                "this has no effect without [[loops]] or [[couplings]]. Add them, or remove this.",
             )
-    if closures and "joint_order" in file:
+    if "joint_order" in file and (named or "actuated" in file):
         raise file.error("joint_order", "with loops, 'actuated' gives the order of the joints. Remove this.")
-    movable = {name: x for name, x in draft.joints.items() if x.kind != "fixed" and not x.mimic}
+
+
+def read_actuated(file: Section, draft: Draft) -> None:
+    """With `[assembly]`. Even with the loops left out, they are the columns of `[transmission]`."""
+    closures, movable = (
+        draft.closures,
+        {name: x for name, x in draft.joints.items() if x.kind != "fixed" and not x.mimic},
+    )
     if "actuated" in file:
         closures.actuated = file.names("actuated", "moving joint", movable)
     assembly = file.table("assembly")
@@ -65,11 +73,32 @@ def _loop(row: Section, draft: Draft) -> Loop:
 
 
 def _coupling(row: Section, draft: Draft) -> JointCoupling:
-    row.allow(COUPLING_KEYS).require("weights")
-    weights = read_weights(row, "weights", draft.joints)
-    slides = draft.joints[weights[0][0]].kind == "prismatic"
-    offset = row.number("offset", units.LENGTH if slides else units.ANGLE)
-    return JointCoupling(row.text("name", "-".join(name for name, _ in weights)), weights, offset)
+    if ("weights" in row.allow(COUPLING_KEYS)) == ("frames" in row):
+        raise row.error("", "say what it ties, with one of 'weights' and 'frames'.")
+    if "frames" in row:
+        row.require("offset")
+    own, slopes = _length(row, "frames" if "frames" in row else "weights", draft), []
+    leader: tuple[Weights, tuple[str, ...]] = (), ()
+    if "leader" in row or "polynomial" in row:
+        row.require("leader", "polynomial")
+        if not is_list(values := row.values["polynomial"]) or not 0 < len(values) <= _HIGHEST_POWER:
+            raise row.error(
+                "polynomial", f"expected 1 to {_HIGHEST_POWER} factors, those of x, x² and so on."
+            )
+        with located(row.at("polynomial")):
+            slopes = [units.quantity(value, units.NUMBER) for value in values]
+        leader = _length(row, "leader", draft)
+    slides = own[1] or draft.joints[own[0][0][0]].kind == "prismatic"
+    name = row.text("name", "-".join(own[1] or dict(own[0])))
+    return polynomial_coupling(
+        name, own, leader, [row.number("offset", units.LENGTH if slides else units.ANGLE), *slopes]
+    )
+
+
+def _length(row: Section, key: str, draft: Draft) -> tuple[Weights, tuple[str, ...]]:
+    if key == "frames" or (key == "leader" and is_list(row.values[key])):
+        return (), read_frames(row, key, draft)
+    return read_weights(row, key, draft.joints), ()
 
 
 def loop_tables(model: Model) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -78,7 +107,9 @@ def loop_tables(model: Model) -> Iterator[tuple[str, dict[str, Any]]]:
         axis = {"axis": loop.axis} if loop.kind == "hinge" else {}
         yield "loops", {"name": loop.name, "frames": loop.frames, "type": loop.kind, **axis}
     for x in moving_couplings(model.closure.couplings, model) if model.closure else ():
-        yield "couplings", {"name": x.name, "weights": dict(x.weights), "offset": x.offset}
+        table: dict[str, Any] = {"frames": x.frames} if x.frames else {"weights": dict(x.weights)}
+        curve = {"leader": x.leader_frames or dict(x.leader_weights), "polynomial": x.polynomial}
+        yield "couplings", {"name": x.name, **table, "offset": x.offset, **(curve if x.polynomial else {})}
 
 
 def assembly_table(model: Model) -> dict[str, Any]:

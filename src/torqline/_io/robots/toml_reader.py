@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Container
 from dataclasses import replace
 from typing import get_args
 
@@ -19,10 +20,11 @@ from torqline._io.robots.fields import (
     setting_dimension,
 )
 from torqline._io.robots.toml_drives import read_drives
-from torqline._io.robots.toml_loops import read_loops
-from torqline._io.robots.toml_springs import read_springs
+from torqline._io.robots.toml_loops import read_actuated, read_loops
+from torqline._io.robots.toml_springs import places_a_spring, read_springs, read_tendons
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import SINGLE_AXIS, WITH_AXIS, Joint, JointKind, Mimic, unused
+from torqline._model.transmission import untied
 
 FORMAT = 1
 
@@ -30,7 +32,7 @@ FILE_KEYS = (
     *("format", "name", "extends", "arguments", "packages", "gravity", "floating", "mount", "joint_order"),
     *("accepted_inertias", "dh_convention", "dh", "links", "joints", "frames", "payloads"),
     *("motors", "gears", "transmission", "drives"),
-    *("springs", "loops", "couplings", "actuated", "assembly", "inherit"),
+    *("springs", "loops", "couplings", "actuated", "assembly", "inherit", "tendons", "left_out"),
 )
 JOINT_KEYS = ("type", "parent", "child", "xyz", "rpy", "axis", "mimic", *SETTING_KEYS)
 MIMIC_KEYS = ("joint", "multiplier", "offset")
@@ -41,7 +43,17 @@ PAYLOAD_KEYS = ("frame", *INERTIA_KEYS)
 _KINDS: dict[str, JointKind] = {kind: kind for kind in get_args(JointKind)}
 
 
-def read_toml(file: Section, draft: Draft) -> Draft:
+def own_parts(file: Section) -> set[str]:
+    """Which of "loops" and "springs" the file states. A mimic is a coupling. To change a spring is to keep the rest."""
+    mimics = any(table.values.get("mimic") for table in file.named_tables("joints").values())
+    found = {
+        "loops": mimics or file.rows("loops") or file.rows("couplings"),
+        "springs": places_a_spring(file),
+    }
+    return {part for part, stated in found.items() if stated}
+
+
+def read_toml(file: Section, draft: Draft, parts: Container[str] = ("loops", "springs")) -> Draft:
     """Applies a parsed file to `draft`: the robot that it extends, or an empty one."""
     _read_dh(file, draft)
     draft.name = file.text("name", draft.name)
@@ -55,8 +67,14 @@ def read_toml(file: Section, draft: Draft) -> Draft:
         frame = payload.name("frame", "frame", draft.links)
         draft.links[frame] += read_inertia(payload, Inertia())
     draft.accepted_inertias.update(file.names("accepted_inertias", "link", draft.links))
-    read_springs(file, draft)
-    read_loops(file, draft)
+    if "left_out" in file:
+        draft.left_out = file.names("left_out", "cause", None)
+    if "springs" in parts:
+        read_springs(file, draft)
+    read_tendons(file, draft)
+    if "loops" in parts:
+        read_loops(file, draft)
+    read_actuated(file, draft)
     _read_order(file, draft)
     read_drives(file, draft)
     return draft
@@ -87,13 +105,14 @@ def parse_toml(text: str) -> Section:
     if type(version) is not int or version < 1:
         raise file.error("format", f"{units.shown(version)} is not a format. Write: format = {FORMAT}")
     file.allow(FILE_KEYS)
-    needs = dict.fromkeys(("arguments", "packages", "inherit"), "extends") | {"dh_convention": "dh"}
+    needs = dict.fromkeys(("arguments", "packages", "inherit"), "extends")
+    needs["dh_convention"] = "extends" if "extends" in file else "dh"
     for key, needed in needs.items():
         if key in file and needed not in file:
             raise file.error(key, f"this has no effect without {needed!r}. Add that, or remove this.")
     for key in ("loops", "springs"):
         if file.values.get(key) is True:
-            raise file.error(key, f'for those of the file that this one extends, write inherit = ["{key}"].')
+            raise file.error(key, f"the {key} of the file that this one extends count as it is. Remove this.")
     if "dh" in file and "extends" in file:
         raise file.error("dh", "a DH table is a whole robot, so it cannot go with 'extends'. Keep one.")
     return file
@@ -204,12 +223,16 @@ def _read_base(file: Section, draft: Draft) -> None:
 
 
 def _read_order(file: Section, draft: Draft) -> None:
-    if "joint_order" in file:
-        independent = {joint.name: None for joint in draft.model().named_joints}
-        draft.order = tuple(file.names("joint_order", "independent joint", independent))
-        if missing := independent.keys() - set(draft.order):
-            raise file.error(
-                "joint_order",
-                f"it leaves out {listed(sorted(missing))}. "
-                'List every joint; to lock one, set its type = "fixed".',
-            )
+    if "joint_order" not in file:
+        return
+    independent, closures = {joint.name: None for joint in draft.model().named_joints}, draft.closures
+    followers = {name: None for name, joint in draft.joints.items() if joint.mimic}  # these take no place
+    draft.order = tuple(file.names("joint_order", "independent joint", independent | followers))
+    if closures:  # those of the file that it extends
+        independent = dict.fromkeys(closures.actuated or untied(independent, closures.couplings.values()))
+        closures.actuated = [name for name in draft.order if name in independent]
+    if missing := independent.keys() - set(draft.order):
+        raise file.error(
+            "joint_order",
+            f'it leaves out {listed(sorted(missing))}. List every joint; to lock one, set its type = "fixed".',
+        )

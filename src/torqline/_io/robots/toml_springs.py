@@ -1,4 +1,4 @@
-"""The springs of a robot file, `[springs.NAME]`, read and written."""
+"""The springs and tendons of a robot file, `[springs.NAME]` and `[tendons.NAME]`, read and written."""
 
 import math
 from typing import Any
@@ -8,15 +8,17 @@ from torqline._base.errors import unknown_name
 from torqline._base.located import located
 from torqline._base.units import Dimension
 from torqline._io.robots.draft import Draft
-from torqline._io.robots.fields import Section, is_list, read_weights
-from torqline._model.model import SINGLE_AXIS
+from torqline._io.robots.fields import Section, is_list, read_weights, setting_dimension
+from torqline._model.model import SINGLE_AXIS, Joint
 from torqline._model.springs import Gas, Spring
+from torqline._model.tendons import Tendon
 
 _PLACES = ("joint", "ratios", "frames")
 SPRING_KEYS = {
     "linear": ("type", *_PLACES, "stiffness", "rest", "preload"),
     "gas": ("type", *_PLACES, "length", "force", "stroke", "progression", "exponent", "pulls"),
 }
+TENDON_KEYS = (*_PLACES, "armature", "viscous", "coulomb", "lower", "upper")
 
 
 def _per(top: Dimension, bottom: Dimension) -> Dimension:
@@ -32,22 +34,52 @@ _SHORTEST_STROKE = 1e-6  # m or rad
 _LARGEST_PROGRESSION = 100.0
 
 
+def places_a_spring(file: Section) -> bool:
+    tables = group.values() if isinstance(group := file.values.get("springs"), dict) else ()
+    return any(isinstance(table, dict) and table.keys() & _PLACES for table in tables)
+
+
 def read_springs(file: Section, draft: Draft) -> None:
-    """Adds to the draft's springs, or changes those of the same name. `NAME = false` removes one."""
-    if isinstance(group := file.values.get("springs"), dict):
-        for name in (name for name, value in group.items() if value is False):
-            if not draft.springs.pop(name, None):
-                raise file.error("springs", unknown_name("spring", name, draft.springs))
-        file = Section({"springs": {name: value for name, value in group.items() if value is not False}})
-    for name, table in file.named_tables("springs").items():
+    """Adds to the draft's springs, or changes those of the same name."""
+    for name, table in _tables(file, "spring", draft.springs).items():
         if old := draft.springs.get(name):
-            table = _over(table, spring_table(old))
+            stated = spring_table(old)
+            table = _over(table, stated, SPRING_KEYS[table.name("type", "type", SPRING_KEYS, stated["type"])])
         draft.springs[name] = _spring(name, table, draft)
 
 
-def _over(table: Section, old: dict[str, Any]) -> Section:
+def read_tendons(file: Section, draft: Draft) -> None:
+    """The same for its tendons."""
+    for name, table in _tables(file, "tendon", draft.tendons).items():
+        if old := draft.tendons.get(name):
+            table = _over(table, tendon_table(old), TENDON_KEYS)
+        joints, frames = _place(table.allow(TENDON_KEYS), draft)
+        like = draft.joints[joints[0][0]] if joints else Joint("", "prismatic", "", "")
+        stated = (key for key in TENDON_KEYS[len(_PLACES) :] if key in table)
+        numbers = {
+            key: (table.number if key in ("lower", "upper") else table.amount)(
+                key, setting_dimension(key, like)
+            )
+            for key in stated
+        }
+        draft.tendons[name] = tendon = Tendon(name, joints, frames, **numbers)
+        if tendon.lower > tendon.upper:
+            raise table.error("lower", "it is above 'upper'. Swap the two.")
+
+
+def _tables(file: Section, kind: str, inherited: dict[str, Any]) -> dict[str, Section]:
+    """By name. `NAME = false` removes an inherited one."""
+    key = f"{kind}s"
+    if isinstance(group := file.values.get(key), dict):
+        for name in (name for name, value in group.items() if value is False):
+            if not inherited.pop(name, None):
+                raise file.error(key, unknown_name(kind, name, inherited))
+        file = Section({key: {name: value for name, value in group.items() if value is not False}})
+    return file.named_tables(key)
+
+
+def _over(table: Section, old: dict[str, Any], kept: tuple[str, ...]) -> Section:
     """The table, with the old values that it neither states nor makes meaningless."""
-    kept = SPRING_KEYS[table.name("type", "type", SPRING_KEYS, old["type"])]
     moved = any(key in table for key in _PLACES)
     old = {key: x for key, x in old.items() if key in kept and not (moved and key in _PLACES)}
     return Section({**old, **table.values}, table.place)
@@ -86,21 +118,26 @@ def _spring(name: str, table: Section, draft: Draft) -> Spring:
 
 def _place(table: Section, draft: Draft) -> tuple[tuple[tuple[str, float], ...], tuple[str, ...]]:
     if sum(key in table for key in _PLACES) != 1:
-        raise table.error("", "say where the spring acts, with one of 'joint', 'frames' and 'ratios'.")
+        raise table.error("", "say where it acts, with one of 'joint', 'frames' and 'ratios'.")
     if "ratios" in table:
         return read_weights(table, "ratios", draft.joints), ()
     if "joint" in table:
         joint = draft.joints[table.name("joint", "joint", draft.joints)]
         if joint.kind not in (*SINGLE_AXIS, "spherical"):
-            raise table.error("joint", f"a {joint.kind} joint takes no spring. Put one between two frames.")
+            raise table.error("joint", f"a {joint.kind} joint takes none. Put it between two frames.")
         return ((joint.name, 1.0),), ()
-    names = table.values["frames"]
+    return (), read_frames(table, "frames", draft)
+
+
+def read_frames(table: Section, key: str, draft: Draft) -> tuple[str, ...]:
+    """Those that a path passes through."""
+    names = table.values[key]
     if not is_list(names) or len(names) < 2:
-        raise table.error("frames", 'expected the frames at its two ends, as in ["post", "lever"].')
-    frames = tuple(Section({"frames": x}, table.place).name("frames", "frame", draft.links) for x in names)
+        raise table.error(key, 'expected the frames at its two ends, as in ["post", "lever"].')
+    frames = tuple(Section({key: x}, table.place).name(key, "frame", draft.links) for x in names)
     if len(set(map(draft.model().body_of.get, frames))) == 1:
-        raise table.error("frames", "they are all on one body, so the spring would do nothing. Check them.")
-    return (), frames
+        raise table.error(key, "they are all on one body, so it would do nothing. Check them.")
+    return frames
 
 
 def _rest(table: Section, dimension: Dimension) -> tuple[float, float]:
@@ -137,15 +174,23 @@ def _gas(table: Section, length: Dimension, tension: Dimension) -> Gas:
     return gas
 
 
+def _place_table(part: Spring | Tendon) -> dict[str, Any]:
+    if part.frames:
+        return {"frames": part.frames}
+    return (
+        {"joint": part.joints[0][0]} if [x for _, x in part.joints] == [1] else {"ratios": dict(part.joints)}
+    )
+
+
+def tendon_table(tendon: Tendon) -> dict[str, Any]:
+    """What `read_tendons` reads back."""
+    values = {key: getattr(tendon, key) for key in TENDON_KEYS[len(_PLACES) :]}
+    return _place_table(tendon) | {key: x for key, x in values.items() if x != getattr(Tendon(""), key)}
+
+
 def spring_table(spring: Spring) -> dict[str, Any]:
     """What `read_springs` reads back."""
-    table: dict[str, Any] = {"type": "gas" if spring.gas else "linear"}
-    if spring.frames:
-        table["frames"] = spring.frames
-    elif [ratio for _, ratio in spring.joints] == [1]:
-        table["joint"] = spring.joints[0][0]
-    else:
-        table["ratios"] = dict(spring.joints)
+    table: dict[str, Any] = {"type": "gas" if spring.gas else "linear", **_place_table(spring)}
     low, high = spring.rest
     if gas := spring.gas:
         return table | {"length": low} | {key: getattr(gas, key) for key in SPRING_KEYS["gas"][5:]}

@@ -14,7 +14,7 @@ from torqline._io.robots.rotations import roll_pitch_yaw
 from torqline._io.robots.toml_drives import stated_ratios
 from torqline._io.robots.toml_loops import assembly_table, loop_tables
 from torqline._io.robots.toml_reader import FORMAT, parse_toml, read_toml
-from torqline._io.robots.toml_springs import spring_table
+from torqline._io.robots.toml_springs import spring_table, tendon_table
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia
 from torqline._model.model import WITH_AXIS, Joint, Model
@@ -44,6 +44,8 @@ def _text(model: Model) -> str:
         top["joint_order"] = [joint.name for joint in model.named_joints]
     if model.accepted_inertias:
         top["accepted_inertias"] = model.accepted_inertias
+    if model.left_out:
+        top["left_out"] = model.left_out
     blocks = [_HEADER, _block((), top), _block(("links", model.links[0].name), _link(model.links[0].inertia))]
     for joint in model.joints:
         blocks.append(_block(("joints", joint.name), _joint(joint)))
@@ -58,6 +60,7 @@ def _text(model: Model) -> str:
             sheet = {key: x for key, x in _stated(drive.feed).items() if key != "kind"}
             blocks.append(_block(("drives", drive.name, drive.feed.kind), sheet))
     blocks += [_block(("springs", spring.name), spring_table(spring)) for spring in model.springs]
+    blocks += [_block(("tendons", tendon.name), tendon_table(tendon)) for tendon in model.tendons]
     blocks += [f"[[{key}]]\n{_block((), table)}" for key, table in loop_tables(model)]
     blocks.append(_block(("assembly",), assembly_table(model)))
     text = "\n\n".join(filter(None, blocks)) + "\n"

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError
 from torqline._base.located import located
 from torqline._io.robots.draft import Draft, unit_axis
 from torqline._io.robots.markup import Element
@@ -20,6 +18,7 @@ from torqline._io.robots.urdf_values import attribute, number, numbers, part
 from torqline._model.geometry import ZERO3, Transform
 from torqline._model.model import Mimic, unused
 from torqline._model.springs import Spring
+from torqline._model.tendons import Tendon
 
 _CONSTRAINT = re.compile(r"loop|coupling|constraint|drake:\w+_constraint")
 
@@ -46,17 +45,12 @@ def _actuated(file: Extensions) -> AssumedMotors | None:
     joints = (draft.joints.get(name) for name in (*driven, *file.motors) if name not in file.followers)
     if named := {x.mimic.leader if x.mimic else x.name: None for x in joints if x and x.kind != "fixed"}:
         return AssumedMotors(name for name in named if name in draft.joints)
-    with suppress(
-        TorqlineError
-    ):  # an extending file may yet give the assembly; if not, the error comes again
-        free = replace(draft.closures, actuated=()).closed(draft.model()).named_joints
-        return AssumedMotors(joint.name for joint in free)
     return None
 
 
 def _read(element: Element, file: Extensions) -> None:
     match element.tag:
-        case "drake:linear_spring_damper" if file.springs:
+        case "drake:linear_spring_damper":
             _drake_spring(element, file)
         case "drake:linear_bushing_rpy" if file.loops and file.springs:  # it often closes a loop
             raise element.error(f"<{element.tag}> is not read. {STATE_IT}")
@@ -206,10 +200,13 @@ def _drake_spring(element: Element, file: Extensions) -> None:
     draft, ends = file.draft, _drake_ends(element, file)
     parts = (_drake_part(element, key, "value") for key in ("free_length", "stiffness", "damping"))
     length, stiffness, damping = (number(x, "value") for x in parts)
-    if min(length, stiffness) < 0:
-        raise element.error("a spring's free length and stiffness cannot be negative. Correct them.")
-    name = unused(f"{ends[0][0]}-{ends[1][0]}", draft.springs)
+    if min(length, stiffness, damping) < 0:
+        raise element.error("a spring's free length, stiffness and damping cannot be negative. Correct them.")
+    if not (file.springs or damping):
+        return
+    name = unused(f"{ends[0][0]}-{ends[1][0]}", {*draft.springs, *draft.tendons})
     frames = tuple(draft.new_frame(f"{name}_{link}", link, place) for link, place in ends)
-    draft.springs[name] = Spring(name, (), frames, stiffness, (length, length))
+    if file.springs:
+        draft.springs[name] = Spring(name, (), frames, stiffness, (length, length))
     if damping:
-        raise element.error(f"the damping of <{element.tag}> is not modelled. {REMOVE_IT}")
+        draft.tendons[name] = Tendon(name, (), frames, viscous=damping)

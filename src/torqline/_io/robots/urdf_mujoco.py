@@ -7,7 +7,7 @@ from torqline._io.robots.urdf_extensions import REMOVE_IT, STATE_IT, Extensions,
 from torqline._io.robots.urdf_limits import tighten
 from torqline._io.robots.urdf_values import attribute, is_set, number, numbers, part
 from torqline._model.geometry import ZERO3, vector3
-from torqline._model.loops import JointCoupling
+from torqline._model.loops import polynomial_coupling
 from torqline._model.model import unused
 
 _AS_MJCF = "Convert the robot to MJCF, and load that."
@@ -78,19 +78,19 @@ def _coupling(element: Element, file: Extensions) -> None:
     """joint1 = a0 + a1 · joint2 + a2 · joint2² + …"""
     count = min(5, len(element.attributes.get("polycoef", "").split()))
     given = numbers(element, "polycoef", count) or []
-    offset, slope, *higher = (*given, *(0.0, 1.0, 0.0, 0.0, 0.0)[len(given) :])
+    coefficients = (*given, *(0.0, 1.0, 0.0, 0.0, 0.0)[len(given) :])
     follower = file.single_axis_joint(element, "joint1")
-    weights = [(follower.name, 1.0)]
-    if "joint2" in element.attributes:
-        leader = file.single_axis_joint(element, "joint2")
-        if any(higher):
-            raise element.error(f"a polycoef that is not linear is not read. {_AS_MJCF}")
-        if follower.mimic and follower.mimic.leader == leader.name:  # MuJoCo ignores <mimic>
+    leaders = [file.single_axis_joint(element, "joint2").name] if "joint2" in element.attributes else []
+    if follower.mimic and follower.mimic.leader in leaders:
+        if not any(coefficients[2:]):  # MuJoCo ignores <mimic>, so files say it twice
             return
-        weights += [(leader.name, -slope)] if slope else []
+        file.draft.joints[follower.name] = replace(
+            follower, mimic=None
+        )  # that line only comes near the curve
     couplings = file.draft.closures.couplings
-    name = unused(element.attributes.get("name") or "-".join(x for x, _ in weights), couplings)
-    couplings[name] = JointCoupling(name, tuple(weights), offset)
+    name = unused(element.attributes.get("name") or "-".join([follower.name, *leaders]), couplings)
+    y, x = (tuple((joint, 1.0) for joint in joints) for joints in ([follower.name], leaders))
+    couplings[name] = polynomial_coupling(name, (y, ()), (x, ()), coefficients)
     file.followers.add(follower.name)
 
 

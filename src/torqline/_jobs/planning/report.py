@@ -12,6 +12,7 @@ import numpy as np
 from torqline._base.errors import in_words
 from torqline._base.numbers import Array
 from torqline._jobs.left_out import left_out
+from torqline._jobs.tendon_ranges import tendon_breaches
 from torqline._report.tables import Table, number_text, percent_text, share_cell, without_passes
 from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.trajectory import Trajectory, payload_changes
@@ -116,6 +117,7 @@ class Overview:
             for name in ("velocity", "acceleration")
             if (share := x[f"{name}_share"] or 0) > 1 + _SLACK
         ]
+        found += tendon_breaches(self.robot, [self.motion.q])
         return found + [f"No pass. {sentence}" for sentence in self.unknowns]
 
     def summary(self) -> dict[str, Any]:

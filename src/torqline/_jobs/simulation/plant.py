@@ -19,7 +19,7 @@ class Plant:
 
     def __init__(self, mechanism: Mechanism) -> None:
         self._model, sources = mechanism.model, mechanism.dynamics.friction_laws
-        # The passive joints of loops have theirs in the neutral pose.
+        # Tendons and the passive joints of loops have theirs in the neutral pose.
         (*directions, _), _ = with_fault(mechanism.dynamics.friction_directions, self._model.neutral)
         self.effort_bounds = np.array([axis.effort_bounds for axis in coordinates(self._model)]).T.copy()
         self.has_motor = np.array(
@@ -43,7 +43,8 @@ class Plant:
                 replace(x, gear=replace(x.gear, inertia=x.gear.inertia + step * x.viscous))
                 for x in model.drives
             )
-            last = self._implicit = step, Robot(replace(model, joints=joints, drives=drives))
+            tendons = tuple(replace(x, armature=x.armature + step * x.viscous) for x in model.tendons)
+            last = self._implicit = step, Robot(replace(model, joints=joints, drives=drives, tendons=tendons))
         return last[1]
 
 

@@ -15,7 +15,6 @@ from torqline._jobs.sizing.drive_checks import size_drive
 from torqline._jobs.sizing.duty import Duty, Review, Terms, peak
 from torqline._jobs.sizing.limits import motion_checks, torque_check
 from torqline._jobs.sizing.piece import FrictionMemory, Gearing, Piece, Timing
-from torqline._jobs.sizing.piece import gear_outputs as gear_outputs
 from torqline._jobs.sizing.reach import Extremes, Reach
 from torqline._jobs.sizing.results import Check, DriveSizing, with_checks
 from torqline._jobs.sizing.review import with_review_loads

@@ -40,6 +40,7 @@ from torqline._jobs.sizing.selection import with_chosen_drives
 from torqline._jobs.sizing.supply import Supply, supply_of
 from torqline._jobs.sizing.workspace import glance, over_the_workspace, summary
 from torqline._jobs.space.free_base import set_free
+from torqline._jobs.tendon_ranges import tendon_breaches
 from torqline._jobs.torques.support import Support
 from torqline._model.tip import tip_frame
 from torqline._robot.arguments import checked_robot
@@ -133,7 +134,7 @@ def size(
         if free_floating:
             for chunk in rows:
                 refuse_payload(chunk.motion, "size --free-floating")
-        unknown += rows.unknowns(stream.faults)
+        unknown += rows.unknowns(stream.faults) + tendon_breaches(robot, (chunk.motion.q for chunk in rows))
     cycle = Cycle(robot, rows, terms, free_floating, support=support)
     _check_torques(cycle)
     _check_transmission(cycle)

@@ -22,6 +22,7 @@ from scipy.spatial.transform import Rotation
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.verification.springs import spring_energy
+from torqline._model.loops import Weights
 from torqline._model.model import Joint, Model
 
 MAX_AXES = 200  # the work grows as n³: a state takes seconds here
@@ -50,14 +51,16 @@ class _Links(NamedTuple):
     jacobian: Complex  # (rows, links, 6, axes)
     inertia: Complex  # (rows, links, 6, 6): mass, and inertia in world axes
     potential: Complex  # (rows,)
+    tendons: Complex  # (rows or 1, axes, axes): their share of M
 
     def mass_times(self, rates: Array | None = None) -> Complex:
         """M, or M times (rows, axes, 1)."""
         rows, _, _, axes = self.jacobian.shape
         momenta = self.inertia @ (self.jacobian if rates is None else self.jacobian @ rates[:, None])
-        return self.jacobian.reshape(rows, -1, axes).swapaxes(-1, -2) @ momenta.reshape(
+        links = self.jacobian.reshape(rows, -1, axes).swapaxes(-1, -2) @ momenta.reshape(
             rows, -1, momenta.shape[-1]
         )
+        return np.asarray(links + (self.tendons if rates is None else self.tendons @ rates))
 
 
 class _Posture(NamedTuple):
@@ -83,7 +86,7 @@ class Lagrangian:
 
     def __init__(self, model: Model, in_place: bool = False) -> None:
         """Where a free limb stands changes only the rounding, so it is moved to the origin unless `in_place`."""
-        self._model, self._in_place = model, in_place or bool(model.springs)
+        self._model, self._in_place = model, in_place or bool(model.springs or model.tendons)
         self._axes = _spans({joint.name: len(joint.velocity_names) for joint in model.moving_joints})
         self.axes = sum(len(joint.velocity_names) for joint in model.moving_joints)
         if self.axes > MAX_AXES:
@@ -132,6 +135,15 @@ class Lagrangian:
         coriolis = (mass.imag / STEP + slopes - slopes.swapaxes(-1, -2)) / 2
         return Terms(tie.T @ (mass.real + self._rotors()) @ tie, tie.T @ coriolis @ tie, gravity @ tie)
 
+    def tendon_friction(self, q: Array, v: Array) -> Array:
+        """(states, nv)"""
+        total = np.zeros_like(v)
+        for tendon in (x for x in self._model.tendons if x.has_friction):
+            slopes = self.length(q, v, tendon.joints, tendon.frames)[1].real
+            rate = np.sum(slopes * v, axis=1, keepdims=True)
+            total += slopes * (tendon.viscous * rate + tendon.coulomb * np.sign(rate))
+        return total
+
     def position(self, joint: str, q: Array) -> Array:
         """The joint's own coordinates in each state."""
         rule = self._model.joint_named[joint].mimic
@@ -150,6 +162,32 @@ class Lagrangian:
             )
         return found
 
+    def length(self, q: Array, v: Array, joints: Weights, frames: Sequence[str]) -> tuple[Complex, Complex]:
+        """L (states,) and ∇L (states, nv) of Σ ratio · position and a path through frames, one complex step along v."""
+        rates, placements = v @ self._tie.T, [self._placement(joint, q) for joint in self._model.joints]
+        length, slopes = self._length(self._stepped(placements, np.arange(len(q)), rates), joints, frames)
+        for name, ratio in joints:
+            length = length + ratio * (self.position(name, q) + 1j * STEP * rates[:, self._axes[name]])[:, 0]
+        return length, slopes @ self._tie
+
+    def _length(self, posture: _Posture, joints: Weights, frames: Sequence[str]) -> tuple[Complex, Complex]:
+        """That of the path alone, and ∇L (rows, axes) with the joints too."""
+        rows = len(posture.spins)
+        length, slopes = np.zeros(rows, complex), np.zeros((rows, self.axes), complex)
+        for name, ratio in joints:
+            slopes[:, self._axes[name]] += ratio
+        for ends in pairwise(frames):
+            points = np.stack(
+                [np.broadcast_to(posture.poses[x][..., :3, 3:], (rows, 3, 1)) for x in ends], axis=1
+            )
+            moves = np.diff(posture.jacobians(points, np.array([self._moved_by[x] for x in ends])), axis=1)[
+                :, 0, :3
+            ]
+            span = np.diff(points, axis=1)[:, 0]
+            size = np.sqrt(np.sum(span**2, axis=1))
+            length, slopes = length + size[:, 0], slopes + np.sum(span * moves, axis=1) / size
+        return length, slopes
+
     def _spring_energy(self, q: Array, directions: Array, posture: _Posture) -> Complex:
         x, total = 1j * STEP * directions, np.zeros(len(q), complex)
         for spring in self._model.springs:
@@ -159,8 +197,7 @@ class Lagrangian:
                 if position.shape[1] == 4:  # a step changes ½ θ² as if it added to the rotation vector
                     position = Rotation.from_quat(position).as_rotvec()
                 lengths = lengths + ratio * (position + x[:, self._axes[name]])
-            for start, end in pairwise(posture.poses[name][..., :3, 3] for name in spring.frames):
-                lengths = lengths + np.sqrt(np.sum((end - start) ** 2, axis=-1, keepdims=True))
+            lengths = lengths + self._length(posture, (), spring.frames)[0][:, None]
             total += spring_energy(spring, lengths).sum(axis=1)
         return total
 
@@ -231,7 +268,11 @@ class Lagrangian:
             turns @ np.array([link.inertia.about_com for link in self._links]) @ turns.swapaxes(-1, -2)
         )
         jacobian = posture.jacobians(centres, np.array([self._moved_by[link.name] for link in self._links]))
-        return _Links(jacobian, inertia, -centres[..., 0] @ np.array(self._model.gravity) @ masses)
+        tendons = np.zeros((1, self.axes, self.axes), complex)
+        for tendon in (x for x in self._model.tendons if x.armature):  # its energy is ½ m (∇L · ẋ)²
+            slopes = self._length(posture, tendon.joints, tendon.frames)[1]
+            tendons = tendons + tendon.armature * slopes[:, :, None] * slopes[:, None]
+        return _Links(jacobian, inertia, -centres[..., 0] @ np.array(self._model.gravity) @ masses, tendons)
 
 
 # Where a 4×4 unit motion [[ω]×, u; 0, 0] holds ω.

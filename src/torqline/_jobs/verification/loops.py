@@ -17,8 +17,8 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._jobs.verification.lagrange import STEP, Complex, Lagrangian, Terms
 from torqline._model.geometry import Transform, matrix3
+from torqline._model.loops import JointCoupling
 from torqline._model.model import Model
-from torqline._model.transmission import direction
 
 
 class ClosedLagrangian:
@@ -27,6 +27,8 @@ class ClosedLagrangian:
     def __init__(self, model: Model) -> None:
         assert model.closure
         self._cut, self._closure, self._nv = model.cut, model.closure, len(model.velocity_names)
+        moving, locked = {joint.name for joint in model.moving_joints}, dict(model.locked_positions)
+        self._couplings = [coupling.among(moving, locked) for coupling in model.closure.couplings]
         self._tree = Lagrangian(_without_spins(model), in_place=True)
         self._frames = [frame for loop in self._closure.loops for frame in loop.frames]
         self.axes = self._tree.axes
@@ -40,8 +42,18 @@ class ClosedLagrangian:
             if loop.kind == "hinge":
                 turn = np.cross((pose[:, :3, :3] @ np.array(loop.axis))[..., None], turn, axis=1)
             rows += [shift] if loop.kind == "ball" else [shift, turn]
-        rows += [np.tile(direction(self._cut, y.weights), (len(x), 1, 1)) for y in self._closure.couplings]
-        return np.concatenate(rows, axis=1).astype(complex)
+        rows += [self._coupling(coupling, x, rates)[1][:, None] for coupling in self._couplings]
+        return np.concatenate(rows, axis=1)
+
+    def _coupling(self, coupling: JointCoupling, x: Array, rates: Array) -> tuple[Complex, Complex]:
+        """φ = L − p(leader) and its row of K, one complex step along the rates."""
+        length, slopes = self._tree.length(x, rates, coupling.weights, coupling.frames)
+        leader, led = self._tree.length(x, rates, coupling.leader_weights, coupling.leader_frames)
+        p = np.polynomial.Polynomial([coupling.offset, *coupling.polynomial])
+        return length - p(leader), slopes - p.deriv()(leader)[:, None] * led
+
+    def tendon_friction(self, x: Array, v: Array, tie: Array) -> Array:
+        return np.asarray((self._tree.tendon_friction(x, (tie @ v[..., None])[..., 0])[:, None] @ tie)[:, 0])
 
     def motions(self, x: Array, v: Array, guess: Array, bias: Array) -> tuple[Array, Array]:
         """G and Ġ, (states, axes of the cut tree, nv).
@@ -67,17 +79,16 @@ class ClosedLagrangian:
 
     def gaps(self, x: Array) -> dict[str, float]:
         """The most by which each loop or coupling is open, in m or rad."""
-        frames = self._tree.frames(x, np.zeros((len(x), len(self._cut.velocity_names))), self._frames)
-        gaps = {}
+        rest = np.zeros((len(x), len(self._cut.velocity_names)))
+        frames, gaps = self._tree.frames(x, rest, self._frames), {}
         for loop in self._closure.loops:
             apart = (frames[loop.frames[0]][0] - frames[loop.frames[1]][0]).real[:, :3]
             held = {"ball": np.zeros((3, 0)), "hinge": np.array(loop.axis)[:, None], "weld": np.eye(3)}
             gaps[loop.name] = float(
                 np.abs(np.dstack([apart[..., 3:], apart[..., :3] @ held[loop.kind]])).max()
             )
-        for coupling in self._closure.couplings:
-            total = sum(weight * self._tree.position(name, x)[:, 0] for name, weight in coupling.weights)
-            gaps[coupling.name] = float(np.abs(total - coupling.offset).max())
+        for coupling in self._couplings:
+            gaps[coupling.name] = float(np.abs(self._coupling(coupling, x, rest)[0]).max())
         return gaps
 
 

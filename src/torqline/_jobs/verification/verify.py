@@ -137,16 +137,17 @@ def verify(
 def _terms(
     robot: Robot, lagrangian: Lagrangian | ClosedLagrangian, q: Array, v: Array
 ) -> tuple[Terms, Array]:
-    """Lagrange's, and the friction of the passive joints."""
+    """Lagrange's, and the friction of the tendons and the passive joints."""
     if isinstance(lagrangian, Lagrangian):
-        return lagrangian.terms(q, v), np.zeros_like(v)
+        return lagrangian.terms(q, v), lagrangian.tendon_friction(q, v)
     passive = robot.passive_motion(q, v, 0 * v)
     x, each = (
         np.hstack([q, passive.q]),
         robot.passive_motion(q[:, None], np.eye(robot.nv), np.zeros(robot.nv)).v,
     )
     tie, rate = lagrangian.motions(x, v, each.swapaxes(-1, -2), passive.a)
-    return lagrangian.terms(x, v, tie, rate), passive_friction(model_of(robot), tie, v)
+    rubbing = passive_friction(model_of(robot), tie, v) + lagrangian.tendon_friction(x, v, tie)
+    return lagrangian.terms(x, v, tie, rate), rubbing
 
 
 def _difference(robot: Robot, by_joint: Array, scale: float) -> Difference:

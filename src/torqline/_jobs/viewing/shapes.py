@@ -15,7 +15,7 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._io.robots.markup import Element
 from torqline._io.robots.mjcf_compiling import compiled
-from torqline._io.robots.mjcf_forces import name_of
+from torqline._io.robots.mjcf_model import name_of
 from torqline._io.robots.packages import find_package
 from torqline._io.robots.sources import read_text
 from torqline._model.geometry import Transform, Vector3, vector3
