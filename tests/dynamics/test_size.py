@@ -20,7 +20,7 @@ def test_a_chain_of_the_largest_size():
     still = np.arange(MAX_JOINTS) < 120
     reference = pinocchio_model(head)
     expected = pin.rnea(reference, reference.createData(), q[:120], v[:120], a[:120])
-    found = robot.inverse_dynamics(q * still, v * still, a * still)[:120]
+    found = robot.inverse_dynamics(q * still, v * still, a * still, friction=False)[:120]
     assert np.abs(found - expected).max() < 1e-10 * np.abs(expected).max()
     again = robot.inverse_dynamics(q, v * 0.01, robot.forward_dynamics(q, v * 0.01, tau))
     assert np.abs(again - tau).max() < 1e-9 * np.abs(tau).max()

@@ -75,11 +75,10 @@ def tables(model: Model) -> list[Table]:
         found.append(Table("Springs", ["Spring", "Acts on", "Law"], rows))
     if model.tendons:
         header = ["Tendon", "Acts on", "Armature", "Viscous", "Coulomb", "Lower", "Upper"]
-        rows = [
-            [x.name, _length(x.joints, x.frames), x.armature, x.viscous, x.coulomb]
-            + [end if math.isfinite(end) else None for end in (x.lower, x.upper)]
-            for x in model.tendons
-        ]
+        rows = []
+        for x in model.tendons:
+            ends = (end if math.isfinite(end) else None for end in (x.lower, x.upper))
+            rows.append([x.name, _length(x.joints, x.frames), x.armature, x.viscous, x.coulomb, *ends])
         found.append(Table("Tendons", header, rows, "In SI units."))
     return found
 

@@ -58,7 +58,7 @@ def mujoco_error(path, rng):
         for site in map(data.site, range(model.nsite))
         if site.name == "tool"
     ]
-    return relative_error(robot.inverse_dynamics(q, v, a), tau), max(poses, default=0.0)
+    return relative_error(robot.inverse_dynamics(q, v, a, friction=False), tau), max(poses, default=0.0)
 
 
 def random_body(rng, kinds, inside):

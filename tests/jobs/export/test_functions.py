@@ -88,7 +88,7 @@ def test_a_fault_is_a_status_and_nans(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"libm": False}, "needs exp.*libm=True"),
+        ({"libm": False}, "needs tanh.*libm=True"),
         ({"also": "all"}, "for a robot"),
         ({"name": "math"}, "hide"),
         ({"examples": {"y": 1}}, "argument"),
@@ -98,7 +98,7 @@ def test_a_fault_is_a_status_and_nans(tmp_path):
 )
 def test_refusals(tmp_path, options, message):
     with pytest.raises(tq.TorqlineError, match=message):
-        tq.export_c(tq.compile(lambda x: np.exp(x), x=()), tmp_path, **options)
+        tq.export_c(tq.compile(lambda x: np.tanh(x), x=()), tmp_path, **options)
     assert not any(tmp_path.iterdir())
 
 

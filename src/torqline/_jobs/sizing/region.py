@@ -87,8 +87,6 @@ def _poses(robot: Robot) -> Box:
     wraps = np.zeros(robot.nq, bool)
     tied = {joint.mimic.leader for joint in model.moving_joints if joint.mimic}
     tied |= {name for spring in model.springs for name, _ in spring.joints}
-    for coupling in model.closure.couplings if model.closure else ():
-        tied |= {name for name, _ in (*coupling.weights, *coupling.leader_weights)}
     for joint in model.independent_joints:
         for name in joint.position_names:
             i = model.position_names.index(name)
