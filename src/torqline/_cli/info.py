@@ -13,7 +13,7 @@ from torqline._io.robots.fields import FRICTION_KEYS, SETTING_KEYS
 from torqline._io.robots.reading import source_name
 from torqline._io.robots.rotations import roll_pitch_yaw
 from torqline._model.drives import Drive
-from torqline._model.model import WITH_AXIS, Joint, Model
+from torqline._model.model import Joint, Model
 from torqline._report.tables import Cell, number_text
 from torqline._robot.robot import Robot, mechanism_of, model_of
 
@@ -68,7 +68,7 @@ def _summary(robot: Robot) -> dict[str, Any]:
             "child": joint.child,
             "xyz": joint.origin.translation,
             "rpy": roll_pitch_yaw(joint.origin.rotation),
-            "axis": joint.axis if joint.kind in WITH_AXIS else None,
+            "axis": joint.axis if joint.type.has_axis else None,
             "mimic": rule and {"joint": rule.leader, "multiplier": rule.multiplier, "offset": rule.offset},
             **{key: getattr(joint, key) for key in SETTING_KEYS},
             "effort_range": joint.effort_range
@@ -129,7 +129,7 @@ def _tree(model: Model) -> Table:
         carrier, mark, margin = waiting.pop()
         link = model.link_named[carrier.child] if carrier else model.links[0]
         name, kind = (carrier.name, carrier.kind) if carrier else ("", "")
-        axis = _vector(carrier.axis) if carrier and carrier.kind in WITH_AXIS else ""
+        axis = _vector(carrier.axis) if carrier and carrier.type.has_axis else ""
         com = _vector(link.inertia.com) if link.inertia.mass else ""
         rows.append([mark + link.name, name, kind, axis, link.inertia.mass or None, com])
         children = below[link.name]
@@ -152,7 +152,7 @@ def _joints(model: Model) -> Table:
         else:
             place = f"q[{index}]" if count == 1 else f"q[{index}:{index + count}]"
             index += count
-        units = {"prismatic": "m, N", "planar": "", "floating": ""}.get(joint.kind, "rad, N·m")
+        units = "m, N" if joint.type.slides else "rad, N·m" * (min(joint.type.free) >= 3)
         effort = (
             " to ".join(f"{x:g}" for x in joint.effort_range) if joint.effort_range else joint.effort_limit
         )

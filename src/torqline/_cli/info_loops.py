@@ -103,7 +103,7 @@ def _sum(terms: Iterable[tuple[str, float]]) -> str:
 
 
 def _law(model: Model, spring: Spring) -> str:
-    turns = spring.joints and model.joint_named[spring.joints[0][0]].kind != "prismatic"
+    turns = spring.joints and not model.joint_named[spring.joints[0][0]].type.slides
     length, force = ("rad", "N·m") if turns else ("m", "N")
     low, high = spring.rest
     if gas := spring.gas:

@@ -20,6 +20,7 @@ from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.spatial import IDENTITY, Mat, Placement, Turn, Vec
 from torqline._dynamics.tree import Body, Frame, Loops, Tree
 from torqline._model.geometry import Transform, Vector3
+from torqline._model.joint_types import JointType
 from torqline._model.limits import limits_of
 from torqline._model.loops import Closure
 from torqline._model.model import Joint, Model
@@ -41,7 +42,7 @@ class _Part:
 
     @property
     def revolute(self) -> bool:
-        return self.joint.kind in ("revolute", "continuous")
+        return self.joint.type.periodic
 
 
 def _rehomed(model: Model, closure: Closure) -> Closure:
@@ -101,7 +102,7 @@ def build_tree(model: Model) -> Tree:
         else:
             homes[joint.child] = len(parts), np.eye(4)
             parts[parent].children.append(len(parts))
-            free = joint.kind in ("spherical", "floating")
+            free = joint.type.has_quaternion
             parts.append(_Part(joint, parent, origin, np.eye(4) if free else _z_along(joint.axis)))
     for part in parts:
         if part.revolute:
@@ -112,18 +113,17 @@ def build_tree(model: Model) -> Tree:
     inverses = np.linalg.inv([part.frame for part in parts])
     frames = {name: Frame(name, i, _placement(inverses[i] @ place)) for name, (i, place) in homes.items()}
     positions, velocities = _ranges(model)
-    bodies = [Body("", "fixed", 0, Placement(), 0.0, Placement(), range(0), range(0))]
+    bodies = [Body("", JointType(), 0, Placement(), 0.0, Placement(), range(0), range(0))]
     for part in parts[1:]:
         joint, relative = part.joint, inverses[part.parent] @ part.origin @ part.frame
         placement, angle = _turns(relative) if part.revolute else (_placement(relative), 0.0)
         owner = joint.mimic.leader if joint.mimic else joint.name
         coupling = (float(joint.mimic.multiplier), float(joint.mimic.offset)) if joint.mimic else (1.0, 0.0)
-        kind = "revolute" if part.revolute else joint.kind
         link = frames[joint.child].placement
         bodies.append(
             Body(
                 joint.name,
-                kind,
+                joint.type.without_range,
                 part.parent,
                 placement,
                 angle,

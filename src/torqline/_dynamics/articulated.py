@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torqline._dynamics.inertia import SpatialInertia
-from torqline._dynamics.joints import FREE_AXES, Scalars
+from torqline._dynamics.joints import Scalars
 from torqline._dynamics.spatial import ZERO_SPATIAL, Placement, Spatial
 from torqline._dynamics.tree import Tree
+from torqline._model.joint_types import JointType
 from torqline._trace.matrices import Matrix, mirrored, pivot_fault
 from torqline._trace.scalar import Scalar, dot, reciprocal, select, step
 
@@ -75,10 +76,10 @@ def _attach(parent: Articulated, placement: Placement, child: Articulated) -> Ar
 
 @step
 def _accelerate(
-    parent: Spatial, placement: Placement, kind: str, pivots: tuple[Pivot, ...]
+    parent: Spatial, placement: Placement, kind: JointType, pivots: tuple[Pivot, ...]
 ) -> tuple[Spatial, Scalars]:
     entries, rates = list(placement.motion_to_child(parent).entries), []
-    for axis, pivot in zip(FREE_AXES[kind], pivots, strict=True):
+    for axis, pivot in zip(kind.free, pivots, strict=True):
         rates.append(pivot.free - dot(pivot.coupling, entries))
         entries[axis] = entries[axis] + rates[-1]
     return Spatial.of(entries), tuple(rates)
@@ -109,7 +110,7 @@ def solve_articulated(
     for index in reversed(tree.moving):
         body, subtree = tree.bodies[index], subtree_at(index)
         pivots[index] = ()
-        for axis, column in reversed(list(zip(FREE_AXES[body.kind], body.velocities, strict=True))):
+        for axis, column in reversed(list(zip(body.type.free, body.velocities, strict=True))):
             rotor = rotor_on.get(column, 0.0)
             subtree, pivot, fault = _eliminate(subtree, axis, rotor, torques[column], column + 1.0, fault)
             pivots[index] = (pivot, *pivots[index])
@@ -120,7 +121,7 @@ def solve_articulated(
     for index in tree.moving:
         body = tree.bodies[index]
         acceleration, rates = _accelerate(
-            accelerations[body.parent], placements[index], body.kind, pivots[index]
+            accelerations[body.parent], placements[index], body.type, pivots[index]
         )
         accelerations.append(acceleration)
         result[body.velocities.start : body.velocities.stop] = rates

@@ -18,7 +18,7 @@ from torqline._dynamics.constraints import constraints, size_of, stacked_rows
 from torqline._dynamics.spins import Mask, idle_spins, null_space
 from torqline._dynamics.tree import Tree
 from torqline._model.loops import CLOSED, ROUGHLY_CLOSED, Closure, JointCoupling, Loop
-from torqline._model.model import SINGLE_AXIS, Model
+from torqline._model.model import Model
 from torqline._model.transmission import reduced_drives, untied
 from torqline._trace.program import joined
 
@@ -37,7 +37,7 @@ class _Search:
     def __init__(self, tree: Tree, closure: Closure, home: Sequence[float] = ()) -> None:
         self.tree, self.parts = tree, constraints(tree, closure, home)
         self.slack = closure.slack
-        axes = [axis for body in tree.independent for axis in joints.FREE_AXES[body.kind]]
+        axes = [axis for body in tree.independent for axis in body.type.free]
         self.units = np.where(np.less(axes, 3), size_of(self.parts), 1.0)
         self.tied = np.isin(range(tree.nv), [column for part in self.parts for column in part.columns])
 
@@ -57,12 +57,12 @@ class _Search:
     def moved(self, x: Array, steps: Array) -> Array:
         q, v = list(x.T), list((steps * self.units).T)
         bodies = self.tree.independent
-        return np.transpose(joined(joints.advance(b.kind, b.position(q), b.rates(v), 1.0) for b in bodies))
+        return np.transpose(joined(joints.advance(b.type, b.position(q), b.rates(v), 1.0) for b in bodies))
 
     def distance(self, start: Array, x: Array) -> float:
         bodies = self.tree.independent
         first, last = start.tolist(), x.tolist()
-        rates = joined(joints.displacement(b.kind, b.position(first), b.position(last)) for b in bodies)
+        rates = joined(joints.displacement(b.type, b.position(first), b.position(last)) for b in bodies)
         return float(np.linalg.norm(rates / self.units))
 
     def closed(self, x: Array, movable: Mask) -> list[Array]:
@@ -88,7 +88,7 @@ class _Search:
         turning = [
             b.positions[0]
             for b in self.tree.independent
-            if b.kind == "revolute" and b.velocities[0] not in counted
+            if b.type.periodic and b.velocities[0] not in counted
         ]
         x = x.copy()
         x[turning] -= 2 * math.pi * np.round((x - start)[turning] / (2 * math.pi))
@@ -125,7 +125,7 @@ def _check_names(model: Model, closure: Closure) -> None:
                 f"loop {loop.name!r}: no joint moves {loop.frames[0]!r} against {loop.frames[1]!r}. Name a frame "
                 "on each side of the cut."
             )
-    axes = [joint.name for joint in model.moving_joints if joint.kind in SINGLE_AXIS]
+    axes = [joint.name for joint in model.moving_joints if joint.type.single_axis]
     for coupling in closure.couplings:
         for name, _ in (*coupling.weights, *coupling.leader_weights):
             if name not in axes:
@@ -151,7 +151,7 @@ def _guess(model: Model, tree: Tree, start: Start) -> Array:
             raise TorqlineError(
                 f"the start of joint {name!r} must be {len(body.positions)} finite number(s)."
             )
-        if body.kind in joints.WITH_QUATERNION:
+        if body.type.has_quaternion:
             if not entries[-4:].any():
                 raise TorqlineError(
                     f"the start of joint {name!r} has a quaternion of zero. At rest it is (0, 0, 0, 1)."

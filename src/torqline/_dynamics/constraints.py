@@ -39,7 +39,7 @@ class _End:
     def __init__(self, tree: Tree, frame: Frame, path: Sequence[int], x: Vector) -> None:
         self._frame, self._bodies = frame, [tree.bodies[index] for index in path]
         self._placements = [
-            joint_placement(b.kind, b.origin, b.angle_offset, b.position(x)) for b in self._bodies
+            joint_placement(b.type, b.origin, b.angle_offset, b.position(x)) for b in self._bodies
         ]
         self._poses = [Placement()]
         for placement in self._placements:
@@ -49,13 +49,13 @@ class _End:
     def axes(self) -> Iterable[tuple[int, Spatial]]:
         """How each entry of ẋ moves the frame."""
         for body, pose in zip(self._bodies, self._poses[1:], strict=True):
-            axes = world_axes(body.kind, pose, self.pose.translation)
+            axes = world_axes(body.type, pose, self.pose.translation)
             yield from zip(body.velocities, (axis * body.multiplier for axis in axes), strict=True)
 
     def motion(self, v: Vector, a: Vector) -> rnea.Motion:
         motion = rnea.Motion(ZERO, ZERO, ZERO)
         for body, placement in zip(self._bodies, self._placements, strict=True):
-            motion = rnea.outward(motion, placement, body.kind, body.rates(v), body.rates(a))
+            motion = rnea.outward(motion, placement, body.type, body.rates(v), body.rates(a))
         at_frame = motion.carried_to(self._frame.placement._replace(rotations=()))
         return rnea.Motion(*map(self._poses[-1].to_parent, at_frame))
 

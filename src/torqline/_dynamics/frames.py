@@ -53,7 +53,7 @@ class Kinematics:
 
     def _check_quaternions(self, q: Vector) -> None:
         for index, body in enumerate(self.tree.bodies):
-            if body.kind in joints.WITH_QUATERNION and body.positions[0] < len(q):
+            if body.type.has_quaternion and body.positions[0] < len(q):
                 quaternion = body.position(q)[-4:]
                 code = float(self.tree.nv + index)
                 report(
@@ -97,7 +97,7 @@ class Kinematics:
     def frame_velocity(self, q: Vector, v: Vector, *, frame: str, axes: str = "world") -> Vector:
         path, velocity = self._path(q, frame), ZERO_SPATIAL
         for body, placement in path:
-            velocity = kinematics.child_velocity(velocity, placement, body.kind, body.rates(v))
+            velocity = kinematics.child_velocity(velocity, placement, body.type, body.rates(v))
         return self._in_axes(
             self.tree.frame_named[frame].placement.motion_to_child(velocity), path, frame, axes
         )
@@ -107,7 +107,7 @@ class Kinematics:
     ) -> Vector:
         path, motion = self._path(q, frame), rnea.Motion(ZERO, ZERO, ZERO)
         for body, placement in path:
-            motion = rnea.outward(motion, placement, body.kind, body.rates(v), body.rates(a))
+            motion = rnea.outward(motion, placement, body.type, body.rates(v), body.rates(a))
         _, alpha, acceleration = motion.carried_to(self.tree.frame_named[frame].placement)
         return self._in_axes(Spatial(acceleration, alpha), path, frame, axes)
 
@@ -119,12 +119,12 @@ class Kinematics:
     def position_rate(self, q: Vector, v: Vector) -> list[Scalar]:
         """dq/dt, entry by entry."""
         bodies = self.tree.independent
-        return [x for b in bodies for x in joints.position_rate(b.kind, b.position(q), b.rates(v))]
+        return [x for b in bodies for x in joints.position_rate(b.type, b.position(q), b.rates(v))]
 
     def integrate(self, q: Vector, v: Vector, dt: Scalar) -> list[Scalar]:
         self._check_quaternions(q)
         return [
-            x for b in self.tree.independent for x in joints.advance(b.kind, b.position(q), b.rates(v), dt)
+            x for b in self.tree.independent for x in joints.advance(b.type, b.position(q), b.rates(v), dt)
         ]
 
     def difference(self, q_start: Vector, q_end: Vector) -> list[Scalar]:
@@ -132,5 +132,5 @@ class Kinematics:
         self._check_quaternions(q_end)
         bodies = self.tree.independent
         return [
-            x for b in bodies for x in joints.displacement(b.kind, b.position(q_start), b.position(q_end))
+            x for b in bodies for x in joints.displacement(b.type, b.position(q_start), b.position(q_end))
         ]

@@ -72,7 +72,7 @@ def pivots(
     for index in reversed(tree.moving):
         body = tree.bodies[index]
         subtree = _with_body(subtrees.pop(index, nothing), masses[index], poses[index])
-        axes = world_axes(body.kind, poses[index], ZERO)
+        axes = world_axes(body.type, poses[index], ZERO)
         for axis, column in zip(axes[::-1], body.velocities[::-1], strict=True):
             subtree, own, fault = _freed(subtree, axis, rotor_on[column], column + 1.0, fault)
             factors.append(own)

@@ -1,11 +1,12 @@
-"""Joint types, over any scalar. Each moves along or about some of its child frame's own axes."""
+"""The motion of joints, over any scalar. Each moves along or about some of its child frame's own axes."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from torqline._dynamics.spatial import Mat, Placement, Spatial, Turn, Vec, quaternion_rotation
+from torqline._dynamics.spatial import ZERO, Mat, Placement, Spatial, Turn, Vec, quaternion_rotation
+from torqline._model.joint_types import JointType
 from torqline._trace.scalar import (
     Scalar,
     atan2,
@@ -20,16 +21,6 @@ from torqline._trace.scalar import (
 )
 
 Scalars = tuple[Scalar, ...]
-
-# The entries of the child's six-vector velocity that each type leaves free.
-FREE_AXES = {
-    "revolute": (5,),
-    "prismatic": (2,),
-    "spherical": (3, 4, 5),
-    "planar": (0, 1, 5),
-    "floating": (0, 1, 2, 3, 4, 5),
-}
-WITH_QUATERNION = ("spherical", "floating")  # in their last four coordinates
 
 # Below this θ², a closed form that divides by θ gives way to its series in θ². Each is then exact to rounding.
 _SMALL = 0.01
@@ -46,33 +37,28 @@ _COTANGENT_REMAINDER = [
 _ARC_TANGENT = [(-1) ** k / (2 * k + 1) for k in range(8)]  # atan(t) / t, in t²
 
 
-def joint_motion(kind: str, rates: Sequence[Scalar]) -> Spatial:
+def joint_motion(kind: JointType, rates: Sequence[Scalar]) -> Spatial:
     """S · rates, in the child's frame."""
     entries = [0.0] * 6
-    for axis, rate in zip(FREE_AXES[kind], rates, strict=True):
+    for axis, rate in zip(kind.free, rates, strict=True):
         entries[axis] = rate
     return Spatial.of(entries)
 
 
-def free_entries(kind: str, vector: Spatial) -> Scalars:
+def free_entries(kind: JointType, vector: Spatial) -> Scalars:
     """Sᵀ · vector: of a wrench, the joint's torques."""
     entries = vector.entries
-    return tuple(entries[axis] for axis in FREE_AXES[kind])
+    return tuple(entries[axis] for axis in kind.free)
 
 
 @step
-def joint_placement(kind: str, origin: Placement, angle_offset: Scalar, q: Scalars) -> Placement:
+def joint_placement(kind: JointType, origin: Placement, angle_offset: Scalar, q: Scalars) -> Placement:
     """The child in its parent at position q."""
-    if kind == "revolute":
-        own = Placement((Turn("z", *sincos(q[0], angle_offset)),))
-    elif kind == "prismatic":
-        own = Placement((), Vec(0.0, 0.0, q[0]))
-    elif kind == "spherical":
-        own = Placement((quaternion_rotation(q),))
-    elif kind == "planar":
-        own = Placement((Turn("z", *sincos(q[2])),), Vec(q[0], q[1], 0.0))
-    else:
-        own = Placement((quaternion_rotation(q[3:]),), Vec(*q[:3]))
+    if kind.has_quaternion:
+        own = Placement((quaternion_rotation(q[-4:]),), Vec(*(q[:-4] or ZERO)))
+    else:  # it moves by S q, and turns only about z
+        linear, angular = joint_motion(kind, q)
+        own = Placement(() if kind.slides else (Turn("z", *sincos(angular.z, angle_offset)),), linear)
     return Placement(origin.rotations + own.rotations, origin.translation + origin.to_parent(own.translation))
 
 
@@ -86,17 +72,17 @@ def _unit(quaternion: Sequence[Scalar]) -> Scalars:
     return tuple(entry * scale for entry in quaternion)
 
 
-def _position(kind: str, translation: Vec, orientation: Scalars) -> Scalars:
-    return (*translation[: {"spherical": 0, "planar": 2, "floating": 3}[kind]], *orientation)
+def _position(kind: JointType, translation: Vec, orientation: Scalars) -> Scalars:
+    return (*translation[: len(kind.positions) - len(orientation)], *orientation)
 
 
 @step
-def position_rate(kind: str, q: Scalars, v: Scalars) -> Scalars:
+def position_rate(kind: JointType, q: Scalars, v: Scalars) -> Scalars:
     """dq/dt, entry by entry."""
     if len(v) == 1:
         return v
     linear, angular = joint_motion(kind, v)
-    orientation = (angular.z,) if kind == "planar" else _product(q[-4:], (*(angular * 0.5), 0.0))
+    orientation = _product(q[-4:], (*(angular * 0.5), 0.0)) if kind.has_quaternion else (angular.z,)
     return _position(kind, joint_placement(kind, Placement(), 0.0, q).to_parent(linear), orientation)
 
 
@@ -113,7 +99,7 @@ def _series_if_small(square: Scalar, series: Sequence[float], closed_form: Scala
 
 
 @step
-def advance(kind: str, q: Scalars, v: Scalars, dt: Scalar) -> Scalars:
+def advance(kind: JointType, q: Scalars, v: Scalars, dt: Scalar) -> Scalars:
     """The position after dt at constant v: q · exp(v dt)."""
     if len(v) == 1:
         return (q[0] + v[0] * dt,)
@@ -126,7 +112,9 @@ def advance(kind: str, q: Scalars, v: Scalars, dt: Scalar) -> Scalars:
     swept = turn.cross(linear)
     travel = linear + swept * (2.0 * sine * sine) + turn.cross(swept) * remainder
     start = joint_placement(kind, Placement(), 0.0, q)
-    orientation = (q[2] + turn.z,) if kind == "planar" else _unit(_product(q[-4:], (*(turn * sine), cosine)))
+    orientation = (
+        _unit(_product(q[-4:], (*(turn * sine), cosine))) if kind.has_quaternion else (q[2] + turn.z,)
+    )
     return _position(kind, start.translation + start.to_parent(travel), orientation)
 
 
@@ -162,11 +150,11 @@ def matrix_logarithm(rotation: Mat) -> Vec:
 
 
 @step
-def displacement(kind: str, start: Scalars, end: Scalars) -> Scalars:
+def displacement(kind: JointType, start: Scalars, end: Scalars) -> Scalars:
     """The constant velocity that leads from `start` to `end` in unit time: log(start⁻¹ · end)."""
     if len(start) == 1:
         return (end[0] - start[0],)
-    if kind == "planar":
+    if not kind.has_quaternion:
         turn = Vec(0.0, 0.0, end[2] - start[2])
     else:
         turn = _rotation_vector(_product((*(-Vec(*start[-4:-1])), start[-1]), end[-4:]))

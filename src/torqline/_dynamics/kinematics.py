@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from torqline._dynamics.inertia import SpatialInertia, moved
-from torqline._dynamics.joints import FREE_AXES, Scalars, joint_motion, matrix_logarithm
+from torqline._dynamics.joints import Scalars, joint_motion, matrix_logarithm
 from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Mat, Placement, Spatial, Vec, compose
 from torqline._dynamics.tree import Frame, Tree
+from torqline._model.joint_types import JointType
 from torqline._trace.scalar import Scalar, dot, reciprocal, step
 
 
@@ -52,10 +53,10 @@ def pose_error(pose: Placement, target: Placement) -> Spatial:
 
 
 @step
-def world_axes(kind: str, pose: Placement, origin: Vec) -> tuple[Spatial, ...]:
+def world_axes(kind: JointType, pose: Placement, origin: Vec) -> tuple[Spatial, ...]:
     """The columns of the joint's S in world axes, as the motion of the point `origin`."""
     shifted = pose._replace(translation=pose.translation - origin)
-    units = ([float(entry == axis) for entry in range(6)] for axis in FREE_AXES[kind])
+    units = ([float(entry == axis) for entry in range(6)] for axis in kind.free)
     return tuple(shifted.motion_to_parent(Spatial.of(unit)) for unit in units)
 
 
@@ -64,7 +65,7 @@ def _jacobian(tree: Tree, poses: Iterable[tuple[int, Placement]], origin: Vec) -
     columns = [ZERO_SPATIAL] * tree.nv
     for index, pose in poses:
         body = tree.bodies[index]
-        for column, axis in zip(body.velocities, world_axes(body.kind, pose, origin), strict=True):
+        for column, axis in zip(body.velocities, world_axes(body.type, pose, origin), strict=True):
             columns[column] = columns[column] + axis * body.multiplier
     return [list(row) for row in zip(*(column.entries for column in columns), strict=True)]
 
@@ -93,7 +94,7 @@ def local_jacobian(tree: Tree, placements: Sequence[Placement], frame: Frame) ->
 
 
 @step
-def child_velocity(parent: Spatial, placement: Placement, kind: str, v: Scalars) -> Spatial:
+def child_velocity(parent: Spatial, placement: Placement, kind: JointType, v: Scalars) -> Spatial:
     return placement.motion_to_child(parent) + joint_motion(kind, v)
 
 
@@ -101,7 +102,7 @@ def body_velocities(tree: Tree, placements: Sequence[Placement], v: Sequence[Sca
     """Each in its own frame."""
     velocities = [ZERO_SPATIAL]
     for body, placement in zip(tree.bodies[1:], placements[1:], strict=True):
-        velocities.append(child_velocity(velocities[body.parent], placement, body.kind, body.rates(v)))
+        velocities.append(child_velocity(velocities[body.parent], placement, body.type, body.rates(v)))
     return velocities
 
 
@@ -163,7 +164,7 @@ def center_of_mass_jacobian(
         subtrees[parent] = _pass_inward(subtrees[parent], subtrees[index])
     columns, scale = [ZERO] * tree.nv, reciprocal(subtrees[0][0])
     for body, pose, subtree in zip(tree.bodies[1:], poses[1:], subtrees[1:], strict=True):
-        for column, axis in zip(body.velocities, world_axes(body.kind, pose, ZERO), strict=True):
+        for column, axis in zip(body.velocities, world_axes(body.type, pose, ZERO), strict=True):
             columns[column] = _add_shift(columns[column], axis, *subtree, scale, body.multiplier)
     return [list(row) for row in zip(*columns, strict=True)]
 

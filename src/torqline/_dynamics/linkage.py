@@ -70,7 +70,7 @@ class Linkage:
         self._weights = {  # a joint that only couplings tie may move any distance in one step
             j: (j in curved) * (1 / length if axis < 3 else 1.0)
             for body in tied
-            for j, axis in zip(body.velocities, joints.FREE_AXES[body.kind], strict=True)
+            for j, axis in zip(body.velocities, body.type.free, strict=True)
         }
         self.label = in_words([part.label for part in parts if part.label])
         self._faults = Causes(2, self._explain)
@@ -198,8 +198,8 @@ class Linkage:
         couplings = [part.weights for part in self.parts if isinstance(part, Coupled)]
         for body in self.inputs:
             if self._weights[j := body.velocities[0]]:
-                yield from [(j, _TURN)] * (body.kind == "revolute")
-            elif body.kind in ("revolute", "prismatic"):
+                yield from [(j, _TURN)] * (body.type.periodic)
+            elif body.type.single_axis:
                 geared = (
                     (row[k], row[j]) for row in couplings if row.get(j) for k in row if self._weights[k]
                 )
@@ -240,10 +240,10 @@ class Linkage:
         shifts: list[float] = []
         sizes = [len(body.positions) for body in self.unknowns]
         for body, first, last in zip(self.unknowns, split(start, sizes), split(end, sizes), strict=True):
-            rates = joints.displacement(body.kind, tuple(first), tuple(last))
+            rates = joints.displacement(body.type, tuple(first), tuple(last))
             shift = float(rates[0]) if len(first) == 1 else 0.0
             if self._weights[body.velocities[0]]:
-                shift = _TURN * round(shift / _TURN) * (body.kind == "revolute")
+                shift = _TURN * round(shift / _TURN) * (body.type.periodic)
             if _largest([rates[0] - shift, *rates[1:]]) > 1e-6:
                 return None
             shifts += [shift] * len(first)
@@ -260,7 +260,7 @@ class Linkage:
         def search(p: Vector) -> list[Vector]:
             x, y, travel = self._x(p, self._at_home(self._y)), self._at_home(self._y), dict[int, Scalar]()
             for body in self.inputs:
-                rates = joints.displacement(body.kind, body.position(self._home), body.position(x))
+                rates = joints.displacement(body.type, body.position(self._home), body.position(x))
                 travel |= zip(body.velocities, rates, strict=True)
             for j, (period, shift) in cranks.items():
                 turns = apply("floor", travel[j] * (1 / period) + 0.5)
@@ -309,7 +309,7 @@ def _moved(
     """The positions of these bodies' joints, after a time at these rates."""
     own = split(positions, (len(body.positions) for body in bodies))
     return joined(
-        joints.advance(body.kind, tuple(start), tuple(rates[j] for j in body.velocities), time)
+        joints.advance(body.type, tuple(start), tuple(rates[j] for j in body.velocities), time)
         for body, start in zip(bodies, own, strict=True)
     )
 

@@ -136,7 +136,7 @@ def matrix_factors(
     for index, going_out in tree.walk():
         body = tree.bodies[index]
         if going_out:
-            columns = world_axes(body.kind, poses[index], ZERO)
+            columns = world_axes(body.type, poses[index], ZERO)
             velocity, acceleration, axes[index] = _outward(
                 *motions[body.parent], columns, body.rates(v), body.rates(a)
             )

@@ -43,7 +43,7 @@ class _End(NamedTuple):
             for index, pose in list(self.poses.items())[1:]
             for column, axis in zip(
                 tree.bodies[index].velocities,
-                world_axes(tree.bodies[index].kind, pose, self.point),
+                world_axes(tree.bodies[index].type, pose, self.point),
                 strict=True,
             )
         ]
@@ -133,7 +133,7 @@ class Path:
         """On each body that it touches, in that body's frame. A spherical joint takes three tensions."""
         for index, ratio in self._joints:
             body = self._tree.bodies[index]
-            on_parent = joint_motion(body.kind, [tension * ratio for tension in tensions])
+            on_parent = joint_motion(body.type, [tension * ratio for tension in tensions])
             yield index, on_parent * -1.0
             yield body.parent, inward(ZERO_SPATIAL, self._placements[index], on_parent)
         for frame, force in (pair for run in self.runs for pair in run.forces(tensions[0])):

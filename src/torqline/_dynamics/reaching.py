@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from torqline._dynamics import kinematics
 from torqline._dynamics.frames import Kinematics, checked_pose
-from torqline._dynamics.joints import FREE_AXES, Scalars
+from torqline._dynamics.joints import Scalars
 from torqline._dynamics.spatial import Mat, Placement, Vec
 from torqline._dynamics.tree import Frame, Tree
 from torqline._trace.matrices import solve_symmetric, transposed
@@ -144,7 +144,7 @@ def reaching_step(
     for body in tree.independent:
         first = body.positions[0]
         bounds = (lower[first], upper[first]) if len(body.positions) == 1 else (-UNBOUNDED, UNBOUNDED)
-        for index, direction in zip(body.velocities, FREE_AXES[body.kind], strict=True):
+        for index, direction in zip(body.velocities, body.type.free, strict=True):
             if not all(map(is_zero, columns[index])):
                 axes[index] = _axis(tuple(columns[index]), error, size, direction < 3, q[first], bounds)
                 units[index] = size if direction < 3 else 1.0

@@ -34,8 +34,8 @@ def regressor_factors(
     for index in tree.moving:
         body = tree.bodies[index]
         motions.append(
-            outward(motions[body.parent], placements[index], body.kind, body.rates(v), body.rates(a))
+            outward(motions[body.parent], placements[index], body.type, body.rates(v), body.rates(a))
         )
-        axes += [axis.entries for axis in world_axes(body.kind, poses[index], ZERO)]
+        axes += [axis.entries for axis in world_axes(body.type, poses[index], ZERO)]
         wrenches[index] = _unit_wrenches(motions[index], poses[index], body.link)
     return axes, [wrenches[index] for index in tree.listed]

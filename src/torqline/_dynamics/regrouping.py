@@ -15,12 +15,12 @@ def regrouped(tree: Tree, masses: Sequence[SpatialInertia]) -> list[SpatialInert
     for index in reversed(tree.moving):
         body = tree.bodies[index]
         total, first, second = result[index]
-        if body.kind == "revolute":  # mass that lies on the axis stays where it is
+        if body.type.periodic:  # mass that lies on the axis stays where it is
             idle = SpatialInertia(total, Vec(0.0, 0.0, first.z), Mat(ZERO, ZERO, Vec(0.0, 0.0, second.z.z)))
             result[index] = SpatialInertia(
                 0.0, first._replace(z=0.0), second._replace(z=second.z._replace(z=0.0))
             )
-        elif body.kind == "prismatic":  # it turns just as its parent does
+        elif body.type.slides:  # it turns just as its parent does
             idle, result[index] = SpatialInertia(second=second), SpatialInertia(total, first)
         else:
             continue

@@ -9,6 +9,7 @@ from torqline._dynamics.inertia import SpatialInertia
 from torqline._dynamics.joints import Scalars, free_entries, joint_motion
 from torqline._dynamics.spatial import Mat, Placement, Spatial, Vec
 from torqline._dynamics.tree import Tree
+from torqline._model.joint_types import JointType
 from torqline._trace.scalar import Scalar, step
 
 
@@ -35,7 +36,7 @@ class Motion(NamedTuple):
 
 
 @step
-def outward(parent: Motion, placement: Placement, kind: str, v: Scalars, a: Scalars) -> Motion:
+def outward(parent: Motion, placement: Placement, kind: JointType, v: Scalars, a: Scalars) -> Motion:
     """A body's motion, from its parent's and its joint's."""
     omega, alpha, acceleration = parent.carried_to(placement)
     velocity, rate = joint_motion(kind, v), joint_motion(kind, a)
@@ -89,7 +90,7 @@ def joint_wrenches(
     for index, going_out in tree.walk():
         body = tree.bodies[index]
         if going_out:
-            visit(outward(motions[body.parent], placements[index], body.kind, body.rates(v), body.rates(a)))
+            visit(outward(motions[body.parent], placements[index], body.type, body.rates(v), body.rates(a)))
         else:
             wrenches[body.parent] = inward(wrenches[body.parent], placements[index], wrenches[index])
     return wrenches
@@ -99,6 +100,6 @@ def joint_torques(tree: Tree, wrenches: Sequence[Spatial]) -> list[Scalar]:
     """τ = Gᵀ Sᵀ f: each wrench along its joint's free axes, a mimic joint's passed on to its leader."""
     torques = [0.0] * tree.nv
     for body, wrench in zip(tree.bodies[1:], wrenches[1:], strict=True):
-        for column, torque in zip(body.velocities, free_entries(body.kind, wrench), strict=True):
+        for column, torque in zip(body.velocities, free_entries(body.type, wrench), strict=True):
             torques[column] = torques[column] + torque * body.multiplier
     return torques

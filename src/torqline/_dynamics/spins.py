@@ -51,7 +51,7 @@ class _Bodies:
     def _is_cross(self, index: int) -> bool:
         """Whether it only joins two revolute joints at one point, as in a universal joint."""
         own, children = self.tree.bodies[index], [self.tree.bodies[i] for i in self._children[index]]
-        if [body.kind for body in (own, *children)] != ["revolute", "revolute"]:
+        if [body.type.periodic for body in (own, *children)] != [True, True]:
             return False
         # Each joint's axis is z of its body's frame.
         origin = children[0].origin

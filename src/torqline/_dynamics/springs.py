@@ -14,6 +14,7 @@ from torqline._dynamics.joints import displacement
 from torqline._dynamics.paths import Entry, Path
 from torqline._dynamics.spatial import IDENTITY, ZERO, Placement, Spatial
 from torqline._dynamics.tree import Tree
+from torqline._model.joint_types import FLOATING, SPHERICAL
 from torqline._model.springs import Gas, Spring
 from torqline._trace.operations import apply
 from torqline._trace.scalar import Scalar, Vector, is_zero, maximum, minimum, reciprocal, select
@@ -66,10 +67,10 @@ class _Strained:
     def __init__(self, tree: Tree, spring: Spring, q: Vector, placements: Sequence[Placement]) -> None:
         self.path = Path(tree, spring.joints, spring.frames, placements)
         bodies = [tree.bodies[tree.index_of[name]] for name, _ in spring.joints]
-        self._ball = next((body for body in bodies if body.kind == "spherical"), None)
+        self._ball = next((body for body in bodies if body.type == SPHERICAL), None)
         if self._ball:  # three springs, each on one entry of the rotation vector
             self._quaternion = self._ball.position(q)
-            lengths = displacement("spherical", _UNTURNED, self._quaternion)
+            lengths = displacement(SPHERICAL, _UNTURNED, self._quaternion)
         else:
             lengths = (self.path.length(q),)
         self.states = [state(spring, length) for length in lengths]
@@ -81,7 +82,7 @@ class _Strained:
             # A row of the rotation vector's Jacobian is the logarithm of a unit shift with the same turn.
             columns = self._ball.velocities
             for i, unit in zip(columns, IDENTITY, strict=True):
-                row = displacement("floating", (*ZERO, *_UNTURNED), (*unit, *self._quaternion))
+                row = displacement(FLOATING, (*ZERO, *_UNTURNED), (*unit, *self._quaternion))
                 yield from ((i, j, x * rate) for j, x in zip(columns, row, strict=False))
             return
         yield from ((i, j, x * y * rate) for (i, x), (j, y) in product(self.path.slopes.items(), repeat=2))

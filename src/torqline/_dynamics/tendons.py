@@ -14,6 +14,7 @@ from torqline._dynamics.joints import displacement, position_rate
 from torqline._dynamics.paths import Entry, Path, collected
 from torqline._dynamics.spatial import Placement, Spatial
 from torqline._dynamics.tree import Tree
+from torqline._model.joint_types import SPHERICAL
 from torqline._model.tendons import Tendon
 from torqline._trace.derivatives import pushed_forward
 from torqline._trace.scalar import Scalar, Vector, dot, is_zero, sqrt
@@ -25,8 +26,8 @@ def friction_laws(tree: Tree) -> tuple[Friction, ...]:
 
 
 def length(tree: Tree, tendon: Tendon, q: Vector, placements: Sequence[Placement]) -> Scalar:
-    if tendon.joints and (body := tree.bodies[tree.index_of[tendon.joints[0][0]]]).kind == "spherical":
-        turn = displacement("spherical", (0.0, 0.0, 0.0, 1.0), body.position(q))
+    if tendon.joints and (body := tree.bodies[tree.index_of[tendon.joints[0][0]]]).type == SPHERICAL:
+        turn = displacement(SPHERICAL, (0.0, 0.0, 0.0, 1.0), body.position(q))
         return sqrt(dot(turn, turn))
     return Path(tree, tendon.joints, tendon.frames, placements).length(q)
 
@@ -83,7 +84,7 @@ class Tendons:
 
         units = [[float(i == j) for i in range(tree.nv)] for j in columns]
         steps = [
-            [x for b in tree.independent for x in position_rate(b.kind, b.position(q), b.rates(unit))]
+            [x for b in tree.independent for x in position_rate(b.type, b.position(q), b.rates(unit))]
             for unit in units
         ]
         tangents = [*([*x, *[0.0] * tree.nv] for x in steps), *([*[0.0] * size, *x] for x in units)]

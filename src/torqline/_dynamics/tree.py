@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from torqline._dynamics.joints import Scalars, joint_placement
 from torqline._dynamics.spatial import Placement, Vec
+from torqline._model.joint_types import JointType
 from torqline._model.loops import Closure
 from torqline._model.springs import Spring
 from torqline._model.tendons import Tendon
@@ -23,7 +24,7 @@ class Body(NamedTuple):
     """A moving body and the joint that carries it."""
 
     joint: str
-    kind: str
+    type: JointType
     parent: int
     origin: Placement  # the joint's frame in the parent body's
     angle_offset: float  # added to a revolute joint's angle
@@ -194,5 +195,5 @@ class Tree:
         """Each body in its parent."""
         return [
             Placement(),
-            *(joint_placement(b.kind, b.origin, b.angle_offset, b.position(q)) for b in self.bodies[1:]),
+            *(joint_placement(b.type, b.origin, b.angle_offset, b.position(q)) for b in self.bodies[1:]),
         ]

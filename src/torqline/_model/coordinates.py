@@ -35,7 +35,7 @@ class Coordinate:
 def coordinates(model: Model, *, base: bool = True) -> list[Coordinate]:
     """In the order of v; with or without those of a floating base."""
     return [
-        Coordinate(name, joint, joint.kind == "prismatic", joint.effort_limit, joint.velocity_limit)
+        Coordinate(name, joint, joint.type.slides, joint.effort_limit, joint.velocity_limit)
         if name == joint.name
         else Coordinate(name, joint, name[-2] == "v", None, None)
         for joint in (model.independent_joints if base else model.named_joints)

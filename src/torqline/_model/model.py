@@ -6,7 +6,6 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,23 +14,15 @@ from torqline._base.errors import TorqlineError, in_words, unknown_name
 from torqline._base.numbers import Array
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
+from torqline._model.joint_types import JOINT_TYPES, JointType
 from torqline._model.loops import Closure
 from torqline._model.springs import Spring, unlocked_springs
 from torqline._model.tendons import Tendon, unlocked_tendons
-
-JointKind = Literal["fixed", "revolute", "continuous", "prismatic", "spherical", "planar", "floating"]
 
 SINGLE_AXIS = ("revolute", "continuous", "prismatic")
 WITH_AXIS = (*SINGLE_AXIS, "planar")
 MAX_JOINTS = 10_000
 EARTH_GRAVITY: Vector3 = (0.0, 0.0, -9.81)
-
-# Suffixes of the position and velocity coordinates of the joints that have several.
-_COORDINATES = {
-    "spherical": (("qx", "qy", "qz", "qw"), ("wx", "wy", "wz")),
-    "planar": (("x", "y", "angle"), ("vx", "vy", "wz")),
-    "floating": (("x", "y", "z", "qx", "qy", "qz", "qw"), ("vx", "vy", "vz", "wx", "wy", "wz")),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +51,7 @@ class Joint:
     """
 
     name: str
-    kind: JointKind
+    kind: str  # its key in `JOINT_TYPES`
     parent: str
     child: str
     origin: Transform = Transform()
@@ -87,6 +78,10 @@ class Joint:
     stribeck: float = 0.0  # added to `coulomb` at rest
     stribeck_speed: float = 0.0
     dahl_displacement: float = 0.0
+
+    @property
+    def type(self) -> JointType:
+        return JOINT_TYPES[self.kind]
 
     @property
     def effort_bounds(self) -> tuple[float, float]:
@@ -132,17 +127,17 @@ class Joint:
 
     @property
     def position_names(self) -> tuple[str, ...]:
-        return self._coordinate_names(0)
+        return self._coordinate_names(self.type.positions)
 
     @property
     def velocity_names(self) -> tuple[str, ...]:
-        return self._coordinate_names(1)
+        return self._coordinate_names(self.type.velocities)
 
     def motion(self, *position: float) -> Transform:
         """How the joint moves its child, given its entries of q."""
-        if self.kind == "prismatic":
+        if self.type.slides:
             return Transform(translation=vector3([position[0] * x for x in self.axis]))
-        if self.kind in SINGLE_AXIS:
+        if self.type.single_axis:
             return Transform.about(self.axis, position[0])
         if self.kind == "planar":
             # Its x and y are the child's, after the shortest turn from z to the normal (about x, for −z).
@@ -151,10 +146,8 @@ class Joint:
             return plane @ Transform.from_xyz_rpy((*position[:2], 0), (0, 0, position[2])) @ plane.inverse()
         return Transform.from_quaternion(position[-4:], position[:-4] or (0, 0, 0))
 
-    def _coordinate_names(self, which: int) -> tuple[str, ...]:
-        if self.kind in _COORDINATES:
-            return tuple(f"{self.name}.{suffix}" for suffix in _COORDINATES[self.kind][which])
-        return () if self.kind == "fixed" else (self.name,)
+    def _coordinate_names(self, suffixes: tuple[str, ...]) -> tuple[str, ...]:
+        return (self.name,) if self.type.single_axis else tuple(f"{self.name}.{x}" for x in suffixes)
 
 
 @dataclass(frozen=True)
@@ -368,7 +361,7 @@ class Model:
 
 def moving_drives(drives: Iterable[Drive], joints: Iterable[Joint]) -> tuple[Drive, ...]:
     """The drives without their ratios to joints that are now fixed."""
-    moving = {joint.name for joint in joints if joint.kind in SINGLE_AXIS}
+    moving = {joint.name for joint in joints if joint.type.single_axis}
     reduced = (replace(x, ratios=tuple(pair for pair in x.ratios if pair[0] in moving)) for x in drives)
     return tuple(drive for drive in reduced if drive.ratios)
 

@@ -37,15 +37,13 @@ class Sampler:
         if self._model.closure:
             joints = self._model.independent_joints
             reaches = [
-                _NEAR_SLIDE if x.kind == "prismatic" else _NEAR_ANGLE
-                for x in joints
-                for _ in x.position_names
+                _NEAR_SLIDE if x.type.slides else _NEAR_ANGLE for x in joints for _ in x.position_names
             ]
             near = self._model.neutral + self.uniform(len(reaches), -1.0, 1.0) * reaches
             return np.asarray(near.astype(np.float32), dtype=float)
         columns = []
         for joint in self._model.independent_joints:
-            reach = math.pi if joint.kind in ("revolute", "continuous") else 1.0
+            reach = math.pi if joint.type.periodic else 1.0
             columns.append(self.uniform(len(joint.position_names), -reach, reach))
             if joint.kind == "planar":
                 columns[-1][:, 2:] = self.uniform(1, -math.pi, math.pi)

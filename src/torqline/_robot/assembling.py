@@ -49,7 +49,7 @@ def _shape(robot: Robot, q: Array) -> Array:
         if x.shape[1] >= 4:
             parts += [x[:, :-4], x[:, -4:] * x[:, -1:], x[:, -4:-1] * x[:, [-3, -2, -4]]]
         else:
-            turns = joint.kind in ("revolute", "continuous") and joint.name not in wound
+            turns = joint.type.periodic and joint.name not in wound
             parts += [np.cos(x), np.sin(x)] if turns else [x]
     return np.hstack(parts)
 

@@ -42,7 +42,7 @@ class _Search:
         for index in tree.ancestry(tree.frame_named[frame].body):
             self._moves[tree.bodies[index].positions] = True
         for body in tree.bodies[1:]:  # a whole turn must leave the mimic joints as they were too
-            self._turns[body.positions] &= body.kind == "revolute" and body.multiplier % 1 == 0
+            self._turns[body.positions] &= body.type.periodic and body.multiplier % 1 == 0
 
     def _descend(self, seeds: Array, targets: Array) -> tuple[Array, Array]:
         """Where each seed leads, and how far that is from its target."""

@@ -3,14 +3,13 @@
 import math
 from collections import defaultdict
 from pathlib import Path
-from typing import get_args
 
 import pytest
 from support.robot_files import assert_same_model
 
 from torqline._io.robots.fields import Section
 from torqline._io.robots.reading import read_model
-from torqline._model.model import JointKind
+from torqline._model.joint_types import JOINT_TYPES
 
 KEPT = Path(__file__).parent / "format_1"
 NAMES = ("extending", "drives", "dh", "limits", "friction", "springs", "loops", "inheriting", "tendons")
@@ -28,7 +27,7 @@ def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
     kinds = {joint.kind for name in NAMES for joint in read_model(KEPT / f"{name}.toml").joints}
     assert any("format" in known for known in used)
     assert [sorted(known - keys) for known, keys in used.items() if known - keys] == []
-    assert kinds == set(get_args(JointKind))
+    assert kinds == set(JOINT_TYPES)
 
 
 @pytest.mark.parametrize("name", NAMES)

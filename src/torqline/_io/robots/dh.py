@@ -9,13 +9,13 @@ from torqline._base.units import LENGTH
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import INERTIA_KEYS, SETTING_KEYS, Section, read_inertia, read_settings
 from torqline._model.geometry import Inertia, Transform
-from torqline._model.model import Joint, JointKind
+from torqline._model.model import Joint
 
 CONVENTIONS = ("standard", "modified")
 DH_KEYS = ("joint", "link", "type", "a", "alpha", "d", "theta", "flip", *INERTIA_KEYS, *SETTING_KEYS)
 
 _BASE = "base"
-_KINDS: dict[str, JointKind] = {kind: kind for kind in ("revolute", "continuous", "prismatic", "fixed")}
+_KINDS: dict[str, str] = {kind: kind for kind in ("revolute", "continuous", "prismatic", "fixed")}
 
 
 def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> str:

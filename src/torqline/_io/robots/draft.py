@@ -15,7 +15,6 @@ from torqline._model.geometry import Inertia, Transform, Vector3
 from torqline._model.model import (
     EARTH_GRAVITY,
     MAX_JOINTS,
-    SINGLE_AXIS,
     Joint,
     Link,
     Mimic,
@@ -143,7 +142,7 @@ def _acting(springs: Iterable[Spring], joints: Mapping[str, Joint]) -> tuple[Spr
     for spring in kept:
         for joint in (joints[name] for name, _ in spring.joints):
             plain = Spring(spring.name, ((joint.name, 1.0),), stiffness=spring.stiffness)
-            if joint.kind not in SINGLE_AXIS and (joint.kind != "spherical" or spring != plain):
+            if not joint.type.single_axis and (joint.kind != "spherical" or spring != plain):
                 raise TorqlineError(
                     f"spring {spring.name!r} does not suit joint {joint.name!r}, which is now {joint.kind}. "
                     "Change the spring too, or set it to false under [springs]."
@@ -157,7 +156,7 @@ def _moving(tendons: Iterable[Tendon], joints: Mapping[str, Joint]) -> tuple[Ten
     for tendon in kept:
         for joint in (joints[name] for name, _ in tendon.joints):
             cone = Tendon(tendon.name, ((joint.name, 1.0),), upper=tendon.upper)
-            if joint.kind not in SINGLE_AXIS and (joint.kind != "spherical" or tendon != cone):
+            if not joint.type.single_axis and (joint.kind != "spherical" or tendon != cone):
                 raise TorqlineError(
                     f"tendon {tendon.name!r} does not suit joint {joint.name!r}, which is {joint.kind}. "
                     "Change the tendon, or set it to false under [tendons]."
@@ -173,10 +172,10 @@ def _final_mimics(joints: dict[str, Joint], doubts: list[str]) -> dict[str, Mimi
             continue
         leader = joints.get(joint.mimic.leader)
         if leader is None or leader is joint:
-            others = (j.name for j in joints.values() if j.kind in SINGLE_AXIS and j is not joint)
+            others = (j.name for j in joints.values() if j.type.single_axis and j is not joint)
             cause = unknown_name("leader", joint.mimic.leader, others if len(doubts) < 20 else ())
             doubts.append(f"mimic joint {name!r} is left free: {cause.partition(' Choose from')[0]}")
-        elif joint.kind not in SINGLE_AXIS or leader.kind not in (*SINGLE_AXIS, "fixed"):
+        elif not joint.type.single_axis or len(leader.type.free) > 1:
             raise TorqlineError(
                 f"joint {name!r} mimics {leader.name!r}, but only joints with one axis can. Remove the mimic."
             )

@@ -15,7 +15,7 @@ from torqline._base.located import located
 from torqline._base.units import Dimension, has_unit, quantity, shown
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Matrix3, Transform, Vector3, matrix3, vector3
-from torqline._model.model import SINGLE_AXIS, Joint
+from torqline._model.model import Joint
 
 T = TypeVar("T")
 Part = TypeVar("Part", Joint, Drive)
@@ -242,24 +242,24 @@ def _tensor(table: Section) -> Matrix3:
 
 
 def setting_dimension(key: str, joint: Joint) -> Dimension:
-    return _SETTINGS[key][joint.kind == "prismatic"]
+    return _SETTINGS[key][joint.type.slides]
 
 
 def read_position(section: Section, joint: Joint) -> tuple[float, ...]:
     """The joint's entries of q, from the key that is its name."""
-    if joint.kind in SINGLE_AXIS:
+    if joint.type.single_axis:
         return (section.number(joint.name, setting_dimension("lower", joint)),)
     values = section.items(joint.name, len(joint.position_names))
     with located(section.at(joint.name)):
         position = tuple(units.quantity(value, units.NUMBER) for value in values)
-        if joint.kind != "planar" and not any(position[-4:]):
+        if joint.type.has_quaternion and not any(position[-4:]):
             raise TorqlineError("the quaternion is zero. For no rotation, it is 0, 0, 0, 1.")
     return position
 
 
 def read_weights(table: Section, key: str, joints: Mapping[str, Joint]) -> tuple[tuple[str, float], ...]:
     """The terms of a sum over joints' positions, from a table such as { hip = 1, knee = -2 }."""
-    row, valid = table.table(key), {name: None for name, x in joints.items() if x.kind in SINGLE_AXIS}
+    row, valid = table.table(key), {name: None for name, x in joints.items() if x.type.single_axis}
     if unknown := [name for name in row.values if name not in valid]:
         raise row.error("", unknown_name("single-axis joint", unknown[0], valid))
     weights = tuple((name, x) for name in row.values if (x := row.number(name, units.NUMBER)))
@@ -275,8 +275,8 @@ def read_settings(table: Section, joint: Joint) -> Joint:
         if key not in table:
             continue
         value, dimension = table.values[key], setting_dimension(key, joint)
-        ranged = joint.kind in ("revolute", "prismatic") or key not in ("lower", "upper")
-        if joint.kind == "fixed" or not ranged or (key == "zero_offset" and joint.kind not in SINGLE_AXIS):
+        ranged = joint.type.has_range or key not in ("lower", "upper")
+        if joint.kind == "fixed" or not ranged or (key == "zero_offset" and not joint.type.single_axis):
             raise table.error(
                 key, f"a {joint.kind} joint has no such setting. Remove it, or change the type."
             )

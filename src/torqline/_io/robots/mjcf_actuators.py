@@ -27,7 +27,7 @@ from torqline._io.robots.mjcf_model import (
 from torqline._io.robots.mjcf_tendons import Tendons
 from torqline._model.drives import Drive, Motor
 from torqline._model.loops import Weights
-from torqline._model.model import SINGLE_AXIS, unused
+from torqline._model.model import unused
 from torqline._model.transmission import reduced, untied
 
 Range = tuple[float, float]
@@ -172,7 +172,7 @@ class Actuators:
         """A motor that turns one coordinate limits that joint, and the others are drives. Returns those on tendons."""
         model, draft = self._model, self._draft
         numbers = {name_of(model, "joint", x): x for x in range(model.njnt)}
-        axes = [name for name, joint in draft.joints.items() if joint.kind in SINGLE_AXIS]
+        axes = [name for name, joint in draft.joints.items() if joint.type.single_axis]
         kept = untied([*actuated, *axes], self._couplings)
         rows = [reduced(motor.ratios, self._couplings, kept) for motor in motors]
         shared = {name for row in rows if row and row[1:] for name, _ in row}

@@ -124,7 +124,7 @@ class Tendons:
         total = 0.0
         for name, ratio in joints:
             joint = self._draft.joints[name]
-            travel = math.tau * (joint.kind != "prismatic")
+            travel = math.tau * (not joint.type.slides)
             if joint.lower is not None and joint.upper is not None:
                 travel = min(joint.upper - joint.lower, math.tau)
             total += abs(ratio) * travel

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from torqline._model.geometry import Transform
-from torqline._model.model import SINGLE_AXIS, Joint, Mimic, Model
+from torqline._model.model import Joint, Mimic, Model
 from torqline._model.springs import Spring
 
 _POSES = 200
@@ -53,6 +53,6 @@ def length_range(model: Model, spring: Spring) -> tuple[float, float] | None:
 def _range(joint: Joint) -> tuple[float, float]:
     if joint.kind == "continuous":
         return -math.pi, math.pi
-    if joint.kind not in SINGLE_AXIS or joint.lower is None or joint.upper is None:
+    if not joint.type.single_axis or joint.lower is None or joint.upper is None:
         return -math.inf, math.inf
     return joint.lower, joint.upper

@@ -12,7 +12,7 @@ from torqline._io.robots.fields import FRICTION_KEYS, Section, is_list, passive,
 from torqline._io.robots.urdf_dynamics import rotors
 from torqline._io.robots.urdf_extensions import AssumedMotors
 from torqline._model.drives import FEED_KINDS, SUPPORTS, Drive, Feed, Gear, Motor
-from torqline._model.model import SINGLE_AXIS, Model
+from torqline._model.model import Model
 from torqline._model.transmission import stroke_of
 
 Part = TypeVar("Part", Motor, Gear, Feed)
@@ -87,7 +87,7 @@ def read_drives(file: Section, draft: Draft) -> None:
     """Adds to the draft's drives, or changes those of the same name."""
     motors = {name: read_datasheet(table, Motor(name)) for name, table in file.named_tables("motors").items()}
     gears = {name: read_datasheet(table, Gear(name)) for name, table in file.named_tables("gears").items()}
-    drivable = {name: None for name, joint in draft.joints.items() if joint.kind in SINGLE_AXIS}
+    drivable = {name: None for name, joint in draft.joints.items() if joint.type.single_axis}
     inherited = dict(draft.drives)
     restated = any(key in file for key in ("drives", "transmission", "loops", "couplings"))
     if restated and isinstance(draft.closures.actuated, AssumedMotors):
@@ -227,7 +227,7 @@ def _fed_ratios(
     table: Section, old: Drive, feed: Feed, draft: Draft, drivable: dict[str, None]
 ) -> tuple[tuple[str, float], ...]:
     """Beside a feed, the file's ratios are the gear's, and 1 unless stated. The model's include the feed."""
-    sliding = {name for name, joint in draft.joints.items() if joint.kind == "prismatic"}
+    sliding = {name for name, joint in draft.joints.items() if joint.type.slides}
     if old.feed:
         old = replace(old, ratios=_gear_ratios(old, old.feed, sliding))
     elif not ("ratio" in table or "ratios" in table):
@@ -256,7 +256,7 @@ def _gear_ratios(drive: Drive, feed: Feed, sliding: set[str]) -> tuple[tuple[str
 
 def stated_ratios(model: Model, drive: Drive) -> tuple[tuple[str, float], ...]:
     """The drive's ratios as a robot file gives them: without its feed."""
-    sliding = {joint.name for joint in model.joints if joint.kind == "prismatic"}
+    sliding = {joint.name for joint in model.joints if joint.type.slides}
     return _gear_ratios(drive, drive.feed, sliding) if drive.feed else drive.ratios
 
 

@@ -88,7 +88,7 @@ def _coupling(row: Section, draft: Draft) -> JointCoupling:
         with located(row.at("polynomial")):
             slopes = [units.quantity(value, units.NUMBER) for value in values]
         leader = _length(row, "leader", draft)
-    slides = own[1] or draft.joints[own[0][0][0]].kind == "prismatic"
+    slides = own[1] or draft.joints[own[0][0][0]].type.slides
     name = row.text("name", "-".join(own[1] or dict(own[0])))
     return polynomial_coupling(
         name, own, leader, [row.number("offset", units.LENGTH if slides else units.ANGLE), *slopes]

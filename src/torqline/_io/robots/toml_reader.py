@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Container
 from dataclasses import replace
-from typing import get_args
 
 from torqline._base import units
 from torqline._base.errors import TorqlineError, listed, unknown_name
@@ -23,7 +22,8 @@ from torqline._io.robots.toml_drives import read_drives
 from torqline._io.robots.toml_loops import read_actuated, read_loops
 from torqline._io.robots.toml_springs import places_a_spring, read_springs, read_tendons
 from torqline._model.geometry import Inertia, Transform
-from torqline._model.model import SINGLE_AXIS, WITH_AXIS, Joint, JointKind, Mimic, unused
+from torqline._model.joint_types import JOINT_TYPES
+from torqline._model.model import Joint, Mimic, unused
 from torqline._model.transmission import untied
 
 FORMAT = 1
@@ -40,7 +40,7 @@ MOUNT_KEYS = ("xyz", "rpy")
 FRAME_KEYS = ("parent", *MOUNT_KEYS)
 PAYLOAD_KEYS = ("frame", *INERTIA_KEYS)
 
-_KINDS: dict[str, JointKind] = {kind: kind for kind in get_args(JointKind)}
+_KINDS = {kind: kind for kind in JOINT_TYPES}
 
 
 def own_parts(file: Section) -> set[str]:
@@ -148,9 +148,9 @@ def _read_joints(file: Section, draft: Draft) -> None:
 def _joint(table: Section, old: Joint | None, name: str) -> Joint:
     joint = old or Joint(name, "fixed", "", "")
     kind = table.choice("type", _KINDS, joint.kind)
-    has_axis = kind in WITH_AXIS
+    has_axis = JOINT_TYPES[kind].has_axis
     if kind != joint.kind:
-        if has_axis and joint.kind not in WITH_AXIS:
+        if has_axis and not joint.type.has_axis:
             table.require("axis")
         if {kind, joint.kind} == {"revolute", "continuous"}:
             joint = replace(joint, kind=kind, lower=None, upper=None)
@@ -173,7 +173,7 @@ def _mimic(table: Section, joint: Joint, draft: Draft) -> Mimic | None:
     rule = table.table("mimic").allow(MIMIC_KEYS)
     rule.require("joint")
     leader = rule.name("joint", "joint", draft.joints)
-    if joint.kind not in SINGLE_AXIS or leader == joint.name:
+    if not joint.type.single_axis or leader == joint.name:
         raise rule.error("", "only a joint with one axis can mimic, and only another joint. Remove it.")
     offset = rule.number("offset", setting_dimension("zero_offset", joint))
     return Mimic(leader, rule.number("multiplier", units.NUMBER, 1.0), offset)

@@ -9,7 +9,7 @@ from torqline._base.located import located
 from torqline._base.units import Dimension
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import Section, is_list, read_weights, setting_dimension
-from torqline._model.model import SINGLE_AXIS, Joint
+from torqline._model.model import Joint
 from torqline._model.springs import Gas, Spring
 from torqline._model.tendons import Tendon
 
@@ -54,7 +54,7 @@ def read_tendons(file: Section, draft: Draft) -> None:
         if old := draft.tendons.get(name):
             table = _over(table, tendon_table(old), TENDON_KEYS)
         joints, frames = _place(table.allow(TENDON_KEYS), draft)
-        like = draft.joints[joints[0][0]] if joints else Joint("", "prismatic", "", "")
+        like = _like(joints, draft)
         stated = (key for key in TENDON_KEYS[len(_PLACES) :] if key in table)
         numbers = {
             key: (table.number if key in ("lower", "upper") else table.amount)(
@@ -65,6 +65,11 @@ def read_tendons(file: Section, draft: Draft) -> None:
         draft.tendons[name] = tendon = Tendon(name, joints, frames, **numbers)
         if tendon.lower > tendon.upper:
             raise table.error("lower", "it is above 'upper'. Swap the two.")
+
+
+def _like(joints: tuple[tuple[str, float], ...], draft: Draft) -> Joint:
+    """A joint whose position has the unit of this length."""
+    return draft.joints[joints[0][0]] if joints else Joint("", "prismatic", "", "")
 
 
 def _tables(file: Section, kind: str, inherited: dict[str, Any]) -> dict[str, Section]:
@@ -93,9 +98,9 @@ def _spring(name: str, table: Section, draft: Draft) -> Spring:
         )
     table.allow(SPRING_KEYS[kind])
     joints, frames = _place(table, draft)
-    first = draft.joints[joints[0][0]].kind if joints else "prismatic"
-    length, stiffness, tension = _SLIDING if first == "prismatic" else _TURNING
-    if first == "spherical" and (kind == "gas" or "rest" in table or "preload" in table):
+    first = _like(joints, draft)
+    length, stiffness, tension = _SLIDING if first.type.slides else _TURNING
+    if first.kind == "spherical" and (kind == "gas" or "rest" in table or "preload" in table):
         raise table.error("", "a spring on a spherical joint has only a stiffness. Remove the other keys.")
     if kind == "gas":
         table.require("length", "force", "stroke")
@@ -123,7 +128,7 @@ def _place(table: Section, draft: Draft) -> tuple[tuple[tuple[str, float], ...],
         return read_weights(table, "ratios", draft.joints), ()
     if "joint" in table:
         joint = draft.joints[table.name("joint", "joint", draft.joints)]
-        if joint.kind not in (*SINGLE_AXIS, "spherical"):
+        if not joint.type.single_axis and joint.kind != "spherical":
             raise table.error("joint", f"a {joint.kind} joint takes none. Put it between two frames.")
         return ((joint.name, 1.0),), ()
     return (), read_frames(table, "frames", draft)

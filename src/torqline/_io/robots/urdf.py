@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, cast, get_args
+from typing import Any
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.located import located
@@ -16,11 +16,12 @@ from torqline._io.robots.urdf_limits import OTHER_LIMITS
 from torqline._io.robots.urdf_transmissions import read_transmissions
 from torqline._io.robots.urdf_values import NUMBER, XACRO_FIX, attribute, bound, number, numbers
 from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
-from torqline._model.model import WITH_AXIS, Joint, JointKind, Mimic, unused
+from torqline._model.model import Joint, Mimic, unused
 
 _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 _RATES = ("acceleration", "deceleration", "jerk")
 _MAX_DOUBTS = 50
+_KINDS = ("fixed", "revolute", "continuous", "prismatic", "spherical", "planar", "floating")
 _DRAKE_KINDS = {"ball": "spherical", "universal": "spherical", "planar": "planar"}
 _XACRO_DEFINITIONS = ("xacro:property", "xacro:macro", "xacro:arg")
 
@@ -213,15 +214,15 @@ class _Reader:
 
     def joint(self, name: str, element: Element) -> Joint:
         kind = attribute(element, "type").strip().lower()
-        if kind not in get_args(JointKind):
-            raise element.error(unknown_name("joint type", kind, get_args(JointKind)))
+        if kind not in _KINDS:
+            raise element.error(unknown_name("joint type", kind, _KINDS))
         parts = self.children(element)
         parent, child = (self.link_name(element, parts, end) for end in ("parent", "child"))
-        joint = Joint(name, cast(JointKind, kind), parent, child, self.origin(parts.get("origin")))
+        joint = Joint(name, kind, parent, child, self.origin(parts.get("origin")))
         if kind == "fixed":
             return joint
         absent = Element("", {}, element.line, file=element.file)
-        if kind in WITH_AXIS:
+        if joint.type.has_axis:
             axis = parts.get("axis", absent)
             direction = numbers(axis, "xyz", 3) or (1.0, 0.0, 0.0)
             with located(axis.place):
@@ -255,7 +256,7 @@ class _Reader:
 
     def with_limits(self, joint: Joint, limit: Element) -> Joint:
         lower, upper = bound(limit, "lower"), bound(limit, "upper")
-        if joint.kind not in ("revolute", "prismatic") or not (lower or upper):
+        if not joint.type.has_range or not (lower or upper):
             lower = upper = None
         elif self.version < (1, 2):  # an end that is left out is zero
             lower, upper = (bound(limit, x) if x in limit.attributes else 0.0 for x in ("lower", "upper"))

@@ -12,7 +12,7 @@ from torqline._io.robots.markup import Element
 from torqline._io.robots.urdf_values import attribute, numbers
 from torqline._model.geometry import ZERO3, Transform, Vector3, vector3
 from torqline._model.loops import Loop, LoopKind
-from torqline._model.model import SINGLE_AXIS, Joint, Mimic, unused
+from torqline._model.model import Joint, Mimic, unused
 from torqline._model.springs import Spring
 
 STATE_IT = "State it in a TOML robot file that extends this one."
@@ -57,8 +57,8 @@ class Extensions:
 
     def single_axis_joint(self, element: Element, key: str) -> Joint:
         joint = self.draft.joints.get(name := attribute(element, key))
-        if joint is None or joint.kind not in SINGLE_AXIS:
-            valid = (x.name for x in self.joints if x.kind in SINGLE_AXIS)
+        if joint is None or not joint.type.single_axis:
+            valid = (x.name for x in self.joints if x.type.single_axis)
             raise element.error(unknown_name("single-axis joint", name, valid))
         return joint
 
@@ -108,7 +108,7 @@ class Extensions:
         rules = {joint.name: joint.mimic or Mimic(joint.name) for joint in joints}
         if not any(x.mimic for x in joints) or len({rule.leader for rule in rules.values()}) > 1:
             return not joints
-        if any(joint.kind not in SINGLE_AXIS for joint in joints):
+        if any(not joint.type.single_axis for joint in joints):
             return False
         points: list[Vector3] = []
         for position in (0.0, 0.2):
@@ -120,7 +120,7 @@ class Extensions:
         """A file for several simulators states the same spring for each, and it counts once."""
         if stiffness < 0:
             raise element.error(f"the spring of joint {joint.name!r} has a negative stiffness. Correct it.")
-        if joint.kind not in SINGLE_AXIS and (joint.kind != "spherical" or rest):
+        if not joint.type.single_axis and (joint.kind != "spherical" or rest):
             raise element.error(
                 f"this spring cannot act on the {joint.kind} joint {joint.name!r}. "
                 "Write the joint as joints of one axis each."

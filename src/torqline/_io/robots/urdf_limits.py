@@ -7,7 +7,6 @@ from torqline._base.units import LARGEST, shown
 from torqline._io.robots.markup import Element
 from torqline._io.robots.urdf_extensions import Extensions
 from torqline._io.robots.urdf_values import NUMBER, bound, is_set, part
-from torqline._model.model import SINGLE_AXIS
 
 OTHER_LIMITS = {  # Drake's, and ANYbotics'
     "drake:acceleration": "acceleration",
@@ -63,7 +62,7 @@ def tighten(
     if joint.kind == "fixed":
         return
     if quantity == "position":
-        if joint.kind not in SINGLE_AXIS:
+        if not joint.type.single_axis:
             raise element.error(f"the {joint.kind} joint {name!r} cannot have a range. Remove the range.")
         lower = max((x for x in (joint.lower, low) if x is not None), default=None)
         upper = min((x for x in (joint.upper, high) if x is not None), default=None)

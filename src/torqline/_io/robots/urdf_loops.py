@@ -139,7 +139,7 @@ def _raisim_loop(element: Element, group: Element, file: Extensions) -> None:
         axes = np.reshape(along, (-1, 3)) @ np.transpose(file.pose(links[0], nominal).rotation)
         joints = file.between(*links)
         hinges = np.reshape([np.dot(file.pose(x.child, nominal).rotation, x.axis) for x in joints], (-1, 3))
-        turning = all(x.kind in ("revolute", "continuous") for x in joints)
+        turning = all(x.type.periodic for x in joints)
         if not (
             turning
             and len(axes) == 2
@@ -169,7 +169,7 @@ def _nominal(group: Element, file: Extensions) -> dict[str, Sequence[float]]:
         rest, positions = values[len(values) - count :], dict[str, Sequence[float]]()
         for joint in (x for x in joints if x.kind != "fixed"):
             own, rest = rest[: len(joint.position_names)], rest[len(joint.position_names) :]
-            is_quaternion = joint.kind in ("spherical", "floating")
+            is_quaternion = joint.type.has_quaternion
             positions[joint.name] = [*own[:-4], *own[-3:], own[-4]] if is_quaternion else own
         readings.append(positions)
     if readings[0] != readings[1]:

@@ -10,7 +10,6 @@ from torqline._base.units import NUMBER, quantity
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.markup import Element
 from torqline._model.drives import Drive
-from torqline._model.model import SINGLE_AXIS
 
 _REDUCTIONS = ("mechanicalReduction", "mechanical_reduction")  # ros_control, ros2_control
 _OFFSET = ("offset",)
@@ -41,7 +40,7 @@ class _Transmission:
         coupling = next((name for name in _COUPLINGS if name in kind), "")
         has_numbers = any(x.tag in (*_REDUCTIONS, *_OFFSET) for x in self.element.descendants())
         joints = [self.draft.joints.get(_name(joint)) for joint in self.joints]
-        if not (coupling or has_numbers) or not all(x and x.kind in SINGLE_AXIS for x in joints):
+        if not (coupling or has_numbers) or not all(x and x.type.single_axis for x in joints):
             return
         if len(joints) == 1 and len(self.actuators) <= 1:
             matrix = [[self.simple_ratio()]]

@@ -225,7 +225,7 @@ class Lagrangian:
         if joint.kind == "fixed":
             return origin @ own
         position = self.position(joint.name, q)
-        if joint.kind in ("spherical", "floating"):
+        if joint.type.has_quaternion:
             own[:, :3, :3] = Rotation.from_quat(position[:, -4:]).as_matrix()
             own[:, :3, 3] = position[:, :3] if joint.kind == "floating" else 0.0
         else:
@@ -282,11 +282,11 @@ _SPIN_ROWS, _SPIN_COLUMNS = (2, 0, 1), (1, 2, 0)
 def _unit_motions(joint: Joint) -> Array:
     """E for each of the joint's axes, (axes, 4, 4), in the child link's frame."""
     axis, none = np.array(joint.axis, dtype=float), np.zeros(3)
-    if joint.kind == "prismatic":
+    if joint.type.slides:
         pairs = [(axis, none)]
     elif joint.kind == "planar":
         pairs = [*((direction, none) for direction in _in_plane(axis)), (none, axis)]
-    elif joint.kind in ("spherical", "floating"):
+    elif joint.type.has_quaternion:
         pairs = [(unit, none) for unit in np.eye(3) if joint.kind == "floating"]
         pairs += [(none, unit) for unit in np.eye(3)]
     else:

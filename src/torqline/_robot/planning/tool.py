@@ -39,7 +39,7 @@ class Tool:
         """Without `constrain`, the orientation is prescribed if it is ever `turned`, or if the arm can hold it."""
         self.robot, self.frame, self.names = robot, frame, robot.joint_names
         self.lower, self.upper = robot.limits.lower, robot.limits.upper
-        self.slides = np.array([joint.kind == "prismatic" for joint in model_of(robot).named_joints])
+        self.slides = np.array([joint.type.slides for joint in model_of(robot).named_joints])
         spread = np.where(self.slides, 0.01, 0.3) * np.random.default_rng(0).uniform(
             -1, 1, (_PROBES, len(near))
         )
