@@ -10,6 +10,7 @@ import sys
 from importlib import import_module
 
 import torqline as tq
+from torqline._cli.help import sections
 from torqline._cli.main import COMMANDS
 from torqline._cli.running import parser
 
@@ -78,8 +79,10 @@ def command(name):
     """Its own help, as a section."""
     program = parser(name)
     context = program.make_context(f"torqline {name}", [], resilient_parsing=True)
-    rows = filter(None, (x.get_help_record(context) for x in program.params))
-    table = "".join(f"| `{flag}` | {_literal(text)} |\n" for flag, text in rows)
+    table = "".join(
+        f"| **{heading}** | |\n" + "".join(f"| `{flag}` | {_literal(text)} |\n" for flag, text in rows)
+        for heading, rows in sections(context, program.headings).items()
+    )
     usage = " ".join([f"torqline {name}", *program.collect_usage_pieces(context)])
     head = f"## torqline {name}\n\n{_literal(program.help)}\n\n```text\n{usage}\n```\n\n"
     return f"{head}| Argument | Meaning |\n|---|---|\n{table}"

@@ -1,6 +1,7 @@
 """What the commands share: option groups, checks on their outputs, and printing.
 
-An option group is a dataclass whose fields are annotated for Typer. A command takes it as one parameter:
+An option group is a dataclass whose fields are annotated for Typer, and whose docstring heads them in the help.
+A command takes it as one parameter:
 
     def command(robot: RobotOptions, log: LogArgument, *, output: Output = None, json: Json = False) -> None:
         check_outputs([robot.source, log], output=output, json=json)
@@ -80,7 +81,7 @@ Report = Annotated[
     typer.Option("--report", metavar="FILE.html", help="Write a self-contained, printable report."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
-Friction = Annotated[bool, typer.Option("--friction/--no-friction", help="Include the model's friction.")]
+Friction = Annotated[bool, typer.Option("--friction/--no-friction", help="Leave out the model's friction.")]
 Wrenches = Annotated[
     list[str] | None,
     typer.Option(
@@ -100,7 +101,7 @@ FreeFloating = Annotated[
 
 @dataclass(frozen=True)
 class RobotOptions:
-    """ROBOT, and the options that change it."""
+    """The robot."""
 
     source: Annotated[str, typer.Argument(metavar="ROBOT", help="A robot file, or a built-in robot's name.")]
     gravity: Annotated[
@@ -130,14 +131,16 @@ class RobotOptions:
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a xacro argument. Repeatable.")
     ] = None
     loops: Annotated[
-        bool, typer.Option("--loops/--no-loops", help="Close the file's loops and couplings.")
+        bool, typer.Option("--loops/--no-loops", help="Leave out the file's loops and couplings.")
     ] = True
-    springs: Annotated[bool, typer.Option("--springs/--no-springs", help="Apply the file's springs.")] = True
+    springs: Annotated[bool, typer.Option("--springs/--no-springs", help="Leave out the file's springs.")] = (
+        True
+    )
     strict: Annotated[
         bool,
         typer.Option(
             "--strict/--no-strict",
-            help="Refuse a file with a force or limit that cannot be applied. Without it, nothing passes.",
+            help="Load without a force or limit that cannot be applied. Then nothing passes.",
         ),
     ] = True
 

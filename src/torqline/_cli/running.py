@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from itertools import pairwise
 from typing import Any, get_type_hints
@@ -18,11 +19,14 @@ import typer
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import protecting_what_is_read
-from torqline._cli import terminal
+from torqline._base.options import FLAGS
+from torqline._cli import help, terminal
 
 BAD_INPUT = 2
 # As a shell reports a program that a signal ended: 128 + its number.
 INTERRUPTED, PIPE_CLOSED = 130, 141
+# The flags whose names are not those of their keywords.
+FLAG_NAMES = {"columns": "column", "packages": "package", "arguments": "arg", "no degrees": "radians"}
 
 
 def run(name: str, arguments: list[str], commands: Collection[str]) -> int:
@@ -57,14 +61,23 @@ def run(name: str, arguments: list[str], commands: Collection[str]) -> int:
 def parser(name: str) -> Any:
     """Typer's command for one of ours."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    function = _with_groups_spread(import_module(f"{__package__}.{name}").command)
-    app.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(function)
-    return typer.main.get_command(app)
+    function = import_module(f"{__package__}.{name}").command
+    app.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(
+        _with_groups_spread(function)
+    )
+    command: Any = typer.main.get_command(app)
+    groups = (x for x in _parameters(function) if dataclasses.is_dataclass(x.annotation))
+    command.headings = {x.name: str(x.annotation.__doc__).rstrip(".") for x in groups}
+    command.format_options = partial(help.write, name, command.headings)
+    return command
 
 
 def _invoke(name: str, arguments: list[str]) -> int:
     command = parser(name)
     arguments = list(_with_xacro_arguments(arguments, command))
+    # Where --rate is the command's own, a log's rate has only its longer name.
+    has_own_rate = any(x.opts == ["--log-rate"] for x in command.params)
+    spelling = FLAGS.set(FLAG_NAMES | ({"rate": "log-rate"} if has_own_rate else {}))
     # Not `command.main`: it would report a closed pipe as a failed check.
     try:
         with command.make_context(f"torqline {name}", arguments) as context:
@@ -73,6 +86,8 @@ def _invoke(name: str, arguments: list[str]) -> int:
         return stop.exit_code
     except typer.TyperException as error:
         raise TorqlineError(f"{error.format_message()}\nSee: torqline {name} --help") from None
+    finally:
+        FLAGS.reset(spelling)
     return 0
 
 

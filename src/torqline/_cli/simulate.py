@@ -35,6 +35,8 @@ _EACH = "one number, or one for each joint, such as 100 or 100,80,50"
 
 @dataclass(frozen=True)
 class ControlFlags:
+    """The controller."""
+
     controller: Annotated[str, Option(metavar="NAME", help=", ".join(_CONTROLLERS) + ".")] = "computed-torque"
     kp: Annotated[
         str | None,
@@ -129,6 +131,8 @@ class ControlFlags:
 
 @dataclass(frozen=True)
 class PlantFlags:
+    """The simulated robot and its sensors."""
+
     duration: Annotated[float | None, Option(metavar="S", help="Default: that of the motion.")] = None
     step: Annotated[float | None, Option(metavar="S", help="The longest physics step. Default: 0.001.")] = (
         None

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError, in_words, unknown_name
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 from torqline._model.joint_types import JOINT_TYPES, JointType
@@ -294,7 +295,7 @@ class Model:
         if joint and joint.mimic:
             raise TorqlineError(
                 f"joint {name!r} mimics {joint.mimic.leader!r}. Name its leader, or free it with "
-                "mimic=False (--no-mimic)."
+                f"{option('mimic', False)}."
             )
         if joint in self.dependent_joints:
             raise TorqlineError(

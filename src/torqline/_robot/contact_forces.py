@@ -12,6 +12,7 @@ from torqline._backends.call import Call
 from torqline._backends.kernel import Kernel
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, positive
+from torqline._base.options import option
 from torqline._dynamics.cones import Cone, cone_entries, newton_step
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.stance import CORNERS, Undriven, stance
@@ -99,7 +100,7 @@ def base_joints(model: Model, undriven: object) -> list[Joint]:
     if not (model.floating_base or named):
         raise TorqlineError(
             "a fixed base carries the robot alone, so its contact forces are not determined. Load it with "
-            "floating=True (--floating), name the joints of a planar base with undriven= (--undriven), or give the "
+            f"{option('floating', True)}, name the joints of a planar base with {option('undriven')}, or give the "
             "forces as wrenches."
         )
     return [model.floating_base] if model.floating_base else named

@@ -73,7 +73,10 @@ def test_package_is_found_and_the_robot_is_the_urdf_one(folder, name, cases, tmp
 
 def test_missing_package_names_the_option_that_settles_it(tmp_path):
     path, folder = saved(tmp_path / "arm/arm.xacro", ARM), package(tmp_path / "far/away")
-    assert "line 5: package 'parts' is not found. Give its folder with --package parts=DIR" in refusal(path)
+    assert (
+        "line 5: package 'parts' is not found. Give its folder with load(packages={'parts': DIR})"
+        in refusal(path)
+    )
     assert "is not a folder" in refusal(path, packages={"parts": folder / "x"})
     summary = torqline("info", path, "--package", f"parts={folder}", "--arg", "camera:=true", "--json").json
     assert summary["links"][-1]["name"] == "camera"
@@ -106,7 +109,7 @@ def test_expansions_in_threads_keep_their_own_arguments(arm):
         (
             '<xacro:arg name="reach" default="0.5"/>',
             "",
-            "line 13: the argument 'reach' has no value. Give --arg",
+            "line 13: the argument 'reach' has no value. Give it with load(arguments=",
         ),
         ("${2 * 0.2}", "${hieght}", "line 10: xacro failed: name 'hieght' is not defined"),
         ("${2 * 0.2}", "${1 / 0}", "division by zero"),

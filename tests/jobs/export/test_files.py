@@ -224,5 +224,5 @@ def test_robots_that_cannot_be_exported_so(tmp_path, arm):
     forked = tuple(
         replace(j, parent=arm.frame_names[0]) if j.name == "joint2" else j for j in model_of(arm).joints[:2]
     )
-    with pytest.raises(tq.TorqlineError, match=r"2 tips.*--frame"):
+    with pytest.raises(tq.TorqlineError, match=r"2 tips.*frame="):
         tq.export_c(tq.Robot(Model("fork", model_of(arm).links[:3], forked)), tmp_path, also="jacobian")

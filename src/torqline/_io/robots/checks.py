@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from torqline._base.errors import TorqlineError, listed
+from torqline._base.options import option
 from torqline._io.robots.strokes import length_range
 from torqline._model.model import Model
 
@@ -20,7 +21,7 @@ def checked(model: Model) -> Model:
     if not model.moving_joints:
         raise TorqlineError(
             "no joint moves, so there are no torques. Add a moving joint, "
-            "or set the base free with floating=True (--floating)."
+            f"or set the base free with {option('floating', True)}."
         )
     moving = (model.link_named[name].inertia for name in model.body_of)
     if not any(inertia.mass or np.any(inertia.about_com) for inertia in moving):

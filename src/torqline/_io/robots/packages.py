@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torqline._base.errors import TorqlineError
+from torqline._base.options import option
 
 _NAME = re.compile(r"<name>\s*([^<\s]+)\s*</name>")
 _WORKSPACE_DEPTH = 4
@@ -30,7 +31,7 @@ def find_package(name: str, near: Path) -> Path | None:
 
 
 def package_option(name: str) -> str:
-    return f"--package {name}=DIR (in Python, packages={{{name!r}: DIR}})"
+    return option("packages", {name: "DIR"})
 
 
 def _package_name(folder: Path) -> str | None:

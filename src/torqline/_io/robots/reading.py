@@ -13,6 +13,7 @@ from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike
 from torqline._base.located import located
 from torqline._base.numbers import boolean
+from torqline._base.options import option
 from torqline._base.units import ACCELERATION, shown
 from torqline._io.robots.checks import checked
 from torqline._io.robots.closures import Closures, LoopError
@@ -64,16 +65,14 @@ def read_model(
     with located(source_name(source)):
         if boolean("strict", strict) and draft.left_out:
             raise TorqlineError(
-                f"{_causes(draft.left_out)} To load the robot without that, pass strict=False (--no-strict). "
+                f"{_causes(draft.left_out)} To load the robot without that, use {option('strict', False)}. "
                 "No verdict on it is then a pass."
             )
         try:
             model = finished(draft, floating, gravity, joints, mimic)
         except LoopError as error:
             if strict:
-                raise TorqlineError(
-                    f"{error} To load the open tree, pass loops=False (--no-loops)."
-                ) from None
+                raise TorqlineError(f"{error} To load the open tree, use {option('loops', False)}.") from None
             draft.closures, draft.left_out = Closures(), [*draft.left_out, f"no loop is closed: {error}"]
             model = finished(draft, floating, gravity, joints, mimic)
     doubts = (

@@ -12,6 +12,7 @@ from xml.dom import expatbuilder
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.located import located
+from torqline._base.options import option
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.markup import MAX_ELEMENTS, Element, parse_xml, tidied
 from torqline._io.robots.packages import find_package, package_option
@@ -80,7 +81,7 @@ class _Arguments(dict[str, str]):
     def __getitem__(self, name: str) -> str:
         if name not in self:
             raise TorqlineError(
-                f"the argument {name!r} has no value. Give --arg {name}=VALUE (in Python, arguments={{...}})."
+                f"the argument {name!r} has no value. Give it with {option('arguments', {name: 'VALUE'})}."
             )
         return super().__getitem__(name)
 

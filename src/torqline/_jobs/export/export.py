@@ -14,6 +14,7 @@ from torqline._backends.c.dialect import Dialect
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import PathLike, replacing
 from torqline._base.numbers import boolean
+from torqline._base.options import option
 from torqline._jobs.export import compiled
 from torqline._jobs.export import options as _options
 from torqline._jobs.export.functions import traced
@@ -84,7 +85,7 @@ def export_c(
     if not isinstance(wrench_axes, str) or wrench_axes not in ("world", "local"):
         raise TorqlineError(unknown_name("wrench axes", wrench_axes, ("world", "local")))
     if wrench_axes == "local" and "wrench" not in left_open:
-        raise TorqlineError("nothing would use the wrench's axes. Add runtime='wrench' (--runtime wrench).")
+        raise TorqlineError(f"nothing would use the wrench's axes. Add {option('runtime', 'wrench')}.")
     frame = _options.tool_frame(frame, robot, bool({"jacobian", "payload", "wrench"} & {*names, *left_open}))
     name = _options.c_name(name, robot)
     friction = mechanism_of(robot).counts_friction(friction)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.options import option
 from torqline._model.tip import tip_frame
 from torqline._robot.robot import Robot, model_of
 
@@ -80,13 +81,13 @@ def checked_name(name: object) -> str:
 
 def tool_frame(frame: object, robot: Robot, needed: bool) -> str:
     if frame is None:
-        return tip_frame(model_of(robot), "Name a frame, with frame= (--frame).") if needed else ""
+        return tip_frame(model_of(robot), f"Name a frame, with {option('frame')}.") if needed else ""
     if not isinstance(frame, str) or frame not in robot.frame_names:
         raise TorqlineError(unknown_name("frame", frame, robot.frame_names))
     if not needed:
         raise TorqlineError(
-            f"nothing would use the frame {frame!r}. It places the Jacobian (--also jacobian) and a run-time "
-            "payload or wrench (--runtime payload,wrench)."
+            f"nothing would use the frame {frame!r}. It places the Jacobian ({option('also', 'jacobian')}) "
+            f"and a run-time payload or wrench ({option('runtime', ['payload', 'wrench'])})."
         )
     return frame
 
@@ -96,5 +97,5 @@ def check_size(robot: Robot) -> None:
     if axes > MAX_AXES:
         raise TorqlineError(
             f"{robot.name}: the export takes up to {MAX_AXES} joint axes, since its code is unrolled, and "
-            f"this robot has {axes:,}. Lock some joints, with joints=[...] (--joints)."
+            f"this robot has {axes:,}. Lock some joints, with {option('joints')}."
         )

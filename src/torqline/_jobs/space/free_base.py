@@ -10,6 +10,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._jobs.space.drift import FreeMotion, free_motion
 from torqline._jobs.space.recoil import Recoil, recoil, weightless
 
@@ -25,7 +26,7 @@ def set_free(robot: Robot, wrenches: Sequence[Wrench] | None) -> Robot:
     if wrenches:
         raise TorqlineError(
             "a wrench would change the momentum of a free-floating robot, which is taken to be zero. "
-            "Leave it out, or give the base's motion in the log, with --floating."
+            f"Leave it out, or give the base's motion in the log, with {option('floating', True)}."
         )
     if not robot.inertial_parameters[0, 0]:
         raise TorqlineError(

@@ -21,6 +21,7 @@ from scipy.spatial.transform import Rotation
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._jobs.verification.springs import spring_energy
 from torqline._model.loops import Weights
 from torqline._model.model import Joint, Model
@@ -93,7 +94,7 @@ class Lagrangian:
             raise TorqlineError(
                 f"{model.name}: the Lagrangian method takes up to {MAX_AXES} joint axes, since its work "
                 f"grows with their cube, and this robot has {self.axes:,}. Check some joints at a time, with "
-                "joints=[...] (--joints)."
+                f"{option('joints')}."
             )
         self._positions = _spans(
             {joint.name: len(joint.position_names) for joint in model.independent_joints}

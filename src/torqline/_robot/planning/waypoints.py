@@ -14,6 +14,7 @@ from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.labels import in_order
 from torqline._base.located import located
 from torqline._base.numbers import Array, finite, positive
+from torqline._base.options import option
 from torqline._model.geometry import Transform
 from torqline._model.model import Model
 from torqline._model.tip import tip_frame
@@ -124,7 +125,7 @@ def check_joints(model: Model) -> None:
     if wide := [joint for joint in model.named_joints if len(joint.position_names) > 1]:
         raise TorqlineError(
             f"a planned motion moves joints with one axis, but {wide[0].name!r} is {wide[0].kind}. "
-            "Lock it with --joints, or give a log."
+            f"Lock it with {option('joints')}, or give a log."
         )
 
 

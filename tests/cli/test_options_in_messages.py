@@ -1,0 +1,52 @@
+"""A message names an option as its caller would write it, and only one that exists."""
+
+import ast
+import inspect
+from pathlib import Path
+
+import pytest
+from support.cli import torqline
+
+import torqline as tq
+from torqline._base import options
+from torqline._cli import running
+from torqline._cli.help import USUAL
+from torqline._cli.main import COMMANDS
+
+SOURCE = Path(tq.__file__).parent
+LIBRARY = [ast.parse(x.read_text(encoding="utf-8")) for x in SOURCE.rglob("*.py") if "_cli" not in x.parts]
+
+
+def test_python_gets_a_keyword_and_a_command_its_flag():
+    text = (
+        '<mujoco><option density="1"/><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>'
+    )
+    with pytest.raises(tq.TorqlineError, match=r"load\(strict=False\)") as caught:
+        tq.load(text)
+    assert "--" not in str(caught.value)
+    message = torqline("info", text, status=2).stderr
+    assert "--no-strict" in message and "strict=" not in message
+
+
+def test_each_option_that_a_message_names_is_a_keyword_and_a_flag():
+    calls = [x for tree in LIBRARY for x in ast.walk(tree) if isinstance(x, ast.Call)]
+    named = [x.args[0] for x in calls if getattr(x.func, "id", "") == "option"]
+    keywords = {x.value for x in named if isinstance(x, ast.Constant)}
+    public = [getattr(module, name) for module in (tq, tq.motions, tq.space) for name in module.__all__]
+    existing = {name for x in public if inspect.isfunction(x) for name in inspect.signature(x).parameters}
+    assert len(keywords) > 10 and keywords <= existing
+    for keyword, owner in options.OWNERS.items():
+        assert keyword in inspect.signature(getattr(tq, owner)).parameters
+    flags = {flag for name in COMMANDS for x in running.parser(name).params for flag in x.opts}
+    token = options.FLAGS.set(running.FLAG_NAMES)
+    spelt = [{options.option(keyword), options.option(keyword, False)} for keyword in keywords]
+    options.FLAGS.reset(token)
+    assert [x for x in spelt if not x & flags] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_first_screen_of_help_has_the_usual_job(name):
+    lines = torqline(name, "--help").stdout.splitlines()
+    assert f"torqline {name} {USUAL[name]}".strip() in "\n".join(lines[:12])
+    command = running.parser(name)
+    assert command.make_context(name, USUAL[name].split()).args == []
