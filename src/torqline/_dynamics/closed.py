@@ -197,7 +197,11 @@ class ClosedDynamics(Dynamics):
     def _passive_friction(self, q: Vector, v: Vector) -> list[Scalar]:
         if not self.cut.friction_laws:
             return self._rest
-        pose = self.assembled(posed(q))
+        closure, spatial = self._loops.closure, any(tendon.frames for tendon in self.tree.tendons)
+        is_geared = not (closure.loops or spatial) and all(
+            x.is_linear for x in closure.couplings
+        )  # G is constant
+        pose = Assembled(self._loops, self._loops.home) if is_geared else self.assembled(posed(q))
         return pose.project(self.cut.friction_torque(pose.velocity(v), q=pose.x))
 
     def torque_terms(

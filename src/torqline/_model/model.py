@@ -299,7 +299,8 @@ class Model:
             )
         if joint in self.dependent_joints:
             raise TorqlineError(
-                f"joint {name!r} follows from the loops. Name one of {in_words([x.name for x in self.named_joints])}."
+                f"joint {name!r} follows from the loops. Name one of {in_words([x.name for x in self.named_joints])}, "
+                f"or open the loops with {option('loops', False)}."
             )
         if not joint or joint.kind == "fixed":
             raise TorqlineError(unknown_name("joint", name, (x.name for x in self.named_joints)))

@@ -114,6 +114,9 @@ def test_loops_that_cannot_be_closed_are_refused_with_the_ways_out(tmp_path):
             ["cut", "own"],
         ),
         ('joints.rocker.mimic = { joint = "crank" }', []),
+        ('joints.pin.mimic = { joint = "crank" }', ["cut"]),
+        ("loops = false", []),
+        ('joints = { crank.type = "fixed", coupler.type = "fixed", rocker.type = "fixed" }', []),
     ],
 )
 def test_a_files_own_loops_replace_those_of_the_mjcf_that_it_extends(own, names, tmp_path):
@@ -133,6 +136,18 @@ def test_a_planar_loop_with_a_rounded_axis_turns_as_the_exact_one(yaw, motor, ca
     assert rounded.inverse_dynamics(q, [2], [1]) == pytest.approx(
         exact.inverse_dynamics(q, [2], [1]), abs=1e-4
     )
+
+
+def test_to_fix_a_geared_joint_holds_its_motor_too(tmp_path):
+    saved(tmp_path / "a.xml", edited(FOUR_BAR, "EQUALITY", '<joint joint1="pin" joint2="crank"/>'))
+    heir = saved(tmp_path / "a.toml", 'format = 1\nextends = "a.xml"\njoints.pin.type = "fixed"')
+    assert tq.load(heir).joint_names == ("coupler", "rocker")
+
+
+def test_the_friction_of_geared_joints_needs_no_pose():
+    text = edited(FOUR_BAR, "EQUALITY", '<joint joint1="pin" joint2="crank" polycoef="0 3"/>')
+    robot = tq.load(edited(text, 'name="pin" axis', 'damping="2" name="pin" axis'))
+    assert robot.friction_torque([1.0, 0, 0]) == pytest.approx([18, 0, 0])
 
 
 def test_a_curved_coupling_in_urdf(cases):

@@ -77,6 +77,10 @@ def test_the_motors_of_a_differential_have_their_limits(cases):
 def test_an_extending_files_drives_replace_those_motors(cases, tmp_path):
     own = f"format = 1\nextends = '{cases / 'faults/tendon_motor.xml'}'\ntransmission.matrix = [[9, 9], [9, -9]]"
     assert [drive.name for drive in read_model(saved(tmp_path / "a.toml", own)).drives] == ["j1", "j2"]
+    partly = saved(
+        tmp_path / "a.toml", own.replace("transmission.matrix = [[9, 9], [9, -9]]", "drives.j1.ratio = 9")
+    )
+    assert "on only some of its joints" in refusal(partly)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +131,16 @@ def test_a_tendon_with_next_to_no_range_is_a_rod(cases):
     tight = on("rod", f'range="{length - 1e-4} {length + 1e-4}"', re.sub("<equality>.*</equality>", "", text))
     assert tq.load(tight).gravity_torque([0.5]) == pytest.approx(tq.load(text).gravity_torque([0.5]))
     assert tq.load(on("belt", 'range="-0.001 0.001"')).nv == 1
+
+
+def test_a_tendon_with_play_or_with_a_motor_on_each_joint_is_only_a_limit():
+    tight, both = on("belt", 'range="-0.001 0.001"'), '<motor joint="j1"/><motor joint="j2"/>'
+    models = (
+        read_model(on("belt", 'range="-0.1 0.1"')),
+        read_model(motors(both, tight)),
+        read_model(tight, loops=False),
+    )
+    assert [(x.closure, len(x.tendons)) for x in models] == [(None, 1)] * 3
 
 
 @pytest.mark.parametrize(

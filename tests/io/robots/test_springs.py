@@ -68,6 +68,19 @@ def test_a_files_own_springs_replace_those_of_the_mjcf_that_it_extends(text, nam
     assert read_model(heir, springs=False).springs == ()
 
 
+def test_files_that_extend_one_another_keep_and_replace_springs(tmp_path):
+    def names(middle, outer):
+        saved(tmp_path / "middle.toml", f'format = 1\nextends = "leg.xml"\n{middle}')
+        heir = saved(tmp_path / "outer.toml", f'format = 1\nextends = "middle.toml"\n{outer}')
+        return [spring.name for spring in read_model(heir).springs]
+
+    saved(tmp_path / "leg.xml", MJCF)
+    assert names(OWN, 'inherit = ["springs"]') == names('inherit = ["springs"]', OWN) == [*ALL, "own"]
+    assert names("springs.hip = false", OWN) == ["own"]
+    with pytest.raises(tq.TorqlineError, match="write inherit"):
+        names("", f"springs.hip = false\n{OWN}")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

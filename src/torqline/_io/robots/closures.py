@@ -20,6 +20,10 @@ class Closures:
     couplings: dict[str, JointCoupling] = field(default_factory=dict)
     actuated: Sequence[str] | None = None  # None: the joints that have drives
     assembly: dict[str, Sequence[float]] = field(default_factory=dict)  # joints' entries of q, roughly
+    of_markup: set[str] = field(default_factory=set)  # the names of those that a URDF or MJCF file states
+
+    def mark_as_markup(self) -> None:
+        self.of_markup = {*self.loops, *self.couplings}
 
     def __bool__(self) -> bool:
         return bool(self.loops or self.couplings)
@@ -28,18 +32,24 @@ class Closures:
         """The tree with these loops. What they say of joints that are now fixed is left out."""
         from torqline._dynamics.closing import closed
 
-        moving = {joint.name: joint for joint in tree.moving_joints}
+        moving = {joint.name: joint for joint in tree.independent_joints}
         couplings = moving_couplings(self.couplings.values(), tree)
-        actuated = None if self.actuated is None else [name for name in self.actuated if name in moving]
+        loops = [
+            x
+            for x in self.loops.values()
+            if x.name not in self.of_markup or len({*map(tree.body_of.get, x.frames)}) > 1
+        ]
+        held = {x.weights[0][0] for x in couplings if x.is_linear and len(x.weights) == 1}  # as if locked too
+        actuated = None if self.actuated is None else [x for x in self.actuated if x in moving.keys() - held]
         start = {
             name: position
             for name, position in self.assembly.items()
-            if name in moving and not moving[name].mimic and len(position) == len(moving[name].position_names)
+            if name in moving and len(position) == len(moving[name].position_names)
         }
-        if not (self.loops or couplings):
+        if not (loops or couplings):
             return tree
         try:
-            return closed(tree, tuple(self.loops.values()), couplings, actuated, start)
+            return closed(tree, loops, couplings, actuated, start)
         except TorqlineError as error:
             raise LoopError(error) from None
 

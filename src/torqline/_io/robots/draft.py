@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._io.robots.closures import Closures
@@ -24,6 +25,8 @@ from torqline._model.model import (
 )
 from torqline._model.springs import Spring, unlocked_springs
 from torqline._model.tendons import Tendon, unlocked_tendons
+
+_Part = TypeVar("_Part", Spring, Tendon)
 
 
 def check_joint_count(moving: int) -> None:
@@ -117,10 +120,11 @@ class Draft:
         accepted = tuple(link.name for link in links if link.name in self.accepted_inertias)
         drives = moving_drives(self.drives.values(), joints)
         model = Model(self.name, links, tuple(joints), self.gravity, drives, (), tuple(doubts), accepted)
+        fixed = {name: (0.0,) for name, joint in self.joints.items() if joint.kind == "fixed"}
         model = replace(
             model,
-            springs=_acting(self.springs.values(), self.joints),
-            tendons=_moving(self.tendons.values(), self.joints),
+            springs=_suiting(unlocked_springs(self.springs.values(), fixed), self.joints),
+            tendons=_suiting(unlocked_tendons(self.tendons.values(), fixed), self.joints),
             left_out=tuple(self.left_out),
             rigid_by_default=self.rigid_by_default,
         )
@@ -136,32 +140,18 @@ class Draft:
         return model if self.order else replace(model, order=())
 
 
-def _acting(springs: Iterable[Spring], joints: Mapping[str, Joint]) -> tuple[Spring, ...]:
-    """The springs that remain, now that an extending file may have changed the joints' types."""
-    kept = unlocked_springs(springs, {name: (0.0,) for name, x in joints.items() if x.kind == "fixed"})
-    for spring in kept:
-        for joint in (joints[name] for name, _ in spring.joints):
-            plain = Spring(spring.name, ((joint.name, 1.0),), stiffness=spring.stiffness)
-            if not joint.type.single_axis and (joint.kind != "spherical" or spring != plain):
+def _suiting(parts: tuple[_Part, ...], joints: Mapping[str, Joint]) -> tuple[_Part, ...]:
+    """An extending file may have changed the joints' types. A ball joint takes only a stiffness or an upper limit."""
+    for part in parts:
+        kind, key = ("spring", "stiffness") if isinstance(part, Spring) else ("tendon", "upper")
+        for joint in (joints[name] for name, _ in part.joints):
+            on_ball = type(part)(part.name, ((joint.name, 1.0),), **{key: getattr(part, key)})
+            if not joint.type.single_axis and (joint.kind != "spherical" or part != on_ball):
                 raise TorqlineError(
-                    f"spring {spring.name!r} does not suit joint {joint.name!r}, which is now {joint.kind}. "
-                    "Change the spring too, or set it to false under [springs]."
+                    f"{kind} {part.name!r} does not suit joint {joint.name!r}, which is now {joint.kind}. "
+                    f"Change the {kind} too, or set it to false under [{kind}s]."
                 )
-    return kept
-
-
-def _moving(tendons: Iterable[Tendon], joints: Mapping[str, Joint]) -> tuple[Tendon, ...]:
-    """The same for tendons."""
-    kept = unlocked_tendons(tendons, {name: (0.0,) for name, x in joints.items() if x.kind == "fixed"})
-    for tendon in kept:
-        for joint in (joints[name] for name, _ in tendon.joints):
-            cone = Tendon(tendon.name, ((joint.name, 1.0),), upper=tendon.upper)
-            if not joint.type.single_axis and (joint.kind != "spherical" or tendon != cone):
-                raise TorqlineError(
-                    f"tendon {tendon.name!r} does not suit joint {joint.name!r}, which is {joint.kind}. "
-                    "Change the tendon, or set it to false under [tendons]."
-                )
-    return kept
+    return parts
 
 
 def _final_mimics(joints: dict[str, Joint], doubts: list[str]) -> dict[str, Mimic]:

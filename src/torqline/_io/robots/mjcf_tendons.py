@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.mjcf_model import (
     BALL,
     FREE,
+    ON_JOINT,
     WRAP_JOINT,
     WRAP_SITE,
     fixed_tendon,
@@ -25,7 +27,8 @@ from torqline._model.model import unused
 from torqline._model.springs import Spring
 from torqline._model.tendons import Tendon
 
-_TIGHT = 0.02  # of what a tendon's length could span. A range so narrow is how files write a rod or a gear.
+# A range with no more play than this, in rad at a hinge or else in m, is how files write a gear or a rod.
+_PLAY = {"rad": 0.07, "m": 0.002}
 
 
 class Tendons:
@@ -106,26 +109,28 @@ class Tendons:
     def _add_range(self, number: int, joints: Weights, frames: tuple[str, ...], loops: bool) -> None:
         model, draft = self._model, self._draft
         name, (low, high) = name_of(model, "tendon", number), model.tendon_range[number].tolist()
+        plays = (abs(ratio) * _PLAY[draft.joints[joint].type.unit] for joint, ratio in joints)
+        play = max(plays, default=_PLAY["m"])
+        driven = {
+            name_of(model, "joint", x)
+            for x in model.actuator_trnid[np.isin(model.actuator_trntype, ON_JOINT), 0]
+        }
+        may_tie = (
+            loops
+            and not is_disabled(model, "LIMIT", "CONSTRAINT")
+            and (frames or dict(joints).keys() - driven)
+        )
         if len(joints) == 1:
             joint = draft.joints[joints[0][0]]
             draft.joints[joint.name] = joint.with_travel(*sorted(end / joints[0][1] for end in (low, high)))
-        elif high - low > _TIGHT * (high if frames else self._span(joints)) or is_disabled(
-            model, "LIMIT", "CONSTRAINT"
-        ):
+        elif may_tie and high - low <= play:
+            if high - low > play / 4:
+                draft.doubts.append(
+                    f"tendon {name!r} is taken as rigid, without its play of {high - low:.3g}."
+                )
+            name = unused(name, {name_of(model, "equality", x) for x in range(model.neq)})
+            draft.closures.couplings[name] = JointCoupling(name, joints, (low + high) / 2, frames)
+        else:
             draft.tendons[name] = replace(
                 draft.tendons.get(name, Tendon(name, joints, frames)), lower=low, upper=high
             )
-        elif loops:
-            name = unused(name, {name_of(model, "equality", x) for x in range(model.neq)})
-            draft.closures.couplings[name] = JointCoupling(name, joints, (low + high) / 2, frames)
-
-    def _span(self, joints: Weights) -> float:
-        """Of a fixed tendon's length. No joint counts for more than a turn, and an endless slide for nothing."""
-        total = 0.0
-        for name, ratio in joints:
-            joint = self._draft.joints[name]
-            travel = math.tau * (not joint.type.slides)
-            if joint.lower is not None and joint.upper is not None:
-                travel = min(joint.upper - joint.lower, math.tau)
-            total += abs(ratio) * travel
-        return total

@@ -40,10 +40,11 @@ class _Asked(NamedTuple):
     arguments: _Arguments
     parts: frozenset[str]  # "loops" and "springs", unless the caller leaves them out
     replaced: frozenset[str] = frozenset()  # those of a URDF or MJCF file, by the files that extend it
+    inherited: frozenset[str] = frozenset()  # those that any of these files keeps all the same
 
     def of_markup(self) -> tuple[bool, bool]:
         """Whether to read the loops, and the springs, of a URDF or MJCF file."""
-        wanted = self.parts - self.replaced
+        wanted = self.parts - (self.replaced - self.inherited)
         return "loops" in wanted, "springs" in wanted
 
 
@@ -173,8 +174,8 @@ def _read_toml(path: Path, text: str, name: str, asked: _Asked, extending: tuple
         source, stated = file.text("extends"), file.table("packages")
         folders = {key: path.parent / os.path.expanduser(stated.text(key)) for key in stated.values}
         values = {**file.table("arguments").values, **asked.arguments}
-        inherited = file.names("inherit", "part", ("loops", "springs"))
-        replaced = asked.replaced.union(own_parts(file)).difference(inherited)
+        inherited = asked.inherited.union(file.names("inherit", "part", ("loops", "springs")))
+        replaced = asked.replaced.union(own_parts(file))
         convention = (
             file.name("dh_convention", "DH convention", CONVENTIONS) if "dh_convention" in file else ""
         )
@@ -186,7 +187,7 @@ def _read_toml(path: Path, text: str, name: str, asked: _Asked, extending: tuple
                     "End the chain with a file that describes the robot."
                 )
             check_regular(other)
-            of_base = _Asked({**folders, **asked.packages}, values, asked.parts, replaced)
+            of_base = _Asked({**folders, **asked.packages}, values, asked.parts, replaced, inherited)
             base = _read(other, of_base, chain, convention)
             base.tree()  # so that a fault of the base is reported against the base
         base.left_out = [f"in {source}, {cause}" for cause in base.left_out]
@@ -194,7 +195,7 @@ def _read_toml(path: Path, text: str, name: str, asked: _Asked, extending: tuple
         base.doubts = [f"in {source}, {doubt}" for doubt in base.doubts]
     else:
         _refuse_arguments(asked.arguments)
-    return read_toml(file, base or Draft(name), asked.parts)
+    return read_toml(file, base or Draft(name), asked.parts, asked.replaced - asked.inherited)
 
 
 def _read_xml(path: Path, text: str, name: str, asked: _Asked) -> Draft:
@@ -205,6 +206,7 @@ def _read_xml(path: Path, text: str, name: str, asked: _Asked) -> Draft:
         from torqline._io.robots.mjcf import read_mjcf
 
         draft = read_mjcf(path, text, root, name, *asked.of_markup())
+        draft.closures.mark_as_markup()
         return replace(draft, markup=(path, root, asked.packages))
     raise TorqlineError(
         f"the root element is <{root.tag}>. Give a URDF file (<robot>) or an MJCF file (<mujoco>); "
@@ -221,6 +223,7 @@ def _connected(draft: Draft, asked: _Asked) -> Draft:
     read_connections(root, draft, loops, springs)
     if loops and (beside := yaml_beside(path)):
         read_yaml_loops(beside, draft)
+    draft.closures.mark_as_markup()
     return draft
 
 

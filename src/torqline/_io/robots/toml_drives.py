@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from torqline._base import units
-from torqline._base.errors import unknown_name
+from torqline._base.errors import in_words, unknown_name
 from torqline._base.located import located
 from torqline._io.robots.draft import Draft
 from torqline._io.robots.fields import FRICTION_KEYS, Section, is_list, passive, read_settings
@@ -117,6 +117,11 @@ def read_drives(file: Section, draft: Draft) -> None:
         drive, shared = inherited[name], [joint in driven for joint, _ in inherited[name].ratios]
         if any(shared) if name in draft.actuators else all(shared) and drive == Drive(name, drive.ratios):
             del draft.drives[name]
+            if not all(shared):
+                draft.left_out.append(
+                    f"this file's drives replace actuator {name!r} on only some of its joints. Give a drive for each "
+                    f"of {in_words(joint for joint, _ in drive.ratios)}, or change it under [drives.{name}]."
+                )
     _replace_rotors(file, draft, [draft.drives[name] for name in stated])
 
 
@@ -300,12 +305,15 @@ def _ratios(table: Section, old: Drive, drivable: dict[str, None]) -> tuple[tupl
 def _read_transmission(table: Section, draft: Draft, drivable: dict[str, None]) -> list[str]:
     """Motor angles = matrix · (q − zero offsets): one drive a row, one joint a column. Returns the drives."""
     table.allow(TRANSMISSION_KEYS).require("matrix")
-    matrix, actuated = table.values["matrix"], list(draft.closures.actuated or ())
-    every = [joint.name for joint in draft.model().named_joints if joint.name in drivable]
-    is_of_the_tree = is_list(matrix) and len(matrix) == len(every) > len(actuated) and "drives" not in table
-    joints = table.names("joints", "single-axis joint", drivable) or (
-        every if is_of_the_tree else actuated or every
-    )
+    matrix, model = table.values["matrix"], draft.model()
+    # Its columns are the coordinates. One that has more is for the open tree, or for its mimic joints too.
+    in_order = dict.fromkeys((*draft.order, *(joint.name for joint in model.joints)))
+    named = [joint.name for joint in model.named_joints]
+    choices = [
+        [x for x in own if x in drivable] for own in (draft.closures.actuated or named, named, in_order)
+    ]
+    fitting = (x for x in choices if is_list(matrix) and len(matrix) == len(x) and "drives" not in table)
+    joints = table.names("joints", "single-axis joint", drivable) or next(fitting, choices[0])
     names = table.names("drives", "drive", None) or joints
     if is_list(matrix) and len(matrix) == len(joints) and not any(map(is_list, matrix)):
         rows = [{joint: ratio} for joint, ratio in zip(joints, matrix, strict=True)]

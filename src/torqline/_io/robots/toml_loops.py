@@ -1,6 +1,7 @@
 """The closed loops of a robot file: `[[loops]]`, `[[couplings]]`, `actuated` and `[assembly]`."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, get_args
 
 from torqline._base import units
@@ -21,25 +22,57 @@ _KINDS: dict[str, LoopKind] = {kind: kind for kind in get_args(LoopKind)}
 
 
 def read_loops(file: Section, draft: Draft) -> None:
-    """Adds to the draft's loops and couplings, or replaces those of the same name."""
+    """Adds to the draft's loops and couplings, or replaces those of the same name. `loops = false` removes all."""
     closures, named = draft.closures, set()
-    for row in (*file.rows("loops"), *file.rows("couplings")):
+    _replace_by_mimics(
+        {name for name, x in file.named_tables("joints").items() if x.values.get("mimic")}, draft
+    )
+    if (own := file.values.get("loops")) is False:
+        closures.loops.clear()
+        closures.couplings.clear()
+    for row in (*(() if own is False else file.rows("loops")), *file.rows("couplings")):
         part = _loop(row, draft) if row.place.startswith("loops") else _coupling(row, draft)
         if part.name in named:
             raise row.error("", f"a second one is named {part.name!r}. Remove it, or give it another name.")
         named.add(part.name)
+        closures.of_markup.discard(part.name)
         if isinstance(part, Loop):
             closures.loops[part.name] = part
         else:
             closures.couplings[part.name] = part
+    if "joint_order" in file and (named or "actuated" in file):
+        raise file.error("joint_order", "with loops, 'actuated' gives the order of the joints. Remove this.")
+
+
+def _replace_by_mimics(followers: set[str], draft: Draft) -> None:
+    """A mimic takes the place of each loop or coupling of a URDF or MJCF file that ties its joint."""
+    closures, carriers = draft.closures, {joint.child: joint for joint in draft.joints.values()}
+
+    def above(link: str) -> set[str]:
+        joints: set[str] = set()
+        while link in carriers and carriers[link].name not in joints:
+            joints.add(carriers[link].name)
+            link = carriers[link].parent
+        return joints
+
+    def between(*paths: tuple[str, ...]) -> set[str]:
+        return {joint for frames in paths for a, b in pairwise(frames) for joint in above(a) ^ above(b)}
+
+    for name in closures.of_markup if followers else ():
+        if (loop := closures.loops.get(name)) and followers & between(loop.frames):
+            del closures.loops[name]
+        x = closures.couplings.get(name)
+        if x and followers & {*dict(x.weights), *dict(x.leader_weights), *between(x.frames, x.leader_frames)}:
+            del closures.couplings[name]
+
+
+def check_effect(file: Section, draft: Draft) -> None:
     for key in ("actuated", "assembly"):
-        if key in file and not closures:
+        if key in file and not draft.closures:
             raise file.error(
                 key,
                 "this has no effect without [[loops]] or [[couplings]]. Add them, or remove this.",
             )
-    if "joint_order" in file and (named or "actuated" in file):
-        raise file.error("joint_order", "with loops, 'actuated' gives the order of the joints. Remove this.")
 
 
 def read_actuated(file: Section, draft: Draft) -> None:

@@ -19,7 +19,7 @@ from torqline._io.robots.fields import (
     setting_dimension,
 )
 from torqline._io.robots.toml_drives import read_drives
-from torqline._io.robots.toml_loops import read_actuated, read_loops
+from torqline._io.robots.toml_loops import check_effect, read_actuated, read_loops
 from torqline._io.robots.toml_springs import places_a_spring, read_springs, read_tendons
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.joint_types import JOINT_TYPES
@@ -44,17 +44,18 @@ _KINDS = {kind: kind for kind in JOINT_TYPES}
 
 
 def own_parts(file: Section) -> set[str]:
-    """Which of "loops" and "springs" the file states. A mimic is a coupling. To change a spring is to keep the rest."""
-    mimics = any(table.values.get("mimic") for table in file.named_tables("joints").values())
-    found = {
-        "loops": mimics or file.rows("loops") or file.rows("couplings"),
-        "springs": places_a_spring(file),
-    }
-    return {part for part, stated in found.items() if stated}
+    """Which of "loops" and "springs" the file states for itself. To change a spring is to keep the rest."""
+    has_loops = file.values.get("loops") is False or file.rows("loops") or file.rows("couplings")
+    return {part for part, stated in (("loops", has_loops), ("springs", places_a_spring(file))) if stated}
 
 
-def read_toml(file: Section, draft: Draft, parts: Container[str] = ("loops", "springs")) -> Draft:
-    """Applies a parsed file to `draft`: the robot that it extends, or an empty one."""
+def read_toml(
+    file: Section, draft: Draft, parts: Container[str] = ("loops", "springs"), replaced: Container[str] = ()
+) -> Draft:
+    """Applies a parsed file to `draft`: the robot that it extends, or an empty one.
+
+    `parts` are those wanted. Where a later file has `replaced` those of the base, this one's changes to them lapse.
+    """
     _read_dh(file, draft)
     draft.name = file.text("name", draft.name)
     draft.gravity = file.vector("gravity", units.ACCELERATION, draft.gravity)
@@ -67,16 +68,18 @@ def read_toml(file: Section, draft: Draft, parts: Container[str] = ("loops", "sp
         frame = payload.name("frame", "frame", draft.links)
         draft.links[frame] += read_inertia(payload, Inertia())
     draft.accepted_inertias.update(file.names("accepted_inertias", "link", draft.links))
-    if "left_out" in file:
-        draft.left_out = file.names("left_out", "cause", None)
     if "springs" in parts:
-        read_springs(file, draft)
+        read_springs(file, draft, "springs" in replaced)
     read_tendons(file, draft)
     if "loops" in parts:
         read_loops(file, draft)
+        if "loops" not in replaced:
+            check_effect(file, draft)
     read_actuated(file, draft)
     _read_order(file, draft)
     read_drives(file, draft)
+    if "left_out" in file:
+        draft.left_out = file.names("left_out", "cause", None)
     return draft
 
 

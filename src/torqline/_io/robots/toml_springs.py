@@ -36,11 +36,25 @@ _LARGEST_PROGRESSION = 100.0
 
 def places_a_spring(file: Section) -> bool:
     tables = group.values() if isinstance(group := file.values.get("springs"), dict) else ()
-    return any(isinstance(table, dict) and table.keys() & _PLACES for table in tables)
+    return any(map(_is_placed, tables))
 
 
-def read_springs(file: Section, draft: Draft) -> None:
-    """Adds to the draft's springs, or changes those of the same name."""
+def _is_placed(table: object) -> bool:
+    return isinstance(table, dict) and any(key in table for key in _PLACES)
+
+
+def read_springs(file: Section, draft: Draft, may_lapse: bool = False) -> None:
+    """Adds to the draft's springs, or changes those of the same name. A change to a missing one `may_lapse`."""
+    if isinstance(group := file.values.get("springs"), dict):
+        lost = [name for name, table in group.items() if name not in draft.springs and not _is_placed(table)]
+        if lost and may_lapse:
+            file = Section({"springs": {name: table for name, table in group.items() if name not in lost}})
+        elif lost and draft.markup and places_a_spring(file) and "inherit" not in file:
+            raise file.error(
+                "springs",
+                f"there is no spring {lost[0]!r} to change, since this file's own replace those of the file that it "
+                'extends. To keep those too, write inherit = ["springs"].',
+            )
     for name, table in _tables(file, "spring", draft.springs).items():
         if old := draft.springs.get(name):
             stated = spring_table(old)
