@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 from support.logs import A, Q, T, V, arm, state
 
 import torqline as tq
+from torqline._log.filters import low_pass, low_pass_stream
 from torqline._robot.robot import model_of
-from torqline._trajectory.filters import low_pass, low_pass_stream
 from torqline._trajectory.sampling import sample
 
 

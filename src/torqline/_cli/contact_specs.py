@@ -20,8 +20,8 @@ from torqline._cli.common import numbers
 from torqline._io.logs.formats import tables_in
 from torqline._io.logs.parts import signals_beside
 from torqline._io.logs.signals import Signal, SignalReader, Signals
-from torqline._io.logs.stream import LogStream
 from torqline._jobs.torques.support import TOLERANCE, WRENCH_AXES, Measured, Reading, Support
+from torqline._log.log import Log
 from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot
 
@@ -120,12 +120,13 @@ def parsed(flags: Flags, robot: Robot) -> list[Spec]:
     return specs
 
 
-def _columns_of(log: LogStream) -> Signals:
+def _columns_of(log: Log) -> Signals:
     if log.signals is None:
         raise TorqlineError(
             f"{log.name} has no columns beside the joints'. Give a table, such as a CSV or Parquet file."
         )
-    return log.signals
+    signals: Signals = log.signals
+    return signals
 
 
 def _table(name: str) -> Signals:
@@ -144,7 +145,7 @@ def _counted(kinds: Mapping[int, Sequence[str]], wanted: str) -> Callable[[int],
     return of
 
 
-def _switches(spec: Spec, log: LogStream) -> list[tuple[str, Signal | None, float]]:
+def _switches(spec: Spec, log: Log) -> list[tuple[str, Signal | None, float]]:
     """Each frame, with its column if it has one, and the level above which it is on."""
     if "on" in spec.keys:
         names, _, level = spec.keys["on"].partition(">")
@@ -160,7 +161,7 @@ def _switches(spec: Spec, log: LogStream) -> list[tuple[str, Signal | None, floa
     return found
 
 
-def _sensors(spec: Spec, log: LogStream) -> Iterator[tuple[Measured, str]]:
+def _sensors(spec: Spec, log: Log) -> Iterator[tuple[Measured, str]]:
     """Each wrench, with the words for it."""
     keys = spec.keys
     source = _table(keys["file"]) if "file" in keys else _columns_of(log)
@@ -218,7 +219,7 @@ def _measured(spec: Spec, frame: str, reader: SignalReader, count: int) -> Measu
     return Measured(frame, read, "local" in spec.keys, in_world, spec.numbers("point"))
 
 
-def support_in(log: LogStream, robot: Robot, flags: Flags) -> tuple[Support, list[str]]:
+def support_in(log: Log, robot: Robot, flags: Flags) -> tuple[Support, list[str]]:
     """Also the lines on what was understood."""
     contacts: dict[object, Contact] = {}
     sensors: dict[str, Measured] = {}  # by the words for each
@@ -249,7 +250,7 @@ def _add_once(found: dict[Any, Any], key: object, load: Contact | Measured) -> N
         raise TorqlineError(f"{load.frame} is given twice. Keep one.")
 
 
-def _active(log: LogStream, switches: Sequence[tuple[str, Signal | None, float]]) -> Reading | None:
+def _active(log: Log, switches: Sequence[tuple[str, Signal | None, float]]) -> Reading | None:
     logged = {i: (signal, level) for i, (_, signal, level) in enumerate(switches) if signal}
     if not logged:
         return None

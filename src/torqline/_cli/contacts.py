@@ -16,8 +16,8 @@ from torqline._base.errors import TorqlineError
 from torqline._cli.common import note, warn
 
 if TYPE_CHECKING:
-    from torqline._io.logs.stream import LogStream
     from torqline._jobs.torques.support import Support
+    from torqline._log.log import Log
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
 
@@ -74,7 +74,7 @@ class ContactFlags:
         return [name for spec in parsed(self, robot) for name in spec.columns]
 
     def support(
-        self, robot: Robot, log: LogStream, wrenches: Sequence[Wrench] | None, free_floating: bool
+        self, robot: Robot, log: Log, wrenches: Sequence[Wrench] | None, free_floating: bool
     ) -> Support | None:
         """None if there are neither contacts nor measured wrenches. It prints what was understood."""
         for flag, value in (("--contact-tolerance", self.contact_tolerance), ("--undriven", self.undriven)):

@@ -19,7 +19,7 @@ from torqline._cli.measured import TrustTorques, span_or_none
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from torqline._io.logs.stream import LogStream
+    from torqline._log.log import Log
 
 _WITHIN = "The motion keeps within the robot's stated limits."
 _NO_COLLISIONS = "It knows nothing of collisions. Check it before you run it."
@@ -226,7 +226,7 @@ def _parts_of_logs(texts: Sequence[str]) -> list[tuple[str, tuple[float, float] 
     return [(log, span) for span, names in logs.items() for log in grouped(names)]
 
 
-def _follow(streams: Sequence[LogStream], passes: int, advance: Callable[[float], None]) -> None:
+def _follow(streams: Sequence[Log], passes: int, advance: Callable[[float], None]) -> None:
     """One bar over all the passes through all the logs."""
     finished, last = 0, 0.0
 

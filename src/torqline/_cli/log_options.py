@@ -20,7 +20,7 @@ from torqline._cli.common import assignments, note, numbers, progress, warn
 from torqline._io.logs.options import LogOptions
 
 if TYPE_CHECKING:
-    from torqline._io.logs.stream import LogStream
+    from torqline._log.log import Log
     from torqline._robot.robot import Robot
 
 _RATE_HELP = "Rows a second, for a log with no time column or for a motion file."
@@ -97,7 +97,7 @@ class LogFlags:
         joints_only: bool = False,
         span: tuple[float, float] | None = None,
         signals: Sequence[str] = (),
-    ) -> LogStream:
+    ) -> Log:
         """Opens the log and prints the line on what was understood. With `span`, only those seconds are read."""
         from torqline._io.logs.stream import open_log
         from torqline._jobs.torques.passive_columns import assembly_doubt
@@ -105,9 +105,8 @@ class LogFlags:
         options = replace(
             self.options(), span=None if span == (-math.inf, math.inf) else span, signals=signals
         )
-        with progress(f"Surveying {path}") as advance:
+        with progress(f"Reading {path}") as advance:
             stream = open_log(path, robot, options, joints_only=joints_only, on_progress=advance)
-        stream.on_progress = None
         note(stream.summary)
         if doubt := assembly_doubt(robot, stream):
             warn(doubt)

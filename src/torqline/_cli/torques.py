@@ -19,8 +19,8 @@ from torqline._cli.contacts import ContactFlags
 from torqline._cli.log_options import LogFlagsWithRate
 
 if TYPE_CHECKING:
-    from torqline._io.logs.stream import LogStream
     from torqline._jobs.torques.job import TorqueJob, TorqueRecord
+    from torqline._log.log import Log
 
 _NAME = "{name}"
 _OUTPUT_HELP = (
@@ -106,7 +106,7 @@ def command(
 
 def compute(
     job: TorqueJob,
-    stream: LogStream,
+    stream: Log,
     inputs: Sequence[str],
     table: str | None,
     plot: str | None,

@@ -19,7 +19,7 @@ from torqline._trajectory.trajectory import Trajectory, unchecked
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from torqline._io.logs.stream import LogStream
+    from torqline._log.log import Log
 
 Span = tuple[float, float]  # s, on a log's clock, both ends included
 
@@ -129,7 +129,7 @@ def span_text(span: Span) -> str:
     return f"from {start} s" if math.isinf(span[1]) else f"{start}–{end} s"
 
 
-def require_torques(log: LogStream) -> None:
+def require_torques(log: Log) -> None:
     if not log.has_torque:
         raise TorqlineError(
             f"{log.name}: there are no measured torques. Record them as <joint>.effort, or name their columns "

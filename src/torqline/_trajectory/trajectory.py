@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -119,7 +120,8 @@ class Trajectory:
     def __getitem__(self, rows: slice) -> Trajectory:
         if not isinstance(rows, slice) or not (kept := range(len(self))[rows]) or kept.step < 0:
             raise TorqlineError(f"index a Trajectory with a forward slice that holds a row, not {rows!r}.")
-        gaps = {-((kept.start - row) // kept.step) for row in self.gaps if kept.start <= row <= kept[-1]}
+        inside = self.gaps[bisect_left(self.gaps, kept.start) : bisect_right(self.gaps, kept[-1])]
+        gaps = {-((kept.start - row) // kept.step) for row in inside}
         arrays = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
         return unchecked(**vars(self) | arrays | {"gaps": tuple(sorted(gaps))})
 

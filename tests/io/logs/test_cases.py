@@ -7,7 +7,7 @@ from support.cli import torqline
 from support.logs import CASES, arm, read, read_warned
 
 import torqline as tq
-from torqline._trajectory.filters import low_pass
+from torqline._log.filters import low_pass
 
 LOGS = CASES / "logs"
 EXPECTED = np.loadtxt(LOGS / "expected_torques.csv", delimiter=",", skiprows=1)[:, 1:]

@@ -20,8 +20,8 @@ from support.logs import (
 
 import torqline as tq
 from torqline._io.logs import text
+from torqline._log.completion import complete
 from torqline._model.model import Joint
-from torqline._trajectory.completion import complete
 
 LONG = np.arange(6001) / 1000
 
@@ -147,9 +147,9 @@ def test_short_logs(tmp_path):
 def test_a_planar_joint_on_a_circle_has_no_acceleration_in_its_own_frame():
     joints = [Joint("base", "planar", "ground", "cart")]
     q = np.c_[np.sin(2 * T) / 2, (1 - np.cos(2 * T)) / 2, 2 * T]
-    found = complete(joints, T, q, *np.full((2, 101, 3), np.nan), None)
-    np.testing.assert_allclose(found.v, np.tile([1, 0, 2], (101, 1)), atol=1e-4)
-    np.testing.assert_allclose(found.a, 0, atol=1e-4)
+    _, v, a = complete(joints, T, q, *np.full((2, 101, 3), np.nan), None)
+    np.testing.assert_allclose(v, np.tile([1, 0, 2], (101, 1)), atol=1e-4)
+    np.testing.assert_allclose(a, 0, atol=1e-4)
 
 
 def test_a_quaternion_that_changes_sign_stays_continuous_from_block_to_block(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from support.logs import JOINTS, Q, T, V, assert_known, read
 
 import torqline as tq
 from torqline._io.logs.formats import binary_table
-from torqline._io.logs.recording import Findings
+from torqline._log.findings import Findings
 
 VARIABLES = {
     "plain": {"t": T[:, None], "q": Q, "qd": V, "Ts": 0.01},

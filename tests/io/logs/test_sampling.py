@@ -24,9 +24,10 @@ from support.logs import (
 )
 
 import torqline as tq
-from torqline._io.logs import recovery, text
+from torqline._io.logs import text
 from torqline._io.logs.options import LogOptions
 from torqline._io.logs.stream import open_log
+from torqline._log import recovery
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
 

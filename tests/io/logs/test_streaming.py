@@ -4,6 +4,7 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from pathlib import Path
 
@@ -13,10 +14,11 @@ import pytest
 from support.logs import CASES, OWN, A, Q, T, V, arm, assert_known, lines, read, read_warned, state, write
 
 import torqline as tq
-from torqline._io.logs import passes, recovery, text
+from torqline._io.logs import text
 from torqline._io.logs.options import LogOptions
 from torqline._io.logs.stream import open_log
 from torqline._io.tables import table_writer
+from torqline._log import storage, windows
 from torqline._robot.robot import model_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
@@ -39,7 +41,7 @@ def test_streaming_gives_the_answer_of_one_pass(
     expected = whole.read()
 
     monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr(passes, "KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr(storage, "MEMORY_BYTES", kept_bytes)
     stream, progress = open_log(path, robot, LogOptions(cutoff=cutoff), chunk_rows=chunk_rows), []
     stream.on_progress = progress.append
     assert max(map(len, stream)) <= chunk_rows
@@ -54,19 +56,45 @@ def test_streaming_gives_the_answer_of_one_pass(
 
 
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 100_000)
-    monkeypatch.setattr(passes, "KEPT_BYTES", 0)
-    monkeypatch.setattr(recovery, "WINDOW_ROWS", 4096)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1_000_000)
+    monkeypatch.setattr(storage, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(windows, "_THREADS", 1)  # so that the peak does not depend on timing
     peaks = []
-    for rows in (500, 20_000, 120_000):
+    for rows in (500, 200_000, 1_200_000):
         t = np.arange(rows) / 1000
         with table_writer(tmp_path / "log.csv", OWN[:3]) as table:
             table.write(t, state(t)[0].round(5))
         tracemalloc.start()
-        assert sum(map(len, open_log(tmp_path / "log.csv", arm(), chunk_rows=2000))) == rows
+        assert sum(map(len, open_log(tmp_path / "log.csv", arm()))) == rows
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
+
+
+def test_a_full_temporary_folder_is_a_clear_error(tmp_path, monkeypatch):
+    """A limit on the size of files fails a write just as a full disk does."""
+    monkeypatch.setattr(storage, "MEMORY_BYTES", 0)
+    path = write(tmp_path, lines(OWN, T, Q, V, A))
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(tq.TorqlineError, match=r"log\.csv: .*temporary folder.*TMPDIR"):
+            read(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+def test_a_mapped_log_is_read_only_and_leaves_no_file(tmp_path, monkeypatch):
+    path, folder = write(tmp_path, lines(OWN, T, Q, V, A)), tmp_path / "temporary"
+    folder.mkdir()
+    monkeypatch.setattr(storage, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    motion = open_log(path, arm()).read()
+    assert_known(motion)
+    assert not list(folder.iterdir())
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        motion.q.flags.writeable = True
 
 
 def test_a_trajectory_is_checked_against_the_robot():

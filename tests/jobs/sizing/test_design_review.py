@@ -190,7 +190,7 @@ def test_a_cycle_in_pieces_gives_the_same_figures(tmp_path, monkeypatch):
     robot = hoist(tmp_path, f", brake_torque = 9, {thermal}", "efficiency = 0.8, momentary_torque = 50")
     motion = tq.motions.waypoints([[0], [1], [0]], durations=[1.0, 0.7], pauses=0.2)
     whole = tq.size(robot, motion, stop_time=0.2)
-    monkeypatch.setattr(rows, "CHUNK_ROWS", 700)
+    monkeypatch.setattr(rows, "BLOCK_ROWS", 700)
     parted = tq.size(robot, motion, stop_time=0.2)
     assert len(whole.drives["axis"].figures) == 9
     assert parted.drives["axis"].figures == pytest.approx(whole.drives["axis"].figures)

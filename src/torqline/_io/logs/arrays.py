@@ -11,9 +11,9 @@ from torqline._base.errors import TorqlineError
 from torqline._io.logs import binary
 from torqline._io.logs.binary import JOINT_NAMES, item_headings, reading
 from torqline._io.logs.headers import quantity_in, time_heading
-from torqline._io.logs.recording import Findings
 from torqline._io.logs.table import Cells, TableSource
 from torqline._io.robots.sources import missing_extra
+from torqline._log.findings import Findings
 
 Arrays = dict[str, np.ndarray]
 

@@ -11,8 +11,8 @@ from typing import Any
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._io.logs.binary import reading
 from torqline._io.logs.messages import Message
-from torqline._io.logs.recording import Findings
 from torqline._io.robots.sources import missing_extra
+from torqline._log.findings import Findings
 
 SUFFIXES = {b"#ROSBAG V": ".bag", b"\x89MCAP": ".mcap", b"SQLite format 3": ".db3"}
 

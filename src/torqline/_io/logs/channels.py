@@ -1,14 +1,16 @@
 """What the user says of single channels: scale one, leave one out, or read the efforts as currents."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.numbers import Array
 from torqline._io.logs.options import LogOptions
-from torqline._io.logs.recording import QUANTITIES, Axes, Axis, Block, Findings, Recording
+from torqline._io.logs.recording import Recording
+from torqline._log.table import QUANTITIES, Axes, Axis
 
 _MEASURED = ("effort", "current")  # a log is read for one of the two, so either name serves
 _KINDS = (*QUANTITIES, "current")
@@ -20,8 +22,11 @@ def is_left_out(ours: str, theirs: str) -> bool:
     return bool(joint) and quantity in _KINDS[1:] and not theirs.strip()
 
 
-def adjust(recording: Recording, motors: tuple[Axis, ...], options: LogOptions) -> None:
-    """Makes the recording give its blocks as the options say. `motors` are those whose currents can be used."""
+def adjust(recording: Recording, motors: tuple[Axis, ...], options: LogOptions) -> Callable[[Array], Array]:
+    """Notes the options in the recording, and returns the function that applies them to a block's values.
+
+    `motors` are those whose currents can be used.
+    """
     if options.currents and not motors:
         raise TorqlineError(
             "currents need torque constants, and the robot has none. State them, and the gear ratios, under "
@@ -44,18 +49,13 @@ def adjust(recording: Recording, motors: tuple[Axis, ...], options: LogOptions) 
     if options.currents:
         recording.understood.append("efforts are motor currents")
         sources = [_effort_column(axes, motor) for motor in motors]
-    elif (factors == 1).all():
-        return
-    original, efforts = recording.blocks, axes.span("effort")
 
-    def blocks(findings: Findings) -> Iterator[Block]:
-        for block in original(findings):
-            values = block.values
-            if options.currents and values.shape[1] == efforts.stop:
-                values = np.asfortranarray(np.hstack([values, values[:, sources]]))
-            yield replace(block, values=values * factors[: values.shape[1]])
+    def adjusted(values: Array) -> Array:
+        if options.currents and values.shape[1] == axes.span("effort").stop:
+            values = np.asfortranarray(np.hstack([values, values[:, sources]]))
+        return values if (factors == 1).all() else values * factors[: values.shape[1]]
 
-    recording.blocks = blocks
+    return adjusted
 
 
 def _effort_column(axes: Axes, motor: Axis) -> int:

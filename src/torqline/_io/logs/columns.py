@@ -9,7 +9,7 @@ from dataclasses import replace
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._io.logs.headers import Heading, HeadingReader, time_heading, words
 from torqline._io.logs.mapping import Chosen, mapped_columns, named_columns
-from torqline._io.logs.recording import QUANTITIES, Axes, Axis
+from torqline._log.table import QUANTITIES, Axes, Axis
 
 _MAPPING_HINT = "--column 'position=NAME,NAME,...' (in the robot's order) or --column JOINT.position=NAME"
 

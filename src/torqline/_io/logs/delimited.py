@@ -13,10 +13,10 @@ from torqline._base.errors import TorqlineError
 from torqline._io.encodings import decoded
 from torqline._io.logs.cells import has_decimal_commas
 from torqline._io.logs.lists import with_lists_spread
-from torqline._io.logs.recording import Findings
 from torqline._io.logs.sheet import HEAD_ROWS, Header, Row, RowFilter, filled_width, find_header, is_value
 from torqline._io.logs.table import Cells, TableSource
 from torqline._io.logs.text import TextFile
+from torqline._log.findings import Findings
 
 _KINDS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV", " ": "text with spaces"}
 _PROBED_LINES = 20

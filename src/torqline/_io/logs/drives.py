@@ -8,7 +8,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._io.logs.recording import Axes, Axis
+from torqline._log.table import Axes, Axis
 from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model
 from torqline._model.transmission import transmission

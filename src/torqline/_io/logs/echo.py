@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from torqline._base.errors import TorqlineError
 from torqline._io.logs.messages import Message
-from torqline._io.logs.recording import Findings
 from torqline._io.logs.text import TextFile
+from torqline._log.findings import Findings
 
 _ROS1_HEADER = re.compile(
     r"""^["\s]*%?time["\s]*([,;\t])["\s]*field\.header\.seq.*field\.name0.*""", re.M | re.I

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from torqline._base import units
 from torqline._io.logs.options import TIME_UNITS
-from torqline._io.logs.recording import QUANTITIES, Axes, Axis
+from torqline._log.table import QUANTITIES, Axes, Axis
 
 Words = tuple[str, ...]
 

@@ -8,9 +8,9 @@ import polars as pl
 from torqline._base.errors import TorqlineError
 from torqline._base.units import shown
 from torqline._io.logs.binary import JOINT_NAMES, item_headings
-from torqline._io.logs.recording import Findings
 from torqline._io.logs.sheet import LIST_MARKS, Row, list_items
 from torqline._io.logs.table import Cells, TableSource
+from torqline._log.findings import Findings
 
 
 def with_lists_spread(table: TableSource, rows: Sequence[Row]) -> TableSource:

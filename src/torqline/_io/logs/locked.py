@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._io.logs.headers import FACTORS, Heading, HeadingReader, unit_key
-from torqline._io.logs.recording import Axes, Axis, Findings
+from torqline._log.findings import Findings
+from torqline._log.table import Axes, Axis
 
 _NEAR = 0.05  # rad or m: a gripper's fingers pass
 

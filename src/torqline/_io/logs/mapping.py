@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._io.logs.channels import is_left_out
 from torqline._io.logs.headers import Heading, HeadingReader, bracketed_unit, is_unit, words
-from torqline._io.logs.recording import QUANTITIES, Axes
+from torqline._log.table import QUANTITIES, Axes
 
 Chosen = dict[tuple[str, str], Heading]  # by quantity and axis
 

@@ -15,7 +15,9 @@ from torqline._io.logs.channels import is_left_out
 from torqline._io.logs.drives import Transmission
 from torqline._io.logs.locked import check_locked
 from torqline._io.logs.options import LogOptions
-from torqline._io.logs.recording import QUANTITIES, Axes, Block, Findings, Recording
+from torqline._io.logs.recording import Recording
+from torqline._log.findings import Findings
+from torqline._log.table import QUANTITIES, Axes, Block
 
 BLOCK_MESSAGES = 32_768
 

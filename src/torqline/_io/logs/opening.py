@@ -26,10 +26,12 @@ from torqline._io.logs.motion_file import looks_like_motion_file, read_motion_fi
 from torqline._io.logs.options import LogOptions
 from torqline._io.logs.parts import joined
 from torqline._io.logs.payloads import PayloadSchedule, payload_in_comments
-from torqline._io.logs.recording import Axes, Block, Findings, Recording
+from torqline._io.logs.recording import Recording
 from torqline._io.logs.table import table_recording
 from torqline._io.logs.text import TextFile
 from torqline._io.robots.sources import read_text
+from torqline._log.findings import Findings
+from torqline._log.table import Axes, Block
 from torqline._model.model import Model
 
 
@@ -50,7 +52,7 @@ def open_recording(name: str, model: Model, transmission: Transmission, options:
         raise TorqlineError("no such file." + (f" Did you mean {near[0]!r}?" if near else " Check the path."))
     if name != "-" and not Path(name).is_fifo():
         raise TorqlineError("this is a device, not a log. Give a file.")
-    # A pipe can be read only once, and most logs take two passes.
+    # Recognising a format takes several looks at a file, and a pipe can be read only once.
     scratch = tempfile.TemporaryDirectory(prefix="torqline-", ignore_cleanup_errors=True)
     copy = Path(scratch.name, "pipe")
     try:

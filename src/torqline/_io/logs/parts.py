@@ -23,9 +23,10 @@ from torqline._io.logs.headers import (
     time_heading,
     unit_key,
 )
-from torqline._io.logs.recording import Axes, Findings
 from torqline._io.logs.signals import Signals
 from torqline._io.logs.table import Cells, TableSource
+from torqline._log.findings import Findings
+from torqline._log.table import Axes
 
 _GAP = 5  # usual steps; nothing is interpolated over a longer one
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ class PayloadSchedule:
         if frame not in model.link_named:
             raise TorqlineError(f"the payload: {unknown_name('frame', frame, model.link_named)}")
         self.frame = frame
-        self._changes: dict[float, Array] = {}  # for each block of rows: the times, beside the parameters
+        self._changes: list[Array] = []  # for each block of rows: the times, beside the parameters
 
     @staticmethod
     def of(model: Model, motion: Trajectory) -> PayloadSchedule | None:
@@ -41,7 +40,7 @@ class PayloadSchedule:
         return schedule
 
     def add(self, t: Array, parameters: Array) -> None:
-        """Takes rows, (N,) and (N, 10). Those that it has already seen change nothing."""
+        """Takes rows, (N,) and (N, 10)."""
         rows = np.column_stack([t, parameters])[np.isfinite(t)]
         if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1) | (rows[:, 1] < 0))):
             raise TorqlineError(
@@ -49,14 +48,14 @@ class PayloadSchedule:
             )
         if len(rows):
             rows = rows[np.argsort(rows[:, 0], kind="stable")]
-            self._changes[rows[0, 0]] = rows[payload_changes(rows[:, 1:])]
+            self._changes.append(rows[payload_changes(rows[:, 1:])])
 
-    def at(self, t: Array) -> dict[str, Any]:
-        """A Trajectory's fields, for rows at these times."""
-        changes = np.concatenate(list(self._changes.values()))
+    def at(self, t: Array) -> Array:
+        """(N, 10), for rows at these times."""
+        changes = np.concatenate(self._changes)
         changes = changes[np.argsort(changes[:, 0], kind="stable")]
         rows = np.maximum(np.searchsorted(changes[:, 0], t + _ROUNDING) - 1, 0)
-        return {"payload": changes[rows, 1:], "payload_frame": self.frame}
+        return changes[rows, 1:]
 
 
 def payload_columns(frame: str | None) -> list[str]:

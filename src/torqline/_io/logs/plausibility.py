@@ -9,7 +9,9 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._io.logs.drives import Transmission
 from torqline._io.logs.options import LogOptions
-from torqline._io.logs.recording import Block, Findings, Recording
+from torqline._io.logs.recording import Recording
+from torqline._log.findings import Findings
+from torqline._log.table import Block
 from torqline._model.model import Joint
 from torqline._trajectory.rates import quaternion_spans, spans
 from torqline._trajectory.runs import mean_step

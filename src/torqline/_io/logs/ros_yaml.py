@@ -8,8 +8,8 @@ from typing import Any
 from torqline._base.errors import TorqlineError
 from torqline._io.encodings import decoded
 from torqline._io.logs.messages import Message
-from torqline._io.logs.recording import Findings
 from torqline._io.logs.text import TextFile
+from torqline._log.findings import Findings
 
 _DEEPEST = 30
 _LOST = "A message was lost"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torqline._base.errors import TorqlineError
 from torqline._io.logs.cells import EMPTY
 from torqline._io.logs.headers import is_unit
-from torqline._io.logs.recording import Findings
+from torqline._log.findings import Findings
 
 Row = Sequence[str]
 

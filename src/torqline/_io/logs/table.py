@@ -25,8 +25,10 @@ from torqline._io.logs.locked import check_locked, locked_columns
 from torqline._io.logs.mapping import Chosen
 from torqline._io.logs.options import TIME_UNITS, LogOptions
 from torqline._io.logs.payloads import payload_in_table
-from torqline._io.logs.recording import QUANTITIES, Axes, Axis, Block, Findings, Recording
+from torqline._io.logs.recording import Recording
 from torqline._io.logs.signals import claimed
+from torqline._log.findings import Findings
+from torqline._log.table import QUANTITIES, Axes, Axis, Block
 from torqline._model.model import Model
 
 _PLURALS = {name: name.replace("y", "ie") + "s" for name in (*QUANTITIES, "current")}

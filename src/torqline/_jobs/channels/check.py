@@ -10,7 +10,6 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import LogStream
 from torqline._jobs.channels import faults
 from torqline._jobs.channels.channels import Channels, Unusable
 from torqline._jobs.channels.comparison import FEWEST_ROWS, PLAUSIBLE, Comparison, drive_columns
@@ -18,6 +17,7 @@ from torqline._jobs.channels.delay import Excerpt, find_delays
 from torqline._jobs.channels.faults import ChannelFault, Kind
 from torqline._jobs.channels.screen import Screen, Stretch
 from torqline._jobs.measurements import Sample, Span, root_mean_square, without_drives
+from torqline._log.log import Log
 from torqline._model.coordinates import BASE_AXES, coordinates
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
@@ -40,14 +40,14 @@ class ChannelCheck:
     def __init__(
         self,
         robot: Robot,
-        log: LogStream,
+        log: Log,
         *,
         trusted: bool = False,
         wrenches: Sequence[Wrench] | None = None,
         loaded: bool = False,
     ) -> None:
         self._stated, self._log, self._trusted, self._wrenches = robot, log, trusted, wrenches
-        self._robot = without_drives(robot) if log.tau_past_gear else robot
+        self._robot = without_drives(robot) if log.motion.tau_past_gear else robot
         self._names = model_of(robot).velocity_names
         self._joints = range(BASE_AXES if robot.floating else 0, robot.nv)
         self._floors = self._small_torques()
@@ -203,7 +203,7 @@ class ChannelCheck:
         if sum(low <= x <= high for x in others) > len(others) / 2:
             return None  # most of the lighter joints are right, so the fault is in single channels
         has_constants = any(drive.motor.torque_constant for drive in model_of(self._robot).drives)
-        return faults.out_of_scale(ratios, has_constants, self._log.tau_from_current)
+        return faults.out_of_scale(ratios, has_constants, self._log.motion.tau_from_current)
 
     def _all_reversed(self) -> bool:
         return not any(x.load_and_ratio()[1] > 0 for x in self._comparisons().values())

@@ -10,8 +10,8 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._jobs.channels.comparison import turns_often
 from torqline._jobs.measurements import Sample, with_torques
+from torqline._log.completion import filled
 from torqline._robot.robot import Robot
-from torqline._trajectory.completion import filled
 from torqline._trajectory.runs import gap_rows
 from torqline._trajectory.trajectory import Trajectory
 

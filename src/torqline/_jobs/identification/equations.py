@@ -12,7 +12,7 @@ from torqline._base.numbers import Array
 from torqline._jobs.identification.prediction import Prediction
 from torqline._jobs.identification.recordings import FOLDS, Mask, Recording, Survey
 from torqline._jobs.identification.unknowns import Unknowns
-from torqline._trajectory.filters import Signal, low_pass_stream
+from torqline._log.filters import Signal, low_pass_stream
 
 _BLOCK_VALUES = 1_500_000  # of the regressor at a time
 _BINS_PER_PERIOD = 8  # of the bandwidth

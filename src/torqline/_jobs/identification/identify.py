@@ -10,7 +10,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
 from torqline._base.numbers import boolean, positive
-from torqline._io.logs.stream import Log
+from torqline._io.logs.stream import LogSource
 from torqline._jobs.identification import drives, findings
 from torqline._jobs.identification.base import base_parameters
 from torqline._jobs.identification.bodies import link_bodies, payload_body, pseudo_inertia
@@ -39,16 +39,16 @@ _FRICTIONS = ("auto", "coulomb")
 
 def identify(
     robot: Robot,
-    logs: Log | Sequence[Log],
+    logs: LogSource | Sequence[LogSource],
     *,
     span: tuple[float | None, float | None] | None = None,
-    validate: Log | Sequence[Log] | tuple[float | None, float | None] | None = None,
+    validate: LogSource | Sequence[LogSource] | tuple[float | None, float | None] | None = None,
     only: str | Sequence[str] | None = None,
     frame: str | None = None,
     bandwidth: float | None = None,
     trust_torques: bool = False,
     friction: str = "auto",
-    loaded: Log | Sequence[Log] | None = None,
+    loaded: LogSource | Sequence[LogSource] | None = None,
     known_mass: float | None = None,
 ) -> Identification:
     """Fits inertial parameters, rotor inertia, friction and torque offsets, and validates the result.
@@ -100,7 +100,7 @@ def identify(
     if past_gear := _past_gear(recordings):
         robot = without_drives(stated)
     overview = survey(robot, recordings, boolean("trust_torques", trust_torques))
-    bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.cutoff or np.inf for x in overview.recordings))
+    bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.motion.cutoff or np.inf for x in overview.recordings))
 
     shafts = _shafts(robot, overview) if "drives" in parts or not parts else []
     if not bodies and not shafts:
@@ -146,7 +146,7 @@ def identify(
     faults += findings.on_unknown_factors(factors)
     faults += left_out(stated)
     model = model_of(fitted) if robot is stated else drives.with_drives_of(model_of(fitted), model_of(stated))
-    from_current = all(x.log.tau_from_current for x in overview.recordings)
+    from_current = all(x.log.motion.tau_from_current for x in overview.recordings)
     if factors and from_current:
         model = with_constants(model, factors)
     result = Identification(
@@ -188,7 +188,7 @@ def _parts(only: str | Sequence[str] | None) -> list[str]:
 
 
 def _past_gear(recordings: Sequence[Recording]) -> bool:
-    names = {x.log.tau_past_gear: x.log.name for x in recordings}
+    names = {x.log.motion.tau_past_gear: x.log.name for x in recordings}
     if len(names) > 1:
         raise TorqlineError(
             f"{names[True]} has torques from past the gear, and {names[False]} from before it. No one model "

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import Log, LogStream, grouped, open_log
+from torqline._io.logs.stream import LogSource, grouped, open_log
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import ChannelCheck
 from torqline._jobs.channels.delay import advanced
@@ -29,6 +29,7 @@ from torqline._jobs.measurements import (
     span_text,
     with_torques,
 )
+from torqline._log.log import Log
 from torqline._model.coordinates import coordinates
 from torqline._model.geometry import Inertia
 from torqline._robot.robot import Robot, model_of
@@ -51,7 +52,7 @@ _NOISE_BANDWIDTH = 0.9  # of the low-pass, over its cutoff
 class Recording:
     """One log. Rows in `held` validate; the other rows in `span`, if there is one, are fitted."""
 
-    log: LogStream
+    log: Log
     span: Span | None
     held: tuple[Span, ...] = ()
     fold_starts: tuple[float, ...] = ()  # s; they part the fitted rows into stretches with equal motion
@@ -191,7 +192,7 @@ class Survey:
 
 def plan(
     robot: Robot,
-    logs: Log | Sequence[Log],
+    logs: LogSource | Sequence[LogSource],
     span: object,
     validate: object,
     loaded: tuple[object, str, float] | None,
@@ -232,7 +233,7 @@ def plan(
     ]
 
 
-def _validating(validate: Any) -> list[tuple[Log, Span]]:
+def _validating(validate: Any) -> list[tuple[LogSource, Span]]:
     """Each is a log, or (log, span)."""
 
     def is_pair(x: Any) -> bool:
@@ -248,21 +249,21 @@ def _validating(validate: Any) -> list[tuple[Log, Span]]:
     return parts + [(x, EVERYTHING) for x in (_listed(whole, "validate") if whole or not parts else [])]
 
 
-def _listed(logs: object, what: str) -> list[Log]:
+def _listed(logs: object, what: str) -> list[LogSource]:
     given: list[Any] = list(logs) if isinstance(logs, list | tuple) else [logs]
-    if not given or not all(isinstance(x, str | os.PathLike | Trajectory | LogStream) for x in given):
+    if not given or not all(isinstance(x, str | os.PathLike | Trajectory | Log) for x in given):
         spans_too = ", or a time span (start, end)" if what == "validate" else ""
         raise TorqlineError(f"{what} must be a log's path, a Trajectory, or a list of them{spans_too}.")
     return grouped(given)
 
 
-def _path(source: Log) -> str | None:
+def _path(source: LogSource) -> str | None:
     if isinstance(source, Trajectory):
         return None
-    return source.name if isinstance(source, LogStream) else os.fspath(source)
+    return source.name if isinstance(source, Log) else os.fspath(source)
 
 
-def _same(first: Log, second: Log) -> bool:
+def _same(first: LogSource, second: LogSource) -> bool:
     files = [path for path in map(_path, (first, second)) if path and os.path.exists(path)]
     return first is second or (len(files) == 2 and os.path.samefile(*files))
 

@@ -12,10 +12,10 @@ from torqline._dynamics.friction import Friction
 from torqline._jobs.identification.drives import Shaft
 from torqline._jobs.identification.recordings import Mask, Recording, Survey
 from torqline._jobs.measurements import Sample
+from torqline._log.filters import Signal, low_pass_stream
 from torqline._report.outline import Outline
 from torqline._robot.along import FrictionAlong
 from torqline._robot.robot import Robot, mechanism_of
-from torqline._trajectory.filters import Signal, low_pass_stream
 from torqline._trajectory.tally import Tally
 from torqline._trajectory.trajectory import Trajectory
 

@@ -213,5 +213,5 @@ def findings(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
                 f"{in_words(compress(names, faster))} moved much faster than in the free motion, so errors of the "
                 "model may pass for contacts. Learn the thresholds from a motion like this one."
             )
-    if "v" in sensor.log.derived and outcome.events:
+    if "v" in sensor.log.motion.derived and outcome.events:
         yield "Velocities were derived with a filter that looks ahead, so a live loop would detect a little later."

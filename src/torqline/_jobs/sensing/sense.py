@@ -15,7 +15,7 @@ from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from torqline._io.logs.stream import Log
+    from torqline._io.logs.stream import LogSource
     from torqline._robot.robot import Robot
 
 
@@ -46,10 +46,10 @@ class Sensing:
 
 def sense(
     robot: Robot,
-    log: Log,
+    log: LogSource,
     frame: str | None = None,
     *,
-    free: Log | tuple[float | None, float | None] | None = None,
+    free: LogSource | tuple[float | None, float | None] | None = None,
     thresholds: ArrayLike | None = None,
     gain: float = DEFAULT_GAIN,
     axes: Literal["world", "local"] = "world",

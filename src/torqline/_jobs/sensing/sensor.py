@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, boolean, positive
-from torqline._io.logs.stream import Log, LogStream, one_log, open_log
+from torqline._io.logs.stream import LogSource, one_log, open_log
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import ChannelCheck
 from torqline._jobs.frictionless import with_friction_if
@@ -35,13 +35,14 @@ from torqline._jobs.sensing.tare import tared
 from torqline._jobs.sensing.tick import band_and_excess, compiled_tick, fresh_state, tick_settings
 from torqline._jobs.sensing.touched import Instant, LinkFinder
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
+from torqline._log.completion import filled
+from torqline._log.log import Log
 from torqline._model.tip import tip_frame
 from torqline._report.outline import Outline
 from torqline._robot.along import FrictionAlong
 from torqline._robot.arguments import checked_robot
 from torqline._robot.function import call_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
-from torqline._trajectory.completion import filled
 from torqline._trajectory.tally import Tally
 from torqline._trajectory.trajectory import Trajectory, refuse_payload
 
@@ -86,7 +87,7 @@ class Sensor:
     def __init__(
         self,
         robot: Robot,
-        log: Log,
+        log: LogSource,
         frame: str | None,
         *,
         free: object,
@@ -125,16 +126,16 @@ class Sensor:
         if self.free:
             self.thresholds = self.free.thresholds
 
-    def _opened(self, log: object, form: str) -> LogStream:
+    def _opened(self, log: object, form: str) -> Log:
         if isinstance(log, list) and log and all(isinstance(x, str | os.PathLike) for x in log):
             log = one_log(log)
-        if not isinstance(log, str | os.PathLike | Trajectory | LogStream):
+        if not isinstance(log, str | os.PathLike | Trajectory | Log):
             raise TorqlineError(form)
         stream = open_log(log, self.robot)
         require_torques(stream)
         return stream
 
-    def _pieces(self, log: LogStream, channels: Channels) -> Iterator[Piece]:
+    def _pieces(self, log: Log, channels: Channels) -> Iterator[Piece]:
         """The live observer's kernel, run down the rows. It starts afresh after a gap."""
         robot, tick = channels.robot, call_of(compiled_tick(channels.robot))
         settings = tick_settings(robot, self.gain, None)[None, None]
@@ -142,7 +143,7 @@ class Sensor:
         zero = np.nan_to_num(self.tare) if self.tare is not None and log is self.log else 0.0
         last: tuple[Array, float, Array] | None = None
         # Smoothing is unsure of the velocities near the ends of a recording, so no contact is judged there.
-        edge = _EDGE_PERIODS / log.cutoff if log.cutoff and "v" in log.derived else 0.0
+        edge = _EDGE_PERIODS / log.motion.cutoff if log.motion.cutoff and "v" in log.motion.derived else 0.0
         for (motion, follows), (_, goes_on) in pairwise(chain(_runs(channels.cleaned(log)), [(None, False)])):
             assert motion is not None and motion.tau is not None
             without = robot.inverse_dynamics(motion.q, motion.v, motion.a, friction=False)
@@ -174,7 +175,7 @@ class Sensor:
                 )
             yield Piece(motion, follows, modelled - motion.tau - zero, *masked)
 
-    def _checked(self, log: LogStream, quiet: Span) -> Channels:
+    def _checked(self, log: Log, quiet: Span) -> Channels:
         check = ChannelCheck(self.robot, log, trusted=self._trusted)
         for chunk in log:
             refuse_payload(chunk, "sense")
@@ -185,7 +186,7 @@ class Sensor:
         channels.refuse()
         return channels
 
-    def _learn(self, log: LogStream, channels: Channels, span: Span) -> FreeMotion:
+    def _learn(self, log: Log, channels: Channels, span: Span) -> FreeMotion:
         tally, force, sample, outline = self._tallied(log, channels, span, ())
         name = f"{log.name}, {span_text(span)}"
         if tally.duration < (least := _SHORTEST_FREE / self.gain) or tally.rows < 20:
@@ -201,7 +202,7 @@ class Sensor:
         return FreeMotion(name, thresholds_from(tally, floor), tally.rms, force, sample, left_out, channels)
 
     def _tallied(
-        self, log: LogStream, channels: Channels, span: Span, left_out: Sequence[Span]
+        self, log: Log, channels: Channels, span: Span, left_out: Sequence[Span]
     ) -> tuple[Tally, Tally, Sample, Outline]:
         """Of the estimates in `span`, of the force that they amount to, of the motion, and of their peaks."""
         tally, force, sample, outline = (

@@ -8,17 +8,17 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import LogStream
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.measurements import Span, span_text
 from torqline._jobs.sensing.tick import creep_speeds
+from torqline._log.log import Log
 from torqline._robot.along import FrictionAlong
 from torqline._robot.robot import mechanism_of, model_of
 
 _FEWEST_ROWS = 10
 
 
-def tared(log: LogStream, channels: Channels, span: Span) -> Array:
+def tared(log: Log, channels: Channels, span: Span) -> Array:
     """(nv,): the mean of inverse dynamics less the measured torque. NaN where no torque was measured."""
     robot, name = channels.robot, f"{log.name}, {span_text(span)}"
     friction, (sums, counts, speeds) = FrictionAlong(mechanism_of(robot)), np.zeros((3, robot.nv))

@@ -12,8 +12,9 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import CHUNK_ROWS, LogStream
 from torqline._jobs.sizing.spool import Spool
+from torqline._log.log import Log
+from torqline._log.windows import BLOCK_ROWS
 from torqline._robot.surroundings import Wrench
 from torqline._trajectory.tally import time_weights
 from torqline._trajectory.trajectory import Trajectory
@@ -58,7 +59,7 @@ class Rows:
             self.count, self.seconds, last = self.count + len(t), self.seconds + seconds.sum(), t[-1]
 
     @classmethod
-    def read(cls, stream: LogStream, wrenches: Sequence[Wrench] | None) -> Rows:
+    def read(cls, stream: Log, wrenches: Sequence[Wrench] | None) -> Rows:
         """Sparse rows are joined, and a wrench given for each of them is filled in linearly."""
         if not stream.sparse:
             rows = cls(stream, wrenches)
@@ -74,7 +75,7 @@ class Rows:
                 return values
             return np.column_stack([np.interp(whole.t, given, x) for x in values.T])
 
-        chunks = (whole[first : first + CHUNK_ROWS] for first in range(0, len(whole), CHUNK_ROWS))
+        chunks = (whole[first : first + BLOCK_ROWS] for first in range(0, len(whole), BLOCK_ROWS))
         return cls(chunks, _by_row(wrenches, filled))
 
     def __iter__(self) -> Iterator[Chunk]:

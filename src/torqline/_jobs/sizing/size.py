@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.files import PathLike
 from torqline._base.numbers import boolean
-from torqline._io.logs.stream import Log, LogStream, open_log
+from torqline._io.logs.stream import LogSource, open_log
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
 from torqline._jobs.sizing import headroom, unknowns
@@ -42,6 +42,7 @@ from torqline._jobs.sizing.workspace import glance, over_the_workspace, summary
 from torqline._jobs.space.free_base import set_free
 from torqline._jobs.tendon_ranges import tendon_breaches
 from torqline._jobs.torques.support import Support
+from torqline._log.log import Log
 from torqline._model.tip import tip_frame
 from torqline._robot.arguments import checked_robot
 from torqline._robot.contacts import Contact
@@ -55,7 +56,7 @@ _PASSIVE = 0.01  # of the largest torque; so much on a passive joint may be the 
 
 def size(
     robot: Robot,
-    motion: Log | None = None,
+    motion: LogSource | None = None,
     *,
     catalogue: PathLike | Sequence[PathLike] | None = None,
     safety_factor: float = 1.0,
@@ -217,7 +218,7 @@ def _support(
     contacts: Sequence[Contact] | Support | None,
     active: ArrayLike | None,
     undriven: Sequence[str],
-    stream: LogStream,
+    stream: Log,
     stands: bool,
     stop_time: float | None,
 ) -> Support | None:

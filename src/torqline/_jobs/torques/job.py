@@ -27,12 +27,12 @@ from torqline._trajectory.tally import LIMIT_ROUNDING, Tally
 from torqline._trajectory.trajectory import Trajectory, refuse_payload, unchecked
 
 if TYPE_CHECKING:
-    from torqline._io.logs.stream import LogStream
     from torqline._jobs.channels.channels import Channels
     from torqline._jobs.channels.faults import ChannelFault
     from torqline._jobs.space.free_base import BaseTracker
     from torqline._jobs.space.recoil import Recoil
     from torqline._jobs.torques.support import Support
+    from torqline._log.log import Log
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
 
@@ -74,12 +74,12 @@ class TorqueJob:
         more = BASE_COLUMNS if self.base_columns else self.support.columns if self.support else ()
         return ["time", *joints, *more]
 
-    def run(self, log: LogStream, write: Callable[..., None] | None, *, outline: bool) -> TorqueRecord:
+    def run(self, log: Log, write: Callable[..., None] | None, *, outline: bool) -> TorqueRecord:
         """One pass. `write` gets each block of the table; with `outline`, enough is kept to draw it."""
         record = TorqueRecord(log.name, self.axes)
         tracker = self._tracker(log.name)
         record.balance = self.support.balance() if self.support else None
-        loaded = bool(self.support or log.payload_frame)
+        loaded = bool(self.support or log.motion.payload_frame)
         check = (
             ChannelCheck(self.robot, log, wrenches=self.wrenches, loaded=loaded) if log.has_torque else None
         )
@@ -137,7 +137,7 @@ class TorqueJob:
         state, torques = (chunk.q, chunk.v, chunk.a), partial(self.robot.inverse_dynamics, friction=False)
         return torques(*state, loads.wrenches, inertias=inertias) - torques(*state, self.wrenches)
 
-    def _compare(self, record: TorqueRecord, log: LogStream, channels: Channels, outline: bool) -> None:
+    def _compare(self, record: TorqueRecord, log: Log, channels: Channels, outline: bool) -> None:
         """If the measured torques have faults, or come from past the gear, a second pass compares them anew."""
         record.faults = list(channels.faults)
         if not channels.alters and channels.robot is self.robot:
@@ -200,7 +200,7 @@ class TorqueJob:
         series["total"][loads.unknown] = np.nan
         return {name: values[:, -chunk.v.shape[1] :] for name, values in series.items()}
 
-    def _within_span(self, log: LogStream, friction: FrictionAlong | None) -> Iterator[Trajectory]:
+    def _within_span(self, log: Log, friction: FrictionAlong | None) -> Iterator[Trajectory]:
         """`friction` follows the rows before the span, so that its state does not depend on the span."""
         start, end = self.span
         found, first, last, count = False, math.inf, -math.inf, 0

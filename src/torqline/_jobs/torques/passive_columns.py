@@ -13,13 +13,13 @@ from torqline._robot.arguments import whole_position
 from torqline._robot.robot import Robot, model_of
 
 if TYPE_CHECKING:
-    from torqline._io.logs.stream import LogStream
+    from torqline._log.log import Log
 
 _TURN, _SLIDE = 0.1, 0.02  # rad and m; play and flexing stay below these
 _STRAY = 0.01  # of the rows
 
 
-def assembly_doubt(robot: Robot, log: LogStream) -> str | None:
+def assembly_doubt(robot: Robot, log: Log) -> str | None:
     """What to say if the columns JOINT.position differ from the model's, both in SI units and in degrees or mm."""
     joints = model_of(robot).dependent_joints
     if not joints or log.signals is None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import LogStream
 from torqline._jobs.torques.job import TorqueJob
 from torqline._jobs.torques.report import findings, verdict
+from torqline._log.log import Log
 from torqline._model.coordinates import coordinates
 from torqline._model.model import SINGLE_AXIS
 from torqline._robot.robot import Robot, model_of
@@ -45,7 +45,7 @@ class Usage:
         return int(np.nan_to_num(sizes).max(axis=1, initial=0.0).argmax())
 
 
-def recorded(job: TorqueJob, log: LogStream) -> tuple[Trajectory, Array, list[str]]:
+def recorded(job: TorqueJob, log: Log) -> tuple[Trajectory, Array, list[str]]:
     """The rows that the job takes, their torques, and its verdict and findings."""
     blocks: list[tuple[Array, ...]] = []
     record = job.run(log, lambda *columns: blocks.append(columns[:2]), outline=False)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._io.logs.recording import Block, Findings
+from torqline._log.findings import Findings
+from torqline._log.table import Block
 from torqline._model.model import Joint
 from torqline._trajectory.rates import quaternion_spans, spans
 

@@ -5,22 +5,24 @@ are replaced.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
-from torqline._io.logs.recording import Axes, Block, Findings
-from torqline._trajectory.consistency import LONG_STEP
+from torqline._log.consistency import LONG_STEP
+from torqline._log.findings import Findings
+from torqline._log.outliers import outliers
+from torqline._log.repeats import COUNTS, held_rows, resolution
+from torqline._log.table import Axes, Block, Table
+from torqline._log.windows import BLOCK_ROWS, walk, windows
 from torqline._trajectory.differences import interpolate
-from torqline._trajectory.outliers import outliers
-from torqline._trajectory.repeats import COUNTS, held_rows, resolution
 from torqline._trajectory.retiming import mistimed, spread, steady_times
 from torqline._trajectory.runs import Indices, column_groups, in_bursts, mean_step
 
-WINDOW_ROWS, OVERLAP_ROWS = 65_536, 2048
+WINDOW_ROWS, OVERLAP_ROWS = BLOCK_ROWS, 2048
 
 _FEWEST = 10  # rows
 _COARSEST = 0.02  # rad or m in one count of an encoder
@@ -54,44 +56,46 @@ _MISTIMED = (
     "the positions were not sampled at their stamps, and no steady clock explains them: samples were lost, or "
     "their age varies. The rates may be wrong. Log each sample once, with the sensor's own stamp."
 )
-_RIVALS = (
+_SECOND_PUBLISHER = (
     "about half of the rows lay off the motion, as from a second publisher, so the wrong half may have been "
     "kept. Record one publisher alone."
 )
 
 
-def recovered(blocks: Iterable[Block], axes: Axes, place: str, findings: Findings) -> Iterator[Block]:
-    """Works in windows of a fixed length, so the result does not depend on how the file was cut into blocks."""
-    waiting: list[Block] = []
-    overlap: Block | None = None  # the last window's result for the rows that start this one
+def recovered(table: Table, axes: Axes, place: str, findings: Findings) -> Table:
+    """The table with its true samples. It is returned itself if nothing changes."""
+    cores = [window.core for window in windows(table.t, WINDOW_ROWS)]
 
-    def mended(block: Block, rows: int) -> Block:
-        nonlocal overlap
-        block = _Window(block, axes).mend(rows, place, findings)
-        if overlap is not None:
-            _fade(overlap, block)
-        overlap = block.rows(slice(rows, None))
-        return block.rows(slice(rows))
+    def with_overlap(core: slice) -> slice:
+        return slice(core.start, core.stop + OVERLAP_ROWS)
 
-    for block in blocks:
-        if not waiting and not _may_need_mending(block, axes):
-            yield block
-            continue
-        waiting.append(block)
-        while sum(len(x.t) for x in waiting) >= WINDOW_ROWS + 2 * OVERLAP_ROWS:
-            block = waiting[0].then(*waiting[1:])
-            yield mended(block.rows(slice(WINDOW_ROWS + OVERLAP_ROWS)), WINDOW_ROWS)
-            waiting = [block.rows(slice(WINDOW_ROWS, None))]
-    if waiting:
-        block = waiting[0].then(*waiting[1:])
-        yield mended(block, len(block.t))
+    def mend(core: slice) -> tuple[slice, Block | None, Findings]:
+        rows, found = with_overlap(core), Findings()
+        # With q, v and a all given, each row's torque stands alone. Its time only has to be its own.
+        if (
+            any(np.isnan(x[core.start]).any() for x in (table.q, table.v, table.a))
+            or not np.diff(table.t[rows]).all()
+        ):
+            return core, _Repair(table.block(rows), axes).mend(core.stop - core.start, place, found), found
+        return core, None, found
 
+    def blocks(results: Iterable[tuple[slice, Block | None, Findings]]) -> Iterator[Block]:
+        overlap: Block | None = None  # the last window's result for the rows that start this one
+        for core, mended, found in results:
+            findings.include(found)
+            block = mended or table.block(with_overlap(core))
+            if overlap:
+                _fade(overlap, block)
+            overlap = block.rows(slice(core.stop - core.start, None))
+            yield block.rows(slice(core.stop - core.start))
 
-def _may_need_mending(block: Block, axes: Axes) -> bool:
-    """With q, v and a all given, each row's torque stands alone. Its time only has to be its own."""
-    return bool(
-        np.isnan(block.values[0, : axes.span("acceleration").stop]).any() or not np.diff(block.t).all()
-    )
+    results = walk(mend, cores)
+    for index, (core, mended, found) in enumerate(results):
+        if mended:
+            sound = ((x, None, Findings()) for x in cores[:index])
+            return Table.of(blocks(chain(sound, [(core, mended, found)], results)), axes)
+        findings.include(found)
+    return table
 
 
 def _fade(earlier: Block, later: Block) -> None:
@@ -127,15 +131,15 @@ class _Group:
         return [np.einsum("kj,jn->kn", plane, x.T).T for plane, x in zip(planes, self.parts, strict=True)]
 
 
-class _Window:
+class _Repair:
     def __init__(self, block: Block, axes: Axes) -> None:
         self._block, self._t, self._values = block, block.t, block.values
         self._nq, self._width = len(axes.positions), axes.span("velocity").stop
         self._held, self._stray, self._jumps = np.zeros((3, len(block.t)), bool)
         self._groups = self._grouped()
 
-    def mend(self, rows: int, place: str, findings: Findings) -> Block:
-        """The whole window, mended. Only its first `rows` rows are reported."""
+    def mend(self, rows: int, place: str, findings: Findings) -> Block | None:
+        """The whole window, mended; None if it needs nothing. Only its first `rows` rows are reported."""
         block = self._block
         step = mean_step(block.t) if self._groups else 0.0
         if 0 < step <= 2 * LONG_STEP:
@@ -164,8 +168,9 @@ class _Window:
                 findings.add(warning, count, f"{place} {block.places[(found & ~twins).argmax()]}")
         findings.fault(_JUMPS, self._jumps[:rows].sum(), f"{place} {block.places[self._jumps.argmax()]}")
         if self._stray.mean() > _MOST_STRAYS:
-            findings.fault(_RIVALS)
-        return replace(block, t=self._t.copy(), values=self._values)
+            findings.fault(_SECOND_PUBLISHER)
+        changed = self._t is not block.t or self._values is not block.values
+        return Block(self._t, self._values, block.places) if changed else None
 
     def _grouped(self) -> list[_Group]:
         groups = column_groups(self._values[:, : self._width])

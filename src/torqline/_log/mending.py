@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
-from torqline._io.logs.recording import Block, Findings, Recording
+from torqline._base.numbers import Array
+from torqline._log.findings import Findings
+from torqline._log.table import Axes, Block, Table
+from torqline._log.windows import rows_between, windows
 
 LATEST_MESSAGE = 2.0  # s by which one publisher's stamps may trail another's
 
@@ -14,20 +18,22 @@ _MOST_HELD = 1_000_000  # rows
 _RESTAMP = "To go by the rows alone, give --column time= --rate HZ."
 
 
-def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) -> Iterator[Block]:
+def in_order(
+    blocks: Iterable[Block], place: str, several_publishers: bool, findings: Findings
+) -> Iterator[Block]:
     """Blocks whose times never fall. Rows that share a time keep their order."""
-    slack = LATEST_MESSAGE if recording.several_publishers else 0.0
+    slack = LATEST_MESSAGE if several_publishers else 0.0
     waiting: Block | None = None  # messages that a later one may still precede
     latest = -math.inf
     for block in blocks:
-        block = _filled_rows(block, recording.place, findings)
+        block = _filled_rows(block, place, findings)
         if not len(block.t):
             continue
         before = np.maximum.accumulate(np.append(latest, block.t))
         if (back := block.t < before[:-1] - slack).any():
             row = back.argmax()
             raise TorqlineError(
-                f"{recording.place} {block.places[row]}: time goes back from {before[row]:.9g} s to "
+                f"{place} {block.places[row]}: time goes back from {before[row]:.9g} s to "
                 f"{block.t[row]:.9g} s. Sort the rows, or split the log there if it holds two runs."
             )
         late = block.t < before[:-1]
@@ -39,7 +45,8 @@ def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) 
         if ready := int(np.searchsorted(block.t, latest - slack, "right")):
             yield block.rows(slice(ready))
         waiting = block.rows(slice(ready, None)) if slack else None
-        _check_advancing(waiting)
+        if waiting:
+            _check_advancing(waiting.t)
     if latest == -math.inf:
         raise TorqlineError(
             "there are no rows with a time and a joint's position. Check that the file is whole."
@@ -48,37 +55,33 @@ def in_order(blocks: Iterable[Block], recording: Recording, findings: Findings) 
         yield waiting
 
 
-def one_row_a_time(blocks: Iterator[Block], place: str, findings: Findings) -> Iterator[Block]:
-    """Blocks with strictly increasing times. Rows that share a time become one."""
-    rows = conflicts = 0
+def one_row_a_time(table: Table, axes: Axes, place: str, findings: Findings) -> Table:
+    """The table with strictly increasing times. Rows that share a time become one."""
+    t, conflicts = table.t, 0
+    if all(np.diff(t[window.rows]).all() for window in windows(t, rows=1)):
+        return table
+    starts = {int(np.searchsorted(t, t[window.core.start])) for window in windows(t)}
 
-    def merged(block: Block) -> Block:
-        nonlocal rows, conflicts
-        block, count = _merged(block, place, findings)
-        rows, conflicts = rows + len(block.t), conflicts + count
-        return block
+    def merged(source: Table) -> Iterator[Block]:
+        nonlocal conflicts
+        for start, stop in pairwise([*sorted(starts), len(t)]):
+            _check_advancing(t[rows_between(t, t[start], t[start])])
+            block, count = _merged(source.block(slice(start, stop)), place, findings)
+            conflicts += count
+            yield block
 
-    waiting = next(blocks)
-    for block in blocks:
-        if block.t[0] == waiting.t[-1]:
-            shared = int(np.searchsorted(waiting.t, block.t[0]))
-            waiting, block = waiting.rows(slice(shared)), waiting.rows(slice(shared, None)).then(block)
-            _check_advancing(block)
-        if len(waiting.t):
-            yield merged(waiting)
-        waiting = block
-    last = merged(waiting)
-    if conflicts > 2 * rows:
+    table = Table.of(merged(table), axes)
+    if conflicts > 2 * (rows := len(table.t)):
         raise TorqlineError(
             f"{rows + conflicts:,} different rows share {rows:,} times: the clock is too coarse, or was saved "
             f"with too few digits. {_RESTAMP}"
         )
-    yield last
+    return table
 
 
-def _check_advancing(waiting: Block | None) -> None:
-    if waiting and len(waiting.t) > _MOST_HELD:
-        raise TorqlineError(f"time stands still at {waiting.t[-1]:.9g} s. {_RESTAMP}")
+def _check_advancing(t: Array) -> None:
+    if len(t) > _MOST_HELD:
+        raise TorqlineError(f"time stands still at {t[-1]:.9g} s. {_RESTAMP}")
 
 
 def _filled_rows(block: Block, place: str, findings: Findings) -> Block:

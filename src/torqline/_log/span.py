@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
-from torqline._io.logs.recording import Block
+from torqline._log.table import Block
 
 _MARGIN = 1.0  # s on each side, so that the span's first and last rates have data on both sides
 _JUMP = 3.0  # times the largest step in the span

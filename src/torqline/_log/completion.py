@@ -1,65 +1,50 @@
 """Filling in what a log lacks: empty cells, velocities and accelerations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
+from torqline._log.cutoff import FEWEST_SAMPLES, Spectrum, spectrum_of
+from torqline._log.windows import largest
 from torqline._model.model import Joint
-from torqline._trajectory.cutoff import NoiseSurvey
 from torqline._trajectory.differences import interpolate
 from torqline._trajectory.rates import spans, velocities
-from torqline._trajectory.runs import column_groups, gap_rows, runs
+from torqline._trajectory.runs import runs
 from torqline._trajectory.smoothing import smooth
-
-
-@dataclass(frozen=True)
-class Completed:
-    """Rows that are not `usable` hold NaN. A gap lies between two rows whose `stretch` differs."""
-
-    q: Array
-    v: Array
-    a: Array
-    usable: NDArray[np.bool_]
-    stretch: NDArray[np.intp]
 
 
 def complete(
     joints: Sequence[Joint], t: Array, q: Array, v: Array, a: Array, cutoff: float | None
-) -> Completed:
+) -> tuple[Array, Array, Array]:
     """Replaces NaN. Each column is worked on at its own times, and never across one of its gaps.
 
     Given values stay as they are. A missing acceleration comes from the velocity if there is one.
+    NaN stays where a joint has too few samples.
     """
-    starts = np.zeros(len(t), np.intp)
-    for rows, _ in column_groups(q):
-        starts[rows[gap_rows(t[rows])]] = 1
-    stretch = np.cumsum(starts)
-    if not any(np.isnan(x).any() for x in (q, v, a)):
-        return Completed(q, v, a, np.ones(len(t), bool), stretch)
-
     full_q, full_v, full_a = (filled(t, x) for x in (q, v, a))
-    lacking = np.asarray(np.isnan(full_a).any(axis=0))
-    if (lacking & ~np.isnan(v).all(axis=0)).any():
+    lacking = _has_holes(full_a)
+    if not np.isnan(v).all() and (lacking & ~np.isnan(largest(v))).any():
         full_a = _either(full_a, *_derivatives(t, v, lacking, [1], cutoff))
-    lacking = np.asarray(np.isnan(full_v).any(axis=0) | np.isnan(full_a).any(axis=0))
+    lacking = _has_holes(full_v) | _has_holes(full_a)
     if lacking.any():
         rates = _derivatives(t, q, _position_columns(joints, lacking), [1, 2], cutoff)
         from_q = velocities(joints, full_q, *rates)
         full_v, full_a = _either(full_v, from_q[0]), _either(full_a, from_q[1])
-    usable = np.isfinite(full_q.sum(axis=1) + full_v.sum(axis=1) + full_a.sum(axis=1))
-    return Completed(full_q, full_v, full_a, usable, stretch)
+    return full_q, full_v, full_a
 
 
-def survey(noise: NoiseSurvey, joints: Sequence[Joint], t: Array, q: Array, v: Array, a: Array) -> None:
-    """Shows `noise` the columns that `complete` will differentiate."""
-    no_v, no_a = (np.asarray(np.isnan(x).all(axis=0)) for x in (v, a))
+def spectra(
+    joints: Sequence[Joint], t: Array, q: Array, v: Array, a: Array
+) -> Iterator[tuple[object, Spectrum]]:
+    """Of each run that `complete` will differentiate, with a key for its columns."""
+    no_v, no_a = (np.isnan(largest(x)) for x in (v, a))
     for y, wanted, order in ((q, _position_columns(joints, no_v), 2), (v, no_a & ~no_v, 1)):
         chosen = np.flatnonzero(wanted)
         for rows, columns in runs(t, y[:, chosen]) if len(chosen) else ():
-            noise.add((order, *chosen[columns]), t[rows], _cells(y, rows, chosen[columns]), order)
+            if len(rows) >= FEWEST_SAMPLES:
+                yield (order, *chosen[columns]), spectrum_of(t[rows], _cells(y, rows, chosen[columns]), order)
 
 
 def filled(t: Array, y: Array, *, straight: bool = False) -> Array:
@@ -80,13 +65,17 @@ def filled(t: Array, y: Array, *, straight: bool = False) -> Array:
     return result
 
 
+def _has_holes(y: Array) -> NDArray[np.bool_]:
+    return np.asarray(np.isnan(np.einsum("ij->j", y)))
+
+
 def _derivatives(
     t: Array, y: Array, wanted: NDArray[np.bool_], orders: Sequence[int], cutoff: float | None
 ) -> list[Array]:
     """Of the wanted columns, wherever a run is long enough; NaN elsewhere."""
-    results = [np.full(y.shape, np.nan) for _ in orders]
+    results: list[Array] = []
     chosen = np.flatnonzero(wanted)
-    for rows, group in runs(t, y[:, chosen]):
+    for rows, group in runs(t, y if wanted.all() else y[:, chosen]):
         if len(rows) <= max(orders):
             continue
         columns, covered = chosen[group], slice(rows[0], rows[-1] + 1)
@@ -96,9 +85,12 @@ def _derivatives(
             found = smooth(times, known, t[covered], orders, cutoff)
         else:
             found = interpolate(times, known, t[covered], orders)
+        if found[0].shape == y.shape:
+            return found
+        results = results or [np.full(y.shape, np.nan) for _ in orders]
         for result, values in zip(results, found, strict=True):
-            result[covered, slice(None) if len(columns) == y.shape[1] else columns] = values
-    return results
+            result[covered, columns] = values
+    return results or [np.full(y.shape, np.nan) for _ in orders]
 
 
 def _cells(y: Array, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Array:

@@ -1,0 +1,1 @@
+"""The `Log`, and the functions that clean, differentiate and check its arrays."""

@@ -1,0 +1,216 @@
+"""The check of a motion from any source: t, q, v and a must agree, lie close enough, and be possible."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._log.agreement import Agreement, agreement
+from torqline._log.windows import BLOCK_ROWS, Window, largest, smallest, walk, windows
+from torqline._model.model import Joint
+from torqline._trajectory.rates import single_axes
+from torqline._trajectory.runs import Indices, in_bursts, mean_step
+from torqline._trajectory.trajectory import Trajectory
+
+LONG_STEP = 0.06  # s; between rows further apart, a machine can do what the rows do not show
+
+_NAMES = ("position", "velocity", "acceleration")
+_FASTEST = {"revolute": 500.0, "prismatic": 200.0, "continuous": 2e4}  # rad/s or m/s
+_HARDEST = 5e4  # rad/s² or m/s²
+_NEGLIGIBLE = (0.005, 0.1, 0.5)  # an error in q, v and a that hardly changes a torque, in SI units
+_MISFIT = 0.2  # of a rate's RMS
+_RIPPLE = 8.0  # swings of a for each swing of v; a sinusoid has 1, and a trapezoidal move has 2
+_BRIEF = 4.0  # a peak of a, over its mean in the next or last _SUSTAINED seconds
+_SUSTAINED = 0.02
+_AROUND = 0.1  # s on each side of a peak
+# After several repairs, a peak may stand this share of the largest a above the median around it.
+_PROMINENCE = 0.25
+_REFINE = "Sample the motion more finely."
+_RESTAMP = "The stamps come in bursts: to go by the rows alone, give --column time= --rate HZ."
+
+
+class _Peak(NamedTuple):
+    """The largest size in each column, and its row."""
+
+    size: Array
+    row: Indices
+
+    @classmethod
+    def of(cls, values: Array, rows: Indices) -> _Peak:
+        """`rows` are the numbers of the rows of `values`."""
+        if not len(rows):
+            return cls(np.zeros(values.shape[1]), np.zeros(values.shape[1], np.intp))
+        sizes = np.abs(values.T, order="C")
+        best = sizes.argmax(axis=1)
+        return cls(sizes[np.arange(len(best)), best], rows[best])
+
+    def higher(self, other: _Peak) -> _Peak:
+        return _Peak(np.maximum(self.size, other.size), np.where(other.size > self.size, other.row, self.row))
+
+
+class MotionCheck:
+    """The faults of a motion. All but the check of impossible rates look at the joints that have one axis."""
+
+    def __init__(
+        self, motion: Trajectory, joints: Sequence[Joint], *, automatic_cutoff: bool = False, repairs: int = 0
+    ) -> None:
+        """Ripple below a cutoff that the user chose is no fault. `repairs` counts the kinds that the log needed."""
+        self._motion, self._t, self._automatic, self._repairs = motion, motion.t, automatic_cutoff, repairs
+        self._joints, self._q, self._v = single_axes(joints)
+        self._names = [name for joint in joints for name in joint.velocity_names]
+        peaks, agreements, swings, ranges = zip(*walk(self._measured, windows(motion.t, rows=1)), strict=True)
+        speed, hardest, *self._between, self._stride = (
+            reduce(_Peak.higher, x) for x in zip(*peaks, strict=True)
+        )
+        self._hardest = hardest  # of a, on every axis
+        self._peaks = speed, _Peak(hardest.size[self._v], hardest.row[self._v])  # of v and of a
+        self._agreements = [reduce(add, x) for x in zip(*agreements, strict=True)]
+        self._swings = np.sum(swings, axis=0)  # the total variation of v³ and of a³
+        self._travel = np.ptp(np.concatenate(ranges), axis=0)
+
+    def _measured(self, window: Window) -> tuple[list[_Peak], list[Agreement], Array, Array]:
+        rows = slice(window.rows.start, window.core.stop)
+        part, numbers = self._motion[rows], np.arange(rows.start, rows.stop)
+        t, q, v, a = part.t, part.q[:, self._q], part.v[:, self._v], part.a[:, self._v]
+        gaps, turning = (
+            np.array(part.gaps, np.intp),
+            np.array([x.kind != "prismatic" for x in self._joints], bool),
+        )
+        agreements, swings = [agreement(t, q, v, gaps, turning)], np.zeros((2, len(self._joints)))
+        if "a" in part.derived:
+            # Eight rows in a period of the cutoff show every swing. Cubes leave out noise at rest.
+            skip = max(int(len(t) / (8 * part.cutoff * (part.duration or 1.0))), 1) if part.cutoff else 1
+            swings[:] = [
+                np.einsum("ij->j", np.abs(np.diff(x * x * x, axis=0))) for x in (v[::skip], a[::skip])
+            ]
+        else:
+            agreements.append(agreement(t, v, a, gaps))
+
+        # Between rows far apart, the cubic through q and v has a peak speed and a peak acceleration of its own.
+        left = np.setdiff1d(np.flatnonzero(np.diff(t) > LONG_STEP), gaps - 1)
+        h = (t[left + 1] - t[left])[:, None]
+        change, mean = q[left + 1] - q[left], (v[left] + v[left + 1]) / 2
+        miss = change - h * mean
+        miss -= np.clip(miss, -_NEGLIGIBLE[0], _NEGLIGIBLE[0])
+        between = mean + 1.5 * miss / h, np.abs(v[left + 1] - v[left]) / h + 6 * np.abs(miss) / h**2, change
+        peaks = [
+            _Peak.of(v, numbers),
+            _Peak.of(part.a, numbers),
+            *(_Peak.of(x, numbers[left]) for x in between),
+        ]
+        return peaks, agreements, swings, np.array([smallest(q), largest(q)])
+
+    def _slopes(self, order: int, joint: int, ends: Callable[[int], Sequence[int]]) -> float:
+        """The steepest slope of q (order 0) or v (order 1) between the rows that `ends` gives for its rate's peak."""
+        if len(self._t) < 3 or not self._peaks[order].size[joint]:
+            return np.inf
+        rows = np.unique(np.clip(ends(int(self._peaks[order].row[joint])), 0, len(self._t) - 1))
+        values = (self._motion.v[rows][:, self._v] if order else self._motion.q[rows][:, self._q])[:, joint]
+        return float(np.abs(np.diff(values) / np.diff(self._t[rows])).max())
+
+    def _sustained_rows(self, row: int) -> list[int]:
+        first, last = np.searchsorted(self._t, self._t[row] + np.array([-_SUSTAINED, _SUSTAINED]))
+        return [min(first, row - 3), row, max(last, row + 3)]
+
+    def _usual_acceleration(self, joint: int) -> float:
+        """The size of the median around the peak."""
+        t = self._t
+        start = max(min(t[self._peaks[1].row[joint]] - _AROUND, t[-1] - 2 * _AROUND), t[0])
+        around = slice(*np.searchsorted(t, [start, start + 2.001 * _AROUND]))
+        return float(abs(np.median(self._motion.a[around][:, self._v][:, joint])))
+
+    @cached_property
+    def sparse(self) -> str | None:
+        """The fault of rows too far apart, if the motion has it."""
+        measures = [
+            (between, 1.2 * peak.size + floor)
+            for between, peak, floor in zip(self._between, self._peaks, (0.01, 0.05), strict=True)
+        ]
+        if "v" in self._motion.derived:  # derived rates agree with any positions, however few
+            measures.append((self._stride, np.maximum(0.3 * self._travel, 0.05)))
+        for found, allowed in measures:
+            for i in np.flatnonzero(found.size > allowed):
+                nearby = self._t[max(found.row[i] - BLOCK_ROWS, 0) : found.row[i] + BLOCK_ROWS]
+                fix = _RESTAMP if in_bursts(nearby, mean_step(nearby)) else _REFINE
+                return (
+                    f"the rows are too far apart to describe the motion: after {self._t[found.row[i]]:g} s, "
+                    f"{self._joints[i].name!r} moves in a way that their rates do not show. "
+                    f"The torques between them may be higher. {fix}"
+                )
+        return None
+
+    def faults(self) -> list[str]:
+        """One sentence for each kind of fault, with its first joint. Empty for a sound motion."""
+        kinds = [self._impossible()]
+        if not self.sparse:
+            kinds += map(self._disagreements, range(len(self._agreements)))
+        return [fault for fault in (self.sparse, *(next(kind, None) for kind in kinds), self.ripple) if fault]
+
+    def _impossible(self) -> Iterator[str]:
+        names = [joint.name for joint in self._joints]
+        for quantity, peak, most, axes in (
+            ("a velocity", self._peaks[0], [_FASTEST[joint.kind] for joint in self._joints], names),
+            ("an acceleration", self._peaks[1], _HARDEST, names),
+            ("an acceleration", self._hardest, _HARDEST, self._names),
+        ):
+            for i in np.flatnonzero(peak.size > most):
+                yield (
+                    f"{axes[i]!r} has {quantity} of {peak.size[i]:.3g} at {self._t[peak.row[i]]:g} s, which no machine "
+                    "reaches. Check that row, and the units of the log and of its time."
+                )
+
+    def _disagreements(self, order: int) -> Iterator[str]:
+        """Between v and q (order 0), or between a and v (order 1)."""
+        agreement, peak, floor = self._agreements[order], self._peaks[order], _NEGLIGIBLE[order + 1]
+        base, rate = _NAMES[order : order + 2]
+        given = "va"[order] not in self._motion.derived
+        fix = f"It is used as given: check the units and the time, or derive it with --column {rate}="
+        fix = fix if given else "Check the time stamps and the cutoff."
+        wrong = (agreement.misfit > _MISFIT) & (agreement.worst > floor)
+        jumps = agreement.worst > np.maximum(0.5 * peak.size, 8 * agreement.typical) + 3 * floor
+        for i, joint in enumerate(self._joints):
+            subject = f"the {rate} of {joint.name!r}"
+            slope = max(self._slopes(order, i, lambda row: range(row - 2, row + 3)), agreement.steepest[i])
+            if given and peak.size[i] > 1.5 * slope + 3 * floor and not wrong[i]:
+                yield (
+                    f"{subject} reaches {peak.size[i]:.3g} at {self._t[peak.row[i]]:g} s, but its {base} shows no such "
+                    f"change. Correct that row, or derive it with --column {rate}="
+                )
+            elif given and wrong[i] and agreement.lag[i]:
+                how = "lags" if agreement.lag[i] > 0 else "leads"
+                yield f"{subject} {how} its {base} by {1e3 * abs(agreement.lag[i]):.0f} ms. {fix}"
+            elif given and wrong[i] and abs(agreement.gain[i] - 1) > _MISFIT / 2:
+                yield f"{subject} is {round(agreement.gain[i], 3) + 0.0:.3g} times the rate of its {base}. {fix}"
+            elif wrong[i] or jumps[i]:
+                yield f"{subject} is not the rate of its {base}, most of all at {agreement.worst_time[i]:g} s. {fix}"
+
+    @cached_property
+    def ripple(self) -> str | None:
+        """The fault of a derived acceleration that peaks in noise, if the motion has it."""
+        if "a" not in self._motion.derived or (self._motion.cutoff and not self._automatic) or self.sparse:
+            return None
+        sharp = (self._motion.cutoff or np.inf) > 0.5 / _SUSTAINED  # smoothed so little that a can spike
+        speed, acceleration = (peak.size for peak in self._peaks)
+        matters = acceleration > max(_NEGLIGIBLE[2], 0.3 * acceleration.max(initial=0))
+        for i in np.flatnonzero(matters & (speed > 0)):
+            time, excess = self._t[self._peaks[1].row[i]], acceleration[i] - self._usual_acceleration(int(i))
+            swings = self._swings[1, i] / acceleration[i] ** 3
+            brief = sharp and acceleration[i] > _BRIEF * self._slopes(1, int(i), self._sustained_rows)
+            if brief or swings > _RIPPLE * max(self._swings[0, i] / speed[i] ** 3, 1.0):
+                return (
+                    f"the derived acceleration of {self._joints[i].name!r} peaks in a spike or a ripple at "
+                    f"{time:g} s. Unless the joint did shake, the cause is noise, "
+                    "bad rows or wrong time stamps: give a lower --cutoff."
+                )
+            if self._repairs > 1 and excess > _PROMINENCE * acceleration.max():
+                return (
+                    f"after {self._repairs} kinds of repair, the acceleration of {self._joints[i].name!r} is still "
+                    f"rough at {time:g} s, so its peak may be wrong. Log each sample once, with "
+                    "the sensor's own stamp, or give a lower --cutoff."
+                )
+        return None

@@ -1,0 +1,99 @@
+"""A motion from any source, parsed once, with what is known about it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from torqline._base.errors import TorqlineWarning
+from torqline._log.consistency import MotionCheck
+from torqline._log.findings import Findings
+from torqline._log.windows import BLOCK_ROWS
+from torqline._model.model import Joint
+from torqline._trajectory.trajectory import Trajectory, unchecked
+
+
+@dataclass(eq=False)
+class Log:
+    """Jobs slice `motion`, whose arrays are mapped from disk if they are long. Iterating gives it in chunks.
+
+    The motion is checked on first use, and each of its `notes` is then warned once.
+    """
+
+    motion: Trajectory
+    joints: Sequence[Joint]
+    name: str  # the file's name as given, or "the motion"
+    summary: str  # one line on what was understood: format, columns, units, rate, cutoff
+    rate: float  # typical rows a second
+    findings: Findings  # of the reading
+    automatic_cutoff: bool = False
+    is_spline: bool = False  # whether the rows are a JointTrajectory's points, which a controller joins
+    signals: Any = None  # the other columns of a table, as the readers' `Signals`
+    chunk_rows: int = BLOCK_ROWS
+    on_progress: Callable[[float], None] | None = None  # called with the share of a pass that is done
+    notes: list[str] = field(default_factory=list)  # what was mended or is doubtful
+
+    @property
+    def has_torque(self) -> bool:
+        return self.motion.tau is not None
+
+    @cached_property
+    def faults(self) -> list[str]:
+        """The notes that say why the rows are not one possible, finely sampled motion."""
+        return self._reported(self._check)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether `interpolated` adds rows."""
+        return self.is_spline or bool(self._check.sparse)
+
+    def __iter__(self) -> Iterator[Trajectory]:
+        """A chunk's `gaps` holds 0 if a gap parts it from the chunk before."""
+        for start in range(0, len(self.motion), self.chunk_rows):
+            yield self.motion[start : start + self.chunk_rows]
+            self.advance(start + self.chunk_rows)
+        self.read()
+
+    def advance(self, rows: int) -> None:
+        """Shows that a pass has got this far."""
+        if self.on_progress:
+            self.on_progress(min(rows / len(self.motion), 1.0))
+
+    def read(self) -> Trajectory:
+        """The motion, checked. It remembers the faults that a check of its rows would not find again."""
+        unseen = *self.findings.sentences(faults_only=True), self._check.ripple
+        return unchecked(**vars(self.motion) | {"_faults": tuple(x for x in self.faults if x in unseen)})
+
+    def interpolated(self) -> Trajectory:
+        """The motion, with sparse rows joined as a trajectory controller joins them.
+
+        That is the very motion of a JointTrajectory with velocities. For other sparse rows it is a guess, and
+        they keep their fault.
+        """
+        from torqline._trajectory.waypoint_spline import interpolated
+
+        if self.is_spline:
+            motion = interpolated(self.motion, self.joints)
+            self.faults = self._reported(self._checked(motion))
+            return motion
+        return interpolated(self.read(), self.joints) if self.sparse else self.read()
+
+    @cached_property
+    def _check(self) -> MotionCheck:
+        return self._checked(self.motion)
+
+    def _checked(self, motion: Trajectory) -> MotionCheck:
+        repairs = len(self.findings.mended)
+        return MotionCheck(motion, self.joints, automatic_cutoff=self.automatic_cutoff, repairs=repairs)
+
+    def _reported(self, check: MotionCheck) -> list[str]:
+        """Warns of each new note, and returns the faults."""
+        faults = check.faults()
+        for note in [*self.findings.sentences(), *faults]:
+            if note not in self.notes:
+                self.notes.append(note)
+                warnings.warn(f"{self.name}: {note}", TorqlineWarning, stacklevel=6)
+        return list(dict.fromkeys([*self.findings.sentences(faults_only=True), *faults]))

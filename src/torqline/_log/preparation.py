@@ -1,0 +1,188 @@
+"""From the table as it was recorded to a motion: true samples, one row a time, every rate, and the gaps."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import chain
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._log.agreement import Agreement, agreement
+from torqline._log.completion import complete, filled, spectra
+from torqline._log.cutoff import Spectrum, best_cutoff
+from torqline._log.findings import Findings
+from torqline._log.mending import one_row_a_time
+from torqline._log.recovery import recovered
+from torqline._log.storage import stored
+from torqline._log.table import Axes, Table
+from torqline._log.windows import BLOCK_ROWS, Window, rows_between, walk, windows
+from torqline._model.model import Joint
+from torqline._trajectory.rates import single_axes
+from torqline._trajectory.runs import column_groups, gap_rows
+from torqline._trajectory.smoothing import MEMORY
+from torqline._trajectory.trajectory import Trajectory, unchecked
+
+_LONGEST_LAG = 0.02  # s by which logged velocities may trail the positions; also a step and a half
+_OVERLAP_SAMPLES = 40  # of each column: enough for a stencil, and for judging the gaps beside it
+_LONGEST_OVERLAP = 50_000  # rows
+_QUANTITIES = ("q", "v", "a", "tau")
+
+
+class Cells(NamedTuple):
+    """Which cells of a table hold values. The arrays have an entry for each column of q, v, a and tau."""
+
+    present: dict[str, NDArray[np.bool_]]  # whether it has any
+    lacking: list[str]  # the quantities with an empty cell
+    spacing: int  # the most rows from one value of a column to its next
+
+
+def typical_rate(t: Array) -> tuple[float, bool]:
+    """Rows a second at the start of the log, and whether the steps there are uneven."""
+    steps = np.diff(t[:BLOCK_ROWS])
+    if not len(steps):
+        return 1.0, False
+    step = max(float(np.median(steps)), float(np.mean(steps)) / 2)
+    if len(steps) > 100:  # jitter skews the median, and gaps the mean
+        step = float(np.mean(steps[steps <= 5 * np.quantile(steps, 0.95)]))
+    return 1 / step, bool(np.quantile(np.abs(steps - step), 0.9) > 0.05 * step)
+
+
+def cleaned(
+    table: Table, joints: Sequence[Joint], place: str, planned: bool, findings: Findings
+) -> tuple[Table, Cells]:
+    """The true samples, one row for each time. Velocities that lag the positions are left out."""
+    axes = Axes.of_joints(joints)
+
+    def samples(table: Table, found: Findings) -> tuple[Table, Cells]:
+        table = one_row_a_time(table if planned else recovered(table, axes, place, found), axes, place, found)
+        return table, _cells(table)
+
+    found = Findings()
+    result, cells = samples(table, found)
+    if not planned and cells.lacking and cells.present["v"].any() and (lag := _velocity_lag(result, joints)):
+        found = Findings()
+        found.mended["lagging velocities left out"] = None
+        found.add(
+            "the logged velocities {first}, as after a filter. They are left out, and derived ones are used.",
+            first=f"{'lag' if lag > 0 else 'lead'} the positions by {1e3 * abs(lag):.0f} ms",
+        )
+        kept = np.ones(table.v.shape[1])
+        kept[single_axes(joints)[2]] = np.nan
+        (v,) = stored([table.v[window.core] * kept] for window in windows(table.t))
+        result, cells = samples(table._replace(v=v), found)
+    findings.include(found)
+    if not cells.present["q"].all():
+        raise TorqlineError(
+            f"every position of {axes.positions[cells.present['q'].argmin()].name!r} is empty. "
+            "Fill them in, or lock the joint with --joints."
+        )
+    return result, cells
+
+
+def _cells(table: Table) -> Cells:
+    present = {name: np.zeros(getattr(table, name).shape[1], bool) for name in _QUANTITIES}
+    lacking, spacing = set(), 1
+    for window in windows(table.t):
+        for name in _QUANTITIES:
+            values = getattr(table, name)[window.core]
+            if not (empty := np.isnan(values)).any():
+                present[name][:] = True
+                continue
+            lacking.add(name)
+            for rows, columns in () if empty.all() else column_groups(values):
+                present[name][columns] = True
+                spacing = max(spacing, int(np.diff(rows, prepend=-1, append=len(values)).max()))
+    return Cells(present, [name for name in _QUANTITIES if name in lacking], spacing)
+
+
+def _velocity_lag(table: Table, joints: Sequence[Joint]) -> float:
+    """Seconds by which the logged velocities trail the positions; zero if that is too little to matter."""
+    _, of_q, of_v = single_axes(joints)
+
+    def compared(window: Window) -> Agreement:
+        t, q, v = table.t[window.core], table.q[window.core][:, of_q], table.v[window.core][:, of_v]
+        return agreement(t, filled(t, q, straight=True), filled(t, v, straight=True), gap_rows(t))
+
+    lags = reduce(add, walk(compared, windows(table.t))).lag
+    lags = lags[np.abs(lags) > max(_LONGEST_LAG, 1.5 / typical_rate(table.t)[0])]
+    return float(np.median(lags)) if len(lags) else 0.0
+
+
+def automatic_cutoff(table: Table, joints: Sequence[Joint]) -> float | None:
+    def of(window: Window) -> list[tuple[object, Spectrum]]:
+        return list(spectra(joints, *(x[window.core] for x in (table.t, table.q, table.v, table.a))))
+
+    return best_cutoff(chain.from_iterable(walk(of, windows(table.t))))
+
+
+def completed(
+    table: Table,
+    cells: Cells,
+    joints: Sequence[Joint],
+    findings: Findings,
+    *,
+    cutoff: float | None,
+    span: tuple[float, float] | None,
+    has_gaps: bool,
+    size: int = BLOCK_ROWS,
+) -> Trajectory:
+    """The rows in `span`, with their empty cells filled in. Rows whose motion cannot be told are left out.
+
+    `has_gaps` says whether a long step is a gap. In a planned motion it is not.
+    """
+    lacking = [name for name in cells.lacking if name != "tau" or cells.present["tau"].any()]
+
+    def fill(window: Window) -> list[NDArray[Any]]:
+        t, q, v, a, tau = (x[window.rows] for x in (table.t, table.q, table.v, table.a, table.tau))
+        after_gap, usable = np.zeros(len(t), bool), np.ones(len(t), bool)
+        for rows, _ in column_groups(q) if has_gaps else ():
+            after_gap[rows[gap_rows(t[rows])]] = True
+        whole = {"tau": filled(t, tau, straight=True)} if "tau" in lacking else {}
+        if {"q", "v", "a"} & {*lacking}:
+            whole["q"], whole["v"], whole["a"] = state = complete(joints, t, q, v, a, cutoff)
+            usable = np.isfinite(sum(np.einsum("ij->i", x) for x in state))
+        after_gap[1:] |= ~usable[:-1]
+        return [x[window.inner] for x in (usable, after_gap, *(whole[name] for name in lacking))]
+
+    overlap = min(_OVERLAP_SAMPLES * cells.spacing, _LONGEST_OVERLAP)
+    seconds = MEMORY / cutoff if cutoff else 0.0
+    usable, after_gap, *arrays = stored(walk(fill, windows(table.t, size, seconds=seconds, rows=overlap)))
+    names = ["t", "q", "v", "a", *["tau"] * bool(cells.present["tau"].any())]
+    whole = table._asdict() | dict(zip(lacking, arrays, strict=True))
+    rows = rows_between(table.t, *span) if span else slice(None)
+    usable, after_gap, *arrays = (x[rows] for x in (usable, after_gap, *(whole[name] for name in names)))
+    if not usable.any():
+        raise TorqlineError(
+            "no row has every joint's position, velocity and acceleration, and there are too few rows in a "
+            "run to derive them. Give at least three rows with no gap between them, or give the rates."
+        )
+    if not usable.all():
+        findings.add(
+            "left out {count} row{s} where a joint has too few samples to tell its motion, first at {first} s.",
+            len(usable) - np.count_nonzero(usable),
+            f"{arrays[0][usable.argmin()]:.9g}",
+        )
+        after_gap, *arrays = stored(_chosen([after_gap, *arrays], usable))
+    t, gaps = arrays[0], tuple((np.flatnonzero(after_gap[1:]) + 1).tolist())
+    if gaps:
+        findings.add(
+            "{count} gap{s} in time, first {first}; nothing is differentiated across a gap.",
+            len(gaps),
+            f"from {t[gaps[0] - 1]:.9g} s to {t[gaps[0]]:.9g} s",
+        )
+    fields = {"tau": None, **dict(zip(names, arrays, strict=True))}
+    return unchecked(**fields, gaps=gaps, cutoff=cutoff, derived=derived(cells), tau_from_current=False)
+
+
+def derived(cells: Cells) -> tuple[str, ...]:
+    """Which of "v" and "a" some joint lacks altogether."""
+    return tuple(name for name in ("v", "a") if not cells.present[name].all())
+
+
+def _chosen(arrays: Sequence[NDArray[Any]], rows: NDArray[np.bool_]) -> Iterator[list[NDArray[Any]]]:
+    for window in windows(arrays[1]):
+        yield [x[window.core][rows[window.core]] for x in arrays]

@@ -1,0 +1,83 @@
+"""Walking long arrays in overlapping windows, so that memory stays bounded and the answer is that of one pass."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from torqline._base.numbers import Array
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+BLOCK_ROWS = 65_536
+_THREADS = min(os.cpu_count() or 1, 4)  # each holds one window
+
+
+class Window(NamedTuple):
+    rows: slice  # the core, and the overlap on both sides of it
+    core: slice
+
+    @property
+    def inner(self) -> slice:
+        """The core, counted from the window's first row."""
+        return slice(self.core.start - self.rows.start, self.core.stop - self.rows.start)
+
+
+def windows(
+    t: Array, size: int = BLOCK_ROWS, *, seconds: float = 0.0, rows: int = 0, within: slice = slice(None)
+) -> list[Window]:
+    """Cores of `size` rows that cover `t[within]`. Each window reaches `seconds`, and then `rows`, beyond its core.
+
+    A short remainder joins the last core. No window reaches outside `within`.
+    """
+    first, last, _ = within.indices(len(t))
+    found = []
+    for start, stop in pairwise(
+        [first, *range(first + size, last - size // 16, size), last] if last > first else []
+    ):
+        before = int(np.searchsorted(t, t[start] - seconds)) if seconds else start
+        after = int(np.searchsorted(t, t[stop - 1] + seconds, "right")) if seconds else stop
+        found.append(Window(slice(max(before - rows, first), min(after + rows, last)), slice(start, stop)))
+    return found
+
+
+def walk(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+    """The result for each window, in order. A few threads work ahead, so `function` must change nothing shared."""
+    if len(items) < 2:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(_THREADS) as pool:
+        pending: deque[Future[_Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > _THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def rows_between(t: Array, start: float, end: float) -> slice:
+    """The rows from `start` to `end` seconds, both included."""
+    return slice(int(np.searchsorted(t, start)), int(np.searchsorted(t, end, "right")))
+
+
+def largest(values: Array) -> Array:
+    """The maximum down each column, without NaN. NumPy reduces wide rows much faster than narrow ones."""
+    return _reduced(np.fmax, values)
+
+
+def smallest(values: Array) -> Array:
+    return _reduced(np.fmin, values)
+
+
+def _reduced(extreme: np.ufunc, values: Array) -> Array:
+    whole, columns = len(values) // 64 * 64, values.shape[1]
+    if whole and columns and values.flags.c_contiguous:
+        wide = extreme.reduce(values[:whole].reshape(-1, 64 * columns))
+        values = np.vstack([wide.reshape(64, columns), values[whole:]])
+    return np.asarray(extreme.reduce(values))
