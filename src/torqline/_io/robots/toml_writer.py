@@ -1,10 +1,11 @@
 """A model as a self-contained robot file, format 1."""
 
 import math
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
+
+import tomlkit
 
 from torqline._base.files import PathLike, print_bytes, replacing
 from torqline._base.located import located
@@ -20,7 +21,6 @@ from torqline._model.geometry import Inertia
 from torqline._model.model import WITH_AXIS, Joint, Model
 
 _HEADER = "# A Torqline robot file. Numbers without a unit are in SI units and radians."
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f]')
 
 
 def write_model(model: Model, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -46,24 +46,18 @@ def _text(model: Model) -> str:
         top["accepted_inertias"] = model.accepted_inertias
     if model.left_out:
         top["left_out"] = model.left_out
-    blocks = [_HEADER, _block((), top), _block(("links", model.links[0].name), _link(model.links[0].inertia))]
-    for joint in model.joints:
-        blocks.append(_block(("joints", joint.name), _joint(joint)))
-        blocks.append(_block(("links", joint.child), _link(model.link_named[joint.child].inertia)))
-    for drive in model.drives:
-        blocks.append(
-            _block(("drives", drive.name), _drive(replace(drive, ratios=stated_ratios(model, drive))))
-        )
-        blocks.append(_block(("drives", drive.name, "motor"), _stated(drive.motor)))
-        blocks.append(_block(("drives", drive.name, "gear"), _stated(drive.gear)))
-        if drive.feed:
-            sheet = {key: x for key, x in _stated(drive.feed).items() if key != "kind"}
-            blocks.append(_block(("drives", drive.name, drive.feed.kind), sheet))
-    blocks += [_block(("springs", spring.name), spring_table(spring)) for spring in model.springs]
-    blocks += [_block(("tendons", tendon.name), tendon_table(tendon)) for tendon in model.tendons]
-    blocks += [f"[[{key}]]\n{_block((), table)}" for key, table in loop_tables(model)]
-    blocks.append(_block(("assembly",), assembly_table(model)))
-    text = "\n\n".join(filter(None, blocks)) + "\n"
+    tables = {
+        "joints": {joint.name: _joint(joint) for joint in model.joints},
+        "links": _filled({link.name: _link(link.inertia) for link in model.links}),
+        "drives": {x.name: _drive(replace(x, ratios=stated_ratios(model, x))) for x in model.drives},
+        "springs": _filled({spring.name: spring_table(spring) for spring in model.springs}),
+        "tendons": {tendon.name: tendon_table(tendon) for tendon in model.tendons},
+    }
+    top |= _filled(tables)
+    for key, table in loop_tables(model):
+        top.setdefault(key, []).append(table)
+    top |= _filled({"assembly": assembly_table(model)})
+    text = f"{_HEADER}\n\n{tomlkit.dumps(top)}"
     with located("this model cannot be written as a robot file"):
         read_toml(parse_toml(text), Draft(""))
     return text
@@ -108,7 +102,15 @@ def _joint(joint: Joint) -> dict[str, Any]:
 def _drive(drive: Drive) -> dict[str, Any]:
     (joint, ratio), *others = drive.ratios
     table: dict[str, Any] = {"ratios": dict(drive.ratios)} if others else {"joint": joint, "ratio": ratio}
-    return table | {key: value for key in FRICTION_KEYS if (value := getattr(drive, key))}
+    table |= {key: getattr(drive, key) for key in FRICTION_KEYS if getattr(drive, key)}
+    sheets = {"motor": _stated(drive.motor), "gear": _stated(drive.gear)}
+    if drive.feed:
+        sheets[drive.feed.kind] = {key: x for key, x in _stated(drive.feed).items() if key != "kind"}
+    return table | _filled(sheets)
+
+
+def _filled(tables: dict[str, Any]) -> dict[str, Any]:
+    return {name: table for name, table in tables.items() if table}
 
 
 def _stated(record: Any) -> dict[str, Any]:
@@ -127,27 +129,3 @@ def _angle(radians: float) -> float | str:
     if abs(math.radians(degrees) - radians) > 5e-16:
         return radians
     return f"{degrees} deg" if degrees else 0
-
-
-def _block(path: tuple[str, ...], table: Mapping[str, Any]) -> str:
-    lines = [f"{key} = {_value(value)}" for key, value in table.items()]
-    if lines and path:
-        lines.insert(0, f"[{'.'.join(map(_key, path))}]")
-    return "\n".join(lines)
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-
-
-def _value(value: Any) -> str:
-    """TOML on one line, so that a vector reads as a vector."""
-    if isinstance(value, str):
-        return '"' + _NEEDS_ESCAPE.sub(lambda match: f"\\u{ord(match[0]):04x}", value) + '"'
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
-    return repr(float(value) + 0.0).removesuffix(".0")
