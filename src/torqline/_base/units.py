@@ -4,9 +4,9 @@ import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from torqline._base.errors import TorqlineError
 
@@ -18,7 +18,9 @@ _QUANTITY = re.compile(
     rf"(?: ?/ ?(?P<divisor>{DECIMAL}))?(?P<unit>.*)",
     re.IGNORECASE | re.DOTALL,
 )
-_PUNCTUATION = str.maketrans(dict.fromkeys(" ·⋅*^.-_()"))
+# Any other symbol stays in a unit, which then matches none: it may be a ° or a µ from another code page.
+_PUNCTUATION = re.compile(r"[\s·⋅∙•×*^.,:;_#()\[\]{}<>−–-]")
+_PREFIXES = {"milli": "m", "micro": "u", "nano": "n"}
 _WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("【】〔〕", "[][]")
 _MEGA = re.compile(r"(?<![^\W\d_])M(?=[mnNsΩ]|A\b|rad|deg|[oO]hm)")
 _MILLI_OR_MEGA = re.compile(r"MN[\W_]*M|MOHM|(?<![^\W\d_])Mn")  # as capitals or title case leave mNm
@@ -30,7 +32,7 @@ def narrow(text: str) -> str:
     return text.translate(_WIDE)
 
 
-def folded(unit: str) -> str:
+def _folded(unit: str) -> str:
     """A unit in plain lower-case characters, with s⁻¹ as /s. But an M that says mega stays a capital.
 
     So MM, NM and RPM are mm, nm and rpm, as they can be nothing else. MNM could be either, and matches none.
@@ -42,12 +44,18 @@ def folded(unit: str) -> str:
 
 def case_hint(unit: str) -> str:
     """A sentence for the message about a unit that is not read, if a capital may be the cause."""
-    return " A small m is milli, and a capital M is mega." * ("M" in folded(unit))
+    return " A small m is milli, and a capital M is mega." * ("M" in _folded(unit))
 
 
 @lru_cache(maxsize=4096)
-def _key(unit: str) -> str:
-    return folded(unit).translate(_PUNCTUATION)
+def unit_key(unit: str) -> str:
+    """One spelling for each unit: "deg/s^2", "°/s²", "deg_s2" and "degrees per sec2" all give "deg/s2"."""
+    text = _folded(unit).replace("°", "deg").replace("μ", "u")
+    text = re.sub(r"(deg|rad)(?:rees?|ians?)", r"\1", re.sub(r"sec(?:ond)?s?", "s", text))
+    text = re.sub(r"(milli|micro|nano)[\W_]*", lambda x: _PREFIXES[x[1]], text)
+    text = re.sub(r"met(?:er|re)s?", "m", re.sub(r"per(?=[\W_]*(?:s|min|v|a))", "/", text))
+    text = re.sub(r"(?<=[^\W_])[\W_]+(?=s[\W_]*[2s]?$)", "/", re.sub(r"s[\W_]+s$", "s2", text))
+    return _PUNCTUATION.sub("", text)
 
 
 @dataclass(frozen=True)
@@ -57,12 +65,16 @@ class Dimension:
     unit: str
     factors: Mapping[str, float]
 
+    @cached_property
+    def by_key(self) -> dict[str, float]:
+        """The factors by `unit_key`."""
+        return {unit_key(name): factor for name, factor in self.factors.items()}
+
     def factor(self, unit: str) -> float:
-        if not (key := _key(unit)):
+        if not (key := unit_key(unit)):
             return 1.0
-        for name, factor in self.factors.items():
-            if _key(name) == key:
-                return factor
+        if key in self.by_key:
+            return self.by_key[key]
         if key == "/s" and "rpm" in self.factors:
             raise TorqlineError(f"{unit.strip()!r} may count turns or radians. Write rev/s or rad/s.")
         known = f"Use one of: {', '.join(list(self.factors)[:12])}." if self.factors else "It takes no unit."
@@ -78,9 +90,12 @@ _POUND_FORCE = _POUND * 9.80665
 
 NUMBER = Dimension("", {})
 FRACTION = Dimension("", {"%": 0.01})
-LENGTH = Dimension("m", {"m": 1, "cm": 1e-2, "mm": 1e-3, "in": _INCH, "inch": _INCH, "ft": 12 * _INCH})
-_DEGREES = dict.fromkeys(("deg", "°", "degrees", "degree"), _DEGREE)
-ANGLE = Dimension("rad", {"rad": 1, **_DEGREES, "rev": math.tau, "radians": 1})
+LENGTH = Dimension(
+    "m", {"m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "in": _INCH, "inch": _INCH, "ft": 12 * _INCH}
+)
+ANGLE = Dimension(
+    "rad", {"rad": 1, "deg": _DEGREE, "rev": math.tau, "turn": math.tau, "mrad": 1e-3, "mdeg": _DEGREE / 1e3}
+)
 MASS = Dimension("kg", {"kg": 1, "g": 1e-3, "lb": _POUND})
 _AREAS = {f"{x}^2": LENGTH.factors[x] ** 2 for x in ("m", "cm", "mm", "in")}
 INERTIA = Dimension("kg·m²", {f"{m} {a}": x * y for m, x in MASS.factors.items() for a, y in _AREAS.items()})
@@ -105,10 +120,10 @@ ACCELERATION = Dimension("m/s²", _per(LENGTH.factors, {"s^2": 1}))
 _TURNS = dict.fromkeys(("rev", "r", "U", "tr"), math.tau)  # U and tr are the German and the French
 ANGULAR_SPEED = Dimension(
     "rad/s",
-    {"rpm": math.tau / 60, "1/min": math.tau / 60, "krpm": math.tau / 0.06, "rps": math.tau}
+    {"rpm": math.tau / 60, "1/min": math.tau / 60, "krpm": math.tau / 0.06, "rps": math.tau, "dps": _DEGREE}
     | _per({**ANGLE.factors, **_TURNS}, {"s": 1, "min": 60}),
 )
-ANGULAR_ACCELERATION = Dimension("rad/s²", _per(ANGLE.factors, {"s^2": 1}))
+ANGULAR_ACCELERATION = Dimension("rad/s²", _per(ANGLE.factors, {"s^2": 1}) | {"rpm/s": math.tau / 60})
 JERK = Dimension("m/s³", _per(LENGTH.factors, {"s^3": 1}))
 ANGULAR_JERK = Dimension("rad/s³", _per(ANGLE.factors, {"s^3": 1}))
 DAMPING = Dimension("N·s/m", {"N s/m": 1, "N s/mm": 1e3} | _per(FORCE.factors, SPEED.factors))
@@ -128,7 +143,20 @@ _DIMENSIONS = [x for x in list(globals().values()) if isinstance(x, Dimension)]
 
 def is_unit(text: str) -> bool:
     """Whether it is a unit of any of the dimensions above."""
-    return any(_key(text) == _key(name) for x in _DIMENSIONS for name in x.factors)
+    return any(unit_key(text) in x.by_key for x in _DIMENSIONS)
+
+
+def split_heading(heading: str) -> Iterator[tuple[str, str, bool]]:
+    """Each way to read a heading as a name and a unit, and whether brackets make it sure. Longest names first.
+
+    These are all read: `mass (kg)`, `mass [kg]`, `mass in kg`, `mass / kg`, `mass, kg` and `mass_kg`.
+    """
+    heading = narrow(heading[:200]).strip()
+    yield heading, "", False
+    if match := re.fullmatch(r"(.*?)\s*[(\[](.*)[)\]]", heading, re.DOTALL):
+        yield match[1], match[2].strip(), True
+    for gap in reversed(list(re.finditer(r"[\s_,/]+(?:in (?=.))?", heading, re.IGNORECASE))):
+        yield heading[: gap.start()], heading[gap.end() :], False
 
 
 def quantity(value: object, dimension: Dimension) -> float:

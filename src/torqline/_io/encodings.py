@@ -1,27 +1,22 @@
-"""The encodings in which editors and spreadsheets save text."""
+"""Bytes to text, in the encodings in which editors, spreadsheets and shells save it."""
 
-import codecs
+from collections.abc import Sequence
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# With every encoding allowed, a lone ° or µ is often taken for a letter of some other alphabet.
+NARROW = ("utf-8", "utf-8-sig", "cp1252")
+WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
 
-def wide_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32, if a file that starts with these bytes is in one. UTF-16 may come without its mark."""
-    if marked := [name for mark, name in _MARKS if start.startswith(mark)]:
-        return marked[0]
-    if start[:4].count(0) == 2 and start[:4].strip(b"\0").count(0) == 1:
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return None
+def encoding_of(data: bytes, among: Sequence[str] = NARROW + WIDE) -> str:
+    """Python's name for the codec. Bytes that are no text count as UTF-8."""
+    if data.isascii() and 0 not in data:  # there is nothing to detect, and chardet takes 0.1 s to load
+        return "utf-8"
+    import chardet
+
+    found = chardet.detect(data, max_bytes=len(data), include_encodings=among, compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
-def decoded(data: bytes, encoding: str = "utf-8") -> str:
-    """In `encoding` if the bytes allow it, and else in Windows' Western one."""
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def decoded(data: bytes, among: Sequence[str] = NARROW) -> str:
+    """A byte that the encoding lacks becomes U+FFFD, which is part of no number and no unit."""
+    return data.decode(encoding_of(data, among), errors="replace")

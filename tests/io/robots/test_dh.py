@@ -108,6 +108,7 @@ RESPELLINGS = {
         text, HEADER, "type,a,alpha,d,theta,m,cx,cy,cz,Ixx,Iyy,Izz\n,mm,deg,mm,deg,kg,mm,mm,mm,kg m^2,,"
     ),
     "units in cells": lambda text: edited(text, "50,90,162.5,-90", "5 cm,pi/2,0.1625 m,−90°"),
+    "spaces part thousands": lambda text: edited(text, "400", "400 000 um"),
     "joint variables": lambda text: edited(edited(text, "-90", "q1 - 90"), "P,0,-45,400", ",0,-45,400 + d2"),
     "numbered rows": lambda text: edited(
         edited(edited(text, "type", "Joint,type"), "R,", "1,R,"), "P,", "2,P,"
@@ -116,6 +117,7 @@ RESPELLINGS = {
         edited(edited(text, "type", "i,type"), "R,", "Joint 1,R,"), "P,", "Joint 2,P,"
     ),
     "a row of sums": lambda text: f"{text}Total,50,45,562.5,-90,4.75,-10,25,-200,0.07,0.08,0.05",
+    "a comment like the header": lambda text: f"# give these, a, alpha, d\n{text}",
     "comments": lambda text: f"# {text}# the end\n",
 }
 
@@ -167,9 +169,8 @@ def test_doubtful_table(old, new, words, tmp_path):
         ("3.5", "", "line 3: the cell of 'mass' is empty"),
         ("3.5", "3,5", "line 3 has more cells than the header"),
         ("3.5", "L1", "line 3, mass: 'L1' is not a number"),
-        ("400", '"1,400"', "line 4 has '1,400'"),
+        ("400", '"1,400"', "line 4: d: '1,400' can be read in two ways"),
         ("-90", "90-", "is not a number"),
-        ("400", "1 400", "has a thousands mark"),
         ("P,", "#REF!,", "unknown type"),
         ("162.5", "d1", "the joint is revolute"),
         ("standard", "modified DH or standard", "claims both"),

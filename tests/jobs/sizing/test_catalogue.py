@@ -108,8 +108,12 @@ def test_the_shipped_catalogue_says_that_it_is_illustrative():
         (CLEAN.replace(",100,", ",,"), "this gear has no ratio"),
         (CLEAN.replace("M1,", "M1,9"), "two rows"),
         (CLEAN.replace("motor", "brake"), "unknown type 'brake'"),
-        (CLEAN.replace("efficiency", "weight"), "two columns give mass"),
+        (CLEAN.replace("efficiency", "weight"), "more than one column gives 'mass'"),
         (SPELLINGS["European"].replace("6000", "6.000"), "two ways"),
+        ("name;mass (g);peak_torque\nM;1,250;2\n", "line 2: mass: .*two ways"),
+        ("name;mass (g);peak_torque\nM;1.250;2\n", "line 2: mass: .*two ways"),
+        ("name;mass (g);peak_torque\nM;1.250;2,5\nN;1;2.5\n", "line 2: mass: .*two ways"),
+        (CLEAN.replace("0.85", "#REF!"), "line 2: peak_torque: .*not a number"),
         (HEADER + CLEAN.splitlines()[2], "no motor"),
     ],
 )
@@ -157,7 +161,7 @@ def test_a_heading_with_a_wrong_unit_is_refused(text, read):
     "text",
     [
         CLEAN.replace(" (", "（").replace(")", "）").replace("（Nm）", "【N·m】"),
-        CLEAN.replace("0.85", "０．８５"),
+        CLEAN.replace("0.85", "０．８５").replace("gear", "ｇｅａｒ"),
         CLEAN.replace("(rpm)", "(1/min)").replace("4500", "4500 min⁻¹"),
     ],
 )

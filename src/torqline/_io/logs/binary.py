@@ -11,11 +11,11 @@ import polars as pl
 
 from torqline._base.errors import TorqlineError
 from torqline._io.logs import lerobot
-from torqline._io.logs.cells import has_decimal_commas
 from torqline._io.logs.parquet_check import check_lengths
 from torqline._io.logs.sheet import HEAD_ROWS, RowFilter, find_header
 from torqline._io.logs.table import Cells, TableSource
 from torqline._io.robots.sources import missing_extra
+from torqline._io.table_reader import has_decimal_commas
 from torqline._log.findings import Findings
 
 BLOCK_ROWS = 131_072

@@ -10,7 +10,7 @@ import polars as pl
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.units import shown
-from torqline._io.logs.cells import Locate, numbers, plain_numbers, tidy
+from torqline._io.table_reader import Locate, numbers, plain_numbers, tidy
 
 # Counts since 1970 lie in this range of seconds from 1985 to 2096; a robot's own clock does not get there.
 EPOCH = (4.7e8, 4e9)

@@ -1,7 +1,5 @@
 """CSV, TSV and columns parted by spaces. Polars reads each regular block; the rest go row by row."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +9,11 @@ import polars as pl
 
 from torqline._base.errors import TorqlineError
 from torqline._io.encodings import decoded
-from torqline._io.logs.cells import has_decimal_commas
 from torqline._io.logs.lists import with_lists_spread
 from torqline._io.logs.sheet import HEAD_ROWS, Header, Row, RowFilter, filled_width, find_header, is_value
 from torqline._io.logs.table import Cells, TableSource
 from torqline._io.logs.text import TextFile
+from torqline._io.table_reader import SEPARATORS, csv_rows, has_decimal_commas
 from torqline._log.findings import Findings
 
 _KINDS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV", " ": "text with spaces"}
@@ -69,7 +67,7 @@ def _separator(lines: Sequence[str]) -> str:
         digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_value(cell))
         return digits, separator != " " and any(separator in line for line in lines[:_PROBED_LINES])
 
-    return max(_KINDS, key=score)
+    return max((*SEPARATORS, " "), key=score)
 
 
 def _spaced_header(header: Header, line: str, rows: Sequence[Row]) -> Header:
@@ -91,20 +89,8 @@ def _rows(text: str, separator: str, first: int, *, lenient: bool = False) -> It
             else:
                 cells = re.findall(r'"[^"]*"|(?:[#%]+\s+)?\S+(?:\s+[\[(][^\])]{0,30}[\])])?', line)
                 yield number, number, [cell.strip('"') for cell in cells]
-        return
-    reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=separator, skipinitialspace=True)
-    before = 0
-    try:
-        for row in reader:
-            if reader.line_num > before + 1 and sum(cell.count(separator) for cell in row) > 2 * len(row):
-                raise csv.Error("a quotation mark is never closed")
-            yield first + before, first + reader.line_num - 1, row
-            before = reader.line_num
-    except csv.Error as error:
-        if not lenient:
-            raise TorqlineError(f"line {first + before}: {error}. Correct or remove the line.") from None
-        for number, line in enumerate(text.split("\n")[before:], start=first + before):
-            yield number, number, [cell.strip().strip('"') for cell in line.split(separator)]
+    else:
+        yield from csv_rows(text, separator, first, lenient=lenient)
 
 
 @dataclass

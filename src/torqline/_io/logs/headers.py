@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from torqline._base import units
+from torqline._base.units import unit_key
 from torqline._io.logs.options import TIME_UNITS
 from torqline._log.table import QUANTITIES, Axes, Axis
 
@@ -59,40 +59,25 @@ _CLOCKS = (
     "time timestamp t stamp times timestamps stamps tout zeit temps tiempo tempo elapsed datetime ts clock "
     "uhrzeit zeitstempel date"
 )
-_PREFIXES = {"milli": "m", "micro": "u", "nano": "n"}
 
 
-@lru_cache(maxsize=4096)
-def unit_key(unit: str) -> str:
-    """A unit with no punctuation but its slash: "deg/s^2", "°/s²", "deg_s2" and "deg per sec2" give "deg/s2"."""
-    text = units.folded(unit).replace("°", "deg").replace("μ", "u")
-    text = re.sub(r"(deg|rad)(?:rees?|ians?)", r"\1", re.sub(r"sec(?:ond)?s?", "s", text))
-    text = re.sub(r"(milli|micro|nano)[\W_]*", lambda x: _PREFIXES[x[1]], text)
-    text = re.sub(r"met(?:er|re)s?", "m", re.sub(r"per(?=[\W_]*(?:s|min))", "/", text))
-    text = re.sub(r"(?<=[^\W_])[\W_]+(?=s[\W_]*[2s]?$)", "/", re.sub(r"s[\W_]+s$", "s2", text))
-    return re.sub(r"[^\w%/]|_", "", text)
+def _by_key(dimension: units.Dimension, *endings: str) -> dict[str, float]:
+    return {key + ending: x for key, x in dimension.by_key.items() for ending in endings}
 
 
-def _by_key(factors: Mapping[str, float], *endings: str) -> dict[str, float]:
-    return {unit_key(name) + ending: x for name, x in factors.items() for ending in endings or ("",)}
-
-
-_DEGREE = math.pi / 180
-_ANGLES = {**units.ANGLE.factors, "mrad": 1e-3, "mdeg": _DEGREE / 1e3, "turn": math.tau}
-_LENGTHS = {**units.LENGTH.factors, "um": 1e-6}
+# Headings often leave out the slash, as in vel_rads or acc_mps2.
 _PER_S, _PER_S2 = ("/s", "s", "ps"), ("/s2", "/ss", "s2", "ss", "ps2")
 # For each quantity and measure, the factor to SI from each unit_key unit.
 FACTORS: dict[tuple[str, str], dict[str, float]] = {
-    ("position", "angle"): _by_key(_ANGLES, "", "s"),
-    ("position", "length"): _by_key(_LENGTHS),
+    ("position", "angle"): _by_key(units.ANGLE, "", "s"),
+    ("position", "length"): units.LENGTH.by_key,
     ("position", "number"): {"1": 1.0},
-    ("velocity", "angle"): _by_key(_ANGLES, *_PER_S)
-    | _by_key({**units.ANGULAR_SPEED.factors, "dps": _DEGREE}),
-    ("velocity", "length"): _by_key(_LENGTHS, *_PER_S) | _by_key(units.SPEED.factors),
-    ("acceleration", "angle"): _by_key(_ANGLES, *_PER_S2) | _by_key({"rpm": math.tau / 60}, *_PER_S),
-    ("acceleration", "length"): _by_key(_LENGTHS, *_PER_S2),
-    ("effort", "angle"): _by_key(units.TORQUE.factors),
-    ("effort", "length"): _by_key(units.FORCE.factors),
+    ("velocity", "angle"): _by_key(units.ANGLE, *_PER_S) | units.ANGULAR_SPEED.by_key,
+    ("velocity", "length"): _by_key(units.LENGTH, *_PER_S) | units.SPEED.by_key,
+    ("acceleration", "angle"): _by_key(units.ANGLE, *_PER_S2) | {f"rpm{x}": math.tau / 60 for x in _PER_S},
+    ("acceleration", "length"): _by_key(units.LENGTH, *_PER_S2),
+    ("effort", "angle"): units.TORQUE.by_key,
+    ("effort", "length"): units.FORCE.by_key,
     ("current", "angle"): {"a": 1.0, "amp": 1.0, "amps": 1.0, "ma": 1e-3},
 }
 TICKS_PER_SECOND = {**TIME_UNITS, "min": 1 / 60, "minutes": 1 / 60, "h": 1 / 3600}
@@ -235,9 +220,14 @@ def bracketed_unit(text: str) -> tuple[str, list[str], Words]:
     text = units.narrow(text[:500])
     found = list(_BRACKETS.finditer(text))
     for match in reversed([*found, *re.finditer(r"(?: /|,| in ) ?(.+)$", text)]):
-        if is_unit(match[1]) or (match in found and _is_compound(match[1])):
+        if is_unit(match[1]) or (match in found and (_is_compound(match[1]) or _is_garbled(match[1]))):
             return match[1].strip(), [], words(f"{text[: match.start()]} {text[match.end() :]}")
     return "", [match[1].strip() for match in found], words(text)
+
+
+def _is_garbled(text: str) -> bool:
+    """Whether it may be a unit whose ° or µ was lost, or was saved in a code page that is not read."""
+    return len(text) <= 8 and bool(re.search(r"\?|[^\w\0-\x7f]", unit_key(text)))
 
 
 def _is_compound(text: str) -> bool:

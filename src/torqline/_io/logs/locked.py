@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._io.logs.headers import FACTORS, Heading, HeadingReader, unit_key
+from torqline._base.units import unit_key
+from torqline._io.logs.headers import FACTORS, Heading, HeadingReader
 from torqline._log.findings import Findings
 from torqline._log.table import Axes, Axis
 

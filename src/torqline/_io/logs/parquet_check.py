@@ -1,7 +1,8 @@
 """A check of the lengths in a Parquet file.
 
-Polars 2.2 aborts the whole process on a page header with a negative count. So does arro3 on a damaged footer.
-PyArrow does not, but takes 186 MB. Drop this file when the test of such a page passes without it.
+Polars 2.2 aborts the whole process on a page header with a negative count. No other reader will do: arro3 aborts
+on a damaged footer, PyArrow 27 does not load beside NumPy 1, and DuckDB renames columns and drops the unit of a
+duration. Drop this file when the test of such a page passes without it.
 """
 
 import mmap

@@ -12,7 +12,7 @@ import polars as pl
 from torqline._base.errors import TorqlineError, in_words
 from torqline._base.located import located
 from torqline._base.numbers import Array
-from torqline._io.logs.cells import Locate, numbers
+from torqline._base.units import unit_key
 from torqline._io.logs.clock import Clock
 from torqline._io.logs.columns import choose_time
 from torqline._io.logs.headers import (
@@ -21,10 +21,10 @@ from torqline._io.logs.headers import (
     cleaned,
     quantity_in,
     time_heading,
-    unit_key,
 )
 from torqline._io.logs.signals import Signals
 from torqline._io.logs.table import Cells, TableSource
+from torqline._io.table_reader import Locate, numbers
 from torqline._log.findings import Findings
 from torqline._log.table import Axes
 

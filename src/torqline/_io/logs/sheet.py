@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torqline._base.errors import TorqlineError
-from torqline._io.logs.cells import EMPTY
 from torqline._io.logs.headers import is_unit
+from torqline._io.table_reader import EMPTY
 from torqline._log.findings import Findings
 
 Row = Sequence[str]

@@ -15,11 +15,11 @@ import polars as pl
 from torqline._base.errors import TorqlineError
 from torqline._base.located import located
 from torqline._base.numbers import Array
-from torqline._base.units import narrow
-from torqline._io.logs.cells import numbers, tidy
-from torqline._io.logs.headers import FACTORS, unit_key, words
+from torqline._base.units import narrow, unit_key
+from torqline._io.logs.headers import FACTORS, words
 from torqline._io.logs.mapping import named_columns
 from torqline._io.logs.recording import Rows
+from torqline._io.table_reader import numbers, tidy
 
 _UNITS = {
     "force": ("N", FACTORS["effort", "length"]),

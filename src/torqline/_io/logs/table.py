@@ -15,18 +15,18 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError, listed
 from torqline._base.numbers import Array
-from torqline._base.units import case_hint
-from torqline._io.logs.cells import Locate, numbers
+from torqline._base.units import case_hint, unit_key
 from torqline._io.logs.clock import Clock
 from torqline._io.logs.columns import choose_columns, choose_time
 from torqline._io.logs.drives import Transmission
-from torqline._io.logs.headers import FACTORS, TICKS_PER_SECOND, cleaned, unit_key, words
+from torqline._io.logs.headers import FACTORS, TICKS_PER_SECOND, cleaned, words
 from torqline._io.logs.locked import check_locked, locked_columns
 from torqline._io.logs.mapping import Chosen
 from torqline._io.logs.options import TIME_UNITS, LogOptions
 from torqline._io.logs.payloads import payload_in_table
 from torqline._io.logs.recording import Recording
 from torqline._io.logs.signals import claimed
+from torqline._io.table_reader import Locate, numbers
 from torqline._log.findings import Findings
 from torqline._log.table import QUANTITIES, Axes, Axis, Block
 from torqline._model.model import Model

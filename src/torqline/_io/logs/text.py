@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from torqline._base.errors import TorqlineError
-from torqline._io.encodings import decoded, wide_encoding
+from torqline._io.encodings import WIDE, decoded, encoding_of
 
 BLOCK_BYTES = 8_000_000
 HEAD_BYTES = 262_144
@@ -95,10 +95,11 @@ def _unpacked(file: io.BufferedReader) -> io.BufferedReader:
 
 def _as_utf8(stream: io.BufferedReader) -> io.BufferedReader:
     start = stream.peek(4096)
-    encoding = wide_encoding(start)
-    if encoding is None and b"\r" in start.replace(b"\r\n", b"")[:-1]:
-        encoding = "utf-8"  # for its line ends alone
-    return stream if encoding is None else io.BufferedReader(_Recoded(stream, encoding))
+    encoding = encoding_of(start[:256])
+    if encoding in WIDE:
+        return io.BufferedReader(_Recoded(stream, encoding))
+    has_old_mac_line_ends = b"\r" in start.replace(b"\r\n", b"")[:-1]
+    return io.BufferedReader(_Recoded(stream, "utf-8")) if has_old_mac_line_ends else stream
 
 
 class _Recoded(io.RawIOBase):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torqline._base.errors import TorqlineError
 from torqline._base.files import note_read
-from torqline._io.encodings import decoded, wide_encoding
+from torqline._io.encodings import NARROW, WIDE, decoded
 
 MAX_FILE_BYTES = 32_000_000
 
@@ -74,7 +74,7 @@ def read_text(path: Path) -> str:
         )
     if data.startswith(_ARCHIVE):
         raise TorqlineError("this is a workbook or a zip archive. Unpack it or, for a table, save it as CSV.")
-    text = decoded(data, wide_encoding(data) or "utf-8-sig")
+    text = decoded(data, NARROW + WIDE)
     if "\0" in text:
         raise TorqlineError("not a text file. Give a URDF, xacro, MJCF, TOML or DH CSV file, saved as UTF-8.")
     if not text.strip():

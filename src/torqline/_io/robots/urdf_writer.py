@@ -15,7 +15,7 @@ import numpy as np
 from torqline._base.errors import TorqlineError, listed
 from torqline._base.files import PathLike, replacing
 from torqline._base.located import located
-from torqline._io.encodings import wide_encoding
+from torqline._io.encodings import WIDE, encoding_of
 from torqline._io.robots.reading import MAX_EXTENDS, read_draft
 from torqline._io.robots.sources import find_source, read_text
 from torqline._io.robots.toml_reader import parse_toml
@@ -70,10 +70,10 @@ def write_inertias(model: Model, source: PathLike, path: PathLike, inputs: Itera
     """Writes to `path` the URDF behind `source`, with the moving bodies of `model`, and any YAML of its loops."""
     urdf = urdf_behind(source)
     data = urdf.read_bytes()
-    encoding = wide_encoding(data) or "utf-8"
+    encoding = encoding_of(data)
     if encoding in ("utf-16", "utf-32"):  # with the byte order named, the mark stays part of the text
         encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
-    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    errors = "surrogatepass" if encoding.startswith(WIDE) else "surrogateescape"
     text = data.decode(encoding, errors)
     with located(urdf):
         text = _edited(text, _changed_links(model, read_draft(urdf, loops=False, springs=False).links))

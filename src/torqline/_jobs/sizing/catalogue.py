@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -27,6 +25,7 @@ from torqline._io.robots.toml_drives import (
     keys_of,
     read_datasheet,
 )
+from torqline._io.table_reader import BLANK, Column, bare_unit, read_table
 from torqline._model.drives import FEED_KINDS, Feed, Gear, Motor
 
 _INVENTED = "this catalogue's parts are invented. Use the makers' figures before you buy."
@@ -62,12 +61,8 @@ _LIMITS = {"motor": ("peak_torque", "continuous_torque"), "gear": ("peak_torque"
 _LIMITS |= dict.fromkeys(FEED_KINDS, ("peak_force", "static_load"))
 # Datasheets give these in rpm, and a bare number elsewhere in Torqline is in rad/s.
 _NEED_A_UNIT = {units.ANGULAR_SPEED.unit: "rpm", units.SPEED_CONSTANT.unit: "rpm/V"}
-_EMPTY = ("", "-", "--", "−", "–", "—", "n/a", "na", "nan", "null", "none", "#n/a")
-_UNIT_AFTER_KEY = r"(?:\s*[(\[](.*)[)\]]|[\s_,/]+(?:in (?=.))?(.*))?"  # in brackets, or trailing
-_TOTALS = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|合計|合计)\W*(?:\(.*\))?", re.IGNORECASE)
-_OTHER_WORD = re.compile(r"(?i:in|min|rev)|[^N]")
-_DIGITS = re.compile(r"[-+]?[\d.,]+")
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{}\d{{3}})+"
+_HEADINGS = {spelling.replace("_", ""): key for spelling, key in _KEYS.items()}
+_OTHER_WORD = re.compile(r"(?i:in|min|rev|turn)|[^N]")
 
 
 @dataclass(frozen=True)
@@ -139,147 +134,68 @@ def _text(path: Path) -> str:
 
 def _read(text: str) -> tuple[list[Offer], list[str]]:
     """The offers in one file, and what to warn of."""
-    header, rows = _table(text)
-    columns = [_heading(cell) for cell in header]
-    types = [x for _, cells in rows for (key, _), x in zip(columns, cells, strict=False) if key == "type"]
-    if not any(_KINDS.get(x.lower()) in FEED_KINDS for x in types):
-        columns = [("", "") if key in _FEED_COLUMNS else (key, unit) for key, unit in columns]
-    if rows and (stated_units := _unit_row(rows[0][1], columns)):
-        rows.pop(0)
-        columns = [(key, unit or below) for (key, unit), below in zip(columns, stated_units, strict=True)]
-    keys = [key for key, _ in columns if key]
-    if twice := [key for key in keys if keys.count(key) > 1]:
-        raise TorqlineError(f"two columns give {twice[0]}. Keep one.")
-    if not rows:
+    table = read_table(text, _column, lambda keys: {"name", "mass"} <= keys)
+    if table is None:
+        raise TorqlineError(
+            "no header row with the columns 'name' and 'mass' was found. Start the table with one such as: "
+            "type,name,ratio,mass (kg),peak_torque (Nm),continuous_torque (Nm),max_speed (rpm)"
+        )
+    if not table.rows:
         raise TorqlineError("there is a header but no parts. Add a row for each motor and gear.")
-    for title, (key, unit) in zip(header, columns, strict=True):
-        if key in _QUANTITIES:
-            with located(f"column {title!r}"):
-                _QUANTITIES[key].factor(unit)
+    columns = table.columns
+    types = [
+        x for cells in table.rows.values() for c, x in zip(columns, cells, strict=False) if c.key == "type"
+    ]
+    if not any(_KINDS.get(units.narrow(x).lower()) in FEED_KINDS for x in types):
+        columns = [Column(x.heading, None) if x.key in _FEED_COLUMNS else x for x in columns]
+    for column in columns:
+        if column.key in _QUANTITIES:
+            with located(f"column {column.heading!r}"):
+                _QUANTITIES[column.key].factor(column.unit)
 
-    stated = []
-    for _, cells in rows:
-        pairs = zip(columns, cells, strict=False)
-        filled = {key: cell for (key, _), cell in pairs if key and cell.lower() not in _EMPTY}
-        stated.append({key: x if key in TEXT_KEYS else units.narrow(x) for key, x in filled.items()})
-    marks = {_decimal_mark(cell) for row in stated for key, cell in row.items() if key in _QUANTITIES}
-    named = 1 + max(index for index, title in enumerate(header) if title)
+    named = 1 + max(index for index, column in enumerate(columns) if column.heading)
     offers, unused = [], set()
-    for (line, cells), values in zip(rows, stated, strict=True):
+    for line, values in replace(table, columns=columns).records(BLANK, thousands=True).items():
         with located(f"line {line}"):
-            if not named <= len(cells) <= len(header) or any(cells[named:]):
+            # Most cells may be empty, so only their count shows that one is missing and the rest have moved.
+            if not named <= (count := len(table.rows[line])) <= len(columns):
                 raise TorqlineError(
-                    f"there are {len(cells)} cells under {len(header)} headings. Give one cell for each, "
+                    f"there are {count} cells under {len(columns)} headings. Give one cell for each, "
                     "empty if unknown, and put quotes around a cell that holds the separator."
                 )
-            for key, unit in columns:
-                if key in values and key in _QUANTITIES:
-                    with located(key):
-                        values[key] = _quantity_text(values[key], key, unit, marks)
-            offer, left_over = _offer(values)
+            for column in columns:
+                if column.numeric and column.key in values:
+                    with located(column.key):
+                        values[column.key] = _with_unit(values[column.key], column.key, column.unit)
+            offer, left_over = _offer(
+                {k: x if k in TEXT_KEYS else units.narrow(x) for k, x in values.items()}
+            )
         offers.append(offer)
         unused |= left_over
     notes = [f"a {kind}'s {key} is not used." for kind, key in sorted(unused)]
-    if unknown := [title for title, (key, _) in zip(header, columns, strict=True) if title and not key]:
+    if unknown := [column.heading for column in columns if column.heading and not column.key]:
         known = f"{', '.join(_TURNING_QUANTITIES)}, and those of a screw, belt or rack"
         notes.append(f"these columns are not used: {', '.join(unknown)}. Known are: {known}.")
     return offers, notes
 
 
-def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header, which is the first row with a name and a mass, and the numbered rows below it."""
-    found = []
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise TorqlineError(f"line {reader.line_num}: {error}. Check the quotes.") from None
-        rows = [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
-        for index, (_, cells) in enumerate(rows[:50]):
-            keys = {_heading(cell)[0] for cell in cells}
-            if {"name", "mass"} <= keys:
-                below = [row for row in rows[index + 1 :] if row[1] != cells and not _is_totals(row[1])]
-                found.append((len(keys), cells, below))
-                break
-    if not found:
-        raise TorqlineError(
-            "no header row with the columns 'name' and 'mass' was found. Start the table with one such as: "
-            "type,name,ratio,mass (kg),peak_torque (Nm),continuous_torque (Nm),max_speed (rpm)"
-        )
-    _, header, rows = max(found, key=lambda table: table[0])
-    return header, rows
-
-
-def _is_totals(cells: list[str]) -> bool:
-    """Whether the first cell that holds anything names a sum. A part's row starts with its type or its name."""
-    return bool(_TOTALS.fullmatch(next((units.narrow(x) for x in cells if x.lower() not in _EMPTY), "")))
-
-
-def _heading(title: str) -> tuple[str, str]:
-    """The key ("" if unknown) and the unit, from `Max speed (rpm)`, `max_speed_rpm` and such."""
-    for spelling in sorted(_KEYS, key=len, reverse=True):
-        words = r"[\s_.-]*".join(spelling.split("_"))
-        if match := re.fullmatch(words + _UNIT_AFTER_KEY, units.narrow(title), re.IGNORECASE):
-            key, bracketed, trailing = _KEYS[spelling], match[1], (match[2] or "").replace("_per_", "/")
-            if bracketed is not None:
-                return key, _unit(bracketed).replace("_per_", "/")
+def _column(heading: str) -> Column:
+    for name, unit, bracketed in units.split_heading(heading):
+        if key := _HEADINGS.get(re.sub(r"[\s_.-]", "", name.lower())):
+            dimension = _QUANTITIES.get(key)
             # Another quantity's unit is refused later. But "ratio_min" and "torque_in" are other columns.
-            is_foreign = (
-                key in _QUANTITIES and units.is_unit(trailing) and not _OTHER_WORD.fullmatch(trailing)
+            is_unit = dimension is not None and (
+                units.unit_key(unit) in ("", *dimension.by_key)
+                or (units.is_unit(unit) and not _OTHER_WORD.fullmatch(unit))
             )
-            if not trailing or _is_unit(trailing, key) or is_foreign:
-                return key, trailing
-    return "", ""
+            if bracketed or is_unit or not unit:
+                return Column(heading, key, bare_unit(unit), dimension is not None)
+    return Column(heading, None)
 
 
-def _unit_row(cells: list[str], columns: list[tuple[str, str]]) -> list[str] | None:
-    """The unit of each column, if this is a row of units. Under `name`, it may say "Unit" or the like."""
-    found = [_unit(cell) for cell in [*cells, *[""] * len(columns)][: len(columns)]]
-    pairs = zip(found, columns, strict=True)
-    are_units = [units.is_unit(unit) for unit, (key, _) in pairs if unit and key in _QUANTITIES]
-    return found if all(are_units) and (are_units or not any(found)) else None
-
-
-def _unit(text: str) -> str:
-    """Without brackets. A dash, a 1 or ":1" says that there is no unit."""
-    text = units.narrow(text)
-    if text[:1] + text[-1:] in ("()", "[]"):
-        text = text[1:-1].strip()
-    return "" if text.lower() in (*_EMPTY, "1", ":1") else text
-
-
-def _is_unit(text: str, key: str) -> bool:
-    try:
-        return key in _QUANTITIES and bool(_QUANTITIES[key].factor(text))
-    except TorqlineError:
-        return False
-
-
-def _decimal_mark(cell: str) -> str:
-    """The mark that this cell shows to be the decimal one, if it shows that."""
-    digits = match[0] if (match := _DIGITS.match(cell)) else ""
-    marks = re.findall("[.,]", digits)
-    return marks[-1] if marks and not re.fullmatch(_GROUPED.format(marks[-1]), digits) else ""
-
-
-def _quantity_text(cell: str, key: str, unit: str, marks: set[str]) -> str:
-    """The cell with a decimal point and its unit. `marks` are the decimal marks that the file shows."""
-    cell = re.sub(r"(?<=\d)[ '’](?=\d{3}\b)", "", cell)
+def _with_unit(cell: str, key: str, unit: str) -> str:
     if key == "ratio":
         cell = re.sub(r"^1 ?: ?| ?: ?1$", "", cell)
-    if match := _DIGITS.match(cell):
-        digits, decimal = match[0], _decimal_mark(cell)
-        if not decimal and ("," in digits or ("." in digits and "," in marks)):
-            if len(marks - {""}) != 1 or "." in digits:
-                raise TorqlineError(f"{cell!r} could be read in two ways. Write it without a thousands mark.")
-            (decimal,) = marks - {""}
-        has_fraction = decimal and decimal in digits
-        whole, mark, fraction = digits.rpartition(decimal) if has_fraction else (digits, "", "")
-        grouping = "." if decimal == "," else ","
-        if re.fullmatch(_GROUPED.format(grouping), whole):
-            whole = whole.replace(grouping, "")
-        cell = f"{whole}{'.' if mark else ''}{fraction}{cell[match.end() :]}"
     if units.has_unit(cell):
         return cell
     if not unit and (usual := _NEED_A_UNIT.get(_QUANTITIES[key].unit)):
