@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from torqline._jobs.export.export import export_c as export_c
     from torqline._jobs.identification.excitation import exciting_motion as exciting_motion
     from torqline._jobs.identification.identify import identify as identify
+    from torqline._jobs.planning.plan import plan as plan
     from torqline._jobs.sensing.observer import MomentumObserver as MomentumObserver
     from torqline._jobs.sensing.sense import sense as sense
     from torqline._jobs.simulation.simulate import simulate as simulate
     from torqline._jobs.sizing.size import size as size
+    from torqline._jobs.torques.torques import torques as torques
     from torqline._jobs.verification.verify import verify as verify
     from torqline._robot.contacts import Contact as Contact
     from torqline._robot.function import Function as Function
@@ -55,12 +57,14 @@ _HOMES = {
     "from_dh": "_io.robots.loading",
     "identify": "_jobs.identification.identify",
     "load": "_io.robots.loading",
+    "plan": "_jobs.planning.plan",
     "planar_arm": "_io.robots.loading",
     "read_log": "_io.logs.stream",
     "sense": "_jobs.sensing.sense",
     "set_threads": "_backends.threads",
     "simulate": "_jobs.simulation.simulate",
     "size": "_jobs.sizing.size",
+    "torques": "_jobs.torques.torques",
     "unpickle": "_base.migration",
     "verify": "_jobs.verification.verify",
 }

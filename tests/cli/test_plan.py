@@ -110,7 +110,8 @@ def test_a_file_means_what_python_does(tmp_path):
 
 def test_a_motion_beyond_the_robots_limits_fails(tmp_path):
     (file := tmp_path / "fast.toml").write_text(CYCLE.read_text("utf-8").replace('"1 s"', "0.5"), "utf-8")
-    assert "'shoulder' reaches" in torqline("plan", "scara", file, status=1).stdout
+    checks = torqline("plan", "scara", file, "--json", status=1).json["checks"]
+    assert ("shoulder", "joint_speed") in [(x["part"], x["name"]) for x in checks if x["verdict"] == "fail"]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,7 @@ def test_fastest_keeps_the_path_and_the_payload_and_reaches_a_limit(tmp_path):
         np.ptp(scara.pose(fast.q, "tool")[:, :3, 3], axis=0), [0, 0.305, 0.025], atol=1e-6
     )
     assert set(fast.payload[:, 0]) == {0, 2}
-    assert "needs --fastest" in torqline("plan", "scara", CYCLE, "--ambient", 40, status=2).stderr
+    assert "needs --fastest" in torqline("plan", "scara", CYCLE, "--continuous", status=2).stderr
 
 
 def test_fastest_says_what_size_will_find_of_the_whole_cycle(tmp_path):

@@ -7,7 +7,6 @@ from support.friction import geared_arm, stop_and_go, true_torques
 
 import torqline as tq
 from torqline._io.logs.stream import open_log
-from torqline._jobs.torques.job import TorqueJob
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +29,12 @@ def pushed(arm):
 @pytest.mark.parametrize("terms", [False, True])
 def test_torques_carry_the_state_across_chunks_and_into_a_span(arm, terms):
     motion = stop_and_go()
-    log, blocks = open_log(motion, arm, chunk_rows=7), []
-    job = TorqueJob(robot=arm, friction=True, terms=terms, span=(1.5, 3.0))
-    job.run(log, lambda t, total, *parts: blocks.append((total, sum(parts))), outline=False)
-    total = np.concatenate([block[0] for block in blocks])
+    result = tq.torques(arm, open_log(motion, arm, chunk_rows=7), terms=terms, span=(1.5, 3.0))
+    total = result.tau
     np.testing.assert_allclose(total, arm.torques_along(motion)[300:], atol=1e-12)
     np.testing.assert_allclose(total, true_torques(arm, motion)[300:], atol=1e-3)
     if terms:
-        np.testing.assert_allclose(np.concatenate([block[1] for block in blocks]), total, atol=1e-12)
+        np.testing.assert_allclose(sum(result.terms.values()), total, atol=1e-12)
 
 
 def test_sense_sees_no_friction_at_rest_and_weighs_a_push_through_loaded_gears(arm, pushed):

@@ -14,7 +14,7 @@ import typer
 from torqline._base.files import copy_to_free_name
 from torqline._cli import common
 from torqline._cli.common import Json, Report, RobotOptions, note
-from torqline._cli.torques import present
+from torqline._cli.emit import emit
 
 if TYPE_CHECKING:
     from torqline._trajectory.trajectory import Trajectory
@@ -39,11 +39,8 @@ def command(
     json: Json = False,
 ) -> None:
     """Run a UR5e with 3 kg through a pick-and-place cycle. Writes the torques, a plot and the motion."""
-    from torqline._io.logs.stream import open_log
     from torqline._io.tables import own_columns, table_writer
-    from torqline._jobs.torques.job import TorqueJob
-    from torqline._jobs.torques.report import figure
-    from torqline._report.plots import save
+    from torqline._jobs.torques.torques import torques
     from torqline._robot.robot import model_of
 
     folder = os.path.dirname(output) if output and not output.startswith("/dev/") else ""
@@ -54,20 +51,18 @@ def command(
     note(f"A UR5e carries 3 kg through {story}.")
 
     columns = ["time", *own_columns(model_of(robot), "position", "velocity", "acceleration")]
-    job = TorqueJob(robot=robot, terms=True)
     with tempfile.TemporaryDirectory(prefix="torqline-") as name:
         scratch = Path(name)
         with table_writer(scratch / _MOTION, columns) as writer:
             writer.write(motion.t, motion.q, motion.v, motion.a)
-        with table_writer(output or scratch / _TABLE, job.columns) as writer:
-            record = job.run(open_log(motion, robot), writer.write, outline=True)
-        save(figure(record, job), plot or scratch / _PLOT)
+        result = torques(robot, motion, terms=True, output=output or scratch / _TABLE)
+        result.plot(plot or scratch / _PLOT)
         # A file that the user has not named may be one that the user has edited, so it is never replaced.
         motion_file = str(copy_to_free_name(scratch / _MOTION, Path(folder, _MOTION)))
         common.wrote(motion_file)
         for given, default in ((output, _TABLE), (plot, _PLOT)):
             common.wrote(given or copy_to_free_name(scratch / default, Path(default)))
-    present(job, [record], options.describe(robot) | {"Motion": story}, report, json, {})
+    emit(result, report=report, json=json, inputs=options.describe(robot) | {"Log": story}, judge=False)
 
     again = f"{_ROBOT} {list2cmdline([motion_file]) if os.name == 'nt' else shlex.quote(motion_file)}"
     note(

@@ -11,6 +11,7 @@ from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import FreeFloating, Friction, Json, Plot, Report, RobotOptions, Wrenches
 from torqline._cli.contacts import ContactFlags
+from torqline._cli.emit import emit
 from torqline._cli.log_options import LogFlagsWithRate
 
 if TYPE_CHECKING:
@@ -82,7 +83,6 @@ def command(
 ) -> None:
     """Check or choose motors and gears, for a motion or the whole reach. Exits 1 if it fails or cannot tell."""
     from torqline._io.logs.stream import one_log
-    from torqline._jobs.sizing import report as views
     from torqline._jobs.sizing.size import size
 
     motion = one_log(files) if files else None
@@ -125,32 +125,18 @@ def command(
 
     if output is not None:
         robot.write(sizing.robot, output, inputs)
-    if plot is not None:
-        from torqline._report.plots import save
-
-        save(views.plot(sizing), plot, inputs)
-        common.wrote(plot)
-    if report is not None:
-        given = robot.describe(arm) | touching.describe()
-        given |= {
-            "Motion": stream.summary if stream else "",
-            "Catalogue": ", ".join(catalogue or ()),
-            "Safety factor": f"{safety_factor:g}",
-            "Gear life asked for (L10)": "" if life is None else f"{life:,.0f} h",
-            "Emergency stop": "" if stop_time is None else f"{stop_time:g} s",
-            "Wrenches": "; ".join(wrench or ()),
-            "Centre of the largest payload (m)": payload_com or "",
-        }
-        warnings = common.warnings_given()
-        views.page(sizing, given, warnings, chosen=bool(catalogue), free_floating=free_floating).save(report)
-        common.wrote(report)
-    if json:
-        common.show_json(views.summary(sizing) | {"warnings": common.warnings_given()})
-    else:
-        findings = views.findings(sizing, bool(catalogue))
-        common.show(*views.tables(sizing), views.verdict(sizing).text, *findings)
-    if sizing.verdict == "fail" or sizing.unknowns:
-        common.fail_check()
+    given = {
+        **robot.describe(arm),
+        **touching.describe(),
+        "Motion": stream.summary if stream else "",
+        "Catalogue": ", ".join(catalogue or ()),
+        "Safety factor": f"{safety_factor:g}",
+        "Gear life asked for (L10)": "" if life is None else f"{life:,.0f} h",
+        "Emergency stop": "" if stop_time is None else f"{stop_time:g} s",
+        "Wrenches": "; ".join(wrench or ()),
+        "Centre of the largest payload (m)": payload_com or "",
+    }
+    emit(sizing, plot=plot, report=report, json=json, inputs=given)
 
 
 def _rates(text: str | None, robot: Robot, kind: str) -> list[float] | None:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -16,11 +14,8 @@ from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import FreeFloating, Friction, Json, Plot, Report, RobotOptions, Wrenches, note
 from torqline._cli.contacts import ContactFlags
+from torqline._cli.emit import emit
 from torqline._cli.log_options import LogFlagsWithRate
-
-if TYPE_CHECKING:
-    from torqline._jobs.torques.job import TorqueJob, TorqueRecord
-    from torqline._log.log import Log
 
 _NAME = "{name}"
 _OUTPUT_HELP = (
@@ -57,7 +52,8 @@ def command(
 ) -> None:
     """Compute the joint torques that a robot needs along a log or a planned motion."""
     from torqline._io.logs.stream import grouped
-    from torqline._jobs.torques.job import TorqueJob, hardest
+    from torqline._jobs.torques.report import Torques, pooled
+    from torqline._jobs.torques.torques import torques
 
     logs = grouped(logs)
     tables, plots = _one_each(output, logs, "-o", ".csv"), _one_each(plot, logs, "--plot", ".png")
@@ -68,97 +64,47 @@ def command(
     if base_columns and not free_floating:
         raise TorqlineError("--base-columns describes a free base. Add --free-floating, or leave it out.")
     arm, wrenches = robot.load_with_wrenches(wrench, free_floating)
-    job = TorqueJob(
-        robot=arm,
-        friction=friction,
-        terms=terms,
-        wrenches=wrenches,
-        free_floating=free_floating,
-        base_columns=base_columns,
-        span=seconds,
-    )
-
-    records: list[TorqueRecord] = []
-    understood, failures, signals = [], {}, touching.columns(arm)
+    results: list[Torques] = []
+    failures, signals = {}, touching.columns(arm)
     for log, table, picture in zip(logs, tables, plots, strict=True):
         try:
             stream = reading.open(log, arm, joints_only=free_floating, span=seconds, signals=signals)
-            job = replace(job, support=touching.support(arm, stream, wrenches, free_floating))
-            records.append(compute(job, stream, inputs, table, picture, outline=report is not None))
+            support = touching.support(arm, stream, wrenches, free_floating)
+            with common.progress(f"Computing {stream.name}") as stream.on_progress:
+                result = torques(
+                    arm,
+                    stream,
+                    friction=friction,
+                    terms=terms,
+                    wrenches=wrenches,
+                    contacts=support,
+                    span=seconds,
+                    free_floating=free_floating,
+                    base_columns=base_columns,
+                    output=table,
+                    keep="plot" if picture or report else "summary",
+                )
+            common.wrote(table)
+            if picture is not None:
+                result.plot(picture)
+                common.wrote(picture)
+            results = [pooled([*results, result], {})]
         except TorqlineError as error:
             if len(logs) == 1:
                 raise
             note(f"error: {error}")
             failures[log] = str(error)
-            continue
-        understood.append(stream.summary)
-        if len(records) > 1:  # the report draws one log, so memory does not grow with their number
-            drawn = hardest(records)
-            for record in records:
-                record.outlines = record.outlines if record is drawn else {}
-    if records:
-        given = {"Logs" if len(logs) > 1 else "Log": "\n".join(understood)}
-        given |= {"Span (s)": span or "", "Wrenches": "; ".join(wrench or ())} | touching.describe()
-        present(job, records, robot.describe(job.robot) | given, report, json, failures)
+    if results:
+        given = {"Span (s)": span or "", "Wrenches": "; ".join(wrench or ())} | touching.describe()
+        emit(
+            pooled(results, failures),
+            report=report,
+            json=json,
+            inputs=robot.describe(arm) | given,
+            judge=False,
+        )
     if failures:
         raise TorqlineError(f"{len(failures)} of {len(logs)} logs gave no result: {', '.join(failures)}.")
-
-
-def compute(
-    job: TorqueJob,
-    stream: Log,
-    inputs: Sequence[str],
-    table: str | None,
-    plot: str | None,
-    *,
-    outline: bool,
-) -> TorqueRecord:
-    """Runs one log, and writes its table and its plot."""
-    from torqline._io.tables import table_writer
-    from torqline._jobs.torques.job import in_background
-
-    with ExitStack() as stack:
-        write: Callable[..., None] | None = None
-        if table is not None:
-            write = stack.enter_context(table_writer(table, job.columns, inputs)).write
-            if table != common.STANDARD_OUTPUT:  # a thread stuck on a pipe would not heed Ctrl-C
-                write = stack.enter_context(in_background(write))
-        stream.on_progress = stack.enter_context(common.progress(f"Computing {stream.name}"))
-        record = job.run(stream, write, outline=outline or plot is not None)
-    common.wrote(table)
-    if plot is not None:
-        from torqline._jobs.torques.report import figure
-        from torqline._report.plots import save
-
-        save(figure(record, job), plot, inputs)
-        common.wrote(plot)
-    return record
-
-
-def present(
-    job: TorqueJob,
-    records: Sequence[TorqueRecord],
-    given: Mapping[str, str],
-    report: str | None,
-    json: bool,
-    failures: Mapping[str, str],
-) -> None:
-    """Writes the report and prints the summary."""
-    from torqline._jobs.torques import report as views
-    from torqline._jobs.torques.job import TorqueRecord
-
-    pool, warnings = TorqueRecord.pooled(records), common.warnings_given()
-    if report is not None:
-        left_out = [f"Left out: {message}" for message in failures.values()]
-        views.page(records, job, given, [*left_out, *warnings]).save(report)
-        common.wrote(report)
-    if json:
-        logs = [{"log": record.name, **views.summary(record)} for record in records]
-        extra = {"friction": job.friction, "logs": logs, "failed_logs": failures}
-        extra["warnings"] = [*warnings, *(fault.text for fault in pool.faults)]
-        common.show_json({"robot": job.robot.name, **views.summary(pool), **extra})
-    else:
-        common.show(*views.tables(records), views.verdict(pool).text, *views.findings(pool))
 
 
 def _one_each(pattern: str | None, logs: Sequence[str], flag: str, suffix: str) -> list[str | None]:

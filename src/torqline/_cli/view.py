@@ -46,8 +46,7 @@ def command(
             'the viewer needs Viser. Install it with: pip install ".[view]" (in the Torqline checkout).'
         )
     from torqline._jobs.left_out import left_out
-    from torqline._jobs.torques.job import TorqueJob
-    from torqline._jobs.viewing.usage import recorded
+    from torqline._jobs.torques.torques import torques
     from torqline._jobs.viewing.viewer import Player, Poser, Viewer, serving
 
     if motion is None and (span or touching != ContactFlags() or reading != LogFlagsWithRate()):
@@ -64,8 +63,9 @@ def command(
     else:
         stream = reading.open(motion, arm, span=seconds, signals=touching.columns(arm))
         support = touching.support(arm, stream, wrenches, free_floating=False)
-        job = TorqueJob(robot=arm, friction=friction, wrenches=wrenches, support=support, span=seconds)
-        rows, tau, notes = recorded(job, stream)
+        result = torques(arm, stream, friction=friction, wrenches=wrenches, contacts=support, span=seconds)
+        notes, rows = str(result).splitlines(), stream.read()
+        rows = rows[int((rows.t < result.t[0]).sum()) :][: len(result.t)]
     for text in notes:
         note(text)
     notes += common.warnings_given()
@@ -74,7 +74,7 @@ def command(
         if motion is None:
             viewer = Poser(server, arm, shapes, notes, wrenches, friction)
         else:
-            viewer = Player(server, arm, shapes, notes, rows, tau)
+            viewer = Player(server, arm, shapes, notes, rows, result.tau, friction)
         common.show(f"Open {viewer.url} in a browser on this machine. Ctrl-C stops the viewer.")
         sys.stdout.flush()
         if open_browser:

@@ -7,7 +7,7 @@ import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._model.coordinates import coordinates
-from torqline._model.model import SINGLE_AXIS, Mimic, Model
+from torqline._model.model import Mimic, Model
 
 
 class Limits(NamedTuple):
@@ -33,7 +33,7 @@ def limits_of(model: Model) -> Limits:
     velocity, acceleration = np.full((2, len(in_v)), math.inf)
     for joint in model.moving_joints:
         rule = joint.mimic or Mimic(joint.name)
-        if joint.kind not in SINGLE_AXIS or not rule.multiplier or rule.leader not in in_q:
+        if not joint.type.single_axis or not rule.multiplier or rule.leader not in in_q:
             continue
         i, j, gain = in_q[rule.leader], in_v[rule.leader], abs(rule.multiplier)
         ends = (

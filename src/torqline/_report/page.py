@@ -1,22 +1,24 @@
 """The report: one self-contained, printable HTML page. Every string is shown as text, never as markup."""
 
+from __future__ import annotations
+
 import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
-
-import jinja2
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
 from torqline._base.files import PathLike, replacing
 from torqline._base.version import __version__
-from torqline._report.plots import svg
 from torqline._report.tables import Status, Table, cell_text, printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """Its parts in the order of reading. Empty parts are left out."""
+    """Its parts in the order of reading. Empty parts are left out. The terminal shows tables, verdict and findings."""
 
     title: str
     verdict: str  # one sentence
@@ -25,10 +27,15 @@ class Page:
     warnings: Sequence[str] = ()
     plots: Mapping[str, Figure] = field(default_factory=dict)  # by caption
     tables: Sequence[Table] = ()
+    details: Sequence[Table] = ()  # too long for the terminal
     inputs: Mapping[str, str] = field(default_factory=dict)  # by label
     assumptions: Sequence[str] = ()
 
     def html(self) -> str:
+        import jinja2  # a command that writes no page loads neither
+
+        from torqline._report.plots import svg
+
         environment = jinja2.Environment(
             autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )

@@ -226,7 +226,7 @@ def test_a_ball_joint_has_its_range():
     robot = tq.load(
         on("j1", 'actuatorfrcrange="-99 99"', body('<joint name="ball" type="ball" range="0 0.5"/>'))
     )
-    for angle, verdict in ((0.49, "pass"), (0.51, "not checked")):
+    for angle, verdict in ((0.49, "pass"), (0.51, "fail")):
         q, rest = robot.integrate(robot.neutral, [0, 0, 0.6, 0, 0.8], [angle, angle]), np.zeros((2, 5))
         assert tq.size(robot, tq.Trajectory([0, 1], q, rest, rest), payload_frame="tool").verdict == verdict
 

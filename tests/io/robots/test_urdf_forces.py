@@ -66,7 +66,7 @@ def test_the_command_counts_them_with_no_flag(robot, log, peak, cases):
 
 def test_a_plan_keeps_to_ros2_controls_limits(cases):
     robot, motion = cases / "faults/command_limits.urdf", cases / "faults/far.toml"
-    assert "leaves its range of travel" in torqline("plan", robot, motion, "--fastest", status=1).stdout
+    assert "leaves its range of -1 to 1" in torqline("plan", robot, motion, "--fastest", status=1).stdout
     (joint,) = read_model(robot).joints
     assert (joint.lower, joint.upper, joint.velocity_limit, joint.effort_limit) == (-1, 1, 1, 10)
 

@@ -9,7 +9,7 @@ from support.drives import RPM, load, phases, slide
 
 import torqline as tq
 from torqline._jobs.sizing import rows
-from torqline._jobs.sizing.motor import heat_steps, periodic_rise
+from torqline._limits.motor import heat_steps, periodic_rise
 from torqline._model.drives import Motor
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")

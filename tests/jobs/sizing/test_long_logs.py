@@ -9,7 +9,6 @@ from support.legged import GO2, PAWS, STANDING, floating
 
 import torqline as tq
 from torqline._io.logs.stream import open_log
-from torqline._jobs.sizing import report
 
 pytestmark = pytest.mark.filterwarnings("ignore:illustrative", "ignore:.*load_coefficient")
 
@@ -83,8 +82,8 @@ def test_pieces_give_the_figures_of_the_whole(robot, options):
         for rows in (len(t), 450)
     )
     assert whole.verdict == "pass" and whole.max_payload and whole.supply
-    expected = dict(leaves(report.summary(whole)))
-    for path, value in leaves(report.summary(pieces)):
+    expected = dict(leaves(whole.summary()))
+    for path, value in leaves(pieces.summary()):
         assert getattr(value, "expected", value) == expected[path], path
     for ours, theirs in ((pieces, whole), (pieces.drives["joint1"], whole.drives["joint1"])):
         np.testing.assert_allclose([ours.torque, ours.speed], [theirs.torque, theirs.speed], atol=1e-10)

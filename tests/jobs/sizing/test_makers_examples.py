@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from support.drives import RPM, load, phases, slide
 
 import torqline as tq
-from torqline._jobs.sizing import motor
+from torqline._limits import motor
 from torqline._model.drives import Motor
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")

@@ -7,7 +7,6 @@ from support.cli import torqline
 
 import torqline as tq
 from torqline._io.logs.stream import open_log
-from torqline._jobs.torques.job import TorqueJob
 
 BASE, WHEEL = 6.0, 2.0  # kg·m² about the common axis
 REDUCED = BASE * WHEEL / (BASE + WHEEL)
@@ -64,11 +63,9 @@ def test_the_drift_carries_across_chunks_but_not_across_a_gap(chunk_rows):
         joints_only=True,
         chunk_rows=chunk_rows,
     )
-    blocks = []
-    job = TorqueJob(robot=robot, free_floating=True, base_columns=True)
     with pytest.warns(tq.TorqlineWarning, match="unknown after the gap before 0.75 s"):
-        job.run(log, lambda *parts: blocks.append(np.column_stack(parts)), outline=False)
-    table = np.vstack(blocks)
+        result = tq.torques(robot, log, free_floating=True, base_columns=True)
+    table = np.column_stack([*result.table.values()])
     np.testing.assert_allclose(table[:, 1], (REDUCED + 0.1) * whole.a[:, 0], atol=1e-12)
     np.testing.assert_allclose(table[:150, -1], -0.25 * whole.q[:150, 0], atol=1e-9)
     assert np.isnan(table[150:, -1]).all()

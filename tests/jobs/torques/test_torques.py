@@ -11,10 +11,10 @@ from support.cli import torqline
 
 import torqline as tq
 from torqline._io.logs.stream import open_log
-from torqline._jobs.torques.job import TERMS, TorqueJob
 
 PNG = b"\x89PNG"
 G = 9.81
+TERMS = ("inertial", "coriolis", "gravity", "friction", "external")
 
 
 @pytest.fixture(autouse=True)
@@ -130,7 +130,7 @@ def test_the_terms_of_a_steady_sweep():
     table = pl.read_csv("out.csv")
     for joint in ("joint1", "joint2"):
         np.testing.assert_allclose(
-            sum(table[f"{joint}.{x}"] for x in TERMS[:-1]), table[f"{joint}.effort"], atol=1e-12
+            sum(table[f"{joint}.{x}"] for x in TERMS), table[f"{joint}.effort"], atol=1e-12
         )
     np.testing.assert_allclose(table["joint1.gravity"], table["joint1.effort"], atol=1e-12)
     np.testing.assert_allclose(table["joint2.coriolis"], 0.353553, atol=1e-6)
@@ -177,6 +177,7 @@ def test_friction_counts_unless_left_out(tmp_path):
     assert [figures(run, "peak_torque")[0] for run in runs] == pytest.approx([0, 6, 6], abs=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:the motion")
 @pytest.mark.parametrize("chunk_rows", [1, 7, 64])
 def test_chunks_give_the_same_as_one_pass(chunk_rows):
     rng = np.random.default_rng(0)
@@ -184,16 +185,16 @@ def test_chunks_give_the_same_as_one_pass(chunk_rows):
     q, v, a, tau = rng.normal(size=(4, 150, 2))
     tau[40:60, 0] = np.nan
     motion = tq.Trajectory(t, q, v, a, tau, gaps=(21, 64, 100))
-    job = TorqueJob(robot=robot, span=(t[3], t[140]))
     whole, parts = (
-        job.run(open_log(motion, robot, chunk_rows=n), None, outline=True) for n in (999, chunk_rows)
+        tq.torques(robot, open_log(motion, robot, chunk_rows=n), span=(t[3], t[140])).summary()
+        for n in (999, chunk_rows)
     )
-    assert whole.total.rows == parts.total.rows == 138
-    assert parts.total.duration == pytest.approx(t[140] - t[3] - sum(t[i] - t[i - 1] for i in motion.gaps))
-    np.testing.assert_allclose(parts.total.peak, whole.total.peak, rtol=1e-12)
-    np.testing.assert_array_equal(parts.total.peak_time, whole.total.peak_time)
-    for series in ("total", "error", "measured"):
-        np.testing.assert_allclose(parts.rms(series), whole.rms(series), rtol=1e-12)
+    assert whole["rows"] == parts["rows"] == 138
+    assert parts["duration"] == pytest.approx(t[140] - t[3] - sum(t[i] - t[i - 1] for i in motion.gaps))
+    for name, joint in whole["joints"].items():
+        assert parts["joints"][name]["peak_time"] == joint["peak_time"]
+        for key in ("peak_torque", "rms_torque", "rms_error", "rms_measured"):
+            assert parts["joints"][name][key] == pytest.approx(joint[key], rel=1e-12)
 
 
 def test_many_logs(tmp_path):
@@ -259,7 +260,7 @@ def test_torques_that_overflow_are_refused():
     robot = tq.load("two-link")
     motion = tq.Trajectory([0, 1], [[0, 1]] * 2, [[0, 0], [1e200, 0]], [[0, 0]] * 2)
     with pytest.raises(tq.TorqlineError, match="at 1 s are not finite"):
-        TorqueJob(robot=robot).run(open_log(motion, robot), None, outline=False)
+        tq.torques(robot, motion)
 
 
 def test_the_demo_needs_no_files_and_its_hints_work(tmp_path):

@@ -21,6 +21,7 @@ from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.left_out import warn_if_left_out
 from torqline._jobs.measurements import root_mean_square
 from torqline._jobs.poses import LEAST_MARGIN
+from torqline._limits.checks import usage
 from torqline._model.limits import limits_of
 from torqline._model.transmission import direction
 from torqline._robot.arguments import checked_robot
@@ -204,7 +205,7 @@ class _Room:
         torques = self.robot.inverse_dynamics(q, v, a, friction=True)
         extremes = np.transpose([torques.min(axis=0), torques.max(axis=0)])
         pairs = zip(model_of(self.robot).independent_joints, extremes, strict=True)
-        return np.nan_to_num([joint.effort_usage(x).max() for joint, x in pairs])
+        return np.nan_to_num([usage(x, *joint.effort_bounds).max() for joint, x in pairs], posinf=2.0)
 
     def within_efforts(self, waves: Array, weights: Array) -> Array:
         """The weights, filled and then shrunk until every torque is within its share of the limit."""

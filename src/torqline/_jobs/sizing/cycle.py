@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from torqline._base.numbers import Array
 from torqline._jobs.sizing.drive_checks import size_drive
-from torqline._jobs.sizing.duty import Duty, Review, Terms, peak
-from torqline._jobs.sizing.limits import motion_checks, torque_check
-from torqline._jobs.sizing.piece import FrictionMemory, Gearing, Piece, Timing
 from torqline._jobs.sizing.reach import Extremes, Reach
-from torqline._jobs.sizing.results import Check, DriveSizing, with_checks
-from torqline._jobs.sizing.review import with_review_loads
+from torqline._jobs.sizing.results import DriveSizing, with_checks
 from torqline._jobs.sizing.rows import Chunk, Rows
 from torqline._jobs.sizing.spool import Spool
 from torqline._jobs.space.recoil import recoil
-from torqline._jobs.torques.balance import Balance
+from torqline._jobs.torques.balance import Balance, Loads
 from torqline._jobs.torques.support import Support
+from torqline._limits.checks import Check
+from torqline._limits.duty import Duty, Review, Terms
+from torqline._limits.evaluator import Evaluator, torque_check
+from torqline._limits.piece import FrictionMemory, Gearing, Piece, Timing
+from torqline._limits.reductions import Scope
+from torqline._limits.review import with_review_loads
 from torqline._model.coordinates import Coordinate
 from torqline._model.drives import Drive
-from torqline._model.model import Mimic, Model
-from torqline._robot.along import inertias_along
+from torqline._model.model import Model
 from torqline._robot.assembling import check_assembly
 from torqline._robot.robot import Robot
 
@@ -70,13 +70,16 @@ class Cycle:
 
     def pieces(self) -> Iterable[Piece]:
         """In order. Ask each for its torque or duties before the next, since friction can have a state."""
+        return (piece for piece, _ in self._supported())
+
+    def _supported(self) -> Iterable[tuple[Piece, Loads | None]]:
         return self._whole if self.rows and self.rows.is_whole else self._pass()
 
     @cached_property
-    def _whole(self) -> list[Piece]:
+    def _whole(self) -> list[tuple[Piece, Loads | None]]:
         return list(self._pass())
 
-    def _pass(self) -> Iterator[Piece]:
+    def _pass(self) -> Iterator[tuple[Piece, Loads | None]]:
         memory = FrictionMemory(self.robot)
         previous = None
         for chunk in self.rows or ():
@@ -84,7 +87,8 @@ class Cycle:
             previous = chunk.motion.q[-1]
             yield self._piece(chunk, memory)
 
-    def _piece(self, chunk: Chunk, memory: FrictionMemory) -> Piece:
+    def _piece(self, chunk: Chunk, memory: FrictionMemory) -> tuple[Piece, Loads | None]:
+        """With how the contacts fare. The piece's wrenches have their forces."""
         rows, motion = self.rows, chunk.motion
         assert rows
         q, v, a = motion.q, self.pace * motion.v, self.pace**2 * motion.a
@@ -95,15 +99,14 @@ class Cycle:
         shares = chunk.seconds / rows.seconds if rows.seconds else np.full(len(motion), 1 / rows.count)
         stride = math.ceil(rows.count / _INERTIA_POSES)
         t, sampled = (motion.t - rows.start) / self.pace, slice(-chunk.first % stride, None, stride)
-        timing = Timing(t, motion.gaps, chunk.seconds / self.pace, shares, sampled, memory)
-        wrenches, inertias = rows.wrenches_in(chunk), inertias_along(self.gearing.model, motion)
-        piece = Piece(
-            self.gearing, q, v, a, wrenches, inertias, timing=timing, free_floating=self.free_floating
-        )
-        if not self.support:
-            return piece
-        loads = self.support.loads(self.robot, motion.t, q, v, a, wrenches, inertias)
-        return replace(piece, wrenches=loads.wrenches, support=loads)
+        timing = Timing(t, motion.gaps, memory, chunk.seconds / self.pace, shares, sampled)
+        piece = Piece.of(self.gearing, motion, memory, q=q, v=v, a=a, timing=timing)
+        wrenches, loads = rows.wrenches_in(chunk), None
+        if self.support:
+            loads = self.support.loads(self.robot, motion.t, q, v, a, wrenches, piece.inertias)
+        return replace(
+            piece, wrenches=loads.wrenches if loads else wrenches, free_floating=self.free_floating
+        ), loads
 
     @cached_property
     def balance(self) -> Balance | None:
@@ -111,28 +114,28 @@ class Cycle:
         if not (self.support and self.rows):
             return None
         balance = self.support.balance()
-        for chunk, piece in zip(self.rows, self.pieces(), strict=True):
-            assert piece.support
-            balance.add(chunk.motion.t, piece.support)
+        for chunk, (_, loads) in zip(self.rows, self._supported(), strict=True):
+            assert loads
+            balance.add(chunk.motion.t, loads)
         return balance
 
     @cached_property
     def duties(self) -> list[Iterable[Duty]]:
         """For each drive, its duty in each piece. They can be read any number of times."""
         if self.rows and self.rows.is_whole:
-            return [[duty] for duty in with_review_loads(self._whole[0], self._whole[0].duties)]
+            return [[duty] for duty in with_review_loads(self._whole[0][0])]
         # They get a copy, since a ring of references would keep the files until the next collection.
         spooled = [_Spooled(replace(self), index) for index in range(len(self.gearing.model.drives))]
         for piece in self.pieces() if spooled else ():
-            for x, duty in zip(spooled, with_review_loads(piece, piece.duties), strict=True):
+            for x, duty in zip(spooled, with_review_loads(piece), strict=True):
                 x.duties.append(replace(duty, review=None))
         return list(spooled)
 
     def review(self, number: int, index: int) -> Review | None:
         """Of one piece and one drive."""
         assert self.rows
-        piece = self._piece(self.rows[number], FrictionMemory(self.robot))
-        return with_review_loads(piece, piece.duties)[index].review
+        piece, _ = self._piece(self.rows[number], FrictionMemory(self.robot))
+        return with_review_loads(piece)[index].review
 
     def sized(self, drive: Drive, index: int) -> DriveSizing:
         """How `drive` would fare in the place of the robot's drive of this index."""
@@ -159,52 +162,32 @@ class Cycle:
         return [self.sized(drive, index) for index, drive in enumerate(self.gearing.model.drives)]
 
     @cached_property
+    def _by_axis(self) -> dict[str | None, dict[str, Check]]:
+        """The checks of the joints and tendons. Under None are those that belong to no axis."""
+        groups: dict[str | None, dict[str, Check]] = {
+            name: {} for name in [None, *(x.name for x in self.axes)]
+        }
+        for part in Evaluator(self.terms, self.pieces(), Scope.CYCLE).parts:
+            owner = part.load.owner if part.load.owner in groups else None
+            suffix = "" if part.load.name == owner else f" of {part.load.name}"
+            groups[owner] |= {name + suffix: check for name, check in part.checks().items()}
+        return groups
+
+    @cached_property
     def joint_checks(self) -> list[dict[str, Check]]:
         """For each axis, against its joint's own limits and those of the joints that mimic it."""
-        checks = self._along_the_motion() if self.rows else [{} for _ in self.axes]
+        checks = [self._by_axis[axis.name] for axis in self.axes]
         if self.reach:
             checks = [own | more for own, more in zip(checks, self.reach.joint_checks, strict=True)]
         return checks
 
-    def _along_the_motion(self) -> list[dict[str, Check]]:
-        checks: list[dict[str, Check]] = [{} for _ in self.axes]
-        ends: list[Array] = []  # the lowest and highest torques of each piece
-        last: list[Array] = []  # the row before the piece, since jerk needs two
-        for piece in self.pieces():
-            assert piece.timing
-            ends += [piece.torque.min(axis=0), piece.torque.max(axis=0)]
-            series, gaps = [piece.timing.t, piece.speed, piece.acceleration], piece.timing.gaps
-            if last:
-                series = [np.concatenate(pair) for pair in zip(last, series, strict=True)]
-                gaps = tuple(row + 1 for row in gaps)
-            last = [x[-1:] for x in series]
-            for index, name, check in self._motion_checks(*series, gaps=gaps):
-                known = checks[index].get(name)
-                if known is None or known.demand is None or (check.demand or 0.0) > known.demand:
-                    checks[index][name] = check
-        torques = self.terms.safety_factor * np.transpose(ends)
-        return [
-            {"joint_torque": torque_check(axis, torque)} | own
-            for axis, torque, own in zip(self.axes, torques, checks, strict=True)
-        ]
-
-    def _motion_checks(self, *series: Array, gaps: tuple[int, ...]) -> Iterator[tuple[int, str, Check]]:
-        t, speed, acceleration = series
-        for index, axis in enumerate(self.axes):
-            if not axis.velocity_limit:
-                unlimited = Check(axis.name, "joint_speed", axis.speed_unit, peak(speed[:, index]), None)
-                yield index, unlimited.name, unlimited
-        column = {axis.name: index for index, axis in enumerate(self.axes)}
-        for joint in self.gearing.model.moving_joints:
-            mimic = joint.mimic or Mimic(joint.name)
-            if mimic.leader in column:
-                index, suffix = column[mimic.leader], f" of {joint.name}" if joint.mimic else ""
-                v, a = (mimic.multiplier * x[:, index] for x in (speed, acceleration))
-                yield from ((index, x.name + suffix, x) for x in motion_checks(joint, t, v, a, gaps))
+    @property
+    def passive_checks(self) -> dict[str, Check]:
+        return self._by_axis[None]
 
     @property
     def checks(self) -> list[Check]:
-        groups = (*self.joint_checks, *(drive.checks for drive in self.drives))
+        groups = (*self.joint_checks, *(drive.checks for drive in self.drives), self.passive_checks)
         return [check for group in groups for check in group.values()]
 
 

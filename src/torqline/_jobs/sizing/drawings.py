@@ -10,10 +10,11 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.results import Flags, Path, PayloadDiagram, Sizing, limit_text
-from torqline._jobs.sizing.wording import rounded, rounded_down
+from torqline._jobs.sizing.results import Flags, Path, PayloadDiagram, Sizing
 from torqline._jobs.sizing.workspace_report import curves
+from torqline._limits.checks import limit_text
 from torqline._model.coordinates import coordinates
+from torqline._report.checks import rounded, rounded_down
 from torqline._report.plots import COLOURS, GREY, INK, RED, label, legend, panels
 from torqline._report.sticks import round_length, stick_figure, view_of
 from torqline._report.tables import percent_text

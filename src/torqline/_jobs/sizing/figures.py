@@ -9,11 +9,11 @@ import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.duty import motor_series
-from torqline._jobs.sizing.instants import instants
-from torqline._jobs.sizing.piece import Piece
 from torqline._jobs.sizing.results import Path
 from torqline._jobs.sizing.spool import Series
+from torqline._limits.duty import motor_series
+from torqline._limits.evaluator import demands
+from torqline._limits.piece import Piece
 from torqline._model.model import Joint
 
 _PATH_ROWS = 1500
@@ -37,7 +37,7 @@ class Figures:
             self._add_path(piece)
 
     def _add(self, piece: Piece) -> None:
-        assert piece.timing
+        assert piece.timing and piece.timing.shares is not None and piece.timing.seconds is not None
         torque, speed, shares, seconds = piece.torque, piece.speed, piece.timing.shares, piece.timing.seconds
         delivered, absorbed = (np.maximum(sign * torque * speed, 0.0) for sign in (1, -1))
         peaks = {
@@ -81,9 +81,7 @@ class Figures:
     def _add_path(self, piece: Piece) -> None:
         assert piece.timing and self._cycle.rows
         count = len(piece.q)
-        limits = [
-            x for x in instants(piece, self._cycle.terms) if (x.lowest, x.highest) != (-math.inf, math.inf)
-        ]
+        limits = demands(piece, self._cycle.terms)
         usage, nearest = np.full(count, -1.0), np.zeros(count, int)
         for index, limit in enumerate(limits):
             own = limit.usage
@@ -132,7 +130,7 @@ def _bearing_loads(joint: Joint, load: Array) -> tuple[float, float, float]:
     if len(joint.velocity_names) > 1:
         return math.nan, math.nan, math.nan
     force, moment = load[:, :3], load[:, 3:]
-    tilting = moment if joint.kind == "prismatic" else np.cross(moment, joint.axis)
+    tilting = moment if joint.type.slides else np.cross(moment, joint.axis)
     return (
         _longest(np.cross(force, joint.axis)),
         float(np.abs(force @ np.array(joint.axis)).max()),

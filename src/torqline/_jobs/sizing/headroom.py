@@ -6,8 +6,8 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.results import Check, binding
 from torqline._jobs.sizing.threshold import Headroom, Trial, climb, narrow
+from torqline._limits.checks import Check, RangeCheck, binding, failures
 
 _HEAVIEST = 1e7  # kg; what holds for this much is not limited
 _FASTEST, _SLOWEST = 1e4, 1e-4
@@ -36,6 +36,8 @@ def max_speedup(cycle: Cycle) -> Headroom:
     trial = Trial(1.0, cycle.checks)
     if not trial.failure:
         return climb(checks, trial, 2.0, _FASTEST)
+    if outside := [x for x in failures(cycle.checks) if isinstance(x, RangeCheck)]:  # at any pace
+        return None, outside[0]
     while trial.value > _SLOWEST:
         slower = Trial(trial.value / 2, checks(trial.value / 2))
         if not slower.failure:

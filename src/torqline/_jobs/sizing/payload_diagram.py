@@ -12,12 +12,13 @@ from dataclasses import replace
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.duty import Duty
-from torqline._jobs.sizing.piece import Piece
 from torqline._jobs.sizing.reach import Reach, tilting_moments
-from torqline._jobs.sizing.results import Check, PayloadDiagram
-from torqline._jobs.sizing.search import Box, Indices, best_samples, summits
+from torqline._jobs.sizing.results import PayloadDiagram
+from torqline._jobs.sizing.search import Box, Indices, best_samples, maxima
 from torqline._jobs.sizing.threshold import Trial, climb
+from torqline._limits.checks import Check
+from torqline._limits.duty import Duty
+from torqline._limits.piece import Piece
 from torqline._model.geometry import Inertia, vector3
 from torqline._robot.along import inertias_along
 from torqline._robot.robot import Robot, model_of
@@ -26,7 +27,7 @@ from torqline._trajectory.trajectory import Trajectory
 _SAMPLES, _CLIMBS = 4096, 3  # for each centre of mass
 _OFFSETS = 10
 _LONGEST = 0.35  # of the reach, before it is rounded up
-_UNFELT = 1e-12  # 1 / kg; a part that a payload loads less than this sets no limit
+_NEGLIGIBLE = 1e-12  # 1 / kg; a part that a payload loads less than this sets no limit
 _STRONGEST = 1e12  # N·m or N; a drive that gives this much has no limit
 
 
@@ -48,7 +49,7 @@ def payload_diagram(reach: Reach, frame: str, com: Array) -> tuple[PayloadDiagra
     masses, limited_by = {}, {}
     for index, axis in enumerate("xyz"):
         curve = np.column_stack([loads[:, 1], either_way[:, index]])
-        masses[axis] = np.array([1 / x if x > _UNFELT else math.inf for x in curve.max(axis=0)])
+        masses[axis] = np.array([1 / x if x > _NEGLIGIBLE else math.inf for x in curve.max(axis=0)])
         binds = zip(curve.argmax(axis=0), masses[axis], strict=True)
         limited_by[axis] = tuple(parts[part] if mass < math.inf else None for part, mass in binds)
     return PayloadDiagram(frame, offsets, masses, limited_by), [points[0] for points, _ in found]
@@ -138,10 +139,10 @@ def _worst(reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array) -
         found = loads(np.tile(points, (len(centres), 1)), np.repeat(centres, len(points)))
         return found.reshape(-1, len(centres), len(points))
 
-    # First each part's own summits, for the centres at the ends of the axes: one part's would hide another's.
+    # First each part's own maxima, for the centres at the ends of the axes: one part's would hide another's.
     ends = np.r_[0, 1 + _OFFSETS : count : _OFFSETS]
     some = np.vstack([seeds, box.sample(np.random.default_rng(0), 64)])
-    felt = box.values(lambda x: each(x, ends), some).max(axis=(1, 2)) > _UNFELT
+    felt = box.values(lambda x: each(x, ends), some).max(axis=(1, 2)) > _NEGLIGIBLE
     if not len(parts := np.flatnonzero(felt)):
         return np.tile(seeds[0], (count, 1)), np.zeros((len(felt), count))
 
@@ -156,7 +157,7 @@ def _worst(reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array) -
         return np.asarray(points[np.argsort(-heights, axis=1)[:, :_CLIMBS]])
 
     starts = np.hstack([best_samples(at_ends, box, _SAMPLES, _CLIMBS), best(seeds, at_ends(seeds))])
-    points, _ = summits(of_one, box, starts)
+    points, _ = maxima(of_one, box, starts)
     starts = best(points, each(points, np.arange(count)).max(axis=0))
-    points, _ = summits(lambda x, which: loads(x, which).max(axis=0), box, starts)
+    points, _ = maxima(lambda x, which: loads(x, which).max(axis=0), box, starts)
     return points, loads(points, np.arange(count))

@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.motor import motor_constants, winding_resistances
-from torqline._jobs.sizing.results import RPM, Check, DriveSizing, JointSizing, Sizing, limit_text
+from torqline._jobs.sizing.results import DriveSizing, JointSizing, Sizing
 from torqline._jobs.sizing.spool import in_blocks
+from torqline._limits.checks import RPM, Check, limit_text
+from torqline._limits.motor import motor_constants, winding_resistances
 from torqline._model.coordinates import coordinates
 from torqline._model.drives import Motor
 from torqline._report.outline import Outline, extreme_rows

@@ -13,14 +13,17 @@ import numpy as np
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.drive_checks import size_drive
-from torqline._jobs.sizing.duty import INSTANT, Duty, Terms, gear_ratio, instant_limits, peak
-from torqline._jobs.sizing.limits import torque_check
-from torqline._jobs.sizing.piece import Gearing, Piece
 from torqline._jobs.sizing.region import Region
-from torqline._jobs.sizing.results import HOLDING, WORKSPACE, Check, DriveSizing, with_checks
-from torqline._jobs.sizing.review import tilting
-from torqline._jobs.sizing.search import Box, best_samples, summits
-from torqline._model.drives import Drive
+from torqline._jobs.sizing.results import DriveSizing, with_checks
+from torqline._jobs.sizing.search import Box, best_samples, maxima
+from torqline._limits.checks import HOLDING, WORKSPACE, Check
+from torqline._limits.duty import Duty, Terms, gear_ratio, peak
+from torqline._limits.evaluator import demands, torque_check
+from torqline._limits.piece import Gearing, Piece
+from torqline._limits.reductions import Scope
+from torqline._limits.review import tilting
+from torqline._limits.table import DRIVE_LIMITS, SPEED_UNITS, TILTING
+from torqline._model.drives import FEED_KINDS, Drive
 from torqline._robot.robot import Robot
 
 
@@ -34,7 +37,13 @@ THOROUGH, AGAIN, QUICK = Effort(2_000_000, 12), Effort(2**15, 4), Effort(2**12, 
 _MOST_ENTRIES = 2**24  # of all the samples of a search, so a robot with many joints gets fewer
 _LOOPS_COST = 32  # a sample of a robot with loops, over one of a tree
 _HELD = ("motor_rms_torque", "temperature_rise")  # with the limits of an instant, they bound standing still
-_OF_MOTION = ("rad/s", "m/s")  # the units of the limits that standing still cannot reach
+# The bearings have a search of their own.
+_INSTANT = {
+    x.name.format(feed=kind)
+    for x in DRIVE_LIMITS
+    for kind in FEED_KINDS
+    if x.reduction.scope == Scope.INSTANT
+} - {TILTING}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +71,17 @@ def find_extremes(
     gearing = region.gearing(robot)
     drives, coupled = gearing.model.drives, (gearing.matrix != 0).sum(axis=1) > 1
     # Elsewhere, the state that is worst for a gear is so for its motor too: it is at full speed and acceleration.
-    irregular = coupled | (gearing.model.closure is not None)
+    irregular = {drives[k].name for k in np.flatnonzero(coupled | (gearing.model.closure is not None))}
 
     def holding(piece: Piece) -> Array:
         return _both_ways([*piece.torque.T, *(piece.duties[k].torque for k in np.flatnonzero(coupled))])
 
     def moving(piece: Piece) -> Array:
-        at_motors = (instant_limits(drives[k], piece.duties[k], terms) for k in np.flatnonzero(irregular))
-        more = (limit.values for limits in at_motors for limit in limits)
+        asked = demands(piece, terms, also=["motor_peak_torque"], but=[TILTING]) if irregular else []
+        more = (x.values for x in asked if x.owner is None and x.part in irregular)
         return _both_ways([*piece.torque.T, *(duty.torque for duty in piece.duties), *more])
 
-    # Each pattern of the rates' signs has its own summits, so there climbs gain more than samples.
+    # Each pattern of the rates' signs has its own maxima, so there climbs gain more than samples.
     in_motion = Effort(effort.samples // 8, 4 * effort.climbs)
     search = partial(_search, region, gearing)
     poses, states = [search(holding, region.poses, effort, known.poses if known else None)], []
@@ -115,7 +124,7 @@ def _search(
     starts = best_samples(at, box, _samples(box, effort), effort.climbs)
     if seeds is not None:
         starts = np.hstack([starts, seeds[box.values(at, seeds).argmax(axis=1), None]])
-    points, heights = summits(lambda x, which: at(x)[which, np.arange(len(x))], box, starts)
+    points, heights = maxima(lambda x, which: at(x)[which, np.arange(len(x))], box, starts)
     if not (np.abs(heights) < 1e100).all():
         raise TorqlineError(
             f"{gearing.robot.name} has no pose within its limits in which the torques are finite. Check the "
@@ -139,8 +148,7 @@ def tilting_moments(piece: Piece) -> dict[int, Array]:
     rated = {
         k: x.gear.bearing_offset for k, x in enumerate(piece.gearing.model.drives) if x.gear.tilting_moment
     }
-    loads = piece.joint_loads.joints if rated else None
-    return {k: x for k, offset in rated.items() if (x := tilting(piece, k, offset, loads)) is not None}
+    return {k: x for k, offset in rated.items() if (x := tilting(piece, k, offset)) is not None}
 
 
 class Reach:
@@ -177,7 +185,7 @@ class Reach:
         sized = self.sized_on(drive, held, self.moving.duties[index] if self.moving else None)
         if not drive.gear.tilting_moment:
             return sized
-        moments = [tilting(x, index, drive.gear.bearing_offset, x.joint_loads.joints) for x in self.pieces]
+        moments = [tilting(x, index, drive.gear.bearing_offset) for x in self.pieces]
         most = max((self.terms.safety_factor * peak(x) for x in moments if x is not None), default=None)
         check = Check(drive.name, f"{WORKSPACE}gear_tilting_moment", "N·m", most, drive.gear.tilting_moment)
         return with_checks(sized, sized.checks | {check.name: check})
@@ -188,7 +196,7 @@ class Reach:
         checks = [
             replace(x, name=HOLDING + x.name)
             for x in sized.checks.values()
-            if x.name in _HELD or (x.name in INSTANT and x.unit not in _OF_MOTION)
+            if x.name in _HELD or (x.name in _INSTANT and x.unit not in SPEED_UNITS)
         ]
         if drive.motor.brake_torque:
             torque = self.terms.safety_factor * peak(held.torque) / gear_ratio(drive)
@@ -198,7 +206,7 @@ class Reach:
         more = ["inertia_ratio"] if held.inertia else []
         more += [x.name for x in sized.checks.values() if x.required]  # a figure that its datasheet lacks
         if moving:
-            sized, more = size_drive(drive, [held, moving], self.terms, unit), [*INSTANT, *more]
+            sized, more = size_drive(drive, [held, moving], self.terms, unit), [*_INSTANT, *more]
         checks += [replace(x, name=WORKSPACE + x.name) for x in sized.checks.values() if x.name in more]
         return with_checks(sized, {x.name: x for x in checks})
 
@@ -207,10 +215,7 @@ class Reach:
         limits, rates, groups = self.gearing.robot.limits, self.extremes.region.rates, []
         for index, axis in enumerate(self.gearing.axes):
             checks = [
-                replace(
-                    torque_check(axis, self.terms.safety_factor * x.torque[:, index]),
-                    name=f"{case}joint_torque",
-                )
+                torque_check(axis, self.terms.safety_factor * x.torque[:, index], f"{case}joint_torque")
                 for case, x in zip((HOLDING, WORKSPACE), self.pieces, strict=False)
             ]
             if rates is not None:

@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from torqline._base.errors import TorqlineError, listed
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, real_array
-from torqline._jobs.sizing.piece import Gearing, Piece
+from torqline._base.options import option
 from torqline._jobs.sizing.rows import Rows, varies
 from torqline._jobs.sizing.search import Box
+from torqline._limits.piece import Gearing, Piece
 from torqline._model.geometry import Inertia
+from torqline._model.model import Joint
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench
 
@@ -91,9 +93,9 @@ def _poses(robot: Robot) -> Box:
         for name in joint.position_names:
             i = model.position_names.index(name)
             travel = upper[i] - lower[i]
-            if joint.kind == "spherical":
+            if joint.type.has_quaternion:
                 lower[i], upper[i] = -1.0, 1.0
-            elif _turns(joint.kind, name):
+            elif _turns(joint, name):
                 # One turn shows all, unless something else winds up with the joint.
                 repeats = joint.name not in tied and model.closure is None
                 if travel == math.inf or (repeats and travel >= math.tau - 1e-9):
@@ -110,8 +112,8 @@ def _poses(robot: Robot) -> Box:
     )
 
 
-def _turns(kind: str, position: str) -> bool:
-    return kind in ("revolute", "continuous") or (kind == "planar" and position.endswith("angle"))
+def _turns(joint: Joint, position: str) -> bool:
+    return joint.type.periodic or position == f"{joint.name}.angle"
 
 
 def check_bounded(robot: Robot) -> None:
@@ -129,8 +131,8 @@ def check_bounded(robot: Robot) -> None:
     if slides := [
         joint.name
         for joint in model.independent_joints
-        if joint.kind != "spherical"
-        and any(endless[x] and not _turns(joint.kind, x) for x in joint.position_names)
+        if not joint.type.has_quaternion
+        and any(endless[x] and not _turns(joint, x) for x in joint.position_names)
     ]:
         raise TorqlineError(
             f"the travel of {listed(slides)} is not stated, so the workspace has no end. State lower and upper "
@@ -144,7 +146,7 @@ def stated_rates(robot: Robot, velocity: ArrayLike | None, acceleration: ArrayLi
         return None
     names, rates = model_of(robot).velocity_names, []
     for kind, given in (("velocity", velocity), ("acceleration", acceleration)):
-        what = f"max_{kind} (--max-{kind})"
+        what = option(f"max_{kind}")
         values = real_array(what, math.inf if given is None else in_order(what, given, names))
         if values.shape not in ((), (1,), (robot.nv,)) or not (values >= 0).all():
             raise TorqlineError(

@@ -2,36 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
-from torqline._jobs.sizing.results import Check, DriveSizing, Sizing, limit_text
+from torqline._jobs.sizing.results import DriveSizing, Sizing
 from torqline._jobs.sizing.review_report import review_assumptions
-from torqline._jobs.sizing.tables import tables as tables
-from torqline._jobs.sizing.wording import FIGURES, STATUS, described, named, rounded, rounded_down
+from torqline._jobs.sizing.tables import tables
 from torqline._jobs.sizing.workspace_report import workspace_assumptions, workspace_findings
-from torqline._report.tables import Mark
+from torqline._limits.checks import Check, limit_text
+from torqline._report.checks import (
+    FIGURES,
+    STATUS,
+    also_exceeded,
+    checks_table,
+    described,
+    exceeded,
+    named,
+    rounded,
+    rounded_down,
+)
+from torqline._report.page import Page
+from torqline._report.result import Result
+from torqline._report.tables import Mark, without_passes
 from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from torqline._report.page import Page
-
-_FAILURES_LISTED = 6
 _NO_ROOM = 1e-4  # of the robot's mass
 
 
-def summary(sizing: Sizing) -> dict[str, Any]:
-    """The JSON form: every field but the series and the robot."""
+@dataclass(frozen=True, eq=False)
+class SizingResult(Sizing, Result):
+    """What `size` returns: the figures of a `Sizing`, with a plot and a report."""
 
-    def figures(result: Sizing | DriveSizing) -> dict[str, Any]:
-        return {field.name: getattr(result, field.name) for field in fields(result) if field.repr}
+    _chosen: bool = field(default=False, repr=False)  # whether the drives come from a catalogue
+    _free_floating: bool = field(default=False, repr=False)
 
-    drives = {name: figures(drive) for name, drive in sizing.drives.items()}
-    contacts = {"contacts": sizing._balance.summary()} if sizing._balance else {}  # noqa: SLF001
-    return {"robot": sizing.robot.name, **figures(sizing), "drives": drives, **contacts}
+    def summary(self) -> dict[str, Any]:
+        """What the command prints with `--json`: every field but the series and the robot."""
+
+        def figures(result: Sizing | DriveSizing) -> dict[str, Any]:
+            return {x.name: getattr(result, x.name) for x in fields(result) if x.repr}
+
+        drives = {name: figures(drive) for name, drive in self.drives.items()}
+        contacts = {"contacts": self._balance.summary()} if self._balance else {}
+        return {"robot": self.robot.name, **figures(self), "drives": drives, **contacts}
+
+    def _page(self) -> Page:
+        headline = verdict(self)
+        note = f"Demands include the safety factor of {self.safety_factor:g} on every torque."
+        checks = checks_table(self.checks, note if self.safety_factor != 1 else "")
+        return Page(
+            title=f"Drive sizing of {self.robot.name}",
+            verdict=headline.text,
+            status=headline.status,
+            findings=findings(self, self._chosen),
+            tables=tables(self),
+            details=[without_passes(checks) if self.unknowns else checks],
+            assumptions=_assumptions(self, self._chosen, self._free_floating),
+        )
+
+    def _figure(self) -> Figure:
+        """The payload diagram if there is one, or else the envelopes, or else the usage."""
+        from torqline._jobs.sizing import drawings, plots
+
+        if self.workspace and self.workspace.payload_diagram:
+            return drawings.payload(self.workspace.payload_diagram)
+        if len(self.t):
+            return plots.envelopes(self)
+        return drawings.worst_poses(self) or plots.usage_map(self, workspace=True)
+
+    def _figures(self) -> Iterator[tuple[str, Figure]]:
+        yield from _plots(self).items()
 
 
 def verdict(sizing: Sizing) -> Mark:
@@ -45,17 +89,14 @@ def verdict(sizing: Sizing) -> Mark:
         if unlimited := [name for name, joint in sizing.joints.items() if joint.binding is None]:
             text += f" Nothing is checked on {', '.join(unlimited)}."
     else:
-        count = sum(check.verdict == "fail" for check in sizing.checks)
-        which = "One limit is exceeded:" if count == 1 else f"{count} limits are exceeded, and most of all"
-        text = f"Fail. {which} {described(worst)}."
+        text = f"Fail. {exceeded(sizing.checks)}"
     is_partial = sizing.verdict == "pass" and sizing.workspace and sizing.workspace.verdict == "fail"
     return Mark(text, "warn" if is_partial else STATUS[sizing.verdict])
 
 
 def findings(sizing: Sizing, chosen: bool) -> list[str]:
     """`chosen` says that the drives come from a catalogue."""
-    failures = sorted((x for x in sizing.checks if x.verdict == "fail"), key=lambda x: -(x.usage or 0))[1:]
-    sentences = [f"Also exceeded: {described(check)}." for check in failures[:_FAILURES_LISTED]]
+    sentences = also_exceeded(sizing.checks, sizing.binding)
     sentences += sizing.unknowns if sizing.verdict == "fail" else sizing.unknowns[1:]
     if (balance := sizing._balance) and balance.sound:  # noqa: SLF001
         sentences += balance.findings()
@@ -124,36 +165,6 @@ def _unchecked(sizing: Sizing) -> str:
             lacking.setdefault(where, []).append(limit_text(name, all(x.unit == "N" for x in checks)))
     phrases = [", ".join(texts) + where for where, texts in lacking.items()]
     return "; ".join([*phrases, *([] if sizing.drives else ["motors and gears"])])
-
-
-def page(
-    sizing: Sizing, inputs: Mapping[str, str], warnings: Sequence[str], *, chosen: bool, free_floating: bool
-) -> Page:
-    from torqline._report.page import Page
-
-    result = verdict(sizing)
-    return Page(
-        title=f"Drive sizing of {sizing.robot.name}",
-        verdict=result.text,
-        status=result.status,
-        findings=findings(sizing, chosen),
-        warnings=warnings,
-        plots=_plots(sizing),
-        tables=tables(sizing, every_check=True),
-        inputs=inputs,
-        assumptions=_assumptions(sizing, chosen, free_floating),
-    )
-
-
-def plot(sizing: Sizing) -> Figure:
-    """The one for --plot: the payload diagram if there is one, or else the envelopes, or else the usage."""
-    from torqline._jobs.sizing import drawings, plots
-
-    if sizing.workspace and sizing.workspace.payload_diagram:
-        return drawings.payload(sizing.workspace.payload_diagram)
-    if len(sizing.t):
-        return plots.envelopes(sizing)
-    return drawings.worst_poses(sizing) or plots.usage_map(sizing, workspace=True)
 
 
 def _plots(sizing: Sizing) -> dict[str, Figure]:

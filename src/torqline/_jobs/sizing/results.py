@@ -1,10 +1,7 @@
 """What `size` returns. SI units; for a sliding joint, read N for N·m and m for rad."""
 
-import math
-from collections.abc import Iterable
-from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,92 +9,11 @@ from numpy.typing import NDArray
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.supply import Supply
 from torqline._jobs.torques.balance import Balance
+from torqline._limits.checks import Check, Verdict, binding, verdict_of
 from torqline._model.drives import Feed, Gear, Motor
 from torqline._robot.robot import Robot
-from torqline._trajectory.tally import LIMIT_ROUNDING
 
-Verdict = Literal["pass", "fail", "not checked"]
 Flags = NDArray[np.bool_]
-RPM = 60 / math.tau  # in one rad/s
-# A check of the workspace has one of these before its name: for standing still, or for any state.
-HOLDING, WORKSPACE = "holding_", "workspace_"
-
-
-@dataclass(frozen=True)
-class Check:
-    """One limit of a joint or a drive, against what the motion asks, the safety factor included."""
-
-    part: str  # the joint's or the drive's name
-    name: str
-    unit: str
-    demand: float | None  # None if it cannot be worked out from what is stated
-    limit: float | None  # None if not stated
-    usage: float | None = field(init=False)  # demand over limit: above 1 fails
-    verdict: Verdict = field(init=False)
-    required: bool = False  # then there is no pass unless it could be made
-
-    def __post_init__(self) -> None:
-        usage, verdict = None, "not checked"
-        if self.demand == math.inf:  # no limit could meet it, stated or not
-            usage, verdict = math.inf, "fail"
-        elif self.demand is not None and self.limit is not None:
-            usage = self.demand / self.limit if self.limit > 0 else math.inf
-            verdict = "pass" if usage <= 1 + LIMIT_ROUNDING else "fail"
-        object.__setattr__(self, "usage", usage)
-        object.__setattr__(self, "verdict", verdict)
-
-    def __str__(self) -> str:
-        return f"{self.name.replace('_', ' ')} of {self.part}"
-
-    @property
-    def kind(self) -> str:
-        """The name without the prefix of a workspace check."""
-        return self.name.removeprefix(HOLDING).removeprefix(WORKSPACE)
-
-
-def limit_text(name: str, slides: bool = False) -> str:
-    if slides:
-        name = name.replace("joint_torque", "joint_force")
-    if name == HOLDING + "motor_rms_torque":
-        return "holding motor torque"
-    return name.replace("_", " ").replace("rms", "RMS")
-
-
-def is_unknown(check: Check) -> bool:
-    """Whether a limit is stated that could not be checked. For a life, the limit is what the gear gives."""
-    if check.required:
-        return check.usage is None
-    if check.unit == "h":
-        return check.demand is not None and check.limit is None
-    return check.limit is not None and check.demand is None
-
-
-def binding(checks: Iterable[Check]) -> Check | None:
-    """The check that is nearest to its limit, or farthest beyond it."""
-    made = (check for check in checks if check.usage is not None)
-    return max(made, key=lambda check: (check.verdict == "fail", check.usage), default=None)
-
-
-def verdict_of(checks: Iterable[Check], *, complete: bool = True) -> Verdict:
-    """A sizing that is not `complete` can fail, but cannot pass."""
-    checks = list(checks)
-    worst, complete = binding(checks), complete and not any(map(is_unknown, checks))
-    return worst.verdict if worst and (complete or worst.verdict == "fail") else "not checked"
-
-
-def withheld(result: Any) -> Any:
-    """A copy of a result in which every "pass", down to each check, is "not checked"."""
-    if isinstance(result, dict):
-        return {name: withheld(x) for name, x in result.items()}
-    if isinstance(result, list):
-        return [withheld(x) for x in result]
-    if not hasattr(result, "verdict"):
-        return result
-    changed = copy(result)
-    vars(changed).update(
-        withheld(vars(result)), verdict="fail" if result.verdict == "fail" else "not checked"
-    )
-    return changed
 
 
 @dataclass(frozen=True)
@@ -243,9 +159,10 @@ class Sizing:
     friction: bool = True  # whether the model's friction was counted. `robot` keeps it either way
     _balance: Balance | None = field(default=None, repr=False)
     _path: Path | None = field(default=None, repr=False)
+    passive_checks: tuple[Check, ...] = ()  # of the tendons, and of the joints that follow from the loops
 
     @property
     def checks(self) -> list[Check]:
-        """Those of every joint, then those of every drive."""
+        """Those of every joint, then those of every drive, then the passive ones."""
         parts: list[JointSizing | DriveSizing] = [*self.joints.values(), *self.drives.values()]
-        return [check for part in parts for check in part.checks.values()]
+        return [*(check for part in parts for check in part.checks.values()), *self.passive_checks]

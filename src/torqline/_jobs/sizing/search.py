@@ -79,7 +79,7 @@ def best_samples(values: Callable[[Array], Array], box: Box, samples: int, kept:
     return np.take_along_axis(np.array(points), best[..., None], axis=0).swapaxes(0, 1)
 
 
-def summits(objective: Objective, box: Box, starts: Array) -> tuple[Array, Array]:
+def maxima(objective: Objective, box: Box, starts: Array) -> tuple[Array, Array]:
     """From starts (functions, k, d), each function's highest point (functions, d) and its value (functions,)."""
     count, kept, size = starts.shape
     points, which = starts.reshape(-1, size).copy(), np.repeat(np.arange(count), kept)

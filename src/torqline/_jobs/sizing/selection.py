@@ -7,15 +7,14 @@ from dataclasses import replace
 from torqline._dynamics.friction import Friction
 from torqline._jobs.sizing.catalogue import Catalogue
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.duty import gear_ratio
-from torqline._jobs.sizing.piece import gear_outputs
+from torqline._limits.duty import gear_ratio
+from torqline._limits.piece import gear_outputs
 from torqline._model.drives import Drive, Feed, Gear, Motor
 from torqline._model.geometry import Inertia
-from torqline._model.model import SINGLE_AXIS, Joint, Model
+from torqline._model.model import Joint, Model
 from torqline._model.transmission import stroke_of
 from torqline._robot.robot import model_of
 
-_TURNING = ("revolute", "continuous")
 # One sweep settles a plain arm. Through a free base or a coupling, a choice can load a drive chosen before.
 _SWEEPS = 4
 # A screw that is cut to length has this many diameters beyond its stroke, for the nut and the overrun.
@@ -53,7 +52,7 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
 
 
 def _turns(model: Model, drive: Drive) -> bool:
-    return all(model.joint_named[name].kind in _TURNING for name, _ in drive.ratios)
+    return not any(model.joint_named[name].type.slides for name, _ in drive.ratios)
 
 
 def _with_a_drive_on_each_joint(model: Model, catalogue: Catalogue, undriven: set[str]) -> Model:
@@ -64,7 +63,7 @@ def _with_a_drive_on_each_joint(model: Model, catalogue: Catalogue, undriven: se
     new = (
         Drive(f"{joint.name} drive" if joint.name in taken else joint.name, ((joint.name, 1.0),))
         for joint in model.named_joints
-        if joint.kind in SINGLE_AXIS and joint.name not in driven | undriven
+        if joint.type.single_axis and joint.name not in driven | undriven
     )
     return replace(model, drives=(*model.drives, *(x for x in new if _candidates(model, x, catalogue))))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import os
 import warnings
 from collections.abc import Sequence
@@ -16,38 +15,32 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.files import PathLike
 from torqline._base.numbers import boolean
-from torqline._io.logs.stream import LogSource, open_log
+from torqline._base.options import option
+from torqline._io.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
 from torqline._jobs.sizing import headroom, unknowns
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.duty import Terms
 from torqline._jobs.sizing.figures import Figures
 from torqline._jobs.sizing.payload_diagram import payload_diagram
 from torqline._jobs.sizing.region import Region, check_bounded, stated_rates
-from torqline._jobs.sizing.results import (
-    DriveSizing,
-    JointSizing,
-    Sizing,
-    Workspace,
-    binding,
-    verdict_of,
-    withheld,
-)
+from torqline._jobs.sizing.report import SizingResult
+from torqline._jobs.sizing.results import DriveSizing, JointSizing, Workspace
 from torqline._jobs.sizing.rows import Rows
 from torqline._jobs.sizing.selection import with_chosen_drives
 from torqline._jobs.sizing.supply import Supply, supply_of
-from torqline._jobs.sizing.workspace import glance, over_the_workspace, summary
+from torqline._jobs.sizing.workspace import over_the_workspace, quick_search, summary
 from torqline._jobs.space.free_base import set_free
-from torqline._jobs.tendon_ranges import tendon_breaches
-from torqline._jobs.torques.support import Support
-from torqline._log.log import Log
+from torqline._jobs.torques.opening import opened
+from torqline._jobs.torques.support import Support, checked_wrenches, support_of
+from torqline._limits.checks import binding, verdict_of, withheld
+from torqline._limits.duty import checked_terms
 from torqline._model.tip import tip_frame
 from torqline._robot.arguments import checked_robot
 from torqline._robot.contacts import Contact
-from torqline._robot.robot import Robot, mechanism_of, model_of
-from torqline._robot.surroundings import Wrench, pack
+from torqline._robot.robot import Robot, model_of
+from torqline._robot.surroundings import Wrench
 from torqline._trajectory.tally import POOR_MATCH, Tally
 from torqline._trajectory.trajectory import Trajectory, refuse_payload
 
@@ -74,7 +67,8 @@ def size(
     max_velocity: ArrayLike | None = None,
     max_acceleration: ArrayLike | None = None,
     friction: bool = True,
-) -> Sizing:
+    **reading: Any,
+) -> SizingResult:
     """Checks a robot's joints, motors and gears against a motion that repeats without end, its workspace, or both.
 
     Args:
@@ -97,6 +91,7 @@ def size(
             worst directions. Each is one number or (nv,). One that is left out or infinite is the joint's own
             limit. Either implies `workspace`.
         friction: False leaves out the model's friction. The gears' efficiency still counts.
+        reading: the keywords of `read_log`, for a path.
 
     Rotor inertia is always included. A limit that is not stated is reported as not checked.
     Sparse rows are interpolated. What was to be settled and was not is in `unknowns`, and rules out a pass.
@@ -108,15 +103,18 @@ def size(
     parts = None if files is None else read_catalogue(files)
     if not robot.joint_names:
         raise TorqlineError(f"{robot.name} has no joint to size.")
-    pack(mechanism_of(robot).tree, wrenches, None, None)  # refuses all but wrenches on this robot
-    wrenches = [wrenches] if isinstance(wrenches, Wrench) else wrenches
+    wrenches = checked_wrenches(robot, wrenches)
     if free_floating:
         robot = set_free(robot, wrenches)
     if workspace := workspace or max_velocity is not None or max_acceleration is not None:
         check_bounded(robot)
     elif motion is None:
         raise TorqlineError(
-            "there is nothing to size for. Give a motion, workspace=True (--workspace), or both."
+            f"there is nothing to size for. Give a motion, {option('workspace', True)}, or both."
+        )
+    if motion is None and reading:
+        raise TorqlineError(
+            f"{next(iter(reading))} is no keyword of a sizing without a motion. Leave it out."
         )
     if motion is None and (life or stop_time or contacts):
         raise TorqlineError(
@@ -127,18 +125,21 @@ def size(
 
     rows, support, unknown = None, None, left_out(robot)
     if motion is not None:
-        stream = open_log(motion, robot, joints_only=free_floating)
-        support = _support(
-            contacts, active, undriven, stream, robot.floating and not free_floating, stop_time
-        )
+        stream = opened(motion, robot, reading, joints_only=free_floating)
+        support = support_of(contacts, active, undriven, stream, robot.floating and not free_floating)
+        if support and support.contacts and stop_time:
+            raise TorqlineError(
+                "an emergency stop is not worked out for a robot on contacts. Leave out the stop time."
+            )
         rows = Rows.read(stream, wrenches)
         if free_floating:
             for chunk in rows:
-                refuse_payload(chunk.motion, "size --free-floating")
-        unknown += rows.unknowns(stream.faults) + tendon_breaches(robot, (chunk.motion.q for chunk in rows))
+                refuse_payload(chunk.motion, option("free_floating", True))
+        unknown += rows.unknowns(stream.faults)
     cycle = Cycle(robot, rows, terms, free_floating, support=support)
     _check_torques(cycle)
-    _check_transmission(cycle)
+    if cycle.gearing.faults:
+        raise TorqlineError(cycle.gearing.faults[0])
     region = Region.of(robot, rates, wrenches, rows)
     if workspace:
         cycle = over_the_workspace(cycle, region, parts)
@@ -155,7 +156,7 @@ def size(
         com = np.zeros(3) if payload_com is None else np.asarray(payload_com, float)
         diagram, worst = payload_diagram(cycle.reach, frame, com)
         cycle = replace(cycle, extremes=cycle.reach.extremes.with_points(worst))
-    reach = summary(cycle.reach, diagram, required=True) if cycle.reach else glance(cycle, region)
+    reach = summary(cycle.reach, diagram, required=True) if cycle.reach else quick_search(cycle, region)
 
     for sentence in unknowns.of_choice(cycle) if parts else ():
         warnings.warn(sentence[0].lower() + sentence[1:], TorqlineWarning, stacklevel=2)
@@ -168,7 +169,7 @@ def size(
         if frame:
             payload, payload_limit = headroom.max_payload(cycle, frame, payload_com)
     figures = Figures(cycle, in_memory=isinstance(motion, Trajectory))
-    sizing = Sizing(
+    sizing = SizingResult(
         verdict=verdict_of(cycle.checks, complete=not unknown),
         binding=binding(cycle.checks),
         joints=_joints(cycle, figures, reach, motion_is_known),
@@ -193,86 +194,22 @@ def size(
         workspace=reach,
         _balance=cycle.balance,
         _path=figures.path,
+        _chosen=bool(parts),
+        _free_floating=free_floating,
+        passive_checks=tuple(cycle.passive_checks.values()),
     )
     return withheld(sizing) if stated.left_out else sizing
-
-
-def checked_terms(
-    safety_factor: float, ambient: float, life: float | None = None, stop_time: float | None = None
-) -> Terms:
-    return Terms(
-        _number("the safety factor", safety_factor, 1.0),
-        _number("the ambient temperature (°C)", ambient, -200.0),
-        None if life is None else _number("the life (h)", life, 0.0),
-        None if stop_time is None else _number("the stop time (s)", stop_time, 1e-6),
-    )
-
-
-def _number(what: str, value: float, least: float) -> float:
-    if not isinstance(value, numbers.Real) or not least <= float(value) < 1e12:
-        raise TorqlineError(f"{what} is {value!r}. Give a finite number of at least {least:g}.")
-    return float(value)
-
-
-def _support(
-    contacts: Sequence[Contact] | Support | None,
-    active: ArrayLike | None,
-    undriven: Sequence[str],
-    stream: Log,
-    stands: bool,
-    stop_time: float | None,
-) -> Support | None:
-    """The command line gives a whole Support, with the wrenches that the log measured."""
-    if contacts is None:
-        if active is not None:
-            raise TorqlineError("active says which contacts touch. Give contacts too, or leave it out.")
-        if undriven:
-            raise TorqlineError(
-                "undriven says which joints the contacts spare. Give contacts too, or leave it out."
-            )
-        return None
-    if not isinstance(contacts, Support):
-        t = np.zeros(1) if active is None else stream.read().t
-        names = [undriven] if isinstance(undriven, str) else undriven
-        contacts = replace(Support.of(contacts, t, active), undriven=names)
-    if contacts.contacts and not (stands or contacts.undriven):
-        raise TorqlineError(
-            "contacts carry a robot that has a floating base and weight. Load it with floating=True."
-        )
-    if contacts.contacts and stop_time:
-        raise TorqlineError(
-            "an emergency stop is not worked out for a robot on contacts. Leave out the stop time."
-        )
-    return contacts
 
 
 def _payload_frame(robot: Robot, frame: str | None, com: ArrayLike | None) -> str | None:
     if frame is None:
         try:
-            frame = tip_frame(model_of(robot), fix="Name one with payload_frame= (--payload-frame).")
+            frame = tip_frame(model_of(robot), fix=f"Name one with {option('payload_frame')}.")
         except TorqlineError as error:
             warnings.warn(f"the largest payload is not computed: {error}", TorqlineWarning, stacklevel=3)
             return None
     robot.with_payload(frame, 1.0, com)  # refuses a bad frame or point before the long work
     return frame
-
-
-def _check_transmission(cycle: Cycle) -> None:
-    """Coupled joints need as many motors as joints, or their torques do not settle those of the motors."""
-    matrix = cycle.gearing.matrix
-    if not matrix.size:
-        return
-    reached = np.diag(np.linalg.pinv(matrix) @ matrix)
-    short = [
-        axis.name
-        for axis, share, column in zip(cycle.axes, reached, matrix.T, strict=True)
-        if column.any() and not math.isclose(share, 1.0, abs_tol=1e-9)
-    ]
-    if short:
-        raise TorqlineError(
-            f"the drives of {', '.join(short)} cannot move these joints independently, so the motors' "
-            "torques are unknown. State a drive for each in the robot file."
-        )
 
 
 def _check_torques(cycle: Cycle) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torqline._jobs.sizing.duty import Duty, mean, motor_series
-from torqline._jobs.sizing.motor import electrical_power
+from torqline._limits.duty import Duty, mean, motor_series
+from torqline._limits.motor import electrical_power
 from torqline._model.drives import Drive
 
 

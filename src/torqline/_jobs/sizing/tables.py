@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from torqline._jobs.sizing.results import RPM, DriveSizing, Sizing, limit_text
+from torqline._jobs.sizing.results import DriveSizing, Sizing
 from torqline._jobs.sizing.review_report import review_tables
-from torqline._jobs.sizing.wording import FIGURES, OUTCOME_HEADER, amounts, outcome, rounded
 from torqline._jobs.sizing.workspace_report import workspace_tables
+from torqline._limits.checks import RPM
 from torqline._model.coordinates import coordinates
-from torqline._report.tables import Cell, Table, life_text, share_cell, with_figures, without_passes
+from torqline._report.checks import FIGURES, OUTCOME_HEADER, outcome, rounded
+from torqline._report.tables import Cell, Table, life_text, with_figures, without_passes
 from torqline._robot.robot import model_of
 
 # Each heading, with the units of a turning joint, and the field under it.
@@ -29,7 +30,7 @@ _MOTION = {
 _BEARINGS = {"radial\nN": "radial_force", "axial\nN": "axial_force", "tilting\nN·m": "tilting_moment"}
 
 
-def tables(sizing: Sizing, *, every_check: bool = False) -> list[Table]:
+def tables(sizing: Sizing) -> list[Table]:
     """The tables with verdicts, then those of detail. Without a motion, there are only those of the workspace."""
     shown = [_drives(sizing)] if sizing.drives else []
     if len(sizing.t):
@@ -49,14 +50,6 @@ def tables(sizing: Sizing, *, every_check: bool = False) -> list[Table]:
         ]
     shown += review_tables(sizing)
     shown += sizing._balance.tables() if sizing._balance else []  # noqa: SLF001
-    made = [check for check in sizing.checks if check.usage is not None]
-    if every_check and made:
-        rows: list[list[Cell]] = [
-            [x.part, limit_text(x.name, x.unit == "N"), *amounts(x), share_cell(x.usage)] for x in made
-        ]
-        note = f"Demands include the safety factor of {sizing.safety_factor:g} on every torque."
-        header = ("part", "check", "demand", "limit", "unit", "usage")
-        shown.append(Table("Every check", header, rows, note if sizing.safety_factor != 1 else ""))
     shown = [with_figures(table, FIGURES) for table in shown if table.rows]
     return [without_passes(table) for table in shown] if sizing.unknowns else shown
 

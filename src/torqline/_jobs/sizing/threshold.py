@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from torqline._jobs.sizing.results import Check, binding
+from torqline._limits.checks import Check, binding
 
 Headroom = tuple[float | None, Check | None]
 Checks = Callable[[float], Sequence[Check]]

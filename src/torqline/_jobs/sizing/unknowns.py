@@ -1,7 +1,7 @@
 """What a sizing was to settle and could not. Each is a sentence, and any of them rules out a pass."""
 
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.results import is_unknown, limit_text
+from torqline._limits.checks import is_unknown, limit_text
 from torqline._model.drives import FEED_KINDS
 
 _TORQUE_CHECKS = ("motor_peak_torque", "motor_rms_torque")
@@ -31,13 +31,13 @@ def of_choice(cycle: Cycle) -> list[str]:
     left = [axis.joint for axis, column in zip(cycle.axes, matrix.T, strict=True) if not column.any()]
     left = [joint for joint in left if joint.name not in cycle.undriven]
     unknowns = []
-    if sliding := [joint.name for joint in left if joint.kind == "prismatic"]:
+    if sliding := [joint.name for joint in left if joint.type.slides]:
         unknowns.append(
             f"No drive is chosen for {', '.join(sliding)}. A sliding joint needs its screw or belt: give a "
             "catalogue that has some long enough, such as makers or illustrative-linear, or state one on its "
             'drive, as screw = { lead = "10 mm" }.'
         )
-    if others := {joint.name: None for joint in left if joint.kind != "prismatic"}:
+    if others := {joint.name: None for joint in left if not joint.type.slides}:
         unknowns.append(f"No drive is chosen for {', '.join(others)}. Model each axis as a joint of its own.")
     return unknowns
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._jobs.sizing.catalogue import Catalogue
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.reach import AGAIN, QUICK, THOROUGH, Reach, find_extremes
 from torqline._jobs.sizing.region import Region
-from torqline._jobs.sizing.results import HOLDING, PayloadDiagram, Workspace, WorstCase, binding, verdict_of
+from torqline._jobs.sizing.results import PayloadDiagram, Workspace, WorstCase
 from torqline._jobs.sizing.selection import with_chosen_drives
+from torqline._limits.checks import HOLDING, binding, verdict_of
 
 _MOST_AXES, _MOST_AXES_UNASKED = 100, 40  # the work grows with their cube
 _ROUNDS = 3
@@ -25,7 +27,7 @@ def over_the_workspace(cycle: Cycle, region: Region, catalogue: Catalogue | None
     if len(cycle.axes) > _MOST_AXES:
         raise TorqlineError(
             f"a workspace is searched for up to {_MOST_AXES} axes, and {cycle.robot.name} has {len(cycle.axes)}. "
-            "Lock the others with joints= (--joints)."
+            f"Lock the others with {option('joints')}."
         )
     extremes = find_extremes(cycle.robot, region, cycle.terms, AGAIN if catalogue else THOROUGH)
     if not catalogue:
@@ -45,7 +47,7 @@ def _failures(cycle: Cycle) -> set[str]:
     return {check.part for check in cycle.reach.checks if check.verdict == "fail"}
 
 
-def glance(cycle: Cycle, region: Region) -> Workspace | None:
+def quick_search(cycle: Cycle, region: Region) -> Workspace | None:
     """A short search of the holding torques, for a sizing that did not ask for its workspace."""
     is_loose = cycle.robot.floating or cycle.gearing.model.free_joints
     if is_loose or len(cycle.axes) > _MOST_AXES_UNASKED or binding(cycle.checks) is None:
@@ -90,7 +92,7 @@ def _unit(reach: Reach, q: Array) -> Array:
     """The pose, with quaternions of unit length."""
     model, q = reach.gearing.model, q.copy()
     for joint in model.independent_joints:
-        if joint.kind == "spherical":
+        if joint.type.has_quaternion:
             first = model.position_names.index(joint.position_names[0])
             q[first : first + 4] /= math.hypot(*q[first : first + 4])
     return q

@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._jobs.sizing.region import LEAST_MARGIN
-from torqline._jobs.sizing.results import HOLDING, PayloadDiagram, Sizing, Workspace, binding, verdict_of
-from torqline._jobs.sizing.wording import OUTCOME_HEADER, described, outcome, rounded, rounded_down
+from torqline._jobs.sizing.results import PayloadDiagram, Sizing, Workspace
+from torqline._limits.checks import HOLDING, binding, verdict_of
 from torqline._model.coordinates import coordinates
+from torqline._report.checks import OUTCOME_HEADER, described, outcome, rounded, rounded_down
 from torqline._report.tables import Cell, Table
 from torqline._robot.robot import model_of
 
@@ -16,11 +18,13 @@ from torqline._robot.robot import model_of
 def pose_text(sizing: Sizing, q: Array) -> str:
     """In whole degrees and millimetres. The entries of a joint with several axes are as in q."""
     joints = model_of(sizing.robot).independent_joints
-    kinds = (joint.kind for joint in joints for _ in joint.position_names)
-    forms = {"revolute": (180 / math.pi, "°"), "continuous": (180 / math.pi, "°"), "prismatic": (1e3, " mm")}
+    units = (
+        joint.type.unit if joint.type.single_axis else "" for joint in joints for _ in joint.position_names
+    )
+    forms = {"rad": (180 / math.pi, "°"), "m": (1e3, " mm")}
     return ", ".join(
-        f"{round(forms[kind][0] * x)}{forms[kind][1]}" if kind in forms else f"{x:.2f}"
-        for kind, x in zip(kinds, q.tolist(), strict=True)
+        f"{round(forms[unit][0] * x)}{forms[unit][1]}" if unit else f"{x:.2f}"
+        for unit, x in zip(units, q.tolist(), strict=True)
     )
 
 
@@ -52,7 +56,7 @@ def workspace_findings(sizing: Sizing, chosen: bool) -> list[str]:
     )
     return [
         f"The robot cannot be held everywhere in its reach. At ({pose}), it exceeds {described(reach.binding)}."
-        f"{others} Add --workspace to {'choose drives for' if chosen else 'check'} the whole reach."
+        f"{others} Add {option('workspace', True)} to {'choose drives for' if chosen else 'check'} the whole reach."
     ]
 
 

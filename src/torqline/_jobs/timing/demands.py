@@ -1,4 +1,4 @@
-"""What the rows of a motion ask of each limit."""
+"""The table of limits as the timing of a path reads it: under steady loads, and linear in the acceleration."""
 
 from __future__ import annotations
 
@@ -9,24 +9,24 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.instants import Instant, instants
-from torqline._jobs.sizing.piece import Gearing, Piece
-from torqline._jobs.sizing.review import tilting_vector
 from torqline._jobs.sizing.rows import Rows, varies
-from torqline._jobs.sizing.size import checked_terms
+from torqline._jobs.torques.support import checked_wrenches
+from torqline._limits.duty import checked_terms
+from torqline._limits.evaluator import Demand, demands
+from torqline._limits.piece import Gearing, Piece
+from torqline._limits.review import tilting_vector
+from torqline._limits.table import TILTING
 from torqline._robot.along import inertias_along
-from torqline._robot.robot import mechanism_of
-from torqline._robot.surroundings import Wrench, pack
+from torqline._robot.surroundings import Wrench
 
 if TYPE_CHECKING:
     from torqline._base.numbers import Array
-    from torqline._jobs.sizing.results import Check
+    from torqline._limits.checks import Check
     from torqline._robot.robot import Robot
     from torqline._trajectory.trajectory import Trajectory
 
 # The checks on a whole cycle that a gentler motion eases.
 CONTINUOUS = ("motor_rms_torque", "temperature_rise", "gear_mean_torque", "gear_mean_speed")
-TILTING = "gear_tilting_moment"
 _SIDES = 32  # of a polygon within the circle of a bearing's limit. It gives up 0.5% at most.
 
 
@@ -41,45 +41,41 @@ class Demands:
         wrenches: Sequence[Wrench] | None = None,
     ) -> None:
         terms = checked_terms(safety_factor, ambient)
-        pack(mechanism_of(robot).tree, wrenches, None, None)  # refuses all but wrenches on this robot
-        self.wrenches = [wrenches] if isinstance(wrenches, Wrench) else wrenches
+        self.wrenches = checked_wrenches(robot, wrenches)
         if any(map(varies, self.wrenches or ())):
             raise TorqlineError(
                 "a wrench has a value for each row, and the rows change. Give steady wrenches."
             )
         self.robot, self.terms, self.gearing = robot, terms, Gearing(robot)
 
+    def piece(self, motion: Trajectory) -> Piece:
+        return Piece.of(self.gearing, motion, wrenches=self.wrenches)
+
     def in_poses_of(
         self, rows: Trajectory, linear: bool = False
-    ) -> Callable[[Array, Array, Array], list[Instant]]:
+    ) -> Callable[[Array, Array, Array], list[Demand]]:
         """A function of q, v and a for these rows, which carry their payload.
 
         With `linear`, a tilting moment comes as its components in many directions, which are linear in a.
         """
         inertias = inertias_along(self.gearing.model, rows)
 
-        def at(q: Array, v: Array, a: Array) -> list[Instant]:
+        def at(q: Array, v: Array, a: Array) -> list[Demand]:
             piece = Piece(self.gearing, q, v, a, self.wrenches, inertias)
-            return [*instants(piece, self.terms), *self._bearings(piece, linear)]
+            found = demands(piece, self.terms, also=["motor_peak_torque"], but=[TILTING] * linear)
+            return [*found, *self._bearings(piece)] if linear else found
 
         return at
 
-    def _bearings(self, piece: Piece, linear: bool) -> Iterator[Instant]:
-        for index, drive in enumerate(self.gearing.model.drives):
-            if not (most := drive.gear.tilting_moment):
-                continue
-            moment = tilting_vector(piece, index, drive.gear.bearing_offset, piece.joint_loads.joints)
-            if moment is None:
-                continue
-            moment = self.terms.safety_factor * moment
-            if linear:
-                across = np.linalg.svd([self.gearing.model.joint_named[drive.ratios[0][0]].axis])[2][1:]
-                angles = np.arange(_SIDES // 2) * (2 * np.pi / _SIDES)
+    def _bearings(self, piece: Piece) -> Iterator[Demand]:
+        model, angles = self.gearing.model, np.arange(_SIDES // 2) * (2 * np.pi / _SIDES)
+        for index, drive in enumerate(model.drives):
+            most = drive.gear.tilting_moment
+            if most and (moment := tilting_vector(piece, index, drive.gear.bearing_offset)) is not None:
+                across = np.linalg.svd([model.joint_named[drive.ratios[0][0]].axis])[2][1:]
                 sizes = np.column_stack([np.cos(angles), np.sin(angles)]) @ across @ moment.T
-                sizes /= np.cos(np.pi / _SIDES)
-            else:
-                sizes = np.linalg.norm(moment, axis=1)[None]
-            yield from (Instant(drive.name, TILTING, x, -most, most) for x in sizes)
+                sizes *= self.terms.safety_factor / np.cos(np.pi / _SIDES)
+                yield from (Demand(drive.name, TILTING, "N·m", None, x, -most, most) for x in sizes)
 
     def on_drives(self, motion: Trajectory) -> list[Check]:
         """The checks of `size` on the drives, for a cycle that repeats without end."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.numbers import boolean, positive
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import warn_if_left_out
@@ -14,6 +15,7 @@ from torqline._trajectory.profiles import DEFAULT_RATE
 from torqline._trajectory.trajectory import Trajectory
 
 if TYPE_CHECKING:
+    from torqline._jobs.timing.demands import Demands
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
 
@@ -43,13 +45,25 @@ def fastest(
         rate: rows a second.
         friction: False leaves out the model's friction.
 
-    A joint that moves with no known limit gets a `TorqlineWarning`, and so does a robot that lacks part of its file
-    (`strict=False`). It is an error if the robot cannot hold some pose of the path.
+    A `TorqlineWarning` tells of a joint that moves with no known limit, of a path that leaves a joint's travel, and of
+    a robot that lacks part of its file (`strict=False`). It is an error if the robot cannot hold some pose of the path.
     """
-    from torqline._jobs.timing.demands import Demands  # sizing and SciPy's splines load slowly
-    from torqline._jobs.timing.solver import Timing
+    from torqline._jobs.timing.demands import Demands  # sizing loads slowly
+    from torqline._limits.checks import failures
+    from torqline._limits.evaluator import Evaluator
+    from torqline._report.checks import described
 
-    motion = whole_motion(jointed(robot), motion)
+    demands = Demands(with_friction_if(friction, jointed(robot)), safety_factor, ambient, wrenches)
+    quick = retimed(demands, motion, rate, continuous)
+    for check in failures(Evaluator(demands.terms, [demands.piece(quick)]).checks()):
+        warnings.warn(f"the timing does not hold {described(check)}.", TorqlineWarning, stacklevel=2)
+    return quick
+
+
+def retimed(demands: Demands, motion: Trajectory, rate: float, continuous: bool) -> Trajectory:
+    from torqline._jobs.timing.solver import Timing  # SciPy's splines load slowly
+
+    robot, motion = demands.robot, whole_motion(demands.robot, motion)
     if robot.floating or robot.nq != robot.nv or len(robot.joint_names) != robot.nv:
         raise TorqlineError(
             f"the fastest timing needs a fixed base and joints of one axis, unlike {robot.name}."
@@ -62,7 +76,6 @@ def fastest(
         raise TorqlineError(
             "the motion has a gap, where its path is unknown. Use the part on one side of it."
         )
-    demands = Demands(with_friction_if(friction, robot), safety_factor, ambient, wrenches)
     warn_if_left_out(robot)
     timing = Timing(demands, motion, positive("rate", rate))
     return timing.continuous() if boolean("continuous", continuous) else timing.within({})

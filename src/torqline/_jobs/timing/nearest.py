@@ -45,10 +45,11 @@ def nearest_limits(
     Only limits that hold at each instant count, and jerk does not. The list is empty if the robot states none.
     """
     from torqline._jobs.timing.demands import Demands  # sizing loads slowly
+    from torqline._limits.evaluator import demands
 
     motion = whole_motion(jointed(robot), motion)
-    demands = Demands(with_friction_if(friction, robot), safety_factor, ambient, wrenches).in_poses_of(motion)
-    limits = [x for x in demands(motion.q, motion.v, motion.a) if min(-x.lowest, x.highest) < np.inf]
+    loaded = Demands(with_friction_if(friction, robot), safety_factor, ambient, wrenches)
+    limits = demands(loaded.piece(motion), loaded.terms)
     if not limits:
         return []
     usage, t = np.array([x.usage for x in limits]), motion.t

@@ -10,12 +10,13 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.results import limit_text
 from torqline._jobs.sizing.threshold import Trial, climb, narrow
 from torqline._jobs.timing.clock import timed
-from torqline._jobs.timing.demands import CONTINUOUS, TILTING, Demands
+from torqline._jobs.timing.demands import CONTINUOUS, Demands
 from torqline._jobs.timing.path import path_of, state
 from torqline._jobs.timing.speeds import Speeds, refuse_overload
+from torqline._limits.checks import limit_text
+from torqline._limits.table import SPEED_UNITS, TILTING
 from torqline._model.model import Mimic
 from torqline._robot.robot import model_of
 from torqline._trajectory.sampling import sample
@@ -24,8 +25,8 @@ from torqline._trajectory.trajectory import Trajectory, payload_at
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from torqline._jobs.sizing.instants import Instant
-    from torqline._jobs.sizing.results import Check
+    from torqline._limits.checks import Check
+    from torqline._limits.evaluator import Demand
     from torqline._robot.robot import Robot
 
 _BENDING_JERK = 0.5  # the share of a jerk limit that the path's own bends may take
@@ -55,7 +56,7 @@ class Timing:
     def _warn_of_unknown_limits(self) -> None:
         gearing, rest = self._demands.gearing, self._speeds.rest
         stated = [x for x in rest if x.name != TILTING and min(-x.lowest, x.highest) < np.inf]
-        known = {(x.part, x.name.endswith("speed")) for x in stated}
+        known = {(x.owner or x.part, x.unit in SPEED_UNITS) for x in stated}
         moves = np.abs(self._path.nodes[1]).max(axis=1) > 1e-9
         for is_speed, what in ((False, "torque or acceleration"), (True, "speed")):
             limited = np.array([(x.name, is_speed) in known for x in gearing.model.drives], bool)
@@ -70,7 +71,7 @@ class Timing:
                     f"no limit of {what} is known for {', '.join(names)}, so the timing may ask too much there. "
                     "State one in the robot file.",
                     TorqlineWarning,
-                    stacklevel=4,
+                    stacklevel=5,
                 )
 
     def within(self, budgets: dict[int, float], ceiling: Array | float = np.inf) -> Trajectory:
@@ -106,14 +107,14 @@ class Timing:
         demands = self._demands_at(halfway, times)
         for _ in range(_MOST_TIGHTENINGS):
             x = self._speeds.solve(budgets, ceiling)
-            push = np.diff(x)[steps] / np.diff(path.s)[steps] / 2
-            limits = demands(*state(halfway, np.sqrt((x[steps] + x[steps + 1]) / 2), push))
+            u = np.diff(x)[steps] / np.diff(path.s)[steps] / 2
+            limits = demands(*state(halfway, np.sqrt((x[steps] + x[steps + 1]) / 2), u))
             if (excess := max(1.0, *(limit.peak_usage for limit in limits))) < _MARKED:
                 break
             self._speeds.tighten(steps, np.array([limit.usage for limit in limits]))
         return x, excess
 
-    def _demands_at(self, derivatives: tuple[Array, ...], times: Array) -> Callable[..., list[Instant]]:
+    def _demands_at(self, derivatives: tuple[Array, ...], times: Array) -> Callable[..., list[Demand]]:
         """For the places of the path that the given motion passed at `times`."""
         columns = (x.T for x in derivatives[:3])
         rows = Trajectory(np.arange(len(times)), *columns, **payload_at(self._motion, times))

@@ -13,22 +13,22 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.instants import Instant
-from torqline._jobs.sizing.results import limit_text
 from torqline._jobs.timing.path import Path, state
 from torqline._jobs.timing.reachability import UNBOUNDED, LinearLimits, greatest_squared_speeds
+from torqline._limits.checks import limit_text
+from torqline._limits.evaluator import Demand
+from torqline._limits.table import SPEED_UNITS
 from torqline._trajectory.runs import Indices
-from torqline._trajectory.tally import LIMIT_ROUNDING
 
 _CREEP = 1e-16  # x at rest. Above zero, so that dry friction has its sign.
 _SETTLED = 2e-4  # of the room that a limit leaves
 _MOST_ROUNDS = 40
 
 
-def refuse_overload(limits: Sequence[Instant], times: Array, slides: Collection[str]) -> None:
+def refuse_overload(limits: Sequence[Demand], times: Array, slides: Collection[str]) -> None:
     """For rows at rest or at a crawl. The given motion had their poses at `times`. `slides` are the linear joints."""
     for limit in limits:
-        if limit.peak_usage > 1 + LIMIT_ROUNDING:
+        if limit.peak_usage > 1:
             usage = limit.usage
             value = limit.values[usage.argmax()]
             what = limit_text(limit.name.replace("_peak", ""), limit.part in slides)
@@ -42,7 +42,7 @@ def refuse_overload(limits: Sequence[Instant], times: Array, slides: Collection[
 class Speeds:
     """`demands` gives those of the path's nodes at (q, v, a). Each solution starts from the one before."""
 
-    def __init__(self, path: Path, demands: Callable[..., list[Instant]], ceiling: Array) -> None:
+    def __init__(self, path: Path, demands: Callable[..., list[Demand]], ceiling: Array) -> None:
         self._path, self._demands, nodes = path, demands, len(path.s)
         self.rest = demands(*state(path.nodes, np.full(nodes, _CREEP**0.5), np.zeros(nodes)))
         self._margins = np.ones((len(self.rest), nodes))  # factors on each demand at each node
@@ -62,18 +62,17 @@ class Speeds:
         columns = [
             k
             for k, limit in enumerate(self.rest)
-            if not limit.name.endswith("speed")
-            and (k in budgets or min(-limit.lowest, limit.highest) < np.inf)
+            if limit.unit not in SPEED_UNITS and (k in budgets or min(-limit.lowest, limit.highest) < np.inf)
         ]
         if not columns:
             raise self._unbounded(0)
 
         ceiling = np.minimum(self._ceiling, ceiling)
         for limit, margin in zip(self.rest, self._margins, strict=True):
-            if limit.name.endswith("speed"):  # it grows as √x
+            if limit.unit in SPEED_UNITS:  # it grows as √x
                 ceiling = np.minimum(ceiling, _CREEP / np.maximum(np.square(margin * limit.usage), 1e-60))
 
-        def table(limits: Sequence[Instant]) -> Array:
+        def table(limits: Sequence[Demand]) -> Array:
             return np.array([limits[k].values for k in columns])
 
         rest, most = table(self.rest), np.array([[budgets.get(k, UNBOUNDED)] for k in columns])

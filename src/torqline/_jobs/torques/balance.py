@@ -11,6 +11,7 @@ import numpy as np
 
 from torqline._base.errors import in_words
 from torqline._base.numbers import Array
+from torqline._base.options import either
 from torqline._report.tables import Table, number_text
 
 if TYPE_CHECKING:
@@ -152,7 +153,8 @@ class Balance:
             force, moment = (number_text(x if x > 1e-6 * self._missing.max() else 0.0) for x in self._missing)
             found.append(
                 f"Too few feet are down for the motion {self._rows['unbalanced']}: up to {force} N and {moment} N·m "
-                "are left on the base. If that is the log's noise, raise --contact-tolerance."
+                "are left on the base."
+                + either("", " If that is the log's noise, raise --contact-tolerance.")
             )
         texts = {
             "slips": "Slipping at {feet}, first at {first:.9g} s: the motion needs more friction.",

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,16 +12,22 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._jobs.channels.check import ChannelCheck
+from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.torques.balance import Balance, Loads
+from torqline._limits.checks import Check, Verdict, binding, verdict_of, withheld
+from torqline._limits.duty import Terms
+from torqline._limits.evaluator import Evaluator
+from torqline._limits.piece import FrictionMemory, Gearing, Piece
 from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
 from torqline._report.outline import Outline
 from torqline._robot.along import FrictionAlong, inertias_along
 from torqline._robot.assembling import check_assembly
 from torqline._robot.results import TorqueTerms
 from torqline._robot.robot import mechanism_of, model_of
-from torqline._trajectory.tally import LIMIT_ROUNDING, Tally
+from torqline._trajectory.tally import Tally
 from torqline._trajectory.trajectory import Trajectory, refuse_payload, unchecked
 
 if TYPE_CHECKING:
@@ -74,9 +78,11 @@ class TorqueJob:
         more = BASE_COLUMNS if self.base_columns else self.support.columns if self.support else ()
         return ["time", *joints, *more]
 
-    def run(self, log: Log, write: Callable[..., None] | None, *, outline: bool) -> TorqueRecord:
-        """One pass. `write` gets each block of the table; with `outline`, enough is kept to draw it."""
+    def run(self, log: Log, writers: Sequence[Callable[..., None]], *, outline: bool) -> TorqueRecord:
+        """One pass. The `writers` get each block of the table; with `outline`, enough is kept to draw it."""
         record = TorqueRecord(log.name, self.axes)
+        gearing, limits = Gearing(with_friction_if(self.friction, self.robot)), Evaluator(Terms())
+        memory = FrictionMemory(gearing.robot)
         tracker = self._tracker(log.name)
         record.balance = self.support.balance() if self.support else None
         loaded = bool(self.support or log.motion.payload_frame)
@@ -86,7 +92,7 @@ class TorqueJob:
         friction = self._carried(self.robot)
         for chunk in self._within_span(log, friction):
             if tracker:
-                refuse_payload(chunk, "--free-floating")
+                refuse_payload(chunk, option("free_floating", True))
             state, base = tracker.advance(chunk) if tracker else (chunk, None)
             inertias = inertias_along(model_of(self.robot), chunk)
             loads = self._loads(chunk, inertias)
@@ -96,8 +102,16 @@ class TorqueJob:
                     f"{log.name}: the torques at {chunk.t[finite.all(axis=1).argmin()]:g} s are not finite. "
                     "Check the values and units of the log there."
                 )
-            if write:
+            for write in writers:
                 write(chunk.t, *series.values(), *([base] if self.base_columns else loads.table))
+            rows = {
+                "q": state.q,
+                "v": state.v,
+                "a": state.a,
+                "wrenches": loads.wrenches,
+                "inertias": inertias,
+            }
+            limits.add(Piece.of(gearing, chunk, memory, **rows, known_torque=series["total"]))
             if record.balance:
                 record.balance.add(chunk.t, loads)
             if loads.solved:
@@ -113,7 +127,13 @@ class TorqueJob:
             raise TorqlineError(
                 f"{log.name}: no row has a value for every contact flag and measured wrench. Check their columns."
             )
-        record.motion_faults, record.unknowns = list(log.faults), left_out(self.robot)
+        record.motion_faults, record.unknowns = list(log.faults), [*left_out(self.robot), *limits.unknowns]
+        record.understood, record.notes, record.is_sparse = (
+            log.summary,
+            [f"{log.name}: {x}" for x in log.notes],
+            log.sparse,
+        )
+        record.checks = withheld(limits.checks()) if left_out(self.robot) else limits.checks()
         named = self.support.undriven if self.support else ()
         free, peaks = [*named, *(x.name for x in model_of(self.robot).free_joints)], record.total.peak
         record.undriven = {
@@ -245,8 +265,9 @@ class TorqueRecord:
         self.undriven: set[str] = set()  # the joints that have no motor, and yet need a torque
         self.balance: Balance | None = None
         self.gaps = 0
-        self.extremes = np.zeros((0, len(axes)))  # the lowest and the highest total, where their signs matter
-        self._one_sided = any(axis.joint.effort_range for axis in axes)
+        self.is_sparse = False  # then a controller's spline between the rows may ask more than they do
+        self.checks: list[Check] = []
+        self.understood, self.notes = "", list[str]()  # the log's summary, and its warnings
 
     @classmethod
     def pooled(cls, records: Sequence[TorqueRecord]) -> TorqueRecord:
@@ -261,24 +282,24 @@ class TorqueRecord:
             pool.unknowns = record.unknowns
             pool.undriven |= record.undriven
             pool.gaps += record.gaps
-            pool.widen(record.extremes)
+            pool.is_sparse |= record.is_sparse
+            pool.notes += record.notes
             for name, tally in record.tallies.items():
                 pool.tallies.setdefault(name, Tally(len(tally.peak))).merge(tally)
+        for same in zip(*(x.checks for x in records), strict=True):
+            pool.checks.append(
+                max(same, key=lambda x: (x.verdict == "fail", x.usage is None, x.usage or 0.0))
+            )
+        pool.understood = "\n".join(x.understood for x in records)
         return pool
 
     def add(self, chunk: Trajectory, series: dict[str, Array], outline: bool) -> None:
         if "total" in series:
             self.gaps += sum(row > 0 or "total" in self.tallies for row in chunk.gaps)
-            if self._one_sided:
-                self.widen(series["total"])
         for name, values in series.items():
             self.tallies.setdefault(name, Tally(values.shape[1])).add(chunk.t, values, chunk.gaps)
             if outline and name != "error":
                 self.outlines.setdefault(name, Outline(values.shape[1])).add(chunk.t, values, chunk.gaps)
-
-    def widen(self, torques: Array) -> None:
-        if len(both := np.vstack([self.extremes, torques])):
-            self.extremes = np.array([np.fmin.reduce(both), np.fmax.reduce(both)])
 
     @property
     def total(self) -> Tally:
@@ -287,11 +308,26 @@ class TorqueRecord:
     @property
     def limit_shares(self) -> Array:
         """Each peak over its joint's effort limit; NaN where that is unknown."""
-        shares = self.total.peak / [axis.effort_limit or np.nan for axis in self.axes]
-        for k, axis in enumerate(self.axes):
-            if axis.joint.effort_range:
-                shares[k] = axis.joint.effort_usage(self.extremes[:, k]).max()
-        return np.asarray(np.where(shares <= 1 + LIMIT_ROUNDING, np.minimum(shares, 1.0), shares))
+        shares = {x.part: x.usage for x in self.checks if x.name == "joint_torque"}
+        return np.array([shares.get(axis.name) for axis in self.axes], float)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why the computed torques may not be all that the motion needs."""
+        gaps, balance = "gap" if self.gaps == 1 else f"{self.gaps:,} gaps", self.balance
+        sentences = {
+            f"The torques in the log's {gaps} are unknown.": self.gaps,
+            "In some rows the loads, and so the torques, are unknown.": balance and balance.unknown_rows,
+            "The contacts cannot carry the robot through this motion.": balance and balance.infeasible_rows,
+            "The motion failed its check, so the torques may be wrong: see the warnings.": self.motion_faults,
+            "The rows are sparse, and only size and plan check the motion between them.": self.is_sparse
+            and not self.motion_faults,
+        }
+        return [*(text for text, holds in sentences.items() if holds), *self.unknowns]
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.checks, complete=not (self.doubts or self.undriven))
 
     @property
     def hardest_joint(self) -> int:
@@ -303,21 +339,6 @@ class TorqueRecord:
         return self.tallies[series].rms if series in self.tallies else np.full(len(self.axes), np.nan)
 
 
-@contextmanager
-def in_background(write: Callable[..., None]) -> Iterator[Callable[..., None]]:
-    """`write` on a second thread, one block behind, so that the next block is read meanwhile."""
-    with ThreadPoolExecutor(1) as thread:
-        pending = thread.submit(lambda: None)
-
-        def hand_over(*blocks: Array) -> None:
-            nonlocal pending
-            pending.result()
-            pending = thread.submit(write, *blocks)
-
-        yield hand_over
-        pending.result()
-
-
 def hardest(records: Iterable[TorqueRecord]) -> TorqueRecord:
     """The record that comes nearest to a limit; without limits, the one with the largest peak."""
-    return max(records, key=lambda x: (np.nan_to_num(x.limit_shares).max(), x.total.peak.max()))
+    return max(records, key=lambda x: (getattr(binding(x.checks), "usage", 0.0), x.total.peak.max()))

@@ -33,7 +33,7 @@ def assembly_doubt(robot: Robot, log: Log) -> str | None:
     if not found:
         return None
     reader, columns = SignalReader(log.signals, [*found.values()]), [places.index(x.name) for x in found]
-    slides = np.array([joint.kind == "prismatic" for joint in found])
+    slides = np.array([joint.type.slides for joint in found])
     units = np.array([np.ones(len(found)), np.where(slides, 1e-3, math.pi / 180)])[:, None]
     rows, apart, first = 0, np.zeros((2, len(found))), np.full((2, len(found)), np.inf)
     for chunk in log:

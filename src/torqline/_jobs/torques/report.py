@@ -1,14 +1,21 @@
-"""The torques of one log or many, for people and for programs. Only `figure` and `page` load Matplotlib."""
+"""The torques of one log or many, for people and for programs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from torqline._base.errors import in_words
+from torqline._base.errors import TorqlineError, in_words
+from torqline._base.numbers import Array
 from torqline._jobs.torques.job import BASE_UNITS, TERMS, TorqueJob, TorqueRecord, hardest
+from torqline._limits.checks import Check, binding
+from torqline._limits.piece import Gearing
+from torqline._limits.table import EFFORT_UNITS
+from torqline._report.checks import also_exceeded, checks_table, described, exceeded, unchecked
+from torqline._report.page import Page
+from torqline._report.result import Result
 from torqline._report.tables import Cell, Mark, Status, Table, number_text, share_cell, without_passes
 from torqline._robot.robot import model_of
 from torqline._trajectory.tally import POOR_MATCH
@@ -16,13 +23,118 @@ from torqline._trajectory.tally import POOR_MATCH
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from torqline._report.page import Page
-
 _BASE_LABELS = [name.replace("_", " ") for name in BASE_UNITS]
 _TERM_LABELS = {term: "Coriolis" if term == "coriolis" else term for term in TERMS}
 
 
-def summary(record: TorqueRecord) -> dict[str, Any]:
+class Torques(Result):
+    """What `torques` returns. Its series have a row for each of the motion's, and are NaN where a load is unknown.
+
+    Attributes:
+        verdict: "pass", "fail" or "not checked", of every stated limit but those on heat, life and stops.
+        checks: each of those limits, against what the motion asks.
+        binding: the check that is nearest to its limit, or farthest beyond it.
+        unknowns: why the torques may not be all that the motion needs. Any of them rules out a pass.
+    """
+
+    def __init__(
+        self,
+        job: TorqueJob,
+        records: Sequence[TorqueRecord],
+        rows: Array | None = None,
+        failed: Mapping[str, str] | None = None,
+    ) -> None:
+        self._job, self._records, self._rows, self._failed = job, records, rows, dict(failed or {})
+        self._pool = pool = TorqueRecord.pooled(records)
+        self.verdict, self.unknowns = pool.verdict, tuple(pool.doubts)
+        self.checks: list[Check] = pool.checks
+        self.binding: Check | None = binding(pool.checks)
+
+    def __repr__(self) -> str:
+        return f"<Torques of {self._job.robot.name}: {self._pool.total.rows:,} rows, {self.verdict}>"
+
+    def _kept(self) -> Array:
+        if self._rows is None:
+            raise TorqlineError('the rows were not kept. Give keep="all", or write them with output=.')
+        return self._rows
+
+    def _quantity(self, index: int) -> Array:
+        axes = len(self._pool.axes)
+        return self._kept()[:, 1 + index * axes : 1 + (index + 1) * axes]
+
+    @property
+    def t(self) -> Array:
+        """(N,) s."""
+        return self._kept()[:, 0]
+
+    @property
+    def tau(self) -> Array:
+        """(N, nv) in N·m or N. Of a free-floating robot, the joints' alone."""
+        return self._quantity(0)
+
+    @property
+    def terms(self) -> dict[str, Array]:
+        """With `terms=True`, the parts that sum to `tau`, each of its shape."""
+        return {name: self._quantity(k) for k, name in enumerate(self._job.term_names, 1)}
+
+    @property
+    def table(self) -> dict[str, Array]:
+        """Every column (N,) that the command writes, by its heading. `pandas.DataFrame` takes it."""
+        return dict(zip(self._job.columns, self._kept().T, strict=True))
+
+    def summary(self) -> dict[str, Any]:
+        """What the command prints with `--json`."""
+        return {
+            "robot": self._job.robot.name,
+            **_summary(self._pool),
+            "friction": self._job.friction,
+            "logs": [{"log": record.name, **_summary(record)} for record in self._records],
+            "failed_logs": self._failed,
+            "warnings": [fault.text for fault in self._pool.faults],
+        }
+
+    def _page(self) -> Page:
+        pool, several = self._pool, len(self._records) > 1
+        headline, told = _headline(pool, Gearing(self._job.robot).has_datasheets)
+        checks = checks_table(pool.checks)
+        return Page(
+            title=f"Joint torques of {self._job.robot.name}",
+            verdict=headline.text,
+            status=headline.status,
+            findings=[*also_exceeded(pool.checks, told), *unchecked(pool.checks), *_findings(pool)],
+            warnings=[*(f"Left out: {message}" for message in self._failed.values()), *pool.notes],
+            tables=_tables(pool, self._records),
+            details=[without_passes(checks) if pool.doubts else checks],
+            inputs={"Robot": self._job.robot.name, "Logs" if several else "Log": pool.understood},
+            assumptions=_assumptions(self._job),
+        )
+
+    def _figures(self) -> Iterator[tuple[str, Figure]]:
+        from torqline._report.plots import joint_plot
+
+        drawn, which = hardest(self._records), ", the hardest log" * (len(self._records) > 1)
+        if not drawn.outlines:
+            raise TorqlineError('nothing was kept to draw. Give keep="plot" or keep="all".')
+        yield f"Torque at each joint along {drawn.name}{which}.", _figure(drawn, self._job)
+        if self._job.free_floating:
+            series, units = {"": drawn.outlines["base"]}, list(BASE_UNITS.values())
+            caption = "The arm's load on the base, and how far the base has drifted, as magnitudes."
+            yield caption, joint_plot(_BASE_LABELS, series, units=units, title="The free base")
+        if drawn.balance and (names := drawn.balance.names):
+            series = {"": drawn.outlines["contact"]}
+            yield "The force at each contact.", joint_plot(names, series, units="N", title="Contact forces")
+
+
+def pooled(results: Sequence[Torques], failed: Mapping[str, str]) -> Torques:
+    """Of several logs, and the errors of those that gave no result. Only the hardest log keeps its plot."""
+    records = [record for x in results for record in x._records]  # noqa: SLF001
+    drawn = hardest(records)
+    for record in records:
+        record.outlines = record.outlines if record is drawn else {}
+    return Torques(results[-1]._job, records, failed=failed)  # noqa: SLF001
+
+
+def _summary(record: TorqueRecord) -> dict[str, Any]:
     """The JSON form."""
     columns: dict[str, Any] = {
         "peak_torque": record.total.peak,
@@ -42,8 +154,8 @@ def summary(record: TorqueRecord) -> dict[str, Any]:
             parts = {term: {"peak": x.peak[index], "rms": x.rms[index]} for term, x in terms.items()}
             joints[axis.name]["terms"] = parts
     result = {"rows": record.total.rows, "duration": record.total.duration, "joints": joints}
-    result |= {"gaps": record.gaps, "findings": findings(record), "channel_faults": record.faults}
-    result["unknowns"] = record.unknowns
+    result |= {"gaps": record.gaps, "findings": _findings(record), "channel_faults": record.faults}
+    result |= {"unknowns": record.unknowns, "verdict": record.verdict, "checks": record.checks}
     if record.balance:
         result["support"] = record.balance.summary()
     if base := record.tallies.get("base"):
@@ -51,8 +163,7 @@ def summary(record: TorqueRecord) -> dict[str, Any]:
     return result
 
 
-def tables(records: Sequence[TorqueRecord]) -> list[Table]:
-    pool = TorqueRecord.pooled(records)
+def _tables(pool: TorqueRecord, records: Sequence[TorqueRecord]) -> list[Table]:
     shown = [_joint_table(pool, several=len(records) > 1)]
     if TERMS[0] in pool.tallies:
         peaks = {
@@ -98,45 +209,47 @@ def _log_row(record: TorqueRecord) -> list[Cell]:
     return [record.name, total.rows, total.duration, axis.name, total.peak[index], axis.effort_unit, share]
 
 
-def verdict(record: TorqueRecord) -> Mark:
-    index, shares = record.hardest_joint, record.limit_shares
-    axis = record.axes[index]
+def _headline(record: TorqueRecord, has_datasheets: bool) -> tuple[Mark, Check | None]:
+    """The verdict in words, and the check that it names as exceeded."""
+    index, shares, worst = record.hardest_joint, record.limit_shares, binding(record.checks)
+    axis, unlimited = record.axes[index], np.isnan(shares)
     peak = f"{number_text(record.total.peak[index])} {axis.effort_unit}"
-    unknown = ""
-    if record.gaps:
-        unknown += (
-            f" The torques in the log's {'gap' if record.gaps == 1 else f'{record.gaps:,} gaps'} are unknown."
-        )
-    if record.balance and record.balance.unknown_rows:
-        unknown += " In some rows the loads, and so the torques, are unknown."
-    if record.balance and record.balance.infeasible_rows:
-        unknown += " The contacts cannot carry the robot through this motion."
-    if record.motion_faults:
-        unknown += " The motion failed its check, so the torques may be wrong: see the warnings."
-    unknown += "".join(f" {sentence}" for sentence in record.unknowns)
-    if np.isnan(shares[index]):
-        text = f"The largest torque is {peak}, on {axis.name}. The robot states no torque limits.{unknown}"
-        return Mark(text, "warn" if unknown else "info")
-    over = int((shares > 1).sum())
-    status: Status = "fail" if over else "warn" if unknown or findings(record) else "pass"
-    if over:
-        opening = (
+    if unlimited[index]:
+        torque = f"The largest torque is {peak}, on {axis.name}."
+        if not any(x.unit in EFFORT_UNITS for x in record.checks):
+            torque += " The robot states no torque limits."
+    else:
+        bounds = axis.joint.effort_range
+        limit = " to ".join(map(number_text, bounds)) if bounds else number_text(axis.effort_limit)
+        share = f"{share_cell(shares[index]).text} of {'its range, ' if bounds else ''}{limit}"
+        torque = f"{axis.name} peaks at {peak}, {share}."
+
+    status: Status = "warn" if record.doubts or _findings(record) or unchecked(record.checks) else "pass"
+    names_worst = worst is None or worst.name == "joint_torque"
+    if record.verdict == "fail":
+        status, over = "fail", int((shares > 1).sum())
+        joints = (
             "One joint exceeds its torque limit" if over == 1 else f"{over} joints exceed their torque limits"
         )
-    elif record.unknowns:
-        opening = "No pass"
+        hardest_joint = torque if unlimited[index] else f"Of the joints' torques, {torque}"
+        text = f"{joints}: {torque}" if names_worst else f"{exceeded(record.checks)} {hardest_joint}"
     else:
-        subject = f"{'As computed, every' if unknown else 'Every'} joint"
-        opening = (
-            f"{subject} {'with a stated limit ' if np.isnan(shares).any() else ''}stays within its limit"
-        )
-    bounds = axis.joint.effort_range
-    limit = " to ".join(map(number_text, bounds)) if bounds else number_text(axis.effort_limit)
-    usage = f"{share_cell(shares[index]).text} of {'its range, ' if bounds else ''}{limit}"
-    return Mark(f"{opening}: {axis.name} peaks at {peak}, {usage}.{unknown}", status)
+        if unlimited[index]:
+            text = torque
+            status = "info" if status == "pass" and "no torque limits" in torque else status
+        elif record.unknowns:
+            text = f"No pass: {torque}"
+        else:
+            subject = "Every joint" if record.verdict == "pass" else "As computed, every joint"
+            text = (
+                f"{subject} {'with a stated limit ' * bool(unlimited.any())}stays within its limit: {torque}"
+            )
+        text += f" The nearest limit is {described(worst)}." if worst and not names_worst else ""
+        text += " Heat, life and stops are checked only by size." * has_datasheets
+    return Mark(" ".join([text, *record.doubts]), status), worst
 
 
-def findings(record: TorqueRecord) -> list[str]:
+def _findings(record: TorqueRecord) -> list[str]:
     """What the contacts, and the comparison with the measured torque, show."""
     found = [*(record.balance.findings() if record.balance else ()), *(fault.text for fault in record.faults)]
     if record.undriven:
@@ -162,7 +275,7 @@ def findings(record: TorqueRecord) -> list[str]:
     return found
 
 
-def figure(record: TorqueRecord, job: TorqueJob) -> Figure:
+def _figure(record: TorqueRecord, job: TorqueJob) -> Figure:
     from torqline._report.plots import COLOURS, GREY, INK, joint_plot
 
     labels = {"total": "total" if job.terms else "computed", "measured": "measured"}
@@ -179,36 +292,6 @@ def figure(record: TorqueRecord, job: TorqueJob) -> Figure:
         title=f"Joint torques of {job.robot.name}",
         limits=[axis.effort_limit for axis in record.axes],
         styles=styles,
-    )
-
-
-def page(
-    records: Sequence[TorqueRecord], job: TorqueJob, inputs: Mapping[str, str], warnings: Sequence[str]
-) -> Page:
-    from torqline._report.page import Page
-    from torqline._report.plots import joint_plot
-
-    pool, drawn = TorqueRecord.pooled(records), hardest(records)
-    caption = f"Torque at each joint along {drawn.name}{', the hardest log' if len(records) > 1 else ''}."
-    plots = {caption: figure(drawn, job)}
-    if job.free_floating:
-        series, units = {"": drawn.outlines["base"]}, list(BASE_UNITS.values())
-        caption = "The arm's load on the base, and how far the base has drifted, as magnitudes."
-        plots[caption] = joint_plot(_BASE_LABELS, series, units=units, title="The free base")
-    if drawn.balance and (names := drawn.balance.names):
-        series, units = {"": drawn.outlines["contact"]}, ["N"] * len(names)
-        plots["The force at each contact."] = joint_plot(names, series, units=units, title="Contact forces")
-    result = verdict(pool)
-    return Page(
-        title=f"Joint torques of {job.robot.name}",
-        verdict=result.text,
-        status=result.status,
-        findings=[text.replace("`", "") for text in findings(pool)],
-        warnings=warnings,
-        plots=plots,
-        tables=tables(records),
-        inputs=inputs,
-        assumptions=_assumptions(job),
     )
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,13 +13,16 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, real_array
 from torqline._jobs.torques.balance import Balance, Loads
 from torqline._model.coordinates import coordinates
+from torqline._robot.arguments import checked_robot
 from torqline._robot.contact_forces import base_joints
 from torqline._robot.contacts import Contact, checked_contacts, footing
 from torqline._robot.robot import Robot, mechanism_of, model_of
-from torqline._robot.surroundings import Wrench
+from torqline._robot.surroundings import Wrench, pack
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from torqline._log.log import Log
 
 TOLERANCE = 1e-3  # of the load on the base
 WRENCH_AXES = ("fx", "fy", "fz", "mx", "my", "mz")
@@ -70,7 +74,7 @@ class Support:
                 "and a column for each contact."
             )
         flags = np.broadcast_to(flags, (len(t), len(feet)))
-        return Support(feet, lambda times: flags[np.maximum(np.searchsorted(t, times, "right") - 1, 0)])
+        return Support(feet, partial(_at_times, t, flags))
 
     @property
     def columns(self) -> list[str]:
@@ -128,3 +132,68 @@ class Support:
         ]
         speeds, uprightness = footing(mechanism_of(robot), q, v, self.contacts)
         return Loads(applied, found.feasible, unknown, found, active >= 0.5, speeds, uprightness, missing)
+
+
+def support_of(
+    contacts: Sequence[Contact] | Support | None,
+    active: ArrayLike | None,
+    undriven: Sequence[str],
+    log: Log,
+    stands: bool,
+) -> Support | None:
+    """The command line gives a whole Support, with the wrenches that the log measured."""
+    if contacts is None:
+        if active is not None:
+            raise TorqlineError("active says which contacts touch. Give contacts too, or leave it out.")
+        if undriven:
+            raise TorqlineError(
+                "undriven says which joints the contacts spare. Give contacts too, or leave it out."
+            )
+        return None
+    if not isinstance(contacts, Support):
+        t = np.zeros(1) if active is None else log.read().t
+        names = [undriven] if isinstance(undriven, str) else undriven
+        contacts = replace(Support.of(contacts, t, active), undriven=names)
+    if contacts.contacts and not (stands or contacts.undriven):
+        raise TorqlineError(
+            "contacts carry a robot that has a floating base and weight. Load it with floating=True."
+        )
+    return contacts
+
+
+def checked_wrenches(robot: Robot, wrenches: Wrench | Sequence[Wrench] | None) -> Sequence[Wrench] | None:
+    pack(
+        mechanism_of(checked_robot(robot)).tree, wrenches, None, None
+    )  # refuses all but wrenches on this robot
+    return [wrenches] if isinstance(wrenches, Wrench) else wrenches
+
+
+def with_varying(
+    support: Support | None, wrenches: Sequence[Wrench] | None, log: Log
+) -> tuple[Support | None, Sequence[Wrench] | None]:
+    """A wrench with a row for each of the log's joins the support, as if measured. The steady ones are left."""
+    steady, measured, t = [], [], None
+    for x in wrenches or ():
+        force, moment, point = (
+            np.zeros(3) if y is None else np.asarray(y) for y in (x.force, x.moment, x.point)
+        )
+        if force.size == moment.size == point.size == 3:
+            steady.append(x)
+            continue
+        t = log.read().t if t is None else t
+        if point.size > 3 or any(y.size > 3 and y.shape != (len(t), 3) for y in (force, moment)):
+            raise TorqlineError(
+                f"the wrench on {x.frame!r} does not fit the motion's {len(t):,} rows. Give its force and moment as "
+                f"(3,) or {len(t), 3}, and one point."
+            )
+        read = partial(_at_times, t, np.hstack(np.broadcast_arrays(force, moment)))
+        place = None if x.point is None else point.ravel().tolist()
+        measured.append(Measured(x.frame, read, x.axes == "local", point=place))
+    if measured:
+        support = replace(support or Support(), measured=[*(support.measured if support else ()), *measured])
+    return support, steady or None
+
+
+def _at_times(t: Array, values: Array, times: Array) -> Array:
+    """Each row holds until the next."""
+    return values[np.maximum(np.searchsorted(t, times, "right") - 1, 0)]

@@ -11,7 +11,7 @@ from torqline._base.numbers import Array
 from torqline._jobs.viewing.shapes import Shape
 from torqline._jobs.viewing.usage import UNKNOWN, colour_of
 from torqline._model.geometry import Inertia, Transform
-from torqline._model.model import SINGLE_AXIS, Joint
+from torqline._model.model import Joint
 from torqline._report.tables import printable
 from torqline._robot.function import compile
 from torqline._robot.robot import Robot, model_of
@@ -152,8 +152,8 @@ class Scene:
     def _add_joint(self, node: str, joint: Joint, leads: bool) -> None:
         """A drum about a turning axis, a rod along a sliding one, and a ball for the rest. Bare until coloured."""
         look, unit = {"color": UNKNOWN, "wireframe": True}, (0.03 if leads else 0.015) * self.size
-        if joint.kind in SINGLE_AXIS:
-            radius, height = (0.5 * unit, 5 * unit) if joint.kind == "prismatic" else (unit, 2.2 * unit)
+        if joint.type.single_axis:
+            radius, height = (0.5 * unit, 5 * unit) if joint.type.slides else (unit, 2.2 * unit)
             turn = Rotation.align_vectors([joint.axis], [(0, 0, 1)])[0].as_matrix()
             marker = self.api.add_cylinder(
                 node, radius, height, radial_segments=16, **look, **_placed(turn, (0, 0, 0))

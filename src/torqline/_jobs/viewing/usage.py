@@ -1,18 +1,17 @@
-"""How much of its limits each joint uses, and the colour that shows it."""
+"""How much of their limits each joint and its drives use, and the colour that shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._jobs.torques.job import TorqueJob
-from torqline._jobs.torques.report import findings, verdict
-from torqline._log.log import Log
-from torqline._model.coordinates import coordinates
-from torqline._model.model import SINGLE_AXIS
-from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.tally import LIMIT_ROUNDING
+from torqline._jobs.frictionless import with_friction_if
+from torqline._limits.duty import Terms
+from torqline._limits.evaluator import demands
+from torqline._limits.piece import Gearing, Piece
+from torqline._limits.table import EFFORT_UNITS, SPEED_UNITS, TILTING
+from torqline._robot.robot import Robot
 from torqline._trajectory.trajectory import Trajectory
 
 Colour = tuple[int, int, int]
@@ -45,34 +44,32 @@ class Usage:
         return int(np.nan_to_num(sizes).max(axis=1, initial=0.0).argmax())
 
 
-def recorded(job: TorqueJob, log: Log) -> tuple[Trajectory, Array, list[str]]:
-    """The rows that the job takes, their torques, and its verdict and findings."""
-    blocks: list[tuple[Array, ...]] = []
-    record = job.run(log, lambda *columns: blocks.append(columns[:2]), outline=False)
-    t, tau = map(np.concatenate, zip(*blocks, strict=True))
-    rows = log.read()
-    first = int(np.searchsorted(rows.t, t[0]))
-    return rows[first : first + len(t)], tau, [verdict(record).text, *findings(record)]
+def usages(robot: Robot, motion: Trajectory, tau: Array, friction: bool = True) -> dict[str, Usage]:
+    """The torques and the speeds of some rows. A share is the largest of the joint's, its mimics' and its drives'."""
+    gearing = Gearing(with_friction_if(friction, robot))
+    # A bearing's load is neither of the two.
+    asked = demands(Piece.of(gearing, motion, known_torque=tau), Terms(), but=[TILTING])
+    shown = [k for k, axis in enumerate(gearing.axes) if axis.joint.type.single_axis]
+    axes, columns = [gearing.axes[k] for k in shown], np.array(shown, int) - len(gearing.axes)
+    moved = (
+        {}
+        if gearing.faults
+        else dict(zip((x.name for x in gearing.model.drives), gearing.matrix[:, shown], strict=True))
+    )
 
+    def shares(units: Collection[str]) -> Array:
+        found = np.full((len(tau), len(axes)), np.nan)
+        for demand in (x for x in asked if x.unit in units):
+            joints = [x.name == demand.owner for x in axes] if demand.owner else moved.get(demand.part, [])
+            for k in np.flatnonzero(joints):
+                found[:, k] = np.fmax(found[:, k], demand.usage)
+        return found
 
-def usages(robot: Robot, v: Array, tau: Array) -> dict[str, Usage]:
-    """The torques and the speeds of N rows, each against its limits."""
-    every = coordinates(model_of(robot))
-    columns = [k for k, axis in enumerate(every) if axis.joint.kind in SINGLE_AXIS]
-    axes, names = [every[k] for k in columns], [every[k].name for k in columns]
-    tau, v, top = tau[:, columns], v[:, columns], robot.limits.velocity[columns]
-    effort = np.reshape(
-        [axis.joint.effort_usage(tau[:, k]) for k, axis in enumerate(axes)], tau.shape[::-1]
-    ).T
-    speed = np.where(np.isfinite(top), np.abs(v) / top, np.nan)
+    names = [axis.name for axis in axes]
     return {
-        "Torque": Usage(names, [axis.effort_unit for axis in axes], tau, _rounded(effort)),
-        "Speed": Usage(names, [axis.speed_unit for axis in axes], v, _rounded(speed)),
+        "Torque": Usage(names, [x.effort_unit for x in axes], tau[:, columns], shares(EFFORT_UNITS)),
+        "Speed": Usage(names, [x.speed_unit for x in axes], motion.v[:, columns], shares(SPEED_UNITS)),
     }
-
-
-def _rounded(shares: Array) -> Array:
-    return np.where(shares <= 1 + LIMIT_ROUNDING, np.minimum(shares, 1.0), shares)
 
 
 def colour_of(share: float) -> Colour:

@@ -18,7 +18,6 @@ from torqline._jobs.viewing import panel
 from torqline._jobs.viewing.scene import LAYERS, MESHES, NAMES, Scene
 from torqline._jobs.viewing.shapes import Shape
 from torqline._jobs.viewing.usage import Usage, usages
-from torqline._model.model import SINGLE_AXIS
 from torqline._report.tables import printable
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
@@ -138,9 +137,9 @@ class Poser(Viewer):
         self.friction = friction  # at rest, the torque offsets
         super().__init__(server, robot, shapes, self.q[None])
         with self.gui.add_folder("Pose"):
-            for joint in (x for x in model.independent_joints if x.kind in SINGLE_AXIS):
+            for joint in (x for x in model.independent_joints if x.type.single_axis):
                 k = model.position_names.index(joint.name)
-                slides = joint.kind == "prismatic"
+                slides = joint.type.slides
                 unit, scale, reach = ("mm", 1e3, self.scene.size) if slides else ("°", 180 / math.pi, math.pi)
                 ends = [limits.lower[k], limits.upper[k]]
                 low, high = np.nan_to_num(ends, neginf=self.q[k] - reach, posinf=self.q[k] + reach) * scale
@@ -161,7 +160,9 @@ class Poser(Viewer):
     def show(self, q: Array) -> None:
         rest = np.zeros((1, self.robot.nv))
         tau = self.robot.inverse_dynamics(q, rest[0], rest[0], self.wrenches, friction=self.friction)
-        self.draw(q, usages(self.robot, rest, tau[None])["Torque"], 0)
+        self.draw(
+            q, usages(self.robot, Trajectory([0.0], [q], rest, rest), tau[None], self.friction)["Torque"], 0
+        )
 
 
 class Player(Viewer):
@@ -175,10 +176,11 @@ class Player(Viewer):
         notes: Sequence[str],
         motion: Trajectory,
         tau: Array,
+        friction: bool = True,
     ) -> None:
         super().__init__(server, robot, shapes, motion.q[:: math.ceil(len(motion) / _POSES_FRAMED)])
         self.q, self.t, self.now = motion.q, motion.t - motion.t[0], 0.0
-        self.usages = usages(robot, motion.v, tau)
+        self.usages = usages(robot, motion, tau, friction)
         self.peaks = {name: usage.peaks for name, usage in self.usages.items()}
         self.playing = self.gui.add_checkbox("Play", False)
         self.clock = self.gui.add_slider("Time (s)", 0.0, math.ceil(self.t[-1] * 1e3) / 1e3, 0.001, 0.0)

@@ -8,23 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.duty import Duty, gear_ratio, reflected_inertia, rotor_torque
-from torqline._jobs.sizing.piece import Piece
+from torqline._limits.duty import Duty, gear_ratio, reflected_inertia, rotor_torque
+from torqline._limits.piece import Piece
 from torqline._model.drives import Drive
 
 _CREEP = 1e-9  # of a speed: the last of a stop, which still tells friction its direction
 _LOCKED = 1e9  # times the largest inertia, for a shaft that its brake holds
 
 
-def with_review_loads(piece: Piece, duties: list[Duty]) -> list[Duty]:
+def with_review_loads(piece: Piece) -> list[Duty]:
     """The piece's duties, each able to work out these loads. That costs nothing until a check asks."""
-    if piece.timing is None:
-        return duties
-    loads = _Loads(piece)
-    return [
-        replace(duty, seconds=piece.timing.seconds, review=_Review(loads, index))
-        for index, duty in enumerate(duties)
-    ]
+    loads, seconds = _Loads(piece), piece.timing.seconds if piece.timing else None
+    return [replace(x, seconds=seconds, review=_Review(loads, k)) for k, x in enumerate(piece.duties)]
 
 
 class _Loads:
@@ -43,12 +38,12 @@ class _Loads:
             thrust = self.robot.inverse_dynamics(q, v, a, friction=False, inertias=inertias)[:, base, None]
             masses = self.robot.mass_matrix(q, inertias=inertias)[:, base, base]
             a[:, base] -= np.linalg.solve(masses, thrust)[..., 0]
-        return replace(self.piece, q=q, v=v, a=a, timing=None).duties
+        return replace(self.piece, q=q, v=v, a=a, timing=None, known_torque=None).duties
 
     @cached_property
     def holding(self) -> list[Duty]:
         rest = np.zeros_like(self.piece.v)
-        return replace(self.piece, v=rest, a=rest, timing=None).duties
+        return replace(self.piece, v=rest, a=rest, timing=None, known_torque=None).duties
 
     def stopping(self, seconds: float) -> list[list[Duty]]:
         """Every joint slows evenly, a = −v / t, and so runs on by v t / 2."""
@@ -92,10 +87,6 @@ class _Loads:
         change = np.linalg.solve(masses, (np.transpose(changes) @ matrix)[..., None])[..., 0]
         return self._duties(self.piece.q, self.piece.v, self.piece.acceleration + change)
 
-    @cached_property
-    def joint_loads(self) -> Array:
-        return _joint_loads(self.piece)
-
 
 @dataclass(frozen=True)
 class _Review:
@@ -116,26 +107,22 @@ class _Review:
         return self.loads.braked(drives)[self.index]
 
     def tilting(self, offset: float) -> Array | None:
-        return tilting(self.loads.piece, self.index, offset, self.loads.joint_loads)
+        return tilting(self.loads.piece, self.index, offset)
 
 
-def _joint_loads(x: Piece) -> Array:
-    return x.gearing.robot.joint_loads(x.q, x.v, x.a, x.wrenches, friction=True, inertias=x.inertias).joints
-
-
-def tilting(piece: Piece, index: int, offset: float, joint_loads: Array | None = None) -> Array | None:
+def tilting(piece: Piece, index: int, offset: float) -> Array | None:
     """(N,): the size of `tilting_vector`."""
-    moment = tilting_vector(piece, index, offset, joint_loads)
+    moment = tilting_vector(piece, index, offset)
     return None if moment is None else np.asarray(np.linalg.norm(moment, axis=1))
 
 
-def tilting_vector(piece: Piece, index: int, offset: float, joint_loads: Array | None = None) -> Array | None:
+def tilting_vector(piece: Piece, index: int, offset: float) -> Array | None:
     """(N, 3): (M − offset · axis × F) × axis at a drive's bearing. None unless it turns one joint alone."""
     model = piece.gearing.model
     (name, _), *others = model.drives[index].ratios
     joint = model.joint_named[name]
-    if others or joint.kind == "prismatic":
+    if others or joint.type.slides:
         return None
-    load = (_joint_loads(piece) if joint_loads is None else joint_loads)[:, model.moving_joints.index(joint)]
+    load = piece.joint_loads.joints[:, model.moving_joints.index(joint)]
     moment = load[:, 3:] - offset * np.cross(joint.axis, load[:, :3])
     return np.asarray(np.cross(moment, joint.axis))

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._dynamics.drivetrain import rotor_torques
-from torqline._jobs.sizing.duty import Duty, gear_ratio, reflected_inertia, rotor_torque
-from torqline._jobs.torques.balance import Loads
+from torqline._dynamics.dynamics import Dynamics
+from torqline._limits.duty import Duty, gear_ratio, reflected_inertia, rotor_torque
 from torqline._model.coordinates import coordinates
 from torqline._model.drives import Drive, Gear, Motor
 from torqline._model.model import Model
+from torqline._model.tendons import Tendon
 from torqline._model.transmission import load_shares, transmission
-from torqline._robot.along import FrictionAlong
+from torqline._robot.along import FrictionAlong, inertias_along
 from torqline._robot.dahl import DahlStates
-from torqline._robot.results import JointLoads
+from torqline._robot.results import JointLoads, PassiveMotion
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench
 from torqline._trace.integrators import stepped
+from torqline._trace.scalar import Vector
+from torqline._trajectory.trajectory import Trajectory
 
 
 def gear_outputs(model: Model) -> Array:
@@ -44,13 +47,21 @@ class Gearing:
         self.has_datasheets = any(
             x.feed or x.motor != Motor(x.motor.name) or x.gear != Gear(x.gear.name) for x in self.model.drives
         )
+        self.tendons = tuple(x for x in self.model.tendons if x.is_limited)
+
+    @cached_property
+    def faults(self) -> list[str]:
+        """Coupled joints need as many motors as joints, or their torques do not settle those of the motors."""
+        short = self.matrix.any(axis=0) & (np.abs(np.diag(self.inverse @ self.matrix) - 1) > 1e-9)
+        if not (names := ", ".join(self.axes[k].name for k in np.flatnonzero(short))):
+            return []
+        return [
+            f"the drives of {names} cannot move these joints independently, so the motors' torques are unknown. "
+            "State a drive for each in the robot file."
+        ]
 
     def output_unit(self, drive: Drive) -> str:
-        return (
-            "N"
-            if all(self.model.joint_named[name].kind == "prismatic" for name, _ in drive.ratios)
-            else "N·m"
-        )
+        return "N" if all(self.model.joint_named[name].type.slides for name, _ in drive.ratios) else "N·m"
 
     def rotor_change(self, drive: Drive, index: int, piece: Piece) -> Iterator[tuple[int, Array]]:
         """Each axis that this drive moves, and its torque with this rotor in place of the present one."""
@@ -73,14 +84,18 @@ class FrictionMemory:
 
 
 class Timing(NamedTuple):
-    """What rows have that follow one another in a cycle."""
+    """What rows have that follow one another. The last three are for a cycle."""
 
-    t: Array  # (N,) s since the cycle began
+    t: Array  # (N,) s
     gaps: tuple[int, ...]
-    seconds: Array  # (N,) that each row stands for
-    shares: Array  # (N,) of the whole cycle's time
-    sampled: slice  # the rows at which the load's inertia is taken
     memory: FrictionMemory
+    seconds: Array | None = None  # (N,) that each row stands for
+    shares: Array | None = None  # (N,) of the whole cycle's time
+    sampled: slice | None = None  # the rows at which the load's inertia is taken
+
+
+def _tendon_lengths(dynamics: Dynamics, q: Vector, tendons: tuple[Tendon, ...]) -> list[Vector]:
+    return [dynamics.tendon_lengths(q, tendons)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +110,21 @@ class Piece:
     inertias: Array | None = None  # (N, bodies, 10), where the payload changes
     timing: Timing | None = field(default=None, kw_only=True)
     free_floating: bool = field(default=False, kw_only=True)
-    support: Loads | None = field(
-        default=None, kw_only=True
-    )  # how the contacts fare; `wrenches` has their forces
+    is_measured: bool = field(default=False, kw_only=True)  # then its positions have noise
+    known_torque: Array | None = field(default=None, kw_only=True)  # (N, nv), if a job has it already
+
+    @classmethod
+    def of(
+        cls, gearing: Gearing, motion: Trajectory, memory: FrictionMemory | None = None, **more: Any
+    ) -> Piece:
+        """The rows of a motion, with its payload. `more` sets other fields. Its pieces share one `memory`."""
+        fields = {
+            **{name: getattr(motion, name) for name in "qva"},
+            "timing": Timing(motion.t, motion.gaps, memory or FrictionMemory(gearing.robot)),
+            "inertias": more["inertias"] if "inertias" in more else inertias_along(gearing.model, motion),
+            "is_measured": motion.tau is not None or bool(motion.derived),
+        }
+        return cls(gearing, **fields | more)
 
     def of_joints(self, values: Array) -> Array:
         """(N, nv) to (N, joint axes), each column in one piece."""
@@ -117,8 +144,27 @@ class Piece:
         return self.of_joints(self.a)
 
     @cached_property
+    def _passive(self) -> PassiveMotion:
+        return self.gearing.robot.passive_motion(self.q, self.v, self.a)
+
+    def motion_of(self, name: str, order: int) -> Array:
+        """(N,): the position (order 0), speed (1) or acceleration (2) of an axis or a passive joint."""
+        cut, own = self.gearing.model.cut, (self.q, self.v, self.a)[order]
+        column = (cut.velocity_names if order else cut.position_names).index(name)
+        return own[:, column] if column < own.shape[1] else self._passive[order][:, column - own.shape[1]]
+
+    @cached_property
+    def tendon_lengths(self) -> Array:
+        """(N, tendons that have a range)"""
+        robot, tendons = self.gearing.robot, self.gearing.tendons
+        shapes = {"q": (robot.nq,)}, [(len(tendons),)]
+        return np.asarray(mechanism_of(robot).compile(_tendon_lengths, *shapes, tendons=tendons)(self.q))
+
+    @cached_property
     def torque(self) -> Array:
         """With friction and rotor inertia."""
+        if self.known_torque is not None:
+            return self.of_joints(self.known_torque)
         if not (self.timing and mechanism_of(self.gearing.robot).tree.stateful):
             return self.of_joints(self._dynamics(self.v, self.a, friction=True))
         t, gaps, without = self.timing.t, self.timing.gaps, self._frictionless
@@ -172,7 +218,7 @@ class Piece:
             rotors.append(ratio * rotor_torque(drive, ratio * speed, ratio * acceleration, load, states[-1]))
         torques = self.gearing.inverse.T @ (self.torque.T - matrix.T @ rotors)
         shares, inertias = np.zeros(len(self.q)), np.zeros(len(drives))
-        if self.timing:
+        if self.timing and self.timing.shares is not None and self.timing.sampled:
             shares, inertias = (
                 self.timing.shares,
                 self.load_inertias(self.timing.sampled).max(axis=0, initial=0),

@@ -1,11 +1,14 @@
 """A check in words, with its figures rounded as an engineer would."""
 
 import math
+from collections.abc import Iterable
 
-from torqline._jobs.sizing.results import RPM, Check, Verdict, limit_text
-from torqline._report.tables import Cell, Mark, Status, life_text, number_text, share_cell
+from torqline._base.errors import in_words
+from torqline._limits.checks import RPM, Check, RangeCheck, Verdict, failures, is_unknown, limit_text
+from torqline._report.tables import Cell, Mark, Status, Table, life_text, number_text, share_cell
 
 FIGURES = 3  # a datasheet has no more
+_FAILURES_LISTED = 6
 STATUS: dict[str, Status] = {"pass": "pass", "fail": "fail", "not checked": "info"}
 OUTCOME_HEADER = ("nearest\nlimit", "usage", "verdict")
 
@@ -37,6 +40,13 @@ def amounts(check: Check) -> tuple[str, str, str]:
 
 
 def described(check: Check) -> str:
+    if isinstance(check, RangeCheck):
+        digits = next((n for n in range(4, 12) if f"{check.demand:.{n}g}" != f"{check.limit:.{n}g}"), 4)
+        reached, stated = (
+            f"{low:.{digits}g} to {high:.{digits}g}" for low, high in (check.reached, check.range)
+        )
+        how = "leaves" if check.verdict == "fail" else "stays in"
+        return f"{named(check)}, which goes from {reached} and so {how} its range of {stated} {check.unit}".rstrip()
     demand, limit, unit = amounts(check)
     figures = f"{demand} against {limit} {unit}".rstrip()
     if check.unit == "h":
@@ -44,6 +54,36 @@ def described(check: Check) -> str:
     elif check.demand == math.inf:
         return f"{named(check)}, which never settles"
     return f"{named(check)}, at {share_cell(check.usage).text} ({figures})"
+
+
+def exceeded(checks: Iterable[Check]) -> str:
+    """The sentence of a failure."""
+    worst, *others = failures(checks)
+    which = f"{len(others) + 1} limits are exceeded, and most of all" if others else "One limit is exceeded:"
+    return f"{which} {described(worst)}."
+
+
+def unchecked(checks: Iterable[Check]) -> list[str]:
+    """A sentence on the stated limits that could not be checked, if there are any."""
+    names = [named(x) for x in checks if is_unknown(x)]
+    return [f"Not checked, for lack of figures: {in_words(names)}."] * bool(names)
+
+
+def also_exceeded(checks: Iterable[Check], told: Check | None) -> list[str]:
+    """A sentence for each failure but the one that is told already. The least are only counted."""
+    others = [x for x in failures(checks) if x != told]
+    sentences = [f"Also exceeded: {described(x)}." for x in others[:_FAILURES_LISTED]]
+    rest = len(others) - _FAILURES_LISTED
+    return sentences + [f"And {rest} more: the report and the JSON list every check."] * (rest > 0)
+
+
+def checks_table(checks: Iterable[Check], note: str = "") -> Table:
+    rows: list[list[Cell]] = [
+        [x.part, limit_text(x.name, x.unit == "N"), *amounts(x), share_cell(x.usage)]
+        for x in checks
+        if x.usage is not None
+    ]
+    return Table("Every check", ("part", "check", "demand", "limit", "unit", "usage"), rows, note)
 
 
 def outcome(worst: Check | None, verdict: Verdict) -> list[Cell]:

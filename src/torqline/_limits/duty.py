@@ -1,35 +1,44 @@
-"""What a cycle asks of one drive: the torque at each of its shafts, and the limits that hold at an instant."""
+"""What a cycle asks of one drive: the torque and the speed at each of its shafts."""
 
 from __future__ import annotations
 
-import math
+import numbers
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._dynamics.friction import Friction
-from torqline._jobs.sizing.motor import voltage
-from torqline._jobs.sizing.screw import buckling_load, critical_speed
-from torqline._model.drives import FEED_KINDS, Drive, Gear
-
-# The checks of `instant_limits`.
-INSTANT = frozenset(
-    {"motor_peak_torque", "motor_speed", "voltage", "gear_peak_torque", "gear_speed"}
-    | {f"{kind}_{name}" for kind in FEED_KINDS for name in ("force", "static_load", "speed", "linear_speed")}
-    | {"screw_critical_speed", "screw_buckling"}
-)
+from torqline._model.drives import Drive, Gear
 
 
 @dataclass(frozen=True)
 class Terms:
     """What the user asks for, beside the motion."""
 
-    safety_factor: float
-    ambient: float  # °C
-    life: float | None  # h
+    safety_factor: float = 1.0
+    ambient: float = 25.0  # °C
+    life: float | None = None  # h
     stop_time: float | None = None  # s, of an emergency stop
+
+
+def checked_terms(
+    safety_factor: float, ambient: float, life: float | None = None, stop_time: float | None = None
+) -> Terms:
+    return Terms(
+        _number("the safety factor", safety_factor, 1.0),
+        _number("the ambient temperature (°C)", ambient, -200.0),
+        None if life is None else _number("the life (h)", life, 0.0),
+        None if stop_time is None else _number("the stop time (s)", stop_time, 1e-6),
+    )
+
+
+def _number(what: str, value: float, least: float) -> float:
+    if not isinstance(value, numbers.Real) or not least <= float(value) < 1e12:
+        raise TorqlineError(f"{what} is {value!r}. Give a finite number of at least {least:g}.")
+    return float(value)
 
 
 class Review(Protocol):
@@ -64,15 +73,6 @@ class Duty:
     friction_state: Array | None = None  # Dahl's
     seconds: Array | None = None  # that each row stands for, if the rows follow one another
     review: Review | None = None
-
-
-class Limit(NamedTuple):
-    """Values (N,) that must stay between two bounds, which are infinite if not stated."""
-
-    name: str
-    values: Array
-    lowest: float
-    highest: float
 
 
 def peak(values: Array) -> float:
@@ -135,43 +135,3 @@ def motor_series(drive: Drive, duty: Duty) -> tuple[Array, Array]:
     # `own` has the feed's inertia without the gear's loss, and the gear's torque has it with.
     passed = _through(drive.gear.efficiency, gear_torque(drive, duty), duty) - _feed_spin(drive, duty)
     return own + passed / drive.reduction, speed
-
-
-def feed_ratings(drive: Drive) -> list[tuple[str, str, float | None]]:
-    """The name, unit and limit of each check on the feed's force (N) and speed (m/s, or its shaft's rad/s)."""
-    if not (feed := drive.feed):
-        return []
-    stated = [
-        (f"{feed.kind}_force", "N", feed.peak_force),
-        (f"{feed.kind}_static_load", "N", feed.static_load),
-        (f"{feed.kind}_speed", "rad/s", feed.max_speed),
-        (f"{feed.kind}_linear_speed", "m/s", feed.max_linear_speed),
-    ]
-    # A feed needs one limit on its force and one on its speed. Where it has none, that shows as not checked.
-    ratings = [x for pair in (stated[:2], stated[2:]) for x in [y for y in pair if y[2]] or pair[:1]]
-    if feed.kind == "screw":
-        ratings += [
-            ("screw_critical_speed", "rad/s", critical_speed(feed)),
-            ("screw_buckling", "N", buckling_load(feed)),
-        ]
-    return ratings
-
-
-def instant_limits(drive: Drive, duty: Duty, terms: Terms) -> list[Limit]:
-    """The motor's peak torque, and each other stated limit of `INSTANT`, with the safety factor.
-
-    The voltage is for a winding that is cold, or as hot as it may be.
-    """
-    motor, gear, factor = drive.motor, drive.gear, terms.safety_factor
-    torque, speed = motor_series(drive, duty)
-    volts = voltage(motor, factor * torque, speed, terms.ambient, None) if motor.voltage else None
-    at_feed = {"N": factor * duty.torque, "m/s": duty.speed, "rad/s": speed / drive.reduction}
-    limits = [
-        ("motor_peak_torque", factor * torque, motor.peak_torque or math.inf),
-        ("motor_speed", speed, motor.max_speed),
-        ("voltage", volts, motor.voltage),
-        ("gear_peak_torque", factor * gear_torque(drive, duty), gear.peak_torque),
-        ("gear_speed", speed, gear.max_speed),
-        *((name, at_feed[unit], limit) for name, unit, limit in feed_ratings(drive)),
-    ]
-    return [Limit(name, values, -top, top) for name, values, top in limits if top and values is not None]

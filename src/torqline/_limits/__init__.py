@@ -1,0 +1,1 @@
+"""The table of limits, its one evaluator, and the loads that they read."""

@@ -1,0 +1,134 @@
+"""A demand against its limit, and the verdict of many. Every job judges by the one tolerance here."""
+
+import math
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from torqline._base.numbers import Array
+
+TOLERANCE = 1e-9  # of a limit, so that a motion right up to it passes
+RPM = 60 / math.tau  # in one rad/s
+# A check of the workspace has one of these before its name: for standing still, or for any state.
+HOLDING, WORKSPACE = "holding_", "workspace_"
+
+Verdict = Literal["pass", "fail", "not checked"]
+
+
+def usage(values: Array, lowest: float, highest: float) -> Array:
+    """The share of the bound on each value's side. Past a bound that is not on its own side of zero, infinite."""
+    noise = TOLERANCE * np.fmax.reduce(np.abs(values))
+    shares = np.maximum(
+        *(
+            x / bound if bound > 0 else np.where(x > bound + noise, math.inf, 0.0 * np.abs(x))
+            for x, bound in ((values, highest), (-values, -lowest))
+        )
+    )
+    return np.where(shares <= 1 + TOLERANCE, np.minimum(shares, 1.0), shares) + 0.0
+
+
+@dataclass(frozen=True)
+class Check:
+    """One limit of a joint, a tendon or a drive, against what the motion asks, the safety factor included."""
+
+    part: str  # the joint's, the tendon's or the drive's name
+    name: str
+    unit: str
+    demand: float | None  # None if it cannot be worked out from what is stated
+    limit: float | None  # None if not stated
+    usage: float | None = field(init=False)  # demand over limit: above 1 fails
+    verdict: Verdict = field(init=False)
+    required: bool = False  # then there is no pass unless it could be made
+
+    def __post_init__(self) -> None:
+        share, verdict = self._usage(), "not checked"
+        if share is not None:
+            share, verdict = (min(share, 1.0), "pass") if share <= 1 + TOLERANCE else (share, "fail")
+        vars(self).update(usage=share, verdict=verdict)
+
+    def _usage(self) -> float | None:
+        if self.demand == math.inf:  # no limit could meet it, stated or not
+            return math.inf
+        if self.demand is None or self.limit is None:
+            return None
+        return self.demand / self.limit if self.limit > 0 else math.inf
+
+    def __str__(self) -> str:
+        return f"{self.name.replace('_', ' ')} of {self.part}"
+
+    @property
+    def kind(self) -> str:
+        """The name without the prefix of a workspace check."""
+        return self.name.removeprefix(HOLDING).removeprefix(WORKSPACE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RangeCheck(Check):
+    """A joint's travel or a tendon's length. `limit` is the nearer end, and `demand` the nearest position to it.
+
+    Its usage is 0 in the middle of the range and 1 at an end. It binds only if it fails.
+    """
+
+    reached: tuple[float, float]  # the lowest and the highest position
+    range: tuple[float, float]  # an end that is not stated is infinite
+    noise: float = 0.0  # by which a measured position may pass an end
+
+    def _usage(self) -> float:
+        (low, high), (lower, upper) = self.reached, self.range
+        excess, half = max(lower - low, high - upper), (upper - lower) / 2
+        if 0 < excess <= self.noise:
+            return 1.0
+        return max(0.0, 1 + excess / (half if 0 < half < math.inf else abs(self.limit or 1.0)))
+
+
+def limit_text(name: str, slides: bool = False) -> str:
+    if slides:
+        name = name.replace("joint_torque", "joint_force")
+    if name == HOLDING + "motor_rms_torque":
+        return "holding motor torque"
+    return name.replace("_", " ").replace("rms", "RMS")
+
+
+def is_unknown(check: Check) -> bool:
+    """Whether a limit is stated that could not be checked. For a life, the limit is what the gear gives."""
+    if check.required:
+        return check.usage is None
+    if check.unit == "h":
+        return check.demand is not None and check.limit is None
+    return check.limit is not None and check.demand is None
+
+
+def binding(checks: Iterable[Check]) -> Check | None:
+    """The check that is nearest to its limit, or farthest beyond it."""
+    made = (x for x in checks if x.verdict == "fail" or not (x.usage is None or isinstance(x, RangeCheck)))
+    return max(made, key=lambda check: check.usage or 0.0, default=None)
+
+
+def failures(checks: Iterable[Check]) -> list[Check]:
+    """The worst first."""
+    return sorted((x for x in checks if x.verdict == "fail"), key=lambda x: -(x.usage or 0.0))
+
+
+def verdict_of(checks: Iterable[Check], *, complete: bool = True) -> Verdict:
+    """What is not `complete` can fail, but cannot pass."""
+    checks = list(checks)
+    worst, complete = binding(checks), complete and not any(map(is_unknown, checks))
+    return worst.verdict if worst and (complete or worst.verdict == "fail") else "not checked"
+
+
+def withheld(result: Any) -> Any:
+    """A copy of a result in which every "pass", down to each check, is "not checked"."""
+    if isinstance(result, dict):
+        return {name: withheld(x) for name, x in result.items()}
+    if type(result) in (list, tuple):
+        return type(result)(map(withheld, result))
+    if not hasattr(result, "verdict"):
+        return result
+    changed = copy(result)
+    vars(changed).update(
+        withheld(vars(result)), verdict="fail" if result.verdict == "fail" else "not checked"
+    )
+    return changed

@@ -1,0 +1,165 @@
+"""The one evaluator of the table: checks over a motion that comes in pieces, and demands row by row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._limits.checks import Check, usage
+from torqline._limits.duty import Terms
+from torqline._limits.loads import DriveLoad, JointLoad, Load, TendonLoad
+from torqline._limits.motor import settled_rise
+from torqline._limits.piece import Piece
+from torqline._limits.reductions import Bound, Peak, Scope
+from torqline._limits.review import with_review_loads
+from torqline._limits.table import DRIVE_LIMITS, EFFORT_UNITS, JOINT_LIMITS, TENDON_LIMITS, Limit
+from torqline._model.coordinates import Coordinate
+
+_UNBOUNDED = -math.inf, math.inf
+_Parts = Iterator[tuple[Load, Sequence[Limit[Any]]]]
+
+
+def _bound(limit: Limit[Any], load: Load) -> Bound:
+    bound = limit.bound(load)
+    return None if bound == _UNBOUNDED else bound
+
+
+class Readings:
+    """One part against its rows of the table. In the scope of a cycle, rows without a bound are read too."""
+
+    def __init__(self, load: Load, limits: Sequence[Limit[Any]], terms: Terms, scope: Scope) -> None:
+        self._factor, self._is_cycle = terms.safety_factor, scope == Scope.CYCLE
+        rows = {x.name.format_map(load.words): x for x in limits if x.reduction.scope <= scope}
+        self._required = [name for name in load.unknown if self._is_cycle or name in rows]
+        every = self._is_cycle and isinstance(load, DriveLoad)
+        self._rows = {
+            name: (x, x.reduction())
+            for name, x in rows.items()
+            if every or (self._is_cycle and x.expected(load)) or _bound(x, load) is not None
+        }
+        self.add(load)
+
+    def add(self, load: Load) -> None:
+        """The next rows."""
+        self.load = load
+        for limit, reduction in self._rows.values():
+            values = limit.demand(load)
+            for series in values if isinstance(values, list) else () if values is None else [values]:
+                reduction.add(np.asarray(series), load)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Each demand that is known, without the safety factor on torques."""
+        return {name: x.value for name, (_, x) in self._rows.items() if x.value is not None}
+
+    def checks(self) -> dict[str, Check]:
+        load, checks = self.load, {}
+        load.figures = self.figures
+        for name, (limit, reduction) in self._rows.items():
+            bound, unit = _bound(limit, load), limit.unit.format_map(load.words)
+            if bound is not None or limit.expected(load):
+                factor = self._factor if unit in EFFORT_UNITS else 1.0
+                if check := reduction.check(load.name, name, unit, factor, bound):
+                    checks[name] = check
+        for name in self._required:
+            checks[name] = replace(checks.get(name, Check(load.name, name, "", None, None)), required=True)
+        return checks
+
+
+def _joints(piece: Piece) -> _Parts:
+    """Each axis, then the passive and the mimic joints, then the tendons."""
+    model = piece.gearing.model
+    for index, axis in enumerate(piece.gearing.axes):
+        yield JointLoad(piece, axis.joint, axis, index), JOINT_LIMITS
+    for joint in model.moving_joints[len(model.independent_joints) :]:
+        if joint.type.single_axis:
+            yield JointLoad(piece, joint), JOINT_LIMITS
+    for index, tendon in enumerate(piece.gearing.tendons):
+        yield TendonLoad(piece, tendon, index), TENDON_LIMITS
+
+
+def _drives(piece: Piece, terms: Terms, *, cold: bool) -> _Parts:
+    """With `cold`, a winding whose heat a cycle would tell is at the ambient. Others are as hot as they may be."""
+    gearing = piece.gearing
+    if not gearing.has_datasheets:
+        return
+    for drive, duty in zip(gearing.model.drives, with_review_loads(piece), strict=True):
+        rises = {terms.safety_factor: settled_rise(drive.motor, 0.0, terms.ambient)} if cold else {}
+        yield DriveLoad(drive, duty, terms, gearing.output_unit(drive), rises), DRIVE_LIMITS
+
+
+class Evaluator:
+    """Give it the pieces of one motion in order. In the scope of a cycle it leaves the drives to `size_drive`."""
+
+    def __init__(self, terms: Terms, pieces: Iterable[Piece] = (), scope: Scope = Scope.MOTION) -> None:
+        self._terms, self._scope = terms, scope
+        self.parts: list[Readings] = []
+        self.unknowns: list[str] = []
+        for piece in pieces:
+            self.add(piece)
+
+    def add(self, piece: Piece) -> None:
+        parts, gearing = [*_joints(piece)], piece.gearing
+        if self._scope < Scope.CYCLE and gearing.has_datasheets:
+            self.unknowns = [f"No motor or gear is checked: {x}" for x in gearing.faults]
+            parts += () if self.unknowns else _drives(piece, self._terms, cold=True)
+        if not self.parts:
+            self.parts = [Readings(*part, self._terms, self._scope) for part in parts]
+            return
+        for readings, (load, _) in zip(self.parts, parts, strict=True):
+            if isinstance(load, JointLoad) and isinstance(readings.load, JointLoad):
+                load.before, readings.load.before = readings.load, None
+            readings.add(load)
+
+    def checks(self) -> list[Check]:
+        return [check for part in self.parts for check in part.checks().values()]
+
+
+def torque_check(axis: Coordinate, torque: Array, name: str = "joint_torque") -> Check:
+    """Of torques that no piece holds. They include the safety factor."""
+    reduction = Peak()
+    reduction.add(torque)
+    check = reduction.check(axis.name, name, axis.effort_unit, 1.0, axis.effort_bounds)
+    assert check
+    return check
+
+
+class Demand(NamedTuple):
+    """One limit along some rows: lowest ≤ values ≤ highest."""
+
+    part: str
+    name: str
+    unit: str
+    owner: str | None  # the axis that a joint is or mimics; None for a drive
+    values: Array  # (N,), signed, and with the safety factor
+    lowest: float
+    highest: float
+
+    @property
+    def usage(self) -> Array:
+        return usage(self.values, self.lowest, self.highest)
+
+    @property
+    def peak_usage(self) -> float:
+        return float(usage(np.array([self.values.min(), self.values.max()]), self.lowest, self.highest).max())
+
+
+def demands(
+    piece: Piece, terms: Terms, also: Collection[str] = (), but: Collection[str] = ()
+) -> list[Demand]:
+    """Each stated limit that holds at an instant, `but` some, and `also` some that may have no bound."""
+    found = []
+    for load, limits in (*_joints(piece), *_drives(piece, terms, cold=False)):
+        for limit in (x for x in limits if x.reduction.scope == Scope.INSTANT and x.name not in but):
+            bound = _bound(limit, load) or (_UNBOUNDED if limit.name in also else None)
+            if bound is not None and isinstance(values := limit.demand(load), np.ndarray):
+                name, unit = (text.format_map(load.words) for text in (limit.name, limit.unit))
+                values = terms.safety_factor * values if unit in EFFORT_UNITS else values
+                ends = bound if isinstance(bound, tuple) else (-bound, bound)
+                found.append(Demand(load.name, name, unit, load.owner, values, *ends))
+    return found

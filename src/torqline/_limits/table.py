@@ -1,0 +1,154 @@
+"""The table of limits. A new limit is a new row here: every job then checks it, and `fastest` holds it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._limits.duty import gear_torque
+from torqline._limits.loads import DriveLoad, JointLoad, TendonLoad
+from torqline._limits.reductions import (
+    Bound,
+    CyclePeak,
+    FlankMean,
+    Mean,
+    MotionPeak,
+    Peak,
+    Range,
+    Reduction,
+    Rms,
+    StopPeak,
+    TravelMean,
+)
+from torqline._limits.screw import buckling_load, critical_speed, screw_life
+from torqline._model.drives import Gear
+
+_Load = TypeVar("_Load")
+
+TILTING = "gear_tilting_moment"
+EFFORT_UNITS, SPEED_UNITS = ("N·m", "N"), ("rad/s", "m/s")  # the safety factor multiplies the first two
+
+
+@dataclass(frozen=True)
+class Limit(Generic[_Load]):
+    """A demand that is None is unknown. A row with no bound is only a figure for the report."""
+
+    name: str
+    unit: str
+    demand: Callable[[_Load], Array | list[Array] | float | None]
+    bound: Callable[[_Load], Bound] = lambda _: None
+    reduction: type[Reduction] = Peak
+    expected: Callable[[_Load], object] = lambda _: False  # if so, `size` lists it even without a bound
+
+
+def _always(_: object) -> bool:
+    return True
+
+
+def _geared(x: DriveLoad) -> bool:
+    return x.is_geared
+
+
+def _at_most(limit: float | None) -> Bound:
+    return (-math.inf, limit) if limit else None
+
+
+def gear_life(gear: Gear, mean_torque: float, mean_speed: float) -> float | None:
+    """L = L_n (T_rated / T_mean)^p (n_rated / n_mean), in hours. It is L10, as L_n is."""
+    if not (gear.rated_life and gear.rated_torque and gear.rated_speed):
+        return None
+    with np.errstate(over="ignore"):
+        wear = np.power(mean_torque / gear.rated_torque, gear.life_exponent) * mean_speed / gear.rated_speed
+    return gear.rated_life / float(wear) if wear else math.inf
+
+
+def _gear_life(x: DriveLoad) -> Bound:
+    return gear_life(x.gear, x.factor * x.figures["gear_mean_torque"], x.figures["gear_mean_speed"])
+
+
+def _screw_life(x: DriveLoad) -> Bound:
+    """No formula gives the life of a belt or a rack."""
+    if not x.is_screw:
+        return None
+    return screw_life(x.feed, x.factor * x.figures["mean_force"], x.figures["gear_mean_speed"] / x.ratio)
+
+
+def _in_a_stop(demand: float, momentary: float | None, repeated: float | None) -> float | None:
+    """What a part bears in every cycle it bears once. Beyond that, only its momentary rating tells."""
+    return momentary or (repeated if repeated and demand <= repeated else None)
+
+
+def _gear_stop_limit(x: DriveLoad) -> Bound:
+    torque = x.factor * x.figures.get("gear_stop_torque", 0.0)
+    return _in_a_stop(torque, x.gear.momentary_torque, x.gear.peak_torque)
+
+
+def _feed_stop_limit(x: DriveLoad) -> Bound:
+    force, buckling = x.factor * x.figures.get(f"{x.feed.kind}_stop_force", 0.0), buckling_load(x.feed)
+    limit = _in_a_stop(force, x.feed.static_load, x.feed.peak_force)
+    return min(limit or math.inf, buckling) if buckling and max(force, limit or 0.0) > buckling else limit
+
+
+# fmt: off
+JOINT_LIMITS: list[Limit[JointLoad]] = [
+    Limit("joint_torque", "{effort}", lambda x: x.torque, lambda x: x.axis.effort_bounds if x.axis else None,
+          expected=lambda x: x.axis),
+    Limit("joint_speed", "{position}/s", lambda x: x.speed, lambda x: x.joint.velocity_limit or None,
+          expected=lambda x: x.axis),
+    Limit("joint_acceleration", "{position}/s²", lambda x: x.speed_gain,
+          lambda x: _at_most(x.joint.acceleration_limit)),
+    Limit("joint_deceleration", "{position}/s²", lambda x: -x.speed_gain,
+          lambda x: _at_most(x.joint.deceleration_limit or x.joint.acceleration_limit)),
+    Limit("joint_jerk", "{position}/s³", lambda x: x.jerk, lambda x: x.joint.jerk_limit or None, MotionPeak),
+    Limit("joint_travel", "{position}", lambda x: x.position, lambda x: x.travel, Range),
+]
+
+TENDON_LIMITS: list[Limit[TendonLoad]] = [
+    Limit("tendon_range", "{length}", lambda x: x.length, lambda x: (x.tendon.lower, x.tendon.upper), Range),
+]
+
+DRIVE_LIMITS: list[Limit[DriveLoad]] = [
+    Limit("motor_peak_torque", "N·m", lambda x: x.motor_torque, lambda x: x.motor.peak_torque, Peak, _always),
+    Limit("motor_rms_torque", "N·m", lambda x: x.motor_torque, lambda x: x.motor.continuous_torque, Rms, _always),
+    Limit("motor_speed", "rad/s", lambda x: x.motor_speed, lambda x: x.motor.max_speed, Peak, _always),
+    Limit("temperature_rise", "K", lambda x: x.rises[x.factor],
+          lambda x: None if x.motor.max_temperature is None else x.motor.max_temperature - x.terms.ambient,
+          CyclePeak, _always),
+    Limit("voltage", "V", lambda x: x.voltage(x.factor), lambda x: x.motor.voltage, Peak, _always),
+    Limit("least_voltage", "V", lambda x: x.voltage(1.0)),
+    Limit("inertia_ratio", "", lambda x: x.inertia_ratio, lambda x: x.motor.max_inertia_ratio, CyclePeak, _always),
+
+    Limit("gear_peak_torque", "{output}", lambda x: x.gear_torque, lambda x: x.gear.peak_torque, Peak, _geared),
+    Limit("gear_mean_torque", "{output}", lambda x: x.gear_torque, lambda x: x.gear.average_torque, TravelMean,
+          _geared),
+    Limit("gear_speed", "rad/s", lambda x: x.motor_speed, lambda x: x.gear.max_speed, Peak, _geared),
+    Limit("gear_mean_speed", "rad/s", lambda x: x.motor_speed, lambda x: x.gear.max_average_speed, Mean, _geared),
+    Limit("gear_life", "h", lambda x: x.terms.life, _gear_life, CyclePeak, _geared),
+    Limit("gear_stop_torque", "{output}", lambda x: [gear_torque(x.drive, stop) for stop in x.stops],
+          _gear_stop_limit, StopPeak, _geared),
+    Limit(TILTING, "N·m", lambda x: x.tilting_moment, lambda x: x.gear.tilting_moment, Peak, lambda x: x.gear.source),
+
+    # A screw, belt or rack is expected to state one limit on its force, and one on its speed.
+    Limit("{feed}_force", "N", lambda x: x.feed_force, lambda x: x.feed.peak_force, Peak,
+          lambda x: x.feed.kind and not x.feed.static_load),
+    Limit("{feed}_static_load", "N", lambda x: x.feed_force, lambda x: x.feed.static_load),
+    Limit("{feed}_speed", "rad/s", lambda x: x.feed_speed, lambda x: x.feed.max_speed, Peak,
+          lambda x: x.feed.kind and not x.feed.max_linear_speed),
+    Limit("{feed}_linear_speed", "m/s", lambda x: x.duty.speed, lambda x: x.feed.max_linear_speed),
+    Limit("screw_critical_speed", "rad/s", lambda x: x.feed_speed, lambda x: critical_speed(x.feed), Peak,
+          lambda x: x.is_screw),
+    Limit("screw_buckling", "N", lambda x: x.feed_force, lambda x: buckling_load(x.feed), Peak, lambda x: x.is_screw),
+    Limit("mean_force", "N", lambda x: x.feed_force, reduction=FlankMean),
+    Limit("{feed}_life", "h", lambda x: x.terms.life if x.is_screw else None, _screw_life, CyclePeak,
+          lambda x: x.is_screw or (x.feed.kind and x.terms.life)),
+    Limit("{feed}_stop_force", "N", lambda x: [stop.torque for stop in x.stops], _feed_stop_limit, StopPeak,
+          lambda x: x.feed.kind),
+
+    Limit("brake_holding_torque", "N·m", lambda x: x.holding_torque, lambda x: x.motor.brake_torque or None,
+          CyclePeak),
+    Limit("brake_stop_torque", "N·m", lambda x: x.braking_torque, lambda x: x.motor.brake_torque or None, StopPeak),
+]
+# fmt: on

@@ -1,0 +1,68 @@
+"""What a job returns. Its text, its JSON, its plot and its report all follow from one `Page` and its figures."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from torqline._base.errors import TorqlineError
+from torqline._base.files import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from torqline._limits.checks import Verdict
+    from torqline._report.page import Page
+
+
+class Result(ABC):
+    """`print(result)` gives the verdict in words, and the findings."""
+
+    verdict: Verdict  # a pass speaks only for the limits that are stated
+    unknowns: Sequence[str]  # what was to be settled and was not; any of them rules out a pass
+
+    @abstractmethod
+    def _page(self) -> Page:
+        """The verdict, the findings and the tables, without the plots."""
+
+    @abstractmethod
+    def _figures(self) -> Iterator[tuple[str, Figure]]:
+        """Each plot of the report, after its caption."""
+
+    def _figure(self) -> Figure:
+        return next(self._figures())[1]
+
+    @abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """What the command prints with `--json`."""
+
+    def __str__(self) -> str:
+        page = self._page()
+        return "\n".join([page.verdict, *page.findings])
+
+    def plot(self, path: PathLike | None = None) -> Figure:
+        """The main plot, as a Matplotlib figure. With a path, it is also written as PNG, SVG or PDF."""
+        from torqline._report.plots import save
+
+        figure = self._figure()
+        if path is not None:
+            save(figure, path)
+        return figure
+
+    def report(
+        self, path: PathLike, *, inputs: Mapping[str, str] | None = None, warnings: Sequence[str] = ()
+    ) -> None:
+        """Writes one self-contained, printable HTML page. `inputs`, by label, and `warnings` are added to it."""
+        if not os.fspath(path).lower().endswith((".html", ".htm")):
+            raise TorqlineError(f"{path}: a report is a web page. Give a name that ends in .html.")
+        page = self._page()
+        replace(
+            page,
+            findings=[text.replace("`", "") for text in page.findings],
+            warnings=list(dict.fromkeys([*page.warnings, *warnings])),
+            plots=dict(self._figures()),
+            inputs={**page.inputs, **(inputs or {})},
+        ).save(path)
