@@ -86,8 +86,6 @@ def _joints(piece: Piece) -> _Parts:
 def _drives(piece: Piece, terms: Terms, *, cold: bool) -> _Parts:
     """With `cold`, a winding whose heat a cycle would tell is at the ambient. Others are as hot as they may be."""
     gearing = piece.gearing
-    if not gearing.has_datasheets:
-        return
     for drive, duty in zip(gearing.model.drives, with_review_loads(piece), strict=True):
         rises = {terms.safety_factor: settled_rise(drive.motor, 0.0, terms.ambient)} if cold else {}
         yield DriveLoad(drive, duty, terms, gearing.output_unit(drive), rises), DRIVE_LIMITS
@@ -105,7 +103,7 @@ class Evaluator:
 
     def add(self, piece: Piece) -> None:
         parts, gearing = [*_joints(piece)], piece.gearing
-        if self._scope < Scope.CYCLE and gearing.has_datasheets:
+        if self._scope < Scope.CYCLE and gearing.has_ratings:
             self.unknowns = [f"No motor or gear is checked: {x}" for x in gearing.faults]
             parts += () if self.unknowns else _drives(piece, self._terms, cold=True)
         if not self.parts:
@@ -154,7 +152,8 @@ def demands(
 ) -> list[Demand]:
     """Each stated limit that holds at an instant, `but` some, and `also` some that may have no bound."""
     found = []
-    for load, limits in (*_joints(piece), *_drives(piece, terms, cold=False)):
+    drives = _drives(piece, terms, cold=False) if also or piece.gearing.has_ratings else ()
+    for load, limits in (*_joints(piece), *drives):
         for limit in (x for x in limits if x.reduction.scope == Scope.INSTANT and x.name not in but):
             bound = _bound(limit, load) or (_UNBOUNDED if limit.name in also else None)
             if bound is not None and isinstance(values := limit.demand(load), np.ndarray):

@@ -92,11 +92,13 @@ class JointLoad(Load):
         gain = a * np.sign(v)
         if not self.piece.timing:
             return np.where(v == 0, np.abs(a), gain)
-        # A row at rest ends a stop, or else begins a start. At a reversal, the rows beside it count.
+        # A row at rest ends a stop, or else begins a start. At a reversal it may be either, so the looser limit
+        # holds, and the rows beside it show the other.
         rest = np.flatnonzero(np.abs(v) <= TOLERANCE * peak(v))
         around = np.concatenate([self.before.speed[-1:] if self.before else [0.0], v, [0.0]])
         stops, starts = a[rest] * around[rest] < 0, a[rest] * around[rest + 2] > 0
-        gain[rest] = np.abs(a[rest]) * np.where(stops, starts - 1.0, 1.0)
+        rising, falling = self.joint.acceleration_limit or math.inf, self.joint.deceleration_limit or 0.0
+        gain[rest] = np.abs(a[rest]) * np.where(stops & (~starts | (falling > rising)), -1.0, 1.0)
         return gain
 
     @property

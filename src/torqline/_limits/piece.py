@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -34,6 +34,13 @@ def gear_outputs(model: Model) -> Array:
     return np.asarray(matrix / np.reshape([gear_ratio(drive) for drive in model.drives], (-1, 1)))
 
 
+def _is_rated(drive: Drive) -> bool:
+    """Whether it states more than its dynamics needs. Without that, no limit can be checked on it."""
+    motor = replace(drive.motor, name="", rotor_inertia=0.0, mass=None, torque_constant=None)
+    gear = replace(drive.gear, name="", inertia=0.0, mass=None, efficiency=1.0)
+    return bool(drive.feed) or motor != Motor() or gear != Gear()
+
+
 class Gearing:
     """A robot, with the maps between its joint axes and its gears' outputs."""
 
@@ -43,10 +50,7 @@ class Gearing:
         self.matrix = gear_outputs(self.model)
         # Motors that share a joint share its load evenly.
         self.inverse = np.asarray(np.linalg.pinv(self.matrix), float)
-        # A URDF's transmissions state ratios alone.
-        self.has_datasheets = any(
-            x.feed or x.motor != Motor(x.motor.name) or x.gear != Gear(x.gear.name) for x in self.model.drives
-        )
+        self.has_ratings = any(map(_is_rated, self.model.drives))
         self.tendons = tuple(x for x in self.model.tendons if x.is_limited)
 
     @cached_property

@@ -59,10 +59,13 @@ class Demands:
         With `linear`, a tilting moment comes as its components in many directions, which are linear in a.
         """
         inertias = inertias_along(self.gearing.model, rows)
+        cooled = [
+            "motor_peak_torque"
+        ] * self.gearing.has_ratings  # a continuous timing lowers it, stated or not
 
         def at(q: Array, v: Array, a: Array) -> list[Demand]:
             piece = Piece(self.gearing, q, v, a, self.wrenches, inertias)
-            found = demands(piece, self.terms, also=["motor_peak_torque"], but=[TILTING] * linear)
+            found = demands(piece, self.terms, also=cooled, but=[TILTING] * linear)
             return [*found, *self._bearings(piece)] if linear else found
 
         return at

@@ -95,7 +95,7 @@ class Torques(Result):
 
     def _page(self) -> Page:
         pool, several = self._pool, len(self._records) > 1
-        headline, told = _headline(pool, Gearing(self._job.robot).has_datasheets)
+        headline, told = _headline(pool, Gearing(self._job.robot).has_ratings)
         checks = checks_table(pool.checks)
         return Page(
             title=f"Joint torques of {self._job.robot.name}",
@@ -209,7 +209,7 @@ def _log_row(record: TorqueRecord) -> list[Cell]:
     return [record.name, total.rows, total.duration, axis.name, total.peak[index], axis.effort_unit, share]
 
 
-def _headline(record: TorqueRecord, has_datasheets: bool) -> tuple[Mark, Check | None]:
+def _headline(record: TorqueRecord, has_ratings: bool) -> tuple[Mark, Check | None]:
     """The verdict in words, and the check that it names as exceeded."""
     index, shares, worst = record.hardest_joint, record.limit_shares, binding(record.checks)
     axis, unlimited = record.axes[index], np.isnan(shares)
@@ -245,7 +245,7 @@ def _headline(record: TorqueRecord, has_datasheets: bool) -> tuple[Mark, Check |
                 f"{subject} {'with a stated limit ' * bool(unlimited.any())}stays within its limit: {torque}"
             )
         text += f" The nearest limit is {described(worst)}." if worst and not names_worst else ""
-        text += " Heat, life and stops are checked only by size." * has_datasheets
+        text += " Heat, life and stops are checked only by size." * has_ratings
     return Mark(" ".join([text, *record.doubts]), status), worst
 
 
