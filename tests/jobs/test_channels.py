@@ -9,7 +9,7 @@ from support.recordings import arm, recorded, simulated, with_torques, write_log
 
 import torqline as tq
 from torqline._io.logs.stream import open_log
-from torqline._jobs.channels.check import ChannelCheck
+from torqline._jobs.channels.check import checked_channels
 
 DRIVES = "format = 1\nextends = 'two-link'\n" + "".join(
     f"[joints.joint{k}]\narmature = 0.1\nviscous = 0.8\ncoulomb = 0.5\n" for k in (1, 2)
@@ -18,10 +18,7 @@ DRIVES = "format = 1\nextends = 'two-link'\n" + "".join(
 
 def checked(robot, motion, chunk_rows=65_536):
     log = open_log(motion, robot, chunk_rows=chunk_rows)
-    check = ChannelCheck(robot, log)
-    for chunk in log:
-        check.add(chunk)
-    return check.finish()
+    return checked_channels(robot, log, log.read())
 
 
 def found(channels):
@@ -155,7 +152,9 @@ def test_the_measured_logs_get_no_fault(measured):
         assert torqline("torques", measured / robot, measured / log, "--json").json["channel_faults"] == []
 
 
-def test_memory_stays_bounded_while_a_channel_is_stuck():
+def test_memory_stays_bounded_while_a_channel_is_stuck(monkeypatch):
+    monkeypatch.setattr("torqline._log.storage.MEMORY_BYTES", 0)
+    monkeypatch.setenv("TORQLINE_THREADS", "1")  # so that the peak does not depend on timing
     robot, peaks = tq.load("two-link"), []
     motion = recorded(robot, np.random.default_rng(0), noise=0.1, rate=1000.0, seconds=200.0)
     motion = with_torques(motion, np.where((motion.t > 5)[:, None] & [False, True], 1.0, motion.tau))

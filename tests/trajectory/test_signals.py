@@ -9,9 +9,11 @@ from scipy.spatial.transform import Rotation
 from support.logs import A, Q, T, V, arm, state
 
 import torqline as tq
-from torqline._log.filters import low_pass, low_pass_stream
+from torqline._log.filters import low_pass
+from torqline._log.windows import windows
 from torqline._robot.robot import model_of
 from torqline._trajectory.sampling import sample
+from torqline._trajectory.smoothing import MEMORY
 
 
 def test_the_low_pass_is_a_butterworth_filter_run_both_ways():
@@ -20,21 +22,19 @@ def test_the_low_pass_is_a_butterworth_filter_run_both_ways():
     assert np.abs(low_pass(t, y, 20) - theirs)[300:-300].max() < 0.02 * np.abs(theirs).max()
 
 
-def test_the_streaming_low_pass_is_that_of_one_pass():
+def test_the_low_pass_in_overlapping_windows_is_that_of_one_pass():
     rng = np.random.default_rng(0)
     t, y = np.cumsum(rng.uniform(1e-3, 3e-3, 9000)), rng.normal(size=(9000, 2, 2))
     y[rng.integers(9000, size=50), 0, 1] = np.nan
     gaps = [1400, 1403, 5000]
-    chunks = [
-        (t[i : i + 700], y[i : i + 700], [g - i for g in gaps if i <= g < i + 700])
-        for i in range(0, 9000, 700)
-    ]
-    streamed = list(low_pass_stream(chunks, 15))
-    starts = np.cumsum([0, *(len(chunk[0]) for chunk in streamed)])
-    assert len(streamed) > 3
-    assert [start + gap for start, chunk in zip(starts, streamed, strict=False) for gap in chunk[2]] == gaps
+    parts = []
+    for window in windows(t, 700, seconds=MEMORY / 15):
+        first, last = window.rows.start, window.rows.stop
+        own = [row - first for row in gaps if first <= row < last]
+        parts.append(low_pass(t[window.rows], y[window.rows], 15, own)[window.inner])
+    assert len(parts) > 3
     whole = low_pass(t, y, 15, gaps)
-    np.testing.assert_allclose(np.concatenate([chunk[1] for chunk in streamed]), whole, rtol=0, atol=1e-8)
+    np.testing.assert_allclose(np.concatenate(parts), whole, rtol=0, atol=1e-8)
     np.testing.assert_array_equal(np.isnan(whole), np.isnan(y))
     np.testing.assert_array_equal(whole[5000:], low_pass(t[5000:], y[5000:], 15))
 

@@ -168,7 +168,7 @@ def command(
     ]
     with common.progress("Fitting") as advance, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit is poor")  # the verdict says so
-        _follow(streams, 3 * len(fitted) + 2 * len(others), advance)
+        _follow(streams, 2 * len(fitted) + len(others), advance)
         result = identify(
             arm,
             streams[: len(logs)],

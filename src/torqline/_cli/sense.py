@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,10 +10,6 @@ from torqline._cli import common
 from torqline._cli.common import Friction, Json, Output, Plot, Report, RobotOptions
 from torqline._cli.log_options import LogFlagsWithRate
 from torqline._cli.measured import TrustTorques, span_or_none
-
-if TYPE_CHECKING:
-    from torqline._base.numbers import Array
-    from torqline._jobs.sensing.sensor import Piece
 
 
 def command(
@@ -95,28 +90,20 @@ def command(
         friction=friction,
     )
 
-    drawing = views.Drawing(sensor)
-    writing = nullcontext() if output is None else table_writer(output, views.columns(sensor), inputs)
-    with writing as writer, common.progress(f"Sensing {log}") as sensor.log.on_progress:
-
-        def take(piece: Piece, wrench: Array, level: Array) -> None:
-            if writer:
-                judged = [] if sensor.thresholds is None else [level]
-                writer.write(piece.motion.t, piece.residual, piece.observer, wrench, *judged)
-            if plot or report:
-                drawing.add(piece, wrench, level)
-
-        outcome = sensor.run(take)
+    with common.progress(f"Sensing {log}") as sensor.log.on_progress:
+        outcome = sensor.run()
+    if output is not None:
+        with table_writer(output, views.columns(sensor), inputs) as writer:
+            for block in views.blocks(sensor, outcome):
+                writer.write(*block)
     common.wrote(output)
     if plot is not None:
         from torqline._report.plots import save
 
-        save(views.figure(sensor, outcome, drawing), plot, inputs)
+        save(views.figure(sensor, outcome), plot, inputs)
         common.wrote(plot)
     if report is not None:
-        views.page(sensor, outcome, drawing, robot.describe(arm), common.warnings_given()).save(
-            report, inputs
-        )
+        views.page(sensor, outcome, robot.describe(arm), common.warnings_given()).save(report, inputs)
         common.wrote(report)
     facts = views.summary(sensor, outcome)
     if json:

@@ -1,19 +1,27 @@
-"""Logs with measured torques: a bounded sample of their rows, and spans of their time."""
+"""Logs with measured torques: bounded samples of their rows, and spans of their time."""
 
 from __future__ import annotations
 
 import math
 import numbers
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._log.storage import stored
+from torqline._log.windows import largest, smallest, windows
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
-from torqline._robot.robot import Robot, model_of
+from torqline._model.model import Joint
+from torqline._robot.along import FrictionAlong
+from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trajectory.rates import spans
+from torqline._trajectory.runs import Indices
+from torqline._trajectory.tally import Tally
 from torqline._trajectory.trajectory import Trajectory, unchecked
 
 if TYPE_CHECKING:
@@ -23,82 +31,113 @@ if TYPE_CHECKING:
 
 Span = tuple[float, float]  # s, on a log's clock, both ends included
 
-_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS = 8192
+_EXCERPT_ROWS, _HIGHEST_RATE = 32_768, 1000.0  # Hz
+_RUN = 2.0  # s
 _LEAST_TURN, _LEAST_SLIDE = 0.02, 0.002  # rad and m; a joint with less travel stands still
 
 
+@dataclass(frozen=True, eq=False)
 class Sample:
-    """At most 8,192 evenly spread rows of what it is shown, and the extremes of all of them.
+    """At most 8,192 evenly spread rows of a motion with torques, and the extremes of all its rows."""
 
-    With `loaded`, each row also has the torque of the loads that are known to act in it.
-    """
+    joints: Sequence[Joint]
+    rows: int  # of the whole
+    picked: Indices  # the number of each row that is kept
+    t: Array
+    state: tuple[Array, Array, Array]
+    tau: Array
+    low: Array
+    high: Array
+    peak_speed: Array
 
-    def __init__(self, robot: Robot, loaded: bool = False) -> None:
-        self.rows = 0
-        self.low, self.high = np.full(robot.nq, np.inf), np.full(robot.nq, -np.inf)
-        self.peak_speed = np.zeros(robot.nv)
-        self._joints = model_of(robot).independent_joints
-        self._stride = 1
-        self._cuts = np.cumsum([1, robot.nq, robot.nv, robot.nv, robot.nv])
-        self._table = np.empty((0, self._cuts[-1] + robot.nv * loaded))
+    @classmethod
+    def of(cls, robot: Robot, motion: Trajectory, parts: Sequence[slice] = (slice(None),)) -> Sample:
+        """Of these runs of rows."""
+        assert motion.tau is not None
+        runs, before, picked = [range(len(motion))[x] for x in parts], 0, [np.empty(0, np.intp)]
+        count = sum(map(len, runs))
+        for run in runs:
+            picked.append(np.arange(run.start + -before % _stride(count), run.stop, _stride(count)))
+            before += len(run)
+        low, high, speed = np.full(robot.nq, np.inf), np.full(robot.nq, -np.inf), np.zeros(robot.nv)
+        for _, core in (window for part in parts for window in windows(motion.t, within=part)):
+            q, v = motion.q[core], motion.v[core]
+            low, high = np.minimum(low, smallest(q)), np.maximum(high, largest(q))
+            speed = np.max([speed, largest(v), -smallest(v)], axis=0)
+        rows, joints = np.concatenate(picked), model_of(robot).independent_joints
+        state = motion.q[rows], motion.v[rows], motion.a[rows]
+        return cls(joints, count, rows, motion.t[rows], state, motion.tau[rows], low, high, speed)
 
-    def add(self, chunk: Trajectory, *loads: Array) -> None:
-        assert chunk.tau is not None
-        kept = slice(-self.rows % self._stride, None, self._stride)
-        self._append(
-            np.column_stack([x[kept] for x in (chunk.t, chunk.q, chunk.v, chunk.a, chunk.tau, *loads)])
+    @classmethod
+    def pooled(cls, samples: Sequence[Sample], kept: Sequence[NDArray[np.bool_]]) -> Sample:
+        """The extremes of all the samples, and some of the rows that are `kept` of each."""
+        columns = zip(*((x.picked, x.t, *x.state, x.tau) for x in samples), strict=True)
+        rows = np.flatnonzero(np.concatenate(kept))
+        picked, t, q, v, a, tau = (np.concatenate(x)[rows[:: _stride(len(rows))]] for x in columns)
+        low, high = np.min([x.low for x in samples], axis=0), np.max([x.high for x in samples], axis=0)
+        speed = np.max([x.peak_speed for x in samples], axis=0)
+        return cls(
+            samples[0].joints, sum(x.rows for x in samples), picked, t, (q, v, a), tau, low, high, speed
         )
-        self.rows += len(chunk)
-        self._widen(chunk.q.min(axis=0), chunk.q.max(axis=0), np.abs(chunk.v).max(axis=0))
 
-    def merge(self, other: Sample, kept: np.ndarray) -> None:
-        """Takes in the extremes of another sample, and the rows of it that are `kept`."""
-        self._append(other._table[kept][:: self._stride])
-        self.rows += other.rows
-        self._widen(other.low, other.high, other.peak_speed)
-
-    def _append(self, rows: Array) -> None:
-        self._table = np.concatenate([self._table, rows])
-        while len(self._table) > 2 * _SAMPLE_ROWS:
-            self._table, self._stride = self._table[::2].copy(), 2 * self._stride
-
-    def _widen(self, low: Array, high: Array, speed: Array) -> None:
-        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
-        self.peak_speed = np.maximum(self.peak_speed, speed)
-
-    @property
+    @cached_property
     def moves(self) -> NDArray[np.bool_]:
         """(nv,): which entries of v belong to a joint that travels."""
         moves = self.peak_speed > 0
-        for joint, q, v in spans(self._joints):
+        for joint, q, v in spans(self.joints):
             least = _LEAST_SLIDE if joint.kind == "prismatic" else _LEAST_TURN
             moves[v] &= (self.high[q] - self.low[q]).max() > least
         return moves
 
-    @property
+    @cached_property
     def top_speed(self) -> Array:
         """(nv,): the peak speed, unless a few stray rows set it."""
         fifth_fastest = np.sort(np.abs(self.state[1]), axis=0)[-5:][0]
         return np.asarray(np.minimum(self.peak_speed, 2 * fifth_fastest))
 
-    @property
-    def t(self) -> Array:
-        return self._table[:, 0]
 
-    @property
-    def state(self) -> tuple[Array, Array, Array]:
-        _, q, v, a, *_ = np.split(self._table, self._cuts, axis=1)
-        return q, v, a
+def _stride(rows: int) -> int:
+    return 1 << (max(rows - 1, 0) // _SAMPLE_ROWS).bit_length()
 
-    @property
-    def tau(self) -> Array:
-        return self._table[:, self._cuts[-2] : self._cuts[-1]]
 
-    @property
-    def loads(self) -> Array:
-        """(rows, nv), or zeros of the shape (rows, 1)."""
-        loads = self._table[:, self._cuts[-1] :]
-        return loads if loads.shape[1] else np.zeros((len(loads), 1))
+def excerpt_rows(t: Array, rate: float) -> Indices:
+    """Unbroken runs of rows, evenly spread over a log. A short log is kept whole."""
+    step, stride, rows = max(1, int(rate / _HIGHEST_RATE)), 1, np.empty(0, np.intp)
+
+    def in_runs(rows: Indices) -> Indices:
+        return rows.compress(((t[rows] - t[0]) / _RUN).astype(np.int64) & (stride - 1) == 0)
+
+    for _, core in windows(t):
+        rows = np.append(rows, in_runs(np.arange(core.start + -core.start % step, core.stop, step)))
+        while len(rows) > _EXCERPT_ROWS and t[rows[-1]] - t[0] > _RUN:
+            stride *= 2
+            rows = in_runs(rows)
+    return rows
+
+
+def tallied(motion: Trajectory, values: Callable[[slice], Array], within: slice = slice(None)) -> Tally:
+    """Of a series along the motion, which `values` gives for any of its rows."""
+    tally = Tally(values(slice(0, 1)).shape[1])
+    for _, core in windows(motion.t, within=within):
+        tally.add(motion.t[core], values(core), motion[core].gaps)
+    return tally
+
+
+def dahl_states(robot: Robot, motion: Trajectory) -> Array:
+    """(N, stateful sources). With them, any rows of the motion can be worked on by themselves."""
+    if not mechanism_of(robot).tree.stateful:
+        return np.empty((len(motion), 0))
+    friction, blocks = FrictionAlong(mechanism_of(robot)), (motion[core] for _, core in windows(motion.t))
+    return stored([friction.states(x.t, x.v, x.gaps)] for x in blocks)[0]
+
+
+def modelled_torques(robot: Robot, rows: Trajectory, states: Array) -> Array:
+    """(N, nv): inverse dynamics with friction, at these rows of `dahl_states`."""
+    tau = robot.inverse_dynamics(rows.q, rows.v, rows.a, friction=not states.size)
+    if states.size:
+        tau += FrictionAlong(mechanism_of(robot)).at_states(rows.v, rows.a, tau, states, rows.q)
+    return tau
 
 
 def root_mean_square(values: Array) -> Array:

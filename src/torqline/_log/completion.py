@@ -80,11 +80,12 @@ def _derivatives(
             continue
         columns, covered = chosen[group], slice(rows[0], rows[-1] + 1)
         times, known = t[rows], _cells(y, rows, columns)
+        at = times if len(rows) == covered.stop - covered.start else t[covered]
         # A column sampled too slowly to hold anything above the cutoff needs no filter.
         if cutoff and 2 * cutoff * (times[-1] - times[0]) < len(rows):
-            found = smooth(times, known, t[covered], orders, cutoff)
+            found = smooth(times, known, at, orders, cutoff)
         else:
-            found = interpolate(times, known, t[covered], orders)
+            found = interpolate(times, known, at, orders)
         if found[0].shape == y.shape:
             return found
         results = results or [np.full(y.shape, np.nan) for _ in orders]
@@ -94,6 +95,8 @@ def _derivatives(
 
 
 def _cells(y: Array, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Array:
+    if len(rows) * len(columns) == y.size:
+        return y
     unbroken = rows[-1] - rows[0] + 1 == len(rows)
     return y[rows[0] : rows[-1] + 1, columns] if unbroken else y[np.ix_(rows, columns)]
 

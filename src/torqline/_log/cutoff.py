@@ -71,21 +71,21 @@ def spectrum_of(t: Array, y: Array, order: int) -> Spectrum:
 
     grid = t[0] + step * np.arange(int((t[-1] - t[0]) / step + 1e-6) + 1)
     is_even = len(grid) == len(t) and np.abs(grid - t).max() < 1e-6 * step
-    even = y.T if is_even else np.array([np.interp(grid, t, column) for column in y.T])
+    even = np.array([column if is_even else np.interp(grid, t, column) for column in y.T])
     derivative = np.diff(even, order)
     length = min(derivative.shape[1], max(256, round(_WINDOW_SECONDS / step)))
     if length < FEWEST_SAMPLES // 2:
         return Spectrum(*totals, np.zeros(len(_BANDS)))
     # Welch's method. Each segment counts by its travel, so that one fast move counts more than hours of rest.
     taper = np.hanning(length + 2)[1:-1] / (length * step**order)
-    last, power, weights = derivative.shape[1] - length, np.zeros(length // 2 + 1), 0.0
+    last, power, weights = derivative.shape[1] - length, np.zeros(2 * (length // 2 + 1)), 0.0
     for start in np.linspace(0, last, 1 + ceil(3 * last / length)).astype(int):
         weight = length * (float(np.ptp(even[:, start : start + length], axis=1).sum()) + 1e-300)
-        amplitudes = np.fft.rfft(derivative[:, start : start + length] * taper)
-        power += weight * np.sum(amplitudes.real**2 + amplitudes.imag**2, axis=0)
+        parts = np.fft.rfft(derivative[:, start : start + length] * taper).view(float)  # real and imaginary
+        power += weight * np.einsum("ij,ij->j", parts, parts)
         weights += weight
     edges = np.clip((np.arange(length // 2 + 2) - 0.5) / (length * step), 0, 0.5 / step)
-    energy = np.diff(np.interp(_EDGES, edges, np.concatenate([[0.0], np.cumsum(power)])))
+    energy = np.diff(np.interp(_EDGES, edges, np.concatenate([[0.0], np.cumsum(power)[1::2]])))
     return Spectrum(*totals, energy, weights, 0.5 / step, 1 / (length * step))
 
 

@@ -1,6 +1,6 @@
 """From the table as it was recorded to a motion: true samples, one row a time, every rate, and the gaps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from itertools import chain
 from operator import add
@@ -17,7 +17,7 @@ from torqline._log.cutoff import Spectrum, best_cutoff
 from torqline._log.findings import Findings
 from torqline._log.mending import one_row_a_time
 from torqline._log.recovery import recovered
-from torqline._log.storage import stored
+from torqline._log.storage import chosen_rows, stored
 from torqline._log.table import Axes, Table
 from torqline._log.windows import BLOCK_ROWS, Window, rows_between, walk, windows
 from torqline._model.model import Joint
@@ -166,7 +166,7 @@ def completed(
             len(usable) - np.count_nonzero(usable),
             f"{arrays[0][usable.argmin()]:.9g}",
         )
-        after_gap, *arrays = stored(_chosen([after_gap, *arrays], usable))
+        after_gap, *arrays = chosen_rows([after_gap, *arrays], usable)
     t, gaps = arrays[0], tuple((np.flatnonzero(after_gap[1:]) + 1).tolist())
     if gaps:
         findings.add(
@@ -181,8 +181,3 @@ def completed(
 def derived(cells: Cells) -> tuple[str, ...]:
     """Which of "v" and "a" some joint lacks altogether."""
     return tuple(name for name in ("v", "a") if not cells.present[name].all())
-
-
-def _chosen(arrays: Sequence[NDArray[Any]], rows: NDArray[np.bool_]) -> Iterator[list[NDArray[Any]]]:
-    for window in windows(arrays[1]):
-        yield [x[window.core][rows[window.core]] for x in arrays]

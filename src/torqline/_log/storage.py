@@ -9,12 +9,15 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
+from torqline._log.windows import windows
+from torqline._trajectory.trajectory import Trajectory, unchecked
 
 MEMORY_BYTES = 16_000_000  # a larger array goes to a file
 
@@ -47,7 +50,7 @@ class ArrayWriter:
                 self._file.write(np.ascontiguousarray(block).ravel().data)
             self._file.flush()
         except OSError as error:
-            raise no_room(error) from None
+            raise _no_room(error) from None
         self._waiting.clear()
 
     def finish(self) -> NDArray[Any]:
@@ -70,7 +73,7 @@ def _close(file: IO[bytes]) -> None:
         file.close()
 
 
-def no_room(error: OSError) -> TorqlineError:
+def _no_room(error: OSError) -> TorqlineError:
     return TorqlineError(
         f"a long log needs space in the temporary folder {tempfile.tempdir}, which cannot be written "
         f"({error.strerror or error}). Free some space there, or set TMPDIR to a folder that has it."
@@ -85,3 +88,20 @@ def stored(blocks: Iterable[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
         for writer, rows in zip(writers, block, strict=True):
             writer.append(rows)
     return [writer.finish() for writer in writers]
+
+
+def chosen_rows(arrays: Sequence[NDArray[Any]], chosen: NDArray[np.bool_]) -> list[NDArray[Any]]:
+    """`x[chosen]` for each array."""
+    return stored([x[core][chosen[core]] for x in arrays] for _, core in windows(arrays[0]))
+
+
+def joined(motion: Trajectory, parts: Sequence[slice]) -> Trajectory:
+    """These runs of rows, one after another."""
+    if len(parts) == 1:
+        return motion[parts[0]]
+    blocks = [motion[core] for part in parts for _, core in windows(motion.t, within=part)]
+    names = [name for name, x in vars(motion).items() if isinstance(x, np.ndarray)]
+    arrays = stored([getattr(block, name) for name in names] for block in blocks)
+    starts = accumulate(map(len, blocks), initial=0)
+    gaps = tuple(start + row for start, block in zip(starts, blocks, strict=False) for row in block.gaps)
+    return unchecked(**vars(motion) | dict(zip(names, arrays, strict=True)) | {"gaps": gaps})

@@ -1,21 +1,22 @@
 """Walking long arrays in overlapping windows, so that memory stays bounded and the answer is that of one pass."""
 
-import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from itertools import chain, islice, pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from torqline._backends.threads import thread_count
 from torqline._base.numbers import Array
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 BLOCK_ROWS = 65_536
-_THREADS = min(os.cpu_count() or 1, 4)  # each holds one window
+_MOST_THREADS = 4  # each holds one window
 
 
 class Window(NamedTuple):
@@ -29,7 +30,12 @@ class Window(NamedTuple):
 
 
 def windows(
-    t: Array, size: int = BLOCK_ROWS, *, seconds: float = 0.0, rows: int = 0, within: slice = slice(None)
+    t: NDArray[Any],
+    size: int = BLOCK_ROWS,
+    *,
+    seconds: float = 0.0,
+    rows: int = 0,
+    within: slice = slice(None),
 ) -> list[Window]:
     """Cores of `size` rows that cover `t[within]`. Each window reaches `seconds`, and then `rows`, beyond its core.
 
@@ -46,16 +52,18 @@ def windows(
     return found
 
 
-def walk(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+def walk(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """The result for each window, in order. A few threads work ahead, so `function` must change nothing shared."""
-    if len(items) < 2:
-        yield from map(function, items)
+    items, threads = iter(items), min(thread_count(), _MOST_THREADS)
+    first = list(islice(items, 2))
+    if len(first) < 2 or threads < 2:
+        yield from map(function, chain(first, items))
         return
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[_Result]] = deque()
-        for item in items:
+        for item in chain(first, items):
             pending.append(pool.submit(function, item))
-            if len(pending) > _THREADS:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -77,7 +85,7 @@ def smallest(values: Array) -> Array:
 
 def _reduced(extreme: np.ufunc, values: Array) -> Array:
     whole, columns = len(values) // 64 * 64, values.shape[1]
-    if whole and columns and values.flags.c_contiguous:
-        wide = extreme.reduce(values[:whole].reshape(-1, 64 * columns))
+    if whole and columns:
+        wide = extreme.reduce(np.ascontiguousarray(values[:whole]).reshape(-1, 64 * columns))
         values = np.vstack([wide.reshape(64, columns), values[whole:]])
     return np.asarray(extreme.reduce(values))

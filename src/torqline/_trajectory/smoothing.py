@@ -6,12 +6,18 @@ it needs no resampling, invents no samples beyond the ends, and has exact deriva
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from math import comb, factorial
 
 import numpy as np
 from numpy.polynomial import polynomial
+from numpy.typing import NDArray
 
+from torqline._backends.call import Call
+from torqline._backends.kernel import Kernel
 from torqline._base.numbers import Array
+from torqline._trace.definition import Definition
+from torqline._trace.scalar import Vector, dot
 
 # Cutoff periods after which a sample's influence has fallen below rounding: exp(−2π sin(π/8) · 15) ≈ 2e-16.
 MEMORY = 15.0
@@ -33,6 +39,10 @@ _BASIS = np.array(
         for p in range(_SPAN)
     ]
 ) / factorial(5)
+# The polynomial in u that is B-spline i times B-spline i + k.
+_PRODUCTS = {
+    (i, k): np.convolve(_BASIS[:, i], _BASIS[:, i + k]) for i in range(_SPAN) for k in range(_SPAN - i)
+}
 
 
 def gain(ratio: Array) -> Array:
@@ -50,7 +60,7 @@ def end_response(ratio: Array, order: int) -> tuple[Array, Array]:
 
 def smooth(t: Array, y: Array, at: Array, orders: Sequence[int], cutoff: float) -> list[Array]:
     """The derivatives of these orders (0 for the value), at times `at`, of y (N, columns) low-passed."""
-    from scipy.linalg import solveh_banded
+    from scipy.linalg import cholesky_banded
     from scipy.sparse import csr_array
 
     periods = (t[-1] - t[0]) * cutoff
@@ -62,23 +72,32 @@ def smooth(t: Array, y: Array, at: Array, orders: Sequence[int], cutoff: float) 
     first = np.floor(t[0] * density)
     count = int(np.floor(t[-1] * density) - first) + _SPAN
 
-    def designs(times: Array, derivatives: Sequence[int]) -> Iterator[csr_array]:
+    overlapping = np.arange(count, dtype=np.int32)[:, None] + np.arange(_SPAN, dtype=np.int32)
+
+    def located(times: Array) -> tuple[NDArray[np.int32], Array]:
+        """The knot before each time, and the powers of the share u of the way to the next."""
         position = times * density - first
         cell = position.astype(np.int32)
         u, powers = position - cell, np.ones((_SPAN, len(times)))
-        for p in range(1, _SPAN):
-            np.multiply(powers[p - 1], u, out=powers[p])
-        columns = (cell[:, None] + np.arange(_SPAN, dtype=np.int32)).ravel()
-        starts = np.arange(0, columns.size + 1, _SPAN, dtype=np.int32)
-        for order in derivatives:
-            values = powers[: _SPAN - order].T @ polynomial.polyder(_BASIS, order, scl=density)
-            yield csr_array((values.ravel(), columns, starts), shape=(len(times), count))
+        for p in range(_SPAN - 1):
+            np.multiply(powers[p], u, out=powers[p + 1])
+        return cell, powers
 
-    (basis,) = designs(t, [0])
-    weighted = basis.copy()
-    weighted.data *= np.repeat(np.gradient(t) * density, _SPAN)
-    normal = weighted.T @ basis
-    bands = np.array([np.pad(normal.diagonal(-k), (0, k)) for k in range(_SPAN)])
+    def designs(cell: NDArray[np.int32], *values: Array) -> Iterator[csr_array]:
+        columns = overlapping.take(cell, axis=0).ravel()
+        starts = np.arange(0, columns.size + 1, _SPAN, dtype=np.int32)
+        return (csr_array((x.ravel(), columns, starts), shape=(len(cell), count)) for x in values)
+
+    # Between two knots, the normal matrix depends only on the moments Σ weight · u^p.
+    cell, powers = located(t)
+    weighted = powers * (np.gradient(t) * density)
+    starts = np.flatnonzero(np.diff(cell, prepend=-1))
+    moments = np.zeros((2 * _SPAN - 1, count - _SPAN + 1))
+    moments[:_SPAN, cell[starts]] = np.add.reduceat(weighted, starts, axis=1)
+    moments[_SPAN:, cell[starts]] = np.add.reduceat(weighted[1:] * powers[-1], starts, axis=1)
+    bands = np.zeros((_SPAN, count))
+    for (i, k), product in _PRODUCTS.items():
+        bands[k, i : i + moments.shape[1]] += product @ moments
 
     middles = (first + np.arange(count - 4)) / density
     from_end = np.maximum(np.minimum(middles - t[0], t[-1] - middles), 0) * cutoff
@@ -87,11 +106,43 @@ def smooth(t: Array, y: Array, at: Array, orders: Sequence[int], cutoff: float) 
         for k, right in enumerate(_FOURTH_DIFFERENCE[i:]):
             bands[k, i : i + len(stiffness)] += left * right * stiffness
 
-    coefficients = solveh_banded(bands, weighted.T @ (y - y[0]), lower=True, check_finite=False)
+    (basis,) = designs(cell, weighted.T @ _BASIS)
+    coefficients = _solved(cholesky_banded(bands, lower=True, check_finite=False), basis.T @ (y - y[0]))
+    cell, powers = (cell, powers) if at is t else located(at)
+    values = (powers[: _SPAN - n].T @ polynomial.polyder(_BASIS, n, scl=density) for n in orders)
     return [
-        design @ coefficients if order else design @ coefficients + y[0]
-        for order, design in zip(orders, designs(at, orders), strict=True)
+        design @ (coefficients if order else coefficients + y[0])
+        for order, design in zip(orders, designs(cell, *values), strict=True)
     ]
+
+
+def _solved(factor: Array, right: Array) -> Array:
+    """(L Lᵀ)⁻¹ right, for L in LAPACK's banded form. LAPACK takes one column at a time, which is far slower."""
+    count, (inverse, *below) = len(right), factor
+    inverse = 1 / inverse
+    forward = [np.append(np.zeros(k), band[:-k]) for k, band in enumerate(below, start=1)]
+    backward = [np.append(band[:-k], np.zeros(k)) for k, band in enumerate(below, start=1)]
+    for bands, way in ((forward, 1), (backward, -1)):
+        x = np.empty((count + _SPAN - 1, right.shape[1], 1))
+        x[: _SPAN - 1] = 0.0
+        rows, earlier = (
+            np.column_stack([inverse, *bands])[::way, None],
+            [x[_SPAN - 1 - k :] for k in range(1, _SPAN)],
+        )
+        _substitution().scan_into([right[::way, :, None], rows, *earlier], [x[_SPAN - 1 :]])
+        right = x[_SPAN - 1 :, :, 0][::way]
+    return np.ascontiguousarray(right)
+
+
+@cache
+def _substitution() -> Call:
+    """One row of a triangular solve: x[i] = (right[i] − Σ L[i, i − k] x[i − k]) / L[i, i]."""
+
+    def row(_: Vector, right: Vector, bands: Vector, *earlier: Vector) -> list[Vector]:
+        return [[(right[0] - dot(bands[:0:-1], [x for (x,) in earlier[::-1]])) * bands[0]]]
+
+    inputs = {"right": (1,), "bands": (_SPAN,)} | {f"earlier{k}": (1,) for k in range(1, _SPAN)}
+    return Call(Kernel(Definition(row, inputs, [(1,)])))
 
 
 def _fit_polynomial(t: Array, y: Array, at: Array, orders: Sequence[int], degree: int) -> list[Array]:

@@ -18,7 +18,7 @@ from torqline._io.logs import text
 from torqline._io.logs.options import LogOptions
 from torqline._io.logs.stream import open_log
 from torqline._io.tables import table_writer
-from torqline._log import storage, windows
+from torqline._log import storage
 from torqline._robot.robot import model_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
@@ -58,7 +58,7 @@ def test_streaming_gives_the_answer_of_one_pass(
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 1_000_000)
     monkeypatch.setattr(storage, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(windows, "_THREADS", 1)  # so that the peak does not depend on timing
+    monkeypatch.setenv("TORQLINE_THREADS", "1")  # so that the peak does not depend on timing
     peaks = []
     for rows in (500, 200_000, 1_200_000):
         t = np.arange(rows) / 1000

@@ -273,7 +273,8 @@ def test_chunks_gaps_holes_and_several_logs():
     assert pickle.loads(pickle.dumps(whole)).joints == whole.joints
 
 
-def test_memory_does_not_grow_with_the_log():
+def test_memory_does_not_grow_with_the_log(monkeypatch):
+    monkeypatch.setenv("TORQLINE_THREADS", "1")  # so that the peak does not depend on timing
     robot, peaks = tq.load("two-link"), []
     motion = recorded(robot, np.random.default_rng(0), noise=0.1, rate=1000.0, seconds=180.0)
     for rows in (3000, 60_000, 180_000):

@@ -166,7 +166,8 @@ def test_a_wrist_sensor_explains_the_measured_torques():
     assert max(x["rms_error"] for x in found["joints"].values()) < 1e-9
 
 
-def test_signals_have_their_own_rate_and_do_not_depend_on_the_chunks():
+def test_signals_have_their_own_rate_and_do_not_depend_on_the_chunks(monkeypatch):
+    monkeypatch.setattr("torqline._log.storage.MEMORY_BYTES", 0)  # so that they are mapped
     arm, t = tq.load("two-link"), np.arange(200_000) / 1000
     slow = np.where((np.arange(len(t)) % 4 == 0) & (t != 100), 3 * t, np.nan)
     write(arm, 0.0, t=t, name="log.parquet", push=slow)
@@ -177,7 +178,7 @@ def test_signals_have_their_own_rate_and_do_not_depend_on_the_chunks():
     for _ in range(2):
         found = np.concatenate([reader.at(chunk.t)[:, 0] for chunk in log])
         assert_allclose(found[sure], expected[sure])
-    assert len(reader._held) < len(t) / 2  # noqa: SLF001
+    assert not reader._columns[1].flags.owndata  # noqa: SLF001
 
 
 def test_slipping_on_two_feet_is_not_blamed_on_a_moment_within_the_tolerance():

@@ -1,4 +1,4 @@
-"""A table's other columns, such as contact flags and force plates, streamed beside its motion."""
+"""A table's other columns, such as contact flags and force plates, read beside its motion."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from torqline._io.logs.headers import FACTORS, words
 from torqline._io.logs.mapping import named_columns
 from torqline._io.logs.recording import Rows
 from torqline._io.table_reader import numbers, tidy
+from torqline._log.storage import stored
+from torqline._log.windows import rows_between
 
 _UNITS = {
     "force": ("N", FACTORS["effort", "length"]),
@@ -28,7 +31,7 @@ _UNITS = {
 }
 _UNIT = re.compile(r"\s*[\[(]([^\[\]()]*[^\W\d][^\[\]()]*)[\])]$")
 _TRUTH = dict.fromkeys(("true", "yes", "on"), "1") | dict.fromkeys(("false", "no", "off"), "0")
-_AHEAD = 1.0  # s of rows that are read beyond those asked for
+_AHEAD = 1.0  # s of rows that are looked at beyond those asked for
 _ONE_STEP = 1.9  # usual steps of a column; a longer one has lost a sample
 _LONGEST_STEP = 0.1  # s, unless the log's own rows lie further apart
 
@@ -92,39 +95,38 @@ class Signals:
 
 
 class SignalReader:
-    """Gives signals at the times of a log's chunks, in bounded memory. Going back in time reads the file again."""
+    """Gives signals at any times of a log. Their columns are parsed once, on first use."""
 
     def __init__(self, source: Signals, signals: Sequence[Signal]) -> None:
         self._source, self._signals = source, signals
-        self._start = math.inf  # the earliest time that can still be answered
-        self._blocks: Iterator[Array] = iter(())
-        self._held = np.empty((0, 1 + len(signals)))  # the times, then each signal
 
     def at(self, t: Array) -> Array:
         """(N, signals), for increasing times. NaN where a signal has no sample, nor one on each side a step apart."""
-        if t[0] < self._start:
-            self._blocks, self._held = self._read(), self._held[:0]
-        self._start = t[0]
-        parts, latest = [self._held], self._held[:, 0].max(initial=-math.inf)
-        with located(self._source.file):
-            while latest <= t[-1] + _AHEAD and (block := next(self._blocks, None)) is not None:
-                latest = block[:, 0].max(initial=latest)
-                parts = [*parts, block] if latest >= t[0] - _AHEAD else [block]
-        held = np.concatenate(parts)
-        held = held[np.argsort(held[:, 0], kind="stable")]
-        self._held = held = held[max(int(np.searchsorted(held[:, 0], t[0] - _AHEAD)) - 1, 0) :]
-        near = held[: np.searchsorted(held[:, 0], t[-1] + _AHEAD) + 1]
+        latest, table = self._columns
+        rows = rows_between(latest, t[0] - _AHEAD, t[-1] + _AHEAD)
+        near = table[max(rows.start - 1, 0) : rows.stop + 1]
+        near = near[np.argsort(near[:, 0], kind="stable")]
         longest = max(_LONGEST_STEP, _ONE_STEP * _usual_step(near[:, 0]))
         columns = zip(near[:, 1:].T, self._signals, strict=True)
         return np.column_stack([_sampled(t, near[:, 0], x, longest, y.factor is None) for x, y in columns])
 
-    def _read(self) -> Iterator[Array]:
+    @cached_property
+    def _columns(self) -> list[Array]:
+        """The latest time up to each row; and a table of the times, then each signal."""
+        with located(self._source.file):
+            return stored(self._blocks())
+
+    def _blocks(self) -> Iterator[tuple[Array, Array]]:
+        latest = -math.inf
+        yield np.empty(0), np.empty((0, 1 + len(self._signals)))
         for t, cells, decimal_comma, locate in self._source.rows([x.column for x in self._signals]):
             block = [t]
             for column, heading, factor in self._signals:
                 series = _as_digits(cells[column]) if factor is None else cells[column]
                 block.append(numbers(series, decimal_comma, heading, locate) * (factor or 1.0))
-            yield np.column_stack(block)[~np.isnan(t)]
+            table = np.column_stack(block)[np.argsort(t, kind="stable")[: np.count_nonzero(~np.isnan(t))]]
+            yield np.maximum(table[:, 0], latest), table
+            latest = table[:, 0].max(initial=latest)
 
 
 def _as_digits(cells: pl.Series) -> pl.Series:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._jobs.channels.delay import advanced_stream
+from torqline._jobs.channels.delay import LONGEST_DELAY, advanced
 from torqline._jobs.channels.faults import ChannelFault, lags
 from torqline._jobs.measurements import Span, with_torques
+from torqline._log.storage import stored
+from torqline._log.windows import Window, walk, windows
 from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.trajectory import Trajectory
 
@@ -65,10 +66,18 @@ class Channels:
         cells = np.column_stack([x.rows(t, column) for x, column in zip(self.unusable, tau.T, strict=True)])
         return np.where(cells, np.nan, tau)
 
-    def cleaned(self, chunks: Iterable[Trajectory]) -> Iterator[Trajectory]:
-        """The log's chunks, masked, and with the delays taken out."""
-        masked = (with_torques(x, self.masked(x.t, x.tau)) for x in chunks if x.tau is not None)
-        return advanced_stream(masked, self.delays) if self.delays.any() else masked
+    def cleaned(self, motion: Trajectory) -> Trajectory:
+        """The motion with its torques masked, and with the delays taken out."""
+        t, tau = motion.t, motion.tau
+        if tau is None or not self.alters:
+            return motion
+
+        def torques(window: Window) -> list[Array]:
+            masked = self.masked(t[window.rows], tau[window.rows])
+            moved = advanced(t[window.rows], masked, self.delays) if self.delays.any() else masked
+            return [moved[window.inner]]
+
+        return with_torques(motion, *stored(walk(torques, windows(t, seconds=2 * LONGEST_DELAY, rows=40))))
 
     def with_delays(self, delays: Array) -> Channels:
         names = model_of(self.robot).velocity_names

@@ -1,10 +1,11 @@
-"""One pass over a log that finds the dead, stuck, clipped, reversed, lagging, spiked and missing torques."""
+"""Finding the dead, stuck, clipped, reversed, lagging, spiked and missing torques."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,49 +14,91 @@ from torqline._base.numbers import Array
 from torqline._jobs.channels import faults
 from torqline._jobs.channels.channels import Channels, Unusable
 from torqline._jobs.channels.comparison import FEWEST_ROWS, PLAUSIBLE, Comparison, drive_columns
-from torqline._jobs.channels.delay import Excerpt, find_delays
+from torqline._jobs.channels.delay import find_delays
 from torqline._jobs.channels.faults import ChannelFault, Kind
-from torqline._jobs.channels.screen import Screen, Stretch
-from torqline._jobs.measurements import Sample, Span, root_mean_square, without_drives
+from torqline._jobs.channels.screen import Screen, Stretch, screened
+from torqline._jobs.measurements import Sample, Span, excerpt_rows, root_mean_square, without_drives
 from torqline._log.log import Log
+from torqline._log.storage import stored
+from torqline._log.windows import Window, rows_between, walk, windows
 from torqline._model.coordinates import BASE_AXES, coordinates
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
+from torqline._trajectory.runs import Indices
 from torqline._trajectory.trajectory import Trajectory
 
 _LOADED = 0.25  # of the largest rigid-body torque
-_MOST_GAPS = 20_000
 
 
-class ChannelCheck:
-    """Takes a log's chunks in order, and then gives its `Channels`. Its memory is bounded.
+def checked_channels(
+    robot: Robot,
+    log: Log,
+    motion: Trajectory,
+    *,
+    trusted: bool = False,
+    wrenches: Sequence[Wrench] | None = None,
+    loads: Array | None = None,
+    quiet: Span = (-math.inf, math.inf),
+) -> Channels:
+    """The faults of the torques in `motion`, which is the log or a part of it.
 
-    `wrenches` are steady loads that are known to act. With `loaded`, `add` also takes the torque of those that
-    change from row to row. With `trusted`, any sign and any scale is accepted.
-
-    Attributes:
-        sample, excerpt: of the log. After `finish`, their unusable torques are NaN.
+    Args:
+        trusted: accept any sign and any scale.
+        wrenches: steady loads that are known to act.
+        loads: (N, nv), the torque of those that change from row to row; NaN where it is unknown.
+        quiet: a span without contact. Delays are looked for there.
     """
+    return _Check(robot, log, motion, trusted, wrenches, loads).channels(quiet)
 
+
+class _Check:
     def __init__(
         self,
         robot: Robot,
         log: Log,
-        *,
-        trusted: bool = False,
-        wrenches: Sequence[Wrench] | None = None,
-        loaded: bool = False,
+        motion: Trajectory,
+        trusted: bool,
+        wrenches: Sequence[Wrench] | None,
+        loads: Array | None,
     ) -> None:
+        assert motion.tau is not None
         self._stated, self._log, self._trusted, self._wrenches = robot, log, trusted, wrenches
-        self._robot = without_drives(robot) if log.motion.tau_past_gear else robot
+        self._motion, self._tau, self._given_loads = motion, motion.tau, loads
+        self._robot = without_drives(robot) if motion.tau_past_gear else robot
         self._names = model_of(robot).velocity_names
         self._joints = range(BASE_AXES if robot.floating else 0, robot.nv)
         self._floors = self._small_torques()
-        self._screens = {joint: Screen(self._floors[joint]) for joint in self._joints}
-        self._gaps: list[Span] = []
-        self._last_time: float | None = None
         self._found: list[tuple[Kind, str, str]] = []
-        self.sample, self.excerpt = Sample(robot, loaded), Excerpt(robot, log.rate, loaded)
+        self._sample = Sample.of(robot, motion)
+        self._screens = dict(zip(self._joints, walk(self._screen, self._joints), strict=True))
+
+    def _screen(self, joint: int) -> Screen:
+        def models() -> list[Array]:
+            return [x[:, joint] for x in self._whole_models]
+
+        columns = self._motion.t, self._tau[:, joint], self._motion.v[:, joint]
+        return screened(*columns, models, self._floors[joint], self._log.chunk_rows)
+
+    @cached_property
+    def _whole_models(self) -> list[Array]:
+        """The model's torque in every row, and that without acceleration."""
+
+        def models(window: Window) -> list[Array]:
+            part, loads = self._motion[window.core], self._loads(window.core)
+            return [self._model(part.q, part.v, a, loads) for a in (part.a, np.zeros_like(part.a))]
+
+        return stored(map(models, windows(self._motion.t, self._log.chunk_rows)))
+
+    def _loads(self, rows: slice | Indices) -> Array:
+        """(rows, nv), or zeros of the shape (rows, 1). An unknown load is no evidence against the sensors."""
+        motion = self._motion
+        if self._given_loads is None:
+            return np.zeros((len(motion.t[rows]), 1))
+        loads = self._given_loads[rows]
+        if not np.isnan(loads).any():
+            return loads
+        explaining = self._tau[rows] - self._model(motion.q[rows], motion.v[rows], motion.a[rows])
+        return np.where(np.isnan(loads), np.nan_to_num(explaining), loads)
 
     def _model(self, q: Array, v: Array, a: Array, *loads: Array) -> Array:
         return sum(loads, self._robot.inverse_dynamics(q, v, a, self._wrenches, friction=False))
@@ -71,35 +114,14 @@ class ChannelCheck:
         strongest = np.where(slides, usual[slides].max(initial=0), usual[~slides].max(initial=0))
         return np.asarray(0.05 * usual + 0.02 * strongest)
 
-    def add(self, chunk: Trajectory, *loads: Array) -> None:
-        assert chunk.tau is not None
-        if loads and np.isnan(loads[0]).any():  # an unknown load is no evidence against the sensors
-            explaining = np.nan_to_num(chunk.tau - self._model(chunk.q, chunk.v, chunk.a))
-            loads = (np.where(np.isnan(loads[0]), explaining, loads[0]),)
-        self.sample.add(chunk, *loads)
-        self.excerpt.add(chunk, *loads)
-        for row in chunk.gaps:
-            before = chunk.t[row - 1] if row else self._last_time
-            if before is not None:
-                start = self._gaps.pop()[0] if len(self._gaps) >= _MOST_GAPS else float(before)
-                self._gaps.append((start, float(chunk.t[row])))
-        self._last_time = float(chunk.t[-1])
-        model, bias = (self._model(chunk.q, chunk.v, a, *loads) for a in (chunk.a, np.zeros_like(chunk.a)))
-        for joint, screen in self._screens.items():
-            screen.add(chunk.t, chunk.tau[:, joint], model[:, joint], bias[:, joint], chunk.v[:, joint])
-
-    def finish(self, quiet: Span = (-math.inf, math.inf)) -> Channels:
-        """`quiet` is a span without contact. Delays are looked for there."""
-        assert self._last_time is not None
-        for screen in self._screens.values():
-            screen.finish(self._last_time)
+    def channels(self, quiet: Span) -> Channels:
         unusable = [Unusable()] * self._robot.nv
         for joint, comparison in self._comparisons().items():
             unusable[joint] = self._screened(joint, comparison)
         zeros = np.zeros(self._robot.nv)
         channels = Channels(self._log.name, self._robot, (), tuple(unusable), (), (), zeros, None)
         self._mask(channels)
-        if not max(np.nan_to_num(np.abs(x)).max() for x in (self.sample.tau, *self.sample.state)) < 1e15:
+        if not max(np.nan_to_num(np.abs(x)).max() for x in (self._sample.tau, *self._sample.state)) < 1e15:
             raise TorqlineError(f"{self._log.name}: it holds values above 1e15. Check its columns and units.")
 
         comparisons = self._comparisons()
@@ -116,29 +138,31 @@ class ChannelCheck:
             ratios = {name: x for name, x in ratios.items() if not unusable[self._names.index(name)].whole}
         channels = replace(channels, unusable=tuple(unusable))
         self._mask(channels)
-        if not np.nan_to_num(self.sample.tau).any():
+        if not np.nan_to_num(self._sample.tau).any():
             refusal = faults.nothing_measured(self._names)
             self._found.clear()
             channels = replace(channels, unusable=(Unusable(whole=True),) * self._robot.nv)
-        measured = [joint for joint in self._joints if not np.isnan(self.sample.tau[:, joint]).all()]
+        measured = [joint for joint in self._joints if not np.isnan(self._sample.tau[:, joint]).all()]
         lost = [x[:2] for joint in measured for x in self._screens[joint].flats + self._screens[joint].holes]
+        gaps = np.array(self._motion.gaps, np.intp)
+        lost += zip(self._motion.t[gaps[gaps > 0] - 1], self._motion.t[gaps[gaps > 0]], strict=True)
         channels = replace(
             channels,
             robot=self._sensed_robot(),
             faults=(*filter(None, [refusal]), *faults.grouped(self._found, len(self._joints))),
             unmeasured=tuple(self._names[joint] for joint in self._joints if joint not in measured),
-            unknown=merged([*lost, *self._gaps]),
+            unknown=merged(lost),
             ratio=next(iter(ratios.values()), None),
         )
-        return channels if refusal else channels.with_delays(self._delays(quiet))
+        return channels if refusal else channels.with_delays(self._delays(channels, quiet))
 
     def _mask(self, channels: Channels) -> None:
-        for rows in (self.sample, self.excerpt):
-            rows.tau[:] = channels.masked(rows.t, rows.tau)
+        self._sample.tau[:] = channels.masked(self._sample.t, self._sample.tau)
 
     def _comparisons(self) -> dict[int, Comparison]:
-        (q, v, a), tau, moves = self.sample.state, self.sample.tau, self.sample.moves
-        models = (self._model(q, *rates, self.sample.loads) for rates in ((v, a), (v, 0 * a), (0 * v, 0 * a)))
+        (q, v, a), tau, moves = self._sample.state, self._sample.tau, self._sample.moves
+        loads = self._loads(self._sample.picked)
+        models = (self._model(q, *rates, loads) for rates in ((v, a), (v, 0 * a), (0 * v, 0 * a)))
         table = np.array([tau, *models, v, a])
         found = {}
         for k in self._joints:
@@ -158,8 +182,8 @@ class ChannelCheck:
             return Unusable()
         # Long runs of zeros are left out one by one, unless little else remains.
         zeros = raw.share_at(0.0)
-        in_runs = _within(screen.flats).rows(self.sample.t, self.sample.tau[:, joint])
-        beyond_runs = self.sample.tau[~in_runs, joint]
+        in_runs = _within(screen.flats).rows(self._sample.t, self._sample.tau[:, joint])
+        beyond_runs = self._sample.tau[~in_runs, joint]
         if zeros > 0.9 or (zeros > 0.5 and np.mean(beyond_runs[~np.isnan(beyond_runs)] == 0) > 0.5):
             evidence = "it reads exactly zero " + ("throughout" if zeros == 1 else "in most rows")
             self._report("dead", joint, faults.whole_channel("dead", evidence))
@@ -172,7 +196,7 @@ class ChannelCheck:
 
         kinds: dict[Kind, list[Stretch]] = {"spiked": screen.spikes, "missing": screen.holes}
         for flat in screen.flats:
-            is_final = len(screen.flats) == 1 and flat.end == self._last_time
+            is_final = len(screen.flats) == 1 and flat.end == self._motion.t[-1]
             at_extreme = flat.value in (screen.low, screen.high) and not is_final
             kinds.setdefault("dead" if flat.value == 0 else "clipped" if at_extreme else "stuck", []).append(
                 flat
@@ -203,7 +227,7 @@ class ChannelCheck:
         if sum(low <= x <= high for x in others) > len(others) / 2:
             return None  # most of the lighter joints are right, so the fault is in single channels
         has_constants = any(drive.motor.torque_constant for drive in model_of(self._robot).drives)
-        return faults.out_of_scale(ratios, has_constants, self._log.motion.tau_from_current)
+        return faults.out_of_scale(ratios, has_constants, self._motion.tau_from_current)
 
     def _all_reversed(self) -> bool:
         return not any(x.load_and_ratio()[1] > 0 for x in self._comparisons().values())
@@ -233,10 +257,10 @@ class ChannelCheck:
         """Past the gear, the robot's friction counts only if the torques show it, as after a fit to such logs."""
         if self._robot is self._stated:
             return self._robot
-        unloaded = self.sample.tau - self.sample.loads
+        unloaded = self._sample.tau - self._loads(self._sample.picked)
         errors = [
             np.nansum(
-                np.abs(x.inverse_dynamics(*self.sample.state, self._wrenches, friction=True) - unloaded)
+                np.abs(x.inverse_dynamics(*self._sample.state, self._wrenches, friction=True) - unloaded)
             )
             for x in (self._stated, self._robot)
         ]
@@ -248,15 +272,11 @@ class ChannelCheck:
         for k in range(self._robot.nv):
             yield np.column_stack([model[:, k], gravity[:, k], drive_columns(v[:, k], a[:, k])])
 
-    def _delays(self, quiet: Span) -> Array:
-        excerpt = self.excerpt
-        rows = (quiet[0] <= excerpt.t) & (excerpt.t <= quiet[1])
-        return find_delays(
-            excerpt.t[rows],
-            [x[rows] for x in (*excerpt.state, excerpt.loads)],
-            excerpt.tau[rows],
-            self._regressors,
-        )
+    def _delays(self, channels: Channels, quiet: Span) -> Array:
+        motion, rows = self._motion, excerpt_rows(self._motion.t, self._log.rate)
+        rows = rows[rows_between(motion.t[rows], *quiet)]
+        t, state = motion.t[rows], [motion.q[rows], motion.v[rows], motion.a[rows], self._loads(rows)]
+        return find_delays(t, state, channels.masked(t, self._tau[rows]), self._regressors)
 
 
 def _within(stretches: Sequence[Stretch]) -> Unusable:

@@ -2,52 +2,23 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._jobs.channels.comparison import turns_often
-from torqline._jobs.measurements import Sample, with_torques
 from torqline._log.completion import filled
-from torqline._robot.robot import Robot
 from torqline._trajectory.runs import gap_rows
-from torqline._trajectory.trajectory import Trajectory
 
 Regressors = Callable[
     ..., Iterable[Array]
 ]  # from rows of the state (q, v, a, ...): (N, columns) for each joint
 
-_WINDOW = 2.0  # s
-_MOST_ROWS, _HIGHEST_RATE = 32_768, 1000.0
-_LONGEST, _SHORTEST = 0.25, 0.002  # s
+LONGEST_DELAY, _SHORTEST = 0.25, 0.002  # s
 _PROBES, _FEWEST_PROBES = 1500, 150
 _COMMON_GAIN, _OWN_GAIN = 0.7, 0.15  # a delay must cut the squared error to this share
 _EXPLAINED = 0.9  # of a torque's variance, for its delay to mean anything
-
-
-class Excerpt(Sample):
-    """Unbroken windows of rows, evenly spread over a log. A short log is kept whole."""
-
-    def __init__(self, robot: Robot, rate: float, loaded: bool = False) -> None:
-        super().__init__(robot, loaded)
-        self._step = max(1, int(rate / _HIGHEST_RATE))
-
-    def add(self, chunk: Trajectory, *loads: Array) -> None:
-        assert chunk.tau is not None
-        origin = self.t[0] if self.rows else chunk.t[0]
-        rows = np.arange(-self.rows % self._step, len(chunk), self._step)
-        rows = rows[self._in_window(chunk.t[rows] - origin)]
-        table = np.column_stack([x[rows] for x in (chunk.t, chunk.q, chunk.v, chunk.a, chunk.tau, *loads)])
-        self._table = np.concatenate([self._table, table])
-        self.rows += len(chunk)
-        while len(self._table) > _MOST_ROWS and self.t[-1] - origin > _WINDOW:
-            self._stride *= 2
-            self._table = self._table[self._in_window(self.t - origin)]
-
-    def _in_window(self, seconds: Array) -> np.ndarray:
-        return np.asarray(seconds // _WINDOW % self._stride == 0)
 
 
 def probe_rows(usable: np.ndarray, count: int) -> np.ndarray:
@@ -66,7 +37,7 @@ def find_delays(
     if len(t) < _FEWEST_PROBES:
         return delays
     step = float(np.median(np.diff(t)))
-    reach = min(int(_LONGEST / step) + 1, len(t) // 8)
+    reach = min(int(LONGEST_DELAY / step) + 1, len(t) // 8)
     unbroken = np.zeros(len(t), bool)
     unbroken[reach:-reach] = t[2 * reach :] - t[: -2 * reach] < 3 * reach * step
     rows = probe_rows(unbroken, min(most_probes, _PROBES))
@@ -141,28 +112,3 @@ def advanced(t: Array, tau: Array, delays: Array) -> Array:
     for joint in np.flatnonzero(delays):
         result[:, joint] = np.interp(t + delays[joint], times, known[:, joint], np.nan, np.nan)
     return result
-
-
-def advanced_stream(chunks: Iterable[Trajectory], delays: Array) -> Iterator[Trajectory]:
-    """`advanced` over consecutive chunks. A chunk waits until the rows that it needs have come."""
-    waiting: deque[Trajectory] = deque()
-    t, tau = np.empty(0), np.empty((0, len(delays)))
-    margin = 2 * _LONGEST
-
-    def release() -> Trajectory:
-        nonlocal t, tau
-        chunk = waiting.popleft()
-        first = int(np.searchsorted(t, chunk.t[0]))
-        moved = advanced(t, tau, delays)[first : first + len(chunk)]
-        needed = t >= chunk.t[-1] - margin
-        t, tau = t[needed], tau[needed]
-        return with_torques(chunk, moved)
-
-    for chunk in chunks:
-        assert chunk.tau is not None
-        waiting.append(chunk)
-        t, tau = np.append(t, chunk.t), np.vstack([tau, chunk.tau])
-        while waiting[0].t[-1] + margin < t[-1]:
-            yield release()
-    while waiting:
-        yield release()

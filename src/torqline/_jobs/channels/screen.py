@@ -1,13 +1,21 @@
-"""Spikes, flat runs and holes in one measured torque, found chunk by chunk."""
+"""Spikes, flat runs and holes in one measured torque."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
-from torqline._trajectory.runs import GAP_FACTOR, SHORTEST_GAP
+from torqline._log.storage import chosen_rows, stored
+from torqline._log.windows import Window, windows
+from torqline._trajectory.runs import GAP_FACTOR, SHORTEST_GAP, Indices
+
+# Gives the model's torque on the joint, and that without acceleration, each (N,). A sound channel needs neither.
+Models = Callable[[], Sequence[Array]]
 
 _NEIGHBOURS = 25  # rows on each side that show the local noise
 _SPIKE = 6.0  # times the usual large step among the neighbours: about 11 standard deviations of white noise
@@ -27,139 +35,140 @@ class Stretch(NamedTuple):
     size: float = np.inf  # of a spike; for a flat run, how far the model's torque changes, if that tells
 
 
-class Screen:
-    """Follows one channel. `floor` is a torque that is small for this joint, but not negligible.
+class Screen(NamedTuple):
+    """What the values of one channel show."""
 
-    Attributes:
-        spikes: single rows that stand far from their neighbours, where the model does not.
-        flats: runs of one value where the torque must have changed.
-        holes: where values are missing for much longer than is usual in this channel.
-        low, high: the extremes, without the spikes.
+    spikes: list[Stretch]  # single rows that stand far from their neighbours, where the model does not
+    flats: list[Stretch]  # runs of one value where the torque must have changed
+    holes: list[Stretch]  # where values are missing for much longer than is usual in this channel
+    low: float  # the extremes, without the spikes
+    high: float
+
+
+def screened(t: Array, tau: Array, v: Array, models: Models, floor: float, size: int) -> Screen:
+    """Of t, τ and v, each (N,), in windows of `size` rows. NaN in `tau` is a row without a value.
+
+    `floor` is a torque that is small for this joint, but not negligible.
     """
+    first_time, holes = t[0], []
+    if np.isnan(tau.sum()):
+        (known,) = stored([~np.isnan(tau[core])] for _, core in windows(t, size))
+        holes, of_all_rows = _holes(t, known, size), models
+        t, tau, v = chosen_rows([t, tau, v], known)
+        models = cache(lambda: chosen_rows(of_all_rows(), known))
+    if len(t) < 3:
+        return Screen([], [], holes, np.inf, -np.inf)
 
-    def __init__(self, floor: float) -> None:
-        self.spikes: list[Stretch] = []
-        self.flats: list[Stretch] = []
-        self.holes: list[Stretch] = []
-        self.low, self.high = np.inf, -np.inf
-        self._floor = floor
-        self._rows = np.empty((5, 0))  # t, τ, the model's torque, that without acceleration, and v
-        self._judged = 0  # how many of those rows
-        self._changes, self._resolution = 0, np.inf
-        self._hole_start: float | None = None
-        self._period, self._first_time = 0.0, np.inf
+    spikes: list[Stretch] = []
+    flats: list[Stretch] = []
+    low, high, resolution, changed = np.inf, -np.inf, np.inf, 0
+    start = 0  # of the run of one value that has not ended yet
+    for window in windows(t, size, rows=_NEIGHBOURS):
+        (rows, core), values = window, np.ascontiguousarray(tau[window.rows])
+        steps = np.abs(np.diff(values))
+        found, sizes = _spikes(values, steps, v[rows], window, models, floor)
+        for row, height in zip(rows.start + found, sizes, strict=True):
+            _note(spikes, Stretch(t[row], t[row], tau[row], height))
+        sound = np.delete(values[window.inner], found - window.inner.start)
+        low, high = sound.min(initial=low), sound.max(initial=high)
 
-    def add(self, t: Array, tau: Array, model: Array, bias: Array, v: Array) -> None:
-        """Each is (N,). NaN in `tau` is a row without a value."""
-        known, self._first_time = ~np.isnan(tau), min(self._first_time, t[0])
-        rows = np.array([t, tau, model, bias, v])
-        self._rows = np.hstack([self._rows, rows if known.all() else rows[:, known]])
-        self._find_holes(t, known)
-        if self._rows.shape[1] > self._judged + 20 * _NEIGHBOURS:
-            self._judge(self._rows.shape[1] - _NEIGHBOURS)
+        changes = rows.start + 1 + np.flatnonzero(steps)
+        changes = changes[slice(*np.searchsorted(changes, [core.start, core.stop]))]
+        changed += len(changes)
+        resolution = steps.min(where=steps > 0, initial=resolution)
+        edges = np.concatenate([[start], changes, np.array([len(t)] * (core.stop == len(t)), np.intp)])
+        # A few changes do not show how coarse a channel is.
+        for flat in _flats(t, tau, edges, models, floor, resolution if changed >= 20 else 0.0):
+            _note(flats, flat)
+        start = edges[-1]
 
-    def finish(self, last_time: float) -> None:
-        if self._hole_start is not None:
-            self._note_hole(self._hole_start, last_time)
-        if self._rows.shape[1] > 2:
-            self._judge(self._rows.shape[1])
-        self.spikes = [x for x in self.spikes if x.size > _LEAST_SPIKE * (self.high - self.low)]
-        self.flats = [x for x in self.flats if x.end - x.start > _BRIEF or self._is_fault(x)]
-
-    def _is_fault(self, brief: Stretch) -> bool:
+    def is_fault(brief: Stretch) -> bool:
         """Of a brief flat run. A recorder often repeats its first value while it starts."""
-        if brief.value and brief.start == self._first_time:
+        if brief.value and brief.start == first_time:
             return False
         lasts = brief.end - brief.start > _BRIEF / 4 or not brief.value
-        return bool(brief.size and lasts) or brief.value in (self.low, self.high)
+        return bool(brief.size and lasts) or brief.value in (low, high)
 
-    def _find_holes(self, t: Array, known: np.ndarray) -> None:
-        if self._hole_start is None and known.all():
-            return
-        if self._rows.shape[1] > 1:
-            self._period = float(np.median(np.diff(self._rows[0, -1000:])))
-        carried = [] if self._hole_start is None else [self._hole_start]
-        before = np.append(not carried, known[:-1])
-        starts, ends = np.append(carried, t[before & ~known]), t[~before & known]
-        self._hole_start = float(starts[-1]) if len(starts) > len(ends) else None
-        for k in np.flatnonzero(ends - starts[: len(ends)] > SHORTEST_GAP):
-            self._note_hole(float(starts[k]), float(ends[k]))
+    spikes = [x for x in spikes if x.size > _LEAST_SPIKE * (high - low)]
+    return Screen(spikes, [x for x in flats if x.end - x.start > _BRIEF or is_fault(x)], holes, low, high)
 
-    def _note_hole(self, start: float, end: float) -> None:
-        if end - start > max(SHORTEST_GAP, (GAP_FACTOR - 1) * self._period):
-            _note(self.holes, Stretch(start, end, np.nan))
 
-    def _judge(self, stop: int) -> None:
-        """Judges the rows up to `stop`, and keeps only what the later ones need."""
-        tau = self._rows[1]
-        steps = np.abs(np.diff(tau))
-        changes = np.flatnonzero(steps) + 1
-        self._changes += int(np.sum((self._judged <= changes) & (changes < stop)))
-        self._resolution = min(self._resolution, steps[changes - 1].min(initial=np.inf))
-        spikes = self._find_spikes(steps, stop)
-        sound = np.delete(tau[self._judged : stop], spikes - self._judged)
-        self.low, self.high = sound.min(initial=self.low), sound.max(initial=self.high)
-        starts = np.append(0, changes)
-        self._find_flats(starts, stop)
-        if stop < len(tau):
-            self._forget(int(starts[starts <= stop][-1]), stop)
+def _holes(t: Array, known: NDArray[np.bool_], size: int) -> list[Stretch]:
+    """Each runs from its first empty row to the next value, or to the end of the log."""
+    holes: list[Stretch] = []
+    recent, starts = np.empty(0), np.empty(0)  # the times of the last values; and that of a hole that goes on
+    for _, core in windows(t, size):
+        times, present = t[core], known[core]
+        recent = np.append(recent, times[present])[-1000:]
+        before = np.append(not len(starts), present[:-1])
+        starts = np.append(starts, times[before & ~present])
+        ends = np.append(times[~before & present], [t[-1]] * (core.stop == len(t)))[: len(starts)]
+        period = np.median(np.diff(recent)) if len(recent) > 1 else 0.0
+        for k in np.flatnonzero(ends - starts[: len(ends)] > max(SHORTEST_GAP, (GAP_FACTOR - 1) * period)):
+            _note(holes, Stretch(float(starts[k]), float(ends[k]), np.nan))
+        starts = starts[len(ends) :]
+    return holes
 
-    def _forget(self, start: int, stop: int) -> None:
-        """Of a flat run that is open from `start`, its two ends and the model's extremes are enough."""
-        count, models = self._rows.shape[1], self._rows[2:4, start:]
-        first = np.arange(max(0, start - _NEIGHBOURS), min(start + 20 * _NEIGHBOURS, count))
-        extremes = start + np.append(models.argmin(axis=1), models.argmax(axis=1))
-        kept = np.unique(np.concatenate([first, extremes, np.arange(stop - _NEIGHBOURS, count)]))
-        self._rows, self._judged = self._rows[:, kept], int(np.sum(kept < stop))
 
-    def _find_spikes(self, steps: Array, stop: int) -> np.ndarray:
-        """A Hampel filter of five rows, on the torque and on the residual."""
-        t, tau, model, _, v = self._rows
-        large = np.flatnonzero(steps > max(self._floor, 4 * np.median(steps[:: 1 + len(steps) // 1000])))
-        rows = np.union1d(large, large + 1)
-        rows = rows[(self._judged <= rows) & (rows < stop)]
-        if not len(rows) or len(tau) < _NEIGHBOURS:
-            return rows[:0]
-        near = rows[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1)
-        near = len(tau) - 1 - np.abs(len(tau) - 1 - np.abs(near))  # mirrored at both ends
-        sizes = np.full(len(rows), np.inf)
-        for window in (tau[near], (tau - model)[near]):
-            median = np.median(window[:, _NEIGHBOURS - 2 : _NEIGHBOURS + 3], axis=1)
-            usual = np.quantile(np.abs(np.diff(window)), 0.8, axis=1)
-            size = np.abs(window[:, _NEIGHBOURS] - median)
-            sizes = np.minimum(sizes, size * (size > np.maximum(_SPIKE * usual, self._floor)))
-        # A glitch leaves as fast as it comes. A drive's own transient decays.
-        jumps = np.abs(np.diff(tau[near[:, _NEIGHBOURS - 2 : _NEIGHBOURS + 3]])).reshape(-1, 2, 2).max(axis=2)
-        sizes[jumps.min(axis=1) < 0.6 * jumps.max(axis=1)] = 0.0
-        # Friction can make one row stand out at an end of the log, or in a halt of one row. So it takes more there.
-        speeds = np.abs(v[near[:, _NEIGHBOURS - 1 : _NEIGHBOURS + 2]])
-        halts = speeds[:, 1] < 0.1 * speeds[:, ::2].min(axis=1)
-        sizes[halts | (rows < 2) | (rows >= len(tau) - 2)] *= _LEAST_SPIKE
-        for row, size in zip(rows[sizes > 0], sizes[sizes > 0], strict=True):
-            _note(self.spikes, Stretch(t[row], t[row], tau[row], size))
-        return rows[sizes > 0]
+def _spikes(
+    tau: Array, steps: Array, v: Array, window: Window, models: Models, floor: float
+) -> tuple[Indices, Array]:
+    """Their rows in the window, and their sizes. It is a Hampel filter of five rows, on the torque and the residual."""
+    large = steps > max(floor, 4 * np.median(steps[:: 1 + len(steps) // 1000]))
+    rows = window.inner.start + np.flatnonzero(
+        (np.append(large, False) | np.append(False, large))[window.inner]
+    )
+    rows = rows[: len(rows) * (len(tau) >= _NEIGHBOURS)]
 
-    def _find_flats(self, starts: np.ndarray, stop: int) -> None:
-        t, tau = self._rows[:2]
-        ends = np.append(starts[1:], len(t))
-        lengths = ends - starts
-        long = (lengths >= _SHORTEST_FLAT) & (self._judged < ends) & (ends <= stop)
-        if not long.any():
-            return
-        # A slow or coarse channel holds its value by nature. A few changes do not show how slow or coarse.
-        hold = np.median(lengths) if len(lengths) >= 10 else 1
-        resolution = self._resolution if self._changes >= 20 else 0.0
-        model, bias = (
-            np.maximum.reduceat(x, starts) - np.minimum.reduceat(x, starts) for x in self._rows[2:4]
-        )
-        # Under a torque that is truly constant, as on a passive joint, inertia cancels the bias.
-        changed = (model > self._floor / 2 + 4 * resolution) & (model > bias / 2)
-        long &= lengths >= _SHORTEST_FLAT * hold
-        for k in np.flatnonzero(long & (changed | (lengths >= _SHORTEST_NOISELESS))):
-            start, end = starts[k], ends[k]
-            sides = tau[max(0, start - _NEIGHBOURS) : start], tau[end : end + _NEIGHBOURS]
-            if changed[k] or any(_is_noisy(side, resolution) for side in sides):
-                _note(self.flats, Stretch(t[start], t[end - 1], tau[start], model[k] * changed[k]))
+    def around(rows: Indices, reach: int) -> Indices:
+        """Mirrored at both ends."""
+        near = np.abs(rows[:, None] + np.arange(-reach, reach + 1))
+        return np.asarray(np.minimum(near, 2 * (len(tau) - 1) - near))
+
+    def heights(near: Array) -> Array:
+        median = np.median(near[:, _NEIGHBOURS - 2 : _NEIGHBOURS + 3], axis=1)
+        usual = np.quantile(np.abs(np.diff(near)), 0.8, axis=1)
+        size = np.abs(near[:, _NEIGHBOURS] - median)
+        return np.asarray(size * (size > np.maximum(_SPIKE * usual, floor)))
+
+    # A glitch leaves as fast as it comes. A drive's own transient decays.
+    jumps = np.abs(np.diff(tau[around(rows, 2)]))
+    rise, fall = np.maximum(jumps[:, 0], jumps[:, 1]), np.maximum(jumps[:, 2], jumps[:, 3])
+    rows = rows[np.minimum(rise, fall) >= 0.6 * np.maximum(rise, fall)]
+    sizes = heights(tau[around(rows, _NEIGHBOURS)])
+    rows, sizes = rows[sizes > 0], sizes[sizes > 0]
+    if len(rows):
+        near = around(rows, _NEIGHBOURS)
+        sizes = np.minimum(sizes, heights(tau[near] - models()[0][window.rows][near]))
+    # Friction can make one row stand out at an end of the log, or in a halt of one row. So it takes more there.
+    speeds = np.abs(v[around(rows, 1)])
+    halts = speeds[:, 1] < 0.1 * speeds[:, ::2].min(axis=1)
+    sizes[halts | (rows < 2) | (rows >= len(tau) - 2)] *= _LEAST_SPIKE
+    return rows[sizes > 0], sizes[sizes > 0]
+
+
+def _flats(
+    t: Array, tau: Array, edges: Indices, models: Models, floor: float, resolution: float
+) -> Iterator[Stretch]:
+    """Among the runs of one value that lie between these rows."""
+    lengths = np.diff(edges)
+    if lengths.max(initial=0) < _SHORTEST_FLAT:
+        return
+    # A slow or coarse channel holds its value by nature. A few changes do not show how slow.
+    hold = np.median(lengths) if len(lengths) >= 10 else 1
+    model, bias = (
+        np.maximum.reduceat(x[: edges[-1]], edges[:-1]) - np.minimum.reduceat(x[: edges[-1]], edges[:-1])
+        for x in models()
+    )
+    # Under a torque that is truly constant, as on a passive joint, inertia cancels the bias.
+    changed = (model > floor / 2 + 4 * resolution) & (model > bias / 2)
+    for k in np.flatnonzero(
+        (lengths >= _SHORTEST_FLAT * hold) & (changed | (lengths >= _SHORTEST_NOISELESS))
+    ):
+        start, end = edges[k], edges[k + 1]
+        sides = tau[max(0, start - _NEIGHBOURS) : start], tau[end : end + _NEIGHBOURS]
+        if changed[k] or any(_is_noisy(side, resolution) for side in sides):
+            yield Stretch(t[start], t[end - 1], tau[start], model[k] * changed[k])
 
 
 def _is_noisy(values: Array, resolution: float) -> bool:

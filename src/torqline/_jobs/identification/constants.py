@@ -125,12 +125,13 @@ def _binned(
         return np.concatenate([*parts, nominal[..., None]], axis=-1)
 
     loaded = [recording.carrying(x) for x in turned]
-    for piece, _ in replace(recording, correction=None).excerpt_pieces(recording.fitted):
+    for piece in replace(recording, correction=None).excerpt_pieces:
         assert piece.tau is not None
         tau = np.where(stiction & (survey.resting(unknowns.robot, piece) | ~survey.moves), np.nan, piece.tau)
+        states = prediction.states(piece)
         for start in range(0, len(piece), length):
             rows = piece[start : start + length]
-            nominal, shafts = prediction.along(rows, () if start else (0,))
+            nominal, shafts = prediction.along(rows, [x[start : start + length] for x in states])
             still = rows.q, 0 * rows.v, 0 * rows.v
             tables = [table(unknowns.robot, (rows.q, rows.v, rows.a), nominal, shafts)]
             tables += [table(x, still, weight_torques(x, rows.q), 0 * shafts) for x in loaded]

@@ -84,7 +84,7 @@ def with_chosen_laws(
 
 def _rests(unknowns: Unknowns, survey: Survey) -> bool:
     """Whether a joint that moves also rests for a notable time."""
-    pieces = (piece for x in survey.recordings for piece, _ in x.excerpt_pieces(x.fitted))
+    pieces = (piece for x in survey.recordings for piece in x.excerpt_pieces)
     resting = np.vstack([survey.resting(unknowns.robot, piece) for piece in pieces])
     return bool((resting.mean(axis=0)[survey.moves] > 0.02).any())
 

@@ -8,17 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._dynamics.dynamics import Dynamics
 from torqline._jobs.channels.comparison import drive_columns
 from torqline._jobs.channels.delay import advanced, find_delays, probe_rows
-from torqline._jobs.identification.prediction import weight_torques
 from torqline._jobs.identification.recordings import Mask, Recording, Survey
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._robot.dahl import DahlStates
-from torqline._robot.robot import model_of
+from torqline._robot.function import call_of
+from torqline._robot.robot import Robot, mechanism_of, model_of
+from torqline._trace.integrators import stepped
+from torqline._trace.scalar import Vector
 from torqline._trajectory.runs import gap_rows
 
 _MOST_VALUES = 1_500_000  # of the regressor
@@ -114,21 +118,42 @@ def _fitted_rows(survey: Survey, count: int) -> list[Array]:
     return [x[rows] for x in columns]
 
 
+def _holding(dynamics: Dynamics, q: Vector) -> list[Any]:
+    rest = [0.0] * dynamics.tree.nv
+    return [
+        stepped(dynamics.gravity_torque(q), dynamics.spring_torque(q), -1.0),
+        dynamics.regressor(q, rest, rest),
+    ]
+
+
+def _under_unit_gravities(robot: Robot, q: Array) -> tuple[Array, Array]:
+    """The weight's torques (3, N, nv) and their regressor, for a gravity of 1 along each axis.
+
+    Gravity is compiled into a kernel. For these few rows, plain NumPy is much quicker than three compilations.
+    """
+    shapes = [(robot.nv,), (robot.nv, 10 * len(robot.body_names))]
+    torques, columns = (np.empty((3, len(q), *shape)) for shape in shapes)
+    for axis, *outputs in zip(np.eye(3), torques, columns, strict=True):
+        call = call_of(mechanism_of(robot.with_gravity(axis)).compile(_holding, {"q": (robot.nq,)}, shapes))
+        call.kernel.run_plain(call.parameters, [q], [x.reshape(len(q), -1) for x in outputs])
+    return torques, columns
+
+
 class _GravityProblem:
     """τ = τ₀ + A z + Σₖ δgₖ (Gₖ + Bₖ z), where Gₖ + Bₖ z is the torque of a unit gravity along axis k."""
 
     def __init__(
         self, unknowns: Unknowns, state: tuple[Array, Array, Array], tau: Array, usable: Mask
     ) -> None:
-        robot, (q, v, _) = unknowns.robot, state
+        robot, (q, _, _) = unknowns.robot, state
         self._nominal, self._usable = np.array(model_of(robot).gravity), usable
         self._residual = np.where(usable, tau - robot.inverse_dynamics(*state, friction=True), 0.0)
         self._columns = unknowns.columns(*state) @ unknowns.basis
         self._inertial = unknowns.inertial
         basis = unknowns.basis[: self._inertial, : self._inertial]
-        turned = [robot.with_gravity(axis) for axis in np.eye(3)]
-        self._unit_torques = np.stack([weight_torques(x, q) for x in turned], axis=-1)
-        self._unit_columns = np.stack([unknowns.rigid_columns(q, 0 * v, 0 * v, x) @ basis for x in turned])
+        torques, columns = _under_unit_gravities(robot, q)
+        self._unit_torques = np.moveaxis(torques, 0, -1)
+        self._unit_columns = columns[..., unknowns.inertial_columns] @ basis
         size = np.sqrt(np.mean(np.where(usable, tau, 0.0) ** 2, axis=0))
         self._least_error = (1e-3 * size + 1e-4 * size.max()) ** 2 + 1e-30
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,14 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._io.logs.stream import LogSource, grouped, open_log
 from torqline._jobs.channels.channels import Channels
-from torqline._jobs.channels.check import ChannelCheck
+from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.channels.delay import advanced
 from torqline._jobs.identification.bodies import carried, payload_body
 from torqline._jobs.measurements import (
     Sample,
     Span,
     checked_span,
+    excerpt_rows,
     is_span,
     require_torques,
     root_mean_square,
@@ -30,6 +31,8 @@ from torqline._jobs.measurements import (
     with_torques,
 )
 from torqline._log.log import Log
+from torqline._log.storage import joined, stored
+from torqline._log.windows import rows_between, windows
 from torqline._model.coordinates import coordinates
 from torqline._model.geometry import Inertia
 from torqline._robot.robot import Robot, model_of
@@ -44,7 +47,7 @@ _HELD_BACK = ((3 / 8, 4 / 8), (7 / 8, 1.0))  # shares of the time in motion
 _FEWEST_ROWS = 30
 _REST_SPEED = 0.005  # of the joint's peak speed
 _USUAL_SPEED = 2.0  # stands in for the peak of a joint that did not move
-_REST_WINDOW = 0.05  # s
+REST_WINDOW = 0.05  # s
 _NOISE_BANDWIDTH = 0.9  # of the low-pass, over its cutoff
 
 
@@ -56,8 +59,9 @@ class Recording:
     span: Span | None
     held: tuple[Span, ...] = ()
     fold_starts: tuple[float, ...] = ()  # s; they part the fitted rows into stretches with equal motion
-    checked: Channels | None = None  # these two come from the survey
-    excerpt: Sample | None = None
+    checked: Channels | None = None  # these three come from the survey
+    excerpt: Trajectory | None = None
+    checked_rows: int = 0
     payload: tuple[str, Inertia] | None = None  # a frame, and what the robot carried there in this log alone
     correction: Array | None = None  # (nv, nv), from the logged torques to the true ones
 
@@ -66,10 +70,13 @@ class Recording:
         assert self.checked is not None
         return self.checked
 
-    def chunks(self) -> Iterator[Trajectory]:
-        """The log, without the faults of its torques once those are known."""
-        chunks = self.checked.cleaned(self.log) if self.checked else self.log
-        return (x if x.tau is None else with_torques(x, self.corrected(x.tau)) for x in chunks)
+    @cached_property
+    def motion(self) -> Trajectory:
+        """The log, without the faults of its torques."""
+        motion = self.channels.cleaned(self.log.motion)
+        if self.correction is None or (tau := motion.tau) is None:
+            return motion
+        return with_torques(motion, *stored([self.corrected(tau[core])] for _, core in windows(motion.t)))
 
     def corrected(self, tau: Array) -> Array:
         if self.correction is None:
@@ -96,30 +103,31 @@ class Recording:
     @property
     def is_short(self) -> bool:
         """Whether the excerpt has every row."""
-        return self.excerpt is not None and len(self.excerpt.t) == self.excerpt.rows
+        return self.excerpt is not None and len(self.excerpt) == self.checked_rows
 
     def excerpt_motion(self, chosen: Callable[[Array], Mask]) -> Trajectory | None:
-        """The chosen rows of the excerpt, as `chunks` would give them. None if there are hardly any."""
-        assert self.excerpt is not None
-        rows = chosen(self.excerpt.t)
-        t, q, v, a, tau = (x[rows] for x in (self.excerpt.t, *self.excerpt.state, self.excerpt.tau))
+        """The chosen rows of the excerpt, as `motion` has them. None if there are hardly any."""
+        t, q, v, a, tau = self._excerpt_rows(chosen)
         if len(t) < 2:
             return None
-        tau = advanced(t, self.channels.masked(t, tau), self.channels.delays)
+        tau = advanced(t, tau, self.channels.delays)
         return Trajectory(t, q, v, a, self.corrected(tau), gaps=gap_rows(t).tolist())
 
-    def excerpt_pieces(self, chosen: Callable[[Array], Mask]) -> Iterator[tuple[Trajectory, bool]]:
-        """As `pieces`, from the excerpt."""
-        if (motion := self.excerpt_motion(chosen)) is not None:
-            for start, stop in pairwise([0, *motion.gaps, len(motion)]):
-                yield motion[start:stop], False
+    @cached_property
+    def excerpt_pieces(self) -> list[Trajectory]:
+        """The unbroken runs of the excerpt's fitted rows."""
+        motion = self.excerpt_motion(self.fitted)
+        return [] if motion is None else [motion[rows] for rows in motion.segments]
 
     def excerpt_rows(self) -> list[Array]:
         """t, q, v, a and τ of the excerpt: its fitted rows, or all in a log that only validates."""
-        assert self.excerpt is not None
-        t = self.excerpt.t
-        rows = self.fitted(t) if self.span else self.validating(t)
-        return [x[rows] for x in (t, *self.excerpt.state, self.excerpt.tau)]
+        return self._excerpt_rows(self.fitted if self.span else self.validating)
+
+    def _excerpt_rows(self, chosen: Callable[[Array], Mask]) -> list[Array]:
+        excerpt = self.excerpt
+        assert excerpt is not None and excerpt.tau is not None
+        rows = chosen(excerpt.t)
+        return [x[rows] for x in (excerpt.t, excerpt.q, excerpt.v, excerpt.a, excerpt.tau)]
 
     def validating(self, t: Array) -> Mask:
         return _inside(t, self.held)
@@ -127,16 +135,19 @@ class Recording:
     def fitted(self, t: Array) -> Mask:
         return _inside(t, [self.span] if self.span else []) & ~self.validating(t)
 
-    def pieces(self, chosen: Callable[[Array], Mask]) -> Iterator[tuple[Trajectory, bool]]:
-        """Unbroken runs of the chosen rows, each with whether it follows on from the one before."""
-        follows = False
-        for chunk in self.chunks():
-            wanted = chosen(chunk.t)
-            cuts = {0, len(chunk), *chunk.gaps, *(np.flatnonzero(np.diff(wanted)) + 1).tolist()}
-            for start, stop in pairwise(sorted(cuts)):
-                if wanted[start]:
-                    yield chunk[start:stop], follows and start not in chunk.gaps
-                follows = bool(wanted[start])
+    def parts(self, chosen: Callable[[Array], Mask]) -> list[slice]:
+        """The runs of the log's rows that are chosen. That changes only at the ends of a span."""
+        t = self.log.motion.t
+        spans = (rows_between(t, *span) for span in (self.span or EVERYTHING, *self.held))
+        cuts = np.unique([0, len(t), *(end for rows in spans for end in (rows.start, rows.stop))])
+        changes = np.flatnonzero(np.diff(chosen(t[cuts[:-1]]), prepend=False, append=False))
+        return [slice(*ends) for ends in cuts[changes].reshape(-1, 2).tolist()]
+
+    @property
+    def pieces(self) -> list[Trajectory]:
+        """The unbroken runs of the fitted rows."""
+        parts = (self.motion[rows] for rows in self.parts(self.fitted))
+        return [part[rows] for part in parts for rows in part.segments]
 
     @property
     def fitted_text(self) -> str:
@@ -184,9 +195,11 @@ class Survey:
         """(N, nv): where a joint hardly travels before or after a row. Positions tell better than noisy speeds."""
         creep = _REST_SPEED * np.where(self.moves, self.sample.top_speed, _USUAL_SPEED)
         resting = np.abs(piece.v) <= 20 * creep  # for a lone row, with no neighbours to show its travel
-        for shift in (-_REST_WINDOW, _REST_WINDOW):
-            other = (np.searchsorted(piece.t, piece.t + shift, "right") - (shift < 0)).clip(0, len(piece) - 1)
-            resting &= np.abs(robot.difference(piece.q, piece.q[other])) <= creep * _REST_WINDOW
+        for shift in (-REST_WINDOW, REST_WINDOW):
+            rows = np.flatnonzero(np.einsum("ij->i", resting))
+            other = np.searchsorted(piece.t, piece.t[rows] + shift, "right") - (shift < 0)
+            travel = robot.difference(piece.q.take(rows, axis=0), piece.q.take(other, axis=0, mode="clip"))
+            resting[rows] &= np.abs(travel) <= creep * REST_WINDOW
         return np.asarray(resting)
 
 
@@ -269,16 +282,11 @@ def _same(first: LogSource, second: LogSource) -> bool:
 
 
 def survey(robot: Robot, recordings: Sequence[Recording], trust_torques: bool) -> Survey:
-    """One pass over the logs. It refuses those that cannot be fitted, and holds rows back if none are yet."""
+    """Refuses the logs that cannot be fitted, and holds rows back if none are yet."""
     hold_back = not any(recording.held for recording in recordings)
-    pool, parted = Sample(robot), []
+    samples, kept, parted = [], [], []
     for recording in recordings:
-        check = ChannelCheck(recording.carrying(robot), recording.log, trusted=trust_torques)
-        sample = _sampled(robot, recording, check)
-        channels = check.finish()
-        channels.refuse()
-        sample.tau[:] = channels.masked(sample.t, sample.tau)
-        recording = replace(recording, checked=channels, excerpt=check.excerpt)
+        recording, sample = _checked(robot, recording, trust_torques)
         if recording.span is not None:
             active = _times_in_motion(sample)
             if hold_back:
@@ -286,9 +294,11 @@ def survey(robot: Robot, recordings: Sequence[Recording], trust_torques: bool) -
                 recording = replace(recording, held=held)
             starts = np.quantile(active[recording.fitted(active)], np.arange(1, FOLDS) / FOLDS)
             recording = replace(recording, fold_starts=tuple(starts))
-            pool.merge(sample, recording.fitted(sample.t))
+            samples.append(sample)
+            kept.append(recording.fitted(sample.t))
         parted.append(recording)
     names = ", ".join(x.log.name for x in recordings if x.span)
+    pool = Sample.pooled(samples, kept)
     moves = pool.moves
     torque = root_mean_square(pool.tau)
     if not moves.any():
@@ -305,29 +315,28 @@ def survey(robot: Robot, recordings: Sequence[Recording], trust_torques: bool) -
     return Survey(tuple(parted), pool, moves, torque, parted[0].channels.ratio)
 
 
-def _sampled(robot: Robot, recording: Recording, check: ChannelCheck) -> Sample:
-    """Of the rows to fit, or of a whole log that only validates. The check also sees the rows held back."""
-    sample, ends = Sample(robot), [math.inf, -math.inf]
-
-    def chosen(t: Array) -> Mask:
-        ends[:] = min(ends[0], t[0]), t[-1]
-        return recording.fitted(t) | recording.validating(t)
-
-    for piece, _ in recording.pieces(chosen):
-        refuse_payload(piece, "identify")
-        check.add(piece)
-        wanted = (recording.fitted if recording.span else recording.validating)(piece.t)
-        for start, stop in (
-            np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2).tolist()
-        ):
-            sample.add(piece[start:stop])
+def _checked(robot: Robot, recording: Recording, trust_torques: bool) -> tuple[Recording, Sample]:
+    """With a sample of the rows to fit, or of a whole log that only validates. The check also sees those held back."""
+    log, whole = recording.log, recording.log.read()
+    sample = Sample.of(
+        robot, whole, recording.parts(recording.fitted if recording.span else recording.validating)
+    )
     if sample.rows < _FEWEST_ROWS:
         part = recording.fitted_text if recording.span else recording.held_text
         raise TorqlineError(
             f"{part}: only {sample.rows} rows are there to use, and it takes {_FEWEST_ROWS} or more. The log "
-            f"covers {span_text((ends[0], ends[1]))}. Use a longer log or another span."
+            f"covers {span_text((whole.t[0], whole.t[-1]))}. Use a longer log or another span."
         )
-    return sample
+    motion = joined(whole, recording.parts(lambda t: recording.fitted(t) | recording.validating(t)))
+    refuse_payload(motion, "identify")
+    channels = checked_channels(recording.carrying(robot), log, motion, trusted=trust_torques)
+    channels.refuse()
+    assert motion.tau is not None
+    rows = excerpt_rows(motion.t, log.rate)
+    t, q, v, a, tau = (x[rows] for x in (motion.t, motion.q, motion.v, motion.a, motion.tau))
+    excerpt = Trajectory(t, q, v, a, channels.masked(t, tau))
+    recording = replace(recording, checked=channels, excerpt=excerpt, checked_rows=len(motion))
+    return recording, replace(sample, tau=channels.masked(sample.t, sample.tau))
 
 
 def _times_in_motion(sample: Sample) -> Array:

@@ -50,7 +50,7 @@ class Unknowns:
         self.place = {x: slice(end - n, end) for x, end, n in zip(parts, ends, counts, strict=True)}
         self.scales = {shaft: _prior_scales(shaft, *sizes) for shaft in shafts}
         self.basis: Array = block_diag(*(x.basis for x in bodies), *map(np.diag, self.scales.values()))
-        self._inertial_columns = [SIZE * body.index + k for body in bodies for k in range(SIZE)]
+        self.inertial_columns = [SIZE * body.index + k for body in bodies for k in range(SIZE)]
 
     def with_shafts(self, shafts: Sequence[Shaft], z: Array | None = None) -> Unknowns:
         """With other shafts; and with the loads of the bodies at z, if that is given."""
@@ -69,7 +69,7 @@ class Unknowns:
         if not self.bodies:
             return np.empty((*v.shape, 0))
         regressor = (robot or self.robot).regressor(q, v, a)
-        return regressor if regressor.shape[-1] == self.inertial else regressor[..., self._inertial_columns]
+        return regressor if regressor.shape[-1] == self.inertial else regressor[..., self.inertial_columns]
 
     @cached_property
     def spread(self) -> Array:
@@ -126,7 +126,7 @@ class Unknowns:
             load = self.payload_inertia(z)
             return robot.with_payload(self.bodies[0].name, load.mass, load.com, load.about_com)
         parameters = robot.inertial_parameters
-        parameters.flat[self._inertial_columns] += (self.basis @ z)[: self.inertial]
+        parameters.flat[self.inertial_columns] += (self.basis @ z)[: self.inertial]
         return robot.with_inertial_parameters(parameters) if self.bodies else robot
 
     def applied(self, z: Array, shafts: Sequence[Shaft]) -> Robot:

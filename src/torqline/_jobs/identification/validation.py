@@ -11,17 +11,19 @@ from torqline._base.numbers import Array
 from torqline._dynamics.friction import Friction
 from torqline._jobs.identification.drives import Shaft
 from torqline._jobs.identification.recordings import Mask, Recording, Survey
-from torqline._jobs.measurements import Sample
-from torqline._log.filters import Signal, low_pass_stream
+from torqline._jobs.measurements import Sample, dahl_states, modelled_torques
+from torqline._log.filters import low_pass
+from torqline._log.windows import Window, walk, windows
 from torqline._report.outline import Outline
-from torqline._robot.along import FrictionAlong
 from torqline._robot.robot import Robot, mechanism_of
-from torqline._trajectory.tally import Tally
+from torqline._trajectory.smoothing import MEMORY
+from torqline._trajectory.tally import time_weights
 from torqline._trajectory.trajectory import Trajectory
 
 SERIES = ("measured", "nominal", "fitted")
 _SECONDS_DRAWN = 30.0
 _FEWEST_ROWS = 10
+_WINDOW_ROWS = 32_768
 
 
 def _excerpt(survey: Survey, robot: Robot, held: bool) -> tuple[Robot, Trajectory] | None:
@@ -29,6 +31,13 @@ def _excerpt(survey: Survey, robot: Robot, held: bool) -> tuple[Robot, Trajector
         if (rows := recording.excerpt_motion(recording.validating if held else recording.fitted)) is not None:
             return recording.carrying(robot), rows
     return None
+
+
+def _sums(values: Array, cells: Mask, weights: Array) -> Array:
+    """(2, nv): Σ weight · value² and Σ weight, over these cells."""
+    if not weights.any():
+        return np.zeros((2, values.shape[1]))
+    return np.array([weights @ np.where(cells, values * values, 0.0), weights @ cells.astype(float)])
 
 
 class Validation:
@@ -60,7 +69,6 @@ class Validation:
     ) -> None:
         self.laws = laws
         self._robots = nominal, fitted
-        self._held = Sample(nominal)
         self.noise = survey.noise(bandwidth)
         self.excerpts = [_excerpt(survey, fitted, held) for held in (False, True)]
         tree, stiction = mechanism_of(fitted).tree, stiction.copy()
@@ -69,49 +77,58 @@ class Validation:
         self.outlines = {name: Outline(nominal.nv) for name in SERIES}
         self.drawn = ""
         self._drawn_until = -np.inf
-        first = next(x for x in survey.recordings if x.held)
-        held, own = Tally(3 * nominal.nv), Tally(nominal.nv)
-        overall, counted, rows = Tally(2 * nominal.nv), np.zeros(nominal.nv), 0
+        # Σ weight · square and Σ weight, of the six RMS values; then the rows that counted, and all rows.
+        totals, drawn = np.zeros((2, 7, nominal.nv)), None
         for recording in survey.recordings:
-            tallies = Tally(3 * nominal.nv), Tally(nominal.nv), Tally(2 * nominal.nv)
-            for t, torques, gaps in low_pass_stream(self._torques(recording, survey), bandwidth):
-                errors = np.where(stiction & (torques[:, 3:] > 0.5), np.nan, torques[:, :3])
-                errors[:, 1:] -= errors[:, :1]
-                left_out = recording.validating(t)
-                tallies[0].add(t, np.where(left_out[:, None], errors.reshape(len(t), -1), np.nan), gaps)
-                tallies[1].add(t, np.where(recording.fitted(t)[:, None], errors[:, 2], np.nan), gaps)
-                whole = np.hstack([torques[:, 0], torques[:, 2] - torques[:, 0]])
-                tallies[2].add(t, np.where(left_out[:, None], whole, np.nan), gaps)
-                used = left_out | recording.fitted(t)
-                counted += np.sum(~np.isnan(errors[used, 0]), axis=0)
-                rows += int(used.sum())
-                if left_out.any() and (recording is first or not self.drawn):
-                    first = recording
-                    self._draw(recording, t[left_out], torques[left_out])
-            held.merge(tallies[0])
-            own.merge(tallies[1])
-            overall.merge(tallies[2])
-        self.measured, self.before, self.after = held.rms.reshape(3, -1)
-        self.fit_error = own.rms
-        self.overall_measured, self.overall = overall.rms.reshape(2, -1)
-        self.shares = counted / max(rows, 1)
-        self.moves = self._held.moves
-        self._check(" and ".join(x.held_text for x in survey.recordings if x.held))
+            for sums, t, torques in self._compared(recording, survey, stiction, bandwidth):
+                totals += sums
+                if len(t) and drawn in (None, id(recording)):
+                    drawn = id(recording)
+                    self._draw(recording, t, torques)
+        means = np.divide(totals[0], totals[1], out=np.full_like(totals[0], np.nan), where=totals[1] > 0)
+        self.measured, self.before, self.after, self.fit_error, self.overall_measured, self.overall = np.sqrt(
+            means[:6]
+        )
+        self.shares = np.nan_to_num(means[6])
+        samples = [Sample.of(nominal, x.motion, x.parts(x.validating)) for x in survey.recordings]
+        sample = Sample.pooled(samples, [np.zeros(len(x.t), bool) for x in samples])
+        self.moves = sample.moves
+        self._check(sample.rows, " and ".join(x.held_text for x in survey.recordings if x.held))
 
-    def _torques(self, recording: Recording, survey: Survey) -> Iterator[Signal]:
-        """(N, 4, nv): each of SERIES, then 1 where the joint rests."""
-        models = [(FrictionAlong(mechanism_of(x)), x) for x in map(recording.carrying, self._robots)]
-        for chunk in recording.chunks():
-            assert chunk.tau is not None
-            for start, end in recording.held:
-                rows = slice(np.searchsorted(chunk.t, start), np.searchsorted(chunk.t, end, "right"))
-                if rows.start < rows.stop:
-                    self._held.add(chunk[rows])
-            modelled = (along.inverse_dynamics(x.inverse_dynamics, chunk) for along, x in models)
-            torques = np.stack([chunk.tau, *modelled, survey.resting(self._robots[0], chunk)], axis=1)
+    def _compared(
+        self, recording: Recording, survey: Survey, stiction: Mask, bandwidth: float
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """For each window: its sums; and the times and SERIES (N, 3, nv) of its rows that were left out."""
+        motion, robots = recording.motion, [recording.carrying(x) for x in self._robots]
+        states = [dahl_states(robot, motion) for robot in robots]
+
+        def compared(window: Window) -> tuple[Array, Array, Array]:
+            rows = motion[window.rows]
+            assert rows.tau is not None
+            modelled = (
+                modelled_torques(x, rows, dahl[window.rows]) for x, dahl in zip(robots, states, strict=True)
+            )
+            torques = np.stack([rows.tau, *modelled, survey.resting(self._robots[0], rows)], axis=1)
             # Where the measurement has holes the models get them too, so that one filter acts on all.
-            torques[np.broadcast_to(np.isnan(chunk.tau)[:, None], torques.shape)] = np.nan
-            yield chunk.t, torques, chunk.gaps
+            if (holes := np.isnan(rows.tau)).any():
+                torques[np.broadcast_to(holes[:, None], torques.shape)] = np.nan
+            t, torques = motion.t[window.core], low_pass(rows.t, torques, bandwidth, rows.gaps)[window.inner]
+            held, fitted = recording.validating(t), recording.fitted(t)
+            seconds = time_weights(rows.t, rows.gaps)[window.inner]
+            known, (measured, before, after, resting) = ~holes[window.inner], torques.swapaxes(0, 1)
+            counted = known & ~(stiction & (resting > 0.5))
+            before, after = before - measured, after - measured
+            series = [(x, counted, held) for x in (measured, before, after)] + [(after, counted, fitted)]
+            sums = [_sums(x, cells, seconds * chosen) for x, cells, chosen in series]
+            sums += [_sums(x, known, seconds * held) for x in (measured, after)]
+            sums.append(_sums(counted.astype(float), np.ones_like(counted), (held | fitted).astype(float)))
+            return np.stack(sums, axis=1), t[held], torques[held]
+
+        size = min(recording.log.chunk_rows, _WINDOW_ROWS)
+        parts = windows(motion.t, size, seconds=MEMORY / bandwidth, rows=40)
+        for window, result in zip(parts, walk(compared, parts), strict=True):
+            yield result
+            recording.log.advance(window.core.stop)
 
     def _draw(self, recording: Recording, t: Array, torques: Array) -> None:
         if not self.drawn:
@@ -121,9 +138,9 @@ class Validation:
             for index, outline in enumerate(self.outlines.values()):
                 outline.add(t[shown], torques[shown, index])
 
-    def _check(self, part: str) -> None:
-        if self._held.rows < _FEWEST_ROWS:
-            fault = f"only {self._held.rows} rows are there"
+    def _check(self, rows: int, part: str) -> None:
+        if rows < _FEWEST_ROWS:
+            fault = f"only {rows} rows are there"
         elif not self.moves.any():
             fault = "the robot stands still there"
         elif not (self.measured > 0).any():

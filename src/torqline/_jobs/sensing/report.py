@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +10,9 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._jobs.left_out import left_out
 from torqline._jobs.sensing import findings
-from torqline._jobs.sensing.sensor import Outcome, Piece, Sensor
+from torqline._jobs.sensing.sensor import Outcome, Sensor
 from torqline._jobs.sensing.wrenches import COMPONENTS
+from torqline._log.windows import windows
 from torqline._model.coordinates import coordinates
 from torqline._report.outline import Outline
 from torqline._report.tables import Cell, Status, Table
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torqline._report.page import Page
 
 _CONTACTS_SHOWN = 50
+_BLOCK_ROWS = 16_384
 _LOWER = "_threshold"  # Matplotlib leaves such a label out of the legend
 
 
@@ -35,23 +36,19 @@ def columns(sensor: Sensor) -> list[str]:
     return ["time", *torques, *(f"{sensor.solver.frame}.{x}" for x in COMPONENTS), *level]
 
 
-class Drawing:
-    """Enough of a pass to draw it."""
+def blocks(sensor: Sensor, outcome: Outcome) -> Iterator[list[Array]]:
+    """The rows of the table."""
+    found = outcome.estimates
+    series = [found.motion.t, found.residual, found.observer, outcome.wrench]
+    series += [outcome.level] * (sensor.thresholds is not None)
+    return ([x[core] for x in series] for _, core in windows(found.motion.t, _BLOCK_ROWS))
 
-    def __init__(self, sensor: Sensor) -> None:
-        self._thresholds = sensor.thresholds
-        self.wrench, self.level = Outline(6), Outline(1)
-        self.torques: dict[str, Outline] = defaultdict(lambda: Outline(sensor.robot.nv))
 
-    def add(self, piece: Piece, wrench: Array, level: Array) -> None:
-        self.wrench.add(piece.motion.t, wrench)
-        self.level.add(piece.motion.t, level[:, None])
-        series = {"residual": piece.residual, "observer": piece.observer}
-        if self._thresholds is not None:
-            margin = np.where(np.isinf(self._thresholds), np.nan, self._thresholds)
-            series |= {"threshold": piece.upper + margin, _LOWER: piece.lower - margin}
-        for name, values in series.items():
-            self.torques[name].add(piece.motion.t, values)
+def _outline(outcome: Outcome, values: Array, shift: Array | float = 0.0) -> Outline:
+    t, outline = outcome.estimates.motion.t, Outline(values.shape[1])
+    for _, core in windows(t, _BLOCK_ROWS):
+        outline.add(t[core], values[core] + shift)
+    return outline
 
 
 def summary(sensor: Sensor, outcome: Outcome) -> dict[str, Any]:
@@ -121,18 +118,19 @@ def tables(sensor: Sensor, outcome: Outcome) -> list[Table]:
     return shown
 
 
-def figure(sensor: Sensor, outcome: Outcome, drawing: Drawing) -> Figure:
+def figure(sensor: Sensor, outcome: Outcome) -> Figure:
     from torqline._report.plots import COLOURS, GREY, INK, RED, draw, label, legend, panels
 
     parts = [("force", "N"), ("moment", "N·m")][: 1 if sensor.solver.force_only else 2]
     count = len(parts) + (sensor.thresholds is not None)
     drawn, axes = panels(count, f"Wrench at {sensor.solver.frame}, in {sensor.solver.axes} axes")
+    wrench = _outline(outcome, outcome.wrench)
     for index, (part, unit) in enumerate(parts):
         for k, name in enumerate("xyz"):
-            draw(axes[index], *drawing.wrench.column(3 * index + k), name, color=COLOURS[k])
+            draw(axes[index], *wrench.column(3 * index + k), name, color=COLOURS[k])
         label(axes[index], part, y=unit)
     if sensor.thresholds is not None:
-        draw(axes[-1], *drawing.level.column(0), color=INK)
+        draw(axes[-1], *_outline(outcome, outcome.level[:, None]).column(0), color=INK)
         axes[-1].axhline(1.0, color=RED, linestyle="--", linewidth=0.9, label="threshold")
         label(axes[-1], "contact level", y="of threshold")
     spans = [(event.start, event.end - event.start) for event in outcome.events or ()]
@@ -148,7 +146,7 @@ def figure(sensor: Sensor, outcome: Outcome, drawing: Drawing) -> Figure:
     return drawn
 
 
-def _torque_figure(sensor: Sensor, drawing: Drawing) -> Figure:
+def _torque_figure(sensor: Sensor, outcome: Outcome) -> Figure:
     from torqline._report.plots import COLOURS, GREY, RED, joint_plot
 
     axes = coordinates(model_of(sensor.robot))
@@ -159,12 +157,18 @@ def _torque_figure(sensor: Sensor, drawing: Drawing) -> Figure:
     }
     styles |= {"threshold": edge, _LOWER: edge}
     names, units = [axis.name for axis in axes], [axis.effort_unit for axis in axes]
-    return joint_plot(names, drawing.torques, units=units, title="External joint torques", styles=styles)
+    found = outcome.estimates
+    series = {"residual": _outline(outcome, found.residual), "observer": _outline(outcome, found.observer)}
+    if sensor.thresholds is not None:
+        margin = np.where(np.isinf(sensor.thresholds), np.nan, sensor.thresholds)
+        series |= {
+            "threshold": _outline(outcome, found.upper, margin),
+            _LOWER: _outline(outcome, found.lower, -margin),
+        }
+    return joint_plot(names, series, units=units, title="External joint torques", styles=styles)
 
 
-def page(
-    sensor: Sensor, outcome: Outcome, drawing: Drawing, inputs: Mapping[str, str], warnings: Sequence[str]
-) -> Page:
+def page(sensor: Sensor, outcome: Outcome, inputs: Mapping[str, str], warnings: Sequence[str]) -> Page:
     from torqline._report.page import Page
 
     status: Status = "info" if outcome.events is None else "warn" if outcome.events else "pass"
@@ -181,7 +185,7 @@ def page(
         status=status,
         findings=[text.replace("`", "") for text in findings.findings(sensor, outcome)],
         warnings=warnings,
-        plots={wrench: figure(sensor, outcome, drawing), torques: _torque_figure(sensor, drawing)},
+        plots={wrench: figure(sensor, outcome), torques: _torque_figure(sensor, outcome)},
         tables=tables(sensor, outcome),
         inputs={**inputs, **given},
         assumptions=[

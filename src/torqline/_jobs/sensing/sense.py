@@ -73,7 +73,7 @@ def sense(
         tare: a span (start, end) in which the robot stands untouched. What it reads there counts as zero.
         friction: False leaves out the model's friction, which then reads as external torque.
 
-    Rotor inertia is always included. The result holds every row; the command streams.
+    Rotor inertia is always included. The result holds every row in memory; the command does not.
     """
     from torqline._jobs.sensing import findings
     from torqline._jobs.sensing.sensor import Sensor
@@ -91,9 +91,14 @@ def sense(
         tare=tare,
         friction=friction,
     )
-    pieces: list[tuple[Array, ...]] = []
-    outcome = sensor.run(lambda x, wrench, _: pieces.append((x.motion.t, x.residual, x.observer, wrench)))
-    t, residual, observer, wrench = map(np.concatenate, zip(*pieces, strict=True))
+    outcome = sensor.run()
+    series = (
+        outcome.estimates.motion.t,
+        outcome.estimates.residual,
+        outcome.estimates.observer,
+        outcome.wrench,
+    )
+    t, residual, observer, wrench = map(np.array, series)
     return Sensing(
         findings.summary(sensor, outcome),
         tuple(findings.findings(sensor, outcome)),

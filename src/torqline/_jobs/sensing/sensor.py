@@ -1,13 +1,12 @@
-"""Sensing along a log of any length, chunk by chunk."""
+"""Sensing along a log of any length."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, pairwise
-from typing import NamedTuple
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +15,7 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, boolean, positive
 from torqline._io.logs.stream import LogSource, one_log, open_log
 from torqline._jobs.channels.channels import Channels
-from torqline._jobs.channels.check import ChannelCheck
+from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.measurements import (
     Sample,
@@ -26,23 +25,23 @@ from torqline._jobs.measurements import (
     require_torques,
     root_mean_square,
     span_text,
+    tallied,
     with_torques,
 )
-from torqline._jobs.sensing.events import Contact, ContactFinder
+from torqline._jobs.sensing.estimates import Estimates, estimates_along
+from torqline._jobs.sensing.events import Contact, contact_in, contact_rows
 from torqline._jobs.sensing.free_motion import FreeMotion, disturbances, drift, thresholds_from
 from torqline._jobs.sensing.observer import checked_thresholds
 from torqline._jobs.sensing.tare import tared
-from torqline._jobs.sensing.tick import band_and_excess, compiled_tick, fresh_state, tick_settings
-from torqline._jobs.sensing.touched import Instant, LinkFinder
+from torqline._jobs.sensing.touched import LinkFinder
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
-from torqline._log.completion import filled
 from torqline._log.log import Log
+from torqline._log.storage import stored
+from torqline._log.windows import Window, rows_between, walk, windows
 from torqline._model.tip import tip_frame
 from torqline._report.outline import Outline
-from torqline._robot.along import FrictionAlong
 from torqline._robot.arguments import checked_robot
-from torqline._robot.function import call_of
-from torqline._robot.robot import Robot, mechanism_of, model_of
+from torqline._robot.robot import Robot, model_of
 from torqline._trajectory.tally import Tally
 from torqline._trajectory.trajectory import Trajectory, refuse_payload
 
@@ -51,26 +50,17 @@ _BRIEF = 0.1  # s; the longest disturbance of free motion that is set aside
 _SETTLING = 8.0  # time constants of the observer
 _LEAST_THRESHOLD = 1e-3  # of the largest torque, for logs without noise
 _SHORTEST_FREE = 20.0  # time constants of the observer
-_EDGE_PERIODS = 0.75  # of the cutoff
-_PIECE_ROWS = 16_384
-
-
-class Piece(NamedTuple):
-    """An unbroken run of rows, with the external torques by both methods."""
-
-    motion: Trajectory
-    follows: bool  # on from the piece before
-    residual: Array
-    observer: Array
-    lower: Array  # the edges of the band that static friction could explain
-    upper: Array
-    excess: Array  # of the observer's estimate beyond that band
+_OUTLINE_ROWS = 16_384
+_WRENCH_ROWS = 4096  # at a time, so that they stay in the cache
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What is kept of a pass over a log."""
+    """All that was sensed along a log."""
 
+    estimates: Estimates
+    wrench: Array  # (N, 6)
+    level: Array  # (N,) the largest excess over its threshold; NaN where that is unknown
     events: tuple[Contact, ...] | None
     residual: Tally
     observer: Tally
@@ -135,60 +125,38 @@ class Sensor:
         require_torques(stream)
         return stream
 
-    def _pieces(self, log: Log, channels: Channels) -> Iterator[Piece]:
-        """The live observer's kernel, run down the rows. It starts afresh after a gap."""
-        robot, tick = channels.robot, call_of(compiled_tick(channels.robot))
-        settings = tick_settings(robot, self.gain, None)[None, None]
-        friction = FrictionAlong(mechanism_of(robot))
-        zero = np.nan_to_num(self.tare) if self.tare is not None and log is self.log else 0.0
-        last: tuple[Array, float, Array] | None = None
-        # Smoothing is unsure of the velocities near the ends of a recording, so no contact is judged there.
-        edge = _EDGE_PERIODS / log.motion.cutoff if log.motion.cutoff and "v" in log.motion.derived else 0.0
-        for (motion, follows), (_, goes_on) in pairwise(chain(_runs(channels.cleaned(log)), [(None, False)])):
-            assert motion is not None and motion.tau is not None
-            without = robot.inverse_dynamics(motion.q, motion.v, motion.a, friction=False)
-            dahl = friction.states(motion.t, motion.v, () if follows else (0,))
-            modelled = without + friction.at_states(motion.v, motion.a, without, dahl, motion.q)
-            tau = filled(motion.t, motion.tau, straight=True) + zero
-            unmeasured = np.isnan(tau)
-            tau = np.where(unmeasured, modelled, tau)
-            if last is None or not follows:
-                last = fresh_state(robot)[None], motion.t[0] - 1.0, tau[0]
-                settled = motion.t[0] + edge
-            over_step = (np.vstack([last[2], tau[:-1]]) + tau) / 2
-            steps = np.diff(motion.t, prepend=last[1])[:, None]
-            inputs = (x[:, None] for x in (motion.q, motion.v, over_step, steps))
-            states, estimates, levels = tick.scan(len(motion), last[0], *inputs, settings)
-            if (levels < 0).any():
-                raise TorqlineError(
-                    f"{log.name}: the torques at {motion.t[levels.argmin()]:g} s are not finite. Check the values "
-                    "and units of the log there."
-                )
-            last = states[-1], motion.t[-1], tau[-1]
-            lower, upper, excess = band_and_excess(states[1:, 0], robot.nv)
-            judged = (motion.t >= settled) & (goes_on | (motion.t <= motion.t[-1] - edge))
-            observed = estimates[:, 0], lower, upper, excess * judged[:, None]
-            masked = (np.where(unmeasured, np.nan, x) for x in observed)
-            if mechanism_of(robot).tree.loaded:  # the external torque loads the gears too
-                modelled = without + friction.at_states(
-                    motion.v, motion.a, without - estimates[:, 0], dahl, motion.q
-                )
-            yield Piece(motion, follows, modelled - motion.tau - zero, *masked)
-
     def _checked(self, log: Log, quiet: Span) -> Channels:
-        check = ChannelCheck(self.robot, log, trusted=self._trusted)
-        for chunk in log:
-            refuse_payload(chunk, "sense")
-            check.add(chunk)
-        if check.sample.rows < 2:
+        motion = log.read()
+        refuse_payload(motion, "sense")
+        if len(motion) < 2:
             raise TorqlineError(f"{log.name}: one row shows no change of momentum. Give a longer log.")
-        channels = check.finish(quiet)
+        channels = checked_channels(self.robot, log, motion, trusted=self._trusted, quiet=quiet)
         channels.refuse()
         return channels
 
+    @cached_property
+    def _estimates(self) -> Estimates:
+        tare = 0.0 if self.tare is None else np.nan_to_num(self.tare)
+        return estimates_along(self.log, self.channels, self.gain, tare)
+
+    def _wrenches(self, q: Array, torques: Array, noise: Array | None = None) -> Array:
+        parts = (core for _, core in windows(q, _WRENCH_ROWS))
+        return np.concatenate([self.solver.solve(q[rows], torques[rows], noise) for rows in parts])
+
     def _learn(self, log: Log, channels: Channels, span: Span) -> FreeMotion:
-        tally, force, sample, outline = self._tallied(log, channels, span, ())
-        name = f"{log.name}, {span_text(span)}"
+        """From the whole estimate, not its excess: a reversal's errors reach a little beyond the band."""
+        estimates = self._estimates if log is self.log else estimates_along(log, channels, self.gain)
+        motion, name = estimates.motion, f"{log.name}, {span_text(span)}"
+        within = rows_between(motion.t, *span)
+        left_out: tuple[Span, ...] = ()
+
+        def undisturbed(rows: slice) -> Array:
+            values = estimates.observer[rows].copy()
+            for disturbance in left_out:
+                values[rows_between(motion.t[rows], *disturbance)] = np.nan
+            return values
+
+        tally = tallied(motion, undisturbed, within)
         if tally.duration < (least := _SHORTEST_FREE / self.gain) or tally.rows < 20:
             raise TorqlineError(
                 f"{name}: {tally.rows} rows over {tally.duration:.3g} s are too few to learn thresholds from. Give "
@@ -196,65 +164,53 @@ class Sensor:
             )
         if np.isnan(tally.peak).all():
             raise TorqlineError(f"{name}: no torque was measured there. Choose other motion to learn from.")
+        sample, outline = Sample.of(self.robot, motion, [within]), Outline(self.robot.nv)
+        for _, core in windows(motion.t, _OUTLINE_ROWS, within=within):
+            outline.add(motion.t[core], estimates.observer[core])
         floor = _LEAST_THRESHOLD * root_mean_square(sample.tau).max()
         if left_out := disturbances(outline, _SETTLING / self.gain + _BRIEF, floor):
-            tally, force, sample, _ = self._tallied(log, channels, span, left_out)
+            tally = tallied(motion, undisturbed, within)
+        force = tallied(
+            motion, lambda x: force_size(self._wrenches(motion.q[x], undisturbed(x)))[:, None], within
+        )
         return FreeMotion(name, thresholds_from(tally, floor), tally.rms, force, sample, left_out, channels)
 
-    def _tallied(
-        self, log: Log, channels: Channels, span: Span, left_out: Sequence[Span]
-    ) -> tuple[Tally, Tally, Sample, Outline]:
-        """Of the estimates in `span`, of the force that they amount to, of the motion, and of their peaks."""
-        tally, force, sample, outline = (
-            Tally(self.robot.nv),
-            Tally(1),
-            Sample(self.robot),
-            Outline(self.robot.nv),
-        )
-        # From the whole estimate, not its excess: a reversal's errors reach a little beyond the band.
-        for motion, follows, _, observer, *_ in self._pieces(log, channels):
-            rows = slice(np.searchsorted(motion.t, span[0]), np.searchsorted(motion.t, span[1], "right"))
-            if rows.start < rows.stop:
-                t, estimates, gaps = motion.t[rows], observer[rows].copy(), () if follows else (0,)
-                for start, end in left_out:
-                    estimates[(start <= t) & (t <= end)] = np.nan
-                tally.add(t, estimates, gaps)
-                force.add(t, force_size(self.solver.solve(motion.q[rows], estimates))[:, None], gaps)
-                sample.add(motion[rows])
-                outline.add(t, estimates)
-        return tally, force, sample, outline
-
-    def run(self, take: Callable[[Piece, Array, Array], None]) -> Outcome:
-        """One pass. `take` gets each piece, its wrench, and its contact level (NaN where that is unknown)."""
-        nv, names = self.robot.nv, model_of(self.robot).velocity_names
-        finder, sample = ContactFinder(names, LinkFinder(self.robot, self.solver.frame)), Sample(self.robot)
-        tallies, observed, complete_rows = (Tally(nv), Tally(nv), Tally(1)), np.zeros(6), 0
+    def run(self) -> Outcome:
+        estimates, thresholds, names = self._estimates, self.thresholds, model_of(self.robot).velocity_names
+        motion, observer = estimates.motion, estimates.observer
         measured = np.isin(names, self.robot.joint_names) & ~np.isin(names, self.channels.unmeasured)
-        for piece in self._pieces(self.log, self.channels):
-            motion, follows, residual, observer = piece[:4]
-            sample.add(with_torques(motion, observer))
-            wrench = self.solver.solve(motion.q, observer, self.thresholds)
-            complete = ~np.isnan(observer[:, measured]).any(axis=1)
-            observed += np.sum(~np.isnan(wrench[complete]), axis=0)
-            complete_rows += int(complete.sum())
-            level = np.full(len(motion), np.nan)
-            if self.thresholds is not None:
-                shares = piece.excess / self.thresholds
-                blind = self.thresholds + (piece.upper - piece.lower) / 2
-                rows = Instant(motion.q, observer - (piece.upper + piece.lower) / 2, blind)
-                finder.add(motion.t, np.nan_to_num(shares), wrench, rows, follows)
-                level = np.fmax.reduce(shares, axis=1)
-            for tally, values in zip(tallies, (residual, observer, force_size(wrench)[:, None]), strict=True):
-                tally.add(motion.t, values, () if follows else (0,))
-            take(piece, wrench, level)
-        events = None if self.thresholds is None else finder.finish()
-        drifts = np.zeros(nv) if self.thresholds is None else drift(sample.tau, self.thresholds)
-        peak = float(tallies[2].peak[0]), float(tallies[2].peak_time[0])
-        return Outcome(events, *tallies[:2], *peak, observed / max(complete_rows, 1), sample, drifts)
+        counts = np.zeros(7)  # of the rows with torques: those that show each component, and all
 
+        def sensed(window: Window) -> tuple[list[Array], Array]:
+            rows = window.core
+            wrench, level = (
+                self._wrenches(motion.q[rows], observer[rows], thresholds),
+                np.full(rows.stop - rows.start, np.nan),
+            )
+            if thresholds is not None:
+                level = reduce(np.fmax, (estimates.excess(rows) / thresholds).T)
+            complete = ~np.einsum("ij,j->i", np.isnan(observer[rows]), measured)
+            seen = np.append(np.einsum("i,ij->j", complete, ~np.isnan(wrench), dtype=float), complete.sum())
+            return [wrench, level, force_size(wrench)[:, None]], seen
 
-def _runs(chunks: Iterable[Trajectory]) -> Iterator[tuple[Trajectory, bool]]:
-    for chunk in chunks:
-        for segment in chunk.segments:
-            for start in range(segment.start, segment.stop, _PIECE_ROWS):
-                yield chunk[start : min(start + _PIECE_ROWS, segment.stop)], start not in chunk.gaps
+        def blocks() -> Iterator[list[Array]]:
+            for block, seen in walk(sensed, windows(motion.t, self.log.chunk_rows)):
+                counts[:] += seen
+                yield block
+
+        wrench, level, force = stored(blocks())
+        series = estimates.residual, observer, force
+        of_residual, of_observer, of_force = walk(lambda x: tallied(motion, x.__getitem__), series)
+        sample = Sample.of(self.robot, with_torques(motion, observer))
+        events, drifts = None, np.zeros(len(names))
+        if thresholds is not None:
+            finder, drifts = LinkFinder(self.robot, self.solver.frame), drift(sample.tau, thresholds)
+            found = contact_rows(motion, level)
+            events = tuple(contact_in(rows, estimates, wrench, thresholds, names, finder) for rows in found)
+        peak, observed = (
+            (float(of_force.peak[0]), float(of_force.peak_time[0])),
+            counts[:6] / max(counts[6], 1),
+        )
+        return Outcome(
+            estimates, wrench, level, events, of_residual, of_observer, *peak, observed, sample, drifts
+        )

@@ -6,7 +6,7 @@ So the last joint that feels it carries the link, unless a force on a later link
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,11 @@ _MARGIN = 2.0  # thresholds; a joint is sure to feel a torque above this
 
 
 class Instant(NamedTuple):
-    """A row of a contact. With a leading axis, many rows."""
+    """A row of a contact."""
 
     q: Array
     torque: Array  # (nv,) external
     blind: Array  # (nv,) the least torque that is detected; NaN or infinite where nothing is
-
-    def rows(self, which: Any) -> Instant:
-        return Instant(*(x[which].copy() for x in self))
 
 
 class LinkFinder:

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+from functools import cache, partial, reduce
+from itertools import combinations
+from typing import Any
+
 import numpy as np
 
+from torqline._backends.call import Call
+from torqline._backends.kernel import Kernel
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array
 from torqline._jobs.poses import assembled
 from torqline._model.coordinates import coordinates
 from torqline._robot.robot import Robot, model_of
+from torqline._trace.definition import Definition
+from torqline._trace.matrices import solve_symmetric, transposed
+from torqline._trace.scalar import Scalar, Vector, dot, maximum, reciprocal, select, sqrt
 
 COMPONENTS = ("fx", "fy", "fz", "mx", "my", "mz")
 
 _WEAKEST = 0.02  # of J's largest singular value; weaker directions would multiply noise by over 50
 _LEAK = 0.05  # how much of an unobserved wrench may show in a component that counts as observed
+_DIAGONAL, _MOST_SWEEPS = 1e-22, 12  # five or six sweeps get there
 
 
 class WrenchSolver:
@@ -48,24 +58,114 @@ class WrenchSolver:
             back = self.robot.pose(q, self.frame)[:, None, :3, :3].swapaxes(-1, -2)
             jacobian = (back @ jacobian.reshape(len(q), 2, 3, -1)).reshape(jacobian.shape)
         size, known = len(self._wrench_scale), ~np.isnan(torque)
-        jacobian = jacobian[:, :size] * self._wrench_scale[:, None] * (self._torque_scale * known)[:, None]
-        squares, directions = np.linalg.eigh(jacobian @ jacobian.swapaxes(-1, -2))
-        hidden = squares <= np.maximum(_WEAKEST**2 * squares[:, -1:], 1e-20)
-
         weights = np.ones(self.robot.nv) if noise is None else 1 / (noise * self._torque_scale)
         weights = np.maximum(weights / (weights.max() or 1.0), 1e-3)
-        weighted = (directions * ~hidden[:, None]).swapaxes(-1, -2) @ jacobian * weights
-        normal = weighted @ weighted.swapaxes(-1, -2) + hidden[:, None] * np.eye(size)
-        given = np.where(known, torque, 0.0) * (self._torque_scale * weights)
-        scaled = (directions @ np.linalg.solve(normal, weighted @ given[..., None]))[..., 0]
-
-        observed = np.sum(directions**2 * hidden[:, None], axis=2) < _LEAK**2
+        kernels = _kernels(size, self.robot.nv)
+        scales = self._wrench_scale, self._torque_scale * known, weights**2
+        system, normal, right = kernels[0].run([jacobian, np.where(known, torque, 0.0), *scales])
+        for _ in range(_MOST_SWEEPS):
+            system, rest = kernels[1].run([system])
+            if not rest.max() > _DIAGONAL:
+                break
         wrench = np.full((len(q), 6), np.nan)
-        wrench[:, :size] = np.where(observed, scaled * self._wrench_scale, np.nan)
+        scaled, leaks = kernels[2].run([system, normal, right])
+        wrench[:, :size] = np.where(leaks < _LEAK**2, scaled * self._wrench_scale, np.nan)
         return wrench
+
+
+@cache
+def _kernels(size: int, nv: int) -> list[Call]:
+    """LAPACK takes microseconds for the eigenvectors of one small matrix. Jacobi's method works on many at once."""
+    half = size * (size + 1) // 2
+    system = (half + size * size,)  # the lower half of Vᵀ J Jᵀ V, and then Vᵀ
+    given = {"jacobian": (6, nv), "torque": (nv,), "rows": (size,), "columns": (nv,), "weights": (nv,)}
+    definitions = (
+        Definition(_products, given, [system, (half,), (size,)]),
+        Definition(partial(_sweep, size), {"system": system}, [system, ()]),
+        Definition(_solution, {"system": system, "normal": (half,), "right": (size,)}, [(size,), (size,)]),
+    )
+    return [Call(Kernel(x)) for x in definitions]
+
+
+def _lower(size: int) -> list[tuple[int, int]]:
+    return [(i, j) for i in range(size) for j in range(i + 1)]
+
+
+def _symmetric(half: Vector, size: int) -> list[list[Scalar]]:
+    entries = dict(zip(_lower(size), half, strict=False))
+    return [[entries[max(i, j), min(i, j)] for j in range(size)] for i in range(size)]
+
+
+def _rows(flat: Vector, count: int) -> list[Vector]:
+    return [flat[k * len(flat) // count : (k + 1) * len(flat) // count] for k in range(count)]
+
+
+def _times(x: Vector, y: Vector) -> list[Scalar]:
+    return [a * b for a, b in zip(x, y, strict=True)]
+
+
+def _products(
+    _: Vector, jacobian: Vector, torque: Vector, rows: Vector, columns: Vector, weights: Vector
+) -> list[Any]:
+    """J Jᵀ with V = 1, then J W Jᵀ and J W τ, for the scaled J and τ."""
+    scaled = [
+        [x * scale for x in _times(row, columns)]
+        for row, scale in zip(_rows(jacobian, 6), rows, strict=False)
+    ]
+    weighted, pairs = [_times(row, weights) for row in scaled], _lower(len(rows))
+    system = [dot(scaled[i], scaled[j]) for i, j in pairs] + np.eye(len(rows)).ravel().tolist()
+    right = [dot(row, _times(torque, columns)) for row in weighted]
+    return [system, [dot(weighted[i], scaled[j]) for i, j in pairs], right]
+
+
+def _sweep(size: int, _: Vector, system: Vector) -> list[Any]:
+    """One plane rotation for each entry off the diagonal. Also returns what is left there, over the trace, squared."""
+    a, vectors = _symmetric(system, size), _rows(system[-size * size :], size)
+    # Rotations that share no row come together, so that the processor overlaps them.
+    for p, q in sorted(combinations(range(size), 2), key=lambda pair: sum(pair) % size):
+        gap, twice = a[q][q] - a[p][p], 2.0 * a[p][q]
+        root = sqrt(gap * gap + twice * twice + 1e-100)
+        tangent = twice * reciprocal(gap + select(gap, 0.0, -root, root))
+        cosine = reciprocal(sqrt(1.0 + tangent * tangent))
+        sine, shift = tangent * cosine, tangent * a[p][q]
+        a[p][p], a[q][q], a[p][q], a[q][p] = a[p][p] - shift, a[q][q] + shift, 0.0, 0.0
+        for k in sorted(set(range(size)) - {p, q}):
+            x, y = a[k][p], a[k][q]
+            a[k][p] = a[p][k] = cosine * x - sine * y
+            a[k][q] = a[q][k] = sine * x + cosine * y
+        pairs = list(zip(vectors[p], vectors[q], strict=True))
+        vectors[p], vectors[q] = (
+            [cosine * x - sine * y for x, y in pairs],
+            [sine * x + cosine * y for x, y in pairs],
+        )
+    rest, trace = (
+        [a[i][j] for i, j in combinations(range(size), 2)],
+        sum((a[i][i] for i in range(size)), 1e-30),
+    )
+    following = [a[i][j] for i, j in _lower(size)] + [x for vector in vectors for x in vector]
+    return [following, [dot(rest, rest) * reciprocal(trace * trace)]]
+
+
+def _solution(_: Vector, system: Vector, normal: Vector, right: Vector) -> list[Any]:
+    """The least-squares wrench in the directions that J observes; and how much of each component lies in the others."""
+    size = len(right)
+    squares = [row[i] for i, row in enumerate(_symmetric(system, size))]
+    least = maximum(_WEAKEST**2 * reduce(maximum, squares), 1e-20)
+    hidden, vectors = [select(least, x, 0.0, 1.0) for x in squares], _rows(system[-size * size :], size)
+    seen = [[x * (1.0 - hide) for x in vector] for vector, hide in zip(vectors, hidden, strict=True)]
+    turned = [[dot(row, vector) for row in _symmetric(normal, size)] for vector in seen]
+    reduced = _symmetric([dot(seen[i], turned[j]) + hidden[i] * float(i == j) for i, j in _lower(size)], size)
+    (amounts,), _fault = solve_symmetric(reduced, [[[dot(vector, right)] for vector in seen]])
+    components = transposed(vectors)
+    return [
+        [dot(x, [y for (y,) in amounts]) for x in components],
+        [dot(_times(x, x), hidden) for x in components],
+    ]
 
 
 def force_size(wrench: Array) -> Array:
     """The length of the observed part of the force; NaN if there is none."""
     force = wrench[..., :3]
-    return np.where(np.isnan(force).all(axis=-1), np.nan, np.sqrt(np.nansum(force**2, axis=-1)))
+    known = ~np.isnan(force)
+    force = np.where(known, force, 0.0)
+    return np.where(np.einsum("...i->...", known), np.sqrt(np.einsum("...i,...i->...", force, force)), np.nan)

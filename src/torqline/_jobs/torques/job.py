@@ -13,7 +13,7 @@ import numpy as np
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.options import option
-from torqline._jobs.channels.check import ChannelCheck
+from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.torques.balance import Balance, Loads
@@ -21,6 +21,8 @@ from torqline._limits.checks import Check, Verdict, binding, verdict_of, withhel
 from torqline._limits.duty import Terms
 from torqline._limits.evaluator import Evaluator
 from torqline._limits.piece import FrictionMemory, Gearing, Piece
+from torqline._log.storage import ArrayWriter
+from torqline._log.windows import rows_between
 from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
 from torqline._report.outline import Outline
 from torqline._robot.along import FrictionAlong, inertias_along
@@ -86,9 +88,7 @@ class TorqueJob:
         tracker = self._tracker(log.name)
         record.balance = self.support.balance() if self.support else None
         loaded = bool(self.support or log.motion.payload_frame)
-        check = (
-            ChannelCheck(self.robot, log, wrenches=self.wrenches, loaded=loaded) if log.has_torque else None
-        )
+        applied, floating = ArrayWriter(), {name: ArrayWriter() for name in ("q", "v", "a", "tau")}
         friction = self._carried(self.robot)
         for chunk in self._within_span(log, friction):
             if tracker:
@@ -118,10 +118,13 @@ class TorqueJob:
                 series["contact"] = np.linalg.norm(loads.solved.forces[..., :3], axis=2)
             if base is not None:
                 series["base"] = np.linalg.norm(base.reshape(-1, len(BASE_UNITS), 3), axis=2)
-            if check and chunk.tau is not None:
+            if chunk.tau is not None:
                 series |= {"measured": chunk.tau, "error": series["total"] - chunk.tau}
                 whole = _with_base(chunk, state) if tracker else chunk
-                check.add(whole, *([self._of_loads(whole, loads, inertias)] if loaded else []))
+                for name, writer in floating.items() if tracker else ():
+                    writer.append(getattr(whole, name))
+                if loaded:
+                    applied.append(self._of_loads(whole, loads, inertias))
             record.add(chunk, series, outline)
         if record.balance and record.balance.unknown_rows == record.total.rows:
             raise TorqlineError(
@@ -141,8 +144,12 @@ class TorqueJob:
             for axis, peak in zip(self.axes, peaks, strict=True)
             if axis.joint.name in free and peak > _IDLE * peaks.max()
         }
-        if check:
-            self._compare(record, log, check.finish(), outline)
+        if log.has_torque:
+            fields = vars(log.motion[rows_between(log.motion.t, *self.span)])
+            motion = unchecked(**fields | {name: x.finish() for name, x in floating.items() if tracker})
+            changing = applied.finish() if loaded else None
+            channels = checked_channels(self.robot, log, motion, wrenches=self.wrenches, loads=changing)
+            self._compare(record, log, motion, channels, outline)
         return record
 
     def _loads(self, chunk: Trajectory, inertias: Array | None) -> Loads:
@@ -157,7 +164,9 @@ class TorqueJob:
         state, torques = (chunk.q, chunk.v, chunk.a), partial(self.robot.inverse_dynamics, friction=False)
         return torques(*state, loads.wrenches, inertias=inertias) - torques(*state, self.wrenches)
 
-    def _compare(self, record: TorqueRecord, log: Log, channels: Channels, outline: bool) -> None:
+    def _compare(
+        self, record: TorqueRecord, log: Log, motion: Trajectory, channels: Channels, outline: bool
+    ) -> None:
         """If the measured torques have faults, or come from past the gear, a second pass compares them anew."""
         record.faults = list(channels.faults)
         if not channels.alters and channels.robot is self.robot:
@@ -166,14 +175,9 @@ class TorqueJob:
             del record.tallies[name]
             record.outlines.pop(name, None)
         friction = self._carried(channels.robot)
-        chunks, axes = self._within_span(log, friction), len(self.axes)
-        if self.free_floating:
-            from torqline._jobs.space.recoil import recoil
-
-            chunks = (
-                _with_base(x, recoil(self.robot, x.q, x.v, x.a, friction=self.friction)) for x in chunks
-            )
-        for x in channels.cleaned(chunks):
+        motion, axes, start = channels.cleaned(motion), len(self.axes), 0
+        for chunk in self._within_span(log, friction):
+            x, start = motion[start : start + len(chunk)], start + len(chunk)
             assert x.tau is not None
             sliding = self.friction and not friction
             inertias = inertias_along(model_of(self.robot), x)
