@@ -10,7 +10,9 @@ from torqline._io.logs.stream import open_log
 from torqline._jobs.viewing.usage import usages
 from torqline._limits import table
 
-pytestmark = pytest.mark.filterwarnings("ignore:the largest payload", "ignore:no limit of")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:the largest payload", "ignore:no limit of", "ignore:.*(reaches|beyond)"
+)
 JOBS = tq.torques, tq.plan, tq.size
 
 # For a limit's key: its name as a check, and about what the random motions ask of it.
@@ -124,7 +126,7 @@ def test_a_stroke_of_350_mm_fails_on_an_axis_of_200(tmp_path):
 
 @pytest.mark.parametrize(
     ("past", "measured", "verdict"),
-    [(0, False, "pass"), (1e-4, False, "fail"), (1e-4, True, "pass"), (0.01, True, "fail")],
+    [(0, False, "pass"), (1e-4, False, "fail"), (1e-4, True, "pass"), (0.02, True, "fail")],
 )
 def test_only_a_measured_joint_may_pass_its_stop_by_its_noise(tmp_path, past, measured, verdict):
     robot = arm(tmp_path, '[joints.joint1]\ntype = "revolute"\nlower = 0\nupper = 1\neffort_limit = 99')

@@ -18,8 +18,8 @@ from torqline._model.drives import Drive, Feed
 from torqline._model.model import Joint, Mimic
 from torqline._model.tendons import Tendon
 
-# A joint that rests on its stop is measured past it by this much: noise, calibration and the stop's own give.
-_POSITION_NOISE = {"rad": 2e-3, "m": 2e-4}
+# A joint that rests on its stop may be measured past it by this much. A TIAGo's log has 5 mrad.
+_POSITION_NOISE = {"rad": 0.01, "m": 5e-4}
 _NO_FEED = Feed(kind="")
 
 

@@ -42,6 +42,7 @@ class Peak(Reduction):
 
     def add(self, values: Array, load: Any = None) -> None:
         """NaN stands for a row that is unknown."""
+        values = np.ascontiguousarray(values)  # several times as fast to reduce
         self.low = float(np.fmin.reduce(values, axis=None, initial=self.low))
         self.high = float(np.fmax.reduce(values, axis=None, initial=self.high))
         self.value = None if math.isnan(self.low) else max(abs(self.low), abs(self.high))

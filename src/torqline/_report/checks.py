@@ -10,6 +10,7 @@ from torqline._report.tables import Cell, Mark, Status, Table, life_text, number
 FIGURES = 3  # a datasheet has no more
 _FAILURES_LISTED = 6
 STATUS: dict[str, Status] = {"pass": "pass", "fail": "fail", "not checked": "info"}
+ONLY_BY_SIZE = " Heat, life and stops are checked only by size."
 OUTCOME_HEADER = ("nearest\nlimit", "usage", "verdict")
 
 

@@ -15,7 +15,17 @@ from torqline._base.options import option
 from torqline._jobs.timing.demands import CONTINUOUS
 from torqline._jobs.timing.nearest import LimitSpan
 from torqline._limits.checks import Check, Verdict, binding, failures, limit_text, verdict_of, withheld
-from torqline._report.checks import STATUS, also_exceeded, checks_table, described, exceeded, named, unchecked
+from torqline._limits.piece import Gearing
+from torqline._report.checks import (
+    ONLY_BY_SIZE,
+    STATUS,
+    also_exceeded,
+    checks_table,
+    described,
+    exceeded,
+    named,
+    unchecked,
+)
 from torqline._report.page import Page
 from torqline._report.result import Result
 from torqline._report.tables import Table, number_text, percent_text, share_cell, without_passes
@@ -207,7 +217,8 @@ class Plan(Result):
         checks = checks_table(self.checks)
         return Page(
             title=f"Motion of {self.robot.name}",
-            verdict=self._headline(),
+            verdict=self._headline()
+            + ONLY_BY_SIZE * (self.verdict == "pass" and Gearing(self.robot).has_ratings),
             status=STATUS[self.verdict],
             findings=parts,
             tables=tables,

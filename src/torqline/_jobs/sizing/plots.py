@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.results import DriveSizing, JointSizing, Sizing
 from torqline._jobs.sizing.spool import in_blocks
-from torqline._limits.checks import RPM, Check, limit_text
+from torqline._limits.checks import RPM, Check, binding, limit_text
 from torqline._limits.motor import motor_constants, winding_resistances
 from torqline._model.coordinates import coordinates
 from torqline._model.drives import Motor
@@ -176,7 +176,7 @@ def usage_map(sizing: Sizing, *, workspace: bool = False) -> Figure:
         for check in checks:
             x, cell = kinds.index(check.name), share_cell(check.usage)
             panel.add_patch(Rectangle((x - 0.48, y - 0.45), 0.96, 0.9, facecolor=_WASHES[cell.status]))
-            weight = "bold" if check.usage == max(other.usage or 0.0 for other in checks) else "normal"
+            weight = "bold" if check.usage == getattr(binding(checks), "usage", None) else "normal"
             panel.text(x, y, cell.text, ha="center", va="center", fontsize=9, color=INK, fontweight=weight)
     slides = all(x.unit == "N" for x in sizing.checks if x.kind == "joint_torque")
     headings = [

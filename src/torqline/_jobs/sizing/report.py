@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from torqline._jobs.sizing.results import DriveSizing, Sizing
-from torqline._jobs.sizing.review_report import review_assumptions
 from torqline._jobs.sizing.tables import tables
 from torqline._jobs.sizing.workspace_report import workspace_assumptions, workspace_findings
 from torqline._limits.checks import Check, limit_text
@@ -229,4 +228,29 @@ def _assumptions(sizing: Sizing, chosen: bool, free_floating: bool) -> list[str]
         "A faster pace shortens the pauses too.": sizing.max_speedup is not None,
     }
     held = [statement for statement, holds in statements.items() if holds]
-    return [*held, *workspace_assumptions(sizing), *review_assumptions(sizing)]
+    return [*held, *workspace_assumptions(sizing), *_drive_assumptions(sizing)]
+
+
+def _drive_assumptions(sizing: Sizing) -> list[str]:
+    drives = sizing.drives.values()
+    feeds = {name: x.feed for name, x in sizing.drives.items() if x.feed}
+    lossless = [name for name, feed in feeds.items() if feed.efficiency == 1]
+    still = [name for name, feed in feeds.items() if not feed.turning_inertia]
+    sources = {x.name: x.source for drive in drives for x in (drive.motor, drive.gear, drive.feed) if x}
+    statements = {
+        "A screw may run at 80% of its critical speed, and carry half of its buckling load in either direction. "
+        "Its life is L10, without preload.": any(feed.kind == "screw" for feed in feeds.values()),
+        f"The screws, belts or racks of {', '.join(lossless)} state no efficiency, and count as lossless.": lossless,
+        f"No inertia is stated for the screws, pulleys or pinions of {', '.join(still)}.": still,
+        "In an emergency stop, all joints slow evenly from any instant of the cycle, and stop together.": any(
+            "brake_stop_torque" in x.figures for x in drives
+        ),
+        "When the power is cut, each brake gives its stated torque at once, and motors without one coast.": any(
+            x.motor.brake_torque for x in drives
+        ),
+        "Where a motor states a thermal time constant, its temperature is checked at the hottest instant of a "
+        "cycle that has repeated for long.": any(x.winding for x in drives),
+        "The motors share one DC bus. Amplifiers, iron and brake coils lose nothing.": sizing.supply,
+        **{f"Source for {name}: {source}": source for name, source in sources.items()},
+    }
+    return [statement for statement, holds in statements.items() if holds]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from torqline._jobs.sizing.results import DriveSizing, Sizing
-from torqline._jobs.sizing.review_report import review_tables
 from torqline._jobs.sizing.workspace_report import workspace_tables
 from torqline._limits.checks import RPM
 from torqline._model.coordinates import coordinates
@@ -28,6 +27,31 @@ _MOTION = {
     "absorbed\nJ": "braking_energy",
 }
 _BEARINGS = {"radial\nN": "radial_force", "axial\nN": "axial_force", "tilting\nN·m": "tilting_moment"}
+# Each table's title, and the heading of each of a drive's `figures` in it.
+_DRIVE_FIGURES = {
+    "Along each linear axis": {
+        "peak_force": "peak\nN",
+        "mean_force": "cubic mean\nN",
+        "peak_linear_speed": "peak speed\nm/s",
+        "mean_linear_speed": "mean speed\nm/s",
+        "screw_life": "L10 life\nh",
+    },
+    "Emergency stop and brakes": {
+        "brake_holding_torque": "brake to hold\nN·m",
+        "brake_stop_torque": "brake to stop\nN·m",
+        "gear_stop_torque": "at the gear\nN·m",
+        "stop_force": "along the axis\nN",
+    },
+    "Output bearings": {"gear_tilting_moment": "tilting\nN·m"},
+    "Windings through the cycle": {"peak_temperature": "hottest\n°C"},
+}
+_SUPPLY = {
+    "peak_power": "peak\nW",
+    "mean_power": "mean\nW",
+    "energy": "drawn\nJ",
+    "regenerated_energy": "regenerated\nJ",
+    "peak_regenerated_power": "peak regenerated\nW",
+}
 
 
 def tables(sizing: Sizing) -> list[Table]:
@@ -48,7 +72,7 @@ def tables(sizing: Sizing) -> list[Table]:
             Table("Peak bearing loads", ("joint", *_BEARINGS), bearings, note),
             *_motors_and_gears(sizing),
         ]
-    shown += review_tables(sizing)
+    shown += _drive_details(sizing)
     shown += sizing._balance.tables() if sizing._balance else []  # noqa: SLF001
     shown = [with_figures(table, FIGURES) for table in shown if table.rows]
     return [without_passes(table) for table in shown] if sizing.unknowns else shown
@@ -104,3 +128,30 @@ def _motors_and_gears(sizing: Sizing) -> list[Table]:
         header = ("drive", f"peak\n{unit}", f"mean\n{unit}", "mean input\nrpm", "L10 life\nh")
         made.append(Table("At the slide" if unit == "N" else "At the gear", header, rows))
     return made
+
+
+def _drive_details(sizing: Sizing) -> list[Table]:
+    tables = []
+    feeds: list[list[Cell]] = [
+        [name, feed.kind, feed.name or None, 1e3 * feed.lead, feed.length and 1e3 * feed.length]
+        for name, drive in sizing.drives.items()
+        if (feed := drive.feed)
+    ]
+    if feeds:
+        tables.append(Table("Linear axes", ("drive", "by", "part", "lead\nmm", "length\nmm"), feeds))
+    for title, headings in _DRIVE_FIGURES.items():
+        drives = {name: x.figures for name, x in sizing.drives.items() if x.figures.keys() & headings.keys()}
+        keys = [key for key in headings if any(key in figures for figures in drives.values())]
+        rows: list[list[Cell]] = [
+            [name, *(_cell(x, figures.get(x)) for x in keys)] for name, figures in drives.items()
+        ]
+        if rows:
+            tables.append(Table(title, ("drive", *(headings[key] for key in keys)), rows))
+    if supply := sizing.supply:
+        row: list[Cell] = ["all motors", *(getattr(supply, key) for key in _SUPPLY)]
+        tables.append(Table("Electrical supply, in each cycle", ("bus", *_SUPPLY.values()), [row]))
+    return tables
+
+
+def _cell(key: str, value: float | None) -> Cell:
+    return life_text(value) if key == "screw_life" and value is not None else value

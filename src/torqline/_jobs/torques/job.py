@@ -221,6 +221,7 @@ class TorqueJob:
         if friction:
             losses = friction.torques(chunk.t, v, a, series["total"], chunk.gaps, q)
             series |= {name: series[name] + losses for name in ("total", "friction") if name in series}
+        series["total"] = np.asfortranarray(series["total"])  # all that follows reads it by columns
         series["total"][loads.unknown] = np.nan
         return {name: values[:, -chunk.v.shape[1] :] for name, values in series.items()}
 

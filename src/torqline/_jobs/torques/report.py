@@ -13,7 +13,7 @@ from torqline._jobs.torques.job import BASE_UNITS, TERMS, TorqueJob, TorqueRecor
 from torqline._limits.checks import Check, binding
 from torqline._limits.piece import Gearing
 from torqline._limits.table import EFFORT_UNITS
-from torqline._report.checks import also_exceeded, checks_table, described, exceeded, unchecked
+from torqline._report.checks import ONLY_BY_SIZE, also_exceeded, checks_table, described, exceeded, unchecked
 from torqline._report.page import Page
 from torqline._report.result import Result
 from torqline._report.tables import Cell, Mark, Status, Table, number_text, share_cell, without_passes
@@ -245,7 +245,7 @@ def _headline(record: TorqueRecord, has_ratings: bool) -> tuple[Mark, Check | No
                 f"{subject} {'with a stated limit ' * bool(unlimited.any())}stays within its limit: {torque}"
             )
         text += f" The nearest limit is {described(worst)}." if worst and not names_worst else ""
-        text += " Heat, life and stops are checked only by size." * has_ratings
+        text += ONLY_BY_SIZE * has_ratings
     return Mark(" ".join([text, *record.doubts]), status), worst
 
 
