@@ -179,3 +179,27 @@ def test_bad_input_writes_nothing(arguments, scale, message, folder):
     write_log("log.csv", arm(), **series | {"effort": scale and scale * series["effort"]})
     run = torqline("sense", "arm.xml", "log.csv", "-o", "out.csv", *arguments.split(), status=2)
     assert message in run.stderr and not run.stdout and not (folder / "out.csv").exists()
+
+
+def test_the_wrench_is_that_of_least_squares_in_the_directions_that_the_joints_observe():
+    """Against NumPy's pseudo-inverse. In half of the rows the elbow is nearly straight."""
+    robot, rng = tq.load("two-link"), np.random.default_rng(0)
+    q, torque = rng.uniform(-3, 3, (500, 2)), rng.normal(size=(500, 2))
+    q[::2, 1] = rng.normal(0, 0.1, 250)
+    frame = tq.sense(robot, recorded(robot, rng)).frame
+    found = WrenchSolver(robot, frame, "local", True).solve(q, torque)[:, :3]
+    transposed = robot.jacobian(q, frame, axes="local")[:, :3].swapaxes(1, 2)
+    inverse = np.linalg.pinv(transposed, rcond=0.02)
+    hidden = 1 - np.einsum("nij,nji->ni", inverse, transposed) > 0.05**2
+    assert set(hidden.sum(axis=1)) == {1, 2} and (np.isnan(found) == hidden).all()
+    assert found[~hidden] == pytest.approx(np.einsum("nij,nj->ni", inverse, torque)[~hidden], abs=1e-8)
+
+
+def test_a_contact_that_spans_two_windows_of_a_mapped_log_is_one(monkeypatch):
+    monkeypatch.setattr("torqline._log.storage.MEMORY_BYTES", 0)
+    robot = tq.load("two-link")
+    motion = recorded(robot, np.random.default_rng(0), noise=0.05, seconds=140.0, rate=1000.0)
+    pushes = ((motion.t > 65) & (motion.t < 66)) | ((motion.t > 130.9) & (motion.t < 131.05))
+    result = tq.sense(robot, with_torques(motion, motion.tau - pushes[:, None] * [2.0, 0.0]), free=(0, 60))
+    assert np.allclose([(x.start, x.end) for x in result.events], [(65, 66), (130.9, 131.05)], atol=0.04)
+    assert result.observer[65_100:66_000] == pytest.approx(np.tile([2.0, 0.0], (900, 1)), abs=0.1)

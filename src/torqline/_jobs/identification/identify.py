@@ -55,7 +55,7 @@ def identify(
 
     Args:
         robot: the nominal model. The fit stays near it wherever the logs say little.
-        logs: one or more logs with measured torques: paths, which are streamed, or Trajectory objects.
+        logs: one or more logs with measured torques: paths or Trajectory objects.
         span: (start, end) in seconds: fit only these rows of each log. None leaves an end open.
         validate: other logs, each alone or as (log, span); or a span of the same ones, which is then never
             fitted. By default, a quarter of each log's motion is held back.

@@ -1,8 +1,10 @@
-"""The external joint torques along a log, by the residual and by the momentum observer."""
+"""The external joint torques along a log, by the residual and by the momentum observer, and the wrench."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +15,11 @@ from torqline._base.numbers import Array
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.measurements import dahl_states
 from torqline._jobs.sensing.tick import band_and_excess, compiled_tick, fresh_state, tick_settings
+from torqline._jobs.sensing.wrenches import WrenchSolver
 from torqline._log.completion import filled
 from torqline._log.log import Log
 from torqline._log.storage import stored
-from torqline._log.windows import walk, windows
+from torqline._log.windows import rows_between, walk, windows
 from torqline._robot.along import FrictionAlong
 from torqline._robot.function import call_of
 from torqline._robot.robot import mechanism_of
@@ -24,6 +27,7 @@ from torqline._trajectory.trajectory import Trajectory
 
 _EDGE_PERIODS = 0.75  # of the cutoff
 _WINDOW_ROWS = 16_384
+_WRENCH_ROWS = 8192  # at a time, so that they stay in the cache
 
 
 class Estimates(NamedTuple):
@@ -37,17 +41,31 @@ class Estimates(NamedTuple):
     judged: NDArray[
         np.bool_
     ]  # (N,) false near the ends of a run, where smoothing is unsure of the velocities
+    wrench: Array  # (N, 6)
+    level: Array  # (N,) the largest excess over its threshold; NaN where that is unknown
 
     def excess(self, rows: slice) -> Array:
-        """Of the observer's estimate beyond the band."""
-        estimate = self.observer[rows]
-        beyond = np.maximum(np.maximum(self.lower[rows] - estimate, estimate - self.upper[rows]), 0.0)
-        return beyond if self.judged[rows].all() else beyond * self.judged[rows, None]
+        return _excess(self.observer[rows], self.lower[rows], self.upper[rows], self.judged[rows])
 
 
-def estimates_along(log: Log, channels: Channels, gain: float, tare: Array | float = 0.0) -> Estimates:
-    """The live observer's kernel, run down the rows. It starts afresh after a gap."""
+def _excess(estimate: Array, lower: Array, upper: Array, judged: NDArray[np.bool_]) -> Array:
+    """Of the observer's estimate beyond the band."""
+    beyond = np.maximum(np.maximum(lower - estimate, estimate - upper), 0.0)
+    return beyond if judged.all() else beyond * judged[:, None]
+
+
+def estimates_along(
+    log: Log,
+    channels: Channels,
+    solver: WrenchSolver,
+    gain: float,
+    thresholds: Array | None,
+    tare: Array | float,
+    until: float = math.inf,
+) -> Estimates:
+    """The live observer's kernel, run down the rows up to the time `until`. It starts afresh after a gap."""
     robot, motion = channels.robot, channels.cleaned(log.motion)
+    motion = motion[: max(rows_between(motion.t, -math.inf, until).stop, 1)]
     tick, settings = call_of(compiled_tick(robot)), tick_settings(robot, gain, None)[None, None]
     friction, dahl = FrictionAlong(mechanism_of(robot)), dahl_states(robot, motion)
     edge = _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0
@@ -89,10 +107,10 @@ def estimates_along(log: Log, channels: Channels, gain: float, tare: Array | flo
             modelled(rows, found[0] if mechanism_of(robot).tree.loaded else 0.0) - measured[rows] - tare
         )
         judged = (t[rows] >= t[run.start] + edge) & (t[rows] <= t[run.stop - 1] - edge)
-        return [
-            residual,
-            *(np.where(unmeasured, np.nan, x) if unmeasured.any() else x for x in found),
-            judged,
-        ]
+        observer, lower, upper = (np.where(unmeasured, np.nan, x) if unmeasured.any() else x for x in found)
+        parts = (core for _, core in windows(observer, _WRENCH_ROWS))
+        wrench = np.concatenate([solver.solve(q[rows][x], observer[x], thresholds) for x in parts])
+        shares = _excess(observer, lower, upper, judged) / (np.nan if thresholds is None else thresholds)
+        return [residual, observer, lower, upper, judged, wrench, reduce(np.fmax, shares.T)]
 
     return Estimates(motion, *stored(walk(series, observed())))

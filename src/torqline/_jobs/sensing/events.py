@@ -57,7 +57,6 @@ def contact_rows(motion: Trajectory, level: Array) -> list[slice]:
 def contact_in(
     rows: slice,
     estimates: Estimates,
-    wrench: Array,
     thresholds: Array,
     names: Sequence[str],
     finder: LinkFinder,
@@ -70,7 +69,7 @@ def contact_in(
         level = shares.max(axis=1)
         top = max(top, (level.max(), -core.start - int(level.argmax())))
         active = level >= RELEASE
-        shares, weights, values = shares[active], level[active] ** 2, wrench[core][active]
+        shares, weights, values = shares[active], level[active] ** 2, estimates.wrench[core][active]
         peaks = np.maximum(peaks, shares.max(axis=0, initial=0))
         force = np.fmax.reduce(force_size(values), initial=force)
         mean_shares += weights @ shares

@@ -39,8 +39,8 @@ def columns(sensor: Sensor) -> list[str]:
 def blocks(sensor: Sensor, outcome: Outcome) -> Iterator[list[Array]]:
     """The rows of the table."""
     found = outcome.estimates
-    series = [found.motion.t, found.residual, found.observer, outcome.wrench]
-    series += [outcome.level] * (sensor.thresholds is not None)
+    series = [found.motion.t, found.residual, found.observer, found.wrench]
+    series += [found.level] * (sensor.thresholds is not None)
     return ([x[core] for x in series] for _, core in windows(found.motion.t, _BLOCK_ROWS))
 
 
@@ -124,13 +124,13 @@ def figure(sensor: Sensor, outcome: Outcome) -> Figure:
     parts = [("force", "N"), ("moment", "N·m")][: 1 if sensor.solver.force_only else 2]
     count = len(parts) + (sensor.thresholds is not None)
     drawn, axes = panels(count, f"Wrench at {sensor.solver.frame}, in {sensor.solver.axes} axes")
-    wrench = _outline(outcome, outcome.wrench)
+    wrench = _outline(outcome, outcome.estimates.wrench)
     for index, (part, unit) in enumerate(parts):
         for k, name in enumerate("xyz"):
             draw(axes[index], *wrench.column(3 * index + k), name, color=COLOURS[k])
         label(axes[index], part, y=unit)
     if sensor.thresholds is not None:
-        draw(axes[-1], *_outline(outcome, outcome.level[:, None]).column(0), color=INK)
+        draw(axes[-1], *_outline(outcome, outcome.estimates.level[:, None]).column(0), color=INK)
         axes[-1].axhline(1.0, color=RED, linestyle="--", linewidth=0.9, label="threshold")
         label(axes[-1], "contact level", y="of threshold")
     spans = [(event.start, event.end - event.start) for event in outcome.events or ()]

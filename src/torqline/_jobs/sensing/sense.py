@@ -92,13 +92,10 @@ def sense(
         friction=friction,
     )
     outcome = sensor.run()
-    series = (
-        outcome.estimates.motion.t,
-        outcome.estimates.residual,
-        outcome.estimates.observer,
-        outcome.wrench,
+    found = outcome.estimates
+    t, residual, observer, wrench = map(
+        np.array, (found.motion.t, found.residual, found.observer, found.wrench)
     )
-    t, residual, observer, wrench = map(np.array, series)
     return Sensing(
         findings.summary(sensor, outcome),
         tuple(findings.findings(sensor, outcome)),

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,7 +36,6 @@ from torqline._jobs.sensing.tare import tared
 from torqline._jobs.sensing.touched import LinkFinder
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._log.log import Log
-from torqline._log.storage import stored
 from torqline._log.windows import Window, rows_between, walk, windows
 from torqline._model.tip import tip_frame
 from torqline._report.outline import Outline
@@ -51,7 +50,6 @@ _SETTLING = 8.0  # time constants of the observer
 _LEAST_THRESHOLD = 1e-3  # of the largest torque, for logs without noise
 _SHORTEST_FREE = 20.0  # time constants of the observer
 _OUTLINE_ROWS = 16_384
-_WRENCH_ROWS = 4096  # at a time, so that they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -59,8 +57,6 @@ class Outcome:
     """All that was sensed along a log."""
 
     estimates: Estimates
-    wrench: Array  # (N, 6)
-    level: Array  # (N,) the largest excess over its threshold; NaN where that is unknown
     events: tuple[Contact, ...] | None
     residual: Tally
     observer: Tally
@@ -102,7 +98,9 @@ class Sensor:
         self.free: FreeMotion | None = None
         span = checked_span(free, "free") if is_span(free) else None
         still = None if tare is None else checked_span(tare, "tare")
-        self.channels = self._checked(self.log, span or _EVERYTHING)
+        with ThreadPoolExecutor(1) as thread:  # it compiles the solver's kernels meanwhile
+            thread.submit(self.solver.solve, np.tile(robot.neutral, (64, 1)), np.full((64, robot.nv), np.nan))
+            self.channels = self._checked(self.log, span or _EVERYTHING)
         self.tare = tared(self.log, self.channels, still) if still else None
         if span:
             self.free = self._learn(self.log, self.channels, span)
@@ -134,29 +132,24 @@ class Sensor:
         channels.refuse()
         return channels
 
-    @cached_property
-    def _estimates(self) -> Estimates:
-        tare = 0.0 if self.tare is None else np.nan_to_num(self.tare)
-        return estimates_along(self.log, self.channels, self.gain, tare)
-
-    def _wrenches(self, q: Array, torques: Array, noise: Array | None = None) -> Array:
-        parts = (core for _, core in windows(q, _WRENCH_ROWS))
-        return np.concatenate([self.solver.solve(q[rows], torques[rows], noise) for rows in parts])
+    def _estimates(self, log: Log, channels: Channels, until: float = math.inf) -> Estimates:
+        tare = np.nan_to_num(self.tare) if self.tare is not None and log is self.log else 0.0
+        return estimates_along(log, channels, self.solver, self.gain, self.thresholds, tare, until)
 
     def _learn(self, log: Log, channels: Channels, span: Span) -> FreeMotion:
         """From the whole estimate, not its excess: a reversal's errors reach a little beyond the band."""
-        estimates = self._estimates if log is self.log else estimates_along(log, channels, self.gain)
+        estimates = self._estimates(log, channels, span[1])
         motion, name = estimates.motion, f"{log.name}, {span_text(span)}"
         within = rows_between(motion.t, *span)
         left_out: tuple[Span, ...] = ()
 
-        def undisturbed(rows: slice) -> Array:
-            values = estimates.observer[rows].copy()
+        def undisturbed(series: Array, rows: slice) -> Array:
+            values = series[rows].copy()
             for disturbance in left_out:
                 values[rows_between(motion.t[rows], *disturbance)] = np.nan
             return values
 
-        tally = tallied(motion, undisturbed, within)
+        tally = tallied(motion, partial(undisturbed, estimates.observer), within)
         if tally.duration < (least := _SHORTEST_FREE / self.gain) or tally.rows < 20:
             raise TorqlineError(
                 f"{name}: {tally.rows} rows over {tally.duration:.3g} s are too few to learn thresholds from. Give "
@@ -169,48 +162,35 @@ class Sensor:
             outline.add(motion.t[core], estimates.observer[core])
         floor = _LEAST_THRESHOLD * root_mean_square(sample.tau).max()
         if left_out := disturbances(outline, _SETTLING / self.gain + _BRIEF, floor):
-            tally = tallied(motion, undisturbed, within)
-        force = tallied(
-            motion, lambda x: force_size(self._wrenches(motion.q[x], undisturbed(x)))[:, None], within
-        )
+            tally = tallied(motion, partial(undisturbed, estimates.observer), within)
+        force = tallied(motion, lambda rows: force_size(undisturbed(estimates.wrench, rows))[:, None], within)
         return FreeMotion(name, thresholds_from(tally, floor), tally.rms, force, sample, left_out, channels)
 
     def run(self) -> Outcome:
-        estimates, thresholds, names = self._estimates, self.thresholds, model_of(self.robot).velocity_names
-        motion, observer = estimates.motion, estimates.observer
+        estimates, thresholds = self._estimates(self.log, self.channels), self.thresholds
+        motion, observer, wrench = estimates.motion, estimates.observer, estimates.wrench
+        names = model_of(self.robot).velocity_names
         measured = np.isin(names, self.robot.joint_names) & ~np.isin(names, self.channels.unmeasured)
-        counts = np.zeros(7)  # of the rows with torques: those that show each component, and all
 
-        def sensed(window: Window) -> tuple[list[Array], Array]:
-            rows = window.core
-            wrench, level = (
-                self._wrenches(motion.q[rows], observer[rows], thresholds),
-                np.full(rows.stop - rows.start, np.nan),
+        def counted(window: Window) -> Array:
+            """Of the rows with all torques: how many show each component of the wrench, and how many there are."""
+            complete = (~np.isnan(observer[window.core]) | ~measured).T.copy().all(axis=0)
+            return np.append(
+                np.count_nonzero(~np.isnan(wrench[window.core].T.copy()) & complete, axis=1), complete.sum()
             )
-            if thresholds is not None:
-                level = reduce(np.fmax, (estimates.excess(rows) / thresholds).T)
-            complete = ~np.einsum("ij,j->i", np.isnan(observer[rows]), measured)
-            seen = np.append(np.einsum("i,ij->j", complete, ~np.isnan(wrench), dtype=float), complete.sum())
-            return [wrench, level, force_size(wrench)[:, None]], seen
 
-        def blocks() -> Iterator[list[Array]]:
-            for block, seen in walk(sensed, windows(motion.t, self.log.chunk_rows)):
-                counts[:] += seen
-                yield block
-
-        wrench, level, force = stored(blocks())
-        series = estimates.residual, observer, force
-        of_residual, of_observer, of_force = walk(lambda x: tallied(motion, x.__getitem__), series)
+        counts = np.sum(list(walk(counted, windows(motion.t))), axis=0)
+        series = (
+            estimates.residual.__getitem__,
+            observer.__getitem__,
+            lambda rows: force_size(wrench[rows])[:, None],
+        )
+        of_residual, of_observer, force = walk(partial(tallied, motion), series)
         sample = Sample.of(self.robot, with_torques(motion, observer))
         events, drifts = None, np.zeros(len(names))
         if thresholds is not None:
             finder, drifts = LinkFinder(self.robot, self.solver.frame), drift(sample.tau, thresholds)
-            found = contact_rows(motion, level)
-            events = tuple(contact_in(rows, estimates, wrench, thresholds, names, finder) for rows in found)
-        peak, observed = (
-            (float(of_force.peak[0]), float(of_force.peak_time[0])),
-            counts[:6] / max(counts[6], 1),
-        )
-        return Outcome(
-            estimates, wrench, level, events, of_residual, of_observer, *peak, observed, sample, drifts
-        )
+            found = contact_rows(motion, estimates.level)
+            events = tuple(contact_in(rows, estimates, thresholds, names, finder) for rows in found)
+        peak, observed = (float(force.peak[0]), float(force.peak_time[0])), counts[:6] / max(counts[6], 1)
+        return Outcome(estimates, events, of_residual, of_observer, *peak, observed, sample, drifts)

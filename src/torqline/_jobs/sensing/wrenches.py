@@ -62,11 +62,15 @@ class WrenchSolver:
         weights = np.maximum(weights / (weights.max() or 1.0), 1e-3)
         kernels = _kernels(size, self.robot.nv)
         scales = self._wrench_scale, self._torque_scale * known, weights**2
-        system, normal, right = kernels[0].run([jacobian, np.where(known, torque, 0.0), *scales])
-        for _ in range(_MOST_SWEEPS):
-            system, rest = kernels[1].run([system])
+        system, normal, right, doubtful = kernels[0].run([jacobian, np.where(known, torque, 0.0), *scales])
+        # Only a row that may hide a direction needs its eigenvectors. Any others serve for the rest.
+        rows = np.flatnonzero(doubtful)
+        part = system[rows]
+        for _ in range(_MOST_SWEEPS if len(rows) else 0):
+            part, rest = kernels[1].run([part])
             if not rest.max() > _DIAGONAL:
                 break
+        system[rows] = part
         wrench = np.full((len(q), 6), np.nan)
         scaled, leaks = kernels[2].run([system, normal, right])
         wrench[:, :size] = np.where(leaks < _LEAK**2, scaled * self._wrench_scale, np.nan)
@@ -80,7 +84,7 @@ def _kernels(size: int, nv: int) -> list[Call]:
     system = (half + size * size,)  # the lower half of Vᵀ J Jᵀ V, and then Vᵀ
     given = {"jacobian": (6, nv), "torque": (nv,), "rows": (size,), "columns": (nv,), "weights": (nv,)}
     definitions = (
-        Definition(_products, given, [system, (half,), (size,)]),
+        Definition(_products, given, [system, (half,), (size,), ()]),
         Definition(partial(_sweep, size), {"system": system}, [system, ()]),
         Definition(_solution, {"system": system, "normal": (half,), "right": (size,)}, [(size,), (size,)]),
     )
@@ -107,7 +111,7 @@ def _times(x: Vector, y: Vector) -> list[Scalar]:
 def _products(
     _: Vector, jacobian: Vector, torque: Vector, rows: Vector, columns: Vector, weights: Vector
 ) -> list[Any]:
-    """J Jᵀ with V = 1, then J W Jᵀ and J W τ, for the scaled J and τ."""
+    """J Jᵀ with V = 1, then J W Jᵀ and J W τ, for the scaled J and τ. Last is zero if J surely hides no direction."""
     scaled = [
         [x * scale for x in _times(row, columns)]
         for row, scale in zip(_rows(jacobian, 6), rows, strict=False)
@@ -115,7 +119,11 @@ def _products(
     weighted, pairs = [_times(row, weights) for row in scaled], _lower(len(rows))
     system = [dot(scaled[i], scaled[j]) for i, j in pairs] + np.eye(len(rows)).ravel().tolist()
     right = [dot(row, _times(torque, columns)) for row in weighted]
-    return [system, [dot(weighted[i], scaled[j]) for i, j in pairs], right]
+    # The Frobenius norm is at least the largest eigenvalue. All exceed a bound if J Jᵀ less it has positive pivots.
+    gram = _symmetric(system, len(rows))
+    bound = maximum(_WEAKEST**2 * sqrt(sum((dot(row, row) for row in gram), 0.0)), 1e-20)
+    shifted = [[x - bound * float(i == j) for j, x in enumerate(row)] for i, row in enumerate(gram)]
+    return [system, [dot(weighted[i], scaled[j]) for i, j in pairs], right, [solve_symmetric(shifted, [])[1]]]
 
 
 def _sweep(size: int, _: Vector, system: Vector) -> list[Any]:
