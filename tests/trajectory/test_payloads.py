@@ -9,7 +9,7 @@ import pytest
 import torqline as tq
 from torqline._io.logs.stream import open_log
 from torqline._model.geometry import Inertia
-from torqline._trajectory.trajectory import concatenate, payload_at, refuse_payload
+from torqline._trajectory.trajectory import payload_at, refuse_payload
 
 LOAD = {"mass": 2.0, "com": (0.01, -0.02, 0.1), "inertia": np.diag([0.01, 0.02, 0.025])}
 
@@ -38,8 +38,10 @@ def test_torques_are_those_of_the_loaded_robot_while_it_carries(arm, motion):
 
 def test_it_survives_slices_chunks_retiming_and_pickles(arm, motion):
     assert np.array_equal(motion[40:90:3].payload, motion.payload[40:90:3])
-    streamed = concatenate(list(open_log(motion, arm, chunk_rows=37)))
-    for same in (streamed, replace(motion, t=2 * motion.t), pickle.loads(pickle.dumps(motion))):
+    chunks = list(open_log(motion, arm, chunk_rows=37))
+    assert np.array_equal(np.concatenate([x.payload for x in chunks]), motion.payload)
+    assert {x.payload_frame for x in chunks} == {"tool"}
+    for same in (replace(motion, t=2 * motion.t), pickle.loads(pickle.dumps(motion))):
         assert same.payload_frame == "tool"
         assert np.array_equal(same.payload, motion.payload)
     assert payload_at(motion, np.array([0.249, 0.25, 0.749, 0.75]))["payload"][:, 0].tolist() == [0, 2, 2, 0]

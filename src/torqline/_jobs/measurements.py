@@ -129,7 +129,8 @@ def dahl_states(robot: Robot, motion: Trajectory) -> Array:
     if not mechanism_of(robot).tree.stateful:
         return np.empty((len(motion), 0))
     friction, blocks = FrictionAlong(mechanism_of(robot)), (motion[core] for _, core in windows(motion.t))
-    return stored([friction.states(x.t, x.v, x.gaps)] for x in blocks)[0]
+    base = (0, 0), (robot.nv - motion.v.shape[1], 0)  # a motion of the joints alone lacks these columns
+    return stored([friction.states(x.t, np.pad(x.v, base), x.gaps)] for x in blocks)[0]
 
 
 def modelled_torques(robot: Robot, rows: Trajectory, states: Array) -> Array:

@@ -28,11 +28,11 @@ class ArrayWriter:
     def __init__(self) -> None:
         self._waiting: list[NDArray[Any]] = []
         self._file: IO[bytes] | None = None
-        self._rows = 0
+        self.rows = 0
         self._empty = True  # only NaN so far, which takes no space
 
     def append(self, block: NDArray[Any]) -> None:
-        self._rows += len(block)
+        self.rows += len(block)
         self._row_shape, self._dtype = block.shape[1:], block.dtype
         self._empty = self._empty and block.dtype.kind == "f" and bool(np.isnan(block).all())
         self._waiting.append(
@@ -55,7 +55,7 @@ class ArrayWriter:
 
     def finish(self) -> NDArray[Any]:
         """The whole array, read-only."""
-        shape = (self._rows, *self._row_shape)
+        shape = (self.rows, *self._row_shape)
         if self._empty:
             return np.broadcast_to(np.nan, shape)
         if self._file:

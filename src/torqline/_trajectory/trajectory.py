@@ -174,16 +174,6 @@ def matched(motion: Trajectory, positions: Sequence[str], velocities: Sequence[s
     return unchecked(**fields) if moved else motion
 
 
-def concatenate(chunks: Sequence[Trajectory]) -> Trajectory:
-    """The consecutive chunks of one motion, joined."""
-    first = vars(chunks[0])
-    starts = np.cumsum([0, *map(len, chunks[:-1])]).tolist()
-    gaps = tuple(start + row for start, chunk in zip(starts, chunks, strict=True) for row in chunk.gaps)
-    names = [name for name, x in first.items() if isinstance(x, np.ndarray)]
-    arrays = {name: np.concatenate([getattr(chunk, name) for chunk in chunks]) for name in names}
-    return unchecked(**first | arrays | {"gaps": gaps})
-
-
 def payload_at(motion: Trajectory, t: Array) -> dict[str, Any]:
     """The keywords that give the payload to other rows, which stand at the times `t` of this motion.
 

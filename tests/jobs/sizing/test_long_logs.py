@@ -71,7 +71,8 @@ def leaves(value, path=""):
 
 
 @pytest.mark.parametrize("options", [{"stop_time": 0.3, "life": 100}, {"catalogue": "illustrative"}])
-def test_pieces_give_the_figures_of_the_whole(robot, options):
+def test_pieces_give_the_figures_of_the_whole(robot, options, monkeypatch):
+    monkeypatch.setattr("torqline._log.storage.MEMORY_BYTES", 0)
     t = np.cumsum(np.random.default_rng(0).uniform(0.002, 0.004, 1300))
     motion = waves(t, gaps=[450, 700], payload=0.5 * (t > 2), payload_frame="tool")
     wrenches = [tq.Wrench("tool", np.outer(np.sin(t), [1, 3, 2]))]
@@ -90,7 +91,8 @@ def test_pieces_give_the_figures_of_the_whole(robot, options):
     np.testing.assert_array_equal(pieces.t, t)
 
 
-def test_memory_does_not_grow_with_the_rows(tmp_path):
+def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("torqline._log.storage.MEMORY_BYTES", 0)
     (tmp_path / "arm.toml").write_text(
         'format = 1\nextends = "two-link"\n[drives.joint1]\nratio = 50', encoding="utf-8"
     )

@@ -6,15 +6,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from torqline._base.numbers import Array
 from torqline._jobs.sizing.drive_checks import size_drive
 from torqline._jobs.sizing.reach import Extremes, Reach
 from torqline._jobs.sizing.results import DriveSizing, with_checks
 from torqline._jobs.sizing.rows import Chunk, Rows
-from torqline._jobs.sizing.spool import Spool
 from torqline._jobs.space.recoil import recoil
 from torqline._jobs.torques.balance import Balance, Loads
 from torqline._jobs.torques.support import Support
@@ -24,6 +24,7 @@ from torqline._limits.evaluator import Evaluator, torque_check
 from torqline._limits.piece import FrictionMemory, Gearing, Piece, Timing
 from torqline._limits.reductions import Scope
 from torqline._limits.review import with_review_loads
+from torqline._log.storage import ArrayWriter
 from torqline._model.coordinates import Coordinate
 from torqline._model.drives import Drive
 from torqline._model.model import Model
@@ -96,9 +97,9 @@ class Cycle:
             free = recoil(self.robot, q, v, a)
             q, v, a = free.q, free.v, free.a
         # A single pose counts as held for good.
-        shares = chunk.seconds / rows.seconds if rows.seconds else np.full(len(motion), 1 / rows.count)
-        stride = math.ceil(rows.count / _INERTIA_POSES)
-        t, sampled = (motion.t - rows.start) / self.pace, slice(-chunk.first % stride, None, stride)
+        shares = chunk.seconds / rows.seconds if rows.seconds else np.full(len(motion), 1 / len(rows.motion))
+        stride = math.ceil(len(rows.motion) / _INERTIA_POSES)
+        t, sampled = (motion.t - rows.motion.t[0]) / self.pace, slice(-chunk.first % stride, None, stride)
         timing = Timing(t, motion.gaps, memory, chunk.seconds / self.pace, shares, sampled)
         piece = Piece.of(self.gearing, motion, memory, q=q, v=v, a=a, timing=timing)
         wrenches, loads = rows.wrenches_in(chunk), None
@@ -124,17 +125,32 @@ class Cycle:
         """For each drive, its duty in each piece. They can be read any number of times."""
         if self.rows and self.rows.is_whole:
             return [[duty] for duty in with_review_loads(self._whole[0][0])]
-        # They get a copy, since a ring of references would keep the files until the next collection.
-        spooled = [_Spooled(replace(self), index) for index in range(len(self.gearing.model.drives))]
-        for piece in self.pieces() if spooled else ():
-            for x, duty in zip(spooled, with_review_loads(piece), strict=True):
-                x.duties.append(replace(duty, review=None))
-        return list(spooled)
+        if not self.gearing.model.drives:
+            return []
+        # All the arrays go into one, end to end. A duty keeps its other fields, and where each of its arrays starts.
+        writer, pieces = ArrayWriter(), []
+        for chunk, piece in zip(self.rows or (), self.pieces(), strict=True):
+            starts: dict[int, int] = {}  # by identity, as the drives share some
+            duties = []
+            for duty in with_review_loads(piece):
+                arrays = {name: x for name, x in vars(duty).items() if isinstance(x, np.ndarray)}
+                for x in arrays.values():
+                    if id(x) not in starts:
+                        starts[id(x)] = writer.rows
+                        writer.append(x)
+                others = {name: x for name, x in vars(duty).items() if name not in (*arrays, "review")}
+                places = {name: slice(starts[id(x)], starts[id(x)] + len(x)) for name, x in arrays.items()}
+                duties.append(_Place(chunk.first, others, places))
+            pieces.append(duties)
+        # They get a copy of the cycle, since a ring of references would keep the file until the next collection.
+        values, cycle = writer.finish() if pieces else np.empty(0), replace(self)
+        count = len(self.gearing.model.drives)
+        return [_StoredDuties(cycle, index, values, [x[index] for x in pieces]) for index in range(count)]
 
-    def review(self, number: int, index: int) -> Review | None:
-        """Of one piece and one drive."""
+    def review(self, first: int, index: int) -> Review | None:
+        """Of the piece that starts at this row, and of one drive."""
         assert self.rows
-        piece, _ = self._piece(self.rows[number], FrictionMemory(self.robot))
+        piece, _ = self._piece(self.rows.chunk(first), FrictionMemory(self.robot))
         return with_review_loads(piece)[index].review
 
     def sized(self, drive: Drive, index: int) -> DriveSizing:
@@ -191,16 +207,28 @@ class Cycle:
         return [check for group in groups for check in group.values()]
 
 
-class _Spooled:
+class _Place(NamedTuple):
+    """Of one duty."""
+
+    first: int  # its piece's first row
+    numbers: dict[str, Any]
+    arrays: dict[str, slice]
+
+
+@dataclass(frozen=True)
+class _StoredDuties:
     """One drive's duties on a long motion. A review needs its whole piece, so it is made again if a check asks."""
 
-    def __init__(self, cycle: Cycle, index: int) -> None:
-        self.duties, self._cycle, self._index = Spool[Duty](), cycle, index
+    cycle: Cycle
+    index: int
+    values: Array
+    places: list[_Place]
 
     def __iter__(self) -> Iterator[Duty]:
-        for number, duty in enumerate(self.duties):
-            later: Any = _OnUse(partial(self._cycle.review, number, self._index))
-            yield replace(duty, review=later)
+        for first, numbers, arrays in self.places:
+            later: Any = _OnUse(partial(self.cycle.review, first, self.index))
+            fields: dict[str, Any] = {name: self.values[rows] for name, rows in arrays.items()}
+            yield Duty(**numbers, **fields, review=later)
 
 
 class _OnUse:

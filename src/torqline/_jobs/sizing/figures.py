@@ -10,10 +10,10 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.results import Path
-from torqline._jobs.sizing.spool import Series
 from torqline._limits.duty import motor_series
 from torqline._limits.evaluator import demands
 from torqline._limits.piece import Piece
+from torqline._log.storage import stored
 from torqline._model.model import Joint
 
 _PATH_ROWS = 1500
@@ -29,12 +29,17 @@ class Figures:
         self._sums: dict[str, Array] = defaultdict(lambda: np.zeros(len(cycle.axes)))
         self._mount = np.zeros(2)
         self._path: list[Path] = []
-        self._series: dict[str | tuple[str, str], Series] = defaultdict(Series)
-        for chunk, piece in zip(cycle.rows or (), cycle.pieces(), strict=True):
-            self._series["t"].append(chunk.motion.t)
-            self._add(piece)
-            self._add_loads(piece)
-            self._add_path(piece)
+        blocks = (self._added(piece) for piece in cycle.pieces())
+        series = [cycle.rows.motion.t, *stored(blocks)] if cycle.rows else [np.empty(0)] * 5
+        self._series = dict(zip(("t", "torque", "speed", "motor torque", "motor speed"), series, strict=True))
+
+    def _added(self, piece: Piece) -> list[Array]:
+        """Returns the piece's rows of the series."""
+        self._add(piece)
+        self._add_loads(piece)
+        self._add_path(piece)
+        motors = [motor_series(*x) for x in zip(self._cycle.gearing.model.drives, piece.duties, strict=True)]
+        return [piece.torque, piece.speed, *np.reshape(motors, (-1, 2, len(piece.q))).transpose(1, 2, 0)]
 
     def _add(self, piece: Piece) -> None:
         assert piece.timing and piece.timing.shares is not None and piece.timing.seconds is not None
@@ -62,11 +67,6 @@ class Figures:
         }
         for name, (values, weights) in sums.items():
             self._sums[name] += np.einsum("ij,i->j", values, weights)
-        self._series["torque"].append(torque)
-        self._series["speed"].append(speed)
-        for drive, duty in zip(self._cycle.gearing.model.drives, piece.duties, strict=True):
-            for name, values in zip(("torque", "speed"), motor_series(drive, duty), strict=True):
-                self._series[drive.name, name].append(values)
 
     def _add_loads(self, piece: Piece) -> None:
         gearing, loads = piece.gearing, piece.joint_loads
@@ -87,7 +87,7 @@ class Figures:
             own = limit.usage
             nearest[own > usage] = index
             usage = np.maximum(usage, own)
-        stretch = math.ceil(self._cycle.rows.count / _PATH_ROWS)
+        stretch = math.ceil(len(self._cycle.rows.motion) / _PATH_ROWS)
         stretches = np.pad(usage, (0, -count % stretch), constant_values=-2).reshape(-1, stretch)
         rows = stretches.argmax(axis=1) + stretch * np.arange(len(stretches))
         names = [(limits[k].part, limits[k].name) if limits else None for k in nearest[rows]]
@@ -114,7 +114,12 @@ class Figures:
 
     def series(self, name: str | tuple[str, str]) -> Array:
         """The series "t", "torque" or "speed"; or a motor's, as (its drive's name, "torque")."""
-        return self._series[name].whole(self._in_memory)
+        rows, drives = self._cycle.rows, [drive.name for drive in self._cycle.gearing.model.drives]
+        if isinstance(name, str):
+            values = self._series[name]
+        else:
+            values = self._series[f"motor {name[1]}"][:, drives.index(name[0])] if rows else np.empty(0)
+        return np.array(values) if self._in_memory or not rows or rows.is_whole else values
 
     def of_joint(self, index: int) -> dict[str, float | None]:
         sums = {name: float(values[index]) for name, values in self._sums.items()}

@@ -9,9 +9,9 @@ from matplotlib.patches import Rectangle
 
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.results import DriveSizing, JointSizing, Sizing
-from torqline._jobs.sizing.spool import in_blocks
 from torqline._limits.checks import RPM, Check, binding, limit_text
 from torqline._limits.motor import motor_constants, winding_resistances
+from torqline._log.windows import windows
 from torqline._model.coordinates import coordinates
 from torqline._model.drives import Motor
 from torqline._report.outline import Outline, extreme_rows
@@ -48,8 +48,8 @@ _WASHES = {"pass": "#d9efe1", "warn": "#fbe3a8", "fail": "#f3b5ae"}
 def torques(sizing: Sizing) -> Figure:
     axes = coordinates(model_of(sizing.robot), base=False)
     outline = Outline(len(axes))
-    for t, torque in in_blocks(sizing.t, sizing.torque):
-        outline.add(t, torque)
+    for _, core in windows(sizing.t):
+        outline.add(sizing.t[core], sizing.torque[core])
     return joint_plot(
         list(sizing.joints),
         {"torque": outline},
@@ -150,7 +150,8 @@ def _cycle(
 ) -> None:
     """Both directions folded into one: torque is positive where it drives the motion."""
     kept = []
-    for speed, torque in in_blocks(speeds, torques):
+    for _, core in windows(speeds):
+        speed, torque = speeds[core], torques[core]
         points = np.column_stack(
             [np.abs(speed), np.where(speed == 0, np.abs(torque), torque * np.sign(speed))]
         )

@@ -39,7 +39,9 @@ class Region:
     ) -> Region:
         """A slide with no stated travel stays at zero."""
         steady = [x for x in wrenches or () if not varies(x)]
-        payload = (rows.payload_frame, rows.payloads) if rows and rows.payload_frame else None
+        payload = (
+            (str(rows.motion.payload_frame), rows.payloads) if rows and rows.payloads is not None else None
+        )
         return cls(_poses(robot), rates, steady or None, payload)
 
     @property

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.spool import Spool
 from torqline._log.log import Log
-from torqline._log.windows import BLOCK_ROWS
+from torqline._log.windows import BLOCK_ROWS, windows
 from torqline._robot.surroundings import Wrench
 from torqline._trajectory.tally import time_weights
 from torqline._trajectory.trajectory import Trajectory
@@ -29,70 +27,58 @@ class Chunk(NamedTuple):
     seconds: Array  # (N,) that each row stands for
 
 
+@dataclass(frozen=True, eq=False)
 class Rows:
-    """It can be iterated any number of times, and reads its source once."""
+    """Iterating slices the motion into chunks of `size` rows."""
 
-    def __init__(self, chunks: Iterable[Trajectory], wrenches: Sequence[Wrench] | None = None) -> None:
-        self.wrenches = wrenches  # steady, or with a value for each row of the whole motion
-        self.count, self.start, self.seconds = 0, 0.0, 0.0
-        self._longest_gap = 0.0, 0.0  # its length, and how long after the start it begins
-        self.payload_frame: str | None = None
-        self.payloads = np.zeros((0, 10))  # those of `_extreme_payloads`
-        self._chunks = Spool[Chunk]()
-        last = 0.0  # the time of the row before the chunk
-        for chunk, following in pairwise(chain(chunks, [None])):
-            assert chunk is not None
-            t = chunk.t
-            if not self.count:
-                self.start = last = float(t[0])
-            seconds = time_weights(t, chunk.gaps)
-            seconds[0] += 0.0 if 0 in chunk.gaps else (t[0] - last) / 2
-            seconds[-1] += 0.0 if following is None or 0 in following.gaps else (following.t[0] - t[-1]) / 2
-            for row in chunk.gaps:
-                before = t[row - 1] if row else last
-                self._longest_gap = max(self._longest_gap, (t[row] - before, before - self.start))
-            carried = np.zeros((1, 10)) if chunk.payload is None else chunk.payload
-            self.payloads = _extreme_payloads(np.vstack([self.payloads, carried]))
-            if carried.any():
-                self.payload_frame = chunk.payload_frame
-            self._chunks.append(Chunk(self.count, chunk, seconds))
-            self.count, self.seconds, last = self.count + len(t), self.seconds + seconds.sum(), t[-1]
+    motion: Trajectory
+    wrenches: Sequence[Wrench] | None = None  # steady, or with a value for each row
+    size: int = BLOCK_ROWS
 
     @classmethod
-    def read(cls, stream: Log, wrenches: Sequence[Wrench] | None) -> Rows:
+    def read(cls, log: Log, wrenches: Sequence[Wrench] | None) -> Rows:
         """Sparse rows are joined, and a wrench given for each of them is filled in linearly."""
-        if not stream.sparse:
-            rows = cls(stream, wrenches)
-            if not stream.sparse:
-                return rows
-        whole = stream.interpolated()
+        given, motion = log.motion.t, log.interpolated()
 
         def filled(values: Array) -> Array:
-            with warnings.catch_warnings(action="ignore"):  # the first pass gave those that apply
-                faults, given = stream.faults, stream.read().t
-            stream.faults = faults  # those of the joined rows
-            if len(values) != len(given):
+            if len(values) != len(given) or not log.sparse:
                 return values
-            return np.column_stack([np.interp(whole.t, given, x) for x in values.T])
+            return np.column_stack([np.interp(motion.t, given, x) for x in values.T])
 
-        chunks = (whole[first : first + BLOCK_ROWS] for first in range(0, len(whole), BLOCK_ROWS))
-        return cls(chunks, _by_row(wrenches, filled))
+        return cls(motion, _by_row(wrenches, filled), BLOCK_ROWS if log.sparse else log.chunk_rows)
 
     def __iter__(self) -> Iterator[Chunk]:
-        return iter(self._chunks)
+        return map(self.chunk, range(0, len(self.motion), self.size))
 
-    def __getitem__(self, index: int) -> Chunk:
-        return self._chunks[index]
+    def chunk(self, first: int) -> Chunk:
+        before = min(first, 1)  # a row's time reaches halfway to each neighbour
+        wider = self.motion[first - before : first + self.size + 1]
+        seconds = time_weights(wider.t, wider.gaps)[before : before + self.size]
+        return Chunk(first, self.motion[first : first + self.size], seconds)
 
     @property
     def is_whole(self) -> bool:
-        """Whether it is one chunk, and in memory."""
-        return len(self._chunks) == 1
+        """Whether it is one chunk."""
+        return len(self.motion) <= self.size
+
+    @cached_property
+    def seconds(self) -> float:
+        """Without the gaps."""
+        return float(sum(chunk.seconds.sum() for chunk in self))
+
+    @cached_property
+    def payloads(self) -> Array | None:
+        """Those of `_extreme_payloads`; None if nothing is ever carried."""
+        if self.motion.payload is None or not self.motion.payload.any():
+            return None
+        blocks = (self.motion.payload[core] for _, core in windows(self.motion.t))
+        return _extreme_payloads(np.vstack([_extreme_payloads(block) for block in blocks]))
 
     def unknowns(self, faults: Sequence[str]) -> list[str]:
         """What the rows leave unsettled. `faults` are those that the reader found in them."""
         unknowns = [f"The motion is not known: {fault}" for fault in faults]
-        seconds, start = self._longest_gap
+        t, gaps = self.motion.t, (row for row in self.motion.gaps if row)
+        seconds, start = max(((t[row] - t[row - 1], t[row - 1] - t[0]) for row in gaps), default=(0.0, 0.0))
         if seconds > _LONGEST_GAP:
             unknowns.append(
                 f"The motion is unknown for {seconds:.3g} s from {start:.4g} s after its start. "
@@ -102,9 +88,9 @@ class Rows:
 
     def wrenches_in(self, chunk: Chunk) -> Sequence[Wrench] | None:
         def cut(values: Array) -> Array:
-            if len(values) != self.count:
+            if len(values) != len(self.motion):
                 raise TorqlineError(
-                    f"a wrench has {len(values):,} rows, and the motion has {self.count:,}, so the shapes do not "
+                    f"a wrench has {len(values):,} rows, and the motion has {len(self.motion):,}, so the shapes do not "
                     "broadcast. Give each the same number of rows, or a single one."
                 )
             return values[chunk.first : chunk.first + len(chunk.motion)]

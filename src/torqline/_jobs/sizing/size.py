@@ -133,8 +133,7 @@ def size(
             )
         rows = Rows.read(stream, wrenches)
         if free_floating:
-            for chunk in rows:
-                refuse_payload(chunk.motion, option("free_floating", True))
+            refuse_payload(rows.motion, option("free_floating", True))
         unknown += rows.unknowns(stream.faults)
     cycle = Cycle(robot, rows, terms, free_floating, support=support)
     _check_torques(cycle)

@@ -82,5 +82,5 @@ class Demands:
 
     def on_drives(self, motion: Trajectory) -> list[Check]:
         """The checks of `size` on the drives, for a cycle that repeats without end."""
-        cycle = Cycle(self.robot, Rows([motion], self.wrenches), self.terms)
+        cycle = Cycle(self.robot, Rows(motion, self.wrenches), self.terms)
         return [check for drive in cycle.drives for check in drive.checks.values()]

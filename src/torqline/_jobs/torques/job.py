@@ -16,6 +16,7 @@ from torqline._base.options import option
 from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
+from torqline._jobs.measurements import dahl_states
 from torqline._jobs.torques.balance import Balance, Loads
 from torqline._limits.checks import Check, Verdict, binding, verdict_of, withheld
 from torqline._limits.duty import Terms
@@ -89,14 +90,19 @@ class TorqueJob:
         record.balance = self.support.balance() if self.support else None
         loaded = bool(self.support or log.motion.payload_frame)
         applied, floating = ArrayWriter(), {name: ArrayWriter() for name in ("q", "v", "a", "tau")}
-        friction = self._carried(self.robot)
-        for chunk in self._within_span(log, friction):
+        span = self._rows_in_span(log)
+        motion, states = log.motion[span], self._dahl_states(self.robot, log, span)
+        for rows in self._chunks(log, span):
+            chunk = motion[rows]
+            check_assembly(
+                self.robot, chunk, span.start + rows.start, motion.q[rows.start - 1] if rows.start else None
+            )
             if tracker:
                 refuse_payload(chunk, option("free_floating", True))
             state, base = tracker.advance(chunk) if tracker else (chunk, None)
             inertias = inertias_along(model_of(self.robot), chunk)
             loads = self._loads(chunk, inertias)
-            series = self._torques(chunk, state, loads, inertias, friction)
+            series = self._torques(state, loads, inertias, states[rows])
             if not (finite := np.isfinite(series["total"]) | loads.unknown[:, None]).all():
                 raise TorqlineError(
                     f"{log.name}: the torques at {chunk.t[finite.all(axis=1).argmin()]:g} s are not finite. "
@@ -104,14 +110,14 @@ class TorqueJob:
                 )
             for write in writers:
                 write(chunk.t, *series.values(), *([base] if self.base_columns else loads.table))
-            rows = {
+            given = {
                 "q": state.q,
                 "v": state.v,
                 "a": state.a,
                 "wrenches": loads.wrenches,
                 "inertias": inertias,
             }
-            limits.add(Piece.of(gearing, chunk, memory, **rows, known_torque=series["total"]))
+            limits.add(Piece.of(gearing, chunk, memory, **given, known_torque=series["total"]))
             if record.balance:
                 record.balance.add(chunk.t, loads)
             if loads.solved:
@@ -145,11 +151,10 @@ class TorqueJob:
             if axis.joint.name in free and peak > _IDLE * peaks.max()
         }
         if log.has_torque:
-            fields = vars(log.motion[rows_between(log.motion.t, *self.span)])
-            motion = unchecked(**fields | {name: x.finish() for name, x in floating.items() if tracker})
+            motion = unchecked(**vars(motion) | {name: x.finish() for name, x in floating.items() if tracker})
             changing = applied.finish() if loaded else None
             channels = checked_channels(self.robot, log, motion, wrenches=self.wrenches, loads=changing)
-            self._compare(record, log, motion, channels, outline)
+            self._compare(record, log, span, motion, channels, outline)
         return record
 
     def _loads(self, chunk: Trajectory, inertias: Array | None) -> Loads:
@@ -165,7 +170,13 @@ class TorqueJob:
         return torques(*state, loads.wrenches, inertias=inertias) - torques(*state, self.wrenches)
 
     def _compare(
-        self, record: TorqueRecord, log: Log, motion: Trajectory, channels: Channels, outline: bool
+        self,
+        record: TorqueRecord,
+        log: Log,
+        span: slice,
+        motion: Trajectory,
+        channels: Channels,
+        outline: bool,
     ) -> None:
         """If the measured torques have faults, or come from past the gear, a second pass compares them anew."""
         record.faults = list(channels.faults)
@@ -174,18 +185,21 @@ class TorqueJob:
         for name in ("measured", "error"):
             del record.tallies[name]
             record.outlines.pop(name, None)
-        friction = self._carried(channels.robot)
-        motion, axes, start = channels.cleaned(motion), len(self.axes), 0
-        for chunk in self._within_span(log, friction):
-            x, start = motion[start : start + len(chunk)], start + len(chunk)
+        motion, axes = channels.cleaned(motion), len(self.axes)
+        states = self._dahl_states(channels.robot, log, span)
+        for rows in self._chunks(log, span):
+            x, sliding = motion[rows], self.friction and not states.size
             assert x.tau is not None
-            sliding = self.friction and not friction
             inertias = inertias_along(model_of(self.robot), x)
             wrenches = self._loads(x, inertias).wrenches
             total = channels.robot.inverse_dynamics(
                 x.q, x.v, x.a, wrenches, friction=sliding, inertias=inertias
             )
-            error = total + (friction.torques(x.t, x.v, x.a, total, x.gaps, x.q) if friction else 0.0) - x.tau
+            if states.size:
+                total += FrictionAlong(mechanism_of(channels.robot)).at_states(
+                    x.v, x.a, total, states[rows], x.q
+                )
+            error = total - x.tau
             record.add(x, {"measured": x.tau[:, -axes:], "error": error[:, -axes:]}, outline)
 
     def _tracker(self, name: str) -> BaseTracker | None:
@@ -195,20 +209,19 @@ class TorqueJob:
 
         return BaseTracker(self.robot, name, self.friction)
 
-    def _carried(self, robot: Robot) -> FrictionAlong | None:
-        """For a pass in which friction has a state."""
-        mechanism = mechanism_of(robot)
-        return FrictionAlong(mechanism) if self.friction and mechanism.tree.stateful else None
+    def _dahl_states(self, robot: Robot, log: Log, span: slice) -> Array:
+        """(rows in the span, stateful sources). They follow the rows before it, so the span does not change them."""
+        motion = log.motion[: span.stop]
+        return (dahl_states(robot, motion) if self.friction else np.empty((len(motion), 0)))[span]
 
     def _torques(
         self,
-        chunk: Trajectory,
         state: Recoil | Trajectory,
         loads: Loads,
         inertias: Array | None,
-        friction: FrictionAlong | None,
+        states: Array,
     ) -> dict[str, Array]:
-        (q, v, a), sliding = (state.q, state.v, state.a), self.friction and not friction
+        (q, v, a), sliding = (state.q, state.v, state.a), self.friction and not states.size
         if self.terms:
             parts = self.robot.torque_terms(q, v, a, loads.wrenches, friction=sliding, inertias=inertias)
             series = {name: getattr(parts, name) for name in ("total", *self.term_names)}
@@ -218,36 +231,27 @@ class TorqueJob:
                     q, v, a, loads.wrenches, friction=sliding, inertias=inertias
                 )
             }
-        if friction:
-            losses = friction.torques(chunk.t, v, a, series["total"], chunk.gaps, q)
+        if states.size:
+            losses = FrictionAlong(mechanism_of(self.robot)).at_states(v, a, series["total"], states, q)
             series |= {name: series[name] + losses for name in ("total", "friction") if name in series}
         series["total"] = np.asfortranarray(series["total"])  # all that follows reads it by columns
         series["total"][loads.unknown] = np.nan
-        return {name: values[:, -chunk.v.shape[1] :] for name, values in series.items()}
+        return {name: values[:, -len(self.axes) :] for name, values in series.items()}
 
-    def _within_span(self, log: Log, friction: FrictionAlong | None) -> Iterator[Trajectory]:
-        """`friction` follows the rows before the span, so that its state does not depend on the span."""
-        start, end = self.span
-        found, first, last, count = False, math.inf, -math.inf, 0
-        previous = None
-        for chunk in log:
-            first, last = min(first, chunk.t[0]), chunk.t[-1]
-            rows = slice(np.searchsorted(chunk.t, start), np.searchsorted(chunk.t, end, side="right"))
-            if friction and rows.start:
-                before = chunk[: rows.start]
-                base = self.robot.nv - before.v.shape[1]
-                friction.states(before.t, np.pad(before.v, ((0, 0), (base, 0))), before.gaps)
-            if rows.start < rows.stop:
-                found = True
-                check_assembly(self.robot, chunk[rows], count + int(rows.start), previous)
-                previous = chunk.q[rows.stop - 1]
-                yield chunk[rows]
-            count += len(chunk)
-        if not found:
+    def _rows_in_span(self, log: Log) -> slice:
+        t, (start, end) = log.motion.t, self.span
+        if (rows := rows_between(t, start, end)).start >= rows.stop:
             raise TorqlineError(
                 f"{log.name}: no row lies between {start:g} and {end:g} s. Choose a span within the log, "
-                f"which runs from {first:.13g} to {last:.13g} s."
+                f"which runs from {t[0]:.13g} to {t[-1]:.13g} s."
             )
+        return rows
+
+    def _chunks(self, log: Log, span: slice) -> Iterator[slice]:
+        """Counted from the start of the span."""
+        for start in range(0, span.stop - span.start, log.chunk_rows):
+            yield slice(start, start + log.chunk_rows)
+            log.advance(span.start + start + log.chunk_rows)
 
 
 def _with_base(chunk: Trajectory, state: Recoil | Trajectory) -> Trajectory:
