@@ -29,7 +29,7 @@ WRITE = """
 import sys
 import numpy as np
 from common import URDFS, load_both
-from torqline._io.tables import own_columns, table_writer
+from torqline._formats.tables import own_columns, table_writer
 from torqline._robot.robot import model_of
 
 path, rows, noisy = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "measured"
@@ -67,7 +67,7 @@ WRITE_MEASURED = """
 import sys
 import numpy as np
 import torqline as tq
-from torqline._io.tables import own_columns, table_writer
+from torqline._formats.tables import own_columns, table_writer
 from torqline._robot.robot import model_of
 
 robot, path, rows = tq.load(sys.argv[1]), sys.argv[2], int(sys.argv[3])

@@ -75,7 +75,7 @@ def test_the_motions_and_the_function_of_0_2_give_their_values(load):
 
 def test_every_field_of_a_stored_robot_comes_back():
     assert model_of(unpickled("robot")).drives == model_of(tq.load(FIRST / "sized.toml")).drives
-    tree = model_of(tq.load(Path(__file__).parent / "io/robots/format_1/extending.flat.toml"))
+    tree = model_of(tq.load(Path(__file__).parent / "formats/robots/format_1/extending.flat.toml"))
     assert model_of(unpickled("more/robot_protocol_0")) == tree
     assert "shoulder" in [joint.name for joint in model_of(unpickled("more/robot_floating_locked")).locked]
 

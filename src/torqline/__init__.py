@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from torqline._base.errors import TorqlineError as TorqlineError
     from torqline._base.errors import TorqlineWarning as TorqlineWarning
     from torqline._base.migration import unpickle as unpickle
-    from torqline._io.logs.stream import read_log as read_log
-    from torqline._io.robots.loading import from_dh as from_dh
-    from torqline._io.robots.loading import load as load
-    from torqline._io.robots.loading import planar_arm as planar_arm
+    from torqline._formats.logs.stream import read_log as read_log
+    from torqline._formats.robots.loading import from_dh as from_dh
+    from torqline._formats.robots.loading import load as load
+    from torqline._formats.robots.loading import planar_arm as planar_arm
     from torqline._jobs.export.export import export_c as export_c
     from torqline._jobs.identification.excitation import exciting_motion as exciting_motion
     from torqline._jobs.identification.identify import identify as identify
@@ -32,13 +32,13 @@ if TYPE_CHECKING:
     from torqline._jobs.sizing.size import size as size
     from torqline._jobs.torques.torques import torques as torques
     from torqline._jobs.verification.verify import verify as verify
+    from torqline._motion.trajectory import Trajectory as Trajectory
     from torqline._robot.contacts import Contact as Contact
     from torqline._robot.function import Function as Function
     from torqline._robot.function import compile as compile
     from torqline._robot.robot import Robot as Robot
     from torqline._robot.surroundings import BaseMotion as BaseMotion
     from torqline._robot.surroundings import Wrench as Wrench
-    from torqline._trajectory.trajectory import Trajectory as Trajectory
 del TYPE_CHECKING
 
 _HOMES = {
@@ -49,17 +49,17 @@ _HOMES = {
     "Robot": "_robot.robot",
     "TorqlineError": "_base.errors",
     "TorqlineWarning": "_base.errors",
-    "Trajectory": "_trajectory.trajectory",
+    "Trajectory": "_motion.trajectory",
     "Wrench": "_robot.surroundings",
     "compile": "_robot.function",
     "exciting_motion": "_jobs.identification.excitation",
     "export_c": "_jobs.export.export",
-    "from_dh": "_io.robots.loading",
+    "from_dh": "_formats.robots.loading",
     "identify": "_jobs.identification.identify",
-    "load": "_io.robots.loading",
+    "load": "_formats.robots.loading",
     "plan": "_jobs.planning.plan",
-    "planar_arm": "_io.robots.loading",
-    "read_log": "_io.logs.stream",
+    "planar_arm": "_formats.robots.loading",
+    "read_log": "_formats.logs.stream",
     "sense": "_jobs.sensing.sense",
     "set_threads": "_backends.threads",
     "simulate": "_jobs.simulation.simulate",

@@ -2,7 +2,7 @@
 
 from torqline._jobs.timing.fastest import fastest
 from torqline._jobs.timing.nearest import nearest_limits
+from torqline._motion.planned import sinusoids, waypoints
 from torqline._robot.planning.waypoints import Waypoint, plan
-from torqline._trajectory.planned import sinusoids, waypoints
 
 __all__ = ["Waypoint", "fastest", "nearest_limits", "plan", "sinusoids", "waypoints"]

@@ -9,7 +9,7 @@ from support import friction as reference
 from support.friction import RATIOS, ROTORS, geared_arm, motor_friction, stop_and_go
 
 import torqline as tq
-from torqline._io.robots.toml_writer import write_model
+from torqline._formats.robots.toml_writer import write_model
 from torqline._robot.dahl import DahlStates
 from torqline._robot.robot import Robot, mechanism_of, model_of
 

@@ -8,7 +8,7 @@ from support.cli import torqline
 from support.recordings import arm, recorded, simulated, with_torques, write_log
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 from torqline._jobs.channels.check import checked_channels
 
 DRIVES = "format = 1\nextends = 'two-link'\n" + "".join(

@@ -6,7 +6,7 @@ from support.c_code import Library, self_test
 from support.friction import geared_arm, stop_and_go, true_torques
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from support.cli import torqline
 from support.robot_files import saved
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 from torqline._jobs.viewing.usage import usages
 from torqline._limits import table
 

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 import torqline as tq
-from torqline._io.tables import own_columns
+from torqline._formats.tables import own_columns
 from torqline._robot.robot import model_of
 
 STEP = 0.001

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from torqline._base.errors import TorqlineError
-from torqline._io.robots.reading import read_model
+from torqline._formats.robots.reading import read_model
 
 
 def saved(path, content):

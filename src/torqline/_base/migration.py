@@ -29,6 +29,7 @@ _MOVED = {
     "_errors": "_base.errors",
     "_geometry": "_model.geometry",
     "_drives": "_model.drives",
+    "_trajectory": "_motion",
 }
 # These became packages.
 _SPLIT = {"_model": "_model.model", "_sensing": "_jobs.sensing.sense"}

@@ -14,7 +14,7 @@ VERSION = 3  # raise it when a stored field is added or changes its meaning afte
 _HOMES = {
     "Robot": "_robot.robot",
     "stored_function": "_robot.function",
-    "Trajectory": "_trajectory.trajectory",
+    "Trajectory": "_motion.trajectory",
     **dict.fromkeys(("Model", "Link", "Joint", "Mimic"), "_model.model"),
     **dict.fromkeys(("Inertia", "Transform"), "_model.geometry"),
     **dict.fromkeys(("Drive", "Motor", "Gear", "Feed"), "_model.drives"),

@@ -32,7 +32,7 @@ from torqline._cli.terminal import (
     warn,
     warnings_given,
 )
-from torqline._io.logs.members import members
+from torqline._formats.logs.members import members
 from torqline._report.tables import Mark, Table, check_plot_name
 
 if TYPE_CHECKING:
@@ -146,8 +146,8 @@ class RobotOptions:
 
     def load(self, *, floating: bool = False) -> Robot:
         """The robot with its gravity and payloads. `floating` frees the base even without --floating."""
-        from torqline._io.robots.loading import load
-        from torqline._io.robots.locking import joints_from_text
+        from torqline._formats.robots.loading import load
+        from torqline._formats.robots.locking import joints_from_text
         from torqline._robot.robot import model_of
 
         robot = load(
@@ -185,7 +185,7 @@ class RobotOptions:
 
     def write(self, robot: Robot, path: str, inputs: Iterable[PathLike]) -> None:
         """Writes a robot that came from these options as a robot file."""
-        from torqline._io.robots.toml_writer import write_model
+        from torqline._formats.robots.toml_writer import write_model
         from torqline._robot.robot import model_of
 
         write_model(model_of(robot), path, inputs)

@@ -17,9 +17,9 @@ from torqline._base.errors import TorqlineError, in_words, listed, unknown_name
 from torqline._base.files import note_read
 from torqline._base.numbers import Array, positive
 from torqline._cli.common import numbers
-from torqline._io.logs.formats import tables_in
-from torqline._io.logs.parts import signals_beside
-from torqline._io.logs.signals import Signal, SignalReader, Signals
+from torqline._formats.logs.formats import tables_in
+from torqline._formats.logs.parts import signals_beside
+from torqline._formats.logs.signals import Signal, SignalReader, Signals
 from torqline._jobs.torques.support import TOLERANCE, WRENCH_AXES, Measured, Reading, Support
 from torqline._log.log import Log
 from torqline._robot.contacts import Contact

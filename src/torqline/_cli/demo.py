@@ -17,7 +17,7 @@ from torqline._cli.common import Json, Report, RobotOptions, note
 from torqline._cli.emit import emit
 
 if TYPE_CHECKING:
-    from torqline._trajectory.trajectory import Trajectory
+    from torqline._motion.trajectory import Trajectory
 
 _ROBOT, _PAYLOAD = "ur5e", "3@tool:0.04,0,0.05"
 _TABLE, _PLOT, _MOTION = "torqline-demo.csv", "torqline-demo.png", "torqline-demo-motion.csv"
@@ -39,7 +39,7 @@ def command(
     json: Json = False,
 ) -> None:
     """Run a UR5e with 3 kg through a pick-and-place cycle. Writes the torques, a plot and the motion."""
-    from torqline._io.tables import own_columns, table_writer
+    from torqline._formats.tables import own_columns, table_writer
     from torqline._jobs.torques.torques import torques
     from torqline._robot.robot import model_of
 
@@ -76,7 +76,7 @@ def command(
 def _pick_and_place() -> Trajectory:
     import numpy as np
 
-    from torqline._trajectory.planned import waypoints
+    from torqline._motion.planned import waypoints
 
     path = (_OVER_PICK, _PICK, _OVER_PICK, _OVER_PLACE, _PLACE, _OVER_PLACE, _OVER_PICK)
     durations, pauses = (0.6, 0.6, 1.3, 0.6, 0.6, 1.3), (0.25, 0, 0, 0.25, 0, 0)

@@ -137,8 +137,8 @@ def command(
     if stray := excitation.given():
         raise TorqlineError(f"--{next(iter(stray))} shapes the motion of --excite. Leave it out of a fit.")
 
-    from torqline._io.logs.stream import grouped
-    from torqline._io.robots.urdf_writer import urdf_behind
+    from torqline._formats.logs.stream import grouped
+    from torqline._formats.robots.urdf_writer import urdf_behind
     from torqline._jobs.identification import report as views
     from torqline._jobs.identification.identify import identify
     from torqline._jobs.identification.results import check_robot_file_name
@@ -216,7 +216,7 @@ def command(
 
 def _parts_of_logs(texts: Sequence[str]) -> list[tuple[str, tuple[float, float] | None]]:
     """Each LOG or LOG@START:END as a log, and its span if it has one."""
-    from torqline._io.logs.stream import grouped
+    from torqline._formats.logs.stream import grouped
 
     logs: dict[tuple[float, float] | None, list[str]] = {}
     for text in texts:
@@ -242,7 +242,7 @@ def _follow(streams: Sequence[Log], passes: int, advance: Callable[[float], None
 def _excite(
     robot: RobotOptions, excitation: Excitation, reading: LogFlagsWithRate, plot: str | None, json: bool
 ) -> None:
-    from torqline._io.tables import own_columns, table_writer
+    from torqline._formats.tables import own_columns, table_writer
     from torqline._jobs.identification import report as views
     from torqline._jobs.identification.excitation import exciting_motion
     from torqline._jobs.left_out import left_out

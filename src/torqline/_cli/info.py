@@ -9,9 +9,9 @@ from typing import Any
 from torqline._base.errors import in_words
 from torqline._cli import info_loops
 from torqline._cli.common import Json, RobotOptions, Table, show, show_json, warn
-from torqline._io.robots.fields import FRICTION_KEYS, SETTING_KEYS
-from torqline._io.robots.reading import source_name
-from torqline._io.robots.rotations import roll_pitch_yaw
+from torqline._formats.robots.fields import FRICTION_KEYS, SETTING_KEYS
+from torqline._formats.robots.reading import source_name
+from torqline._formats.robots.rotations import roll_pitch_yaw
 from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model
 from torqline._report.tables import Cell, number_text

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torqline._base.errors import in_words
-from torqline._io.robots.toml_loops import assembly_table, loop_tables
-from torqline._io.robots.toml_springs import spring_table, tendon_table
+from torqline._formats.robots.toml_loops import assembly_table, loop_tables
+from torqline._formats.robots.toml_springs import spring_table, tendon_table
 from torqline._model.loops import JointCoupling, Weights
 from torqline._model.model import Model
 from torqline._model.springs import Spring

@@ -17,7 +17,7 @@ import typer
 
 from torqline._base.errors import TorqlineError
 from torqline._cli.common import assignments, note, numbers, progress, warn
-from torqline._io.logs.options import LogOptions
+from torqline._formats.logs.options import LogOptions
 
 if TYPE_CHECKING:
     from torqline._log.log import Log
@@ -99,7 +99,7 @@ class LogFlags:
         signals: Sequence[str] = (),
     ) -> Log:
         """Opens the log and prints the line on what was understood. With `span`, only those seconds are read."""
-        from torqline._io.logs.stream import open_log
+        from torqline._formats.logs.stream import open_log
         from torqline._jobs.torques.passive_columns import assembly_doubt
 
         options = replace(

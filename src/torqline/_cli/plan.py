@@ -59,7 +59,7 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Plan a motion, and write it as a table or a JointTrajectory. Exits with 1 if it breaks a limit."""
-    from torqline._io.logs import plans
+    from torqline._formats.logs import plans
     from torqline._jobs.planning.plan import plan
     from torqline._robot.planning.waypoints import check_joints
     from torqline._robot.robot import model_of

@@ -61,8 +61,8 @@ def command(
 
     Exits with 1 if no contact is seen, but one cannot be ruled out.
     """
-    from torqline._io.logs.stream import one_log
-    from torqline._io.tables import table_writer
+    from torqline._formats.logs.stream import one_log
+    from torqline._formats.tables import table_writer
     from torqline._jobs.sensing import report as views
     from torqline._jobs.sensing.findings import is_undecided
     from torqline._jobs.sensing.observer_law import DEFAULT_GAIN

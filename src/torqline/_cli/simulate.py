@@ -18,8 +18,8 @@ from torqline._cli.log_options import LogFlags
 if TYPE_CHECKING:
     from torqline._jobs.control.controllers import Controller
     from torqline._jobs.simulation.result import Simulation
+    from torqline._motion.trajectory import Trajectory
     from torqline._robot.robot import Robot
-    from torqline._trajectory.trajectory import Trajectory
 
 _CONTROLLERS = {
     "computed-torque": "ComputedTorque",
@@ -221,7 +221,7 @@ def command(
     reading: LogFlags,
 ) -> None:
     """Track a motion with a controller, in simulation. The robot starts on the path."""
-    from torqline._io.logs.stream import one_log
+    from torqline._formats.logs.stream import one_log
     from torqline._jobs.left_out import left_out
     from torqline._jobs.simulation import report as views
     from torqline._jobs.simulation.simulate import simulate
@@ -300,7 +300,7 @@ def _robots(options: RobotOptions, world: PlantFlags, free_floating: bool) -> tu
 
 
 def _write_log(run: Simulation, path: str, inputs: list[str]) -> None:
-    from torqline._io.tables import own_columns, table_writer
+    from torqline._formats.tables import own_columns, table_writer
     from torqline._robot.robot import model_of
 
     model = model_of(run.robot)

@@ -82,7 +82,7 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Check or choose motors and gears, for a motion or the whole reach. Exits 1 if it fails or cannot tell."""
-    from torqline._io.logs.stream import one_log
+    from torqline._formats.logs.stream import one_log
     from torqline._jobs.sizing.size import size
 
     motion = one_log(files) if files else None

@@ -51,7 +51,7 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Compute the joint torques that a robot needs along a log or a planned motion."""
-    from torqline._io.logs.stream import grouped
+    from torqline._formats.logs.stream import grouped
     from torqline._jobs.torques.report import Torques, pooled
     from torqline._jobs.torques.torques import torques
 

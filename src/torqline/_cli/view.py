@@ -84,7 +84,7 @@ def command(
 
 def _shapes(robot: RobotOptions, links: Collection[str]) -> list[Shape]:
     """The shapes that the robot's files give these links, with a warning for each cause that leaves some out."""
-    from torqline._io.robots.reading import read_draft
+    from torqline._formats.robots.reading import read_draft
     from torqline._jobs.viewing.shapes import read_shapes
 
     packages = common.assignments(robot.package, "--package", "NAME=DIR")

@@ -13,16 +13,16 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._log.runs import Indices
 from torqline._log.storage import stored
 from torqline._log.windows import largest, smallest, windows
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.model import Joint
+from torqline._motion.rates import spans
+from torqline._motion.tally import Tally
+from torqline._motion.trajectory import Trajectory, unchecked
 from torqline._robot.along import FrictionAlong
 from torqline._robot.robot import Robot, mechanism_of, model_of
-from torqline._trajectory.rates import spans
-from torqline._trajectory.runs import Indices
-from torqline._trajectory.tally import Tally
-from torqline._trajectory.trajectory import Trajectory, unchecked
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -18,6 +18,7 @@ from torqline._model.drives import Drive, Gear, Motor
 from torqline._model.model import Model
 from torqline._model.tendons import Tendon
 from torqline._model.transmission import load_shares, transmission
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.along import FrictionAlong, inertias_along
 from torqline._robot.dahl import DahlStates
 from torqline._robot.results import JointLoads, PassiveMotion
@@ -25,7 +26,6 @@ from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench
 from torqline._trace.integrators import stepped
 from torqline._trace.scalar import Vector
-from torqline._trajectory.trajectory import Trajectory
 
 
 def gear_outputs(model: Model) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
-from torqline._trajectory.runs import Indices
+from torqline._log.runs import Indices
 
 _INTERVAL = 0.04  # s over which a rate is integrated, so that noise and late stamps count for little
 

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
 from torqline._log.cutoff import FEWEST_SAMPLES, Spectrum, spectrum_of
+from torqline._log.differences import interpolate
+from torqline._log.runs import runs
+from torqline._log.smoothing import smooth
 from torqline._log.windows import largest
 from torqline._model.model import Joint
-from torqline._trajectory.differences import interpolate
-from torqline._trajectory.rates import spans, velocities
-from torqline._trajectory.runs import runs
-from torqline._trajectory.smoothing import smooth
+from torqline._motion.rates import spans, velocities
 
 
 def complete(

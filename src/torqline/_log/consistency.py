@@ -11,11 +11,11 @@ import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._log.agreement import Agreement, agreement
+from torqline._log.runs import Indices, in_bursts, mean_step
 from torqline._log.windows import BLOCK_ROWS, Window, largest, smallest, walk, windows
 from torqline._model.model import Joint
-from torqline._trajectory.rates import single_axes
-from torqline._trajectory.runs import Indices, in_bursts, mean_step
-from torqline._trajectory.trajectory import Trajectory
+from torqline._motion.rates import single_axes
+from torqline._motion.trajectory import Trajectory
 
 LONG_STEP = 0.06  # s; between rows further apart, a machine can do what the rows do not show
 

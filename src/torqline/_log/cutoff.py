@@ -11,8 +11,8 @@ from operator import add
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._trajectory.differences import divided_differences, residuals
-from torqline._trajectory.smoothing import end_response, gain
+from torqline._log.differences import divided_differences, residuals
+from torqline._log.smoothing import end_response, gain
 
 _PER_OCTAVE = 6
 _EDGES = np.concatenate([[0.0], 2.0 ** (np.arange(-10 * _PER_OCTAVE, 18 * _PER_OCTAVE) / _PER_OCTAVE)])  # Hz

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._trajectory.runs import column_groups
-from torqline._trajectory.smoothing import smooth
+from torqline._log.runs import column_groups
+from torqline._log.smoothing import smooth
 
 
 def low_pass(t: Array, values: Array, cutoff: float, gaps: Sequence[int] = ()) -> Array:

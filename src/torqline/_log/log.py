@@ -13,7 +13,7 @@ from torqline._log.consistency import MotionCheck
 from torqline._log.findings import Findings
 from torqline._log.windows import BLOCK_ROWS
 from torqline._model.model import Joint
-from torqline._trajectory.trajectory import Trajectory, unchecked
+from torqline._motion.trajectory import Trajectory, unchecked
 
 
 @dataclass(eq=False)
@@ -73,7 +73,7 @@ class Log:
         That is the very motion of a JointTrajectory with velocities. For other sparse rows it is a guess, and
         they keep their fault.
         """
-        from torqline._trajectory.waypoint_spline import interpolated
+        from torqline._motion.waypoint_spline import interpolated
 
         if self.is_spline:
             motion = interpolated(self.motion, self.joints)

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
-from torqline._trajectory.differences import residual
-from torqline._trajectory.runs import Indices
+from torqline._log.differences import residual
+from torqline._log.runs import Indices
 
 _POINTS = 5  # in a stencil: a cubic, and the sample that is tested
 _NEARBY = 8  # stencils on each side that set the local noise

@@ -17,14 +17,14 @@ from torqline._log.cutoff import Spectrum, best_cutoff
 from torqline._log.findings import Findings
 from torqline._log.mending import one_row_a_time
 from torqline._log.recovery import recovered
+from torqline._log.runs import column_groups, gap_rows
+from torqline._log.smoothing import MEMORY
 from torqline._log.storage import chosen_rows, stored
 from torqline._log.table import Axes, Table
 from torqline._log.windows import BLOCK_ROWS, Window, rows_between, walk, windows
 from torqline._model.model import Joint
-from torqline._trajectory.rates import single_axes
-from torqline._trajectory.runs import column_groups, gap_rows
-from torqline._trajectory.smoothing import MEMORY
-from torqline._trajectory.trajectory import Trajectory, unchecked
+from torqline._motion.rates import single_axes
+from torqline._motion.trajectory import Trajectory, unchecked
 
 _LONGEST_LAG = 0.02  # s by which logged velocities may trail the positions; also a step and a half
 _OVERLAP_SAMPLES = 40  # of each column: enough for a stencil, and for judging the gaps beside it

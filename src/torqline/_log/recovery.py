@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
 from torqline._log.consistency import LONG_STEP
+from torqline._log.differences import interpolate
 from torqline._log.findings import Findings
 from torqline._log.outliers import outliers
 from torqline._log.repeats import COUNTS, held_rows, resolution
+from torqline._log.retiming import mistimed, spread, steady_times
+from torqline._log.runs import Indices, column_groups, in_bursts, mean_step
 from torqline._log.table import Axes, Block, Table
 from torqline._log.windows import BLOCK_ROWS, walk, windows
-from torqline._trajectory.differences import interpolate
-from torqline._trajectory.retiming import mistimed, spread, steady_times
-from torqline._trajectory.runs import Indices, column_groups, in_bursts, mean_step
 
 WINDOW_ROWS, OVERLAP_ROWS = BLOCK_ROWS, 2048
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._log.windows import windows
-from torqline._trajectory.trajectory import Trajectory, unchecked
+from torqline._motion.trajectory import Trajectory, unchecked
 
 MEMORY_BYTES = 16_000_000  # a larger array goes to a file
 

@@ -9,7 +9,7 @@ from torqline._base.numbers import Array
 from torqline._log.findings import Findings
 from torqline._log.table import Block
 from torqline._model.model import Joint
-from torqline._trajectory.rates import quaternion_spans, spans
+from torqline._motion.rates import quaternion_spans, spans
 
 _ONE_TURN = math.tau + 0.01  # rad; a wrapped angle is no larger
 _PAST_LIMIT = 0.05  # rad that calibration can explain

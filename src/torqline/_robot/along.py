@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from torqline._base.numbers import Array
     from torqline._dynamics.dynamics import Dynamics
     from torqline._model.model import Model
+    from torqline._motion.trajectory import Trajectory
     from torqline._robot.mechanism import Mechanism
     from torqline._trace.scalar import Vector
-    from torqline._trajectory.trajectory import Trajectory
 
 
 def inertias_along(model: Model, motion: Trajectory) -> Array | None:

@@ -11,8 +11,8 @@ from torqline._base.errors import TorqlineError
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, finite, real_array
 from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
+from torqline._motion.trajectory import Trajectory, matched, payload_at
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.trajectory import Trajectory, matched, payload_at
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -8,9 +8,9 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import whole_position
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.trajectory import Trajectory
 
 _NEAR = 0.2  # rad or m. Between rows that are nearer, the motion is taken to be straight.
 _JUMP = 0.1  # of a passive joint, between two rows

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, DTypeLike
 
+    from torqline._motion.trajectory import Trajectory
     from torqline._robot.contacts import Contact
     from torqline._robot.surroundings import BaseMotion, Wrench
-    from torqline._trajectory.trajectory import Trajectory
 
 
 class Robot(Methods):
@@ -226,8 +226,8 @@ class Robot(Methods):
         As in every job, friction counts by default for a bare URDF too. Its Dahl state passes from each row to the
         next: it starts at the sliding value, and again after each gap.
         """
+        from torqline._motion.trajectory import Trajectory, matched
         from torqline._robot.along import FrictionAlong, inertias_along
-        from torqline._trajectory.trajectory import Trajectory, matched
 
         if not isinstance(motion, Trajectory):
             raise TorqlineError("motion must be a Trajectory. For single states, use inverse_dynamics.")

@@ -7,7 +7,7 @@ from support.recordings import arm, wandering, with_torques
 from support.robots import pinocchio_model
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 from torqline._robot.robot import model_of
 
 

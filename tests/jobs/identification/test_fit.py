@@ -12,7 +12,7 @@ from support.recordings import arm, recorded, simulated, wandering, with_torques
 from support.robots import ALL_KINDS, pinocchio_model, random_model, random_state
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 from torqline._model.drives import Drive, Gear, Motor
 from torqline._model.geometry import Inertia
 from torqline._robot.robot import Robot, model_of

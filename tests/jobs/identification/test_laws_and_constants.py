@@ -11,8 +11,8 @@ from support.recordings import arm, wandering, with_torques, write_log
 from support.robots import pinocchio_model
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
-from torqline._io.robots.toml_writer import write_model
+from torqline._formats.logs.stream import open_log
+from torqline._formats.robots.toml_writer import write_model
 from torqline._model.drives import Drive, Motor
 from torqline._robot.robot import model_of
 

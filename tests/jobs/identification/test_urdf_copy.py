@@ -9,7 +9,7 @@ from support.cli import torqline
 from support.recordings import recorded, write_log
 
 import torqline as tq
-from torqline._io.robots.urdf_writer import write_inertias
+from torqline._formats.robots.urdf_writer import write_inertias
 from torqline._robot.robot import model_of
 
 URDF = """<?xml version="1.0"?>

@@ -15,7 +15,7 @@ from support.recordings import (
 )
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 from torqline._jobs.sensing.wrenches import WrenchSolver
 
 WRENCH = np.array([5.0, -3.0, 8.0, 0.5, 0.2, -0.4])

@@ -14,7 +14,7 @@ import pytest
 from support.drives import RPM, load, phases, slide
 
 import torqline as tq
-from torqline._io.robots.toml_writer import write_model
+from torqline._formats.robots.toml_writer import write_model
 from torqline._jobs.sizing import catalogue
 from torqline._robot.robot import model_of
 

@@ -8,7 +8,7 @@ import pytest
 from support.legged import GO2, PAWS, STANDING, floating
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 
 pytestmark = pytest.mark.filterwarnings("ignore:illustrative", "ignore:.*load_coefficient")
 

@@ -10,10 +10,10 @@ from support.linkages import five_bar
 
 import torqline as tq
 from torqline import Contact
-from torqline._io.logs.options import LogOptions
-from torqline._io.logs.signals import SignalReader
-from torqline._io.logs.stream import open_log
-from torqline._io.tables import own_columns
+from torqline._formats.logs.options import LogOptions
+from torqline._formats.logs.signals import SignalReader
+from torqline._formats.logs.stream import open_log
+from torqline._formats.tables import own_columns
 from torqline._jobs.torques.support import Support
 from torqline._robot.robot import model_of
 

@@ -6,7 +6,7 @@ import pytest
 from support.cli import torqline
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 
 BASE, WHEEL = 6.0, 2.0  # kg·m² about the common axis
 REDUCED = BASE * WHEEL / (BASE + WHEEL)

@@ -10,7 +10,7 @@ from support.cli import torqline
 from support.legged import GO2, PAWS, STANDING, floating
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 
 CYCLE = Path(__file__).parents[3] / "examples/scara_cycle.toml"
 

@@ -10,7 +10,7 @@ from scipy.integrate import trapezoid
 from support.cli import torqline
 
 import torqline as tq
-from torqline._io.logs.stream import open_log
+from torqline._formats.logs.stream import open_log
 
 PNG = b"\x89PNG"
 G = 9.81

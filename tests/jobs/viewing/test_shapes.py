@@ -6,7 +6,7 @@ import pytest
 trimesh = pytest.importorskip("trimesh")
 
 import torqline as tq  # noqa: E402
-from torqline._io.robots.reading import read_draft  # noqa: E402
+from torqline._formats.robots.reading import read_draft  # noqa: E402
 from torqline._jobs.viewing.shapes import read_shapes  # noqa: E402
 
 URDF = """<robot name="r" xmlns:xacro="http://www.ros.org/wiki/xacro">

@@ -13,8 +13,8 @@ from torqline._jobs.channels.faults import ChannelFault, lags
 from torqline._jobs.measurements import Span, with_torques
 from torqline._log.storage import stored
 from torqline._log.windows import Window, walk, windows
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.trajectory import Trajectory
 
 
 @dataclass(frozen=True, eq=False)

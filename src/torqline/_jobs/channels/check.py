@@ -19,13 +19,13 @@ from torqline._jobs.channels.faults import ChannelFault, Kind
 from torqline._jobs.channels.screen import Screen, Stretch, screened
 from torqline._jobs.measurements import Sample, Span, excerpt_rows, root_mean_square, without_drives
 from torqline._log.log import Log
+from torqline._log.runs import Indices
 from torqline._log.storage import stored
 from torqline._log.windows import Window, rows_between, walk, windows
 from torqline._model.coordinates import BASE_AXES, coordinates
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
-from torqline._trajectory.runs import Indices
-from torqline._trajectory.trajectory import Trajectory
 
 _LOADED = 0.25  # of the largest rigid-body torque
 

@@ -9,7 +9,7 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._jobs.channels.comparison import turns_often
 from torqline._log.completion import filled
-from torqline._trajectory.runs import gap_rows
+from torqline._log.runs import gap_rows
 
 Regressors = Callable[
     ..., Iterable[Array]

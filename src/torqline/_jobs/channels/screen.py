@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
+from torqline._log.runs import GAP_FACTOR, SHORTEST_GAP, Indices
 from torqline._log.storage import chosen_rows, stored
 from torqline._log.windows import Window, windows
-from torqline._trajectory.runs import GAP_FACTOR, SHORTEST_GAP, Indices
 
 # Gives the model's torque on the joint, and that without acceleration, each (N,). A sound channel needs neither.
 Models = Callable[[], Sequence[Array]]

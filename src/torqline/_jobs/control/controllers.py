@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
     from torqline._base.numbers import Array
     from torqline._dynamics.dynamics import Dynamics
+    from torqline._motion.trajectory import Trajectory
     from torqline._robot.function import Function
     from torqline._robot.robot import Robot
-    from torqline._trajectory.trajectory import Trajectory
 
 
 def _command(

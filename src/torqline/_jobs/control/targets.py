@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torqline._base.numbers import Array
 from torqline._model.model import Joint
-from torqline._trajectory.sampling import sample
-from torqline._trajectory.trajectory import Trajectory
+from torqline._motion.sampling import sample
+from torqline._motion.trajectory import Trajectory
 
 Targets = tuple[Array, Array, Array]
 SAME_TIME = 1e-9  # s

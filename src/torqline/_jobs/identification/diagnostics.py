@@ -11,10 +11,10 @@ from torqline._jobs.identification.prediction import rigid_torques
 from torqline._jobs.identification.results import Identification, validation_of
 from torqline._log.filters import low_pass
 from torqline._model.coordinates import coordinates
+from torqline._motion.trajectory import Trajectory
 from torqline._report.plots import COLOURS, GREY, INK, MAX_PANELS, label, legend, panels
 from torqline._robot.dahl import DahlStates
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.trajectory import Trajectory
 
 _POINTS = 700  # in a panel
 _MOST_JOINTS = 12

@@ -15,9 +15,9 @@ from torqline._jobs.identification.prediction import Prediction
 from torqline._jobs.identification.recordings import FOLDS, Mask, Recording, Survey
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._log.filters import low_pass
+from torqline._log.smoothing import MEMORY
 from torqline._log.windows import walk, windows
-from torqline._trajectory.smoothing import MEMORY
-from torqline._trajectory.trajectory import Trajectory
+from torqline._motion.trajectory import Trajectory
 
 _CACHED_VALUES = 150_000  # of the regressor at a time, so that they stay in the cache
 _WINDOW_VALUES, _FEWEST_BINS = 1_000_000, 512  # of the binned table at a time

@@ -24,9 +24,9 @@ from torqline._jobs.poses import LEAST_MARGIN
 from torqline._limits.checks import usage
 from torqline._model.limits import limits_of
 from torqline._model.transmission import direction
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.trajectory import Trajectory
 
 _LONGEST_PERIOD = 20.0  # s; a longer motion repeats
 _TOP_FREQUENCY = 0.7  # Hz, well below the first resonance of most arms

@@ -10,7 +10,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
 from torqline._base.numbers import boolean, positive
-from torqline._io.logs.stream import LogSource
+from torqline._formats.logs.stream import LogSource
 from torqline._jobs.identification import drives, findings
 from torqline._jobs.identification.base import base_parameters
 from torqline._jobs.identification.bodies import link_bodies, payload_body, pseudo_inertia

@@ -13,10 +13,10 @@ from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.measurements import dahl_states, without_drives
 from torqline._log.storage import stored
 from torqline._log.windows import windows
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.along import FrictionAlong
 from torqline._robot.dahl import DahlStates
 from torqline._robot.robot import Robot, mechanism_of, model_of
-from torqline._trajectory.trajectory import Trajectory
 
 
 def feels_load(unknowns: Unknowns) -> bool:

@@ -18,12 +18,12 @@ from torqline._jobs.channels.comparison import drive_columns
 from torqline._jobs.channels.delay import advanced, find_delays, probe_rows
 from torqline._jobs.identification.recordings import Mask, Recording, Survey
 from torqline._jobs.identification.unknowns import Unknowns
+from torqline._log.runs import gap_rows
 from torqline._robot.dahl import DahlStates
 from torqline._robot.function import call_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trace.integrators import stepped
 from torqline._trace.scalar import Vector
-from torqline._trajectory.runs import gap_rows
 
 _MOST_VALUES = 1_500_000  # of the regressor
 _FEWEST_ROWS, _MOST_ROWS = 100, 800

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._io.logs.stream import LogSource, grouped, open_log
+from torqline._formats.logs.stream import LogSource, grouped, open_log
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.channels.delay import advanced
@@ -31,13 +31,13 @@ from torqline._jobs.measurements import (
     with_torques,
 )
 from torqline._log.log import Log
+from torqline._log.runs import gap_rows
 from torqline._log.storage import joined, stored
 from torqline._log.windows import rows_between, windows
 from torqline._model.coordinates import coordinates
 from torqline._model.geometry import Inertia
+from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.runs import gap_rows
-from torqline._trajectory.trajectory import Trajectory, refuse_payload
 
 Mask = NDArray[np.bool_]
 

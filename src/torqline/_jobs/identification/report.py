@@ -23,9 +23,9 @@ from torqline._robot.robot import model_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from torqline._motion.trajectory import Trajectory
     from torqline._report.page import Page
     from torqline._robot.robot import Robot
-    from torqline._trajectory.trajectory import Trajectory
 
 _TERM_HEADINGS = ("rotor inertia", "viscous", "Coulomb", "offset")
 _UNSURE = "? marks a value that the log does not determine."

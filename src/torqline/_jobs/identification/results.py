@@ -111,7 +111,7 @@ class Identification:
 
     def save(self, path: PathLike) -> None:
         """Writes `robot` as a self-contained TOML robot file."""
-        from torqline._io.robots.toml_writer import write_model
+        from torqline._formats.robots.toml_writer import write_model
 
         check_robot_file_name(path)
         write_model(model_of(self.robot), path, self._inputs)
@@ -121,7 +121,7 @@ class Identification:
 
         All else in it stays byte for byte. Friction, rotor inertia, offsets and gravity are only in `save`'s file.
         """
-        from torqline._io.robots.urdf_writer import write_inertias
+        from torqline._formats.robots.urdf_writer import write_inertias
 
         write_inertias(model_of(self.robot), source, path, self._inputs)
 

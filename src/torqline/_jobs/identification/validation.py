@@ -13,12 +13,12 @@ from torqline._jobs.identification.drives import Shaft
 from torqline._jobs.identification.recordings import Mask, Recording, Survey
 from torqline._jobs.measurements import Sample, dahl_states, modelled_torques
 from torqline._log.filters import low_pass
+from torqline._log.smoothing import MEMORY
 from torqline._log.windows import Window, walk, windows
+from torqline._motion.tally import time_weights
+from torqline._motion.trajectory import Trajectory
 from torqline._report.outline import Outline
 from torqline._robot.robot import Robot, mechanism_of
-from torqline._trajectory.smoothing import MEMORY
-from torqline._trajectory.tally import time_weights
-from torqline._trajectory.trajectory import Trajectory
 
 SERIES = ("measured", "nominal", "fitted")
 _SECONDS_DRAWN = 30.0

@@ -11,8 +11,8 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import boolean
-from torqline._io.logs.motion_file import stated_frame
-from torqline._io.logs.stream import LogSource
+from torqline._formats.logs.motion_file import stated_frame
+from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.planning.report import Plan
@@ -29,11 +29,11 @@ from torqline._limits.piece import Gearing, Piece
 from torqline._log.log import Log
 from torqline._model.model import Model
 from torqline._model.tip import tip_frame
+from torqline._motion.profiles import DEFAULT_RATE
 from torqline._robot.arguments import checked_robot
 from torqline._robot.assembling import check_assembly
 from torqline._robot.planning.waypoints import check_joints, grounded
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.profiles import DEFAULT_RATE
 
 
 def plan(

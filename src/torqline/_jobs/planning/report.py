@@ -16,6 +16,7 @@ from torqline._jobs.timing.demands import CONTINUOUS
 from torqline._jobs.timing.nearest import LimitSpan
 from torqline._limits.checks import Check, Verdict, binding, failures, limit_text, verdict_of, withheld
 from torqline._limits.piece import Gearing
+from torqline._motion.trajectory import Trajectory, payload_changes
 from torqline._report.checks import (
     ONLY_BY_SIZE,
     STATUS,
@@ -30,7 +31,6 @@ from torqline._report.page import Page
 from torqline._report.result import Result
 from torqline._report.tables import Table, number_text, percent_text, share_cell, without_passes
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.trajectory import Trajectory, payload_changes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -20,10 +20,10 @@ from torqline._log.completion import filled
 from torqline._log.log import Log
 from torqline._log.storage import stored
 from torqline._log.windows import rows_between, walk, windows
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.along import FrictionAlong
 from torqline._robot.function import call_of
 from torqline._robot.robot import mechanism_of
-from torqline._trajectory.trajectory import Trajectory
 
 _EDGE_PERIODS = 0.75  # of the cutoff
 _WINDOW_ROWS = 16_384

@@ -12,7 +12,7 @@ from torqline._jobs.sensing.estimates import Estimates
 from torqline._jobs.sensing.touched import Instant, LinkFinder
 from torqline._jobs.sensing.wrenches import force_size
 from torqline._log.windows import windows
-from torqline._trajectory.trajectory import Trajectory
+from torqline._motion.trajectory import Trajectory
 
 RELEASE = 0.7  # of the threshold: a contact lasts until every joint is below this
 _QUIET = 0.05  # s; a shorter pause does not end a contact

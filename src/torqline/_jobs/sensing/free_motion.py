@@ -10,8 +10,8 @@ from torqline._base.numbers import Array
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import merged
 from torqline._jobs.measurements import Sample, Span
+from torqline._motion.tally import Tally
 from torqline._report.outline import Outline
-from torqline._trajectory.tally import Tally
 
 # Free motion must stay below the level at which a contact is released, and so must hours of Gaussian noise.
 _PEAK_MARGIN, _RMS_MARGIN = 1.5, 6.0

@@ -15,7 +15,7 @@ from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from torqline._io.logs.stream import LogSource
+    from torqline._formats.logs.stream import LogSource
     from torqline._robot.robot import Robot
 
 

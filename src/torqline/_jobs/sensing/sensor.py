@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, boolean, positive
-from torqline._io.logs.stream import LogSource, one_log, open_log
+from torqline._formats.logs.stream import LogSource, one_log, open_log
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.frictionless import with_friction_if
@@ -38,11 +38,11 @@ from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._log.log import Log
 from torqline._log.windows import Window, rows_between, walk, windows
 from torqline._model.tip import tip_frame
+from torqline._motion.tally import Tally
+from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._report.outline import Outline
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.tally import Tally
-from torqline._trajectory.trajectory import Trajectory, refuse_payload
 
 _EVERYTHING = (-math.inf, math.inf)
 _BRIEF = 0.1  # s; the longest disturbance of free motion that is set aside

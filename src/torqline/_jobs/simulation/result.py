@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import joined, joint_sizes
-from torqline._trajectory.trajectory import Trajectory
 
 if TYPE_CHECKING:
     from torqline._robot.robot import Robot

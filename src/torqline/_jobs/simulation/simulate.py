@@ -23,11 +23,11 @@ from torqline._jobs.simulation.result import Simulation
 from torqline._jobs.simulation.step import INTEGRATORS, ClosedLoop
 from torqline._jobs.simulation.stiffness import suited_step
 from torqline._jobs.space.recoil import recoil
+from torqline._motion.trajectory import Trajectory, payload_at
 from torqline._robot import arguments
 from torqline._robot.function import Function
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench, check_frame
-from torqline._trajectory.trajectory import Trajectory, payload_at
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

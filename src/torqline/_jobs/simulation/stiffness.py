@@ -16,10 +16,10 @@ from torqline._base.errors import TorqlineWarning
 from torqline._base.numbers import Array
 from torqline._dynamics.dynamics import Dynamics
 from torqline._model.random_states import Sampler
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import whole_position
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trace.scalar import Vector
-from torqline._trajectory.trajectory import Trajectory
 
 _POSES = 32
 _UNSTABLE = 2.0  # h λ

@@ -15,9 +15,9 @@ from torqline._base import units
 from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
 from torqline._base.files import PathLike
 from torqline._base.located import located
-from torqline._io.robots.fields import Section
-from torqline._io.robots.sources import read_text
-from torqline._io.robots.toml_drives import (
+from torqline._formats.robots.fields import Section
+from torqline._formats.robots.sources import read_text
+from torqline._formats.robots.toml_drives import (
     FEED_KEYS,
     GEAR_KEYS,
     MOTOR_KEYS,
@@ -25,7 +25,7 @@ from torqline._io.robots.toml_drives import (
     keys_of,
     read_datasheet,
 )
-from torqline._io.table_reader import BLANK, Column, bare_unit, read_table
+from torqline._formats.table_reader import BLANK, Column, bare_unit, read_table
 from torqline._model.drives import FEED_KINDS, Feed, Gear, Motor
 
 _INVENTED = "this catalogue's parts are invented. Use the makers' figures before you buy."

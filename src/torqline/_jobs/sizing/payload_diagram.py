@@ -20,9 +20,9 @@ from torqline._limits.checks import Check
 from torqline._limits.duty import Duty
 from torqline._limits.piece import Piece
 from torqline._model.geometry import Inertia, vector3
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.along import inertias_along
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.trajectory import Trajectory
 
 _SAMPLES, _CLIMBS = 4096, 3  # for each centre of mass
 _OFFSETS = 10

@@ -13,9 +13,9 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._log.log import Log
 from torqline._log.windows import BLOCK_ROWS, windows
+from torqline._motion.tally import time_weights
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.surroundings import Wrench
-from torqline._trajectory.tally import time_weights
-from torqline._trajectory.trajectory import Trajectory
 
 _WRENCH_PARTS = ("force", "moment", "point")
 _LONGEST_GAP = 0.1  # s; a longer one can hide a whole start or stop

@@ -16,7 +16,7 @@ from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.files import PathLike
 from torqline._base.numbers import boolean
 from torqline._base.options import option
-from torqline._io.logs.stream import LogSource
+from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
 from torqline._jobs.sizing import headroom, unknowns
@@ -37,12 +37,12 @@ from torqline._jobs.torques.support import Support, checked_wrenches, support_of
 from torqline._limits.checks import binding, verdict_of, withheld
 from torqline._limits.duty import checked_terms
 from torqline._model.tip import tip_frame
+from torqline._motion.tally import POOR_MATCH, Tally
+from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import checked_robot
 from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
-from torqline._trajectory.tally import POOR_MATCH, Tally
-from torqline._trajectory.trajectory import Trajectory, refuse_payload
 
 _PASSIVE = 0.01  # of the largest torque; so much on a passive joint may be the error of derived rates
 

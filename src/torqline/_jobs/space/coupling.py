@@ -10,8 +10,8 @@ from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array
 from torqline._jobs.space.recoil import floating, weightless
 from torqline._model.coordinates import BASE_AXES
+from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import joint_motion, joint_sizes, whole_position
-from torqline._trajectory.trajectory import Trajectory, refuse_payload
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

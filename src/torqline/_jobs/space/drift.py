@@ -11,13 +11,13 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.space.recoil import Recoil, base_velocity, recoil, weightless
 from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
+from torqline._motion.sampling import sample
+from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import joined, joint_motion, joint_sizes, vector
 from torqline._robot.function import call_of
 from torqline._robot.robot import mechanism_of, model_of
 from torqline._trace.integrators import runge_kutta
 from torqline._trace.scalar import Vector
-from torqline._trajectory.sampling import sample
-from torqline._trajectory.trajectory import Trajectory, refuse_payload
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

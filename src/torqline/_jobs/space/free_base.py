@@ -15,9 +15,9 @@ from torqline._jobs.space.drift import FreeMotion, free_motion
 from torqline._jobs.space.recoil import Recoil, recoil, weightless
 
 if TYPE_CHECKING:
+    from torqline._motion.trajectory import Trajectory
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
-    from torqline._trajectory.trajectory import Trajectory
 
 
 def set_free(robot: Robot, wrenches: Sequence[Wrench] | None) -> Robot:

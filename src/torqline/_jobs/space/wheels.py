@@ -15,9 +15,9 @@ from torqline._jobs.left_out import warn_if_left_out
 from torqline._jobs.space.coupling import base_response
 from torqline._jobs.space.recoil import Recoil, recoil, weightless
 from torqline._model.coordinates import BASE_AXES
+from torqline._motion.trajectory import Trajectory, matched, refuse_payload
 from torqline._robot.arguments import joint_motion, joint_sizes, whole_position
 from torqline._robot.robot import model_of
-from torqline._trajectory.trajectory import Trajectory, matched, refuse_payload
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

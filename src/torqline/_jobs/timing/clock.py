@@ -7,7 +7,7 @@ from scipy.interpolate import PPoly
 
 from torqline._base.numbers import Array
 from torqline._jobs.timing.path import Path, state
-from torqline._trajectory.profiles import sample_times
+from torqline._motion.profiles import sample_times
 
 _ROWS_IN_CACHE = 1024
 

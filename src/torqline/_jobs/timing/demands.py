@@ -22,8 +22,8 @@ from torqline._robot.surroundings import Wrench
 if TYPE_CHECKING:
     from torqline._base.numbers import Array
     from torqline._limits.checks import Check
+    from torqline._motion.trajectory import Trajectory
     from torqline._robot.robot import Robot
-    from torqline._trajectory.trajectory import Trajectory
 
 # The checks on a whole cycle that a gentler motion eases.
 CONTINUOUS = ("motor_rms_torque", "temperature_rise", "gear_mean_torque", "gear_mean_speed")

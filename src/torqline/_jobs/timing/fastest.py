@@ -10,9 +10,9 @@ from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._base.numbers import boolean, positive
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import warn_if_left_out
+from torqline._motion.profiles import DEFAULT_RATE
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import jointed, whole_motion
-from torqline._trajectory.profiles import DEFAULT_RATE
-from torqline._trajectory.trajectory import Trajectory
 
 if TYPE_CHECKING:
     from torqline._jobs.timing.demands import Demands

@@ -11,9 +11,9 @@ from torqline._jobs.frictionless import with_friction_if
 from torqline._robot.arguments import jointed, whole_motion
 
 if TYPE_CHECKING:
+    from torqline._motion.trajectory import Trajectory
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
-    from torqline._trajectory.trajectory import Trajectory
 
 _TIE = 0.995  # of the nearest limit's usage. A span goes on while its own limit is as near as that.
 

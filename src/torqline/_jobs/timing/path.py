@@ -12,9 +12,9 @@ from scipy.interpolate import CubicSpline
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._trajectory.runs import Indices
-from torqline._trajectory.sampling import sample
-from torqline._trajectory.trajectory import Trajectory
+from torqline._log.runs import Indices
+from torqline._motion.sampling import sample
+from torqline._motion.trajectory import Trajectory
 
 _STEPS, _FEWEST_STEPS = 400, 200  # of the grid: along the whole length, and in each move
 _STEPS_A_RADIAN = 25  # more where the path turns

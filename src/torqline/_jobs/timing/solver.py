@@ -18,9 +18,9 @@ from torqline._jobs.timing.speeds import Speeds, refuse_overload
 from torqline._limits.checks import limit_text
 from torqline._limits.table import SPEED_UNITS, TILTING
 from torqline._model.model import Mimic
+from torqline._motion.sampling import sample
+from torqline._motion.trajectory import Trajectory, payload_at
 from torqline._robot.robot import model_of
-from torqline._trajectory.sampling import sample
-from torqline._trajectory.trajectory import Trajectory, payload_at
 
 if TYPE_CHECKING:
     from collections.abc import Callable

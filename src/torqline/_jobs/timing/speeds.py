@@ -18,7 +18,7 @@ from torqline._jobs.timing.reachability import UNBOUNDED, LinearLimits, greatest
 from torqline._limits.checks import limit_text
 from torqline._limits.evaluator import Demand
 from torqline._limits.table import SPEED_UNITS
-from torqline._trajectory.runs import Indices
+from torqline._log.runs import Indices
 
 _CREEP = 1e-16  # x at rest. Above zero, so that dry friction has its sign.
 _SETTLED = 2e-4  # of the room that a limit leaves

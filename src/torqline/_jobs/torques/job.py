@@ -25,13 +25,13 @@ from torqline._limits.piece import FrictionMemory, Gearing, Piece
 from torqline._log.storage import ArrayWriter
 from torqline._log.windows import rows_between
 from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
+from torqline._motion.tally import Tally
+from torqline._motion.trajectory import Trajectory, refuse_payload, unchecked
 from torqline._report.outline import Outline
 from torqline._robot.along import FrictionAlong, inertias_along
 from torqline._robot.assembling import check_assembly
 from torqline._robot.results import TorqueTerms
 from torqline._robot.robot import mechanism_of, model_of
-from torqline._trajectory.tally import Tally
-from torqline._trajectory.trajectory import Trajectory, refuse_payload, unchecked
 
 if TYPE_CHECKING:
     from torqline._jobs.channels.channels import Channels

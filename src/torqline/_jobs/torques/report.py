@@ -13,12 +13,12 @@ from torqline._jobs.torques.job import BASE_UNITS, TERMS, TorqueJob, TorqueRecor
 from torqline._limits.checks import Check, binding
 from torqline._limits.piece import Gearing
 from torqline._limits.table import EFFORT_UNITS
+from torqline._motion.tally import POOR_MATCH
 from torqline._report.checks import ONLY_BY_SIZE, also_exceeded, checks_table, described, exceeded, unchecked
 from torqline._report.page import Page
 from torqline._report.result import Result
 from torqline._report.tables import Cell, Mark, Status, Table, number_text, share_cell, without_passes
 from torqline._robot.robot import model_of
-from torqline._trajectory.tally import POOR_MATCH
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array, boolean
-from torqline._io.logs.stream import LogSource
-from torqline._io.tables import table_writer
+from torqline._formats.logs.stream import LogSource
+from torqline._formats.tables import table_writer
 from torqline._jobs.space.free_base import set_free
 from torqline._jobs.torques.job import TorqueJob
 from torqline._jobs.torques.opening import opened

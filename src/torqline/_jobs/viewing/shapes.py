@@ -13,11 +13,11 @@ import trimesh
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._io.robots.markup import Element
-from torqline._io.robots.mjcf_compiling import compiled
-from torqline._io.robots.mjcf_model import name_of
-from torqline._io.robots.packages import find_package
-from torqline._io.robots.sources import read_text
+from torqline._formats.robots.markup import Element
+from torqline._formats.robots.mjcf_compiling import compiled
+from torqline._formats.robots.mjcf_model import name_of
+from torqline._formats.robots.packages import find_package
+from torqline._formats.robots.sources import read_text
 from torqline._model.geometry import Transform, Vector3, vector3
 
 _GREY: Vector3 = (0.72, 0.74, 0.77)

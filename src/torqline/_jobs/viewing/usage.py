@@ -11,8 +11,8 @@ from torqline._limits.duty import Terms
 from torqline._limits.evaluator import demands
 from torqline._limits.piece import Gearing, Piece
 from torqline._limits.table import EFFORT_UNITS, SPEED_UNITS, TILTING
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.robot import Robot
-from torqline._trajectory.trajectory import Trajectory
 
 Colour = tuple[int, int, int]
 

@@ -18,10 +18,10 @@ from torqline._jobs.viewing import panel
 from torqline._jobs.viewing.scene import LAYERS, MESHES, NAMES, Scene
 from torqline._jobs.viewing.shapes import Shape
 from torqline._jobs.viewing.usage import Usage, usages
+from torqline._motion.trajectory import Trajectory
 from torqline._report.tables import printable
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
-from torqline._trajectory.trajectory import Trajectory
 
 HOST = "127.0.0.1"
 

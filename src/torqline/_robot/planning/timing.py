@@ -12,9 +12,9 @@ import numpy as np
 from torqline._base.errors import TorqlineError
 from torqline._base.located import located
 from torqline._base.numbers import Array
+from torqline._motion.profiles import Move, Span, added_up, shaped, spans_of, start_times, too_short
 from torqline._robot.planning.paths import Stroke
 from torqline._robot.planning.tool import Tool
-from torqline._trajectory.profiles import Move, Span, added_up, shaped, spans_of, start_times, too_short
 
 # The limits' names, by the order of the rate: on the joints, on the tool's origin and on its turning.
 LIMITS = (

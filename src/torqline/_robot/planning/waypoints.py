@@ -18,15 +18,15 @@ from torqline._base.options import option
 from torqline._model.geometry import Transform
 from torqline._model.model import Model
 from torqline._model.tip import tip_frame
+from torqline._motion.planned import joint_limit
+from torqline._motion.profiles import DEFAULT_RATE, Move, Profile, even_spans, pause, planned_move
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import jointed
 from torqline._robot.inertias import payload_inertia
 from torqline._robot.planning.paths import followed, joint_move_end, stroke_to
 from torqline._robot.planning.timing import LIMITS, Leg, states, time_legs
 from torqline._robot.planning.tool import CONSTRAINTS, Tool
 from torqline._robot.robot import Robot, model_of
-from torqline._trajectory.planned import joint_limit
-from torqline._trajectory.profiles import DEFAULT_RATE, Move, Profile, even_spans, pause, planned_move
-from torqline._trajectory.trajectory import Trajectory
 
 MOVES = ("joint", "line", "arc")
 SETTINGS = ("move", "blend", "profile", "ramp", *(name for row in LIMITS for name in row if name))

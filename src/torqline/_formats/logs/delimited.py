@@ -1,0 +1,225 @@
+"""CSV, TSV and columns parted by spaces. Polars reads each regular block; the rest go row by row."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from torqline._base.errors import TorqlineError
+from torqline._formats.encodings import decoded
+from torqline._formats.logs.lists import with_lists_spread
+from torqline._formats.logs.sheet import (
+    HEAD_ROWS,
+    Header,
+    Row,
+    RowFilter,
+    filled_width,
+    find_header,
+    is_value,
+)
+from torqline._formats.logs.table import Cells, TableSource
+from torqline._formats.logs.text import TextFile
+from torqline._formats.table_reader import SEPARATORS, csv_rows, has_decimal_commas
+from torqline._log.findings import Findings
+
+_KINDS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV", " ": "text with spaces"}
+_PROBED_LINES = 20
+_BARE_LIST = rb"(?m)(^|[,;\t] ?)(\[ *[-+.\d][^\[\]\n\"]*\])(?=[,;\t]|\r?$)"  # a list cell without quotes
+
+
+def delimited_table(file: TextFile) -> TableSource:
+    bare_lists = bool(re.search(_BARE_LIST, file.head[-5000:].encode()))
+    head = _quoted_lists(file.head.encode()).decode() if bare_lists else file.head
+    lines = head.split("\n")[:HEAD_ROWS]
+    separator = _separator(lines)
+    numbered = list(_rows("\n".join(lines), separator, 1, lenient=True))
+    rows = [row for _, _, row in numbered]
+    header = find_header(rows)
+    if separator == " " and header.written:
+        header = _spaced_header(header, lines[numbered[header.start - 1][1] - 1], rows)
+    data = [row for row in rows[header.start :][:200] if any(map(is_value, row))]
+    if not data:
+        raise TorqlineError("there are no rows of numbers under the headings. Check that the file is whole.")
+    if header.written and _has_row_names(header, data, lines[numbered[header.start][0] - 1].lstrip()):
+        header = replace(header, names=["", *header.names])
+    comma = has_decimal_commas(pl.Series([cell for row in data for cell in row], dtype=pl.String))
+    skipped = numbered[header.start - 1][1] if header.start else 0
+    reader = _Reader(file, separator, header, skipped, comma, data[0], bare_lists)
+    kind = "PlotJuggler CSV" if "__time" in header.names else _KINDS[separator]
+    table = TableSource(kind + " and decimal commas" * bool(comma), header.names, reader.read)
+    return with_lists_spread(table, data[:_PROBED_LINES])
+
+
+def _quoted_lists(block: bytes) -> bytes:
+    return re.sub(_BARE_LIST, rb'\1"\2"', block)
+
+
+def _has_row_names(header: Header, data: Sequence[Row], first_line: str) -> bool:
+    """R's write.table starts each row with its name, and gives that column no heading."""
+    quoted = bool(re.match(r'"[^"]*"[^"]+$', first_line))  # only the name is in quotes
+    counted = all(row[0].strip() == str(i) for i, row in enumerate(data, start=1))
+    if quoted and counted:
+        return len(data[0]) == len(header.names) + 1
+    return (quoted or counted) and filled_width(header.names) + 1 == max(map(filled_width, data))
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """The one that leaves most of the text in cells that are numbers."""
+    filled = [line for line in lines if re.search(r"\d", line)]
+    probe = filled[len(filled) // 2 :][:_PROBED_LINES]
+
+    def score(separator: str) -> tuple[float, bool]:
+        rows = [row for _, _, row in _rows("\n".join(probe), separator, 1, lenient=True) if len(row) > 1]
+        digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_value(cell))
+        return digits, separator != " " and any(separator in line for line in lines[:_PROBED_LINES])
+
+    return max((*SEPARATORS, " "), key=score)
+
+
+def _spaced_header(header: Header, line: str, rows: Sequence[Row]) -> Header:
+    """Headings over columns parted by spaces may hold spaces themselves, or be parted by commas."""
+    width = len(next((row for row in rows[header.start :] if any(map(is_value, row))), header.names))
+    if len(header.names) != width:
+        for pattern in (r"\s*[,;\t]\s*", r"\s{2,}"):
+            if len(names := re.split(pattern, line.lstrip("#% ").strip())) == width:
+                return Header(names, header.written, header.start)
+    return header
+
+
+def _rows(text: str, separator: str, first: int, *, lenient: bool = False) -> Iterator[tuple[int, int, Row]]:
+    """Each row with its first and last line."""
+    if separator == " ":
+        for number, line in enumerate(text.removesuffix("\n").split("\n"), start=first):
+            if is_value(line.split(maxsplit=1)[0] if line.strip() else "") and '"' not in line:
+                yield number, number, line.split()
+            else:
+                cells = re.findall(r'"[^"]*"|(?:[#%]+\s+)?\S+(?:\s+[\[(][^\])]{0,30}[\])])?', line)
+                yield number, number, [cell.strip('"') for cell in cells]
+    else:
+        yield from csv_rows(text, separator, first, lenient=lenient)
+
+
+@dataclass
+class _Reader:
+    file: TextFile
+    separator: str
+    header: Header
+    skipped: int  # lines before the data
+    decimal_comma: bool | None
+    first_row: Row
+    bare_lists: bool
+
+    def read(self, columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
+        keep = RowFilter(self.header, columns[0] if clock is None else clock, "line", findings)
+        line, comma = 1, self.decimal_comma
+        for block, done in self.file.blocks():
+            start = 0
+            while line <= self.skipped and start < len(block):
+                start, line = block.find(b"\n", start) + 1 or len(block), line + 1
+            if not (block := block[start:]):
+                continue
+            block = _quoted_lists(block) if self.bare_lists else block
+            data = np.frombuffer(block, np.uint8)
+            count = int(np.count_nonzero(data == ord("\n"))) + (not block.endswith(b"\n"))
+            found = self._regular(block, count, columns, clock, comma)
+            if found is not None:
+                keep.saw_data()
+                places = np.arange(line, line + count)
+            else:
+                found, places = self._row_by_row(block, line, columns, keep, findings)
+            if comma is None and (texts := [x for x in found.values() if x.dtype == pl.String]):
+                comma = has_decimal_commas(pl.concat(texts))
+            line += count
+            uses_last_column = columns[-1] == len(self.first_row) - 1
+            if uses_last_column and not block.endswith(b"\n") and _ends_short(block, self.separator):
+                findings.add(f"line {line - 1} has no line end and a short last number: it may be cut off.")
+            if len(places):
+                yield Cells(found, places, done, bool(comma), keep.broken)
+                keep.broken = []
+            elif keep.broken:
+                raise TorqlineError(keep.broken[0][1])
+        keep.finish()
+
+    def _regular(
+        self, block: bytes, count: int, columns: Sequence[int], clock: int | None, comma: bool | None
+    ) -> dict[int, pl.Series] | None:
+        """The columns, if each of the `count` lines is a row of data as wide as the first."""
+        width = len(self.first_row)
+        if not filled_width(self.first_row) <= len(self.header.names) or width <= columns[-1]:
+            return None
+        if self.separator == " " and any(x in block for x in (b"  ", b"\t", b"\n ", b" \n", b" \r")):
+            block = b"\n".join([b" ".join(line.split()) for line in block.split(b"\n")])
+        if np.count_nonzero(np.frombuffer(block, np.uint8) == ord(self.separator)) != count * (width - 1):
+            return None
+        # Polars would take the point of 1.234 for a decimal mark even beside decimal commas.
+        for as_text in (True,) if comma and (b"." in block or self.separator == ",") else (False, True):
+            schema: dict[str, type[pl.DataType]] = {str(i): pl.String for i in range(width)}
+            if not as_text:
+                schema |= {str(i): pl.Float64 for i in columns if i != clock or self._is_short(i)}
+            try:
+                frame = pl.read_csv(
+                    block,
+                    has_header=False,
+                    separator=self.separator,
+                    schema=schema,
+                    columns=list(columns),
+                    decimal_comma=bool(comma) and not as_text,
+                    encoding="utf8-lossy",
+                )
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+                continue
+            found = {i: frame[str(i)] for i in columns}
+            key = found[columns[0] if clock is None else clock]
+            if len(frame) != count or key.has_nulls() or (key.dtype == pl.String and _has_words(key)):
+                return None
+            has_holes = any(x.has_nulls() for x in found.values())
+            return None if has_holes and not _evenly_parted(block, self.separator, width) else found
+        return None
+
+    def _is_short(self, column: int) -> bool:
+        """Whether the time is a plain number that float64 holds to well under a nanosecond."""
+        return bool(
+            re.fullmatch(r"\s*[-+]?\d{0,6}([.,]\d*)?([eE](-\d+|\+?0+[0-6]?))?\s*", self.first_row[column])
+        )
+
+    def _row_by_row(
+        self, block: bytes, line: int, columns: Sequence[int], keep: RowFilter, findings: Findings
+    ) -> tuple[dict[int, pl.Series], np.ndarray]:
+        text, width = decoded(block), len(self.header.names)
+        last = line + text.rstrip().count("\n")
+        rows, places = [], []
+        for number, _, row in _rows(text, self.separator, line):
+            if not keep.keeps(number, row):
+                continue
+            if len(row) <= columns[-1] and number == last and not block.endswith(b"\n"):
+                findings.add(f"line {last} is cut short, as if the logger was stopped; it is left out.")
+                continue
+            if len(row) <= columns[-1] or (len(row) > width and filled_width(row) > width):
+                fix = "Check it for decimal commas" if len(row) > width else "Give it its empty cells"
+                fault = f"line {number} has {len(row)} cells, but the table has {width} columns"
+                keep.broken.append((number, f"{fault}. {fix}, or remove it."))
+                continue
+            rows.append(row)
+            places.append(number)
+        return {i: pl.Series([row[i] for row in rows], dtype=pl.String) for i in columns}, np.array(places)
+
+
+def _ends_short(block: bytes, separator: str) -> bool:
+    """Whether the last line ends in far fewer digits than those before it, as when a logger is killed."""
+    lines = block.rsplit(b"\n", 9)[1:] or [block]
+    *before, last = (len(line.rstrip().rpartition(separator.encode())[2]) for line in lines)
+    return bool(before) and 0 < last < min(before) - 3
+
+
+def _has_words(cells: pl.Series) -> bool:
+    """Whether some cell is unlike a number or a time stamp, as a comment or a total's label is."""
+    return not cells.str.contains(r"^\s*[-+−]?[.,]?\d|^[\w, ]+\d:\d\d").all()
+
+
+def _evenly_parted(block: bytes, separator: str, width: int) -> bool:
+    """Whether every line has `width` cells. The total is right even if one line is short and one is long."""
+    data = np.frombuffer(block, np.uint8)
+    before = np.searchsorted(np.flatnonzero(data == ord(separator)), np.flatnonzero(data == ord("\n")))
+    return bool((np.diff(before, prepend=0) == width - 1).all())

@@ -1,0 +1,81 @@
+"""Denavit-Hartenberg rows to links and joints."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.units import LENGTH
+from torqline._formats.robots.draft import Draft
+from torqline._formats.robots.fields import INERTIA_KEYS, SETTING_KEYS, Section, read_inertia, read_settings
+from torqline._model.geometry import Inertia, Transform
+from torqline._model.model import Joint
+
+CONVENTIONS = ("standard", "modified")
+DH_KEYS = ("joint", "link", "type", "a", "alpha", "d", "theta", "flip", *INERTIA_KEYS, *SETTING_KEYS)
+
+_BASE = "base"
+_KINDS: dict[str, str] = {kind: kind for kind in ("revolute", "continuous", "prismatic", "fixed")}
+
+
+def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> str:
+    """Adds link `base` and a joint and a link for each row, and returns the last link's name.
+
+    Row i's link is DH frame i. The joint's position adds to `theta`, or to `d` if it is prismatic.
+    With `flip`, it is subtracted.
+    """
+    if not isinstance(convention, str) or convention not in CONVENTIONS:
+        raise TorqlineError(unknown_name("DH convention", convention, CONVENTIONS))
+    if not rows:
+        raise TorqlineError("the DH table has no rows. Give one for each joint.")
+    parent = _BASE
+    draft.links[parent] = Inertia()
+    for number, row in enumerate(rows, start=1):
+        row.allow(DH_KEYS)
+        name, link = row.text("joint", f"joint{number}"), row.text("link", f"link{number}")
+        along_z, along_x = _screws(row)
+        # A standard frame lies at the far end of its link, so the joint needs a frame of its own.
+        child = f"{link}_axis" if convention == "standard" else link
+        if name in draft.joints or link in draft.links or child in draft.links:
+            raise row.error("", f"the name {name!r} or {link!r} is taken by an earlier row. Rename one.")
+        origin = Transform(along_z.rotation) if convention == "standard" else along_x @ along_z
+        axis = (0.0, 0.0, -1.0 if row.flag("flip", False) else 1.0)
+        joint = Joint(name, row.choice("type", _KINDS, "revolute"), parent, child, origin, axis)
+        draft.joints[name] = read_settings(row, joint)
+        draft.links[child] = Inertia()
+        if child != link:
+            draft.weld(link, child, Transform(translation=along_z.translation) @ along_x)
+        draft.links[link] = read_inertia(row, Inertia())
+        parent = link
+    return parent
+
+
+def conventions_agree(rows: Sequence[Section]) -> bool:
+    """Whether both conventions give the same frames, and so the same torques, in every pose.
+
+    A row is Z(q) X in the standard one and X Z(q) in the modified one, so they agree if the two screws commute.
+    """
+    for row in rows:
+        along_z, along_x = _screws(row)
+        joint = Joint("", row.choice("type", _KINDS, "revolute"), "", "")
+        for moved in (along_z,) if joint.kind == "fixed" else (along_z, along_z @ joint.motion(1.0)):
+            standard, modified = (
+                np.c_[x.rotation, x.translation] for x in (moved @ along_x, along_x @ moved)
+            )
+            if not np.allclose(standard, modified, rtol=0, atol=1e-12):
+                return False
+    return True
+
+
+def _screws(row: Section) -> tuple[Transform, Transform]:
+    """Along z by d and theta, and along x by a and alpha."""
+    return (
+        Transform.from_xyz_rpy((0, 0, row.number("d", LENGTH, 0.0)), (0, 0, row.angle("theta"))),
+        Transform.from_xyz_rpy((row.number("a", LENGTH, 0.0), 0, 0), (row.angle("alpha"), 0, 0)),
+    )
+
+
+def add_tool(draft: Draft, last_link: str, reach: float = 0.0) -> None:
+    """Adds the frame `tool`, `reach` metres along the last link's x axis, unless a row took that name."""
+    if "tool" not in draft.links:
+        draft.weld("tool", last_link, Transform(translation=(reach, 0.0, 0.0)))

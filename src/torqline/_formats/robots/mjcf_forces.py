@@ -1,0 +1,84 @@
+"""The forces that MuJoCo would apply to a compiled model, and that Torqline cannot."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from torqline._base.errors import listed
+from torqline._formats.robots.markup import Element
+from torqline._formats.robots.mjcf_model import FREE, is_disabled, name_of, numbers_of
+
+# Every attribute in MuJoCo 4.2 of the elements that can exert a force. One that a later MuJoCo adds is refused.
+_APPLIED_OR_REFUSED = """
+    gravity density viscosity actuatorgroupdisable actuation clampctrl constraint damper equality frictionloss spring
+    name class childclass pos quat euler axisangle xyaxes zaxis mocap type axis ref align limited range armature damping
+    stiffness springref springdamper springlength springyield actuatorfrclimited actuatorfrcrange joint coef site geom
+    sidesite turns divisor capstan active anchor body1 body2 site1 site2 relpose torquescale joint1 joint2 tendon1
+    tendon2 polycoef flex cell group gear jointinparent tendon body refsite cranksite slidersite cranklength ctrllimited
+    ctrlrange forcelimited forcerange actlimited actrange dyntype gaintype biastype gainprm biasprm input area diameter
+    bias gain force fpmax fvmax lmax lmin scale vmax lengthrange cogging controller inductance lugre motorconst nominal
+    resistance saturation thermal plugin instance
+"""
+_OF_CONTROLLERS = """
+    gravcomp actuatorgravcomp kp kv ki imax dampratio slewmax inheritrange posrange velrange ffrange dynprm timeconst
+    tausmooth actdim actearly delay interp nsample key value
+"""
+_WITHOUT_A_FORCE = """
+    timestep integrator solver iterations tolerance ls_iterations ls_tolerance noslip_iterations noslip_tolerance
+    ccd_iterations ccd_tolerance sdf_initpoints sdf_iterations sleep sleep_tolerance jacobian cone impratio fricmix
+    solmix o_friction o_margin o_solimp o_solref wind magnetic autoreset contact diagexact energy eulerdamp filterparent
+    fwdinv invdiscrete ipc island limit midphase multiccd nativeccd override primalnoslip refsafe sensor speculative
+    warmstart solref solimp solreflimit solimplimit solreffriction solimpfriction margin tensionref fuse simple user
+    width material rgba file
+"""
+ATTRIBUTES = frozenset(f"{_APPLIED_OR_REFUSED} {_OF_CONTROLLERS} {_WITHOUT_A_FORCE}".split())
+SECTIONS, IN_BODIES = ("option", "tendon", "equality", "actuator"), ("body", "joint", "freejoint", "general")
+_HARMLESS_PLUGINS = ("mujoco.pid", "mujoco.sensor.", "mujoco.sdf.")  # a controller, sensors and shapes
+
+
+def unknown_markup(elements: Iterable[Element]) -> Iterator[str]:
+    for element in elements:
+        if element.tag == "extension":
+            for plugin in element.children:
+                if not (name := plugin.attributes.get("plugin", "")).startswith(_HARMLESS_PLUGINS):
+                    yield f"{plugin.place}: the forces of plugin {name!r} cannot be applied. Remove it."
+        for part in (
+            element.descendants() if element.tag in SECTIONS else [element] * (element.tag in IN_BODIES)
+        ):
+            for key in sorted(x for x in part.attributes.keys() - ATTRIBUTES if ":" not in x):
+                yield f"{part.place}: Torqline does not know what {key!r} in <{part.tag}> does. Remove it."
+
+
+def left_out(model: Any, springs: bool) -> Iterator[str]:
+    """Those that need no closer look. The readers of tendons, equalities and actuators add their own."""
+    sprung, damped = springs and not is_disabled(model, "SPRING"), not is_disabled(model, "DAMPER")
+    rubs, dofs = not is_disabled(model, "FRICTIONLOSS", "CONSTRAINT"), model.jnt_dofadr
+    free, linear = model.jnt_type == FREE, "Keep only its first number."
+    capstans = [
+        model.wrap_capstan[x : x + n].any() for x, n in zip(model.tendon_adr, model.tendon_num, strict=True)
+    ]
+    for what, kind, chosen, counts, fix in (
+        ("nonlinear stiffness", "joint", model.jnt_stiffnesspoly.any(axis=1), sprung, linear),
+        ("nonlinear stiffness", "tendon", model.tendon_stiffnesspoly.any(axis=1), sprung, linear),
+        ("nonlinear damping", "joint", model.dof_dampingpoly[dofs].any(axis=1), damped, linear),
+        ("nonlinear damping", "tendon", model.tendon_dampingpoly.any(axis=1), damped, linear),
+        ("nonlinear damping", "actuator", model.actuator_dampingpoly.any(axis=1), damped, linear),
+        ("springyield", "joint", model.jnt_springyield, sprung, "Remove it, for an elastic spring."),
+        ("springyield", "tendon", model.tendon_springyield, sprung, "Remove it, for an elastic spring."),
+        ("capstan friction", "tendon", capstans, rubs, "State it as the tendon's frictionloss."),
+        (
+            "stiffness",
+            "joint",
+            free * model.jnt_stiffness,
+            sprung,
+            "It is a free joint: write it as <freejoint>.",
+        ),
+    ):
+        if counts and np.any(chosen):
+            names = listed(name_of(model, kind, number) for number in numbers_of(chosen))
+            yield f"the {what} of {kind} {names} cannot be applied. {fix}"
+    if model.opt.density or model.opt.viscosity:
+        yield "the fluid forces of <option>'s density and viscosity cannot be applied. Set both to zero."
+    if model.nflex:
+        yield "the forces of a flex cannot be applied, because links are rigid. Remove it."

@@ -1,0 +1,131 @@
+"""A model as a self-contained robot file, format 1."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from typing import Any
+
+import tomlkit
+
+from torqline._base.files import PathLike, print_bytes, replacing
+from torqline._base.located import located
+from torqline._formats.robots.draft import Draft
+from torqline._formats.robots.fields import FRICTION_KEYS, MOMENT_KEYS, SETTING_KEYS
+from torqline._formats.robots.rotations import roll_pitch_yaw
+from torqline._formats.robots.toml_drives import stated_ratios
+from torqline._formats.robots.toml_loops import assembly_table, loop_tables
+from torqline._formats.robots.toml_reader import FORMAT, parse_toml, read_toml
+from torqline._formats.robots.toml_springs import spring_table, tendon_table
+from torqline._model.drives import Drive
+from torqline._model.geometry import Inertia
+from torqline._model.model import WITH_AXIS, Joint, Model
+
+_HEADER = "# A Torqline robot file. Numbers without a unit are in SI units and radians."
+
+
+def write_model(model: Model, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Writes a file that loads back as `model`, to rounding, or else nothing. It never replaces an input.
+
+    The path "-" is standard output.
+    """
+    text = _text(model)
+    if path == "-":
+        print_bytes(text.encode(errors="replace"))
+        return
+    with replacing(path, inputs) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _text(model: Model) -> str:
+    top: dict[str, Any] = {"format": FORMAT, "name": model.name, "gravity": model.gravity}
+    if model.closure:
+        top["actuated"] = model.closure.actuated
+    elif model.order or [joint.name for joint in model.joints] != _depth_first(model):
+        top["joint_order"] = [joint.name for joint in model.named_joints]
+    if model.accepted_inertias:
+        top["accepted_inertias"] = model.accepted_inertias
+    if model.left_out:
+        top["left_out"] = model.left_out
+    tables = {
+        "joints": {joint.name: _joint(joint) for joint in model.joints},
+        "links": _filled({link.name: _link(link.inertia) for link in model.links}),
+        "drives": {x.name: _drive(replace(x, ratios=stated_ratios(model, x))) for x in model.drives},
+        "springs": _filled({spring.name: spring_table(spring) for spring in model.springs}),
+        "tendons": {tendon.name: tendon_table(tendon) for tendon in model.tendons},
+    }
+    top |= _filled(tables)
+    for key, table in loop_tables(model):
+        top.setdefault(key, []).append(table)
+    top |= _filled({"assembly": assembly_table(model)})
+    text = f"{_HEADER}\n\n{tomlkit.dumps(top)}"
+    with located("this model cannot be written as a robot file"):
+        read_toml(parse_toml(text), Draft(""))
+    return text
+
+
+def _depth_first(model: Model) -> list[str]:
+    draft = Draft("", {link.name: link.inertia for link in model.links}, dict(model.joint_named))
+    return [joint.name for joint in draft.tree()[1]]
+
+
+def _link(inertia: Inertia) -> dict[str, Any]:
+    if inertia == Inertia():
+        return {}
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = inertia.about_com
+    moments = dict(zip(MOMENT_KEYS, (xx, yy, zz, xy, xz, yz), strict=True))
+    return {"mass": inertia.mass, "com": inertia.com, "inertia": moments if xy or xz or yz else (xx, yy, zz)}
+
+
+def _joint(joint: Joint) -> dict[str, Any]:
+    table: dict[str, Any] = {"type": joint.kind, "parent": joint.parent, "child": joint.child}
+    if any(joint.origin.translation):
+        table["xyz"] = joint.origin.translation
+    if any(rpy := roll_pitch_yaw(joint.origin.rotation)):
+        table["rpy"] = [_angle(_tidy(angle)) for angle in rpy]
+    if joint.kind in WITH_AXIS:
+        table["axis"] = joint.axis
+    if joint.kind == "fixed":
+        return table
+    if mimic := joint.mimic:
+        table["mimic"] = {"joint": mimic.leader, "multiplier": mimic.multiplier, "offset": mimic.offset}
+    for key, value in _stated(joint).items():
+        if key in ("lower", "upper") and joint.kind not in ("revolute", "prismatic"):
+            continue
+        if key == "effort_limit" and joint.effort_range:  # it follows from the range
+            continue
+        if key in SETTING_KEYS:
+            is_angle = key in ("lower", "upper", "zero_offset") and joint.kind != "prismatic"
+            table[key] = _angle(value) if is_angle else value
+    return table
+
+
+def _drive(drive: Drive) -> dict[str, Any]:
+    (joint, ratio), *others = drive.ratios
+    table: dict[str, Any] = {"ratios": dict(drive.ratios)} if others else {"joint": joint, "ratio": ratio}
+    table |= {key: getattr(drive, key) for key in FRICTION_KEYS if getattr(drive, key)}
+    sheets = {"motor": _stated(drive.motor), "gear": _stated(drive.gear)}
+    if drive.feed:
+        sheets[drive.feed.kind] = {key: x for key, x in _stated(drive.feed).items() if key != "kind"}
+    return table | _filled(sheets)
+
+
+def _filled(tables: dict[str, Any]) -> dict[str, Any]:
+    return {name: table for name, table in tables.items() if table}
+
+
+def _stated(record: Any) -> dict[str, Any]:
+    """The fields of a dataclass that differ from their defaults."""
+    return {x.name: value for x in fields(record) if (value := getattr(record, x.name)) != x.default}
+
+
+def _tidy(angle: float) -> float:
+    """Without the noise that the trip through a rotation matrix adds."""
+    return round(angle, 12) if abs(round(angle, 12) - angle) < 3e-16 else angle
+
+
+def _angle(radians: float) -> float | str:
+    """Whole degrees where they are the same angle to rounding."""
+    degrees = round(math.degrees(radians)) if math.isfinite(radians) else 0
+    if abs(math.radians(degrees) - radians) > 5e-16:
+        return radians
+    return f"{degrees} deg" if degrees else 0

@@ -1,0 +1,106 @@
+"""A trajectory's state between its rows."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from torqline._backends.call import Call
+from torqline._backends.kernel import Kernel
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._model.model import Joint
+from torqline._motion.rates import coordinate_rates, quaternion_spans, velocities
+from torqline._motion.trajectory import Trajectory
+from torqline._trace.definition import Definition
+from torqline._trace.scalar import Scalar, maximum, reciprocal, select
+
+_ROWS_IN_CACHE = 2048
+_SPARSE = 0.05  # s; rows further apart are a plan's knots, and only the quintic can join them
+_AGREEMENT = 0.01  # of a joint's peak acceleration
+
+
+def sample(motion: Trajectory, times: ArrayLike, joints: Sequence[Joint] = ()) -> tuple[Array, Array, Array]:
+    """q, v and a at `times` (M,), by Hermite interpolation. Times beyond the ends get the end rows.
+
+    `joints` are the joints of the motion's columns; they are needed only if one has several axes.
+    """
+    at = np.clip(np.asarray(times, dtype=np.float64), motion.t[0], motion.t[-1])
+    if len(motion) == 1:
+        q, v, a = (np.repeat(x, len(at), axis=0) for x in (motion.q, motion.v, motion.a))
+        return q, v, a
+    peak = np.abs(motion.a.T, order="C").max(axis=1)
+    q, v, a = (np.empty((len(at), x.shape[1])) for x in (motion.q, motion.v, motion.a))
+    for first in range(0, len(at), _ROWS_IN_CACHE):
+        rows = slice(first, first + _ROWS_IN_CACHE)
+        q[rows], v[rows], a[rows] = _between_rows(motion, at[rows], joints, peak)
+    return q, v, a
+
+
+def _between_rows(
+    motion: Trajectory, at: Array, joints: Sequence[Joint], peak: Array
+) -> tuple[Array, Array, Array]:
+    left = np.minimum(np.searchsorted(motion.t, at, "right") - 1, len(motion) - 2)
+    step = motion.t[left + 1] - motion.t[left]
+    u = (at - motion.t[left]) / step
+    inside = np.flatnonzero(np.isin(left + 1, motion.gaps) & (u > 0) & (u < 1)) if motion.gaps else left[:0]
+    if len(inside):
+        start, stop = motion.t[left[inside[0]] :][:2]
+        raise TorqlineError(
+            f"the motion has a gap from {start:g} s to {stop:g} s, where nothing is known. "
+            "Use the part on one side of it."
+        )
+    ends = [[x.take(rows, 0) for x in (motion.q, motion.v, motion.a)] for rows in (left, left + 1)]
+    if all(len(joint.position_names) == 1 for joint in joints):
+        if motion.q.shape != motion.v.shape:
+            raise TorqlineError("the motion holds quaternions, so sampling it needs the robot's joints.")
+        return _hermite(ends, step, u, peak)
+
+    for span in quaternion_spans(joints):
+        first, second = (end[0][:, span] for end in ends)
+        first /= np.linalg.norm(first, axis=1, keepdims=True)
+        second /= np.copysign(np.linalg.norm(second, axis=1), np.sum(first * second, axis=1))[:, None]
+    ends = [[q, *coordinate_rates(joints, q, v, a)] for q, v, a in ends]
+    q, dq, ddq = _hermite(ends, step, u, np.full(motion.q.shape[1], peak.max()))
+    for span in quaternion_spans(joints):
+        q[:, span] /= np.linalg.norm(q[:, span], axis=1, keepdims=True)
+    return q, *velocities(joints, q, dq, ddq)
+
+
+def _hermite(ends: list[list[Array]], h: Array, u: Array, peak: Array) -> tuple[Array, Array, Array]:
+    """`_quintic` on every entry of the ends, which are (M, n). `h` and `u` are (M,), and `peak` is (n,)."""
+    rows, columns = len(h), len(peak)
+    arrays = *ends[0], *ends[1], h.repeat(columns), u.repeat(columns), np.tile(peak, rows)
+    q, v, a = (x.reshape(rows, columns) for x in _compiled().run([x.ravel() for x in arrays]))
+    return q, v, a
+
+
+@cache
+def _compiled() -> Call:
+    inputs = dict.fromkeys(inspect.signature(_quintic).parameters, ())
+    return Call(Kernel(Definition(lambda _, *rows: _quintic(*(x for (x,) in rows)), inputs, [()] * 3)))
+
+
+def _quintic(
+    q0: Scalar, v0: Scalar, a0: Scalar, q1: Scalar, v1: Scalar, a1: Scalar, h: Scalar, u: Scalar, peak: Scalar
+) -> tuple[Scalar, Scalar, Scalar]:
+    """The quintic through two rows h apart, a share u of the way: the cubic in v, and a bump to meet in q too.
+
+    Where noise or a corner makes q, v and a disagree, the quintic would swing widely. Then each follows its
+    own lower-order curve.
+    """
+    rate = reciprocal(h)
+    slip = (v1 - v0) * rate - (a0 + a1) * 0.5
+    miss = ((q1 - q0) * rate - (v0 + v1) * 0.5) * rate + (a1 - a0) * (1 / 12)
+    discord = 1.5 * maximum(slip, -slip) + 5.8 * maximum(miss, -miss)
+    agree = select(_SPARSE, h, 1.0, select(_AGREEMENT * peak, discord, 0.0, 1.0))
+    w, slip, miss = u * (1 - u), agree * slip, agree * miss
+    q = _cubic(q0, v0, q1, v1, h, u) + (h * w) * (h * w) * (miss * (6 * u - 3) - slip * 0.5)
+    v = _cubic(v0, a0, v1, a1, h, u) + 30 * h * w * w * miss
+    return q, v, a0 + u * (a1 - a0) + 6 * w * slip + 60 * w * (1 - 2 * u) * miss
+
+
+def _cubic(y0: Scalar, rate0: Scalar, y1: Scalar, rate1: Scalar, h: Scalar, u: Scalar) -> Scalar:
+    return y0 + u * u * (3 - 2 * u) * (y1 - y0) + h * u * (1 - u) * ((1 - u) * rate0 - u * rate1)

@@ -1,1 +1,0 @@
-"""Sampled and planned motions, and the signal processing that completes them."""

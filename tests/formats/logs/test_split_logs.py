@@ -1,0 +1,109 @@
+"""A log with one file, or one sheet, for each quantity."""
+
+import numpy as np
+import pytest
+import xlsxwriter
+from support.cli import torqline
+from support.logs import CASES, JOINTS, Q, T, V, arm, assert_known, lines, read, read_warned, write
+
+import torqline as tq
+from torqline._formats.logs import text
+from torqline._formats.logs.stream import grouped
+
+ARM = CASES / "robots" / "clean.urdf"
+TAU = np.c_[2 * T, 1 - T]
+PARTS = {"position": Q, "velocity": V, "effort": TAU}
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1500)
+
+
+def saved(folder, name="run_{}.csv", heading="{joint}_{quantity}", parts=PARTS):
+    paths = []
+    for quantity, values in parts.items():
+        names = ["t", *(heading.format(joint=joint, quantity=quantity) for joint in JOINTS)]
+        paths.append(write(folder, lines(names, T, values), name.format(quantity, len(paths))))
+    return paths
+
+
+def assert_whole(motion):
+    assert_known(motion)
+    assert motion.derived == ("a",)
+    np.testing.assert_allclose(motion.tau, TAU, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [("run_{}.csv", "- {joint}_{quantity}"), ("{}.csv", "{joint}"), ("{1}.csv", "{joint}.{quantity}")],
+)
+def test_the_files_in_any_order_or_their_folder(tmp_path, name, heading):
+    paths = saved(tmp_path, name, heading)
+    write(tmp_path, "Recorded on Monday.", "LICENSE")
+    for given in (paths, paths[::-1], tmp_path):
+        assert_whole(read(given))
+
+
+def test_files_without_headings_and_a_file_of_times(tmp_path):
+    for name, values in {"t": T, "q": Q, "dq": V, "tau": TAU}.items():
+        np.savetxt(tmp_path / f"{name}.txt", values)
+    assert_whole(read(tmp_path))
+    for rows in (TAU[:-1], np.r_[TAU, TAU]):
+        np.savetxt(tmp_path / "tau.txt", rows)
+        with pytest.raises(tq.TorqlineError, match=rf"tau\.txt has {len(rows)} rows"):
+            read(tmp_path)
+
+
+def test_other_times_are_interpolated_but_not_across_a_gap(tmp_path):
+    t = np.delete(np.arange(-3, 260) / 250 + 1e-3, np.s_[100:150])
+    position = write(tmp_path, lines(["t", *JOINTS], T + 1.7e9, Q), "position.csv")
+    effort = write(tmp_path, lines(["t", *JOINTS], t + 1.7e9, np.c_[2 * t, 1 - t]), "effort.csv")
+    motion, warned = read_warned([effort, position])
+    assert "interpolated" in warned and np.isnan(motion.tau[40:58]).all()
+    np.testing.assert_allclose(motion.tau[np.r_[:38, 60:101]], TAU[np.r_[:38, 60:101]], atol=1e-5)
+
+
+def test_a_fault_names_its_own_file(tmp_path):
+    paths = saved(tmp_path)
+    paths[2].write_text(paths[2].read_text().replace("0.5,1.0,", "0.5,oops,"))
+    with pytest.raises(tq.TorqlineError, match=r"run_effort\.csv: line 52: 'oops'"):
+        read(paths)
+
+
+def test_whole_logs_are_never_joined(tmp_path):
+    bare = [write(tmp_path, lines(["t", *JOINTS], T, Q), name) for name in ("slow.csv", "high_speed.csv")]
+    names = ["t", *JOINTS, "tau1", "tau2"]
+    modes = [write(tmp_path, lines(names, T, Q, TAU), f"{x}_control.csv") for x in ("position", "torque")]
+    for paths in (bare, modes, [bare[0], modes[1]]):
+        assert grouped(paths) == paths
+    with pytest.raises(tq.TorqlineError, match="not the files of one log"):
+        read(bare)
+    with pytest.raises(tq.TorqlineError, match=r"holds the logs 'high_speed\.csv'"):
+        read(tmp_path)
+
+
+def test_commands_take_several_runs_and_keep_every_file(tmp_path):
+    paths = sorted([*saved(tmp_path, "{}_1.csv"), *saved(tmp_path, "{}_2.csv")])
+    assert len(torqline("torques", ARM, *paths, "--json").json["logs"]) == 2
+    first = paths[::2]
+    for command in ("torques", "sense"):
+        assert "also an input" in torqline(command, ARM, *first, "-o", first[0], status=2).stderr
+    assert "also an input" in torqline("torques", ARM, tmp_path, "-o", first[0], status=2).stderr
+
+
+def test_a_sheet_for_each_quantity(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "log.xlsx") as book:
+        for quantity, values in PARTS.items():
+            sheet = book.add_worksheet(quantity)
+            for number, row in enumerate([["t", *JOINTS], *np.c_[T, values].tolist()]):
+                sheet.write_row(number, 0, row)
+    assert_whole(read(tmp_path / "log.xlsx", arm()))
+
+
+@pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
+def test_tiago_as_it_was_saved(measured):
+    folder = measured / "tiago"
+    robot = tq.load(folder / "tiago_48_schunk.urdf", joints=[f"arm_{i}_joint" for i in range(1, 8)])
+    efforts = np.loadtxt(folder / "tiago_effort.csv", delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(tq.read_log(folder, robot).tau, efforts[:, 2:])

@@ -1,0 +1,66 @@
+"""Every URDF of example-robot-data, against Pinocchio's own reading of it."""
+
+import warnings
+from importlib.metadata import files
+
+import numpy as np
+import pinocchio as pin
+import pytest
+from support.robot_files import assert_same_model, relative_error
+
+import torqline as tq
+from torqline._formats.robots.reading import read_model
+from torqline._formats.robots.toml_writer import write_model
+
+URDFS = {
+    "/".join(file.parts[-3::2]): file.locate()
+    for file in files("example-robot-data")
+    if file.suffix == ".urdf"
+}
+
+
+def test_the_collection_is_there():
+    assert len(URDFS) > 60
+
+
+@pytest.mark.parametrize("name", sorted(URDFS))
+def test_torques_match_pinocchio(name):
+    path = str(URDFS[name])
+    try:
+        reference = pin.buildModelFromUrdf(path)
+    except ValueError:
+        with pytest.raises(tq.TorqlineError, match="has no <link>"):
+            tq.load(path)
+        return
+    floating = reference.nv == 0  # a single rigid body
+    if floating:
+        reference = pin.buildModelFromUrdf(path, pin.JointModelFreeFlyer())
+    # Pinocchio frees mimic joints, and orders siblings by name.
+    joints = None if floating else list(reference.names)[1:]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tq.TorqlineWarning)
+        robot = tq.load(path, floating=floating, joints=joints, mimic=False)
+
+    rng = np.random.default_rng(0)
+    step, v, a = rng.uniform(-2, 2, (3, robot.nv))
+    q = pin.integrate(reference, pin.neutral(reference), step)
+    expected = pin.rnea(reference, reference.createData(), q, v, a)
+    error = relative_error(robot.inverse_dynamics(q if floating else step, v, a), expected)
+    assert error < 1e-10
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["go1_description/go1.urdf", "anymal_b_simple_description/anymal.urdf", "tiago_description/tiago.urdf"],
+)
+def test_impossible_inertias_of_real_robots_are_doubted(name):
+    (doubt,) = read_model(URDFS[name]).doubts
+    assert "the inertia is impossible" in doubt
+
+
+@pytest.mark.parametrize("name", ["pr2_description/pr2.urdf", "panda_description/panda.urdf"])
+@pytest.mark.parametrize("floating", [False, True])
+def test_real_robots_are_written_and_read_back(name, floating, tmp_path):
+    model = read_model(URDFS[name], floating)
+    write_model(model, tmp_path / "robot.toml")
+    assert_same_model(read_model(tmp_path / "robot.toml"), model, ignoring=("rigid_by_default",))
