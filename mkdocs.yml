@@ -71,6 +71,7 @@ nav:
       - fastest.md
   - Jobs:
       - torques.md
+      - limits.md
       - contacts.md
       - sizing.md
       - identification.md

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torqline import motions as motions
     from torqline import space as space
     from torqline._backends.threads import set_threads as set_threads
+    from torqline._base.errors import Diagnostic as Diagnostic
     from torqline._base.errors import TorqlineError as TorqlineError
     from torqline._base.errors import TorqlineWarning as TorqlineWarning
     from torqline._base.migration import unpickle as unpickle
@@ -44,6 +45,7 @@ del TYPE_CHECKING
 _HOMES = {
     "BaseMotion": "_robot.surroundings",
     "Contact": "_robot.contacts",
+    "Diagnostic": "_base.errors",
     "Function": "_robot.function",
     "MomentumObserver": "_jobs.sensing.observer",
     "Robot": "_robot.robot",

@@ -101,7 +101,7 @@ def test_speeding_up_is_not_held_to_the_limit_for_slowing_down(tmp_path):
     t = np.linspace(0, 0.4, 201)
     motion = tq.Trajectory(t, *(np.outer(x, [1, 0]) for x in (5 * t**2, 10 * t, 10 + 0 * t)))
     assert [(x.verdict, x.binding.usage) for x in (job(robot, motion) for job in JOBS)] == [("pass", 0.5)] * 3
-    assert tq.plan(robot, motion).summary()["joints"][0]["acceleration_share"] == 0.5
+    assert tq.plan(robot, motion).to_dict()["joints"][0]["acceleration_share"] == 0.5
 
 
 def test_the_row_at_a_reversal_counts(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 from dataclasses import dataclass
 
 from torqline._cli.main import main
@@ -13,6 +14,11 @@ class Run:
     status: int
     stdout: str
     stderr: str
+
+    @property
+    def codes(self):
+        """Of the errors and warnings on standard error."""
+        return re.findall(r" \[([a-z][a-z0-9-]+)\]$", self.stderr, re.MULTILINE)
 
     @property
     def json(self):

@@ -13,9 +13,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import TorqlineError, TorqlineWarning, located
 from torqline._base.files import PathLike
-from torqline._base.located import located
 from torqline._base.pickles import _unpickle
 
 # Release 0.1.0 pickled classes by the module that held them then. These moved, with all below them.

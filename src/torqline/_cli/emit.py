@@ -31,8 +31,10 @@ def emit(
         result.report(report, inputs=inputs, warnings=common.warnings_given())
         common.wrote(report)
     if json:
-        summary = result.summary()
-        common.show_json(summary | {"warnings": [*common.warnings_given(), *summary.get("warnings", ())]})
+        values, given = result.to_dict(), common.warnings_given()
+        values["warnings"] = [*given, *values.get("warnings", ())]
+        values["diagnostics"] = [vars(x) for x in dict.fromkeys([*given, *result.diagnostics])]
+        common.show_json(values)
     else:
         page = result._page()  # noqa: SLF001
         common.show(*page.tables, page.verdict, *page.findings)

@@ -38,7 +38,7 @@ def run(name: str, arguments: list[str], commands: Collection[str]) -> int:
             sys.stdout.flush()
             return status
     except TorqlineError as error:
-        terminal.note(f"error: {error}")
+        terminal.tell("error", error.diagnostic)
         return BAD_INPUT
     except KeyboardInterrupt:
         terminal.note("Interrupted.")

@@ -14,7 +14,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
-from torqline._base.errors import TorqlineWarning
+from torqline._base.errors import BAD_INPUT, Diagnostic, TorqlineWarning
 from torqline._report.tables import Mark, Table, cell_text, printable
 
 _STYLES = {"pass": "green", "fail": "bold red", "warn": "yellow", "info": ""}
@@ -43,7 +43,7 @@ codecs.register_error(_IN_ASCII, _in_ascii)
 
 @dataclass
 class _Run:
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
     output_is_taken: bool = False
 
 
@@ -62,7 +62,7 @@ def one_run() -> Iterator[None]:
             stream.reconfigure(encoding="utf-8" if is_code_page else stream.encoding, errors=_IN_ASCII)
     with warnings.catch_warnings(), _buffered_output():
         warnings.simplefilter("always", TorqlineWarning)
-        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        warnings.showwarning = lambda message, *_, **__: warn(getattr(message, "diagnostic", str(message)))
         yield
 
 
@@ -88,13 +88,18 @@ def note(text: str) -> None:
         print(printable(text), file=sys.stderr)
 
 
+def tell(label: str, diagnostic: Diagnostic) -> None:
+    """An error or a warning, with its code at the end."""
+    note(f"{label}: {diagnostic}" + f" [{diagnostic.code}]" * (diagnostic.code != BAD_INPUT))
+
+
 def warn(text: str) -> None:
     if text not in _current.warnings:
-        _current.warnings.append(text)
-        note(f"warning: {text}")
+        _current.warnings.append(TorqlineWarning(text).diagnostic)
+        tell("warning", _current.warnings[-1])
 
 
-def warnings_given() -> list[str]:
+def warnings_given() -> list[Diagnostic]:
     """Every warning of this run so far, for a report or a JSON summary."""
     return list(_current.warnings)
 

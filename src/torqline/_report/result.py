@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.files import PathLike
 
 if TYPE_CHECKING:
@@ -36,8 +36,19 @@ class Result(ABC):
         return next(self._figures())[1]
 
     @abstractmethod
-    def summary(self) -> dict[str, Any]:
+    def _values(self) -> dict[str, Any]:
+        """The job's own entries of the JSON."""
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """The findings, warnings and unknowns, each with its code."""
+        page = self._page()
+        every = dict.fromkeys([*self.unknowns, *page.findings, *page.warnings])
+        return [x for x in every if isinstance(x, Diagnostic)]
+
+    def to_dict(self) -> dict[str, Any]:
         """What the command prints with `--json`."""
+        return self._values() | {"diagnostics": [dict(vars(x)) for x in self.diagnostics]}
 
     def __str__(self) -> str:
         page = self._page()

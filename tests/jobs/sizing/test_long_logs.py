@@ -83,8 +83,8 @@ def test_pieces_give_the_figures_of_the_whole(robot, options, monkeypatch):
         for rows in (len(t), 450)
     )
     assert whole.verdict == "pass" and whole.max_payload and whole.supply
-    expected = dict(leaves(whole.summary()))
-    for path, value in leaves(pieces.summary()):
+    expected = dict(leaves(whole.to_dict()))
+    for path, value in leaves(pieces.to_dict()):
         assert getattr(value, "expected", value) == expected[path], path
     for ours, theirs in ((pieces, whole), (pieces.drives["joint1"], whole.drives["joint1"])):
         np.testing.assert_allclose([ours.torque, ours.speed], [theirs.torque, theirs.speed], atol=1e-10)

@@ -22,7 +22,7 @@ def test_it_gives_the_stored_torques_and_the_commands_summary(cases, tmp_path):
     np.testing.assert_allclose(np.column_stack([result.t, result.tau]), expected.to_numpy(), atol=1e-8)
     assert pl.DataFrame(result.table).equals(pl.read_csv(tmp_path / "out.csv"))
     printed = torqline("torques", arm, log, "--json").json
-    assert result.summary().keys() == printed.keys() and result.verdict == printed["verdict"] == "pass"
+    assert result.to_dict().keys() == printed.keys() and result.verdict == printed["verdict"] == "pass"
 
 
 def test_a_motions_payload_counts():

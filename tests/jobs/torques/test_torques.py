@@ -186,7 +186,7 @@ def test_chunks_give_the_same_as_one_pass(chunk_rows):
     tau[40:60, 0] = np.nan
     motion = tq.Trajectory(t, q, v, a, tau, gaps=(21, 64, 100))
     whole, parts = (
-        tq.torques(robot, open_log(motion, robot, chunk_rows=n), span=(t[3], t[140])).summary()
+        tq.torques(robot, open_log(motion, robot, chunk_rows=n), span=(t[3], t[140])).to_dict()
         for n in (999, chunk_rows)
     )
     assert whole["rows"] == parts["rows"] == 138

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError, unknown_name
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, located, unknown_name
 from torqline._base.numbers import Array
 from torqline._base.units import Dimension, has_unit, quantity
 from torqline._formats.robots.fields import INERTIA_KEYS, Section, is_list, read_inertia

@@ -9,8 +9,7 @@ from pathlib import PurePath
 import numpy as np
 import polars as pl
 
-from torqline._base.errors import TorqlineError, in_words
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, in_words, located
 from torqline._base.numbers import Array
 from torqline._base.units import unit_key
 from torqline._formats.logs.clock import Clock

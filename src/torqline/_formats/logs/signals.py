@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from torqline._base.errors import TorqlineError
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, located
 from torqline._base.numbers import Array
 from torqline._base.units import narrow, unit_key
 from torqline._formats.logs.headers import FACTORS, words

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, listed
+from torqline._base.errors import TorqlineError, listed, located
 from torqline._base.files import PathLike
-from torqline._base.located import located
 from torqline._base.units import shown
 from torqline._formats.logs.options import LogOptions
 from torqline._log.findings import Findings

@@ -51,7 +51,7 @@ class Closures:
         try:
             return closed(tree, loops, couplings, actuated, start)
         except TorqlineError as error:
-            raise LoopError(error) from None
+            raise LoopError(error.diagnostic) from None
 
 
 def moving_couplings(couplings: Iterable[JointCoupling], model: Model) -> list[JointCoupling]:

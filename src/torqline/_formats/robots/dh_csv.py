@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, located
 from torqline._base.units import has_unit
 from torqline._formats.robots.dh import add_dh_chain, add_tool, conventions_agree
 from torqline._formats.robots.draft import Draft, check_joint_count

@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError, unknown_name
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, located, unknown_name
 from torqline._base.units import Dimension, has_unit, quantity, shown
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Matrix3, Transform, Vector3, matrix3, vector3

@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, located
 from torqline._base.files import note_read
-from torqline._base.located import located
 from torqline._formats.robots.draft import check_joint_count
 from torqline._formats.robots.markup import MAX_ELEMENTS, Element, parse_xml, tidied
 from torqline._formats.robots.sources import check_regular, missing_extra, read_text

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, located
 from torqline._base.files import PathLike
-from torqline._base.located import located
 from torqline._base.numbers import boolean
 from torqline._base.options import option
 from torqline._base.units import ACCELERATION, shown

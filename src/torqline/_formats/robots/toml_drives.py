@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from torqline._base import units
-from torqline._base.errors import in_words, unknown_name
-from torqline._base.located import located
+from torqline._base.errors import in_words, located, unknown_name
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import FRICTION_KEYS, Section, is_list, passive, read_settings
 from torqline._formats.robots.urdf_dynamics import rotors

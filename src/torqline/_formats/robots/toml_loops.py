@@ -5,8 +5,7 @@ from itertools import pairwise
 from typing import Any, get_args
 
 from torqline._base import units
-from torqline._base.errors import unknown_name
-from torqline._base.located import located
+from torqline._base.errors import located, unknown_name
 from torqline._formats.robots.closures import moving_couplings
 from torqline._formats.robots.draft import Draft, unit_axis
 from torqline._formats.robots.fields import Section, is_list, read_position, read_weights

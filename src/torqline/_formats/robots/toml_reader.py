@@ -6,8 +6,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError, listed, unknown_name
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, listed, located, unknown_name
 from torqline._formats.robots.dh import CONVENTIONS, add_dh_chain
 from torqline._formats.robots.draft import Draft, unit_axis
 from torqline._formats.robots.fields import (

@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from torqline._base import units
-from torqline._base.errors import unknown_name
-from torqline._base.located import located
+from torqline._base.errors import located, unknown_name
 from torqline._base.units import Dimension
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import Section, is_list, read_weights, setting_dimension

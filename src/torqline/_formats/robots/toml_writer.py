@@ -7,8 +7,8 @@ from typing import Any
 
 import tomlkit
 
+from torqline._base.errors import located
 from torqline._base.files import PathLike, print_bytes, replacing
-from torqline._base.located import located
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import FRICTION_KEYS, MOMENT_KEYS, SETTING_KEYS
 from torqline._formats.robots.rotations import roll_pitch_yaw

@@ -7,8 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from torqline._base.errors import TorqlineError, listed, unknown_name
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, listed, located, unknown_name
 from torqline._formats.robots.draft import Draft, check_joint_count, unit_axis
 from torqline._formats.robots.markup import Element
 from torqline._formats.robots.urdf_dynamics import DYNAMICS_KEYS

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from torqline._base.located import located
+from torqline._base.errors import located
 from torqline._formats.robots.draft import unit_axis
 from torqline._formats.robots.markup import Element
 from torqline._formats.robots.urdf_extensions import REMOVE_IT, STATE_IT, Extensions

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, listed
+from torqline._base.errors import TorqlineError, listed, located
 from torqline._base.files import PathLike, replacing
-from torqline._base.located import located
 from torqline._formats.encodings import WIDE, encoding_of
 from torqline._formats.robots.reading import MAX_EXTENDS, read_draft
 from torqline._formats.robots.sources import find_source, read_text

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.dom import expatbuilder
 
-from torqline._base.errors import TorqlineError, unknown_name
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, located, unknown_name
 from torqline._base.options import option
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import MAX_ELEMENTS, Element, parse_xml, tidied

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, located
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import Section, is_list
 from torqline._formats.robots.sources import read_text

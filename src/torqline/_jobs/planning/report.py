@@ -134,7 +134,7 @@ class Plan(Result):
             return "Not checked: the robot states no limits on torque, speed or acceleration."
         return f"{'Pass' if self.verdict == 'pass' else 'No pass'}. The nearest limit is {described(self.binding)}."
 
-    def summary(self) -> dict[str, Any]:
+    def _values(self) -> dict[str, Any]:
         """What the command prints with `--json`."""
         tool: dict[str, Any] | None = None
         if self.frame is not None:
@@ -191,7 +191,7 @@ class Plan(Result):
         tables = [without_passes(table) if self.unknowns else table]
         parts = [*also_exceeded(self.checks, self.binding), *self.unknowns[self.verdict != "fail" :]]
         parts += unchecked(self.checks)
-        if tool := self.summary()["tool"]:
+        if tool := self._values()["tool"]:
             peaks = [
                 f"{number_text(round(tool[f'peak_{name}'], 6))} {unit}" for name, unit in _OF_TOOL.items()
             ]

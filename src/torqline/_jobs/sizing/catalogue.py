@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
+from torqline._base.errors import TorqlineError, TorqlineWarning, located, unknown_name
 from torqline._base.files import PathLike
-from torqline._base.located import located
 from torqline._formats.robots.fields import Section
 from torqline._formats.robots.sources import read_text
 from torqline._formats.robots.toml_drives import (

@@ -39,7 +39,7 @@ class SizingResult(Sizing, Result):
     _chosen: bool = field(default=False, repr=False)  # whether the drives come from a catalogue
     _free_floating: bool = field(default=False, repr=False)
 
-    def summary(self) -> dict[str, Any]:
+    def _values(self) -> dict[str, Any]:
         """What the command prints with `--json`: every field but the series and the robot."""
 
         def figures(result: Sizing | DriveSizing) -> dict[str, Any]:

@@ -82,7 +82,7 @@ class Torques(Result):
         """Every column (N,) that the command writes, by its heading. `pandas.DataFrame` takes it."""
         return dict(zip(self._job.columns, self._kept().T, strict=True))
 
-    def summary(self) -> dict[str, Any]:
+    def _values(self) -> dict[str, Any]:
         """What the command prints with `--json`."""
         return {
             "robot": self._job.robot.name,

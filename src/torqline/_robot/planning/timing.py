@@ -9,8 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError
-from torqline._base.located import located
+from torqline._base.errors import TorqlineError, located
 from torqline._base.numbers import Array
 from torqline._motion.profiles import Move, Span, added_up, shaped, spans_of, start_times, too_short
 from torqline._robot.planning.paths import Stroke

@@ -10,9 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.errors import TorqlineError, located, unknown_name
 from torqline._base.labels import in_order
-from torqline._base.located import located
 from torqline._base.numbers import Array, finite, positive
 from torqline._base.options import option
 from torqline._model.geometry import Transform

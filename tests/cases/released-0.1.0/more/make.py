@@ -9,7 +9,9 @@ import numpy as np
 import torqline as tq
 
 HERE = Path(__file__).parent
-TREE = HERE.parents[2] / "formats/robots/format_1/extending.flat.toml"  # every kind of joint, mimics and drives
+TREE = (
+    HERE.parents[2] / "formats/robots/format_1/extending.flat.toml"
+)  # every kind of joint, mimics and drives
 STATE = [0.3, -0.7], [1.0, -2.0], [0.5, 4.0]
 
 
