@@ -42,13 +42,17 @@ def joint_motion(kind: JointType, rates: Sequence[Scalar]) -> Spatial:
     entries = [0.0] * 6
     for axis, rate in zip(kind.free, rates, strict=True):
         entries[axis] = rate
+    if kind.pitch:
+        entries[2] = rates[0] * kind.pitch
     return Spatial.of(entries)
 
 
 def free_entries(kind: JointType, vector: Spatial) -> Scalars:
     """Sᵀ · vector: of a wrench, the joint's torques."""
     entries = vector.entries
-    return tuple(entries[axis] for axis in kind.free)
+    return (
+        (entries[5] + entries[2] * kind.pitch,) if kind.pitch else tuple(entries[axis] for axis in kind.free)
+    )
 
 
 @step

@@ -56,8 +56,8 @@ def pose_error(pose: Placement, target: Placement) -> Spatial:
 def world_axes(kind: JointType, pose: Placement, origin: Vec) -> tuple[Spatial, ...]:
     """The columns of the joint's S in world axes, as the motion of the point `origin`."""
     shifted = pose._replace(translation=pose.translation - origin)
-    units = ([float(entry == axis) for entry in range(6)] for axis in kind.free)
-    return tuple(shifted.motion_to_parent(Spatial.of(unit)) for unit in units)
+    units = ([float(entry == axis) for entry in kind.free] for axis in kind.free)
+    return tuple(shifted.motion_to_parent(joint_motion(kind, unit)) for unit in units)
 
 
 def _jacobian(tree: Tree, poses: Iterable[tuple[int, Placement]], origin: Vec) -> list[list[Scalar]]:

@@ -166,9 +166,9 @@ class Tree:
 
     @property
     def coupled(self) -> bool:
-        """Whether mimic joints, loops, shared rotors or tendons tie joints together."""
+        """Whether mimic joints, loops, shared rotors or tendons tie joints together, or a screw ties two axes."""
         shared = any(len(rotor) > 1 for rotor in self.rotors) or any(x.armature for x in self.tendons)
-        return shared or len(self.axes) > self.nv
+        return shared or len(self.axes) > self.nv or any(body.type.pitch for body in self.bodies)
 
     def ancestry(self, index: int) -> Iterator[int]:
         """A body and the moving bodies that carry it, inward."""

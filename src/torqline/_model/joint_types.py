@@ -15,6 +15,7 @@ class JointType:
     free: tuple[int, ...] = ()
     positions: tuple[str, ...] = ()  # the suffixes of its entries of q, if it has several
     has_range: bool = False  # whether it takes a lower and an upper limit
+    pitch: float | None = None  # m/rad: a helical joint slides along z by this much as it turns
 
     @cached_property
     def single_axis(self) -> bool:
@@ -38,7 +39,7 @@ class JointType:
     @property
     def periodic(self) -> bool:
         """Whether its position is one angle, of which a whole turn changes no pose."""
-        return self.single_axis and not self.slides
+        return self.single_axis and not self.slides and not self.pitch
 
     @property
     def unit(self) -> str:
@@ -61,6 +62,7 @@ JOINT_TYPES = {
     "revolute": JointType((5,), has_range=True),
     "continuous": JointType((5,)),
     "prismatic": JointType((2,), has_range=True),
+    "helical": JointType((5,), has_range=True, pitch=0.0),
     "spherical": JointType((3, 4, 5), _QUATERNION),
     "planar": JointType((0, 1, 5), ("x", "y", "angle")),
     "floating": JointType((0, 1, 2, 3, 4, 5), ("x", "y", "z", *_QUATERNION)),

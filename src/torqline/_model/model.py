@@ -79,10 +79,12 @@ class Joint:
     stribeck: float = 0.0  # added to `coulomb` at rest
     stribeck_speed: float = 0.0
     dahl_displacement: float = 0.0
+    lead: float = 0.0  # m for each turn of a helical joint; negative if it is left-handed
 
     @property
     def type(self) -> JointType:
-        return JOINT_TYPES[self.kind]
+        kind = JOINT_TYPES[self.kind]
+        return kind if kind.pitch is None else replace(kind, pitch=self.lead / math.tau)
 
     @property
     def effort_bounds(self) -> tuple[float, float]:
@@ -139,7 +141,8 @@ class Joint:
         if self.type.slides:
             return Transform(translation=vector3([position[0] * x for x in self.axis]))
         if self.type.single_axis:
-            return Transform.about(self.axis, position[0])
+            shift = vector3([position[0] * (self.type.pitch or 0.0) * x for x in self.axis])
+            return replace(Transform.about(self.axis, position[0]), translation=shift)
         if self.kind == "planar":
             # Its x and y are the child's, after the shortest turn from z to the normal (about x, for −z).
             x, y, z = self.axis

@@ -12,7 +12,18 @@ from torqline._formats.robots.reading import read_model
 from torqline._model.joint_types import JOINT_TYPES
 
 KEPT = Path(__file__).parent / "format_1"
-NAMES = ("extending", "drives", "dh", "limits", "friction", "springs", "loops", "inheriting", "tendons")
+NAMES = (
+    "extending",
+    "drives",
+    "dh",
+    "limits",
+    "friction",
+    "springs",
+    "loops",
+    "inheriting",
+    "tendons",
+    "helical",
+)
 
 
 def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):

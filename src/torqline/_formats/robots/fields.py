@@ -50,6 +50,7 @@ _SETTINGS = {
     **FRICTION_KEYS,
     "torque_offset": (units.TORQUE, units.FORCE),
     "zero_offset": (units.ANGLE, units.LENGTH),
+    "lead": (units.LENGTH, units.LENGTH),
 }
 SETTING_KEYS = tuple(_SETTINGS)
 _NO_LIMIT = {"lower": -math.inf, "upper": math.inf} | {key: math.inf for key in _SETTINGS if "limit" in key}
@@ -275,7 +276,8 @@ def read_settings(table: Section, joint: Joint) -> Joint:
             continue
         value, dimension = table.values[key], setting_dimension(key, joint)
         ranged = joint.type.has_range or key not in ("lower", "upper")
-        if joint.kind == "fixed" or not ranged or (key == "zero_offset" and not joint.type.single_axis):
+        suits = {"zero_offset": joint.type.single_axis, "lead": joint.type.pitch is not None}.get(key, ranged)
+        if joint.kind == "fixed" or not suits:
             raise table.error(
                 key, f"a {joint.kind} joint has no such setting. Remove it, or change the type."
             )
@@ -287,6 +289,8 @@ def read_settings(table: Section, joint: Joint) -> Joint:
             changes[key] = table.amount(key, dimension, zero=False)
         else:
             changes[key] = table.number(key, dimension)
+    if joint.type.pitch is not None and not changes.get("lead", joint.lead):
+        raise table.error("lead", 'a helical joint needs its travel for each turn, as in lead = "10 mm".')
     if "effort_limit" in changes:
         changes["effort_range"] = None
     return passive(table, replace(joint, **changes))

@@ -291,7 +291,7 @@ def _unit_motions(joint: Joint) -> Array:
         pairs = [(unit, none) for unit in np.eye(3) if joint.kind == "floating"]
         pairs += [(none, unit) for unit in np.eye(3)]
     else:
-        pairs = [(none, axis)]
+        pairs = [(axis * (joint.type.pitch or 0.0), axis)]
     motions = np.zeros((len(pairs), 4, 4))
     for motion, (slide, spin) in zip(motions, pairs, strict=True):
         motion[:3, 3] = slide
