@@ -39,34 +39,7 @@ if TYPE_CHECKING:
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
 
-__all__ = [
-    "STANDARD_OUTPUT",
-    "FreeFloating",
-    "Friction",
-    "Json",
-    "LogArgument",
-    "Mark",
-    "Output",
-    "Plot",
-    "Report",
-    "RobotOptions",
-    "Table",
-    "Wrenches",
-    "assignments",
-    "check_outputs",
-    "fail_check",
-    "note",
-    "numbers",
-    "progress",
-    "read_wrenches",
-    "show",
-    "show_json",
-    "time_span",
-    "warn",
-    "warnings_given",
-    "with_payload",
-    "wrote",
-]
+__all__ = ["Mark", "Table", "note", "progress", "show", "show_json", "warn", "warnings_given"]
 
 STANDARD_OUTPUT = "-"
 _GRAVITIES = {"earth": 9.81, "moon": 1.62, "mars": 3.71, "none": 0.0}
@@ -82,6 +55,15 @@ Report = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 Friction = Annotated[bool, typer.Option("--friction/--no-friction", help="Leave out the model's friction.")]
+SafetyFactor = Annotated[
+    float,
+    typer.Option("--safety-factor", metavar="FACTOR", help="Multiplies every torque before it is checked."),
+]
+Ambient = Annotated[float, typer.Option("--ambient", metavar="CELSIUS", help="The air around the motors.")]
+Seed = Annotated[int, typer.Option("--seed", metavar="N", min=0, help="Of the random numbers.")]
+Frame = Annotated[
+    str | None, typer.Option("--frame", metavar="NAME", help="The tool's frame. Default: the tip.")
+]
 Wrenches = Annotated[
     list[str] | None,
     typer.Option(

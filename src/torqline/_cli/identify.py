@@ -69,9 +69,6 @@ def command(
     output: Annotated[
         str | None, typer.Option("-o", "--output", metavar="FILE.toml", help="Write the fitted robot file.")
     ] = None,
-    span: Annotated[
-        str | None, typer.Option("--span", metavar="START:END", help="Fit only these seconds of each log.")
-    ] = None,
     validate: Annotated[
         list[str] | None,
         typer.Option(
@@ -123,7 +120,7 @@ def command(
 ) -> None:
     """Fit inertias, friction and offsets to logs, and validate the fit. Exits with 1 if it is poor."""
     if excitation.excite is not None:
-        fitting = output, span, frame, bandwidth, report, friction, known_mass, urdf
+        fitting = output, reading.span, frame, bandwidth, report, friction, known_mass, urdf
         if logs or validate or only or loaded or any(x is not None for x in fitting):
             raise TorqlineError(
                 "--excite writes a motion and fits nothing. Leave out the logs and the fit's options."
@@ -155,7 +152,7 @@ def command(
     common.check_outputs(inputs, output=output, plot=plot, report=report, json=json, others=[urdf])
     if output not in (None, common.STANDARD_OUTPUT):
         check_robot_file_name(str(output))
-    seconds = None if span is None else common.time_span(span, "--span")
+    seconds = None if reading.span is None else reading.seconds
     arm = robot.load()
     # Rows outside both spans are not read, so corrupt ones there do no harm.
     fitted = [*logs, *with_load]

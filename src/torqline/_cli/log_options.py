@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torqline._base.errors import TorqlineError
-from torqline._cli.common import assignments, note, numbers, progress, warn
+from torqline._cli.common import assignments, note, numbers, progress, time_span, warn
 from torqline._formats.logs.options import LogOptions
 
 if TYPE_CHECKING:
@@ -30,6 +30,9 @@ _RATE_HELP = "Rows a second, for a log with no time column or for a motion file.
 class LogFlags:
     """How to read the log."""
 
+    span: Annotated[
+        str | None, typer.Option(metavar="START:END", help="Use only these seconds of the log.")
+    ] = None
     cutoff: Annotated[
         float | None,
         typer.Option(metavar="HZ", help="Low-pass for derived rates; 0 for none. Default: from the noise."),
@@ -70,6 +73,10 @@ class LogFlags:
         typer.Option(metavar="motor|link", help="Whether torque was measured before the gear, or past it."),
     ] = None
 
+    @property
+    def seconds(self) -> tuple[float, float]:
+        return time_span(self.span or ":", "--span")
+
     def options(self) -> LogOptions:
         form = "CHANNEL=FACTOR, such as elbow.effort=-1"
         factors = assignments(self.scale, "--scale", form)
@@ -100,7 +107,7 @@ class LogFlags:
     ) -> Log:
         """Opens the log and prints the line on what was understood. With `span`, only those seconds are read."""
         from torqline._formats.logs.stream import open_log
-        from torqline._jobs.torques.passive_columns import assembly_doubt
+        from torqline._jobs.passive_columns import assembly_doubt
 
         options = replace(
             self.options(), span=None if span == (-math.inf, math.inf) else span, signals=signals

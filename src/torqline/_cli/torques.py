@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,9 +39,6 @@ def command(
     ] = False,
     friction: Friction = True,
     wrench: Wrenches = None,
-    span: Annotated[
-        str | None, typer.Option("--span", metavar="START:END", help="Keep only these seconds of the log.")
-    ] = None,
     free_floating: FreeFloating = False,
     base_columns: Annotated[
         bool, typer.Option("--base-columns", help="Add a free base's reaction and drift to the table.")
@@ -60,7 +56,7 @@ def command(
     inputs = [robot.source, *logs]
     others = [*tables[1:], *plots[1:]]
     common.check_outputs(inputs, output=tables[0], plot=plots[0], report=report, json=json, others=others)
-    seconds = (-math.inf, math.inf) if span is None else common.time_span(span, "--span")
+    seconds = reading.seconds
     if base_columns and not free_floating:
         raise TorqlineError("--base-columns describes a free base. Add --free-floating, or leave it out.")
     arm, wrenches = robot.load_with_wrenches(wrench, free_floating)
@@ -95,7 +91,7 @@ def command(
             note(f"error: {error}")
             failures[log] = str(error)
     if results:
-        given = {"Span (s)": span or "", "Wrenches": "; ".join(wrench or ())} | touching.describe()
+        given = {"Span (s)": reading.span or "", "Wrenches": "; ".join(wrench or ())} | touching.describe()
         emit(
             pooled(results, failures),
             report=report,

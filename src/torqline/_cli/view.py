@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Collection
 from importlib.util import find_spec
@@ -34,9 +33,6 @@ def command(
     ] = False,
     friction: Friction = True,
     wrench: Wrenches = None,
-    span: Annotated[
-        str | None, typer.Option("--span", metavar="START:END", help="Play only these seconds of the log.")
-    ] = None,
     touching: ContactFlags,
     reading: LogFlagsWithRate,
 ) -> None:
@@ -49,11 +45,11 @@ def command(
     from torqline._jobs.torques.torques import torques
     from torqline._jobs.viewing.viewer import Player, Poser, Viewer, serving
 
-    if motion is None and (span or touching != ContactFlags() or reading != LogFlagsWithRate()):
+    if motion is None and (touching != ContactFlags() or reading != LogFlagsWithRate()):
         raise TorqlineError(
             "--span and the options for contacts and logs need a MOTION. Give one, or leave them out."
         )
-    seconds = (-math.inf, math.inf) if span is None else common.time_span(span, "--span")
+    seconds = reading.seconds
     arm = robot.load()
     wrenches = common.read_wrenches(wrench, arm)
     shapes = _shapes(robot, arm.frame_names)

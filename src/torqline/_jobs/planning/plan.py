@@ -15,6 +15,7 @@ from torqline._formats.logs.motion_file import stated_frame
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
+from torqline._jobs.opening import opened
 from torqline._jobs.planning.report import Plan
 from torqline._jobs.space import wheels
 from torqline._jobs.space.free_base import set_free
@@ -22,7 +23,6 @@ from torqline._jobs.space.recoil import recoil
 from torqline._jobs.timing.demands import Demands
 from torqline._jobs.timing.fastest import retimed
 from torqline._jobs.timing.nearest import nearest_limits
-from torqline._jobs.torques.opening import opened
 from torqline._limits.duty import checked_terms
 from torqline._limits.evaluator import Evaluator
 from torqline._limits.piece import Gearing, Piece

@@ -19,6 +19,7 @@ from torqline._base.options import option
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
+from torqline._jobs.opening import opened
 from torqline._jobs.sizing import headroom, unknowns
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
@@ -32,7 +33,6 @@ from torqline._jobs.sizing.selection import with_chosen_drives
 from torqline._jobs.sizing.supply import Supply, supply_of
 from torqline._jobs.sizing.workspace import over_the_workspace, quick_search, summary
 from torqline._jobs.space.free_base import set_free
-from torqline._jobs.torques.opening import opened
 from torqline._jobs.torques.support import Support, checked_wrenches, support_of
 from torqline._limits.checks import binding, verdict_of, withheld
 from torqline._limits.duty import checked_terms

@@ -18,9 +18,9 @@ from torqline._base.files import PathLike
 from torqline._base.numbers import Array, boolean
 from torqline._formats.logs.stream import LogSource
 from torqline._formats.tables import table_writer
+from torqline._jobs.opening import opened
 from torqline._jobs.space.free_base import set_free
 from torqline._jobs.torques.job import TorqueJob
-from torqline._jobs.torques.opening import opened
 from torqline._jobs.torques.report import Torques
 from torqline._jobs.torques.support import Support, checked_wrenches, support_of, with_varying
 from torqline._robot.arguments import checked_robot

@@ -9,7 +9,7 @@ from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
 from torqline._base.files import PathLike
 from torqline._formats.logs.options import LogOptions
 from torqline._formats.logs.stream import LogSource, open_log, read_log
-from torqline._jobs.torques.passive_columns import assembly_doubt
+from torqline._jobs.passive_columns import assembly_doubt
 from torqline._log.log import Log
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.robot import Robot
