@@ -13,6 +13,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._log.runs import Indices
 from torqline._log.storage import stored
 from torqline._log.windows import largest, smallest, windows
@@ -86,7 +87,7 @@ class Sample:
         """(nv,): which entries of v belong to a joint that travels."""
         moves = self.peak_speed > 0
         for joint, q, v in spans(self.joints):
-            least = _LEAST_SLIDE if joint.kind == "prismatic" else _LEAST_TURN
+            least = _LEAST_SLIDE if joint.type.slides else _LEAST_TURN
             moves[v] &= (self.high[q] - self.low[q]).max() > least
         return moves
 
@@ -172,8 +173,11 @@ def span_text(span: Span) -> str:
 def require_torques(log: Log) -> None:
     if not log.has_torque:
         raise TorqlineError(
-            f"{log.name}: there are no measured torques. Record them as <joint>.effort, or name their columns "
-            "with --column. Motor currents need torque constants and gear ratios in the robot file."
+            "there are no measured torques.",
+            code="no-torques",
+            fix=f"Record them as <joint>.effort, or name their columns with {option('columns')}. Motor currents "
+            "need torque constants and gear ratios in the robot file.",
+            place=log.name,
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._jobs.channels.delay import LONGEST_DELAY, advanced
 from torqline._jobs.channels.faults import ChannelFault, lags
 from torqline._jobs.measurements import Span, with_torques
@@ -54,10 +55,12 @@ class Channels:
         return any(self.unusable) or bool(self.delays.any())
 
     def refuse(self) -> None:
+        """Raises the fatal fault, if there is one."""
         if fault := next((x for x in self.faults if x.is_fatal), None):
-            text = f"{self.name}: {fault.text[0].lower()}{fault.text[1:]}"
-            trust = " If they are right as they stand, pass --trust-torques (trust_torques=True)."
-            raise TorqlineError(text if fault.kind == "dead" else text + trust)
+            cause, fix = fault.text.cause[0].lower() + fault.text.cause[1:], fault.text.fix
+            if fault.kind != "dead":
+                fix += f" If they are right as they stand, pass {option('trust_torques', True)}."
+            raise TorqlineError(cause, code=fault.text.code, fix=fix, place=self.name)
 
     def masked(self, t: Array, tau: Array) -> Array:
         """`tau` with NaN in the unusable cells."""

@@ -9,13 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.channels import faults
 from torqline._jobs.channels.channels import Channels, Unusable
 from torqline._jobs.channels.comparison import FEWEST_ROWS, PLAUSIBLE, Comparison, drive_columns
 from torqline._jobs.channels.delay import find_delays
-from torqline._jobs.channels.faults import ChannelFault, Kind
+from torqline._jobs.channels.faults import ChannelFault
 from torqline._jobs.channels.screen import Screen, Stretch, screened
 from torqline._jobs.measurements import Sample, Span, excerpt_rows, root_mean_square, without_drives
 from torqline._log.log import Log
@@ -35,7 +35,7 @@ def checked_channels(
     log: Log,
     motion: Trajectory,
     *,
-    trusted: bool = False,
+    trusted: bool | None = None,
     wrenches: Sequence[Wrench] | None = None,
     loads: Array | None = None,
     quiet: Span = (-math.inf, math.inf),
@@ -43,7 +43,7 @@ def checked_channels(
     """The faults of the torques in `motion`, which is the log or a part of it.
 
     Args:
-        trusted: accept any sign and any scale.
+        trusted: accept any sign and any scale. None in a job that has no `trust_torques`.
         wrenches: steady loads that are known to act.
         loads: (N, nv), the torque of those that change from row to row; NaN where it is unknown.
         quiet: a span without contact. Delays are looked for there.
@@ -57,7 +57,7 @@ class _Check:
         robot: Robot,
         log: Log,
         motion: Trajectory,
-        trusted: bool,
+        trusted: bool | None,
         wrenches: Sequence[Wrench] | None,
         loads: Array | None,
     ) -> None:
@@ -68,7 +68,7 @@ class _Check:
         self._names = model_of(robot).velocity_names
         self._joints = range(BASE_AXES if robot.floating else 0, robot.nv)
         self._floors = self._small_torques()
-        self._found: list[tuple[Kind, str, str]] = []
+        self._found: list[tuple[str, Diagnostic]] = []
         self._sample = Sample.of(robot, motion)
         self._screens = dict(zip(self._joints, walk(self._screen, self._joints), strict=True))
 
@@ -122,7 +122,8 @@ class _Check:
         channels = Channels(self._log.name, self._robot, (), tuple(unusable), (), (), zeros, None)
         self._mask(channels)
         if not max(np.nan_to_num(np.abs(x)).max() for x in (self._sample.tau, *self._sample.state)) < 1e15:
-            raise TorqlineError(f"{self._log.name}: it holds values above 1e15. Check its columns and units.")
+            cause, fix = "it holds values above 1e15.", "Check its columns and units."
+            raise TorqlineError(cause, code="bad-number", fix=fix, place=self._log.name)
 
         comparisons = self._comparisons()
         ratios = self._loaded_ratios(comparisons)
@@ -170,15 +171,14 @@ class _Check:
             found[k] = Comparison(measured, model, bias, gravity, v, a, bool(moves[k]), self._floors[k])
         return found
 
-    def _report(self, kind: Kind, joint: int, text: str) -> None:
-        self._found.append((kind, self._names[joint], text))
+    def _report(self, joint: int, text: Diagnostic) -> None:
+        self._found.append((self._names[joint], text))
 
     def _screened(self, joint: int, raw: Comparison) -> Unusable:
         """Reports what the channel's own values show, and returns the rows that it spoils."""
         screen = self._screens[joint]
         if screen.low > screen.high and not len(raw.measured):
-            text = "is missing throughout: it was not logged, was left out, or has no torque constant."
-            self._report("missing", joint, text)
+            self._report(joint, faults.absent())
             return Unusable()
         # Long runs of zeros are left out one by one, unless little else remains.
         zeros = raw.share_at(0.0)
@@ -186,24 +186,21 @@ class _Check:
         beyond_runs = self._sample.tau[~in_runs, joint]
         if zeros > 0.9 or (zeros > 0.5 and np.mean(beyond_runs[~np.isnan(beyond_runs)] == 0) > 0.5):
             evidence = "it reads exactly zero " + ("throughout" if zeros == 1 else "in most rows")
-            self._report("dead", joint, faults.whole_channel("dead", evidence))
+            self._report(joint, faults.dead(evidence))
             return Unusable(whole=True)
         if raw.is_constant and screen.low == screen.high:
-            self._report(
-                "stuck", joint, faults.whole_channel("stuck", f"it reads {screen.low:.4g} throughout")
-            )
+            self._report(joint, faults.constant(screen.low))
             return Unusable(whole=True)
 
-        kinds: dict[Kind, list[Stretch]] = {"spiked": screen.spikes, "missing": screen.holes}
+        kinds: dict[str, list[Stretch]] = {"spiked": screen.spikes, "missing": screen.holes}
         for flat in screen.flats:
             is_final = len(screen.flats) == 1 and flat.end == self._motion.t[-1]
             at_extreme = flat.value in (screen.low, screen.high) and not is_final
-            kinds.setdefault("dead" if flat.value == 0 else "clipped" if at_extreme else "stuck", []).append(
-                flat
-            )
+            kind = "dead" if flat.value == 0 else "clipped" if at_extreme else "stuck"
+            kinds.setdefault(kind, []).append(flat)
         for kind, found in kinds.items():
             if found:
-                self._report(kind, joint, faults.stretches(kind, found))
+                self._report(joint, faults.in_stretches(kind, found))
         levels = {flat.value for flat in kinds.get("clipped", ())}
         return replace(_within(screen.spikes + screen.flats), levels=tuple(levels))
 
@@ -236,21 +233,21 @@ class _Check:
         self, joint: int, comparison: Comparison, ratios: dict[str, float], others_resist: bool
     ) -> bool:
         """Reports how one channel disagrees with the model. Returns whether to leave it out."""
-        name = self._names[joint]
+        name, can_trust = self._names[joint], self._trusted is not None
         if self._trusted:
             return False
         if comparison.is_noise:
-            self._report("dead", joint, faults.whole_channel("dead", "it holds only noise"))
+            self._report(joint, faults.dead("it holds only noise"))
             return True
         if others_resist and comparison.friction < -1.5 and not comparison.follows_model:
-            self._report("reversed", joint, faults.reversed_channel(name, "its friction drives the joint"))
+            self._report(joint, faults.reversed_channel(name, "its friction drives the joint", can_trust))
             return True
         if comparison.mirrors_model:
-            self._report("reversed", joint, faults.reversed_channel(name, "it mirrors the model"))
+            self._report(joint, faults.reversed_channel(name, "it mirrors the model", can_trust))
             return True
         ratio = ratios.get(name, 1.0)
         if len(comparison.v) >= FEWEST_ROWS and not PLAUSIBLE[0] <= ratio <= PLAUSIBLE[1]:
-            self._report("scale", joint, faults.odd_scale(name, ratio))
+            self._report(joint, faults.odd_scale(name, ratio))
         return False
 
     def _sensed_robot(self) -> Robot:
