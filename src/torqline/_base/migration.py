@@ -32,20 +32,6 @@ _MOVED = {
 }
 # These became packages.
 _SPLIT = {"_model": "_model.model", "_sensing": "_jobs.sensing.sense"}
-# Release 0.1.0 stored these classes as lists of values, in this order.
-_FIRST_FIELDS = {
-    "Transform": "rotation translation",
-    "Inertia": "mass com about_com",
-    "Link": "name inertia",
-    "Mimic": "leader multiplier offset",
-    "Joint": "name kind parent child origin axis lower upper effort_limit velocity_limit mimic armature "
-    "viscous coulomb torque_offset zero_offset",
-    "Drive": "name ratios motor gear viscous coulomb",
-    "Motor": "name rotor_inertia mass peak_torque continuous_torque max_speed torque_constant speed_constant "
-    "resistance voltage thermal_resistance max_temperature max_inertia_ratio",
-    "Gear": "name inertia efficiency mass rated_torque average_torque peak_torque rated_speed "
-    "max_average_speed max_speed rated_life life_exponent",
-}
 _RECONSTRUCTOR = vars(copyreg)["_reconstructor"]
 _RESULTS = "torqline._robot.results"
 _TERMS = ("TorqueTerms", "SprungTerms")  # up to 0.2.0 each had five items, and `external` held the springs
@@ -100,7 +86,8 @@ class _Unpickler(pickle.Unpickler):
         first, dot, rest = path.partition(".")
         if package == "torqline" and (path in _SPLIT or first in _MOVED):
             kind = super().find_class(f"torqline.{_SPLIT.get(path) or _MOVED[first] + dot + rest}", name)
-            return _with_later_fields(kind) if hasattr(kind, "__dataclass_fields__") else kind
+            lacks_fields = hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "__setstate__")
+            return _with_later_fields(kind) if lacks_fields else kind
         if module == _RESULTS and name in _TERMS:
             return _stored_terms(name)
         if (package, first) == ("numpy", "_core") and np.__version__.startswith("1."):
@@ -117,11 +104,8 @@ def _with_later_fields(kind: Any) -> type:
 
     def restore(self: Any, state: Any) -> None:
         object.__setattr__(self, "__class__", kind)
-        if isinstance(state, list):
-            self.__init__(**dict(zip(_FIRST_FIELDS[kind.__name__].split(), state, strict=True)))
-        else:  # plain defaults are attributes of the class
-            made = {x.name: x.default_factory() for x in fields(kind) if x.default_factory is not MISSING}
-            vars(self).update(made | state)
+        made = {x.name: x.default_factory() for x in fields(kind) if x.default_factory is not MISSING}
+        vars(self).update(made | state)  # plain defaults are attributes of the class
 
     return type(kind.__name__, (kind,), {"__slots__": (), "__setstate__": restore})
 

@@ -1,7 +1,8 @@
 """Frozen descriptions of motors, gears, screws and how they are coupled to joints. `None` means not stated."""
 
 import math
-from dataclasses import dataclass
+
+from torqline._model.schema import record
 
 # The terms of the friction law that joints and drives share.
 FRICTION_COEFFICIENTS = ("viscous", "coulomb", "load_coefficient", "power_law", "stribeck")
@@ -16,7 +17,7 @@ SUPPORTS = {
 STEEL_DENSITY = 7850.0  # kg/m³
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Motor:
     """A motor's datasheet, at its shaft."""
 
@@ -41,7 +42,7 @@ class Motor:
     unknown: str = ""  # keys, parted by spaces, that the source lacks and without which nothing passes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Gear:
     """A gear's datasheet: torques at its output, speeds and inertia at its input."""
 
@@ -64,7 +65,7 @@ class Gear:
     unknown: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Feed:
     """A screw, belt or rack, which turns the gear's output into travel. Forces are along the travel."""
 
@@ -108,7 +109,7 @@ class Feed:
         return self.shaft_mass * (self.diameter or 0.0) ** 2 / 8 if self.inertia is None else self.inertia
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Drive:
     """One row of the transmission matrix: motor angle = Σ ratio · (joint position − its zero offset)."""
 

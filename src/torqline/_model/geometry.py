@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._base.numbers import Array
+from torqline._model.schema import record
 
 Vector3 = tuple[float, float, float]
 Matrix3 = tuple[Vector3, Vector3, Vector3]
@@ -29,7 +29,7 @@ def matrix3(values: ArrayLike) -> Matrix3:
     return tuple(rows[0]), tuple(rows[1]), tuple(rows[2])
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Transform:
     """A child frame in its parent: x_parent = rotation · x_child + translation (m)."""
 
@@ -80,7 +80,7 @@ def _point_inertia(mass: float, point: Array) -> Array:
     return mass * (float(point @ point) * np.eye(3) - np.outer(point, point))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Inertia:
     """Mass (kg), centre of mass (m) and inertia about that centre (kg·m²), in a link's axes."""
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from torqline._model.geometry import Vector3
+from torqline._model.schema import record
 
 LoopKind = Literal["ball", "hinge", "weld"]
 Weights = tuple[tuple[str, float], ...]  # (joint, weight)
@@ -17,7 +18,7 @@ CLOSED = 1e-4
 ROUGHLY_CLOSED = 5e-3  # where the file rounds its angles, as 1.57 and 3.14 do
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Loop:
     """A cut joint. Its two frames share their origin ("ball"), also an axis ("hinge"), or all axes ("weld")."""
 
@@ -27,7 +28,7 @@ class Loop:
     axis: Vector3 = (0.0, 0.0, 1.0)  # of a hinge: unit, and the same in both frames
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class JointCoupling:
     """L = offset + c₁ x + c₂ x² + …, where `polynomial` holds c₁, c₂, …: a belt, a differential, a rod or a cam.
 
@@ -99,7 +100,7 @@ def shifted(coefficients: Sequence[float], by: float) -> list[float]:
     ]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spin:
     """A link that is free to turn about a line in its own frame, and so moves nothing else."""
 
@@ -109,7 +110,7 @@ class Spin:
     point: Vector3
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Closure:
     """The loops of a model, and the assembly that it keeps to.
 

@@ -8,25 +8,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError, in_words, unknown_name
-from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 from torqline._model.joint_types import JOINT_TYPES, JointType
 from torqline._model.loops import Closure
+from torqline._model.schema import record
 from torqline._model.springs import Spring, unlocked_springs
 from torqline._model.tendons import Tendon, unlocked_tendons
 
-SINGLE_AXIS = ("revolute", "continuous", "prismatic")
-WITH_AXIS = (*SINGLE_AXIS, "planar")
 MAX_JOINTS = 10_000
 EARTH_GRAVITY: Vector3 = (0.0, 0.0, -9.81)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Link:
     """A rigid part. Its name is also a frame; a bare frame is a massless link on a fixed joint."""
 
@@ -34,7 +31,7 @@ class Link:
     inertia: Inertia = Inertia()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Mimic:
     """q = multiplier · q_leader + offset. The leader has one axis and mimics nothing itself."""
 
@@ -43,7 +40,7 @@ class Mimic:
     offset: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Joint:
     """Places link `child` in link `parent`: first `origin`, then the joint's own motion.
 
@@ -108,25 +105,6 @@ class Joint:
             lower=lower if self.lower is None else max(lower, self.lower),
             upper=upper if self.upper is None else min(upper, self.upper),
         )
-
-    def effort_usage(self, effort: ArrayLike) -> Array:
-        """The share of the limit that each signed effort takes: above 1 if it is out of bounds, NaN without bounds.
-
-        Past a bound that does not lie on its own side of zero, it is 1 + the excess over the largest bound.
-        """
-        effort = np.asarray(effort, dtype=float)
-        lowest, highest = self.effort_bounds
-        sizes = [abs(bound) for bound in (lowest, highest) if math.isfinite(bound)]
-        if not sizes:
-            return np.full_like(effort, np.nan)
-        usages = []
-        for value, bound in ((effort, highest), (-effort, -lowest)):
-            if bound > 0:
-                usages.append(value / bound)
-            else:
-                excess = (value - bound) / (max(sizes) or 1.0)
-                usages.append(np.where(excess > 1e-9, 1 + excess, 0.0))  # rounding about zero is no excess
-        return np.asarray(np.maximum(*usages) + 0.0)
 
     @property
     def position_names(self) -> tuple[str, ...]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from torqline._model.schema import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Gas:
     """A gas spring's datasheet. Between the ends of the stroke, pressure · volume^exponent is constant."""
 
@@ -17,7 +19,7 @@ class Gas:
     pulls: bool = False  # whether it lengthens along its stroke; most shorten, and push
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spring:
     """Its length is that of the path through the origins of `frames`, or Σ ratio · position over `joints`.
 

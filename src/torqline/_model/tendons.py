@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from torqline._model.schema import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tendon:
     """Its length is that of the path through the origins of `frames`, or Σ ratio · position over `joints`.
 

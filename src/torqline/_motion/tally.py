@@ -9,7 +9,6 @@ import numpy as np
 from torqline._base.numbers import Array
 
 POOR_MATCH = 0.3  # RMS error over RMS measured torque, beyond which a model does not explain a log
-LIMIT_ROUNDING = 1e-9  # of a limit, so that a motion right up to it passes
 
 
 def time_weights(t: Array, gaps: Sequence[int] = ()) -> Array:

@@ -12,7 +12,8 @@ from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import Joint
 
 CONVENTIONS = ("standard", "modified")
-DH_KEYS = ("joint", "link", "type", "a", "alpha", "d", "theta", "flip", *INERTIA_KEYS, *SETTING_KEYS)
+DH_KEYS: tuple[str, ...] = ("joint", "link", "type", "a", "alpha", "d", "theta", "flip", *INERTIA_KEYS)
+DH_KEYS += tuple(key for key in SETTING_KEYS if key != "lead")
 
 _BASE = "base"
 _KINDS: dict[str, str] = {kind: kind for kind in ("revolute", "continuous", "prismatic", "fixed")}

@@ -16,7 +16,7 @@ from torqline._formats.table_reader import Column, bare_unit, read_table
 from torqline._model.model import Mimic
 
 _COM_KEYS = ("com_x", "com_y", "com_z")
-_SETTINGS = [key for key in SETTING_KEYS if key != "effort_range"]  # a cell holds one value
+_SETTINGS = [key for key in SETTING_KEYS if key not in ("effort_range", "lead")]  # a cell holds one value
 _TEXT_KEYS = ("joint", "link", "type", "convention")
 COLUMNS = (*_TEXT_KEYS, "a", "alpha", "d", "theta", "mass", *_COM_KEYS, *MOMENT_KEYS, *_SETTINGS)
 

@@ -18,7 +18,7 @@ from torqline._formats.robots.toml_reader import FORMAT, parse_toml, read_toml
 from torqline._formats.robots.toml_springs import spring_table, tendon_table
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia
-from torqline._model.model import WITH_AXIS, Joint, Model
+from torqline._model.model import Joint, Model
 
 _HEADER = "# A Torqline robot file. Numbers without a unit are in SI units and radians."
 
@@ -82,19 +82,19 @@ def _joint(joint: Joint) -> dict[str, Any]:
         table["xyz"] = joint.origin.translation
     if any(rpy := roll_pitch_yaw(joint.origin.rotation)):
         table["rpy"] = [_angle(_tidy(angle)) for angle in rpy]
-    if joint.kind in WITH_AXIS:
+    if joint.type.has_axis:
         table["axis"] = joint.axis
     if joint.kind == "fixed":
         return table
     if mimic := joint.mimic:
         table["mimic"] = {"joint": mimic.leader, "multiplier": mimic.multiplier, "offset": mimic.offset}
     for key, value in _stated(joint).items():
-        if key in ("lower", "upper") and joint.kind not in ("revolute", "prismatic"):
+        if key in ("lower", "upper") and not joint.type.has_range:
             continue
         if key == "effort_limit" and joint.effort_range:  # it follows from the range
             continue
         if key in SETTING_KEYS:
-            is_angle = key in ("lower", "upper", "zero_offset") and joint.kind != "prismatic"
+            is_angle = key in ("lower", "upper", "zero_offset") and not joint.type.slides
             table[key] = _angle(value) if is_angle else value
     return table
 
