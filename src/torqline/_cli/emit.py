@@ -37,6 +37,6 @@ def emit(
         common.show_json(values)
     else:
         page = result._page()  # noqa: SLF001
-        common.show(*page.tables, page.verdict, *page.findings)
-    if judge and (result.verdict == "fail" or result.unknowns):
+        common.show(*page.tables, *filter(None, [page.verdict, *page.findings]))
+    if judge and result._failed():  # noqa: SLF001
         common.fail_check()

@@ -158,8 +158,10 @@ def command(
     fitted = [*logs, *with_load]
     own = [part for log, part in others if part and any(same_file(log, x) for x in fitted)]
     ends = [end for span in (seconds, *spans, *own) for end in span] if seconds else []
-    streams = [reading.open(log, arm, span=(min(ends), max(ends)) if ends else None) for log in fitted]
-    streams += [reading.open(log, arm, span=part) for log, part in others]
+    streams = [
+        reading.open(log, arm, span=(min(ends), max(ends)) if ends else None, cut=False) for log in fitted
+    ]
+    streams += [reading.open(log, arm, span=part, cut=False) for log, part in others]
     tests: list[Any] = [
         (x, part) if part else x for x, (_, part) in zip(streams[len(fitted) :], others, strict=True)
     ]

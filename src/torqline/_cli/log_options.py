@@ -1,23 +1,20 @@
 """The options of every command that reads a log or a motion.
 
     def command(robot: RobotOptions, log: LogArgument, *, reading: LogFlags) -> None:
-        stream = reading.open(log, robot.load())
+        emit(job(robot.load(), log, **reading.keywords()))
 
 A command with a `--rate` of its own takes `LogFlags`; the others take `LogFlagsWithRate`.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from torqline._base.errors import TorqlineError
-from torqline._cli.common import assignments, note, numbers, progress, time_span, warn
-from torqline._formats.logs.options import LogOptions
+from torqline._cli.common import assignments, numbers, time_span
 
 if TYPE_CHECKING:
     from torqline._log.log import Log
@@ -77,47 +74,36 @@ class LogFlags:
     def seconds(self) -> tuple[float, float]:
         return time_span(self.span or ":", "--span")
 
-    def options(self) -> LogOptions:
+    def keywords(self) -> dict[str, Any]:
+        """Those that are given, as a job takes them: the keywords of `read_log`, and `span`."""
         form = "CHANNEL=FACTOR, such as elbow.effort=-1"
         factors = assignments(self.scale, "--scale", form)
         if self.degrees and self.radians:
             raise TorqlineError("--degrees and --radians contradict each other. Keep one.")
-        return LogOptions(
-            cutoff=self.cutoff,
-            rate=self.log_rate,
-            degrees=self.degrees if self.degrees or self.radians else None,
-            time_unit=self.time_unit,
-            columns=assignments(self.column, "--column", "OURS=THEIRS, such as elbow.position=enc2"),
-            topic=self.topic,
-            sheet=self.sheet,
-            side=self.side,
-            scale={name: numbers(x, "--scale", form, counts=(1,))[0] for name, x in factors.items()},
-            currents=self.currents,
-            torque_at=self.torque_at,
-        )
+        every = {
+            "span": None if self.span is None else self.seconds,
+            "cutoff": self.cutoff,
+            "rate": self.log_rate,
+            "degrees": self.degrees if self.degrees or self.radians else None,
+            "time_unit": self.time_unit,
+            "columns": assignments(self.column, "--column", "OURS=THEIRS, such as elbow.position=enc2")
+            or None,
+            "topic": self.topic,
+            "sheet": self.sheet,
+            "side": self.side,
+            "scale": {name: numbers(x, "--scale", form, counts=(1,))[0] for name, x in factors.items()}
+            or None,
+            "currents": self.currents or None,
+            "torque_at": self.torque_at,
+        }
+        return {name: value for name, value in every.items() if value is not None}
 
-    def open(
-        self,
-        path: str,
-        robot: Robot,
-        *,
-        joints_only: bool = False,
-        span: tuple[float, float] | None = None,
-        signals: Sequence[str] = (),
-    ) -> Log:
-        """Opens the log and prints the line on what was understood. With `span`, only those seconds are read."""
-        from torqline._formats.logs.stream import open_log
-        from torqline._jobs.passive_columns import assembly_doubt
+    def open(self, path: str, robot: Robot, **options: Any) -> Log:
+        """For a command that needs the log itself. `options` are those of `opened`, or another `span`."""
+        from torqline._jobs.opening import opened
 
-        options = replace(
-            self.options(), span=None if span == (-math.inf, math.inf) else span, signals=signals
-        )
-        with progress(f"Reading {path}") as advance:
-            stream = open_log(path, robot, options, joints_only=joints_only, on_progress=advance)
-        note(stream.summary)
-        if doubt := assembly_doubt(robot, stream):
-            warn(doubt)
-        return stream
+        span = {"span": options.pop("span")} if "span" in options else {}
+        return opened(path, robot, self.keywords() | span, **options)
 
 
 @dataclass(frozen=True)

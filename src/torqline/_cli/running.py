@@ -17,6 +17,7 @@ from typing import Any, get_type_hints
 
 import typer
 
+from torqline._base.console import TERMINAL
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import protecting_what_is_read
 from torqline._base.options import FLAGS
@@ -78,6 +79,7 @@ def _invoke(name: str, arguments: list[str]) -> int:
     # Where --rate is the command's own, a log's rate has only its longer name.
     has_own_rate = any(x.opts == ["--log-rate"] for x in command.params)
     spelling = FLAGS.set(FLAG_NAMES | ({"rate": "log-rate"} if has_own_rate else {}))
+    shown = TERMINAL.set(terminal)
     # Not `command.main`: it would report a closed pipe as a failed check.
     try:
         with command.make_context(f"torqline {name}", arguments) as context:
@@ -88,6 +90,7 @@ def _invoke(name: str, arguments: list[str]) -> int:
         raise TorqlineError(f"{error.format_message()}\nSee: torqline {name} --help") from None
     finally:
         FLAGS.reset(spelling)
+        TERMINAL.reset(shown)
     return 0
 
 

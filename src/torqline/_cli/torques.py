@@ -64,7 +64,7 @@ def command(
     failures, signals = {}, touching.columns(arm)
     for log, table, picture in zip(logs, tables, plots, strict=True):
         try:
-            stream = reading.open(log, arm, joints_only=free_floating, span=seconds, signals=signals)
+            stream = reading.open(log, arm, joints_only=free_floating, cut=False, signals=signals)
             support = touching.support(arm, stream, wrenches, free_floating)
             with common.progress(f"Computing {stream.name}") as stream.on_progress:
                 result = torques(

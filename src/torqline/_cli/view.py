@@ -57,7 +57,7 @@ def command(
         notes = [f"The torques hold the robot still in this pose{', hung by its base' * arm.floating}."]
         notes += left_out(arm)
     else:
-        stream = reading.open(motion, arm, span=seconds, signals=touching.columns(arm))
+        stream = reading.open(motion, arm, cut=False, signals=touching.columns(arm))
         support = touching.support(arm, stream, wrenches, free_floating=False)
         result = torques(arm, stream, friction=friction, wrenches=wrenches, contacts=support, span=seconds)
         notes, rows = str(result).splitlines(), stream.read()

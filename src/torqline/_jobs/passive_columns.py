@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from torqline._base.errors import in_words
+from torqline._base.errors import Diagnostic, in_words
 from torqline._formats.logs.signals import SignalReader
 from torqline._robot.arguments import whole_position
 from torqline._robot.robot import Robot, model_of
@@ -19,11 +19,11 @@ _TURN, _SLIDE = 0.1, 0.02  # rad and m; play and flexing stay below these
 _STRAY = 0.01  # of the rows
 
 
-def assembly_doubt(robot: Robot, log: Log) -> str | None:
-    """What to say if the columns JOINT.position differ from the model's, both in SI units and in degrees or mm."""
+def check_passive_columns(robot: Robot, log: Log) -> None:
+    """Warns if the columns JOINT.position differ from the model's, both in SI units and in degrees or mm."""
     joints = model_of(robot).dependent_joints
     if not joints or log.signals is None:
-        return None
+        return
     places = [name for joint in joints for name in joint.position_names]
     found = {
         joint: signal._replace(factor=1.0)
@@ -31,7 +31,7 @@ def assembly_doubt(robot: Robot, log: Log) -> str | None:
         if joint.name in places and (signal := log.signals.own(f"{joint.name}.position", "flag"))
     }
     if not found:
-        return None
+        return
     reader, columns = SignalReader(log.signals, [*found.values()]), [places.index(x.name) for x in found]
     slides = np.array([joint.type.slides for joint in found])
     units = np.array([np.ones(len(found)), np.where(slides, 1e-3, math.pi / 180)])[:, None]
@@ -44,10 +44,12 @@ def assembly_doubt(robot: Robot, log: Log) -> str | None:
         rows, apart = rows + len(chunk), apart + far.sum(axis=1)
         first = np.minimum(first, np.where(far, chunk.t[good, None], np.inf).min(axis=1, initial=np.inf))
     if not (wrong := apart.min(axis=0) > _STRAY * rows).any():
-        return None
-    return (
-        f"{log.name}: the log has {in_words([repr(x.name) for x, own in zip(found, wrong, strict=True) if own])} "
-        f"elsewhere than the loops put {'them' if wrong.sum() > 1 else 'it'}, first at "
-        f"{first.max(axis=0)[wrong].min():.9g} s. The torques are those of the model's assembly. Check its "
-        "[assembly], and the joints' zeros and signs."
-    )
+        return
+    names = in_words(repr(x.name) for x, own in zip(found, wrong, strict=True) if own)
+    Diagnostic(
+        "other-assembly",
+        f"the log has {names} elsewhere than the loops put {'them' if wrong.sum() > 1 else 'it'}, first at "
+        f"{first.max(axis=0)[wrong].min():.9g} s. The torques are those of the model's assembly.",
+        "Check its [assembly], and the joints' zeros and signs.",
+        log.name,
+    ).warn()

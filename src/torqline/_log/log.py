@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from torqline._base.errors import TorqlineWarning
+from torqline._base.errors import TorqlineError, TorqlineWarning
 from torqline._log.consistency import MotionCheck
 from torqline._log.findings import Findings
-from torqline._log.windows import BLOCK_ROWS
+from torqline._log.windows import BLOCK_ROWS, rows_between
 from torqline._model.model import Joint
 from torqline._motion.trajectory import Trajectory, unchecked
 
@@ -56,6 +56,21 @@ class Log:
             yield self.motion[start : start + self.chunk_rows]
             self.advance(start + self.chunk_rows)
         self.read()
+
+    def between(self, start: float, end: float) -> Log:
+        """The rows from `start` to `end` seconds, on the same clock. A controller's spline is sampled first."""
+        motion = self.interpolated() if self.is_spline else self.motion
+        if (rows := rows_between(motion.t, start, end)).start >= rows.stop:
+            raise TorqlineError(
+                f"no row lies between {start:g} and {end:g} s.",
+                code="empty-span",
+                fix=f"Choose a span within the log, which runs from {motion.t[0]:.13g} to {motion.t[-1]:.13g} s.",
+                place=self.name,
+            )
+        motion = motion[rows]
+        motion = unchecked(**vars(motion) | {"gaps": tuple(row for row in motion.gaps if row)})
+        summary = f"{self.summary}; only {motion.t[0]:.9g} to {motion.t[-1]:.9g} s are used"
+        return replace(self, motion=motion, summary=summary, is_spline=False)
 
     def advance(self, rows: int) -> None:
         """Shows that a pass has got this far."""

@@ -21,7 +21,7 @@ class Page:
     """Its parts in the order of reading. Empty parts are left out. The terminal shows tables, verdict and findings."""
 
     title: str
-    verdict: str  # one sentence
+    verdict: str = ""  # one sentence
     status: Status = "info"
     findings: Sequence[str] = ()  # sentences under the verdict
     warnings: Sequence[str] = ()

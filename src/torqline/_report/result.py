@@ -14,26 +14,31 @@ from torqline._base.files import PathLike
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from torqline._limits.checks import Verdict
     from torqline._report.page import Page
 
 
 class Result(ABC):
     """`print(result)` gives the verdict in words, and the findings."""
 
-    verdict: Verdict  # a pass speaks only for the limits that are stated
-    unknowns: Sequence[str]  # what was to be settled and was not; any of them rules out a pass
+    # A subclass may have `verdict` ("pass", "fail" or "not checked") and `unknowns` (what was to be settled and was
+    # not). They are not declared here, so they may be fields or properties, and a result without limits has neither.
 
     @abstractmethod
     def _page(self) -> Page:
         """The verdict, the findings and the tables, without the plots."""
 
-    @abstractmethod
     def _figures(self) -> Iterator[tuple[str, Figure]]:
         """Each plot of the report, after its caption."""
+        return iter(())
 
     def _figure(self) -> Figure:
-        return next(self._figures())[1]
+        for _, figure in self._figures():
+            return figure
+        raise TorqlineError("this result has no plot. Print it, or write its report.", code="no-plot")
+
+    def _failed(self) -> bool:
+        """Whether a command that judges this result exits with 1."""
+        return getattr(self, "verdict", None) == "fail" or bool(getattr(self, "unknowns", ()))
 
     @abstractmethod
     def _values(self) -> dict[str, Any]:
@@ -43,7 +48,7 @@ class Result(ABC):
     def diagnostics(self) -> list[Diagnostic]:
         """The findings, warnings and unknowns, each with its code."""
         page = self._page()
-        every = dict.fromkeys([*self.unknowns, *page.findings, *page.warnings])
+        every = dict.fromkeys([*getattr(self, "unknowns", ()), *page.findings, *page.warnings])
         return [x for x in every if isinstance(x, Diagnostic)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,7 +57,7 @@ class Result(ABC):
 
     def __str__(self) -> str:
         page = self._page()
-        return "\n".join([page.verdict, *page.findings])
+        return "\n".join(filter(None, [page.verdict, *page.findings]))
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """The main plot, as a Matplotlib figure. With a path, it is also written as PNG, SVG or PDF."""

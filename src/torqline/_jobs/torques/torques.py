@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +16,7 @@ from torqline._base.files import PathLike
 from torqline._base.numbers import Array, boolean
 from torqline._formats.logs.stream import LogSource
 from torqline._formats.tables import table_writer
-from torqline._jobs.opening import opened
+from torqline._jobs.opening import checked_span, opened
 from torqline._jobs.space.free_base import set_free
 from torqline._jobs.torques.job import TorqueJob
 from torqline._jobs.torques.report import Torques
@@ -75,7 +73,7 @@ def torques(
         robot = set_free(robot, wrenches)
     elif boolean("base_columns", base_columns):
         raise TorqlineError("base_columns describes a free base. Add free_floating=True, or leave it out.")
-    seconds = _checked_span(span)
+    seconds = checked_span(span)
     log = opened(motion, robot, reading, joints_only=free_floating)
     support = support_of(contacts, active, undriven, log, robot.floating and not free_floating)
     support, wrenches = with_varying(support, wrenches, log)
@@ -102,15 +100,6 @@ def torques(
             writers.append(write if output == "-" else stack.enter_context(_in_background(write)))
         record = job.run(log, writers, outline=keep != "summary")
     return Torques(job, [record], np.concatenate(blocks) if blocks else None)
-
-
-def _checked_span(span: Any) -> tuple[float, float]:
-    ends: Any = (None, None) if span is None else span
-    if np.shape(ends) == (2,) and all(x is None or isinstance(x, Real) for x in ends):
-        start, end = (-math.inf if ends[0] is None else ends[0]), (math.inf if ends[1] is None else ends[1])
-        if start < end:
-            return float(start), float(end)
-    raise TorqlineError(f"span is {span!r}. Give (start, end) in seconds, such as (5, 7.4) or (5, None).")
 
 
 @contextmanager
