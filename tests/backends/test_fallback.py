@@ -4,6 +4,7 @@ import sys
 
 import llvmlite.binding
 import pytest
+from support.diagnostics import warned
 from support.processes import run_python
 
 import torqline as tq
@@ -44,7 +45,7 @@ def test_one_warning_and_the_same_torques(fault, monkeypatch, request):
     cause = fault(monkeypatch)
     jit.host.cache_clear()
     request.addfinalizer(jit.host.cache_clear)
-    with pytest.warns(tq.TorqlineWarning, match=cause) as caught:
+    with warned("not-compiled", cause) as caught:
         robot = tq.load("two-link")
         robot.mass_matrix([[0, 0]] * 9)
         tau = robot.inverse_dynamics([0.3, -0.7], [1, -2], [0.5, 4])

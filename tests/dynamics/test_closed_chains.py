@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support.diagnostics import refused
 from support.linkages import (
     bar,
     five_bar,
@@ -116,10 +117,10 @@ def test_a_parallelogram_equals_its_mimic_model(tmp_path):
 
     for ours, theirs in zip(everything(robot), everything(tree), strict=True):
         assert_allclose(ours, theirs, atol=1e-9)
-    with pytest.raises(tq.TorqlineError, match="friction depends on its pose"):
+    with refused("bad-input", "q="):
         robot.friction_torque(v)
     # Where it lies flat it could fold the other way.
-    with pytest.raises(tq.TorqlineError, match=r"row 1: loop 'pin'.* singular"):
+    with refused("singular-pose", "row 1", "'pin'"):
         robot.pose([[1.0], [0.0]], "rocker_end")
     assert not robot.assembly_margin([[0.0], [-0.3], [3.5]]).any()
 
@@ -163,29 +164,30 @@ def test_a_pose_out_of_reach_names_the_loop_and_the_row(tmp_path):
     robot = loaded(tmp_path, slider_crank("piston", piston=0.3, crank=1.4, rod=-1.7))
     q = np.full((30, 1), 0.35)
     q[17] = 0.41
-    with pytest.raises(tq.TorqlineError, match="row 17: loop 'pin' cannot be assembled"):
+    with refused("cannot-assemble", "row 17", "'pin'"):
         robot.forward_dynamics(q, [0.0], [0.0])
-    with pytest.raises(tq.TorqlineError, match=r"loop 'pin'.* singular"):
+    with refused("singular-pose", "'pin'"):
         robot.forward_dynamics([0.4], [0.0], [0.0])
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "code", "name"),
     [
-        (slider_crank("piston"), "loop 'pin' is singular at the start"),
-        (four_bar((0.3, 0.4, 0.3, 0.4), start={}), "loop 'pin' is singular at the start"),
-        (four_bar((0.1, 0.1, 0.1, 0.4)), "no pose was found that closes loop 'pin'"),
-        (four_bar(actuated=["crank", "rocker"]), "1 freedom.* too few"),
-        (four_bar() + loop("crank_end", "crank_bar", name="other"), "no joint moves 'crank_end'"),
+        (slider_crank("piston"), "singular-pose", "pin"),
+        (four_bar((0.3, 0.4, 0.3, 0.4), start={}), "singular-pose", "pin"),
+        (four_bar((0.1, 0.1, 0.1, 0.4)), "cannot-assemble", "pin"),
+        (four_bar(actuated=["crank", "rocker"]), "over-actuated", "rocker"),
+        (four_bar() + loop("crank_end", "crank_bar", name="other"), "rigid-loop", "crank_end"),
         (
             four_bar(more=["", "", "coulomb = 1\ndahl_displacement = 0.001"]),
-            "'rocker' follows from the loops",
+            "bad-input",
+            "dahl_displacement",
         ),
     ],
     ids=["dead centre", "flat", "too short", "two motors", "one body", "Dahl"],
 )
-def test_a_linkage_that_cannot_work_is_refused(tmp_path, text, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_a_linkage_that_cannot_work_is_refused(tmp_path, text, code, name):
+    with refused(code, name):
         loaded(tmp_path, text)
 
 
@@ -224,7 +226,7 @@ def test_locking_a_motor_leaves_the_rest_of_the_linkage(tmp_path):
     whole = loaded(tmp_path, five_bar(["left", "right"]))
     locked = tq.Robot(model_of(whole).with_joints(["right"], {"left": [2.2]}))
     assert_allclose(locked.gravity_torque([1.0]), whole.gravity_torque([2.2, 1.0])[1:], atol=1e-12)
-    with pytest.raises(tq.TorqlineError, match="with left locked, loop 'pin' cannot be assembled"):
+    with refused("cannot-assemble", "left", "'pin'"):
         tq.Robot(model_of(whole).with_joints(["right"], {"left": [3.5]}))
 
 

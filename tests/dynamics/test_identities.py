@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from support.diagnostics import refused
 from support.robots import ALL_KINDS, pinocchio_model, random_model, random_state
 
 import torqline as tq
@@ -197,7 +198,7 @@ def test_quaternions_are_normalised_and_a_zero_one_is_refused():
     scaled[:, last - 3 : last + 1] *= -7
     close(robot.inverse_dynamics(scaled, v, a), robot.inverse_dynamics(q, v, a))
     scaled[5, last - 3 : last + 1] = 0
-    with pytest.raises(tq.TorqlineError, match=r"row 5: the quaternion of joint 'j\d' is zero"):
+    with refused("zero-quaternion", "row 5", "joint 'j"):
         robot.inverse_dynamics(scaled, v, a)
 
 
@@ -210,7 +211,7 @@ def test_a_singular_mass_matrix_names_its_joint(joints, mimics):
     state = random_state(robot, np.random.default_rng(0))
     assert np.isfinite(robot.inverse_dynamics(*state)).all()
     for _ in range(2):  # the second goes in by the native entry
-        with pytest.raises(tq.TorqlineError, match="singular at joint 'spare'"):
+        with refused("singular-matrix", "spare"):
             robot.forward_dynamics(*state)
 
 
@@ -219,5 +220,5 @@ def test_a_mass_matrix_that_is_singular_in_one_position_names_that_row():
     robot = tq.from_dh(rows)
     q = np.full((20, 2), 0.3)
     q[13, 1] = np.pi / 2
-    with pytest.raises(tq.TorqlineError, match=f"row 13: .* singular at joint '{robot.joint_names[0]}'"):
+    with refused("singular-matrix", "row 13", repr(robot.joint_names[0])):
         robot.forward_dynamics(q, [0, 0], [1, 1])

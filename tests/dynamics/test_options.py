@@ -7,6 +7,7 @@ import pandas as pd
 import pinocchio as pin
 import polars as pl
 import pytest
+from support.diagnostics import refused
 from support.robots import ALL_KINDS, pinocchio_model, random_model, random_state
 
 import torqline as tq
@@ -133,7 +134,7 @@ class TestLabels:
     def test_others_leave_it_and_a_misspelt_one_is_refused(self, ur5e):
         assert (ur5e.gravity_torque(pd.Series(self.Q, list("fedcba"))) == ur5e.gravity_torque(self.Q)).all()
         names = ["elbw", *sorted(ur5e.joint_names)[1:]]
-        with pytest.raises(tq.TorqlineError, match="no label for 'elbow_joint'"):
+        with refused("bad-labels", "elbow_joint"):
             ur5e.gravity_torque(pd.Series(self.Q, names))
 
 

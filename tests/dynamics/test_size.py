@@ -2,7 +2,7 @@
 
 import numpy as np
 import pinocchio as pin
-import pytest
+from support.diagnostics import refused
 from support.robots import pinocchio_model, random_model, random_state
 
 import torqline as tq
@@ -24,11 +24,11 @@ def test_a_chain_of_the_largest_size():
     assert np.abs(found - expected).max() < 1e-10 * np.abs(expected).max()
     again = robot.inverse_dynamics(q, v * 0.01, robot.forward_dynamics(q, v * 0.01, tau))
     assert np.abs(again - tau).max() < 1e-9 * np.abs(tau).max()
-    with pytest.raises(tq.TorqlineError, match="GB of memory"):
+    with refused("too-large", "GB"):
         robot.mass_matrix(np.broadcast_to(q, (100_000, MAX_JOINTS)))
 
 
 def test_a_batch_that_would_not_fit_is_refused():
     q = np.broadcast_to(np.zeros(2), (10**12, 2))
-    with pytest.raises(tq.TorqlineError, match="GB of memory"):
+    with refused("too-large", "GB"):
         tq.load("two-link").mass_matrix(q)

@@ -4,6 +4,7 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from scipy.spatial.transform import Rotation
+from support.diagnostics import refused
 from support.robots import ALL_KINDS, pinocchio_model, pinocchio_position, random_model, random_state
 
 import torqline as tq
@@ -58,7 +59,7 @@ def test_the_inverse_mass_matrix_of_a_big_robot_with_its_joints_in_any_order(bra
     q = random_state(robot, rng, 9)[0]
     assert np.abs(robot.inverse_mass_matrix(q) @ robot.mass_matrix(q) - np.eye(80)).max() < 1e-8
     if branching:
-        with pytest.raises(tq.TorqlineError, match="singular at joint 'j79'"):
+        with refused("singular-matrix", "j79"):
             tq.Robot(model.with_link_inertias({"l79": Inertia()})).inverse_mass_matrix(q[0])
 
 
@@ -112,7 +113,7 @@ def test_the_derivative_of_the_pose_error(angle):
     "target", [np.zeros((4, 4)), np.diag([1.0, 1, -1, 1]), _pose(np.eye(3), [0.3, 0, 0]).T, 2 * np.eye(4)]
 )
 def test_a_target_that_is_no_pose_is_refused(target):
-    with pytest.raises(tq.TorqlineError, match="row 1: the target is not a pose"):
+    with refused("not-a-pose", "row 1"):
         tq.planar_arm([1.0], [1.0]).pose_error([0.0], [np.eye(4), target], "tool")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from support.c_code import run
+from support.diagnostics import refused
 from support.frameworks import robot_and_reference, singular_inertias, states
 from support.mock_cuda import MockDriver, toolkit_file
 from torch.testing import assert_close
@@ -154,7 +155,7 @@ def test_a_rollout_is_unrolled_up_to_a_limit(device, monkeypatch):
     (x,) = tensors([[[0.3, 1.0], [2.0, -1.0]]], device)
     check(step.rollout(5).to_torch()(x), step.rollout(5)(x.cpu().numpy()))
     monkeypatch.setattr(kernel, "MOST_OPERATIONS", 50)
-    with pytest.raises(tq.TorqlineError, match="operations a row"):
+    with refused("too-large"):
         step.rollout(20).to_torch()(x)
 
 
@@ -174,7 +175,7 @@ def test_the_stream_is_that_of_the_tensors_device(monkeypatch):
         3,
         STREAM,
     )
-    with pytest.raises(tq.TorqlineError, match="not on mps"):
+    with refused("bad-device", "mps"):
         devices.execute(None, [SimpleNamespace(is_cpu=False, device=torch.device("mps"))])
 
 
@@ -195,7 +196,7 @@ def test_a_kernel_that_differs_from_the_cpu_is_refused_for_good(mock, monkeypatc
     monkeypatch.setattr(kernel, "ptx_of", lambda text: text.replace(*fault))
     given = tensors(states(ROBOT, 200), dtype=dtype)
     for _ in range(2):
-        with pytest.raises(tq.TorqlineError, match=r"on GPU 1, this kernel gave .* where the CPU gives"):
+        with refused("wrong-kernel", "GPU 1"):
             ARM.inverse_dynamics(*given)
     assert mock["launches"] == 1
 
@@ -205,7 +206,7 @@ def test_rows_that_could_show_nothing_do_not_count_as_a_check(mock, monkeypatch)
     total = tq.compile(lambda x: x[0] + x[1], x=2).to_torch()
     total(torch.zeros(5, 2))
     total(torch.full((5, 2), torch.nan))
-    with pytest.raises(tq.TorqlineError, match="gave 0 where the CPU gives 2"):
+    with refused("wrong-kernel", " 0 ", " 2"):
         total(torch.ones(5, 2))
 
 
@@ -226,10 +227,10 @@ def test_rounding_alone_is_not_refused(device, dtype):
 
 def test_the_drivers_errors_are_named(mock, monkeypatch):
     mock["next_status"] = 2
-    with pytest.raises(tq.TorqlineError, match="cuLaunchKernel failed with CUDA_ERROR_OUT_OF_MEMORY"):
+    with refused("gpu-driver", "cuLaunchKernel", "CUDA_ERROR_OUT_OF_MEMORY"):
         ARM.gravity_torque(torch.ones(3))
     monkeypatch.setattr(driver, "LIBRARY", str(mock.path.with_name("missing.so")))
-    with pytest.raises(tq.TorqlineError, match="driver cannot be loaded"):
+    with refused("gpu-driver", "NVIDIA"):
         driver.Device(0)
 
 

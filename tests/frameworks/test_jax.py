@@ -9,6 +9,7 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from jax.test_util import check_grads
+from support.diagnostics import warned
 from support.frameworks import (
     arguments_of,
     assert_close,
@@ -215,7 +216,7 @@ def test_the_known_ffi_runs_no_python():
 @pytest.mark.usefixtures("unknown_ffi")
 def test_an_unknown_ffi_falls_back_with_a_warning():
     q, v, a = states(ROBOT, 9)
-    with pytest.warns(tq.TorqlineWarning, match=r"FFI \(1\.0\)"):
+    with warned("unknown-jax", "(1.0)"):
         assert_close(ARM.inverse_dynamics(q, v[0], a), ROBOT.inverse_dynamics(q, v[0], a))
     assert_close(jax.vmap(jax.grad(ARM.potential_energy))(q), ROBOT.gravity_torque(q))
     assert_close(ARM.gravity_torque(q.astype(np.float32)), ROBOT.gravity_torque(q), 1e-5)

@@ -11,6 +11,7 @@ import pinocchio as pin
 import pytest
 import torch
 from support import frameworks
+from support.diagnostics import refused
 from support.frameworks import (
     arguments_of,
     reference,
@@ -189,7 +190,7 @@ def test_a_singular_row_raises():
         return ARM.forward_dynamics(q, v, tau, inertias=inertias)
 
     for route in (function, function, vmap(function)):
-        with pytest.raises(tq.TorqlineError, match=r"row 4: .*singular"):
+        with refused("singular-matrix", "row 4"):
             route(*given, inertias)
 
 

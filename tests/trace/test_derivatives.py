@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.diagnostics import refused
 
 import torqline as tq
 from torqline._backends.call import Call
@@ -144,5 +145,5 @@ def test_a_rollout_of_rollouts():
 def test_a_fault_in_a_later_step_is_reported():
     step = tq.compile(lambda x: (x - 1, np.linalg.inv(np.diag(x))), x=1)
     assert_close(step.rollout(2)([2.0])[1], [[[0.5]], [[1]]])
-    with pytest.raises(tq.TorqlineError, match="singular"):
+    with refused("singular-matrix"):
         step.rollout(3)([2.0])

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import scipy.linalg
+from support.diagnostics import refused
 
 import torqline as tq
 from torqline._trace import program
@@ -83,14 +84,14 @@ def endless(x):
 )
 def test_a_trace_stops_as_soon_as_it_is_too_long(function, monkeypatch):
     monkeypatch.setattr(program, "MOST_NODES", 2000)
-    with pytest.raises(tq.TorqlineError, match="too many to compile"):
+    with refused("too-large"):
         tq.compile(function, x=100)
 
 
 def test_huge_arguments_and_horizons_are_refused_before_any_work():
-    with pytest.raises(tq.TorqlineError, match="too many to compile"):
+    with refused("too-large"):
         tq.compile(lambda x: x, x=10**12)
-    with pytest.raises(tq.TorqlineError, match="too many to compile"):
+    with refused("too-large"):
         tq.compile(lambda x: -x, x=2).rollout(10**12)
 
 
@@ -98,5 +99,5 @@ def test_huge_arguments_and_horizons_are_refused_before_any_work():
 def test_a_singular_system_names_its_row_and_line(singular):
     solved = tq.compile(lambda m: np.linalg.solve(m, [1, 2]), m=(2, 2))
     for function in (solved, solved.jacobian("m")):
-        with pytest.raises(tq.TorqlineError, match=r"row 1: .*test_refusals.py, line .*singular"):
+        with refused("singular-matrix", "row 1", "test_refusals.py, line"):
             function([np.eye(2), singular])

@@ -215,10 +215,11 @@ class Call:
         fault = fault_in(first, last)
         if fault in (0.0, OUT_OF_MEMORY):  # no row is at fault
             raise TorqlineError(
-                "there is not enough memory to work on this robot. Free some, or use fewer threads."
+                "there is not enough memory to work on this robot. Free some, or use fewer threads.",
+                code="too-large",
             )
         place = ", ".join(str(index) for index in np.unravel_index(first, leading)) if leading else ""
-        raise TorqlineError(f"row {place}: " * bool(place) + self.kernel.causes.explain(int(fault)))
+        raise TorqlineError(self.kernel.causes.explain(int(fault)), place=place and f"row {place}")
 
     def scan(self, ticks: int, start: Floats, *inputs: Floats) -> list[Floats]:
         """Runs the kernel `ticks` times over, each time with its last first output as its first input.

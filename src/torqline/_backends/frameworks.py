@@ -17,7 +17,8 @@ class Framework:
     def __init__(self, name: str) -> None:
         if find_spec(name) is None:
             raise TorqlineError(
-                f'to_{name}() needs the package {name}. In Torqline\'s folder, run: pip install ".[{name}]"'
+                f'to_{name}() needs the package {name}. In Torqline\'s folder, run: pip install ".[{name}]"',
+                code="missing-extra",
             )
         self.name = name
         self.backend = import_module(f"torqline._backends.{name}.run")

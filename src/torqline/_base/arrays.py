@@ -26,7 +26,7 @@ def as_rows(name: str, value: object, shape: tuple[int, ...]) -> Floats:
     if shape and array.shape[-len(shape) :] != shape:
         hint = " Transpose it: each row is one sample." if array.shape[:1] == shape else ""
         wanted = f"must end in {shape}" if shape[1:] else f"its last axis must have {shape[0]} entries"
-        raise TorqlineError(f"{name} has shape {array.shape}, but {wanted}.{hint}")
+        raise TorqlineError(f"{name} has shape {array.shape}, but {wanted}.{hint}", code="bad-shape")
     return array
 
 
@@ -38,7 +38,8 @@ def leading_shape(arrays: Mapping[str, Floats], ranks: Sequence[int] = ()) -> tu
     except (ValueError, RuntimeError):
         listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise TorqlineError(
-            f"the shapes do not broadcast: {listed}. Give each the same number of rows, or a single one."
+            f"the shapes do not broadcast: {listed}. Give each the same number of rows, or a single one.",
+            code="bad-shape",
         ) from None
 
 
@@ -81,7 +82,8 @@ def check_memory(shapes: Sequence[tuple[int, ...]], bytes_per_entry: int) -> Non
     if needed > _ALWAYS_FITS and needed > (available := _available_memory()):
         raise TorqlineError(
             f"a result of shape {shapes[0]} needs about {needed / 1e9:,.1f} GB of memory, and "
-            f"{available / 1e9:,.1f} GB is free. Pass fewer rows at a time."
+            f"{available / 1e9:,.1f} GB is free. Pass fewer rows at a time.",
+            code="too-large",
         )
 
 

@@ -65,8 +65,11 @@ class _Diagnosed(Exception):
     def __init__(
         self, message: str = "", *, code: str = BAD_INPUT, fix: str = "", place: object = ""
     ) -> None:
-        is_whole = isinstance(message, Diagnostic)
-        super().__init__(message if is_whole else Diagnostic(code, message, fix, place, self._severity))
+        if not isinstance(message, Diagnostic):
+            message = Diagnostic(code, message, fix, severity=self._severity)
+        elif fix:  # one more, from a caller that knows more
+            message = Diagnostic(**vars(message) | {"fix": f"{message.fix} {fix}".lstrip()})
+        super().__init__(message.at(place) if place else message)
 
     @property
     def diagnostic(self) -> Diagnostic:
@@ -102,13 +105,14 @@ def located(place: object) -> Iterator[None]:
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
-    """A message for a name that is not among `valid`, with the nearest one and the choices."""
+    """The error of a name that is not among `valid`, with the nearest one and the choices."""
     choices = list(valid)
     near = difflib.get_close_matches(str(name), choices, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     shown = ", ".join(choices[:_NAMES_SHOWN]) or "none"
     more = f" and {len(choices) - _NAMES_SHOWN} more" if len(choices) > _NAMES_SHOWN else ""
-    return f"unknown {kind} {name!r}.{hint} Choose from: {shown}{more}."
+    cause, fix = f"unknown {kind} {name!r}.", f"{hint} Choose from: {shown}{more}.".lstrip()
+    return Diagnostic("unknown-name", cause, fix, severity="error")
 
 
 def listed(names: Iterable[str], most: int = _NAMES_LISTED) -> str:

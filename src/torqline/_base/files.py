@@ -66,11 +66,18 @@ def is_input(file: PathLike | int, inputs: Iterable[PathLike]) -> bool:
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Refuses an output that is one of the inputs, or that has nowhere to go. Call it before long work."""
     if os.path.isdir(path):
-        raise TorqlineError(f"{path}: this is a folder. Give a file name for the output.")
+        raise TorqlineError(
+            f"{path}: this is a folder. Give a file name for the output.", code="unwritable-file"
+        )
     if not os.path.isdir(Path(path).parent):
-        raise TorqlineError(f"{path}: the folder {Path(path).parent} does not exist. Create it first.")
+        raise TorqlineError(
+            f"{path}: the folder {Path(path).parent} does not exist. Create it first.", code="unwritable-file"
+        )
     if is_input(path, inputs):
-        raise TorqlineError(f"{path}: this is also an input, and would be overwritten. Choose another name.")
+        raise TorqlineError(
+            f"{path}: this is also an input, and would be overwritten. Choose another name.",
+            code="output-is-input",
+        )
 
 
 @contextmanager
@@ -98,7 +105,8 @@ def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]
         if os.name == "nt" and isinstance(error, PermissionError):
             advice = "Close it in any other program, and check that it is not read-only."
         raise TorqlineError(
-            f"{path}: cannot be written ({cause}). Any earlier file is unchanged. {advice}"
+            f"{path}: cannot be written ({cause}). Any earlier file is unchanged. {advice}",
+            code="unwritable-file",
         ) from error
     finally:
         temporary.unlink(missing_ok=True)

@@ -36,7 +36,8 @@ def shared_labels(*values: Any) -> tuple[str, ...]:
     for other in others:
         if any(order_of("a value", x, y) for x, y in ((first, other), (other, first)) if len(x) == len(y)):
             raise TorqlineError(
-                f"some values are labelled {listed(first)}, and others {listed(other)}. Give all in one order."
+                f"some values are labelled {listed(first)}, and others {listed(other)}. Give all in one order.",
+                code="bad-labels",
             )
     return first
 
@@ -59,7 +60,8 @@ def order_of(name: str, labels: Sequence[str], names: Sequence[str]) -> list[int
     if missing := [wanted for wanted in names if wanted not in found]:
         raise TorqlineError(
             f"{name} is labelled {listed(labels)}, but has no label for {listed(missing)}. Correct the "
-            "labels, or pass a plain array in the order of robot.joint_names."
+            "labels, or pass a plain array in the order of robot.joint_names.",
+            code="bad-labels",
         )
     return [found.index(wanted) for wanted in names]
 

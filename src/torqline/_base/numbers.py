@@ -29,7 +29,9 @@ def as_floats(name: str, value: object, dtype: DTypeLike = np.float64) -> NDArra
             raise TypeError("text" if array.dtype.kind in "SU" else "None" if value is None else array.dtype)
         return array.astype(dtype, copy=False)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise TorqlineError(f"{name} must be real numbers in rows of equal length (got: {error}).") from None
+        raise TorqlineError(
+            f"{name} must be real numbers in rows of equal length (got: {error}).", code="bad-number"
+        ) from None
 
 
 def _unmasked(name: str, value: Any) -> Any:
@@ -91,9 +93,9 @@ def finite(name: str, value: object, *shapes: tuple[int, ...]) -> Array:
     array = real_array(name, value)
     if shapes and array.shape not in shapes:
         wanted = " or ".join(f"of shape {shape}" if shape else "one number" for shape in shapes)
-        raise TorqlineError(f"{name} has shape {array.shape}, but must be {wanted}.")
+        raise TorqlineError(f"{name} has shape {array.shape}, but must be {wanted}.", code="bad-shape")
     if not np.isfinite(array).all():
-        raise TorqlineError(f"{name} holds NaN or infinity. Give finite numbers.")
+        raise TorqlineError(f"{name} holds NaN or infinity. Give finite numbers.", code="bad-number")
     return array
 
 
@@ -114,5 +116,5 @@ def positive(name: str, value: object, unit: str = "", *, zero: bool = False) ->
         array = np.array(np.nan)
     if array.ndim or isinstance(value, bool) or not (0 if zero else _SMALLEST) <= array < _LARGEST:
         wanted = ("of 0 or more" if zero else "above zero") + (f", in {unit}" if unit else "")
-        raise TorqlineError(f"{name} is {value!r}. Give one finite number {wanted}.")
+        raise TorqlineError(f"{name} is {value!r}. Give one finite number {wanted}.", code="bad-number")
     return float(array)

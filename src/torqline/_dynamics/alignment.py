@@ -61,7 +61,7 @@ def _rehomed(model: Model, closure: Closure) -> Closure:
     with np.errstate(all="ignore"):
         (*x, fault), causes = with_fault(assembled, loops, q)
     if fault:
-        raise TorqlineError(f"with {in_words(locked)} locked, {causes.explain(int(fault))}")
+        raise TorqlineError(causes.explain(int(fault)), place=f"with {in_words(locked)} locked")
     return replace(closure, home=tuple(zip(free.cut.position_names, x, strict=True)))
 
 

@@ -119,22 +119,26 @@ def _check_names(model: Model, closure: Closure) -> None:
     for loop in closure.loops:
         for frame in loop.frames:
             if frame not in model.link_named:
-                raise TorqlineError(f"loop {loop.name!r}: {unknown_name('frame', frame, model.link_named)}")
+                raise TorqlineError(
+                    unknown_name("frame", frame, model.link_named), place=f"loop {loop.name!r}"
+                )
         if len({model.body_of.get(frame) for frame in loop.frames}) == 1:
             raise TorqlineError(
                 f"loop {loop.name!r}: no joint moves {loop.frames[0]!r} against {loop.frames[1]!r}. Name a frame "
-                "on each side of the cut."
+                "on each side of the cut.",
+                code="rigid-loop",
             )
     axes = [joint.name for joint in model.moving_joints if joint.type.single_axis]
     for coupling in closure.couplings:
         for name, _ in (*coupling.weights, *coupling.leader_weights):
             if name not in axes:
                 raise TorqlineError(
-                    f"coupling {coupling.name!r}: {unknown_name('joint with one axis', name, axes)}"
+                    unknown_name("joint with one axis", name, axes), place=f"coupling {coupling.name!r}"
                 )
         if coupling.frames and len({model.body_of.get(frame) for frame in coupling.frames}) == 1:
             raise TorqlineError(
-                f"coupling {coupling.name!r}: its frames are all on one body, so it ties no joint. Check them."
+                f"coupling {coupling.name!r}: its frames are all on one body, so it ties no joint. Check them.",
+                code="rigid-loop",
             )
         if not (coupling.frames or coupling.polynomial or any(weight for _, weight in coupling.weights)):
             raise TorqlineError(
@@ -187,7 +191,8 @@ def _assemblies(model: Model, search: _Search, guess: Array, passive: Mask) -> l
     errors = [(np.abs(part.rows(guess.tolist(), True).errors).max(), part.label) for part in search.parts]
     raise TorqlineError(
         f"no pose was found that closes {in_words([label for error, label in errors if error > search.slack])}. Check "
-        "the frames and the lengths of the links, or give a start near an assembled pose."
+        "the frames and the lengths of the links, or give a start near an assembled pose.",
+        code="cannot-assemble",
     )
 
 
@@ -210,7 +215,8 @@ def _regular(search: _Search, found: Sequence[Array], passive: Mask) -> tuple[Ar
             return x, near
     raise TorqlineError(
         f"{_labels(search, here[:, passive], there[:, passive])} is singular at the start, so it is unclear which "
-        "assembly is meant. Give a start away from that pose: [assembly] in TOML, or the keyframe 'home' in MJCF."
+        "assembly is meant. Give a start away from that pose: [assembly] in TOML, or the keyframe 'home' in MJCF.",
+        code="singular-pose",
     )
 
 
@@ -295,7 +301,8 @@ def _coordinates(model: Model, closure: Closure, start: Start) -> tuple[tuple[st
         raise TorqlineError(
             f"{_labels(search, jacobian[:, passive], jacobian)} leaves the actuated joints {excess} freedom(s) "
             f"too few to move each on its own. Name fewer of {in_words(given)} as actuated. If the loop is "
-            "planar, check that its axes are parallel to within a tenth of a degree."
+            "planar, check that its axes are parallel to within a tenth of a degree.",
+            code="over-actuated",
         )
     poses = [(pose.tolist(), search.jacobian(pose) / search.units) for pose in (x, near)]
     idle, spins = idle_spins(model, tree, closure, poses, passive)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torqline._dynamics import joints, kinematics, rnea
 from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Mat, Placement, Spatial, Vec
 from torqline._dynamics.tree import Body, Tree
-from torqline._trace.faults import Causes, report
+from torqline._trace.faults import Causes, cause, report
 from torqline._trace.matrices import Matrix
 from torqline._trace.scalar import Scalar, Vector, dot, select, step
 
@@ -15,9 +15,10 @@ _SMALLEST_SQUARED_NORM = 1e-24
 _POSE_TOLERANCE = 0.05  # lets through a rotation typed with two decimals
 _NO_POSE = Causes(
     1,
-    lambda _: (
+    lambda _: cause(
+        "not-a-pose",
         "the target is not a pose. Give a (4, 4) matrix with a rotation at the top left, the position in the last "
-        "column, and (0, 0, 0, 1) as the last row."
+        "column, and (0, 0, 0, 1) as the last row.",
     ),
 )
 

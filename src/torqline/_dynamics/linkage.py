@@ -20,7 +20,7 @@ from torqline._dynamics import joints
 from torqline._dynamics.constraints import Constraint, Coupled, Normal, constraints, size_of, stacked_rows
 from torqline._dynamics.paths import Row
 from torqline._dynamics.tree import Body, Loops
-from torqline._trace.faults import Causes, report
+from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import Graph
 from torqline._trace.loops import Rollout
 from torqline._trace.operations import apply
@@ -83,13 +83,15 @@ class Linkage:
 
     def _explain(self, code: int) -> str:
         if code == _SINGULAR:
-            return (
+            return cause(
+                "singular-pose",
                 f"{self.label}: this pose is singular, so the actuated joints do not fix the passive ones. Keep "
-                "the motion away from it."
+                "the motion away from it.",
             )
-        return (
+        return cause(
+            "cannot-assemble",
             f"{self.label} cannot be assembled in this pose: it is out of reach, or a singular pose lies at it or "
-            "on the straight way to it from robot.neutral. Check the position, or start the assembly nearer to it."
+            "on the straight way to it from robot.neutral. Check the position, or start the assembly nearer to it.",
         )
 
     def _x(self, p: Vector, y: Vector) -> list[Scalar]:

@@ -13,7 +13,7 @@ from torqline._model.joint_types import JointType
 from torqline._model.loops import Closure
 from torqline._model.springs import Spring
 from torqline._model.tendons import Tendon
-from torqline._trace.faults import Causes
+from torqline._trace.faults import Causes, cause
 from torqline._trace.scalar import Scalar
 
 # A weighted sum of the entries of v: (index, weight) pairs.
@@ -110,19 +110,22 @@ class Tree:
 
     def _explain(self, code: int) -> str:
         if code == self.locking_fault:
-            return (
+            return cause(
+                "self-locking",
                 "the gears are so near to locking that no acceleration was found for this state. Check each "
-                "load_coefficient: that of a usual gear is below 0.3."
+                "load_coefficient: that of a usual gear is below 0.3.",
             )
         if code > self.nv:
-            return (
+            return cause(
+                "zero-quaternion",
                 f"the quaternion of joint {self.bodies[code - self.nv].joint!r} is zero, which is no rotation. "
-                "Start from robot.neutral, where it is (0, 0, 0, 1)."
+                "Start from robot.neutral, where it is (0, 0, 0, 1).",
             )
-        return (
+        return cause(
+            "singular-matrix",
             f"the mass matrix is singular at joint {self.velocity_names[code - 1]!r}: it moves no inertia of its "
             "own in this position, so its acceleration is undefined. Give its link mass and inertia, give the joint "
-            "an armature, or lock it with joints=[...]."
+            "an armature, or lock it with joints=[...].",
         )
 
     @cached_property

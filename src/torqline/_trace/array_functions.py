@@ -14,7 +14,7 @@ import numpy as np
 
 from torqline._trace import elementwise, linalg
 from torqline._trace.elementwise import ARITHMETIC, at_most, divide, where
-from torqline._trace.faults import Causes, report
+from torqline._trace.faults import Causes, cause, report
 from torqline._trace.refusals import refusal, users_line
 from torqline._trace.scalar import Scalar, select
 
@@ -126,7 +126,7 @@ def _by_matrix(function: Callable[..., Any], *arrays: Objects) -> Objects:
 def _checked(function: Callable[..., Any], message: str, *arrays: Objects) -> Objects:
     """`_by_matrix`, for a function that also returns a fault."""
     line = users_line()
-    causes = Causes(1, lambda _: f"{line}: {message}")
+    causes = Causes(1, lambda _: cause("singular-matrix", message).at(line))
 
     def result(*matrices: Any) -> Any:
         found, fault = function(*matrices)

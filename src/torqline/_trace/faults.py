@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from torqline._base.errors import Diagnostic
 from torqline._trace.scalar import Scalar, is_zero, maximum, select
 
 
@@ -19,6 +20,11 @@ class Causes:
 
     count: int
     explain: Callable[[int], str]
+
+
+def cause(code: str, text: str) -> Diagnostic:
+    """What `Causes.explain` returns."""
+    return Diagnostic(code, text, severity="error")
 
 
 class _Collector:

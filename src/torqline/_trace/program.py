@@ -61,7 +61,8 @@ def check_nodes(count: int) -> None:
         raise TooManyNodesError(
             f"this function takes more than {MOST_NODES:,} operations, too many to compile. Write it for one row "
             "and pass a batch; repeat a step with Function.rollout, not with a for loop; take a long horizon in "
-            "pieces; and take big Jacobians of the dynamics from the methods that end in _derivatives."
+            "pieces; and take big Jacobians of the dynamics from the methods that end in _derivatives.",
+            code="too-large",
         )
 
 

@@ -40,7 +40,7 @@ class UntraceableError(TorqlineError):
 
 
 def refusal(cause: str, fix: str = SUPPORTED) -> UntraceableError:
-    return UntraceableError(f"{users_line()}: {cause}. {fix}.")
+    return UntraceableError(f"{users_line()}: {cause}. {fix}.", code="untraceable")
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
@@ -63,7 +63,8 @@ def as_refusal(error: Exception) -> UntraceableError | None:
     if inner and isinstance(error, TorqlineError):
         return UntraceableError(
             f"{line}: this takes only plain numbers. Of Torqline, a robot's dynamics and compiled functions take "
-            "traced values. For a payload that varies, pass inertias= to the method."
+            "traced values. For a payload that varies, pass inertias= to the method.",
+            code="untraceable",
         )
     if isinstance(error.__cause__, UntraceableError):  # NumPy wraps what a conversion raises
         return error.__cause__
@@ -75,4 +76,6 @@ def as_refusal(error: Exception) -> UntraceableError | None:
         else "Call NumPy's own functions, and build their arrays with np.stack or np.array(values, like=x), "
         "where x is traced"
     )
-    return UntraceableError(f"{line}: this cannot take a traced value ({str(error).rstrip('.')}). {fix}.")
+    return UntraceableError(
+        f"{line}: this cannot take a traced value ({str(error).rstrip('.')}). {fix}.", code="untraceable"
+    )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import BAD_INPUT, TorqlineError
 from torqline._trace.definition import Definition
-from torqline._trace.faults import Causes, report
+from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import LEAVES, Graph, Node
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.loops import Rollout
@@ -52,12 +53,14 @@ def _plain_program(program: Program) -> Plain:
         ],
         "inputs": program.trace.inputs,
         "outputs": list(map(renumbered, program.trace.outputs)),
-        "faults": [program.causes.explain(code + 1) for code in range(program.causes.count)],
+        "faults": (faults := [program.causes.explain(code + 1) for code in range(program.causes.count)]),
+        "codes": [TorqlineError(x).code for x in faults],
     }
 
 
 def _program(stored: Plain) -> Program:
-    graph, faults = Graph(), stored["faults"]
+    graph = Graph()
+    faults = list(map(cause, stored.get("codes") or repeat(BAD_INPUT), stored["faults"]))
     graph.nodes = [Node(_operation(x), tuple(operands)) for x, operands in stored["nodes"]]
 
     def function(*inputs: Vector) -> list[list[Scalar]]:

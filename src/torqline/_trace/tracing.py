@@ -135,7 +135,7 @@ def call_traced(
             as_rows(name, np.broadcast_to(0.0, named[name].shape), shape)
         leading = leading_shape(named, list(map(len, definition.inputs.values())))
     except TorqlineError as error:
-        raise TorqlineError(f"{users_line()}: {error}") from None
+        raise TorqlineError(error.diagnostic, place=users_line()) from None
     for name, value in zip(named, values, strict=True):
         if name in definition.labels:
             _LABELS.get({})[id(value)] = definition.labels[name]

@@ -175,7 +175,8 @@ class _Body:
             return f"{dialect.prefix}_{name}"
         if not dialect.libm:
             raise TorqlineError(
-                f"this function needs {name}, which only the C maths library has. Export it with libm=True."
+                f"this function needs {name}, which only the C maths library has. Export it with libm=True.",
+                code="needs-libm",
             )
         self.helpers.add("libm")
         return f"{name}f" if dialect.single else name

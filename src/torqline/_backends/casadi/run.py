@@ -75,7 +75,8 @@ def _matrix(name: str, value: Any, shape: Shape, labels: Sequence[str]) -> Any:
     if given not in (shape, wanted) and not (len(shape) < 2 and given == wanted[::-1]):
         raise TorqlineError(
             f"{name} has shape {given}, but must have {wanted}. CasADi takes one state at a time: for several, "
-            "use .function(…).map(count), with a state in each column."
+            "use .function(…).map(count), with a state in each column.",
+            code="bad-shape",
         )
     return casadi.reshape(value, wanted) if isinstance(value, _MATRICES) else casadi.DM(value.reshape(wanted))
 

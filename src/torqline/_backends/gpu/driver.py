@@ -37,7 +37,8 @@ class Device:
                 getattr(self._library, name).argtypes = arguments
         except (OSError, AttributeError) as error:
             raise TorqlineError(
-                f"NVIDIA's driver cannot be loaded ({error}). Install it, or move the tensors to the CPU."
+                f"NVIDIA's driver cannot be loaded ({error}). Install it, or move the tensors to the CPU.",
+                code="gpu-driver",
             ) from None
         self.index, self._context, handle = index, c_void_p(), c_int()
         self._call("cuInit", 0)
@@ -49,7 +50,7 @@ class Device:
             name = c_char_p()
             self._library.cuGetErrorName(status, byref(name))
             reason = name.value.decode() if name.value else f"error {status}"
-            raise TorqlineError(f"GPU {self.index}: {function} failed with {reason}.")
+            raise TorqlineError(f"GPU {self.index}: {function} failed with {reason}.", code="gpu-driver")
 
     @contextmanager
     def _current(self) -> Iterator[None]:

@@ -40,7 +40,8 @@ class _Loaded:
         if (count := trace.operation_counts().total()) > MOST_OPERATIONS:
             raise TorqlineError(
                 f"this function takes {count:,} operations a row, and a GPU kernel may have {MOST_OPERATIONS:,}. "
-                "Call a step in a Python loop in place of a rollout, or move the tensors to the CPU."
+                "Call a step in a Python loop in place of a rollout, or move the tensors to the CPU.",
+                code="too-large",
             )
         self.function = device.load(ptx_of(kernel_text(trace, size, accesses)))
         self.checked = False
@@ -81,5 +82,6 @@ def launch(
     if kernel.refusal:
         raise TorqlineError(
             f"on GPU {index}, this kernel gave {kernel.refusal}, so it will not be used. Move the tensors to the "
-            "CPU, and please report this with the names of the GPU and its driver."
+            "CPU, and please report this with the names of the GPU and its driver.",
+            code="wrong-kernel",
         )

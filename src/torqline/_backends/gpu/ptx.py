@@ -26,7 +26,8 @@ def _libdevice() -> bytes:
         for path in sorted(folder.glob(pattern)):
             return path.read_bytes()
     raise TorqlineError(
-        "a GPU kernel needs libdevice, NVIDIA's library of sines and the like. Run: pip install nvidia-nvvm"
+        "a GPU kernel needs libdevice, NVIDIA's library of sines and the like. Run: pip install nvidia-nvvm",
+        code="missing-extra",
     )
 
 

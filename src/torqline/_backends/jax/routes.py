@@ -10,7 +10,6 @@ import functools
 import math
 import re
 import secrets
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from torqline._backends.jax.handler import KNOWN_VERSIONS, Plan, handler_module
 from torqline._backends.llvm import jit
 from torqline._backends.threads import WORTH_SHARING, thread_count
 from torqline._base.arrays import Floats
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import Diagnostic, TorqlineError
 
 _CHUNK = 30e-6  # s
 # XLA holds bare addresses, and does not say when its last run of them ends. So what they point to is never freed.
@@ -47,13 +46,13 @@ def ffi_target() -> str:
     if target is None:
         return ""
     if version not in KNOWN_VERSIONS:
-        warnings.warn(
+        Diagnostic(
+            "unknown-jax",
             f"JAX {jax.__version__} has a version of XLA's FFI ({'.'.join(map(str, version)) or 'unknown'}) that "
             "this Torqline does not know. Calls go through Python instead: the same results, up to a millisecond "
-            "later each. Upgrade Torqline, or install the JAX in its constraints.txt.",
-            TorqlineWarning,
-            stacklevel=2,
-        )
+            "later each.",
+            "Upgrade Torqline, or install the JAX in its constraints.txt.",
+        ).warn()
         return ""
     native = jit.NativeFunction(handler_module((version[0], version[1])), "handler", target)
     _KEPT[native.address] = native

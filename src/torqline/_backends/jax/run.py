@@ -24,9 +24,11 @@ def _array(name: str, value: Any, labels: Sequence[str]) -> Any:
     try:
         array = jnp.asarray(value)
     except (TypeError, ValueError) as error:
-        raise TorqlineError(f"{name} must be real numbers in rows of equal length (got: {error}).") from None
+        raise TorqlineError(
+            f"{name} must be real numbers in rows of equal length (got: {error}).", code="bad-number"
+        ) from None
     if jnp.iscomplexobj(array):
-        raise TorqlineError(f"{name} must be real numbers (got: {array.dtype}).")
+        raise TorqlineError(f"{name} must be real numbers (got: {array.dtype}).", code="bad-number")
     return array
 
 

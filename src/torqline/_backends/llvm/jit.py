@@ -6,7 +6,6 @@ import ctypes
 import functools
 import os
 import threading
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ import llvmlite.binding as llvm
 from torqline._backends.llvm import probe
 from torqline._backends.llvm.ir import INLINE_PROBES
 from torqline._backends.llvm.target import Target
-from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._trace.operations import OPERATIONS
 
 # Held while anything is traced or compiled. A fork waits for it, so that no child inherits half-done work.
@@ -52,12 +51,11 @@ def host() -> Target | None:
     target = _processor(level)
     if not (obstacle := _obstacle(target)):
         return target
-    warnings.warn(
-        f"{obstacle}. Torqline falls back to plain NumPy, which gives the right results far more slowly. "
+    Diagnostic(
+        "not-compiled",
+        f"{obstacle}. Torqline falls back to plain NumPy, which gives the right results far more slowly.",
         "Set TORQLINE_CPU=plain to silence this.",
-        TorqlineWarning,
-        stacklevel=2,
-    )
+    ).warn()
     return None
 
 
@@ -72,7 +70,7 @@ def _processor(level: str) -> Target:
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), width)
     if level not in levels:
         raise TorqlineError(
-            f"TORQLINE_CPU: on this processor, {unknown_name('level', level, [*levels, 'plain'])}"
+            unknown_name("level for this processor", level, [*levels, "plain"]), place="TORQLINE_CPU"
         )
     return x86_target(level)
 

@@ -24,7 +24,9 @@ def execute(call: Call, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return on_cpu(call, tensors)
     device = tensors[0].device
     if device.type != "cuda" or torch.version.hip:
-        raise TorqlineError(f"Torqline runs on CPUs and NVIDIA's GPUs, not on {device}. Use tensor.cpu().")
+        raise TorqlineError(
+            f"Torqline runs on CPUs and NVIDIA's GPUs, not on {device}. Use tensor.cpu().", code="bad-device"
+        )
     return on_gpu(call, tensors, device.index, torch.cuda.current_stream(device).cuda_stream)
 
 

@@ -36,7 +36,8 @@ def dtype_and_device(values: Sequence[Any], dtype: Any) -> tuple[torch.dtype, to
     devices = {x.device for x in tensors if x.ndim or not x.is_cpu}
     if len(devices) > 1:
         raise TorqlineError(
-            f"the tensors are on {' and '.join(sorted(map(str, devices)))}. Move them to one device."
+            f"the tensors are on {' and '.join(sorted(map(str, devices)))}. Move them to one device.",
+            code="bad-device",
         )
     return dtype, devices.pop() if devices else torch.device("cpu")
 
@@ -44,7 +45,9 @@ def dtype_and_device(values: Sequence[Any], dtype: Any) -> tuple[torch.dtype, to
 def as_tensor(name: str, value: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         if value.is_complex() or value.dtype is torch.bool:
-            raise TorqlineError(f"{name} is a tensor of {value.dtype}, but must hold real numbers.")
+            raise TorqlineError(
+                f"{name} is a tensor of {value.dtype}, but must hold real numbers.", code="bad-number"
+            )
         return value.to(device, dtype)
     if isinstance(value, torch.SymFloat | torch.SymInt):  # a number that changes, under torch.compile
         return torch.ones((), dtype=dtype, device=device) * value
@@ -52,7 +55,9 @@ def as_tensor(name: str, value: Any, dtype: torch.dtype, device: torch.device) -
         entries = [as_tensor(name, entry, dtype, device) for entry in value]
         if any(x.shape != entries[0].shape for x in entries):
             shapes = ", ".join(str(tuple(x.shape)) for x in entries)
-            raise TorqlineError(f"{name} is a list with the shapes {shapes}. Join them into one tensor.")
+            raise TorqlineError(
+                f"{name} is a list with the shapes {shapes}. Join them into one tensor.", code="bad-shape"
+            )
         return torch.stack(entries)
     return torch.tensor(np.array(as_rows(name, value, ()), order="C"), dtype=dtype, device=device)
 

@@ -72,7 +72,9 @@ def read_model(
             model = finished(draft, floating, gravity, joints, mimic)
         except LoopError as error:
             if strict:
-                raise TorqlineError(f"{error} To load the open tree, use {option('loops', False)}.") from None
+                raise TorqlineError(
+                    error.diagnostic, fix=f"To load the open tree, use {option('loops', False)}."
+                ) from None
             draft.closures, draft.left_out = Closures(), [*draft.left_out, f"no loop is closed: {error}"]
             model = finished(draft, floating, gravity, joints, mimic)
     doubts = (
