@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from torqline._base.errors import in_words
+from torqline._base.errors import Diagnostic, in_words
 from torqline._limits.checks import RPM, Check, RangeCheck, Verdict, failures, is_unknown, limit_text
 from torqline._report.tables import Cell, Mark, Status, Table, life_text, number_text, share_cell
 
@@ -67,15 +67,17 @@ def exceeded(checks: Iterable[Check]) -> str:
 def unchecked(checks: Iterable[Check]) -> list[str]:
     """A sentence on the stated limits that could not be checked, if there are any."""
     names = [named(x) for x in checks if is_unknown(x)]
-    return [f"Not checked, for lack of figures: {in_words(names)}."] * bool(names)
+    cause = f"Not checked, for lack of figures: {in_words(names)}."
+    return [Diagnostic("unchecked-limit", cause, severity="unknown")] if names else []
 
 
 def also_exceeded(checks: Iterable[Check], told: Check | None) -> list[str]:
     """A sentence for each failure but the one that is told already. The least are only counted."""
     others = [x for x in failures(checks) if x != told]
     sentences = [f"Also exceeded: {described(x)}." for x in others[:_FAILURES_LISTED]]
-    rest = len(others) - _FAILURES_LISTED
-    return sentences + [f"And {rest} more: the report and the JSON list every check."] * (rest > 0)
+    if (rest := len(others) - _FAILURES_LISTED) > 0:
+        sentences.append(f"And {rest} more: the report and the JSON list every check.")
+    return [Diagnostic("also-exceeded", x) for x in sentences]
 
 
 def checks_table(checks: Iterable[Check], note: str = "") -> Table:
