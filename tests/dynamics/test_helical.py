@@ -71,9 +71,9 @@ def test_a_nut_is_lifted_through_many_turns_by_every_command(tmp_path):
     peak = 10 * 9.81 * pitch + (0.001 + 10 * pitch**2) * 60 / 3**2 * 10 / math.sqrt(3)  # of a quintic
     torqline("plan", robot, move, "-o", log)
     for motion in (move, log):
-        assert torqline("torques", robot, motion, "--json").json["joints"]["nut"]["peak"] == pytest.approx(
-            peak, rel=1e-5
-        )
+        assert torqline("torques", robot, motion, "--json").json["joints"]["nut"][
+            "peak_torque"
+        ] == pytest.approx(peak, rel=1e-5)
     assert torqline("size", robot, log, "--json").json["verdict"] == "pass"
     torqline("simulate", robot, move, "--max-error", "1e-3")
     torqline("export", robot, "-o", tmp_path / "c")

@@ -72,7 +72,7 @@ def test_sound_motions_have_no_fault(rate):
 def test_noise_that_is_not_smoothed_is_a_fault(tmp_path):
     t = np.arange(2000) / 1000
     path = write(tmp_path, lines(["t", "q1", "q2"], t, state(t)[0].round(4)))
-    assert "give a lower --cutoff" in faults(path, options=LogOptions(cutoff=0))
+    assert "cutoff=" in faults(path, options=LogOptions(cutoff=0))
     assert not faults(path)
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torqline._base.errors import Diagnostic
 from torqline._base.numbers import Array
+from torqline._base.options import either, option
 from torqline._log.agreement import Agreement, agreement
 from torqline._log.runs import Indices, in_bursts, mean_step
 from torqline._log.windows import BLOCK_ROWS, Window, largest, smallest, walk, windows
@@ -20,7 +22,6 @@ from torqline._motion.trajectory import Trajectory
 LONG_STEP = 0.06  # s; between rows further apart, a machine can do what the rows do not show
 
 _NAMES = ("position", "velocity", "acceleration")
-_FASTEST = {"revolute": 500.0, "prismatic": 200.0, "continuous": 2e4}  # rad/s or m/s
 _HARDEST = 5e4  # rad/s² or m/s²
 _NEGLIGIBLE = (0.005, 0.1, 0.5)  # an error in q, v and a that hardly changes a torque, in SI units
 _MISFIT = 0.2  # of a rate's RMS
@@ -30,8 +31,23 @@ _SUSTAINED = 0.02
 _AROUND = 0.1  # s on each side of a peak
 # After several repairs, a peak may stand this share of the largest a above the median around it.
 _PROMINENCE = 0.25
-_REFINE = "Sample the motion more finely."
-_RESTAMP = "The stamps come in bursts: to go by the rows alone, give --column time= --rate HZ."
+
+
+def ignore_stamps() -> str:
+    """The fix for stamps that cannot be used."""
+    rate = either(
+        "read_log(columns={'time': ''}, rate=HZ)", f"{option('columns', {'time': ''})} {option('rate', 'HZ')}"
+    )
+    return f"To go by the rows alone, give {rate}."
+
+
+def _fault(code: str, cause: str, fix: str) -> Diagnostic:
+    return Diagnostic(code, cause, fix, severity="unknown")
+
+
+def _top_speed(joint: Joint) -> float:
+    """rad/s or m/s that no machine reaches. Spindles and screws turn much faster than a joint between stops."""
+    return 200.0 if joint.type.slides else 500.0 if joint.type.periodic and joint.type.has_range else 2e4
 
 
 class _Peak(NamedTuple):
@@ -77,10 +93,7 @@ class MotionCheck:
         rows = slice(window.rows.start, window.core.stop)
         part, numbers = self._motion[rows], np.arange(rows.start, rows.stop)
         t, q, v, a = part.t, part.q[:, self._q], part.v[:, self._v], part.a[:, self._v]
-        gaps, turning = (
-            np.array(part.gaps, np.intp),
-            np.array([x.kind != "prismatic" for x in self._joints], bool),
-        )
+        gaps, turning = np.array(part.gaps, np.intp), np.array([x.type.periodic for x in self._joints], bool)
         agreements, swings = [agreement(t, q, v, gaps, turning)], np.zeros((2, len(self._joints)))
         if "a" in part.derived:
             # Eight rows in a period of the cutoff show every swing. Cubes leave out noise at rest.
@@ -125,7 +138,7 @@ class MotionCheck:
         return float(abs(np.median(self._motion.a[around][:, self._v][:, joint])))
 
     @cached_property
-    def sparse(self) -> str | None:
+    def sparse(self) -> Diagnostic | None:
         """The fault of rows too far apart, if the motion has it."""
         measures = [
             (between, 1.2 * peak.size + floor)
@@ -136,61 +149,63 @@ class MotionCheck:
         for found, allowed in measures:
             for i in np.flatnonzero(found.size > allowed):
                 nearby = self._t[max(found.row[i] - BLOCK_ROWS, 0) : found.row[i] + BLOCK_ROWS]
-                fix = _RESTAMP if in_bursts(nearby, mean_step(nearby)) else _REFINE
-                return (
+                bursts = in_bursts(nearby, mean_step(nearby))
+                return _fault(
+                    "sparse-rows",
                     f"the rows are too far apart to describe the motion: after {self._t[found.row[i]]:g} s, "
                     f"{self._joints[i].name!r} moves in a way that their rates do not show. "
-                    f"The torques between them may be higher. {fix}"
+                    "The torques between them may be higher.",
+                    f"The stamps come in bursts. {ignore_stamps()}"
+                    if bursts
+                    else "Sample the motion more finely.",
                 )
         return None
 
-    def faults(self) -> list[str]:
-        """One sentence for each kind of fault, with its first joint. Empty for a sound motion."""
+    def faults(self) -> list[Diagnostic]:
+        """One for each kind of fault, with its first joint. Empty for a sound motion."""
         kinds = [self._impossible()]
         if not self.sparse:
             kinds += map(self._disagreements, range(len(self._agreements)))
         return [fault for fault in (self.sparse, *(next(kind, None) for kind in kinds), self.ripple) if fault]
 
-    def _impossible(self) -> Iterator[str]:
+    def _impossible(self) -> Iterator[Diagnostic]:
         names = [joint.name for joint in self._joints]
         for quantity, peak, most, axes in (
-            ("a velocity", self._peaks[0], [_FASTEST[joint.kind] for joint in self._joints], names),
+            ("a velocity", self._peaks[0], list(map(_top_speed, self._joints)), names),
             ("an acceleration", self._peaks[1], _HARDEST, names),
             ("an acceleration", self._hardest, _HARDEST, self._names),
         ):
             for i in np.flatnonzero(peak.size > most):
-                yield (
-                    f"{axes[i]!r} has {quantity} of {peak.size[i]:.3g} at {self._t[peak.row[i]]:g} s, which no machine "
-                    "reaches. Check that row, and the units of the log and of its time."
-                )
+                cause = f"{axes[i]!r} has {quantity} of {peak.size[i]:.3g} at {self._t[peak.row[i]]:g} s"
+                fix = "Check that row, and the units of the log and of its time."
+                yield _fault("impossible-rate", f"{cause}, which no machine reaches.", fix)
 
-    def _disagreements(self, order: int) -> Iterator[str]:
+    def _disagreements(self, order: int) -> Iterator[Diagnostic]:
         """Between v and q (order 0), or between a and v (order 1)."""
         agreement, peak, floor = self._agreements[order], self._peaks[order], _NEGLIGIBLE[order + 1]
         base, rate = _NAMES[order : order + 2]
         given = "va"[order] not in self._motion.derived
-        fix = f"It is used as given: check the units and the time, or derive it with --column {rate}="
+        fix = f"It is used as given: check the units and the time, or derive it with {option('columns', {rate: ''})}"
         fix = fix if given else "Check the time stamps and the cutoff."
         wrong = (agreement.misfit > _MISFIT) & (agreement.worst > floor)
         jumps = agreement.worst > np.maximum(0.5 * peak.size, 8 * agreement.typical) + 3 * floor
         for i, joint in enumerate(self._joints):
-            subject = f"the {rate} of {joint.name!r}"
             slope = max(self._slopes(order, i, lambda row: range(row - 2, row + 3)), agreement.steepest[i])
             if given and peak.size[i] > 1.5 * slope + 3 * floor and not wrong[i]:
-                yield (
-                    f"{subject} reaches {peak.size[i]:.3g} at {self._t[peak.row[i]]:g} s, but its {base} shows no such "
-                    f"change. Correct that row, or derive it with --column {rate}="
-                )
-            elif given and wrong[i] and agreement.lag[i]:
-                how = "lags" if agreement.lag[i] > 0 else "leads"
-                yield f"{subject} {how} its {base} by {1e3 * abs(agreement.lag[i]):.0f} ms. {fix}"
+                time = self._t[peak.row[i]]
+                cause = f"reaches {peak.size[i]:.3g} at {time:g} s, but its {base} shows no such change"
+            elif given and wrong[i] and (lag := agreement.lag[i]):
+                cause = f"{'lags' if lag > 0 else 'leads'} its {base} by {1e3 * abs(lag):.0f} ms"
             elif given and wrong[i] and abs(agreement.gain[i] - 1) > _MISFIT / 2:
-                yield f"{subject} is {round(agreement.gain[i], 3) + 0.0:.3g} times the rate of its {base}. {fix}"
+                cause = f"is {round(agreement.gain[i], 3) + 0.0:.3g} times the rate of its {base}"
             elif wrong[i] or jumps[i]:
-                yield f"{subject} is not the rate of its {base}, most of all at {agreement.worst_time[i]:g} s. {fix}"
+                cause = f"is not the rate of its {base}, most of all at {agreement.worst_time[i]:g} s"
+            else:
+                continue
+            yield _fault("rate-mismatch", f"the {rate} of {joint.name!r} {cause}.", fix)
 
     @cached_property
-    def ripple(self) -> str | None:
+    def ripple(self) -> Diagnostic | None:
         """The fault of a derived acceleration that peaks in noise, if the motion has it."""
         if "a" not in self._motion.derived or (self._motion.cutoff and not self._automatic) or self.sparse:
             return None
@@ -201,16 +216,15 @@ class MotionCheck:
             time, excess = self._t[self._peaks[1].row[i]], acceleration[i] - self._usual_acceleration(int(i))
             swings = self._swings[1, i] / acceleration[i] ** 3
             brief = sharp and acceleration[i] > _BRIEF * self._slopes(1, int(i), self._sustained_rows)
+            subject, lower = f"acceleration of {self._joints[i].name!r}", f"give a lower {option('cutoff')}."
             if brief or swings > _RIPPLE * max(self._swings[0, i] / speed[i] ** 3, 1.0):
-                return (
-                    f"the derived acceleration of {self._joints[i].name!r} peaks in a spike or a ripple at "
-                    f"{time:g} s. Unless the joint did shake, the cause is noise, "
-                    "bad rows or wrong time stamps: give a lower --cutoff."
+                cause = f"the derived {subject} peaks in a spike or a ripple at {time:g} s."
+                fix = (
+                    f"Unless the joint did shake, the cause is noise, bad rows or wrong time stamps: {lower}"
                 )
+                return _fault("noisy-acceleration", cause, fix)
             if self._repairs > 1 and excess > _PROMINENCE * acceleration.max():
-                return (
-                    f"after {self._repairs} kinds of repair, the acceleration of {self._joints[i].name!r} is still "
-                    f"rough at {time:g} s, so its peak may be wrong. Log each sample once, with "
-                    "the sensor's own stamp, or give a lower --cutoff."
-                )
+                cause = f"after {self._repairs} kinds of repair, the {subject} is still rough at {time:g} s"
+                fix = f"Log each sample once, with the sensor's own stamp, or {lower}"
+                return _fault("noisy-acceleration", f"{cause}, so its peak may be wrong.", fix)
         return None

@@ -1,40 +1,49 @@
-"""The warnings on a log."""
+"""The diagnostics of one log, gathered while it is read."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
+
+from torqline._base.errors import Diagnostic
 
 
 class Findings:
-    """The warnings on one log. Each kind is told once, with a count and its first place."""
+    """Each code is told once, in the words of its first place, and with the count of all."""
 
     def __init__(self) -> None:
-        self._kinds: dict[str, tuple[int, str]] = {}
-        self._faults: set[str] = set()
+        self._found: dict[str, tuple[Diagnostic, int | None]] = {}
         self.mended: dict[str, None] = {}  # a few words on each repair, for the line on what was understood
 
-    def add(self, template: str, count: int | np.integer = 1, first: object = "") -> None:
-        """`template` may hold {count}, {s} for a plural ending, and {first}."""
-        if count:
-            before, place = self._kinds.get(template, (0, str(first)))
-            self._kinds[template] = (before + int(count), place)
+    def add(
+        self,
+        code: str,
+        cause: str,
+        fix: str = "",
+        *,
+        count: int | np.integer | None = None,
+        fault: bool = False,
+    ) -> None:
+        """With a `count`, the cause may hold {count}, and {s} for a plural ending. A count of 0 adds nothing.
 
-    def fault(self, template: str, count: int | np.integer = 1, first: object = "") -> None:
-        """A warning that the motion itself may be wrong, so that no verdict can rest on it."""
-        self.add(template, count, first)
-        self._faults.add(template)
+        A `fault` says that the motion itself may be wrong, so that no verdict can rest on it.
+        """
+        if count != 0:
+            new = Diagnostic(code, cause, fix, severity="unknown" if fault else "warning")
+            first, before = self._found.get(code, (new, 0))
+            self._found[code] = first, None if count is None else (before or 0) + int(count)
 
     def include(self, other: Findings) -> None:
-        for template, (count, first) in other._kinds.items():
-            self.add(template, count, first)
-        self._faults |= other._faults
+        for x, count in other._found.values():
+            self.add(x.code, x.cause, x.fix, count=count, fault=x.severity == "unknown")
         self.mended |= other.mended
 
-    def sentences(self, *, faults_only: bool = False) -> list[str]:
-        return [
-            template.replace("{count}", f"{count:,}")
-            .replace("{s}", "s" * (count > 1))
-            .replace("{first}", first)
-            for template, (count, first) in self._kinds.items()
-            if template in self._faults or not faults_only
-        ]
+    def __iter__(self) -> Iterator[Diagnostic]:
+        for x, count in self._found.values():
+            cause = (
+                x.cause.replace("{count}", f"{count:,}").replace("{s}", "s" * (count > 1))
+                if count
+                else x.cause
+            )
+            yield Diagnostic(x.code, cause, x.fix, severity=x.severity)

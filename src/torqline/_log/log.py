@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._log.consistency import MotionCheck
-from torqline._log.findings import Findings
 from torqline._log.windows import BLOCK_ROWS, rows_between
 from torqline._model.model import Joint
 from torqline._motion.trajectory import Trajectory, unchecked
@@ -28,21 +26,22 @@ class Log:
     name: str  # the file's name as given, or "the motion"
     summary: str  # one line on what was understood: format, columns, units, rate, cutoff
     rate: float  # typical rows a second
-    findings: Findings  # of the reading
+    findings: Sequence[Diagnostic]  # of the reading
+    repairs: int = 0  # how many kinds of repair it needed
     automatic_cutoff: bool = False
     is_spline: bool = False  # whether the rows are a JointTrajectory's points, which a controller joins
     signals: Any = None  # the other columns of a table, as the readers' `Signals`
     chunk_rows: int = BLOCK_ROWS
     on_progress: Callable[[float], None] | None = None  # called with the share of a pass that is done
-    notes: list[str] = field(default_factory=list)  # what was mended or is doubtful
+    notes: list[Diagnostic] = field(default_factory=list)  # what was mended or is doubtful, faults included
 
     @property
     def has_torque(self) -> bool:
         return self.motion.tau is not None
 
     @cached_property
-    def faults(self) -> list[str]:
-        """The notes that say why the rows are not one possible, finely sampled motion."""
+    def faults(self) -> list[Diagnostic]:
+        """The notes of severity "unknown": why the rows are not one possible, finely sampled motion."""
         return self._reported(self._check)
 
     @property
@@ -79,7 +78,7 @@ class Log:
 
     def read(self) -> Trajectory:
         """The motion, checked. It remembers the faults that a check of its rows would not find again."""
-        unseen = *self.findings.sentences(faults_only=True), self._check.ripple
+        unseen = *self.findings, self._check.ripple
         return unchecked(**vars(self.motion) | {"_faults": tuple(x for x in self.faults if x in unseen)})
 
     def interpolated(self) -> Trajectory:
@@ -101,14 +100,13 @@ class Log:
         return self._checked(self.motion)
 
     def _checked(self, motion: Trajectory) -> MotionCheck:
-        repairs = len(self.findings.mended)
-        return MotionCheck(motion, self.joints, automatic_cutoff=self.automatic_cutoff, repairs=repairs)
+        return MotionCheck(motion, self.joints, automatic_cutoff=self.automatic_cutoff, repairs=self.repairs)
 
-    def _reported(self, check: MotionCheck) -> list[str]:
+    def _reported(self, check: MotionCheck) -> list[Diagnostic]:
         """Warns of each new note, and returns the faults."""
-        faults = check.faults()
-        for note in [*self.findings.sentences(), *faults]:
+        found = dict.fromkeys([*self.findings, *check.faults()])
+        for note in found:
             if note not in self.notes:
                 self.notes.append(note)
-                warnings.warn(f"{self.name}: {note}", TorqlineWarning, stacklevel=6)
-        return list(dict.fromkeys([*self.findings.sentences(faults_only=True), *faults]))
+                note.at(self.name).warn()
+        return [note for note in found if note.severity == "unknown"]

@@ -37,7 +37,7 @@ def in_order(
                 f"{block.t[row]:.9g} s. Sort the rows, or split the log there if it holds two runs."
             )
         late = block.t < before[:-1]
-        findings.add("sorted in {count} message{s} that came late.", late.sum())
+        findings.add("late-messages", "sorted in {count} message{s} that came late.", count=late.sum())
         latest = before[-1]
         block = waiting.then(block) if waiting else block
         if late.any():
@@ -92,11 +92,8 @@ def _filled_rows(block: Block, place: str, findings: Findings) -> Block:
     if not (no_time.any() or empty.any()):
         return block
     lost = no_time & ~empty
-    findings.add(
-        "left out {count} row{s} with no time, first {first}.",
-        lost.sum(),
-        f"{place} {block.places[lost.argmax()]}",
-    )
+    first = f"{place} {block.places[lost.argmax()]}"
+    findings.add("no-time", f"left out {{count}} row{{s}} with no time, first {first}.", count=lost.sum())
     return block.rows(~(no_time | empty))
 
 
@@ -115,10 +112,9 @@ def _merged(block: Block, place: str, findings: Findings) -> tuple[Block, int]:
     # Rows that only complete one another, as partial messages do, are no fault.
     again = known[repeats] & (sources[group] != index[repeats])
     twice = again.any(axis=1)
-    findings.add(
-        "{count} row{s} repeated an earlier time, first {first}; the earlier values are kept.",
-        twice.sum(),
-        f"{place} {block.places[repeats[twice.argmax()]]}",
+    cause = (
+        f"{{count}} row{{s}} repeated an earlier time, first {place} {block.places[repeats[twice.argmax()]]}"
     )
+    findings.add("repeated-time", f"{cause}; the earlier values are kept.", count=twice.sum())
     conflicts = (again & (block.values[repeats] != values[group])).any(axis=1).sum()
     return Block(block.t[firsts], values, block.places[firsts], block.done), int(conflicts)

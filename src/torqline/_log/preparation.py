@@ -66,9 +66,11 @@ def cleaned(
     if not planned and cells.lacking and cells.present["v"].any() and (lag := _velocity_lag(result, joints)):
         found = Findings()
         found.mended["lagging velocities left out"] = None
+        cause = (
+            f"the logged velocities {'lag' if lag > 0 else 'lead'} the positions by {1e3 * abs(lag):.0f} ms"
+        )
         found.add(
-            "the logged velocities {first}, as after a filter. They are left out, and derived ones are used.",
-            first=f"{'lag' if lag > 0 else 'lead'} the positions by {1e3 * abs(lag):.0f} ms",
+            "lagging-velocity", f"{cause}, as after a filter. They are left out, and derived ones are used."
         )
         kept = np.ones(table.v.shape[1])
         kept[single_axes(joints)[2]] = np.nan
@@ -161,19 +163,16 @@ def completed(
             "run to derive them. Give at least three rows with no gap between them, or give the rates."
         )
     if not usable.all():
+        cause = "left out {count} row{s} where a joint has too few samples to tell its motion"
+        first = f"{arrays[0][usable.argmin()]:.9g} s"
         findings.add(
-            "left out {count} row{s} where a joint has too few samples to tell its motion, first at {first} s.",
-            len(usable) - np.count_nonzero(usable),
-            f"{arrays[0][usable.argmin()]:.9g}",
+            "too-few-samples", f"{cause}, first at {first}.", count=len(usable) - np.count_nonzero(usable)
         )
         after_gap, *arrays = chosen_rows([after_gap, *arrays], usable)
     t, gaps = arrays[0], tuple((np.flatnonzero(after_gap[1:]) + 1).tolist())
     if gaps:
-        findings.add(
-            "{count} gap{s} in time, first {first}; nothing is differentiated across a gap.",
-            len(gaps),
-            f"from {t[gaps[0] - 1]:.9g} s to {t[gaps[0]]:.9g} s",
-        )
+        cause = f"{{count}} gap{{s}} in time, first from {t[gaps[0] - 1]:.9g} s to {t[gaps[0]]:.9g} s"
+        findings.add("gap", f"{cause}; nothing is differentiated across a gap.", count=len(gaps))
     fields = {"tau": None, **dict(zip(names, arrays, strict=True))}
     return unchecked(**fields, gaps=gaps, cutoff=cutoff, derived=derived(cells), tau_from_current=False)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._log.consistency import LONG_STEP
 from torqline._log.differences import interpolate
 from torqline._log.findings import Findings
@@ -32,34 +33,24 @@ _SLOW = 0.0125  # s a row; in a faster log, smoothing can take out small errors 
 _MOST_STRAYS = 0.4  # of the rows; with more, the rows that are kept may be the wrong ones
 _GOLDEN_ANGLE = 2.4  # rad; no two of its multiples point the same way
 
-# Each repair: its words in the line on what was understood, and its warning.
-_HELD = (
-    "held values left out",
-    "{count} row{s} only repeated an earlier sample while the joints moved, first {first}: held or stale "
-    "values, or a second publisher. They are filled in from the rows around them.",
-)
-_STRAY = (
-    "stray rows left out",
-    "{count} row{s} lay far off the motion, first {first}: glitches, stale values or a second publisher. "
-    "They are filled in from the rows around them.",
-)
-_RETIMED = (
-    "stamps replaced by a steady clock",
-    "{count} stamp{s} missed the time of sampling by over half a step, first {first}: a coarse clock, or "
-    "rows received in bursts. A steady clock replaces the stamps.",
-)
-_JUMPS = (
-    "the positions jump {count} time{s}, first {first}: rows were lost, or the stamps or an encoder slipped. "
-    "The accelerations there may be wrong. Correct the log, or avoid the place with --span."
-)
-_MISTIMED = (
-    "the positions were not sampled at their stamps, and no steady clock explains them: samples were lost, or "
-    "their age varies. The rates may be wrong. Log each sample once, with the sensor's own stamp."
-)
-_SECOND_PUBLISHER = (
-    "about half of the rows lay off the motion, as from a second publisher, so the wrong half may have been "
-    "kept. Record one publisher alone."
-)
+# By code, each repair's words in the line on what was understood, and its warning.
+_REPAIRS = {
+    "held-values": (
+        "held values left out",
+        "{count} row{s} only repeated an earlier sample while the joints moved, first {first}: held or stale "
+        "values, or a second publisher. They are filled in from the rows around them.",
+    ),
+    "stray-rows": (
+        "stray rows left out",
+        "{count} row{s} lay far off the motion, first {first}: glitches, stale values or a second publisher. "
+        "They are filled in from the rows around them.",
+    ),
+    "retimed": (
+        "stamps replaced by a steady clock",
+        "{count} stamp{s} missed the time of sampling by over half a step, first {first}: a coarse clock, or "
+        "rows received in bursts. A steady clock replaces the stamps.",
+    ),
+}
 
 
 def recovered(table: Table, axes: Axes, place: str, findings: Findings) -> Table:
@@ -150,25 +141,48 @@ class _Repair:
                 self._drop_strays(step, by_row=True)
                 self._drop_held(step)
             if self._retime():
-                findings.mended[_RETIMED[0]] = None
+                findings.mended[_REPAIRS["retimed"][0]] = None
                 self._drop_strays(step)  # the smaller ones show only now
             if self._resample():
                 findings.mended["samples moved to their stamps"] = None
             self._find_jumps()
             if _SLOW < step <= LONG_STEP and self._mistimed():
-                findings.fault(_MISTIMED)
+                findings.add(
+                    "mistimed-samples",
+                    "the positions were not sampled at their stamps, and no steady clock explains them: samples were "
+                    "lost, or their age varies. The rates may be wrong.",
+                    "Log each sample once, with the sensor's own stamp.",
+                    fault=True,
+                )
 
         # A row that still shares its stamp is merged later, and reported there.
         twins = np.append(False, np.diff(self._t) == 0)
         self._values[twins] = block.values[twins]
         late = np.abs(self._t - block.t) > step / 2
-        for (words, warning), found in ((_HELD, self._held), (_STRAY, self._stray), (_RETIMED, late)):
+        for (code, (words, cause)), found in zip(
+            _REPAIRS.items(), (self._held, self._stray, late), strict=True
+        ):
             if count := (found & ~twins)[:rows].sum():
                 findings.mended[words] = None
-                findings.add(warning, count, f"{place} {block.places[(found & ~twins).argmax()]}")
-        findings.fault(_JUMPS, self._jumps[:rows].sum(), f"{place} {block.places[self._jumps.argmax()]}")
+                findings.add(
+                    code,
+                    cause.replace("{first}", f"{place} {block.places[(found & ~twins).argmax()]}"),
+                    count=count,
+                )
+        findings.add(
+            "position-jump",
+            f"the positions jump {{count}} time{{s}}, first {place} {block.places[self._jumps.argmax()]}: "
+            "rows were lost, or the stamps or an encoder slipped. The accelerations there may be wrong.",
+            f"Correct the log, or avoid the place with {option('span')}.",
+            count=self._jumps[:rows].sum(),
+            fault=True,
+        )
         if self._stray.mean() > _MOST_STRAYS:
-            findings.fault(_SECOND_PUBLISHER)
+            cause = "about half of the rows lay off the motion, as from a second publisher"
+            fix = "Record one publisher alone."
+            findings.add(
+                "second-publisher", f"{cause}, so the wrong half may have been kept.", fix, fault=True
+            )
         changed = self._t is not block.t or self._values is not block.values
         return Block(self._t, self._values, block.places) if changed else None
 

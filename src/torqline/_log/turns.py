@@ -39,11 +39,8 @@ def turn_into_limits(joints: Sequence[Joint], block: Block, findings: Findings) 
         if turned.min() >= lower and turned.max() <= upper and not jumps.any():
             angles[rows] = turned
             findings.mended["angles turned into their limits"] = None
-            findings.add(
-                "{first} is logged a whole turn outside its limits, as in angles from 0 to 360°. "
-                "It is turned into them.",
-                first=repr(joint.name),
-            )
+            cause = f"{joint.name!r} is logged a whole turn outside its limits, as in angles from 0 to 360°"
+            findings.add("turned-angles", f"{cause}. It is turned into them.")
 
 
 class Unwrapper:
@@ -96,10 +93,10 @@ class Unwrapper:
             added += _turns_into_limits(joint, logged + math.tau * added)
         self._last[column] = (times[-1], logged[-1], added[-1])
         if len(rows) and joint.kind == "revolute":
-            self._findings.add(
-                "{first} jumped by a whole turn, though it is not continuous; it is unwrapped.",
-                first=f"{joint.name!r} at {times[rows[0]]:g} s",
+            cause = (
+                f"{joint.name!r} at {times[rows[0]]:g} s jumped by a whole turn, though it is not continuous"
             )
+            self._findings.add("wrapped-angles", f"{cause}; it is unwrapped.")
         if added.any():
             angles[known] += math.tau * added
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -62,7 +63,7 @@ def walk(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterat
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[_Result]] = deque()
         for item in chain(first, items):
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(copy_context().run, function, item))  # for `option` in messages
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:

@@ -187,7 +187,7 @@ def test_a_unit_that_cannot_be_converted_is_refused(tmp_path, form):
 )
 def test_velocities_that_are_not_the_rate_of_the_positions_are_reported(tmp_path, velocities):
     path = log(tmp_path, ",".join(OWN[:5]), T, Q, velocities)
-    assert "--column velocity=" in read_warned(path)[1]
+    assert "velocity" in read_warned(path)[1]
     assert_known(read(path, columns={"velocity": ""}))
 
 

@@ -95,8 +95,10 @@ class Bag:
                 if x != self._path
             ]
             if others and self._suffix != ".bag":
-                note = "{first} may hold more of this bag, and is not read, as there is no metadata.yaml."
-                findings.add(note + " Run `ros2 bag reindex` on the folder.", first=repr(min(others).name))
+                cause = (
+                    f"{min(others).name!r} may hold more of this bag. It is not read without metadata.yaml."
+                )
+                findings.add("partial-bag", cause, "Run `ros2 bag reindex` on the folder.")
         return self._messages(self._topics)
 
     def _messages(self, topics: Collection[str]) -> Generator[Message, None, None]:

@@ -134,7 +134,10 @@ class _Reader:
             line += count
             uses_last_column = columns[-1] == len(self.first_row) - 1
             if uses_last_column and not block.endswith(b"\n") and _ends_short(block, self.separator):
-                findings.add(f"line {line - 1} has no line end and a short last number: it may be cut off.")
+                findings.add(
+                    "cut-number",
+                    f"line {line - 1} has no line end and a short last number: it may be cut off.",
+                )
             if len(places):
                 yield Cells(found, places, done, bool(comma), keep.broken)
                 keep.broken = []
@@ -194,7 +197,9 @@ class _Reader:
             if not keep.keeps(number, row):
                 continue
             if len(row) <= columns[-1] and number == last and not block.endswith(b"\n"):
-                findings.add(f"line {last} is cut short, as if the logger was stopped; it is left out.")
+                findings.add(
+                    "cut-short", f"line {last} is cut short, as if the logger was stopped; it is left out."
+                )
                 continue
             if len(row) <= columns[-1] or (len(row) > width and filled_width(row) > width):
                 fix = "Check it for decimal commas" if len(row) > width else "Give it its empty cells"

@@ -56,11 +56,9 @@ class Echo:
             if not _STARTS_WITH_DIGIT.match(line) and (
                 len(cells) < 5 or not started or "field." in line or not any(cells)
             ):
-                findings.add(
-                    "left out {count} line{s} of other text, first {first}.",
-                    started and any(cells) and "field." not in line,
-                    f"line {number}",
-                )
+                if started and any(cells) and "field." not in line:
+                    cause = f"left out {{count}} line{{s}} of other text, first line {number}."
+                    findings.add("other-text", cause, count=1)
                 continue
             if fault:
                 raise TorqlineError(
@@ -72,7 +70,9 @@ class Echo:
             except ValueError as error:
                 fault = (number, str(error).replace("could not convert string to float:", "no number in"))
         if fault:
-            findings.add(f"the last message, in line {fault[0]}, is cut short or broken; it is left out.")
+            findings.add(
+                "cut-short", f"the last message, in line {fault[0]}, is cut short or broken; it is left out."
+            )
 
     def _message(self, number: int, cells: list[str], done: float, findings: Findings) -> Message:
         start = 3 if self._fields is None else 4
@@ -100,11 +100,8 @@ class Echo:
             fields = [x for x in ("position", "velocity", "effort") if lists == 3 or x in self._fields]
             if lists != len(fields):
                 fields = ["position"] if lists and "position" in self._fields else []
-                findings.add(
-                    "in {count} message{s}, first in {first}, a list could be velocities or efforts; it is not used.",
-                    lists == 2,
-                    f"line {number}",
-                )
+                cause = f"in {{count}} message{{s}}, first in line {number}, a list could be velocities or efforts"
+                findings.add("unknown-list", f"{cause}; it is not used.", count=lists == 2)
             arrays = {field: rest[i * count : (i + 1) * count] for i, field in enumerate(fields)}
         if not whole:
             raise ValueError(f"its values do not make lists of {count}, one for each name")

@@ -25,9 +25,10 @@ def check_locked(
 ) -> None:
     unit = unit_key(unit) or ("deg" if degrees and axis.measure == "angle" else "")
     logged = np.multiply(positions, FACTORS["position", axis.measure].get(unit, 1.0))
-    findings.add(
-        "{first}, but the log has it elsewhere, so the torques are not those of the logged motion. "
-        "Add it to --joints, or lock it where it stands: --joints NAME=POSITION.",
-        (np.abs(logged - locked_at) > _NEAR).sum(),
-        f"{axis.name!r} is locked at {f'{locked_at:g}' if locked_at else 'zero'}",
-    )
+    if (np.abs(logged - locked_at) > _NEAR).any():
+        findings.add(
+            "locked-joint-moves",
+            f"{axis.name!r} is locked at {f'{locked_at:g}' if locked_at else 'zero'}, but the log has it elsewhere, "
+            "so the torques are not those of the logged motion.",
+            "Add it to --joints, or lock it where it stands: --joints NAME=POSITION.",
+        )

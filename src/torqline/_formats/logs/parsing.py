@@ -65,13 +65,14 @@ def parsed(
         name,
         "",
         rate,
-        findings,
+        list(findings),
+        repairs=len(findings.mended),
         automatic_cutoff=options.cutoff is None,
         is_spline=recording.interpolated and "v" not in motion.derived and rate < _DENSE,
         signals=Signals(name, *recording.other_columns) if recording.other_columns else None,
         chunk_rows=chunk_rows,
     )
-    log.summary = f"{name}: {'; '.join(_understood(log, recording, uneven, options.cutoff))}"
+    log.summary = f"{name}: {'; '.join(_understood(log, recording, findings, uneven, options.cutoff))}"
     return log
 
 
@@ -100,7 +101,9 @@ def _blocks(
         progress(block.done)
 
 
-def _understood(log: Log, recording: Recording, uneven: bool, asked_cutoff: float | None) -> Iterator[str]:
+def _understood(
+    log: Log, recording: Recording, findings: Findings, uneven: bool, asked_cutoff: float | None
+) -> Iterator[str]:
     motion = log.motion
     yield from (recording.kind, *["motor side"] * recording.motor_side, *recording.understood)
     if motion.payload_frame:
@@ -108,7 +111,7 @@ def _understood(log: Log, recording: Recording, uneven: bool, asked_cutoff: floa
     if motion.tau_past_gear:
         yield "torques measured past the gear"
     yield f"about {float(f'{log.rate:.3g}'):g} Hz" if uneven else f"{log.rate:.5g} Hz"
-    yield from log.findings.mended
+    yield from findings.mended
     if motion.derived:
         what = " and ".join({"v": "velocities", "a": "accelerations"}[x] for x in motion.derived)
         chosen = " (automatic; --cutoff sets it)" * (asked_cutoff is None)

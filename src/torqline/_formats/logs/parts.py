@@ -155,8 +155,9 @@ def _read(
                 f"{part.label} has {count:,} rows, and {lead.label} has {rows.stop:,}. "
                 "Give each a time column, or the same rows."
             )
-    note = "the times in {first} are not those of the positions; the values are interpolated."
-    findings.add(note, len(interpolated), in_words(sorted(interpolated)))
+    if interpolated:
+        cause = f"the times in {in_words(sorted(interpolated))} are not those of the positions"
+        findings.add("other-times", f"{cause}; the values are interpolated.")
 
 
 def _seconds(part: _Part, cells: Cells, timer: Clock | None) -> Array | None:

@@ -72,6 +72,8 @@ class Inspector:
         reach = max(-lowest, highest)
         limited = joint.lower is not None and joint.upper is not None and joint.lower < joint.upper
         lower, upper = (joint.lower or 0.0, joint.upper or 0.0) if limited else (-math.inf, math.inf)
+        if not (limited or joint.type.periodic):
+            return
         if joint.kind == "prismatic":
             impossible = reach > 10 * max(-lower, upper) + 1
         else:
@@ -88,15 +90,16 @@ class Inspector:
         any_limited = limited or any(x.kind == "revolute" for x in self._joints)
         if assumed and not any_limited and _TURN < reach <= 720:
             self._findings.add(
-                "{first} passes a whole turn, and is read in radians. Give --degrees if it is in degrees, "
+                "unknown-angle-unit",
+                f"{joint.name!r} passes a whole turn, and is read in radians. Give --degrees if it is in degrees, "
                 "or --radians to confirm.",
-                first=repr(joint.name),
             )
         elif max(lower - lowest, highest - upper) > _LIMIT_TOLERANCE.get(joint.kind, math.inf):
             value, unit = lowest if lower - lowest > highest - upper else highest, _unit(joint)
             self._findings.add(
-                "{first}. Check the log's signs, zero positions and units (--degrees, if it is in degrees).",
-                first=f"{joint.name!r} reaches {value:.4g} {unit}, beyond its limits of {lower:.4g} to {upper:.4g}",
+                "beyond-limits",
+                f"{joint.name!r} reaches {value:.4g} {unit}, beyond its limits of {lower:.4g} to {upper:.4g}.",
+                "Check the log's signs, zero positions and units (--degrees, if it is in degrees).",
             )
 
     def _count_empty_cells(self, block: Block) -> None:
@@ -108,9 +111,10 @@ class Inspector:
             starts = np.flatnonzero(np.diff(block.t, prepend=-np.inf))
             holes = np.logical_and.reduceat(empty[self._present], starts, axis=1).any(axis=0)
             self._findings.add(
-                "{count} row{s} had empty cells, first at {first} s; they are filled in from the rows around them.",
-                holes.sum(),
-                f"{block.t[starts[holes.argmax()]]:.9g}",
+                "empty-cells",
+                f"{{count}} row{{s}} had empty cells, first at {block.t[starts[holes.argmax()]]:.9g} s; "
+                "they are filled in from the rows around them.",
+                count=holes.sum(),
             )
 
     def _range_error(self, joint: Joint, value: float, limited: bool, assumed: bool) -> str:
@@ -154,10 +158,11 @@ class Inspector:
                 "Say which it is with --time-unit s, ms, us or ns."
             )
         if certain or wrong_unit:
-            self._findings.fault(
-                "the time has no unit, and is read in seconds: {first} s a row. "
+            self._findings.add(
+                "unknown-time-unit",
+                f"the time has no unit, and is read in seconds: {step:.3g} s a row.",
                 "Give --time-unit s to confirm it, or ms, us or ns.",
-                first=f"{step:.3g}",
+                fault=True,
             )
 
 

@@ -65,7 +65,9 @@ def joint_states(file: TextFile, findings: Findings) -> Iterator[Message]:
             (message,) = list(yaml_documents(text, line)) or [None]
             if not isinstance(message, _Map) or not {"name", "position"} <= message.keys():
                 findings.add(
-                    "left out {count} part{s} of the file that hold no whole message.", bool(message)
+                    "other-text",
+                    "left out {count} part{s} of the file that hold no whole message.",
+                    count=bool(message),
                 )
                 continue
             header, names = message.get("header"), _names(message, "name")
@@ -83,7 +85,7 @@ def joint_states(file: TextFile, findings: Findings) -> Iterator[Message]:
             is_whole = False
         # Without its line end, the last number may have lost digits.
         if not closed and keys and not (is_whole and text.endswith(("\n", "]"))):
-            findings.add(f"the last message, from line {line}, is cut short; it is left out.")
+            findings.add("cut-short", f"the last message, from line {line}, is cut short; it is left out.")
             continue
         keys = set(message or ())
         yield Message(line, stamp, None, names, (position, velocity, (), effort), done)
@@ -94,7 +96,9 @@ def _echoed(file: TextFile, findings: Findings) -> Iterator[tuple[int, str, bool
     line, rest = 1, ""
     for block, done in file.blocks():
         rest += decoded(block)
-        findings.add("ROS printed {count} notice{s} of lost messages.", rest.count(_LOST))
+        findings.add(
+            "lost-messages", "ROS printed {count} notice{s} of lost messages.", count=rest.count(_LOST)
+        )
         *texts, rest = re.split(r"(?m)^(?:---|\.\.\.)(?=\s|$)\r?\n?", _NOTICE.sub("", rest))
         for text in texts:
             yield line, text, True, done

@@ -167,7 +167,5 @@ class RowFilter:
 
     def finish(self) -> None:
         if self._footer:
-            self._findings.add(
-                "the data ends before {first}; the text from there on is left out.",
-                first=f"{self._place} {self._footer[0]} ({self._footer[1].strip()[:40]!r})",
-            )
+            cause = f"the data ends before {self._place} {self._footer[0]} ({self._footer[1].strip()[:40]!r})"
+            self._findings.add("other-text", f"{cause}; the text from there on is left out.")

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, listed, located
+from torqline._base.errors import Diagnostic, TorqlineError, listed, located
 from torqline._base.files import PathLike
 from torqline._base.units import shown
 from torqline._formats.logs.options import LogOptions
-from torqline._log.findings import Findings
 from torqline._log.log import Log
 from torqline._log.windows import BLOCK_ROWS
 from torqline._model.model import Model
@@ -64,9 +63,13 @@ def open_log(
         )
     joints = model.named_joints if joints_only else model.independent_joints
     if isinstance(source, Trajectory):
-        motion, findings = _checked_against(source, model, joints_only), Findings()
-        for fault in vars(motion).get("_faults", ()):
-            findings.fault(fault)
+        motion = _checked_against(source, model, joints_only)
+        findings = [
+            x
+            if isinstance(x, Diagnostic)
+            else Diagnostic("motion-fault", x, severity="unknown")  # from an old pickle
+            for x in vars(motion).get("_faults", ())
+        ]
         summary = f"the motion: {len(motion):,} rows over {motion.duration:.4g} s"
         rate = (len(motion) - 1) / motion.duration if motion.duration else 1.0
         return Log(motion, joints, "the motion", summary, rate, findings, chunk_rows=chunk_rows)

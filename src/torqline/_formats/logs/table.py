@@ -145,13 +145,17 @@ def table_recording(
 
     def blocks(findings: Findings) -> Iterator[Block]:
         if clocks and options.rate is not None:
-            findings.add("the rate is not used, as the log has times. To replace them, add --column time=")
+            findings.add(
+                "unused-option",
+                "the rate is not used, as the log has times. To replace them, add --column time=",
+            )
         if not model.floating_base and (base := [x for x in unused if x.endswith(".qw.position")]):
             findings.add(
-                "{first} is not used, as the base is fixed. Add --floating if it moves.", 1, repr(base[0])
+                "unused-base", f"{base[0]!r} is not used, as the base is fixed. Add --floating if it moves."
             )
         for heading in chosen.values():
-            findings.add("{first}", bool(heading.warning), heading.warning)
+            if heading.warning:
+                findings.add("column-order", heading.warning)
         for t, cells, locate in timed(wanted, findings):
             values = np.empty((len(t), width), order="F")
             values[:, sorted(set(range(width)) - {slots[key][0] for key in chosen})] = np.nan
