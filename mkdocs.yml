@@ -110,7 +110,6 @@ nav:
           - Sensing: reference/sensing.md
           - Control and simulation: reference/control.md
           - Task space: reference/task-space.md
-          - Compiled functions: reference/compile.md
           - C export: reference/c-export.md
           - Verify: reference/verify.md
   - How it works:
