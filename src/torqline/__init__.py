@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from torqline._jobs.sizing.size import size as size
     from torqline._jobs.torques.torques import torques as torques
     from torqline._jobs.verification.verify import verify as verify
+    from torqline._jobs.viewing.viewer import view as view
     from torqline._motion.trajectory import Trajectory as Trajectory
     from torqline._robot.contacts import Contact as Contact
     from torqline._robot.function import Function as Function
@@ -69,6 +70,7 @@ _HOMES = {
     "torques": "_jobs.torques.torques",
     "unpickle": "_base.migration",
     "verify": "_jobs.verification.verify",
+    "view": "_jobs.viewing.viewer",
 }
 _MODULES = ("control", "motions", "space")
 

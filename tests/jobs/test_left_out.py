@@ -101,7 +101,7 @@ def test_info_and_the_header_name_it():
 
 @pytest.mark.parametrize("motion", [[], ["log.csv"]])
 def test_the_viewer_says_it(monkeypatch, motion):
-    viewer = pytest.importorskip("torqline._jobs.viewing.viewer")
-    monkeypatch.setattr(viewer.Viewer, "run", lambda self: None)
+    pytest.importorskip("viser")
+    monkeypatch.setattr("torqline._jobs.viewing.viewer.Viewer.run", lambda self: None)
     notes = " ".join(torqline("view", "part.toml", *motion, "--no-strict", "--port", "0").stderr.split())
     assert SENTENCE in notes and "within" not in notes

@@ -77,7 +77,7 @@ def efforts(path, robot):
     return np.column_stack([table[f"{name}.effort"] for name in robot.joint_names])
 
 
-def test_every_job_gives_the_same_torques(case, monkeypatch):
+def test_every_job_gives_the_same_torques(case):
     source, robot, motion = case
     expected = robot.torques_along(motion)
     if closed_form := FILES[source][1]:
@@ -98,10 +98,9 @@ def test_every_job_gives_the_same_torques(case, monkeypatch):
     run = tq.simulate(robot, expected, q0=motion.q[0], v0=motion.v[0], duration=0.05)
     assert_allclose(robot.torques_along(run.trajectory()), run.tau, atol=1e-6)
 
-    viewer, players = pytest.importorskip("torqline._jobs.viewing.viewer"), []
-    monkeypatch.setattr(viewer.Player, "run", lambda self: players.append(self))
-    torqline("view", source, "log.csv", "--port", "0")
-    assert_allclose(players[0].usages["Torque"].values, expected, atol=1e-7)
+    pytest.importorskip("viser")
+    with tq.view(robot, "log.csv", port=0, block=False) as viewer:
+        assert_allclose(vars(viewer)["_display"].usages["Torque"].values, expected, atol=1e-7)
 
 
 def test_every_job_leaves_out_the_same_friction(case):

@@ -1,13 +1,16 @@
 """The shapes that the viewer reads, against sizes worked out by hand and against MuJoCo's own placements."""
 
+import re
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
+from support.diagnostics import warned
 
 trimesh = pytest.importorskip("trimesh")
 
 import torqline as tq  # noqa: E402
-from torqline._formats.robots.reading import read_draft  # noqa: E402
-from torqline._jobs.viewing.shapes import read_shapes  # noqa: E402
+from torqline._jobs.viewing.shapes import shapes_in  # noqa: E402
 
 URDF = """<robot name="r" xmlns:xacro="http://www.ros.org/wiki/xacro">
   <material name="red"><color rgba="1 0 0 1"/></material>
@@ -22,11 +25,10 @@ def visual(geometry, more="", tag="visual"):
     return f"<{tag}>{more}<geometry>{geometry}</geometry></{tag}>"
 
 
-def shapes_of(path, text=None, **options):
-    if text:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    return read_shapes(*read_draft(path, **options).markup)
+def shapes_of(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return shapes_in(path, None, None)
 
 
 def extent(shape):
@@ -54,7 +56,7 @@ def package(tmp_path):
 )
 def test_a_visual_is_sized_placed_and_coloured(geometry, size, package):
     more = f'<origin xyz="1 0 0" rpy="0 0 {np.pi / 2}"/><material name="red"/>'
-    (shape,) = shapes_of(package / "urdf/r.urdf", URDF.format(visual(geometry, more))).found
+    (shape,) = shapes_of(package / "urdf/r.urdf", URDF.format(visual(geometry, more)))
     assert (shape.link, shape.colour) == ("rod", (1, 0, 0))
     assert extent(shape) == pytest.approx(size, rel=0.02)
     assert shape.vertices.min(axis=0) + extent(shape) / 2 == pytest.approx([1, 0, 0], abs=0.02)
@@ -64,7 +66,7 @@ def test_a_toml_file_shows_the_meshes_of_the_xacro_that_it_extends(package, tmp_
     mesh = '<mesh filename="file://$(find kit)/meshes/a box.stl" scale="$(arg k) 1 1"/>'
     (tmp_path / "r.urdf.xacro").write_text(URDF.format(visual(mesh)), encoding="utf-8")
     text = 'format = 1\nextends = "r.urdf.xacro"\narguments = {k = 5}\npackages = {kit = "parts"}'
-    assert extent(shapes_of(tmp_path / "r.toml", text).found[0]) == pytest.approx([5, 2, 3])
+    assert extent(shapes_of(tmp_path / "r.toml", text)[0]) == pytest.approx([5, 2, 3])
 
 
 def test_collada_keeps_its_unit(package):
@@ -73,31 +75,32 @@ def test_collada_keeps_its_unit(package):
     (package / "mm.dae").write_text(
         text.replace("</asset>", '<unit name="mm" meter="0.001"/></asset>'), "utf-8"
     )
-    (shape,) = shapes_of(package / "r.urdf", URDF.format(visual('<mesh filename="mm.dae"/>'))).found
+    (shape,) = shapes_of(package / "r.urdf", URDF.format(visual('<mesh filename="mm.dae"/>')))
     assert extent(shape) == pytest.approx([0.1, 0.2, 0.3])
 
 
 @pytest.mark.parametrize(
-    ("geometry", "cause"),
+    ("geometry", "code"),
     [
-        ('<mesh filename="package://nowhere/x.stl"/>', "not found"),
-        ('<mesh filename="meshes"/>', "not found"),
-        ("<mesh/>", "not found"),
-        ('<mesh filename="ftp://"/>', "nothing is downloaded"),
-        ('<mesh filename="r.urdf"/>', "are read"),
-        ('<mesh filename="broken.dae"/>', "cannot be read"),
-        ('<mesh filename="broken.stl"/>', "no triangles"),
-        ('<box size="1 nan 3"/>', "not 3 finite numbers"),
-        ("<cone/>", "not a shape"),
+        ('<mesh filename="package://nowhere/x.stl"/>', "missing-mesh"),
+        ('<mesh filename="meshes"/>', "missing-mesh"),
+        ("<mesh/>", "missing-mesh"),
+        ('<mesh filename="ftp://"/>', "unreadable-mesh"),
+        ('<mesh filename="r.urdf"/>', "unreadable-mesh"),
+        ('<mesh filename="broken.dae"/>', "unreadable-mesh"),
+        ('<mesh filename="broken.stl"/>', "unreadable-mesh"),
+        ('<box size="1 nan 3"/>', "unreadable-mesh"),
+        ("<cone/>", "unreadable-mesh"),
     ],
 )
-def test_a_bad_visual_is_named_and_the_collision_shape_stands_in(geometry, cause, package):
+def test_a_bad_visual_is_named_and_the_collision_shape_stands_in(geometry, code, package):
     for name in ("broken.dae", "broken.stl"):
         (package / name).write_bytes(b"no mesh")
     text = URDF.format(visual(geometry) + visual('<box size="7 7 7"/>', tag="collision"))
-    shapes = shapes_of(package / "r.urdf", text)
-    assert [cause in why for why in shapes.left_out.values()] == [True]
-    assert [extent(shape)[0] for shape in shapes.found] == [7]
+    with warned(code, *re.findall(r'filename="(.*?)"', geometry)) as caught:
+        shapes = shapes_of(package / "r.urdf", text)
+    assert len(caught) == 1
+    assert [extent(shape)[0] for shape in shapes] == [7]
 
 
 @pytest.mark.parametrize("other", ["meshes/a box.stl", "lost.stl"])
@@ -112,9 +115,8 @@ def test_mjcf_shapes_lie_where_the_file_puts_them(other, package):
         <geom type="capsule" fromto="0 0 0 0 2 0" size="0.1"/>
         <geom type="mesh" mesh="other" group="3"/>
       </body></worldbody></mujoco>"""
-    shapes = shapes_of(package / "r.xml", text)
-    assert shapes.left_out == ({other: "not found"} if other == "lost.stl" else {})
-    box, capsule = shapes.found
+    with warned("missing-mesh", other) if other == "lost.stl" else nullcontext():
+        box, capsule = shapes_of(package / "r.xml", text)
     pose = tq.load(package / "r.xml").pose([0], box.link)
     assert box.vertices.mean(axis=0) + pose[:3, 3] == pytest.approx([1, 0, 1], abs=1e-6)
     assert extent(box) == pytest.approx([0.2, 0.1, 0.3], abs=1e-6)

@@ -1,17 +1,24 @@
 """The viewer, on servers that these tests start: through its handles, and in a real browser."""
 
+import http.client
 import io
+import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import numpy as np
 import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 from support.cli import torqline
+from support.diagnostics import has, refused
 from support.manual import ROOT
 
 viser = pytest.importorskip("viser")
@@ -19,7 +26,6 @@ viser = pytest.importorskip("viser")
 import torqline as tq  # noqa: E402
 from torqline._jobs.viewing import usage  # noqa: E402
 from torqline._jobs.viewing.scene import BOXES, CENTRES, FRAMES, inertia_box  # noqa: E402
-from torqline._jobs.viewing.viewer import Player, Poser, serving  # noqa: E402
 from torqline._model.geometry import Inertia, Transform, matrix3  # noqa: E402
 
 NAME = "<img src=x onerror=window.ran=1>/**b**"
@@ -34,9 +40,22 @@ def arm():
 
 
 @pytest.fixture
-def server():
-    with serving(0) as server:
-        yield server
+def shown():
+    """Starts a viewer, and gives what it draws."""
+    with ExitStack() as stack:
+        yield lambda *given, **options: display(
+            stack.enter_context(tq.view(*given, port=0, block=False, **options))
+        )
+
+
+def display(viewer):
+    return vars(viewer)["_display"]
+
+
+def one_joint(folder, joint):
+    text = f'format = 1\nlinks.b.mass = 1\n[joints.j]\nparent = "a"\nchild = "b"\n{joint}'
+    (folder / "r.toml").write_text(text, encoding="utf-8")
+    return tq.load(folder / "r.toml")
 
 
 def test_the_inertia_box_of_a_box_is_that_box():
@@ -54,8 +73,8 @@ def test_no_share_within_a_limit_looks_unknown_or_beyond_it():
     assert min(np.linalg.norm(within - x, axis=1).min() for x in (usage.UNKNOWN, usage.BEYOND)) > 50
 
 
-def test_a_pose_is_drawn_with_the_torques_that_hold_it(server, arm):
-    poser = Poser(server, arm, [], [])
+def test_a_pose_is_drawn_with_the_torques_that_hold_it(shown, arm):
+    poser = shown(arm)
     scene = poser.scene
     assert [len(scene.layers[x]) for x in (FRAMES, CENTRES, BOXES)] == [5, 4, 3]  # the payload is a point
     # Held level: 9.81 (3 · 0.2 + 1.5 · 0.56 + 6 · 0.75) = 58.3 N·m, of 48.
@@ -75,12 +94,12 @@ def test_a_pose_is_drawn_with_the_torques_that_hold_it(server, arm):
     assert tuple(scene.markers["shoulder"].color) == usage.RAMP[0]
 
 
-def test_a_peak_of_one_row_is_never_hidden(server, arm):
+def test_a_peak_of_one_row_is_never_hidden(shown, arm):
     motion = tq.motions.sinusoids([0.5, 0.5, 0.5], 0.5, 2.0)
-    tau = np.zeros_like(motion.v)
-    tau[777, 0] = -60
-    player = Player(server, arm, [], [], motion, tau)
-    assert "150%" in player.table.content and player.usages["Torque"].peak_row == 777
+    moment = np.zeros((len(motion), 3))
+    moment[777, 2] = 120 + arm.torques_along(motion)[777, 0]  # so the waist gives −120 N·m, of 40
+    player = shown(arm, motion, wrenches=[tq.Wrench("柱/ü", moment=moment)])
+    assert "300%" in player.table.content and player.usages["Torque"].peak_row == 777
     player.pause_at(motion.t[777])
     assert tuple(player.scene.markers["waist"].color) == usage.BEYOND
     assert player.scene.bodies["forearm"].position == pytest.approx(arm.pose(motion.q[777], "forearm")[:3, 3])
@@ -88,10 +107,12 @@ def test_a_peak_of_one_row_is_never_hidden(server, arm):
 
 def test_the_command_plays_the_torques_of_torqline_torques(monkeypatch, tmp_path):
     players = []
-    monkeypatch.setattr(Player, "run", lambda self: players.append(self))
+    monkeypatch.setattr(
+        "torqline._jobs.viewing.viewer.Viewer.run", lambda self: players.append(display(self))
+    )
     log = [ROOT / "examples/tutorial" / name for name in ("arm.urdf", "log.csv")]
     options = [*log, "--span", "2:3", "--wrench", "tool:0,0,-20", "--payload", "1"]
-    assert "http://127.0.0.1:" in torqline("view", *options, "--port", "0").stdout
+    torqline("view", *options, "--port", "0")
     torqline("torques", *options, "-o", tmp_path / "tau.csv")
     table = np.loadtxt(tmp_path / "tau.csv", delimiter=",", skiprows=1)
     assert players[0].usages["Torque"].values == pytest.approx(table[:, 1:])
@@ -105,9 +126,9 @@ def test_an_unknown_row_hides_no_excess_and_passes_nothing():
     assert usage.Usage("abc", "NNN", shares, shares).peaks == pytest.approx([np.nan, 1.2, 0.3], nan_ok=True)
 
 
-def test_a_closed_chain_follows_its_sliders_or_says_that_it_cannot(server):
+def test_a_closed_chain_follows_its_sliders_or_says_that_it_cannot(shown):
     delta = tq.load("delta")
-    poser = Poser(server, delta, [], [])
+    poser = shown(delta)
     poser.move(0, 1.0, 0.4)
     for name, node in poser.scene.bodies.items():
         assert node.position == pytest.approx(delta.pose(poser.q, name)[:3, 3])
@@ -127,32 +148,98 @@ def test_a_closed_chain_follows_its_sliders_or_says_that_it_cannot(server):
         'type = "continuous"\naxis = [0, 0, -1]',
     ],
 )
-def test_one_joint_one_point_and_one_row_are_enough(joint, server, tmp_path):
-    text = f'format = 1\nlinks.b.mass = 1\n[joints.j]\nparent = "a"\nchild = "b"\n{joint}'
-    (tmp_path / "r.toml").write_text(text, encoding="utf-8")
-    robot = tq.load(tmp_path / "r.toml")
+def test_one_joint_one_point_and_one_row_are_enough(joint, shown, tmp_path):
+    robot = one_joint(tmp_path, joint)
     rest = np.zeros((1, robot.nv))
-    player = Player(server, robot, [], [], tq.Trajectory([5.0], [robot.neutral], rest, rest), rest)
-    for viewer in (player, Poser(server, robot, [], [])):
+    player = shown(robot, tq.Trajectory([5.0], [np.clip(robot.neutral, *robot.limits[:2])], rest, rest))
+    for viewer in (player, shown(robot)):
         assert viewer.scene.markers["j"].wireframe and np.isfinite(viewer.scene.bounds).all()
     assert [x.peak_row for x in player.usages.values()] == [0, 0]
 
 
-def test_it_stays_on_this_machine(monkeypatch):
-    tunnels = []
+def test_a_helical_joint_rises_by_its_lead_in_each_turn(shown, tmp_path):
+    screw = one_joint(tmp_path, 'type = "helical"\naxis = [0, 0, 1]\nlead = 0.02\neffort_limit = 0.1')
+    poser = shown(screw)
+    poser.move(0, 180 / np.pi, 3600.0)
+    assert poser.scene.bodies["b"].position == pytest.approx([0, 0, 0.2])
+    assert "31%" in poser.table.content  # 9.81 · 0.02 / 2π = 0.0312 N·m
+
+
+def test_an_impossible_inertia_is_named(tmp_path):
+    robot = tq.load("two-link")
+    parameters = robot.inertial_parameters
+    parameters[1, 9] *= 9
+    with tq.view(robot.with_inertial_parameters(parameters), port=0, block=False) as viewer:
+        assert has(viewer.notes, "impossible-inertia", "link2")
+
+
+@pytest.fixture(scope="module")
+def served(arm):
+    with tq.view(arm, port=0, block=False) as viewer:
+        yield viewer
+
+
+SOCKET = {
+    "Upgrade": "websocket",
+    "Connection": "Upgrade",
+    "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Protocol": f"viser-v{viser.__version__}",
+}
+
+
+@pytest.mark.parametrize("socket", [False, True])
+@pytest.mark.parametrize(
+    ("path", "headers", "accepted"),
+    [
+        ("{token}", {}, True),
+        ("{token}/?x=1", {"Origin": "http://127.0.0.1:{port}"}, True),
+        ("{token}", {"Host": "localhost:9", "Origin": "http://localhost:9"}, True),  # through ssh -L
+        ("/", {}, False),
+        ("/index.html", {"Origin": "http://127.0.0.1:{port}"}, False),
+        ("/" + "0" * 32, {}, False),
+        ("{token}0", {}, False),
+        ("/?{token}", {}, False),
+        ("{token}", {"Origin": "https://example.invalid"}, False),
+        ("{token}", {"Origin": "http://127.0.0.1:9"}, False),
+        ("{token}", {"Origin": "null"}, False),
+        ("{token}", {"Host": "example.invalid:{port}", "Origin": "http://example.invalid:{port}"}, False),
+    ],
+)
+def test_every_connection_needs_the_token_and_the_pages_own_origin(served, socket, path, headers, accepted):
+    address = urlsplit(served.url)
+    headers = {name: x.format(port=address.port) for name, x in headers.items()} | (SOCKET if socket else {})
+    with closing(http.client.HTTPConnection(address.hostname, address.port, timeout=60)) as connection:
+        connection.request("GET", path.format(token=address.path), headers=headers)
+        assert connection.getresponse().status == ((101 if socket else 200) if accepted else 403)
+
+
+def test_it_stays_on_this_machine_and_keeps_its_secret(served, arm, monkeypatch):
+    tunnels, opened = [], []
     monkeypatch.setattr("viser._viser.ViserTunnel", lambda *place: tunnels.append(place))
-    with serving(0) as server:
-        assert server.get_host() == "127.0.0.1"
-        assert server.request_share_url() is None and not tunnels
+    monkeypatch.setattr("webbrowser.open", opened.append)
+    with tq.view(arm, port=0, open_browser=True, block=False) as viewer:
+        server, token = display(viewer).server, urlsplit(viewer.url).path
+        assert server.get_host() == "127.0.0.1" and server.request_share_url() is None and not tunnels
+        assert len(token) > 32 and token not in served.url and token not in opened[0]
+        page = Path(url2pathname(urlsplit(opened[0]).path))
+        assert viewer.url in page.read_text() and (os.name == "nt" or not page.parent.stat().st_mode & 0o077)
+    assert not page.exists()
+
+
+@pytest.mark.parametrize("options", [{"span": (1, 2)}, {"cutoff": 5}, {"port": -1}, {"friction": "no"}])
+def test_bad_keywords(arm, options):
+    with refused("bad-input"):
+        tq.view(arm, block=False, **options)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["ur5e", "--span", "1:2"], "need a MOTION"),
-        (["ur5e", "--degrees"], "need a MOTION"),
+        (["ur5e", "--span", "1:2"], "MOTION"),
+        (["ur5e", "--degrees"], "MOTION"),
         (["ur5e", "--port", "70000"], "--port"),
-        (["ur5e", ROOT / "examples/pick_and_place.toml", "--span", "90:"], "no row lies between"),
+        (["ur5e", ROOT / "examples/pick_and_place.toml", "--span", "90:"], "90"),
     ],
 )
 def test_bad_input_starts_no_server(arguments, message):
@@ -163,6 +250,13 @@ def pixels(picture, hue):
     """How many have about this hue, in degrees, and a strong colour."""
     h, s, _ = np.moveaxis(np.asarray(picture.convert("HSV"), dtype=float), 2, 0)
     return int(((abs((h * 360 / 255 - hue + 180) % 360 - 180) < 8) & (s > 70)).sum())
+
+
+CONNECTS = f"""url => new Promise(done => {{
+    const socket = new WebSocket(url, "viser-v{viser.__version__}");
+    socket.onopen = () => done(true);
+    socket.onerror = () => done(false);
+}})"""
 
 
 @pytest.mark.external
@@ -176,17 +270,21 @@ def test_in_a_browser(tmp_path):
     command = [sys.executable, "-m", "torqline", "view", "arm.urdf", cycle, "--payload", "4", "--port", "0"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as viewer:
         try:
-            url = re.search(r"http://127\.0\.0\.1:\d+", viewer.stdout.readline())[0]
+            url = re.search(r"http://127\.0\.0\.1:\d+/\w+", viewer.stdout.readline())[0]
             with playwright.sync_playwright() as driver:
                 browser = driver.chromium.launch(
                     executable_path=chromium, args=["--enable-unsafe-swiftshader"]
                 )
-                use(
-                    browser.new_page(viewport={"width": 1000, "height": 640}),
-                    url,
-                    playwright.expect,
-                    tmp_path,
-                )
+                size = {"width": 1000, "height": 640}
+                use(browser.new_page(viewport=size), url, playwright.expect, tmp_path)
+                # The server's own refusal is a page without the token; a blank page has another origin.
+                page, socket = browser.new_page(), url.replace("http", "ws")
+                assert page.evaluate(CONNECTS, socket) is False
+                assert page.goto(url.rpartition("/")[0]).status == 403
+                assert [page.evaluate(CONNECTS, x) for x in (socket.rpartition("/")[0], socket)] == [
+                    False,
+                    True,
+                ]
         finally:
             viewer.send_signal(signal.SIGINT)
     assert viewer.returncode == 130

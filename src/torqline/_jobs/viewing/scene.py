@@ -1,14 +1,15 @@
 """The robot in Viser's scene. Nodes are named by number, so no name in a robot file can move one."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from torqline._base.errors import Diagnostic
 from torqline._base.numbers import Array
-from torqline._jobs.viewing.shapes import Shape
 from torqline._jobs.viewing.usage import UNKNOWN, colour_of
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import Joint
@@ -16,14 +17,11 @@ from torqline._report.tables import printable
 from torqline._robot.function import compile
 from torqline._robot.robot import Robot, model_of
 
-MESHES, FRAMES, CENTRES, BOXES, JOINTS, NAMES = LAYERS = (
-    "Meshes",
-    "Frames",
-    "Centres of mass",
-    "Inertia boxes",
-    "Joints",
-    "Names",
-)
+if TYPE_CHECKING:
+    from torqline._jobs.viewing.shapes import Shape
+
+LAYERS = "Meshes", "Frames", "Centres of mass", "Inertia boxes", "Joints", "Names"
+MESHES, FRAMES, CENTRES, BOXES, JOINTS, NAMES = LAYERS
 _INK, _BOX, _IMPOSSIBLE = (28, 36, 48), (110, 70, 170), (255, 0, 200)
 _STICK, _GRID = (150, 156, 164), (225, 228, 232)
 _CORNERS = np.array([[x, y, z] for x in (-0.5, 0.5) for y in (-0.5, 0.5) for z in (-0.5, 0.5)])
@@ -48,16 +46,13 @@ def _placed(rotation: Any, translation: Any) -> dict[str, Array]:
 class Scene:
     """Each moving body is a node that `Robot.pose` places. Links that are welded to it hang below it."""
 
-    def __init__(self, api: Any, robot: Robot, shapes: Iterable[Shape], poses: Array) -> None:
+    def __init__(self, api: Any, robot: Robot, shapes: Sequence[Shape], poses: Array) -> None:
         """`poses` (N, nq) are what the view must have room for."""
         self.api, model = api, model_of(robot)
         self.layers: dict[str, list[Any]] = {name: [] for name in LAYERS}
         self.markers: dict[str, Any] = {}
-        self.bodies: dict[str, Any] = {}
-        self.impossible: list[str] = []
-        by_link = defaultdict(list)
-        for shape in shapes:
-            by_link[shape.link].append(shape)
+        self.notes: list[Diagnostic] = []
+        by_link = {link.name: [x for x in shapes if x.link == link.name] for link in model.links}
 
         # For each link: the body that carries it, or None for the world, and its place in that body.
         carriers: dict[str, tuple[str | None, Transform]] = {model.links[0].name: (None, Transform())}
@@ -74,9 +69,8 @@ class Scene:
             body, place = carriers[link.name]
             if body is None and robot.floating:
                 continue
-            spots = np.vstack(
-                [np.zeros(3), link.inertia.com, *(_bounds(x.vertices) for x in by_link[link.name])]
-            )
+            corners = [_box_corners(x.vertices) for x in by_link[link.name]]
+            spots = np.vstack([np.zeros(3), link.inertia.com, *corners])
             spots = spots @ np.transpose(place.rotation) + place.translation
             frames = np.broadcast_to(np.eye(4), (len(poses), 4, 4)) if body is None else moving[body]
             points.append(spots @ frames[:, :3, :3].swapaxes(1, 2) + frames[:, None, :3, 3])
@@ -92,44 +86,36 @@ class Scene:
             body, place = carriers[link.name]
             nodes[link.name] = node = f"{'' if body is None else self.bodies[body].name}/link{number}"
             api.add_frame(node, show_axes=False, **_placed(place.rotation, place.translation))
-            self._add_frame(node, link.name)
-            self._add_shapes(node, by_link[link.name])
+            self._add_link(node, link.name, by_link[link.name])
             if link.inertia.mass > 0:
                 self._add_mass(node, link.name, link.inertia, heaviest)
         for number, joint in enumerate(model.joints):
-            if not by_link[joint.parent] and any(
-                end := joint.origin.translation
-            ):  # a stick stands in for a mesh
-                stick = np.array([[(0, 0, 0), end]])
-                api.add_line_segments(
-                    f"{nodes[joint.parent]}/stick{number}", stick, _STICK, thickness=self.size / 90
-                )
+            stick = np.array([[(0, 0, 0), joint.origin.translation]])
+            if stick.any() and not by_link[joint.parent]:  # in place of a mesh
+                node = f"{nodes[joint.parent]}/stick{number}"
+                api.add_line_segments(node, stick, _STICK, thickness=self.size / 90)
             if joint.kind != "fixed" and joint is not model.floating_base:
                 self._add_joint(f"{nodes[joint.child]}/joint", joint, joint in model.named_joints)
+        self._add_room()
+
+    def _add_room(self) -> None:
+        """The ground, and plain light: it keeps the joints' colours near the legend's, and is quick without a GPU."""
         step = 10.0 ** np.floor(np.log10(self.size / 2))
         width = 2 * step * np.ceil((np.abs(self.bounds[:, :2]).max() + self.size / 4) / step)
-        api.add_grid(
-            "/ground",
-            width,
-            width,
-            cell_size=step,
-            section_size=step,
-            cell_color=_GRID,
-            section_color=_GRID,
-            shadow_opacity=0.0,
-            position=(0, 0, min(0.0, self.bounds[0, 2])),
-        )
+        lines = {"cell_size": step, "section_size": step, "cell_color": _GRID, "section_color": _GRID}
+        floor = 0, 0, min(0.0, self.bounds[0, 2])
+        self.api.add_grid("/ground", width, width, shadow_opacity=0.0, position=floor, **lines)
+        self.api.configure_environment_map(None)
+        self.api.configure_default_lights(cast_shadow=False)
+        self.api.add_light_ambient("/light", intensity=1.6)
 
-    def _add_frame(self, node: str, name: str) -> None:
-        length = 0.07 * self.size
-        axes = self.api.add_frame(f"{node}/axes", axes_length=length, axes_radius=length / 35)
-        self.layers[FRAMES].append(axes)
-        self.layers[NAMES].append(self.api.add_label(f"{node}/name", printable(name), visible=False))
-
-    def _add_shapes(self, node: str, shapes: Iterable[Shape]) -> None:
+    def _add_link(self, node: str, name: str, shapes: Sequence[Shape]) -> None:
+        api, length = self.api, 0.07 * self.size
+        self.layers[FRAMES].append(api.add_frame(f"{node}/axes", axes_length=length, axes_radius=length / 35))
+        self.layers[NAMES].append(api.add_label(f"{node}/name", printable(name), visible=False))
         for k, x in enumerate(shapes):
             colour = tuple(round(255 * part) for part in x.colour)
-            mesh = self.api.add_mesh_simple(
+            mesh = api.add_mesh_simple(
                 f"{node}/mesh{k}", x.vertices, x.faces, color=colour, flat_shading=True
             )
             self.layers[MESHES].append(mesh)
@@ -140,28 +126,37 @@ class Scene:
         self.layers[CENTRES].append(ball)
         sides, axes, possible = inertia_box(inertia)
         if not possible:
-            self.impossible.append(name)
+            cause = f"No body can have the inertia of {name!r}: see the pink box."
+            self.notes.append(Diagnostic("impossible-inertia", cause))
         if sides.any():
-            colour, place = _BOX if possible else _IMPOSSIBLE, _placed(axes, inertia.com)
-            thickness = self.size * (0.003 if possible else 0.008)
-            edges = self.api.add_line_segments(
-                f"{node}/edges", _EDGES * sides, colour, thickness=thickness, **place
+            colour, width = (_BOX, 0.003) if possible else (_IMPOSSIBLE, 0.008)
+            look = {"thickness": width * self.size, **_placed(axes, inertia.com)}
+            self.layers[BOXES].append(
+                self.api.add_line_segments(f"{node}/edges", _EDGES * sides, colour, **look)
             )
-            self.layers[BOXES].append(edges)
 
     def _add_joint(self, node: str, joint: Joint, leads: bool) -> None:
-        """A drum about a turning axis, a rod along a sliding one, and a ball for the rest. Bare until coloured."""
+        """A drum about a turning axis, a rod along a sliding or helical one, and a ball for the rest."""
         look, unit = {"color": UNKNOWN, "wireframe": True}, (0.03 if leads else 0.015) * self.size
         if joint.type.single_axis:
-            radius, height = (0.5 * unit, 5 * unit) if joint.type.slides else (unit, 2.2 * unit)
-            turn = Rotation.align_vectors([joint.axis], [(0, 0, 1)])[0].as_matrix()
-            marker = self.api.add_cylinder(
-                node, radius, height, radial_segments=16, **look, **_placed(turn, (0, 0, 0))
-            )
+            radius, height = (unit, 2.2 * unit) if joint.type.periodic else (0.5 * unit, 5 * unit)
+            place = _placed(Rotation.align_vectors([joint.axis], [(0, 0, 1)])[0].as_matrix(), (0, 0, 0))
+            marker = self.api.add_cylinder(node, radius, height, radial_segments=16, **look, **place)
         else:
             marker = self.api.add_icosphere(node, unit, subdivisions=1, **look)
         self.markers[joint.name] = marker
         self.layers[JOINTS].append(marker)
+
+    def aim(self, camera: Any) -> None:
+        """From the side, nearly at right angles to the robot's length."""
+        centre, side = self.bounds.mean(axis=0), self.heading - np.radians(65)
+        distance = 1.4 * max(float(np.linalg.norm(np.ptp(self.bounds, axis=0))), self.size)
+        camera.look_at, camera.fov = centre, np.radians(40)
+        camera.position = centre + distance * np.array([np.cos(side), np.sin(side), 0.4])
+
+    def set(self, layer: str, key: str, value: object) -> None:
+        for handle in self.layers[layer]:
+            setattr(handle, key, value)
 
     def place(self, q: Array) -> None:
         for body, pose in zip(self.bodies.values(), self._poses(q), strict=True):
@@ -175,6 +170,6 @@ class Scene:
             self.markers[name].wireframe = bool(np.isnan(share))
 
 
-def _bounds(vertices: Array) -> Array:
+def _box_corners(vertices: Array) -> Array:
     low, high = vertices.min(axis=0), vertices.max(axis=0)
     return np.asarray((low + high) / 2 + _CORNERS * (high - low))

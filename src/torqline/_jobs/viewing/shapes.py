@@ -3,32 +3,34 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 import trimesh
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError, listed
+from torqline._base.files import PathLike
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._formats.robots.markup import Element
 from torqline._formats.robots.mjcf_compiling import compiled
 from torqline._formats.robots.mjcf_model import name_of
 from torqline._formats.robots.packages import find_package
+from torqline._formats.robots.reading import read_draft
 from torqline._formats.robots.sources import read_text
 from torqline._model.geometry import Transform, Vector3, vector3
 
 _GREY: Vector3 = (0.72, 0.74, 0.77)
 _MESH_SUFFIXES = (".stl", ".dae", ".obj", ".ply", ".glb", ".gltf", ".off")
+_NOT_FOUND = "not found"
 _MJCF_GROUPS_SHOWN = 3  # as in MuJoCo's own viewer
 
 logging.getLogger("trimesh").addHandler(logging.NullHandler())
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     """Triangles in a link's frame, in m, with a colour from 0 to 1."""
 
     link: str
@@ -37,48 +39,56 @@ class Shape:
     colour: Vector3
 
 
-@dataclass
-class Shapes:
-    """`left_out` says, for each mesh or shape that is not shown, why."""
+def shapes_in(
+    source: PathLike, packages: Mapping[str, PathLike] | None, arguments: Mapping[str, object] | None
+) -> list[Shape]:
+    """Those of a URDF or MJCF file, or of one that the file extends. Each cause that leaves some out is a warning."""
+    markup = read_draft(source, packages=packages, arguments=arguments, loops=False, springs=False).markup
+    if markup is None:
+        return []
+    left_out: dict[str, str] = {}  # the cause, by the name of the mesh
+    path, root, folders = markup
+    is_mjcf = root.tag == "mujoco"
+    shapes = _mjcf_shapes(path, root, left_out) if is_mjcf else _Urdf(path, root, folders, left_out).shapes
+    for cause in dict.fromkeys(left_out.values()):
+        names = [name for name, why in left_out.items() if why == cause]
+        in_package = cause == _NOT_FOUND and any("package" in name for name in names)
+        fix = f"Say where a package is with {option('packages', {'NAME': 'DIR'})}." * in_package
+        code = "missing-mesh" if cause == _NOT_FOUND else "unreadable-mesh"
+        Diagnostic(code, f"not shown: {listed(names)}: {cause}.", fix).warn()
+    return shapes
 
-    found: list[Shape] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
 
-    def add(self, link: str, vertices: Array, faces: Array, placement: Transform, colour: Any) -> None:
-        placed = vertices @ np.transpose(placement.rotation) + placement.translation
-        if not (len(faces) and np.isfinite(placed).all()):
-            raise ValueError("it has no triangles, or some are not finite")
-        self.found.append(Shape(link, placed, faces, vector3(np.clip(colour[:3], 0, 1))))
-
-
-def read_shapes(path: Path, root: Element, packages: Mapping[str, Path]) -> Shapes:
-    """From the root of a URDF or MJCF file. What cannot be found or read is left out, and is no error."""
-    return _mjcf_shapes(path, root) if root.tag == "mujoco" else _Urdf(path, root, packages).shapes
+def _placed(link: str, mesh: Any, placement: Transform, colour: Any) -> Shape:
+    vertices = mesh.vertices @ np.transpose(placement.rotation) + placement.translation
+    if not (len(mesh.faces) and np.isfinite(vertices).all()):
+        raise ValueError("it has no triangles, or some are not finite")
+    return Shape(link, vertices, mesh.faces, vector3(np.clip(colour[:3], 0, 1)))
 
 
 class _Urdf:
     """A link shows its visuals; if none can be shown, its collision shapes."""
 
-    def __init__(self, path: Path, root: Element, packages: Mapping[str, Path]) -> None:
-        self.path, self.shapes = Path(os.path.abspath(path)), Shapes()
+    def __init__(self, path: Path, root: Element, packages: Mapping[str, Path], left_out: dict[str, str]):
+        self.path, self.left_out, self.shapes = Path(os.path.abspath(path)), left_out, list[Shape]()
         self.packages: dict[str, Path | None] = dict(packages)
         materials = (x for x in root.descendants() if x.tag == "material" and x.all("color"))
         self.materials = {x.attributes.get("name"): x for x in materials}
         for link in root.all("link"):
-            before = len(self.shapes.found)
-            for tag in ("visual", "collision"):
-                for element in link.all(tag) if len(self.shapes.found) == before else ():
-                    self.add(link.attributes["name"], element)
+            self.shapes += list(self.read(link, "visual")) or self.read(link, "collision")
 
-    def add(self, link: str, element: Element) -> None:
-        for form in (x for geometry in element.all("geometry") for x in geometry.children):
-            try:
-                origin, colour = _origin(element), self.colour(element)
-                for mesh in self.meshes(form):
-                    self.shapes.add(link, mesh.vertices, mesh.faces, origin, _colour(mesh) or colour)
-            except ValueError as error:
-                name = form.attributes.get("filename") or f"<{form.tag}> of {form.place}"
-                self.shapes.left_out[name] = str(error)
+    def read(self, link: Element, tag: str) -> Iterator[Shape]:
+        for element in link.all(tag):
+            for form in (x for geometry in element.all("geometry") for x in geometry.children):
+                try:
+                    origin, colour = _origin(element), self.colour(element)
+                    for mesh in self.meshes(form):
+                        material = getattr(mesh.visual, "material", None)
+                        own = colour if material is None else np.asarray(material.main_color) / 255
+                        yield _placed(link.attributes["name"], mesh, origin, own)
+                except ValueError as error:
+                    name = form.attributes.get("filename") or f"<{form.tag}> of {form.place}"
+                    self.left_out[name] = str(error)
 
     def colour(self, element: Element) -> list[float] | Vector3:
         for material in element.all("material"):
@@ -103,7 +113,7 @@ class _Urdf:
         for path in self.candidates(name.replace("\\", "/")):
             if os.path.isfile(path):
                 return path
-        raise ValueError("not found")
+        raise ValueError(_NOT_FOUND)
 
     def candidates(self, name: str) -> Iterator[Path]:
         scheme, _, rest = name.rpartition("://")
@@ -152,15 +162,15 @@ def _round_shape(kind: str, radius: float, length: float) -> Any:
 
 
 def _load(path: Path) -> list[Any]:
-    """The file's meshes, in m. Only COLLADA states a unit that ROS heeds."""
+    """The file's meshes, in m. Only COLLADA states a unit that ROS uses."""
     if path.suffix.lower() not in _MESH_SUFFIXES:
         raise ValueError(f"only {', '.join(_MESH_SUFFIXES)} are read")
     try:
         scene = trimesh.load(path, force="scene", process=False)
         meshes = [x for x in scene.dump() if isinstance(x, trimesh.Trimesh) and len(x.faces)]
-        in_units = (x for x in meshes if path.suffix.lower() == ".dae" and x.units)
-        for mesh in in_units:
-            mesh.convert_units("meters")
+        for mesh in meshes:
+            if path.suffix.lower() == ".dae" and mesh.units:
+                mesh.convert_units("meters")
     except Exception as error:  # each format's parser fails in its own way
         raise ValueError(f"cannot be read ({type(error).__name__})") from None
     if not meshes:
@@ -168,15 +178,9 @@ def _load(path: Path) -> list[Any]:
     return meshes
 
 
-def _colour(mesh: Any) -> list[float] | None:
-    """That of the mesh's own material, if it has one."""
-    material = getattr(mesh.visual, "material", None)
-    return None if material is None else list(np.asarray(material.main_color) / 255)
-
-
-def _mjcf_shapes(path: Path, root: Element) -> Shapes:
+def _mjcf_shapes(path: Path, root: Element, left_out: dict[str, str]) -> list[Shape]:
     """MuJoCo places and scales the meshes. If it cannot read them all, it is given fewer."""
-    text, shapes = read_text(path), Shapes()
+    text, shapes = read_text(path), []
 
     def every(spec: Any) -> dict[str, str]:
         return {mesh.name or Path(mesh.file).stem: mesh.file for mesh in spec.meshes}
@@ -184,7 +188,7 @@ def _mjcf_shapes(path: Path, root: Element) -> Shapes:
     def present(spec: Any) -> list[str]:
         files = every(spec)
         missing = {x for x in files.values() if x and not os.path.isfile(path.parent / spec.meshdir / x)}
-        shapes.left_out |= dict.fromkeys(sorted(missing), "not found")
+        left_out.update(dict.fromkeys(sorted(missing), _NOT_FOUND))
         return [name for name, file in files.items() if file not in missing]
 
     try:
@@ -193,17 +197,17 @@ def _mjcf_shapes(path: Path, root: Element) -> Shapes:
         try:
             model = compiled(path, text, root, present)
         except TorqlineError as error:
-            shapes.left_out["the meshes"] = str(error).partition(". ")[0]
+            left_out["the meshes"] = str(error).partition(". ")[0]
             model = compiled(path, text, root)
     for geom in np.flatnonzero(model.geom_group < _MJCF_GROUPS_SHOWN).tolist():
         material = model.geom_matid[geom]
         rgba = model.geom_rgba[geom] if material < 0 else model.mat_rgba[material]
         if rgba[3] and (mesh := _mjcf_mesh(model, geom)) is not None:
-            placement = Transform.from_quaternion(
-                np.roll(model.geom_quat[geom], -1).tolist(), model.geom_pos[geom]
-            )
+            quaternion = np.roll(model.geom_quat[geom], -1).tolist()
             body = name_of(model, "body", int(model.geom_bodyid[geom]))
-            shapes.add(body, mesh.vertices, mesh.faces, placement, rgba)
+            shapes.append(
+                _placed(body, mesh, Transform.from_quaternion(quaternion, model.geom_pos[geom]), rgba)
+            )
     return shapes
 
 

@@ -1,7 +1,9 @@
-"""How much of their limits each joint and its drives use, and the colour that shows it."""
+"""How much of their limits each joint and its drives use, as a colour and as HTML. Users' text is escaped here."""
 
-from collections.abc import Collection, Sequence
+import html
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from torqline._limits.evaluator import demands
 from torqline._limits.piece import Gearing, Piece
 from torqline._limits.table import EFFORT_UNITS, SPEED_UNITS, TILTING
 from torqline._motion.trajectory import Trajectory
+from torqline._report.tables import number_text, printable, share_cell
 from torqline._robot.robot import Robot
 
 Colour = tuple[int, int, int]
@@ -20,6 +23,8 @@ UNKNOWN: Colour = (130, 130, 130)
 BEYOND: Colour = (214, 0, 60)
 # No colour of the ramp is near grey or red.
 RAMP: dict[float, Colour] = {0.0: (0, 114, 178), 0.4: (0, 168, 130), 0.75: (232, 214, 40), 1.0: (240, 140, 0)}
+_BLOCK = '<div style="padding:0.2em 0.9em 0.6em;font-size:0.78em;overflow-wrap:anywhere">{}</div>'
+_CELL = '<td style="text-align:right;white-space:nowrap">{}</td>'
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Usage:
     values: Array
     shares: Array
 
-    @property
+    @cached_property
     def peaks(self) -> Array:
         """(joints,). An unknown row leaves the peak unknown, unless another is beyond the limit anyway."""
         known = np.fmax.reduce(self.shares, axis=0)
@@ -43,6 +48,18 @@ class Usage:
         sizes = np.abs(self.values) if np.isnan(self.shares).all() else self.shares
         return int(np.nan_to_num(sizes).max(axis=1, initial=0.0).argmax())
 
+    def html(self, row: int, with_peaks: bool) -> str:
+        """A table of each joint's value and share in this row."""
+        lines = [["Joint", "Now", "Of limit", "Peak"]]
+        for k, (name, unit) in enumerate(zip(self.joints, self.units, strict=True)):
+            share, value = self.shares[row, k], number_text(round(self.values[row, k], 4), 3)
+            label = _swatch(colour_of(share)) + _text(name)
+            lines.append([label, f"{value}&nbsp;{unit}", _share(share), _share(self.peaks[k])])
+        rows = (f"<tr><td>{x[0]}</td>{''.join(map(_CELL.format, x[1 : 3 + with_peaks]))}</tr>" for x in lines)
+        return _BLOCK.format(
+            f'<table style="width:100%;font-variant-numeric:tabular-nums">{"".join(rows)}</table>'
+        )
+
 
 def usages(robot: Robot, motion: Trajectory, tau: Array, friction: bool = True) -> dict[str, Usage]:
     """The torques and the speeds of some rows. A share is the largest of the joint's, its mimics' and its drives'."""
@@ -51,11 +68,8 @@ def usages(robot: Robot, motion: Trajectory, tau: Array, friction: bool = True) 
     asked = demands(Piece.of(gearing, motion, known_torque=tau), Terms(), but=[TILTING])
     shown = [k for k, axis in enumerate(gearing.axes) if axis.joint.type.single_axis]
     axes, columns = [gearing.axes[k] for k in shown], np.array(shown, int) - len(gearing.axes)
-    moved = (
-        {}
-        if gearing.faults
-        else dict(zip((x.name for x in gearing.model.drives), gearing.matrix[:, shown], strict=True))
-    )
+    drives = [] if gearing.faults else gearing.model.drives
+    moved = {drive.name: gearing.matrix[row, shown] for row, drive in enumerate(drives)}
 
     def shares(units: Collection[str]) -> Array:
         found = np.full((len(tau), len(axes)), np.nan)
@@ -77,3 +91,28 @@ def colour_of(share: float) -> Colour:
         return BEYOND if share > 1 else UNKNOWN
     red, green, blue = (round(np.interp(share, list(RAMP), x)) for x in zip(*RAMP.values(), strict=True))
     return red, green, blue
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _swatch(colour: Colour) -> str:
+    fill, line = ("none", "dashed") if colour == UNKNOWN else (f"rgb{colour}", "solid")
+    style = f"background:{fill};border:1px {line} rgb{colour}"
+    return f'<span style="display:inline-block;width:0.8em;height:0.8em;margin-right:0.4em;{style}"></span>'
+
+
+def _share(share: float) -> str:
+    text = "unknown" if np.isnan(share) else _text(share_cell(share).text)
+    return f'<span style="color:rgb{BEYOND};font-weight:bold">{text}</span>' if share > 1 else text
+
+
+def paragraphs(texts: Iterable[str]) -> str:
+    return _BLOCK.format("".join(f'<p style="margin:0.3em 0">{_text(text)}</p>' for text in texts))
+
+
+LEGEND = _BLOCK.format(
+    " ".join(f"{_swatch(colour)}{share:.0%}" for share, colour in RAMP.items())
+    + f"<br>{_swatch(BEYOND)}beyond the limit {_swatch(UNKNOWN)}limit unknown"
+)

@@ -1,210 +1,150 @@
-"""The viewer: a server on this machine, the scene, and the controls that move it."""
+"""`view`: a robot and its motion in the browser."""
 
-import io
-import math
+from __future__ import annotations
+
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+import webbrowser
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-import viser
+from numpy.typing import ArrayLike
 
-from torqline._base.errors import TorqlineError, listed
-from torqline._base.numbers import Array
-from torqline._jobs.viewing import panel
-from torqline._jobs.viewing.scene import LAYERS, MESHES, NAMES, Scene
-from torqline._jobs.viewing.shapes import Shape
-from torqline._jobs.viewing.usage import Usage, usages
-from torqline._motion.trajectory import Trajectory
-from torqline._report.tables import printable
-from torqline._robot.robot import Robot, model_of
+from torqline._base.console import note
+from torqline._base.errors import TorqlineError
+from torqline._base.files import PathLike
+from torqline._base.numbers import boolean
+from torqline._formats.logs.stream import LogSource
+from torqline._jobs.left_out import left_out
+from torqline._jobs.opening import opened
+from torqline._jobs.torques.support import Support
+from torqline._jobs.torques.torques import torques
+from torqline._jobs.viewing.controls import Display, Player, Poser
+from torqline._jobs.viewing.server import serving
+from torqline._jobs.viewing.usage import paragraphs
+from torqline._robot.arguments import checked_robot
+from torqline._robot.contacts import Contact
+from torqline._robot.robot import Robot
 from torqline._robot.surroundings import Wrench
 
-HOST = "127.0.0.1"
-
 _TICK = 1 / 30  # s
-_SPEEDS = {"0.1×": 0.1, "0.25×": 0.25, "1×": 1.0, "4×": 4.0, "20×": 20.0}
-_POSES_FRAMED = 50
-
-
-@contextmanager
-def serving(port: int) -> Iterator[Any]:
-    """Viser's server on this port, or the next that is free."""
-    with redirect_stdout(io.StringIO()):
-        server: Any = viser.ViserServer(host=HOST, port=port, verbose=False)
-    try:
-        # Hiding the button is not enough: any client may ask for a public tunnel.
-        server.request_share_url = lambda *_, **__: None
-        server.gui.configure_theme(control_width="large", show_logo=False, show_share_button=False)
-        server.gui.main_panel.dock_right()
-        yield server
-    finally:
-        with redirect_stdout(io.StringIO()):
-            server.stop()
+_LAST_PORT = 65_000  # Viser goes on to higher ones if it is taken
 
 
 class Viewer:
-    """What does not depend on whether there is a motion: the scene, its layers, and the table of the joints."""
+    """A viewer that is being served. `close` stops it, as does the end of a `with` block."""
 
-    def __init__(self, server: Any, robot: Robot, shapes: Sequence[Shape], poses: Array) -> None:
-        self.server, self.gui, self.robot = server, server.gui, robot
-        self.url = f"http://{HOST}:{server.get_port()}"
-        self.scene = Scene(server.scene, robot, shapes, poses)
-        self._lock = threading.RLock()  # Viser calls back on threads of its own
-        self.gui.set_panel_label(printable(robot.name))
-        # Plain light keeps the joints' colours near the legend's, and is quick without a GPU.
-        server.scene.configure_environment_map(None)
-        server.scene.configure_default_lights(cast_shadow=False)
-        server.scene.add_light_ambient("/light", intensity=1.6)
-        low, high = self.scene.bounds
-        reach = max(float(np.linalg.norm(high - low)), self.scene.size)
-        server.initial_camera.look_at = (low + high) / 2
-        side = self.scene.heading - math.radians(65)  # nearly square to the robot's length
-        toward = np.array([math.cos(side), math.sin(side), 0.4])
-        server.initial_camera.position = (low + high) / 2 + 1.4 * reach * toward
-        server.initial_camera.fov = math.radians(40)
+    url: str  # its address, with the secret that every connection needs
+    notes: list[str]  # the text beside the table: the verdict on the motion, and its findings
 
-    def on_update(self, control: Any, action: Callable[[Any], None]) -> None:
-        """Calls `action` with the control's value whenever a user changes it."""
+    def __init__(self, port: int, display: Callable[[Any], Display], notes: Iterable[str]) -> None:
+        with ExitStack() as stack:
+            server, self.url = stack.enter_context(serving(port))
+            self._display, self._closed, self.notes = display(server), threading.Event(), []
+            self.add_notes([*self._display.scene.notes, *notes])
+            clock = threading.Thread(target=self._tick, daemon=True)
+            clock.start()
+            stack.callback(clock.join)
+            stack.callback(self._closed.set)
+            self._stack = stack.pop_all()
 
-        def heard(event: Any) -> None:
-            if event.client is not None:
-                with self._lock:
-                    action(control.value)
+    def _tick(self) -> None:
+        last = time.monotonic()
+        while not self._closed.wait(_TICK):
+            before, last = last, time.monotonic()
+            self._display.advance(last - before)
 
-        control.on_update(heard)
+    def add_notes(self, notes: Iterable[str]) -> None:
+        """Shows more text beside the table."""
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+        self._display.notes.content = paragraphs(self.notes)
 
-    def add_readout(self, notes: Sequence[str]) -> None:
-        """The lower part of the panel."""
-        self.table = self.gui.add_html("")
-        self.gui.add_html(panel.legend())
-        if self.scene.impossible:
-            notes = [
-                f"No body can have the inertia of {listed(self.scene.impossible)}: see the pink box.",
-                *notes,
-            ]
-        self.gui.add_html(panel.paragraphs(notes))
-        with self.gui.add_folder("Show"):
-            for layer in (x for x in LAYERS if self.scene.layers[x]):
-                self.on_update(
-                    self.gui.add_checkbox(layer, layer != NAMES), partial(self._set, layer, "visible")
-                )
-            if self.scene.layers[MESHES]:
-                opacity = self.gui.add_slider("Opacity", 0.1, 1.0, 0.05, 0.4)
-                self.on_update(opacity, partial(self._set, MESHES, "opacity"))
-                self._set(MESHES, "opacity", opacity.value)
-
-    def _set(self, layer: str, key: str, value: object) -> None:
-        for handle in self.scene.layers[layer]:
-            setattr(handle, key, value)
-
-    def draw(self, q: Array, usage: Usage, row: int, peaks: Array | None = None) -> None:
-        with self.server.atomic():
-            self.scene.place(q)
-            self.scene.colour(dict(zip(usage.joints, usage.shares[row], strict=True)))
-            self.table.content = panel.table(usage, row, peaks)
-
-    def advance(self, seconds: float) -> None:
-        """Lets this much time pass."""
+    def open_browser(self) -> None:
+        """Opens the page in the default browser."""
+        # Other users can read the browser's command line. So it gets a private file, which leads to the address.
+        page = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), "torqline.html")
+        page.write_text(f'<meta http-equiv="refresh" content="0;url={self.url}">', encoding="utf-8")
+        webbrowser.open(page.as_uri())
 
     def run(self) -> None:
-        """Until it is interrupted."""
-        last = time.monotonic()
-        while True:
-            time.sleep(_TICK)
-            before, last = last, time.monotonic()
-            with self._lock:
-                self.advance(last - before)
+        """Prints the address, and waits for Ctrl-C or for `close`."""
+        print(f"Open {self.url} in a browser on this machine. Ctrl-C stops the viewer.", flush=True)
+        while not self._closed.wait(0.2):  # Windows ignores Ctrl-C in a wait without an end
+            pass
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
-class Poser(Viewer):
-    """A slider for each joint. The colours are those of the torques that hold the pose."""
+def view(
+    robot: Robot,
+    motion: LogSource | Sequence[PathLike] | None = None,
+    *,
+    meshes: PathLike | None = None,
+    packages: Mapping[str, PathLike] | None = None,
+    arguments: Mapping[str, object] | None = None,
+    friction: bool = True,
+    wrenches: Sequence[Wrench] | None = None,
+    contacts: Sequence[Contact] | Support | None = None,
+    active: ArrayLike | None = None,
+    undriven: Sequence[str] = (),
+    span: tuple[float | None, float | None] | None = None,
+    port: int = 8080,
+    open_browser: bool = False,
+    block: bool = True,
+    **reading: Any,
+) -> Viewer:
+    """Shows a robot's meshes, frames and inertias in the browser, and plays a motion against its limits.
 
-    def __init__(
-        self,
-        server: Any,
-        robot: Robot,
-        shapes: Sequence[Shape],
-        notes: Sequence[str],
-        wrenches: Sequence[Wrench] | None = None,
-        friction: bool = True,
-    ) -> None:
-        limits, model = robot.limits, model_of(robot)
-        self.q, self.wrenches = np.clip(robot.neutral, limits.lower, limits.upper), wrenches
-        self.friction = friction  # at rest, the torque offsets
-        super().__init__(server, robot, shapes, self.q[None])
-        with self.gui.add_folder("Pose"):
-            for joint in (x for x in model.independent_joints if x.type.single_axis):
-                k = model.position_names.index(joint.name)
-                slides = joint.type.slides
-                unit, scale, reach = ("mm", 1e3, self.scene.size) if slides else ("°", 180 / math.pi, math.pi)
-                ends = [limits.lower[k], limits.upper[k]]
-                low, high = np.nan_to_num(ends, neginf=self.q[k] - reach, posinf=self.q[k] + reach) * scale
-                low, high, start = (round(float(x), 1) for x in (low, high, self.q[k] * scale))
-                slider = self.gui.add_slider(f"{printable(joint.name)} ({unit})", low, high, 0.1, start)
-                self.on_update(slider, partial(self.move, k, scale))
-        self.add_readout(notes)
-        self.show(self.q)
+    Args:
+        motion: a Trajectory, or the path of a log or a motion file. Without one, each joint has a slider.
+        meshes: the robot's file, for the shapes of its links. Without it, they are sticks.
+        packages, arguments: for that file, as for `load`.
+        friction, wrenches, contacts, active, undriven, span, reading: as for `torques`.
+        port: on 127.0.0.1. If it is taken, the next free one is used. 0 is any.
+        open_browser: open the page in the default browser.
+        block: print the address, and wait for Ctrl-C. With False, it returns the running viewer at once.
+    """
+    if not (find_spec("viser") and find_spec("trimesh")):
+        fix = 'Install it with: pip install ".[view]" (in the Torqline checkout).'
+        raise TorqlineError("the viewer needs Viser.", code="missing-extra", fix=fix)
+    from torqline._jobs.viewing.shapes import shapes_in
 
-    def move(self, index: int, scale: float, value: float) -> None:
-        self.q[index] = value / scale
-        try:
-            self.show(self.q)
-        except TorqlineError as error:  # as where a loop cannot close
-            self.scene.colour(dict.fromkeys(self.scene.markers, math.nan))
-            self.table.content = panel.paragraphs([f"This pose is not shown: {error}"])
-
-    def show(self, q: Array) -> None:
-        rest = np.zeros((1, self.robot.nv))
-        tau = self.robot.inverse_dynamics(q, rest[0], rest[0], self.wrenches, friction=self.friction)
-        self.draw(
-            q, usages(self.robot, Trajectory([0.0], [q], rest, rest), tau[None], self.friction)["Torque"], 0
-        )
-
-
-class Player(Viewer):
-    """Plays and scrubs a motion. Playing skips rows, so the table also has each joint's peak over all of them."""
-
-    def __init__(
-        self,
-        server: Any,
-        robot: Robot,
-        shapes: Sequence[Shape],
-        notes: Sequence[str],
-        motion: Trajectory,
-        tau: Array,
-        friction: bool = True,
-    ) -> None:
-        super().__init__(server, robot, shapes, motion.q[:: math.ceil(len(motion) / _POSES_FRAMED)])
-        self.q, self.t, self.now = motion.q, motion.t - motion.t[0], 0.0
-        self.usages = usages(robot, motion, tau, friction)
-        self.peaks = {name: usage.peaks for name, usage in self.usages.items()}
-        self.playing = self.gui.add_checkbox("Play", False)
-        self.clock = self.gui.add_slider("Time (s)", 0.0, math.ceil(self.t[-1] * 1e3) / 1e3, 0.001, 0.0)
-        self.speed = self.gui.add_dropdown("Playback", list(_SPEEDS), initial_value="1×")
-        self.quantity = self.gui.add_dropdown("Colour by", list(self.usages))
-        self.peak = self.gui.add_button("Go to the peak")
-        self.on_update(self.clock, self.pause_at)
-        self.on_update(self.quantity, lambda _: self.show(self.now))
-        self.peak.on_click(lambda _: self.pause_at(self.t[self.usages[self.quantity.value].peak_row]))
-        self.add_readout(notes)
-        self.show(0.0)
-
-    def pause_at(self, seconds: float) -> None:
-        with self._lock:
-            self.playing.value = False
-            self.show(seconds)
-
-    def advance(self, seconds: float) -> None:
-        if self.playing.value and self.t[-1] > 0 and self.server.get_clients():
-            self.show((self.now + seconds * _SPEEDS[self.speed.value]) % self.t[-1])
-
-    def show(self, seconds: float) -> None:
-        """The last row at or before this time, so a gap in a log holds the pose."""
-        self.now, name = seconds, self.quantity.value
-        row = max(int(np.searchsorted(self.t, seconds + 1e-9)) - 1, 0)
-        self.clock.value = round(float(seconds), 3)
-        self.draw(self.q[row], self.usages[name], row, self.peaks[name])
+    robot, friction = checked_robot(robot), boolean("friction", friction)
+    if not (isinstance(port, int) and 0 <= port <= _LAST_PORT):
+        raise TorqlineError(f"port is {port!r}. Give a whole number from 0 to {_LAST_PORT}.")
+    shapes = [] if meshes is None else shapes_in(meshes, packages, arguments)
+    display: Callable[[Any], Display]
+    if motion is None:
+        if reading or undriven or any(x is not None for x in (contacts, active, span)):
+            raise TorqlineError("contacts, span and the keywords for a log need a motion. Give one.")
+        hung = ", hung by its base" * robot.floating
+        notes = [f"The torques hold the robot still in this pose{hung}.", *left_out(robot)]
+        display = partial(Poser, robot, shapes, wrenches, friction)
+    else:
+        log = opened(motion, robot, reading | {"span": span}, cut=False)
+        loads: Any = {"wrenches": wrenches, "contacts": contacts, "active": active, "undriven": undriven}
+        result = torques(robot, log, friction=friction, span=span, **loads)
+        notes, rows = str(result).splitlines(), log.read()
+        first = int(np.searchsorted(rows.t, result.t[0]))
+        display = partial(Player, robot, shapes, rows[first : first + len(result.t)], result.tau, friction)
+    note("\n".join(notes))
+    viewer = Viewer(port, display, notes)
+    if open_browser:
+        viewer.open_browser()
+    if block:
+        with viewer:
+            viewer.run()
+    return viewer
