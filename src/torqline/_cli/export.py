@@ -1,24 +1,20 @@
 """`torqline export`: a robot's dynamics as C."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from torqline._base.errors import TorqlineError
 from torqline._cli import common
-from torqline._cli.common import Json, RobotOptions, Table
-from torqline._report.tables import Cell
-
-if TYPE_CHECKING:
-    from torqline._jobs.export.results import CExport
+from torqline._cli.common import Frame, Json, RobotOptions
+from torqline._cli.emit import emit
 
 _ALSO_HELP = (
-    "More functions: gravity_torque, mass_matrix, forward_dynamics, jacobian, computed_torque, "
+    "More functions: gravity_torque, spring_torque, mass_matrix, forward_dynamics, jacobian, computed_torque, "
     "observer_step, inverse_dynamics_step, or all."
 )
 _FRICTION_HELP = "Include the model's friction. Default: yes, unless the robot is a bare URDF or xacro."
 _RUNTIME_HELP = "Leave as arguments, not baked in: payload, gravity, wrench, or all."
-_FRAME_HELP = "The frame of the Jacobian and of a run-time payload or wrench. Default: the tip."
 
 
 def command(
@@ -33,7 +29,7 @@ def command(
     ] = None,
     also: Annotated[list[str] | None, typer.Option(metavar="A,B,...", help=_ALSO_HELP)] = None,
     runtime: Annotated[list[str] | None, typer.Option(metavar="A,B,...", help=_RUNTIME_HELP)] = None,
-    frame: Annotated[str | None, typer.Option("--frame", metavar="FRAME", help=_FRAME_HELP)] = None,
+    frame: Frame = None,
     wrench_axes: Annotated[
         Literal["world", "local"], typer.Option(help="The axes of a run-time wrench.")
     ] = "world",
@@ -63,25 +59,8 @@ def command(
             float32=float32,
             libm=not no_libm,
         )
-    if result.frame and frame is None:
-        common.note(f"The tool frame is {result.frame!r}. Choose another with --frame.")
-    for path in (result.header, result.source, result.self_test):
-        common.wrote(path)
-    if json:
-        common.show_json(vars(result) | {"warnings": common.warnings_given()})
-    else:
-        common.show(_table(result))
+    emit(result, json=json)
 
 
 def _listed(texts: list[str] | None) -> list[str]:
     return [word for text in texts or () for word in text.replace(",", " ").split()]
-
-
-def _table(result: "CExport") -> Table:
-    rows: list[list[Cell]] = []
-    for name, facts in result.functions.items():
-        counts = (facts.multiplications, facts.additions, facts.divisions, facts.sines_and_cosines)
-        errors = (f"{x:.1e}" for x in (facts.error, facts.relative_error) if x is not None)
-        rows.append([f"{result.name}_{name}", *counts, *errors])
-    header = ("function", "multiply", "add", "divide", "sin, cos", "worst error (SI)", "of the largest")
-    return Table("Operations in one call", header[: len(rows[0])], rows)

@@ -37,7 +37,7 @@ def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> Non
     """Checks the fields, and keeps a read-only copy of each array."""
     axes, given, arrays = fields["axes"], [], []
     if type(axes) is not str or (axes != "world" and axes != "local"):
-        fields["axes"] = axes = check_axes(axes, f"{type(owner).__name__}: ")
+        fields["axes"] = axes = check_axes(axes, type(owner).__name__)
     deferred = under_torch_compile()  # it makes the bundle again, from real values
     for name, default in parts.items():
         if (value := fields[name]) is not None:
@@ -80,8 +80,8 @@ def _kept(name: str, value: Any, size: int) -> Any:
 
 
 def check_axes(axes: object, place: str = "") -> str:
-    if not isinstance(axes, str) or axes not in ("world", "local"):
-        raise TorqlineError(place + unknown_name("axes", axes, ("world", "local")))
+    if not isinstance(axes, str) or axes not in _AXES:
+        raise TorqlineError(unknown_name("axes", axes, _AXES), place=place)
     return str(axes)
 
 

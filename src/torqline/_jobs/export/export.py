@@ -4,31 +4,41 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from torqline._backends.c import writer as c
 from torqline._backends.c.dialect import Dialect
+from torqline._base.console import note
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import PathLike, replacing
 from torqline._base.numbers import boolean
 from torqline._base.options import option
-from torqline._jobs.export import compiled
-from torqline._jobs.export import options as _options
-from torqline._jobs.export.functions import traced
-from torqline._jobs.export.header import MARK, file_text, header, model_hash
-from torqline._jobs.export.references import CASES, MEASURED_STATES, Reference, random_arguments, reference
+from torqline._jobs.export import functions
+from torqline._jobs.export.header import MARK, file_text, header, model_hash, robot_notes
+from torqline._jobs.export.references import Reference, function_reference, robot_references
 from torqline._jobs.export.results import CExport, ExportedFunction
-from torqline._jobs.export.samples import sampled_reference
 from torqline._jobs.export.self_test import self_test
+from torqline._model.tip import tip_frame
 from torqline._robot.arguments import checked_robot, jointed
 from torqline._robot.function import Function
 from torqline._robot.robot import Robot, mechanism_of, model_of
+from torqline._robot.surroundings import check_axes, check_frame
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_MOST_AXES = 128  # the code has no loops, so it grows with the robot
+_LONGEST_NAME = 32  # C99 promises to tell macros apart by their first 63 characters
+# NAME.h would hide the system's own on the include path.
+_SYSTEM_HEADERS = (
+    "alloca assert complex ctype endian errno features fenv float inttypes iso646 limits locale math memory "
+    "newlib setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings tgmath time unistd wchar "
+    "wctype"
+)
 
 
 def export_c(
@@ -70,59 +80,109 @@ def export_c(
             raise TorqlineError(
                 "also, runtime, frame, wrench_axes and friction are for a robot. A Function is exported as it is."
             )
-        name = _options.checked_name("function" if name is None else name)
-        return _export_function(robot, folder, Dialect(name, float32, libm, own_roots=False), examples)
+        dialect = Dialect(_checked_name("function" if name is None else name), float32, libm, own_roots=False)
+        return _export_function(robot, folder, dialect, examples)
     if examples is not None:
         raise TorqlineError("examples= is for a Function. A robot is tested in random states.")
-    _options.check_size(checked_robot(robot))
-    wanted = ("inverse_dynamics", *_options.EXTRA_FUNCTIONS)
-    tree = mechanism_of(robot).tree
-    needless = ["inverse_dynamics_step"] * (not tree.stateful) + ["spring_torque"] * (not tree.springs)
-    names = tuple(dict.fromkeys([wanted[0], *_options.chosen("function", also, wanted, needless)]))
-    left_open = _options.chosen("run-time argument", runtime, _options.RUNTIME_ARGUMENTS)
+    mechanism = mechanism_of(checked_robot(robot))
+    if (axes := sum(len(joint.velocity_names) for joint in mechanism.model.moving_joints)) > _MOST_AXES:
+        cause = f"{robot.name}: the export takes up to {_MOST_AXES} joint axes, and this robot has {axes:,}."
+        raise TorqlineError(cause, code="too-large", fix=f"Lock some joints, with {option('joints')}.")
+    useful = {"inverse_dynamics_step": mechanism.tree.stateful, "spring_torque": mechanism.tree.springs}
+    asked = _chosen("function", also, list(functions.EXPORTED), [x for x in useful if not useful[x]])
+    names = list(dict.fromkeys(["inverse_dynamics", *asked]))
+    runtime = _chosen("run-time argument", runtime, functions.RUNTIME_ARGUMENTS)
     if "computed_torque" in names:
         jointed(robot)
-    if not isinstance(wrench_axes, str) or wrench_axes not in ("world", "local"):
-        raise TorqlineError(unknown_name("wrench axes", wrench_axes, ("world", "local")))
-    if wrench_axes == "local" and "wrench" not in left_open:
-        raise TorqlineError(f"nothing would use the wrench's axes. Add {option('runtime', 'wrench')}.")
-    frame = _options.tool_frame(frame, robot, bool({"jacobian", "payload", "wrench"} & {*names, *left_open}))
-    name = _options.c_name(name, robot)
-    friction = mechanism_of(robot).counts_friction(friction)
-    options = _options.Options(name, names, left_open, frame, wrench_axes, friction, float32)
-    paths = _paths(folder, name)
+    if check_axes(wrench_axes, "wrench_axes") == "local" and "wrench" not in runtime:
+        fix = f"Add {option('runtime', 'wrench')}."
+        raise TorqlineError("nothing would use the wrench's axes.", code="unused-option", fix=fix)
+    frame = _tool_frame(robot, frame, bool({"jacobian", "payload", "wrench"} & {*names, *runtime}))
+    options = functions.Options(runtime, frame, wrench_axes, mechanism.counts_friction(friction))
+    dialect = Dialect(_default_name(robot) if name is None else _checked_name(name), float32, libm)
+    return _export_robot(robot, folder, dialect, names, options)
 
-    dialect = Dialect(name, options.float32, libm)
-    functions = [traced(robot, function, options) for function in names]
-    given = random_arguments(robot, functions[0], MEASURED_STATES if float32 else 4 * CASES)
-    references = [reference(robot, function, given, dialect) for function in functions]
-    facts = {f.name: _facts(f, found) for f, found in zip(functions, references, strict=True)}
-    digest = model_hash(model_of(robot))
-    texts = (
-        header(robot, options, dialect, functions, facts, digest),
-        file_text(f'#include "{name}.h"', c.source(functions, dialect)),
-        self_test(dialect, functions, references),
+
+def _export_robot(
+    robot: Robot, folder: PathLike, dialect: Dialect, names: Sequence[str], options: functions.Options
+) -> CExport:
+    paths, model, digest = _paths(folder, dialect.prefix), model_of(robot), model_hash(model_of(robot))
+    routines = [functions.robot_routine(robot, name, options) for name in names]
+    references = robot_references(robot, routines, dialect)
+    costs = {x.name: _cost(x, found) for x, found in zip(routines, references, strict=True)}
+    arguments = functions.robot_arguments(robot, options)
+    constants = {"NQ": robot.nq, "NV": robot.nv, "MODEL_HASH": f'"{digest}"'}
+    if "observer_step" in names:
+        constants["OBSERVER_STATE_SIZE"] = arguments["state"].size
+    if "inverse_dynamics_step" in names:
+        constants["MEMORY_SIZE"] = arguments["memory"].size
+    notes = robot_notes(model, options, names, dialect.single)
+    text = header(dialect, notes, constants, zip(routines, costs.values(), strict=True), arguments)
+    _write(paths, text, c.source(routines, dialect), self_test(dialect, routines, references))
+    return CExport(
+        dialect.prefix, *paths, digest, options.frame or None, costs, options.friction, model.left_out
     )
-    _write(dict(zip(paths, texts, strict=True)))
-    return CExport(name, *paths, digest, frame or None, facts, friction, model_of(robot).left_out)
 
 
 def _export_function(function: Function, folder: PathLike, dialect: Dialect, examples: object) -> CExport:
     paths = _paths(folder, dialect.prefix)
-    routine, faults = compiled.routine_of(function)
+    routine, arguments = functions.function_routine(function)
     source = c.source([routine], dialect)
-    found = sampled_reference(function, routine, faults, dialect, examples)
-    facts, digest = _facts(routine, found), hashlib.sha256(source.encode()).hexdigest()
-    texts = (
-        compiled.header(function, routine, dialect, facts, digest),
-        file_text(f'#include "{dialect.prefix}.h"', source),
-        self_test(dialect, [routine], [found]),
+    reference = function_reference(function, routine, dialect, examples)
+    cost, digest = _cost(routine, reference), hashlib.sha256(source.encode()).hexdigest()
+    text = header(
+        dialect, ["A compiled function."], {"MODEL_HASH": f'"{digest}"'}, [(routine, cost)], arguments
     )
-    _write(dict(zip(paths, texts, strict=True)))
-    return CExport(dialect.prefix, *paths, digest, None, {routine.name: facts})
+    _write(paths, text, source, self_test(dialect, [routine], [reference]))
+    return CExport(dialect.prefix, *paths, digest, None, {routine.name: cost})
 
 
-def _facts(function: c.Routine, found: Reference) -> ExportedFunction:
+def _chosen(kind: str, given: object, valid: Sequence[str], needless: Sequence[str] = ()) -> tuple[str, ...]:
+    """The names in the order of `valid`. "all" skips the `needless`."""
+    listed = given if isinstance(given, Iterable | None) and not isinstance(given, str) else [given]
+    names = [str(name).replace("-", "_") for name in (() if listed is None else listed)]
+    for name in names:
+        if name not in (*valid, "all"):
+            raise TorqlineError(unknown_name(kind, name, (*valid, "all")))
+    return tuple(name for name in valid if name in names or ("all" in names and name not in needless))
+
+
+def _default_name(robot: Robot) -> str:
+    name = "_".join(re.findall("[a-z0-9]+", robot.name.lower()))
+    is_allowed = name[:1].isalpha() and name not in _SYSTEM_HEADERS.split()
+    return (name if is_allowed else f"robot_{name}")[:_LONGEST_NAME].rstrip("_")
+
+
+def _checked_name(name: object) -> str:
+    if not (
+        isinstance(name, str)
+        and re.fullmatch("[A-Za-z](_?[A-Za-z0-9])*", name)
+        and len(name) <= _LONGEST_NAME
+    ):
+        fix = f"Use a letter, then letters, digits and single underscores between them: {_LONGEST_NAME} at most."
+        raise TorqlineError(f"the name {name!r} cannot begin C identifiers.", code="bad-name", fix=fix)
+    if name.lower() in _SYSTEM_HEADERS.split():
+        raise TorqlineError(
+            f"{name}.h would hide the C library's header.", code="bad-name", fix="Choose another name."
+        )
+    return name
+
+
+def _tool_frame(robot: Robot, frame: str | None, needed: bool) -> str:
+    if frame is not None:
+        frame = check_frame(mechanism_of(robot).tree, frame)
+        if not needed:
+            users = f"{option('also', 'jacobian')} and {option('runtime', ['payload', 'wrench'])}"
+            raise TorqlineError(
+                f"nothing would use the frame {frame!r}.", code="unused-option", fix=f"It is for {users}."
+            )
+    elif needed:
+        frame = tip_frame(model_of(robot), f"Name a frame, with {option('frame')}.")
+        note(f"The tool frame is {frame!r}. Choose another with {option('frame')}.")
+    return frame or ""
+
+
+def _cost(function: c.Routine, found: Reference) -> ExportedFunction:
     counts = function.trace.operation_counts()
     usual = counts["mul"], counts["add"], counts["div"], counts["sin"] + counts["cos"]
     relative = found.error and found.error / found.largest
@@ -134,34 +194,29 @@ def _paths(folder: PathLike, name: str) -> tuple[Path, Path, Path]:
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder) or "\0" in os.fspath(folder):
         raise TorqlineError(f"the folder is {folder!r}. Give a path, such as 'generated'.")
     if os.path.exists(folder) and not os.path.isdir(folder):
-        raise TorqlineError(f"{folder}: this is a file. The export writes three, so give a folder.")
+        raise TorqlineError(f"{folder}: this is a file.", code="unwritable-file", fix="Give a folder.")
     paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.c"), Path(folder, f"{name}_self_test.c")
     for path in paths:
-        if os.path.exists(path) and not _is_generated(path):
-            raise TorqlineError(
-                f"{path}: this is not from an earlier export, and would be lost. Move it, or choose another "
-                "name or folder."
-            )
+        if os.path.exists(path) and not (path.is_file() and _is_generated(path)):
+            cause = f"{path}: this is not from an earlier export, and would be lost."
+            raise TorqlineError(cause, code="not-an-export", fix="Move it, or choose another name or folder.")
     return paths
 
 
 def _is_generated(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    try:
-        with path.open("rb") as file:
-            return file.read(len(MARK)) in (MARK.encode(), b"")
-    except OSError:
-        return False
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(MARK)) in (MARK.encode(), b"")
+    return False
 
 
-def _write(texts: Mapping[Path, str]) -> None:
+def _write(paths: Sequence[Path], header_text: str, source: str, test: str) -> None:
     """No file is replaced until all are whole."""
-    folder = next(iter(texts)).parent
+    folder, texts = paths[0].parent, (header_text, file_text(f'#include "{paths[0].name}"', source), test)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise TorqlineError(f"{folder}: cannot be made ({error.strerror}). Choose another place.") from error
+        cause = f"{folder}: cannot be made ({error.strerror})."
+        raise TorqlineError(cause, code="unwritable-file", fix="Choose another place.") from error
     with ExitStack() as stack:
-        for path, text in texts.items():
+        for path, text in zip(paths, texts, strict=True):
             stack.enter_context(replacing(path)).write_bytes(text.encode("ascii"))

@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._backends.c.writer import Routine
+from torqline._base.errors import TorqlineError
 from torqline._dynamics.drivetrain import advanced_states, sliding_states
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.spatial import Vec
 from torqline._dynamics.surroundings import Applied
 from torqline._jobs.control.laws import Gains, Target, computed_torque
-from torqline._jobs.export.options import Options
 from torqline._jobs.sensing.observer_law import observer_step, state_size
 from torqline._robot.arguments import joint_sizes
-from torqline._robot.function import call_of
+from torqline._robot.function import Function, call_of
 from torqline._robot.requests import input_names
 from torqline._robot.robot import Robot, mechanism_of
+from torqline._trace.program import MOST_NODES, Program, TooManyNodesError
 from torqline._trace.roots import rolled_trace
-from torqline._trace.scalar import Scalar, Vector, select
+from torqline._trace.scalar import INLINE, Scalar, Vector, recording_by, select
 
 _BY_VALUE = frozenset({"ahead", "dt", "gain"})
+RUNTIME_ARGUMENTS = ("payload", "gravity", "wrench")
+
+
+class Options(NamedTuple):
+    """What is compiled into each of a robot's functions."""
+
+    runtime: tuple[str, ...]
+    frame: str  # empty if nothing needs one
+    wrench_axes: str
+    friction: bool
 
 
 def _computed_torque(
@@ -40,9 +53,8 @@ def _computed_torque(
     *,
     friction: bool,
 ) -> Vector:
-    return computed_torque(
-        dynamics, q, v, Target(q_desired, v_desired, a_desired), Gains(kp, kd, ahead), friction
-    )
+    target = Target(q_desired, v_desired, a_desired)
+    return computed_torque(dynamics, q, v, target, Gains(kp, kd, ahead), friction)
 
 
 def _inverse_dynamics_step(
@@ -64,59 +76,24 @@ def _inverse_dynamics_step(
 
 
 class Exported(NamedTuple):
-    """What the C says of a function of a `Dynamics`. Its arguments are the function's own."""
+    """A function of a `Dynamics` in C. Its first arguments are the function's own."""
 
     function: Callable[..., Any]
-    summary: str
     outputs: str
-    runtime: str = "payload gravity"  # the run-time arguments that bear on it
+    runtime: str  # the run-time arguments that it uses
     returns_fault: bool = False
 
 
 EXPORTED = {
-    "inverse_dynamics": Exported(
-        Dynamics.inverse_dynamics, "The torques that a motion needs.", "tau", "payload gravity wrench"
-    ),
-    "gravity_torque": Exported(
-        Dynamics.gravity_torque, "The torques that hold the robot still against gravity.", "tau"
-    ),
-    "spring_torque": Exported(
-        Dynamics.spring_torque, "The torques that hold the springs.", "tau", runtime=""
-    ),
-    "mass_matrix": Exported(Dynamics.mass_matrix, "The mass matrix, with rotor inertia.", "mass", "payload"),
-    "forward_dynamics": Exported(
-        Dynamics.forward_dynamics,
-        "The accelerations that torques cause.",
-        "a",
-        "payload gravity wrench",
-        True,
-    ),
-    "jacobian": Exported(
-        Dynamics.jacobian,
-        "From v to the velocity of the tool frame's origin and its angular velocity, in world axes.",
-        "jacobian",
-        runtime="",
-    ),
-    "computed_torque": Exported(
-        _computed_torque,
-        "One tick of control: tau = ID(q, v, a_desired + kd (v_desired - v) + kp (q_desired - q)), for the "
-        "state expected `ahead` seconds on. The torques are not limited.",
-        "command",
-        returns_fault=True,
-    ),
-    "observer_step": Exported(
-        observer_step,
-        "One tick of the momentum observer, given the torques that acted since the last. It always uses the "
-        "model's friction. The first call estimates zero. A NaN stays until the state is zeroed.",
-        "state external",
-    ),
-    "inverse_dynamics_step": Exported(
-        _inverse_dynamics_step,
-        "The torques that a motion needs, once a tick. It always uses the model's friction, and carries Dahl's "
-        "state from call to call. A NaN stays until the memory is zeroed.",
-        "memory tau",
-        "payload gravity wrench",
-    ),
+    "inverse_dynamics": Exported(Dynamics.inverse_dynamics, "tau", "payload gravity wrench"),
+    "gravity_torque": Exported(Dynamics.gravity_torque, "tau", "payload gravity"),
+    "spring_torque": Exported(Dynamics.spring_torque, "tau", ""),
+    "mass_matrix": Exported(Dynamics.mass_matrix, "mass", "payload"),
+    "forward_dynamics": Exported(Dynamics.forward_dynamics, "a", "payload gravity wrench", True),
+    "jacobian": Exported(Dynamics.jacobian, "jacobian", ""),
+    "computed_torque": Exported(_computed_torque, "command", "payload gravity", True),
+    "observer_step": Exported(observer_step, "state external", "payload gravity"),
+    "inverse_dynamics_step": Exported(_inverse_dynamics_step, "memory tau", "payload gravity wrench"),
 }
 
 
@@ -125,7 +102,7 @@ class Argument(NamedTuple):
     meaning: str
 
 
-def arguments(robot: Robot, options: Options) -> dict[str, Argument]:
+def robot_arguments(robot: Robot, options: Options) -> dict[str, Argument]:
     nq, nv, (positions, axes) = robot.nq, robot.nv, joint_sizes(robot)
     tree = mechanism_of(robot).tree
     joints = ", without the base" if robot.floating else ""
@@ -166,9 +143,8 @@ def arguments(robot: Robot, options: Options) -> dict[str, Argument]:
 def _exported(
     dynamics: Dynamics, *vectors: Vector, name: str, inputs: tuple[str, ...], options: Options
 ) -> list[Any]:
-    given: dict[str, Any] = {
-        x: vector[0] if x in _BY_VALUE else vector for x, vector in zip(inputs, vectors, strict=True)
-    }
+    values = zip(inputs, vectors, strict=True)
+    given: dict[str, Any] = {x: vector[0] if x in _BY_VALUE else vector for x, vector in values}
     function = EXPORTED[name].function
     if "payload" in given:
         dynamics = dynamics.with_payload(options.frame, given.pop("payload"))
@@ -176,9 +152,8 @@ def _exported(
         dynamics = replace(dynamics, gravity=Vec(*given.pop("gravity")))
     if "wrench" in given:
         given["wrenches"] = [Applied(options.frame, options.wrench_axes, given.pop("wrench"))]
-    given |= {
-        x: getattr(options, x) for x in ("friction", "frame") if x in inspect.signature(function).parameters
-    }
+    takes = inspect.signature(function).parameters
+    given |= {x: getattr(options, x) for x in ("friction", "frame") if x in takes}
     # A robot with loops has methods of its own.
     result = getattr(type(dynamics), function.__name__, function)(dynamics, **given)
     if function is _inverse_dynamics_step:
@@ -186,8 +161,8 @@ def _exported(
     return [result, result[: dynamics.tree.nv]] if function is observer_step else [result]
 
 
-def traced(robot: Robot, name: str, options: Options) -> Routine:
-    exported, sizes = EXPORTED[name], arguments(robot, options)
+def robot_routine(robot: Robot, name: str, options: Options) -> Routine:
+    exported, sizes = EXPORTED[name], robot_arguments(robot, options)
     inputs = (*input_names(exported.function), *(x for x in options.runtime if x in exported.runtime.split()))
     outputs = tuple(exported.outputs.split())
     shapes = {x: (sizes[x].size,) for x in inputs}, [(sizes[x].size,) for x in outputs]
@@ -195,6 +170,35 @@ def traced(robot: Robot, name: str, options: Options) -> Routine:
     with np.errstate(all="ignore"):  # a constant pivot of zero comes out as a fault
         trace, causes = call.definition.unrolled(call.parameters)
     rolled = rolled_trace(call.definition, call.parameters) if mechanism_of(robot).tree.loops else None
-    return Routine(
-        name, trace, inputs, outputs, _BY_VALUE, exported.returns_fault or bool(rolled), rolled, causes
-    )
+    returns_fault = exported.returns_fault or bool(rolled)
+    return Routine(name, trace, inputs, outputs, _BY_VALUE, returns_fault, rolled, causes)
+
+
+def function_routine(function: Function) -> tuple[Routine, dict[str, Argument]]:
+    """A user's function with its loops unrolled, and its arguments."""
+    call = call_of(function)
+
+    def unrolled(*inputs: Vector) -> Sequence[Any]:
+        with recording_by(INLINE):
+            return call.definition.function(call.parameters, *inputs)
+
+    try:
+        program = Program(unrolled, call.definition.input_sizes)
+    except TooManyNodesError:
+        cause = f"exported C has no loops, and this function would take more than {MOST_NODES:,} operations."
+        fix = "For a rollout, shorten the horizon, or export its step and repeat that in your own loop."
+        raise TorqlineError(cause, code="too-large", fix=fix) from None
+    inputs = _c_names("in", function.inputs)
+    outputs = _c_names("out", getattr(call.result, "_fields", [""] * len(function.outputs)))
+    shapes = dict(zip(inputs + outputs, [*function.inputs.values(), *function.outputs], strict=True))
+    numbers = frozenset(name for name in inputs if not shapes[name])
+    rolled = rolled_trace(call.definition, call.parameters)
+    return Routine("evaluate", program.trace, inputs, outputs, numbers, True, rolled, program.causes), {
+        name: Argument(math.prod(shape), f"{' x '.join(map(str, shape))}, row-major" * (len(shape) > 1))
+        for name, shape in shapes.items()
+    }
+
+
+def _c_names(way: str, names: Iterable[str]) -> tuple[str, ...]:
+    """Such as in0_q. With the number, no name can clash with another, with C's own or with a temporary."""
+    return tuple("_".join([f"{way}{i}", *re.findall("[A-Za-z0-9]+", name)]) for i, name in enumerate(names))

@@ -1,28 +1,34 @@
-"""Random arguments for the exported functions, what they must give, and how far float32 strays from that."""
+"""The self-test's vectors: random arguments, what the functions must give, and the error of float32."""
 
 from __future__ import annotations
 
-import warnings
-from typing import NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._backends.c.dialect import Dialect
 from torqline._backends.c.writer import Routine, evaluate
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.arrays import as_rows
+from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.numbers import Array
 from torqline._model.random_states import Sampler
 from torqline._robot.arguments import joint_sizes
+from torqline._robot.function import Function
 from torqline._robot.robot import Robot, mechanism_of, model_of
 
-CASES = 8  # in the self-test
+_CASES = 8  # in the self-test
 MEASURED_STATES = 1000
 
-EXACT = Dialect("exact")
+_EXACT = Dialect("exact")
 _TICK = 2.0**-10  # s
 _MARGIN = 4  # over the measured error, for fused products and other libraries' sines
 _LEAST_SINGLE_TOLERANCE, _DOUBLE_TOLERANCE, _SOLVED_TOLERANCE = 2e-6, 1e-12, 1e-8  # of the largest result
 _NOTABLE_ERROR = 1e-3
+_LARGEST = 1e25  # the self-test takes 1e30 for a result that was never written
+_PERTURBATION = 1e-13  # of each input; it shows how far other rounding could move the results
+_STEADY = 1e-6  # of the largest result; a case that moves more lies on a jump, or near a pole
 
 
 class Reference(NamedTuple):
@@ -34,7 +40,13 @@ class Reference(NamedTuple):
     error: float | None  # of float32 against float64
 
 
-def random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dict[str, Array]:
+def robot_references(robot: Robot, routines: Sequence[Routine], dialect: Dialect) -> list[Reference]:
+    """The first routine is inverse dynamics."""
+    given = _random_arguments(robot, routines[0], MEASURED_STATES if dialect.single else 4 * _CASES)
+    return [_robot_reference(robot, x, [given[name] for name in x.inputs], dialect) for x in routines]
+
+
+def _random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dict[str, Array]:
     """Every argument by name, (rows, size), exact in float32."""
     sampler, (positions, axes) = Sampler(model_of(robot), rows), joint_sizes(robot)
     draw, heft = sampler.uniform, max(robot.mass, 1e-3)
@@ -62,61 +74,93 @@ def random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dict
     given["memory"] = np.hstack([v - a * _TICK, dahl, np.ones((rows, 1))])
     given["state"] = np.hstack([estimate, last_q, given["memory"]])
     with np.errstate(over="ignore"):
-        given["tau"] = evaluate(inverse_dynamics.trace, [given[x] for x in inverse_dynamics.inputs], EXACT)[0]
+        given["tau"] = evaluate(inverse_dynamics.trace, [given[x] for x in inverse_dynamics.inputs], _EXACT)[
+            0
+        ]
         return {name: array.astype(np.float32).astype(float) for name, array in given.items()}
 
 
-def reference(robot: Robot, function: Routine, given: dict[str, Array], dialect: Dialect) -> Reference:
-    inputs = [given[name] for name in function.inputs]
-    *outputs, faults = evaluate(function.trace, inputs, EXACT)
-    expected = found = np.hstack(outputs)
-    if dialect.single:
-        *outputs, single_faults = evaluate(function.trace, inputs, dialect)
-        found, faults = np.hstack(outputs), np.maximum(faults, single_faults)
-    sound = _without_faults(function, faults[:, 0], dialect)
+def _results(routine: Routine, inputs: Sequence[Array], dialect: Dialect) -> tuple[Array, Array]:
+    """(rows, all outputs), NaN where there is a fault; and each row's fault."""
+    *outputs, faults = evaluate(routine.trace, inputs, dialect)
+    return np.where(faults == 0, np.hstack(outputs), np.nan), faults[:, 0]
+
+
+def _robot_reference(robot: Robot, routine: Routine, inputs: list[Array], dialect: Dialect) -> Reference:
+    expected, faults = _results(routine, inputs, _EXACT)
+    found, more = _results(routine, inputs, dialect) if dialect.single else (expected, faults)
+    faults = np.maximum(faults, more)
+    if not (sound := faults == 0).all():
+        cause = routine.causes.explain(int(faults.max()))
+        cause = f"{routine.name} fails in {1 - sound.mean():.1%} of random states: {cause}"
+        fix = "In float32, an inertia under a millionth of those around it counts as none." * dialect.single
+        if sound.mean() < 0.5:
+            raise TorqlineError(cause, code="no-answer", fix=fix)
+        Diagnostic("no-answer", cause, fix).warn()
     cases, expected, found = np.hstack([*inputs, expected])[sound], expected[sound], found[sound]
     if not (np.isfinite(cases).all() and np.isfinite(found).all()):
-        raise TorqlineError(
-            f"{robot.name}: {function.name} overflows in ordinary states. Check that the masses and lengths "
-            "are in kg and m."
-        )
+        cause = f"{robot.name}: {routine.name} overflows in ordinary states."
+        raise TorqlineError(cause, code="overflow", fix="Check that the masses and lengths are in kg and m.")
     largest = float(np.abs(expected).max())
-    if not dialect.single:
-        share = _SOLVED_TOLERANCE if function.returns_fault else _DOUBLE_TOLERANCE
-        return Reference(cases[:CASES], two_figures(share * largest), largest, None)
-    return single_reference(function.name, cases, np.abs(found - expected).max(axis=1), largest)
+    if dialect.single:
+        return _single_reference(routine.name, cases, np.abs(found - expected).max(axis=1), largest)
+    share = _SOLVED_TOLERANCE if routine.returns_fault else _DOUBLE_TOLERANCE
+    return Reference(cases[:_CASES], share * largest, largest, None)
 
 
-def single_reference(name: str, cases: Array, errors: Array, largest: float) -> Reference:
+def function_reference(function: Function, routine: Routine, dialect: Dialect, examples: Any) -> Reference:
+    """For a user's function. Its domain is not known, so only the rows with finite and steady results are used."""
+    rng = np.random.default_rng(0)
+    inputs = _example_rows(function, {} if examples is None else examples, rng, dialect)
+    perturbed = [x * (1 + _PERTURBATION * rng.uniform(-1, 1, x.shape)) for x in inputs]
+    expected, faults = _results(routine, inputs, _EXACT)
+    cases, sizes = np.hstack([*inputs, expected]), np.abs(expected).max(axis=1)
+    with np.errstate(all="ignore"):
+        moved = np.abs(_results(routine, perturbed, _EXACT)[0] - expected).max(axis=1)
+        errors = np.abs(_results(routine, inputs, dialect)[0] - expected).max(axis=1)
+    sound = (np.abs(cases) < _LARGEST).all(axis=1) & np.isfinite(errors)
+    sound &= moved <= _STEADY * sizes[sound].max(initial=0)
+    if not sound.any():
+        cause = "the self-test needs arguments with finite results, away from any jump, and found none."
+        cause += f" One fails so: {routine.causes.explain(int(faults.max()))}" if faults.any() else ""
+        fix = f"Give typical values, as in examples={{{next(iter(function.inputs))!r}: ...}}."
+        raise TorqlineError(cause, code="no-answer", fix=fix)
+    if dialect.single:
+        return _single_reference(routine.name, cases[sound], errors[sound], float(sizes[sound].max()))
+    chosen = np.flatnonzero(sound)[:_CASES]
+    largest = float(sizes[chosen].max())
+    return Reference(cases[chosen], max(10 * moved[chosen].max(), _DOUBLE_TOLERANCE * largest), largest, None)
+
+
+def _example_rows(
+    function: Function, examples: Any, rng: np.random.Generator, dialect: Dialect
+) -> list[Array]:
+    """(rows, size) for each. Random ones lie within ±1, and every other row is positive, for roots and logarithms."""
+    if not isinstance(examples, Mapping):
+        raise TorqlineError("examples must be a dict from the name of an argument to its values.")
+    for name in examples:
+        if name not in function.inputs:
+            raise TorqlineError(unknown_name("argument", name, function.inputs))
+    arguments = []
+    for name, shape in function.inputs.items():
+        rows = rng.uniform(-1, 1, (16 * _CASES, math.prod(shape)))
+        rows[1::2] = np.abs(rows[1::2])
+        if name in examples:
+            given = as_rows(name, examples[name], shape)
+            if not given.size:
+                raise TorqlineError(f"the examples of {name} have no rows. Give one or more.")
+            rows = np.resize(given, rows.shape)
+        with np.errstate(over="ignore"):
+            arguments.append(rows.astype(dialect.dtype).astype(float))
+    return arguments
+
+
+def _single_reference(name: str, cases: Array, errors: Array, largest: float) -> Reference:
     """`errors` are those of float32 in each case."""
-    error = float(errors.max())
-    if error > _NOTABLE_ERROR * largest:
-        _warn(
-            f"in float32, {name} is off by up to {error / largest:.1e} of its largest result. "
-            "Export it in double if that is too much."
-        )
-    # One nearly singular state among those measured must not slacken the test of the rest.
-    usual = max(errors[:CASES].max(), np.quantile(errors, 0.9))
+    if (error := float(errors.max())) > _NOTABLE_ERROR * largest:
+        cause = f"in float32, {name} is off by up to {error / largest:.1e} of its largest result."
+        Diagnostic("float32-error", cause, "Export it in double if that is too much.").warn()
+    # One nearly singular state must not make the test of the others loose.
+    usual = max(errors[:_CASES].max(), np.quantile(errors, 0.9))
     tolerance = max(_MARGIN * min(error, _MARGIN * usual), _LEAST_SINGLE_TOLERANCE * largest)
-    return Reference(cases[:CASES], two_figures(tolerance), largest, error)
-
-
-def _without_faults(function: Routine, faults: Array, dialect: Dialect) -> list[int]:
-    sound: list[int] = np.flatnonzero(faults == 0).tolist()
-    if len(sound) < len(faults):
-        cause = function.causes.explain(int(faults.max()))
-        if dialect.single:
-            cause += " In float32, an inertia under a millionth of those around it counts as none."
-        message = f"{function.name} fails in {1 - len(sound) / len(faults):.1%} of random states: {cause}"
-        if 2 * len(sound) < len(faults):
-            raise TorqlineError(message)
-        _warn(message)
-    return sound
-
-
-def two_figures(value: float) -> float:
-    return float(f"{value:.1e}")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, TorqlineWarning, stacklevel=2)
+    return Reference(cases[:_CASES], tolerance, largest, error)

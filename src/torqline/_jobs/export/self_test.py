@@ -24,9 +24,10 @@ def self_test(dialect: Dialect, functions: Sequence[Routine], references: Sequen
         "",
         f"In firmware, define {quiet} and call {name}_self_test(). It then prints nothing and needs no stdio.",
     ]
+    tolerances = (dialect.literal(float(f"{x.tolerance:.1e}")) for x in references)
     checks = "\n".join(
-        f'    failures += {name}_failed("{f.name}", {name}_error_of_{f.name}(), {dialect.literal(r.tolerance)});'
-        for f, r in zip(functions, references, strict=True)
+        f'    failures += {name}_failed("{f.name}", {name}_error_of_{f.name}(), {tolerance});'
+        for f, tolerance in zip(functions, tolerances, strict=True)
     )
     return file_text(
         comment(notes),
@@ -93,20 +94,10 @@ def _error_function(dialect: Dialect, function: Routine, reference: Reference) -
 
     call = f"{name}_{function.name}({', '.join(passed.values())})"
     unwritten = dialect.literal(_UNWRITTEN)
-    call = (
-        f"if ({call} != 0) {{\n            worst = {unwritten};\n        }}"
-        if function.returns_fault
-        else f"{call};"
-    )
+    on_fault = f"if ({call} != 0) {{\n            worst = {unwritten};\n        }}"
+    lines = textwrap.TextWrapper(WIDTH - 1, " " * 8, " " * 9, break_on_hyphens=False)
     rows = ",\n".join(
-        textwrap.fill(
-            "{" + ", ".join(map(dialect.literal, row)) + "}",
-            WIDTH - 1,
-            initial_indent=" " * 8,
-            subsequent_indent=" " * 9,
-            break_on_hyphens=False,
-        )
-        for row in reference.cases.tolist()
+        lines.fill("{" + ", ".join(map(dialect.literal, x)) + "}") for x in reference.cases.tolist()
     )
     return f"""\
 static {real} {name}_error_of_{function.name}(void)
@@ -118,7 +109,7 @@ static {real} {name}_error_of_{function.name}(void)
     {real} found[{results}], worst = {dialect.literal(0)};
     for (int k = 0; k < {len(reference.cases)}; ++k) {{
         const {real} *row = cases[k];
-{_loop(results, f"found[i] = {unwritten};")}{copies}        {call}
+{_loop(results, f"found[i] = {unwritten};")}{copies}        {on_fault if function.returns_fault else call + ";"}
         worst = {name}_worst(worst, found, row + {width}, {results});
     }}
     return worst;

@@ -58,9 +58,8 @@ class _Links(NamedTuple):
         """M, or M times (rows, axes, 1)."""
         rows, _, _, axes = self.jacobian.shape
         momenta = self.inertia @ (self.jacobian if rates is None else self.jacobian @ rates[:, None])
-        links = self.jacobian.reshape(rows, -1, axes).swapaxes(-1, -2) @ momenta.reshape(
-            rows, -1, momenta.shape[-1]
-        )
+        transposed = self.jacobian.reshape(rows, -1, axes).swapaxes(-1, -2)
+        links = transposed @ momenta.reshape(rows, -1, momenta.shape[-1])
         return np.asarray(links + (self.tendons if rates is None else self.tendons @ rates))
 
 
@@ -86,19 +85,17 @@ class Lagrangian:
     """Every joint is first taken as free. Mimic joints are then tied on: with x = G q, M becomes Gᵀ M G."""
 
     def __init__(self, model: Model, in_place: bool = False) -> None:
-        """Where a free limb stands changes only the rounding, so it is moved to the origin unless `in_place`."""
+        """A limb's place in the world changes only the rounding, so it is moved to the origin unless `in_place`."""
         self._model, self._in_place = model, in_place or bool(model.springs or model.tendons)
         self._axes = _spans({joint.name: len(joint.velocity_names) for joint in model.moving_joints})
         self.axes = sum(len(joint.velocity_names) for joint in model.moving_joints)
         if self.axes > MAX_AXES:
-            raise TorqlineError(
-                f"{model.name}: the Lagrangian method takes up to {MAX_AXES} joint axes, since its work "
-                f"grows with their cube, and this robot has {self.axes:,}. Check some joints at a time, with "
-                f"{option('joints')}."
+            cause = (
+                f"the Lagrangian method takes up to {MAX_AXES} joint axes, and this robot has {self.axes:,}."
             )
-        self._positions = _spans(
-            {joint.name: len(joint.position_names) for joint in model.independent_joints}
-        )
+            fix = f"Check some joints at a time, with {option('joints')}."
+            raise TorqlineError(cause, code="too-large", fix=fix, place=model.name)
+        self._positions = _spans({x.name: len(x.position_names) for x in model.independent_joints})
         self._motions = {joint.name: _unit_motions(joint) for joint in model.moving_joints}
 
         self._tie = np.eye(self.axes, len(model.velocity_names))  # G; the mimic joints' rows come last
@@ -157,10 +154,8 @@ class Lagrangian:
         posture, found = self._stepped(placements, np.arange(len(q)), v @ self._tie.T), {}
         for name in names:
             pose = np.broadcast_to(posture.poses[name], (len(q), 4, 4))
-            found[name] = (
-                pose,
-                posture.jacobians(pose[:, None, :3, 3:], self._moved_by[name][None])[:, 0] @ self._tie,
-            )
+            jacobian = posture.jacobians(pose[:, None, :3, 3:], self._moved_by[name][None])[:, 0]
+            found[name] = pose, jacobian @ self._tie
         return found
 
     def length(self, q: Array, v: Array, joints: Weights, frames: Sequence[str]) -> tuple[Complex, Complex]:
@@ -178,12 +173,9 @@ class Lagrangian:
         for name, ratio in joints:
             slopes[:, self._axes[name]] += ratio
         for ends in pairwise(frames):
-            points = np.stack(
-                [np.broadcast_to(posture.poses[x][..., :3, 3:], (rows, 3, 1)) for x in ends], axis=1
-            )
-            moves = np.diff(posture.jacobians(points, np.array([self._moved_by[x] for x in ends])), axis=1)[
-                :, 0, :3
-            ]
+            points = np.stack([np.broadcast_to(posture.poses[x][..., :3, 3:], (rows, 3, 1)) for x in ends], 1)
+            jacobians = posture.jacobians(points, np.array([self._moved_by[x] for x in ends]))
+            moves = np.diff(jacobians, axis=1)[:, 0, :3]
             span = np.diff(points, axis=1)[:, 0]
             size = np.sqrt(np.sum(span**2, axis=1))
             length, slopes = length + size[:, 0], slopes + np.sum(span * moves, axis=1) / size
@@ -231,9 +223,8 @@ class Lagrangian:
             own[:, :3, 3] = position[:, :3] if joint.kind == "floating" else 0.0
         else:
             motions = self._motions[joint.name]
-            own[:, :3, :3] = Rotation.from_rotvec(
-                position @ motions[:, _SPIN_ROWS, _SPIN_COLUMNS]
-            ).as_matrix()
+            turn = position @ motions[:, _SPIN_ROWS, _SPIN_COLUMNS]
+            own[:, :3, :3] = Rotation.from_rotvec(turn).as_matrix()
             own[:, :3, 3] = position @ motions[:, :3, 3]
         return origin @ own
 
@@ -259,15 +250,12 @@ class Lagrangian:
     def _links_in(self, posture: _Posture) -> _Links:
         masses = np.array([link.inertia.mass for link in self._links])
         stacked = np.stack([posture.poses[link.name] for link in self._links], axis=1)
-        centres = (stacked @ np.array([(*link.inertia.com, 1.0) for link in self._links])[..., None])[
-            :, :, :3
-        ]
-        turns = stacked[..., :3, :3]
+        coms = np.array([(*link.inertia.com, 1.0) for link in self._links])
+        tensors = np.array([link.inertia.about_com for link in self._links])
+        centres, turns = (stacked @ coms[..., None])[:, :, :3], stacked[..., :3, :3]
         inertia = np.zeros((len(stacked), len(masses), 6, 6), dtype=complex)
         inertia[..., :3, :3] = masses[:, None, None] * np.eye(3)
-        inertia[..., 3:, 3:] = (
-            turns @ np.array([link.inertia.about_com for link in self._links]) @ turns.swapaxes(-1, -2)
-        )
+        inertia[..., 3:, 3:] = turns @ tensors @ turns.swapaxes(-1, -2)
         jacobian = posture.jacobians(centres, np.array([self._moved_by[link.name] for link in self._links]))
         tendons = np.zeros((1, self.axes, self.axes), complex)
         for tendon in (x for x in self._model.tendons if x.armature):  # its energy is ½ m (∇L · ẋ)²

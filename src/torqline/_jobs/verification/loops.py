@@ -64,15 +64,15 @@ class ClosedLagrangian:
         tie = np.tile(np.eye(len(self._cut.velocity_names), nv), (len(x), 1, 1))
         constraints, rate = self._constraints(x, np.zeros(tie.shape[:2])).real, np.zeros_like(tie)
         left, values, right = np.linalg.svd(constraints[..., nv:])  # redundant rows do no harm
-        inverse = _turned(left[..., :rank] / values[:, None, :rank] @ right[:, :rank])
-        idle = _turned(right[:, rank:]) @ right[:, rank:]
+        inverse = _transposed(left[..., :rank] / values[:, None, :rank] @ right[:, :rank])
+        idle = _transposed(right[:, rank:]) @ right[:, rank:]
         tie[:, nv:] = idle @ guess - inverse @ constraints[..., :nv]
         changes = self._constraints(x, (tie @ v[..., None])[..., 0]).imag / STEP
         rate[:, nv:] = idle @ bias[..., None] @ np.linalg.pinv(v[..., None]) - inverse @ changes @ tie
         return tie, rate
 
     def terms(self, x: Array, v: Array, tie: Array, rate: Array) -> Terms:
-        (mass, coriolis, gravity), back = self._tree.terms(x, (tie @ v[..., None])[..., 0]), _turned(tie)
+        (mass, coriolis, gravity), back = self._tree.terms(x, (tie @ v[..., None])[..., 0]), _transposed(tie)
         return Terms(
             back @ mass @ tie, back @ (coriolis @ tie + mass @ rate), (back @ gravity[..., None])[..., 0]
         )
@@ -92,7 +92,7 @@ class ClosedLagrangian:
         return gaps
 
 
-def _turned(matrices: Array) -> Array:
+def _transposed(matrices: Array) -> Array:
     return matrices.swapaxes(-1, -2)
 
 

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import math
-import numbers
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array, boolean
+from torqline._base.options import option
 from torqline._jobs.left_out import left_out
 from torqline._jobs.poses import assembled
 from torqline._jobs.verification.friction import passive_friction, sliding_friction
 from torqline._jobs.verification.lagrange import Lagrangian, Terms
 from torqline._jobs.verification.loops import ClosedLagrangian
+from torqline._model.loops import ROUGHLY_CLOSED
 from torqline._model.random_states import Sampler
+from torqline._report.page import Page
+from torqline._report.result import Result
+from torqline._report.tables import Mark, Status, Table, number_text
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
 
@@ -25,6 +31,14 @@ _MOST_SAMPLES = 100_000
 _USUAL_SAMPLES = 100
 _USUAL_WORK = 1e7  # in states · axes³: a few seconds
 _ENTRIES_AT_ONCE = 250_000  # of each kind of matrix
+_LABELS = {
+    "inverse_dynamics": "torque",
+    "mass_matrix": "mass matrix M",
+    "coriolis_torque": "Coriolis torque C v",
+    "gravity_torque": "gravity torque g",
+    "with_friction": "torque with sliding friction",
+    "loop_closure": "gap in a loop",
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Result):
     """`differences` has the keys "inverse_dynamics", "mass_matrix", "coriolis_torque" and "gravity_torque".
 
     Those are without friction. If the model has any, there is also "with_friction". A robot with loops has
@@ -51,6 +65,7 @@ class Verification:
     newton_euler_time: float
     lagrange_time: float
     unknowns: tuple[str, ...] = ()  # any of them rules out a pass
+    robot: str = ""  # its name
 
     @property
     def largest_difference(self) -> float:
@@ -60,6 +75,36 @@ class Verification:
     @property
     def passed(self) -> bool:
         return self.largest_difference <= self.tolerance and not self.unknowns
+
+    def _failed(self) -> bool:
+        return not self.passed
+
+    def _page(self) -> Page:
+        good: Status = "info" if self.unknowns else "pass"
+        rows, findings = [], list(self.unknowns)
+        for name, x in self.differences.items():
+            share = Mark(f"{x.relative:.1e}", good if x.relative <= self.tolerance else "fail")
+            rows.append((_LABELS[name], f"{x.absolute:.1e}", share, x.joint))
+            if name == "loop_closure" and self.tolerance < x.relative < ROUGHLY_CLOSED:
+                cause = f"Loop {x.joint!r} cannot close exactly, as where a planar loop has 1.5708 for π/2."
+                fix = f"Write its angles exactly, or raise {option('tolerance')}."
+                findings.append(Diagnostic("inexact-loop", cause, fix))
+        times = (number_text(x * 1e6, 3) for x in (self.newton_euler_time, self.lagrange_time))
+        note = "Time a state: Newton-Euler {} µs, Lagrange {} µs.".format(*times)
+        title = f"Newton-Euler against Lagrange in {self.samples:,} random states"
+        agree = self.largest_difference <= self.tolerance
+        return Page(
+            title=f"Verification of {self.robot or 'a robot'}",
+            verdict=f"{'No pass. ' * bool(self.unknowns)}The methods {'agree' if agree else 'DISAGREE'}: the largest "
+            f"relative difference is {self.largest_difference:.1e}, and the tolerance {self.tolerance:g}.",
+            status=good if agree else "fail",
+            findings=findings,
+            tables=[Table(title, ("quantity", "difference (SI)", "relative", "at joint"), rows, note)],
+            assumptions=["Both methods read the same model, so this does not check the robot's file."],
+        )
+
+    def _values(self) -> dict[str, Any]:
+        return {"passed": self.passed, "largest_difference": self.largest_difference} | asdict(self)
 
 
 def verify(
@@ -75,7 +120,8 @@ def verify(
     Both read the same model, so this checks the computation and not the robot file.
 
     Args:
-        samples: how many states. The default is 100, or fewer beyond 46 joints.
+        samples: how many states. The default is 100, or fewer beyond 46 joints. They lie within ±π rad and ±1 m
+            whatever the limits, with v up to 2 and a up to 8.
         seed: picks the states.
         tolerance: the largest relative difference that passes.
         friction: whether to compare the torques with sliding friction too.
@@ -87,9 +133,8 @@ def verify(
     lagrangian = ClosedLagrangian(model) if model.closure else Lagrangian(model)
     if samples is None:
         samples = max(2, min(_USUAL_SAMPLES, int(_USUAL_WORK / lagrangian.axes**3)))
-    sampler = Sampler(
-        replace(model, closure=None), int(samples), int(seed)
-    )  # as far afield as the loops allow
+    # Draw as for a tree, then move each pose to where the loops close.
+    sampler = Sampler(replace(model, closure=None), int(samples), int(seed))
     states = assembled(robot, sampler.positions()), sampler.velocities(), sampler.accelerations()
 
     robot.inverse_dynamics(*states, friction=False)  # compiles
@@ -103,7 +148,7 @@ def verify(
     for first in range(0, samples, length):
         q, v, a, ours = (array[first : first + length] for array in (*states, torques))
         start = time.perf_counter()
-        terms, rubbing = _terms(robot, lagrangian, q, v)
+        terms, losses = _terms(robot, lagrangian, q, v)
         theirs = terms.torque(v, a)
         lagrange_time += time.perf_counter() - start
         errors = {
@@ -113,7 +158,7 @@ def verify(
             "gravity_torque": robot.gravity_torque(q) - terms.gravity,
         }
         if friction and model.has_friction:
-            whole = theirs + rubbing + sliding_friction(model, v, a, theirs + rubbing)
+            whole = theirs + losses + sliding_friction(model, v, a, theirs + losses)
             errors["with_friction"] = robot.inverse_dynamics(q, v, a, friction=True) - whole
             largest_torque = max(largest_torque, float(np.abs(whole).max()))
         for name, error in errors.items():
@@ -131,7 +176,9 @@ def verify(
         gap = open_by[widest]
         differences["loop_closure"] = Difference(gap, gap if math.isfinite(gap) else math.inf, widest)
     times = newton_euler_time / samples, lagrange_time / samples
-    return Verification(int(samples), float(tolerance), differences, *times, tuple(left_out(robot)))
+    return Verification(
+        int(samples), float(tolerance), differences, *times, tuple(left_out(robot)), robot.name
+    )
 
 
 def _terms(
@@ -141,13 +188,11 @@ def _terms(
     if isinstance(lagrangian, Lagrangian):
         return lagrangian.terms(q, v), lagrangian.tendon_friction(q, v)
     passive = robot.passive_motion(q, v, 0 * v)
-    x, each = (
-        np.hstack([q, passive.q]),
-        robot.passive_motion(q[:, None], np.eye(robot.nv), np.zeros(robot.nv)).v,
-    )
-    tie, rate = lagrangian.motions(x, v, each.swapaxes(-1, -2), passive.a)
-    rubbing = passive_friction(model_of(robot), tie, v) + lagrangian.tendon_friction(x, v, tie)
-    return lagrangian.terms(x, v, tie, rate), rubbing
+    x = np.hstack([q, passive.q])
+    by_axis = robot.passive_motion(q[:, None], np.eye(robot.nv), np.zeros(robot.nv)).v
+    tie, rate = lagrangian.motions(x, v, by_axis.swapaxes(-1, -2), passive.a)
+    losses = passive_friction(model_of(robot), tie, v) + lagrangian.tendon_friction(x, v, tie)
+    return lagrangian.terms(x, v, tie, rate), losses
 
 
 def _difference(robot: Robot, by_joint: Array, scale: float) -> Difference:
@@ -159,13 +204,9 @@ def _difference(robot: Robot, by_joint: Array, scale: float) -> Difference:
 
 def _check_arguments(robot: object, samples: object, seed: object, tolerance: object) -> None:
     checked_robot(robot)
-    if samples is not None and not (
-        isinstance(samples, numbers.Integral) and 0 < int(samples) <= _MOST_SAMPLES
-    ):
-        raise TorqlineError(
-            f"samples is {samples!r}, but must be a whole number from 1 to {_MOST_SAMPLES:,}."
-        )
-    if not isinstance(seed, numbers.Integral):
+    if samples is not None and not (isinstance(samples, Integral) and 0 < int(samples) <= _MOST_SAMPLES):
+        raise TorqlineError(f"samples is {samples!r}. Give a whole number from 1 to {_MOST_SAMPLES:,}.")
+    if not isinstance(seed, Integral):
         raise TorqlineError(f"seed is {seed!r}, but must be a whole number.")
-    if not (isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < math.inf):
+    if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
         raise TorqlineError(f"tolerance is {tolerance!r}, but must be a number from 0 up, such as 1e-11.")
