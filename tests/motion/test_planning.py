@@ -1,10 +1,14 @@
 """Motions of the tool, against geometry, closed forms and finite differences."""
 
 import math
+import re
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from support.diagnostics import refused
+from support.robots import screw_arm
 
 import torqline as tq
 from torqline.motions import Waypoint, plan
@@ -208,46 +212,43 @@ SLOW = {"max_tool_speed": 1.0, "max_tool_angular_speed": 1.0}
 
 
 @pytest.mark.parametrize(
-    ("points", "options", "words"),
+    ("points", "options", "code", "named"),
     [
-        (
-            [A, Waypoint([0.7, 0, 0.1])],
-            SLOW,
-            r"\[1\]: \(0.7, 0, 0.1\) m is out of the reach of 'tool', by about 100 mm",
-        ),
-        ([Waypoint([0.4, 0, 0.25])], SLOW, r"\[0\].*by about 50 mm, with 'z' at its limit"),
-        ([A, Waypoint(B, [0.1, 0, 0])], SLOW, r"\[1\].*not in that orientation"),
-        ([A, Waypoint([-0.3, 0.2, 0.1])], SLOW, r"\[1\]: \d+% of the way.*'elbow' passes its limit of 150°"),
-        ([A, Waypoint([0.6, 0, 0.1])], SLOW, r"\[1\].*singularity"),
-        ([A, Waypoint(B, via=[0.62, 0.1, 0.1])], SLOW, r"\[1\].*singularity"),
-        ([A, Waypoint(position=[1, -1.5, 0, 0], move="line")], SLOW, r"\[1\].*change its elbow"),
-        ([A, Waypoint([-0.3, -0.3, 0.1], move="joint")], SLOW, r"\[1\].*change its elbow"),
-        ([A, Waypoint(B, via=[0.4, 0.1, 0.1])], SLOW, "lie on one line"),
-        ([A, Waypoint(B, move="arc")], SLOW, "Add via"),
-        ([A, Waypoint(B)], {}, r"\[1\]: nothing sets the speed"),
-        ([A, Waypoint(rpy=[0, 0, 1])], {"max_tool_speed": 1}, r"\[1\]: nothing sets the speed"),
-        ([A, Waypoint(B, duration=0.25)], SLOW, r"\[1\].*needs 1.5 times the max_tool_speed"),
-        ([A, Waypoint(B)], SLOW | {"duration": 0.3}, "the motion takes 0.375 s, not 0.3 s"),
-        ([A, Waypoint(B, pause=2)], {"duration": 1}, "take 2 s"),
-        ([A, Waypoint(B, blend=0.01)], SLOW, "Remove the blend"),
-        ([A, Waypoint(B)], {"max_tool_jerk": 9, "profile": "trapezoidal"}, "s-curve"),
-        ([A, Waypoint(B, position=[0] * 4)], SLOW, "Keep one"),
-        ([A, Waypoint([math.nan, 0, 0])], SLOW, "xyz"),
-        ([A, Waypoint(B)], {"max_tool_sped": 1}, "Did you mean 'max_tool_speed'"),
-        ([A, Waypoint(B)], {"frame": "base"}, "moving frame"),
-        ([A, B], SLOW, "list of Waypoint"),
-        ([], SLOW, "takes no time"),
+        ([A, Waypoint([0.7, 0, 0.1])], SLOW, "out-of-reach", ["[1]", "(0.7, 0, 0.1)", "'tool'", "100 mm"]),
+        ([Waypoint([0.4, 0, 0.25])], SLOW, "out-of-reach", ["[0]", "50 mm", "'z'"]),
+        ([A, Waypoint(B, [0.1, 0, 0])], SLOW, "unreachable-orientation", ["[1]"]),
+        ([A, Waypoint([-0.3, 0.2, 0.1])], SLOW, "past-limit", ["[1]", "%", "'elbow'", "150°"]),
+        ([A, Waypoint([0.6, 0, 0.1])], SLOW, "singular-path", ["[1]"]),
+        ([A, Waypoint(B, via=[0.62, 0.1, 0.1])], SLOW, "singular-path", ["[1]"]),
+        ([A, Waypoint(position=[1, -1.5, 0, 0], move="line")], SLOW, "other-branch", ["[1]"]),
+        ([A, Waypoint([-0.3, -0.3, 0.1], move="joint")], SLOW, "other-branch", ["[1]"]),
+        ([A, Waypoint(B, via=[0.4, 0.1, 0.1])], SLOW, "flat-arc", ["[1]"]),
+        ([A, Waypoint(B, move="arc")], SLOW, "bad-input", ["[1]", "via"]),
+        ([A, Waypoint(B)], {}, "no-speed", ["[1]"]),
+        ([A, Waypoint(rpy=[0, 0, 1])], {"max_tool_speed": 1}, "no-speed", ["[1]"]),
+        ([A, Waypoint(B, duration=0.25)], SLOW, "too-fast", ["[1]", "1.5", "max_tool_speed"]),
+        ([A, Waypoint(B)], SLOW | {"duration": 0.3}, ANY, ["0.375 s", "0.3 s"]),
+        ([A, Waypoint(B, pause=2)], {"duration": 1}, "conflicting-durations", ["2 s"]),
+        ([A, Waypoint(B, blend=0.01)], SLOW, "bad-blend", ["[1]"]),
+        ([A, Waypoint(B)], {"max_tool_jerk": 9, "profile": "trapezoidal"}, ANY, ["[1]", "s-curve"]),
+        ([A, Waypoint(B, position=[0] * 4)], SLOW, "ambiguous", ["[1]", "position", "xyz"]),
+        ([A, Waypoint([math.nan, 0, 0])], SLOW, "bad-number", ["[1]", "xyz"]),
+        ([A, Waypoint(B)], {"max_tool_sped": 1}, "unknown-name", ["'max_tool_speed'"]),
+        ([A, Waypoint(B)], {"frame": "base"}, "unknown-name", ["'base'"]),
+        ([A, B], SLOW, "bad-input", ["Waypoint"]),
+        ([], SLOW, ANY, []),
     ],
 )
-def test_faults_name_the_waypoint(points, options, words):
-    with pytest.raises(tq.TorqlineError, match=words):
+def test_faults_name_the_waypoint(points, options, code, named):
+    with refused(code, *named):
         plan(scara, points, near=ELBOW, **options)
 
 
 def test_a_line_through_the_wrists_singularity_is_refused():
     start, end = (ur5e.pose([*UR_START[:4], x, 0], "tool") for x in (0.3, -0.3))
-    with pytest.raises(tq.TorqlineError, match=r"\[1\]: [45]\d% of the way.*singularity"):
+    with refused("singular-path", "[1]") as caught:
         plan(ur5e, [Waypoint(pose=start), Waypoint(pose=end, duration=1)], near=[*UR_START[:4], 0.3, 0])
+    assert re.search(r"\b[45]\d%", str(caught.value))
 
 
 def test_a_delta_follows_a_line():
@@ -270,3 +271,28 @@ def test_a_floating_base_rests_at_the_origin():
     points = [Waypoint([0.4, 0, 0.1]), Waypoint(B, duration=0.5)]
     fixed, free = (plan(x, points, near=ELBOW) for x in (scara, tq.load("scara", floating=True)))
     np.testing.assert_allclose(free.q, fixed.q, atol=1e-9)
+
+
+@pytest.mark.parametrize("lead", [0.002, -0.02])
+@pytest.mark.parametrize("move", ["line", "joint"])
+def test_a_helical_joint_lifts_the_tool_by_many_turns(lead, move, tmp_path):
+    robot, ends = screw_arm(tmp_path, lead, overhang=0.05), np.array([[0.45, 0, 0.03], [0.4, 0.2, 0.13]])
+    points = [Waypoint(ends[0], [0, 0, 0]), Waypoint(ends[1], move=move, duration=2)]
+    found = poses(robot, motion := plan(robot, points, near=ELBOW))
+    np.testing.assert_allclose(motion.q[[0, -1], 2], math.tau * ends[:, 2] / lead, rtol=1e-6)
+    np.testing.assert_allclose(found[-1, :3], np.c_[np.eye(3), ends[1]], atol=1e-8)
+    assert_rates_are_exact(motion)
+    if move == "line":
+        assert distance_to_segments(found[:, :3, 3], ends).max() < 1e-8
+        np.testing.assert_allclose(found[:, :3, :3] - np.eye(3), 0, atol=1e-8)
+        with refused("singular-path", "waypoints[1]"):
+            plan(robot, [points[0], Waypoint([0.65, 0, 0.1], duration=2)], near=ELBOW)
+
+
+def test_a_screw_alone_is_a_linear_axis(tmp_path):
+    screw_arm(tmp_path, 0.01, ", lower = 0, upper = 100")
+    robot = tq.load(tmp_path / "screw.toml", joints=["screw"])
+    motion = plan(robot, [Waypoint(position=[1]), Waypoint(offset=[0, 0, 0.1], max_tool_speed=0.1)])
+    assert (motion.q[-1, 0], motion.duration) == pytest.approx((1 + 10 * math.tau, 1.875))
+    with refused("out-of-reach", "'screw'"):
+        plan(robot, [Waypoint(position=[1]), Waypoint(offset=[0, 0, 0.2], max_tool_speed=0.1)])

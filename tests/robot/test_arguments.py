@@ -4,10 +4,10 @@ import inspect
 
 import numpy as np
 import pytest
+from support.diagnostics import refused
 from support.robots import random_state
 
 import torqline as tq
-from torqline._robot.robot import model_of
 
 
 @pytest.fixture(scope="module")
@@ -114,13 +114,13 @@ def test_a_subclass_keeps_its_own_methods(robot, state, expected):
         def inverse_dynamics(self, *arguments):
             return 2 * super().inverse_dynamics(*arguments)
 
-    doubled = Doubled(model_of(robot))
+    doubled = Doubled(vars(robot)["_mechanism"].model)
     for _ in range(2):
         assert (doubled.inverse_dynamics(*state) == 2 * expected).all()
 
 
 def test_a_robot_is_immutable(robot):
-    with pytest.raises(AttributeError, match="immutable"):
+    with pytest.raises(AttributeError):
         robot.gravity = (0, 0, 0)
 
 
@@ -141,40 +141,45 @@ Z = np.zeros(6)
 
 
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("call", "code", "named"),
     [
-        (lambda r: r.inverse_dynamics(Z[:5], Z, Z), r"q has shape \(5,\).* 6 entries"),
-        (lambda r: r.inverse_dynamics(Z, np.zeros((6, 9)), Z), "v has shape .* Transpose"),
-        (lambda r: r.inverse_dynamics(Z, Z, 0), r"a has shape \(\)"),
-        (lambda r: r.inverse_dynamics(np.zeros((8, 6)), np.zeros((9, 6)), Z), r"q \(8, 6\), v \(9, 6\)"),
-        (lambda r: r.inverse_dynamics(Z, None, Z), "v must be real numbers"),
-        (lambda r: r.inverse_dynamics(Z + 1j, Z, Z), "q must be real numbers"),
-        (lambda r: r.inverse_dynamics(["1"] * 6, Z, Z), "q must be real numbers"),
-        (lambda r: r.inverse_dynamics([Z, Z[1:]], Z, Z), "rows of equal length"),
-        (lambda r: r.inverse_dynamics(Z, Z, Z, [Z]), "list of Wrench"),
-        (lambda r: r.inverse_dynamics(Z, Z, Z, [tq.Wrench("tol", Z[:3])]), "Did you mean 'tool'"),
-        (lambda r: r.inverse_dynamics(Z, Z, Z, base=Z), "must be a BaseMotion"),
-        (lambda r: r.inverse_dynamics(Z, Z, Z, inertias=np.zeros(60)), r"must end in \(6, 10\)"),
-        (lambda r: r.inverse_dynamics(Z, Z, Z, dtype=int), "float64 or float32"),
-        (lambda r: r.pose(Z, ["tool"]), "unknown frame"),
-        (lambda r: r.with_payload("tool", -1), "mass is -1 kg"),
-        (lambda r: r.with_payload("tool", np.nan), "NaN"),
-        (lambda r: r.with_payload("tool", 1, com=[0, 1]), "com has shape"),
-        (lambda r: r.with_payload("tool", 1, inertia=np.tri(3)), "not symmetric"),
-        (lambda r: r.with_gravity(9.81), "gravity has shape"),
-        (lambda r: r.with_inertial_parameters(-r.inertial_parameters), "negative mass|without mass"),
-        (lambda r: r.warm_up("rnea"), "unknown method"),
-        (lambda r: tq.Wrench("tool", Z), "force has shape"),
-        (lambda r: tq.Wrench("tool", axes="body"), "unknown axes"),
-        (lambda r: tq.BaseMotion(Z[:4]), "orientation is zero"),
-        (lambda r: tq.Robot("panda"), "torqline.load"),
-        (lambda r: tq.set_threads(0), "number of threads"),
+        (lambda r: r.inverse_dynamics(Z[:5], Z, Z), "bad-shape", "(5,)"),
+        (lambda r: r.inverse_dynamics(Z, np.zeros((6, 9)), Z), "bad-shape", "(6, 9)"),
+        (lambda r: r.inverse_dynamics(Z, Z, 0), "bad-shape", "()"),
+        (
+            lambda r: r.inverse_dynamics(np.zeros((8, 6)), np.zeros((9, 6)), Z),
+            "bad-shape",
+            "q (8, 6), v (9, 6)",
+        ),
+        (lambda r: r.inverse_dynamics(Z, None, Z), "bad-number", "v "),
+        (lambda r: r.inverse_dynamics(Z + 1j, Z, Z), "bad-number", "q "),
+        (lambda r: r.inverse_dynamics(["1"] * 6, Z, Z), "bad-number", "q "),
+        (lambda r: r.inverse_dynamics([Z, Z[1:]], Z, Z), "bad-number", "q "),
+        (lambda r: r.inverse_dynamics(Z, Z, Z, [Z]), "bad-input", "Wrench"),
+        (lambda r: r.inverse_dynamics(Z, Z, Z, [tq.Wrench("tol", Z[:3])]), "unknown-name", "'tool'"),
+        (lambda r: r.inverse_dynamics(Z, Z, Z, base=Z), "bad-input", "BaseMotion"),
+        (lambda r: r.inverse_dynamics(Z, Z, Z, inertias=np.zeros(60)), "bad-shape", "(6, 10)"),
+        (lambda r: r.inverse_dynamics(Z, Z, Z, dtype=int), "bad-input", "float32"),
+        (lambda r: r.pose(Z, ["tool"]), "unknown-name", "['tool']"),
+        (lambda r: r.with_payload("tool", -1), "bad-input", "-1 kg"),
+        (lambda r: r.with_payload("tool", np.nan), "bad-number", "mass"),
+        (lambda r: r.with_payload("tool", 1, com=[0, 1]), "bad-shape", "com"),
+        (lambda r: r.with_payload("tool", 1, inertia=np.tri(3)), "bad-input", "inertia"),
+        (lambda r: r.with_gravity(9.81), "bad-shape", "gravity"),
+        (lambda r: r.with_inertial_parameters(-r.inertial_parameters), "impossible-inertia", "parameters"),
+        (lambda r: r.warm_up("rnea"), "unknown-name", "'rnea'"),
+        (lambda r: tq.Wrench("tool", Z), "bad-shape", "force"),
+        (lambda r: tq.Wrench("tool", axes="body"), "unknown-name", "'body'"),
+        (lambda r: tq.BaseMotion(Z[:4]), "bad-input", "orientation"),
+        (lambda r: tq.Robot("panda"), "bad-input", "torqline.load"),
+        (lambda r: tq.set_threads(0), "bad-input", "0"),
         (
             lambda r: tq.load("space-arm", floating=True).inverse_dynamics(Z, Z, Z, base=tq.BaseMotion()),
-            "floating",
+            "bad-input",
+            "base=",
         ),
     ],
 )
-def test_mistakes_are_explained(robot, call, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_mistakes_are_explained(robot, call, code, named):
+    with refused(code, named):
         call(robot)

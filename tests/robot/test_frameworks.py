@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from support.diagnostics import refused
 from support.manual import run_python
 
 import torqline as tq
@@ -12,7 +13,7 @@ import torqline as tq
 def test_a_missing_framework_names_its_extra(name, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)
     for owner in (tq.planar_arm([1.0], [1.0]), tq.compile(lambda x: x, x=1)):
-        with pytest.raises(tq.TorqlineError, match=rf'pip install "\.\[{name}\]"'):
+        with refused("missing-extra", f".[{name}]"):
             getattr(owner, f"to_{name}")()
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pinocchio as pin
 import pytest
+from support.diagnostics import refused
 from support.processes import run_python
 from support.robots import pinocchio_model, random_model, random_state
 
 import torqline as tq
-from torqline._trace import definition
 
 MODEL = random_model(np.random.default_rng(3), 3)
 ROBOT = tq.Robot(MODEL)
@@ -90,7 +90,8 @@ def test_the_derivative_by_inertias_is_the_regressor():
 
 
 @pytest.mark.parametrize(
-    ("kind", "mode"), [("floating", "reverse"), ("spherical", "forward"), ("planar", "reverse")]
+    ("kind", "unknown-name", "mode"),
+    [("floating", "reverse"), ("spherical", "forward"), ("planar", "reverse")],
 )
 def test_derivatives_at_zero_rotation(kind, mode):
     robot = tq.Robot(random_model(np.random.default_rng(0), 1, [kind]))
@@ -104,8 +105,8 @@ def test_derivatives_at_zero_rotation(kind, mode):
 
 
 def test_a_robot_that_runs_as_a_tape_inside_a_function(monkeypatch):
-    monkeypatch.setattr(definition, "_MANY_REPEATS", 0)
-    monkeypatch.setattr(definition, "_MOST_OPERATIONS", 20)
+    monkeypatch.setattr("torqline._trace.definition._MANY_REPEATS", 0)
+    monkeypatch.setattr("torqline._trace.definition._MOST_OPERATIONS", 20)
     robot = tq.Robot(random_model(np.random.default_rng(8), 3))
     cost = tq.compile(lambda q, v, a: v @ robot.inverse_dynamics(2 * q, v, a), **SHAPES)
     q, v, a = STATE
@@ -113,7 +114,7 @@ def test_a_robot_that_runs_as_a_tape_inside_a_function(monkeypatch):
     expected = 2 * v @ robot.inverse_dynamics_derivatives(2 * q, v, a)[0]
     for mode in ("forward", "reverse"):
         assert_close(cost.jacobian("q", mode=mode)(q, v, a), expected)
-    with pytest.raises(tq.TorqlineError, match="does not pickle"):
+    with pytest.raises(tq.TorqlineError, match="pickle"):
         pickle.dumps(cost)
 
 
@@ -146,18 +147,18 @@ def test_a_pickle_keeps_its_results_and_faults_and_compiles_once(compiled):
 
 
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("call", "code", "named"),
     [
-        (lambda f: tq.compile(tick, q=3, v=3), "shape of target"),
-        (lambda f: tq.compile(tick, q=3, v=3, target=np.zeros(3)), r"give \(3,\)"),
-        (lambda f: tq.compile(3, x=3), "Python function"),
-        (lambda f: f.gradient("q"), "one number"),
-        (lambda f: f.jacobian("x"), "argument"),
-        (lambda f: f.jacobian("q", mode=[]), "mode"),
-        (lambda f: f.rollout(2.5), "whole number"),
-        (lambda f: f.rollout(2, state=("q", "v")), "must first return"),
+        (lambda f: tq.compile(tick, q=3, v=3), "bad-input", "target"),
+        (lambda f: tq.compile(tick, q=3, v=3, target=np.zeros(3)), "bad-shape", "(3,)"),
+        (lambda f: tq.compile(3, x=3), "bad-input", "3"),
+        (lambda f: f.gradient("q"), "bad-shape", "(3,)"),
+        (lambda f: f.jacobian("x"), "unknown-name", "'x'"),
+        (lambda f: f.jacobian("q", mode=[]), "unknown-name", "mode"),
+        (lambda f: f.rollout(2.5), "bad-input", "2.5"),
+        (lambda f: f.rollout(2, state=("q", "v")), "bad-shape", "q and v"),
     ],
 )
-def test_bad_requests(compiled, call, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_bad_requests(compiled, call, code, named):
+    with refused(code, named):
         call(compiled)

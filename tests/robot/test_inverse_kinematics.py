@@ -1,24 +1,33 @@
 """`Robot.limits` and `Robot.inverse_kinematics`."""
 
-from dataclasses import replace
-
 import numpy as np
 import pinocchio as pin
 import pytest
-from support.robots import ALL_KINDS, example_urdf, random_model, random_state
+from support.diagnostics import refused, warned
+from support.robots import ALL_KINDS, example_urdf, random_model, random_state, screw_arm
 
 import torqline as tq
-from torqline._model.model import Mimic
-from torqline._robot.robot import model_of
 
 INF = np.inf
 
 
-def _arm(*changes):
-    """A planar arm of rods of 1 m, with these changes to its joints."""
-    model = model_of(tq.planar_arm([1.0] * len(changes), [1.0] * len(changes), gravity=[0, -9.81, 0]))
-    moving = {x.name: replace(x, **own) for x, own in zip(model.moving_joints, changes, strict=True)}
-    return tq.Robot(replace(model, joints=tuple(moving.get(x.name, x) for x in model.joints), order=()))
+@pytest.fixture
+def arm_with(tmp_path):
+    def load(*keys, **options):
+        """A planar arm of links of 1 m. Each text has more keys of one joint."""
+        text = "format = 1\n"
+        for k, own in enumerate(keys):
+            text += (
+                f'[joints.j{k}]\ntype = "revolute"\nparent = "l{k}"\nchild = "l{k + 1}"\naxis = [0, 0, 1]\n'
+            )
+            text += (
+                f"xyz = [{min(k, 1)}, 0, 0]\n{own}\n[links.l{k + 1}]\nmass = 1\ninertia = [0.1, 0.1, 0.1]\n"
+            )
+        text += f'[joints.end]\ntype = "fixed"\nparent = "l{len(keys)}"\nchild = "tool"\nxyz = [1, 0, 0]'
+        (tmp_path / "arm.toml").write_text(text, encoding="utf-8")
+        return tq.load(tmp_path / "arm.toml", **options)
+
+    return load
 
 
 def _point(arm, q):
@@ -34,15 +43,14 @@ def test_limits_are_pinocchios():
         limits.lower[0] = 0
 
 
-def test_limits_of_a_floating_base_a_one_way_motor_and_mimic_joints():
-    leader = _arm({}).joint_names[0]
-    robot = _arm(
-        {"lower": 0.0, "upper": 2.0, "velocity_limit": 3.0, "effort_range": (0.0, 50.0)},
-        {"mimic": Mimic(leader, -2.0, 1.0), "lower": -1.0, "upper": 5.0, "velocity_limit": 4.0},
-        {"mimic": Mimic(leader, -1.0), "lower": 0.0, "upper": 2.0},  # copied from the leader
-        {"acceleration_limit": 9.0, "deceleration_limit": 7.0, "effort_limit": 5.0},
-    )
-    limits = tq.Robot(model_of(robot).with_floating_base()).limits
+def test_limits_of_a_floating_base_a_one_way_motor_and_mimic_joints(arm_with):
+    limits = arm_with(
+        "lower = 0\nupper = 2\nvelocity_limit = 3\neffort_limit = [0, 50]",
+        'mimic = { joint = "j0", multiplier = -2, offset = 1 }\nlower = -1\nupper = 5\nvelocity_limit = 4',
+        'mimic = { joint = "j0", multiplier = -1 }\nlower = 0\nupper = 2',  # copied from the leader
+        "acceleration_limit = 9\ndeceleration_limit = 7\neffort_limit = 5",
+        floating=True,
+    ).limits
     assert limits.lower.tolist() == [-INF] * 7 + [0, -INF]
     assert limits.upper.tolist() == [INF] * 7 + [1, INF]
     assert [x[5:].tolist() for x in limits[2:]] == [
@@ -67,8 +75,8 @@ def test_random_poses_are_reached_from_anywhere_and_from_nearby(name):
     assert (ratios < 1.1).mean(axis=1).min() > 0.93  # about as near as the position that made the target
 
 
-def test_the_elbow_stays_on_its_side_unless_a_limit_forbids_it():
-    free, limited, point = _arm({}, {}), _arm({}, {"lower": 0.0, "upper": 3.0}), [1, 1, 0]
+def test_the_elbow_stays_on_its_side_unless_a_limit_forbids_it(arm_with):
+    free, limited, point = arm_with("", ""), arm_with("", "lower = 0\nupper = 3"), [1, 1, 0]
     right = np.pi / 2
     found = free.inverse_kinematics(point, "tool", [[0.2, 1], [1.2, -1], [0.2 + 4 * np.pi, 1]])
     assert np.allclose(found, [[0, right], [right, -right], [4 * np.pi, right]])
@@ -77,15 +85,13 @@ def test_the_elbow_stays_on_its_side_unless_a_limit_forbids_it():
     assert np.allclose(_point(free, free.inverse_kinematics([1, 0, 0], "tool", [0, 0])), [1, 0, 0])
 
 
-def test_rows_out_of_reach_are_nan_and_named():
-    arm, points = _arm({}, {}), [[1, 1, 0], [0, 3, 0], [np.nan, 0, 0], [1, 1, 1e-3]]
-    with pytest.warns(
-        tq.TorqlineWarning, match="3 of 4 targets, in rows 1, 2 and 3. It misses by up to 1 "
-    ) as caught:
+def test_rows_out_of_reach_are_nan_and_named(arm_with):
+    arm, points = arm_with("", ""), [[1, 1, 0], [0, 3, 0], [np.nan, 0, 0], [1, 1, 1e-3]]
+    with warned("out-of-reach", "'tool'", "3 of 4", "1, 2 and 3", " 1 (m") as caught:
         q = arm.inverse_kinematics(points, "tool", [0.2, 1])
     assert caught[0].filename == __file__
     assert np.isnan(q).tolist() == [[False] * 2, *[[True] * 2] * 3]
-    with pytest.warns(tq.TorqlineWarning, match="does not reach the target"):
+    with warned("out-of-reach"):
         q = arm.inverse_kinematics(points[1], "tool", [0.2, 1], nearest=True)
     assert np.allclose(_point(arm, q), [0, 2, 0], atol=1e-2)
     out = np.empty(2, np.float32)
@@ -94,7 +100,7 @@ def test_rows_out_of_reach_are_nan_and_named():
     )
     assert np.allclose(out, [0, np.pi / 2], atol=1e-5)
     assert arm.inverse_kinematics(np.empty((0, 3)), "tool", [0, 1]).shape == (0, 2)
-    with pytest.warns(tq.TorqlineWarning, match="does not reach"):
+    with warned("out-of-reach"):
         assert np.isnan(arm.inverse_kinematics([1, 1, 0], arm.frame_names[0], [0, 1])).all()
 
 
@@ -114,8 +120,8 @@ def test_any_robot(joints, options, monkeypatch):
     )
 
 
-def test_a_floating_base_goes_far_and_other_limbs_stay():
-    robot = tq.Robot(model_of(_arm({}, {})).with_floating_base())
+def test_a_floating_base_goes_far_and_other_limbs_stay(arm_with):
+    robot = arm_with("", "", floating=True)
     pose, start, frame = np.diag([1.0, -1, -1, 1]), robot.neutral, robot.body_names[1]
     pose[:3, 3], start[-1] = [500, -200, 30], 0.7
     q = robot.inverse_kinematics(pose, frame, start)
@@ -124,8 +130,8 @@ def test_a_floating_base_goes_far_and_other_limbs_stay():
     assert q[-1] == 0.7
 
 
-def test_inside_a_compiled_function():
-    arm = _arm({}, {})
+def test_inside_a_compiled_function(arm_with):
+    arm = arm_with("", "")
     compiled = tq.compile(lambda point: arm.inverse_kinematics(point, "tool", [0.2, 1]), point=3)
     assert np.allclose(compiled([1, 1, 0]), [0, np.pi / 2])
     assert np.isnan(compiled([3, 0, 0])).all()
@@ -134,15 +140,28 @@ def test_inside_a_compiled_function():
 
 
 @pytest.mark.parametrize(
-    ("pose", "frame", "start", "message"),
+    ("pose", "frame", "start", "code", "named"),
     [
-        (np.zeros(7), "tool", [0, 0], r"pose has shape \(7,\)"),
-        ([np.eye(4), np.ones((4, 4))], "tool", [0, 0], "row 1: the target is not a pose"),
-        ([1, 1, 0], "hand", [0, 0], "unknown frame 'hand'"),
-        ([1, 1, 0], "tool", [0], r"start has shape \(1,\)"),
-        (np.ones((2, 3)), "tool", np.zeros((3, 2)), "broadcast"),
+        (np.zeros(7), "tool", [0, 0], "bad-shape", "(7,)"),
+        ([np.eye(4), np.ones((4, 4))], "tool", [0, 0], "bad-pose", "row 1"),
+        ([1, 1, 0], "hand", [0, 0], "unknown-name", "'hand'"),
+        ([1, 1, 0], "tool", [0], "bad-shape", "(1,)"),
+        (np.ones((2, 3)), "tool", np.zeros((3, 2)), "bad-shape", "(3, 2)"),
     ],
 )
-def test_bad_input(pose, frame, start, message):
-    with pytest.raises(tq.TorqlineError, match=message):
-        _arm({}, {}).inverse_kinematics(pose, frame, start)
+def test_bad_input(pose, frame, start, code, named, arm_with):
+    with refused(code, named):
+        arm_with("", "").inverse_kinematics(pose, frame, start)
+
+
+@pytest.mark.parametrize("lead", [0.001, -0.02, 0.5])
+@pytest.mark.parametrize("limits", ["", ", lower = -1500, upper = 1500"])
+def test_a_helical_joint_makes_as_many_turns_as_it_needs(lead, limits, tmp_path):
+    robot, rng = screw_arm(tmp_path, lead, limits), np.random.default_rng(0)
+    goal = rng.uniform(-1, 1, (40, 4)) * [2, 2, 0.2 * 2 * np.pi / lead, 3]
+    poses, start = robot.pose(goal, "tool"), [0, 1, 0, 0]
+    q = robot.inverse_kinematics(poses, "tool", start)
+    assert np.abs(robot.pose(q, "tool") - poses).max() < 1e-6
+    assert q[:, 2] * lead / (2 * np.pi) == pytest.approx(poses[:, 2, 3], abs=1e-6)
+    points = poses[:, :3, 3]
+    assert np.abs(_point(robot, robot.inverse_kinematics(points, "tool", start)) - points).max() < 1e-6

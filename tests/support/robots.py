@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+import torqline as tq
 from torqline._model.geometry import Inertia, Transform, matrix3, vector3
 from torqline._model.model import Joint, Link, Mimic, Model
 
@@ -24,6 +25,20 @@ _EXAMPLES = {
 def example_urdf(name):
     package = importlib.metadata.distribution("example-robot-data")
     return Path(package.locate_file("cmeel.prefix/share/example-robot-data/robots")) / _EXAMPLES[name]
+
+
+def screw_arm(folder, lead, limits="", overhang=0.0):
+    """A SCARA whose third joint is helical. The fourth can undo its turn, and has the tool `overhang` from its axis."""
+    text = f"""format = 1
+joints.shoulder = {{ type = "continuous", parent = "a", child = "b" }}
+joints.elbow = {{ type = "continuous", parent = "b", child = "c", xyz = [0.3, 0, 0] }}
+joints.screw = {{ type = "helical", parent = "c", child = "d", xyz = [0.3, 0, 0], lead = {lead}{limits} }}
+joints.wrist = {{ type = "continuous", parent = "d", child = "e" }}
+joints.flange = {{ type = "fixed", parent = "e", child = "tool", xyz = [{overhang}, 0, 0] }}
+""".replace("parent =", "axis = [0, 0, 1], parent =", 4)
+    text += "".join(f"links.{x} = {{ mass = 1, inertia = [0.01, 0.01, 0.01] }}\n" for x in "bcde")
+    (folder / "screw.toml").write_text(text, encoding="utf-8")
+    return tq.load(folder / "screw.toml")
 
 
 def random_inertia(rng):

@@ -8,9 +8,9 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._dynamics.drivetrain import along, rotor_torques
-from torqline._model.geometry import Inertia
+from torqline._model.geometry import Inertia, Transform
 from torqline._robot.dahl import DahlStates
-from torqline._robot.inertias import inertial_parameters
+from torqline._robot.inertias import inertial_parameters, moving_links
 from torqline._trace.integrators import stepped
 
 if TYPE_CHECKING:
@@ -39,19 +39,17 @@ def inertias_along(model: Model, motion: Trajectory) -> Array | None:
 def _payload_map(model: Model, frame: str) -> tuple[int, Array]:
     """The body that holds a frame, and the linear map (10, 10) from parameters in the frame to the body's."""
     if frame not in model.link_named:
-        raise TorqlineError(f"the motion's payload: {unknown_name('frame', frame, model.link_named)}")
+        raise TorqlineError(unknown_name("frame", frame, model.link_named), place="the motion's payload")
     if frame not in model.body_of:
         raise TorqlineError(
-            f"the motion's payload is at frame {frame!r}, which does not move. Name the tool's."
+            f"the motion's payload is at {frame!r}, which does not move. Name the tool's frame."
         )
-    empty = {link.name: Inertia() for link in model.links}
-    probes = np.eye(10)
-    probes[:, 0] = 1.0  # a first moment needs a mass
-    alone = (model.with_link_inertias(empty | {frame: Inertia.from_parameters(x)}) for x in probes)
-    moved = np.array([inertial_parameters(x) for x in alone])
+    body, place = moving_links(model)[frame]
+    units = np.eye(10)
+    units[:, 0] = 1.0  # a first moment needs a mass
+    moved = np.array([Inertia.from_parameters(x).moved(place or Transform()).parameters() for x in units])
     moved[1:] -= moved[0]
-    body = int(moved[0, :, 0].argmax())
-    return body, moved[:, body]
+    return [joint.child for joint in model.moving_joints].index(body), moved
 
 
 def _friction(dynamics: Dynamics, v: Vector, a: Vector, tau: Vector, *more: Vector) -> list[Vector]:

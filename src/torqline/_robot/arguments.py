@@ -1,4 +1,4 @@
-"""Checks of the robots, states and motions that callers pass to the applications."""
+"""Checks of the robots, states and motions that callers pass to the jobs."""
 
 from __future__ import annotations
 
@@ -64,15 +64,14 @@ def rows(name: str, value: ArrayLike, *sizes: int) -> Array:
 def check_last_axis(name: str, array: Array, *sizes: int) -> None:
     if array.ndim == 0 or array.shape[-1] not in sizes:
         wanted = " or ".join(map(str, dict.fromkeys(sizes)))
-        raise TorqlineError(f"{name} has shape {array.shape}, but its last axis must have {wanted} entries.")
+        raise TorqlineError(
+            f"{name} has shape {array.shape}, but its last axis must have {wanted} entries.", code="bad-shape"
+        )
 
 
 def vector(name: str, value: ArrayLike | None, size: int) -> Array:
     """(size,); zeros for None."""
-    array = np.zeros(size) if value is None else finite(name, value)
-    if array.shape != (size,):
-        raise TorqlineError(f"{name} has shape {array.shape}, but must be {size} numbers.")
-    return array
+    return np.zeros(size) if value is None else finite(name, value, (size,))
 
 
 def per_joint(robot: Robot, name: str, value: ArrayLike) -> Array:
@@ -84,9 +83,8 @@ def per_axis(name: str, value: ArrayLike, axes: int, kind: str) -> Array:
     """(..., axes), from one number or one for each. None may be negative."""
     array = finite(name, value)
     if array.shape[-1:] not in ((), (1,), (axes,)):
-        raise TorqlineError(
-            f"{name} has shape {array.shape}. Give one number, or {axes}: one for each {kind}."
-        )
+        fix = f"Give one number, or {axes}: one for each {kind}."
+        raise TorqlineError(f"{name} has shape {array.shape}.", code="bad-shape", fix=fix)
     if (array < 0).any():
         raise TorqlineError(f"{name} is negative. Give numbers of 0 or more.")
     return np.broadcast_to(array, (*array.shape[:-1], axes))
@@ -108,20 +106,16 @@ def joined(*parts: Array) -> Array:
     try:
         leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
     except ValueError:
-        shapes = " and ".join(str(part.shape) for part in parts)
-        raise TorqlineError(
-            f"the shapes {shapes} do not broadcast. Give each as many rows, or one."
-        ) from None
+        cause = f"the shapes {' and '.join(str(part.shape) for part in parts)} do not broadcast."
+        raise TorqlineError(cause, code="bad-shape", fix="Give each as many rows, or one.") from None
     return np.concatenate([np.broadcast_to(part, (*leading, part.shape[-1])) for part in parts], axis=-1)
 
 
 def whole_motion(robot: Robot, motion: object) -> Trajectory:
     """The motion, with any labelled columns in the robot's order."""
     if not isinstance(motion, Trajectory):
-        raise TorqlineError(
-            f"motion must be a Trajectory, not {type(motion).__name__}. Get one from torqline.motions or "
-            "torqline.read_log."
-        )
+        fix = "Get one from torqline.motions or torqline.read_log."
+        raise TorqlineError(f"motion must be a Trajectory, not {type(motion).__name__}.", fix=fix)
     return matched(motion, model_of(robot).position_names, model_of(robot).velocity_names)
 
 
@@ -132,8 +126,7 @@ def joint_motion(robot: Robot, motion: object) -> Trajectory:
     if found == (positions, axes):
         return motion
     if found != (robot.nq, robot.nv):
-        raise TorqlineError(
-            f"the motion has {found[1]} axes, but {robot.name} has {axes} joint axes. Give each a column."
-        )
+        cause = f"the motion has {found[1]} axes, but {robot.name} has {axes} joint axes."
+        raise TorqlineError(cause, code="bad-shape", fix="Give each a column.")
     joints = (motion.q[:, -positions:], motion.v[:, -axes:], motion.a[:, -axes:])
     return Trajectory(motion.t, *joints, gaps=motion.gaps, **payload_at(motion, motion.t))

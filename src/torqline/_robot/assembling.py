@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, located
 from torqline._base.numbers import Array
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import whole_position
@@ -26,21 +26,21 @@ def check_assembly(robot: Robot, chunk: Trajectory, first: int, before: Array | 
         return
     q = whole_position(robot, chunk.q)
     for row in np.flatnonzero((robot.assembly_margin(q) == 0) & np.isfinite(q).all(axis=1)):
-        try:
+        with located(f"row {first + row}, at {chunk.t[row]:.13g} s"):
             robot.passive_motion(q[row])
-        except TorqlineError as error:
-            raise TorqlineError(f"row {first + row}, at {chunk.t[row]:.13g} s: {error}") from None
     q = np.vstack([q[0] if before is None else whole_position(robot, before), q])
     if (jump := _first_jump(robot, q, chunk.gaps)) is not None:
         raise TorqlineError(
-            f"row {first + jump}, at {chunk.t[jump]:.13g} s: the passive joints jump since the row before, so the "
-            "motion passes a singular pose or leaves the assembly of robot.neutral. Keep it away from that pose, or "
-            "start the assembly nearer to it."
+            "the passive joints jump since the row before, so the motion passes a singular pose or leaves the "
+            "assembly of robot.neutral.",
+            code="assembly-jump",
+            fix="Keep it away from that pose, or start the assembly nearer to it.",
+            place=f"row {first + jump}, at {chunk.t[jump]:.13g} s",
         )
 
 
 def _shape(robot: Robot, q: Array) -> Array:
-    """The passive joints' positions, but for quaternions' signs and whole turns that wind no spring."""
+    """The passive joints' positions, in a form that ignores quaternions' signs, and whole turns that wind no spring."""
     model = model_of(robot)
     joints, wound = model.dependent_joints, {name for spring in model.springs for name, _ in spring.joints}
     ends = np.cumsum([len(joint.position_names) for joint in joints])

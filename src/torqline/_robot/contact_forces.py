@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torqline._backends.call import Call
 from torqline._backends.kernel import Kernel
@@ -18,15 +19,12 @@ from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.stance import CORNERS, Undriven, stance
 from torqline._model.coordinates import coordinates
 from torqline._model.model import Joint, Model
-from torqline._robot.contacts import Touching, contact_request
+from torqline._robot.contacts import ContactSetup, contact_request
 from torqline._robot.function import Function
 from torqline._robot.mechanism import Mechanism
 from torqline._trace.definition import Definition, Shape
 from torqline._trace.scalar import Vector
 from torqline._trace.traced import is_traced
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _FIRST_SOFTNESS = 0.1
 _INSIDE = 1e-12  # of the load
@@ -56,9 +54,9 @@ class ContactTorques(NamedTuple):
     tips: NDArray[np.bool_]
 
 
-def _stance(dynamics: Dynamics, *inputs: Vector, touching: Touching, undriven: Undriven) -> Sequence[Any]:
+def _stance(dynamics: Dynamics, *inputs: Vector, setup: ContactSetup, undriven: Undriven) -> Sequence[Any]:
     *state, multiplier, (tolerance,) = inputs[:5]
-    dynamics, feet, options = touching.unpack(dynamics, inputs[5:])
+    dynamics, feet, options = setup.unpack(dynamics, inputs[5:])
     return stance(dynamics, state, feet, undriven, multiplier, tolerance, **options)
 
 
@@ -95,13 +93,14 @@ def _multipliers(problems: Array, undriven: Undriven) -> Array:
 
 
 def base_joints(model: Model, undriven: object) -> list[Joint]:
-    """The joints that stand for the ground's hold on the robot: its floating base, or else those named."""
+    """The joints between the world and the robot: its floating base, or else those named."""
     named = _named(model, undriven)
     if not (model.floating_base or named):
         raise TorqlineError(
-            "a fixed base carries the robot alone, so its contact forces are not determined. Load it with "
-            f"{option('floating', True)}, name the joints of a planar base with {option('undriven')}, or give the "
-            "forces as wrenches."
+            "a fixed base carries the robot alone, so its contact forces are not determined.",
+            code="fixed-base",
+            fix=f"Load it with {option('floating', True)}, name the joints of a planar base with "
+            f"{option('undriven')}, or give the forces as wrenches.",
         )
     return [model.floating_base] if model.floating_base else named
 
@@ -128,7 +127,7 @@ def contact_inverse_dynamics(mechanism: Mechanism, arguments: Mapping[str, Any])
     found, balanced = _solved(mechanism, arguments, every)
     if every.size == base.size or balanced.all():
         return found
-    # No forces at all spare those joints. The feet then carry the base, and τ shows what the joints lack.
+    # No forces can zero those joints' torques. The feet then carry the base, and τ shows what the joints lack.
     held = _solved(mechanism, arguments, base)[0]._replace(feasible=found.feasible)
     rows = (balanced.reshape(balanced.shape + (1,) * (x.ndim - balanced.ndim)) for x in found)
     return ContactTorques._make(np.where(*x)[()] for x in zip(rows, found, held, strict=True))
@@ -141,8 +140,8 @@ def _solved(
     tree, no_cones = mechanism.tree, np.zeros(undriven.size + 1)
     tolerance = positive("tolerance", arguments["tolerance"])
 
-    def outputs(touching: Touching) -> list[Shape]:
-        count, points = len(touching.feet), sum(len(CORNERS) if flat else 1 for _, flat in touching.feet)
+    def outputs(setup: ContactSetup) -> list[Shape]:
+        count, points = len(setup.feet), sum(len(CORNERS) if flat else 1 for _, flat in setup.feet)
         problem = 2 * undriven.size + cone_entries(len(undriven.columns)) * points
         return [(tree.nv,), (count, 6), (1 + 2 * count,), (3,), (problem,)]
 
@@ -156,10 +155,8 @@ def _solved(
     given = {**arguments, "multiplier": no_cones, "tolerance": tolerance}
     request = contact_request(mechanism, _stance, given, inputs, outputs, undriven=undriven)
     if is_traced(values := request.values):
-        raise TorqlineError(
-            "contact_inverse_dynamics iterates until each row is solved, so it cannot be part of a compiled "
-            "function. Call it outside, and pass its forces in."
-        )
+        cause = "contact_inverse_dynamics iterates until each row is solved, so it cannot be compiled in."
+        raise TorqlineError(cause, code="untraceable", fix="Call it outside, and pass its forces in.")
 
     def run(multipliers: Array) -> Any:
         return request.call.run([*values[:3], multipliers, *values[4:]])
@@ -169,12 +166,10 @@ def _solved(
         multipliers, least = np.zeros((*pressing.shape, len(no_cones))), measures[..., 1]
         multipliers[pressing] = _multipliers(problems[pressing], undriven)
         tau, forces, flags, measures, _ = run(multipliers)
-        # Feet that can squeeze may come ever nearer to their cones by ever larger forces, which tell nothing.
-        if (wild := pressing & (flags[..., 0] == 0) & ~(measures[..., 1] < _MOST_SQUEEZE * least)).any():
-            multipliers[wild] = 0.0
+        # Feet that press against each other can near their cones by huge forces. Those mean nothing: drop them.
+        if (huge := pressing & (flags[..., 0] == 0) & ~(measures[..., 1] < _MOST_SQUEEZE * least)).any():
+            multipliers[huge] = 0.0
             tau, forces, flags, *_ = run(multipliers)
-    flags, count = flags > 0, forces.shape[-2]
-    found = ContactTorques(
-        tau.copy(), forces.copy(), flags[..., 0][()], flags[..., 1:-count], flags[..., -count:]
-    )
+    flags = flags > 0
+    found = ContactTorques(tau.copy(), forces.copy(), flags[..., 0][()], *np.split(flags[..., 1:], 2, -1))
     return found, np.asarray(measures[..., 2] != 0)

@@ -57,24 +57,21 @@ class Contact(Bundle):
             "size": (0, 0) if self.size is None else self.size,
             "normal": self.normal,
         }
-        parts = {
-            name: as_rows(f"Contact.{name}", finite(f"Contact.{name}", x), (2 if name == "size" else 3,))
-            for name, x in given.items()
-        }
+        parts = {}
+        for name, x in given.items():
+            parts[name] = as_rows(
+                f"Contact.{name}", finite(f"Contact.{name}", x), (2 if name == "size" else 3,)
+            )
         friction = real_array("Contact.friction", self.friction)
         if not (friction >= 0).all():
             raise TorqlineError("Contact.friction is negative or NaN. Give a coefficient of 0 or more.")
         if self.size is not None and not (parts["size"] > 0).all():
-            raise TorqlineError(
-                "Contact.size needs a length and a width above zero. For a point, leave it out."
-            )
+            raise TorqlineError("Contact.size must be above zero. For a point, leave it out.")
         if not (length := np.linalg.norm(parts["normal"], axis=-1, keepdims=True)).all():
             raise TorqlineError("Contact.normal is zero, which is no direction. Level ground is (0, 0, 1).")
         parts |= {"normal": parts["normal"] / length, "friction": friction[..., None]}
         leading = leading_shape(parts)
-        packed = np.concatenate(
-            [np.broadcast_to(x, (*leading, x.shape[-1])) for x in parts.values()], axis=-1
-        )
+        packed = np.concatenate([np.broadcast_to(x, (*leading, x.shape[-1])) for x in parts.values()], -1)
         for array in (packed, friction, *parts.values()):
             array.flags.writeable = False
         vars(self).update(
@@ -90,7 +87,7 @@ class ContactMotion(NamedTuple):
     forces: Array
 
 
-class Touching(NamedTuple):
+class ContactSetup(NamedTuple):
     """All about a call with contacts that is compiled in."""
 
     feet: tuple[tuple[str, bool], ...]  # each frame, and whether it is flat
@@ -125,39 +122,34 @@ def contact_request(
     function: Callable[..., Sequence[Any]],
     arguments: Mapping[str, Any],
     inputs: Mapping[str, Shape],
-    outputs: Callable[[Touching], Sequence[Shape]],
+    outputs: Callable[[ContactSetup], Sequence[Shape]],
     result: type[Any] | None = None,
     **fixed: Any,
 ) -> Request:
-    """For `function(dynamics, *inputs, *more, touching=…, **fixed)`. `arguments` are those of the robot's method."""
-    tree, contacts, active = mechanism.tree, checked_contacts(arguments["contacts"]), arguments["active"]
+    """For `function(dynamics, *inputs, *more, setup=…, **fixed)`. `arguments` are those of the robot's method."""
+    tree, contacts, active = mechanism.tree, checked_contacts(arguments["contacts"]), arguments.get("active")
     feet = tuple((check_frame(tree, x.frame), x.size is not None) for x in contacts)
-    surroundings, more = pack(tree, arguments["wrenches"], None, arguments["inertias"])
+    surroundings, more = pack(tree, arguments.get("wrenches"), None, arguments.get("inertias"))
     base = mechanism.model.floating_base
-    touching = Touching(
-        feet,
-        base.child if base else "",
-        active is not None,
-        surroundings,
-        mechanism.counts_friction(arguments["friction"]),
-    )
+    friction = mechanism.counts_friction(arguments.get("friction"))
+    setup = ContactSetup(feet, base.child if base else "", active is not None, surroundings, friction)
 
     def compiled() -> Function:
         shapes = {**inputs, **{f"contacts[{i}]": (_ENTRIES,) for i in range(len(feet))}}
-        shapes |= ({"active": (len(feet),)} if touching.switched else {}) | surroundings.inputs(tree)
-        return mechanism.compile(function, shapes, outputs(touching), (), result, touching=touching, **fixed)
+        shapes |= ({"active": (len(feet),)} if setup.switched else {}) | surroundings.inputs(tree)
+        return mechanism.compile(function, shapes, outputs(setup), (), result, setup=setup, **fixed)
 
     arrays = {name: [arguments[name]] for name in inputs}
-    arrays |= {"contacts": [contents(x)[2] for x in contacts], "active": [active] * touching.switched}
-    call = call_of(kept(mechanism.functions, (function, touching, *fixed.values()), compiled))
+    arrays |= {"contacts": [contents(x)[2] for x in contacts], "active": [active] * setup.switched}
+    call = call_of(kept(mechanism.functions, (function, setup, *fixed.values()), compiled))
     return Request(call, arrays | more, arguments.get("out"))
 
 
 def _forward(
-    dynamics: Dynamics, q: Vector, v: Vector, tau: Vector, *more: Vector, touching: Touching
+    dynamics: Dynamics, q: Vector, v: Vector, tau: Vector, *more: Vector, setup: ContactSetup
 ) -> Sequence[Any]:
-    dynamics, feet, options = touching.unpack(dynamics, more)
-    return forward_dynamics(dynamics, q, v, tau, feet, touching.base, **options)
+    dynamics, feet, options = setup.unpack(dynamics, more)
+    return forward_dynamics(dynamics, q, v, tau, feet, setup.base, **options)
 
 
 def forward_request(mechanism: Mechanism, arguments: Mapping[str, Any]) -> Request:
@@ -168,9 +160,9 @@ def forward_request(mechanism: Mechanism, arguments: Mapping[str, Any]) -> Reque
     )
 
 
-def _footing(dynamics: Dynamics, q: Vector, v: Vector, *more: Vector, touching: Touching) -> Sequence[Any]:
+def _footing(dynamics: Dynamics, q: Vector, v: Vector, *more: Vector, setup: ContactSetup) -> Sequence[Any]:
     speeds, cosines = [], []
-    for foot in touching.unpack(dynamics, more)[1]:
+    for foot in setup.unpack(dynamics, more)[1]:
         rotation = placed(dynamics, q, foot.frame)[0]
         linear, angular = Spatial.of(dynamics.frame_velocity(q, v, frame=foot.frame))
         velocity = linear + angular.cross(rotation.apply(foot.point))
@@ -182,13 +174,8 @@ def _footing(dynamics: Dynamics, q: Vector, v: Vector, *more: Vector, touching: 
 
 def footing(mechanism: Mechanism, q: Array, v: Array, contacts: Sequence[Contact]) -> tuple[Array, Array]:
     """Each (..., k): the speed of a contact's point, and |cos| of the angle between a flat foot and its ground."""
-    given = dict.fromkeys(("active", "wrenches", "inertias", "friction")) | {
-        "q": q,
-        "v": v,
-        "contacts": contacts,
-    }
-    inputs = {"q": q.shape[-1:], "v": v.shape[-1:]}
-    found: tuple[Array, Array] = contact_request(
+    given, inputs = {"q": q, "v": v, "contacts": contacts}, {"q": q.shape[-1:], "v": v.shape[-1:]}
+    speeds, cosines = contact_request(
         mechanism, _footing, given, inputs, lambda x: [(len(x.feet),)] * 2
     ).run()
-    return found
+    return speeds, cosines

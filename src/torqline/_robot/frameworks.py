@@ -17,7 +17,6 @@ _INSTEAD = dict.fromkeys(
     ("with_payload", "with_inertial_parameters"), "Pass inertias= to a method such as inverse_dynamics."
 )
 
-
 # The same methods as plain functions, which torch.compile can follow.
 _PlainMethods: Any = type(
     "Methods", (Methods,), {x: getattr(Methods, x) for x in dir(Methods) if x[0] != "_"}
@@ -55,10 +54,9 @@ class FrameworkRobot(_PlainMethods):  # type: ignore[misc]
         @wraps(method)
         def called(*arguments: Any, **keywords: Any) -> Any:
             if any(map(symbolic_library, (*arguments, *keywords.values()))):
-                raise TorqlineError(
-                    f"{name} is not differentiable, and takes only plain numbers. "
-                    + _INSTEAD.get(name, "Call it outside the traced function.")
-                )
+                cause = f"{name} is not differentiable, and takes only plain numbers."
+                fix = _INSTEAD.get(name, "Call it outside the traced function.")
+                raise TorqlineError(cause, code="untraceable", fix=fix)
             result = method(*arguments, **keywords)
             is_robot = isinstance(result, type(self._robot))
             return getattr(result, f"to_{self._framework.name}")() if is_robot else result

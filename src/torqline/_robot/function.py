@@ -45,13 +45,9 @@ class Function:
         def resolve(*values: object, out: object = None, dtype: object = None, **named: object) -> Request:
             if named or len(values) != len(names):
                 values = _bound(names, values, named)
-            return Request(
-                call, {name: [value] for name, value in zip(names, values, strict=True)}, out, dtype
-            )
+            return Request(call, {name: [x] for name, x in zip(names, values, strict=True)}, out, dtype)
 
-        self.__call__ = native(
-            lambda *values, **named: resolve(*values, **named).run(), resolve, names, "function"
-        )
+        self.__call__ = native(lambda *x, **named: resolve(*x, **named).run(), resolve, names, "function")
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name} {shape}" for name, shape in self.inputs.items())
@@ -95,12 +91,8 @@ class Function:
             raise TorqlineError(unknown_name("mode", mode, ("forward", "reverse")))
         if not names:
             raise TorqlineError(f"name the arguments to differentiate by, from {in_words(self.inputs)}.")
-        call = self._call
-        return _of(
-            transforms.jacobians(
-                call.definition, call.parameters, self._known(names), _MODES[mode], bool(value)
-            )
-        )
+        call, known = self._call, self._known(names)
+        return _of(transforms.jacobians(call.definition, call.parameters, known, _MODES[mode], bool(value)))
 
     def gradient(self, *names: str, value: bool = False) -> Function:
         """`jacobian`, for a function that returns one number."""
@@ -131,14 +123,16 @@ class Function:
         changing = self._known(each)
         self._known([*carried, *changing])
         if (shapes := tuple(self.inputs[name] for name in carried)) != self.outputs[: len(carried)]:
-            raise TorqlineError(
-                f"a step must first return the next {in_words(carried)}, of the shapes {shapes}, but its results "
-                f"have the shapes {self.outputs}. Name the arguments that it carries on with state=."
+            cause = (
+                f"a step must first return the next {in_words(carried)}: shapes {shapes}, not {self.outputs}."
             )
-        call = self._call
-        return _of(
-            transforms.repeated(call.definition, call.parameters, count, carried, changing), call.result
+            raise TorqlineError(
+                cause, code="bad-shape", fix="Name the arguments that it carries on with state=."
+            )
+        definition = transforms.repeated(
+            self._call.definition, self._call.parameters, count, carried, changing
         )
+        return _of(definition, self._call.result)
 
     def to_torch(self) -> Any:
         """This function on PyTorch's tensors, which autograd follows."""
@@ -163,10 +157,8 @@ class Function:
 
     def _check_scalar(self, derivative: str) -> None:
         if self.outputs not in (((),), ((1,),)):
-            raise TorqlineError(
-                f"a {derivative} is of one number, but this function gives {', '.join(map(str, self.outputs))}. "
-                "Use jacobian, or compile a function that returns the one number."
-            )
+            cause = f"a {derivative} is of one number, but this function gives {', '.join(map(str, self.outputs))}."
+            raise TorqlineError(cause, code="bad-shape", fix="Use jacobian, or return the one number.")
 
 
 class FrameworkFunction:
@@ -244,9 +236,8 @@ def _shape(name: str, given: Any) -> Shape:
     shape = tuple(map(_whole, given if isinstance(given, list | tuple) else [given]))
     if min(shape, default=1) < 1:
         hint = f" For an array like this one, give {given.shape}." if isinstance(given, np.ndarray) else ""
-        raise TorqlineError(
-            f"the shape of {name} is {given!r}. Give a size, a tuple of sizes, or () for a number.{hint}"
-        )
+        fix = f"Give a size, a tuple of sizes, or () for a number.{hint}"
+        raise TorqlineError(f"the shape of {name} is {given!r}.", code="bad-shape", fix=fix)
     return shape
 
 

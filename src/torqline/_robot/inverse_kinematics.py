@@ -3,38 +3,48 @@
 from __future__ import annotations
 
 import math
-import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from torqline._backends.call import checked_dtype
 from torqline._base.arrays import as_rows, check_out, leading_shape
-from torqline._base.errors import TorqlineError, TorqlineWarning, in_words, listed
+from torqline._base.errors import Diagnostic, TorqlineError, in_words, listed
 from torqline._base.labels import in_order
-from torqline._base.numbers import Array, as_floats, positive
+from torqline._base.numbers import Array, as_floats, boolean, positive
 from torqline._dynamics.reaching import UNBOUNDED, reaching_step
 from torqline._model.limits import Limits
+from torqline._model.model import Mimic
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
+from torqline._robot.requests import request
 from torqline._robot.surroundings import check_frame
 from torqline._trace.traced import Traced, is_traced, scalars
 
 _ROUNDS = (8, 16, 40)  # of steps. Rows that have arrived drop out after each.
+_HELICAL_ROUNDS = (8,) * 8  # before those, if a joint is helical. Whole turns are added after each round.
 _RESTARTS = ((4, 0.1), (8, 0.3), (16, 1.0), (32, 1.0), (64, 1.0))  # seeds, and their spread over the travel
-_PULLS = (0.5, 0.5, 0.5, 0.25, 0.25, 0.1)  # shares of the way back to the start
+_RETURNS = (0.5, 0.5, 0.5, 0.25, 0.25, 0.1)  # shares of the way back to the start
 _MOST_ENTRIES = 100_000  # of q, in the rows that are stepped together
 _TURN = 2 * math.pi
 
 
-class _Search:
+class _PoseSearch:
     """Its arrays have one row for each target."""
 
-    def __init__(
-        self, mechanism: Mechanism, step: Function, frame: str, bounds: Array, tolerance: float
-    ) -> None:
+    def __init__(self, mechanism: Mechanism, step: Function, frame: str, bounds: Array, tolerance: float):
         self._call, self._bounds, self._tolerance = call_of(step), bounds, tolerance
-        tree = mechanism.tree
+        self._mechanism, self._frame, tree, names = (
+            mechanism,
+            frame,
+            mechanism.tree,
+            mechanism.model.position_names,
+        )
+        # Each row of `_screws` is the change of q that turns a helical joint once.
+        rules = (x.mimic or Mimic(x.name) for x in mechanism.model.joints if x.type.pitch)
+        screws = {names.index(x.leader): x.multiplier for x in rules if x.leader in names and x.multiplier}
+        self._screws = np.eye(tree.nq)[list(screws)] * _TURN / np.abs([*screws.values()])[:, None]
         self._moves, self._turns = np.zeros(tree.nq, bool), np.ones(tree.nq, bool)
         if tree.loops:  # any joint may move the frame, and a whole turn may leave its assembly
             self._moves, self._turns = ~self._moves, ~self._turns
@@ -47,15 +57,36 @@ class _Search:
     def _descend(self, seeds: Array, targets: Array) -> tuple[Array, Array]:
         """Where each seed leads, and how far that is from its target."""
         q, miss, left = seeds.copy(), np.empty(len(seeds)), np.arange(len(seeds))
-        for steps in _ROUNDS:
-            states, misses = self._call.scan(
-                steps, q[left], targets[None, left], *self._bounds[:, None, None]
-            )
+        bounds = self._bounds[:, None, None]
+        for steps in _HELICAL_ROUNDS + _ROUNDS if len(self._screws) else _ROUNDS:
+            states, misses = self._call.scan(steps, q[left], targets[None, left], *bounds)
             q[left], miss[left] = states[-2], misses[-1]
             left = left[misses[-2:].max(axis=0) > self._tolerance]  # one step more takes it to rounding
             if not len(left):
                 break
+            if len(self._screws) and steps < _ROUNDS[-1]:
+                q[left] = self._screwed(q[left], targets[left])
         return q, miss
+
+    def _screwed(self, q: Array, targets: Array) -> Array:
+        """With the whole turns of the helical joints that bring the frame nearest, by least squares.
+
+        Damped steps would take thousands to go that far, and a target's orientation would stop them at each turn.
+        """
+
+        def call(method: str, **arguments: Any) -> Any:
+            return request(self._mechanism, method, arguments).run()
+
+        def assembled(x: Array, otherwise: Array) -> Array:
+            return np.where(call("assembly_margin", q=x)[..., None] > 0, x, otherwise)
+
+        start = assembled(q, np.array(self._mechanism.model.neutral))[:, None]
+        poses = call("pose", q=np.hstack([start, assembled(start + self._screws, start)]), frame=self._frame)
+        tasks = poses[..., :3, 3] if targets.shape[1] == 3 else poses.reshape(*poses.shape[:2], 16)
+        turns = (targets[:, None] - tasks[:, :1]) @ np.linalg.pinv(tasks[:, 1:] - tasks[:, :1], 1e-9)
+        axes, period = self._screws.argmax(axis=1), self._screws.max(axis=1)
+        fewest, most = np.trunc((self._bounds[:, None, axes] - q[:, axes]) / period)
+        return assembled(q + np.clip(np.round(turns[:, 0]), fewest, most) @ self._screws, q)
 
     def _unwound(self, q: Array, start: Array) -> Array:
         """Less the whole turns that bring it nearer to the start, as far as the limits allow."""
@@ -71,25 +102,19 @@ class _Search:
         # Misses that differ by less than the tolerance count as equal.
         least = miss.min(axis=1, keepdims=True)
         good = miss <= np.where(least <= self._tolerance, 0.0, least) + self._tolerance
-        best = (
-            np.arange(rows),
-            np.where(good, np.square(q - start[:, None]).sum(axis=2), np.inf).argmin(axis=1),
-        )
+        distances = np.where(good, np.square(q - start[:, None]).sum(axis=2), np.inf)
+        best = np.arange(rows), distances.argmin(axis=1)
         return q[best], miss[best]
 
-    def _pieces(self, rows: Any, tries: int) -> list[Any]:
+    def _batches(self, rows: Any, tries: int) -> list[Any]:
         most = max(_MOST_ENTRIES // (tries * len(self._moves)), 1)
         return [rows[first : first + most] for first in range(0, len(rows), most)]
 
     def _seeds(self, start: Array, tries: int, spread: float) -> Array:
         """The same for a row whatever its batch, so that the answer is too."""
         lower, upper = self._bounds
-        travel = upper - lower
-        reach = (
-            spread
-            * self._moves
-            * np.where(self._turns | (travel > UNBOUNDED / 2), travel.clip(0, _TURN), travel)
-        )
+        is_endless = self._turns | (upper - lower > UNBOUNDED / 2)
+        reach = spread * self._moves * np.clip(upper - lower, 0, np.where(is_endless, _TURN, np.inf))
         low, high = np.maximum(start - reach, lower)[:, None], np.minimum(start + reach, upper)[:, None]
         return np.asarray(low + (high - low) * np.random.default_rng(tries).random((tries, len(reach))))
 
@@ -98,26 +123,20 @@ class _Search:
         usable = np.flatnonzero(np.isfinite(targets).all(axis=1) & np.isfinite(start).all(axis=1))
         start = np.clip(start, *self._bounds)
         q, miss = np.full(start.shape, np.nan), np.full(len(start), np.nan)
-        for rows in self._pieces(usable, 1):
+        for rows in self._batches(usable, 1):
             q[rows], miss[rows] = self._best(start[rows, None], targets[rows], start[rows])
         left = stuck = np.flatnonzero(miss > self._tolerance)
         for tries, spread in _RESTARTS if len(stuck) else ():
-            for rows in self._pieces(left, tries):
+            for rows in self._batches(left, tries):
                 seeds = np.concatenate([q[rows, None], self._seeds(start[rows], tries, spread)], axis=1)
                 q[rows], miss[rows] = self._best(seeds, targets[rows], start[rows])
             left = left[miss[left] > self._tolerance]
-        # A seed leaves its mark on the joints that the target does not fix. Draw them back to the start.
-        for rows in self._pieces(stuck[miss[stuck] <= self._tolerance], 2):
-            for pull in _PULLS:
+        # The joints that the target leaves free are still at their seeds. Move them back toward the start.
+        for rows in self._batches(stuck[miss[stuck] <= self._tolerance], 2):
+            for pull in _RETURNS:
                 seeds = np.stack([q[rows], q[rows] + pull * (start[rows] - q[rows])], axis=1)
                 q[rows], miss[rows] = self._best(seeds, targets[rows], start[rows])
         return q, miss
-
-
-def _target_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    if shape[-1:] != (3,) and shape[-2:] != (4, 4):
-        raise TorqlineError(f"pose has shape {shape}, but must be a pose (..., 4, 4) or a point (..., 3).")
-    return (3,) if shape[-1] == 3 else (4, 4)
 
 
 def _warn(miss: Array, tolerance: float, frame: str, nearest: bool) -> None:
@@ -126,59 +145,44 @@ def _warn(miss: Array, tolerance: float, frame: str, nearest: bool) -> None:
     which = f"{len(places):,} of {miss.size:,} targets, in row{'s' * (len(places) > 1)} {in_words(places)}"
     known = miss[failed & np.isfinite(miss)]
     cause = f"It misses by up to {known.max():.2g} (m and rad)" if known.size else "An input is not finite"
-    result = "the closest that was found" if nearest else "NaN; nearest=True gives the closest that was found"
-    warnings.warn(
-        f"frame {frame!r} does not reach {which if miss.ndim else 'the target'}. {cause}. There, q is {result}.",
-        TorqlineWarning,
-        stacklevel=4,
+    result = (
+        "the closest that was found." if nearest else "NaN; nearest=True gives the closest that was found."
     )
+    cause = f"frame {frame!r} does not reach {which if miss.ndim else 'the target'}. {cause}."
+    Diagnostic("out-of-reach", cause, f"There, q is {result}").warn()
 
 
-def inverse_kinematics(
-    mechanism: Mechanism,
-    limits: Limits,
-    pose: Any,
-    frame: str,
-    start: Any,
-    tolerance: float,
-    nearest: bool,
-    out: Any,
-    dtype: Any,
-) -> Any:
-    """See `Robot.inverse_kinematics`."""
+def inverse_kinematics(mechanism: Mechanism, limits: Limits, arguments: Mapping[str, Any]) -> Any:
+    """`arguments` are those of the robot's method."""
+    pose, start, out = arguments["pose"], arguments["start"], arguments["out"]
+    frame, nearest = check_frame(mechanism.tree, arguments["frame"]), boolean("nearest", arguments["nearest"])
+    tolerance = positive("tolerance", arguments["tolerance"])
     names, traced = mechanism.model.position_names, is_traced([pose, start])
-    frame, tolerance = check_frame(mechanism.tree, frame), positive("tolerance", tolerance)
     if backwards := [names[i] for i in np.flatnonzero(limits.lower > limits.upper)]:
-        raise TorqlineError(
-            f"the lower limit of {listed(backwards)} is above the upper one. Correct the file."
-        )
+        raise TorqlineError(f"the lower limit of {listed(backwards)} is above the upper. Correct the file.")
     pose = Traced(scalars(pose)) if traced else as_floats("pose", pose)
-    shape, size = _target_shape(pose.shape), (len(names),)
+    shape, size = (3,) if pose.shape[-1:] == (3,) else (4, 4), (len(names),)
+    if pose.shape[-len(shape) :] != shape:
+        cause = f"pose has shape {pose.shape}, but must be a pose (..., 4, 4) or a point (..., 3)."
+        raise TorqlineError(cause, code="bad-shape")
     inputs = {"start": size, "pose": shape, "lower": size, "upper": size}
     step = mechanism.compile(reaching_step, inputs, [size, ()], frame=frame)
     bounds = np.clip([limits.lower, limits.upper], -UNBOUNDED, UNBOUNDED)
     if traced:  # compiled code can neither choose rows nor warn, so it takes every step from the start alone
-        states, misses = step.rollout(sum(_ROUNDS))(
-            np.clip(Traced(scalars(start)), *bounds), pose, *bounds, out=out
-        )
-        return (
-            states[..., -1, :]
-            if nearest
-            else np.where(misses[..., -1:] <= tolerance, states[..., -2, :], np.nan)
-        )
+        start = np.clip(Traced(scalars(start)), *bounds)
+        states, misses = step.rollout(sum(_ROUNDS))(start, pose, *bounds, out=out)
+        if nearest:
+            return states[..., -1, :]
+        return np.where(misses[..., -1:] <= tolerance, states[..., -2, :], np.nan)
 
     start = as_floats("start", as_rows("start", in_order("start", start, names), size))
     leading = leading_shape({"pose": pose, "start": start}, [len(shape), 1])
-    result_shape, dtype = leading + size, checked_dtype(dtype)
-    (result,) = (
-        [np.empty(result_shape, dtype)] if out is None else check_out(out, [result_shape], dtype, False)
-    )
+    result_shape, dtype = leading + size, checked_dtype(arguments["dtype"])
+    result = np.empty(result_shape, dtype) if out is None else check_out(out, [result_shape], dtype, False)[0]
     step(start, pose, *bounds)  # raises for a target that is no pose, and for a zero quaternion
-    targets, start = (
-        np.broadcast_to(x, leading + own).reshape(-1, math.prod(own))
-        for x, own in ((pose, shape), (start, size))
-    )
-    q, miss = _Search(mechanism, step, frame, bounds, tolerance).run(targets, start)
+    targets = np.broadcast_to(pose, leading + shape).reshape(-1, math.prod(shape))
+    start = np.broadcast_to(start, result_shape).reshape(-1, *size)
+    q, miss = _PoseSearch(mechanism, step, frame, bounds, tolerance).run(targets, start)
     if not (reached := miss <= tolerance).all():
         _warn(miss.reshape(leading), tolerance, frame, nearest)
     result[...] = (q if nearest else np.where(reached[:, None], q, np.nan)).reshape(result_shape)

@@ -23,7 +23,7 @@ from torqline._robot.function import Function
 from torqline._trace.definition import Definition, Shape
 from torqline._trace.scalar import Vector
 
-_MOST_KEPT = 256  # a program that sweeps frames or options must not grow without end
+_MOST_KEPT = 256  # bounds the memory of a program that tries many frames or options
 
 
 class Kernels(dict[Hashable, Kernel]):
@@ -113,14 +113,8 @@ class Mechanism:
             trees = [x.tree for x in (self, *others)]
             ends = list(accumulate((len(x.parameters) for x in (self, *others)), initial=0))
             traced = partial(_with_dynamics, partial(function, **settings), trees, ends)
-            definition = Definition(
-                traced,
-                dict(inputs),
-                tuple(outputs),
-                ends[-1],
-                max(len(x.moving) for x in trees),
-                self._labels(inputs),
-            )
+            bodies, labels = max(len(x.moving) for x in trees), self._labels(inputs)
+            definition = Definition(traced, dict(inputs), tuple(outputs), ends[-1], bodies, labels)
             kernel = kept(self.kernels, (key, *trees[1:]), lambda: Kernel(definition))
             parameters = [p for x in (self, *others) for p in x.parameters]
             return Function(Call(kernel, parameters, result, may_fold=self._is_original))
@@ -138,14 +132,7 @@ def dynamics_of(tree: Tree, parameters: Vector) -> Dynamics:
 
 
 def _with_dynamics(
-    function: Callable[..., Any],
-    trees: Sequence[Tree],
-    ends: Sequence[int],
-    parameters: Vector,
-    *inputs: Vector,
+    function: Callable[..., Any], trees: Sequence[Tree], ends: Sequence[int], values: Vector, *inputs: Vector
 ) -> Any:
-    robots = [
-        dynamics_of(tree, parameters[start:stop])
-        for tree, (start, stop) in zip(trees, pairwise(ends), strict=True)
-    ]
-    return function(*robots, *inputs)
+    parts = (values[start:stop] for start, stop in pairwise(ends))
+    return function(*map(dynamics_of, trees, parts), *inputs)

@@ -92,12 +92,8 @@ def _output_shapes(tree: Tree, name: str) -> list[Shape]:
     if loops := tree.loops:
         sizes |= {"passive_q": loops.cut.nq - tree.nq, "passive_v": loops.cut.nv - tree.nv}
         sizes |= {"loops": len(loops.closure.loops)}
-    if name in ("loop_loads", "passive_motion") and not sizes.get(
-        ALL_METHODS[name][0].split()[0].rstrip(",")
-    ):
-        raise TorqlineError(
-            f"{name} is for a robot with loops, and this one has none. See torqline.load's loops=."
-        )
+    if not sizes.get({"loop_loads": "loops", "passive_motion": "passive_q"}.get(name, "nq")):
+        raise TorqlineError(f"{name} is for a robot with loops, and this one has none.", code="no-loops")
     return [tuple(int(sizes.get(x, x)) for x in shape.split()) for shape in ALL_METHODS[name][0].split(",")]
 
 
@@ -131,19 +127,16 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
 
     def function() -> Function:
         shapes = _shapes(tree, arrays) | surroundings.inputs(tree), _output_shapes(tree, name)
-        return mechanism.compile(
-            _method,
-            *shapes,
-            (),
-            ALL_METHODS[name][1],
-            name=name,
-            names=tuple(arrays),
-            surroundings=surroundings,
-            **options,
-        )
+        settings = {"name": name, "names": tuple(arrays), "surroundings": surroundings, **options}
+        return mechanism.compile(_method, *shapes, (), ALL_METHODS[name][1], **settings)
 
     call = call_of(kept(mechanism.functions, (name, tuple(arrays), surroundings, *options.items()), function))
     return Request(call, arrays | more, out, dtype)
+
+
+def resolver(method: Callable[..., Any], mechanism: Mechanism) -> Callable[..., Request]:
+    """A robot's method that returns its request, and does not run it."""
+    return MethodType(method, SimpleNamespace(_run=partial(request, mechanism)))
 
 
 class _CompiledMethod:
@@ -156,17 +149,15 @@ class _CompiledMethod:
         method, name = self._method, self._method.__name__
         if robot is None:
             return method
-        # A subclass may have a method of its own, which must stay in the way.
+        # A subclass may have a method of its own, which must still be called.
         if getattr(type(robot), name) is not method or "_mechanism" not in vars(robot):
             return MethodType(method, robot)
-        _, *parameters = (
-            x.replace(annotation=x.empty) for x in inspect.signature(method).parameters.values()
-        )
-        doc = f"{name}{inspect.Signature(parameters)}\n--\n\n{inspect.getdoc(method)}"
-        resolve = MethodType(method, SimpleNamespace(_run=partial(request, vars(robot)["_mechanism"])))
-        return vars(robot).setdefault(
-            name, native(MethodType(method, robot), resolve, [x.name for x in parameters], name, doc)
-        )
+        _, *parameters = inspect.signature(method).parameters.values()
+        signature = inspect.Signature([x.replace(annotation=x.empty) for x in parameters])
+        doc = f"{name}{signature}\n--\n\n{inspect.getdoc(method)}"
+        resolve = resolver(method, vars(robot)["_mechanism"])
+        entry = native(MethodType(method, robot), resolve, list(signature.parameters), name, doc)
+        return vars(robot).setdefault(name, entry)
 
 
 def compiled(method: _Method) -> _Method:

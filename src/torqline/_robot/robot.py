@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property, partial
-from types import SimpleNamespace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -15,13 +14,13 @@ from torqline._base.pickles import reduced
 from torqline._model.geometry import vector3
 from torqline._model.limits import Limits, limits_of
 from torqline._model.model import MAX_JOINTS, Model
-from torqline._robot import inertias as _inertias
 from torqline._robot.contact_forces import ContactTorques, contact_inverse_dynamics
 from torqline._robot.frameworks import CasadiRobot, FrameworkRobot
+from torqline._robot.inertias import inertial_parameters, payload_inertia, with_inertial_parameters
 from torqline._robot.inverse_kinematics import inverse_kinematics
 from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.methods import Methods
-from torqline._robot.requests import ALL_METHODS, input_shapes, request
+from torqline._robot.requests import ALL_METHODS, input_shapes, request, resolver
 from torqline._robot.surroundings import check_frame
 
 if TYPE_CHECKING:
@@ -45,11 +44,9 @@ class Robot(Methods):
     def __init__(self, model: Model, kernels: Kernels | None = None) -> None:
         if not isinstance(model, Model):
             raise TorqlineError("a Robot is not made directly. Use torqline.load, from_dh or planar_arm.")
-        if not 0 < len(model.moving_joints) <= MAX_JOINTS + bool(model.floating_base):
-            raise TorqlineError(
-                f"{model.name}: a robot needs 1 to {MAX_JOINTS:,} moving joints, and this one has "
-                f"{len(model.moving_joints):,}."
-            )
+        if not 0 < (joints := len(model.moving_joints)) <= MAX_JOINTS + bool(model.floating_base):
+            cause = f"a robot needs 1 to {MAX_JOINTS:,} moving joints, and this one has {joints:,}."
+            raise TorqlineError(cause, code="too-large" if joints else "no-joints", place=model.name)
         self._mechanism: Mechanism
         vars(self)["_mechanism"] = Mechanism(model, kernels)
 
@@ -131,11 +128,16 @@ class Robot(Methods):
 
         Each is in its link's frame, with the inertia about the origin, and includes the links welded to it.
         """
-        return _inertias.inertial_parameters(self._mechanism.model)
+        return inertial_parameters(self._mechanism.model)
 
     @cached_property
     def limits(self) -> Limits:
-        """`lower` and `upper` (nq,); `velocity`, `acceleration` and `effort` (nv,). Infinite where unknown."""
+        """`lower` and `upper` (nq,); `velocity`, `acceleration` and `effort` (nv,). Infinite where unknown.
+
+        Those hold in both directions, and `effort_lower` and `effort_upper` in each: a motor that gives 0 to 50 N·m
+        has an `effort` of 0. A mimic joint's limits narrow its leader's travel, velocity and acceleration, unless
+        that leaves no travel. Passive joints' limits and the ratings of drives are left out. The arrays are read-only.
+        """
         return limits_of(self._mechanism.model)
 
     def inverse_kinematics(
@@ -154,17 +156,7 @@ class Robot(Methods):
         A row whose `pose_error` stays longer than `tolerance` (m and rad) is NaN, and a `TorqlineWarning` names it.
         With `nearest`, such a row is the closest that was found. The search is in float64 whatever the `dtype`.
         """
-        q: Array = inverse_kinematics(
-            self._mechanism,
-            self.limits,
-            pose,
-            frame,
-            start,
-            tolerance,
-            boolean("nearest", nearest),
-            out,
-            dtype,
-        )
+        q: Array = inverse_kinematics(self._mechanism, self.limits, locals())
         return q
 
     def contact_inverse_dynamics(
@@ -199,16 +191,14 @@ class Robot(Methods):
         `mass` is in kg. `com` (3,) is in m, in the frame. `inertia` is (3, 3) or its diagonal (3,), in kg·m²,
         about the load's centre of mass in the frame's axes; the default is a point mass.
         """
-        model = _inertias.with_payload(
-            self._mechanism.model, check_frame(self._mechanism.tree, frame), mass, com, inertia
-        )
-        return type(self)(model, self._mechanism.kernels)
+        model, frame = self._mechanism.model, check_frame(self._mechanism.tree, frame)
+        loaded = model.link_named[frame].inertia + payload_inertia(mass, com, inertia)
+        return type(self)(model.with_link_inertias({frame: loaded}), self._mechanism.kernels)
 
     def with_inertial_parameters(self, parameters: ArrayLike) -> Robot:
         """This robot with other `inertial_parameters`. Nothing is compiled again."""
-        return type(self)(
-            _inertias.with_inertial_parameters(self._mechanism.model, parameters), self._mechanism.kernels
-        )
+        model = with_inertial_parameters(self._mechanism.model, parameters)
+        return type(self)(model, self._mechanism.kernels)
 
     def with_gravity(self, gravity: ArrayLike) -> Robot:
         """This robot under another gravity: (3,), in m/s² and world axes."""
@@ -259,9 +249,7 @@ class Robot(Methods):
             if not isinstance(name, str) or name not in ALL_METHODS:
                 raise TorqlineError(unknown_name("method", name, ALL_METHODS))
             state = dict.fromkeys(input_shapes(self._mechanism.tree, name))
-            asked = getattr(Methods, name)(
-                SimpleNamespace(_run=partial(request, self._mechanism)), **state, **options
-            )
+            asked = resolver(getattr(Methods, name), self._mechanism)(**state, **options)
             asked.call.warm_up(asked.dtype)
             getattr(self, name)  # makes its native entry
         return self

@@ -33,7 +33,7 @@ _DOUBLE = np.dtype(float)
 _AXES = ("world", "local")
 
 
-def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> None:
+def _set_fields(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> None:
     """Checks the fields, and keeps a read-only copy of each array."""
     axes, given, arrays = fields["axes"], [], []
     if type(axes) is not str or (axes != "world" and axes != "local"):
@@ -46,9 +46,8 @@ def _settle(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> Non
             elif belongs_to_framework(value):
                 value = _kept(f"{type(owner).__name__}.{name}", value, len(default))
             elif not is_traced(value):
-                value = np.array(
-                    as_rows(f"{type(owner).__name__}.{name}", value, (len(default),)), float, order="C"
-                )
+                value = as_rows(f"{type(owner).__name__}.{name}", value, (len(default),))
+                value = np.array(value, float, order="C")
                 value.flags.writeable = False
             fields[name] = value
             given.append(name)
@@ -71,7 +70,7 @@ def _own_vector(value: Any) -> Any:
 
 
 def _kept(name: str, value: Any, size: int) -> Any:
-    """A tensor, tracer or symbol. A tensor that needs no gradient is copied, since its owner may fill it anew."""
+    """A tensor, tracer or symbol. A tensor that needs no gradient is copied, since its owner may overwrite it."""
     if isinstance(value, list | tuple):
         return tuple(value)
     if framework_of(value) != "casadi" and tuple(value.shape[-1:]) != (size,):
@@ -107,7 +106,7 @@ class Wrench(Bundle):
         axes: Literal["world", "local"] = "world",
         point: ArrayLike | None = None,
     ) -> None:
-        # A controller makes a wrench on every tick, so the usual one takes a short way.
+        # A controller makes a wrench on every tick, so the usual one takes a fast path.
         if point is None and type(axes) is str and axes in _AXES and not under_torch_compile():
             if (own := _own_vector(force)) is not None and moment is None:
                 vars(self).update(frame=frame, force=own, axes=axes, _contents=(frame, axes, "force", own))
@@ -117,7 +116,7 @@ class Wrench(Bundle):
                 vars(self).update(frame=frame, force=own, moment=other, axes=axes, _contents=held)
                 return
         fields = {"frame": frame, "force": force, "moment": moment, "axes": axes, "point": point}
-        _settle(self, fields, _WRENCH_PARTS)
+        _set_fields(self, fields, _WRENCH_PARTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,16 +135,11 @@ class BaseMotion(Bundle):
     axes: Literal["world", "local"] = "world"
 
     def __post_init__(self) -> None:
-        _settle(self, vars(self), _BASE_PARTS)
-        if (
-            isinstance(self.orientation, np.ndarray)
-            and not under_torch_compile()
-            and self.orientation.dtype is _DOUBLE
-            and (np.square(self.orientation).sum(axis=-1) < 1e-24).any()
-        ):
-            raise TorqlineError(
-                "BaseMotion.orientation is zero, which is no rotation. Upright is (0, 0, 0, 1)."
-            )
+        _set_fields(self, vars(self), _BASE_PARTS)
+        q: Any = self.orientation
+        is_plain = isinstance(q, np.ndarray) and not under_torch_compile() and q.dtype is _DOUBLE
+        if is_plain and (np.square(q).sum(axis=-1) < 1e-24).any():
+            raise TorqlineError("BaseMotion.orientation is zero. Upright is (0, 0, 0, 1).")
 
 
 def check_frame(tree: Tree, frame: object) -> str:
@@ -165,9 +159,7 @@ class Surroundings(NamedTuple):
         shapes: dict[str, tuple[int, ...]] = {
             f"wrenches[{i}].{x}": (3,) for i, (*_, parts) in enumerate(self.wrenches) for x in parts.split()
         }
-        shapes |= {
-            f"base.{part}": (len(_BASE_PARTS[part]),) for part in (self.base[2].split() if self.base else ())
-        }
+        shapes |= {f"base.{x}": (len(_BASE_PARTS[x]),) for x in (self.base[2].split() if self.base else ())}
         return shapes | ({"inertias": (len(tree.listed), 10)} if self.inertias else {})
 
     def unpack(self, dynamics: Dynamics, inputs: Sequence[Vector]) -> tuple[Dynamics, dict[str, Any]]:

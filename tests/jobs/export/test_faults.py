@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.c_code import Library, self_test
+from support.diagnostics import refused, warned
 from support.robots import random_model
 
 import torqline as tq
@@ -30,9 +31,8 @@ def test_a_singular_position_is_reported_with_its_joint(tmp_path, float32):
 
 
 def test_float32_warns_of_what_it_cannot_resolve_and_keeps_its_self_test_sharp(tmp_path):
-    with pytest.warns(tq.TorqlineWarning) as caught:
+    with warned("float32-error", "forward_dynamics"):
         export = tq.export_c(point_mass_arm(), tmp_path, also="forward_dynamics", float32=True)
-    assert any("forward_dynamics is off by up to" in str(warning.message) for warning in caught)
     assert "self-test passed" in self_test(export, "-O2", "-march=native", "-ffp-contract=fast")
     shift = export.functions["forward_dynamics"].error / 2
     export.source.write_text(export.source.read_text().replace("    a[0] = ", f"    a[0] = {shift:e}f + "))
@@ -43,7 +43,7 @@ def test_float32_warns_of_what_it_cannot_resolve_and_keeps_its_self_test_sharp(t
 def test_a_joint_that_never_moves_any_inertia_is_refused(tmp_path, float32):
     robot = tq.load("two-link")
     robot = robot.with_inertial_parameters(robot.inertial_parameters * [[1], [0]])
-    with pytest.raises(tq.TorqlineError, match=r"forward_dynamics fails in 100.*joint2"):
+    with refused("no-answer", "forward_dynamics", "100.0%", "joint2"):
         tq.export_c(robot, tmp_path / "out", also="forward_dynamics", float32=float32)
     assert not (tmp_path / "out").exists()
 
@@ -69,5 +69,5 @@ def test_without_libm_an_angle_out_of_range_gives_nan(tmp_path, angle, float32):
 
 def test_constants_beyond_float32_are_refused(tmp_path):
     heavy = tq.load("two-link").with_payload("tool", 1e39)
-    with pytest.raises(tq.TorqlineError, match="overflows"):
+    with refused("overflow"):
         tq.export_c(heavy, tmp_path, float32=True)

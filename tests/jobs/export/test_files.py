@@ -1,22 +1,22 @@
 """The files as C: what they need, how they compile, and what a robot file can do to them."""
 
 import ctypes
+import json
 import os
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support.c_code import STRICT, Library, run, self_test
 from support.cli import torqline
-from support.robots import random_model
+from support.diagnostics import refused
+from support.robots import random_inertia, random_model, screw_arm
 
 import torqline as tq
 from torqline._model.model import Joint, Link, Mimic, Model
-from torqline._robot.robot import model_of
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +54,9 @@ def test_the_command_passes_every_option_on(tmp_path, arm):
 
 
 def test_the_command_reports_float32s_error(tmp_path):
-    done = torqline("export", "puma560", "-o", tmp_path, "--float32")
-    assert "worst error" in done.stdout
-    assert "Worst error: " in (tmp_path / "puma560.h").read_text()
+    error = tq.export_c(tq.load("puma560"), tmp_path, float32=True).functions["inverse_dynamics"].error
+    assert f"{error:.1e}" in torqline("export", "puma560", "-o", tmp_path, "--float32").stdout
+    assert f"{error:.1e}" in (tmp_path / "puma560.h").read_text()
 
 
 def test_the_same_input_gives_the_same_bytes_in_any_process(tmp_path):
@@ -159,8 +159,8 @@ def test_a_function_that_ignores_its_inputs_compiles(tmp_path):
         "",
     ],
 )
-def test_names_from_the_robot_file_stay_inside_comments(tmp_path, arm, text):
-    rod = model_of(arm).link_named["link1"].inertia
+def test_names_from_the_robot_file_stay_inside_comments(tmp_path, text):
+    rod = random_inertia(np.random.default_rng(0))
     links = (Link("root"), Link("first", rod), Link(text, rod))
     joints = (
         Joint(text, "revolute", "root", "first"),
@@ -175,25 +175,25 @@ def test_names_from_the_robot_file_stay_inside_comments(tmp_path, arm, text):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "code"),
     [
-        ({"name": "my-arm"}, "cannot begin C identifiers"),
-        ({"name": "../arm"}, "cannot begin C identifiers"),
-        ({"name": "arm\n"}, "cannot begin C identifiers"),
-        ({"name": "arm_"}, "cannot begin C identifiers"),
-        ({"name": "a" * 33}, "too long"),
-        ({"name": "math"}, "would hide"),
-        ({"also": ["mass_matirx"]}, "Did you mean 'mass_matrix'"),
-        ({"also": 3}, "unknown function"),
-        ({"runtime": "friction"}, "Choose from: payload, gravity, wrench"),
-        ({"also": "jacobian", "frame": "tol"}, "Did you mean 'tool'"),
-        ({"frame": "tool"}, "nothing would use"),
-        ({"runtime": "wrench", "wrench_axes": "body"}, "world, local"),
-        ({"wrench_axes": "local"}, "nothing would use"),
+        ({"name": "my-arm"}, "bad-name"),
+        ({"name": "../arm"}, "bad-name"),
+        ({"name": "arm\n"}, "bad-name"),
+        ({"name": "arm_"}, "bad-name"),
+        ({"name": "a" * 33}, "bad-name"),
+        ({"name": "math"}, "bad-name"),
+        ({"also": ["mass_matirx"]}, "unknown-name"),
+        ({"also": 3}, "unknown-name"),
+        ({"runtime": "friction"}, "unknown-name"),
+        ({"also": "jacobian", "frame": "tol"}, "unknown-name"),
+        ({"frame": "tool"}, "unused-option"),
+        ({"runtime": "wrench", "wrench_axes": "body"}, "unknown-name"),
+        ({"wrench_axes": "local"}, "unused-option"),
     ],
 )
-def test_bad_options_are_refused_before_anything_is_written(tmp_path, arm, options, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_bad_options_are_refused_before_anything_is_written(tmp_path, arm, options, code):
+    with refused(code):
         tq.export_c(arm, tmp_path / "out", **options)
     assert not contents(tmp_path)
 
@@ -203,26 +203,44 @@ def test_only_an_earlier_export_is_replaced(tmp_path, arm):
     assert tq.export_c(arm, tmp_path, name="arm", float32=True).source.read_bytes() != first
     (tmp_path / "arm.c").write_text("/* a month of my own work */")
     before = contents(tmp_path)
-    assert "would be lost" in torqline("export", "ur5e", "-o", tmp_path, "--name", "arm", status=2).stderr
+    assert torqline("export", "ur5e", "-o", tmp_path, "--name", "arm", status=2).codes == ["not-an-export"]
     assert contents(tmp_path) == before
 
 
 def test_places_that_cannot_take_three_files(tmp_path):
     (tmp_path / "file").write_text("x")
-    for place, message in (
-        ("-", "three files"),
-        ("", "Give a path"),
-        (tmp_path / "file", "is a file"),
-        (tmp_path / "file" / "c", "cannot be made"),
-    ):
-        assert message in torqline("export", "two-link", "-o", place, status=2).stderr
+    for place in ("-", "", tmp_path / "file", tmp_path / "file" / "c"):
+        done = torqline("export", "two-link", "-o", place, status=2)
+        assert str(place) in done.stderr and done.codes == ["unwritable-file"] * isinstance(place, Path)
 
 
-def test_robots_that_cannot_be_exported_so(tmp_path, arm):
-    with pytest.raises(tq.TorqlineError, match="up to 128 joint axes"):
+def test_robots_that_cannot_be_exported_so(tmp_path):
+    with refused("too-large", 128, 129):
         tq.export_c(tq.planar_arm([0.1] * 129, [1.0] * 129), tmp_path)
-    forked = tuple(
-        replace(j, parent=arm.frame_names[0]) if j.name == "joint2" else j for j in model_of(arm).joints[:2]
+    body = '<inertial><mass value="1"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/></inertial>'
+    limb = '<link name="{0}">{1}</link><joint name="{0}" type="continuous">'
+    limb += '<parent link="r"/><child link="{0}"/></joint>'
+    fork = tq.load(
+        f'<robot name="fork"><link name="r"/>{limb.format("a", body)}{limb.format("b", body)}</robot>'
     )
-    with pytest.raises(tq.TorqlineError, match=r"2 tips.*frame="):
-        tq.export_c(tq.Robot(Model("fork", model_of(arm).links[:3], forked)), tmp_path, also="jacobian")
+    with pytest.raises(tq.TorqlineError, match="frame="):
+        tq.export_c(fork, tmp_path, also="jacobian")
+
+
+def test_a_helical_joint_after_many_turns(tmp_path):
+    robot = screw_arm(tmp_path, 0.02, overhang=0.05)
+    export = tq.export_c(robot, tmp_path, also="all")
+    assert re.search(r'"screw": rad, N m; helical.* 0.02 m', export.header.read_text())
+    c, q, rest = Library(export), [0.3, 1.0, 94.0, -50.0], np.zeros(4)
+    assert c("gravity_torque", q) == pytest.approx([0, 0, 2 * 9.81 * 0.02 / (2 * np.pi), 0])
+    assert c("inverse_dynamics", q, rest + 1, rest + 2) == pytest.approx(
+        robot.inverse_dynamics(q, rest + 1, rest + 2)
+    )
+    assert "self-test passed" in self_test(export)
+
+
+def test_the_result_has_the_commands_json(tmp_path, arm):
+    summary = torqline("export", "two-link", "-o", tmp_path, "--json").json
+    result = tq.export_c(arm, tmp_path)
+    assert json.loads(json.dumps(result.to_dict())) | {"warnings": []} == summary
+    assert summary["header"] == str(result.header) and str(result.source) in str(result)

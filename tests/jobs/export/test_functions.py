@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from support.c_code import Library, self_test, shared_library
+from support.diagnostics import refused
 
 import torqline as tq
 
@@ -74,7 +75,7 @@ def test_any_argument_name_makes_valid_c(tmp_path):
 
 def test_a_fault_is_a_status_and_nans(tmp_path):
     factor = tq.compile(lambda m: np.linalg.cholesky(m), m=(6, 6))
-    with pytest.raises(tq.TorqlineError, match=r"examples=.*not positive definite"):
+    with refused("no-answer", "examples={'m'"):
         tq.export_c(factor, tmp_path)
     assert not any(tmp_path.iterdir())
     export = tq.export_c(factor, tmp_path, examples={"m": np.eye(6) + 0.1})
@@ -86,18 +87,18 @@ def test_a_fault_is_a_status_and_nans(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "code"),
     [
-        ({"libm": False}, "needs tanh.*libm=True"),
-        ({"also": "all"}, "for a robot"),
-        ({"name": "math"}, "hide"),
-        ({"examples": {"y": 1}}, "argument"),
-        ({"examples": [1]}, "dict"),
-        ({"examples": {"x": np.nan}}, "finite results"),
+        ({"libm": False}, "needs-libm"),
+        ({"also": "all"}, "bad-input"),
+        ({"name": "math"}, "bad-name"),
+        ({"examples": {"y": 1}}, "unknown-name"),
+        ({"examples": [1]}, "bad-input"),
+        ({"examples": {"x": np.nan}}, "no-answer"),
     ],
 )
-def test_refusals(tmp_path, options, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_refusals(tmp_path, options, code):
+    with refused(code):
         tq.export_c(tq.compile(lambda x: np.tanh(x), x=()), tmp_path, **options)
     assert not any(tmp_path.iterdir())
 
@@ -105,5 +106,5 @@ def test_refusals(tmp_path, options, message):
 def test_a_rollout_too_long_to_unroll(tmp_path, monkeypatch):
     rollout = tq.compile(lambda q: ROBOT.forward_dynamics(q, q, q), q=2).rollout(200)
     monkeypatch.setattr("torqline._trace.program.MOST_NODES", 2000)
-    with pytest.raises(tq.TorqlineError, match="export its step"):
+    with refused("too-large"):
         tq.export_c(rollout, tmp_path)

@@ -7,8 +7,6 @@ import pytest
 from support.robots import random_inertia
 
 import torqline as tq
-from torqline._robot.requests import request
-from torqline._robot.robot import mechanism_of
 
 
 def general_chain(joints, convention="standard"):
@@ -23,12 +21,10 @@ def general_chain(joints, convention="standard"):
 
 @pytest.mark.parametrize("convention", ["standard", "modified"])
 @pytest.mark.parametrize("joints", [6, 7, 30])
-def test_a_general_chain_takes_at_most_93n_less_108_multiplications(joints, convention):
-    robot = general_chain(joints, convention)
-    call = request(mechanism_of(robot), "inverse_dynamics", {}).call
-    counts = call.definition.unrolled(call.parameters)[0].operation_counts()
-    assert set(counts) == {"mul", "add", "sin", "cos"} and counts["sin"] == counts["cos"] == joints
-    assert 60 * joints < counts["mul"] <= 93 * joints - 108
+def test_a_general_chain_takes_at_most_93n_less_108_multiplications(joints, convention, tmp_path):
+    cost = tq.export_c(general_chain(joints, convention), tmp_path).functions["inverse_dynamics"]
+    assert (cost.divisions, cost.other_operations, cost.sines_and_cosines) == (0, 0, 2 * joints)
+    assert 60 * joints < cost.multiplications <= 93 * joints - 108
 
 
 def test_the_header_states_the_operations_that_the_source_has(tmp_path):

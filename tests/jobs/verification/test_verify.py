@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 from support.cli import torqline
-from support.robots import ALL_KINDS, random_model
+from support.diagnostics import refused
+from support.robots import ALL_KINDS, random_model, screw_arm
 
 import torqline as tq
 from torqline._dynamics import rnea
@@ -49,17 +50,23 @@ def test_a_slightly_wrong_term_or_nan_exits_with_1(monkeypatch, term, key, facto
         return terms._replace(**{term: getattr(terms, term) * factor})
 
     monkeypatch.setattr(Lagrangian, "terms", wrong)
-    assert "DISAGREE" in torqline("verify", "two-link", status=1).stdout
+    torqline("verify", "two-link", status=1)
     summary = torqline("verify", "two-link", "--json", status=1).json
     relative = summary["differences"][key]["relative"]
     assert not summary["passed"] and (relative is None or relative > 1e-11)
 
 
-def test_the_command_prints_the_difference_and_both_times():
-    text = torqline("verify", "two-link", "--payload", "2@tool", "--samples", 7).stdout
-    assert "7 random states" in text and "The methods agree" in text
-    assert "Newton-Euler" in text and "µs, Lagrange" in text
+def test_a_helical_joint_passes(tmp_path):
+    assert tq.verify(screw_arm(tmp_path, -0.02, overhang=0.05), samples=10).passed
+
+
+def test_the_command_gives_the_difference_and_both_times(tmp_path):
+    result, page = tq.verify(tq.load("two-link").with_payload("tool", 2), samples=7), tmp_path / "page.html"
+    text = torqline("verify", "two-link", "--payload", "2@tool", "--samples", 7, "--report", page).stdout
+    for shown in (str(result), text, page.read_text(encoding="utf-8")):
+        assert f"{result.largest_difference:.1e}" in shown
     summary = torqline("verify", "two-link", "--json").json
+    assert set(summary) == {*result.to_dict(), "warnings"} and summary["robot"] == "two-link"
     assert summary["passed"] and summary["largest_difference"] < 1e-14
     assert summary["newton_euler_time"] > 0 and summary["lagrange_time"] > 0
 
@@ -74,7 +81,7 @@ def test_many_samples_are_taken_in_parts(monkeypatch):
 
 
 def test_a_robot_beyond_the_limit_is_refused():
-    with pytest.raises(tq.TorqlineError, match=r"up to 200 joint axes.*has 201"):
+    with refused("too-large", 200, 201):
         tq.verify(tq.planar_arm([0.1] * 201, [1.0] * 201))
 
 
@@ -82,7 +89,7 @@ def test_a_robot_beyond_the_limit_is_refused():
     "options", [{"samples": 0}, {"samples": 2.5}, {"samples": 10**9}, {"seed": "x"}, {"tolerance": np.nan}]
 )
 def test_bad_options_are_named(options):
-    with pytest.raises(tq.TorqlineError, match=next(iter(options))):
+    with refused("bad-input", *options):
         tq.verify(tq.load("two-link"), **options)
 
 

@@ -34,7 +34,7 @@ STEP = 1e-30
 _ENTRIES_AT_ONCE = 100_000  # of the Jacobians, so that they stay in the cache
 
 
-class Terms(NamedTuple):
+class Equations(NamedTuple):
     """M and C, (states, nv, nv), and g, (states, nv)."""
 
     mass: Array
@@ -109,7 +109,7 @@ class Lagrangian:
             self._moved_by[joint.child][self._axes.get(joint.name, slice(0))] = True
         self._links = [link for link in model.links if self._moved_by[link.name].any()]
 
-    def terms(self, q: Array, v: Array) -> Terms:
+    def terms(self, q: Array, v: Array) -> Equations:
         """At each row of q (states, nq) and v (states, nv)."""
         states, size, tie = len(q), self.axes, self._tie
         rates = v @ tie.T
@@ -131,7 +131,7 @@ class Lagrangian:
 
         # Cᵢⱼ = Σₖ ½ (∂Mᵢⱼ/∂xₖ + ∂Mᵢₖ/∂xⱼ − ∂Mⱼₖ/∂xᵢ) vₖ
         coriolis = (mass.imag / STEP + slopes - slopes.swapaxes(-1, -2)) / 2
-        return Terms(tie.T @ (mass.real + self._rotors()) @ tie, tie.T @ coriolis @ tie, gravity @ tie)
+        return Equations(tie.T @ (mass.real + self._rotors()) @ tie, tie.T @ coriolis @ tie, gravity @ tie)
 
     def tendon_friction(self, q: Array, v: Array) -> Array:
         """(states, nv)"""
@@ -229,7 +229,7 @@ class Lagrangian:
         return origin @ own
 
     def _stepped(self, placements: list[Array], rows: NDArray[np.intp], directions: Array) -> _Posture:
-        """The links in the states `rows`, at x = i h · directions. Terms in h² vanish in rounding."""
+        """The links in the states `rows`, at x = i h · directions. Equations in h² vanish in rounding."""
         x = 1j * STEP * directions
         poses: dict[str, Complex] = {self._model.links[0].name: np.eye(4, dtype=complex)}
         spins, slides, pivots = np.empty((3, len(rows), 3, self.axes), dtype=complex)

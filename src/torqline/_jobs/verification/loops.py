@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._jobs.verification.lagrange import STEP, Complex, Lagrangian, Terms
+from torqline._jobs.verification.lagrange import STEP, Complex, Equations, Lagrangian
 from torqline._model.geometry import Transform, matrix3
 from torqline._model.loops import JointCoupling
 from torqline._model.model import Model
@@ -71,9 +71,9 @@ class ClosedLagrangian:
         rate[:, nv:] = idle @ bias[..., None] @ np.linalg.pinv(v[..., None]) - inverse @ changes @ tie
         return tie, rate
 
-    def terms(self, x: Array, v: Array, tie: Array, rate: Array) -> Terms:
+    def terms(self, x: Array, v: Array, tie: Array, rate: Array) -> Equations:
         (mass, coriolis, gravity), back = self._tree.terms(x, (tie @ v[..., None])[..., 0]), _transposed(tie)
-        return Terms(
+        return Equations(
             back @ mass @ tie, back @ (coriolis @ tie + mass @ rate), (back @ gravity[..., None])[..., 0]
         )
 

@@ -17,7 +17,7 @@ from torqline._base.options import option
 from torqline._jobs.left_out import left_out
 from torqline._jobs.poses import assembled
 from torqline._jobs.verification.friction import passive_friction, sliding_friction
-from torqline._jobs.verification.lagrange import Lagrangian, Terms
+from torqline._jobs.verification.lagrange import Equations, Lagrangian
 from torqline._jobs.verification.loops import ClosedLagrangian
 from torqline._model.loops import ROUGHLY_CLOSED
 from torqline._model.random_states import Sampler
@@ -183,7 +183,7 @@ def verify(
 
 def _terms(
     robot: Robot, lagrangian: Lagrangian | ClosedLagrangian, q: Array, v: Array
-) -> tuple[Terms, Array]:
+) -> tuple[Equations, Array]:
     """Lagrange's, and the friction of the tendons and the passive joints."""
     if isinstance(lagrangian, Lagrangian):
         return lagrangian.terms(q, v), lagrangian.tendon_friction(q, v)

@@ -20,7 +20,7 @@ from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
 
 if TYPE_CHECKING:
-    from torqline._jobs.viewing.shapes import Shape
+    from torqline._jobs.viewing.shapes import Visual
 
 _SPEEDS = {"0.1×": 0.1, "0.25×": 0.25, "1×": 1.0, "4×": 4.0, "20×": 20.0}
 _POSES_IN_VIEW = 50  # of a motion; the camera has room for these
@@ -29,7 +29,7 @@ _POSES_IN_VIEW = 50  # of a motion; the camera has room for these
 class Display:
     """What is there with a motion or without: the scene, its layers, and the table."""
 
-    def __init__(self, robot: Robot, shapes: Sequence[Shape], poses: Array, server: Any) -> None:
+    def __init__(self, robot: Robot, shapes: Sequence[Visual], poses: Array, server: Any) -> None:
         self.server, self.gui, self.robot = server, server.gui, robot
         self.scene = Scene(server.scene, robot, shapes, poses)
         self.scene.aim(server.initial_camera)
@@ -74,7 +74,7 @@ class Poser(Display):
     def __init__(
         self,
         robot: Robot,
-        shapes: Sequence[Shape],
+        shapes: Sequence[Visual],
         loads: Sequence[Wrench] | None,
         friction: bool,
         server: Any,
@@ -118,7 +118,7 @@ class Player(Display):
     def __init__(
         self,
         robot: Robot,
-        shapes: Sequence[Shape],
+        shapes: Sequence[Visual],
         motion: Trajectory,
         tau: Array,
         friction: bool,

@@ -18,7 +18,7 @@ from torqline._robot.function import compile
 from torqline._robot.robot import Robot, model_of
 
 if TYPE_CHECKING:
-    from torqline._jobs.viewing.shapes import Shape
+    from torqline._jobs.viewing.shapes import Visual
 
 LAYERS = "Meshes", "Frames", "Centres of mass", "Inertia boxes", "Joints", "Names"
 MESHES, FRAMES, CENTRES, BOXES, JOINTS, NAMES = LAYERS
@@ -46,7 +46,7 @@ def _placed(rotation: Any, translation: Any) -> dict[str, Array]:
 class Scene:
     """Each moving body is a node that `Robot.pose` places. Links that are welded to it hang below it."""
 
-    def __init__(self, api: Any, robot: Robot, shapes: Sequence[Shape], poses: Array) -> None:
+    def __init__(self, api: Any, robot: Robot, shapes: Sequence[Visual], poses: Array) -> None:
         """`poses` (N, nq) are what the view must have room for."""
         self.api, model = api, model_of(robot)
         self.layers: dict[str, list[Any]] = {name: [] for name in LAYERS}
@@ -109,7 +109,7 @@ class Scene:
         self.api.configure_default_lights(cast_shadow=False)
         self.api.add_light_ambient("/light", intensity=1.6)
 
-    def _add_link(self, node: str, name: str, shapes: Sequence[Shape]) -> None:
+    def _add_link(self, node: str, name: str, shapes: Sequence[Visual]) -> None:
         api, length = self.api, 0.07 * self.size
         self.layers[FRAMES].append(api.add_frame(f"{node}/axes", axes_length=length, axes_radius=length / 35))
         self.layers[NAMES].append(api.add_label(f"{node}/name", printable(name), visible=False))

@@ -30,7 +30,7 @@ _MJCF_GROUPS_SHOWN = 3  # as in MuJoCo's own viewer
 logging.getLogger("trimesh").addHandler(logging.NullHandler())
 
 
-class Shape(NamedTuple):
+class Visual(NamedTuple):
     """Triangles in a link's frame, in m, with a colour from 0 to 1."""
 
     link: str
@@ -41,7 +41,7 @@ class Shape(NamedTuple):
 
 def shapes_in(
     source: PathLike, packages: Mapping[str, PathLike] | None, arguments: Mapping[str, object] | None
-) -> list[Shape]:
+) -> list[Visual]:
     """Those of a URDF or MJCF file, or of one that the file extends. Each cause that leaves some out is a warning."""
     markup = read_draft(source, packages=packages, arguments=arguments, loops=False, springs=False).markup
     if markup is None:
@@ -59,25 +59,25 @@ def shapes_in(
     return shapes
 
 
-def _placed(link: str, mesh: Any, placement: Transform, colour: Any) -> Shape:
+def _placed(link: str, mesh: Any, placement: Transform, colour: Any) -> Visual:
     vertices = mesh.vertices @ np.transpose(placement.rotation) + placement.translation
     if not (len(mesh.faces) and np.isfinite(vertices).all()):
         raise ValueError("it has no triangles, or some are not finite")
-    return Shape(link, vertices, mesh.faces, vector3(np.clip(colour[:3], 0, 1)))
+    return Visual(link, vertices, mesh.faces, vector3(np.clip(colour[:3], 0, 1)))
 
 
 class _Urdf:
     """A link shows its visuals; if none can be shown, its collision shapes."""
 
     def __init__(self, path: Path, root: Element, packages: Mapping[str, Path], left_out: dict[str, str]):
-        self.path, self.left_out, self.shapes = Path(os.path.abspath(path)), left_out, list[Shape]()
+        self.path, self.left_out, self.shapes = Path(os.path.abspath(path)), left_out, list[Visual]()
         self.packages: dict[str, Path | None] = dict(packages)
         materials = (x for x in root.descendants() if x.tag == "material" and x.all("color"))
         self.materials = {x.attributes.get("name"): x for x in materials}
         for link in root.all("link"):
             self.shapes += list(self.read(link, "visual")) or self.read(link, "collision")
 
-    def read(self, link: Element, tag: str) -> Iterator[Shape]:
+    def read(self, link: Element, tag: str) -> Iterator[Visual]:
         for element in link.all(tag):
             for form in (x for geometry in element.all("geometry") for x in geometry.children):
                 try:
@@ -178,7 +178,7 @@ def _load(path: Path) -> list[Any]:
     return meshes
 
 
-def _mjcf_shapes(path: Path, root: Element, left_out: dict[str, str]) -> list[Shape]:
+def _mjcf_shapes(path: Path, root: Element, left_out: dict[str, str]) -> list[Visual]:
     """MuJoCo places and scales the meshes. If it cannot read them all, it is given fewer."""
     text, shapes = read_text(path), []
 

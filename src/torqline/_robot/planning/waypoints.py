@@ -22,8 +22,8 @@ from torqline._motion.profiles import DEFAULT_RATE, Move, Profile, even_spans, p
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import jointed
 from torqline._robot.inertias import payload_inertia
-from torqline._robot.planning.paths import followed, joint_move_end, stroke_to
-from torqline._robot.planning.timing import LIMITS, Leg, states, time_legs
+from torqline._robot.planning.paths import joint_move_end, joint_path, tool_path
+from torqline._robot.planning.timing import LIMITS, Segment, set_timing, states
 from torqline._robot.planning.tool import CONSTRAINTS, Tool
 from torqline._robot.robot import Robot, model_of
 
@@ -114,18 +114,15 @@ def plan(
     if not isinstance(waypoints, Sequence) or not all(isinstance(x, Waypoint) for x in waypoints):
         raise TorqlineError("waypoints must be a list of Waypoint, as in [Waypoint([0.4, 0, 0.2]), ...].")
     points = {f"waypoints[{number}]": point for number, point in enumerate(waypoints)}
+    duration = None if duration is None else positive("duration", duration)
     planner = Planner(model_of(jointed(robot)), points, frame, near, constrain, robot)
-    return planner.motion(
-        settings, None if duration is None else positive("duration", duration), positive("rate", rate)
-    )
+    return planner.motion(settings, duration, positive("rate", rate))
 
 
 def check_joints(model: Model) -> None:
     if wide := [joint for joint in model.named_joints if len(joint.position_names) > 1]:
-        raise TorqlineError(
-            f"a planned motion moves joints with one axis, but {wide[0].name!r} is {wide[0].kind}. "
-            f"Lock it with {option('joints')}, or give a log."
-        )
+        cause = f"a planned motion moves joints with one axis, but {wide[0].name!r} is {wide[0].kind}."
+        raise TorqlineError(cause, fix=f"Lock it with {option('joints')}, or give a log.")
 
 
 def grounded(model: Model) -> Model:
@@ -150,9 +147,9 @@ class Planner:
     ) -> None:
         check_joints(model)
         if frame is not None and (not isinstance(frame, str) or frame not in model.body_of):
-            raise TorqlineError(f"frame: {unknown_name('moving frame', frame, model.body_of)}")
+            raise TorqlineError(unknown_name("moving frame", frame, model.body_of), place="frame")
         if constrain is not None and constrain not in tuple(CONSTRAINTS):
-            raise TorqlineError(f"constrain: {unknown_name('constraint', constrain, CONSTRAINTS)}")
+            raise TorqlineError(unknown_name("constraint", constrain, CONSTRAINTS), place="constrain")
         self._model, self._points, self._robot = model, points, robot
         self._frame, self._constrain = frame, constrain
         self._names = [joint.name for joint in model.named_joints]
@@ -166,31 +163,28 @@ class Planner:
 
     @cached_property
     def tool(self) -> Tool:
-        """Made only for a motion that speaks of the tool."""
+        """Made only for a motion that involves the tool."""
         turned = any(x.rpy is not None or x.pose is not None for x in self._points.values())
         near = self._visited[0] if self._visited else self._near
         robot = self._robot if self._robot and not self._robot.floating else Robot(grounded(self._model))
         return Tool(robot, self.frame, self._constrain, near, turned)
 
     def motion(self, settings: Mapping[str, Any], duration: float | None, rate: float) -> Trajectory:
-        legs = [
-            leg
-            for leg in self._legs(settings, duration is not None)
-            if leg.limits is not None or leg.move.profile.duration > 0
-        ]
-        tool = self.tool if any(leg.limits is not None for leg in legs) else None
-        time_legs(tool, legs, self._names, duration)
-        t, spans = even_spans([leg.move for leg in legs], rate)
-        state, carried = states(tool, legs, spans), dict[str, Any]()
-        if any(leg.payload.any() for leg in legs):
+        every = self._segments(settings, duration is not None)
+        segments = [x for x in every if x.limits is not None or x.move.profile.duration > 0]
+        tool = self.tool if any(segment.limits is not None for segment in segments) else None
+        set_timing(tool, segments, self._names, duration)
+        t, spans = even_spans([segment.move for segment in segments], rate)
+        state, carried = states(tool, segments, spans), dict[str, Any]()
+        if any(segment.payload.any() for segment in segments):
             carried = {"payload": np.zeros((len(t), 10)), "payload_frame": self.frame}
-            for leg, span in zip(legs, spans, strict=True):
-                carried["payload"][span.rows] = leg.payload
+            for segment, span in zip(segments, spans, strict=True):
+                carried["payload"][span.rows] = segment.payload
         return Trajectory(t, *state, **carried)
 
-    def _legs(self, settings: Mapping[str, Any], shared: bool) -> list[Leg]:
+    def _segments(self, settings: Mapping[str, Any], shared: bool) -> list[Segment]:
         points = list(self._points.values())
-        legs, payload, blend = list[Leg](), np.zeros(10), 0.0
+        segments, payload, blend = list[Segment](), np.zeros(10), 0.0
         for number, (place, own) in enumerate(self._points.items()):
             point = replace(own, **{name: x for name, x in settings.items() if getattr(own, name) is None})
             with located(place):
@@ -198,32 +192,31 @@ class Planner:
                 after = payload if point.payload is None else _payload(point.payload)
                 stops = number in (0, len(points) - 1) or rest > 0 or (after != payload).any()
                 if stops and own.blend:
-                    raise TorqlineError(
-                        "the tool stops at the first and the last waypoint, for a pause, and to change its payload. "
-                        "Remove the blend."
+                    cause = (
+                        "the tool stops at the first and the last waypoint, for a pause, and for a payload."
                     )
+                    raise TorqlineError(cause, code="bad-blend", fix="Remove the blend.")
                 if own.via is not None and own.move not in (None, "arc"):
                     raise TorqlineError("via belongs to an arc. Remove it, or change the move.")
                 if own.ramp is not None and point.profile in (None, "quintic"):
                     raise TorqlineError('ramp shapes no quintic. Add the profile "trapezoidal" or "s-curve".')
-                before, blend = (
-                    blend,
-                    0.0 if stops or point.blend is None else positive("blend", point.blend, zero=True),
-                )
+                before = blend
+                blend = 0.0 if stops or point.blend is None else positive("blend", point.blend, zero=True)
                 if number:
-                    legs.append(self._leg(place, point, payload, before, bool(shared or before or blend)))
+                    segments.append(
+                        self._segment(place, point, payload, before, bool(shared or before or blend))
+                    )
                 else:
                     self._visited.append(self._first(own))
-            legs.append(
-                Leg(place, pause(self._visited[-1], rest), after if after[0] >= payload[0] else payload)
-            )
+            heavier = after if after[0] >= payload[0] else payload
+            segments.append(Segment(place, pause(self._visited[-1], rest), heavier))
             payload = after
-        return legs
+        return segments
 
     def _position(self, name: str, given: Any, before: Array) -> Array:
         if isinstance(given, Mapping):
             if unknown := [joint for joint in given if joint not in self._names]:
-                raise TorqlineError(f"{name}: {unknown_name('joint', unknown[0], self._names)}")
+                raise TorqlineError(unknown_name("joint", unknown[0], self._names), place=name)
             given = [given.get(joint, x) for joint, x in zip(self._names, before, strict=True)]
         return finite(name, in_order(name, given, self._names), before.shape)
 
@@ -245,38 +238,33 @@ class Planner:
 
     def _first(self, point: Waypoint) -> Array:
         _check_target(point)
-        if extra := [
-            x
-            for x in ("duration", "via", "offset", *SETTINGS)
-            if getattr(point, x) is not None and x != "blend"
-        ]:
-            raise TorqlineError(f"{extra[0]} {AT_THE_START}")
+        for name in ("duration", "via", "offset", *SETTINGS):
+            if getattr(point, name) is not None and name != "blend":
+                raise TorqlineError(f"{name} {AT_THE_START}")
         if point.position is not None:
             if self._has_near:
-                raise TorqlineError(
-                    "its position leaves nothing for 'near' to choose. Remove one of the two."
-                )
+                raise TorqlineError("its position leaves nothing for 'near' to choose. Remove one of them.")
             return self._position("position", point.position, self._near)
         target = self._target(point, self._near)
         is_point = point.rpy is None and point.pose is None
         return np.asarray(self.tool.solutions(target[:3, 3] if is_point else target, self._near)[0])
 
-    def _leg(self, place: str, point: Waypoint, payload: Array, blend: float, coupled: bool) -> Leg:
+    def _segment(self, place: str, point: Waypoint, payload: Array, blend: float, coupled: bool) -> Segment:
         """The move from the last position. It is `coupled` if its timing depends on that of others."""
         _check_target(point)
         start, kind = self._visited[-1], _kind(point)
         end = None if point.position is None else self._position("position", point.position, start)
-        stroke = curve = None
+        path = curve = None
         if kind != "joint":
             target = self._target(point, start) if end is None else self.tool.pose(end[None])[0]
             via = None if point.via is None else _point("via", point.via)
-            if stroke := stroke_to(self.tool, self.tool.pose(start[None])[0], target, via):
-                curve, end = followed(self.tool, stroke, start, target, end, self._visited)
-            elif (
-                end is not None
-                and self.tool.miss(np.linspace(start, end, 9), self.tool.task(target[None])).max() > 1e-9
-            ):
-                raise TorqlineError('the tool is there already, in another posture. Use move = "joint".')
+            if path := tool_path(self.tool, self.tool.pose(start[None])[0], target, via):
+                curve, end = joint_path(self.tool, path, start, target, end, self._visited)
+            elif end is not None:
+                on_the_way = self.tool.miss(np.linspace(start, end, 9), self.tool.task(target[None]))
+                if on_the_way.max() > 1e-9:
+                    cause = "the tool is there already, in another posture."
+                    raise TorqlineError(cause, code="other-branch", fix='Use move = "joint".')
         elif end is None:
             end = joint_move_end(self.tool, start, self._target(point, start), self._visited)
         end = start if end is None else end
@@ -286,32 +274,30 @@ class Planner:
         duration = None if point.duration is None else positive("duration", point.duration)
         ramp = None if point.ramp is None else positive("ramp", point.ramp)
         limits, move = self._limits(point), Move(start, end - start, Profile(0.0), curve)
-        leg = Leg(place, move, payload, stroke, profile, ramp, duration, blend)
+        segment = Segment(place, move, payload, path, profile, ramp, duration, blend)
         if move.moves and (coupled or curve or np.isfinite(limits[:, -2:]).any()):
-            return replace(leg, limits=limits)
-        return replace(
-            leg, move=planned_move(start, end, profile, duration, list(limits[:, :-2]), ramp), blend=0.0
-        )
+            return replace(segment, limits=limits)
+        move = planned_move(start, end, profile, duration, list(limits[:, :-2]), ramp)
+        return replace(segment, move=move, blend=0.0)
 
     def _limits(self, point: Waypoint) -> Array:
-        def limit(name: str | None, size: int) -> Array:
-            value = getattr(point, name or "", None)
-            return joint_limit(
-                str(name), in_order(str(name), value, self._names) if size > 1 else value, size
-            )
-
-        sizes = len(self._names), 1, 1
-        return np.array([np.concatenate(list(map(limit, row, sizes))) for row in LIMITS])
+        """(3, joints + 2), laid out as LIMITS."""
+        rows = []
+        for of_joints, *of_tool in LIMITS:
+            given = in_order(of_joints, getattr(point, of_joints), self._names)
+            parts = [joint_limit(x, getattr(point, x, None), 1) for x in of_tool]
+            rows.append(np.concatenate([joint_limit(of_joints, given, len(self._names)), *parts]))
+        return np.array(rows)
 
 
 def _check_target(point: Waypoint) -> None:
-    given = [
-        name for name in ("position", "pose", "xyz", "offset", "rpy") if getattr(point, name) is not None
-    ]
+    given = [x for x in ("position", "pose", "xyz", "offset", "rpy") if getattr(point, x) is not None]
     if not given:
         raise TorqlineError("the key 'position' is missing. Add it, or the tool's xyz.")
     if len(given) > 1 and given not in (["xyz", "rpy"], ["offset", "rpy"]):
-        raise TorqlineError(f"{given[0]} and {given[1]} both say where to go. Keep one.")
+        raise TorqlineError(
+            f"{given[0]} and {given[1]} both say where to go.", code="ambiguous", fix="Keep one."
+        )
 
 
 def _kind(point: Waypoint) -> str:
