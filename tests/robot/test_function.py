@@ -90,7 +90,7 @@ def test_the_derivative_by_inertias_is_the_regressor():
 
 
 @pytest.mark.parametrize(
-    ("kind", "unknown-name", "mode"),
+    ("kind", "mode"),
     [("floating", "reverse"), ("spherical", "forward"), ("planar", "reverse")],
 )
 def test_derivatives_at_zero_rotation(kind, mode):

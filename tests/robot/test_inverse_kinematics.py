@@ -45,7 +45,7 @@ def test_limits_are_pinocchios():
 
 def test_limits_of_a_floating_base_a_one_way_motor_and_mimic_joints(arm_with):
     limits = arm_with(
-        "lower = 0\nupper = 2\nvelocity_limit = 3\neffort_limit = [0, 50]",
+        "lower = 0\nupper = 2\nvelocity_limit = 3\neffort_range = [0, 50]",
         'mimic = { joint = "j0", multiplier = -2, offset = 1 }\nlower = -1\nupper = 5\nvelocity_limit = 4',
         'mimic = { joint = "j0", multiplier = -1 }\nlower = 0\nupper = 2',  # copied from the leader
         "acceleration_limit = 9\ndeceleration_limit = 7\neffort_limit = 5",

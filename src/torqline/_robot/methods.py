@@ -338,6 +338,7 @@ class Methods:
         """(..., 6): the shift (m) and the rotation vector (rad) that take the frame to the pose `target` (..., 4, 4).
 
         The rotation goes the shorter way round. In the same axes, a `frame_velocity` along the error reduces it.
+        A `target` that is no rigid transform, such as a transposed one, is an error.
         """
         return self._run("pose_error", locals())
 

@@ -31,7 +31,7 @@ class CExport(Result):
     header: Path
     source: Path
     self_test: Path
-    model_hash: str
+    model_hash: str  # SHA-256 of the model, or of a compiled function's code
     frame: str | None  # of the Jacobian, the payload and the wrench
     functions: Mapping[str, ExportedFunction]
     friction: bool = False  # whether inverse and forward dynamics and the computed torque count it

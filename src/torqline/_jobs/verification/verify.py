@@ -74,6 +74,7 @@ class Verification(Result):
 
     @property
     def passed(self) -> bool:
+        """Whether all are within `tolerance`, and nothing is unknown."""
         return self.largest_difference <= self.tolerance and not self.unknowns
 
     def _failed(self) -> bool:
