@@ -143,7 +143,7 @@ def test_inside_a_compiled_function(arm_with):
     ("pose", "frame", "start", "code", "named"),
     [
         (np.zeros(7), "tool", [0, 0], "bad-shape", "(7,)"),
-        ([np.eye(4), np.ones((4, 4))], "tool", [0, 0], "bad-pose", "row 1"),
+        ([np.eye(4), np.ones((4, 4))], "tool", [0, 0], "not-a-pose", "row 1"),
         ([1, 1, 0], "hand", [0, 0], "unknown-name", "'hand'"),
         ([1, 1, 0], "tool", [0], "bad-shape", "(1,)"),
         (np.ones((2, 3)), "tool", np.zeros((3, 2)), "bad-shape", "(3, 2)"),
