@@ -154,6 +154,7 @@ def _warn(miss: Array, tolerance: float, frame: str, nearest: bool) -> None:
 
 def inverse_kinematics(mechanism: Mechanism, limits: Limits, arguments: Mapping[str, Any]) -> Any:
     """`arguments` are those of the robot's method."""
+    pose: Any
     pose, start, out = arguments["pose"], arguments["start"], arguments["out"]
     frame, nearest = check_frame(mechanism.tree, arguments["frame"]), boolean("nearest", arguments["nearest"])
     tolerance = positive("tolerance", arguments["tolerance"])
