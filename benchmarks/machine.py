@@ -8,7 +8,7 @@ import numpy as np
 from torqline._backends.llvm import jit
 from torqline._backends.llvm.ir import ATTRIBUTES, Function
 from torqline._backends.llvm.schedule import schedule
-from torqline._robot.requests import request
+from torqline._robot.methods import request
 from torqline._robot.robot import mechanism_of
 
 _CHAINS = 12  # independent, so that latency hides

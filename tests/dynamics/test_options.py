@@ -8,11 +8,12 @@ import pinocchio as pin
 import polars as pl
 import pytest
 from support.diagnostics import refused
+from support.frameworks import METHODS
 from support.robots import ALL_KINDS, pinocchio_model, random_model, random_state
 
 import torqline as tq
 from torqline._robot.mechanism import Kernels
-from torqline._robot.requests import METHODS, input_shapes
+from torqline._robot.methods import input_shapes
 from torqline._robot.robot import mechanism_of
 
 

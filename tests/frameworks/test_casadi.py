@@ -3,6 +3,7 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from support.frameworks import (
+    METHODS,
     arguments_of,
     assert_close,
     reference,
@@ -13,7 +14,6 @@ from support.frameworks import (
 
 import torqline as tq
 from torqline._backends.casadi.run import _RULES
-from torqline._robot.requests import METHODS
 from torqline._trace.operations import OPERATIONS
 
 ROBOT, MODEL = robot_and_reference(False)

@@ -11,6 +11,7 @@ import pytest
 from jax.test_util import check_grads
 from support.diagnostics import warned
 from support.frameworks import (
+    METHODS,
     arguments_of,
     assert_close,
     reference,
@@ -22,7 +23,6 @@ from support.frameworks import (
 import torqline as tq
 from torqline._backends.jax import routes
 from torqline._backends.jax.handler import Plan
-from torqline._robot.requests import METHODS
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)

@@ -13,6 +13,7 @@ import torch
 from support import frameworks
 from support.diagnostics import refused
 from support.frameworks import (
+    METHODS,
     arguments_of,
     reference,
     robot_and_reference,
@@ -23,7 +24,6 @@ from torch.func import grad, hessian, jacfwd, jacrev, vmap
 
 import torqline as tq
 from torqline._robot.function import call_of
-from torqline._robot.requests import METHODS
 
 ROBOT, MODEL = robot_and_reference(False)
 ARM = ROBOT.to_torch()

@@ -7,8 +7,12 @@ import pinocchio as pin
 from support.robots import pinocchio_model, random_model, random_state
 
 import torqline as tq
-from torqline._robot.requests import input_shapes
+from torqline._robot import methods
+from torqline._robot.methods import input_shapes
 from torqline._robot.robot import mechanism_of
+
+# Every compiled method of a robot without loops.
+METHODS = [x for x in methods.METHODS if x not in ("loop_loads", "passive_motion", "assembly_margin")]
 
 
 @cache

@@ -9,7 +9,7 @@ from support.robots import ALL_KINDS, pinocchio_model, pinocchio_position, rando
 import torqline as tq
 from torqline._backends.llvm import jit
 from torqline._backends.llvm.rows import Layout
-from torqline._robot.requests import request
+from torqline._robot.methods import request
 from torqline._robot.robot import mechanism_of
 
 ROWS = 37  # whole blocks and a tail, at every width

@@ -155,7 +155,9 @@ def _solved(
     given = {**arguments, "multiplier": no_cones, "tolerance": tolerance}
     request = contact_request(mechanism, _stance, given, inputs, outputs, undriven=undriven)
     if is_traced(values := request.values):
-        cause = "contact_inverse_dynamics iterates until each row is solved, so it cannot be compiled in."
+        cause = (
+            "contact_inverse_dynamics iterates until it is solved, so it cannot be in a compiled function."
+        )
         raise TorqlineError(cause, code="untraceable", fix="Call it outside, and pass its forces in.")
 
     def run(multipliers: Array) -> Any:

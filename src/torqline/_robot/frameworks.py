@@ -10,8 +10,7 @@ from torqline._backends.frameworks import Framework
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import symbolic_library
 from torqline._robot.mechanism import Mechanism
-from torqline._robot.methods import Methods
-from torqline._robot.requests import ALL_METHODS, input_shapes, request
+from torqline._robot.methods import METHODS, Methods, input_shapes, request
 
 _INSTEAD = dict.fromkeys(
     ("with_payload", "with_inertial_parameters"), "Pass inertias= to a method such as inverse_dynamics."
@@ -67,8 +66,8 @@ class FrameworkRobot(_PlainMethods):  # type: ignore[misc]
 class CasadiRobot(FrameworkRobot):
     def function(self, method: str, **options: Any) -> Any:
         """A method as a `casadi.Function` of its arrays. `options` are its other arguments, such as `frame="tool"`."""
-        if not isinstance(method, str) or method not in ALL_METHODS:
-            raise TorqlineError(unknown_name("method", method, ALL_METHODS))
+        if not isinstance(method, str) or method not in METHODS:
+            raise TorqlineError(unknown_name("method", method, METHODS))
         backend = self._framework.backend
         inputs = backend.symbols(input_shapes(self._compiler.tree, method))
         return backend.function(method, inputs, getattr(self, method)(**inputs, **options))

@@ -18,7 +18,7 @@ from torqline._model.limits import Limits
 from torqline._model.model import Mimic
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
-from torqline._robot.requests import request
+from torqline._robot.methods import request
 from torqline._robot.surroundings import check_frame
 from torqline._trace.traced import Traced, is_traced, scalars
 

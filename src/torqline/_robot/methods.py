@@ -1,12 +1,22 @@
-"""The compiled methods of a robot. Each only names its arguments: `requests` finds its kernel."""
+"""The compiled methods of a robot, and the way from a call to its kernel. A method only names its arguments."""
 # mypy: disable-error-code="no-any-return"
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache, partial
+from types import MethodType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
-from torqline._robot.contacts import Contact, ContactMotion
-from torqline._robot.requests import compiled
+from torqline._backends.request import Request, native
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
+from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.tree import Tree
+from torqline._robot.contacts import Contact, ContactMotion, forward_request
+from torqline._robot.function import Function, call_of
+from torqline._robot.mechanism import Mechanism, kept
 from torqline._robot.results import (
     ForwardDerivatives,
     InverseDerivatives,
@@ -14,26 +24,138 @@ from torqline._robot.results import (
     PassiveMotion,
     TorqueTerms,
 )
+from torqline._robot.surroundings import BaseMotion, Surroundings, Wrench, check_axes, check_frame, pack
+from torqline._trace.definition import Shape
+from torqline._trace.scalar import Vector
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from numpy.typing import ArrayLike, DTypeLike
-
-    from torqline._base.numbers import Array
-    from torqline._robot.surroundings import BaseMotion, Wrench
 
     _Inertias = ArrayLike | None
     _Out = Array | None
     _DType = DTypeLike | None
     _Axes = Literal["world", "local"]
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+METHODS: dict[str, tuple[str, type[Any] | None]] = {}  # `compiled` fills it
+_NOT_OPTIONS = ("self", "wrenches", "base", "inertias", "out", "dtype")
+_CHECKS: dict[str, Callable[[Mechanism, Any], Hashable]] = {
+    "friction": Mechanism.counts_friction,
+    "frame": lambda mechanism, x: check_frame(mechanism.tree, x),
+    "axes": lambda _, x: check_axes(x),
+}
+_OPTIONAL = {"friction_torque": ("load", "q"), "passive_motion": ("v", "a")}  # inputs that may be left out
+_FIXED_SHAPES: dict[str, Shape] = {"dt": (), "target": (4, 4)}
+
+
+@cache
+def input_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The vectors that a function of a `Dynamics` takes: its other positional parameters that have no default."""
+    _, *parameters = inspect.signature(function).parameters.values()
+    return tuple(x.name for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD and x.default is x.empty)
+
+
+def input_shapes(tree: Tree, name: str) -> dict[str, Shape]:
+    return _shapes(tree, input_names(getattr(Dynamics, name)))
+
+
+def _shapes(tree: Tree, names: Iterable[str]) -> dict[str, Shape]:
+    return {x: _FIXED_SHAPES.get(x, (tree.nq if x.startswith("q") else tree.nv,)) for x in names}
+
+
+def _output_shapes(tree: Tree, name: str) -> list[Shape]:
+    sizes = {"nq": tree.nq, "nv": tree.nv, "bodies": len(tree.listed), "parameters": 10 * len(tree.listed)}
+    if loops := tree.loops:
+        sizes |= {"passive_q": loops.cut.nq - tree.nq, "passive_v": loops.cut.nv - tree.nv}
+        sizes |= {"loops": len(loops.closure.loops)}
+    if not sizes.get({"loop_loads": "loops", "passive_motion": "passive_q"}.get(name, "nq")):
+        raise TorqlineError(f"{name} is for a robot with loops, and this one has none.", code="no-loops")
+    return [tuple(int(sizes.get(x, x)) for x in shape.split()) for shape in METHODS[name][0].split(",")]
+
+
+def _method(
+    dynamics: Dynamics,
+    *inputs: Vector,
+    name: str,
+    names: tuple[str, ...],
+    surroundings: Surroundings,
+    **options: Any,
+) -> Sequence[Any]:
+    shapes = _shapes(dynamics.tree, names).values()
+    dynamics, keywords = surroundings.unpack(dynamics, inputs[len(shapes) :])
+    arguments = {x: own if shape else own[0] for x, own, shape in zip(names, inputs, shapes, strict=False)}
+    results = getattr(dynamics, name)(**arguments, **keywords, **options)
+    return results if METHODS[name][1] else [results]
+
+
+def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Request:
+    """`arguments` are those of the robot's method. What is not an array goes to the method of `Dynamics`."""
+    if name == "contact_forward_dynamics":
+        return forward_request(mechanism, arguments)
+    tree, options = mechanism.tree, dict(arguments)
+    _, wrenches, base, inertias, out, dtype = (options.pop(x, None) for x in _NOT_OPTIONS)
+    arrays = {x: [options.pop(x, None)] for x in input_names(getattr(Dynamics, name))}
+    arrays |= {x: [value] for x in _OPTIONAL.get(name, ()) if (value := options.pop(x, None)) is not None}
+    if base is not None and mechanism.model.floating_base:
+        raise TorqlineError("base= moves the mount of a fixed robot. A floating base moves by q, v and a.")
+    options = {option: _CHECKS[option](mechanism, value) for option, value in options.items()}
+    surroundings, more = pack(tree, wrenches, base, inertias)
+
+    def function() -> Function:
+        shapes = _shapes(tree, arrays) | surroundings.inputs(tree), _output_shapes(tree, name)
+        settings = {"name": name, "names": tuple(arrays), "surroundings": surroundings, **options}
+        return mechanism.compile(_method, *shapes, (), METHODS[name][1], **settings)
+
+    call = call_of(kept(mechanism.functions, (name, tuple(arrays), surroundings, *options.items()), function))
+    return Request(call, arrays | more, out, dtype)
+
+
+def resolver(method: Callable[..., Any], mechanism: Mechanism) -> Callable[..., Request]:
+    """A robot's method that returns its request, and does not run it."""
+    return MethodType(method, SimpleNamespace(_run=partial(request, mechanism)))
+
+
+class _CompiledMethod:
+    """On first use, a robot gets a built-in function in the method's place, so that no Python runs on the way in."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, robot: Any, owner: type) -> Any:
+        method, name = self._method, self._method.__name__
+        if robot is None:
+            return method
+        # A subclass may have a method of its own, which must still be called.
+        if getattr(type(robot), name) is not method or "_mechanism" not in vars(robot):
+            return MethodType(method, robot)
+        _, *parameters = inspect.signature(method).parameters.values()
+        signature = inspect.Signature([x.replace(annotation=x.empty) for x in parameters])
+        doc = f"{name}{signature}\n--\n\n{inspect.getdoc(method)}"
+        resolve = resolver(method, vars(robot)["_mechanism"])
+        entry = native(MethodType(method, robot), resolve, list(signature.parameters), name, doc)
+        return vars(robot).setdefault(name, entry)
+
+
+def compiled(shapes: str | None, result: type[Any] | None = None) -> Callable[[_Method], _Method]:
+    """Marks a method that runs the one of that name on `Dynamics`.
+
+    `shapes` are those of its results for one row, and `result` is the tuple that holds several.
+    """
+
+    def marked(method: _Method) -> _Method:
+        if shapes is not None:
+            METHODS[method.__name__] = shapes, result
+        return cast(_Method, _CompiledMethod(method))
+
+    return marked
+
 
 class Methods:
     def _run(self, name: str, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
 
-    @compiled
+    @compiled("nv")
     def inverse_dynamics(
         self,
         q: ArrayLike,
@@ -61,7 +183,7 @@ class Methods:
         """
         return self._run("inverse_dynamics", locals())
 
-    @compiled
+    @compiled("nv")
     def forward_dynamics(
         self,
         q: ArrayLike,
@@ -81,7 +203,7 @@ class Methods:
         """
         return self._run("forward_dynamics", locals())
 
-    @compiled
+    @compiled(None)  # its shapes depend on the contacts
     def contact_forward_dynamics(
         self,
         q: ArrayLike,
@@ -102,7 +224,7 @@ class Methods:
         """
         return self._run("contact_forward_dynamics", locals())
 
-    @compiled
+    @compiled("nv, nv, nv, nv, nv, nv", TorqueTerms)
     def torque_terms(
         self,
         q: ArrayLike,
@@ -119,7 +241,7 @@ class Methods:
         """`inverse_dynamics` by cause. A mount's accelerations count as inertial, its rotation as Coriolis."""
         return self._run("torque_terms", locals())
 
-    @compiled
+    @compiled("bodies 6, 6", JointLoads)
     def joint_loads(
         self,
         q: ArrayLike,
@@ -139,7 +261,7 @@ class Methods:
         """
         return self._run("joint_loads", locals())
 
-    @compiled
+    @compiled("loops 6")
     def loop_loads(
         self,
         q: ArrayLike,
@@ -159,7 +281,7 @@ class Methods:
         """
         return self._run("loop_loads", locals())
 
-    @compiled
+    @compiled("passive_q, passive_v, passive_v", PassiveMotion)
     def passive_motion(
         self,
         q: ArrayLike,
@@ -172,7 +294,7 @@ class Methods:
         """The positions, velocities and accelerations of `passive_joint_names`. A missing v or a is zero."""
         return self._run("passive_motion", locals())
 
-    @compiled
+    @compiled("")
     def assembly_margin(self, q: ArrayLike, *, out: _Out = None, dtype: _DType = None) -> Array:
         """(...,): how firmly the loops hold the passive joints. It is 1 at `neutral`, and falls near a singular pose.
 
@@ -180,19 +302,19 @@ class Methods:
         """
         return self._run("assembly_margin", locals())
 
-    @compiled
+    @compiled("nv")
     def gravity_torque(
         self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """g(q), (..., nv): the torques that hold the robot still, against its weight and its springs."""
         return self._run("gravity_torque", locals())
 
-    @compiled
+    @compiled("nv")
     def spring_torque(self, q: ArrayLike, *, out: _Out = None, dtype: _DType = None) -> Array:
         """(..., nv): the torques that hold the springs. A balancer's have the opposite sign to the weight's."""
         return self._run("spring_torque", locals())
 
-    @compiled
+    @compiled("nv")
     def friction_torque(
         self,
         v: ArrayLike,
@@ -209,21 +331,21 @@ class Methods:
         """
         return self._run("friction_torque", locals())
 
-    @compiled
+    @compiled("nv nv")
     def mass_matrix(
         self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """M(q), (..., nv, nv), with rotor inertia."""
         return self._run("mass_matrix", locals())
 
-    @compiled
+    @compiled("nv nv")
     def inverse_mass_matrix(
         self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """M(q)⁻¹, (..., nv, nv). Raises `TorqlineError`, naming the joint, where M is singular."""
         return self._run("inverse_mass_matrix", locals())
 
-    @compiled
+    @compiled("nv nv")
     def coriolis_matrix(
         self,
         q: ArrayLike,
@@ -236,7 +358,7 @@ class Methods:
         """C(q, v), (..., nv, nv), such that τ = M a + C v + g and Ṁ − 2C is skew-symmetric."""
         return self._run("coriolis_matrix", locals())
 
-    @compiled
+    @compiled("nv nv, nv nv, nv nv", InverseDerivatives)
     def inverse_dynamics_derivatives(
         self,
         q: ArrayLike,
@@ -253,7 +375,7 @@ class Methods:
         """(dq, dv, da), each (..., nv, nv) with [i, j] = ∂τᵢ/∂xⱼ. A step in q is one of `integrate`."""
         return self._run("inverse_dynamics_derivatives", locals())
 
-    @compiled
+    @compiled("nv nv, nv nv, nv nv", ForwardDerivatives)
     def forward_dynamics_derivatives(
         self,
         q: ArrayLike,
@@ -270,19 +392,19 @@ class Methods:
         """(dq, dv, dtau), each (..., nv, nv) with [i, j] = ∂aᵢ/∂xⱼ. A step in q is one of `integrate`."""
         return self._run("forward_dynamics_derivatives", locals())
 
-    @compiled
+    @compiled("nv parameters")
     def regressor(
         self, q: ArrayLike, v: ArrayLike, a: ArrayLike, *, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """Y, (..., nv, 10 · bodies): `Y @ inertial_parameters.ravel()` is τ without rotors, friction and springs."""
         return self._run("regressor", locals())
 
-    @compiled
+    @compiled("4 4")
     def pose(self, q: ArrayLike, frame: str, *, out: _Out = None, dtype: _DType = None) -> Array:
         """(..., 4, 4): the homogeneous transform from the frame to the world."""
         return self._run("pose", locals())
 
-    @compiled
+    @compiled("6 nv")
     def jacobian(
         self, q: ArrayLike, frame: str, *, axes: _Axes = "world", out: _Out = None, dtype: _DType = None
     ) -> Array:
@@ -292,7 +414,7 @@ class Methods:
         """
         return self._run("jacobian", locals())
 
-    @compiled
+    @compiled("6")
     def frame_velocity(
         self,
         q: ArrayLike,
@@ -306,7 +428,7 @@ class Methods:
         """J v, (..., 6): the velocity of the frame's origin (m/s), and its angular velocity (rad/s)."""
         return self._run("frame_velocity", locals())
 
-    @compiled
+    @compiled("6")
     def frame_acceleration(
         self,
         q: ArrayLike,
@@ -324,7 +446,7 @@ class Methods:
         """
         return self._run("frame_acceleration", locals())
 
-    @compiled
+    @compiled("6")
     def pose_error(
         self,
         q: ArrayLike,
@@ -342,21 +464,21 @@ class Methods:
         """
         return self._run("pose_error", locals())
 
-    @compiled
+    @compiled("nq")
     def integrate(
         self, q: ArrayLike, v: ArrayLike, dt: ArrayLike, *, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """(..., nq): the position after `dt` (...,) seconds at the constant velocity v."""
         return self._run("integrate", locals())
 
-    @compiled
+    @compiled("nv")
     def difference(
         self, q_start: ArrayLike, q_end: ArrayLike, *, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """(..., nv): the velocity that `integrate` takes from one position to the other in one second."""
         return self._run("difference", locals())
 
-    @compiled
+    @compiled("")
     def kinetic_energy(
         self,
         q: ArrayLike,
@@ -369,28 +491,28 @@ class Methods:
         """(...,), in J, with that of the rotors."""
         return self._run("kinetic_energy", locals())
 
-    @compiled
+    @compiled("")
     def potential_energy(
         self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """(...,), in J: of the springs, and of the moving bodies' height above the origin."""
         return self._run("potential_energy", locals())
 
-    @compiled
+    @compiled("3")
     def center_of_mass(
         self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """(..., 3): of the moving bodies, in the world."""
         return self._run("center_of_mass", locals())
 
-    @compiled
+    @compiled("3 nv")
     def center_of_mass_jacobian(
         self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
     ) -> Array:
         """(..., 3, nv): from v to the velocity of `center_of_mass`, in world axes."""
         return self._run("center_of_mass_jacobian", locals())
 
-    @compiled
+    @compiled("6")
     def momentum(
         self,
         q: ArrayLike,

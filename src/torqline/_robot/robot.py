@@ -19,8 +19,7 @@ from torqline._robot.frameworks import CasadiRobot, FrameworkRobot
 from torqline._robot.inertias import inertial_parameters, payload_inertia, with_inertial_parameters
 from torqline._robot.inverse_kinematics import inverse_kinematics
 from torqline._robot.mechanism import Kernels, Mechanism
-from torqline._robot.methods import Methods
-from torqline._robot.requests import ALL_METHODS, input_shapes, request, resolver
+from torqline._robot.methods import METHODS, Methods, input_shapes, request, resolver
 from torqline._robot.surroundings import check_frame
 
 if TYPE_CHECKING:
@@ -246,8 +245,8 @@ class Robot(Methods):
         `options` are passed to each: those that the real calls will have, such as `friction=False` or `frame="tool"`.
         """
         for name in methods or ("inverse_dynamics",):
-            if not isinstance(name, str) or name not in ALL_METHODS:
-                raise TorqlineError(unknown_name("method", name, ALL_METHODS))
+            if not isinstance(name, str) or name not in METHODS:
+                raise TorqlineError(unknown_name("method", name, METHODS))
             state = dict.fromkeys(input_shapes(self._mechanism.tree, name))
             asked = resolver(getattr(Methods, name), self._mechanism)(**state, **options)
             asked.call.warm_up(asked.dtype)

@@ -21,7 +21,7 @@ from torqline._jobs.control.laws import Gains, Target, computed_torque
 from torqline._jobs.sensing.observer_law import observer_step, state_size
 from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import Function, call_of
-from torqline._robot.requests import input_names
+from torqline._robot.methods import input_names
 from torqline._robot.robot import Robot, mechanism_of
 from torqline._trace.program import MOST_NODES, Program, TooManyNodesError
 from torqline._trace.roots import rolled_trace
