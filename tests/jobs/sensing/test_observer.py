@@ -3,11 +3,11 @@ import pickle
 import numpy as np
 import pinocchio as pin
 import pytest
+from support.diagnostics import refused
 from support.recordings import PUSH, STEP, arm, recorded, simulated, write_log
 from support.robots import ALL_KINDS, pinocchio_model, random_model
 
 import torqline as tq
-from torqline._jobs.sensing.observer_law import filter_weight
 from torqline._robot.robot import Robot, model_of
 
 
@@ -67,7 +67,11 @@ def test_a_step_of_torque_rises_with_the_stated_time_constant():
 
 
 def test_any_gain_is_stable():
-    shares = np.array([filter_weight(gain, 0.001) for gain in np.logspace(-1, 11, 50)])
+    robot, q, shares = tq.load("two-link"), [0.3, 0.5], []
+    for gain in np.logspace(-1, 11, 50):
+        observer, row = tq.MomentumObserver(robot, 0.001, gain=gain), (q, [0, 0], robot.gravity_torque(q) - 1)
+        observer.step(*row)
+        shares.append(round(observer.step(*row)[0], 12))
     assert (np.diff(shares) >= 0).all() and 0 < shares[0] < shares[-1] <= 1
 
 
@@ -97,7 +101,7 @@ def test_static_friction_is_no_contact_but_more_is():
 def test_bad_steps_change_nothing_and_a_copy_carries_on():
     robot, good = tq.load("two-link"), ([0.1, 0.2], [0.0, 0.1], [1.0, 2.0])
     observer = tq.MomentumObserver(robot, 0.001)
-    with pytest.raises(tq.TorqlineError, match="Call step first"):
+    with refused("no-estimate"):
         observer.wrench("tool")
     observer.step(*good), observer.step(*good)
     copy = pickle.loads(pickle.dumps(observer))
@@ -107,7 +111,7 @@ def test_bad_steps_change_nothing_and_a_copy_carries_on():
                 observer.step(*good[:place], bad, *good[place + 1 :])
     with pytest.raises(tq.TorqlineError, match="dt"):
         observer.step(*good, dt=0)
-    with pytest.raises(tq.TorqlineError, match="no thresholds"):
+    with refused("no-thresholds"):
         _ = observer.in_contact
     assert np.array_equal(observer.step(*good), copy.step(*good))
 

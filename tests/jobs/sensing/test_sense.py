@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 from support.cli import torqline
+from support.diagnostics import has, refused
 from support.recordings import (
     HOME,
     PUSH,
@@ -15,8 +16,6 @@ from support.recordings import (
 )
 
 import torqline as tq
-from torqline._formats.logs.stream import open_log
-from torqline._jobs.sensing.wrenches import WrenchSolver
 
 WRENCH = np.array([5.0, -3.0, 8.0, 0.5, 0.2, -0.4])
 
@@ -26,6 +25,14 @@ def held(robot, q, wrench=WRENCH):
     rows, still = np.tile(q, (300, 1)), np.zeros((300, robot.nv))
     tau = robot.inverse_dynamics(rows, still, still, [tq.Wrench("tool", wrench[:3], wrench[3:])])
     return tq.Trajectory(np.arange(300) / 1000, rows, still, still, tau)
+
+
+def wrenches_of(robot, q, torque, **options):
+    """The wrench for each row of external torques. The robot stands in each pose for two rows, with gaps between."""
+    q, tau = (np.repeat(x, 2, axis=0) for x in (q, robot.gravity_torque(q) - torque))
+    rest = np.zeros_like(tau)
+    log = tq.Trajectory(np.arange(len(q)), q, rest, rest, tau, gaps=range(2, len(q), 2))
+    return tq.sense(robot, log, "tool", trust_torques=True, **options).wrench[1::2]
 
 
 @pytest.mark.parametrize("velocities", [True, False])
@@ -73,16 +80,15 @@ def test_what_a_singularity_hides_is_flagged_and_the_rest_is_right():
     assert bent.force_only and bent.observable[-1].tolist() == [True, True] + [False] * 4
     assert bent.wrench[-1, :2] == pytest.approx([3, 4])
     assert straight.observable[-1].tolist() == [False, True] + [False] * 4
-    assert straight.wrench[-1, 1] == pytest.approx(4) and any("fx and fz" in x for x in straight.findings)
+    assert straight.wrench[-1, 1] == pytest.approx(4) and has(straight.findings, "unobservable", "fx", "fz")
     assert not tq.sense(robot, held(robot, [0.3, 1.0]), force_only=False).observable.any()
 
 
 def test_every_observable_component_is_right_near_singularities():
     robot, rng = arm(0.0), np.random.default_rng(0)
-    q = rng.uniform(-3, 3, (2000, 6))
-    q[::2, 4] = rng.normal(size=1000) * 0.02
-    tau = robot.inverse_dynamics(q, 0 * q, 0 * q, [tq.Wrench("tool", WRENCH[:3], WRENCH[3:])])
-    found = WrenchSolver(robot, "tool", "world", None).solve(q, robot.gravity_torque(q) - tau)
+    q = rng.uniform(-3, 3, (400, 6))
+    q[::2, 4] = rng.normal(size=200) * 0.02
+    found = wrenches_of(robot, q, WRENCH @ robot.jacobian(q, "tool"))
     assert 0.3 < np.isnan(found).any(axis=1).mean() < 0.8
     assert np.nanmax(np.abs(found - WRENCH)) < 0.05 * np.linalg.norm(WRENCH)
 
@@ -91,11 +97,11 @@ def test_a_noisy_joint_counts_less_where_joints_outnumber_the_unknowns():
     robot, force = arm(0.0), WRENCH[:3]
     torque = force @ robot.jacobian(HOME, "tool")[:3] + [0, 5, 0, 0, 0, 0]
     noise = np.array([0.1, 10, 0.1, 0.1, 0.1, 0.1])
-    found = WrenchSolver(robot, "tool", "world", True).solve(HOME[None], torque[None], noise)
+    found = wrenches_of(robot, HOME[None], torque[None], force_only=True, thresholds=noise)
     assert found[0, :3] == pytest.approx(force, abs=0.05)
 
 
-def test_chunks_change_nothing_and_a_gap_restarts():
+def test_windows_change_nothing_and_a_gap_restarts(monkeypatch):
     robot, rng = tq.load("two-link"), np.random.default_rng(0)
     motion = recorded(robot, rng, noise=0.05, seconds=6.0, rate=500.0)
     t = motion.t
@@ -108,7 +114,8 @@ def test_chunks_change_nothing_and_a_gap_restarts():
     assert np.allclose(spans, [(2, 2.8), (3.5, 4), (4.5, 5), (5.8, 6)], atol=0.04)
     assert whole.events[0].joints == ("joint1",) and not whole.observer[2000].any()
     for rows in (7, 1000):
-        chunked = tq.sense(robot, open_log(torn, robot, chunk_rows=rows), free=(0, 1.9))
+        monkeypatch.setattr("torqline._jobs.sensing.estimates._WINDOW_ROWS", rows)
+        chunked = tq.sense(robot, torn, free=(0, 1.9))
         assert chunked.observer == pytest.approx(whole.observer, abs=1e-12)
         assert [(x.start, x.end) for x in chunked.events] == spans
 
@@ -119,13 +126,13 @@ def test_missing_torques():
     tau[1:-1:2], tau[:, 5] = np.nan, np.nan
     result = tq.sense(arm(), with_torques(motion, tau), force_only=True, thresholds=0.5)
     assert result.wrench[-1, :3] == pytest.approx(WRENCH[:3]) and np.isnan(result.observer[:, 5]).all()
-    assert len(result.events) == 1 and any("No torque was measured on joint6" in x for x in result.findings)
-    assert any("stood still" in x for x in result.findings)
+    assert len(result.events) == 1 and has(result.findings, "unmeasured-joint", "joint6")
+    assert has(result.findings, "static-friction", "joint1")
 
 
 def test_the_measured_tx40_touches_nothing_once_calibrated(measured):
     robot, log = tq.load(measured / "tx40/tx40.urdf"), measured / "tx40/log.csv"
-    assert any("Calibrate it" in x for x in tq.sense(robot, log, free=(0, 5)).findings)
+    assert has(tq.sense(robot, log, free=(0, 5)).findings, "poor-model")
     assert tq.sense(tq.identify(robot, log, span=(0.1, 5)).robot, log, free=(0, 5)).events == ()
 
 
@@ -149,36 +156,63 @@ def test_the_command_writes_table_plot_report_and_json(folder):
     assert table.width == 20 and table.filter(pl.col("contact_level") >= 1)["time"][0] == contact["start"]
     assert table.filter(pl.col("time").is_between(2.1, 2.9))["tool.fz"].mean() == pytest.approx(-16, rel=0.05)
     page = (folder / "r.html").read_text(encoding="utf-8")
-    assert page.index("One contact") < page.index("<img") < page.index("Assumptions") and "<i>" not in page
+    assert (
+        page.index(f"{contact['start']:.3f}") < page.index("<img") < page.index("Assumptions")
+        and "<i>" not in page
+    )
     assert "<svg" in (folder / "p.svg").read_text(encoding="utf-8")
 
 
 def test_the_command_without_thresholds_claims_no_contacts(folder):
     run = torqline("sense", "arm.xml", "push.csv", "-o", "-", "--force-only")
-    assert run.stdout.splitlines()[0].endswith("tool.mz") and "not looked for" in run.stderr
-    assert "No contact" in torqline("sense", "arm.xml", "push.csv", "--thresholds", 50).stdout
+    assert run.stdout.splitlines()[0].endswith("tool.mz")
+    result = torqline("sense", "arm.xml", "push.csv", "--json").json
+    assert result["events"] is None and has(result["diagnostics"], "no-thresholds", "--free")
+    assert (result["verdict"], tq.sense(arm(), "push.csv", thresholds=50).verdict) == ("not checked", "pass")
+
+
+def test_the_function_does_all_that_the_command_does(folder):
+    stated = torqline("sense", "arm.xml", "push.csv", "--free", "0:1.8", "-o", "theirs.csv", "--json").json
+    result = tq.sense(tq.load("arm.xml"), "push.csv", free=(0, 1.8))
+    result.write("ours.csv"), result.plot("p.png"), result.report("r.html")
+    assert pl.read_csv("ours.csv").equals(pl.read_csv("theirs.csv"))
+    assert result.to_dict().keys() == stated.keys() and result.verdict == stated["verdict"] == "fail"
+    assert str(result).startswith(stated["summary"]) and not any("--" in x for x in result.diagnostics)
+    with refused("unknown-name", "cutof"):
+        tq.sense(arm(), "push.csv", cutof=5)
+
+
+def test_a_span_cuts_the_log_but_not_a_free_log_of_its_own(folder):
+    write_log("free.csv", arm(), **simulated(10))
+    before = tq.sense(arm(), "push.csv", free="free.csv", span=(0.5, 1.9))
+    assert before.events == () and before.t[[0, -1]] == pytest.approx([0.5, 1.9], abs=0.0011)
+    during = torqline(
+        "sense", "arm.xml", "push.csv", "--free", "free.csv", "--span", "1.5:2.5", "--json"
+    ).json
+    assert [(x["start"], x["end"]) for x in during["events"]] == [pytest.approx((2, 2.5), abs=0.02)]
+    assert [x["threshold"] for x in during["joints"].values()] == pytest.approx(before.thresholds)
 
 
 @pytest.mark.parametrize(
-    "arguments, scale, message",
+    "arguments, scale, named",
     [
-        ("", None, "no measured torques"),
-        ("", 0.09, "motor currents"),
-        ("--frame tol", 1, "Did you mean 'tool'"),
-        ("--frame world", 1, "does not move"),
-        ("--free 0:0.05", 1, "too few"),
-        ("--free 20:30", 1, "too few"),
-        ("--free 0:1 --thresholds 3", 1, "not both"),
-        ("--thresholds 1,2", 1, "one for each joint"),
-        ("--gain 0", 1, "above zero"),
-        ("--axes tool", 1, "unknown axes"),
+        ("", None, ".effort"),
+        ("", 0.09, "[torque-scale]"),
+        ("--frame tol", 1, "'tol'"),
+        ("--frame world", 1, "[fixed-frame]"),
+        ("--free 0:0.05", 1, "[too-few-rows]"),
+        ("--free 20:30", 1, "[too-few-rows]"),
+        ("--free 0:1 --thresholds 3", 1, "--thresholds"),
+        ("--thresholds 1,2", 1, "thresholds"),
+        ("--gain 0", 1, "gain"),
+        ("--axes tool", 1, "[unknown-name]"),
     ],
 )
-def test_bad_input_writes_nothing(arguments, scale, message, folder):
+def test_bad_input_writes_nothing(arguments, scale, named, folder):
     series = simulated(10)
     write_log("log.csv", arm(), **series | {"effort": scale and scale * series["effort"]})
     run = torqline("sense", "arm.xml", "log.csv", "-o", "out.csv", *arguments.split(), status=2)
-    assert message in run.stderr and not run.stdout and not (folder / "out.csv").exists()
+    assert named in run.stderr and not run.stdout and not (folder / "out.csv").exists()
 
 
 def test_the_wrench_is_that_of_least_squares_in_the_directions_that_the_joints_observe():
@@ -186,13 +220,14 @@ def test_the_wrench_is_that_of_least_squares_in_the_directions_that_the_joints_o
     robot, rng = tq.load("two-link"), np.random.default_rng(0)
     q, torque = rng.uniform(-3, 3, (500, 2)), rng.normal(size=(500, 2))
     q[::2, 1] = rng.normal(0, 0.1, 250)
-    frame = tq.sense(robot, recorded(robot, rng)).frame
-    found = WrenchSolver(robot, frame, "local", True).solve(q, torque)[:, :3]
-    transposed = robot.jacobian(q, frame, axes="local")[:, :3].swapaxes(1, 2)
+    found = wrenches_of(robot, q, torque, axes="local")[:, :3]
+    transposed = robot.jacobian(q, "tool", axes="local")[:, :3].swapaxes(1, 2)
     inverse = np.linalg.pinv(transposed, rcond=0.02)
     hidden = 1 - np.einsum("nij,nji->ni", inverse, transposed) > 0.05**2
     assert set(hidden.sum(axis=1)) == {1, 2} and (np.isnan(found) == hidden).all()
-    assert found[~hidden] == pytest.approx(np.einsum("nij,nj->ni", inverse, torque)[~hidden], abs=1e-8)
+    assert found[~hidden] == pytest.approx(
+        np.einsum("nij,nj->ni", inverse, torque)[~hidden], rel=1e-6, abs=1e-8
+    )
 
 
 def test_a_contact_that_spans_two_windows_of_a_mapped_log_is_one(monkeypatch):

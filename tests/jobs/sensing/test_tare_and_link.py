@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.diagnostics import has, refused
 
 import torqline as tq
 
@@ -40,8 +41,8 @@ def test_a_push_on_the_upper_arm_is_named_and_one_on_the_forearm_nearly(robots, 
     result = tq.sense(robot, touched(robot, pose, [push]), "tool", thresholds=0.15)
     (contact,) = result.events
     assert (contact.link, contact.links) == (links[0] if body == 1 else None, links)
-    assert f"on {' or '.join(links)}." in result.summary
-    assert any("not on the body of tool" in text for text in result.findings)
+    assert all(link in result.summary for link in links)
+    assert has(result.findings, "contact-elsewhere", "tool")
 
 
 @pytest.mark.parametrize("name", list(POSES))
@@ -73,17 +74,17 @@ def test_a_tare_takes_out_a_steady_bias(robots):
 
 
 @pytest.mark.parametrize(
-    ("span", "message"), [((0, 2), "moves"), ((5, 6), "too few"), (True, "Give \\(start, end\\)")]
+    ("span", "code"), [((0, 2), "not-at-rest"), ((5, 6), "too-few-rows"), (True, "bad-input")]
 )
-def test_a_tare_needs_a_standstill(robots, span, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_a_tare_needs_a_standstill(robots, span, code):
+    with refused(code):
         tq.sense(robots["ur5e"], touched(robots["ur5e"], POSES["ur5e"], []), "tool", tare=span)
 
 
 def test_the_live_observer_is_tared_at_rest(robots):
     robot, q, rest = robots["ur5e"], POSES["ur5e"], np.zeros(6)
     observer, tau = tq.MomentumObserver(robot, 0.01, thresholds=0.1), robot.gravity_torque(q) + BIAS
-    with pytest.raises(tq.TorqlineError, match="no estimate"):
+    with refused("no-estimate"):
         observer.tare()
     for extra in (0.0, 1.0):
         for _ in range(30):
@@ -93,5 +94,5 @@ def test_the_live_observer_is_tared_at_rest(robots):
         np.testing.assert_allclose(observer.step(q, rest, tau + extra), 0, atol=1e-9)
         assert not observer.in_contact
     observer.step(q, rest + 1, tau)
-    with pytest.raises(tq.TorqlineError, match="moved"):
+    with refused("not-at-rest"):
         observer.tare()

@@ -1,116 +1,150 @@
-"""The external joint torques along a log, by the residual and by the momentum observer, and the wrench."""
+"""The external joint torques along a log, by the residual and by the momentum observer, and their wrench."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from functools import reduce
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._jobs.channels.channels import Channels
-from torqline._jobs.measurements import dahl_states
-from torqline._jobs.sensing.tick import band_and_excess, compiled_tick, fresh_state, tick_settings
-from torqline._jobs.sensing.wrenches import WrenchSolver
+from torqline._jobs.measurements import Span, dahl_states, modelled_torques, span_text
+from torqline._jobs.sensing.observer import compiled_tick, creep_speeds, fresh_state, tick_settings
+from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._log.completion import filled
 from torqline._log.log import Log
 from torqline._log.storage import stored
 from torqline._log.windows import rows_between, walk, windows
-from torqline._motion.trajectory import Trajectory
 from torqline._robot.along import FrictionAlong
 from torqline._robot.function import call_of
-from torqline._robot.robot import mechanism_of
+from torqline._robot.robot import mechanism_of, model_of
 
-_EDGE_PERIODS = 0.75  # of the cutoff
-_WINDOW_ROWS = 16_384
-_WRENCH_ROWS = 8192  # at a time, so that they stay in the cache
-
-
-class Estimates(NamedTuple):
-    """The torques are (N, nv), and NaN where none was measured."""
-
-    motion: Trajectory
-    residual: Array
-    observer: Array
-    lower: Array  # the edges of the band that static friction could explain
-    upper: Array
-    judged: NDArray[
-        np.bool_
-    ]  # (N,) false near the ends of a run, where smoothing is unsure of the velocities
-    wrench: Array  # (N, 6)
-    level: Array  # (N,) the largest excess over its threshold; NaN where that is unknown
-
-    def excess(self, rows: slice) -> Array:
-        return _excess(self.observer[rows], self.lower[rows], self.upper[rows], self.judged[rows])
+_EDGE_PERIODS = 0.75  # of the cutoff; this near to an end of the log, derived velocities are unsure
+_WINDOW_ROWS = 8192  # few enough to stay in the cache
+_FEWEST_TARE_ROWS = 10
 
 
-def _excess(estimate: Array, lower: Array, upper: Array, judged: NDArray[np.bool_]) -> Array:
-    """Of the observer's estimate beyond the band."""
-    beyond = np.maximum(np.maximum(lower - estimate, estimate - upper), 0.0)
-    return beyond if judged.all() else beyond * judged[:, None]
+class Estimates:
+    """Runs the live observer's kernel down a log, up to the time `until`. It starts from zero after each gap.
 
+    Attributes:
+        residual, observer: (N, nv) external torques; NaN where no torque was measured.
+        lower, upper: (N, nv) the edges of the band that static friction can explain.
+        wrench: (N, 6), and force (N,): the size of its force.
+        level: (N,) the largest excess over its threshold; NaN where that is unknown, and 0 at the unsure ends.
+    """
 
-def estimates_along(
-    log: Log,
-    channels: Channels,
-    solver: WrenchSolver,
-    gain: float,
-    thresholds: Array | None,
-    tare: Array | float,
-    until: float = math.inf,
-) -> Estimates:
-    """The live observer's kernel, run down the rows up to the time `until`. It starts afresh after a gap."""
-    robot, motion = channels.robot, channels.cleaned(log.motion)
-    motion = motion[: max(rows_between(motion.t, -math.inf, until).stop, 1)]
-    tick, settings = call_of(compiled_tick(robot)), tick_settings(robot, gain, None)[None, None]
-    friction, dahl = FrictionAlong(mechanism_of(robot)), dahl_states(robot, motion)
-    edge = _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0
-    t, q, v, a, measured = motion.t, motion.q, motion.v, motion.a, motion.tau
-    assert measured is not None
+    def __init__(
+        self,
+        log: Log,
+        channels: Channels,
+        solver: WrenchSolver,
+        gain: float,
+        *,
+        thresholds: Array | None = None,
+        tare: Array | None = None,
+        until: float = math.inf,
+    ) -> None:
+        self.log, self.channels, self.solver = log, channels, solver
+        self.gain, self.thresholds, self.tare = gain, thresholds, tare
+        motion = channels.cleaned(log.motion)
+        self.motion = motion[: max(rows_between(motion.t, -math.inf, until).stop, 1)]
+        assert self.motion.tau is not None
+        self._measured, self._bias = self.motion.tau, 0.0 if tare is None else np.nan_to_num(tare)
+        self._friction = FrictionAlong(mechanism_of(channels.robot))
+        self._dahl = dahl_states(channels.robot, self.motion)
+        # The observer must take the rows in order. All that follows from it runs beside it, on other threads.
+        series = stored(walk(lambda block: self._series(*block), self._observed()))
+        self.residual, self.observer, self.lower, self.upper, self.wrench, self.force, self.level = series
 
-    def modelled(rows: slice, external: Array | float = 0.0) -> Array:
-        """The external torque loads the gears too."""
-        without = robot.inverse_dynamics(q[rows], v[rows], a[rows], friction=False)
-        return without + friction.at_states(v[rows], a[rows], without - external, dahl[rows], q[rows])
+    def excess(self, rows: NDArray[np.intp]) -> Array:
+        """Of the observer's estimate beyond the band."""
+        return _excess(self.observer[rows], self.lower[rows], self.upper[rows])
 
-    def observed() -> Iterator[tuple[slice, slice, Array, NDArray[np.bool_]]]:
-        for run in motion.segments:
-            for window in windows(t, min(log.chunk_rows, _WINDOW_ROWS), rows=40, within=run):
+    def _modelled(self, rows: slice, external: Array | float = 0.0) -> Array:
+        """Inverse dynamics. Friction that grows with the load also depends on the external torque."""
+        robot, motion = self.channels.robot, self.motion
+        q, v, a = motion.q[rows], motion.v[rows], motion.a[rows]
+        rigid = robot.inverse_dynamics(q, v, a, friction=False)
+        return rigid + self._friction.at_states(v, a, rigid - external, self._dahl[rows], q)
+
+    def _observed(self) -> Iterator[tuple[slice, slice, Array, NDArray[np.bool_]]]:
+        """For each window: its segment of the log, its rows, the kernel's states, and the cells with no torque."""
+        robot, t = self.channels.robot, self.motion.t
+        tick, settings = call_of(compiled_tick(robot)), tick_settings(robot, self.gain, None)[None, None]
+        for segment in self.motion.segments:
+            for window in windows(t, _WINDOW_ROWS, rows=40, within=segment):
                 rows = window.core
-                tau = filled(t[window.rows], measured[window.rows], straight=True)[window.inner] + tare
+                tau = filled(t[window.rows], self._measured[window.rows], straight=True)[window.inner]
+                tau = tau + self._bias
                 if (unmeasured := np.isnan(tau)).any():
-                    tau = np.where(unmeasured, modelled(rows), tau)
-                if rows.start == run.start:
+                    tau = np.where(unmeasured, self._modelled(rows), tau)
+                if rows.start == segment.start:
                     state, last_time, last_tau = fresh_state(robot)[None], t[rows.start] - 1.0, tau[0]
-                over_step = (np.vstack([last_tau, tau[:-1]]) + tau) / 2
-                inputs = q[rows], v[rows], over_step, np.diff(t[rows], prepend=last_time)[:, None]
+                mean_tau, dt = (
+                    (np.vstack([last_tau, tau[:-1]]) + tau) / 2,
+                    np.diff(t[rows], prepend=last_time),
+                )
+                inputs = self.motion.q[rows], self.motion.v[rows], mean_tau, dt[:, None]
                 states, _, levels = tick.scan(len(tau), state, *(x[:, None] for x in inputs), settings)
                 if (levels < 0).any():
-                    raise TorqlineError(
-                        f"{log.name}: the torques at {t[rows][levels.argmin()]:g} s are not finite. Check the values "
-                        "and units of the log there."
-                    )
+                    cause = f"the torques at {t[rows][levels.argmin()]:g} s are not finite."
+                    fix = "Check the values and units of the log there."
+                    raise TorqlineError(cause, code="bad-number", fix=fix, place=self.log.name)
                 state, last_time, last_tau = states[-1], t[rows.stop - 1], tau[-1]
-                yield run, rows, states[1:, 0], unmeasured
-                log.advance(rows.stop)
+                yield segment, rows, states[1:, 0], unmeasured
+                self.log.advance(rows.stop)
 
-    def series(block: tuple[slice, slice, Array, NDArray[np.bool_]]) -> list[NDArray[Any]]:
-        run, rows, states, unmeasured = block
-        found = [
-            np.ascontiguousarray(x) for x in (states[:, : robot.nv], *band_and_excess(states, robot.nv)[:2])
-        ]
-        residual = (
-            modelled(rows, found[0] if mechanism_of(robot).tree.loaded else 0.0) - measured[rows] - tare
+    def _series(self, segment: slice, rows: slice, states: Array, unmeasured: Any) -> list[NDArray[Any]]:
+        robot, motion, t = self.channels.robot, self.motion, self.motion.t
+        nv = robot.nv
+        found = [x.copy() for x in (states[:, :nv], states[:, -3 * nv : -2 * nv], states[:, -2 * nv : -nv])]
+        modelled = self._modelled(rows, found[0] if mechanism_of(robot).tree.loaded else 0.0)
+        residual = modelled - self._measured[rows] - self._bias
+        observer, lower, upper = (
+            [np.where(unmeasured, np.nan, x) for x in found] if unmeasured.any() else found
         )
-        judged = (t[rows] >= t[run.start] + edge) & (t[rows] <= t[run.stop - 1] - edge)
-        observer, lower, upper = (np.where(unmeasured, np.nan, x) if unmeasured.any() else x for x in found)
-        parts = (core for _, core in windows(observer, _WRENCH_ROWS))
-        wrench = np.concatenate([solver.solve(q[rows][x], observer[x], thresholds) for x in parts])
-        shares = _excess(observer, lower, upper, judged) / (np.nan if thresholds is None else thresholds)
-        return [residual, observer, lower, upper, judged, wrench, reduce(np.fmax, shares.T)]
+        edge = _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0
+        judged = (t[rows] >= t[segment.start] + edge) & (t[rows] <= t[segment.stop - 1] - edge)
+        wrench = self.solver.solve(motion.q[rows], observer, self.thresholds)
+        shares = _excess(observer, lower, upper) / (np.nan if self.thresholds is None else self.thresholds)
+        return [
+            residual,
+            observer,
+            lower,
+            upper,
+            wrench,
+            force_size(wrench),
+            reduce(np.fmax, shares.T) * judged,
+        ]
 
-    return Estimates(motion, *stored(walk(series, observed())))
+
+def _excess(estimate: Array, lower: Array, upper: Array) -> Array:
+    return np.maximum(np.maximum(lower - estimate, estimate - upper), 0.0)
+
+
+def mean_residual(log: Log, channels: Channels, span: Span) -> Array:
+    """(nv,): the tare, from a span at rest. NaN where too few torques were measured."""
+    robot, place = channels.robot, f"{log.name}, {span_text(span)}"
+    motion, (sums, counts, speeds) = channels.cleaned(log.motion), np.zeros((3, robot.nv))
+    states = dahl_states(robot, motion)
+    for _, core in windows(motion.t, within=rows_between(motion.t, *span)):
+        rows = motion[core]
+        assert rows.tau is not None
+        errors = modelled_torques(robot, rows, states[core]) - rows.tau
+        sums += np.nansum(errors, axis=0)
+        counts += np.sum(~np.isnan(errors), axis=0)
+        speeds = np.maximum(speeds, np.abs(rows.v).max(axis=0))
+    fix = f"Give a span of {_FEWEST_TARE_ROWS} rows or more, in which the robot stands still without contact."
+    if counts.max() < _FEWEST_TARE_ROWS:
+        cause = f"{counts.max():.0f} rows with torques are too few for a tare."
+        raise TorqlineError(cause, code="too-few-rows", fix=fix, place=place)
+    if moving := in_words(compress(model_of(robot).velocity_names, speeds > creep_speeds(robot))):
+        raise TorqlineError(f"the robot moves there, at {moving}.", code="not-at-rest", fix=fix, place=place)
+    return np.asarray(sums / np.where(counts >= _FEWEST_TARE_ROWS, counts, np.nan))

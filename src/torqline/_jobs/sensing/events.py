@@ -1,48 +1,56 @@
-"""Contacts: the stretches in which an estimate is over its threshold."""
+"""Contacts: the times at which an estimate is over its threshold, and the link that was touched."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._jobs.sensing.estimates import Estimates
-from torqline._jobs.sensing.touched import Instant, LinkFinder
-from torqline._jobs.sensing.wrenches import force_size
 from torqline._log.windows import windows
 from torqline._motion.trajectory import Trajectory
+from torqline._robot.robot import Robot, mechanism_of, model_of
 
-RELEASE = 0.7  # of the threshold: a contact lasts until every joint is below this
-_QUIET = 0.05  # s; a shorter pause does not end a contact
+_RELEASE = 0.7  # of the threshold: a contact lasts until every joint is below this
+_SHORTEST_PAUSE = 0.05  # s; a shorter pause does not end a contact
+_LOADED = 0.5  # of the threshold: a joint above this on average is loaded by the contact
+_SURE = 2.0  # times the threshold: a joint surely detects a torque above this
 
 
 @dataclass(frozen=True)
-class Contact:
+class ContactEvent:
     """One contact. Forces are NaN where the Jacobian cannot observe them."""
 
-    start: float  # s, when it was detected
+    start: float  # s, on the log's clock
     end: float  # s
-    joints: tuple[str, ...]  # those that passed their thresholds
+    joints: tuple[str, ...]  # those that reached their thresholds
     peak_level: float  # the largest estimate over its threshold
     peak_force: float  # N
-    wrench: tuple[float, ...]  # (6,) N and N·m: the mean, weighted toward the contact's height
+    wrench: tuple[float, ...]  # (6,) N and N·m: the mean, weighted by the square of the level
     link: str | None = None  # that was touched; None if the torques do not tell
     links: tuple[str, ...] = ()  # those that it can be on; empty if even that is unknown
 
 
-def contact_rows(motion: Trajectory, level: Array) -> list[slice]:
-    """Each contact starts where `level` (N,) reaches 1. A gap ends it, and so does a pause below RELEASE."""
+Contact = ContactEvent  # its name in the pickles of 0.2.0
+
+
+def contacts_in(estimates: Estimates) -> tuple[ContactEvent, ...]:
+    return tuple(_contact(estimates, rows) for rows in _contact_rows(estimates.motion, estimates.level))
+
+
+def _contact_rows(motion: Trajectory, level: Array) -> list[slice]:
+    """Each contact starts where `level` (N,) reaches 1. A gap ends it, and so does a pause below the release level."""
     t = motion.t
     found: list[slice] = []
-    last = -1  # the last row at RELEASE or above
+    last = -1  # the last row at or above the release level
     for segment in motion.segments:
         is_open = False  # whether that row is in a contact
         for _, core in windows(t, within=segment):
-            active = core.start + np.flatnonzero(level[core] >= RELEASE)
+            active = core.start + np.flatnonzero(level[core] >= _RELEASE)
             before = np.append(last, active[:-1])[: len(active)]
-            pauses = np.flatnonzero((active - before > 1) & (t[active] - t[before] > _QUIET))
+            pauses = np.flatnonzero((active - before > 1) & (t[active] - t[before] > _SHORTEST_PAUSE))
             for count, rows in enumerate(np.split(active, pauses)):
                 is_open = is_open and not count
                 if not is_open and len(over := rows[level[rows] >= 1]):
@@ -54,39 +62,106 @@ def contact_rows(motion: Trajectory, level: Array) -> list[slice]:
     return found
 
 
-def contact_in(
-    rows: slice,
-    estimates: Estimates,
-    thresholds: Array,
-    names: Sequence[str],
-    finder: LinkFinder,
-) -> Contact:
-    """Rows below RELEASE do not count. The others count by their level squared, so that rise and decay weigh little."""
-    t, top, force = estimates.motion.t, (0.0, 0), np.nan
-    (peaks, mean_shares), (sums, observed), weight = np.zeros((2, len(names))), np.zeros((2, 6)), 0.0
+def _contact(estimates: Estimates, rows: slice) -> ContactEvent:
+    """Each row above the release level has the weight level², so that the rise and the decay count little."""
+    robot, thresholds, t = estimates.solver.robot, estimates.thresholds, estimates.motion.t
+    assert thresholds is not None
+    (peaks, shares_sum), (wrench_sum, observed) = np.zeros((2, robot.nv)), np.zeros((2, 6))
+    total, force = 0.0, np.nan
     for _, core in windows(t, within=rows):
-        shares = np.nan_to_num(estimates.excess(core) / thresholds)
-        level = shares.max(axis=1)
-        top = max(top, (level.max(), -core.start - int(level.argmax())))
-        active = level >= RELEASE
-        shares, weights, values = shares[active], level[active] ** 2, estimates.wrench[core][active]
+        active = core.start + np.flatnonzero(estimates.level[core] >= _RELEASE)
+        weights, wrench = estimates.level[active] ** 2, estimates.wrench[active]
+        shares = np.nan_to_num(estimates.excess(active) / thresholds)
         peaks = np.maximum(peaks, shares.max(axis=0, initial=0))
-        force = np.fmax.reduce(force_size(values), initial=force)
-        mean_shares += weights @ shares
-        sums += weights @ np.nan_to_num(values)
-        observed += weights @ ~np.isnan(values)
-        weight += weights.sum()
-    row = -top[1]
-    lower, upper = estimates.lower[row], estimates.upper[row]
-    torque, blind = estimates.observer[row] - (upper + lower) / 2, thresholds + (upper - lower) / 2
-    links = finder.links(mean_shares / weight, Instant(estimates.motion.q[row], torque, blind))
-    return Contact(
-        float(t[rows.start]),
-        float(t[rows.stop - 1]),
-        tuple(name for name, peak in zip(names, peaks, strict=True) if peak >= 1),
-        float(peaks.max()),
-        float(force),
-        tuple(np.divide(sums, observed, out=np.full(6, np.nan), where=observed > weight / 2).tolist()),
-        links[0] if len(links) == 1 else None,
-        links,
+        force = np.fmax.reduce(estimates.force[active], initial=force)
+        shares_sum += weights @ shares
+        wrench_sum += weights @ np.nan_to_num(wrench)
+        observed += weights @ ~np.isnan(wrench)
+        total += weights.sum()
+    top = rows.start + int((estimates.level[rows] == peaks.max()).argmax())
+    lower, upper = estimates.lower[top], estimates.upper[top]
+    torque, least = estimates.observer[top] - (upper + lower) / 2, thresholds + (upper - lower) / 2
+    finder = _LinkFinder(robot, estimates.solver.frame, estimates.motion.q[top], torque, least)
+    links = finder.links(loaded=set(np.flatnonzero(shares_sum / total >= _LOADED).tolist()))
+    return ContactEvent(
+        start=float(t[rows.start]),
+        end=float(t[rows.stop - 1]),
+        joints=tuple(x for x, peak in zip(model_of(robot).velocity_names, peaks, strict=True) if peak >= 1),
+        peak_level=float(peaks.max()),
+        peak_force=float(force),
+        wrench=tuple((wrench_sum / np.where(observed > total / 2, observed, np.nan)).tolist()),
+        link=links[0] if len(links) == 1 else None,
+        links=links,
     )
+
+
+class _LinkFinder:
+    """A contact loads the joints from the base to the touched link, and no others. So the last loaded joint moves
+    that link, unless a force on a later link gives too little torque on the joints between.
+
+    Args:
+        frame: where contact is expected. What a force there can explain is not put on an earlier link.
+        q, torque: the position and the external torque at the contact's peak.
+        least: (nv,) the least torque that is detected there; NaN or infinite where none is.
+    """
+
+    def __init__(self, robot: Robot, frame: str, q: Array, torque: Array, least: Array) -> None:
+        self._model, self._dynamics = model_of(robot), mechanism_of(robot).dynamics
+        self._tree, self._frame, self._q = self._dynamics.tree, frame, q.tolist()
+        self._torque, self._least = torque, np.nan_to_num(least, nan=np.inf, posinf=np.inf)
+
+    def links(self, loaded: set[int]) -> tuple[str, ...]:
+        """The links that the contact can be on, or none if unknown. `loaded` are entries of v."""
+        tree = self._tree
+        bodies = {axis.body for axis in tree.axes if axis.column in loaded}
+        if tree.loops or not bodies:  # a force on one link of a loop loads the motors of all its branches
+            return ()
+        body = max(bodies)  # bodies are depth-first
+        own = tree.bodies[body].velocities
+        joints = [x for x in tree.independent if loaded.intersection(x.velocities)]
+        if not bodies <= set(tree.ancestry(body)) or len(bodies) > len(joints):
+            return ()  # several limbs, or joints that mimic each other
+        if not (np.abs(self._torque[own]) >= self._least[own]).any():
+            return ()
+        later = (x for x in tree.moving if x > body and body in tree.ancestry(x))
+        return tuple(map(self._name, [body, *(x for x in later if self._could_be_on(x, body))]))
+
+    def _name(self, body: int) -> str:
+        """The link that its joint moves. If that has no mass, as in a DH table, the heaviest one welded to it."""
+        own = self._model.link_named[self._model.joint_named[self._tree.bodies[body].joint].child]
+        welded = [self._model.link_named[frame.name] for frame in self._tree.frames if frame.body == body]
+        return (own if own.inertia.mass else max([own, *welded], key=lambda link: link.inertia.mass)).name
+
+    def _columns(self, body: int) -> set[int]:
+        """The entries of v that move a body."""
+        return {x for index in self._tree.ancestry(body) for x in self._tree.bodies[index].velocities}
+
+    def _could_be_on(self, later: int, body: int) -> bool:
+        """Whether a force on `later` can give the torques up to `body`, and stay undetected on the joints between."""
+        least, near = self._least, sorted(self._columns(body))
+        between = sorted(self._columns(later).difference(near))
+        for jacobian, expected in self._places(later):
+            fitted = [x for x in near + between * expected if np.isfinite(least[x])]
+            matrix, torque = (jacobian[:, fitted] / least[fitted]).T, self._torque[fitted] / least[fitted]
+            force = np.linalg.lstsq(matrix, torque, rcond=1e-3)[0]
+            fits = not expected or (np.abs(matrix @ force - torque) < 1).all()
+            if fits and (np.abs(force @ jacobian[:, between]) < _SURE * least[between]).all():
+                return True
+        return False
+
+    def _places(self, body: int) -> Iterator[tuple[Array, bool]]:
+        """The Jacobian (3, nv) of each likely point of contact on a body, and whether it is the expected one."""
+        tree, model = self._tree, self._model
+        link = model.joint_named[tree.bodies[body].joint].child
+        ends = [model.joint_named[x.joint].child for x in tree.bodies[1:] if x.parent == body]
+        ends = ends or [frame.name for frame in tree.frames if frame.body == body]
+
+        def origin(frame: str) -> Array:
+            return np.array(self._dynamics.pose(self._q, frame=frame))[:3, 3]
+
+        jacobian: Array = np.array(self._dynamics.jacobian(self._q, frame=link))
+        places = [((origin(end) - origin(link)) / 2, False) for end in ends if end != link or len(ends) == 1]
+        if tree.frame_named[self._frame].body == body:
+            places.append((origin(self._frame) - origin(link), True))
+        for shift, expected in places:
+            yield jacobian[:3] + np.cross(jacobian[3:].T, shift).T, expected

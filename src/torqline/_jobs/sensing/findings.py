@@ -1,217 +1,277 @@
-"""What a pass over a log showed, and how far to trust it, in plain words."""
+"""What the estimates along a log show, and how far to trust them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from torqline._base.errors import in_words
+from torqline._base.errors import Diagnostic, in_words
+from torqline._base.numbers import Array
+from torqline._base.options import either, option
 from torqline._jobs.channels.faults import when
 from torqline._jobs.left_out import left_out
-from torqline._jobs.measurements import Span, root_mean_square
-from torqline._jobs.sensing.events import Contact
-from torqline._jobs.sensing.sensor import Outcome, Sensor
+from torqline._jobs.measurements import Sample, Span, root_mean_square, with_torques
+from torqline._jobs.opening import ALL_TIME
+from torqline._jobs.sensing.estimates import Estimates
+from torqline._jobs.sensing.events import ContactEvent, contacts_in
+from torqline._jobs.sensing.report import Sensing, SensingDetails, hardest_first, place
+from torqline._jobs.sensing.thresholds import Baseline, drift, duration, peak_and_rms
 from torqline._jobs.sensing.wrenches import COMPONENTS
+from torqline._log.windows import Window, walk, windows
 from torqline._model.coordinates import coordinates
-from torqline._robot.robot import Robot, mechanism_of, model_of
+from torqline._robot.robot import mechanism_of, model_of
 
 _POOR_MODEL = 0.15  # RMS estimate in free motion, over RMS torque
 _FASTER = 1.5  # peak speed over that of the free motion
 _STILL = 0.02  # rad/s or m/s
 
-
-def hardest_first(events: Iterable[Contact]) -> list[Contact]:
-    """By their force. Those with no observable force come last, by their level."""
-    return sorted(events, key=lambda x: (-np.nan_to_num(x.peak_force, nan=-1.0), -x.peak_level))
+_note, _unknown = partial(Diagnostic, severity="note"), partial(Diagnostic, severity="unknown")
 
 
-def unwatched(sensor: Sensor) -> list[str]:
-    """The joints on which nothing is sensed anywhere: they have no torque, or no threshold could be learnt."""
-    names = model_of(sensor.robot).velocity_names
-    unlearnt = compress(names, np.isinf(sensor.free.thresholds)) if sensor.free else ()
-    found = {*sensor.channels.unmeasured, *unlearnt}
-    return [name for name in sensor.robot.joint_names if name in found]
+class Assessment:
+    """The contacts, the statistics and the sentences of one pass over a log."""
 
+    def __init__(self, estimates: Estimates, baseline: Baseline | None) -> None:
+        self.estimates, self.baseline, self.channels = estimates, baseline, estimates.channels
+        self.robot, self.frame = estimates.solver.robot, estimates.solver.frame
+        self.axes = coordinates(model_of(self.robot))
+        motion, thresholds = estimates.motion, estimates.thresholds
+        self.sample = Sample.of(self.robot, with_torques(motion, estimates.observer))
+        self.events = None if thresholds is None else contacts_in(estimates)
+        self.drift = np.zeros(self.robot.nv) if thresholds is None else drift(self.sample.tau, thresholds)
+        self.peak, self.rms = peak_and_rms(motion, estimates.observer)
+        self.peak_force = float(np.fmax.reduce(estimates.force))
+        is_peak = estimates.force == self.peak_force
+        self.peak_time = float(motion.t[is_peak.argmax()]) if is_peak.any() else np.nan
+        self.observable = dict(zip(COMPONENTS, self._observable_shares(), strict=True))
+        # Nothing is sensed on a joint that has no torque, or for which no threshold could be learnt.
+        unlearnt = [x.name for x in compress(self.axes, np.isinf(baseline.thresholds))] if baseline else []
+        self.unwatched = [x for x in self.robot.joint_names if x in (*self.channels.unmeasured, *unlearnt)]
+        self.unknowns = tuple(self._unknowns())
 
-def is_lower_bound(sensor: Sensor, span: Span = (-np.inf, np.inf)) -> bool:
-    """Whether a torque is unknown somewhere in `span`, so that the force may have been larger than it seems."""
-    margin = 2 / sensor.log.rate
-    overlaps = (
-        start - margin <= span[1] and span[0] <= end + margin for start, end in sensor.channels.unknown
-    )
-    return bool(sensor.channels.unmeasured) or any(overlaps)
+    def result(self) -> Sensing:
+        found, t, missed = self.estimates, self.estimates.motion.t, self.unknowns or self.unwatched
+        is_clear = self.events == () and not (missed or self.channels.faults)
+        inputs = {"Log": found.log.summary, "Observer gain": f"{found.gain:g} 1/s"}
+        if found.thresholds is not None:
+            inputs["Thresholds"] = f"learnt from {self.baseline.name}" if self.baseline else "given"
+        return Sensing(
+            summary=self._summary(),
+            findings=(*self._on_torques(), *self._on_wrench(), *self._on_rest(), *self._on_detection()),
+            events=self.events,
+            thresholds=found.thresholds,
+            frame=self.frame,
+            force_only=found.solver.force_only,
+            t=t,
+            residual=found.residual,
+            observer=found.observer,
+            wrench=found.wrench,
+            unknown=((float(t[0]), float(t[-1])),) if left_out(self.robot) else self.channels.unknown,
+            tare=found.tare,
+            level=None if found.thresholds is None else found.level,
+            verdict="fail" if self.events else "pass" if is_clear else "not checked",
+            unknowns=self.unknowns,
+            _details=SensingDetails(self._values(), inputs, (found.lower, found.upper)),
+        )
 
+    def _values(self) -> dict[str, Any]:
+        found = self.estimates
+        peak, rms = peak_and_rms(found.motion, found.residual)
+        columns = {
+            "unit": [x.effort_unit for x in self.axes],
+            "peak_observer": self.peak,
+            "rms_observer": self.rms,
+            "peak_residual": peak,
+            "rms_residual": rms,
+            "threshold": [None] * len(self.axes) if found.thresholds is None else found.thresholds,
+        }
+        return {
+            "robot": self.robot.name,
+            "axes": found.solver.axes,
+            "gain": found.gain,
+            "rows": len(found.motion),
+            "duration": duration(found.motion),
+            "peak_force": self.peak_force,
+            "peak_force_time": self.peak_time,
+            "peak_force_is_lower_bound": self._lacks_torques(ALL_TIME),
+            "channel_faults": self.channels.faults,
+            "warnings": [fault.text for fault in self.channels.faults],
+            "observable_share": self.observable,
+            "joints": {x.name: {key: y[k] for key, y in columns.items()} for k, x in enumerate(self.axes)},
+        }
 
-def place(contact: Contact) -> str | None:
-    """The link, or a choice of two. More than that tells too little."""
-    return " or ".join(contact.links) if 0 < len(contact.links) <= 2 else None
+    def _observable_shares(self) -> Array:
+        """(6,): of the rows that have all torques, the share in which each component is observable."""
+        found, names = self.estimates, model_of(self.robot).velocity_names
+        never = ~np.isin(names, self.robot.joint_names) | np.isin(names, self.channels.unmeasured)
 
+        def counted(window: Window) -> Array:
+            complete = (~np.isnan(found.observer[window.core]) | never).T.copy().all(axis=0)
+            observed = (~np.isnan(found.wrench[window.core])).T.copy() & complete
+            return np.append(np.count_nonzero(observed, axis=1), complete.sum())
 
-def is_elsewhere(sensor: Sensor, contact: Contact) -> bool:
-    """Whether it is on another body than the frame, so that its wrench at the frame means nothing."""
-    body_of = model_of(sensor.robot).body_of
-    return bool(contact.links) and body_of[sensor.solver.frame] not in {body_of[x] for x in contact.links}
+        counts = np.sum(list(walk(counted, windows(found.motion.t))), axis=0)
+        return np.asarray(counts[:6] / max(counts[6], 1))
 
+    def _names(self, chosen: Any) -> str:
+        return in_words(axis.name for axis in compress(self.axes, chosen))
 
-def is_undecided(sensor: Sensor, outcome: Outcome) -> bool:
-    """Whether no contact was seen, but the log or the model cannot rule one out."""
-    return outcome.events == () and bool(
-        sensor.channels.unknown or sensor.log.faults or left_out(sensor.robot)
-    )
+    def _largest(self, torques: Array) -> str:
+        k = int(np.nanargmax(np.abs(torques)))
+        return f"{abs(torques[k]):.3g} {self.axes[k].effort_unit}, on {self.axes[k].name}"
 
+    def _lacks_torques(self, span: Span) -> bool:
+        """Whether a torque is unknown somewhere in `span`. The force may then be larger than it seems."""
+        margin = 2 / self.estimates.log.rate
+        overlaps = (
+            start - margin <= span[1] and span[0] <= end + margin for start, end in self.channels.unknown
+        )
+        return bool(self.channels.unmeasured) or any(overlaps)
 
-def summary(sensor: Sensor, outcome: Outcome) -> str:
-    text = _what_was_seen(sensor, outcome)
-    if outcome.events and outcome.drift.any():
-        text += f" The estimate on {_drifting(sensor, outcome)} drifts slowly, which can pass for a contact."
-    if unknown := sensor.channels.unknown:
-        text += f" Contact and force are unknown {when(unknown)}, where torques are lacking."
-    if joints := unwatched(sensor):
-        text += f" What acts on {in_words(joints)} alone is unknown."
-    if sensor.log.faults:
-        text += " The motion failed its check, so none of this is sure: see the warnings."
-    return " ".join([text, *left_out(sensor.robot)])
+    def _force_text(self, force: float, span: Span) -> str:
+        return f"{force:.3g} N" + " or more (a lower bound)" * self._lacks_torques(span)
 
+    def _is_elsewhere(self, contact: ContactEvent) -> bool:
+        """Whether it is on another body than the frame. Its wrench at the frame then means nothing."""
+        body_of = model_of(self.robot).body_of
+        return bool(contact.links) and body_of[self.frame] not in {body_of[x] for x in contact.links}
 
-def _what_was_seen(sensor: Sensor, outcome: Outcome) -> str:
-    frame, events = sensor.solver.frame, outcome.events
-    if events is None:
-        if np.isnan(outcome.peak_force):
-            return f"No force at {frame} is observable along this log."
-        force = _force_text(outcome.peak_force, is_lower_bound(sensor))
-        return f"The force at {frame} peaks at {force}, at {outcome.peak_force_time:.3f} s."
-    if is_undecided(sensor, outcome):
-        return "A contact cannot be ruled out, though none was seen."
-    if not events:
-        if unwatched(sensor):
+    def _unknowns(self) -> Iterator[str]:
+        if spans := self.channels.unknown:
+            cause = f"Contact and force are unknown {when(spans)}, where torques are lacking."
+            yield _unknown("contact-unknown", cause)
+        if self.estimates.log.faults:
+            cause = "The motion failed its check, so none of this is sure: see the warnings."
+            yield _unknown("unsound-motion", cause)
+        yield from left_out(self.robot)
+
+    def _summary(self) -> str:
+        parts = [self._what_was_seen()]
+        if self.events and self.drift.any():
+            parts += [
+                f"The estimate on {self._names(self.drift)} drifts slowly, which can pass for a contact."
+            ]
+        if self.unwatched:
+            parts += [f"What acts on {in_words(self.unwatched)} alone is unknown."]
+        return " ".join([*parts, *self.unknowns])
+
+    def _what_was_seen(self) -> str:
+        if self.events is None:
+            if np.isnan(self.peak_force):
+                return f"No force at {self.frame} is observable along this log."
+            force = self._force_text(self.peak_force, ALL_TIME)
+            return f"The force at {self.frame} peaks at {force}, at {self.peak_time:.3f} s."
+        if self.events:
+            x, count = hardest_first(self.events)[0], len(self.events)
+            text = "One contact," if count == 1 else f"{count:,} contacts. The hardest is"
+            text += f" from {x.start:.3f} s to {x.end:.3f} s" + (f", on {place(x)}" if place(x) else "")
+            if not (np.isnan(x.peak_force) or self._is_elsewhere(x)):
+                text += f", with a peak of {self._force_text(x.peak_force, (x.start, x.end))} at {self.frame}"
+            return f"{text}."
+        if self.unknowns:
+            return "A contact cannot be ruled out, though none was seen."
+        if self.unwatched:
             return "The joints that are measured stay below their thresholds."
-        if any(fault.kind == "spiked" for fault in sensor.channels.faults):
+        if any(fault.kind == "spiked" for fault in self.channels.faults):
             return "Every joint stays below its threshold, but for spikes too brief to judge."
         return "No contact: every joint stays below its threshold."
-    hardest = hardest_first(events)[0]
-    opening = "One contact," if len(events) == 1 else f"{len(events):,} contacts. The hardest is"
-    peak = _force_text(hardest.peak_force, is_lower_bound(sensor, (hardest.start, hardest.end)))
-    force = "" if np.isnan(hardest.peak_force) else f", with a peak of {peak} at {frame}"
-    if is_elsewhere(sensor, hardest):
-        force = ""
-    if where := place(hardest):
-        force = f", on {where}{force}"
-    return f"{opening} from {hardest.start:.3f} s to {hardest.end:.3f} s{force}."
 
+    def _on_torques(self) -> Iterator[Diagnostic]:
+        yield from (fault.text for fault in self.channels.faults)
+        if self.baseline and (other := self.baseline.channels) is not self.channels:
+            yield from (fault.text.at(other.name) for fault in other.faults)
+        if joints := self._names(np.isnan(self.peak)):
+            yield Diagnostic(
+                "unmeasured-joint", f"No torque was measured on {joints}, so nothing is sensed there."
+            )
+        if self.drift.any():
+            yield Diagnostic(
+                "drift",
+                f"The estimate on {self._names(self.drift)} drifts one way, by up to {self._largest(self.drift)}. A "
+                "sensor or a gear that warms up does that, and so does a load that grows slowly.",
+                "Warm the robot up, then calibrate it and learn the thresholds again.",
+            )
 
-def _force_text(force: float, bound: bool) -> str:
-    return f"{force:.3g} N or more (a lower bound)" if bound else f"{force:.3g} N"
+    def _on_wrench(self) -> Iterator[Diagnostic]:
+        frame, force_only = self.frame, self.estimates.solver.force_only
+        if force_only:
+            cause = (
+                f"The contact is taken to be a pure force at the origin of {frame}, so no moment is given."
+            )
+            yield _note("force-only", cause)
+        shares = {name: self.observable[name] for name in COMPONENTS[: 3 if force_only else 6]}
+        if never := in_words(name for name, share in shares.items() if not share):
+            yield _note("unobservable", f"The joints cannot observe {never} at {frame} anywhere in this log.")
+        if partly := {name: share for name, share in shares.items() if 0 < share < 1}:
+            why = "with a joint's torque missing" if self.channels.unmeasured else "near a singularity"
+            fix = f"If the contact is a pure force at the frame, {option('force_only', True)} sees more."
+            cause = (
+                f"The joints cannot observe {in_words(partly)} in up to {max(1 - min(partly.values()), 0.01):.0%} "
+                f"of the rows, as happens {why}. Those values are left as NaN."
+            )
+            yield _note("unobservable", cause, "" if force_only else fix)
+        if spans := [(x.start, x.end) for x in self.events or () if self._is_elsewhere(x)]:
+            cause = (
+                f"The contact {when(spans)} is not on the body of {frame}, so its wrench there means nothing."
+            )
+            yield Diagnostic(
+                "contact-elsewhere", cause, f"Name a frame of the touched link with {option('frame')}."
+            )
 
+    def _on_rest(self) -> Iterator[Diagnostic]:
+        """What a tare and static friction hide."""
+        mechanism, tare, moves = mechanism_of(self.channels.robot), self.estimates.tare, self.sample.moves
+        sources = zip(mechanism.tree.frictions, mechanism.dynamics.frictions, strict=True)
+        is_dry = np.isin(range(self.robot.nv), [k for row, law in sources if law.is_dry for k, _ in row])
+        if tare is not None:
+            cause = "An error in the robot's weight is taken out only near that pose."
+            yield _note("tared", f"The tare took out up to {self._largest(tare)}. {cause}")
+            if joints := self._names(np.isnan(tare) & ~np.isnan(self.peak)):
+                yield Diagnostic(
+                    "not-tared", f"Too few torques of {joints} were measured in that span for a tare."
+                )
+            if joints := self._names(is_dry & moves):
+                yield _note(
+                    "friction-in-tare",
+                    f"The tare also holds any static friction that the model missed on {joints}. Once such a joint "
+                    "moves, that part reads as a torque, of up to its Coulomb friction.",
+                )
+        elif not moves.any():
+            cause = "The robot stands still throughout, so a steady force cannot be told from an error in its weight."
+            yield _note("robot-at-rest", cause)
+        if joints := self._names(is_dry & ~moves):
+            cause = "Static friction can then hide or mimic a torque up to the joint's Coulomb friction."
+            yield _note("static-friction", f"{joints} stood still. {cause}")
 
-def _drifting(sensor: Sensor, outcome: Outcome) -> str:
-    return in_words(compress(model_of(sensor.robot).velocity_names, outcome.drift))
-
-
-def _on_torques(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
-    yield from (fault.text for fault in sensor.channels.faults)
-    if free := sensor.free:
-        if free.channels is not sensor.channels:
-            yield from (f"{free.channels.name}: {fault.text}" for fault in free.channels.faults)
+    def _on_detection(self) -> Iterator[Diagnostic]:
+        if self.events is None:
+            cause = "Contacts were not looked for, and the estimates include every error of the model."
+            fix = f"To learn thresholds, name a log or a span without contact with {option('free')}."
+            yield _note("no-thresholds", cause, fix)
+        if self.events and "v" in self.estimates.motion.derived:
+            cause = "The filter that derived the velocities looks ahead, so a live loop would detect a little later."
+            yield _note("early-detection", cause)
+        if not (free := self.baseline):
+            return
         if free.disturbances:
-            peaks = when([[sum(span) / 2] * 2 for span in free.disturbances])
-            yield f"The free motion has a brief disturbance {peaks}, which was left out of the thresholds."
-    if outcome.drift.any():
-        worst = int(np.abs(outcome.drift).argmax())
-        unit = coordinates(model_of(sensor.robot))[worst].effort_unit
-        yield (
-            f"The estimate on {_drifting(sensor, outcome)} drifts one way over the log, by up to "
-            f"{abs(outcome.drift[worst]):.2g} {unit}. A sensor or a gear that warms up does that, and so does a "
-            "load that grows slowly. Warm the robot up, then calibrate it and learn the thresholds again."
-        )
-
-
-def _has_dry_friction(robot: Robot) -> NDArray[np.bool_]:
-    """(nv,)"""
-    mechanism = mechanism_of(robot)
-    sources = zip(mechanism.tree.frictions, mechanism.dynamics.frictions, strict=True)
-    columns = [column for coupling, law in sources if law.is_dry for column, _ in coupling]
-    return np.isin(np.arange(robot.nv), columns)
-
-
-def _on_tare(sensor: Sensor, outcome: Outcome, dry: NDArray[np.bool_]) -> Iterator[str]:
-    assert sensor.tare is not None
-    axes, worst = coordinates(model_of(sensor.robot)), int(np.nanargmax(np.abs(sensor.tare)))
-    names, unit = [axis.name for axis in axes], axes[worst].effort_unit
-    yield (
-        f"The tare took out up to {abs(sensor.tare[worst]):.3g} {unit}, on {names[worst]}. An error in the "
-        "robot's weight is taken out only near that pose."
-    )
-    if (missed := np.isnan(sensor.tare) & ~np.isnan(outcome.observer.peak)).any():
-        yield f"Too few torques of {in_words(compress(names, missed))} were measured in that span for a tare."
-    if (freed := dry & outcome.sample.moves).any():
-        yield (
-            f"The tare also holds any static friction that the model missed on {in_words(compress(names, freed))}. "
-            "Once such a joint moves, that part reads as a torque, of up to its Coulomb friction."
-        )
-
-
-def findings(sensor: Sensor, outcome: Outcome) -> Iterator[str]:
-    robot, solver, free = sensor.channels.robot, sensor.solver, sensor.free
-    names, speeds = model_of(robot).velocity_names, outcome.sample.top_speed
-    yield from _on_torques(sensor, outcome)
-    if outcome.events is None:
-        yield (
-            "Contacts were not looked for, and the estimates include every error of the model. To learn "
-            "thresholds, name a log or a span without contact with --free."
-        )
-    if solver.force_only:
-        yield f"The contact is taken to be a pure force at the origin of {solver.frame}, so no moment is given."
-    shares = dict(zip(COMPONENTS[: 3 if solver.force_only else 6], outcome.observed, strict=False))
-    if never := [name for name, share in shares.items() if not share]:
-        yield f"The joints cannot observe {in_words(never)} at {solver.frame} anywhere in this log."
-    if partly := {name: share for name, share in shares.items() if 0 < share < 1}:
-        cause = "with a joint's torque missing" if sensor.channels.unmeasured else "near a singularity"
-        hidden = max(1 - min(partly.values()), 0.01)
-        hint = (
-            ""
-            if solver.force_only
-            else " If the contact is a pure force at the frame, --force-only sees more."
-        )
-        yield (
-            f"The joints cannot observe {in_words(partly)} in up to {hidden:.0%} of the rows, as happens "
-            f"{cause}. Those values are left as NaN.{hint}"
-        )
-    if (unmeasured := np.isnan(outcome.observer.peak)).any():
-        yield f"No torque was measured on {in_words(compress(names, unmeasured))}, so nothing is sensed there."
-    if elsewhere := [x for x in outcome.events or () if is_elsewhere(sensor, x)]:
-        yield (
-            f"The contact {when([(x.start, x.end) for x in elsewhere])} is not on the body of {solver.frame}, so its "
-            "wrench there means nothing. Name a frame of the touched link with --frame."
-        )
-    dry = _has_dry_friction(robot)
-    if sensor.tare is not None:
-        yield from _on_tare(sensor, outcome, dry)
-    if (held := dry & ~outcome.sample.moves).any():
-        yield (
-            f"{in_words(compress(names, held))} stood still. Static friction can then hide or mimic a torque up to "
-            "the joint's Coulomb friction."
-        )
-    if not outcome.sample.moves.any() and sensor.tare is None:
-        yield "The robot stands still throughout, so a steady force cannot be told from an error in its weight."
-    if free:
-        if np.isfinite(free.force.peak[0]):
-            yield (
-                f"Without contact, noise and the model's errors read as {free.force.rms[0]:.3g} N RMS, and at worst "
-                f"{free.force.peak[0]:.3g} N."
+            times = when([[sum(span) / 2] * 2 for span in free.disturbances])
+            cause = f"The free motion has a brief disturbance {times}, which was left out of the thresholds."
+            yield Diagnostic("free-motion-disturbed", cause)
+        if np.isfinite(free.force[0]):
+            sizes = f"{free.force[1]:.3g} N RMS, and at worst {free.force[0]:.3g} N"
+            yield _note("noise-floor", f"Without contact, noise and the model's errors read as {sizes}.")
+        if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * np.linalg.norm(
+            root_mean_square(free.sample.tau)
+        ):
+            cause = "The model misses much of the torque in free motion, so thresholds are high and forces are rough."
+            fix = f"Calibrate it with `{either('torqline.identify', 'torqline identify')}`."
+            yield Diagnostic("poor-model", cause, fix)
+        if joints := self._names(self.sample.top_speed > _FASTER * free.sample.peak_speed + _STILL):
+            cause = f"{joints} moved much faster than in the free motion, so errors of the model may pass for contacts."
+            yield Diagnostic(
+                "free-motion-too-slow", cause, "Learn the thresholds from a motion like this one."
             )
-        torque = np.linalg.norm(root_mean_square(free.sample.tau))
-        if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * torque:
-            yield (
-                "The model misses much of the torque in free motion, so the thresholds are high and the forces "
-                "are rough. Calibrate it with `torqline identify`."
-            )
-        if (faster := speeds > _FASTER * free.sample.peak_speed + _STILL).any():
-            yield (
-                f"{in_words(compress(names, faster))} moved much faster than in the free motion, so errors of the "
-                "model may pass for contacts. Learn the thresholds from a motion like this one."
-            )
-    if "v" in sensor.log.motion.derived and outcome.events:
-        yield "Velocities were derived with a filter that looks ahead, so a live loop would detect a little later."

@@ -1,7 +1,14 @@
-"""The momentum observer, for a live loop."""
+"""The momentum observer for a live loop, and its kernel, which `sense` runs too.
+
+A joint that stands or reverses can have any friction up to its dry friction, in either direction. That range goes
+through the observer's filter, and gives a band of estimates that friction alone can explain. Only the excess of the
+estimate beyond this band counts toward a contact.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,14 +17,83 @@ from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, positive, real_array
-from torqline._jobs.sensing.observer_law import DEFAULT_GAIN, state_size, torque_bias
-from torqline._jobs.sensing.tick import compiled_tick, creep_speeds, fresh_state, tick_settings
+from torqline._dynamics.dynamics import Dynamics
+from torqline._jobs.sensing.observer_law import (
+    DEFAULT_GAIN,
+    End,
+    ends_of_tick,
+    filter_weight,
+    observer_step,
+    state_size,
+    torque_bias,
+)
 from torqline._jobs.sensing.wrenches import WrenchSolver
+from torqline._model.coordinates import coordinates
 from torqline._robot.arguments import checked_robot
+from torqline._robot.function import Function
 from torqline._robot.robot import Robot, mechanism_of, model_of
+from torqline._trace.scalar import Scalar, Vector, is_zero, maximum, minimum, select
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_CREEP_TURNING, _CREEP_SLIDING = 0.04, 0.005  # rad/s and m/s
+_HUGE = 1e300
+
+
+def _friction_errors(sliding: Dynamics, ends: tuple[End, End], load: Vector, creep: Vector) -> list[Scalar]:
+    """The lower bounds, then the upper bounds, of the model's friction less the real one, over a tick."""
+    slower = [minimum(x, y) - c for x, y, c in zip(ends[0].v, ends[1].v, creep, strict=True)]
+    faster = [maximum(x, y) + c for x, y, c in zip(ends[0].v, ends[1].v, creep, strict=True)]
+    speeds = [slower, faster]
+    if any(
+        not is_zero(law.stribeck) for law in sliding.frictions
+    ):  # Stribeck friction peaks just beside v = 0
+        for side in (-1e-6, 1e-6):
+            ranges = zip(slower, faster, creep, strict=True)
+            speeds.append([minimum(maximum(c * side, low), high) for low, high, c in ranges])
+    start, end = (x.dynamics.friction_torque(x.v, load, x.q) for x in ends)
+    modelled = [(x + y) * 0.5 for x, y in zip(start, end, strict=True)]
+    cases = list(zip(modelled, *(sliding.friction_torque(x, load, ends[1].q) for x in speeds), strict=True))
+    return [case[0] - reduce(extreme, case) for extreme in (maximum, minimum) for case in cases]
+
+
+def _tick(
+    dynamics: Dynamics, state: Vector, q: Vector, v: Vector, tau: Vector, dt: Vector, settings: Vector
+) -> Sequence[Any]:
+    """The next state, the estimate, and the largest excess over its threshold: −1 if the estimate is not finite."""
+    nv, own = len(v), state_size(dynamics.tree)
+    gain, creep, sensitivities = settings[0], settings[1 : 1 + nv], settings[1 + nv :]
+    following = observer_step(dynamics, state[:own], q, v, tau, dt[0], gain)
+    estimate, share = following[:nv], filter_weight(gain, dt[0]) * state[own - 1]
+    # Near rest, the torque that the joints give is nearly their load.
+    errors = _friction_errors(dynamics, ends_of_tick(dynamics, state[:own], q, v, dt[0]), tau, creep)
+    band = [old + (new - old) * share for old, new in zip(state[own:-nv], errors, strict=True)]
+    excess = [maximum(maximum(band[k] - x, x - band[nv + k]), 0.0) for k, x in enumerate(estimate)]
+    level = reduce(maximum, (x * factor for x, factor in zip(excess, sensitivities, strict=True)))
+    return [*following, *band, *excess], estimate, [select(sum(excess, 0.0), _HUGE, level, -1.0)]
+
+
+def fresh_state(robot: Robot) -> Array:
+    """The state of the observer's law. Then, nv entries each: the band's lower and upper edge, and the excess."""
+    return np.zeros(state_size(mechanism_of(robot).tree) + 3 * robot.nv)
+
+
+def creep_speeds(robot: Robot) -> Array:
+    """(nv,): below these speeds, a joint may be sticking."""
+    return np.array([_CREEP_SLIDING if x.slides else _CREEP_TURNING for x in coordinates(model_of(robot))])
+
+
+def tick_settings(robot: Robot, gain: float, thresholds: Array | None) -> Array:
+    creep = creep_speeds(robot)
+    creep[::2] *= 1.5  # so that they do not cancel on a motor that turns with the difference of two joints
+    return np.concatenate([[gain], creep, np.zeros(robot.nv) if thresholds is None else 1 / thresholds])
+
+
+def compiled_tick(robot: Robot) -> Function:
+    state, nv = fresh_state(robot).shape, robot.nv
+    inputs = {"state": state, "q": (robot.nq,), "v": (nv,), "tau": (nv,), "dt": (1,)}
+    return mechanism_of(robot).compile(_tick, inputs | {"settings": (1 + 2 * nv,)}, [state, (nv,), ()])
 
 
 def checked_thresholds(thresholds: ArrayLike, robot: Robot) -> Array:
@@ -46,17 +122,14 @@ class MomentumObserver:
     def __init__(
         self, robot: Robot, dt: float, *, gain: float = DEFAULT_GAIN, thresholds: ArrayLike | None = None
     ) -> None:
-        checked_robot(robot)
-        self._robot = robot
+        self._robot = checked_robot(robot)
         self._dt = np.array([positive("dt", dt, "seconds")])
         self._thresholds = None if thresholds is None else checked_thresholds(thresholds, robot)
         self._settings = tick_settings(robot, positive("the gain", gain, "1/s"), self._thresholds)
         self._solvers: dict[tuple[str, str, bool | None], WrenchSolver] = {}
         self._run = compiled_tick(robot)
         self.reset()
-        self._run(
-            self._state, robot.neutral, np.zeros(robot.nv), np.zeros(robot.nv), self._dt, self._settings
-        )
+        self._run(self._state, robot.neutral, *np.zeros((2, robot.nv)), self._dt, self._settings)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_run"}
@@ -70,14 +143,15 @@ class MomentumObserver:
         self._level = 0.0
 
     def tare(self) -> None:
-        """Takes the present estimate as zero from now on, also after `reset`. Call it at rest, without contact."""
+        """Takes the present estimate as zero from now on, also after `reset`.
+
+        Call it at rest and without contact, once the estimate has settled.
+        """
         nv, nq = self._robot.nv, self._robot.nq
         if not self._state.any():
-            raise TorqlineError(
-                "the observer has no estimate yet. Call step until it has settled, then tare."
-            )
+            raise TorqlineError("the observer has no estimate yet. Call step first.", code="no-estimate")
         if (np.abs(self._state[nv + nq : 2 * nv + nq]) > creep_speeds(self._robot)).any():
-            raise TorqlineError("the robot moved in the last step. Tare it while it stands still.")
+            raise TorqlineError("the robot moved in the last step. Tare it at rest.", code="not-at-rest")
         self._names = model_of(self._robot).velocity_names
         own = self._state[: state_size(mechanism_of(self._robot).tree)].tolist()
         bias = np.array(torque_bias(mechanism_of(self._robot).dynamics, own))
@@ -96,12 +170,10 @@ class MomentumObserver:
             tau = as_rows("tau", in_order("tau", tau, self._names), self._tare.shape) + self._tare
         state, estimate, level = self._run(self._state, q, v, tau, period, self._settings)
         if state.ndim != 1:
-            raise TorqlineError(
-                "step takes one tick: one row each of q, v and tau. For a whole log, use sense."
-            )
+            raise TorqlineError("step takes one row each of q, v and tau. For a whole log, use sense.")
         if level < 0.0:
             raise TorqlineError(
-                "q, v or tau holds NaN or infinity. The observer is as it was before this step."
+                "q, v or tau holds NaN or infinity. The step changed nothing.", code="bad-number"
             )
         self._state, self._level = state, level
         return estimate  # type: ignore[no-any-return]
@@ -110,9 +182,7 @@ class MomentumObserver:
     def in_contact(self) -> bool:
         """Whether the last estimate reached any joint's threshold, beyond what static friction could explain."""
         if self._thresholds is None:
-            raise TorqlineError(
-                "this observer has no thresholds, so it cannot tell a contact. Pass thresholds=."
-            )
+            raise TorqlineError("this observer has no thresholds. Pass thresholds=.", code="no-thresholds")
         return bool(self._level >= 1.0)
 
     def wrench(self, frame: str, *, axes: str = "world", force_only: bool | None = None) -> Array:
@@ -121,11 +191,9 @@ class MomentumObserver:
         This takes far longer than `step`, and its first call for a frame compiles.
         """
         if not self._state.any():
-            raise TorqlineError("the observer has no estimate yet. Call step first.")
+            raise TorqlineError("the observer has no estimate yet. Call step first.", code="no-estimate")
         key = str(frame), str(axes), force_only
         if key not in self._solvers:
             self._solvers[key] = WrenchSolver(self._robot, frame, axes, force_only)
-        estimate, q, _ = np.split(
-            self._state[None], [self._robot.nv, self._robot.nv + self._robot.nq], axis=1
-        )
+        estimate, q, _ = np.split(self._state[None], np.cumsum([self._robot.nv, self._robot.nq]), axis=1)
         return np.asarray(self._solvers[key].solve(q, estimate, self._thresholds)[0])

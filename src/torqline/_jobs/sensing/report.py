@@ -1,198 +1,212 @@
-"""Sensed torques, wrenches and contacts, for people and for programs. Only the drawing loads Matplotlib."""
+"""The result of `sense`: its arrays, its tables and its plots."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from torqline._base.files import PathLike
 from torqline._base.numbers import Array
-from torqline._jobs.left_out import left_out
-from torqline._jobs.sensing import findings
-from torqline._jobs.sensing.sensor import Outcome, Sensor
+from torqline._jobs.sensing.events import ContactEvent
+from torqline._jobs.sensing.thresholds import outline
 from torqline._jobs.sensing.wrenches import COMPONENTS
+from torqline._limits.checks import Verdict
 from torqline._log.windows import windows
-from torqline._model.coordinates import coordinates
-from torqline._report.outline import Outline
-from torqline._report.tables import Cell, Status, Table
-from torqline._robot.robot import model_of
+from torqline._report.page import Page
+from torqline._report.result import Result
+from torqline._report.tables import Cell, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from torqline._report.page import Page
-
 _CONTACTS_SHOWN = 50
 _BLOCK_ROWS = 16_384
-_LOWER = "_threshold"  # Matplotlib leaves such a label out of the legend
+_IN_JSON = ("summary", "findings", "frame", "force_only", "tare", "unknown", "unknowns", "events", "verdict")
 
 
-def columns(sensor: Sensor) -> list[str]:
-    """Of the table. The last is left out if there are no thresholds."""
-    names = model_of(sensor.robot).velocity_names
-    torques = [f"{name}.{method}" for method in ("residual", "observer") for name in names]
-    level = ["contact_level"] * (sensor.thresholds is not None)
-    return ["time", *torques, *(f"{sensor.solver.frame}.{x}" for x in COMPONENTS), *level]
+class SensingDetails(NamedTuple):
+    """What only the JSON and the report show."""
+
+    values: Mapping[str, Any] = {}
+    inputs: Mapping[str, str] = {}
+    band: tuple[
+        Array, ...
+    ] = ()  # (N, nv) each: the lower and the upper edge of what static friction explains
 
 
-def blocks(sensor: Sensor, outcome: Outcome) -> Iterator[list[Array]]:
-    """The rows of the table."""
-    found = outcome.estimates
-    series = [found.motion.t, found.residual, found.observer, found.wrench]
-    series += [found.level] * (sensor.thresholds is not None)
-    return ([x[core] for x in series] for _, core in windows(found.motion.t, _BLOCK_ROWS))
+def hardest_first(events: Iterable[ContactEvent]) -> list[ContactEvent]:
+    """By their force. Those with no observable force come last, by their level."""
+    return sorted(events, key=lambda x: (-np.nan_to_num(x.peak_force, nan=-1.0), -x.peak_level))
 
 
-def _outline(outcome: Outcome, values: Array, shift: Array | float = 0.0) -> Outline:
-    t, outline = outcome.estimates.motion.t, Outline(values.shape[1])
-    for _, core in windows(t, _BLOCK_ROWS):
-        outline.add(t[core], values[core] + shift)
-    return outline
+def place(contact: ContactEvent) -> str | None:
+    """The link, or a choice of two. A longer list tells too little."""
+    return " or ".join(contact.links) if 0 < len(contact.links) <= 2 else None
 
 
-def summary(sensor: Sensor, outcome: Outcome) -> dict[str, Any]:
-    """The JSON form."""
-    return {
-        "robot": sensor.robot.name,
-        "summary": findings.summary(sensor, outcome),
-        "findings": list(findings.findings(sensor, outcome)),
-        "frame": sensor.solver.frame,
-        "axes": sensor.solver.axes,
-        "force_only": sensor.solver.force_only,
-        "gain": sensor.gain,
-        "tare": sensor.tare,
-        "rows": outcome.observer.rows,
-        "duration": outcome.observer.duration,
-        "peak_force": outcome.peak_force,
-        "peak_force_time": outcome.peak_force_time,
-        "peak_force_is_lower_bound": findings.is_lower_bound(sensor),
-        "unknown": sensor.channels.unknown,
-        "unknowns": left_out(sensor.robot),
-        "channel_faults": sensor.channels.faults,
-        "observable_share": dict(zip(COMPONENTS, outcome.observed, strict=True)),
-        "events": outcome.events,
-        "joints": _joints(sensor, outcome),
-    }
+@dataclass(frozen=True, eq=False)
+class Sensing(Result):
+    """What `sense` returns. Torques and wrenches are those of the surroundings on the robot.
 
+    Attributes:
+        summary: what was seen, and what is unknown.
+        findings: how far to trust it, as `Diagnostic`s.
+        events: the contacts; None without thresholds.
+        thresholds: (nv,) N·m or N.
+        t: (N,) s. This and the other arrays along the log are read-only.
+        residual: (N, nv) inverse dynamics less the measured torque. It has no lag, but the accelerations' noise.
+        observer: (N, nv) by the momentum observer, which needs no accelerations. It starts from zero.
+        wrench: (N, 6) at `frame`, from the observer; NaN where not observable.
+        unknown: the spans (s) in which torques or a part of the robot are lacking, so that a contact may be missed.
+        tare: (nv,) taken out of the estimates; NaN where a joint was not tared.
+        level: (N,) the largest share of a threshold. A contact starts at 1. NaN where no joint has a torque.
+        verdict: "fail" with a contact, "pass" if one is ruled out, and else "not checked".
+        unknowns: why a contact may be missed.
+    """
 
-def _joints(sensor: Sensor, outcome: Outcome) -> dict[str, dict[str, Any]]:
-    return {
-        axis.name: {
-            "unit": axis.effort_unit,
-            "peak_observer": outcome.observer.peak[k],
-            "rms_observer": outcome.observer.rms[k],
-            "peak_residual": outcome.residual.peak[k],
-            "rms_residual": outcome.residual.rms[k],
-            "threshold": None if sensor.thresholds is None else sensor.thresholds[k],
-        }
-        for k, axis in enumerate(coordinates(model_of(sensor.robot)))
-    }
+    summary: str
+    findings: tuple[str, ...]
+    events: tuple[ContactEvent, ...] | None
+    thresholds: Array | None
+    frame: str
+    force_only: bool
+    t: Array = field(repr=False)
+    residual: Array = field(repr=False)
+    observer: Array = field(repr=False)
+    wrench: Array = field(repr=False)
+    unknown: tuple[tuple[float, float], ...] = ()
+    tare: Array | None = None
+    level: Array | None = field(default=None, repr=False)
+    verdict: Verdict = "not checked"
+    unknowns: tuple[str, ...] = ()
+    _details: SensingDetails = field(default=SensingDetails(), repr=False)
 
+    @property
+    def observable(self) -> NDArray[np.bool_]:
+        """(N, 6): which components of `wrench` the Jacobian can observe."""
+        return ~np.isnan(self.wrench)
 
-def tables(sensor: Sensor, outcome: Outcome) -> list[Table]:
-    header = ["joint", "unit", "observer peak", "observer RMS", "residual peak", "residual RMS", "threshold"]
-    rows: list[list[Cell]] = [[name, *joint.values()] for name, joint in _joints(sensor, outcome).items()]
-    shown = [Table("External joint torques", header, rows)]
-    if events := outcome.events:
-        hardest = findings.hardest_first(events)[:_CONTACTS_SHOWN]
-        size = 3 if sensor.solver.force_only else 6
-        rows = []
-        for x in sorted(hardest, key=lambda event: event.start):
-            wrench = np.round(x.wrench[:size], 6).tolist()
-            rows.append(
-                [
-                    f"{x.start:.3f}",
-                    f"{x.end:.3f}",
-                    x.peak_force,
-                    *wrench,
-                    ", ".join(x.joints),
-                    findings.place(x),
-                ]
-            )
-        header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "joints", "link"]
+    def write(self, path: PathLike) -> None:
+        """Writes the rows as CSV, TSV or Parquet: time, residual, observer, wrench and contact level."""
+        from torqline._formats.tables import table_writer
+
+        names = self._joints or range(1, self.observer.shape[1] + 1)
+        columns = ["time", *(f"{name}.{method}" for method in ("residual", "observer") for name in names)]
+        columns += [f"{self.frame}.{x}" for x in COMPONENTS] + ["contact_level"] * (self.level is not None)
+        series = [x for x in (self.t, self.residual, self.observer, self.wrench, self.level) if x is not None]
+        with table_writer(path, columns) as table:
+            for _, core in windows(self.t, _BLOCK_ROWS):
+                table.write(*(x[core] for x in series))
+
+    @property
+    def _joints(self) -> Mapping[str, Mapping[str, Any]]:
+        return dict(self._details.values.get("joints", {}))
+
+    @property
+    def _where(self) -> str:
+        axes = self._details.values.get("axes")
+        return f"{self.frame}, in {axes} axes" if axes else self.frame
+
+    def _failed(self) -> bool:
+        """A contact is a result, and no failure. The command fails only if it cannot tell."""
+        return self.events == () and bool(self.unknowns)
+
+    def _values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _IN_JSON} | dict(self._details.values)
+
+    def _page(self) -> Page:
+        header = [
+            "joint",
+            "unit",
+            "observer peak",
+            "observer RMS",
+            "residual peak",
+            "residual RMS",
+            "threshold",
+        ]
+        torques = Table("External joint torques", header, [[x, *y.values()] for x, y in self._joints.items()])
+        is_plain = (
+            self.events is None and not self.unknowns and not self._details.values.get("channel_faults")
+        )
+        return Page(
+            title=f"External forces on {self._details.values.get('robot', 'the robot')}",
+            verdict=self.summary,
+            status="pass" if self.verdict == "pass" else "info" if is_plain else "warn",
+            findings=self.findings,
+            tables=[torques, self._contacts(self.events)] if self.events else [torques],
+            inputs=self._details.inputs,
+            assumptions=[
+                "All that the model lacks, such as friction or a payload, shows as external torque.",
+                f"The wrench assumes that all contact is on the body of {self.frame}. Contacts elsewhere are still "
+                "detected, but their wrench means nothing.",
+                "The observer lags by 1 / gain, and understates shorter impacts. The residual does not lag, but "
+                "carries the noise of the accelerations.",
+            ],
+        )
+
+    def _contacts(self, events: tuple[ContactEvent, ...]) -> Table:
+        size, rows = 3 if self.force_only else 6, list[list[Cell]]()
+        for x in sorted(hardest_first(events)[:_CONTACTS_SHOWN], key=lambda x: x.start):
+            times, wrench = [f"{x.start:.3f}", f"{x.end:.3f}"], np.round(x.wrench[:size], 6).tolist()
+            rows.append([*times, x.peak_force, *wrench, ", ".join(x.joints), place(x)])
         title = "Contacts" if len(rows) == len(events) else f"The {len(rows)} hardest contacts"
-        where = f"{sensor.solver.frame}, in {sensor.solver.axes} axes"
-        note = f"The mean wrench at {where}, in N and N·m. A dash is what the torques do not tell."
-        shown.append(Table(title, header, rows, note))
-    return shown
+        note = f"The mean wrench at {self._where}, in N and N·m. A dash is what the torques do not tell."
+        return Table(
+            title, ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "joints", "link"], rows, note
+        )
 
+    def _figures(self) -> Iterator[tuple[str, Figure]]:
+        caption = "The wrench of the surroundings on the robot. A line breaks where it is not observable."
+        yield caption, self._wrench_figure()
+        if self._joints:
+            caption = "The external torque on each joint. Thresholds widen where a joint may be sticking."
+            yield caption, self._torque_figure()
 
-def figure(sensor: Sensor, outcome: Outcome) -> Figure:
-    from torqline._report.plots import COLOURS, GREY, INK, RED, draw, label, legend, panels
+    def _wrench_figure(self) -> Figure:
+        from torqline._report.plots import COLOURS, GREY, INK, RED, draw, label, legend, panels
 
-    parts = [("force", "N"), ("moment", "N·m")][: 1 if sensor.solver.force_only else 2]
-    count = len(parts) + (sensor.thresholds is not None)
-    drawn, axes = panels(count, f"Wrench at {sensor.solver.frame}, in {sensor.solver.axes} axes")
-    wrench = _outline(outcome, outcome.estimates.wrench)
-    for index, (part, unit) in enumerate(parts):
-        for k, name in enumerate("xyz"):
-            draw(axes[index], *wrench.column(3 * index + k), name, color=COLOURS[k])
-        label(axes[index], part, y=unit)
-    if sensor.thresholds is not None:
-        draw(axes[-1], *_outline(outcome, outcome.estimates.level[:, None]).column(0), color=INK)
-        axes[-1].axhline(1.0, color=RED, linestyle="--", linewidth=0.9, label="threshold")
-        label(axes[-1], "contact level", y="of threshold")
-    spans = [(event.start, event.end - event.start) for event in outcome.events or ()]
-    for panel in axes if spans else ():
-        style: dict[str, Any] = {"color": RED, "alpha": 0.1, "zorder": 0, "label": "contact"}
-        panel.broken_barh(spans, (0, 1), transform=panel.get_xaxis_transform(), **style)
-    unknown = [(start, end - start) for start, end in sensor.channels.unknown[:_CONTACTS_SHOWN]]
-    for panel in axes if unknown else ():
-        style = {"color": GREY, "alpha": 0.3, "zorder": 0, "label": "unknown"}
-        panel.broken_barh(unknown, (0, 1), transform=panel.get_xaxis_transform(), **style)
-    axes[-1].set_xlabel("time (s)", fontsize=9, color=INK)
-    legend(drawn)
-    return drawn
+        parts = [("force", "N"), ("moment", "N·m")][: 1 if self.force_only else 2]
+        figure, axes = panels(len(parts) + (self.level is not None), f"Wrench at {self._where}")
+        wrench = outline(self.t, self.wrench)
+        for index, (part, unit) in enumerate(parts):
+            for k, name in enumerate("xyz"):
+                draw(axes[index], *wrench.column(3 * index + k), name, color=COLOURS[k])
+            label(axes[index], part, y=unit)
+        if self.level is not None:
+            draw(axes[-1], *outline(self.t, self.level[:, None]).column(0), color=INK)
+            axes[-1].axhline(1.0, color=RED, linestyle="--", linewidth=0.9, label="threshold")
+            label(axes[-1], "contact level", y="of threshold")
+        contacts, unknown = [(x.start, x.end) for x in self.events or ()], self.unknown[:_CONTACTS_SHOWN]
+        for name, spans, colour, alpha in (("contact", contacts, RED, 0.1), ("unknown", unknown, GREY, 0.3)):
+            bars = [(start, end - start) for start, end in spans]
+            style: dict[str, Any] = {"color": colour, "alpha": alpha, "zorder": 0, "label": name}
+            for panel in axes if bars else ():
+                panel.broken_barh(bars, (0, 1), transform=panel.get_xaxis_transform(), **style)
+        axes[-1].set_xlabel("time (s)", fontsize=9, color=INK)
+        legend(figure)
+        return figure
 
+    def _torque_figure(self) -> Figure:
+        from torqline._report.plots import COLOURS, GREY, RED, joint_plot
 
-def _torque_figure(sensor: Sensor, outcome: Outcome) -> Figure:
-    from torqline._report.plots import COLOURS, GREY, RED, joint_plot
-
-    axes = coordinates(model_of(sensor.robot))
-    edge = {"color": RED, "linewidth": 0.7}
-    styles: dict[str, Any] = {
-        "residual": {"color": GREY, "linewidth": 0.6},
-        "observer": {"color": COLOURS[0]},
-    }
-    styles |= {"threshold": edge, _LOWER: edge}
-    names, units = [axis.name for axis in axes], [axis.effort_unit for axis in axes]
-    found = outcome.estimates
-    series = {"residual": _outline(outcome, found.residual), "observer": _outline(outcome, found.observer)}
-    if sensor.thresholds is not None:
-        margin = np.where(np.isinf(sensor.thresholds), np.nan, sensor.thresholds)
-        series |= {
-            "threshold": _outline(outcome, found.upper, margin),
-            _LOWER: _outline(outcome, found.lower, -margin),
+        series = {"residual": outline(self.t, self.residual), "observer": outline(self.t, self.observer)}
+        styles: dict[str, Any] = {
+            "residual": {"color": GREY, "linewidth": 0.6},
+            "observer": {"color": COLOURS[0]},
         }
-    return joint_plot(names, series, units=units, title="External joint torques", styles=styles)
-
-
-def page(sensor: Sensor, outcome: Outcome, inputs: Mapping[str, str], warnings: Sequence[str]) -> Page:
-    from torqline._report.page import Page
-
-    status: Status = "info" if outcome.events is None else "warn" if outcome.events else "pass"
-    if findings.is_undecided(sensor, outcome) or sensor.channels.faults or findings.unwatched(sensor):
-        status = "warn"
-    given = {"Log": sensor.log.summary, "Observer gain": f"{sensor.gain:g} 1/s"}
-    if sensor.thresholds is not None:
-        given["Thresholds"] = f"learnt from {sensor.free.name}" if sensor.free else "given"
-    wrench = "The wrench of the surroundings on the robot. A line breaks where it is not observable."
-    torques = "The external torque on each joint. Thresholds widen where a joint may be sticking."
-    return Page(
-        title=f"External forces on {sensor.robot.name}",
-        verdict=findings.summary(sensor, outcome),
-        status=status,
-        findings=[text.replace("`", "") for text in findings.findings(sensor, outcome)],
-        warnings=warnings,
-        plots={wrench: figure(sensor, outcome), torques: _torque_figure(sensor, outcome)},
-        tables=tables(sensor, outcome),
-        inputs={**inputs, **given},
-        assumptions=[
-            "All that the model lacks, such as friction or a payload, shows as external torque.",
-            f"The wrench assumes that all contact is on the body of {sensor.solver.frame}. Contacts elsewhere are "
-            "still detected, but their wrench means nothing.",
-            f"The observer lags by {1000 / sensor.gain:.3g} ms and understates shorter impacts. The residual does "
-            "not lag, but carries the noise of the accelerations.",
-        ],
-    )
+        if self.thresholds is not None:
+            margin = np.where(np.isinf(self.thresholds), np.nan, self.thresholds)
+            # Matplotlib leaves a label that starts with "_" out of the legend.
+            for name, edge, sign in zip(
+                ("_threshold", "threshold"), self._details.band, (-1, 1), strict=True
+            ):
+                series[name] = outline(self.t, edge, sign * margin)
+                styles[name] = {"color": RED, "linewidth": 0.7}
+        units = [joint["unit"] for joint in self._joints.values()]
+        return joint_plot(
+            list(self._joints), series, units=units, title="External joint torques", styles=styles
+        )

@@ -2,51 +2,44 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from torqline._base.numbers import Array
-from torqline._jobs.left_out import left_out
-from torqline._jobs.sensing.events import Contact
+from torqline._base.console import progress
+from torqline._base.errors import TorqlineError
+from torqline._base.numbers import boolean, positive
+from torqline._base.options import option
+from torqline._jobs.channels.channels import Channels
+from torqline._jobs.channels.check import checked_channels
+from torqline._jobs.frictionless import with_friction_if
+from torqline._jobs.measurements import Span, is_span, require_torques
+from torqline._jobs.opening import ALL_TIME, checked_span, opened
+from torqline._jobs.sensing.estimates import Estimates, mean_residual
+from torqline._jobs.sensing.findings import Assessment
+from torqline._jobs.sensing.observer import checked_thresholds
 from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
+from torqline._jobs.sensing.report import Sensing
+from torqline._jobs.sensing.thresholds import learn
+from torqline._jobs.sensing.wrenches import WrenchSolver
+from torqline._log.log import Log
+from torqline._model.tip import tip_frame
+from torqline._motion.trajectory import Trajectory, refuse_payload
+from torqline._robot.arguments import checked_robot
+from torqline._robot.robot import Robot, model_of
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
+    from torqline._base.files import PathLike
     from torqline._formats.logs.stream import LogSource
-    from torqline._robot.robot import Robot
-
-
-@dataclass(frozen=True, eq=False)
-class Sensing:
-    """The result of `sense`. Torques and wrenches are those of the surroundings on the robot."""
-
-    summary: str
-    findings: tuple[str, ...]
-    events: tuple[Contact, ...] | None  # None without thresholds
-    thresholds: Array | None  # (nv,) N·m
-    frame: str
-    force_only: bool
-    t: Array = field(repr=False)  # (N,)
-    residual: Array = field(repr=False)  # (N, nv): inverse dynamics less the measured torque
-    observer: Array = field(repr=False)  # (N, nv): by the momentum observer
-    wrench: Array = field(repr=False)  # (N, 6) at `frame`, from the observer; NaN where not observable
-    unknown: tuple[
-        tuple[float, float], ...
-    ] = ()  # s; where torques or part of the robot are lacking, so that a contact may be missed
-    tare: Array | None = None  # (nv,) N·m, taken out of the estimates; NaN where a joint was not tared
-
-    @property
-    def observable(self) -> NDArray[np.bool_]:
-        """(N, 6): which components of `wrench` the Jacobian can observe."""
-        return ~np.isnan(self.wrench)
 
 
 def sense(
     robot: Robot,
-    log: LogSource,
+    log: LogSource | Sequence[PathLike],
     frame: str | None = None,
     *,
     free: LogSource | tuple[float | None, float | None] | None = None,
@@ -57,6 +50,8 @@ def sense(
     trust_torques: bool = False,
     tare: tuple[float | None, float | None] | None = None,
     friction: bool = True,
+    span: tuple[float | None, float | None] | None = None,
+    **reading: Any,
 ) -> Sensing:
     """The external joint torques along a log, the wrench at a frame that explains them, and the contacts.
 
@@ -65,48 +60,54 @@ def sense(
         frame: where the wrench acts; by default, the arm's tip.
         free: a log without contact, or such a span (start, end) of `log`, to learn thresholds from.
         thresholds: in its place, one torque or (nv,). With neither, contacts are not looked for.
-        gain: the observer's, in 1/s.
+        gain: the observer's, in 1/s. It lags by 1 / gain. Higher is quicker and noisier.
         axes: those of the wrench: the world's or the frame's.
         force_only: take the moment about the frame's origin to be zero, which steadies the force. By default,
             only if fewer than six axes move the frame.
         trust_torques: accept torques that are far out of scale with the robot's masses.
         tare: a span (start, end) in which the robot stands untouched. What it reads there counts as zero.
         friction: False leaves out the model's friction, which then reads as external torque.
+        span: use only these seconds of `log`. The spans of `free` and `tare` must lie in it.
+        reading: the keywords of `read_log`, for paths.
 
-    Rotor inertia is always included. The result holds every row in memory; the command does not.
+    Rotor inertia is always included. The arrays of a long log are mapped from disk, so memory stays bounded.
     """
-    from torqline._jobs.sensing import findings
-    from torqline._jobs.sensing.sensor import Sensor
+    robot, gain = with_friction_if(friction, checked_robot(robot)), positive("the gain", gain, "1/s")
+    trusted = boolean("trust_torques", trust_torques)
+    if free is not None and thresholds is not None:
+        raise TorqlineError(f"{option('free')} and {option('thresholds')} both set the thresholds. Keep one.")
+    limits = None if thresholds is None else checked_thresholds(thresholds, robot)
+    free_span = checked_span(free, "free") if is_span(free) else ALL_TIME
+    frame = tip_frame(model_of(robot), f"Name one with {option('frame')}.") if frame is None else frame
+    force_only = None if force_only is None else boolean("force_only", force_only)
+    solver = WrenchSolver(robot, frame, axes, force_only)
 
-    sensor = Sensor(
-        robot,
-        log,
-        frame,
-        free=free,
-        thresholds=thresholds,
-        gain=gain,
-        axes=axes,
-        force_only=force_only,
-        trust_torques=trust_torques,
-        tare=tare,
-        friction=friction,
-    )
-    outcome = sensor.run()
-    found = outcome.estimates
-    t, residual, observer, wrench = map(
-        np.array, (found.motion.t, found.residual, found.observer, found.wrench)
-    )
-    return Sensing(
-        findings.summary(sensor, outcome),
-        tuple(findings.findings(sensor, outcome)),
-        outcome.events,
-        sensor.thresholds,
-        sensor.solver.frame,
-        sensor.solver.force_only,
-        t,
-        residual,
-        observer,
-        wrench,
-        unknown=((float(t[0]), float(t[-1])),) if left_out(robot) else sensor.channels.unknown,
-        tare=sensor.tare,
-    )
+    with ThreadPoolExecutor(1) as thread:  # it compiles the solver's kernels meanwhile
+        thread.submit(solver.solve, np.tile(robot.neutral, (64, 1)), np.full((64, robot.nv), np.nan))
+        rows = opened(log, robot, reading | {"span": span})
+        channels = _checked(robot, rows, trusted, free_span)
+    bias = None if tare is None else mean_residual(rows, channels, checked_span(tare, "tare"))
+    baseline = None
+    if is_span(free):
+        baseline = learn(Estimates(rows, channels, solver, gain, tare=bias, until=free_span[1]), free_span)
+    elif free is not None:
+        other = opened(free, robot, {} if isinstance(free, Trajectory | Log) else reading)  # type: ignore[arg-type]
+        baseline = learn(Estimates(other, _checked(robot, other, trusted, ALL_TIME), solver, gain), ALL_TIME)
+        if baseline.channels.delays.any() and not channels.delays.any():  # a contact can hide a delay
+            channels = channels.with_delays(baseline.channels.delays)
+    limits = baseline.thresholds if baseline else limits
+    with progress(f"Sensing {rows.name}") as rows.on_progress:
+        estimates = Estimates(rows, channels, solver, gain, thresholds=limits, tare=bias)
+    return Assessment(estimates, baseline).result()
+
+
+def _checked(robot: Robot, log: Log, trusted: bool, free_span: Span) -> Channels:
+    require_torques(log)
+    motion = log.read()
+    refuse_payload(motion, "sense")
+    if len(motion) < 2:
+        cause = "one row shows no change of momentum."
+        raise TorqlineError(cause, code="too-few-rows", fix="Give a longer log.", place=log.name)
+    channels = checked_channels(robot, log, motion, trusted=trusted, quiet=free_span)
+    channels.refuse()
+    return channels

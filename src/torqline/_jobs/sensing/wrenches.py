@@ -23,7 +23,7 @@ COMPONENTS = ("fx", "fy", "fz", "mx", "my", "mz")
 
 _WEAKEST = 0.02  # of J's largest singular value; weaker directions would multiply noise by over 50
 _LEAK = 0.05  # how much of an unobserved wrench may show in a component that counts as observed
-_DIAGONAL, _MOST_SWEEPS = 1e-22, 12  # five or six sweeps get there
+_DIAGONAL, _MOST_SWEEPS = 1e-22, 12  # five or six sweeps are usual
 
 
 class WrenchSolver:
@@ -31,14 +31,12 @@ class WrenchSolver:
 
     def __init__(self, robot: Robot, frame: str, axes: str, force_only: bool | None) -> None:
         if axes not in ("world", "local"):
-            raise TorqlineError(unknown_name("axes", axes, ("world", "local")))
+            raise TorqlineError(unknown_name("axes", axes, ("world", "local")), code="unknown-name")
         poses = robot.integrate(robot.neutral, np.random.default_rng(0).normal(size=(32, robot.nv)), 2.0)
         jacobians = robot.jacobian(assembled(robot, poses), frame)
         carriers = np.abs(jacobians).max(axis=(0, 1)) > 1e-12
         if not carriers.any():
-            raise TorqlineError(
-                f"frame {frame!r} does not move, so no joint feels a force there. Name another."
-            )
+            raise TorqlineError(f"no joint moves the frame {frame!r}. Name another.", code="fixed-frame")
         self.robot, self.frame, self.axes = robot, frame, axes
         self.force_only = bool(carriers.sum() < 6 if force_only is None else force_only)
         # A typical lever arm puts forces and moments, and sliding and turning joints, on one scale.
@@ -63,7 +61,7 @@ class WrenchSolver:
         kernels = _kernels(size, self.robot.nv)
         scales = self._wrench_scale, self._torque_scale * known, weights**2
         system, normal, right, doubtful = kernels[0].run([jacobian, np.where(known, torque, 0.0), *scales])
-        # Only a row that may hide a direction needs its eigenvectors. Any others serve for the rest.
+        # Only a row near a singularity needs its eigenvectors. In the other rows, V = 1 gives the same solution.
         rows = np.flatnonzero(doubtful)
         part = system[rows]
         for _ in range(_MOST_SWEEPS if len(rows) else 0):
@@ -112,10 +110,7 @@ def _products(
     _: Vector, jacobian: Vector, torque: Vector, rows: Vector, columns: Vector, weights: Vector
 ) -> list[Any]:
     """J Jᵀ with V = 1, then J W Jᵀ and J W τ, for the scaled J and τ. Last is zero if J surely hides no direction."""
-    scaled = [
-        [x * scale for x in _times(row, columns)]
-        for row, scale in zip(_rows(jacobian, 6), rows, strict=False)
-    ]
+    scaled = [[x * k for x in _times(row, columns)] for row, k in zip(_rows(jacobian, 6), rows, strict=False)]
     weighted, pairs = [_times(row, weights) for row in scaled], _lower(len(rows))
     system = [dot(scaled[i], scaled[j]) for i, j in pairs] + np.eye(len(rows)).ravel().tolist()
     right = [dot(row, _times(torque, columns)) for row in weighted]
@@ -142,14 +137,10 @@ def _sweep(size: int, _: Vector, system: Vector) -> list[Any]:
             a[k][p] = a[p][k] = cosine * x - sine * y
             a[k][q] = a[q][k] = sine * x + cosine * y
         pairs = list(zip(vectors[p], vectors[q], strict=True))
-        vectors[p], vectors[q] = (
-            [cosine * x - sine * y for x, y in pairs],
-            [sine * x + cosine * y for x, y in pairs],
-        )
-    rest, trace = (
-        [a[i][j] for i, j in combinations(range(size), 2)],
-        sum((a[i][i] for i in range(size)), 1e-30),
-    )
+        vectors[p] = [cosine * x - sine * y for x, y in pairs]
+        vectors[q] = [sine * x + cosine * y for x, y in pairs]
+    rest = [a[i][j] for i, j in combinations(range(size), 2)]
+    trace = sum((a[i][i] for i in range(size)), 1e-30)
     following = [a[i][j] for i, j in _lower(size)] + [x for vector in vectors for x in vector]
     return [following, [dot(rest, rest) * reciprocal(trace * trace)]]
 
@@ -165,10 +156,8 @@ def _solution(_: Vector, system: Vector, normal: Vector, right: Vector) -> list[
     reduced = _symmetric([dot(seen[i], turned[j]) + hidden[i] * float(i == j) for i, j in _lower(size)], size)
     (amounts,), _fault = solve_symmetric(reduced, [[[dot(vector, right)] for vector in seen]])
     components = transposed(vectors)
-    return [
-        [dot(x, [y for (y,) in amounts]) for x in components],
-        [dot(_times(x, x), hidden) for x in components],
-    ]
+    wrench = [dot(x, [y for (y,) in amounts]) for x in components]
+    return [wrench, [dot(_times(x, x), hidden) for x in components]]
 
 
 def force_size(wrench: Array) -> Array:
