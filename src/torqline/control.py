@@ -5,6 +5,7 @@ A floating base is taken as unactuated: q and v include it, but targets, gains a
 
 from torqline._jobs.control.cartesian import CartesianImpedance, OperationalSpace
 from torqline._jobs.control.controllers import ComputedTorque, Controller, PDFeedforward, PDGravity
+from torqline._jobs.control.tuning import tuned
 
 __all__ = [
     "CartesianImpedance",
@@ -13,4 +14,5 @@ __all__ = [
     "OperationalSpace",
     "PDFeedforward",
     "PDGravity",
+    "tuned",
 ]

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 from support.cli import torqline
+from support.diagnostics import has
 
 import torqline as tq
 from torqline._report.sticks import stick_figure
@@ -36,7 +37,7 @@ def extended(name, settings):
 
 def test_the_log_reads_back_and_the_table_gives_the_errors(two_link):
     run = simulate("--kp", 100, "--kd", 20, "--rate", 1000, "-o", "run.csv", "--plot", "run.png")
-    assert "1.729e-05" in run.stdout and "4.725e-05" in run.stdout and "saturated" in run.stdout
+    assert "1.729e-05" in run.stdout and "4.725e-05" in run.stdout
     log = tq.read_log("run.csv", two_link)
     assert_allclose(log.t, np.arange(3001) / 1000)
     assert_allclose([log.q[0], log.v[0]], [[0, 0], [0.5 * np.pi, 0.48 * np.pi]])
@@ -53,6 +54,7 @@ def test_every_option_reaches_the_simulation(two_link, sweep):
         *("--plant", plant, "--unknown-payload", "0.2@tool", "--friction", "--integrator", "semi-implicit"),
         *("--wrench", "tool:0,-3,0:local@0.5:1", "--step", 5e-4, "--duration", 2, "--delay", 0.002),
         *("--position-noise", 1e-3, "--velocity-noise", "0.01,0.02", "--seed", 3, "--json"),
+        status=1,
     ).json
     run = tq.simulate(
         tq.load(plant).with_payload("tool", 0.2),
@@ -65,7 +67,7 @@ def test_every_option_reaches_the_simulation(two_link, sweep):
     for key in ("max_error", "rms_error", "saturation_time"):
         assert_allclose(column(summary, key), getattr(run, key), rtol=1e-9)
     assert summary["rows"] == 401 and column(summary, "peak_torque")[0] == 24
-    assert summary["findings"][0].startswith("The torque was at its limit on joint1 for")
+    assert has(summary["diagnostics"], "saturated", "joint1")
 
 
 def test_friction_and_limits_by_choice():
@@ -74,13 +76,15 @@ def test_friction_and_limits_by_choice():
         '[joints.joint2]\ntype = "revolute"\nviscous = 0.5\neffort_limit = 5\nupper = 0.2\nlower = -1',
     )
     known, unknown = (
-        simulate("--no-limits", "--json", *more, robot=robot).json for more in ([], ["--no-compensation"])
+        simulate("--no-limits", "--json", *more, robot=robot, status=1).json
+        for more in ([], ["--no-compensation"])
     )
     assert max(column(known, "max_error")) < 1e-5 < 1e-2 < max(column(unknown, "max_error"))
-    rigid = simulate("--no-friction", "--no-limits", "--json", robot=robot).json
+    rigid = simulate("--no-friction", "--no-limits", "--json", robot=robot, status=1).json
     assert max(column(rigid, "max_error")) < 1e-5
     assert column(rigid, "peak_torque")[1] != pytest.approx(column(known, "peak_torque")[1], rel=0.01)
-    assert known["findings"] == ["The position limit, which is not simulated, was passed on joint2."]
+    assert {x["name"] for x in known["checks"] if x["verdict"] == "fail"} == {"joint_torque", "joint_travel"}
+    assert has(known["diagnostics"], "limit-exceeded", "joint2") and not any(column(known, "saturation_time"))
 
 
 def test_default_pd_gains_follow_the_inertia():
@@ -89,11 +93,11 @@ def test_default_pd_gains_follow_the_inertia():
 
 
 def test_a_missed_tolerance_or_divergence_exits_1_with_the_results():
-    assert "within the 0.0100° allowed" in simulate("--max-error", "0.01deg").stdout
-    assert "more than" in simulate("--max-error", "0.01deg", "--no-look-ahead", status=1).stdout
+    assert simulate("--max-error", "0.01deg", "--json").json["verdict"] == "pass"
+    assert "0.0100°" in simulate("--max-error", "0.01deg", "--no-look-ahead", status=1).stdout
     run = simulate("--kp", 1e7, "-o", "-", "--report", "run.html", status=1)
-    assert "The run diverged at 0.011 s" in run.stderr and len(pl.read_csv(io.StringIO(run.stdout))) == 11
-    assert "The run diverged at 0.011 s" in Path("run.html").read_text(encoding="utf-8")
+    assert run.codes == ["diverged"] and len(pl.read_csv(io.StringIO(run.stdout))) == 11
+    assert "0.011 s" in Path("run.html").read_text(encoding="utf-8")
 
 
 def test_a_free_floating_arm_drifts_as_predicted(space_arm):
@@ -106,6 +110,25 @@ def test_a_free_floating_arm_drifts_as_predicted(space_arm):
     free = tq.space.free_motion(space_arm, tq.motions.waypoints([[0] * 7, [0.2] * 7], 2))
     assert_allclose(summary["base"]["attitude_drift"], free.attitude_drift[-1], atol=1e-7)
     assert_allclose(tq.read_log("run.csv", space_arm).q, free.q, atol=1e-6)
+
+
+def test_the_function_does_all_that_the_command_does(two_link):
+    stated = simulate(
+        "--controller", "pd-gravity", "--kd", 9, "--span", "1:2", "-o", "theirs.csv", "--json"
+    ).json
+    start = tq.read_log(SWEEP, two_link)
+    controller = tq.control.tuned("pd-gravity", two_link, start.q[start.t >= 1][0], kd=9)
+    for motion in (SWEEP, start):
+        run = tq.simulate(two_link, controller, motion, span=(1, 2))
+        run.write("ours.csv")
+        assert_allclose(pl.read_csv("ours.csv"), pl.read_csv("theirs.csv"), atol=1e-9)
+    assert stated["duration"] == 1 and run.to_dict().keys() | {"warnings"} == stated.keys()
+    assert_allclose(run.q[0], [0, 0.3 * np.sin(1.6 * np.pi)], atol=1e-9)
+
+
+def test_the_help_opens_with_the_usual_options():
+    first_screen = "\n".join(torqline("simulate", "--help").stdout.splitlines()[:40])
+    assert all(flag in first_screen for flag in ("--controller", "--kp", "--kd", "--max-error", "--plot"))
 
 
 def test_the_animation_moves_and_names_stay_text():
@@ -129,18 +152,19 @@ def test_the_sticks_are_the_links(two_link, space_arm):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--kp", "1,2,3"], "--kp has shape"),
-        (["--kd", "-1"], "--kd is negative"),
-        (["--kp", "high"], "--kp: cannot read"),
-        (["--controller", "pid"], "computed-torque"),
+        (["--kp", "1,2,3"], "--kp"),
+        (["--kd", "-1"], "--kd"),
+        (["--kp", "high"], "high"),
+        (["--controller", "pid"], "[unknown-name]"),
+        (["--frame", "tool"], "--frame"),
         (["--controller", "pd-gravity", "--plant", "ur5e"], "axes"),
-        (["--rate", "nan"], "rate is nan"),
+        (["--rate", "nan"], "rate"),
         (["--animate", "run.mp4"], ".gif"),
-        (["--wrench", "tool:1,0,0@2:1"], "end after it starts"),
-        (["--unknown-payload", "heavy"], "--unknown-payload: cannot read"),
-        (["--max-error", "0"], "no run could pass"),
-        (["--free-floating"], "has no mass"),
-        (["-o", SWEEP], "also an input"),
+        (["--wrench", "tool:1,0,0@2:1"], "--wrench 2:1"),
+        (["--unknown-payload", "heavy"], "--unknown-payload"),
+        (["--max-error", "0"], "--max-error"),
+        (["--free-floating"], "two-link"),
+        (["-o", SWEEP], SWEEP.name),
     ],
 )
 def test_bad_input_is_explained(options, words):

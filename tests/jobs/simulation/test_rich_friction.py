@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import torqline as tq
-from torqline._jobs.simulation import loop
 from torqline._robot.robot import Robot, model_of
 
 INTEGRATORS = ("rk4", "semi-implicit", "euler")
@@ -40,7 +39,7 @@ def test_stribeck_friction_breaks_away_above_its_peak(slider):
 
 
 def test_dahl_friction_follows_its_equation_however_the_run_is_cut(slider, monkeypatch):
-    monkeypatch.setattr(loop, "_MOST_STEPS_AT_ONCE", 300)
+    monkeypatch.setattr("torqline._jobs.simulation.loop._MOST_STEPS_AT_ONCE", 300)
     robot = slider(coulomb=4.0, viscous=1.0, dahl_displacement=0.01)
 
     def rate(_, state):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support.diagnostics import refused, warned
 from support.robots import random_model, random_state
 
 import torqline as tq
-from torqline._jobs.simulation import loop
 from torqline._robot.robot import Robot, model_of
 from torqline.control import ComputedTorque, PDGravity
 
@@ -59,7 +59,7 @@ def test_one_row_of_torques_lasts_one_period(slider):
     run = tq.simulate(slider(), [[4.0]], rate=100)
     assert_allclose([run.t, run.v[:, 0]], [[0, 0.01], [0, 0.02]])
     assert tq.simulate(slider(), np.ones((3, 1, 1)), rate=100).v.shape == (3, 2, 1)
-    with pytest.raises(tq.TorqlineError, match="how long"):
+    with refused("bad-input", "duration="):
         tq.simulate(slider(), [4.0], rate=100)
 
 
@@ -172,7 +172,7 @@ def test_python_and_compiled_controllers_agree_however_the_run_is_cut(two_link, 
         return controller.torque(q, v, *controller.targets(sweep, t))
 
     for steps in (3, 7, 2048):
-        monkeypatch.setattr(loop, "_MOST_STEPS_AT_ONCE", steps)
+        monkeypatch.setattr("torqline._jobs.simulation.loop._MOST_STEPS_AT_ONCE", steps)
         for each in (controller, function):
             run = tq.simulate(two_link, each, sweep, rate=250, **options)
             for name in ("q", "v", "a", "tau", "command"):
@@ -203,72 +203,72 @@ def test_a_run_that_diverges_stops_and_says_when(slider):
         return -6000 * v
 
     for controller in (PDGravity(robot, kp=0, kd=6000), function):
-        with pytest.warns(tq.TorqlineWarning, match="the run diverged at 0.02 s"):
+        with warned("diverged", "0.02 s"):
             run = tq.simulate(robot, controller, rest, v0=[1])
         assert (run.diverged_at, len(run.t), len(run.trajectory()), run.max_error) == (0.02, 20, 20, np.inf)
     assert len(calls) == 20
 
-    with pytest.warns(tq.TorqlineWarning, match="1 of 2 rollouts diverged, the first at 0.02 s"):
+    with warned("diverged", "1 of 2", "0.02 s"):
         batch = tq.simulate(robot, PDGravity(robot, kp=0, kd=[[6000], [20]]), rest, v0=[1])
     assert batch.diverged.tolist() == [True, False]
     assert np.isnan(batch.q[0, 20:]).all() and np.isfinite(batch.q[1]).all() and len(batch.t) == 5001
 
 
 def test_a_massless_joint_is_named(two_link):
-    with pytest.raises(tq.TorqlineError, match="singular at joint 'joint2'"):
+    with pytest.raises(tq.TorqlineError, match="'joint2'"):
         tq.simulate(two_link.with_inertial_parameters(two_link.inertial_parameters * [[1], [0]]), duration=1)
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "code", "named"),
     [
-        ({"duration": None}, "how long"),
-        ({"duration": 1e-4}, "shorter than one tick"),
-        ({"duration": 1e11}, "too many steps"),
-        ({"duration": 5e6}, "GB of memory"),
-        ({"integrator": "rk45"}, "Did you mean 'rk4'"),
-        ({"step": -1}, "step is -1"),
-        ({"delay": 0.00123456}, "no whole number"),
-        ({"delay": 20}, "in seconds"),
-        ({"q0": [0, 0, 0]}, "q0 has shape"),
-        ({"v0": [0, np.nan]}, "v0 holds NaN"),
-        ({"q0": np.zeros((3, 2)), "v0": np.zeros((4, 2))}, "do not broadcast"),
-        ({"q0": np.zeros((0, 2))}, "nothing to run"),
-        ({"seed": -1}, "seed"),
-        ({"position_noise": -1}, "negative"),
-        ({"torque_limits": [1, 2, 3]}, "torque_limits has shape"),
-        ({"inertias": np.zeros(3)}, "inertias has shape"),
-        ({"wrenches": [tq.Wrench("toll", force=[1, 0, 0])]}, "Did you mean 'tool'"),
-        ({"wrenches": [(2, 1, tq.Wrench("tool"))]}, "end after it starts"),
-        ({"wrenches": [[0, 0, 1]]}, "a wrench acts|each entry a Wrench"),
-        ({"wrenches": [lambda t: tq.Wrench("tool", force=np.ones((5, 3)))]}, "takes N times"),
-        ({"controller": np.zeros((5, 2))}, "has 5 rows"),
-        ({"controller": lambda t, q, v: None}, "at 0 s the controller returned None"),
-        ({"controller": lambda t, q, v: [1, 2, 3]}, r"returned shape \(3,\)"),
-        (
-            {"controller": lambda t, q, v: [0, np.nan if t > 0.1 else 0]},
-            "at 0.101 s the controller returned NaN",
-        ),
-        ({"motion": "log.csv"}, "read_log"),
-        ({"motion": tq.motions.sinusoids([1, 1, 1], 1, 1)}, "has 3 axes"),
+        ({"duration": None}, "bad-input", "duration="),
+        ({"duration": 1e-4}, "bad-input", "0.0001 s"),
+        ({"duration": 1e11}, "too-large", "1e+11 s"),
+        ({"duration": 5e6}, "too-large", "GB"),
+        ({"integrator": "rk45"}, "unknown-name", "rk45"),
+        ({"step": -1}, "bad-number", "step"),
+        ({"delay": 0.00123456}, "bad-input", "0.00123456 s"),
+        ({"delay": 20}, "too-large", "20 s"),
+        ({"q0": [0, 0, 0]}, "bad-shape", "q0"),
+        ({"v0": [0, np.nan]}, "bad-number", "v0"),
+        ({"q0": np.zeros((3, 2)), "v0": np.zeros((4, 2))}, "bad-shape", "v0"),
+        ({"q0": np.zeros((0, 2))}, "bad-input", "(0,)"),
+        ({"seed": -1}, "bad-input", "seed"),
+        ({"position_noise": -1}, "bad-input", "position_noise"),
+        ({"torque_limits": [1, 2, 3]}, "bad-shape", "torque_limits"),
+        ({"inertias": np.zeros(3)}, "bad-shape", "inertias"),
+        ({"wrenches": [tq.Wrench("toll", force=[1, 0, 0])]}, "unknown-name", "toll"),
+        ({"wrenches": [(2, 1, tq.Wrench("tool"))]}, "bad-input", "2.0"),
+        ({"wrenches": [[0, 0, 1]]}, "bad-input", "wrench"),
+        ({"wrenches": [lambda t: tq.Wrench("tool", force=np.ones((5, 3)))]}, "bad-input", "wrenches"),
+        ({"controller": np.zeros((5, 2))}, "bad-input", "5 rows"),
+        ({"controller": lambda t, q, v: None}, "bad-input", "None"),
+        ({"controller": lambda t, q, v: [1, 2, 3]}, "bad-input", "(3,)"),
+        ({"controller": lambda t, q, v: [0, np.nan if t > 0.1 else 0]}, "bad-number", "0.101 s"),
+        ({"motion": "log.csv"}, "unreadable-file", "log.csv"),
+        ({"motion": tq.motions.sinusoids([1, 1, 1], 1, 1)}, "bad-input", "3 axes"),
+        ({"motion": tq.motions.sinusoids([1, 1], 1, 1), "stepp": 1}, "unknown-name", "stepp"),
+        ({"stepp": 1}, "bad-input", "stepp"),
+        ({"max_error": 0.1}, "bad-input", "max_error"),
     ],
 )
-def test_bad_input_is_explained(two_link, options, words):
-    with pytest.raises(tq.TorqlineError, match=words):
+def test_bad_input_is_explained(two_link, options, code, named):
+    with refused(code, named):
         tq.simulate(two_link, **{"duration": 1} | options)
 
 
 def test_a_controller_must_fit_the_run(two_link, sweep, slider):
     controller = ComputedTorque(two_link, kp=100, kd=20)
     broken = tq.Trajectory(sweep.t[::100], sweep.q[::100], sweep.v[::100], sweep.a[::100], gaps=[9])
-    for words, arguments, options in (
-        ("needs a motion", (two_link, controller), {"duration": 1}),
-        ("made for 1000 Hz", (two_link, controller, sweep), {"rate": 500}),
-        ("same joints", (slider(), controller, tq.motions.sinusoids(1, 1, 1)), {}),
-        ("comes third", (two_link, sweep), {}),
+    for named, arguments, options in (
+        ("motion=", (two_link, controller), {"duration": 1}),
+        ("500 Hz", (two_link, controller, sweep), {"rate": 500}),
+        ("joint1, joint2", (slider(), controller, tq.motions.sinusoids(1, 1, 1)), {}),
+        ("second argument", (two_link, sweep), {}),
         ("gap", (two_link, controller, broken), {}),
     ):
-        with pytest.raises(tq.TorqlineError, match=words):
+        with pytest.raises(tq.TorqlineError, match=named):
             tq.simulate(*arguments, **options)
 
 
@@ -281,7 +281,7 @@ def test_a_wide_batch_of_torques_is_read_in_place_and_left_as_it_was(slider):
     assert_array_equal(given, forces)
     assert not np.shares_memory(run.command, given)
     given[200, 2] = np.inf
-    with pytest.raises(tq.TorqlineError, match="torques holds NaN or infinity"):
+    with pytest.raises(tq.TorqlineError, match="NaN"):
         tq.simulate(slider(), given, torque_limits=1)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support.cli import torqline
+from support.diagnostics import warned
 
 import torqline as tq
 from torqline._model.drives import Drive
@@ -78,7 +79,7 @@ def test_stiffness_at_a_pose_that_was_not_expected_is_named(tmp_path):
         "[links.block]\nmass = 1\ninertia = [0.001, 0.001, 0.001]"
     )
     robot, path = tq.load(tmp_path / "r.toml"), tq.Trajectory([0, 1], [[0, 1]] * 2, *np.zeros((2, 2, 2)))
-    with pytest.warns(tq.TorqlineWarning, match="viscous friction is too stiff"):
+    with warned("stiff-friction", "step="):
         tq.simulate(robot, lambda t, q, v: [0, -400 * q[1] - 40 * v[1]], path, friction=True)
 
 

@@ -11,7 +11,6 @@ from support.robots import pinocchio_model, random_model, random_state
 
 import torqline as tq
 from torqline import space
-from torqline._jobs.space import drift
 from torqline._model.geometry import Inertia, Transform, matrix3
 from torqline._model.model import Joint, Link, Model
 from torqline._robot.robot import Robot, model_of
@@ -122,7 +121,7 @@ def test_thrusters_that_apply_the_holding_wrench_keep_the_base_still(space_arm):
 
 def test_a_log_can_be_taken_in_pieces(space_arm, monkeypatch):
     whole, last = space.free_motion(space_arm, REACH, momentum=TUMBLE), None
-    monkeypatch.setattr(drift, "_STEPS_AT_ONCE", 37)
+    monkeypatch.setattr("torqline._jobs.space.drift._STEPS_AT_ONCE", 37)
     for rows in (slice(0, 1), slice(1, 250), slice(249, 400), slice(400, None)):
         last = space.free_motion(
             space_arm, REACH[rows], **({"after": last} if last else {"momentum": TUMBLE})

@@ -6,6 +6,7 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from numpy.testing import assert_allclose
+from support.diagnostics import warned
 from support.robots import pinocchio_model
 
 import torqline as tq
@@ -77,7 +78,7 @@ def test_an_unbalanced_joint_can_hold_the_attitude():
 
 
 def test_a_saturated_wheel_is_named():
-    with pytest.warns(tq.TorqlineWarning, match="spin passes its speed limit at 1.2"):
+    with warned("wheel-saturated", "spin", "speed", "1.2"):
         tq.space.hold_attitude(coaxial(velocity_limit=2.7), tq.motions.waypoints([[0], [2]], 4), ["spin"])
 
 

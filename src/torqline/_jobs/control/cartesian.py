@@ -67,17 +67,15 @@ class CartesianController(Controller):
     ) -> None:
         if not hasattr(self, "_impedance"):
             raise TypeError("this is a base class. Use OperationalSpace or CartesianImpedance.")
-        mechanism, axes = (
-            mechanism_of(arguments.jointed(robot)),
-            6 if boolean("orientation", orientation) else 3,
-        )
+        mechanism = mechanism_of(arguments.jointed(robot))
+        axes = 6 if boolean("orientation", orientation) else 3
         if robot.floating:
             raise TorqlineError(
                 f"{robot.name} has a floating base, but Cartesian control needs a fixed one. Use ComputedTorque, "
                 "or write a controller with torqline.space.generalized_jacobian."
             )
         if not mechanism.tree.frame_named[check_frame(mechanism.tree, frame)].body:
-            raise TorqlineError(f"no joint moves the frame {frame!r}. Name one on the arm.")
+            raise TorqlineError(f"no joint moves the frame {frame!r}. Name another.", code="fixed-frame")
         self._task = law = TaskLaw(str(frame), axes, self._impedance)
         gains = [
             arguments.joined(
@@ -156,7 +154,7 @@ class OperationalSpace(CartesianController):
     The arguments are those of `CartesianController`.
     """
 
-    _impedance = False
+    name, _impedance = "operational-space", False
 
 
 class CartesianImpedance(CartesianController):
@@ -166,4 +164,4 @@ class CartesianImpedance(CartesianController):
     and kd in N·s/m and N·m·s/rad. The arguments are those of `CartesianController`.
     """
 
-    _impedance = True
+    name, _impedance = "cartesian-impedance", True

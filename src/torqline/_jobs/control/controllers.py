@@ -12,7 +12,8 @@ from torqline._base.numbers import boolean, finite, positive
 from torqline._dynamics.drivetrain import along
 from torqline._jobs.control import laws
 from torqline._jobs.control.laws import Gains, Target
-from torqline._jobs.control.targets import targets_at
+from torqline._motion.sampling import sample
+from torqline._motion.trajectory import Trajectory
 from torqline._robot import arguments
 from torqline._robot.dahl import DahlStates
 from torqline._robot.robot import mechanism_of, model_of
@@ -23,9 +24,25 @@ if TYPE_CHECKING:
 
     from torqline._base.numbers import Array
     from torqline._dynamics.dynamics import Dynamics
-    from torqline._motion.trajectory import Trajectory
+    from torqline._model.model import Joint
     from torqline._robot.function import Function
     from torqline._robot.robot import Robot
+
+SAME_TIME = 1e-9  # s
+
+
+def targets_at(
+    motion: Trajectory, joints: Sequence[Joint], t: Array, ahead: float
+) -> tuple[Array, Array, Array]:
+    """q and v at `t` (N,) seconds into the motion, and a `ahead` later. Outside it, they rest at its ends."""
+    if motion.t[0]:  # a clock that reads 1e9 s would round the times
+        motion = Trajectory(motion.t - motion.t[0], motion.q, motion.v, motion.a, gaps=motion.gaps)
+    q, v, a = sample(motion, t, joints)
+    if ahead:
+        a = sample(motion, t + ahead, joints)[2]
+    outside = (t < -SAME_TIME) | (t > motion.duration + SAME_TIME)
+    v[outside] = a[outside] = 0.0
+    return q, v, a
 
 
 def _command(
@@ -50,6 +67,7 @@ class Controller:
     The code is compiled here, so the first tick is as quick as the rest.
     """
 
+    name: ClassVar[str]  # as `tuned` and the command know it
     _kind: ClassVar[laws.Law]
 
     def __init__(
@@ -64,9 +82,7 @@ class Controller:
     ) -> None:
         if not hasattr(self, "_kind"):
             raise TypeError("Controller is a base class. Use ComputedTorque, PDGravity or PDFeedforward.")
-        gains = [
-            arguments.per_joint(arguments.jointed(robot), name, x) for name, x in (("kp", kp), ("kd", kd))
-        ]
+        gains = [arguments.per_joint(arguments.jointed(robot), *x) for x in (("kp", kp), ("kd", kd))]
         self._compile(robot, type(self)._kind, gains, rate, look_ahead, friction)  # noqa: SLF001
 
     def _compile(
@@ -86,9 +102,7 @@ class Controller:
         sizes = {"q": robot.nq, "v": robot.nv, "q_desired": positions, "v_desired": axes, "a_desired": axes}
 
         def compiled(**more: int) -> Function:
-            inputs = {
-                name: (size,) for name, size in (sizes | more | {"gains": self._gains.shape[-1]}).items()
-            }
+            inputs = {name: (x,) for name, x in (sizes | more | {"gains": self._gains.shape[-1]}).items()}
             return mechanism.compile(_command, inputs, [(axes,)], law=law, friction=self._friction)
 
         rest, states = np.zeros(axes), len(mechanism.tree.stateful) * self._friction
@@ -189,7 +203,7 @@ class ComputedTorque(Controller):
     kp is in 1/s² and kd in 1/s; kd = 2 √kp is critically damped. The arguments are those of `Controller`.
     """
 
-    _kind = laws.computed_torque
+    name, _kind = "computed-torque", laws.computed_torque
 
 
 class PDGravity(Controller):
@@ -198,7 +212,7 @@ class PDGravity(Controller):
     The arguments are those of `Controller`; `look_ahead` changes nothing here.
     """
 
-    _kind = laws.pd_gravity
+    name, _kind = "pd-gravity", laws.pd_gravity
 
 
 class PDFeedforward(Controller):
@@ -207,7 +221,7 @@ class PDFeedforward(Controller):
     The arguments are those of `Controller`.
     """
 
-    _kind = laws.pd_feedforward
+    name, _kind = "pd-feedforward", laws.pd_feedforward
 
 
 def law_of(controller: Controller) -> laws.Law:

@@ -57,12 +57,9 @@ def pd_gravity(
     """τ = g(q) + Kd ė + Kp e. A floating robot falls freely, so its joints hold only the springs."""
     weight = dynamics.spring_torque(q)[BASE_AXES:] if len(v) > len(target.v) else dynamics.gravity_torque(q)
     torques = feedback(dynamics, q, v, target, gains)
-    return _plus(
-        _plus(torques, _friction(dynamics, q, target, 0.0, _with_base([0.0] * len(v), weight)))
-        if friction
-        else torques,
-        weight,
-    )
+    if friction:
+        torques = _plus(torques, _friction(dynamics, q, target, 0.0, _with_base([0.0] * len(v), weight)))
+    return _plus(torques, weight)
 
 
 def pd_feedforward(

@@ -1,7 +1,7 @@
 """Control of one frame in Cartesian space, over generic scalars.
 
 The joints' acceleration is u = u₀ + M⁻¹ Jᵀ Λ (ẍ − J̇ v − J u₀), with Λ = (J M⁻¹ Jᵀ)⁻¹. So the frame
-accelerates at ẍ, and u₀, the wish of the posture, acts only in the null space.
+accelerates at ẍ, and u₀, the acceleration that the posture asks for, acts only in the null space.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ _WEAK = 0.05  # a singular value of J, as a share of the usual one, below which 
 _FAR = 0.5  # of the error: it adds to that bound, which limits the gain far from the goal
 _SHARPNESS = 4  # of the change from a direction that is kept to one that is given up
 _RIDGE = 1e-12  # of the trace; it keeps J M⁻¹ Jᵀ invertible
-_SLIGHT = 1e-3  # m or rad; an error below this hardly strains the arm
+_SLIGHT = 1e-3  # m or rad; a smaller error does not count as out of reach
 _TINY = 1e-24
 
 
 class Goal(NamedTuple):
-    """Of the frame, in world axes: the way to its desired pose, and its desired velocity and acceleration."""
+    """Of the frame, in world axes: its pose error, and its desired velocity and acceleration."""
 
     error: Vector
     velocity: Vector
@@ -62,7 +62,7 @@ class TaskLaw:
         return [x - row[3] for x, row in zip(place, dynamics.pose(q, frame=self.frame)[:3], strict=True)]
 
     def joint_velocity(self, dynamics: Dynamics, q: Vector, velocity: Vector) -> Vector:
-        """The least that gives the frame this velocity, as far as it can."""
+        """The smallest joint velocity that gives the frame this velocity, or the nearest one."""
         jacobian = self._jacobian(dynamics, q)
         return _inverted(jacobian, jacobian, _within_reach(jacobian, velocity, [0.0] * self.axes))
 
@@ -78,27 +78,23 @@ class TaskLaw:
     ) -> list[Scalar]:
         """`sliding` is the motion whose friction is to be added."""
         jacobian, axes = self._jacobian(dynamics, q), self.axes
-        slip = stepped(goal.velocity, [dot(row, v) for row in jacobian], -1.0)
-        pull = [gains.kp[i] * goal.error[i] + gains.kd[i] * slip[i] for i in range(axes)]
+        velocity_error = stepped(goal.velocity, [dot(row, v) for row in jacobian], -1.0)
+        task_feedback = [gains.kp[i] * goal.error[i] + gains.kd[i] * velocity_error[i] for i in range(axes)]
         # An arm that is stretched for a goal out of reach would swing about its singularity. So it is damped more.
-        strain = (
-            0.0
-            if self.impedance
-            else _share_out_of_reach(jacobian, goal.error) * sum(gains.kd[:axes]) * (1 / axes)
-        )
-        null_gains = Gains(gains.kp[axes:], [kd + strain for kd in gains.kd[axes:]])
-        wish = stepped(posture.a, feedback(dynamics, q, v, posture, null_gains), 1.0)
-        lacking = stepped(
-            goal.acceleration, dynamics.frame_acceleration(q, v, wish, frame=self.frame)[:axes], -1.0
-        )
+        beyond = 0.0 if self.impedance else _share_out_of_reach(jacobian, goal.error)
+        damping = beyond * sum(gains.kd[:axes]) * (1 / axes)
+        null_gains = Gains(gains.kp[axes:], [kd + damping for kd in gains.kd[axes:]])
+        u0 = stepped(posture.a, feedback(dynamics, q, v, posture, null_gains), 1.0)
+        by_posture = dynamics.frame_acceleration(q, v, u0, frame=self.frame)[:axes]
+        lacking = stepped(goal.acceleration, by_posture, -1.0)
         if self.impedance:
             lacking = _within_reach(jacobian, lacking, [0.0] * axes)
         else:
-            lacking = _within_reach(jacobian, stepped(lacking, pull, 1.0), goal.error)
+            lacking = _within_reach(jacobian, stepped(lacking, task_feedback, 1.0), goal.error)
         responses = dynamics.solve(dynamics.mass_matrix(q), jacobian)
-        u = stepped(wish, _inverted(jacobian, responses, lacking), 1.0)
+        u = stepped(u0, _inverted(jacobian, responses, lacking), 1.0)
         torques = model_torques(dynamics, q, v, u, gains.ahead, sliding)
-        return stepped(torques, _combined(jacobian, pull), 1.0) if self.impedance else torques
+        return stepped(torques, _combined(jacobian, task_feedback), 1.0) if self.impedance else torques
 
     def _jacobian(self, dynamics: Dynamics, q: Vector) -> Sequence[Vector]:
         return [list(row) for row in dynamics.jacobian(q, frame=self.frame)][: self.axes]
@@ -131,7 +127,7 @@ def _share_out_of_reach(jacobian: Matrix, error: Vector) -> Scalar:
 def _within_reach(jacobian: Matrix, task: Vector, error: Vector) -> list[Scalar]:
     """The task, less its part in the directions in which the frame can hardly move.
 
-    Along a singular value σ, the share that is given up is (δ / (σ² + δ))⁴. So the joints' answer, which goes as
+    Along a singular value σ, the share that is given up is (δ / (σ² + δ))⁴. So the joints' motion, which grows as
     1 / σ, stays bounded. Lengths and angles each have their own δ, so the robot's size does not matter.
     """
     gram = [[dot(row, other) for other in jacobian] for row in jacobian]

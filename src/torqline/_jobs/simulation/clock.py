@@ -42,7 +42,8 @@ class Clock(NamedTuple):
         if ticks * fewest > _MOST_STEPS:
             raise TorqlineError(
                 f"{duration:g} s in steps of {1 / (rate * fewest):g} s is too many steps. Shorten the run, or "
-                "lengthen the step."
+                "lengthen the step.",
+                code="too-large",
             )
         for substeps in range(fewest, min(_FINEST_SPLIT * fewest, fewest + 1000) + 1):
             late = delay * rate * substeps
@@ -80,7 +81,7 @@ class Load:
             span, entry = real_array("a wrench's start and end", entry[:2]), entry[2]
             if span.shape != (2,) or not span[0] < span[1]:
                 raise TorqlineError(
-                    f"a wrench acts from {span[0]} s to {span[1]} s. It must end after it starts."
+                    f"a wrench acts from {span[0]} to {span[1]} s. It must end after it starts."
                 )
             if span[0] >= duration or span[1] <= 0:
                 raise TorqlineError(
@@ -90,7 +91,7 @@ class Load:
             self._span = span[0], span[1]
         wrench = _wrench(self._function(np.zeros(1)) if self._function else entry)
         if wrench.frame not in robot.frame_names:
-            raise TorqlineError(unknown_name("frame", wrench.frame, robot.frame_names))
+            raise TorqlineError(unknown_name("frame", wrench.frame, robot.frame_names), code="unknown-name")
         self.place = wrench.frame, wrench.axes
         entries = _entries(wrench)
         self.values = np.zeros(entries.shape[-1]) if self._function else entries  # by rollout
@@ -100,9 +101,8 @@ class Load:
         if self._function is None and self._span == (-math.inf, math.inf):
             return values
         if self._function is None:
-            shares = (
-                np.minimum(starts + seconds, self._span[1]) - np.maximum(starts, self._span[0])
-            ) / seconds
+            (start, end), ends = self._span, starts + seconds
+            shares = (np.minimum(ends, end) - np.maximum(starts, start)) / seconds
             shares = np.where(shares < _ROUNDING, 0.0, shares.clip(max=1.0))[:, None, None]
             return np.asarray(np.where(np.arange(values.shape[2]) < 6, shares, 1.0) * values)
         wrench = _wrench(self._function(starts + seconds / 2))

@@ -32,7 +32,7 @@ def _key(name: str) -> str:
 
 
 class Compiled(NamedTuple):
-    """As part of a key, it is equal only for the very same function."""
+    """A user's function in the step. In the key of a kernel, it equals only the same function."""
 
     call: Call
 
@@ -58,7 +58,7 @@ def mechanism_for(function: Function, plant: Robot) -> Mechanism:
 
 
 def fitted(function: Function, plant: Robot, has_motion: bool) -> Compiled:
-    """Once its result, and the arguments that the simulator gives it, are found to fit the plant."""
+    """Checks that its result, and the arguments that the simulator gives it, fit the plant."""
     positions, axes = joint_sizes(plant)
     sizes = dict(zip((*_STATE, *_TARGETS), (1, plant.nq, plant.nv, positions, axes, axes), strict=True))
     model, labels = model_of(plant), call_of(function).definition.labels
@@ -100,7 +100,7 @@ def own_arguments(controller: object, plant: Robot, parameters: Any) -> dict[str
     shapes = {name: x for name, x in controller.inputs.items() if name not in (*_STATE, *_TARGETS)}
     for name in parameters:
         if name not in shapes:
-            raise TorqlineError(f"parameters: {unknown_name('argument', name, shapes)}")
+            raise TorqlineError(f"parameters: {unknown_name('argument', name, shapes)}", code="unknown-name")
     if missing := [name for name in shapes if name not in parameters]:
         raise TorqlineError(
             f"the controller takes {in_words(missing)}, but the simulator gives only "

@@ -49,7 +49,7 @@ def held_friction(
     inverses = [reciprocal(row[i]) for i, row in enumerate(matrix)]
 
     def loads(torques: Vector, a: Vector) -> Vector:
-        """What the rotors do not take is the load. Each effort takes its share off it."""
+        """The load of each source: the torque less the rotors' share."""
         found = friction_loads(tree, stepped(torques, rotor_torques(tree, plant.rotors, a), -1.0))
         return [found[source] if source < len(found) else 0.0 for source in sources]
 

@@ -60,20 +60,17 @@ class Loop:
         step, ends = self._step(), np.full(runs, clock.ticks)
         stride = _MOST_ENTRIES_AT_ONCE // (runs * sum(system.state.values()))
         stride = max(1, min(_MOST_STEPS_AT_ONCE, stride, clock.steps))
-        record = self._room(_RECORDED, clock.ticks, runs)
+        record = self._allocated(_RECORDED, clock.ticks, runs)
         # Where each step is a tick, the kernel writes straight into the record.
-        scratch = self._room(
-            [x for x in system.outputs if clock.substeps > 1 or x not in record], stride, runs
-        )
+        unrecorded = [x for x in system.outputs if clock.substeps > 1 or x not in record]
+        scratch = self._allocated(unrecorded, stride, runs)
         state = self._first_state(q0, v0)
         asked = np.zeros((1, runs, system.nv))  # by a Python controller, at the last tick
         for first in range(0, clock.steps, stride):
             steps = np.arange(first, min(first + stride, clock.steps))
             rows = slice(-first % clock.substeps, len(steps), clock.substeps)
             ticks = slice(-(-first // clock.substeps), int(steps[-1]) // clock.substeps + 1)
-            arrays = {
-                name: scratch[name] if name in scratch else record[name][first:] for name in system.outputs
-            }
+            arrays = {x: scratch[x] if x in scratch else record[x][first:] for x in system.outputs}
             for name, values in state.items():
                 arrays[name][0] = values
             inputs = self._inputs(steps, rows, runs) | {name: arrays[name] for name in state}
@@ -108,15 +105,13 @@ class Loop:
         outputs = list(_shapes(system.outputs).values())
         return self.mechanism.compile(_step, _shapes(system.inputs), outputs, others, system=system)
 
-    def _room(self, names: Sequence[str], steps: int, runs: int) -> dict[str, Array]:
+    def _allocated(self, names: Sequence[str], steps: int, runs: int) -> dict[str, Array]:
         """For some outputs, with one row more for the state before the first step."""
-        sizes = self.system.outputs
-        return dict(
-            zip(names, allocate([(steps + 1, runs, sizes[x]) for x in names], np.dtype(float)), strict=True)
-        )
+        shapes = [(steps + 1, runs, self.system.outputs[x]) for x in names]
+        return dict(zip(names, allocate(shapes, np.dtype(float)), strict=True))
 
     def _first_state(self, q: Array, v: Array) -> dict[str, Array]:
-        """Until the delay has passed, the sensors show the start. A shaft that moves has been sliding."""
+        """Until the delay has passed, the sensors show the start. Dahl's state starts as the sign of the speed."""
         system = self.system
         if "memory" not in system.state:
             return {"q": q, "v": v}
@@ -166,7 +161,7 @@ class Loop:
         try:
             step(*(x[0] if len(x) == 1 else x for x in given))
         except TorqlineError as error:
-            raise (TorqlineError(f"at {t:g} s, {error}") if t else error) from None
+            raise _at(t, error) from None
 
     def _step_by_step(
         self, advance: Function, steps: Any, inputs: Mapping[str, Array], outputs: Sequence[Array]
@@ -201,7 +196,7 @@ class Loop:
             try:
                 advance(*given, out=out)
             except TorqlineError as error:
-                raise (TorqlineError(f"at {step * clock.step:g} s, {error}") if step else error) from None
+                raise _at(step * clock.step, error) from None
         return 0.0  # a fault has been raised
 
     def _ask(self, t: float, q: Array, v: Array, torque: Array, sound: Any) -> None:
@@ -236,5 +231,9 @@ def _is_sound(v: Array) -> Any:
     return (np.abs(v) < RUNAWAY).all(axis=-1)
 
 
+def _at(t: float, error: TorqlineError) -> TorqlineError:
+    return TorqlineError(error.diagnostic.at(f"at {t:g} s")) if t else error
+
+
 def _not_finite(t: float) -> TorqlineError:
-    return TorqlineError(f"at {t:g} s the controller returned NaN or infinity. Check its arithmetic.")
+    return TorqlineError(f"at {t:g} s the controller returned NaN or infinity. Check it.", code="bad-number")

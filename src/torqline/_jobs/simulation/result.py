@@ -1,26 +1,71 @@
-"""What a simulation gives."""
+"""The result of `simulate`: its arrays, its verdict and its report."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError, in_words
+from torqline._base.files import PathLike
 from torqline._base.numbers import Array
+from torqline._jobs.control.cartesian import CartesianController
+from torqline._jobs.control.controllers import Controller
+from torqline._jobs.frictionless import with_friction_if
+from torqline._jobs.left_out import left_out
+from torqline._jobs.space.drift import drift
+from torqline._limits.checks import Check, RangeCheck, Verdict, failures, is_unknown, verdict_of, withheld
+from torqline._limits.duty import Terms
+from torqline._limits.evaluator import Evaluator
+from torqline._limits.piece import Gearing, Piece
+from torqline._limits.table import SPEED_UNITS, TILTING
+from torqline._model.coordinates import Coordinate, coordinates
 from torqline._motion.trajectory import Trajectory
+from torqline._report.checks import STATUS, checks_table, described, rounded, unchecked
+from torqline._report.page import Page
+from torqline._report.result import Result
+from torqline._report.tables import Cell, Mark, Table
 from torqline._robot.arguments import joined, joint_sizes
+from torqline._robot.robot import Robot, model_of
 
 if TYPE_CHECKING:
-    from torqline._robot.robot import Robot
+    from matplotlib.figure import Figure
+
+# A planned motion may touch a limit, and no controller follows it exactly. So a run may pass one by this much.
+_POSITION_MARGIN, _SPEED_MARGIN = 1e-6, 1e-3  # rad or m; share of the limit
+_ASSUMPTIONS = (
+    "Links and gears are rigid, and each drive gives at once the torque that it is asked for.",
+    "Each torque is held until the next tick.",
+    "Errors and limits are those of the true state at the ticks, not of what the sensors show.",
+    "There are no contacts, and no stops. Only the joints' torque limits act; the other limits are checked.",
+)
+
+
+class RunSettings(NamedTuple):
+    """What the verdict and the report need of the arguments of `simulate`."""
+
+    integrator: str = ""
+    friction: bool = True
+    tolerance: float | None = None
+    has_loads: bool = False  # wrenches, a payload or inertias, which `robot` does not hold
+    described: tuple[tuple[str, str], ...] = ()  # rows for the inputs of a report
+
+
+def shown_unit(axis: Coordinate) -> tuple[str, float]:
+    """The unit in which an error is shown, and how many of it are one m or rad."""
+    return ("mm", 1e3) if axis.slides else ("deg", math.degrees(1))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Simulation:
+class Simulation(Result):
     """One row for each of N ticks. The leading axes (...) are those of a batch of rollouts.
+
+    The verdict is of all rollouts. The table, the plot and the JSON show the worst one.
 
     Attributes:
         robot: the plant.
@@ -33,6 +78,7 @@ class Simulation:
         step: s, of the physics.
         diverged_at: (...,) s, or NaN where the run stayed sound. Rows from then on are NaN, or, once every
             rollout has diverged, left out.
+        controller: the built-in controller, if it was one.
     """
 
     robot: Robot
@@ -45,6 +91,8 @@ class Simulation:
     q_desired: Array | None
     step: float
     diverged_at: Array
+    controller: Controller | None = None
+    _settings: RunSettings = RunSettings()  # noqa: RUF009
 
     def __repr__(self) -> str:
         batch = f"{self.q.shape[:-2]} rollouts of " if self.q.ndim > 2 else ""
@@ -53,7 +101,7 @@ class Simulation:
 
     @property
     def diverged(self) -> NDArray[np.bool_]:
-        """(...,)"""
+        """(...,): whether a speed passed 10⁶, or a value was no longer finite."""
         return ~np.isnan(self.diverged_at)
 
     @cached_property
@@ -79,16 +127,238 @@ class Simulation:
     @property
     def saturation_time(self) -> Array:
         """(..., joint axes): the seconds for which a torque limit cut the command."""
-        cut = (np.abs(self.command) > np.abs(self.tau))[
-            ..., :-1, self.robot.nv - joint_sizes(self.robot)[1] :
-        ]
+        cut = (np.abs(self.command) > np.abs(self.tau))[..., :-1, -joint_sizes(self.robot)[1] :]
         return np.asarray((cut * np.diff(self.t)[:, None]).sum(axis=-2))
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        """Each stated limit but those on heat, life and stops, over the rollouts that did not diverge."""
+        checks = [self._with_margin(x) for x in self._evaluator.checks()]
+        return list(withheld(checks)) if self.unknowns else checks
+
+    @cached_property
+    def unknowns(self) -> list[str]:
+        """What the robot's file leaves unsettled. Any of them rules out a pass."""
+        model = self.controller.robot if self.controller else self.robot
+        return [*(left_out(self.robot) or left_out(model)), *self._evaluator.unknowns]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """A run fails if it diverges, misses `max_error`, saturates, or exceeds any of `checks`."""
+        if self.diverged.any() or self._is_missed or self.saturation_time.any() or failures(self.checks):
+            return "fail"
+        if self.unknowns or any(map(is_unknown, self.checks)):
+            return "not checked"
+        return verdict_of(self.checks) if self._settings.tolerance is None else "pass"
 
     def trajectory(self, *rollout: int) -> Trajectory:
         """The run as a log, for `size`, `identify` or `sense`. In a batch, give the rollout's index."""
         if len(rollout) != self.q.ndim - 2:
             raise TorqlineError(
-                f"the batch has shape {self.q.shape[:-2]}. Give one index for each of its axes."
+                f"the batch has shape {self.q.shape[:-2]}. Give an index for each of its axes."
             )
         rows = ~(self.t >= self.diverged_at[rollout])
         return Trajectory(self.t[rows], *(x[rollout][rows] for x in (self.q, self.v, self.a, self.tau)))
+
+    def write(self, path: PathLike) -> None:
+        """Writes a log as CSV, TSV or Parquet: time, position, velocity, acceleration, effort and error."""
+        from torqline._formats.tables import own_columns, table_writer
+
+        if self.q.ndim > 2:
+            raise TorqlineError("a batch is not one log. Take each rollout with `trajectory`.")
+        columns = [
+            "time",
+            *own_columns(model_of(self.robot), "position", "velocity", "acceleration", "effort"),
+        ]
+        errors = [] if self.q_desired is None else [self.error]
+        with table_writer(path, columns + [f"{x.name}.error" for x in self._axes if errors]) as table:
+            table.write(self.t, self.q, self.v, self.a, self.tau, *errors)
+
+    def animate(self, path: PathLike) -> None:
+        """Writes a GIF of a stick figure over the desired pose. A run of over 8 s is sped up to fit."""
+        from torqline._jobs.simulation.pictures import save_animation
+
+        save_animation(self._worst, path)
+
+    @cached_property
+    def _axes(self) -> list[Coordinate]:
+        return coordinates(model_of(self.robot), base=False)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        gearing, evaluator = (
+            Gearing(with_friction_if(self._settings.friction, self.robot)),
+            Evaluator(Terms()),
+        )
+        for index in np.ndindex(self.diverged.shape):
+            if not self.diverged[index]:
+                rows = Trajectory(self.t, self.q[index], self.v[index], self.a[index], gaps=[0])
+                evaluator.add(Piece.of(gearing, rows, known_torque=self.tau[index]))
+        return evaluator
+
+    def _with_margin(self, check: Check) -> Check:
+        if isinstance(check, RangeCheck):
+            return replace(check, noise=_POSITION_MARGIN)
+        if check.unit in SPEED_UNITS and 1 < (check.usage or 0.0) <= 1 + _SPEED_MARGIN:
+            return replace(check, demand=check.limit)
+        # Every other limit follows from the joints' motion and torques. A bearing's load does not.
+        return replace(check, demand=None) if check.name == TILTING and self._settings.has_loads else check
+
+    @property
+    def _is_missed(self) -> bool:
+        return self._settings.tolerance is not None and bool(self.max_error.max() > self._settings.tolerance)
+
+    @cached_property
+    def _worst(self) -> Simulation:
+        """The rollout that diverged, or else that with the largest error, or else the most saturated one."""
+        if self.q.ndim == 2:
+            return self
+        scores = (self.saturation_time if self.q_desired is None else self.max_error).max(axis=-1)
+        index = np.unravel_index(np.where(self.diverged, np.inf, scores).argmax(), scores.shape)
+        rows = slice(max(1, int(np.sum(~(self.t >= self.diverged_at[index])))))
+        arrays = {name: getattr(self, name)[index][rows] for name in ("q", "v", "a", "tau", "command")}
+        desired = None if self.q_desired is None else self.q_desired[rows]
+        return replace(self, t=self.t[rows], q_desired=desired, diverged_at=self.diverged_at[index], **arrays)
+
+    @cached_property
+    def _joints(self) -> dict[str, Any]:
+        """Each figure of the JSON's `joints`, by axis."""
+        run, columns = self._worst, {}
+        if run.q_desired is not None:
+            columns = {"max_error": run.max_error, "rms_error": run.rms_error}
+        peaks = np.abs([run.tau, run.command]).max(axis=1)[:, -len(self._axes) :]
+        columns |= {"saturation_time": run.saturation_time, "peak_torque": peaks[0], "peak_command": peaks[1]}
+        return columns | {"effort_limit": [axis.effort_limit for axis in self._axes]}
+
+    def _frame_error(self, controller: CartesianController) -> Array:
+        """The largest distance (m) and angle (rad) between the controlled frame and its desired pose."""
+        run, model, frame = self._worst, controller.robot, controller.frame
+        if run.diverged or run.q_desired is None:
+            return np.full(2, np.inf)
+        plant = run.robot if frame in run.robot.frame_names else model
+        error = plant.pose_error(run.q, model.pose(run.q_desired, frame), frame)
+        return np.asarray(np.linalg.norm(error.reshape(-1, 2, 3), axis=2).max(axis=0))
+
+    def _base_drift(self) -> list[Array]:
+        """The base's travel and its rotation vector, at the end."""
+        return [x[0] for x in drift(self.robot, self._worst.q[0], self._worst.q[-1:])]
+
+    def _headline(self) -> str:
+        run, tolerance = self._worst, self._settings.tolerance
+        if run.diverged:
+            return f"Fail. The run diverged at {run.diverged_at:g} s, and was stopped."
+        text = f"The run lasts {run.t[-1]:g} s."
+        if run.q_desired is not None:
+            index = int(run.max_error.argmax())
+            axis, time = self._axes[index], run.t[np.abs(run.error[:, index]).argmax()]
+            scale, unit = shown_unit(axis)[1], " mm" if axis.slides else "°"
+            text = f"The largest error is {rounded(run.max_error[index] * scale)}{unit}, on {axis.name} at {time:g} s"
+            if tolerance is not None and (self._is_missed or not self.unknowns):
+                how = "more than" if self._is_missed else "within"
+                text += f": {how} the {rounded(tolerance * scale)}{unit} allowed"
+            text += "."
+        if self.verdict == "fail":
+            return f"Fail. {text}" + " It needs more than a limit allows." * (not self._is_missed)
+        return f"No pass. {text}" if self.unknowns else f"Pass. {text}" if self.verdict == "pass" else text
+
+    def _findings(self) -> Iterator[str]:
+        seconds = self.saturation_time.reshape(-1, len(self._axes)).max(axis=0)
+        if cut := in_words(
+            f"{axis.name} for {x:g} s" for axis, x in zip(self._axes, seconds, strict=True) if x
+        ):
+            yield Diagnostic("saturated", f"The torque was at its limit on {cut}.")
+        for check in failures(self.checks):
+            yield Diagnostic("limit-exceeded", f"The run exceeds {described(check)}.")
+        yield from (*self.unknowns, *unchecked(self.checks))
+        if self.diverged.any():
+            return
+        if isinstance(self.controller, CartesianController):
+            distance, angle = self._frame_error(self.controller)
+            error = (
+                f"{rounded(distance * 1e3)} mm"
+                + f" and {rounded(math.degrees(angle))}°" * self.controller.orientation
+            )
+            cause = f"The frame {self.controller.frame!r} was at most {error} off its path."
+            yield Diagnostic("frame-error", cause, severity="note")
+        if self.robot.floating:
+            travel, turn = (float(np.linalg.norm(x)) for x in self._base_drift())
+            cause = f"The base ended {rounded(travel)} m from its start, turned by {rounded(math.degrees(turn))}°."
+            yield Diagnostic("base-drift", cause, severity="note")
+
+    def _values(self) -> dict[str, Any]:
+        run, controller, columns = self._worst, self.controller, self._joints
+        values: dict[str, Any] = {"robot": (controller or self).robot.name}
+        if controller:
+            values |= {"controller": controller.name, "rate": controller.rate}
+            gains = {"kp": controller.kp, "kd": controller.kd}
+            if isinstance(controller, CartesianController):
+                distance, angle = self._frame_error(controller)
+                errors = {"max_position_error": distance, "max_orientation_error": angle}
+                values["task"] = {"frame": controller.frame, **gains, **errors}
+                gains = {"kp": controller.null_kp, "kd": controller.null_kd}
+            columns = columns | {name: x for name, x in gains.items() if x.ndim == 1}
+        if self.robot.floating:
+            values["base"] = dict(zip(("position_drift", "attitude_drift"), self._base_drift(), strict=True))
+        return values | {
+            "integrator": self._settings.integrator,
+            "friction": self._settings.friction,
+            "step": self.step,
+            "rows": len(self.t),
+            "duration": self.t[-1],
+            "diverged_at": run.diverged_at,
+            "joints": {x.name: {key: y[k] for key, y in columns.items()} for k, x in enumerate(self._axes)},
+            "verdict": self.verdict,
+            "passed": not self._failed(),
+            "checks": self.checks,
+            "unknowns": self.unknowns,
+            "findings": list(self._findings()),
+        }
+
+    def _page(self) -> Page:
+        rows: list[list[Cell]] = []
+        errors = [self._joints[x] for x in ("max_error", "rms_error") if x in self._joints]
+        for k, axis in enumerate(self._axes):
+            (unit, scale), seconds = shown_unit(axis), self._joints["saturation_time"][k]
+            tracking = [*(x[k] * scale for x in errors), unit] if errors else []
+            torques = [self._joints["peak_torque"][k], axis.effort_limit, axis.effort_unit]
+            rows.append([axis.name, *tracking, *torques, Mark(f"{seconds:.3f}", "fail") if seconds else "0"])
+        header = ["joint", *["largest error", "RMS error", "unit"] * bool(errors)]
+        header += ["peak torque", "limit", "unit", "saturated (s)"]
+        title = f"Tracking over {len(self.t):,} ticks, {self.t[-1]:g} s"
+        title += f", in the worst of {self.diverged.size:,} rollouts" * (self.q.ndim > 2)
+        return Page(
+            title=f"Simulation of {self.robot.name}",
+            verdict=self._headline(),
+            status="warn" if self.unknowns and self.verdict != "fail" else STATUS[self.verdict],
+            findings=list(self._findings()),
+            tables=[Table(title, header, rows)],
+            details=[checks_table(self.checks)] if self.checks else [],
+            inputs={label: text for label, text in self._described() if text},
+            assumptions=_ASSUMPTIONS,
+        )
+
+    def _described(self) -> Iterator[tuple[str, str]]:
+        if x := self.controller:
+            extras = ["half-period look-ahead"] * (x.look_ahead and x.name != "pd-gravity")
+            yield (
+                "Controller",
+                ", ".join([f"{x.name} at {x.rate:g} Hz", *extras, *["friction compensation"] * x.friction]),
+            )
+            gains = {"kp": x.kp, "kd": x.kd}
+            if isinstance(x, CartesianController):
+                yield "Task", f"the {'pose' if x.orientation else 'position'} of {x.frame}"
+                gains |= {"kp of the posture": x.null_kp, "kd of the posture": x.null_kd}
+            for label, values in gains.items():
+                yield label, ", ".join(f"{y:.4g}" for y in values.ravel()[: 50 if np.ptp(values) else 1])
+        friction = "included" if self._settings.friction else "left out"
+        yield "Friction", friction if model_of(self.robot).has_friction else "none stated"
+        yield "Integrator", f"{self._settings.integrator} in steps of {self.step:g} s".lstrip()
+        yield from self._settings.described
+
+    def _figures(self) -> Iterator[tuple[str, Figure]]:
+        from torqline._jobs.simulation.pictures import tracking_figure
+
+        yield (
+            "Desired and actual position, their difference, and the torque applied.",
+            tracking_figure(self._worst),
+        )

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from torqline._base.arrays import as_rows, check_memory, leading_shape
-from torqline._base.errors import TorqlineError, TorqlineWarning, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, as_floats, boolean, finite, positive, real_array
-from torqline._jobs.control.controllers import Controller, gains_of, law_of
-from torqline._jobs.control.targets import SAME_TIME, targets_at
+from torqline._jobs.control.controllers import SAME_TIME, Controller, gains_of, law_of, targets_at
+from torqline._jobs.opening import opened
 from torqline._jobs.simulation import compiled
 from torqline._jobs.simulation.clock import Clock, Load, Scheduled
 from torqline._jobs.simulation.loop import TORQUES, Loop
 from torqline._jobs.simulation.plant import plant_of
-from torqline._jobs.simulation.result import Simulation
+from torqline._jobs.simulation.result import RunSettings, Simulation
 from torqline._jobs.simulation.step import INTEGRATORS, ClosedLoop
-from torqline._jobs.simulation.stiffness import suited_step
 from torqline._jobs.space.recoil import recoil
 from torqline._motion.trajectory import Trajectory, payload_at
 from torqline._robot import arguments
@@ -32,6 +30,7 @@ from torqline._robot.surroundings import Wrench, check_frame
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from torqline._formats.logs.stream import LogSource
 
 _USUAL_RATE = 1000.0
 _LONGEST_HISTORY = 20_000  # numbers; compiling its copy takes seconds
@@ -41,7 +40,7 @@ _QUICK_HISTORY = 4_000  # numbers; a step is not shortened so far that it copies
 def simulate(
     robot: Robot,
     controller: Controller | Callable[[float, Array, Array], ArrayLike] | ArrayLike | None = None,
-    motion: Trajectory | None = None,
+    motion: LogSource | None = None,
     *,
     duration: float | None = None,
     q0: ArrayLike | None = None,
@@ -58,6 +57,9 @@ def simulate(
     seed: int = 0,
     inertias: ArrayLike | None = None,
     parameters: Mapping[str, ArrayLike] | None = None,
+    max_error: float | None = None,
+    span: tuple[float | None, float | None] | None = None,
+    **reading: Any,
 ) -> Simulation:
     """Runs a robot under a controller. Time starts at 0, and each torque is held until the next tick.
 
@@ -68,36 +70,48 @@ def simulate(
             (..., ticks, joint axes) or steady (joint axes,); or None for no torque. A function from
             `torqline.compile` runs in native code with the plant. It takes, by name, any of t, q, v, and
             q_desired, v_desired and a_desired from `motion`.
-        motion: what a built-in controller follows, and what `error` is measured from. The plant carries its
-            payload, and so does the model of a built-in controller.
-        duration: s. The default is that of the motion, or of the open-loop torques.
+        motion: what a built-in controller follows, and what `error` is measured from: a Trajectory, or a path. The
+            plant carries its payload, and so does the model of a built-in controller.
+        duration: s. The default is that of the motion, or of the open-loop torques. The target rests at the
+            motion's end.
         q0, v0: the start. The default is on the motion's path, or else at rest at `robot.neutral`. Given the
             joints alone, a floating base starts at the origin, and moves so that there is no momentum.
         rate: ticks a second. The default is the built-in controller's, or else 1000.
         step: s; the longest physics step. The default is 1 ms, or the period if that is shorter.
-            Stiff viscous friction shortens it further.
+            It is shortened to divide the period and the delay, and for stiff viscous friction.
+        integrator: RK4, or one of the two Euler methods, which are of first order.
         friction: whether the plant has its model's friction. Coulomb friction holds a joint that has stopped.
         torque_limits: True for the plant's effort limits, False for none, or the limits themselves.
         wrenches: each a steady `Wrench`, `(start, end, Wrench)`, or a function from N times to a `Wrench`.
         position_noise, velocity_noise: the standard deviation of the joint sensors' white noise.
-        delay: s by which the controller sees the state late.
+        delay: s by which the controller sees the state late. Until then, it sees the start.
         seed: of the noise.
         inertias: (..., bodies, 10), to use in place of the plant's `inertial_parameters`.
         parameters: the values of a compiled controller's other arguments, by name.
+        max_error: rad or m. The verdict is "fail" if any joint's error is larger.
+        span: follow only these seconds of the motion, as (start, end).
+        reading: the keywords of `read_log` but `rate`, for a path.
 
     Leading axes on the start, gains, parameters, torques, limits, wrenches, noise or inertias make a batch.
+    Pandas frames and Series are matched to the joints by name.
     A run that diverges stops, with a `TorqlineWarning` and its time in `diverged_at`.
     """
     plant, friction = arguments.jointed(robot), boolean("friction", friction)
-    positions, axes = arguments.joint_sizes(plant)
+    known = plant_of(plant)
     if not isinstance(integrator, str) or integrator not in INTEGRATORS:
-        raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS))
-    motion = None if motion is None else arguments.whole_motion(plant, motion)
+        raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS), code="unknown-name")
+    tolerance = None if max_error is None else positive("max_error", max_error, "rad or m")
+    if motion is None and (
+        given_too := [*reading, *["span"] * (span is not None), *["max_error"] * bool(tolerance)]
+    ):
+        raise TorqlineError(
+            f"{given_too[0]} is no keyword of a run without a motion. Check it, or pass motion=."
+        )
+    motion = None if motion is None else _opened(plant, motion, reading | {"span": span})
     joints = None if motion is None else arguments.joint_motion(plant, motion)
     built_in = controller if isinstance(controller, Controller) else None
-    native = (
-        compiled.fitted(controller, plant, joints is not None) if isinstance(controller, Function) else None
-    )
+    traced = controller if isinstance(controller, Function) else None
+    native = compiled.fitted(traced, plant, joints is not None) if traced else None
     function = controller if callable(controller) and not isinstance(controller, type | Function) else None
     has_feedback = bool(built_in or native or function)
     torques, torque_rows = _open_loop(plant, None if has_feedback else controller)
@@ -106,15 +120,14 @@ def simulate(
     if clock.delay * (plant.nq + plant.nv) > _LONGEST_HISTORY:
         raise TorqlineError(
             f"a delay of {delay:g} s is {clock.delay:,} physics steps, too many to remember. Check that it is "
-            "in seconds, or lengthen the step."
+            "in seconds, or lengthen the step.",
+            code="too-large",
         )
     loads = [Load(entry, plant, (clock.ticks - 1) / rate) for entry in _listed(wrenches)]
 
     noise = (("position_noise", position_noise), ("velocity_noise", velocity_noise))
     by_run = dict(zip(("q0", "v0"), _start(plant, motion, q0, v0), strict=True))
-    by_run["torque_limits"] = np.where(
-        np.tile(plant_of(plant).has_motor, 2), _limits(plant, torque_limits), 0.0
-    )
+    by_run["torque_limits"] = np.where(np.tile(known.has_motor, 2), _limits(plant, torque_limits), 0.0)
     by_run["noise"] = arguments.joined(*(arguments.per_joint(plant, name, x) for name, x in noise))
     by_run |= {f"wrenches[{i}]": load.values for i, load in enumerate(loads)}
     by_run |= {"gains": gains_of(built_in)} if built_in else {"torques": torques[..., 0, :]}
@@ -122,17 +135,15 @@ def simulate(
     by_run |= own | ({} if inertias is None else {"inertias": _inertias(plant, inertias)})
     batch = leading_shape(by_run)
     if not (runs := math.prod(batch)):
-        raise TorqlineError(
-            f"the batch has shape {batch}, so there is nothing to run. Give a rollout or more."
-        )
+        raise TorqlineError(f"the batch has shape {batch}, so nothing runs. Give a rollout or more.")
     check_memory([(clock.ticks, runs, 5 * plant.nq), (clock.ticks, 20 * plant.nq)], 8)
     flat = {name: _by_run(x[..., None, :], batch) for name, x in by_run.items()}
 
-    stiffness = plant_of(plant).stiffness if friction else None
-    masses = flat["inertias"][0] if "inertias" in flat else None
-    decay_rate = stiffness.expected_rate(plant, flat["q0"][0], motion, masses) if stiffness else 0.0
+    is_damped, masses = friction and known.damping.any(), flat["inertias"][0] if "inertias" in flat else None
+    decay_rate = known.decay_rate(plant, flat["q0"][0], motion, masses) if is_damped else 0.0
     if decay_rate * clock.step > 1:
-        clock = clock.shortened(suited_step(decay_rate, integrator), _QUICK_HISTORY // (plant.nq + plant.nv))
+        suited = (0.5 if integrator == "rk4" else 0.125) / decay_rate  # the decay is then right to about 2%
+        clock = clock.shortened(suited, _QUICK_HISTORY // (plant.nq + plant.nv))
     implicit = decay_rate * clock.step > 1
 
     t = np.arange(clock.ticks) / rate
@@ -150,10 +161,10 @@ def simulate(
         _check_rows(torques, clock.ticks)
         given["torque"] = _by_run(torques, batch)
     system = ClosedLoop(
-        *(plant.nq, plant.nv, positions, axes),
+        *(plant.nq, plant.nv, *arguments.joint_sizes(plant)),
         integrator=integrator,
         friction=friction,
-        sticking=plant_of(plant).sticking if friction else (),
+        sticking=known.sticking if friction else (),
         friction_states=len(mechanism_of(plant).tree.stateful) if friction else 0,
         wrenches=tuple((*load.place, load.values.shape[-1]) for load in loads),
         inertias=0 if masses is None else masses.shape[1],
@@ -166,12 +177,10 @@ def simulate(
         desired_states=given["friction_states"].shape[2] if "friction_states" in given else 0,
         compiled=native,
     )
-    stepped = plant_of(plant).with_implicit_friction(clock.step) if implicit else plant
+    stepped = known.with_implicit_friction(clock.step) if implicit else plant
     loop = Loop(
         plant=plant,
-        mechanism=compiled.mechanism_for(controller, stepped)
-        if isinstance(controller, Function)
-        else mechanism_of(stepped),
+        mechanism=compiled.mechanism_for(traced, stepped) if traced else mechanism_of(stepped),
         model=built_in.robot if built_in else None,
         function=function,
         system=system,
@@ -183,15 +192,38 @@ def simulate(
         rng=_generator(seed),
     )
     record, ends = loop.run(flat["q0"][0], flat["v0"][0])
-    if stiffness and not implicit:
-        stiffness.warn_if_unstable(plant, record["q"], clock.step, masses)
+    if is_damped and not implicit:
+        known.warn_if_unstable(plant, record["q"], clock.step, masses)
 
     rows = len(record["q"])
     q, v, a, tau, command = (x.swapaxes(0, 1).reshape(*batch, rows, x.shape[2]) for x in record.values())
     diverged_at = np.where(ends < clock.ticks, ends / rate, np.nan).reshape(batch)
     _warn_of_divergence(diverged_at)
     desired = targets[0][:rows].copy() if targets else None
-    return Simulation(plant, t[:rows], q, v, a, tau, command, desired, clock.step, diverged_at[()])
+    described = {
+        "Torque limits": "the robot's"
+        if torque_limits is True
+        else "ignored"
+        if torque_limits is False
+        else "given",
+        "Sensor noise (SI units)": f"up to {flat['noise'].max():g}, seed {seed}"
+        if flat["noise"].any()
+        else "",
+        "Sensor delay": f"{float(delay):g} s" if delay else "",
+    }
+    has_loads = bool(loads or holder) or masses is not None
+    settings = RunSettings(integrator, friction, tolerance, has_loads, tuple(described.items()))
+    arrays = t[:rows], q, v, a, tau, command, desired
+    return Simulation(plant, *arrays, clock.step, diverged_at[()], built_in, settings)
+
+
+def _opened(plant: Robot, motion: LogSource, reading: Mapping[str, Any]) -> Trajectory:
+    """A Trajectory is followed as it is. The sparse rows of a file are joined as a trajectory controller does."""
+    if not isinstance(motion, Trajectory):
+        return opened(motion, plant, reading, joints_only=plant.floating).interpolated()
+    if len(reading) > 1 or reading["span"] is not None:
+        motion = opened(motion, plant, reading, joints_only=motion.q.shape[1] != plant.nq).motion
+    return arguments.whole_motion(plant, motion)
 
 
 def _payload_frame(motion: Trajectory | None, robots: Sequence[Robot]) -> str:
@@ -299,12 +331,10 @@ def _inertias(plant: Robot, inertias: Any) -> Array:
 def _listed(wrenches: object) -> Sequence[object]:
     if wrenches is None:
         return []
-    is_one_span = isinstance(wrenches, tuple) and [isinstance(x, Wrench) for x in wrenches] == [
-        False,
-        False,
-        True,
-    ]
-    return wrenches if isinstance(wrenches, list | tuple) and not is_one_span else [wrenches]
+    if not isinstance(wrenches, list | tuple):
+        return [wrenches]
+    is_one_span = isinstance(wrenches, tuple) and [isinstance(x, Wrench) for x in wrenches] == [0, 0, 1]
+    return [wrenches] if is_one_span else wrenches
 
 
 def _generator(seed: Any) -> np.random.Generator:
@@ -324,9 +354,5 @@ def _by_run(array: Array, batch: tuple[int, ...]) -> Array:
 def _warn_of_divergence(times: Array) -> None:
     if count := int(np.isfinite(times).sum()):
         which = f"{count} of {times.size} rollouts diverged, the first" if times.ndim else "the run diverged"
-        warnings.warn(
-            f"{which} at {np.nanmin(times):g} s. Lower the gains or the delay, raise the rate, or shorten the "
-            "physics step.",
-            TorqlineWarning,
-            stacklevel=3,
-        )
+        fix = "Lower the gains or the delay, raise the rate, or shorten the physics step."
+        Diagnostic("diverged", f"{which} at {np.nanmin(times):g} s.", fix).warn()

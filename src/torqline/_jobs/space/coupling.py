@@ -54,7 +54,7 @@ def reaction_null_space(robot: Robot, q: ArrayLike, *, still: Still = "attitude"
     "pose", which leaves n − 6. q is as in `generalized_jacobian`.
     """
     if not isinstance(still, str) or still not in _STILL_AXES:
-        raise TorqlineError(unknown_name("value of still", still, _STILL_AXES))
+        raise TorqlineError(unknown_name("value of still", still, _STILL_AXES), code="unknown-name")
     coupling = base_response(robot, whole_position(floating(robot), q))[..., _STILL_AXES[still], :]
     sound = np.isfinite(coupling).all(axis=(-2, -1), keepdims=True)
     _, strengths, directions = np.linalg.svd(np.where(sound, coupling, 0.0), full_matrices=False)
@@ -71,20 +71,18 @@ def reactionless_motion(robot: Robot, motion: Trajectory, *, still: Still = "att
     from scipy.interpolate import CubicHermiteSpline
 
     robot = weightless(robot)
-    wish = joint_motion(robot, motion)
+    desired = joint_motion(robot, motion)
     refuse_payload(motion, "a free-floating robot")
     positions, axes = joint_sizes(robot)
-    if positions != axes or len(wish) < 2 or any(wish.gaps):
-        raise TorqlineError(
-            "a reactionless motion needs joints of one axis, and two or more rows with no gap."
-        )
-    if np.trace(reaction_null_space(robot, wish.q[0], still=still)) < 0.5:
+    if positions != axes or len(desired) < 2 or any(desired.gaps):
+        raise TorqlineError("a reactionless motion needs joints of one axis, and rows with no gap.")
+    if np.trace(reaction_null_space(robot, desired.q[0], still=still)) < 0.5:
         raise TorqlineError(
             f"every motion of the {axes} joints of {robot.name} disturbs the base's {still}. In general "
             "it takes more than 3 joints to keep the attitude still, and more than 6 for the whole pose."
         )
-    t = wish.t - wish.t[0]
-    wished_velocity, evaluations = CubicHermiteSpline(t, wish.v, wish.a), 0
+    t = desired.t - desired.t[0]
+    desired_velocity, evaluations = CubicHermiteSpline(t, desired.v, desired.a), 0
 
     def projected(q: Array, v: Array) -> Array:
         return np.asarray((reaction_null_space(robot, q, still=still) @ v[..., None])[..., 0])
@@ -93,15 +91,15 @@ def reactionless_motion(robot: Robot, motion: Trajectory, *, still: Still = "att
         nonlocal evaluations
         if (evaluations := evaluations + 1) > _MOST_EVALUATIONS + 20 * len(t):
             raise TorqlineError(
-                f"the reactionless motion stalls at {wish.t[0] + time:g} s: the arm is at a singularity "
+                f"the reactionless motion stalls at {desired.t[0] + time:g} s: the arm is at a singularity "
                 "of its coupling with the base, or the motion is rough. Bend the arm, or smooth the motion."
             )
-        return projected(q, wished_velocity(time))
+        return projected(q, desired_velocity(time))
 
-    # Each move is integrated alone, so that no step leaps from one pause to the next.
-    busy = np.count_nonzero(np.hstack([wish.v, wish.a]), axis=1) > 0
+    # Each move is integrated alone, so that no step jumps over it.
+    busy = np.count_nonzero(np.hstack([desired.v, desired.a]), axis=1) > 0
     moves = np.flatnonzero(np.diff(busy[:-1] | busy[1:], prepend=False, append=False)).reshape(-1, 2)
-    q = np.tile(wish.q[0], (len(t), 1))
+    q = np.tile(desired.q[0], (len(t), 1))
     for first, last in moves:
         span, times = (t[first], t[last]), t[first : last + 1]
         longest = (t[last] - t[first]) / 50
@@ -109,8 +107,8 @@ def reactionless_motion(robot: Robot, motion: Trajectory, *, still: Still = "att
         if not solution.success:
             raise TorqlineError(f"the reactionless motion stops: {solution.message} Bend the arm more.")
         q[first : last + 1], q[last:] = solution.y.T, solution.y[:, -1]
-    v = projected(q, wish.v)
+    v = projected(q, desired.v)
     # a = P ẇ + Ṗ w
     seconds = _NUDGE / (np.abs(v).max(axis=1, keepdims=True) + _NUDGE)
-    turning = (projected(q + seconds * v, wish.v) - projected(q - seconds * v, wish.v)) / (2 * seconds)
-    return Trajectory(wish.t, q, v, projected(q, wish.a) + turning)
+    turning = (projected(q + seconds * v, desired.v) - projected(q - seconds * v, desired.v)) / (2 * seconds)
+    return Trajectory(desired.t, q, v, projected(q, desired.a) + turning)

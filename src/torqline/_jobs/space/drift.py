@@ -80,20 +80,14 @@ def free_motion(
     if holes := [row for row in path.gaps if row]:
         raise TorqlineError(
             f"the motion has a gap before {path.t[holes[0]]:g} s, and the base's attitude depends on the "
-            "path taken in it. Use the part on one side of the gap, or `recoil`, which needs no attitude."
+            "path taken in it. Use the part on one side of the gap, or `recoil`, which needs no attitude.",
+            code="gap",
         )
     poses = _poses(robot, path, pose, total)[-len(joints) :]
     moving = total if total.any() else None
     state = recoil(robot, joined(poses, joints.q), joints.v, joints.a, momentum=moving, friction=friction)
     position, attitude = drift(robot, joined(first, joints.q[0]), state.q)
-    return FreeMotion(
-        **vars(state),
-        t=joints.t,
-        position_drift=position,
-        attitude_drift=attitude,
-        start=first,
-        momentum=total,
-    )
+    return FreeMotion(*vars(state).values(), joints.t, position, attitude, first, total)
 
 
 def drift(robot: Robot, start: Array, q: Array) -> tuple[Array, Array]:
@@ -131,12 +125,12 @@ def _step_counts(robot: Robot, path: Trajectory, pose: Array, momentum: Array) -
         # The tumble is at its fastest about the axis of least inertia; the base's origin is near enough.
         inertia = robot.mass_matrix(joined(pose, path.q[:: -(-len(path) // 100)]))[:, :BASE_AXES, :BASE_AXES]
         speeds += np.linalg.norm(momentum[3:]) * np.abs(np.linalg.pinv(inertia)[:, 3:, 3:]).sum(axis=2).max()
-    bends = np.abs(path.a).max(axis=1)
-    strides = (speeds[:-1] + speeds[1:] + seconds * (bends[:-1] + bends[1:])) * seconds / 2
+    accelerations = np.abs(path.a).max(axis=1)
+    strides = (speeds[:-1] + speeds[1:] + seconds * (accelerations[:-1] + accelerations[1:])) * seconds / 2
     strides = np.maximum(strides, 2 * np.abs(np.diff(path.q, axis=0)).max(axis=1))
     counts = np.ceil(strides / _LONGEST_STRIDE).clip(min=1)
     if not counts.sum() <= _MOST_STEPS:
-        raise TorqlineError("the motion or the tumble is too long to follow. Check its units, or shorten it.")
+        raise TorqlineError("the motion or the tumble is too long. Check its units.", code="too-large")
     return counts.astype(np.int64)
 
 
@@ -174,13 +168,8 @@ def _poses(robot: Robot, path: Trajectory, pose: Array, momentum: Array) -> Arra
         last = min(first + _STEPS_AT_ONCE, marks[-1])
         t = np.interp(np.arange(2 * first, 2 * last + 1) / 2, marks, path.t)
         states = np.hstack(sample(path, t, model_of(robot).named_joints)[:2])[:, None]
-        inputs = (
-            momentum[None, None],
-            np.diff(t[::2])[:, None, None],
-            states[:-1:2],
-            states[1::2],
-            states[2::2],
-        )
+        seconds = np.diff(t[::2])[:, None, None]
+        inputs = momentum[None, None], seconds, states[:-1:2], states[1::2], states[2::2]
         reached = call.scan(last - first, pose[None], *inputs)[0][:, 0]
         among = slice(*np.searchsorted(marks, (first, last), side="right"))
         poses[among], pose = reached[marks[among] - first], reached[-1]

@@ -1,4 +1,4 @@
-"""How a free base answers the joints' motion at one instant."""
+"""The recoil of a free base at one instant, from the conservation of momentum."""
 
 from __future__ import annotations
 
@@ -9,17 +9,10 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, boolean
+from torqline._base.options import option
 from torqline._jobs.control.laws import free_base_dynamics
 from torqline._model.coordinates import BASE_AXES
-from torqline._robot.arguments import (
-    checked_robot,
-    joined,
-    joint_rates,
-    joint_sizes,
-    jointed,
-    rows,
-    whole_position,
-)
+from torqline._robot import arguments
 from torqline._robot.robot import mechanism_of
 from torqline._trace.scalar import Scalar, Vector, dot
 
@@ -48,16 +41,17 @@ class Recoil:
 
 
 def floating(robot: object) -> Robot:
-    checked = checked_robot(robot)
+    checked = arguments.checked_robot(robot)
     if not checked.floating:
         raise TorqlineError(
-            f"{checked.name} has a fixed base. Load it with floating=True; its root is then the spacecraft."
+            f"{checked.name} has a fixed base. With {option('floating', True)}, its root is the spacecraft.",
+            code="fixed-base",
         )
     return checked
 
 
 def weightless(robot: object) -> Robot:
-    checked = jointed(floating(robot))
+    checked = arguments.jointed(floating(robot))
     return checked.with_gravity((0.0, 0.0, 0.0)) if checked.gravity.any() else checked
 
 
@@ -111,10 +105,14 @@ def recoil(
         friction: whether the torques include the model's friction.
     """
     robot = weightless(robot)
-    axes = joint_sizes(robot)[1]
-    given = {"q": whole_position(robot, q), "v": joint_rates(robot, "v", v), "a": joint_rates(robot, "a", a)}
+    axes = arguments.joint_sizes(robot)[1]
+    given = {
+        "q": arguments.whole_position(robot, q),
+        "v": arguments.joint_rates(robot, "v", v),
+        "a": arguments.joint_rates(robot, "a", a),
+    }
     if momentum is not None:
-        given["momentum"] = rows("momentum", momentum, 6)
+        given["momentum"] = arguments.rows("momentum", momentum, 6)
     inputs = {name: array.shape[-1:] for name, array in given.items()}
     outputs = [(robot.nq,), (robot.nv,), (robot.nv,), (axes,)]
     function = mechanism_of(robot).compile(
@@ -135,5 +133,9 @@ def holding_wrench(robot: Robot, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Ar
     """
     robot = weightless(robot)
     still = np.zeros(BASE_AXES)
-    v, a = (joined(still, joint_rates(robot, name, x)) for name, x in (("v", v), ("a", a)))
-    return robot.inverse_dynamics(whole_position(robot, q), v, a, friction=False)[..., :BASE_AXES].copy()
+    v, a = (
+        arguments.joined(still, arguments.joint_rates(robot, name, x)) for name, x in (("v", v), ("a", a))
+    )
+    return robot.inverse_dynamics(arguments.whole_position(robot, q), v, a, friction=False)[
+        ..., :BASE_AXES
+    ].copy()

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array, finite
 from torqline._jobs.left_out import warn_if_left_out
 from torqline._jobs.space.coupling import base_response
 from torqline._jobs.space.recoil import Recoil, recoil, weightless
+from torqline._limits.checks import limit_text
+from torqline._limits.duty import Terms
+from torqline._limits.evaluator import demands
+from torqline._limits.piece import Gearing, Piece
 from torqline._model.coordinates import BASE_AXES
 from torqline._motion.trajectory import Trajectory, matched, refuse_payload
 from torqline._robot.arguments import joint_motion, joint_sizes, whole_position
@@ -62,7 +65,7 @@ def hold_attitude(
         speeds: rad/s at the start; one for all wheels, or one for each.
         friction: whether the torques include the model's friction.
 
-    A wheel that passes its limit of speed or torque gets a `TorqlineWarning`.
+    A wheel or its drive that passes a limit, such as of speed or torque, gets a `TorqlineWarning`.
     """
     robot = weightless(robot)
     warn_if_left_out(robot)
@@ -101,7 +104,8 @@ def hold_attitude(
     else:
         raise TorqlineError(
             f"no motion of {', '.join(names)} was found that holds the attitude: they pass near a pose where they "
-            "cannot turn the base about some axis. Start them elsewhere, add a joint, or raise the motion's rate."
+            "cannot turn the base about some axis. Start them elsewhere, add a joint, or raise the motion's rate.",
+            code="attitude-not-held",
         )
 
     position = whole_position(robot, q)
@@ -113,7 +117,8 @@ def hold_attitude(
         axis = state.v[turning.argmax(), _TURN] / turning.max()
         raise TorqlineError(
             f"from {plan.t[lost.argmax()]:g} s, {', '.join(names)} cannot stop the base from turning about "
-            f"({', '.join(f'{x:.2f}' for x in axis.round(2) + 0.0)}) in its own frame. Name a wheel on that axis."
+            f"({', '.join(f'{x:.2f}' for x in axis.round(2) + 0.0)}) in its own frame. Name a wheel on that axis.",
+            code="attitude-not-held",
         )
     held = HeldAttitude(
         **vars(state),
@@ -122,16 +127,14 @@ def hold_attitude(
         wheel_torque=state.tau[:, own],
         momentum=momentum,
     )
-    _warn_of_saturation(robot, held, own)
+    _warn_of_limits(robot, held, names)
     return held
 
 
 def _wheel_names(robot: Robot, wheels: object) -> list[str]:
     listed = [wheels] if isinstance(wheels, str) else wheels
     if not isinstance(listed, Sequence) or not listed:
-        raise TorqlineError(
-            "wheels must be a list of joints' names, such as ['wheel_x', 'wheel_y', 'wheel_z']."
-        )
+        raise TorqlineError("wheels must be a list of joints' names, such as ['wheel_x', 'wheel_y'].")
     names = [model_of(robot).independent_joint(name).name for name in listed]
     if len(set(names) & set(robot.joint_names)) < len(names):
         raise TorqlineError(f"wheels is {names}. Name each joint once, and not the base.")
@@ -151,22 +154,16 @@ def _with_wheels(robot: Robot, motion: Trajectory, own: list[int]) -> Trajectory
     plan = joint_motion(robot, motion)
     refuse_payload(plan, "a free-floating robot")
     if any(plan.gaps):
-        raise TorqlineError("the motion has a gap, where the wheels' travel is unknown. Use one side of it.")
+        raise TorqlineError("the wheels' travel in the motion's gap is unknown. Use one side.", code="gap")
     return plan
 
 
-def _warn_of_saturation(robot: Robot, held: HeldAttitude, own: list[int]) -> None:
-    limits = robot.limits
-    for index, speed, torque in zip(own, held.wheel_speed.T, held.wheel_torque.T, strict=True):
-        axis = BASE_AXES + index
-        for what, over in (
-            ("speed", np.abs(speed) > limits.velocity[axis]),
-            ("torque", (torque < limits.effort_lower[axis]) | (torque > limits.effort_upper[axis])),
-        ):
-            if over.any():
-                warnings.warn(
-                    f"{robot.joint_names[index]} passes its {what} limit at {held.motion.t[over.argmax()]:g} s, so "
-                    "the attitude would not hold. Slow the motion, or use a larger wheel.",
-                    TorqlineWarning,
-                    stacklevel=3,
-                )
+def _warn_of_limits(robot: Robot, held: HeldAttitude, wheels: list[str]) -> None:
+    drives = [x.name for x in model_of(robot).drives if any(name in wheels for name, _ in x.ratios)]
+    piece = Piece.of(Gearing(robot), held.motion, q=held.q, v=held.v, a=held.a, known_torque=held.tau)
+    for demand in demands(piece, Terms()):
+        is_own = demand.owner in wheels if demand.owner else demand.part in drives
+        if is_own and (over := demand.usage > 1).any():
+            cause = f"{demand.part} passes its {limit_text(demand.name)} limit at {held.motion.t[over.argmax()]:g} s."
+            fix = "The attitude would not hold. Slow the motion, or use a larger wheel."
+            Diagnostic("wheel-saturated", cause, fix).warn()
