@@ -151,7 +151,7 @@ def command(
     inputs = [robot.source, *files, world.plant]
     common.check_outputs(inputs, output=output, plot=plot, report=report, json=json, others=[animate])
     if animate is not None:
-        from torqline._jobs.simulation.pictures import check_animation_name
+        from torqline._jobs.simulation.animation import check_animation_name
 
         check_animation_name(animate)
     tolerance = None if max_error is None else _tolerance(max_error)

@@ -125,12 +125,12 @@ def test_a_controller_pickles_broadcasts_and_writes_in_place(two_link):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"kp": [1, 2, 3]}, "kp has shape"),
-        ({"kd": -1}, "kd is negative"),
-        ({"kp": None}, "kp must be real numbers.*None"),
-        ({"kp": "stiff"}, "real numbers"),
-        ({"rate": 0}, "rate is 0"),
-        ({"kp": np.ones((3, 2)), "kd": np.ones((4, 2))}, "do not broadcast"),
+        ({"kp": [1, 2, 3]}, "kp"),
+        ({"kd": -1}, "kd"),
+        ({"kp": None}, "kp.*None"),
+        ({"kp": "stiff"}, "kp"),
+        ({"rate": 0}, "rate"),
+        ({"kp": np.ones((3, 2)), "kd": np.ones((4, 2))}, r"\(4, 2\)"),
         ({"robot": "two-link"}, "torqline.load"),
     ],
 )

@@ -163,7 +163,7 @@ def test_the_sticks_are_the_links(two_link, space_arm):
         (["--wrench", "tool:1,0,0@2:1"], "--wrench 2:1"),
         (["--unknown-payload", "heavy"], "--unknown-payload"),
         (["--max-error", "0"], "--max-error"),
-        (["--free-floating"], "two-link"),
+        (["--free-floating"], "[massless-base]"),
         (["-o", SWEEP], SWEEP.name),
     ],
 )

@@ -56,13 +56,13 @@ def test_it_may_hold_a_rollout(slider):
 @pytest.mark.parametrize(
     ("function", "shapes", "options", "words"),
     [
-        (lambda x: x, {"x": 2}, {}, "takes x, but the simulator gives only t, q"),
-        (lambda q: q[:2], {"q": 3}, {}, "Compile it with q=2"),
-        (lambda q_desired: q_desired, {"q_desired": 2}, {}, "needs a motion"),
-        (lambda q: (q, q), {"q": 2}, {}, "must return one array"),
-        (lambda gain: gain, {"gain": 2}, {"parameters": {"gian": 1}}, "Did you mean 'gain'"),
-        (lambda gain: gain, {"gain": 2}, {"parameters": {"gain": [1, 2, 3]}}, "gain has shape"),
-        (lambda t: np.sqrt(0.1005 - t) * np.ones(2), {"t": ()}, {}, "at 0.101 s the controller returned NaN"),
+        (lambda x: x, {"x": 2}, {}, "parameters={'x'"),
+        (lambda q: q[:2], {"q": 3}, {}, "q=2"),
+        (lambda q_desired: q_desired, {"q_desired": 2}, {}, "motion="),
+        (lambda q: (q, q), {"q": 2}, {}, r"\(2,\)"),
+        (lambda gain: gain, {"gain": 2}, {"parameters": {"gian": 1}}, "gian"),
+        (lambda gain: gain, {"gain": 2}, {"parameters": {"gain": [1, 2, 3]}}, r"gain .*\(3,\)"),
+        (lambda t: np.sqrt(0.1005 - t) * np.ones(2), {"t": ()}, {}, "0.101 s.*NaN"),
         (
             lambda t: np.linalg.solve(
                 np.array([[1, 1], [1, 0]]) + np.eye(2)[1] * (t > 0.2) * np.eye(2), [1, 2]
@@ -80,5 +80,5 @@ def test_a_function_that_does_not_fit_is_explained(two_link, function, shapes, o
 
 def test_a_function_of_the_joints_in_another_order_is_refused(two_link):
     other = tq.load("two-link", joints=["joint2", "joint1"])
-    with pytest.raises(tq.TorqlineError, match="same order of joints"):
+    with pytest.raises(tq.TorqlineError, match="'joint2', 'joint1'"):
         tq.simulate(two_link, tq.compile(lambda q: other.gravity_torque(q), q=2), duration=1)

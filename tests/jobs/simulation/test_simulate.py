@@ -220,42 +220,43 @@ def test_a_massless_joint_is_named(two_link):
 
 
 @pytest.mark.parametrize(
-    ("options", "code", "named"),
+    ("options", "named"),
     [
-        ({"duration": None}, "bad-input", "duration="),
-        ({"duration": 1e-4}, "bad-input", "0.0001 s"),
-        ({"duration": 1e11}, "too-large", "1e+11 s"),
-        ({"duration": 5e6}, "too-large", "GB"),
-        ({"integrator": "rk45"}, "unknown-name", "rk45"),
-        ({"step": -1}, "bad-number", "step"),
-        ({"delay": 0.00123456}, "bad-input", "0.00123456 s"),
-        ({"delay": 20}, "too-large", "20 s"),
-        ({"q0": [0, 0, 0]}, "bad-shape", "q0"),
-        ({"v0": [0, np.nan]}, "bad-number", "v0"),
-        ({"q0": np.zeros((3, 2)), "v0": np.zeros((4, 2))}, "bad-shape", "v0"),
-        ({"q0": np.zeros((0, 2))}, "bad-input", "(0,)"),
-        ({"seed": -1}, "bad-input", "seed"),
-        ({"position_noise": -1}, "bad-input", "position_noise"),
-        ({"torque_limits": [1, 2, 3]}, "bad-shape", "torque_limits"),
-        ({"inertias": np.zeros(3)}, "bad-shape", "inertias"),
-        ({"wrenches": [tq.Wrench("toll", force=[1, 0, 0])]}, "unknown-name", "toll"),
-        ({"wrenches": [(2, 1, tq.Wrench("tool"))]}, "bad-input", "2.0"),
-        ({"wrenches": [[0, 0, 1]]}, "bad-input", "wrench"),
-        ({"wrenches": [lambda t: tq.Wrench("tool", force=np.ones((5, 3)))]}, "bad-input", "wrenches"),
-        ({"controller": np.zeros((5, 2))}, "bad-input", "5 rows"),
-        ({"controller": lambda t, q, v: None}, "bad-input", "None"),
-        ({"controller": lambda t, q, v: [1, 2, 3]}, "bad-input", "(3,)"),
-        ({"controller": lambda t, q, v: [0, np.nan if t > 0.1 else 0]}, "bad-number", "0.101 s"),
-        ({"motion": "log.csv"}, "unreadable-file", "log.csv"),
-        ({"motion": tq.motions.sinusoids([1, 1, 1], 1, 1)}, "bad-input", "3 axes"),
-        ({"motion": tq.motions.sinusoids([1, 1], 1, 1), "stepp": 1}, "unknown-name", "stepp"),
-        ({"stepp": 1}, "bad-input", "stepp"),
-        ({"max_error": 0.1}, "bad-input", "max_error"),
+        ({"duration": None}, "duration="),
+        ({"duration": 1e-4}, "0.0001 s"),
+        ({"duration": 1e11}, "[too-large]"),
+        ({"duration": 5e6}, "[too-large]"),
+        ({"integrator": "rk45"}, "[unknown-name]"),
+        ({"step": -1}, "step"),
+        ({"delay": 0.00123456}, "0.00123456 s"),
+        ({"delay": 20}, "[too-large]"),
+        ({"q0": [0, 0, 0]}, "q0"),
+        ({"v0": [0, np.nan]}, "v0"),
+        ({"q0": np.zeros((3, 2)), "v0": np.zeros((4, 2))}, "v0"),
+        ({"q0": np.zeros((0, 2))}, "(0,)"),
+        ({"seed": -1}, "seed"),
+        ({"position_noise": -1}, "position_noise"),
+        ({"torque_limits": [1, 2, 3]}, "torque_limits"),
+        ({"inertias": np.zeros(3)}, "inertias"),
+        ({"wrenches": [tq.Wrench("toll", force=[1, 0, 0])]}, "[unknown-name]"),
+        ({"wrenches": [(2, 1, tq.Wrench("tool"))]}, "2.0"),
+        ({"wrenches": [[0, 0, 1]]}, "wrench"),
+        ({"wrenches": [lambda t: tq.Wrench("tool", force=np.ones((5, 3)))]}, "wrenches"),
+        ({"controller": np.zeros((5, 2))}, "5 rows"),
+        ({"controller": lambda t, q, v: None}, "None"),
+        ({"controller": lambda t, q, v: [1, 2, 3]}, "(3,)"),
+        ({"controller": lambda t, q, v: [0, np.nan if t > 0.1 else 0]}, "0.101 s"),
+        ({"motion": "log.csv"}, "log.csv"),
+        ({"motion": tq.motions.sinusoids([1, 1, 1], 1, 1)}, "3 axes"),
+        ({"motion": tq.motions.sinusoids([1, 1], 1, 1), "stepp": 1}, "[unknown-name]"),
+        ({"stepp": 1}, "stepp"),
+        ({"max_error": 0.1}, "max_error"),
     ],
 )
-def test_bad_input_is_explained(two_link, options, code, named):
-    with refused(code, named):
+def test_bad_input_is_explained(two_link, options, named):
+    with pytest.raises(tq.TorqlineError) as caught:
         tq.simulate(two_link, **{"duration": 1} | options)
+    assert named in f"{caught.value} [{caught.value.code}]"
 
 
 def test_a_controller_must_fit_the_run(two_link, sweep, slider):

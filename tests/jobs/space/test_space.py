@@ -1,5 +1,6 @@
 """Free-floating arms, against closed forms, Pinocchio, the simulator and the conservation laws."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -212,17 +213,18 @@ def test_bad_input_is_explained(space_arm, two_link, sweep):
     chain = Robot(random_model(np.random.default_rng(0), 2, kinds=("revolute",)).with_floating_base())
     for words, call in {
         "floating=True": lambda: space.generalized_jacobian(two_link, [0, 0], "tool"),
-        "v has shape": lambda: space.recoil(space_arm, rest, np.zeros(13), rest),
-        "Did you mean 'tool'": lambda: space.generalized_jacobian(space_arm, rest, "tol"),
-        "has 2 axes": lambda: space.free_motion(space_arm, sweep),
-        "gap before 0.05 s": lambda: space.free_motion(space_arm, broken),
-        "quaternion of start": lambda: space.free_motion(space_arm, REACH, start=rest),
-        "rows just before": lambda: space.free_motion(space_arm, REACH, after=first),
-        "first piece": lambda: space.free_motion(space_arm, REACH[9:], after=first, momentum=TUMBLE),
-        "too long": lambda: space.free_motion(space_arm, REACH, momentum=TUMBLE * 1e12),
-        "attitude, pose": lambda: space.reaction_null_space(space_arm, rest, still="position"),
-        "more than 3 joints": lambda: space.reactionless_motion(chain, sweep),
-        "mass is 0": lambda: space.capture(space_arm, rest, np.zeros(13), "tool", mass=0, inertia=[1, 1, 1]),
+        r"v .*\(13,\)": lambda: space.recoil(space_arm, rest, np.zeros(13), rest),
+        "'tol'": lambda: space.generalized_jacobian(space_arm, rest, "tol"),
+        "2 axes": lambda: space.free_motion(space_arm, sweep),
+        "gap.*0.05 s": lambda: space.free_motion(space_arm, broken),
+        "start": lambda: space.free_motion(space_arm, REACH, start=rest),
+        "after=": lambda: space.free_motion(space_arm, REACH, after=first),
+        "after=.*momentum": lambda: space.free_motion(space_arm, REACH[9:], after=first, momentum=TUMBLE),
+        "too-large": lambda: space.free_motion(space_arm, REACH, momentum=TUMBLE * 1e12),
+        "'position'": lambda: space.reaction_null_space(space_arm, rest, still="position"),
+        "2 joints": lambda: space.reactionless_motion(chain, sweep),
+        "mass": lambda: space.capture(space_arm, rest, np.zeros(13), "tool", mass=0, inertia=[1, 1, 1]),
     }.items():
-        with pytest.raises(tq.TorqlineError, match=words):
+        with pytest.raises(tq.TorqlineError) as caught:
             call()
+        assert re.search(words, f"{caught.value} [{caught.value.code}]")

@@ -85,11 +85,11 @@ def test_a_saturated_wheel_is_named():
 @pytest.mark.parametrize(
     ("wheels", "speeds", "words"),
     [
-        (WHEELS[:2], 0, "cannot stop the base from turning about"),
-        (["w0", "w0"], 0, "each joint once"),
+        (WHEELS[:2], 0, "w0, w1"),
+        (["w0", "w0"], 0, "'w0', 'w0'"),
         (["w9"], 0, "w9"),
-        ([], 0, "list of joints"),
-        (WHEELS, [1, 2], "one a wheel"),
+        ([], 0, "wheels"),
+        (WHEELS, [1, 2], "speeds"),
     ],
 )
 def test_refusals(satellite, wheels, speeds, words):

@@ -81,7 +81,7 @@ class Assessment:
     def _values(self) -> dict[str, Any]:
         found = self.estimates
         peak, rms = peak_and_rms(found.motion, found.residual)
-        columns = {
+        columns: dict[str, Any] = {
             "unit": [x.effort_unit for x in self.axes],
             "peak_observer": self.peak,
             "rms_observer": self.rms,

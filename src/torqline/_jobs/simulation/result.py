@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 # A planned motion may touch a limit, and no controller follows it exactly. So a run may pass one by this much.
 _POSITION_MARGIN, _SPEED_MARGIN = 1e-6, 1e-3  # rad or m; share of the limit
+_MOST_JOINTS_DRAWN = 12
 _ASSUMPTIONS = (
     "Links and gears are rigid, and each drive gives at once the torque that it is asked for.",
     "Each torque is held until the next tick.",
@@ -56,7 +57,7 @@ class RunSettings(NamedTuple):
     described: tuple[tuple[str, str], ...] = ()  # rows for the inputs of a report
 
 
-def shown_unit(axis: Coordinate) -> tuple[str, float]:
+def _shown_unit(axis: Coordinate) -> tuple[str, float]:
     """The unit in which an error is shown, and how many of it are one m or rad."""
     return ("mm", 1e3) if axis.slides else ("deg", math.degrees(1))
 
@@ -176,9 +177,10 @@ class Simulation(Result):
 
     def animate(self, path: PathLike) -> None:
         """Writes a GIF of a stick figure over the desired pose. A run of over 8 s is sped up to fit."""
-        from torqline._jobs.simulation.pictures import save_animation
+        from torqline._jobs.simulation.animation import save_animation
 
-        save_animation(self._worst, path)
+        run = self._worst
+        save_animation(path, run.robot, run.t, run.q, run.q_desired)
 
     @cached_property
     def _axes(self) -> list[Coordinate]:
@@ -251,7 +253,7 @@ class Simulation(Result):
         if run.q_desired is not None:
             index = int(run.max_error.argmax())
             axis, time = self._axes[index], run.t[np.abs(run.error[:, index]).argmax()]
-            scale, unit = shown_unit(axis)[1], " mm" if axis.slides else "°"
+            scale, unit = _shown_unit(axis)[1], " mm" if axis.slides else "°"
             text = f"The largest error is {rounded(run.max_error[index] * scale)}{unit}, on {axis.name} at {time:g} s"
             if tolerance is not None and (self._is_missed or not self.unknowns):
                 how = "more than" if self._is_missed else "within"
@@ -318,7 +320,7 @@ class Simulation(Result):
         rows: list[list[Cell]] = []
         errors = [self._joints[x] for x in ("max_error", "rms_error") if x in self._joints]
         for k, axis in enumerate(self._axes):
-            (unit, scale), seconds = shown_unit(axis), self._joints["saturation_time"][k]
+            (unit, scale), seconds = _shown_unit(axis), self._joints["saturation_time"][k]
             tracking = [*(x[k] * scale for x in errors), unit] if errors else []
             torques = [self._joints["peak_torque"][k], axis.effort_limit, axis.effort_unit]
             rows.append([axis.name, *tracking, *torques, Mark(f"{seconds:.3f}", "fail") if seconds else "0"])
@@ -332,7 +334,7 @@ class Simulation(Result):
             status="warn" if self.unknowns and self.verdict != "fail" else STATUS[self.verdict],
             findings=list(self._findings()),
             tables=[Table(title, header, rows)],
-            details=[checks_table(self.checks)] if self.checks else [],
+            details=[checks_table(self.checks)] if self.checks and not self.unknowns else [],
             inputs={label: text for label, text in self._described() if text},
             assumptions=_ASSUMPTIONS,
         )
@@ -356,9 +358,56 @@ class Simulation(Result):
         yield from self._settings.described
 
     def _figures(self) -> Iterator[tuple[str, Figure]]:
-        from torqline._jobs.simulation.pictures import tracking_figure
+        yield "Desired and actual position, their difference, and the torque applied.", self._figure()
 
-        yield (
-            "Desired and actual position, their difference, and the torque applied.",
-            tracking_figure(self._worst),
+    def _figure(self) -> Figure:
+        """A row for each joint: desired against actual, the error, and the torque. Then a floating base."""
+        from torqline._report import plots
+        from torqline._report.plots import COLOURS, INK, draw, label
+
+        run = self._worst
+        robot, axes, names = (
+            run.robot,
+            self._axes,
+            model_of(run.robot).position_names,
         )
+        errors = np.full((len(run.t), len(axes)), np.nan) if run.q_desired is None else run.error
+        shown = np.sort(np.argsort(-np.fmax.reduce(np.abs(errors)), kind="stable")[:_MOST_JOINTS_DRAWN])
+        title = f"Tracking by {robot.name}"
+        if len(shown) < len(axes):
+            title += f" (the {len(shown)} joints of {len(axes)} with the largest errors)"
+        rows = len(shown) + robot.floating
+        drawn, panels = plots.panels(3 * rows, title, columns=3, height=3.2 if rows <= 3 else 2.0)
+        travelled = robot.difference(robot.neutral, run.q) if robot.nq != robot.nv else run.q
+        for row, index in enumerate(shown):
+            axis, (position, error, torque) = axes[index], panels[3 * row : 3 * row + 3]
+            (unit, scale), column = _shown_unit(axis), index - len(axes)
+            actual = scale * (
+                run.q[:, names.index(axis.name)] if axis.name in names else travelled[:, column]
+            )
+            lag = scale * errors[:, index]
+            draw(position, run.t, actual + lag, "desired", color=COLOURS[1], linewidth=2.8)
+            draw(position, run.t, actual, "actual", color=COLOURS[0])
+            if np.ptp(position.get_ylim()) < 1:  # a joint that stands still
+                position.set_ylim(actual[0] - 1, actual[0] + 1)
+            draw(error, run.t, lag, color=COLOURS[0])
+            draw(torque, run.t, run.tau[:, column], color=COLOURS[0])
+            plots.frame_values(torque, axis.effort_limit)
+            label(position, axis.name, y=unit)
+            label(error, "error", y=unit)
+            label(torque, "force" if axis.slides else "torque", y=axis.effort_unit)
+        if robot.floating:
+            travel, turn = drift(robot, run.q[0], run.q)
+            series = (("base: travel", "mm", travel * 1e3), ("turn", "deg", np.degrees(turn)))
+            spin = ("angular velocity", "deg/s", np.degrees(run.v[:, 3:6]))
+            for panel, (name, unit, values) in zip(panels[-3:], (*series, spin), strict=True):
+                for letter, component, colour in zip("xyz", values.T, COLOURS[2:], strict=False):
+                    draw(panel, run.t, component, letter, color=colour)
+                label(panel, name, y=unit)
+        for panel in panels:
+            panel.ticklabel_format(axis="y", useOffset=False, scilimits=(-6, 6))
+            panel.yaxis.get_offset_text().set(fontsize=8, horizontalalignment="right")
+        for panel in panels[-3:]:
+            panel.set_xlabel("time (s)", fontsize=9, color=INK)
+        plots.legend(drawn)
+        return drawn

@@ -87,7 +87,14 @@ def free_motion(
     moving = total if total.any() else None
     state = recoil(robot, joined(poses, joints.q), joints.v, joints.a, momentum=moving, friction=friction)
     position, attitude = drift(robot, joined(first, joints.q[0]), state.q)
-    return FreeMotion(*vars(state).values(), joints.t, position, attitude, first, total)
+    return FreeMotion(
+        **vars(state),
+        t=joints.t,
+        position_drift=position,
+        attitude_drift=attitude,
+        start=first,
+        momentum=total,
+    )
 
 
 def drift(robot: Robot, start: Array, q: Array) -> tuple[Array, Array]:

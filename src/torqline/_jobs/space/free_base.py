@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._jobs.space.drift import FreeMotion, free_motion
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def set_free(robot: Robot, wrenches: Sequence[Wrench] | None) -> Robot:
-    """The robot without gravity, once it is sure to keep its momentum and to have a base that can take it."""
+    """The robot without gravity. It must have no external loads, and its base must have mass."""
     robot = weightless(robot)
     if wrenches:
         raise TorqlineError(
@@ -31,7 +30,8 @@ def set_free(robot: Robot, wrenches: Sequence[Wrench] | None) -> Robot:
     if not robot.inertial_parameters[0, 0]:
         raise TorqlineError(
             f"{robot.body_names[0]!r}, the base of {robot.name}, has no mass, so the arm has nothing to push "
-            "against. Give it the spacecraft's mass and inertia in the robot file."
+            "against. Give it the spacecraft's mass and inertia in the robot file.",
+            code="massless-base",
         )
     return robot
 
@@ -55,8 +55,8 @@ class BaseTracker:
             if known == len(chunk):
                 return self._last, np.hstack([self._last.reaction, drift])
         if not self._lost:
-            message = f"{self._name}: the base's drift is unknown after the gap before {chunk.t[known]:g} s."
-            warnings.warn(message, TorqlineWarning, stacklevel=2)
+            cause = f"the base's drift is unknown after the gap before {chunk.t[known]:g} s."
+            Diagnostic("drift-unknown", cause, place=self._name).warn()
         self._lost = True
         state = recoil(self._robot, chunk.q, chunk.v, chunk.a, friction=self._friction)
         return state, np.hstack([state.reaction, drift])

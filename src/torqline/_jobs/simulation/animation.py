@@ -1,4 +1,4 @@
-"""One rollout as a plot, and as an animation."""
+"""A run as a stick figure, in a GIF: a line from each link's origin to the next, over the desired pose."""
 
 from __future__ import annotations
 
@@ -14,66 +14,14 @@ from PIL import Image
 from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike, replacing
 from torqline._base.numbers import Array
-from torqline._jobs.simulation.result import Simulation, shown_unit
-from torqline._jobs.space.drift import drift
-from torqline._model.coordinates import coordinates
-from torqline._report import plots
-from torqline._report.plots import COLOURS, GREY, INK, draw, label
+from torqline._report.plots import COLOURS, GREY, INK
 from torqline._report.sticks import stick_figure, view_of
 from torqline._report.tables import printable
 from torqline._robot.arguments import joined
-from torqline._robot.robot import model_of
+from torqline._robot.robot import Robot
 
-_MOST_JOINTS_DRAWN = 12
 _FRAME_SECONDS = 0.04
 _MOST_FRAMES = 200  # a longer run is sped up
-
-
-def tracking_figure(run: Simulation) -> Figure:
-    """A row for each joint: desired against actual, the error, and the torque. Then a floating base."""
-    robot, axes, names = (
-        run.robot,
-        coordinates(model_of(run.robot), base=False),
-        model_of(run.robot).position_names,
-    )
-    errors = np.full((len(run.t), len(axes)), np.nan) if run.q_desired is None else run.error
-    shown = np.sort(np.argsort(-np.fmax.reduce(np.abs(errors)), kind="stable")[:_MOST_JOINTS_DRAWN])
-    title = f"Tracking by {robot.name}"
-    if len(shown) < len(axes):
-        title += f" (the {len(shown)} joints of {len(axes)} with the largest errors)"
-    rows = len(shown) + robot.floating
-    drawn, panels = plots.panels(3 * rows, title, columns=3, height=3.2 if rows <= 3 else 2.0)
-    travelled = robot.difference(robot.neutral, run.q) if robot.nq != robot.nv else run.q
-    for row, index in enumerate(shown):
-        axis, (position, error, torque) = axes[index], panels[3 * row : 3 * row + 3]
-        (unit, scale), column = shown_unit(axis), index - len(axes)
-        actual = scale * (run.q[:, names.index(axis.name)] if axis.name in names else travelled[:, column])
-        lag = scale * errors[:, index]
-        draw(position, run.t, actual + lag, "desired", color=COLOURS[1], linewidth=2.8)
-        draw(position, run.t, actual, "actual", color=COLOURS[0])
-        if np.ptp(position.get_ylim()) < 1:  # a joint that stands still
-            position.set_ylim(actual[0] - 1, actual[0] + 1)
-        draw(error, run.t, lag, color=COLOURS[0])
-        draw(torque, run.t, run.tau[:, column], color=COLOURS[0])
-        plots.frame_values(torque, axis.effort_limit)
-        label(position, axis.name, y=unit)
-        label(error, "error", y=unit)
-        label(torque, "force" if axis.slides else "torque", y=axis.effort_unit)
-    if robot.floating:
-        travel, turn = drift(robot, run.q[0], run.q)
-        series = (("base: travel", "mm", travel * 1e3), ("turn", "deg", np.degrees(turn)))
-        spin = ("angular velocity", "deg/s", np.degrees(run.v[:, 3:6]))
-        for panel, (name, unit, values) in zip(panels[-3:], (*series, spin), strict=True):
-            for letter, component, colour in zip("xyz", values.T, COLOURS[2:], strict=False):
-                draw(panel, run.t, component, letter, color=colour)
-            label(panel, name, y=unit)
-    for panel in panels:
-        panel.ticklabel_format(axis="y", useOffset=False, scilimits=(-6, 6))
-        panel.yaxis.get_offset_text().set(fontsize=8, horizontalalignment="right")
-    for panel in panels[-3:]:
-        panel.set_xlabel("time (s)", fontsize=9, color=INK)
-    plots.legend(drawn)
-    return drawn
 
 
 def check_animation_name(path: PathLike) -> None:
@@ -81,18 +29,18 @@ def check_animation_name(path: PathLike) -> None:
         raise TorqlineError(f"{path}: an animation is a GIF. Give a name that ends in .gif.")
 
 
-def save_animation(run: Simulation, path: PathLike) -> None:
-    """A stick figure, with a line from each link's origin to the next, over the desired pose."""
+def save_animation(path: PathLike, robot: Robot, t: Array, q: Array, q_desired: Array | None) -> None:
+    """Of one rollout."""
     check_animation_name(path)
-    count = min(_MOST_FRAMES, len(run.t), round(run.t[-1] / _FRAME_SECONDS) + 1)
-    rows = np.linspace(0, len(run.t) - 1, count).round().astype(int)
-    actual = wanted = run.q[rows]
-    if run.q_desired is not None:
-        wanted = joined(actual[:, : -run.q_desired.shape[1]], run.q_desired[rows])
-    sticks, ghosts = np.split(stick_figure(run.robot, np.vstack([actual, wanted])), 2)
-    view = view_of(sticks, run.robot.gravity)
-    pictures = _pictures(printable(run.robot.name), run.t[rows], sticks @ view.T, ghosts @ view.T, view)
-    milliseconds = max(1000 * _FRAME_SECONDS, min(1000 * run.t[min(1, len(run.t) - 1)], 1000))
+    count = min(_MOST_FRAMES, len(t), round(t[-1] / _FRAME_SECONDS) + 1)
+    rows = np.linspace(0, len(t) - 1, count).round().astype(int)
+    actual = wanted = q[rows]
+    if q_desired is not None:
+        wanted = joined(actual[:, : -q_desired.shape[1]], q_desired[rows])
+    sticks, ghosts = np.split(stick_figure(robot, np.vstack([actual, wanted])), 2)
+    view = view_of(sticks, robot.gravity)
+    pictures = _pictures(printable(robot.name), t[rows], sticks @ view.T, ghosts @ view.T, view)
+    milliseconds = max(1000 * _FRAME_SECONDS, min(1000 * t[min(1, len(t) - 1)], 1000))
     options: dict[str, Any] = {"duration": milliseconds, "loop": 0, "optimize": False}
     with replacing(path) as temporary:
         pictures[0].save(temporary, "GIF", save_all=True, append_images=pictures[1:], **options)
