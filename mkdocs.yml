@@ -106,8 +106,6 @@ nav:
           - Contacts: reference/contacts.md
           - Sizing: reference/sizing.md
           - Identification: reference/identification.md
-          - Sensing: reference/sensing.md
-          - Control and simulation: reference/control.md
   - How it works:
       - algorithm.md
       - architecture.md

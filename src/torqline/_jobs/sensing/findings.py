@@ -61,7 +61,7 @@ class Assessment:
             inputs["Thresholds"] = f"learnt from {self.baseline.name}" if self.baseline else "given"
         return Sensing(
             summary=self._summary(),
-            findings=(*self._on_torques(), *self._on_wrench(), *self._on_rest(), *self._on_detection()),
+            findings=(*self._on_torques(), *self._on_detection(), *self._on_wrench(), *self._on_rest()),
             events=self.events,
             thresholds=found.thresholds,
             frame=self.frame,
