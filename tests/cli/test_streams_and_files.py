@@ -1,7 +1,5 @@
 """What differs between systems: pipes, their encodings, and files that are in use."""
 
-import contextlib
-import io
 import os
 import subprocess
 import sys
@@ -10,7 +8,6 @@ import pytest
 from support.cli import torqline
 
 from torqline._base import files
-from torqline._cli import terminal
 
 on_windows = pytest.mark.skipif(os.name != "nt", reason="only Windows protects such a file")
 
@@ -34,12 +31,10 @@ def test_a_log_from_a_pipe_and_tables_into_one(cases, tmp_path):
     assert not list(scratch.iterdir())
 
 
-def test_what_an_encoding_lacks_is_spelt_out(monkeypatch):
-    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
-    with contextlib.redirect_stdout(stream), terminal.one_run():
-        terminal.show("── τ ≤ 5 N·m, 2 kg·m², Δ… 肘")
-    assert stream.buffer.getvalue().strip() == rb"-- tau <= 5 N*m, 2 kg*m^2, Delta... \u8098"
+def test_output_is_utf8_whatever_the_terminal():
+    command = [sys.executable, "-m", "torqline", "torques", "--help"]
+    run = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "N·m" in run.stdout.decode()
 
 
 def test_files_that_have_no_numbers_are_told_apart_by_name(tmp_path, monkeypatch):

@@ -77,8 +77,7 @@ def test_an_outline_is_short_and_keeps_every_spike(chunk):
 
 
 def test_no_line_crosses_a_gap():
-    outline = Outline(1)
-    outline.add(np.array([0.0, 1, 5, 6]), np.ones((4, 1)), gaps=[2])
+    outline = Outline.of(np.array([0.0, 1, 5, 6]), np.ones((4, 1)), gaps=[2])
     np.testing.assert_array_equal(outline.column(0)[0], [0, 1, np.nan, 5, 6])
 
 

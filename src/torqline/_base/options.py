@@ -1,7 +1,11 @@
-"""Names an option in a message as its caller would write it: as a keyword in Python, or as a flag of a command."""
+"""Options as their caller writes them: as a keyword in Python, or as a flag of a command."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+
+from torqline._base.errors import TorqlineError
 
 # While a command runs: the flag of each keyword that has another name there.
 FLAGS: ContextVar[Mapping[str, str] | None] = ContextVar("flags", default=None)
@@ -45,3 +49,14 @@ def _in_python(value: object) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_in_python(key)}: {_in_python(x)}" for key, x in value.items()) + "}"
     return "..." if value is ... else value if isinstance(value, str) and value.isupper() else repr(value)
+
+
+def numbers(text: str, place: str, form: str, counts: Sequence[int] = ()) -> list[float]:
+    """Finite numbers parted by commas or spaces. `form` tells the user what the option at `place` takes."""
+    try:
+        values = [float(word) for word in re.split(r"\s*,\s*|\s+", text.strip("()[] ").replace("−", "-"))]
+    except ValueError:
+        values = []
+    if not values or not all(map(math.isfinite, values)) or (counts and len(values) not in counts):
+        raise TorqlineError(f"cannot read {text!r}.", code="bad-number", fix=f"Give {form}.", place=place)
+    return values

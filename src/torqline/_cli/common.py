@@ -23,6 +23,7 @@ import typer
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import PathLike, check_output, is_input, note_read, same_file
+from torqline._base.options import numbers
 from torqline._cli.terminal import (
     note,
     progress,
@@ -33,13 +34,13 @@ from torqline._cli.terminal import (
     warnings_given,
 )
 from torqline._formats.logs.members import members
-from torqline._report.tables import Mark, Table, check_plot_name
+from torqline._report.tables import Mark, Table, check_plot_name, check_report_name
 
 if TYPE_CHECKING:
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
 
-__all__ = ["Mark", "Table", "note", "progress", "show", "show_json", "warn", "warnings_given"]
+__all__ = ["Mark", "Table", "note", "numbers", "progress", "show", "show_json", "warn", "warnings_given"]
 
 STANDARD_OUTPUT = "-"
 _GRAVITIES = {"earth": 9.81, "moon": 1.62, "mars": 3.71, "none": 0.0}
@@ -62,7 +63,8 @@ SafetyFactor = Annotated[
 Ambient = Annotated[float, typer.Option("--ambient", metavar="CELSIUS", help="The air around the motors.")]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", min=0, help="Of the random numbers.")]
 Frame = Annotated[
-    str | None, typer.Option("--frame", metavar="NAME", help="The tool's frame. Default: the tip.")
+    str | None,
+    typer.Option("--frame", metavar="NAME", help="The tool's frame. Default: a motion file's, or the tip."),
 ]
 Wrenches = Annotated[
     list[str] | None,
@@ -255,17 +257,6 @@ def read_wrenches(texts: Iterable[str] | None, robot: Robot) -> list[Wrench] | N
     return wrenches or None
 
 
-def numbers(text: str, flag: str, form: str, counts: Sequence[int] = ()) -> list[float]:
-    """Finite numbers parted by commas or spaces. `form` tells the user what `flag` takes."""
-    try:
-        values = [float(word) for word in re.split(r"\s*,\s*|\s+", text.strip("()[] ").replace("−", "-"))]
-    except ValueError:
-        values = []
-    if not values or not all(map(math.isfinite, values)) or (counts and len(values) not in counts):
-        raise TorqlineError(f"{flag}: cannot read {text!r}. Give {form}.")
-    return values
-
-
 def time_span(text: str, flag: str) -> tuple[float, float]:
     """START:END in seconds. Either may be left out, and is then infinite."""
     form = "START:END in seconds, such as 5:7.4, 5: or :7.4"
@@ -316,8 +307,8 @@ def check_outputs(
         reserve_standard_output()
     if plot is not None:
         check_plot_name(plot)
-    if report is not None and not os.fspath(report).lower().endswith((".html", ".htm")):
-        raise TorqlineError(f"{report}: a report is a web page. Give a name that ends in .html.")
+    if report is not None:
+        check_report_name(report)
     sources = [path for path in inputs if path is not None]
     for member in (x for path in sources for x in members(path)):
         note_read(member)

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from torqline._base.errors import TorqlineError
 from torqline._cli import common
-from torqline._cli.common import Friction, Json, Plot, Report, RobotOptions
+from torqline._cli.common import Ambient, Frame, Friction, Json, Plot, Report, RobotOptions, SafetyFactor
 from torqline._cli.emit import emit
 from torqline._cli.log_options import LogFlagsWithRate
 
@@ -28,10 +27,7 @@ def command(
     plot: Plot = None,
     report: Report = None,
     json: Json = False,
-    frame: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The frame to report on. Default: the motion file's, or the tip."),
-    ] = None,
+    frame: Frame = None,
     fastest: Annotated[
         bool,
         typer.Option(
@@ -44,10 +40,8 @@ def command(
             "--continuous", help="With --fastest: also keep RMS torque and temperature within limits."
         ),
     ] = False,
-    safety_factor: Annotated[
-        float, typer.Option(metavar="FACTOR", help="Multiplies every torque before it is checked.")
-    ] = 1.0,
-    ambient: Annotated[float, typer.Option(metavar="CELSIUS", help="The air around the motors.")] = 25.0,
+    safety_factor: SafetyFactor = 1.0,
+    ambient: Ambient = 25.0,
     hold_attitude: Annotated[
         str | None,
         typer.Option(
@@ -59,25 +53,16 @@ def command(
     reading: LogFlagsWithRate,
 ) -> None:
     """Plan a motion, and write it as a table or a JointTrajectory. Exits with 1 if it breaks a limit."""
-    from torqline._formats.logs import plans
     from torqline._jobs.planning.plan import plan
-    from torqline._robot.planning.waypoints import check_joints
-    from torqline._robot.robot import model_of
 
-    inputs = [robot.source, source]
-    files = sorted(outputs or (), key=lambda path: path != common.STANDARD_OUTPUT)
-    first = next(iter(files), None)
-    common.check_outputs(inputs, output=first, plot=plot, report=report, json=json, others=files[1:])
-    if continuous and not fastest:
-        raise TorqlineError("--continuous needs --fastest. Add it, or leave this out.")
-    if fastest and hold_attitude is not None:
-        raise TorqlineError("--fastest needs a fixed base, and --hold-attitude a free one. Keep one.")
+    first, *others = sorted(outputs, key=lambda path: path != common.STANDARD_OUTPUT) if outputs else [None]
+    common.check_outputs(
+        [robot.source, source], output=first, plot=plot, report=report, json=json, others=others
+    )
     arm = robot.load(floating=hold_attitude is not None)
-    check_joints(model_of(arm))
-    stream = reading.open(source, arm, joints_only=hold_attitude is not None)
     result = plan(
         arm,
-        stream,
+        source,
         frame=frame,
         fastest=fastest,
         continuous=continuous,
@@ -85,10 +70,9 @@ def command(
         ambient=ambient,
         hold_attitude=None if hold_attitude is None else [name.strip() for name in hold_attitude.split(",")],
         friction=friction,
-        rate=reading.log_rate,
+        **reading.keywords(),
     )
-    for path in files:
-        write = plans.write_joint_trajectory if path.lower().endswith(plans.YAML) else plans.write_table
-        write(model_of(result.robot), result.motion, path, inputs)
+    for path in outputs or ():
+        result.save(path)
         common.wrote(path)
-    emit(result, plot=plot, report=report, json=json, inputs=robot.describe(arm) | {"Motion": stream.summary})
+    emit(result, plot=plot, report=report, json=json, inputs=robot.describe(arm))

@@ -28,6 +28,7 @@ BAD_INPUT = 2
 INTERRUPTED, PIPE_CLOSED = 130, 141
 # The flags whose names are not those of their keywords.
 FLAG_NAMES = {"columns": "column", "packages": "package", "arguments": "arg", "no degrees": "radians"}
+FLAG_NAMES |= {"contacts": "contact", "wrenches": "wrench", "measured_wrenches": "measured-wrench"}
 
 
 def run(name: str, arguments: list[str], commands: Collection[str]) -> int:

@@ -97,16 +97,10 @@ def command(
         com = common.numbers(payload_com, "--payload-com", "X,Y,Z in m", counts=(3,))
     arm, wrenches = robot.load_with_wrenches(wrench, free_floating)
     rates = _rates(max_velocity, arm, "velocity"), _rates(max_acceleration, arm, "acceleration")
-    stream, support = None, None
-    if motion is not None:
-        stream = reading.open(motion, arm, joints_only=free_floating, signals=touching.columns(arm))
-        support = touching.support(arm, stream, wrenches, free_floating)
-    elif touching != ContactFlags():
-        raise TorqlineError("contacts and measured wrenches go with a log. Give one, or leave them out.")
     with common.progress("Sizing", total=None):
         sizing = size(
             arm,
-            stream,
+            motion,
             catalogue=catalogue or None,
             safety_factor=safety_factor,
             life=life,
@@ -115,12 +109,13 @@ def command(
             payload_com=com,
             wrenches=wrenches,
             free_floating=free_floating,
-            contacts=support,
             stop_time=stop_time,
             workspace=workspace,
             max_velocity=rates[0],
             max_acceleration=rates[1],
             friction=friction,
+            **touching.keywords(),
+            **(reading.keywords() if motion else {}),
         )
 
     if output is not None:
@@ -128,7 +123,7 @@ def command(
     given = {
         **robot.describe(arm),
         **touching.describe(),
-        "Motion": stream.summary if stream else "",
+        "Motion": motion or "",
         "Catalogue": ", ".join(catalogue or ()),
         "Safety factor": f"{safety_factor:g}",
         "Gear life asked for (L10)": "" if life is None else f"{life:,.0f} h",

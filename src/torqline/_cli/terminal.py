@@ -1,50 +1,25 @@
 """What commands print. Results go to standard output; notes, warnings and progress to standard error."""
 
-import codecs
 import io
 import json
-import math
-import os
-import re
 import sys
-import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from torqline._base.errors import BAD_INPUT, Diagnostic, TorqlineWarning
-from torqline._report.tables import Mark, Table, cell_text, printable
+from torqline._report.tables import Mark, Table, cell_text, plain, printable
 
 _STYLES = {"pass": "green", "fail": "bold red", "warn": "yellow", "info": ""}
-_IN_ASCII = "torqline.ascii"
-_SPELLINGS = dict.fromkeys("─−–—", "-") | {"·": "*", "×": "x", "°": "deg", "µ": "u", "²": "^2", "³": "^3"}
-_SPELLINGS |= {"±": "+/-", "≤": "<=", "≥": ">=", "→": "->", "√": "sqrt"}
-
-
-def _spelt(character: str) -> str:
-    if character in _SPELLINGS:
-        return _SPELLINGS[character]
-    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, "")):
-        return greek[2].lower() if greek[1] == "SMALL" else greek[2].title()
-    plain = unicodedata.normalize("NFKC", character)
-    return plain if plain.isascii() else ascii(character)[1:-1]
-
-
-def _in_ascii(error: UnicodeError) -> tuple[str, int]:
-    """What a stream's encoding lacks is spelt out or escaped, and never lost as a question mark."""
-    assert isinstance(error, UnicodeEncodeError)
-    return "".join(map(_spelt, error.object[error.start : error.end])), error.end
-
-
-codecs.register_error(_IN_ASCII, _in_ascii)
 
 
 @dataclass
 class _Run:
     warnings: list[Diagnostic] = field(default_factory=list)
     output_is_taken: bool = False
+    bars: Any = None  # Rich's, while a job shows its progress
 
 
 _current = _Run()
@@ -57,9 +32,7 @@ def one_run() -> Iterator[None]:
     _current = _Run()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            # Windows gives a pipe or a file its old code page, which lacks most of Unicode.
-            is_code_page = os.name == "nt" and not os.environ.get("PYTHONIOENCODING")
-            stream.reconfigure(encoding="utf-8" if is_code_page else stream.encoding, errors=_IN_ASCII)
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     with warnings.catch_warnings(), _buffered_output():
         warnings.simplefilter("always", TorqlineWarning)
         warnings.showwarning = lambda message, *_, **__: warn(getattr(message, "diagnostic", str(message)))
@@ -72,7 +45,7 @@ def _buffered_output() -> Iterator[None]:
     if not isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):
         yield
         return
-    settings: Any = {"encoding": sys.stdout.encoding, "errors": _IN_ASCII, "buffering": 1, "closefd": False}
+    settings: Any = {"encoding": sys.stdout.encoding, "buffering": 1, "closefd": False}
     with open(sys.stdout.fileno(), "w", **settings) as stream, redirect_stdout(stream):
         yield
 
@@ -130,22 +103,7 @@ def _rendered(table: Table, in_colour: bool) -> str:
 
 
 def show_json(summary: object) -> None:
-    """Prints strict JSON: dataclasses and arrays are unpacked, and NaN and infinity become null."""
-    print(json.dumps(_plain(summary), indent=2, allow_nan=False))
-
-
-def _plain(value: Any) -> Any:
-    if is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if not f.name.startswith("_")}
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
+    print(json.dumps(plain(summary), indent=2, allow_nan=False))
 
 
 @contextmanager
@@ -157,8 +115,15 @@ def progress(description: str, total: float | None = 1.0) -> Iterator[Callable[[
     from rich import progress as bars
     from rich.console import Console
 
-    label = bars.TextColumn("{task.description}", markup=False)
-    columns = (label, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeElapsedColumn())
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(printable(description), total=total)
-        yield lambda done: bar.update(task, completed=done)
+    with ExitStack() as stack:
+        if not _current.bars:  # a bar inside another joins it
+            label = bars.TextColumn("{task.description}", markup=False)
+            columns = (label, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeElapsedColumn())
+            shown = bars.Progress(
+                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            _current.bars = stack.enter_context(shown)
+            stack.callback(setattr, _current, "bars", None)
+        task = _current.bars.add_task(printable(description), total=total)
+        stack.callback(_current.bars.remove_task, task)
+        yield lambda done: _current.bars.update(task, completed=done)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from torqline._base.errors import TorqlineError
 from torqline._cli import common
-from torqline._cli.common import FreeFloating, Friction, Json, Plot, Report, RobotOptions, Wrenches, note
+from torqline._cli.common import FreeFloating, Friction, Json, Plot, Report, RobotOptions, Wrenches
 from torqline._cli.contacts import ContactFlags
 from torqline._cli.emit import emit
 from torqline._cli.log_options import LogFlagsWithRate
+from torqline._cli.terminal import tell
 
 _NAME = "{name}"
 _OUTPUT_HELP = (
@@ -48,57 +50,41 @@ def command(
 ) -> None:
     """Compute the joint torques that a robot needs along a log or a planned motion."""
     from torqline._formats.logs.stream import grouped
-    from torqline._jobs.torques.report import Torques, pooled
     from torqline._jobs.torques.torques import torques
 
     logs = grouped(logs)
     tables, plots = _one_each(output, logs, "-o", ".csv"), _one_each(plot, logs, "--plot", ".png")
-    inputs = [robot.source, *logs]
     others = [*tables[1:], *plots[1:]]
-    common.check_outputs(inputs, output=tables[0], plot=plots[0], report=report, json=json, others=others)
-    seconds = reading.seconds
-    if base_columns and not free_floating:
-        raise TorqlineError("--base-columns describes a free base. Add --free-floating, or leave it out.")
+    common.check_outputs(
+        [robot.source, *logs], output=tables[0], plot=plots[0], report=report, json=json, others=others
+    )
     arm, wrenches = robot.load_with_wrenches(wrench, free_floating)
-    results: list[Torques] = []
-    failures, signals = {}, touching.columns(arm)
+    options: dict[str, Any] = {
+        "friction": friction,
+        "terms": terms,
+        "wrenches": wrenches,
+        "free_floating": free_floating,
+    }
+    options |= {"base_columns": base_columns, **touching.keywords(), **reading.keywords()}
+    pool, failures = None, {}
     for log, table, picture in zip(logs, tables, plots, strict=True):
         try:
-            stream = reading.open(log, arm, joints_only=free_floating, cut=False, signals=signals)
-            support = touching.support(arm, stream, wrenches, free_floating)
-            with common.progress(f"Computing {stream.name}") as stream.on_progress:
-                result = torques(
-                    arm,
-                    stream,
-                    friction=friction,
-                    terms=terms,
-                    wrenches=wrenches,
-                    contacts=support,
-                    span=seconds,
-                    free_floating=free_floating,
-                    base_columns=base_columns,
-                    output=table,
-                    keep="plot" if picture or report else "summary",
-                )
+            result = torques(arm, log, output=table, keep_rows=bool(picture or report), **options)
             common.wrote(table)
             if picture is not None:
                 result.plot(picture)
                 common.wrote(picture)
-            results = [pooled([*results, result], {})]
         except TorqlineError as error:
             if len(logs) == 1:
                 raise
-            note(f"error: {error}")
-            failures[log] = str(error)
-    if results:
+            tell("error", error.diagnostic)
+            failures[log] = error.diagnostic
+        else:
+            pool = result if pool is None else pool._pooled_with(result)  # noqa: SLF001
+    if pool is not None:
         given = {"Span (s)": reading.span or "", "Wrenches": "; ".join(wrench or ())} | touching.describe()
-        emit(
-            pooled(results, failures),
-            report=report,
-            json=json,
-            inputs=robot.describe(arm) | given,
-            judge=False,
-        )
+        inputs = robot.describe(arm) | given
+        emit(replace(pool, _failures=failures), report=report, json=json, inputs=inputs, judge=False)
     if failures:
         raise TorqlineError(f"{len(failures)} of {len(logs)} logs gave no result: {', '.join(failures)}.")
 

@@ -33,22 +33,21 @@ def command(
 
     if motion is None and (touching != ContactFlags() or reading != LogFlagsWithRate()):
         raise TorqlineError("--span and the options for contacts and logs need a MOTION. Give one.")
-    seconds, arm = reading.seconds, robot.load()
+    arm = robot.load()
     wrenches = common.read_wrenches(wrench, arm)
-    log = None if motion is None else reading.open(motion, arm, cut=False, signals=touching.columns(arm))
     with view(
         arm,
-        log,
+        motion,
         meshes=robot.source,
         packages=common.assignments(robot.package, "--package", "NAME=DIR"),
         arguments=common.assignments(robot.arg, "--arg", "NAME=VALUE"),
         friction=friction,
         wrenches=wrenches,
-        contacts=None if log is None else touching.support(arm, log, wrenches, free_floating=False),
-        span=None if log is None else seconds,
         port=port,
         open_browser=open_browser,
         block=False,
+        **touching.keywords(),
+        **reading.keywords(),
     ) as viewer:
         viewer.add_notes(common.warnings_given())
         viewer.run()

@@ -20,7 +20,7 @@ from torqline._log.windows import largest, smallest, windows
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.model import Joint
 from torqline._motion.rates import spans
-from torqline._motion.tally import Tally
+from torqline._motion.tally import Tally, seconds_of
 from torqline._motion.trajectory import Trajectory, unchecked
 from torqline._robot.along import FrictionAlong
 from torqline._robot.robot import Robot, mechanism_of, model_of
@@ -119,10 +119,11 @@ def excerpt_rows(t: Array, rate: float) -> Indices:
 
 def tallied(motion: Trajectory, values: Callable[[slice], Array], within: slice = slice(None)) -> Tally:
     """Of a series along the motion, which `values` gives for any of its rows."""
-    tally = Tally(values(slice(0, 1)).shape[1])
-    for _, core in windows(motion.t, within=within):
-        tally.add(motion.t[core], values(core), motion[core].gaps)
-    return tally
+    first, part = within.indices(len(motion))[0], motion[within]
+    return Tally.pooled(
+        Tally.of(part.t[x], values(slice(first + x.start, first + x.stop)), seconds_of(part, x))
+        for _, x in windows(part.t)
+    )
 
 
 def dahl_states(robot: Robot, motion: Trajectory) -> Array:

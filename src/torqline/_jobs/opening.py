@@ -13,6 +13,7 @@ from torqline._base.console import note, progress
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import PathLike
 from torqline._base.options import option
+from torqline._formats.logs.members import members
 from torqline._formats.logs.options import LogOptions
 from torqline._formats.logs.stream import LogSource, open_log, read_log
 from torqline._jobs.passive_columns import check_passive_columns
@@ -44,9 +45,7 @@ def opened(
     span, is_read = checked_span(reading.pop("span", None)), isinstance(motion, Trajectory | Log)
     for name in reading:
         if name not in keywords:
-            raise TorqlineError(
-                unknown_name("keyword for reading a log", name, keywords), code="unknown-name"
-            )
+            raise TorqlineError(unknown_name("keyword for reading a log", name, keywords))
         if is_read:
             raise TorqlineError(
                 f"{name} says how to read a file, and the motion is read already. Leave it out."
@@ -60,6 +59,12 @@ def opened(
         note(log.summary)
         check_passive_columns(robot, log)
     return log.between(*span) if cut and span != ALL_TIME else log
+
+
+def files_of(motion: object) -> list[PathLike]:
+    """The files that are read for this motion. No output may replace them."""
+    given = motion if isinstance(motion, list | tuple) else [motion]
+    return [file for x in given if isinstance(x, str | os.PathLike) for file in (x, *members(x))]
 
 
 def checked_span(span: Any, name: str = "span") -> tuple[float, float]:

@@ -60,16 +60,16 @@ class Log:
         """The rows from `start` to `end` seconds, on the same clock. A controller's spline is sampled first."""
         motion = self.interpolated() if self.is_spline else self.motion
         if (rows := rows_between(motion.t, start, end)).start >= rows.stop:
-            raise TorqlineError(
-                f"no row lies between {start:g} and {end:g} s.",
-                code="empty-span",
-                fix=f"Choose a span within the log, which runs from {motion.t[0]:.13g} to {motion.t[-1]:.13g} s.",
-                place=self.name,
-            )
+            raise self.empty_span(start, end)
         motion = motion[rows]
         motion = unchecked(**vars(motion) | {"gaps": tuple(row for row in motion.gaps if row)})
         summary = f"{self.summary}; only {motion.t[0]:.9g} to {motion.t[-1]:.9g} s are used"
         return replace(self, motion=motion, summary=summary, is_spline=False)
+
+    def empty_span(self, start: float, end: float) -> TorqlineError:
+        t, cause = self.motion.t, f"no row lies between {start:g} and {end:g} s."
+        fix = f"Choose a span within the log, which runs from {t[0]:.13g} to {t[-1]:.13g} s."
+        return TorqlineError(cause, code="empty-span", fix=fix, place=self.name)
 
     def advance(self, rows: int) -> None:
         """Shows that a pass has got this far."""

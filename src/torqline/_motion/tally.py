@@ -1,14 +1,19 @@
-"""Peaks and time-weighted means of joint torques, taken chunk by chunk."""
+"""Peaks and time-weighted RMS values along a motion."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from torqline._base.numbers import Array
 
+if TYPE_CHECKING:
+    from torqline._motion.trajectory import Trajectory
+
 POOR_MATCH = 0.3  # RMS error over RMS measured torque, beyond which a model does not explain a log
+_MISSING = -1e-300  # below every magnitude, and its square is zero
 
 
 def time_weights(t: Array, gaps: Sequence[int] = ()) -> Array:
@@ -18,58 +23,47 @@ def time_weights(t: Array, gaps: Sequence[int] = ()) -> Array:
     return (steps[:-1] + steps[1:]) / 2
 
 
-class Tally:
-    """The peak and the time-weighted RMS of each column. NaN stands for a value that was not measured."""
+def seconds_of(motion: Trajectory, rows: slice) -> Array:
+    """The time weights that these rows have in the whole motion."""
+    first = max(rows.start - 1, 0)
+    around = motion[first : rows.stop + 1]
+    return time_weights(around.t, around.gaps)[rows.start - first : rows.stop - first]
 
-    def __init__(self, columns: int) -> None:
-        self.rows = 0
-        self.duration = 0.0
-        self.peak = np.full(columns, np.nan)
-        self.peak_time = np.full(columns, np.nan)
-        self._integral, self._seconds = np.zeros(columns), np.zeros(columns)
-        self._last: tuple[float, Array] | None = None
 
-    def add(self, t: Array, values: Array, gaps: Sequence[int] = ()) -> None:
-        """Appends `t` (N,) and `values` (N, columns). `gaps` are the rows that do not follow on."""
-        sizes = np.abs(values.T, order="C")
-        weights = time_weights(t, gaps)
-        if self._last is not None and 0 not in gaps:
-            half_step = (t[0] - self._last[0]) / 2
-            weights[0] += half_step
-            self._integrate(self._last[1].copy(), np.array([half_step]))
-        self._last = float(t[-1]), sizes[:, -1:].copy()
-        self.rows += len(t)
-        self._integrate(sizes, weights)
-        peak = np.fmax.reduce(sizes, axis=1)
-        time = t[(sizes == peak[:, None]).argmax(axis=1)]
-        self._raise_peaks(peak, np.where(np.isnan(peak), np.nan, time))
+class Tally(NamedTuple):
+    """The peak and the RMS of each column of a series. They leave out NaN, a value that was not measured."""
 
-    def merge(self, other: Tally) -> None:
-        """Pools another recording with this one."""
-        self.rows += other.rows
-        self.duration += other.duration
-        self._integral += other._integral
-        self._seconds += other._seconds
-        self._raise_peaks(other.peak, other.peak_time)
+    rows: int
+    duration: float  # s
+    peak: Array
+    peak_time: Array
+    squares: Array  # ∫ x² dt
+    seconds: Array  # for which each column is known
+
+    @staticmethod
+    def of(t: Array, values: Array, weights: Array) -> Tally:
+        """Of `values` (N, columns), whose rows stand for `weights` seconds."""
+        sizes, duration = np.abs(values.T, order="C"), float(weights.sum())
+        seconds = np.full(len(sizes), duration)
+        if (missing := np.isnan(sizes)).any():
+            sizes[missing], seconds = _MISSING, ~missing @ weights
+        rows = sizes.argmax(axis=1)
+        peak = sizes[range(len(sizes)), rows]
+        # Not `@`: BLAS would wake threads that then spin beside the dynamics.
+        squares = np.einsum("ij,ij,j->i", sizes, sizes, weights)
+        peak, time = np.where(peak < 0, np.nan, [peak, t[rows]])
+        return Tally(len(t), duration, peak, time, squares, seconds)
+
+    @staticmethod
+    def pooled(parts: Iterable[Tally]) -> Tally:
+        """Of the blocks of one log, or of several logs."""
+        rows, durations, peaks, times, squares, seconds = map(np.array, zip(*parts, strict=True))
+        top = np.nan_to_num(peaks, nan=-1).argmax(axis=0), range(peaks.shape[1])
+        sums = squares.sum(axis=0), seconds.sum(axis=0)
+        return Tally(int(rows.sum()), float(durations.sum()), peaks[top], times[top], *sums)
 
     @property
     def rms(self) -> Array:
         """Where no time has passed, as in a log of one row, this is the peak."""
-        mean_square = np.divide(self._integral, self._seconds, out=self.peak**2, where=self._seconds > 0)
+        mean_square = np.divide(self.squares, self.seconds, out=self.peak**2, where=self.seconds > 0)
         return np.asarray(np.sqrt(mean_square))
-
-    def _integrate(self, sizes: Array, weights: Array) -> None:
-        self.duration += float(weights.sum())
-        squares, missing = sizes * sizes, np.isnan(sizes)
-        if missing.any():
-            squares[missing] = 0.0
-            self._seconds += ~missing @ weights
-        else:
-            self._seconds += weights.sum()
-        # Not `@`: BLAS would wake threads that then spin beside the dynamics.
-        self._integral += np.einsum("ij,j->i", squares, weights)
-
-    def _raise_peaks(self, peak: Array, time: Array) -> None:
-        higher = (peak > self.peak) | np.isnan(self.peak)
-        self.peak = np.where(higher, peak, self.peak)
-        self.peak_time = np.where(higher, time, self.peak_time)

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
+from torqline._log.windows import windows
 
 _BUCKETS = 1000  # about a panel's width in pixels
+_MOST_BREAKS = 100  # more would leave only dots
 
 
 class Outline:
@@ -24,11 +26,13 @@ class Outline:
         self._seen = 0
 
     @classmethod
-    def of(cls, x: Array, y: Array) -> "Outline":
-        """A whole series: `y` is (samples,) or (samples, columns)."""
+    def of(cls, x: Array, y: Array, gaps: Sequence[int] = ()) -> "Outline":
+        """A whole series: `y` is (samples,) or (samples, columns). No line is drawn into the rows `gaps`."""
         columns = y[:, None] if y.ndim == 1 else y
         outline = cls(columns.shape[1])
-        outline.add(x, columns)
+        outline.breaks = x[list(gaps[:_MOST_BREAKS])].tolist()
+        for _, rows in windows(x):
+            outline.add(x[rows], columns[rows])
         return outline
 
     def column(self, index: int) -> tuple[Array, Array]:
@@ -37,10 +41,8 @@ class Outline:
         rows = np.unique(np.searchsorted(x, self.breaks))
         return np.insert(x, rows, np.nan), np.insert(y, rows, np.nan)
 
-    def add(self, x: Array, y: Array, gaps: Sequence[int] = ()) -> None:
-        """Appends `x` (samples,) and `y` (samples, columns). `gaps` are the rows that do not follow on."""
-        if len(self.breaks) < _BUCKETS // 10:  # more would leave only dots
-            self.breaks += x[list(gaps)].tolist()[: _BUCKETS // 10]
+    def add(self, x: Array, y: Array) -> None:
+        """Appends `x` (samples,) and `y` (samples, columns)."""
         self._seen += len(x)
         while self._seen > 2 * _BUCKETS * self._stretch:
             self._stretch *= 2
@@ -59,9 +61,9 @@ def _extremes(x: Array, y: Array, stretch: int) -> tuple[Array, Array]:
 
 def extreme_rows(y: Array, stretch: int) -> NDArray[np.intp]:
     """(kept, columns): where each column is lowest and highest in every `stretch` rows."""
-    padded = np.pad(y, ((0, -len(y) % stretch), (0, 0)), mode="edge").reshape(-1, stretch, y.shape[1])
-    missing = np.isnan(padded)
-    lowest = np.where(missing, np.inf, padded).argmin(axis=1)
-    highest = np.where(missing, -np.inf, padded).argmax(axis=1)
-    rows = np.sort(np.stack([lowest, highest], axis=1), axis=1)
-    return np.asarray(rows + stretch * np.arange(len(padded))[:, None, None]).reshape(-1, y.shape[1])
+    padded = np.pad(y.T, ((0, 0), (0, -len(y) % stretch)), mode="edge")
+    low = high = np.ascontiguousarray(padded).reshape(y.shape[1], -1, stretch)
+    if (missing := np.isnan(low)).any():
+        low, high = np.where(missing, np.inf, low), np.where(missing, -np.inf, high)
+    rows = np.sort(np.stack([low.argmin(axis=2), high.argmax(axis=2)], axis=2), axis=2)
+    return np.asarray(rows + stretch * np.arange(low.shape[1])[:, None]).reshape(y.shape[1], -1).T

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.files import PathLike
+from torqline._report.tables import check_report_name, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,8 +52,8 @@ class Result(ABC):
         return [x for x in every if isinstance(x, Diagnostic)]
 
     def to_dict(self) -> dict[str, Any]:
-        """What the command prints with `--json`."""
-        return self._values() | {"diagnostics": [dict(vars(x)) for x in self.diagnostics]}
+        """What the command prints with `--json`, in plain lists and numbers. One that is not finite is None."""
+        return dict(plain(self._values() | {"diagnostics": [vars(x) for x in self.diagnostics]}))
 
     def __str__(self) -> str:
         page = self._page()
@@ -72,8 +72,7 @@ class Result(ABC):
         self, path: PathLike, *, inputs: Mapping[str, str] | None = None, warnings: Sequence[str] = ()
     ) -> None:
         """Writes one self-contained, printable HTML page. `inputs`, by label, and `warnings` are added to it."""
-        if not os.fspath(path).lower().endswith((".html", ".htm")):
-            raise TorqlineError(f"{path}: a report is a web page. Give a name that ends in .html.")
+        check_report_name(path)
         page = self._page()
         replace(
             page,

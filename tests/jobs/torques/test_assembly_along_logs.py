@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from support.cli import torqline
+from support.diagnostics import has
 from support.linkages import five_bar, loaded
 
 import torqline as tq
-from torqline._robot.assembling import check_assembly
 
 MEET = np.array([np.arccos(0.75), np.pi - np.arccos(0.75)])
 T = np.arange(10) / 10
@@ -27,13 +27,13 @@ def passing(miss):
     return tq.Trajectory(T, q, np.zeros_like(q), np.zeros_like(q))
 
 
-def test_a_step_over_a_singular_pose_is_refused(robot):
-    motion = passing(0.0)
-    assert (robot.assembly_margin(motion.q) > 0).all()
-    with pytest.raises(tq.TorqlineError, match=r"row 5, at 0\.5 s: the passive joints jump"):
-        check_assembly(robot, motion, 0)
-    with pytest.raises(tq.TorqlineError, match=r"row 5, at 0\.5 s"):
-        check_assembly(robot, motion[5:], 5, motion.q[4])
+@pytest.mark.parametrize("before", [0, 65_531])
+def test_a_step_over_a_singular_pose_is_refused(robot, before):
+    """With rows at rest before it, the step falls between two blocks."""
+    q = np.pad(passing(0.0).q, ((before, 10_000), (0, 0)), mode="edge")
+    assert (robot.assembly_margin(q) > 0).all()
+    with pytest.raises(tq.TorqlineError, match=rf"row {before + 5}, at {(before + 5) / 10} s"):
+        tq.torques(robot, tq.Trajectory(np.arange(len(q)) / 10, q, 0 * q, 0 * q))
 
 
 @pytest.mark.parametrize(("unit", "sign", "warns"), [(1, 1, False), (180 / np.pi, 1, False), (1, -1, True)])
@@ -43,10 +43,11 @@ def test_a_log_of_the_other_assembly_gets_a_warning(robot, folder, unit, sign, w
     header = "time,left.position,right.position,left_knee.position"
     np.savetxt(folder / "log.csv", np.c_[T, q, knee], delimiter=",", header=header, comments="")
     run = torqline("torques", *folder.glob("*.toml"), folder / "log.csv", "--json")
-    assert any("'left_knee' elsewhere" in text for text in run.json["warnings"]) == warns
+    assert has(run.json["diagnostics"], "other-assembly", "'left_knee'") == warns
 
 
+@pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")  # its velocities are zero
 def test_a_quick_swing_past_it_is_not(robot):
     motion = passing(0.05)
     assert np.abs(np.diff(robot.passive_motion(motion.q).q, axis=0)).max() > 0.5
-    check_assembly(robot, motion, 0)
+    assert np.isfinite(tq.torques(robot, motion).tau).all()

@@ -5,17 +5,12 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from support.cli import torqline
+from support.diagnostics import has, refused
 from support.legged import CRATE, GO2, HEIGHT, MASS, STANDING, WEIGHT, floating
 from support.linkages import five_bar
 
 import torqline as tq
 from torqline import Contact
-from torqline._formats.logs.options import LogOptions
-from torqline._formats.logs.signals import SignalReader
-from torqline._formats.logs.stream import open_log
-from torqline._formats.tables import own_columns
-from torqline._jobs.torques.support import Support
-from torqline._robot.robot import model_of
 
 T = np.arange(40) / 100
 SOLE = "bottom:size=0.4,0.2"
@@ -30,7 +25,10 @@ def folder(tmp_path, monkeypatch):
 
 def write(robot, q, v=0.0, a=0.0, t=T, name="log.csv", **more):
     parts = [np.broadcast_to(x, (len(t), n)) for x, n in ((q, robot.nq), (v, robot.nv), (a, robot.nv))]
-    names = own_columns(model_of(robot), "position", "velocity", "acceleration")
+    base = [f"base.{x}" for x in ("x", "y", "z", "qx", "qy", "qz", "qw")] * robot.floating
+    names = [f"{x}.position" for x in (*base, *robot.joint_names)]
+    base = [f"base.{x}" for x in ("vx", "vy", "vz", "wx", "wy", "wz")] * robot.floating
+    names += [f"{x}.{y}" for y in ("velocity", "acceleration") for x in (*base, *robot.joint_names)]
     columns = {"time": t} | dict(zip(names, np.hstack(parts).T, strict=True))
     table = pl.DataFrame(columns | {key: x if np.ndim(x) else np.full(len(t), x) for key, x in more.items()})
     table.write_parquet(name) if name.endswith("parquet") else table.fill_nan(None).write_csv(name)
@@ -47,17 +45,21 @@ def on_crate(*flags, log="log.csv", status=0):
     return torqline("torques", "crate.urdf", log, "--floating", *flags, status=status)
 
 
+def codes(found):
+    return [x["code"] for x in found["diagnostics"]]
+
+
 def test_a_standing_go2_holds_its_weight_with_its_knees():
     write(floating(GO2), STANDING)
     hanging = torqline("torques", GO2, "log.csv", "--floating", "--json").json
     assert hanging["joints"]["FL_calf_joint"]["peak_torque"] == pytest.approx(0.19, abs=0.01)
-    assert any("--contact" in text for text in hanging["warnings"])
+    assert has(hanging["diagnostics"], "no-support", "--contact")
     found = torqline(
         "torques", GO2, "log.csv", "--floating", "--contact", "*_foot:friction=0.7", "--json"
     ).json
     knees = [found["joints"][f"{leg}_calf_joint"]["peak_torque"] for leg in ("FL", "FR", "RL", "RR")]
     assert_allclose(knees, 5.8, atol=0.15)
-    assert not found["findings"] and not any("--contact" in text for text in found["warnings"])
+    assert not found["findings"] and not has(found["diagnostics"], "no-support")
 
 
 def test_the_table_and_the_report_hold_the_forces(tmp_path):
@@ -68,19 +70,21 @@ def test_the_table_and_the_report_hold_the_forces(tmp_path):
     assert_allclose(table[[f"bottom.{x}" for x in AXES]], [wrench] * len(T), atol=1e-9)
     assert (table["feasible"] == 1).all()
     assert_allclose(table.select(pl.selectors.ends_with(".effort")), 0, atol=1e-9)
-    assert "flat feet with a friction of 1: bottom always" in run.stderr and "peak force" in run.stdout
-    assert "The force at each contact" in (tmp_path / "out.html").read_text(encoding="utf-8")
+    assert "bottom" in run.stderr and "98.23" in run.stdout
+    assert (tmp_path / "out.html").read_text(encoding="utf-8").count("<figure>") == 2
 
 
-@pytest.mark.parametrize(
-    ("friction", "word", "key"), [(0.1, "Slipping", "rows_slips"), (2, "Tipping", "rows_tips")]
-)
-def test_it_says_which_foot_slips_or_tips(friction, word, key):
+@pytest.mark.parametrize(("friction", "fault"), [(0.1, "slips"), (2, "tips")])
+def test_it_says_which_foot_slips_or_tips(friction, fault):
     crate_log(2.0 if friction < 1 else 4.5)
     found = on_crate("--contact", f"{SOLE}:friction={friction}", "--json").json
-    assert found["support"]["infeasible_rows"] == found["support"]["contacts"]["bottom"][key] == len(T)
-    assert [x.split()[0] for x in found["findings"]] == ["No", word, "Counted"]
-    assert "cannot carry the robot" in on_crate("--contact", f"{SOLE}:friction={friction}").stdout
+    assert (
+        found["support"]["infeasible_rows"]
+        == found["support"]["contacts"]["bottom"][f"rows_{fault}"]
+        == len(T)
+    )
+    assert codes(found) == ["infeasible-contacts", f"contact-{fault}", "contact-moves"]
+    assert found["verdict"] != "pass" and found["unknowns"]
 
 
 @pytest.mark.parametrize(
@@ -95,10 +99,10 @@ def test_it_says_which_foot_slips_or_tips(friction, word, key):
 def test_a_column_switches_a_contact(flag, heading, cells, name):
     on = T < 0.245
     crate_log(name=name, **{heading: cells(on)})
-    run = on_crate("--contact", flag, "-o", "out.csv", log=name)
+    run = on_crate("--contact", flag, "-o", "out.csv", "--json", log=name)
     assert_allclose(pl.read_csv("out.csv")["bottom.fz"], on * WEIGHT, atol=1e-9)
-    assert "not used" not in run.stderr
-    assert "Too few feet are down for the motion in 15 rows, first at 0.25 s: up to 98.10 N" in run.stdout
+    assert not run.json["warnings"] and has(run.json["diagnostics"], "too-few-contacts", "15 rows", "0.25 s")
+    assert run.json["support"]["peak_missing_force"] == pytest.approx(WEIGHT)
 
 
 @pytest.mark.parametrize("flags", [("--contact", SOLE), ("--measured-wrench", "bottom")])
@@ -109,9 +113,9 @@ def test_a_missing_value_is_unknown_and_not_zero(flags):
     assert np.flatnonzero(pl.read_csv("out.csv")["turn.effort"].is_nan()).tolist() == [0, 7, 8]
     assert found["support"]["unknown_rows"] == 3 and not found["support"]["infeasible_rows"]
     assert max(x["peak_torque"] for x in found["joints"].values()) < 1e-9
-    assert "unknown" in on_crate(*flags).stdout
+    assert codes(found) == ["unknown-load"] and found["verdict"] != "pass"
     crate_log(**{"bottom.contact": np.nan, "bottom.fx": 0.0, "bottom.fy": 0.0, "bottom.fz": np.nan})
-    assert "no row has a value" in on_crate(*flags, status=2).stderr
+    assert "unknown-load" in on_crate(*flags, status=2).codes
 
 
 X = T**2  # where the crate is at 2 m/s²
@@ -159,67 +163,72 @@ def test_a_wrist_sensor_explains_the_measured_torques():
     found = torqline(*flags, "-o", "out.csv", "--span", "1:").json
     assert_allclose(pl.read_csv("out.csv")[:, 1:], tau[100:], atol=1e-9)
     assert not found["findings"] and max(x["rms_error"] for x in found["joints"].values()) < 1e-9
-    # A fault in the torques is still found, and the second pass reads the wrench again.
+    # A fault in the torques is still found.
     arm_log(**{f"{tq.load('ur5e').joint_names[1]}.effort": tau[:, 1] + 5000 * (np.arange(600) == 300)})
     found = torqline(*flags).json
     assert [x["kind"] for x in found["channel_faults"]] == ["spiked"]
     assert max(x["rms_error"] for x in found["joints"].values()) < 1e-9
 
 
-def test_signals_have_their_own_rate_and_do_not_depend_on_the_chunks(monkeypatch):
-    monkeypatch.setattr("torqline._log.storage.MEMORY_BYTES", 0)  # so that they are mapped
-    arm, t = tq.load("two-link"), np.arange(200_000) / 1000
+def test_a_sensor_has_its_own_rate_along_a_long_log():
+    arm, t = tq.load("two-link").with_gravity([0, 0, 0]), np.arange(200_000) / 1000
     slow = np.where((np.arange(len(t)) % 4 == 0) & (t != 100), 3 * t, np.nan)
-    write(arm, 0.0, t=t, name="log.parquet", push=slow)
-    log = open_log("log.parquet", arm, LogOptions(signals=["push"]), chunk_rows=7001)
-    reader = SignalReader(log.signals, log.signals.named("push", lambda _: ["force"]))
-    expected = np.where(abs(t - 100) < 0.0029, np.nan, 3 * t)
+    write(arm, 0.0, t=t, name="log.parquet", zero=0.0, push=slow)
+    found = tq.torques(arm, "log.parquet", measured_wrenches=["tool:columns=zero,push,zero"]).tau[:, 1]
+    expected = np.where(abs(t - 100) < 0.0029, np.nan, -3 * t)
     sure = (abs(abs(t - 100) - 0.003) > 1e-6) & (t < 199.9965)
-    for _ in range(2):
-        found = np.concatenate([reader.at(chunk.t)[:, 0] for chunk in log])
-        assert_allclose(found[sure], expected[sure])
-    assert not reader._columns[1].flags.owndata  # noqa: SLF001
+    assert_allclose(found[sure], expected[sure])
 
 
 def test_slipping_on_two_feet_is_not_blamed_on_a_moment_within_the_tolerance():
     crate, feet = floating("crate.urdf"), [Contact("bottom", 0.1, point=(x, 1e-5, 0)) for x in (0.2, -0.2)]
-    support, rest = Support(feet), np.zeros((1, 7))
-    balance = support.balance()
-    balance.add(T[:1], support.loads(crate, T[:1], crate.neutral[None], rest, 2 * np.eye(7)[:1]))
-    assert [x.split()[0] for x in balance.findings()] == ["No", "Slipping"] and "bottom#2" in balance.names
+    motion = tq.Trajectory([0], [crate.neutral], np.zeros((1, 7)), 2 * np.eye(7)[:1])
+    found = tq.torques(crate, motion, contacts=feet).to_dict()
+    assert (
+        codes(found) == ["infeasible-contacts", "contact-slips"]
+        and "bottom#2" in found["support"]["contacts"]
+    )
 
 
-def test_flags_for_each_row_work_on_any_part_of_a_motion():
-    crate, on = floating("crate.urdf"), (T < 0.245)[:, None]
-    support = Support.of(Contact("bottom", size=(0.4, 0.2)), T, on)
-    q, rest = np.tile(crate.neutral, (20, 1)), np.zeros((20, 7))
-    assert support.loads(crate, T[20:], q, rest, rest).feasible.tolist() == on[20:, 0].tolist()
-    with pytest.raises(tq.TorqlineError, match="a column for each contact"):
-        Support.of(Contact("bottom"), T, on.T)
+def test_flags_for_each_row_are_of_the_whole_motion_whatever_the_span():
+    crate, on, t = floating("crate.urdf"), (T < 0.245)[:, None], 10 * T
+    write(crate, crate.neutral, t=t)
+    sole = [Contact("bottom", size=(0.4, 0.2))]
+    found = tq.torques(crate, "log.csv", contacts=sole, active=on, span=(t[20], None))
+    assert found.table["feasible"].tolist() == on[20:, 0].tolist()
+    with refused("bad-input", (1, 40), (40, 1)):
+        tq.torques(crate, "log.csv", contacts=sole, active=on.T)
+
+
+def test_the_contacts_of_many_logs_are_pooled():
+    crate_log(name="on.csv")
+    crate_log(**{"bottom.contact": 1.0 * (T < 0.245)})
+    found = on_crate("on.csv", "log.csv", "--contact", SOLE, "--json").json["support"]
+    assert (found["infeasible_rows"], found["contacts"]["bottom"]["rows_on"]) == (30, 90)
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--contact botom", "Did you mean 'bottom'"),
+        ("--contact botom", "'bottom'"),
         ("--contact bottom:fiction=1", "friction"),
-        ("--contact bottom:friction=-1", "negative"),
+        ("--contact bottom:friction=-1", "friction=-1"),
         ("--contact bottom:size=1", "LENGTH,WIDTH"),
         ("--contact bottom:on=nothing", "'nothing'"),
-        ("--contact bottom,lid:on=note", "one for each"),
+        ("--contact bottom,lid:on=note", "'bottom', 'lid'"),
         ("--contact bottom:on=note", "line 2"),
-        ("--contact bottom --contact b*", "given twice"),
-        ("--contact auto", "no column FRAME.contact"),
-        ("--contact bottom --free-floating", "use --floating"),
-        ("--contact bottom --contact-tolerance 0", "above zero"),
-        ("--contact-tolerance 0.1", "Add --contact"),
-        ("--measured-wrench lid:file=none.csv", "is no file"),
+        ("--contact bottom --contact b*", "b*"),
+        ("--contact auto", "FRAME.contact"),
+        ("--contact bottom --free-floating", "--floating"),
+        ("--contact bottom --contact-tolerance 0", "--contact-tolerance"),
+        ("--contact-tolerance 0.1", "--contact,"),
+        ("--measured-wrench lid:file=none.csv", "'none.csv'"),
         ("--measured-wrench lid:file=crate.urdf", "crate.urdf"),
         ("--measured-wrench lid", "'lid.fy'"),
         ("--measured-wrench lid:columns=lid.fx,lid.fx", "2 columns"),
-        ("--measured-wrench lid:columns=lid.fx,lid.fx,raw", "'V' is not a unit"),
-        ("--measured-wrench lid:local:origin=0,0,0", "contradict"),
-        ("--measured-wrench lid:point=0,0,0:origin=0,0,0", "Keep one"),
+        ("--measured-wrench lid:columns=lid.fx,lid.fx,raw", "'V'"),
+        ("--measured-wrench lid:local:origin=0,0,0", "local and origin"),
+        ("--measured-wrench lid:point=0,0,0:origin=0,0,0", "origin and point"),
     ],
 )
 def test_bad_options(flags, message):
@@ -229,10 +238,10 @@ def test_bad_options(flags, message):
 
 def test_a_fixed_base_takes_no_contacts_and_a_motion_file_has_no_columns(tmp_path):
     (tmp_path / "m.toml").write_text(MOTION.format(""), encoding="utf-8")
-    assert "Add --floating" in torqline("torques", "ur5e", "m.toml", "--contact", "tool", status=2).stderr
-    assert (
-        "Give a table" in torqline("torques", "ur5e", "m.toml", "--measured-wrench", "tool", status=2).stderr
-    )
+    assert "--floating" in torqline("torques", "ur5e", "m.toml", "--contact", "tool", status=2).stderr
+    assert torqline("torques", "ur5e", "m.toml", "--measured-wrench", "tool", status=2).codes == [
+        "missing-column"
+    ]
 
 
 MOTION = "format = 1\n[[waypoints]]\nposition = 0\n{}\n[[waypoints]]\nposition = 0.5\nduration = 1\n"
@@ -248,7 +257,7 @@ def test_a_payload_that_is_picked_up_counts_from_then_on():
         assert_allclose(pl.read_csv("out.csv")[:, 1:7], tau, atol=1e-9)
         assert max(x["rms_error"] or 0 for x in found["joints"].values()) < 1e-9
     crate_log(**{"payload.lid.mass": 1.0})
-    assert "cannot follow" in on_crate("--free-floating", status=2).stderr
+    assert "--payload" in on_crate("--free-floating", status=2).stderr
 
 
 def test_springs_are_a_term_of_their_own(tmp_path):
@@ -265,4 +274,4 @@ def test_springs_are_a_term_of_their_own(tmp_path):
 def test_a_joint_with_no_motor_should_need_no_torque(tmp_path):
     (tmp_path / "loose.toml").write_text(five_bar(["right"]), encoding="utf-8")
     write(tq.load("loose.toml"), [1.1, 2.0])
-    assert "a torque at left, where there is no motor" in torqline("torques", "loose.toml", "log.csv").stdout
+    assert has(tq.torques(tq.load("loose.toml"), "log.csv").unknowns, "undriven-joint", "left")

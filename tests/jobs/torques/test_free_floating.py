@@ -6,7 +6,6 @@ import pytest
 from support.cli import torqline
 
 import torqline as tq
-from torqline._formats.logs.stream import open_log
 
 BASE, WHEEL = 6.0, 2.0  # kg·m² about the common axis
 REDUCED = BASE * WHEEL / (BASE + WHEEL)
@@ -53,22 +52,26 @@ def test_torques_reaction_and_drift(tmp_path):
     assert (tmp_path / "page.html").read_text(encoding="utf-8").count("<figure>") == 2
 
 
-@pytest.mark.parametrize("chunk_rows", [50, 64, 999])
-def test_the_drift_carries_across_chunks_but_not_across_a_gap(chunk_rows):
+@pytest.mark.parametrize("gap", [65_536, 70_000])
+def test_the_drift_carries_along_a_long_motion_but_not_across_a_gap(gap):
     robot = tq.load("discs.toml", floating=True, gravity=[0, 0, 0])
-    whole = tq.motions.sinusoids(0.5, 0.5, 1.0, rate=200)
-    log = open_log(
-        tq.Trajectory(whole.t, whole.q, whole.v, whole.a, gaps=[150]),
-        robot,
-        joints_only=True,
-        chunk_rows=chunk_rows,
-    )
-    with pytest.warns(tq.TorqlineWarning, match="unknown after the gap before 0.75 s"):
-        result = tq.torques(robot, log, free_floating=True, base_columns=True)
-    table = np.column_stack([*result.table.values()])
-    np.testing.assert_allclose(table[:, 1], (REDUCED + 0.1) * whole.a[:, 0], atol=1e-12)
-    np.testing.assert_allclose(table[:150, -1], -0.25 * whole.q[:150, 0], atol=1e-9)
-    assert np.isnan(table[150:, -1]).all()
+    x = tq.motions.sinusoids(0.5, 0.5, 75.0, rate=1000)
+    with pytest.warns(tq.TorqlineWarning, match=f"{gap / 1000:g} s"):
+        result = tq.torques(
+            robot, tq.Trajectory(x.t, x.q, x.v, x.a, gaps=[gap]), free_floating=True, base_columns=True
+        )
+    drift = result.table["drift.rz"]
+    np.testing.assert_allclose(result.tau, (REDUCED + 0.1) * x.a, atol=1e-12)
+    np.testing.assert_allclose(drift[:gap], -0.25 * x.q[:gap, 0], atol=1e-9)
+    assert np.isnan(drift[gap:]).all()
+
+
+def test_measured_torques_are_compared_on_a_free_base():
+    robot, x = tq.load("discs.toml", floating=True), tq.motions.sinusoids(0.5, 0.5, 4.0, rate=200)
+    for rotor, past_gear in ((0.1, False), (0.0, True)):
+        motion = tq.Trajectory(x.t, x.q, x.v, x.a, (REDUCED + rotor) * x.a, tau_past_gear=past_gear)
+        joint = tq.torques(robot, motion, free_floating=True).to_dict()["joints"]["spin"]
+        assert (joint["peak_torque"], joint["rms_error"]) == pytest.approx((PEAK, 0), abs=1e-9)
 
 
 def test_sizing():

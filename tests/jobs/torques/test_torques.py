@@ -1,6 +1,7 @@
 """`torqline torques` and `torqline demo`, against closed forms, stored torques and a measured log."""
 
 import io
+import re
 import shutil
 
 import numpy as np
@@ -8,9 +9,9 @@ import polars as pl
 import pytest
 from scipy.integrate import trapezoid
 from support.cli import torqline
+from support.diagnostics import has, refused
 
 import torqline as tq
-from torqline._formats.logs.stream import open_log
 
 PNG = b"\x89PNG"
 G = 9.81
@@ -55,7 +56,7 @@ def figures(run, key):
 def test_the_main_job_on_the_measured_tx40(measured, tmp_path):
     files = measured / "tx40/tx40.urdf", measured / "tx40/log.csv"
     run = torqline("torques", *files, "-o", "torques.csv", "--plot", "torques.png")
-    assert "RMS error" in run.stdout and "Hz" in run.stderr
+    assert "Hz" in run.stderr
     assert (tmp_path / "torques.png").read_bytes().startswith(PNG)
 
     urdf_alone = [27.86, 21.31, 9.80, 6.08, 3.36, 3.57]  # from Pinocchio and SciPy, low-passed at 20 Hz
@@ -77,7 +78,7 @@ def test_the_table(arm, log, expected, name):
         table = pl.read_csv(source, separator="\t" if name.endswith("tsv") else ",")
     assert table.columns == expected.columns
     np.testing.assert_allclose(table.to_numpy(), expected.to_numpy(), atol=1e-8)
-    assert "of limit" in (run.stderr if name == "-" else run.stdout)
+    assert "elbow " in (run.stderr if name == "-" else run.stdout)
 
 
 def test_the_summary(arm, log, expected):
@@ -93,34 +94,41 @@ def test_the_summary(arm, log, expected):
 
 def test_the_error_against_measured_torque():
     write_log("log.csv", [0, 0.1, 0.2], 0.0, tau=[2 * G + 3, G / 2 - 4])
-    assert figures(torqline("torques", "two-link", "log.csv", "--json"), "rms_error") == pytest.approx([3, 4])
-    assert "On 1 of 2 measured joints" in torqline("torques", "two-link", "log.csv").stdout
+    run = torqline("torques", "two-link", "log.csv", "--json")
+    assert figures(run, "rms_error") == pytest.approx([3, 4])
+    assert has(run.json["diagnostics"], "poor-match", "1 of 2")
 
 
 def test_an_exceeded_limit_is_told_but_is_no_failure(arm, log):
-    assert "exceed" in torqline("torques", arm, log, "--payload", "40@fore").stdout
+    assert torqline("torques", arm, log, "--payload", "40@fore", "--json").json["verdict"] == "fail"
 
 
 def test_the_verdict_names_the_joint_nearest_to_its_limit(tmp_path):
     limits = "joints.joint1.effort_limit = 100\njoints.joint2.effort_limit = 10"
     (tmp_path / "arm.toml").write_text(f"format = 1\nextends = 'two-link'\n{limits}")
     write_log("still.csv", np.arange(5) / 100, 0.0)
-    assert "joint2 peaks at 4.905 N·m, 49% of 10" in torqline("torques", "arm.toml", "still.csv").stdout
+    result = tq.torques(tq.load("arm.toml"), "still.csv")
+    assert (result.binding.part, result.binding.usage) == ("joint2", pytest.approx(G / 20))
+    assert "joint2" in str(result) and "49%" in str(result) and "joint1" not in str(result)
 
 
-@pytest.mark.parametrize("bounds, words", [("0, 50", "39% of its range"), ("-50, 0", "exceeds its")])
-def test_a_one_sided_limit_counts_by_its_sign(bounds, words, tmp_path):
+@pytest.mark.parametrize("bounds, verdict", [("0, 50", "pass"), ("-50, 0", "fail")])
+def test_a_one_sided_limit_counts_by_its_sign(bounds, verdict, tmp_path):
     (tmp_path / "arm.toml").write_text(
         f"format = 1\nextends = 'two-link'\njoints.joint1.effort_range = [{bounds}]"
     )
     write_log("still.csv", np.arange(5) / 100, 0.0)
-    assert words in torqline("torques", "arm.toml", "still.csv").stdout
+    result = tq.torques(tq.load("arm.toml"), "still.csv")
+    assert result.verdict == verdict
+    assert result.binding.usage == pytest.approx(2 * G / 50 if verdict == "pass" else np.inf)
+    assert "joint2" in str(result)  # it has no limit, so the verdict does not speak for it
 
 
 def test_the_verdict_does_not_vouch_for_a_gap(arm):
     t = np.append(np.arange(50), np.arange(200, 250)) / 100
     write_log("log.csv", t, 0.0, joints=tq.load(arm).joint_names)
-    assert "gap are unknown" in torqline("torques", arm, "log.csv").stdout
+    found = torqline("torques", arm, "log.csv", "--json").json
+    assert (found["verdict"], found["gaps"]) == ("not checked", 1) and has(found["diagnostics"], "gaps")
 
 
 def test_the_terms_of_a_steady_sweep():
@@ -178,23 +186,28 @@ def test_friction_counts_unless_left_out(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:the motion")
-@pytest.mark.parametrize("chunk_rows", [1, 7, 64])
-def test_chunks_give_the_same_as_one_pass(chunk_rows):
-    rng = np.random.default_rng(0)
-    robot, t = tq.load("two-link"), np.cumsum(rng.uniform(0.01, 0.1, 150))
-    q, v, a, tau = rng.normal(size=(4, 150, 2))
-    tau[40:60, 0] = np.nan
-    motion = tq.Trajectory(t, q, v, a, tau, gaps=(21, 64, 100))
-    whole, parts = (
-        tq.torques(robot, open_log(motion, robot, chunk_rows=n), span=(t[3], t[140])).to_dict()
-        for n in (999, chunk_rows)
-    )
-    assert whole["rows"] == parts["rows"] == 138
-    assert parts["duration"] == pytest.approx(t[140] - t[3] - sum(t[i] - t[i - 1] for i in motion.gaps))
-    for name, joint in whole["joints"].items():
-        assert parts["joints"][name]["peak_time"] == joint["peak_time"]
-        for key in ("peak_torque", "rms_torque", "rms_error", "rms_measured"):
-            assert parts["joints"][name][key] == pytest.approx(joint[key], rel=1e-12)
+@pytest.mark.parametrize("keep_rows", [True, False])
+def test_a_long_motion_is_summed_as_in_one_piece(keep_rows):
+    """It has several blocks of 65,536 rows, with a gap at the start of one."""
+    robot, t = tq.load("two-link"), np.cumsum(np.random.default_rng(0).uniform(5e-4, 15e-4, 140_000))
+    q, v, a = (np.outer(np.sin(t + k * np.pi / 2), [1, 0.7]) for k in range(3))
+    tau = robot.inverse_dynamics(q, v, a)
+    measured = tau + np.outer(np.cos(t), [0.1, 0.2])
+    measured[65_530:65_550, 0] = np.nan
+    motion = tq.Trajectory(t, q, v, a, measured, gaps=(21, 100_000, 131_075))
+    found = tq.torques(robot, motion, span=(t[3], t[-5]), keep_rows=keep_rows).to_dict()
+
+    steps = np.diff(t, prepend=0)
+    steps[[*range(4), *motion.gaps, *range(-4, 0)]] = 0
+    seconds = (steps + np.roll(steps, -1)) / 2
+    assert (found["rows"], found["gaps"], found["duration"]) == (len(t) - 7, 3, pytest.approx(steps.sum()))
+    for joint, x, y in zip(found["joints"].values(), tau.T, measured.T, strict=True):
+        top = 3 + np.abs(x[3:-4]).argmax()
+        assert (joint["peak_time"], joint["peak_torque"]) == pytest.approx((t[top], abs(x[top])), rel=1e-12)
+        for key, series in (("rms_torque", x), ("rms_measured", y), ("rms_error", x - y)):
+            known = ~np.isnan(series)
+            rms = np.sqrt(np.average(series[known] ** 2, weights=seconds[known]))
+            assert joint[key] == pytest.approx(rms, rel=1e-10)
 
 
 def test_many_logs(tmp_path):
@@ -205,9 +218,17 @@ def test_many_logs(tmp_path):
     run = torqline("torques", "two-link", "upright.csv", "flat.csv", *options)
     assert [len(pl.read_csv(f"out/{name}-torques.csv")) for name in ("flat", "upright")] == [4, 2]
     assert (tmp_path / "flat.png").exists() and (tmp_path / "upright.png").exists()
-    assert "flat.csv, the hardest log" in (tmp_path / "all.html").read_text()
+    (caption,) = re.findall("<figcaption>.*", (tmp_path / "all.html").read_text(encoding="utf-8"))
+    assert "flat.csv" in caption
     assert [entry["rows"] for entry in run.json["logs"]] == [2, 4]
     assert figures(run, "rms_torque")[0] == pytest.approx(2 * G * np.sqrt(3 / 4))
+
+
+def test_many_logs_pass_only_if_each_does(arm, log):
+    t = np.append(np.arange(50), np.arange(200, 250)) / 100
+    write_log("holed.csv", t, 0.0, joints=tq.load(arm).joint_names)
+    found = torqline("torques", arm, log, "holed.csv", log, "--json").json
+    assert [x["verdict"] for x in (found, *found["logs"])] == ["not checked", "pass", "not checked", "pass"]
 
 
 def test_logs_of_one_name_get_their_folders_names(arm, log, tmp_path):
@@ -226,28 +247,28 @@ def test_a_bad_log_does_not_stop_the_others(arm, log, cases, tmp_path):
     run = torqline("torques", arm, bad, log, "-o", ".", "--json", status=2)
     assert [path.name for path in tmp_path.iterdir()] == ["clean-torques.csv"]
     assert list(run.json["failed_logs"]) == [str(bad)]
-    assert "1 of 2 logs" in run.stderr
+    assert run.json["rows"] == len(pl.read_csv("clean-torques.csv"))
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["-o", "log.csv"], "also an input"),
-        (["-o", "missing/out.csv"], "does not exist"),
-        (["-o", "-", "--json"], "standard output"),
-        (["-o", "out.png", "--plot", "out.png"], "two outputs"),
+        (["-o", "log.csv"], "log.csv"),
+        (["-o", "missing/out.csv"], "missing"),
+        (["-o", "-", "--json"], "--json"),
+        (["-o", "out.png", "--plot", "out.png"], "out.png"),
         (["-o", ""], "empty"),
         (["--plot", "out.gif"], ".png"),
         (["--report", "out.pdf"], ".html"),
         (["log.csv", "-o", "out.csv"], "{name}"),
-        (["--span", "50:60", "-o", "out.csv"], "no row lies between"),
+        (["--span", "50:60", "-o", "out.csv"], "50"),
         (["--payload", "heavy"], "--payload"),
         (["--payload", "-1"], "mass"),
-        (["--payload", "1@tol"], "Did you mean 'tool'?"),
+        (["--payload", "1@tol"], "'tool'"),
         (["--gravity", "1,2"], "--gravity"),
         (["--gravity", "-9.81"], "0,0,-9.81"),
         (["--wrench", "0,0,1"], "FRAME"),
-        (["--wrench", "tol:0,0,1"], "Did you mean 'tool'?"),
+        (["--wrench", "tol:0,0,1"], "'tool'"),
     ],
 )
 def test_bad_options_are_refused_and_nothing_is_lost(options, words, tmp_path):
@@ -259,7 +280,7 @@ def test_bad_options_are_refused_and_nothing_is_lost(options, words, tmp_path):
 def test_torques_that_overflow_are_refused():
     robot = tq.load("two-link")
     motion = tq.Trajectory([0, 1], [[0, 1]] * 2, [[0, 0], [1e200, 0]], [[0, 0]] * 2)
-    with pytest.raises(tq.TorqlineError, match="at 1 s are not finite"):
+    with refused("not-finite", "1 s"):
         tq.torques(robot, motion)
 
 
@@ -268,7 +289,7 @@ def test_the_demo_needs_no_files_and_its_hints_work(tmp_path):
     names = sorted(path.name for path in tmp_path.iterdir())
     assert names == ["torqline-demo-motion.csv", "torqline-demo.csv", "torqline-demo.png"]
     assert (tmp_path / "torqline-demo.png").read_bytes().startswith(PNG)
-    assert "Every joint stays within its limit" in run.stdout
+    assert "shoulder_lift_joint" in run.stdout
 
     torqline("torques", "ur5e", names[0], "--payload", "3@tool:0.04,0,0.05", "-o", "again.csv")
     again = pl.read_csv("again.csv")
@@ -277,11 +298,11 @@ def test_the_demo_needs_no_files_and_its_hints_work(tmp_path):
     assert all(torqline(*hint).stdout for hint in hints[:2])
 
 
-@pytest.mark.parametrize(("excess", "verdict"), [(1e-13, "stays within its limit"), (1e-6, "exceeds its")])
+@pytest.mark.parametrize(("excess", "verdict"), [(1e-13, "pass"), (1e-6, "fail")])
 def test_rounding_does_not_exceed_a_limit(tmp_path, excess, verdict):
     limit = 2 * G / (1 + excess)
     (tmp_path / "arm.toml").write_text(
         f"format = 1\nextends = 'two-link'\njoints.joint1.effort_limit = {limit}"
     )
     write_log("still.csv", np.arange(5) / 100, 0.0)
-    assert verdict in torqline("torques", "arm.toml", "still.csv").stdout
+    assert tq.torques(tq.load("arm.toml"), "still.csv").verdict == verdict

@@ -11,25 +11,27 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import boolean
+from torqline._base.options import option
 from torqline._formats.logs.motion_file import stated_frame
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
-from torqline._jobs.opening import opened
-from torqline._jobs.planning.report import Plan
+from torqline._jobs.opening import files_of, opened
+from torqline._jobs.planning.result import Plan
 from torqline._jobs.space import wheels
 from torqline._jobs.space.free_base import set_free
 from torqline._jobs.space.recoil import recoil
 from torqline._jobs.timing.demands import Demands
 from torqline._jobs.timing.fastest import retimed
 from torqline._jobs.timing.nearest import nearest_limits
+from torqline._limits.checks import withheld
 from torqline._limits.duty import checked_terms
 from torqline._limits.evaluator import Evaluator
 from torqline._limits.piece import Gearing, Piece
-from torqline._log.log import Log
 from torqline._model.model import Model
 from torqline._model.tip import tip_frame
 from torqline._motion.profiles import DEFAULT_RATE
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import checked_robot
 from torqline._robot.assembling import check_assembly
 from torqline._robot.planning.waypoints import check_joints, grounded
@@ -59,16 +61,21 @@ def plan(
         ambient: °C around the motors.
         hold_attitude: the joints, such as reaction wheels, that move so that a free base does not turn.
         friction: False leaves out the model's friction.
-        reading: the keywords of `read_log`, for a path. `rate` is also that of the fastest rows.
+        reading: `span`, as in `torques`; and the keywords of `read_log`, for a path.
+            `rate` is also that of the fastest rows.
     """
     robot, terms = with_friction_if(friction, checked_robot(robot)), checked_terms(safety_factor, ambient)
     if boolean("continuous", continuous) and not boolean("fastest", fastest):
-        raise TorqlineError("continuous is a kind of fastest timing. Add fastest=True, or leave it out.")
+        raise TorqlineError(
+            f"{option('continuous', True)} needs {option('fastest', True)}. Add it, or leave this out."
+        )
     if fastest and hold_attitude is not None:
-        raise TorqlineError("fastest needs a fixed base, and hold_attitude a free one. Keep one.")
+        raise TorqlineError(
+            f"{option('fastest', True)} needs a fixed base, and {option('hold_attitude')} a free one. Keep one."
+        )
     check_joints(model_of(robot))
     frame = _frame(model_of(robot), frame, motion)
-    rate = reading.pop("rate", None) if isinstance(motion, Log) else reading.get("rate")
+    rate = reading.pop("rate", None) if fastest and isinstance(motion, Trajectory) else reading.get("rate")
     log = opened(motion, robot, reading, joints_only=hold_attitude is not None)
     rows, state, more = log.read(), dict[str, Any](), dict[str, Any]()
     if fastest:
@@ -79,11 +86,8 @@ def plan(
     elif hold_attitude is not None:
         names = [hold_attitude] if isinstance(hold_attitude, str) else list(hold_attitude)
         held = wheels.hold_attitude(robot, rows, names)
-        peaks = zip(
-            names,
-            *(np.abs(x).max(axis=0).tolist() for x in (held.wheel_speed, held.wheel_torque)),
-            strict=True,
-        )
+        speeds, torques = (np.abs(x).max(axis=0).tolist() for x in (held.wheel_speed, held.wheel_torque))
+        peaks = zip(names, speeds, torques, strict=True)
         more = {"wheels": [{"name": x, "peak_speed": speed, "peak_torque": tau} for x, speed, tau in peaks]}
         robot, rows = set_free(robot, None), held.motion
         free = recoil(robot, rows.q, rows.v, rows.a)
@@ -92,14 +96,17 @@ def plan(
     checked = log.interpolated() if log.sparse and not more else rows
     check_assembly(robot, checked, 0)
     evaluator = Evaluator(terms, [Piece.of(Gearing(robot), checked, **state)])
+    unknowns = [*left_out(robot), *evaluator.unknowns]
     return Plan(
         # The rows of a held attitude are the joints' alone, so the tool's motion is that on the base.
         robot=Robot(grounded(model_of(robot))) if state else robot,
         motion=rows,
         frame=frame,
-        checks=evaluator.checks(),
-        unknowns=[*left_out(robot), *evaluator.unknowns],
-        is_known=fastest or not (log.faults or any(rows.gaps)),
+        checks=withheld(evaluator.checks()) if unknowns else evaluator.checks(),
+        unknowns=unknowns,
+        _understood=log.summary,
+        _files=files_of(motion),
+        _is_known=fastest or not (log.faults or any(rows.gaps)),
         **more,
     )
 
@@ -107,11 +114,10 @@ def plan(
 def _frame(model: Model, asked: str | None, motion: LogSource) -> str | None:
     if asked is not None and asked not in model.link_named:
         raise TorqlineError(unknown_name("frame", asked, model.link_named))
-    path = motion.name if isinstance(motion, Log) else motion
     with suppress(TorqlineError):
         return (
             asked
-            or (isinstance(path, str | os.PathLike) and stated_frame(os.fspath(path)))
+            or (isinstance(motion, str | os.PathLike) and stated_frame(os.fspath(motion)))
             or tip_frame(model)
         )
     return None

@@ -19,7 +19,6 @@ from torqline._base.options import option
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
-from torqline._jobs.opening import opened
 from torqline._jobs.sizing import headroom, unknowns
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
@@ -33,11 +32,12 @@ from torqline._jobs.sizing.selection import with_chosen_drives
 from torqline._jobs.sizing.supply import Supply, supply_of
 from torqline._jobs.sizing.workspace import over_the_workspace, quick_search, summary
 from torqline._jobs.space.free_base import set_free
-from torqline._jobs.torques.support import Support, checked_wrenches, support_of
+from torqline._jobs.torques.loaded import opened_with_support
+from torqline._jobs.torques.support import checked_wrenches
 from torqline._limits.checks import binding, verdict_of, withheld
 from torqline._limits.duty import checked_terms
 from torqline._model.tip import tip_frame
-from torqline._motion.tally import POOR_MATCH, Tally
+from torqline._motion.tally import POOR_MATCH, Tally, time_weights
 from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import checked_robot
 from torqline._robot.contacts import Contact
@@ -59,9 +59,11 @@ def size(
     payload_com: ArrayLike | None = None,
     wrenches: Sequence[Wrench] | None = None,
     free_floating: bool = False,
-    contacts: Sequence[Contact] | Support | None = None,
+    contacts: Sequence[Contact] | Sequence[str] | None = None,
     active: ArrayLike | None = None,
     undriven: Sequence[str] = (),
+    measured_wrenches: Sequence[str] = (),
+    contact_tolerance: float | None = None,
     stop_time: float | None = None,
     workspace: bool = False,
     max_velocity: ArrayLike | None = None,
@@ -82,8 +84,8 @@ def size(
             and a point in it, in m.
         wrenches: external loads, as `Robot.inverse_dynamics` takes them. Steady ones act in the workspace too.
         free_floating: the base floats without gravity and without thrusters; `motion` is the joints' alone.
-        contacts, active, undriven: what carries the robot, as `Robot.contact_inverse_dynamics` takes them. `active`
-            has a row for each of the motion's. A motion that they cannot carry does not pass.
+        contacts, active, undriven, measured_wrenches, contact_tolerance: what carries the robot, as in `torques`.
+            A motion that the contacts cannot carry does not pass.
         stop_time: s of an emergency stop from the worst instant, to check against the brakes and the gears.
         workspace: the robot must also stand still, for good, in every pose within its limits. Without it, a short
             search still fills the result's `workspace`, which then plays no part in the verdict.
@@ -116,7 +118,9 @@ def size(
         raise TorqlineError(
             f"{next(iter(reading))} is no keyword of a sizing without a motion. Leave it out."
         )
-    if motion is None and (life or stop_time or contacts):
+    if motion is None and (
+        life or stop_time or contacts or measured_wrenches or undriven or contact_tolerance
+    ):
         raise TorqlineError(
             "a life, an emergency stop and contacts are worked out on a motion. Give one whole cycle."
         )
@@ -125,8 +129,18 @@ def size(
 
     rows, support, unknown = None, None, left_out(robot)
     if motion is not None:
-        stream = opened(motion, robot, reading, joints_only=free_floating)
-        support = support_of(contacts, active, undriven, stream, robot.floating and not free_floating)
+        stream, support = opened_with_support(
+            motion,
+            robot,
+            reading,
+            free_floating=free_floating,
+            wrenches=wrenches,
+            contacts=contacts,
+            active=active,
+            undriven=undriven,
+            measured_wrenches=measured_wrenches,
+            contact_tolerance=contact_tolerance,
+        )
         if support and support.contacts and stop_time:
             raise TorqlineError(
                 "an emergency stop is not worked out for a robot on contacts. Leave out the stop time."
@@ -215,7 +229,7 @@ def _check_torques(cycle: Cycle) -> None:
     """They must be finite. And a model that understates what a log measured would choose drives that are too small."""
     if cycle.balance and cycle.balance.unknown_rows:
         raise TorqlineError(f"{cycle.balance.findings()[0]} Give a whole cycle in which every load is known.")
-    computed, measured = Tally(len(cycle.axes)), Tally(len(cycle.axes))
+    computed, measured = [], []
     for (_, motion, _), piece in zip(cycle.rows or (), cycle.pieces(), strict=True):
         if not np.abs(piece.torque).max() < 1e100:
             raise TorqlineError(
@@ -223,9 +237,12 @@ def _check_torques(cycle: Cycle) -> None:
             )
         if motion.tau is not None:
             tau = piece.of_joints(motion.tau)
-            measured.add(motion.t, tau, motion.gaps)
-            computed.add(motion.t, np.where(np.isnan(tau), np.nan, piece.torque), motion.gaps)
-    low = computed.rms < (1 - POOR_MATCH) * measured.rms
+            seconds = time_weights(motion.t, motion.gaps)
+            measured.append(Tally.of(motion.t, tau, seconds))
+            computed.append(Tally.of(motion.t, np.where(np.isnan(tau), np.nan, piece.torque), seconds))
+    if not measured:
+        return
+    low = Tally.pooled(computed).rms < (1 - POOR_MATCH) * Tally.pooled(measured).rms
     if names := [axis.name for axis, is_low in zip(cycle.axes, low, strict=True) if is_low]:
         warnings.warn(
             f"the model's torques, which are sized, are over {POOR_MATCH:.0%} below those measured on "

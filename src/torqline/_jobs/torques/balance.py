@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from torqline._base.errors import in_words
+from torqline._base.errors import Diagnostic, in_words
 from torqline._base.numbers import Array
-from torqline._base.options import either
+from torqline._base.options import option
 from torqline._report.tables import Table, number_text
 
 if TYPE_CHECKING:
@@ -23,6 +24,21 @@ if TYPE_CHECKING:
 _STILL = 0.3  # m/s; a foot that rolls, or is placed by a noisy estimate of the base, stays below it
 _LEVEL = math.cos(math.radians(45))
 _NONE = np.zeros(0)
+# What can be wrong with a foot. {} stands for the feet and the first time.
+_FAULTS = {
+    "slips": Diagnostic("contact-slips", "Slipping at {}: the motion needs more friction."),
+    "tips": Diagnostic("contact-tips", "Tipping at {}: the ground would have to pull, or the robot topples."),
+    "moves": Diagnostic(
+        "contact-moves",
+        f"Counted as on the ground, but moving at over {_STILL} m/s: {{}}.",
+        "Check when each contact is on, and the motion of the base.",
+    ),
+    "tilts": Diagnostic(
+        "contact-tilts",
+        "Counted as flat on the ground, but tilted by over 45°: {}.",
+        "A sole lies along its frame's x and y.",
+    ),
+}
 
 
 class Loads(NamedTuple):
@@ -50,123 +66,91 @@ class Loads(NamedTuple):
 
 @dataclass
 class _Count:
+    """The rows in which something happens."""
+
     rows: int = 0
     first: float | None = None  # s
 
-    def add(self, t: Array, which: NDArray[np.bool_]) -> None:
-        if which.any():
-            self.merge(_Count(int(which.sum()), float(t[which.argmax()])))
+    @staticmethod
+    def of(t: Array, which: NDArray[np.bool_]) -> _Count:
+        return _Count(int(which.sum()), float(t[which.argmax()])) if which.any() else _Count()
 
-    def merge(self, other: _Count) -> None:
-        self.rows, self.first = self.rows + other.rows, self.first if self.rows else other.first
+    def __add__(self, other: _Count) -> _Count:
+        return _Count(self.rows + other.rows, self.first if self.rows else other.first)
 
     def __str__(self) -> str:
         return f"in {self.rows:,} row{'s' * (self.rows > 1)}, first at {self.first:.9g} s"
 
 
 class Balance:
-    """A running tally of `Loads`, for the named contacts."""
+    """How often each kind of trouble occurs along a log. Stored results hold one, so keep its attributes."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self._rows = {kind: _Count() for kind in ("unknown", "infeasible", "unbalanced")}
-        self._feet = {x: [_Count() for _ in names] for x in ("on", "slips", "tips", "moves", "tilts")}
+        self._feet = {kind: [_Count() for _ in names] for kind in ("on", *_FAULTS)}
         self._peaks = np.zeros(len(names))  # N
         self._missing = np.zeros(2)  # the largest force and moment left on the base
 
     def add(self, t: Array, loads: Loads) -> None:
+        """The next rows."""
         known = ~loads.unknown
         rows = {"unknown": loads.unknown, "infeasible": known & ~loads.feasible}
         if (solved := loads.solved) is not None:
-            missing = loads.missing
-            # Unless it topples, what is missing is within the tolerance.
-            topples = (solved.tips == loads.active).all(axis=1)
-            rows["unbalanced"] = rows["infeasible"] & missing.any(axis=1) & topples
+            on, missing = loads.active, loads.missing
+            # Unless the robot topples, what is left on the base is within the tolerance.
+            rows["unbalanced"] = rows["infeasible"] & missing.any(axis=1) & (solved.tips == on).all(axis=1)
             self._missing = np.maximum(self._missing, missing[rows["unbalanced"]].max(axis=0, initial=0))
             forces = np.linalg.norm(solved.forces[known, :, :3], axis=2)
             self._peaks = np.maximum(self._peaks, forces.max(axis=0, initial=0))
-            on = loads.active
-            flags = (
-                on,
-                solved.slips,
-                solved.tips,
-                on & (loads.speeds > _STILL),
-                on & (loads.uprightness < _LEVEL),
-            )
-            for counts, flag in zip(self._feet.values(), flags, strict=True):
-                for count, column in zip(counts, flag.T, strict=True):
-                    count.add(t, column & known)
+            moves, tilts = on & (loads.speeds > _STILL), on & (loads.uprightness < _LEVEL)
+            for counts, flags in zip(
+                self._feet.values(), (on, solved.slips, solved.tips, moves, tilts), strict=True
+            ):
+                counts[:] = [x + _Count.of(t, y & known) for x, y in zip(counts, flags.T, strict=True)]
         for kind, which in rows.items():
-            self._rows[kind].add(t, which)
+            self._rows[kind] += _Count.of(t, which)
 
-    @staticmethod
-    def pooled(tallies: Sequence[Balance]) -> Balance:
-        pool = Balance(tallies[0].names)
-        for other in tallies:
-            pool._merge(other)
-        return pool
-
-    def _merge(self, other: Balance) -> None:
-        for kind, count in self._rows.items():
-            count.merge(other._rows[kind])
-        for kind, counts in self._feet.items():
-            for count, theirs in zip(counts, other._feet[kind], strict=True):
-                count.merge(theirs)
-        self._peaks, self._missing = (
-            np.maximum(self._peaks, other._peaks),
-            np.maximum(self._missing, other._missing),
-        )
+    def __add__(self, other: Balance) -> Balance:
+        """Of two logs."""
+        both = Balance(self.names)
+        both._rows = {kind: x + other._rows[kind] for kind, x in self._rows.items()}
+        both._feet = {kind: list(map(add, x, other._feet[kind])) for kind, x in self._feet.items()}
+        both._peaks = np.maximum(self._peaks, other._peaks)
+        both._missing = np.maximum(self._missing, other._missing)
+        return both
 
     @property
     def unknown_rows(self) -> int:
         return self._rows["unknown"].rows
 
     @property
-    def infeasible_rows(self) -> int:
-        return self._rows["infeasible"].rows
-
-    @property
     def sound(self) -> bool:
         """Whether every row is known and feasible."""
-        return not (self.unknown_rows or self.infeasible_rows)
+        return not (self.unknown_rows or self._rows["infeasible"].rows)
 
-    def _worst(self, kind: str) -> tuple[str, _Count] | None:
-        """The feet that this happens to, and the count of the one that it happens to first."""
-        found = [(name, x) for name, x in zip(self.names, self._feet[kind], strict=True) if x.rows]
-        if not found:
-            return None
-        return in_words(name for name, _ in found), min((x for _, x in found), key=lambda x: x.first or 0.0)
-
-    def findings(self) -> list[str]:
-        found = []
-        if self.unknown_rows:
-            found.append(
-                f"A contact flag or a measured wrench has no value {self._rows['unknown']}. The torques there are "
-                "unknown, and count in no peak or RMS."
-            )
-        if self.infeasible_rows:
-            found.append(
-                f"No forces within the friction cones carry the robot {self._rows['infeasible']}. The torques there "
-                "are those of feet that hold anyway."
-            )
-        if self._rows["unbalanced"].rows:
+    def findings(self) -> list[Diagnostic]:
+        found, (unknown, infeasible, unbalanced) = [], self._rows.values()
+        if unknown.rows:
+            cause = f"A contact flag or a measured wrench has no value {unknown}."
+            effect = "The torques there are unknown, and count in no peak or RMS."
+            found.append(Diagnostic("unknown-load", f"{cause} {effect}", severity="unknown"))
+        if infeasible.rows:
+            cause = f"No forces within the friction cones carry the robot {infeasible}."
+            effect = "The torques there are those of feet that hold anyway."
+            found.append(Diagnostic("infeasible-contacts", f"{cause} {effect}", severity="unknown"))
+        if unbalanced.rows:
             force, moment = (number_text(x if x > 1e-6 * self._missing.max() else 0.0) for x in self._missing)
-            found.append(
-                f"Too few feet are down for the motion {self._rows['unbalanced']}: up to {force} N and {moment} N·m "
-                "are left on the base."
-                + either("", " If that is the log's noise, raise --contact-tolerance.")
-            )
-        texts = {
-            "slips": "Slipping at {feet}, first at {first:.9g} s: the motion needs more friction.",
-            "tips": "Tipping at {feet}, first at {first:.9g} s: the ground would have to pull, or the robot topples.",
-            "moves": f"Counted as on the ground, but moving at over {_STILL} m/s: {{feet}}, first at {{first:.9g}} s. "
-            "Check when each contact is on, and the motion of the base.",
-            "tilts": "Counted as flat on the ground, but tilted by over 45°: {feet}, first at {first:.9g} s. "
-            "A sole lies along its frame's x and y.",
-        }
-        for kind, text in texts.items():
-            if worst := self._worst(kind):
-                found.append(text.format(feet=worst[0], first=worst[1].first))
+            left = f"up to {force} N and {moment} N·m are left on the base"
+            cause = f"Too few feet are down for the motion {unbalanced}: {left}."
+            fix = f"If that is the log's noise, raise {option('contact_tolerance')}."
+            found.append(Diagnostic("too-few-contacts", cause, fix))
+        for kind, fault in _FAULTS.items():
+            if firsts := {
+                name: x.first or 0.0 for name, x in zip(self.names, self._feet[kind], strict=True) if x.rows
+            }:
+                where = f"{in_words(firsts)}, first at {min(firsts.values()):.9g} s"
+                found.append(Diagnostic(fault.code, fault.cause.format(where), fault.fix))
         return found
 
     def _columns(self) -> dict[str, Any]:
@@ -178,7 +162,7 @@ class Balance:
         columns = self._columns()
         return {
             "unknown_rows": self.unknown_rows,
-            "infeasible_rows": self.infeasible_rows,
+            "infeasible_rows": self._rows["infeasible"].rows,
             "first_infeasible_time": self._rows["infeasible"].first,
             "peak_missing_force": self._missing[0],
             "peak_missing_moment": self._missing[1],

@@ -13,7 +13,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._base.console import note
@@ -22,8 +21,6 @@ from torqline._base.files import PathLike
 from torqline._base.numbers import boolean
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.left_out import left_out
-from torqline._jobs.opening import opened
-from torqline._jobs.torques.support import Support
 from torqline._jobs.torques.torques import torques
 from torqline._jobs.viewing.controls import Display, Player, Poser
 from torqline._jobs.viewing.server import serving
@@ -97,9 +94,11 @@ def view(
     arguments: Mapping[str, object] | None = None,
     friction: bool = True,
     wrenches: Sequence[Wrench] | None = None,
-    contacts: Sequence[Contact] | Support | None = None,
+    contacts: Sequence[Contact] | Sequence[str] | None = None,
     active: ArrayLike | None = None,
     undriven: Sequence[str] = (),
+    measured_wrenches: Sequence[str] = (),
+    contact_tolerance: float | None = None,
     span: tuple[float | None, float | None] | None = None,
     port: int = 8080,
     open_browser: bool = False,
@@ -112,7 +111,8 @@ def view(
         motion: a Trajectory, or the path of a log or a motion file. Without one, each joint has a slider.
         meshes: the robot's file, for the shapes of its links. Without it, they are sticks.
         packages, arguments: for that file, as for `load`.
-        friction, wrenches, contacts, active, undriven, span, reading: as for `torques`.
+        friction, wrenches, contacts, active, undriven, measured_wrenches, contact_tolerance, span, reading: as for
+            `torques`.
         port: on 127.0.0.1. If it is taken, the next free one is used. 0 is any.
         open_browser: open the page in the default browser.
         block: print the address, and wait for Ctrl-C. With False, it returns the running viewer at once.
@@ -128,18 +128,17 @@ def view(
     shapes = [] if meshes is None else shapes_in(meshes, packages, arguments)
     display: Callable[[Any], Display]
     if motion is None:
-        if reading or undriven or any(x is not None for x in (contacts, active, span)):
+        if reading or undriven or measured_wrenches or any(x is not None for x in (contacts, active, span)):
             raise TorqlineError("contacts, span and the keywords for a log need a motion. Give one.")
         hung = ", hung by its base" * robot.floating
         notes = [f"The torques hold the robot still in this pose{hung}.", *left_out(robot)]
         display = partial(Poser, robot, shapes, wrenches, friction)
     else:
-        log = opened(motion, robot, reading | {"span": span}, cut=False)
         loads: Any = {"wrenches": wrenches, "contacts": contacts, "active": active, "undriven": undriven}
-        result = torques(robot, log, friction=friction, span=span, **loads)
-        notes, rows = str(result).splitlines(), log.read()
-        first = int(np.searchsorted(rows.t, result.t[0]))
-        display = partial(Player, robot, shapes, rows[first : first + len(result.t)], result.tau, friction)
+        loads |= {"measured_wrenches": measured_wrenches, "contact_tolerance": contact_tolerance}
+        result = torques(robot, motion, friction=friction, span=span, **loads, **reading)
+        notes = str(result).splitlines()
+        display = partial(Player, robot, shapes, result.motion, result.tau, friction)
     note("\n".join(notes))
     viewer = Viewer(port, display, notes)
     if open_browser:
