@@ -165,3 +165,19 @@ def test_a_helical_joint_makes_as_many_turns_as_it_needs(lead, limits, tmp_path)
     assert q[:, 2] * lead / (2 * np.pi) == pytest.approx(poses[:, 2, 3], abs=1e-6)
     points = poses[:, :3, 3]
     assert np.abs(_point(robot, robot.inverse_kinematics(points, "tool", start)) - points).max() < 1e-6
+
+
+def test_a_slanted_screw_on_a_boom_that_a_motor_turns(tmp_path):
+    text = """format = 1
+joints.motor = { type = "continuous", parent = "a", child = "m", axis = [0, 0, 1] }
+joints.boom = { type = "continuous", parent = "a", child = "b", axis = [0, 1, 0] }
+joints.nut = { type = "helical", parent = "b", child = "tool", axis = [0.6, 0, 0.8], xyz = [0.5, 0, 0], lead = 0.005 }
+""".replace("lead", 'mimic = { joint = "motor", multiplier = -0.5 }, lead')
+    text += "".join(f"links.{x} = {{ mass = 1, inertia = [0.1, 0.1, 0.1] }}\n" for x in ("m", "b", "tool"))
+    (tmp_path / "boom.toml").write_text(text, encoding="utf-8")
+    robot = tq.load(tmp_path / "boom.toml")
+    poses = robot.pose(np.random.default_rng(0).uniform(-1, 1, (100, 2)) * [600, 1], "tool")
+    for targets in (poses, poses[:, :3, 3]):
+        assert _point(robot, robot.inverse_kinematics(targets, "tool", [0, 0])) == pytest.approx(
+            poses[:, :3, 3], abs=1e-6
+        )

@@ -80,13 +80,20 @@ class _PoseSearch:
         def assembled(x: Array, otherwise: Array) -> Array:
             return np.where(call("assembly_margin", q=x)[..., None] > 0, x, otherwise)
 
-        start = assembled(q, np.array(self._mechanism.model.neutral))[:, None]
-        poses = call("pose", q=np.hstack([start, assembled(start + self._screws, start)]), frame=self._frame)
+        # The task's change for one turn of each screw, and for a small step of each joint.
+        start, count = assembled(q, np.array(self._mechanism.model.neutral))[:, None], len(self._screws)
+        steps = np.vstack([np.zeros(q.shape[1]), self._screws, 1e-6 * np.eye(q.shape[1])])
+        poses = call("pose", q=assembled(start + steps, start), frame=self._frame)
         tasks = poses[..., :3, 3] if targets.shape[1] == 3 else poses.reshape(*poses.shape[:2], 16)
-        turns = (targets[:, None] - tasks[:, :1]) @ np.linalg.pinv(tasks[:, 1:] - tasks[:, :1], 1e-9)
+        changes = tasks[:, 1:] - tasks[:, :1]
+        # With these weights the screws do all that they can, and the other joints the rest.
+        weights = np.where(np.arange(len(steps) - 1) < count, 1.0, 0.1)
+        weights = weights / (np.linalg.norm(changes, axis=2) + 1e-10)
+        inverse = np.linalg.pinv(changes * weights[..., None], 1e-3)
+        turns = ((targets[:, None] - tasks[:, :1]) @ inverse)[:, 0, :count] * weights[:, :count]
         axes, period = self._screws.argmax(axis=1), self._screws.max(axis=1)
         fewest, most = np.trunc((self._bounds[:, None, axes] - q[:, axes]) / period)
-        return assembled(q + np.clip(np.round(turns[:, 0]), fewest, most) @ self._screws, q)
+        return assembled(q + np.clip(np.round(turns), fewest, most) @ self._screws, q)
 
     def _unwound(self, q: Array, start: Array) -> Array:
         """Less the whole turns that bring it nearer to the start, as far as the limits allow."""

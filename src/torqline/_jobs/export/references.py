@@ -49,9 +49,9 @@ def robot_references(robot: Robot, routines: Sequence[Routine], dialect: Dialect
 def _random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dict[str, Array]:
     """Every argument by name, (rows, size), exact in float32."""
     sampler, (positions, axes) = Sampler(model_of(robot), rows), joint_sizes(robot)
-    draw, heft = sampler.uniform, max(robot.mass, 1e-3)
+    draw, mass = sampler.uniform, max(robot.mass, 1e-3)
     q, v, a = sampler.positions(), sampler.velocities(), sampler.accelerations()
-    load = draw(1, 0, heft / 10)
+    load = draw(1, 0, mass / 10)
     spread = draw(6, -0.001, 0.001) + np.array([0.01, 0, 0.01, 0, 0, 0.01])
     last_q = q + draw(robot.nq, -_TICK, _TICK)
     given = {
@@ -60,7 +60,7 @@ def _random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dic
         "a": a,
         "payload": np.hstack([load, draw(3, -0.1, 0.1), load * spread]),
         "gravity": draw(3, -8, 8),
-        "wrench": np.hstack([draw(3, -heft, heft), draw(3, -heft / 10, heft / 10)]),
+        "wrench": np.hstack([draw(3, -mass, mass), draw(3, -mass / 10, mass / 10)]),
         "q_desired": q[:, robot.nq - positions :] + draw(positions, -0.02, 0.02),
         "v_desired": v[:, robot.nv - axes :] + draw(axes, -0.1, 0.1),
         "a_desired": a[:, robot.nv - axes :],
@@ -70,7 +70,7 @@ def _random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dic
         "dt": np.full((rows, 1), _TICK),
         "gain": draw(1, 20, 200),
     }
-    estimate, dahl = draw(robot.nv, -heft, heft), draw(len(mechanism_of(robot).tree.stateful), -1, 1)
+    estimate, dahl = draw(robot.nv, -mass, mass), draw(len(mechanism_of(robot).tree.stateful), -1, 1)
     given["memory"] = np.hstack([v - a * _TICK, dahl, np.ones((rows, 1))])
     given["state"] = np.hstack([estimate, last_q, given["memory"]])
     with np.errstate(over="ignore"):

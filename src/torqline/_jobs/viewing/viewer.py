@@ -7,7 +7,7 @@ import threading
 import time
 import webbrowser
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -144,6 +144,6 @@ def view(
     if open_browser:
         viewer.open_browser()
     if block:
-        with viewer:
+        with viewer, suppress(KeyboardInterrupt):
             viewer.run()
     return viewer
