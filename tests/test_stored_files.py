@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.diagnostics import has, refused, warned
 from support.processes import run_python
 
 import torqline as tq
 from torqline._base import pickles
-from torqline._robot.results import TorqueTerms
 from torqline._robot.robot import model_of
 
 CASES = Path(__file__).parent / "cases"
@@ -113,15 +113,28 @@ def test_a_stored_object_works_and_can_be_stored_again(load, folder, name):
 
 def test_five_terms_become_six_and_a_spring_counts_once():
     terms = unpickled("more/terms")[0]
-    assert type(terms) is TorqueTerms
+    assert type(terms).__name__ == "TorqueTerms"
     np.testing.assert_array_equal(terms.spring, [0.0, 0.0], strict=True)
     for protocol in (0, 4):
         terms = tq.unpickle(SECOND / f"more/sprung_terms_{protocol}.pickle")
-        assert type(terms) is TorqueTerms
+        assert type(terms).__name__ == "TorqueTerms"
         assert [*terms.external, *terms.spring] == pytest.approx([0, 37 * STATE[0]])
         assert sum(terms) == pytest.approx(expected(SECOND)["torques"]["own_spring.toml"])
-    with pytest.warns(tq.TorqlineWarning, match="counts its springs in `external`"):
+    with warned("older-format", "external"):
         tq.unpickle(SECOND / "more/sprung_function.pickle")
+
+
+def test_a_part_that_was_stored_before_its_last_fields_gets_their_defaults():
+    joint = model_of(tq.load("two-link")).joints[0]
+    older = type(joint).__new__(type(joint))
+    older.__setstate__(joint.__getstate__()[:-3])
+    assert older == joint
+
+
+def test_the_doubts_of_a_stored_robot_keep_their_codes(cases):
+    with warned("ignored"):
+        robot = tq.load(cases / "robots/misspelt_origin.urdf")
+    assert has(tq.info(pickle.loads(pickle.dumps(robot))).diagnostics, "ignored", "orgin")
 
 
 def test_only_a_new_pickle_knows_that_its_robot_is_a_bare_urdf(cases):
@@ -162,30 +175,30 @@ def test_a_fresh_process_needs_no_other_import(name):
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    ("data", "code", "named"),
     [
-        (b"", "not a whole pickle"),
-        ((FIRST / "robot.pickle").read_bytes()[:3000], "not a whole pickle"),
-        (gzip.compress(b"N."), "compressed"),
-        (b"format = 1\n", "not a whole pickle"),
-        (b"cno_such_module\nStudy\n.", "'Study' of 'no_such_module', which is not here.* install"),
-        (b"ctorqline._sizing.no.such\nThing\n.", "Upgrade Torqline"),
-        (b"ctorqline._model\nThing\n.", "Upgrade Torqline"),
+        (b"", "bad-syntax", ""),
+        ((FIRST / "robot.pickle").read_bytes()[:3000], "bad-syntax", ""),
+        (gzip.compress(b"N."), "bad-syntax", ""),
+        (b"format = 1\n", "bad-syntax", ""),
+        (b"cno_such_module\nStudy\n.", "unknown-name", "no_such_module"),
+        (b"ctorqline._sizing.no.such\nThing\n.", "newer-format", "Thing"),
+        (b"ctorqline._model\nThing\n.", "newer-format", "Thing"),
     ],
     ids=["empty", "cut short", "compressed", "text", "their class", "our module", "our class"],
 )
-def test_a_bad_file_is_named_with_its_fault(data, words, tmp_path):
+def test_a_bad_file_is_named_with_its_fault(data, code, named, tmp_path):
     (tmp_path / "bad.pickle").write_bytes(data)
-    with pytest.raises(tq.TorqlineError, match=f"bad.pickle: .*{words}"):
+    with refused(code, "bad.pickle: ", named):
         tq.unpickle(tmp_path / "bad.pickle")
 
 
 def test_what_is_no_binary_file_is_refused(tmp_path):
     for path in (tmp_path / "absent.pickle", tmp_path):
-        with pytest.raises(tq.TorqlineError, match="cannot be read"):
+        with refused("unreadable-file", path):
             tq.unpickle(path)
     for other in (b"N.", io.StringIO("N."), None):
-        with pytest.raises(tq.TorqlineError, match="a path or a binary file"):
+        with refused("bad-input", type(other).__name__):
             tq.unpickle(other)
 
 
@@ -224,7 +237,7 @@ def test_a_newer_pickle_asks_for_an_upgrade(monkeypatch):
         future.setattr(pickles, "VERSION", pickles.VERSION + 1)
         data = pickle.dumps(tq.load("two-link"))
     for load in (pickle.load, tq.unpickle):
-        with pytest.raises(tq.TorqlineError, match="Upgrade Torqline"):
+        with refused("newer-format"):
             load(io.BytesIO(data))
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from torqline._jobs.export.export import export_c as export_c
     from torqline._jobs.identification.excitation import exciting_motion as exciting_motion
     from torqline._jobs.identification.identify import identify as identify
+    from torqline._jobs.info import info as info
     from torqline._jobs.planning.plan import plan as plan
     from torqline._jobs.sensing.observer import MomentumObserver as MomentumObserver
     from torqline._jobs.sensing.sense import sense as sense
@@ -59,6 +60,7 @@ _HOMES = {
     "export_c": "_jobs.export.export",
     "from_dh": "_formats.robots.loading",
     "identify": "_jobs.identification.identify",
+    "info": "_jobs.info",
     "load": "_formats.robots.loading",
     "plan": "_jobs.planning.plan",
     "planar_arm": "_formats.robots.loading",

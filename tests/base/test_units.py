@@ -5,8 +5,8 @@ import re
 
 import pytest
 from scipy import constants as c
+from support.diagnostics import refused
 
-from torqline import TorqlineError
 from torqline._base import units
 
 # The powers of the base units, then the size in SI of each word that has them.
@@ -92,20 +92,37 @@ def test_spellings(dimension, value, texts):
 
 
 @pytest.mark.parametrize(
-    ("text", "dimension", "words"),
+    ("text", "dimension", "code", "named"),
     [
-        ("5 MNM", units.TORQUE, "capital M is mega"),
-        ("5 Mnm", units.TORQUE, "capital M is mega"),
-        ("5 MOHM", units.RESISTANCE, "capital M is mega"),
-        ("5 Mm", units.LENGTH, "capital M is mega"),
-        ("5 Ms", units.SECONDS, "capital M is mega"),
-        ("50 1/s", units.ANGULAR_SPEED, "turns or radians"),
-        ("50 s⁻¹", units.ANGULAR_SPEED, "turns or radians"),
-        ("5 m\ufffd", units.LENGTH, "not a unit"),
-        ("3 1/2", units.LENGTH, "not a number"),
-        ("3000 1/min", units.TORQUE, "not a unit"),
+        ("5 MNM", units.TORQUE, "bad-unit", "mega"),
+        ("5 Mnm", units.TORQUE, "bad-unit", "mega"),
+        ("5 MOHM", units.RESISTANCE, "bad-unit", "mega"),
+        ("5 Mm", units.LENGTH, "bad-unit", "mega"),
+        ("5 Ms", units.SECONDS, "bad-unit", "mega"),
+        ("50 1/s", units.ANGULAR_SPEED, "ambiguous", "rev/s"),
+        ("50 s⁻¹", units.ANGULAR_SPEED, "ambiguous", "rev/s"),
+        ("5 m\ufffd", units.LENGTH, "bad-unit", ""),
+        ("3 1/2", units.LENGTH, "bad-number", "3 1/2"),
+        ("3000 1/min", units.TORQUE, "bad-unit", ""),
     ],
 )
-def test_a_doubtful_unit_is_refused(text, dimension, words):
-    with pytest.raises(TorqlineError, match=words):
+def test_a_doubtful_unit_is_refused(text, dimension, code, named):
+    with refused(code, named):
         units.quantity(text, dimension)
+
+
+@pytest.mark.parametrize(
+    ("text", "dimension", "value"),
+    [
+        ("-3pi/4", units.ANGLE, -0.75 * math.pi),
+        ("−90°", units.ANGLE, -math.pi / 2),
+        ("1/12", units.INERTIA, 1 / 12),
+        ("181 gcm²", units.INERTIA, 1.81e-5),
+        ("2 N·m", units.TORQUE, 2),
+        ("1 lbf ft", units.TORQUE, 1.3558179483314),
+        ("60 RPM", units.ANGULAR_SPEED, math.tau),
+        ("1e3mm", units.LENGTH, 1),
+    ],
+)
+def test_quantities(text, dimension, value):
+    assert units.quantity(text, dimension) == pytest.approx(value, rel=1e-13)

@@ -77,7 +77,7 @@ def test_a_nut_is_lifted_through_many_turns_by_every_command(tmp_path):
     assert torqline("size", robot, log, "--json").json["verdict"] == "pass"
     torqline("simulate", robot, move, "--max-error", "1e-3")
     torqline("export", robot, "-o", tmp_path / "c")
-    assert "helical" in torqline("info", robot).stdout
+    assert torqline("info", robot, "--json").json["joints"][0]["lead"] == 0.02
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Reading robot files given as text, and comparing the models."""
 
 import dataclasses
+import warnings
 
 import numpy as np
 import pytest
+from support.diagnostics import has
 
-from torqline._base.errors import TorqlineError
-from torqline._formats.robots.reading import read_model
+import torqline as tq
+from torqline._robot.robot import model_of
 
 
 def saved(path, content):
@@ -21,12 +23,32 @@ def edited(text, old, new):
     return text.replace(old, new, 1)
 
 
+def read_model(*source, **options):
+    """The model behind `tq.load`. It holds the doubts, so their warnings are not given."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tq.TorqlineWarning)
+        return model_of(tq.load(*source, **options))
+
+
 def refusal(path, **options):
-    """The message with which the file is refused, less the path that it must start with."""
-    with pytest.raises(TorqlineError) as caught:
+    """The diagnostic with which the file is refused, less the path that its place must start with."""
+    with pytest.raises(tq.TorqlineError) as caught:
         read_model(path, **options)
     assert str(caught.value).startswith(f"{path}: ")
-    return str(caught.value).removeprefix(f"{path}: ")
+    place = caught.value.diagnostic.place.removeprefix(str(path)).removeprefix(": ")
+    return tq.Diagnostic(**vars(caught.value.diagnostic) | {"place": place})
+
+
+def assert_refused(path, code, *names, **options):
+    found = refusal(path, **options)
+    assert has([found], code, *names), f"{found} [{found.code}]"
+
+
+def assert_doubts(source, *expected, **options):
+    """The robot has just these doubts, each a code and names that it holds."""
+    doubts = read_model(source, **options).doubts
+    assert [x.code for x in doubts] == [code for code, *_ in expected], doubts
+    assert all(has([x], *one) for x, one in zip(doubts, expected, strict=True)), doubts
 
 
 def assert_same_model(actual, expected, ignoring=("doubts",)):

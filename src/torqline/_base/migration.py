@@ -5,7 +5,6 @@ import json
 import math
 import os
 import pickle
-import warnings
 from dataclasses import MISSING, fields
 from functools import cache
 from importlib import import_module
@@ -13,16 +12,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, TorqlineWarning, located
+from torqline._base.errors import Diagnostic, TorqlineError, TorqlineWarning, located
 from torqline._base.files import PathLike
 from torqline._base.pickles import _unpickle
 
 # Release 0.1.0 pickled classes by the module that held them then. These moved, with all below them.
+_JOBS = ("export", "identification", "sensing", "simulation", "sizing", "space")
 _MOVED = {
-    **{
-        f"_{x}": f"_jobs.{x}"
-        for x in ("export", "identification", "sensing", "simulation", "sizing", "space")
-    },
+    **{f"_{job}": f"_jobs.{job}" for job in _JOBS},
     "_measurements": "_jobs.measurements",
     "_verification": "_jobs.verification.verify",
     "_errors": "_base.errors",
@@ -62,12 +59,11 @@ def unpickle(file: PathLike | BinaryIO) -> Any:
         except (TorqlineError, TorqlineWarning):
             raise
         except OSError as error:
-            raise TorqlineError(f"cannot be read ({error.strerror or error}). Check the path.") from error
+            cause = f"cannot be read ({error.strerror or error})."
+            raise TorqlineError(cause, code="unreadable-file", fix="Check the path.") from error
         except Exception as error:  # a damaged pickle can raise anything
-            raise TorqlineError(
-                f"this is not a whole pickle ({error}). Check that pickle.dump wrote it, and that it is not cut "
-                "short or compressed."
-            ) from error
+            fix = "Check that pickle.dump wrote it, and that it is not cut short or compressed."
+            raise TorqlineError(f"not a whole pickle ({error}).", code="bad-syntax", fix=fix) from error
 
 
 class _Unpickler(pickle.Unpickler):
@@ -75,11 +71,10 @@ class _Unpickler(pickle.Unpickler):
         try:
             return self._found(module, name)
         except (ImportError, AttributeError) as error:
-            is_ours = module.partition(".")[0] == "torqline"
-            fix = "Upgrade Torqline" if is_ours else "If this is a pickle, install or define that first"
-            raise TorqlineError(
-                f"it names {name[:60]!r} of {module[:60]!r}, which is not here. {fix}."
-            ) from error
+            cause = f"it names {name[:60]!r} of {module[:60]!r}, which is not here."
+            if module.partition(".")[0] == "torqline":
+                raise TorqlineError(cause, code="newer-format", fix="Upgrade Torqline.") from error
+            raise TorqlineError(cause, code="unknown-name", fix="Install or define that first.") from error
 
     def _found(self, module: str, name: str) -> Any:
         package, _, path = module.partition(".")
@@ -146,10 +141,6 @@ def upgraded(data: Any) -> Any:
         stored["outputs"].append(shape := stored["outputs"][-1])
         stored["program"]["outputs"].insert(5, [0] * math.prod(shape))  # node 0 is zero; the fault stays last
     if result is _stored_terms("SprungTerms"):
-        warnings.warn(
-            "this stored function counts its springs in `external`, and its `spring` is zero. `total` is right. "
-            "Compile it again to part the two.",
-            TorqlineWarning,
-            stacklevel=4,
-        )
+        cause = "this stored function counts its springs in `external`, and its `spring` is zero."
+        Diagnostic("older-format", cause, "`total` is right. Compile it again to part the two.").warn()
     return kind, {"text": json.dumps(stored, separators=(",", ":")), "result": terms}

@@ -32,7 +32,8 @@ def reduced(kind: str, **fields: object) -> "tuple[Any, ...]":
 def _unpickle(version: int, data: object) -> object:
     if version > VERSION:
         raise import_module("torqline._base.errors").TorqlineError(
-            f"this pickle has version {version}, and this Torqline reads up to {VERSION}. Upgrade Torqline."
+            f"this pickle has version {version}, and this Torqline reads up to {VERSION}. Upgrade Torqline.",
+            code="newer-format",
         )
     if version < VERSION:
         data = import_module("torqline._base.migration").upgraded(data)

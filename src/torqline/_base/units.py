@@ -18,12 +18,12 @@ _QUANTITY = re.compile(
     rf"(?: ?/ ?(?P<divisor>{DECIMAL}))?(?P<unit>.*)",
     re.IGNORECASE | re.DOTALL,
 )
-# Any other symbol stays in a unit, which then matches none: it may be a ° or a µ from another code page.
+# Only these are dropped from a unit. Any other symbol makes it unknown: it may be a ° or a µ that was misread.
 _PUNCTUATION = re.compile(r"[\s·⋅∙•×*^.,:;_#()\[\]{}<>−–-]")
 _PREFIXES = {"milli": "m", "micro": "u", "nano": "n"}
 _WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("【】〔〕", "[][]")
 _MEGA = re.compile(r"(?<![^\W\d_])M(?=[mnNsΩ]|A\b|rad|deg|[oO]hm)")
-_MILLI_OR_MEGA = re.compile(r"MN[\W_]*M|MOHM|(?<![^\W\d_])Mn")  # as capitals or title case leave mNm
+_MILLI_OR_MEGA = re.compile(r"MN[\W_]*M|MOHM|(?<![^\W\d_])Mn")  # mNm in capitals or in title case
 _INVERSE = re.compile(r"[\s·⋅*.]*(s|min|V|A)\^?[-−](?:1|([23]))", re.IGNORECASE)  # s⁻¹, min^-1, s-2
 
 
@@ -76,12 +76,14 @@ class Dimension:
         if key in self.by_key:
             return self.by_key[key]
         if key == "/s" and "rpm" in self.factors:
-            raise TorqlineError(f"{unit.strip()!r} may count turns or radians. Write rev/s or rad/s.")
+            fix = "Write rev/s or rad/s."
+            raise TorqlineError(f"{unit.strip()!r} may count turns or radians.", code="ambiguous", fix=fix)
         known = f"Use one of: {', '.join(list(self.factors)[:12])}." if self.factors else "It takes no unit."
-        raise TorqlineError(f"{unit.strip()!r} is not a unit of this value.{case_hint(unit)} {known}")
+        cause = f"{unit.strip()!r} is not a unit of this value.{case_hint(unit)}"
+        raise TorqlineError(cause, code="bad-unit", fix=known)
 
 
-def _per(top: Mapping[str, float], bottom: Mapping[str, float]) -> dict[str, float]:
+def per(top: Mapping[str, float], bottom: Mapping[str, float]) -> dict[str, float]:
     return {f"{a}/{b}": x / y for b, y in bottom.items() for a, x in top.items()}
 
 
@@ -115,23 +117,23 @@ TORQUE = Dimension(
         "oz in": _POUND_FORCE * _INCH / 16,
     },
 )
-SPEED = Dimension("m/s", _per(LENGTH.factors, {"s": 1, "min": 60}))
-ACCELERATION = Dimension("m/s²", _per(LENGTH.factors, {"s^2": 1}))
+SPEED = Dimension("m/s", per(LENGTH.factors, {"s": 1, "min": 60}))
+ACCELERATION = Dimension("m/s²", per(LENGTH.factors, {"s^2": 1}))
 _TURNS = dict.fromkeys(("rev", "r", "U", "tr"), math.tau)  # U and tr are the German and the French
 ANGULAR_SPEED = Dimension(
     "rad/s",
     {"rpm": math.tau / 60, "1/min": math.tau / 60, "krpm": math.tau / 0.06, "rps": math.tau, "dps": _DEGREE}
-    | _per({**ANGLE.factors, **_TURNS}, {"s": 1, "min": 60}),
+    | per({**ANGLE.factors, **_TURNS}, {"s": 1, "min": 60}),
 )
-ANGULAR_ACCELERATION = Dimension("rad/s²", _per(ANGLE.factors, {"s^2": 1}) | {"rpm/s": math.tau / 60})
-JERK = Dimension("m/s³", _per(LENGTH.factors, {"s^3": 1}))
-ANGULAR_JERK = Dimension("rad/s³", _per(ANGLE.factors, {"s^3": 1}))
-DAMPING = Dimension("N·s/m", {"N s/m": 1, "N s/mm": 1e3} | _per(FORCE.factors, SPEED.factors))
+ANGULAR_ACCELERATION = Dimension("rad/s²", per(ANGLE.factors, {"s^2": 1}) | {"rpm/s": math.tau / 60})
+JERK = Dimension("m/s³", per(LENGTH.factors, {"s^3": 1}))
+ANGULAR_JERK = Dimension("rad/s³", per(ANGLE.factors, {"s^3": 1}))
+DAMPING = Dimension("N·s/m", {"N s/m": 1, "N s/mm": 1e3} | per(FORCE.factors, SPEED.factors))
 ANGULAR_DAMPING = Dimension(
-    "N·m·s/rad", {"Nm s/rad": 1, "Nm s": 1, "mNm s/rad": 1e-3} | _per(TORQUE.factors, ANGULAR_SPEED.factors)
+    "N·m·s/rad", {"Nm s/rad": 1, "Nm s": 1, "mNm s/rad": 1e-3} | per(TORQUE.factors, ANGULAR_SPEED.factors)
 )
-TORQUE_CONSTANT = Dimension("N·m/A", _per(TORQUE.factors, {"A": 1}))
-SPEED_CONSTANT = Dimension("rad/s/V", _per(ANGULAR_SPEED.factors, {"V": 1}))
+TORQUE_CONSTANT = Dimension("N·m/A", per(TORQUE.factors, {"A": 1}))
+SPEED_CONSTANT = Dimension("rad/s/V", per(ANGULAR_SPEED.factors, {"V": 1}))
 RESISTANCE = Dimension("Ω", {"ohm": 1, "mohm": 1e-3, "Ω": 1, "mΩ": 1e-3, "Mohm": 1e6, "MΩ": 1e6})
 VOLTAGE = Dimension("V", {"V": 1})
 THERMAL_RESISTANCE = Dimension("K/W", {"K/W": 1, "°C/W": 1, "C/W": 1})
@@ -166,9 +168,9 @@ def quantity(value: object, dimension: Dimension) -> float:
     elif isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = math.inf if isinstance(value, int) and abs(value) > LARGEST else float(value)
     else:
-        raise TorqlineError(f"{shown(value)} is not a number. Write one, such as 2.5.")
+        raise _bad_number(value)
     if not abs(number) < LARGEST:
-        raise TorqlineError(f"{shown(value)} is not a finite number below {LARGEST:g}. Write the real value.")
+        raise _bad_number(value, f"is not a finite number below {LARGEST:g}", "Write the real value.")
     return number
 
 
@@ -183,6 +185,12 @@ def shown(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
+def _bad_number(
+    value: object, fault: str = "is not a number", fix: str = "Write one, such as 2.5."
+) -> Exception:
+    return TorqlineError(f"{shown(value)} {fault}.", code="bad-number", fix=fix)
+
+
 def _match(text: str) -> re.Match[str] | None:
     return _QUANTITY.fullmatch(" ".join(narrow(text).replace("−", "-").split()))
 
@@ -190,13 +198,13 @@ def _match(text: str) -> re.Match[str] | None:
 def _from_text(text: str, dimension: Dimension) -> float:
     match = _match(text)
     if match and re.match(r",[0-9]", match["unit"]):
-        raise TorqlineError(f"{shown(text)} has a comma. Write decimals with a point, and no thousands mark.")
+        raise _bad_number(text, "has a comma", "Write decimals with a point, and no thousands mark.")
     if re.match(r"\W*[0-9]+[\s'’][0-9]{3}", text):
-        raise TorqlineError(f"{shown(text)} has a thousands mark. Remove it.")
+        raise _bad_number(text, "has a thousands mark", "Remove it.")
     # A unit starts with a letter or a symbol, or as 1/min does: "90-" and "1.5.2" have none.
     stray = match and match["unit"] and not re.match(r" ?\(?(?:(?:1? ?/ ?)?[^\W\d_]|[°%℃])", match["unit"])
     has_digits = match and (match["number"] or match["pi"])
     if not match or stray or not has_digits or float(match["divisor"] or 1) == 0:
-        raise TorqlineError(f"{shown(text)} is not a number. Write one, such as 2.5.")
+        raise _bad_number(text)
     number = float(match["sign"] + (match["number"] or "1")) * (math.pi if match["pi"] else 1)
     return number / float(match["divisor"] or 1) * dimension.factor(match["unit"])

@@ -130,8 +130,7 @@ class RobotOptions:
 
     def load(self, *, floating: bool = False) -> Robot:
         """The robot with its gravity and payloads. `floating` frees the base even without --floating."""
-        from torqline._formats.robots.loading import load
-        from torqline._formats.robots.locking import joints_from_text
+        from torqline._formats.robots.loading import joints_from_text, load
         from torqline._robot.robot import model_of
 
         robot = load(

@@ -2,7 +2,9 @@
 
 import math
 
-from torqline._model.schema import record
+from torqline._base import units
+from torqline._base.units import ANGULAR_SPEED, FORCE, FRACTION, INERTIA, LENGTH, MASS, NUMBER, TORQUE
+from torqline._model.schema import ANY, NOT_NEGATIVE, Bounds, at_least, key, record
 
 # The terms of the friction law that joints and drives share.
 FRICTION_COEFFICIENTS = ("viscous", "coulomb", "load_coefficient", "power_law", "stribeck")
@@ -16,53 +18,59 @@ SUPPORTS = {
 }
 STEEL_DENSITY = 7850.0  # kg/m³
 
+_NAME, _SOURCE = "What reports call it.", "Where the figures come from. The report lists it."
+_MASS = "Added to no link, unless the part is chosen from a catalogue."
+_UNKNOWN = "Keys, parted by spaces, that the source lacks. The part cannot pass until they are stated."
+_SHARE = Bounds('above zero and up to 1, such as 0.8 or "80 %"', lambda x: 0 < x <= 1)
+_NOT_ZERO = Bounds("other than zero", lambda x: x != 0)
+
 
 @record
 class Motor:
     """A motor's datasheet, at its shaft."""
 
-    name: str = ""
-    rotor_inertia: float = 0.0  # kg·m²
-    mass: float | None = None  # kg; not added to any link
-    peak_torque: float | None = None  # N·m
-    continuous_torque: float | None = None  # N·m
-    max_speed: float | None = None  # rad/s
-    torque_constant: float | None = None  # N·m/A
-    speed_constant: float | None = None  # rad/s per V
-    resistance: float | None = None  # Ω
-    voltage: float | None = None  # V, of the supply
-    thermal_resistance: float | None = None  # K/W, winding to ambient
-    max_temperature: float | None = None  # °C, of the winding
-    max_inertia_ratio: float | None = None  # load over rotor
-    thermal_time_constant: float | None = None  # s, of the whole motor
-    winding_time_constant: float | None = None  # s
-    winding_thermal_resistance: float | None = None  # K/W: the part of `thermal_resistance` up to the housing
-    brake_torque: float | None = None  # N·m
-    source: str = ""  # where the figures come from
-    unknown: str = ""  # keys, parted by spaces, that the source lacks and without which nothing passes
+    name: str = key((), _NAME, "")
+    rotor_inertia: float = key(INERTIA, "A negative one, as from a poor fit, loads with a doubt.", 0.0, ANY)
+    mass: float | None = key(MASS, _MASS, None, NOT_NEGATIVE)
+    peak_torque: float | None = key(TORQUE, "The limit at any time.")
+    continuous_torque: float | None = key(TORQUE, "The limit on the RMS torque.")
+    max_speed: float | None = key(ANGULAR_SPEED, "The limit at any time.")
+    torque_constant: float | None = key(units.TORQUE_CONSTANT, "Negative if it is reversed.", None, _NOT_ZERO)
+    speed_constant: float | None = key(units.SPEED_CONSTANT, "Either constant gives the other.")
+    resistance: float | None = key(units.RESISTANCE, "At 25 °C.", None, NOT_NEGATIVE)
+    voltage: float | None = key(units.VOLTAGE, "Of the supply.")
+    thermal_resistance: float | None = key(units.THERMAL_RESISTANCE, "From the winding to the air.")
+    max_temperature: float | None = key(units.TEMPERATURE, "Of the winding.")
+    max_inertia_ratio: float | None = key(NUMBER, "The load's inertia over the rotor's.")
+    thermal_time_constant: float | None = key(units.SECONDS, "Of the whole motor.")
+    winding_time_constant: float | None = key(units.SECONDS, "Of the winding.")
+    winding_thermal_resistance: float | None = key(units.THERMAL_RESISTANCE, "From winding to housing.")
+    brake_torque: float | None = key(TORQUE, "What its brake holds.")
+    source: str = key((), _SOURCE, "")
+    unknown: str = key((), _UNKNOWN, "")
 
 
 @record
 class Gear:
     """A gear's datasheet: torques at its output, speeds and inertia at its input."""
 
-    name: str = ""
-    inertia: float = 0.0  # kg·m²
-    efficiency: float = 1.0
-    mass: float | None = None  # kg; not added to any link
-    rated_torque: float | None = None  # N·m, at which `rated_life` holds
-    average_torque: float | None = None  # N·m, the limit on the cubic mean
-    peak_torque: float | None = None  # N·m
-    rated_speed: float | None = None  # rad/s, at which `rated_life` holds
-    max_average_speed: float | None = None  # rad/s
-    max_speed: float | None = None  # rad/s
-    rated_life: float | None = None  # h; L10, which nine gears in ten reach
-    life_exponent: float = 3.0
-    momentary_torque: float | None = None  # N·m, in an emergency stop
-    tilting_moment: float | None = None  # N·m, that the output bearing may carry
-    bearing_offset: float = 0.0  # m, from the joint's origin along its axis to that bearing's centre
-    source: str = ""
-    unknown: str = ""
+    name: str = key((), _NAME, "")
+    inertia: float = key(INERTIA, "At the input.", 0.0, NOT_NEGATIVE)
+    efficiency: float = key(FRACTION, "Power out over power in.", 1.0, _SHARE)
+    mass: float | None = key(MASS, _MASS, None, NOT_NEGATIVE)
+    rated_torque: float | None = key(TORQUE, "At the output. The rated life holds at it.")
+    average_torque: float | None = key(TORQUE, "The limit on the cubic mean, at the output.")
+    peak_torque: float | None = key(TORQUE, "The limit on repeated peaks, at the output.")
+    rated_speed: float | None = key(ANGULAR_SPEED, "At the input. The rated life holds at it.")
+    max_average_speed: float | None = key(ANGULAR_SPEED, "At the input.")
+    max_speed: float | None = key(ANGULAR_SPEED, "At the input.")
+    rated_life: float | None = key(units.HOURS, "L10, which nine gears in ten reach.")
+    life_exponent: float = key(NUMBER, "The life falls with this power of the torque.", 3.0)
+    momentary_torque: float | None = key(TORQUE, "The limit in an emergency stop, at the output.")
+    tilting_moment: float | None = key(TORQUE, "What the output bearing may carry.")
+    bearing_offset: float = key(LENGTH, "From the joint's origin along its axis to that bearing.", 0.0, ANY)
+    source: str = key((), _SOURCE, "")
+    unknown: str = key((), _UNKNOWN, "")
 
 
 @record
@@ -70,24 +78,24 @@ class Feed:
     """A screw, belt or rack, which turns the gear's output into travel. Forces are along the travel."""
 
     kind: str = "screw"
-    name: str = ""
-    lead: float = 0.0  # m for each turn of the screw, pulley or pinion
-    efficiency: float = 1.0
-    inertia: float | None = None  # kg·m², of what turns
-    mass: float | None = None  # kg; not added to any link
-    peak_force: float | None = None  # N
-    max_speed: float | None = None  # rad/s
-    max_linear_speed: float | None = None  # m/s
-    stroke: float | None = None  # m
-    dynamic_load: float | None = None  # N, that nine screws in ten carry for a million turns
-    static_load: float | None = None  # N
-    load_factor: float = 1.0  # on the mean force, for vibration and shock
-    diameter: float | None = None  # m, of a screw's shaft
-    root_diameter: float | None = None  # m
-    length: float | None = None  # m, between a screw's supports
-    supports: str = ""  # such as "fixed-supported"
-    source: str = ""
-    unknown: str = ""
+    name: str = key((), _NAME, "")
+    lead: float = key(LENGTH, "The travel for each turn of the screw, pulley or pinion.", 0.0)
+    efficiency: float = key(FRACTION, "Power out over power in.", 1.0, _SHARE)
+    inertia: float | None = key(INERTIA, "Of what turns. A screw's default: a steel bar.", None, NOT_NEGATIVE)
+    mass: float | None = key(MASS, _MASS, None, NOT_NEGATIVE)
+    peak_force: float | None = key(FORCE, "The limit on repeated peaks.")
+    max_speed: float | None = key(ANGULAR_SPEED, "Of the shaft.")
+    max_linear_speed: float | None = key(units.SPEED, "Along the axis.")
+    stroke: float | None = key(LENGTH, "The longest travel.")
+    dynamic_load: float | None = key(FORCE, "What nine screws in ten carry for a million turns.")
+    static_load: float | None = key(FORCE, "The limit at any time.")
+    load_factor: float = key(NUMBER, "On the mean force, for shock.", 1.0, at_least(1))
+    diameter: float | None = key(LENGTH, "Of the screw's shaft.")
+    root_diameter: float | None = key(LENGTH, "At the bottom of its thread.")
+    length: float | None = key(LENGTH, "Between its supports.")
+    supports: str = key((), f"One of {', '.join(SUPPORTS)}.", "")
+    source: str = key((), _SOURCE, "")
+    unknown: str = key((), _UNKNOWN, "")
 
     @property
     def radius(self) -> float:

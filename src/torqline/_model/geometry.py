@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._model.schema import record
 
@@ -27,6 +28,15 @@ def vector3(values: ArrayLike) -> Vector3:
 def matrix3(values: ArrayLike) -> Matrix3:
     rows: Any = np.asarray(values, dtype=float).reshape(3, 3).tolist()
     return tuple(rows[0]), tuple(rows[1]), tuple(rows[2])
+
+
+def unit_axis(axis: Sequence[float], place: str = "") -> Vector3:
+    length = math.hypot(*axis)
+    if length < 1e-12:
+        raise TorqlineError("the axis has no length.", code="zero-axis", fix="Give a direction.", place=place)
+    if abs(length - 1) < 1e-15:
+        length = 1.0  # so that writing and reading again changes nothing
+    return axis[0] / length, axis[1] / length, axis[2] / length
 
 
 @record
@@ -63,6 +73,17 @@ class Transform:
             return Transform(translation=vector3(xyz))
         turn = Transform.about((x / sine, y / sine, z / sine), 2 * math.atan2(sine, w))
         return Transform(turn.rotation, vector3(xyz))
+
+    @property
+    def rpy(self) -> Vector3:
+        """The inverse of `from_xyz_rpy`, exact to rounding even at a pitch of ±90°."""
+        (r00, r01, r02), (r10, r11, r12), (r20, _, _) = self.rotation
+        level = math.hypot(r00, r10)
+        yaw = math.atan2(r10, r00) if level > 1e-15 else 0.0
+        sine, cosine = math.sin(yaw), math.cos(yaw)
+        # The second row of Rz(−yaw) R is (0, cos roll, −sin roll), whatever error there is in yaw.
+        roll = math.atan2(sine * r02 - cosine * r12, cosine * r11 - sine * r01)
+        return roll, math.atan2(-r20, level), yaw
 
     def __matmul__(self, other: Transform) -> Transform:
         rotation = np.array(self.rotation)

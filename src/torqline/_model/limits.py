@@ -36,13 +36,10 @@ def limits_of(model: Model) -> Limits:
         if not joint.type.single_axis or not rule.multiplier or rule.leader not in in_q:
             continue
         i, j, gain = in_q[rule.leader], in_v[rule.leader], abs(rule.multiplier)
-        ends = (
-            -math.inf if joint.lower is None else joint.lower,
-            math.inf if joint.upper is None else joint.upper,
-        )
-        low, high = (
-            (end - rule.offset) / rule.multiplier for end in ends[:: 1 if rule.multiplier > 0 else -1]
-        )
+        # leader = (q − offset) / multiplier, so a negative multiplier swaps the two ends
+        low = ((-math.inf if joint.lower is None else joint.lower) - rule.offset) / rule.multiplier
+        high = ((math.inf if joint.upper is None else joint.upper) - rule.offset) / rule.multiplier
+        low, high = (low, high) if rule.multiplier > 0 else (high, low)
         low, high = max(low, lower[i]), min(high, upper[i])
         # Many grippers' files copy the leader's range to a finger that turns the other way, which leaves no travel.
         if low < high or not joint.mimic:

@@ -50,22 +50,12 @@ class JointCoupling:
 
     def among(self, moving: Container[str], locked: Mapping[str, float]) -> JointCoupling:
         """With the joints that do not move as constants: their entries of `locked`, or else zero."""
-        weights, leaders = (
-            tuple(x for x in own if x[0] in moving) for own in (self.weights, self.leader_weights)
-        )
-        held, shift = (
-            sum(weight * locked.get(name, 0.0) for name, weight in own if name not in moving)
-            for own in (self.weights, self.leader_weights)
-        )
-        has_leader = bool(leaders or self.leader_frames)
-        offset, *polynomial = shifted((self.offset - held, *self.polynomial), shift)
-        return replace(
-            self,
-            weights=weights,
-            offset=offset,
-            leader_weights=leaders,
-            polynomial=tuple(polynomial) * has_leader,
-        )
+        sides = self.weights, self.leader_weights
+        weights, leaders = (tuple(x for x in side if x[0] in moving) for side in sides)
+        held, shift = (sum(w * locked.get(x, 0.0) for x, w in side if x not in moving) for side in sides)
+        offset, *slopes = shifted((self.offset - held, *self.polynomial), shift)
+        polynomial = tuple(slopes) if leaders or self.leader_frames else ()
+        return replace(self, weights=weights, offset=offset, leader_weights=leaders, polynomial=polynomial)
 
 
 def polynomial_coupling(

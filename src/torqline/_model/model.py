@@ -9,18 +9,21 @@ from functools import cached_property
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, in_words, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, in_words, unknown_name
 from torqline._base.options import option
+from torqline._base.units import FRACTION, LENGTH, NUMBER
+from torqline._model import schema
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 from torqline._model.joint_types import JOINT_TYPES, JointType
 from torqline._model.loops import Closure
-from torqline._model.schema import record
-from torqline._model.springs import Spring, unlocked_springs
-from torqline._model.tendons import Tendon, unlocked_tendons
+from torqline._model.schema import ANY, EFFORT, NOT_NEGATIVE, POSITION, VELOCITY, Bounds, key, record
+from torqline._model.springs import Spring, unlocked
+from torqline._model.tendons import Tendon
 
 MAX_JOINTS = 10_000
 EARTH_GRAVITY: Vector3 = (0.0, 0.0, -9.81)
+_BELOW_ONE = Bounds('zero or more and below 1, such as 0.05 or "5 %"', lambda x: 0 <= x < 1)
 
 
 @record
@@ -54,29 +57,27 @@ class Joint:
     child: str
     origin: Transform = Transform()
     axis: Vector3 = (0.0, 0.0, 1.0)  # unit, in the child's frame; the normal of a planar joint
-    lower: float | None = None
-    upper: float | None = None
-    effort_limit: float | None = None  # what holds in both directions
-    velocity_limit: float | None = None
+    lower: float | None = key(POSITION, "The lowest position. -inf removes an inherited limit.", None, ANY)
+    upper: float | None = key(POSITION, "The highest position. inf removes any inherited limit.", None, ANY)
+    effort_limit: float | None = key(EFFORT, "What holds in both directions.")
+    velocity_limit: float | None = key(VELOCITY, "The highest speed.")
     mimic: Mimic | None = None
-    armature: float = 0.0
-    viscous: float = 0.0
-    coulomb: float = 0.0
-    torque_offset: float = 0.0
-    zero_offset: float = 0.0  # the position at which its motors read zero
-    acceleration_limit: float | None = None
-    deceleration_limit: float | None = None  # while the speed falls; if None, `acceleration_limit` holds
-    jerk_limit: float | None = None
-    effort_range: tuple[float, float] | None = (
-        None  # only if the two directions differ; an end may be infinite
-    )
-    load_coefficient: float = 0.0  # dry friction for each unit of load
-    power_law: float = 0.0  # at unit speed
-    power_exponent: float = 0.0
-    stribeck: float = 0.0  # added to `coulomb` at rest
-    stribeck_speed: float = 0.0
-    dahl_displacement: float = 0.0
-    lead: float = 0.0  # m for each turn of a helical joint; negative if it is left-handed
+    armature: float = key(schema.ARMATURE, "Rotor inertia at the joint, beside that of its drives.", 0.0, ANY)
+    viscous: float = key(schema.VISCOUS, "Friction of viscous · v.", 0.0, ANY)
+    coulomb: float = key(EFFORT, "Friction of coulomb · sign(v).", 0.0, ANY)
+    torque_offset: float = key(EFFORT, "A constant that is added to the friction.", 0.0, ANY)
+    zero_offset: float = key(POSITION, "The position at which its motors read zero.", 0.0, ANY)
+    acceleration_limit: float | None = key(schema.ACCELERATION, "Also for slowing down, without the next.")
+    deceleration_limit: float | None = key(schema.ACCELERATION, "While the speed falls.")
+    jerk_limit: float | None = key(schema.JERK, "The highest jerk.")
+    effort_range: tuple[float, float] | None = key((), "[lowest, highest], where the two directions differ.")
+    load_coefficient: float = key(FRACTION, "Dry friction for each unit of load.", 0.0, _BELOW_ONE)
+    power_law: float = key(EFFORT, "Friction of power_law · sign(v) · |v|^power_exponent.", 0.0, NOT_NEGATIVE)
+    power_exponent: float = key(NUMBER, "With a power_law, above 0 and up to 3.", 0.0, NOT_NEGATIVE)
+    stribeck: float = key(EFFORT, "Dry friction that is added at rest.", 0.0, ANY)
+    stribeck_speed: float = key(VELOCITY, "The speed at which that fades.", 0.0, NOT_NEGATIVE)
+    dahl_displacement: float = key(POSITION, "Dry friction builds up over this travel.", 0.0, NOT_NEGATIVE)
+    lead: float = key(LENGTH, "A helical joint's travel for each turn. Negative if left-handed.", 0.0, ANY)
 
     @property
     def type(self) -> JointType:
@@ -97,13 +98,13 @@ class Joint:
             effort_range=None if lowest == -highest else (lowest + 0.0, highest + 0.0),
         )
 
-    def with_travel(self, lower: float, upper: float) -> Joint:
-        """Within these limits too."""
+    def with_travel(self, lower: float | None, upper: float | None) -> Joint:
+        """Within these limits too. None is no limit."""
         return replace(
             self,
             kind="revolute" if self.kind == "continuous" else self.kind,
-            lower=lower if self.lower is None else max(lower, self.lower),
-            upper=upper if self.upper is None else min(upper, self.upper),
+            lower=max((x for x in (self.lower, lower) if x is not None), default=None),
+            upper=min((x for x in (self.upper, upper) if x is not None), default=None),
         )
 
     @property
@@ -128,6 +129,11 @@ class Joint:
             return plane @ Transform.from_xyz_rpy((*position[:2], 0), (0, 0, position[2])) @ plane.inverse()
         return Transform.from_quaternion(position[-4:], position[:-4] or (0, 0, 0))
 
+    def locked_at(self, position: Sequence[float] = ()) -> Joint:
+        """Welded where it stands at `position`, or else at zero."""
+        origin = self.origin @ self.motion(*position) if any(position) else self.origin
+        return Joint(self.name, "fixed", self.parent, self.child, origin)
+
     def _coordinate_names(self, suffixes: tuple[str, ...]) -> tuple[str, ...]:
         return (self.name,) if self.type.single_axis else tuple(f"{self.name}.{x}" for x in suffixes)
 
@@ -137,7 +143,7 @@ class Model:
     """A checked tree. `links[0]` is the root, fixed in the world; every joint follows its parent's.
 
     `order` names the independent moving joints in the order of q and v; empty means as in `joints`.
-    `doubts` are what the reader found suspect, one sentence each. `accepted_inertias` are the links whose
+    `doubts` are what the reader found suspect (plain text in old pickles). `accepted_inertias` are the links whose
     odd inertia the file says is meant. `locked` are the joints that `with_joints` locked, as they were before.
     `locked_positions` has a value for each of their `position_names` that was given one; the rest are at zero.
     With a `closure`, the tree's branches are joined in loops, and the moving joints that `order` leaves out follow.
@@ -151,14 +157,14 @@ class Model:
     gravity: Vector3 = EARTH_GRAVITY
     drives: tuple[Drive, ...] = ()
     order: tuple[str, ...] = ()
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Diagnostic, ...] = ()
     accepted_inertias: tuple[str, ...] = ()
     locked: tuple[Joint, ...] = field(default=(), compare=False)
     locked_positions: tuple[tuple[str, float], ...] = field(default=(), compare=False)
     closure: Closure | None = None
     springs: tuple[Spring, ...] = ()
     tendons: tuple[Tendon, ...] = ()
-    left_out: tuple[str, ...] = ()
+    left_out: tuple[Diagnostic, ...] = ()
     rigid_by_default: bool = field(default=False, compare=False)
 
     @cached_property
@@ -185,9 +191,7 @@ class Model:
     @cached_property
     def free_joints(self) -> tuple[Joint, ...]:
         """The passive joints that are coordinates, because the loops leave them free."""
-        return (
-            tuple(x for x in self.named_joints if x.name not in self.closure.actuated) if self.closure else ()
-        )
+        return tuple(x for x in self.named_joints if self.closure and x.name not in self.closure.actuated)
 
     @cached_property
     def cut(self) -> Model:
@@ -274,15 +278,12 @@ class Model:
         """The joint that a user names, or an error that says why it has no position of its own."""
         joint = self.joint_named.get(name) if isinstance(name, str) else None
         if joint and joint.mimic:
-            raise TorqlineError(
-                f"joint {name!r} mimics {joint.mimic.leader!r}. Name its leader, or free it with "
-                f"{option('mimic', False)}."
-            )
+            fix = f"Name its leader, or free it with {option('mimic', False)}."
+            raise TorqlineError(f"{name!r} mimics {joint.mimic.leader!r}.", code="dependent-joint", fix=fix)
         if joint in self.dependent_joints:
-            raise TorqlineError(
-                f"joint {name!r} follows from the loops. Name one of {in_words([x.name for x in self.named_joints])}, "
-                f"or open the loops with {option('loops', False)}."
-            )
+            names = in_words(x.name for x in self.named_joints)
+            fix = f"Name one of {names}, or open the loops with {option('loops', False)}."
+            raise TorqlineError(f"joint {name!r} follows from the loops.", code="dependent-joint", fix=fix)
         if not joint or joint.kind == "fixed":
             raise TorqlineError(unknown_name("joint", name, (x.name for x in self.named_joints)))
         return joint
@@ -300,10 +301,10 @@ class Model:
             if self.independent_joint(name) is base:
                 raise TorqlineError(unknown_name("joint", name, (x.name for x in self.named_joints)))
             if name in kept:
-                raise TorqlineError(f"joint {name!r} is listed twice. Name each joint once.")
+                raise TorqlineError(f"joint {name!r} is listed twice. Name it once.", code="duplicate-name")
             kept[name] = None
         if not kept:
-            raise TorqlineError("the list of joints is empty, so nothing would move. Name at least one.")
+            raise TorqlineError("every joint is locked. Leave one free to move.", code="nothing-moves")
         stands: dict[str, Sequence[float]] = {}
         passive = {joint.name for joint in self.dependent_joints}
         for joint in self.moving_joints:
@@ -314,7 +315,7 @@ class Model:
                     stands[joint.name] = (rule.multiplier * position[0] + rule.offset,)
         zeros = self._zero_offsets(stands)
         shifted = (replace(x, zero_offset=zeros[x.name]) if x.name in zeros else x for x in self.joints)
-        joints = tuple(_locked(x, stands[x.name]) if x.name in stands else x for x in shifted)
+        joints = tuple(x.locked_at(stands[x.name]) if x.name in stands else x for x in shifted)
         locked = [joint for joint in self.independent_joints if joint.name in stands]
         given = (zip(self.joint_named[x].position_names, positions[x], strict=True) for x in positions)
         return replace(
@@ -324,8 +325,8 @@ class Model:
             closure=self.closure
             and replace(self.closure, actuated=tuple(x for x in kept if x in self.closure.actuated)),
             drives=moving_drives(self.drives, joints),
-            springs=unlocked_springs(self.springs, stands),
-            tendons=unlocked_tendons(self.tendons, stands),
+            springs=unlocked(self.springs, stands),
+            tendons=unlocked(self.tendons, stands),
             locked=(*self.locked, *locked),
             locked_positions=(*self.locked_positions, *(pair for pairs in given for pair in pairs)),
         )
@@ -349,10 +350,23 @@ def moving_drives(drives: Iterable[Drive], joints: Iterable[Joint]) -> tuple[Dri
     return tuple(drive for drive in reduced if drive.ratios)
 
 
-def _locked(joint: Joint, position: Sequence[float]) -> Joint:
-    """The joint welded where it stands at `position`."""
-    origin = joint.origin @ joint.motion(*position) if any(position) else joint.origin
-    return Joint(joint.name, "fixed", joint.parent, joint.child, origin)
+def chain_to(link: str, carriers: Mapping[str, Joint]) -> list[Joint]:
+    """The joints from the root to `link`. `carriers` are the joints, by their child."""
+    chain: dict[str, Joint] = {}
+    while link in carriers and link not in chain:
+        chain[link] = carriers[link]
+        link = carriers[link].parent
+    return list(chain.values())[::-1]
+
+
+def pose_along(chain: Iterable[Joint], positions: Mapping[str, Sequence[float]]) -> Transform:
+    """The end of the chain in its start. Joints without a position are at zero."""
+    pose = Transform()
+    for joint in chain:
+        pose @= joint.origin
+        if joint.name in positions:
+            pose @= joint.motion(*positions[joint.name])
+    return pose
 
 
 def unused(name: str, taken: Collection[str]) -> str:

@@ -4,19 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from torqline._model.schema import record
+from torqline._base.units import NUMBER
+from torqline._model.schema import (
+    ANY,
+    EFFORT,
+    NOT_NEGATIVE,
+    POSITION,
+    STIFFNESS,
+    at_least,
+    between,
+    key,
+    record,
+)
+from torqline._model.tendons import Tendon
 
 
 @record
 class Gas:
     """A gas spring's datasheet. Between the ends of the stroke, pressure · volume^exponent is constant."""
 
-    force: float  # N, at the spring's rest length, where the gas has the most room
-    stroke: float  # m
-    progression: float = 1.0  # the force at the end of the stroke, over `force`
-    exponent: float = 1.0  # 1 for slow strokes, up to 1.4 for fast ones
-    pulls: bool = False  # whether it lengthens along its stroke; most shorten, and push
+    force: float = key(EFFORT, "At the start of the stroke, where it is least.")
+    stroke: float = key(POSITION, "How far it shortens.", None, at_least(1e-6))
+    progression: float = key(NUMBER, "The force at the end of the stroke, over force.", 1.0, between(1, 100))
+    exponent: float = key(NUMBER, "1 for slow strokes, and up to 1.4 for fast ones.", 1.0, between(1, 3))
+    pulls: bool = key((), "true if it pulls, and lengthens along its stroke. Most push.", False)
 
 
 @record
@@ -30,21 +43,24 @@ class Spring:
     name: str
     joints: tuple[tuple[str, float], ...] = ()
     frames: tuple[str, ...] = ()
-    stiffness: float = 0.0  # N/m or N·m/rad
-    rest: tuple[float, float] = (
-        0.0,
-        0.0,
-    )  # m or rad; two values for a spring with slack, and an end may be infinite
-    preload: float = 0.0  # N or N·m
+    stiffness: float = key(STIFFNESS, "Tension = stiffness · (L − rest) + preload.", 0.0, NOT_NEGATIVE)
+    rest: tuple[float, float] = key((), "The free length, or [low, high] where it is slack.", (0.0, 0.0))
+    preload: float = key(EFFORT, "The tension at rest. Negative pushes. Alone, it is constant.", 0.0, ANY)
     gas: Gas | None = None
 
+    def shortened(self, by: float) -> Spring:
+        return replace(self, rest=(self.rest[0] - by, self.rest[1] - by))
 
-def unlocked_springs(springs: Iterable[Spring], locked: Mapping[str, Sequence[float]]) -> tuple[Spring, ...]:
-    """The springs that still act once these joints are locked at these positions."""
+
+Part = TypeVar("Part", Spring, Tendon)
+
+
+def unlocked(parts: Iterable[Part], locked: Mapping[str, Sequence[float]]) -> tuple[Part, ...]:
+    """The springs or tendons that still move once these joints are locked at these positions."""
     kept = []
-    for spring in springs:
-        moving = tuple(pair for pair in spring.joints if pair[0] not in locked)
-        if moving or spring.frames:
-            held = sum(ratio * locked[name][0] for name, ratio in spring.joints if name in locked)
-            kept.append(replace(spring, joints=moving, rest=(spring.rest[0] - held, spring.rest[1] - held)))
+    for part in parts:
+        moving = tuple(pair for pair in part.joints if pair[0] not in locked)
+        if moving or part.frames:
+            held = sum(ratio * locked[name][0] for name, ratio in part.joints if name in locked)
+            kept.append(replace(part.shortened(held), joints=moving))
     return tuple(kept)

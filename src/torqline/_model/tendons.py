@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from torqline._model.schema import record
+from torqline._model.schema import ANY, ARMATURE, EFFORT, NOT_NEGATIVE, POSITION, VISCOUS, key, record
 
 
 @record
@@ -20,11 +19,11 @@ class Tendon:
     name: str
     joints: tuple[tuple[str, float], ...] = ()
     frames: tuple[str, ...] = ()
-    armature: float = 0.0
-    viscous: float = 0.0
-    coulomb: float = 0.0
-    lower: float = -math.inf
-    upper: float = math.inf
+    armature: float = key(ARMATURE, "Tension of armature · L̈.", 0.0, NOT_NEGATIVE)
+    viscous: float = key(VISCOUS, "Tension of viscous · L̇.", 0.0, NOT_NEGATIVE)
+    coulomb: float = key(EFFORT, "Tension of coulomb · sign(L̇).", 0.0, NOT_NEGATIVE)
+    lower: float = key(POSITION, "The least L.", -math.inf, ANY)
+    upper: float = key(POSITION, "The largest L. On a spherical joint, the only key.", math.inf, ANY)
 
     @property
     def has_friction(self) -> bool:
@@ -34,13 +33,5 @@ class Tendon:
     def is_limited(self) -> bool:
         return self.lower > -math.inf or self.upper < math.inf
 
-
-def unlocked_tendons(tendons: Iterable[Tendon], locked: Mapping[str, Sequence[float]]) -> tuple[Tendon, ...]:
-    """The tendons that still move once these joints are locked at these positions."""
-    kept = []
-    for tendon in tendons:
-        moving = tuple(pair for pair in tendon.joints if pair[0] not in locked)
-        if moving or tendon.frames:
-            held = sum(ratio * locked[name][0] for name, ratio in tendon.joints if name in locked)
-            kept.append(replace(tendon, joints=moving, lower=tendon.lower - held, upper=tendon.upper - held))
-    return tuple(kept)
+    def shortened(self, by: float) -> Tendon:
+        return replace(self, lower=self.lower - by, upper=self.upper - by)

@@ -23,7 +23,8 @@ def tip_frame(model: Model, fix: str = "Name a frame.") -> str:
     if len(tools := _tools(body_of)) == 1:
         return tools[0]
     if not last:
-        raise TorqlineError(f"the robot has {len(ends)} tips ({', '.join(ends[:8])}). {fix}")
+        cause = f"the robot has {len(ends)} tips ({', '.join(ends[:8])})."
+        raise TorqlineError(cause, code="no-tip", fix=fix)
     return max(last, key=depth.__getitem__)
 
 

@@ -33,7 +33,7 @@ def _matrix(rows: Sequence[Weights], names: Sequence[str]) -> Array:
 
 def untied(joints: Iterable[str], couplings: Iterable[JointCoupling]) -> list[str]:
     """These joints, less each that the couplings tie to earlier ones."""
-    # A polynomial ties the same joints as a line of some odd slope does.
+    # Only the rank matters, so a polynomial counts as a line. Its slope is e, which no file has by chance.
     rows = [
         (*x.weights, *((name, np.e * w) for name, w in x.leader_weights)) for x in couplings if not x.frames
     ]
@@ -66,17 +66,13 @@ def reduced(ratios: Weights, couplings: Iterable[JointCoupling], kept: Sequence[
 def reduced_drives(model: Model) -> Model:
     """The closed model, with each drive geared to its coordinates where linear couplings allow."""
     assert model.closure
-    kept, drives = (
-        [x.name for x in model.moving_joints if (x.mimic.leader if x.mimic else x.name) in model.order],
-        [],
-    )
+    kept = [x.name for x in model.moving_joints if (x.mimic.leader if x.mimic else x.name) in model.order]
+    drives = []
     for drive in model.drives:
         if not (ratios := reduced(drive.ratios, model.closure.couplings, kept)):
             passive = next(name for name, _ in drive.ratios if name not in kept)
-            raise TorqlineError(
-                f"drive {drive.name!r} turns the joint {passive!r}, which follows from the loops. Name that "
-                "joint as actuated."
-            )
+            cause = f"drive {drive.name!r} turns the joint {passive!r}, which follows from the loops."
+            raise TorqlineError(cause, code="dependent-joint", fix="Name that joint as actuated.")
         drives.append(replace(drive, ratios=ratios))
     return replace(model, drives=tuple(drives))
 

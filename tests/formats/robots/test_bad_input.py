@@ -9,11 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.robot_files import edited, refusal, saved
+from support.robot_files import assert_refused, edited, read_model, saved
 
-from torqline._base.errors import TorqlineError
-from torqline._formats.robots.reading import read_model
-from torqline._formats.robots.sources import MAX_FILE_BYTES
+from torqline import TorqlineError
 
 HERE = Path(__file__).parent
 LAUGHS = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10 if n else "ha"}">' for n in range(10))
@@ -21,23 +19,23 @@ LAUGHS = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10 if n else "ha"}">' for n i
 
 def test_an_oversize_file_is_refused(tmp_path):
     with open(tmp_path / "arm.urdf", "wb") as file:
-        file.truncate(MAX_FILE_BYTES + 1)
-    assert "larger than the limit of 32 MB" in refusal(tmp_path / "arm.urdf")
+        file.truncate(32_000_001)
+    assert_refused(tmp_path / "arm.urdf", "too-large", "32 MB")
 
 
 @pytest.mark.parametrize(("name", "root"), [("a.urdf", "robot"), ("a.xacro", "robot"), ("a.xml", "mujoco")])
 @pytest.mark.parametrize(
-    ("doctype", "body", "words"),
+    ("doctype", "body", "code", "named"),
     [
-        ("", "<a>" * 100_000, "nesting passes the limit of 400"),
-        (LAUGHS, "&e9;", "refers to a file or to other entities"),
-        ('<!ENTITY e SYSTEM "notes.txt">', "&e;", "refers to a file or to other entities"),
-        (f'<!ENTITY e "{"x" * 10_000}">', "&e;" * 10_000, "entity expansion passes the limit"),
+        ("", "<a>" * 100_000, "too-large", "400"),
+        (LAUGHS, "&e9;", "bad-syntax", "line 1"),
+        ('<!ENTITY e SYSTEM "notes.txt">', "&e;", "bad-syntax", "line 1"),
+        (f'<!ENTITY e "{"x" * 10_000}">', "&e;" * 10_000, "too-large", "1,000,000"),
     ],
     ids=["nesting", "nested entities", "external entity", "repeated entity"],
 )
-def test_xml_limits(name, root, doctype, body, words, tmp_path):
-    assert words in refusal(saved(tmp_path / name, f"<!DOCTYPE r [{doctype}]><{root}>{body}</{root}>"))
+def test_xml_limits(name, root, doctype, body, code, named, tmp_path):
+    assert_refused(saved(tmp_path / name, f"<!DOCTYPE r [{doctype}]><{root}>{body}</{root}>"), code, named)
 
 
 @pytest.mark.parametrize(
@@ -46,35 +44,33 @@ def test_xml_limits(name, root, doctype, body, words, tmp_path):
 )
 def test_limits_hold_in_included_files(text, tmp_path):
     saved(tmp_path / "deep.xml", "<a>" * 1000)
-    assert "nesting passes the limit" in refusal(
-        saved(tmp_path / ("a.xacro" if "xacro" in text else "a.xml"), text)
-    )
+    assert_refused(saved(tmp_path / ("a.xacro" if "xacro" in text else "a.xml"), text), "too-large", "400")
 
 
 def test_too_many_elements(tmp_path):
-    assert "500,000 XML elements" in refusal(saved(tmp_path / "a.urdf", "<robot>" + "<a/>" * 500_000))
+    assert_refused(saved(tmp_path / "a.urdf", "<robot>" + "<a/>" * 500_000), "too-large", "500,000")
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "words"),
+    ("name", "content", "code", "named"),
     [
-        ("arm.urdf", "", "the file is empty"),
-        ("arm.stl", bytes(range(256)), "not a text file"),
-        ("arm.xlsx", b"PK\x03\x04\0\0", "save it as CSV"),
-        ("arm.sdf", "<sdf><model/></sdf>", "the root element is <sdf>"),
-        ("arm.urdf", "version https://git-lfs.github.com/spec/v1", "expected XML"),
-        ("arm.toml", "format = 1\nname = " + "[" * 5000, "nested too deeply"),
+        ("arm.urdf", "", "unreadable-file", ""),
+        ("arm.stl", bytes(range(256)), "unreadable-file", ""),
+        ("arm.xlsx", b"PK\x03\x04\0\0", "unreadable-file", "CSV"),
+        ("arm.sdf", "<sdf><model/></sdf>", "not-a-robot", "<sdf>"),
+        ("arm.urdf", "version https://git-lfs.github.com/spec/v1", "bad-syntax", "git-lfs"),
+        ("arm.toml", "format = 1\nname = " + "[" * 5000, "bad-syntax", "TOML"),
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_not_a_robot(name, content, words, tmp_path):
-    assert words in refusal(saved(tmp_path / name, content))
+def test_not_a_robot(name, content, code, named, tmp_path):
+    assert_refused(saved(tmp_path / name, content), code, named)
 
 
 def test_wrong_paths(clean, tmp_path):
     saved(tmp_path / "robot_arm.urdf", clean)
-    assert "this is a folder" in refusal(tmp_path)
-    assert "robot_arm.urdf'?" in refusal(tmp_path / "robot_arm.udrf")
+    assert_refused(tmp_path, "unreadable-file")
+    assert_refused(tmp_path / "robot_arm.udrf", "unreadable-file", "robot_arm.urdf")
     for source in (None, 3, "", "a\0b", "x" * 5000, clean[:200]):
         with pytest.raises(TorqlineError):
             read_model(source)

@@ -4,11 +4,10 @@ from importlib.metadata import files
 import numpy as np
 import pinocchio as pin
 import pytest
-from support.robot_files import refusal, relative_error, saved
+from support.diagnostics import refused
+from support.robot_files import assert_refused, read_model, relative_error, saved
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
-from torqline._formats.robots.sources import builtin_names
 from torqline._model.tip import tip_frame
 from torqline._robot.robot import model_of
 
@@ -20,7 +19,6 @@ def states(robot):
 @pytest.mark.parametrize("name", ["two-link", "puma560", "ur5e", "panda", "space-arm"])
 def test_builtin_has_a_tool_and_no_doubts(name):
     model = read_model(name)
-    assert name in builtin_names()
     assert (model.name, model.doubts, tip_frame(model)) == (name, (), "tool")
 
 
@@ -78,7 +76,7 @@ def test_space_arm_is_what_its_header_says():
 
 
 def test_a_misspelt_builtin_gets_a_hint():
-    assert "Did you mean 'ur5e'?" in refusal("UR5")
+    assert_refused("UR5", "unreadable-file", "'ur5e'")
 
 
 def test_the_tip_is_the_tool_frame_before_a_grippers_fingers(tmp_path):
@@ -89,5 +87,5 @@ def test_the_tip_is_the_tool_frame_before_a_grippers_fingers(tmp_path):
         == "tool"
     )
     twice = saved(tmp_path / "b.toml", 'format = 1\nextends = "a.toml"\nframes.left_tool.parent = "left"')
-    with pytest.raises(tq.TorqlineError, match="2 tips"):
+    with refused("no-tip", "left", "right"):
         tip_frame(read_model(twice))

@@ -3,11 +3,19 @@ import math
 
 import numpy as np
 import pytest
-from support.robot_files import assert_same_model, edited, refusal, relative_error, saved
+from support.diagnostics import refused, warned
+from support.robot_files import (
+    assert_doubts,
+    assert_refused,
+    assert_same_model,
+    edited,
+    read_model,
+    refusal,
+    relative_error,
+    saved,
+)
 
 import torqline as tq
-from torqline._formats.robots.dh_csv import read_dh_csv
-from torqline._formats.robots.reading import finished, read_model
 from torqline._model.geometry import Transform
 from torqline._robot.robot import model_of
 
@@ -73,17 +81,16 @@ def test_a_variable_keeps_its_sign(d, theta, at_one, tmp_path):
 
 
 def test_rows_with_one_variable_move_together(tmp_path):
-    with pytest.warns(tq.TorqlineWarning, match="repeats the variable q1"):
+    with warned("assumed", "line 4", "q1"):
         robot = tq.load(one_row(tmp_path, 0, "q1", "0,0.5,0,-q1,1,0,0,0"))
     np.testing.assert_allclose(robot.pose([0.7], "tool")[:3, :3], robot.pose([0], "tool")[:3, :3], atol=1e-14)
 
 
 def test_unclear_variables_are_not_guessed(tmp_path):
-    assert "in both d and theta" in refusal(one_row(tmp_path, "d1", "q1"))
+    assert_refused(one_row(tmp_path, "d1", "q1"), "conflict", "line 3")
     for cell in ("2*q1", "q1 - q2", "-(q1 + 1)"):
-        assert "line 3, theta" in refusal(one_row(tmp_path, 0, cell))
-    (doubt,) = read_model(one_row(tmp_path, "d1", 0, "0,0.5,0,0,1,0,0,0")).doubts
-    assert "line 4 has no variable, so it is fixed" in doubt
+        assert_refused(one_row(tmp_path, 0, cell), "bad-number", "line 3, theta")
+    assert_doubts(one_row(tmp_path, "d1", 0, "0,0.5,0,0,1,0,0,0"), ("assumed", "line 4"))
 
 
 def with_header(header):
@@ -143,42 +150,38 @@ def test_ways_to_state_the_modified_convention(text, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "named"),
     [
-        ("izz", "izz,colour", "column 'colour' is ignored"),
-        ("a (mm),alpha (deg),d (mm)", "a,alpha (deg),d", "millimetres"),
+        ("izz", "izz,colour", "unused-column", "colour"),
+        ("a (mm),alpha (deg),d (mm)", "a,alpha (deg),d", "likely-millimetres", "link2"),
     ],
 )
-def test_doubtful_table(old, new, words, tmp_path):
-    (doubt,) = read_model(saved(tmp_path / "arm.csv", edited(TABLE, old, new))).doubts
-    assert words in doubt
+def test_doubtful_table(old, new, code, named, tmp_path):
+    assert_doubts(saved(tmp_path / "arm.csv", edited(TABLE, old, new)), (code, named))
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "named"),
     [
-        ("alpha (deg)", "alpha", "line 3, alpha: 90 radians is more than a turn"),
-        ("standard DH\n", "", 'Above the header, write one line: "standard DH" or "modified DH"'),
-        ("standard DH", "DH table, last modified by Craig", "the DH convention is not stated"),
-        ("a (mm)", "a (Mm)", "capital M is mega"),
-        ("theta (deg)", "theta (deg/s)", "column 'theta (deg/s)': 'deg/s' is not a unit"),
-        ("theta", "thta", "Did you mean 'theta'?"),
-        ("(kg)", "(N)", "'N' is not a unit"),
-        ("com_z (mm)", "notes", "no column 'com_z'"),
-        ("izz", "izz,m", "more than one column gives 'mass'"),
-        ("3.5", "", "line 3: the cell of 'mass' is empty"),
-        ("3.5", "3,5", "line 3 has more cells than the header"),
-        ("3.5", "L1", "line 3, mass: 'L1' is not a number"),
-        ("400", '"1,400"', "line 4: d: '1,400' can be read in two ways"),
-        ("-90", "90-", "is not a number"),
-        ("P,", "#REF!,", "unknown type"),
-        ("162.5", "d1", "the joint is revolute"),
-        ("standard", "modified DH or standard", "claims both"),
-        (ROWS, "", "no rows"),
+        ("alpha (deg)", "alpha", "likely-degrees", "line 3, alpha"),
+        ("standard DH\n", "", "ambiguous", "modified DH"),
+        ("standard DH", "DH table, last modified by Craig", "ambiguous", "modified DH"),
+        ("a (mm)", "a (Mm)", "bad-unit", "'Mm'"),
+        ("theta (deg)", "theta (deg/s)", "bad-unit", "theta (deg/s)"),
+        ("theta", "thta", "unknown-name", "'theta'"),
+        ("(kg)", "(N)", "bad-unit", "'N'"),
+        ("com_z (mm)", "notes", "missing-column", "com_z"),
+        ("3.5", "", "bad-number", "'mass'"),
+        ("3.5", "L1", "bad-number", "line 3, mass"),
+        ("-90", "90-", "bad-number", "90-"),
+        ("P,", "#REF!,", "unknown-name", "#ref!"),
+        ("162.5", "d1", "conflict", "line 3"),
+        ("standard", "modified DH or standard", "conflict", ""),
+        (ROWS, "", "no-links", ""),
     ],
 )
-def test_broken_table(old, new, words, tmp_path):
-    assert words in refusal(saved(tmp_path / "arm.csv", edited(TABLE, old, new)))
+def test_broken_table(old, new, code, named, tmp_path):
+    assert_refused(saved(tmp_path / "arm.csv", edited(TABLE, old, new)), code, named)
 
 
 @pytest.mark.parametrize("kind", ["revolute", "prismatic", "fixed"])
@@ -196,7 +199,7 @@ def test_the_convention_is_asked_for_only_where_it_matters(kind, tmp_path):
         if np.allclose(*poses):
             assert_same_model(read_model(path), models[0], ignoring=())
         else:
-            assert "the two give different robots" in refusal(path)
+            assert_refused(path, "ambiguous")
 
 
 def last_frame(model, position):
@@ -206,42 +209,49 @@ def last_frame(model, position):
     return np.c_[pose.rotation, pose.translation]
 
 
-def test_the_convention_may_be_given_from_outside_but_not_against_the_table():
-    expected = model_of(tq.from_dh(SAME_ROWS, convention="modified"))
-    assert_same_model(finished(read_dh_csv(f"{HEADER}\n{ROWS}", "arm", "modified")), expected, ignoring=())
-    with pytest.raises(tq.TorqlineError, match="the table says standard DH, and dh_convention says modified"):
-        read_dh_csv(TABLE, "arm", "modified")
-
-
-def test_a_mark_that_may_part_thousands_is_refused(tmp_path):
-    assert "thousands mark" in refusal(saved(tmp_path / "arm.csv", 'a (mm),alpha,d,mass\n"1,200",0,0,2'))
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        (edited(TABLE, "izz", "izz,m"), "'mass'"),
+        (edited(TABLE, "3.5", "3,5"), "line 3"),
+        (edited(TABLE, "400", '"1,400"'), "'1,400'"),
+        ('a (mm),alpha,d,mass\n"1,200",0,0,2', "'1,200'"),
+    ],
+    ids=["two columns", "a cell too many", "thousands", "thousands alone"],
+)
+def test_what_no_table_may_hold_is_refused(text, named, tmp_path):
+    assert named in refusal(saved(tmp_path / "arm.csv", text))
 
 
 def test_a_log_is_not_a_robot(cases):
-    assert "not the log" in refusal(cases / "logs/clean.csv")
+    assert_refused(cases / "logs/clean.csv", "not-a-robot")
 
 
 @pytest.mark.parametrize(
-    ("make", "words"),
+    ("make", "code", "named"),
     [
-        (lambda: tq.from_dh([[0, 0, 1, 0]]), "order of their columns"),
-        (lambda: tq.from_dh([{"mass": 1}], convention="craig"), "unknown DH convention"),
-        (lambda: tq.from_dh([{"m": 1}]), "Did you mean 'mass'"),
-        (lambda: tq.from_dh([{"a": 1}]), "no moving link has mass"),
-        (lambda: tq.planar_arm([1, 2], [1]), "one entry for each link"),
-        (lambda: tq.planar_arm([1, -2], [1, 1]), "link 2, length"),
+        (lambda: tq.from_dh([[0, 0, 1, 0]]), "bad-input", "rows"),
+        (lambda: tq.from_dh([{"mass": 1}], convention="craig"), "unknown-name", "craig"),
+        (lambda: tq.from_dh([{"m": 1}]), "unknown-name", "'mass'"),
+        (lambda: tq.from_dh([{"a": 1}]), "no-mass", ""),
+        (lambda: tq.planar_arm([1, 2], [1]), "bad-input", "lengths"),
+        (lambda: tq.planar_arm([1, -2], [1, 1]), "out-of-range", "link 2, length"),
     ],
 )
-def test_bad_python_table(make, words):
-    with pytest.raises(tq.TorqlineError, match=words):
+def test_bad_python_table(make, code, named):
+    with refused(code, named):
         make()
 
 
 def test_a_robot_file_settles_the_convention_of_the_table_that_it_extends(tmp_path):
     saved(tmp_path / "arm.csv", f"{HEADER}\n{ROWS}")
     text = 'format = 1\nextends = "arm.csv"\n'
-    assert "dh_convention" in refusal(saved(tmp_path / "arm.toml", text))
+    assert_refused(saved(tmp_path / "arm.toml", text), "ambiguous", "dh_convention")
     text += 'dh_convention = "modified"'
     expected = model_of(tq.from_dh(SAME_ROWS, convention="modified"))
     assert_same_model(read_model(saved(tmp_path / "arm.toml", text)), expected, ignoring=())
-    assert "would do nothing" in refusal(saved(tmp_path / "arm.toml", edited(text, "arm.csv", "ur5e")))
+    saved(tmp_path / "arm.csv", TABLE)
+    assert_refused(tmp_path / "arm.toml", "conflict", "dh_convention")
+    assert_refused(
+        saved(tmp_path / "arm.toml", edited(text, "arm.csv", "ur5e")), "no-effect", "dh_convention"
+    )

@@ -6,10 +6,10 @@ from importlib.metadata import files
 import numpy as np
 import pinocchio as pin
 import pytest
-from support.robot_files import assert_same_model, relative_error
+from support.diagnostics import refused
+from support.robot_files import assert_doubts, assert_same_model, read_model, relative_error
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.toml_writer import write_model
 
 URDFS = {
@@ -29,7 +29,7 @@ def test_torques_match_pinocchio(name):
     try:
         reference = pin.buildModelFromUrdf(path)
     except ValueError:
-        with pytest.raises(tq.TorqlineError, match="has no <link>"):
+        with refused("no-links"):
             tq.load(path)
         return
     floating = reference.nv == 0  # a single rigid body
@@ -54,8 +54,7 @@ def test_torques_match_pinocchio(name):
     ["go1_description/go1.urdf", "anymal_b_simple_description/anymal.urdf", "tiago_description/tiago.urdf"],
 )
 def test_impossible_inertias_of_real_robots_are_doubted(name):
-    (doubt,) = read_model(URDFS[name]).doubts
-    assert "the inertia is impossible" in doubt
+    assert_doubts(URDFS[name], ("impossible-inertia",))
 
 
 @pytest.mark.parametrize("name", ["pr2_description/pr2.urdf", "panda_description/panda.urdf"])

@@ -5,10 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from support.robot_files import assert_same_model
+from support.robot_files import assert_same_model, read_model
 
 from torqline._formats.robots.fields import Section
-from torqline._formats.robots.reading import read_model
 from torqline._model.joint_types import JOINT_TYPES
 
 KEPT = Path(__file__).parent / "format_1"

@@ -1,9 +1,13 @@
+import json
 import re
 from pathlib import Path
 
 import pytest
 from support.cli import torqline
+from support.diagnostics import has, refused, warned
 from support.robot_files import saved
+
+import torqline as tq
 
 EVERYTHING = Path(__file__).parent / "format_1/extending.toml"
 
@@ -47,7 +51,7 @@ def test_json_follows_the_options():
     ).json
     assert list(summary) == [
         *("name", "nq", "nv", "floating", "gravity", "moving_mass", "total_mass", "friction", "joint_names"),
-        *("locked", "links", "joints", "drives", "left_out", "doubts"),
+        *("locked", "links", "joints", "drives", "left_out", "doubts", "diagnostics", "warnings"),
     ]
     assert (summary["joint_names"], summary["gravity"]) == (["joint2", "joint1"], [0, 0, -1.62])
     assert summary["moving_mass"] == pytest.approx(25.45) == summary["total_mass"]
@@ -71,11 +75,25 @@ def test_a_long_chain_is_cut_short(tmp_path):
     text = torqline(
         "info", saved(tmp_path / "a.toml", f'format = 1\ndh_convention = "modified"\n{rows}')
     ).stdout
-    assert "the first 500 rows" in text
+    assert "link400" in text
     assert "link600" not in text
 
 
 def test_a_broken_file_is_bad_input(cases):
     run = torqline("info", cases / "robots/negative_mass.urdf", status=2)
     assert run.stdout == ""
-    assert "link 'upper': line 4: the mass is negative" in run.stderr
+    assert run.codes == ["out-of-range"] and "link 'upper': line 4" in run.stderr
+
+
+def test_the_function_gives_what_the_command_does(cases, tmp_path):
+    path = cases / "robots/misspelt_origin.urdf"
+    with warned("ignored", "orgin"):
+        result = tq.info(tq.load(path))
+    printed = torqline("info", path, "--json", "--report", tmp_path / "arm.html").json
+    assert json.loads(json.dumps(result.to_dict())) | {"warnings": []} == printed
+    assert has(result.diagnostics, "ignored", "orgin") and result.doubts[0] in str(result)
+    assert "&lt;orgin&gt;" in (tmp_path / "arm.html").read_text("utf-8")
+    with refused("no-plot"):
+        result.plot()
+    with refused("bad-input"):
+        tq.info("puma560")

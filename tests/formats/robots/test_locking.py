@@ -5,16 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.robot_files import assert_same_model, refusal, saved
+from support.cli import torqline
+from support.robot_files import assert_doubts, assert_refused, assert_same_model, read_model, saved
 
 import torqline as tq
-from torqline._formats.robots.locking import joints_from_text
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.toml_writer import write_model
 from torqline._robot.robot import model_of
 
 EVERYTHING = Path(__file__).parent / "format_1/extending.toml"
-pytestmark = pytest.mark.filterwarnings("ignore:.*(more than one drive|outside its limits)")
+pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
 
 
 @pytest.mark.parametrize("half", [0, 1])
@@ -57,9 +56,9 @@ def test_a_locked_robot_is_the_whole_one_at_rest_there(half, axis, tmp_path):
     ],
 )
 def test_which_joints_move(text, moving, positions):
-    model = read_model("puma560", joints=joints_from_text(text))
-    assert model.velocity_names == tuple(f"joint{n}" for n in moving)
-    assert dict(model.locked_positions) == pytest.approx(positions)
+    summary = torqline("info", "puma560", "--joints", text, "--json").json
+    assert summary["joint_names"] == [f"joint{n}" for n in moving]
+    assert {name: x for name, x in summary["locked"].items() if x} == pytest.approx(positions)
 
 
 def test_a_dict_of_names_alone_is_a_list():
@@ -77,21 +76,23 @@ def test_a_shared_motor_keeps_the_angle_of_the_locked_joint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("joints", "words"),
+    ("joints", "code", "named"),
     [
-        ({"joint1": 0, "joint2": 1}, "nothing would move"),
-        ({"joint11": 0}, "Did you mean 'joint1'?"),
-        ({"joint1": "3 mm"}, "joints.joint1: 'mm' is not a unit"),
-        ({"joint1": float("nan")}, "not a finite number"),
-        ({"joint1": True}, "not a number"),
-        (joints_from_text("joint1=1,joint1=2"), "listed twice"),
+        ({"joint1": 0, "joint2": 1}, "nothing-moves", ""),
+        ({"joint11": 0}, "unknown-name", "'joint1'"),
+        ({"joint1": "3 mm"}, "bad-unit", "joints.joint1"),
+        ({"joint1": float("nan")}, "bad-number", "nan"),
+        ({"joint1": True}, "bad-number", "True"),
+        (["joint1", "joint1"], "duplicate-name", "joint1"),
     ],
 )
-def test_a_bad_choice_is_refused(joints, words):
-    assert words in refusal("two-link", joints=joints)
+def test_a_bad_choice_is_refused(joints, code, named):
+    assert_refused("two-link", code, named, joints=joints)
 
 
 def test_a_position_outside_the_limits_is_doubted():
-    assert (
-        "'joint2' is locked is outside its limits" in read_model("puma560", joints={"joint2": 90}).doubts[-1]
-    )
+    assert_doubts("puma560", ("locked-outside", "joint2"), joints={"joint2": 90})
+
+
+def test_the_flag_refuses_two_positions_for_one_joint():
+    assert torqline("info", "two-link", "--joints", "joint1=1,joint1=2", status=2).codes == ["duplicate-name"]

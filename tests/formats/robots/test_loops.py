@@ -8,10 +8,9 @@ import mujoco
 import numpy as np
 import pytest
 from support.cli import torqline
-from support.robot_files import edited, refusal, saved
+from support.robot_files import assert_refused, edited, read_model, saved
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.toml_writer import write_model
 
 FOUR_BAR = """<mujoco><option><flag contact="disable"/></option>
@@ -96,7 +95,7 @@ def test_where_no_motor_is_named_each_freedom_has_one():
 
 def test_loops_that_cannot_be_closed_are_refused_with_the_ways_out(tmp_path):
     text = edited(edited(FOUR_BAR, "EQUALITY", CONNECT), "</actuator>", '<motor joint="rocker"/></actuator>')
-    assert "loops=False" in refusal(saved(tmp_path / "a.xml", text))
+    assert_refused(saved(tmp_path / "a.xml", text), "over-actuated", "loops=False")
     model = read_model(text, strict=False)
     assert (model.closure, len(model.left_out)) == (None, 1)
 
@@ -232,23 +231,22 @@ def test_the_yaml_beside_a_urdf(urdf):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "named"),
     [
-        ("'end'", "'ned'", "unknown link or joint 'ned'"),
-        ("'3d'", "'4d'", "unknown type '4d'"),
-        ("['3d']", "['3d', '6d']", "a list of 1"),
-        ("[['end', 'j4']]", "['end']", "a list of 2"),
-        ("'j1'", "'j4'", "unknown moving joint 'j4'"),
-        ("name_mot", "name_motor", "Did you mean 'name_mot'?"),
-        ("]]", "]", "line 2: broken YAML"),
-        ("['j1']", "*motors", "aliases"),
-        ("type", "joint_name: [j2]\ntype", "'joint_type' is missing"),
+        ("'end'", "'ned'", "unknown-name", "'ned'"),
+        ("'3d'", "'4d'", "unknown-name", "'4d'"),
+        ("['3d']", "['3d', '6d']", "bad-input", "type"),
+        ("[['end', 'j4']]", "['end']", "bad-input", "2"),
+        ("'j1'", "'j4'", "unknown-name", "'j4'"),
+        ("name_mot", "name_motor", "unknown-name", "'name_mot'"),
+        ("]]", "]", "bad-syntax", "line 2"),
+        ("['j1']", "*motors", "bad-syntax", "*"),
+        ("type", "joint_name: [j2]\ntype", "missing-key", "joint_type"),
     ],
 )
-def test_bad_yaml_is_refused(old, new, words, urdf):
+def test_bad_yaml_is_refused(old, new, code, named, urdf):
     saved(urdf.with_suffix(".yaml"), edited(YAML, old, new))
-    message = refusal(urdf)
-    assert message.startswith("robot.yaml: ") and words in message
+    assert_refused(urdf, code, "robot.yaml: ", named)
 
 
 @pytest.mark.parametrize(
@@ -279,7 +277,7 @@ def test_the_assembly_picks_the_branch(tmp_path):
 def test_the_options_work_on_the_delta(tmp_path):
     assert read_model("delta", joints=["shoulder3", "shoulder1"]).velocity_names == ("shoulder3", "shoulder1")
     assert len(read_model("delta", floating=True).velocity_names) == 9
-    assert "follows" in refusal("delta", joints=["shoulder1", "elbow1"])
+    assert_refused("delta", "dependent-joint", "elbow1", joints=["shoulder1", "elbow1"])
     heir = saved(
         tmp_path / "a.toml", 'format = 1\nextends = "delta"\npayloads = [{ frame = "tool", mass = 1 }]'
     )
@@ -308,38 +306,33 @@ def test_a_robot_with_a_locked_motor_is_written_where_it_stands(tmp_path):
 def test_info_shows_loops_freedoms_and_springs(tmp_path):
     path = saved(tmp_path / "a.toml", f'{CRANK}[springs.return]\njoint = "slide"\nstiffness = 80')
     text, summary = torqline("info", path).stdout, torqline("info", path, "--json").json
-    for words in (
-        "Freedoms: 1, from 3 joint axes less 2 constraints (3 more",
-        "tool and piston",
-        "80 N/m",
-        "passive",
-    ):
-        assert words in text
+    assert all(x in text for x in ("Freedoms: 1", "tool and piston", "80 N/m"))
+    assert (summary["constraints"], summary["independent_constraints"]) == (5, 2)
     assert (summary["freedoms"], summary["passive_joint_names"]) == (1, ["joint2", "slide"])
     assert (summary["loops"][0]["type"], summary["springs"][0]["stiffness"]) == ("hinge", 80)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "named"),
     [
-        ('"piston"]', '"pistn"]', "loops row 1, frames: unknown frame 'pistn'. Did you mean 'piston'?"),
-        ('"tool", ', "", "a list of 2"),
-        ('"piston"]', '"link2"]', "no joint moves"),
-        ('"hinge"', '"revolute"', "Choose from: ball, hinge, weld"),
-        ('"hinge"', '"ball"\naxis = [0, 0, 1]', "a ball has no axis"),
-        ('"hinge"', '"hinge"\naxis = [0, 0, 0]', "no length"),
-        ('["joint1"]', '["joint1", "slide"]', "Name fewer"),
-        ('["joint1"]', '["tool_mount"]', "unknown moving joint"),
-        ("assembly.slide", "assembly.slid", "Did you mean 'slide'?"),
-        ("= 1.3", '= "10 deg"', "not a unit"),
-        ("axis = [1, 0, 0]", "axis = [1, 0, 0], xyz = [0, 5, 0]", "no pose was found"),
-        (CRANK[CRANK.index("[[loops]]") :], "loops = true", "count as it is"),
-        ("[[loops]]", 'joint_order = ["joint1"]\n[[loops]]', "'actuated' gives the order"),
-        ("[[loops]]", '[[loops]]\nframes = ["tool", "piston"]\n[[loops]]', "a second one"),
-        (CRANK[CRANK.index("[[loops]]") :], "", "no effect without [[loops]]"),
-        ("[[loops]]", "[[couplings]]\nweights = { slide = 0 }\n[[loops]]", "all are zero"),
+        ('"piston"]', '"pistn"]', "unknown-name", "loops row 1, frames"),
+        ('"tool", ', "", "bad-input", "2"),
+        ('"piston"]', '"link2"]', "rigid-loop", "tool"),
+        ('"hinge"', '"revolute"', "unknown-name", "ball, hinge, weld"),
+        ('"hinge"', '"ball"\naxis = [0, 0, 1]', "bad-input", "loops row 1, axis"),
+        ('"hinge"', '"hinge"\naxis = [0, 0, 0]', "zero-axis", "loops row 1, axis"),
+        ('["joint1"]', '["joint1", "slide"]', "over-actuated", "slide"),
+        ('["joint1"]', '["tool_mount"]', "unknown-name", "tool_mount"),
+        ("assembly.slide", "assembly.slid", "unknown-name", "'slide'"),
+        ("= 1.3", '= "10 deg"', "bad-unit", "assembly.slide"),
+        ("axis = [1, 0, 0]", "axis = [1, 0, 0], xyz = [0, 5, 0]", "cannot-assemble", "loops=False"),
+        (CRANK[CRANK.index("[[loops]]") :], "loops = true", "bad-input", "loops"),
+        ("[[loops]]", 'joint_order = ["joint1"]\n[[loops]]', "conflict", "joint_order"),
+        ("[[loops]]", '[[loops]]\nframes = ["tool", "piston"]\n[[loops]]', "duplicate-name", "loops row 2"),
+        (CRANK[CRANK.index("[[loops]]") :], "", "no-effect", "actuated"),
+        ("[[loops]]", "[[couplings]]\nweights = { slide = 0 }\n[[loops]]", "bad-input", "weights"),
     ],
     ids=lambda value: "" if "\n" in value else value,
 )
-def test_a_bad_loop_is_refused(old, new, words, tmp_path):
-    assert words in refusal(saved(tmp_path / "a.toml", edited(CRANK, old, new)))
+def test_a_bad_loop_is_refused(old, new, code, named, tmp_path):
+    assert_refused(saved(tmp_path / "a.toml", edited(CRANK, old, new)), code, named)

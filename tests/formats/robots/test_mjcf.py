@@ -4,10 +4,16 @@ import sys
 import mujoco
 import numpy as np
 import pytest
-from support.robot_files import assert_same_model, edited, refusal, relative_error, saved
+from support.robot_files import (
+    assert_refused,
+    assert_same_model,
+    edited,
+    read_model,
+    relative_error,
+    saved,
+)
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.toml_writer import write_model
 
 ARM = """<mujoco model="arm">
@@ -214,26 +220,30 @@ def test_a_mesh_that_gives_mass_is_read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "code", "named"),
     [
-        (edited(with_section(ASSETS), "<geom", f"{SHELL}<geom"), "give the body an <inertial>"),
-        (edited(ARM, 'mass="1"', 'mass="1,5"'), "line 9"),
-        (edited(ARM, 'size="0.03"', 'size="0.03" mass="NaN"'), "line 6: <geom> mass is NaN"),
-        (edited(ARM, 'armature="0.1"', 'armature="inf"'), "armature"),
-        (edited(ARM, "damping=", "dampign="), "dampign"),
-        (with_section('<include file="arm.xml"/>'), "includes itself"),
-        (with_section('<include file="gone.xml"/>'), "gone.xml"),
-        (edited(ARM, "<site", '<replicate count="99999999"><site/></replicate><site'), "pass the limit"),
+        (edited(with_section(ASSETS), "<geom", f"{SHELL}<geom"), "mujoco-failed", "shell.stl"),
+        (edited(ARM, 'mass="1"', 'mass="1,5"'), "mujoco-failed", "line 9"),
+        (edited(ARM, 'size="0.03"', 'size="0.03" mass="NaN"'), "bad-number", "line 6: <geom> mass"),
+        (edited(ARM, 'armature="0.1"', 'armature="inf"'), "bad-number", "armature"),
+        (edited(ARM, "damping=", "dampign="), "mujoco-failed", "dampign"),
+        (with_section('<include file="arm.xml"/>'), "too-large", "<include>"),
+        (with_section('<include file="gone.xml"/>'), "mujoco-failed", "gone.xml"),
+        (
+            edited(ARM, "<site", '<replicate count="99999999"><site/></replicate><site'),
+            "too-large",
+            "500,000",
+        ),
     ],
     ids=lambda value: "" if "<mujoco" in value else value,
 )
-def test_broken_file_names_the_cause_and_leaves_no_litter(text, words, tmp_path, monkeypatch, capfd):
+def test_broken_file_names_the_cause_and_leaves_no_litter(text, code, named, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    assert words in refusal(saved(tmp_path / "arm.xml", text))
+    assert_refused(saved(tmp_path / "arm.xml", text), code, named)
     assert [path.name for path in tmp_path.iterdir()] == ["arm.xml"]
     assert capfd.readouterr() == ("", "")
 
 
 def test_missing_extra_gets_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mujoco", None)
-    assert 'pip install ".[mjcf]"' in refusal(saved(tmp_path / "arm.xml", ARM))
+    assert_refused(saved(tmp_path / "arm.xml", ARM), "missing-extra", ".[mjcf]")

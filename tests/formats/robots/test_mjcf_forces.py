@@ -6,12 +6,12 @@ import mujoco
 import numpy as np
 import pytest
 from support.cli import torqline
+from support.diagnostics import has, warned
 from support.mujoco_peer import Peer
-from support.robot_files import edited, refusal, saved
+from support.robot_files import assert_refused, edited, read_model, saved
 
 import torqline as tq
 from torqline._formats.robots import mjcf_forces
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.toml_writer import write_model
 
 ARM = """<mujoco><compiler angle="radian"/><worldbody><site name="post" pos="0 0 0.3"/>
@@ -80,7 +80,7 @@ def test_an_extending_files_drives_replace_those_motors(cases, tmp_path):
     partly = saved(
         tmp_path / "a.toml", own.replace("transmission.matrix = [[9, 9], [9, -9]]", "drives.j1.ratio = 9")
     )
-    assert "on only some of its joints" in refusal(partly)
+    assert_refused(partly, "left-out", "[drives.")
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ REFUSED = {
     "armature or friction of tendon 'rope'": on("rope", 'damping="1"', WRAPPED),
     "range of tendon 'rope'": on("rope", 'range="0 1"', WRAPPED),
     "equality of tendon 'rope'": more('<equality><tendon tendon1="rope"/></equality>', WRAPPED),
-    "two branches": more(f"<tendon>{BRANCH}</tendon>", body('<joint name="j3"/>')),
+    "two branches of 't'": more(f"<tendon>{BRANCH}</tendon>", body('<joint name="j3"/>')),
     "mocap": more(
         '<worldbody><body name="m" mocap="true"/></worldbody><equality><weld body1="m" body2="b"/></equality>'
     ),
@@ -204,13 +204,14 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("words", REFUSED)
-def test_what_cannot_be_applied_is_refused(words, tmp_path):
-    path = saved(tmp_path / "arm.xml", REFUSED[words])
-    assert words in refusal(path)
-    with pytest.warns(tq.TorqlineWarning) as given:
-        tq.load(path, strict=False)
-    assert any(words in str(warning.message) for warning in given)
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_cannot_be_applied_is_refused(case, tmp_path):
+    path = saved(tmp_path / "arm.xml", REFUSED[case])
+    names = re.findall("'.*'", case)  # the file's own
+    assert_refused(path, "left-out", *names, "strict=False")
+    with warned("left-out", *names):
+        robot = tq.load(path, strict=False)
+    assert has(tq.info(robot).left_out, "unmodelled", *names)
 
 
 def test_a_motion_that_leaves_a_tendons_range_does_not_pass(tmp_path):
@@ -218,8 +219,9 @@ def test_a_motion_that_leaves_a_tendons_range_does_not_pass(tmp_path):
     for goal, status in ((0.6, 0), (0.7, 1)):
         waypoints = f"format = 1\nwaypoints = [{{ position = 0 }}, {{ position = {goal}, duration = 1 }}]"
         for command in ("plan", "size"):
-            run = torqline(command, robot, saved(tmp_path / "move.toml", waypoints), status=status)
-            assert ("leaves its range of -1 to 1" in run.stdout) == bool(status)
+            run = torqline(command, robot, saved(tmp_path / "move.toml", waypoints), "--json", status=status)
+            assert run.json["verdict"] == ("fail" if status else "pass")
+            assert not status or "belt" in run.stdout
 
 
 def test_a_ball_joint_has_its_range():
@@ -233,7 +235,7 @@ def test_a_ball_joint_has_its_range():
 
 def test_a_written_robot_remembers_what_it_lacks(tmp_path):
     write_model(read_model(REFUSED["fluid forces"], strict=False), tmp_path / "arm.toml")
-    assert "fluid forces" in refusal(tmp_path / "arm.toml")
+    assert_refused(tmp_path / "arm.toml", "left-out", "viscosity")
     assert not read_model(
         saved(tmp_path / "own.toml", 'format = 1\nextends = "arm.toml"\nleft_out = []')
     ).left_out
@@ -253,14 +255,14 @@ def test_every_attribute_of_mujoco_has_been_looked_at():
 
 def test_an_attribute_of_a_later_mujoco_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr(mjcf_forces, "ATTRIBUTES", mjcf_forces.ATTRIBUTES - {"coef"})
-    assert "line 7: Torqline does not know what 'coef'" in refusal(saved(tmp_path / "arm.xml", ARM))
+    assert_refused(saved(tmp_path / "arm.xml", ARM), "left-out", "'coef'")
 
 
 def test_a_plugin_is_refused_unless_it_is_known_to_exert_no_force(monkeypatch, tmp_path):
     path = saved(tmp_path / "arm.xml", more('<extension><plugin plugin="mujoco.pid"/></extension>'))
     assert not read_model(path).left_out
     monkeypatch.setattr(mjcf_forces, "_HARMLESS_PLUGINS", ())
-    assert "plugin 'mujoco.pid'" in refusal(path)
+    assert_refused(path, "left-out", "'mujoco.pid'")
 
 
 def test_forward_dynamics_is_mujocos():

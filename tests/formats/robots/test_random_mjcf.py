@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from support.diagnostics import warned
 from support.mujoco_peer import Peer
+from support.robot_files import read_model
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.toml_writer import write_model
 
 SEEDS = range(50)
@@ -101,7 +102,7 @@ def loaded(seed):
 def test_a_random_model_matches_mujoco_or_is_refused(seed, tmp_path):
     text, rng = random_model(seed), np.random.default_rng(seed)
     if not (robot := loaded(seed)):
-        with pytest.warns(tq.TorqlineWarning, match="no verdict is a pass"):
+        with warned("left-out"):
             tq.load(text, strict=False)
         return
     peer, (step, v, a) = Peer(text, robot), rng.uniform(-1, 1, (3, robot.nv))

@@ -6,10 +6,17 @@ from dataclasses import replace
 import mujoco
 import numpy as np
 import pytest
-from support.robot_files import assert_same_model, edited, refusal, saved
+from support.diagnostics import refused
+from support.robot_files import (
+    assert_doubts,
+    assert_refused,
+    assert_same_model,
+    edited,
+    read_model,
+    saved,
+)
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.toml_writer import write_model
 
 MJCF = """<mujoco><option><flag contact="disable" energy="enable"/></option><worldbody>
@@ -77,20 +84,20 @@ def test_files_that_extend_one_another_keep_and_replace_springs(tmp_path):
     saved(tmp_path / "leg.xml", MJCF)
     assert names(OWN, 'inherit = ["springs"]') == names('inherit = ["springs"]', OWN) == [*ALL, "own"]
     assert names("springs.hip = false", OWN) == ["own"]
-    with pytest.raises(tq.TorqlineError, match="write inherit"):
+    with refused("bad-input", "'hip'", "inherit"):
         names("", f"springs.hip = false\n{OWN}")
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "named"),
     [
-        ('stiffness="7"', 'stiffness="7 1"', "nonlinear stiffness of joint 'hip'"),
-        ('<site site="guide"/>', '<geom geom="drum"/>', "spring of tendon 'rope'"),
+        ('stiffness="7"', 'stiffness="7 1"', "left-out", "joint 'hip'"),
+        ('<site site="guide"/>', '<geom geom="drum"/>', "left-out", "tendon 'rope'"),
     ],
 )
-def test_a_spring_that_cannot_be_applied_is_refused_unless_it_is_unwanted(old, new, words, tmp_path):
+def test_a_spring_that_cannot_be_applied_is_refused_unless_it_is_unwanted(old, new, code, named, tmp_path):
     path = saved(tmp_path / "leg.xml", edited(MJCF, old, new))
-    assert words in refusal(path)
+    assert_refused(path, code, named)
     assert read_model(path, springs=False).left_out == ()
     assert read_model(saved(tmp_path / "leg.toml", f'format = 1\nextends = "leg.xml"\n{OWN}')).left_out == ()
 
@@ -124,10 +131,8 @@ def test_an_extending_file_changes_and_removes_springs(tmp_path):
 
 def test_a_stroke_that_the_joints_can_pass_is_doubted(tmp_path):
     assert read_model(saved(tmp_path / "a.toml", ARM + GAS)).doubts == ()
-    (doubt,) = read_model(
-        saved(tmp_path / "a.toml", ARM + edited(GAS, "stroke = 2.4", "stroke = 0.5"))
-    ).doubts
-    assert "outside its stroke of 1.9 to 2.4" in doubt
+    short = saved(tmp_path / "a.toml", ARM + edited(GAS, "stroke = 2.4", "stroke = 0.5"))
+    assert_doubts(short, ("past-stroke", "'s'", "1.9", "2.4"))
 
 
 def test_drakes_spring_in_urdf(clean):
@@ -150,27 +155,27 @@ def test_drakes_spring_in_urdf(clean):
 
 
 @pytest.mark.parametrize(
-    ("text", "old", "new", "words"),
+    ("text", "old", "new", "code", "named"),
     [
-        (COIL, '"post"', '"pots"', "Did you mean 'post'?"),
-        (COIL, ', "tool"', "", "two ends"),
-        (COIL, '"post"', '"tool"', "on one body"),
-        (COIL, "N/mm", "Nm/rad", "not a unit"),
-        (COIL, '"2 N/mm"', "-2", "zero or more"),
-        (COIL, 'rest = "40 cm"', "", "free length"),
-        (COIL, '"40 cm"', "[0.5, 0.2]", "lowest first"),
-        (COIL, '"40 cm"', "nan", "not a finite number"),
-        (COIL, "rest", "free_length", "Did you mean 'rest'?"),
-        (COIL, "rest", "force", 'type = "gas"'),
-        (COIL, "stiffness", 'joint = "joint1"\nstiffness', "with one of"),
-        (COIL, "[springs.s]", "[[springs]]", "[springs.NAME]"),
-        (COIL, COIL, "springs.s = false", "unknown spring"),
-        (GAS, "1.3", "0.7", "from 1 to 100"),
-        (GAS, "progression = 1.3", "", "such as 1.3"),
-        (GAS, "stroke = 2.4", "stroke = 240", "below zero"),
-        (GAS, "force = 9", "force = -9", "above zero"),
+        (COIL, '"post"', '"pots"', "unknown-name", "'post'"),
+        (COIL, ', "tool"', "", "bad-input", "springs.s.frames"),
+        (COIL, '"post"', '"tool"', "no-effect", "springs.s.frames"),
+        (COIL, "N/mm", "Nm/rad", "bad-unit", "Nm/rad"),
+        (COIL, '"2 N/mm"', "-2", "out-of-range", "springs.s.stiffness"),
+        (COIL, 'rest = "40 cm"', "", "missing-key", "'rest'"),
+        (COIL, '"40 cm"', "[0.5, 0.2]", "bad-input", "springs.s.rest"),
+        (COIL, '"40 cm"', "nan", "bad-number", "springs.s.rest"),
+        (COIL, "rest", "free_length", "unknown-name", "'rest'"),
+        (COIL, "rest", "force", "bad-input", 'type = "gas"'),
+        (COIL, "stiffness", 'joint = "joint1"\nstiffness', "conflict", "'joint'"),
+        (COIL, "[springs.s]", "[[springs]]", "bad-input", "[springs.NAME]"),
+        (COIL, COIL, "springs.s = false", "unknown-name", "'s'"),
+        (GAS, "1.3", "0.7", "out-of-range", "springs.s.progression"),
+        (GAS, "progression = 1.3", "", "missing-key", "progression"),
+        (GAS, "stroke = 2.4", "stroke = 240", "bad-input", "springs.s.length"),
+        (GAS, "force = 9", "force = -9", "out-of-range", "springs.s.force"),
     ],
     ids=lambda value: "" if "\n" in value else value,
 )
-def test_a_bad_spring_is_refused(text, old, new, words, tmp_path):
-    assert words in refusal(saved(tmp_path / "arm.toml", ARM + edited(text, old, new)))
+def test_a_bad_spring_is_refused(text, old, new, code, named, tmp_path):
+    assert_refused(saved(tmp_path / "arm.toml", ARM + edited(text, old, new)), code, named)

@@ -3,12 +3,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.robot_files import assert_same_model, refusal, relative_error, saved
+from support.diagnostics import refused
+from support.robot_files import (
+    assert_doubts,
+    assert_refused,
+    assert_same_model,
+    read_model,
+    relative_error,
+    saved,
+)
 from support.robots import random_model
 
 import torqline as tq
-from torqline._base import units
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.sources import builtin_names
 from torqline._formats.robots.toml_writer import write_model
 from torqline._model.drives import Drive, Motor
@@ -52,7 +58,7 @@ def test_a_corrected_inertia_lifts_the_doubt_and_a_spoilt_one_brings_it_back(cas
     )
     assert read_model(saved(tmp_path / "arm.toml", text)).doubts == ()
     text = 'format = 1\nextends = "puma560"\nlinks.link3.inertia = [1, 2, 9]'
-    assert "'link3': the inertia is impossible" in read_model(saved(tmp_path / "arm.toml", text)).doubts[0]
+    assert_doubts(saved(tmp_path / "arm.toml", text), ("impossible-inertia", "link3"))
 
 
 def test_a_diagonal_transmission_names_its_drives_after_the_joints(extending):
@@ -74,70 +80,53 @@ def test_a_floating_base_can_be_held(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "code", "named"),
     [
-        ("gravty = [0, 0, 1]", "unknown key 'gravty'. Did you mean 'gravity'?"),
-        ("gravity = 9.81", "gravity: expected a list of 3 values"),
-        ("joints.elbow.damping = 1", "joints.elbow: unknown key 'damping'. Did you mean 'viscous'?"),
-        ("joints.elbw.viscous = 1", "Did you mean 'elbow'?"),
-        ("[[joints]]\nname = 'elbow'", "write each one as [joints.NAME]"),
-        ("[payloads]\nmass = 1", "write each one as [[payloads]]"),
-        ("[[payloads]]\nframe = 'for'\nmass = 1", "payloads row 1, frame: unknown frame 'for'"),
-        ("links.fore.mass = '2,5'", "links.fore.mass: '2,5' has a comma"),
-        ("links.fore.mass = 2,5", "line 3"),
-        ("links.fore.mass = '2 mm'", "'mm' is not a unit of this value"),
-        ("links.fore.mass = -1", "must be zero or more"),
-        ("links.fore.mass = nan", "not a finite number"),
-        ("links.fore.mass = true", "not a number"),
-        ("links.fore.inertia = [1, 0, 0, 1, 0, 1]", "tools disagree on its order"),
-        ("links.fore.inertia = [[1, 1, 0], [0, 1, 0], [0, 0, 1]]", "not symmetric"),
-        ("joints.elbow.rpy = [90, 0, 0]", 'For degrees, write "90 deg"'),
-        ("joints.elbow.axis = [0, 0, 0]", "the axis has no length"),
-        ("joints.elbow.parent = 'uper'", "'uper'"),
-        ("joint_order = ['elbow']", "leaves out 'shoulder'"),
-        ("drives.elbow.motor.mass = 1", "'ratio' is missing"),
-        ("drives.elbow = { ratio = 0 }", "the ratio is zero"),
-        ("drives.elbow = { ratio = 5, motor = 'm' }", "unknown motor 'm'"),
-        ("drives.elbow = { ratio = 5, gear.efficiency = 80 }", "cannot be above 1"),
-        ("transmission.matrix = [[1, 0, 0], [0, 1, 0]]", "expected 2 rows (drives) of 2 ratios"),
-        ("arguments.side = 'left'", "only xacro files take arguments"),
+        ("gravty = [0, 0, 1]", "unknown-name", "'gravity'"),
+        ("gravity = 9.81", "bad-input", "gravity"),
+        ("joints.elbow.damping = 1", "unknown-name", "'viscous'"),
+        ("joints.elbw.viscous = 1", "unknown-name", "'elbow'"),
+        ("[[joints]]\nname = 'elbow'", "bad-input", "[joints.NAME]"),
+        ("[payloads]\nmass = 1", "bad-input", "[[payloads]]"),
+        ("[[payloads]]\nframe = 'for'\nmass = 1", "unknown-name", "payloads row 1, frame"),
+        ("links.fore.mass = '2,5'", "bad-number", "links.fore.mass: '2,5'"),
+        ("links.fore.mass = 2,5", "bad-syntax", "line 3"),
+        ("links.fore.mass = '2 mm'", "bad-unit", "'mm'"),
+        ("links.fore.mass = -1", "out-of-range", "links.fore.mass"),
+        ("links.fore.mass = nan", "bad-number", "nan"),
+        ("links.fore.mass = true", "bad-number", "True"),
+        ("links.fore.inertia = [1, 0, 0, 1, 0, 1]", "bad-input", "links.fore.inertia"),
+        ("links.fore.inertia = [[1, 1, 0], [0, 1, 0], [0, 0, 1]]", "bad-input", "links.fore.inertia"),
+        ("joints.elbow.rpy = [90, 0, 0]", "likely-degrees", '"90 deg"'),
+        ("joints.elbow.axis = [0, 0, 0]", "zero-axis", "joints.elbow.axis"),
+        ("joints.elbow.parent = 'uper'", "not-a-tree", "'uper'"),
+        ("joint_order = ['elbow']", "bad-input", "'shoulder'"),
+        ("drives.elbow.motor.mass = 1", "missing-key", "'ratio'"),
+        ("drives.elbow = { ratio = 0 }", "bad-input", "drives.elbow"),
+        ("drives.elbow = { ratio = 5, motor = 'm' }", "unknown-name", "[motors.NAME]"),
+        ("drives.elbow = { ratio = 5, gear.efficiency = 80 }", "out-of-range", "gear.efficiency"),
+        ("transmission.matrix = [[1, 0, 0], [0, 1, 0]]", "bad-input", "transmission.matrix"),
+        ("arguments.side = 'left'", "no-effect", "'side'"),
     ],
 )
-def test_mistake_is_named(text, words, extending):
-    assert words in refusal(extending(text))
+def test_mistake_is_named(text, code, named, extending):
+    assert_refused(extending(text), code, named)
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "code", "named"),
     [
-        ('name = "arm"', "'format' is missing"),
-        ("format = 2\nnovelty = 1", "Upgrade Torqline"),
-        ('format = "1"', "is not a format"),
-        ('format = 1\nextends = "arm.toml"', "extend each other in a loop"),
-        ('format = 1\nextends = "gone.urdf"', "extends gone.urdf: no such file"),
-        ("format = 1\n[[dh]]\nmass = 1", "the DH convention is not stated"),
-        ("format = 1", "there are no links"),
+        ('name = "arm"', "missing-key", "format = 1"),
+        ("format = 2\nnovelty = 1", "newer-format", "2"),
+        ('format = "1"', "bad-input", "'1'"),
+        ('format = 1\nextends = "arm.toml"', "too-large", "arm.toml"),
+        ('format = 1\nextends = "gone.urdf"', "unreadable-file", "extends gone.urdf"),
+        ("format = 1\n[[dh]]\nmass = 1", "missing-key", "dh_convention"),
+        ("format = 1", "no-links", ""),
     ],
 )
-def test_bad_start_is_named(text, words, tmp_path):
-    assert words in refusal(saved(tmp_path / "arm.toml", text))
-
-
-@pytest.mark.parametrize(
-    ("text", "dimension", "value"),
-    [
-        ("-3pi/4", units.ANGLE, -0.75 * math.pi),
-        ("−90°", units.ANGLE, -math.pi / 2),
-        ("1/12", units.INERTIA, 1 / 12),
-        ("181 gcm²", units.INERTIA, 1.81e-5),
-        ("2 N·m", units.TORQUE, 2),
-        ("1 lbf ft", units.TORQUE, 1.3558179483314),
-        ("60 RPM", units.ANGULAR_SPEED, math.tau),
-        ("1e3mm", units.LENGTH, 1),
-    ],
-)
-def test_quantities(text, dimension, value):
-    assert units.quantity(text, dimension) == pytest.approx(value, rel=1e-13)
+def test_bad_start_is_named(text, code, named, tmp_path):
+    assert_refused(saved(tmp_path / "arm.toml", text), code, named)
 
 
 def written_and_read(model, folder):
@@ -179,13 +168,13 @@ def test_odd_names_gimbal_lock_and_a_poor_fit_are_written_and_read_back(pitch, t
     model = Model(name, (Link("0"), Link(name, Inertia(1.0))), (joint,), drives=(drive,))
     again = written_and_read(model, tmp_path)
     assert_same_model(again, model)
-    assert ["is negative" in doubt for doubt in again.doubts] == [True, True]
+    assert [doubt.code for doubt in again.doubts] == ["negative-friction", "negative-rotor"] * 2
 
 
 def test_writing_loses_nothing(tmp_path):
     model, path = read_model("two-link"), saved(tmp_path / "robot.toml", "earlier")
-    with pytest.raises(tq.TorqlineError, match="also an input"):
+    with refused("output-is-input", path):
         write_model(model, path, [path])
-    with pytest.raises(tq.TorqlineError, match=r"cannot be written as a robot file: links\.link1\.mass"):
+    with refused("bad-number", "links.link1.mass"):
         write_model(model.with_link_inertias({"link1": Inertia(math.nan)}), path)
     assert path.read_text() == "earlier"

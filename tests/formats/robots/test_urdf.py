@@ -3,16 +3,23 @@ import math
 import subprocess
 import sys
 import warnings
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.robot_files import assert_same_model, edited, refusal, saved
+from scipy.spatial.transform import Rotation
+from support.robot_files import (
+    assert_doubts,
+    assert_refused,
+    assert_same_model,
+    edited,
+    read_model,
+    refusal,
+    saved,
+)
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
-from torqline._model.geometry import Transform
-from torqline._model.model import Mimic
 
 CASES = Path(__file__).parents[2] / "cases/robots"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -72,58 +79,64 @@ def test_respelling_changes_nothing(respell, clean, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "named"),
     [
         (
             'xyz="0 0 0.4"',
             'xyz="0, 0, 0.4"',
-            "joint 'shoulder': line 7: <origin> xyz='0, 0, 0.4' has a comma",
+            "bad-number",
+            "joint 'shoulder': line 7",
         ),
-        ('xyz="0 0 0.4"', 'xyz="0 0.4"', "must be 3 finite numbers"),
-        ('"2.5"', '"2.5kg"', "link 'upper': line 4: <mass> value='2.5kg' must be a finite number"),
-        ('"2.5"', '"1_0"', "must be a finite number"),
-        ('"2.5"', '"1e400"', "must be a finite number"),
-        ('<mass value="2.5"/>', "<mass>2.5</mass>", "<mass> has no value"),
-        ('<mass value="2.5"/>', "", "<inertial> has no <mass>"),
-        ('"revolute"', '"revolut"', "Did you mean 'revolute'?"),
-        ('<parent link="base"/>', "", "there is no <parent>"),
-        ('name="elbow"', 'name="shoulder"', "a second joint is named 'shoulder'"),
-        ('<parent link="base"/>', '<parent link="fore"/>', "hang from a loop"),
-        ('<link name="base"/>', '<link name="base"><xacro:box_inertia/></link>', "xacro macro"),
-        ("</robot>", "", "broken XML"),
-        ("</inertial>", "", "line 4: broken XML (mismatched tag), inside the <inertial> of line 4"),
+        ('xyz="0 0 0.4"', 'xyz="0 0.4"', "bad-number", "'0 0.4'"),
+        ('"2.5"', '"2.5kg"', "bad-number", "link 'upper': line 4"),
+        ('"2.5"', '"1_0"', "bad-number", "<mass>"),
+        ('"2.5"', '"1e400"', "bad-number", "<mass>"),
+        ('<mass value="2.5"/>', "<mass>2.5</mass>", "missing-key", "value"),
+        ('<mass value="2.5"/>', "", "missing-key", "<mass>"),
+        ('"revolute"', '"revolut"', "unknown-name", "'revolute'"),
+        ('<parent link="base"/>', "", "missing-key", "<parent>"),
+        ('name="elbow"', 'name="shoulder"', "duplicate-name", "'shoulder'"),
+        ('<parent link="base"/>', '<parent link="fore"/>', "not-a-tree", "'fore'"),
+        (
+            '<link name="base"/>',
+            '<link name="base"><xacro:box_inertia/></link>',
+            "unexpanded-xacro",
+            "box_inertia",
+        ),
+        ("</robot>", "", "bad-syntax", "<robot>"),
+        ("</inertial>", "", "bad-syntax", "<inertial> of line 4"),
     ],
 )
-def test_broken_file_names_the_cause(old, new, words, clean, tmp_path):
-    assert words in refusal(saved(tmp_path / "arm.urdf", edited(clean, old, new)))
+def test_broken_file_names_the_cause(old, new, code, named, clean, tmp_path):
+    assert_refused(saved(tmp_path / "arm.urdf", edited(clean, old, new)), code, named)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "named"),
     [
-        ('rpy="0.3 0 0.2"', 'rpy="90 0 0"', "looks like degrees"),
-        ('rpy="0.3 0 0.2"', 'ryp="0.3 0 0.2"', "'ryp' in <origin> is ignored"),
-        ('lower="-3" upper="3"', 'lower="-170" upper="170"', "look like degrees"),
-        ('lower="-3" upper="3"', 'lower="3" upper="-3"', "above the upper one"),
-        ('xyz="0.5 0 0"', 'xyz="500 0 0"', "millimetres"),
-        ('ixy="0.01" ', "", "has no ixy"),
-        (ELBOW_AXIS, ELBOW_AXIS * 2, "a second <axis>"),
-        (ELBOW_AXIS, '<dynamics dampign="1"/>', "'dampign' in <dynamics> is ignored"),
-        (ELBOW_AXIS, '<dynamics damping="-1"/>', "adds energy"),
-        (ELBOW_AXIS, '<mimic joint="sholder"/>', "left free: unknown leader 'sholder'. Did you mean"),
-        ('<link name="base"/>', '<link name="base"><box_inertia/></link>', "<box_inertia> in <link>"),
-        ("</robot>", "<xacro:gripper/></robot>", "<xacro:gripper> is not expanded"),
-        ("</robot>", '<link name="spare"/></robot>', "no joint holds the massless 'spare'"),
+        ('rpy="0.3 0 0.2"', 'rpy="90 0 0"', "likely-degrees", "line 9"),
+        ('rpy="0.3 0 0.2"', 'ryp="0.3 0 0.2"', "ignored", "'ryp'"),
+        ('lower="-3" upper="3"', 'lower="-170" upper="170"', "likely-degrees", "shoulder"),
+        ('lower="-3" upper="3"', 'lower="3" upper="-3"', "reversed-limits", "shoulder"),
+        ('xyz="0.5 0 0"', 'xyz="500 0 0"', "likely-millimetres", "fore"),
+        ('ixy="0.01" ', "", "assumed", "ixy"),
+        (ELBOW_AXIS, ELBOW_AXIS * 2, "ignored", "<axis>"),
+        (ELBOW_AXIS, '<dynamics dampign="1"/>', "ignored", "'dampign'"),
+        (ELBOW_AXIS, '<dynamics damping="-1"/>', "negative-friction", "elbow"),
+        (ELBOW_AXIS, '<mimic joint="sholder"/>', "bad-mimic", "'shoulder'"),
+        ('<link name="base"/>', '<link name="base"><box_inertia/></link>', "ignored", "<box_inertia>"),
+        ("</robot>", "<xacro:gripper/></robot>", "unexpanded-xacro", "<xacro:gripper>"),
+        ("</robot>", '<link name="spare"/></robot>', "ignored", "'spare'"),
         (
             'ixx="0.11" ixy="0.01" ixz="-0.02" iyy="0.2" iyz="0.015" izz="0.25"',
             'ixx="1" ixy="0" ixz="0" iyy="1" iyz="0" izz="1"',
-            "link 'upper': the inertia is the identity matrix",
+            "placeholder-inertia",
+            "'upper'",
         ),
     ],
 )
-def test_doubtful_file_loads_with_a_doubt(old, new, words, clean, tmp_path):
-    (doubt,) = read_model(saved(tmp_path / "arm.urdf", edited(clean, old, new))).doubts
-    assert words in doubt
+def test_doubtful_file_loads_with_a_doubt(old, new, code, named, clean, tmp_path):
+    assert_doubts(saved(tmp_path / "arm.urdf", edited(clean, old, new)), (code, named))
 
 
 def test_limits_friction_and_reduction(clean, tmp_path):
@@ -158,7 +171,7 @@ def test_differential_transmission(clean, tmp_path):
 def test_quaternion_origin(clean, tmp_path):
     text = edited(clean, 'rpy="0.3 0 0.2"', f'quat_xyzw="0 {2 * math.sin(0.2)} 0 {2 * math.cos(0.2)}"')
     origin = read_model(saved(tmp_path / "arm.urdf", text)).joint_named["elbow"].origin
-    np.testing.assert_allclose(origin.rotation, Transform.from_xyz_rpy(rpy=(0, 0.4, 0)).rotation, atol=1e-15)
+    np.testing.assert_allclose(origin.rotation, Rotation.from_rotvec([0, 0.4, 0]).as_matrix(), atol=1e-15)
 
 
 def tree(path, *joints):
@@ -177,7 +190,7 @@ def test_joints_are_depth_first_with_siblings_in_file_order(tmp_path):
     path = tree(tmp_path, *((name, "continuous", parent, "") for name, parent in parents.items()))
     assert read_model(path).velocity_names == ("z", "z2", "z1", "b", "b1")
     assert read_model(path, joints=["b1", "z"]).velocity_names == ("b1", "z")
-    assert "Did you mean 'b1'?" in refusal(path, joints=["b11"])
+    assert_refused(path, "unknown-name", "'b1'", joints=["b11"])
 
 
 def test_mimic_chains_resolve_to_a_free_leader(tmp_path):
@@ -191,14 +204,14 @@ def test_mimic_chains_resolve_to_a_free_leader(tmp_path):
     )
     model = read_model(path)
     assert model.velocity_names == ("a",)
-    assert model.joint_named["c"].mimic == Mimic("a", -6, 2)
+    assert astuple(model.joint_named["c"].mimic) == ("a", -6, 2)
     assert model.joint_named["stuck"].origin.translation == (0.25, 0, 0)
     assert read_model(path, mimic=False).velocity_names == ("c", "b", "a", "stuck")
 
 
 def test_mimic_loop_is_refused(tmp_path):
     joints = ("a", "revolute", "world", '<mimic joint="b"/>'), ("b", "revolute", "a", '<mimic joint="a"/>')
-    assert "mimic each other in a loop" in refusal(tree(tmp_path, *joints))
+    assert_refused(tree(tmp_path, *joints), "bad-mimic", "'a', 'b'")
 
 
 @pytest.mark.parametrize(
@@ -215,14 +228,14 @@ def test_joints_with_several_axes(kind, axis, holding, tmp_path):
 def test_a_chain_at_the_joint_limit_loads_and_a_longer_one_does_not(tmp_path):
     chain = [(f"j{n}", "revolute", f"j{n - 1}" if n else "world", "") for n in range(10_001)]
     assert len(read_model(tree(tmp_path, *chain[:-1])).velocity_names) == 10_000
-    assert "10,001 moving joints pass the limit of 10,000" in refusal(tree(tmp_path, *chain))
+    assert_refused(tree(tmp_path, *chain), "too-large", "10,001")
 
 
-def test_reading_urdf_imports_only_numpy_and_the_standard_library():
+def test_reading_urdf_imports_only_numpy_llvmlite_and_the_standard_library():
     code = (
         "import sys, numpy; before = set(sys.modules)\n"
-        f"from torqline._formats.robots.reading import read_model; read_model({str(CASES / 'clean.urdf')!r})\n"
+        f"import torqline; torqline.load({str(CASES / 'clean.urdf')!r})\n"
         "loaded = {name.split('.')[0] for name in set(sys.modules) - before}\n"
-        "print(*loaded - sys.stdlib_module_names - {'numpy'})"
+        "print(*loaded - sys.stdlib_module_names - {'numpy', 'llvmlite'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["torqline"]

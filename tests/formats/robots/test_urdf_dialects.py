@@ -6,10 +6,10 @@ import numpy as np
 import pinocchio
 import pytest
 from support.cli import torqline
-from support.robot_files import edited, saved
+from support.diagnostics import has, refused, warned
+from support.robot_files import assert_doubts, edited, read_model, saved
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_roles_count_and_not_the_order(case):
     assert (ratios(model), model.doubts) == ({"j1": {"j1": 50, "j2": 50}, "j2": {"j1": 30, "j2": -30}}, ())
     swapped = text.replace("joint1", "x").replace("joint2", "joint1").replace(">x<", ">joint2<")
     assert ratios(read_model(swapped)) == {"j2": {"j2": 50, "j1": 50}, "j1": {"j2": 30, "j1": -30}}
-    assert "roles are not actuator1 and actuator2" in read_model(edited(text, "actuator2", "left")).doubts[0]
+    assert_doubts(edited(text, "actuator2", "left"), ("assumed", "actuator2"))
 
 
 def test_ros2_control_reads_the_joints_reduction(case):
@@ -105,12 +105,12 @@ def test_limits_of_version_1_2(case, cases):
     assert "Decel." in torqline("info", cases / "faults/acceleration_limit.urdf").stdout
     older = read_model(edited(case("acceleration_limit"), ' version="1.2"', ""))
     assert older.named_joints == model.named_joints
-    assert ["ROS ignores it before URDF version 1.2" in doubt for doubt in older.doubts] == [True] * 3
+    assert [doubt.code for doubt in older.doubts] == ["differs-from-ros"] * 3
 
 
 def test_a_quaternion_before_version_1_1_is_doubted(case):
     text = case("quaternion_in_version_1_0")
-    with pytest.warns(tq.TorqlineWarning, match=r"quat_xyzw is used here, but ROS ignores it .* 1\.1"):
+    with warned("differs-from-ros", "quat_xyzw", "1.1"):
         robot = tq.load(text)
     newer = edited(text, "<robot", '<robot version="1.1"')
     assert read_model(newer).doubts == ()
@@ -121,7 +121,7 @@ def test_a_quaternion_before_version_1_1_is_doubted(case):
 def test_what_is_left_out_or_said_twice_is_read_as_by_urdfdom(case):
     text = edited(edited(case("quaternion_in_version_1_0"), "quat_", 'rpy="0 0 1" quat_'), 'lower="-3"', "")
     model, urdfdom = read_model(text), pinocchio.buildModelFromXML(text)
-    assert "quat_xyzw is ignored" in model.doubts[0]
+    assert has(model.doubts, "ignored", "quat_xyzw")
     np.testing.assert_allclose(
         model.joints[0].origin.rotation, urdfdom.jointPlacements[1].rotation, atol=1e-12
     )
@@ -131,5 +131,5 @@ def test_what_is_left_out_or_said_twice_is_read_as_by_urdfdom(case):
 def test_text_loads_like_its_file(clean, cases):
     assert read_model(f"\ufeff\n{clean}") == read_model(cases / "robots/clean.urdf")
     assert tq.load((cases / "faults/one_way_motor.xml").read_text()).joint_names == ("j",)
-    with pytest.raises(tq.TorqlineError, match=r"^the robot's text: line \d+: broken XML"):
+    with refused("bad-syntax", "the robot's text: line "):
         tq.load(clean[:300])

@@ -7,10 +7,10 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from support.cli import torqline
-from support.robot_files import edited, refusal, saved
+from support.diagnostics import has, refused, warned
+from support.robot_files import assert_refused, edited, read_model, saved
 
 import torqline as tq
-from torqline._formats.robots.reading import read_model
 from torqline._formats.robots.urdf_writer import write_inertias
 from torqline._robot.robot import model_of
 
@@ -57,16 +57,20 @@ def four_bar(cases):
 
 @pytest.mark.parametrize(
     ("robot", "log", "peak"),
-    [("gazebo_spring", "raised", "27.89"), ("lift_detachable", "lift_still", "8.832")],
+    [("gazebo_spring", "raised", 27.89), ("lift_detachable", "lift_still", 8.832)],
 )
 def test_the_command_counts_them_with_no_flag(robot, log, peak, cases):
-    run = torqline("torques", cases / f"faults/{robot}.urdf", cases / f"faults/{log}.csv", status=None)
-    assert f" {peak} " in run.stdout and "no motor" not in run.stdout
+    run = torqline(
+        "torques", cases / f"faults/{robot}.urdf", cases / f"faults/{log}.csv", "--json", status=None
+    )
+    assert max(x["peak_torque"] for x in run.json["joints"].values()) == pytest.approx(peak, rel=2e-4)
+    assert not has(run.json["diagnostics"], "undriven-joint")
 
 
 def test_a_plan_keeps_to_ros2_controls_limits(cases):
     robot, motion = cases / "faults/command_limits.urdf", cases / "faults/far.toml"
-    assert "leaves its range of -1 to 1" in torqline("plan", robot, motion, "--fastest", status=1).stdout
+    checks = torqline("plan", robot, motion, "--fastest", "--json", status=1).json["checks"]
+    assert [x["name"] for x in checks if x["verdict"] == "fail"] == ["joint_travel"]
     (joint,) = read_model(robot).joints
     assert (joint.lower, joint.upper, joint.velocity_limit, joint.effort_limit) == (-1, 1, 1, 10)
 
@@ -149,11 +153,11 @@ def test_an_extending_files_rotor_replaces_the_urdfs(rotor, toml, added, tmp_pat
 
 def test_a_copy_with_fitted_inertias_has_the_rotor_once(tmp_path):
     source = saved(tmp_path / "arm.urdf", arm(DRAKE_ROTOR + plugin("libBuoyancyPlugin.so")))
-    with pytest.warns(tq.TorqlineWarning, match="left out"):
+    with warned("left-out"):
         robot = tq.load(source, strict=False)
     fitted = robot.with_inertial_parameters(2 * robot.inertial_parameters)
     write_inertias(model_of(fitted), source, tmp_path / "copy.urdf")
-    with pytest.warns(tq.TorqlineWarning, match="left out"):
+    with warned("left-out"):
         copy = tq.load(tmp_path / "copy.urdf", strict=False)
     assert copy.mass_matrix([0.0])[0, 0] == pytest.approx(2 * 0.321 + 1)
 
@@ -232,7 +236,7 @@ def test_a_commanded_range_bounds_a_continuous_joint():
 def test_a_bound_that_ros2_control_skips_is_doubted():
     model = read_model(arm(command("position", "{-2*pi}", 2)))
     assert (model.joints[0].lower, model.joints[0].upper) == (-3, 2)
-    assert "is no number" in model.doubts[0]
+    assert has(model.doubts, "ignored", "{-2*pi}")
 
 
 @pytest.mark.parametrize(
@@ -251,69 +255,92 @@ DETACHABLE = "<parent_link>arm</parent_link><child_model>box</child_model><child
 
 
 @pytest.mark.parametrize(
-    ("xml", "words", "option"),
+    ("xml", "code", "named", "option"),
     [
-        (gazebo("<dampingFactor>0.01</dampingFactor>", "arm"), "dampingFactor", None),
-        (gazebo("<velocity_decay><linear>0.1</linear></velocity_decay>", "arm"), "velocity_decay", None),
-        (gazebo('<link name="x"><inertial/></link>'), "mass", None),
-        (gazebo("<springStiffness>3</springStiffness>", "jj"), "unknown single-axis joint 'jj'", "springs"),
-        (gazebo("<springStiffness>3,5</springStiffness>", "j"), "comma", None),
-        (gazebo("<springStiffness>-3</springStiffness>", "j"), "negative", "springs"),
+        (gazebo("<dampingFactor>0.01</dampingFactor>", "arm"), "unmodelled", "dampingFactor", None),
+        (
+            gazebo("<velocity_decay><linear>0.1</linear></velocity_decay>", "arm"),
+            "unmodelled",
+            "velocity_decay",
+            None,
+        ),
+        (gazebo('<link name="x"><inertial/></link>'), "unmodelled", "<link>", None),
+        (gazebo("<springStiffness>3</springStiffness>", "jj"), "unknown-name", "'jj'", "springs"),
+        (gazebo("<springStiffness>3,5</springStiffness>", "j"), "bad-number", ",5", None),
+        (gazebo("<springStiffness>-3</springStiffness>", "j"), "out-of-range", "'j'", "springs"),
         (
             GAZEBO_SPRING + '<mujoco><default><joint stiffness="1"/></default></mujoco>',
-            "two springs",
+            "conflict",
+            "'j'",
             "springs",
         ),
-        (gazebo('<joint type="screw"><parent>base</parent><child>arm</child></joint>'), "screw", "loops"),
-        (plugin("gz-sim-buoyancy-system"), "buoyancy", None),
-        (plugin("gz-sim-hydrodynamics-system"), "hydrodynamics", None),
-        (plugin("libLiftDragPlugin.so"), "LiftDrag", None),
-        (plugin("libgazebo_wind_plugin.so"), "wind", None),
-        (plugin("gz-sim-apply-link-wrench-system", "<persistent/>"), "wrench", None),
-        (plugin("libgazebo_joint_torsional_spring.so"), "spring", "springs"),
-        (plugin("libclosed_loop_plugin.so"), "constraint", "loops"),
-        (plugin("gz-sim-detachable-joint-system", DETACHABLE), "another model", None),
-        ('<dynamics static_friction="2"/>', "static_friction", None),
-        ('<spring k="2"/>', "<spring>", "springs"),
+        (
+            gazebo('<joint type="screw"><parent>base</parent><child>arm</child></joint>'),
+            "unmodelled",
+            "screw",
+            "loops",
+        ),
+        (plugin("gz-sim-buoyancy-system"), "unmodelled", "buoyancy", None),
+        (plugin("gz-sim-hydrodynamics-system"), "unmodelled", "hydrodynamics", None),
+        (plugin("libLiftDragPlugin.so"), "unmodelled", "LiftDrag", None),
+        (plugin("libgazebo_wind_plugin.so"), "unmodelled", "wind", None),
+        (plugin("gz-sim-apply-link-wrench-system", "<persistent/>"), "unmodelled", "wrench", None),
+        (plugin("libgazebo_joint_torsional_spring.so"), "unmodelled", "torsional_spring", "springs"),
+        (plugin("libclosed_loop_plugin.so"), "unmodelled", "closed_loop", "loops"),
+        (plugin("gz-sim-detachable-joint-system", DETACHABLE), "unmodelled", "detachable", None),
+        ('<dynamics static_friction="2"/>', "unmodelled", "static_friction", None),
+        ('<spring k="2"/>', "unmodelled", "<spring>", "springs"),
         (
             "<transmission><actuator><motorInertia>1</motorInertia></actuator></transmission>",
+            "unmodelled",
             "motorInertia",
             None,
         ),
-        (edited(DRAKE_ROTOR, '"j"', '"jj"'), "unknown single-axis joint 'jj'", None),
-        ('<actuator name="m" file="motor.xml"/>', "<actuator>", None),
-        ('<loop name="l"><predecessor link="base"/><successor link="arm"/></loop>', "<loop>", "loops"),
-        ('<loop_joint name="l"/>', "<loop_joint>", "loops"),
-        ("<drake:ball_constraint/>", "has no", "loops"),
-        ("<drake:distance_constraint/>", "distance_constraint", "loops"),
-        ("<drake:tendon_constraint/>", "tendon_constraint", "loops"),
-        ("<drake:linear_bushing_rpy/>", "bushing", "loops"),
-        ("<drake:linear_bushing_rpy/>", "bushing", "springs"),
-        ("<force_element><propellor/></force_element>", "force_element", None),
+        (edited(DRAKE_ROTOR, '"j"', '"jj"'), "unknown-name", "'jj'", None),
+        ('<actuator name="m" file="motor.xml"/>', "unmodelled", "<actuator>", None),
         (
-            '<constraints nominal_config="0 0"><pin body1="arm" body2="base"/></constraints>',
-            "2 numbers",
+            '<loop name="l"><predecessor link="base"/><successor link="arm"/></loop>',
+            "unmodelled",
+            "<loop>",
             "loops",
         ),
-        ('<mujoco><option density="1000"/></mujoco>', "density", None),
-        ('<mujoco><compiler settotalmass="9"/></mujoco>', "masses", None),
-        ('<mujoco><equality><tendon tendon1="t"/></equality></mujoco>', "<tendon>", "loops"),
-        ('<mujoco><actuator><motor tendon="t" ctrlrange="0 1"/></actuator></mujoco>', "<motor>", None),
-        (TENDON('stiffness="3"'), "stiffness", "springs"),
-        (TENDON('damping="3"'), "damping", None),
-        (command("position", 4, 5), "no position left", None),
-        (command("velocity", None, "2,5"), "comma", None),
+        ('<loop_joint name="l"/>', "unmodelled", "<loop_joint>", "loops"),
+        ("<drake:ball_constraint/>", "missing-key", "body_A", "loops"),
+        ("<drake:distance_constraint/>", "unmodelled", "distance_constraint", "loops"),
+        ("<drake:tendon_constraint/>", "unmodelled", "tendon_constraint", "loops"),
+        ("<drake:linear_bushing_rpy/>", "unmodelled", "bushing", "loops"),
+        ("<drake:linear_bushing_rpy/>", "unmodelled", "bushing", "springs"),
+        ("<force_element><propellor/></force_element>", "unmodelled", "force_element", None),
+        (
+            '<constraints nominal_config="0 0"><pin body1="arm" body2="base"/></constraints>',
+            "bad-number",
+            "nominal_config",
+            "loops",
+        ),
+        ('<mujoco><option density="1000"/></mujoco>', "unmodelled", "density", None),
+        ('<mujoco><compiler settotalmass="9"/></mujoco>', "unmodelled", "compiler", None),
+        ('<mujoco><equality><tendon tendon1="t"/></equality></mujoco>', "unmodelled", "<tendon>", "loops"),
+        (
+            '<mujoco><actuator><motor tendon="t" ctrlrange="0 1"/></actuator></mujoco>',
+            "unmodelled",
+            "<motor>",
+            None,
+        ),
+        (TENDON('stiffness="3"'), "unmodelled", "stiffness", "springs"),
+        (TENDON('damping="3"'), "unmodelled", "damping", None),
+        (command("position", 4, 5), "conflict", "'j'", None),
+        (command("velocity", None, "2,5"), "bad-number", ",5", None),
     ],
 )
-def test_the_rest_is_refused(xml, words, option, tmp_path):
+def test_the_rest_is_refused(xml, code, named, option, tmp_path):
     path = saved(tmp_path / "arm.urdf", arm(xml))
-    message = refusal(path)
-    assert message.startswith("line ") and words in message and "strict=False" in message
-    assert len(read_model(path, strict=False).left_out) == 1
+    assert_refused(path, "left-out", named, "strict=False")
+    (cause,) = read_model(path, strict=False).left_out
+    assert (cause.code, cause.severity, cause.place[:5]) == (code, "unknown", "line ")
     if option:
         assert read_model(path, **{option: False}).left_out == ()
     else:
-        assert words in refusal(path, loops=False, springs=False)
+        assert_refused(path, "left-out", named, loops=False, springs=False)
 
 
 @pytest.mark.parametrize(
@@ -383,21 +410,30 @@ def test_a_parallelogram(xml, four_bar):
 
 
 @pytest.mark.parametrize(
-    ("xml", "words"),
+    ("xml", "code", "named"),
     [
-        (sdf_joint(edited(HINGE, "</axis>", "<dynamics><damping>1</damping></dynamics></axis>")), "friction"),
+        (
+            sdf_joint(edited(HINGE, "</axis>", "<dynamics><damping>1</damping></dynamics></axis>")),
+            "left-out",
+            "line 9",
+        ),
         (
             sdf_joint(edited(HINGE, "</axis>", "<limit><lower>0</lower><upper>1</upper></limit></axis>")),
-            "range",
+            "left-out",
+            "line 9",
         ),
-        (raisim("0 0 0", "equality", '<axis xyz="1 0 0"/>'), "two axes"),
-        (raisim("0 0 0", "equality", '<axis xyz="1 0 0"/><axis xyz="0 1 0"/>'), "plane of its loop"),
-        ('<transmission><joint name="j1"/><joint name="j3"/><actuator/></transmission>', "more joints"),
-        (edited(follows("j2", 1), "</plugin>", "<k2>0.1</k2></plugin>"), "rule that is not known"),
+        (raisim("0 0 0", "equality", '<axis xyz="1 0 0"/>'), "left-out", "<equality>"),
+        (raisim("0 0 0", "equality", '<axis xyz="1 0 0"/><axis xyz="0 1 0"/>'), "left-out", "<equality>"),
+        (
+            '<transmission><joint name="j1"/><joint name="j3"/><actuator/></transmission>',
+            "left-out",
+            "<transmission>",
+        ),
+        (edited(follows("j2", 1), "</plugin>", "<k2>0.1</k2></plugin>"), "left-out", "mimic_joint"),
     ],
 )
-def test_a_loop_that_cannot_be_applied_whole_is_refused(xml, words, four_bar, tmp_path):
-    assert words in refusal(saved(tmp_path / "a.urdf", four_bar(xml)))
+def test_a_loop_that_cannot_be_applied_whole_is_refused(xml, code, named, four_bar, tmp_path):
+    assert_refused(saved(tmp_path / "a.urdf", four_bar(xml)), code, named)
     assert read_model(four_bar(xml), loops=False).left_out == ()
 
 
@@ -425,7 +461,7 @@ def test_drakes_joints(kind, damping, reference):
     q = pin.integrate(model, pin.neutral(model), step)
     expected = pin.rnea(model, model.createData(), q, v, a) + 2 * v
     assert robot.inverse_dynamics(q, v, a, friction=True) == pytest.approx(expected)
-    with pytest.raises(tq.TorqlineError, match="Drake's screw joint is not read"):
+    with refused("unmodelled", "screw"):
         tq.load(edited(text, "revolute", "screw"))
 
 
@@ -443,7 +479,7 @@ def cross(cases, tmp_path):
 
 
 def test_a_universal_joint_in_the_yaml(cross):
-    with pytest.warns(tq.TorqlineWarning, match="'bottom' SPHERICAL, so the range"):
+    with warned("ignored", "'bottom'"):
         robot = tq.load(cross())
     assert abs(robot.gravity_torque([0.5])[0]) == pytest.approx(0.870, abs=5e-4)
 
@@ -464,7 +500,7 @@ def test_each_order_of_a_universal_joint_keeps_its_friction_and_limits(axes, tmp
 
 def test_a_spring_on_a_joint_that_the_yaml_retypes_is_refused(cross):
     path = cross(urdf=("</robot>", gazebo("<springStiffness>3</springStiffness>", "top") + "</robot>"))
-    assert "its spring, mimic or coupling has no axis" in refusal(path)
+    assert_refused(path, "left-out", "'top'")
     assert read_model(path, strict=False).springs == ()
 
 
@@ -492,6 +528,6 @@ def test_a_copy_with_fitted_inertias_keeps_the_yamls_loops(cross, tmp_path):
     torque = tq.load(tmp_path / "copy.urdf").gravity_torque([0.5])
     assert torque == pytest.approx(2 * robot.gravity_torque([0.5]))
     saved(tmp_path / "other.yaml", "rate: 100")
-    with pytest.raises(tq.TorqlineError, match="needs this name"):
+    with refused("unwritable-file", "other.yaml"):
         write_inertias(fitted, source, tmp_path / "other.urdf")
     assert not (tmp_path / "other.urdf").exists()

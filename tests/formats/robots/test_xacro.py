@@ -4,10 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.cli import torqline
-from support.robot_files import assert_same_model, edited, refusal, saved
+from support.robot_files import (
+    assert_doubts,
+    assert_refused,
+    assert_same_model,
+    edited,
+    read_model,
+    saved,
+)
 
 from torqline._formats.robots import xacro_files
-from torqline._formats.robots.reading import read_model
 
 INERTIA = '<inertia ixx="0.11" ixy="0.01" ixz="-0.02" iyy="0.2" iyz="0.015" izz="0.25"/>'
 MACROS = f"""<robot xmlns:xacro="http://www.ros.org/wiki/xacro">
@@ -73,11 +79,8 @@ def test_package_is_found_and_the_robot_is_the_urdf_one(folder, name, cases, tmp
 
 def test_missing_package_names_the_option_that_settles_it(tmp_path):
     path, folder = saved(tmp_path / "arm/arm.xacro", ARM), package(tmp_path / "far/away")
-    assert (
-        "line 5: package 'parts' is not found. Give its folder with load(packages={'parts': DIR})"
-        in refusal(path)
-    )
-    assert "is not a folder" in refusal(path, packages={"parts": folder / "x"})
+    assert_refused(path, "missing-package", "load(packages={'parts': DIR})")
+    assert_refused(path, "missing-package", "'parts'", packages={"parts": folder / "x"})
     summary = torqline("info", path, "--package", f"parts={folder}", "--arg", "camera:=true", "--json").json
     assert summary["links"][-1]["name"] == "camera"
 
@@ -85,7 +88,7 @@ def test_missing_package_names_the_option_that_settles_it(tmp_path):
 def test_two_copies_of_a_package_are_not_chosen_between(tmp_path):
     for copy in ("old", "new"):
         package(tmp_path / "src" / copy, "parts")
-    assert "is in both" in refusal(saved(tmp_path / "src/arm/arm.xacro", ARM))
+    assert_refused(saved(tmp_path / "src/arm/arm.xacro", ARM), "ambiguous", "'parts'")
 
 
 def test_arguments(arm):
@@ -93,7 +96,7 @@ def test_arguments(arm):
     assert model.joint_named["elbow"].origin.translation == (0.75, 0, 0)
     assert "camera" in model.link_named
     assert "camera" not in read_model(arm(), arguments={"lens": "long"}).link_named
-    assert "unknown xacro argument 'raech'. Did you mean 'reach'?" in refusal(arm(), arguments={"raech": 1})
+    assert_refused(arm(), "unknown-name", "'reach'", arguments={"raech": 1})
 
 
 def test_expansions_in_threads_keep_their_own_arguments(arm):
@@ -104,53 +107,55 @@ def test_expansions_in_threads_keep_their_own_arguments(arm):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "named"),
     [
         (
             '<xacro:arg name="reach" default="0.5"/>',
             "",
-            "line 13: the argument 'reach' has no value. Give it with load(arguments=",
+            "missing-key",
+            "load(arguments={'reach'",
         ),
-        ("${2 * 0.2}", "${hieght}", "line 10: xacro failed: name 'hieght' is not defined"),
-        ("${2 * 0.2}", "${1 / 0}", "division by zero"),
+        ("${2 * 0.2}", "${hieght}", "xacro-failed", "hieght"),
+        ("${2 * 0.2}", "${1 / 0}", "xacro-failed", "line 10"),
         (
             '<xacro:part name="upper"',
             '<xacro:part nmae="upper"',
-            'line 7: xacro failed: Invalid parameter "nmae"',
+            "xacro-failed",
+            "line 7",
         ),
-        ("0.3 0 -0.04", "0.3 0", "link 'fore': line 8: <origin>"),
-        ('<link name="base"/>', '<link name="fore"/>', "macros.xacro, line 4: a second link is named 'fore'"),
-        ("macros.xacro", "macro.xacro", "cannot include"),
-        ("macros.xacro", "masses.yaml", "masses.yaml: line 1: broken XML"),
-        ("<link", '<xacro:macro name="m"><xacro:m/></xacro:macro><xacro:m/><link', "nested too deeply"),
-        ("$(find parts)/macros.xacro", "arm.urdf.xacro", "nested too deeply"),
+        ("0.3 0 -0.04", "0.3 0", "bad-number", "link 'fore': line 8"),
+        ('<link name="base"/>', '<link name="fore"/>', "duplicate-name", "macros.xacro, line 4"),
+        ("macros.xacro", "macro.xacro", "xacro-failed", "macro.xacro"),
+        ("macros.xacro", "masses.yaml", "bad-syntax", "masses.yaml: line 1"),
+        ("<link", '<xacro:macro name="m"><xacro:m/></xacro:macro><xacro:m/><link', "too-large", "line"),
+        ("$(find parts)/macros.xacro", "arm.urdf.xacro", "too-large", "line"),
     ],
 )
-def test_failure_names_its_place_and_cause(old, new, words, arm, capfd):
-    assert words in refusal(arm(old, new))
+def test_failure_names_its_place_and_cause(old, new, code, named, arm, capfd):
+    assert_refused(arm(old, new), code, named)
     assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(
-    ("extra", "words"),
+    ("extra", "code", "named"),
     [
-        ('<part name="hand"/>', "<part> is not expanded"),
+        ('<part name="hand"/>', "unexpanded-xacro", "<part>"),
         (
             '<xacro:include filename="$(find hands)/hand.xacro" optional="true"/>',
-            "package 'hands' is not found",
+            "missing-package",
+            "'hands'",
         ),
-        ('<xacro:include filename="$(find hands)/*.xacro"/>', "package 'hands' is not found"),
-        ("${xacro.warning('check the', 'masses')}", "xacro warns: check the masses"),
+        ('<xacro:include filename="$(find hands)/*.xacro"/>', "missing-package", "'hands'"),
+        ("${xacro.warning('check the', 'masses')}", "xacro-warning", "check the masses"),
     ],
 )
-def test_what_may_be_missing_is_doubted(extra, words, arm, capfd):
-    (doubt,) = read_model(arm("</robot>", f"{extra}</robot>")).doubts
-    assert words in doubt
+def test_what_may_be_missing_is_doubted(extra, code, named, arm, capfd):
+    assert_doubts(arm("</robot>", f"{extra}</robot>"), (code, named))
     assert capfd.readouterr() == ("", "")
 
 
 def test_a_macro_that_doubles_is_refused(cases):
-    assert "expand past the limit of 40,000 steps" in refusal(cases / "faults/doubling.urdf.xacro")
+    assert_refused(cases / "faults/doubling.urdf.xacro", "too-large", "40,000")
 
 
 def doubling(step, start, use):
@@ -185,7 +190,7 @@ def test_whatever_doubles_is_refused(kind, tmp_path, monkeypatch):
             tmp_path / f"part{n + 1}.xacro",
             "<robot>" + f'<xacro:include filename="part{n}.xacro"/>' * 2 + "</robot>",
         )
-    assert "past the limit" in refusal(saved(tmp_path / "a.xacro", f"<robot>{RUNAWAYS[kind]}</robot>"))
+    assert_refused(saved(tmp_path / "a.xacro", f"<robot>{RUNAWAYS[kind]}</robot>"), "too-large")
 
 
 def test_a_robot_of_many_joints_has_steps_enough(tmp_path, monkeypatch):
@@ -203,8 +208,8 @@ def test_the_root_may_use_what_is_declared_inside_it(cases, tmp_path):
     text = edited(path.read_text(), "$(arg name)", "${side}_$(arg name)")
     text = edited(text, "<link", '<xacro:property name="side" value="right"/><link')
     assert read_model(saved(tmp_path / "a.xacro", text)).name == "right_arm"
-    message = refusal(saved(tmp_path / "b.xacro", edited(path.read_text(), "arg name)", "arg model)")))
-    assert message.startswith("line 1: the argument 'model' has no value")
+    other = saved(tmp_path / "b.xacro", edited(path.read_text(), "arg name)", "arg model)"))
+    assert_refused(other, "missing-key", "line 1: ", "'model'")
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no pipes in the file system")
@@ -220,7 +225,7 @@ def test_the_root_may_use_what_is_declared_inside_it(cases, tmp_path):
 )
 def test_a_named_pipe_is_refused(name, text, tmp_path):
     os.mkfifo(tmp_path / "pipe.obj")
-    assert "'pipe.obj' is a pipe or a device" in refusal(saved(tmp_path / name, text))
+    assert_refused(saved(tmp_path / name, text), "unreadable-file", "'pipe.obj'")
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no pipes in the file system")
@@ -232,13 +237,13 @@ def test_the_robot_itself_may_come_through_a_pipe(clean, tmp_path):
 
 
 def test_a_file_of_macros_is_not_a_robot(tmp_path):
-    assert "only define macros" in refusal(package(tmp_path / "parts") / "macros.xacro")
+    assert_refused(package(tmp_path / "parts") / "macros.xacro", "no-links")
 
 
 def test_only_a_file_named_xacro_is_run(tmp_path):
-    assert "xacro" in refusal(saved(package(tmp_path / "parts") / "arm.urdf", ARM))
+    assert_refused(saved(package(tmp_path / "parts") / "arm.urdf", ARM), "unexpanded-xacro")
 
 
 def test_missing_extra_gets_the_install_command(arm, monkeypatch):
     monkeypatch.setitem(sys.modules, "xacro", None)
-    assert 'pip install ".[ros]"' in refusal(arm())
+    assert_refused(arm(), "missing-extra", ".[ros]")

@@ -4,38 +4,59 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, listed
+from torqline._base.errors import Diagnostic, TorqlineError, listed
 from torqline._base.options import option
-from torqline._formats.robots.strokes import length_range
-from torqline._model.model import Model
+from torqline._model.model import Joint, Mimic, Model, chain_to, pose_along
+from torqline._model.springs import Spring
 
 _LONGEST_PLAUSIBLE = 30.0  # m, from one joint to the next or to a centre of mass
 _WIDEST_PLAUSIBLE = 10.0  # m, radius of gyration
+_POSES = 200  # at which a gas spring's length is sampled
+
+# By code. Each is about the links, joints or drives that are listed in its place.
+_DOUBTS = {
+    "impossible-inertia": "the inertia is impossible. No principal moment can be negative, or above the sum of "
+    "the other two. It is used as written.",
+    "placeholder-inertia": "the inertia is the identity matrix, which is usually a placeholder.",
+    "massless-inertia": "there is inertia but no mass. It is used as written.",
+    "large-inertia": "the inertia is too large for the mass, as if it were not in kg·m². It is used as written.",
+    "likely-millimetres": f"the origin or centre of mass is over {_LONGEST_PLAUSIBLE:g} m away. Lengths are "
+    "read as metres: check for millimetres.",
+    "likely-degrees": "the limits look like degrees, but are read as radians.",
+    "reversed-limits": "the lower limit is above the upper one.",
+    "negative-friction": "the friction is negative, so it adds energy.",
+    "no-effect": "the dahl_displacement has no effect. State it in the same table as the coulomb, "
+    "load_coefficient or stribeck that it is for.",
+    "loss-counted-twice": "a load_coefficient and the gear's efficiency describe the same loss, and sizing "
+    "counts both. Keep one.",
+    "negative-rotor": "the armature or rotor inertia is negative.",
+    "several-drives": "more than one drive turns it, and all of them count. To change a drive of an extended "
+    "file, use its name.",
+}
 
 
 def checked(model: Model) -> Model:
     """The model with its doubts added; an error if nothing in it moves or has mass."""
     if not model.moving_joints:
-        raise TorqlineError(
-            "no joint moves, so there are no torques. Add a moving joint, "
-            f"or set the base free with {option('floating', True)}."
-        )
+        fix = f"Add a moving joint, or set the base free with {option('floating', True)}."
+        raise TorqlineError("no joint moves, so there are no torques.", code="nothing-moves", fix=fix)
     moving = (model.link_named[name].inertia for name in model.body_of)
     if not any(inertia.mass or np.any(inertia.about_com) for inertia in moving):
-        raise TorqlineError(
-            "no moving link has mass, so every torque would be zero. Give the links their masses and "
-            "inertias: in this file, or in a TOML robot file that extends it."
-        )
+        fix = "Give the links their masses and inertias, here or in a TOML robot file that extends this."
+        raise TorqlineError("no moving link has mass, so all torques would be zero.", code="no-mass", fix=fix)
     _check_load_coefficients(model)
+    found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for code, kind, name in (*_inertia_doubts(model), *_unit_doubts(model), *_drive_doubts(model)):
+        found[code, kind][name] = None
     doubts = [
-        f"{'links' if names[1:] else 'link'} {listed(names)}: {fault}. It is used as written."
-        for fault, names in _inertia_faults(model).items()
+        Diagnostic(code, _DOUBTS[code], place=f"{kind}{'s' * (len(names) > 1)} {listed(names)}")
+        for (code, kind), names in found.items()
     ]
-    doubts += [*_unit_doubts(model), *_drive_doubts(model), *_stroke_doubts(model)]
-    return replace(model, doubts=(*model.doubts, *doubts))
+    return replace(model, doubts=(*model.doubts, *doubts, *_stroke_doubts(model)))
 
 
 def _check_load_coefficients(model: Model) -> None:
@@ -48,99 +69,86 @@ def _check_load_coefficients(model: Model) -> None:
         for name, _ in drive.ratios:
             on_motor[name] = max(on_motor[name], drive.load_coefficient)
     if locked := [name for name, total in on_joint.items() if total + on_motor[name] >= 1]:
-        raise TorqlineError(
-            f"the load_coefficient of {listed(locked)} and that of its drive add up to 1 or more, which would "
-            "lock the gear. State it once."
-        )
+        cause = f"the load_coefficient of {listed(locked)} and that of its drive add up to 1 or more."
+        raise TorqlineError(cause, code="out-of-range", fix="That would lock the gear: state it once.")
 
 
-def _inertia_faults(model: Model) -> dict[str, list[str]]:
-    """The links whose inertia no real body could have, by what is wrong with it."""
+def _inertia_doubts(model: Model) -> Iterator[tuple[str, str, str]]:
     accepted = set(model.accepted_inertias)
     links = [link for link in model.links if link.name not in accepted]
     tensors = np.array([link.inertia.about_com for link in links]).reshape(-1, 3, 3)
-    faults: dict[str, list[str]] = {}
     for link, (low, middle, high) in zip(links, np.linalg.eigvalsh(tensors).tolist(), strict=True):
-        # Files round to a few digits, and a rod or a plate sits right on the limit.
-        slack = 1e-4 * abs(high) + 1e-12
-        mass = link.inertia.mass
-        if low < -slack:
-            fault = "the inertia is impossible, with a negative principal moment"
-        elif low + middle < high - slack:
-            fault = "the inertia is impossible, with one principal moment above the sum of the others"
+        slack = 1e-4 * abs(high) + 1e-12  # files round to a few digits, and a rod or a plate is on the limit
+        if low < -slack or low + middle < high - slack:
+            yield "impossible-inertia", "link", link.name
         elif low == high == 1:
-            fault = "the inertia is the identity matrix, which is usually a placeholder"
-        elif mass == 0 and high > slack:
-            fault = "there is inertia but no mass"
-        elif high > mass * _WIDEST_PLAUSIBLE**2 + slack:
-            fault = "the inertia is too large for the mass, as if it were not in kg·m²"
-        else:
-            continue
-        faults.setdefault(fault, []).append(link.name)
-    return faults
+            yield "placeholder-inertia", "link", link.name
+        elif high > link.inertia.mass * _WIDEST_PLAUSIBLE**2 + slack:
+            yield "large-inertia" if link.inertia.mass else "massless-inertia", "link", link.name
 
 
-def _unit_doubts(model: Model) -> Iterator[str]:
-    moving = {link.name: link for link in model.links if link.name in model.body_of}
-    far = [
-        joint.child
-        for joint in model.joints
-        if (joint.parent in moving and math.hypot(*joint.origin.translation) > _LONGEST_PLAUSIBLE)
-        or (joint.child in moving and math.hypot(*moving[joint.child].inertia.com) > _LONGEST_PLAUSIBLE)
-    ]
-    if far:
-        yield (
-            f"the origin or centre of mass of {listed(far)} is over {_LONGEST_PLAUSIBLE:g} m away. "
-            "Lengths are read as metres: check for millimetres."
-        )
-    ranges = [(j, j.lower, j.upper) for j in model.joints if j.lower is not None and j.upper is not None]
-    degrees = [
-        joint.name
-        for joint, lower, upper in ranges
-        if joint.kind == "revolute" and 45 <= upper - lower <= 720 and lower % 5 == upper % 5 == 0
-    ]
-    if degrees:
-        yield f"the limits of {listed(degrees)} look like degrees, but are read as radians."
-    if backwards := [joint.name for joint, lower, upper in ranges if lower > upper]:
-        yield f"the lower limit of {listed(backwards)} is above the upper one."
+def _unit_doubts(model: Model) -> Iterator[tuple[str, str, str]]:
+    for joint in model.joints:
+        offsets = {
+            joint.parent: joint.origin.translation,
+            joint.child: model.link_named[joint.child].inertia.com,
+        }
+        if any(link in model.body_of and math.hypot(*x) > _LONGEST_PLAUSIBLE for link, x in offsets.items()):
+            yield "likely-millimetres", "link", joint.child
+        if (lower := joint.lower) is not None and (upper := joint.upper) is not None:
+            if joint.type.periodic and 45 <= upper - lower <= 720 and lower % 5 == upper % 5 == 0:
+                yield "likely-degrees", "joint", joint.name
+            if lower > upper:
+                yield "reversed-limits", "joint", joint.name
 
 
-def _stroke_doubts(model: Model) -> Iterator[str]:
+def _drive_doubts(model: Model) -> Iterator[tuple[str, str, str]]:
+    for x in model.shafts:
+        kind = type(x).__name__.lower()
+        if min(x.viscous, x.coulomb) < 0:
+            yield "negative-friction", kind, x.name
+        if x.dahl_displacement and not (x.coulomb or x.load_coefficient or x.stribeck):
+            yield "no-effect", kind, x.name
+        if not isinstance(x, Joint) and x.load_coefficient and x.gear.efficiency < 1:
+            yield "loss-counted-twice", kind, x.name
+        if (x.armature if isinstance(x, Joint) else x.inertia) < 0:
+            yield "negative-rotor", kind, x.name
+    driven = Counter(drive.ratios[0][0] for drive in model.drives if len(drive.ratios) == 1)
+    yield from (("several-drives", "joint", name) for name, count in driven.items() if count > 1)
+
+
+def _stroke_doubts(model: Model) -> Iterator[Diagnostic]:
     """A gas spring's end stops are not modelled, so the joints' limits should keep it off them."""
     for spring in model.springs:
-        if (gas := spring.gas) and (span := length_range(model, spring)):
+        if (gas := spring.gas) and (lengths := _lengths(model, spring)):
             low, high = sorted((spring.rest[0], spring.rest[0] + (gas.stroke if gas.pulls else -gas.stroke)))
-            if max(low - span[0], span[1] - high) > 0.01 * gas.stroke:
-                yield (
-                    f"within the joints' limits, spring {spring.name!r} has lengths from {span[0]:.4g} to "
-                    f"{span[1]:.4g}, outside its stroke of {low:.4g} to {high:.4g}. Its force is extrapolated "
-                    "there. Check its length and stroke, and the limits."
+            if max(low - min(lengths), max(lengths) - high) > 0.01 * gas.stroke:
+                yield Diagnostic(
+                    "past-stroke",
+                    f"within the joints' limits, spring {spring.name!r} has lengths from {min(lengths):.4g} to "
+                    f"{max(lengths):.4g}, outside its stroke of {low:.4g} to {high:.4g}.",
+                    "Its force is extrapolated there. Check its length and stroke, and the limits.",
                 )
 
 
-def _drive_doubts(model: Model) -> Iterator[str]:
-    parts = model.shafts
-    if negative := {part.name: None for part in parts if min(part.viscous, part.coulomb) < 0}:
-        yield f"the friction of {listed(negative)} is negative, so it adds energy."
-    dry = {
-        x.name for x in parts if x.dahl_displacement and not (x.coulomb or x.load_coefficient or x.stribeck)
-    }
-    if dry:
-        yield (
-            f"the dahl_displacement of {listed(sorted(dry))} has no effect. State it in the same table as the "
-            "coulomb, load_coefficient or stribeck that it is for."
-        )
-    if twice := [x.name for x in model.drives if x.load_coefficient and x.gear.efficiency < 1]:
-        yield (
-            f"{listed(twice)}: a load_coefficient and the gear's efficiency describe the same loss, and sizing "
-            "counts both. Keep one."
-        )
-    rotors = [(x.name, x.armature) for x in model.moving_joints] + [(x.name, x.inertia) for x in model.drives]
-    if negative := {name: None for name, inertia in rotors if inertia < 0}:
-        yield f"the armature or rotor inertia of {listed(negative)} is negative."
-    driven = Counter(drive.ratios[0][0] for drive in model.drives if len(drive.ratios) == 1)
-    if twice := [name for name, count in driven.items() if count > 1]:
-        yield (
-            f"more than one drive turns {listed(twice)}, and all of them count. "
-            "To change a drive of an extended file, use its name."
-        )
+def _lengths(model: Model, spring: Spring) -> list[float]:
+    """At random poses within the limits. None where those do not tell, as for a joint that follows from a loop."""
+    carriers = {joint.child: joint for joint in model.joints}
+    paths = [chain_to(link, carriers) for link in spring.frames]
+    paths = [[x for x in path if not all(x in other for other in paths)] for path in paths]
+    joints = [*(x for path in paths for x in path), *(model.joint_named[name] for name, _ in spring.joints)]
+    rules = {x.name: x.mimic or Mimic(x.name) for x in joints if x.kind != "fixed"}
+    leaders = {rule.leader: model.joint_named[rule.leader] for rule in rules.values()}
+    ranges = [(-math.pi, math.pi) if x.kind == "continuous" else (x.lower, x.upper) for x in leaders.values()]
+    low, high = np.array(ranges, dtype=float).reshape(-1, 2).T  # None becomes NaN
+    if np.isnan(high - low).any() or any(x in model.dependent_joints for x in leaders.values()):
+        return []
+    shares = np.random.default_rng(0).uniform(-0.1, 1.1, (_POSES, len(leaders))).clip(0, 1)  # the ends too
+    lengths = []
+    for row in (low + shares * (high - low)).tolist():
+        q = dict(zip(leaders, row, strict=True))
+        at = {name: [rule.multiplier * q[rule.leader] + rule.offset] for name, rule in rules.items()}
+        points = [pose_along(path, at).translation for path in paths]
+        through_frames = sum(math.dist(*pair) for pair in pairwise(points))
+        lengths.append(through_frames + sum(ratio * at[name][0] for name, ratio in spring.joints))
+    return lengths

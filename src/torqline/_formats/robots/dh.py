@@ -7,16 +7,13 @@ import numpy as np
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.units import LENGTH
 from torqline._formats.robots.draft import Draft
-from torqline._formats.robots.fields import INERTIA_KEYS, SETTING_KEYS, Section, read_inertia, read_settings
+from torqline._formats.robots.fields import Section, read_inertia, read_settings
+from torqline._formats.robots.keys import DH
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import Joint
 
 CONVENTIONS = ("standard", "modified")
-DH_KEYS: tuple[str, ...] = ("joint", "link", "type", "a", "alpha", "d", "theta", "flip", *INERTIA_KEYS)
-DH_KEYS += tuple(key for key in SETTING_KEYS if key != "lead")
-
-_BASE = "base"
-_KINDS: dict[str, str] = {kind: kind for kind in ("revolute", "continuous", "prismatic", "fixed")}
+_KINDS = ("revolute", "continuous", "prismatic", "fixed")
 
 
 def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> str:
@@ -28,20 +25,20 @@ def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> s
     if not isinstance(convention, str) or convention not in CONVENTIONS:
         raise TorqlineError(unknown_name("DH convention", convention, CONVENTIONS))
     if not rows:
-        raise TorqlineError("the DH table has no rows. Give one for each joint.")
-    parent = _BASE
+        raise TorqlineError("the DH table has no rows. Give one for each joint.", code="no-links")
+    parent = "base"
     draft.links[parent] = Inertia()
     for number, row in enumerate(rows, start=1):
-        row.allow(DH_KEYS)
+        row.allow(DH)
         name, link = row.text("joint", f"joint{number}"), row.text("link", f"link{number}")
         along_z, along_x = _screws(row)
         # A standard frame lies at the far end of its link, so the joint needs a frame of its own.
         child = f"{link}_axis" if convention == "standard" else link
         if name in draft.joints or link in draft.links or child in draft.links:
-            raise row.error("", f"the name {name!r} or {link!r} is taken by an earlier row. Rename one.")
+            raise row.error("", f"the name {name!r} or {link!r} is taken. Rename one.", "duplicate-name")
         origin = Transform(along_z.rotation) if convention == "standard" else along_x @ along_z
         axis = (0.0, 0.0, -1.0 if row.flag("flip", False) else 1.0)
-        joint = Joint(name, row.choice("type", _KINDS, "revolute"), parent, child, origin, axis)
+        joint = Joint(name, row.name("type", "type", _KINDS, "revolute"), parent, child, origin, axis)
         draft.joints[name] = read_settings(row, joint)
         draft.links[child] = Inertia()
         if child != link:
@@ -58,12 +55,10 @@ def conventions_agree(rows: Sequence[Section]) -> bool:
     """
     for row in rows:
         along_z, along_x = _screws(row)
-        joint = Joint("", row.choice("type", _KINDS, "revolute"), "", "")
+        joint = Joint("", row.name("type", "type", _KINDS, "revolute"), "", "")
         for moved in (along_z,) if joint.kind == "fixed" else (along_z, along_z @ joint.motion(1.0)):
-            standard, modified = (
-                np.c_[x.rotation, x.translation] for x in (moved @ along_x, along_x @ moved)
-            )
-            if not np.allclose(standard, modified, rtol=0, atol=1e-12):
+            one, other = (np.c_[x.rotation, x.translation] for x in (moved @ along_x, along_x @ moved))
+            if not np.allclose(one, other, rtol=0, atol=1e-12):
                 return False
     return True
 

@@ -3,7 +3,6 @@
 import difflib
 import re
 import unicodedata
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torqline._base import units
@@ -11,14 +10,16 @@ from torqline._base.errors import TorqlineError, located
 from torqline._base.units import has_unit
 from torqline._formats.robots.dh import add_dh_chain, add_tool, conventions_agree
 from torqline._formats.robots.draft import Draft, check_joint_count
-from torqline._formats.robots.fields import MOMENT_KEYS, SETTING_KEYS, Section
+from torqline._formats.robots.fields import Section
+from torqline._formats.robots.keys import MOMENTS, SETTINGS, without
 from torqline._formats.table_reader import Column, bare_unit, read_table
 from torqline._model.model import Mimic
 
 _COM_KEYS = ("com_x", "com_y", "com_z")
-_SETTINGS = [key for key in SETTING_KEYS if key not in ("effort_range", "lead")]  # a cell holds one value
+_SETTINGS = without(SETTINGS, "effort_range", "lead")  # a cell holds one value
 _TEXT_KEYS = ("joint", "link", "type", "convention")
-COLUMNS = (*_TEXT_KEYS, "a", "alpha", "d", "theta", "mass", *_COM_KEYS, *MOMENT_KEYS, *_SETTINGS)
+COLUMNS = (*_TEXT_KEYS, "a", "alpha", "d", "theta", "mass", *_COM_KEYS, *MOMENTS, *_SETTINGS)
+_KNOWN = f"Those read are {', '.join(COLUMNS)}."
 
 # Headings in lower case, without spaces and underscores. "" is a column that is passed over.
 _HEADINGS = {key.replace("_", ""): key for key in COLUMNS} | {
@@ -44,7 +45,7 @@ _VARIABLE = re.compile(
 _DIMENSIONS = {
     **dict.fromkeys(("a", "d", *_COM_KEYS), units.LENGTH),
     **dict.fromkeys(("alpha", "theta"), units.ANGLE),
-    **dict.fromkeys(MOMENT_KEYS, units.INERTIA),
+    **dict.fromkeys(MOMENTS, units.INERTIA),
     "mass": units.MASS,
 }
 _KINDS = {"r": "revolute", "p": "prismatic", "f": "fixed"}
@@ -69,7 +70,8 @@ def read_dh_csv(text: str, name: str, convention: str = "") -> Draft:
     if table is None:
         raise TorqlineError(
             "this is not URDF, xacro, MJCF or a TOML robot file, and it has no header of a DH table, such as: "
-            "a (mm), alpha (deg), d (mm), theta (deg), mass (kg). Check that it is the robot, not the log."
+            "a (mm), alpha (deg), d (mm), theta (deg), mass (kg). Check that it is the robot, not the log.",
+            code="not-a-robot",
         )
     check_joint_count(len(table.rows) - 1)
     columns, lines = table.columns, table.records()
@@ -84,11 +86,9 @@ def read_dh_csv(text: str, name: str, convention: str = "") -> Draft:
         for number, (row, variable) in zip(lines, read, strict=True)
     ]
     add_tool(draft, add_dh_chain(draft, rows, _convention(table.titles, columns, claims, convention, rows)))
-    untyped = [
-        x.place for x, (row, variable) in zip(rows, read, strict=True) if not (variable or row.get("type"))
-    ]
+    untyped = [n for n, (row, variable) in zip(lines, read, strict=True) if not (variable or row.get("type"))]
     if untyped and any(variables) and all(variable.slides for variable in variables if variable):
-        draft.doubts.append(f"{untyped[0]} has no variable, so it is fixed. Add a column 'type' to be sure.")
+        draft.doubt("assumed", f"line {untyped[0]} has no variable, so it is fixed.", "Add a column 'type'.")
     _couple(rows, variables, draft)
     return draft
 
@@ -99,10 +99,8 @@ def _couple(rows: list[Section], variables: list[_Variable | None], draft: Draft
     for number, (row, variable) in enumerate(zip(rows, variables, strict=True), start=1):
         name = row.text("joint", f"joint{number}")
         if variable and variable.name and (leader := leaders.setdefault(variable.name, name)) != name:
-            draft.joints[name] = replace(draft.joints[name], mimic=Mimic(leader))
-            draft.doubts.append(
-                f"{row.place} repeats the variable {variable.name}, so {name!r} mimics {leader!r}."
-            )
+            draft.change(name, mimic=Mimic(leader))
+            draft.doubt("assumed", f"{row.place} repeats {variable.name}, so it mimics {leader!r}.")
 
 
 def _column(heading: str) -> Column:
@@ -129,21 +127,19 @@ def _check_columns(columns: list[Column], draft: Draft) -> None:
         if column.key is None:
             near = difflib.get_close_matches(_normalized(column.heading.partition("(")[0]), COLUMNS, 1, 0.7)
             if near and near[0] not in keys:
-                raise TorqlineError(f"unknown column {column.heading!r}. Did you mean {near[0]!r}?")
-            draft.doubts.append(f"column {column.heading!r} is ignored. Those read are {', '.join(COLUMNS)}.")
+                fix = f"Did you mean {near[0]!r}?"
+                raise TorqlineError(f"unknown column {column.heading!r}.", code="unknown-name", fix=fix)
+            draft.doubt("unused-column", f"column {column.heading!r} is ignored.", _KNOWN)
         elif column.key in _DIMENSIONS and units.is_unit(column.unit):  # also if each cell has its own
             with located(f"column {column.heading!r}"):
                 _DIMENSIONS[column.key].factor(column.unit)
-    for group in (("a", "alpha", "d"), _COM_KEYS, MOMENT_KEYS[:3]):
+    for group in (("a", "alpha", "d"), _COM_KEYS, MOMENTS[:3]):
         missing = [key for key in group if key not in keys]
         if 0 < len(missing) < len(group):
-            raise TorqlineError(
-                f"there is no column {missing[0]!r}. A table needs all of {', '.join(group)}."
-            )
+            fix = f"A table needs all of {', '.join(group)}."
+            raise TorqlineError(f"there is no column {missing[0]!r}.", code="missing-column", fix=fix)
     if "mass" in keys and _COM_KEYS[0] not in keys:
-        draft.doubts.append(
-            "there are no columns com_x, com_y, com_z, so each mass is at its DH frame's origin."
-        )
+        draft.doubt("assumed", "without com_x, com_y, com_z, each mass is at its frame's origin.")
 
 
 def _cells(
@@ -158,12 +154,9 @@ def _cells(
         if (cell := cells.get(column.key, "")) and column.numeric:
             if column.key in ("theta", "d") and (match := _VARIABLE.search(cell)):
                 if variable:
-                    raise TorqlineError(
-                        f"line {number} has a variable in both d and theta. Write the constant one as a number."
-                    )
-                name = (
-                    unicodedata.normalize("NFKC", match["symbol"] + match["index"]) if match["index"] else ""
-                )
+                    cause = f"line {number} has a variable in both d and theta."
+                    raise TorqlineError(cause, code="conflict", fix="Write the constant one as a number.")
+                name = match["index"] and unicodedata.normalize("NFKC", match["symbol"] + match["index"])
                 variable = _Variable(name, column.key == "d", flipped=match["sign"] not in (None, "+"))
                 cell = (cell[: match.start()] + cell[match.end() :]).strip().replace("–", "-") or "0"
             if not has_unit(cell):
@@ -178,16 +171,14 @@ def _dh_row(row: dict[str, str], variable: _Variable | None, default: str, numbe
         default = "prismatic" if variable.slides else "revolute"
     kind = row.get("type", "").lower()
     kind = _KINDS.get(kind, kind) or default
-    if variable and kind == "fixed":
-        raise TorqlineError(f"line {number}: the joint is fixed, but has a variable. Remove one of the two.")
-    if variable and variable.slides != (kind == "prismatic"):
-        raise TorqlineError(f"line {number}: the joint is {kind}, but its variable is in the other column.")
+    if variable and (kind == "fixed" or variable.slides != (kind == "prismatic")):
+        cause = f"line {number}: the joint is {kind}, but has a variable in {'d' if variable.slides else 'theta'}."
+        raise TorqlineError(cause, code="conflict", fix="Correct one of the two.")
     for key, cell in row.items():
-        optional = key in (*_TEXT_KEYS, *SETTING_KEYS) or (kind == "fixed" and key not in ("a", "alpha", "d"))
+        optional = key in (*_TEXT_KEYS, *SETTINGS) or (kind == "fixed" and key not in ("a", "alpha", "d"))
         if not cell and not optional:
-            raise TorqlineError(
-                f"line {number}: the cell of {key!r} is empty. Write its value, even if it is 0."
-            )
+            cause = f"line {number}: the cell of {key!r} is empty."
+            raise TorqlineError(cause, code="bad-number", fix="Write its value, even if it is 0.")
     values: dict[str, Any] = {key: cell for key, cell in row.items() if cell}
     values |= {"type": kind, "flip": bool(variable and variable.flipped)}
     for key in ("joint", "link"):
@@ -195,8 +186,8 @@ def _dh_row(row: dict[str, str], variable: _Variable | None, default: str, numbe
             values[key] = key + values[key]
     if any(key in values for key in _COM_KEYS):
         values["com"] = [values.pop(key, 0) for key in _COM_KEYS]
-    if any(key in values for key in MOMENT_KEYS):
-        values["inertia"] = {key: values.pop(key, 0) for key in MOMENT_KEYS}
+    if any(key in values for key in MOMENTS):
+        values["inertia"] = {key: values.pop(key, 0) for key in MOMENTS}
     return values
 
 
@@ -207,13 +198,15 @@ def _convention(titles: str, columns: list[Column], cells: list[str], given: str
         stated.add("modified")
     fix = 'Above the header, write one line: "standard DH" or "modified DH".'
     if len(stated) > 1:
-        raise TorqlineError(f"the table claims both the standard and the modified DH convention. {fix}")
+        raise TorqlineError("the table claims both standard and modified DH.", code="conflict", fix=fix)
     if given and stated - {given}:
-        raise TorqlineError(f"the table says {stated.pop()} DH, and dh_convention says {given}. Correct one.")
+        cause = f"the table says {stated.pop()} DH, and dh_convention says {given}."
+        raise TorqlineError(cause, code="conflict", fix="Correct one.")
     if not (given or stated or conventions_agree(rows)):
         raise TorqlineError(
             "the DH convention is not stated, and the two give different robots. Is it the standard one, or the "
             f"modified (Craig's), in which row i holds a and alpha of link i − 1? {fix} A robot file that extends "
-            'the table may state dh_convention = "standard" or "modified" instead.'
+            'the table may state dh_convention = "standard" or "modified" instead.',
+            code="ambiguous",
         )
     return stated.pop() if stated else given or "standard"

@@ -3,46 +3,70 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from torqline._base.errors import TorqlineError, listed, unknown_name
-from torqline._formats.robots.closures import Closures
+from torqline._base.errors import Diagnostic, TorqlineError, listed, unknown_name
 from torqline._formats.robots.markup import Element
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Transform, Vector3
-from torqline._model.model import (
-    EARTH_GRAVITY,
-    MAX_JOINTS,
-    Joint,
-    Link,
-    Mimic,
-    Model,
-    moving_drives,
-    unused,
-)
-from torqline._model.springs import Spring, unlocked_springs
-from torqline._model.tendons import Tendon, unlocked_tendons
+from torqline._model.loops import JointCoupling, Loop
+from torqline._model.model import EARTH_GRAVITY, MAX_JOINTS, Joint, Link, Mimic, Model, moving_drives, unused
+from torqline._model.springs import Spring, unlocked
+from torqline._model.tendons import Tendon
 
 _Part = TypeVar("_Part", Spring, Tendon)
 
 
 def check_joint_count(moving: int) -> None:
     if moving > MAX_JOINTS:
-        raise TorqlineError(
-            f"{moving:,} moving joints pass the limit of {MAX_JOINTS:,}. Make some of them fixed."
-        )
+        cause = f"{moving:,} moving joints pass the limit of {MAX_JOINTS:,}."
+        raise TorqlineError(cause, code="too-large", fix="Make some of them fixed.")
 
 
-def unit_axis(axis: Sequence[float]) -> Vector3:
-    length = math.hypot(*axis)
-    if length < 1e-12:
-        raise TorqlineError("the axis has no length. Give its direction, such as 0 0 1.")
-    if abs(length - 1) < 1e-15:
-        length = 1.0  # so that writing and reading again changes nothing
-    return axis[0] / length, axis[1] / length, axis[2] / length
+@dataclass
+class Closures:
+    """The loops and couplings of a draft. They are closed last, once its joints are final."""
+
+    loops: dict[str, Loop] = field(default_factory=dict)
+    couplings: dict[str, JointCoupling] = field(default_factory=dict)
+    actuated: Sequence[str] | None = None  # None: the joints that have drives
+    assumed: bool = False  # no file lists `actuated`, so the drives of an extending file take their place
+    assembly: dict[str, Sequence[float]] = field(default_factory=dict)  # joints' entries of q, roughly
+    of_markup: set[str] = field(default_factory=set)  # the names of those that a URDF or MJCF file states
+
+    def __bool__(self) -> bool:
+        return bool(self.loops or self.couplings)
+
+    def actuate(self, joints: Sequence[str] | None, assumed: bool = False) -> None:
+        self.actuated, self.assumed = joints, assumed
+
+    def closed(self, tree: Model) -> Model:
+        """The tree with these loops. What they say of joints that are now fixed is left out."""
+        couplings = moving_couplings(self.couplings.values(), tree)
+        loops = [
+            x
+            for x in self.loops.values()
+            if x.name not in self.of_markup or len({*map(tree.body_of.get, x.frames)}) > 1
+        ]
+        if not (loops or couplings):
+            return tree
+        from torqline._dynamics.closing import closed
+
+        sizes = {joint.name: len(joint.position_names) for joint in tree.independent_joints}
+        held = {x.weights[0][0] for x in couplings if x.is_linear and len(x.weights) == 1}  # as if locked too
+        actuated = None if self.actuated is None else [x for x in self.actuated if x in sizes.keys() - held]
+        start = {name: q for name, q in self.assembly.items() if len(q) == sizes.get(name)}
+        return closed(tree, loops, couplings, actuated, start)
+
+
+def moving_couplings(couplings: Iterable[JointCoupling], model: Model) -> list[JointCoupling]:
+    """The couplings among those of their joints that still move."""
+    moving, locked = {joint.name for joint in model.moving_joints}, dict(model.locked_positions)
+    remaining = (coupling.among(moving, locked) for coupling in couplings)
+    return [x for x in remaining if x.weights or not x.is_linear]
 
 
 @dataclass
@@ -54,17 +78,35 @@ class Draft:
     joints: dict[str, Joint] = field(default_factory=dict)
     drives: dict[str, Drive] = field(default_factory=dict)
     actuators: set[str] = field(default_factory=set)  # the drives that stand for an MJCF file's actuators
+    rotors: dict[str, float] = field(default_factory=dict)  # each joint's armature as a URDF states it
     gravity: Vector3 = EARTH_GRAVITY
     floating: bool = False
     markup: tuple[Path, Element, Mapping[str, Path]] | None = None  # file, root and packages, for the viewer
     order: tuple[str, ...] = ()  # of the independent joints, without a floating base; any others follow
-    doubts: list[str] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)  # each force or limit that cannot be applied, and why
+    doubts: list[Diagnostic] = field(default_factory=list)
+    left_out: list[Diagnostic] = field(default_factory=list)  # each force or limit that cannot be applied
     rigid_by_default: bool = False
     accepted_inertias: set[str] = field(default_factory=set)
     springs: dict[str, Spring] = field(default_factory=dict)
     tendons: dict[str, Tendon] = field(default_factory=dict)
     closures: Closures = field(default_factory=Closures)
+
+    def doubt(self, code: str, cause: str, fix: str = "", place: str = "") -> None:
+        self.doubts.append(Diagnostic(code, cause, fix, place))
+
+    def leave_out(self, cause: str, fix: str = "", place: str = "", code: str = "unmodelled") -> None:
+        self.left_out.append(Diagnostic(code, cause, fix, place, "unknown"))
+
+    def change(self, joint: str, **settings: Any) -> None:
+        self.joints[joint] = replace(self.joints[joint], **settings)
+
+    def axes(self) -> dict[str, Joint]:
+        """The joints with a single axis."""
+        return {name: joint for name, joint in self.joints.items() if joint.type.single_axis}
+
+    def movable(self) -> dict[str, Joint]:
+        """The joints that move, and mimic no other."""
+        return {name: x for name, x in self.joints.items() if x.kind != "fixed" and not x.mimic}
 
     def weld(self, link: str, parent: str, origin: Transform) -> None:
         """Puts `link` on a new fixed joint. A new link is massless."""
@@ -80,21 +122,17 @@ class Draft:
     def tree(self) -> tuple[str, list[Joint]]:
         """The root link, and the joints depth-first with siblings in file order."""
         check_joint_count(sum(joint.kind != "fixed" for joint in self.joints.values()))
+        if not self.links:
+            raise TorqlineError("there are no links. Describe a link and a joint.", code="no-links")
         carrier: dict[str, Joint] = {}
         below: dict[str, list[Joint]] = {name: [] for name in self.links}
         for joint in self.joints.values():
             if (other := carrier.setdefault(joint.child, joint)) is not joint:
-                raise TorqlineError(
-                    f"link {joint.child!r} is the child of both {other.name!r} and {joint.name!r}, which "
-                    "closes a loop. A robot must be a tree: remove one of the two joints."
-                )
+                raise _not_a_tree(f"link {joint.child!r} is a child of {other.name!r} and {joint.name!r}")
             below[joint.parent].append(joint)
         roots = [name for name in self.links if name not in carrier]
         if len(roots) > 1:
-            raise TorqlineError(
-                f"links {listed(roots)} have no parent, so the robot is in {len(roots)} pieces. "
-                "Check the names in each joint's parent and child, or join the pieces with a fixed joint."
-            )
+            raise _not_a_tree(f"links {listed(roots)} have no parent, so the robot is in {len(roots)} pieces")
         ordered = []
         waiting = below[roots[0]][::-1] if roots else []
         while waiting:
@@ -102,12 +140,7 @@ class Draft:
             waiting += reversed(below[ordered[-1].child])
         if len(ordered) < len(self.joints):
             reached = {joint.child for joint in ordered}
-            raise TorqlineError(
-                f"links {listed(name for name in carrier if name not in reached)} hang from a loop of "
-                "joints. A robot must be a tree: check each joint's parent and child."
-            )
-        if not roots:
-            raise TorqlineError("there are no links. Describe at least one link and one joint.")
+            raise _not_a_tree(f"links {listed(x for x in carrier if x not in reached)} hang from a loop")
         return roots[0], ordered
 
     def model(self) -> Model:
@@ -117,14 +150,17 @@ class Draft:
         mimics = _final_mimics(self.joints, doubts)
         joints = [replace(j, mimic=mimics.get(j.name)) if j.mimic else j for j in joints]
         links = tuple(Link(name, self.links[name]) for name in (root, *(joint.child for joint in joints)))
-        accepted = tuple(link.name for link in links if link.name in self.accepted_inertias)
-        drives = moving_drives(self.drives.values(), joints)
-        model = Model(self.name, links, tuple(joints), self.gravity, drives, (), tuple(doubts), accepted)
         fixed = {name: (0.0,) for name, joint in self.joints.items() if joint.kind == "fixed"}
-        model = replace(
-            model,
-            springs=_suiting(unlocked_springs(self.springs.values(), fixed), self.joints),
-            tendons=_suiting(unlocked_tendons(self.tendons.values(), fixed), self.joints),
+        model = Model(
+            self.name,
+            links,
+            tuple(joints),
+            self.gravity,
+            moving_drives(self.drives.values(), joints),
+            doubts=tuple(doubts),
+            accepted_inertias=tuple(link.name for link in links if link.name in self.accepted_inertias),
+            springs=_suiting(unlocked(self.springs.values(), fixed), self.joints),
+            tendons=_suiting(unlocked(self.tendons.values(), fixed), self.joints),
             left_out=tuple(self.left_out),
             rigid_by_default=self.rigid_by_default,
         )
@@ -132,12 +168,17 @@ class Draft:
             model = model.with_floating_base()
         natural = {joint.name: None for joint in model.named_joints}
         order = {name: None for name in self.order if name in natural} | natural
-        follows_fixed = any(self.joints[mimic.leader].kind == "fixed" for mimic in mimics.values())
+        follows_fixed = any(mimic.leader in fixed for mimic in mimics.values())
         if natural and (self.order or follows_fixed):
             model = model.with_joints(list(order))  # this also locks the followers of fixed joints
         elif follows_fixed:
-            raise TorqlineError("the only moving joints mimic fixed joints. Remove their mimic.")
+            raise TorqlineError("all moving joints mimic fixed ones. Remove their mimic.", code="bad-mimic")
         return model if self.order else replace(model, order=())
+
+
+def _not_a_tree(cause: str) -> TorqlineError:
+    fix = "The joints must form one tree: check each one's parent and child."
+    return TorqlineError(f"{cause}.", code="not-a-tree", fix=fix)
 
 
 def _suiting(parts: tuple[_Part, ...], joints: Mapping[str, Joint]) -> tuple[_Part, ...]:
@@ -154,7 +195,7 @@ def _suiting(parts: tuple[_Part, ...], joints: Mapping[str, Joint]) -> tuple[_Pa
     return parts
 
 
-def _final_mimics(joints: dict[str, Joint], doubts: list[str]) -> dict[str, Mimic]:
+def _final_mimics(joints: dict[str, Joint], doubts: list[Diagnostic]) -> dict[str, Mimic]:
     """Each follower's rule in terms of a leader that follows nothing."""
     stated: dict[str, Mimic] = {}
     for name, joint in joints.items():
@@ -164,32 +205,29 @@ def _final_mimics(joints: dict[str, Joint], doubts: list[str]) -> dict[str, Mimi
         if leader is None or leader is joint:
             others = (j.name for j in joints.values() if j.type.single_axis and j is not joint)
             cause = unknown_name("leader", joint.mimic.leader, others if len(doubts) < 20 else ())
-            doubts.append(f"mimic joint {name!r} is left free: {cause.partition(' Choose from')[0]}")
+            cause_alone = cause.partition(" Choose from")[0]
+            doubts.append(Diagnostic("bad-mimic", f"mimic joint {name!r} is left free: {cause_alone}"))
         elif not joint.type.single_axis or len(leader.type.free) > 1:
-            raise TorqlineError(
-                f"joint {name!r} mimics {leader.name!r}, but only joints with one axis can. Remove the mimic."
-            )
+            fix = "Only joints with one axis can: remove the mimic."
+            raise TorqlineError(f"joint {name!r} mimics {leader.name!r}.", code="bad-mimic", fix=fix)
         else:
             stated[name] = joint.mimic
             if leader.kind == "fixed":
-                doubts.append(f"joint {name!r} mimics the fixed joint {leader.name!r}, so it is fixed too.")
+                text = f"joint {name!r} mimics the fixed joint {leader.name!r}, so it is fixed too."
+                doubts.append(Diagnostic("bad-mimic", text))
     final: dict[str, Mimic] = {}
     for name in stated:
         chain: dict[str, None] = {}
         while name in stated and name not in final:
             if name in chain:
-                raise TorqlineError(
-                    f"joints {listed(chain)} mimic each other in a loop. Leave one of them free."
-                )
+                text = f"joints {listed(chain)} mimic each other in a loop."
+                raise TorqlineError(text, code="bad-mimic", fix="Leave one of them free.")
             chain[name] = None
             name = stated[name].leader
         rule = final.get(name, Mimic(name))
         for follower in reversed(chain):
-            own = stated[follower]
-            rule = Mimic(
-                rule.leader, own.multiplier * rule.multiplier, own.multiplier * rule.offset + own.offset
-            )
+            gain, offset = stated[follower].multiplier, stated[follower].offset
+            final[follower] = rule = Mimic(rule.leader, gain * rule.multiplier, gain * rule.offset + offset)
             if not math.isfinite(rule.multiplier + rule.offset):
                 raise TorqlineError(f"the mimic multipliers that lead to {follower!r} overflow. Check them.")
-            final[follower] = rule
     return final

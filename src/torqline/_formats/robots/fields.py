@@ -1,4 +1,4 @@
-"""Typed values out of the tables of a robot file, and the keys that links, joints and DH rows share."""
+"""Checked values out of the tables of a robot file, and the readers that links, joints and DH rows share."""
 
 from __future__ import annotations
 
@@ -10,65 +10,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError, located, unknown_name
+from torqline._base.errors import BAD_INPUT, TorqlineError, located, unknown_name
 from torqline._base.units import Dimension, has_unit, quantity, shown
+from torqline._formats.robots.keys import LINK, MOMENTS, OTHER_WORDS, SETTINGS, without
 from torqline._model.drives import Drive
-from torqline._model.geometry import Inertia, Matrix3, Transform, Vector3, matrix3, vector3
+from torqline._model.geometry import Inertia, Matrix3, Transform, Vector3, matrix3, unit_axis, vector3
 from torqline._model.model import Joint
+from torqline._model.schema import EFFORT, NOT_NEGATIVE, POSITION, POSITIVE, Key
 
 T = TypeVar("T")
-Part = TypeVar("Part", Joint, Drive)
+Shaft = TypeVar("Shaft", Joint, Drive)
 
-INERTIA_KEYS = ("mass", "com", "inertia")
-MOMENT_KEYS = ("ixx", "iyy", "izz", "ixy", "ixz", "iyz")
-
-# The dimension of each number of the friction law, on a turning and on a sliding shaft.
-FRICTION_KEYS = {
-    "viscous": (units.ANGULAR_DAMPING, units.DAMPING),
-    "coulomb": (units.TORQUE, units.FORCE),
-    "load_coefficient": (units.FRACTION, units.FRACTION),
-    "power_law": (units.TORQUE, units.FORCE),
-    "power_exponent": (units.NUMBER, units.NUMBER),
-    "stribeck": (units.TORQUE, units.FORCE),
-    "stribeck_speed": (units.ANGULAR_SPEED, units.SPEED),
-    "dahl_displacement": (units.ANGLE, units.LENGTH),
-}
+INERTIA_KEYS = tuple(LINK)
 _STEEPEST_POWER = 3.0
 _LEAST_SHAPE = 1e-12  # its reciprocal, squared, is still finite in float32
-
-# A joint's numeric settings, with the dimension of each on a turning and on a sliding joint.
-_SETTINGS = {
-    "lower": (units.ANGLE, units.LENGTH),
-    "upper": (units.ANGLE, units.LENGTH),
-    "effort_limit": (units.TORQUE, units.FORCE),
-    "effort_range": (units.TORQUE, units.FORCE),
-    "velocity_limit": (units.ANGULAR_SPEED, units.SPEED),
-    "acceleration_limit": (units.ANGULAR_ACCELERATION, units.ACCELERATION),
-    "deceleration_limit": (units.ANGULAR_ACCELERATION, units.ACCELERATION),
-    "jerk_limit": (units.ANGULAR_JERK, units.JERK),
-    "armature": (units.INERTIA, units.MASS),
-    **FRICTION_KEYS,
-    "torque_offset": (units.TORQUE, units.FORCE),
-    "zero_offset": (units.ANGLE, units.LENGTH),
-    "lead": (units.LENGTH, units.LENGTH),
-}
-SETTING_KEYS = tuple(_SETTINGS)
-_NO_LIMIT = {"lower": -math.inf, "upper": math.inf} | {key: math.inf for key in _SETTINGS if "limit" in key}
-
-# Other tools' words for our keys. They are suggested, never accepted.
-_OTHER_WORDS = {
-    **{"damping": "viscous", "friction": "coulomb", "gear_ratio": "ratio", "inertia": "rotor_inertia"},
-    **dict.fromkeys(("effort", "max_torque"), "effort_limit"),
-    **dict.fromkeys(("velocity", "max_speed"), "velocity_limit"),
-    **dict.fromkeys(("limits", "qlim"), "lower"),
-    **dict.fromkeys(("origin", "position"), "xyz"),
-    **{x + rate: f"{rate}_limit" for x in ("", "max_") for rate in ("acceleration", "deceleration", "jerk")},
-    **{"dahl": "dahl_displacement", "load": "load_coefficient", "stiction": "stribeck", "power": "power_law"},
-    **dict.fromkeys(("free_length", "length", "springref", "springlength"), "rest"),
-    **dict.fromkeys(("k", "rate"), "stiffness"),
-    **{"center_of_mass": "com", "m": "mass"},
-    **{"offset": "theta", "name": "joint", "convention": "dh_convention"},
-}
+_NO_LIMIT = {"lower": -math.inf, "upper": math.inf} | {key: math.inf for key in SETTINGS if "limit" in key}
 
 
 def is_list(value: object) -> bool:
@@ -86,7 +42,7 @@ class Section:
     @staticmethod
     def of(value: object, place: str, separator: str = ".") -> Section:
         if not isinstance(value, Mapping):
-            raise TorqlineError(f"{place}: expected a table of keys and values, not {shown(value)}.")
+            raise TorqlineError(f"expected a table of keys and values, not {shown(value)}.", place=place)
         return Section(value, place, separator)
 
     def __contains__(self, key: str) -> bool:
@@ -95,22 +51,31 @@ class Section:
     def at(self, key: str) -> str:
         return self.separator.join(part for part in (self.place, key) if part)
 
-    def error(self, key: str, message: str) -> TorqlineError:
-        return TorqlineError(f"{self.at(key)}: {message}" if self.at(key) else message)
+    def error(self, key: str, message: str, code: str = BAD_INPUT) -> TorqlineError:
+        return TorqlineError(message, code=code, place=self.at(key))
 
     def allow(self, keys: Collection[str]) -> Section:
         for key in self.values:
-            if key not in keys:
-                message = unknown_name("key", key, keys)
-                if (ours := _OTHER_WORDS.get(key)) in keys:
-                    message = f"unknown key {key!r}. Did you mean {ours!r}? Choose from: {', '.join(keys)}."
-                raise self.error("", message)
+            if key not in keys and (ours := OTHER_WORDS.get(key)) in keys:
+                choices = f"Did you mean {ours!r}? Choose from: {', '.join(keys)}."
+                raise self.error("", f"unknown key {key!r}. {choices}", "unknown-name")
+            self.known("", "key", key, keys)
         return self
 
-    def require(self, *keys: str) -> None:
+    def require(self, *keys: str, fix: str = "Add it.") -> Section:
         for key in keys:
             if key not in self:
-                raise self.error("", f"the key {key!r} is missing. Add it.")
+                raise self.error("", f"the key {key!r} is missing. {fix}", "missing-key")
+        return self
+
+    def one_of(self, *keys: str, required: bool = False) -> str:
+        """The one that is stated, or ""."""
+        stated = [key for key in keys if key in self]
+        if stated[1:]:
+            raise self.error("", f"there is both {stated[0]!r} and {stated[1]!r}. Keep one.", "conflict")
+        if required and not stated:
+            raise self.error("", f"a key is missing. Add one of: {', '.join(keys)}.", "missing-key")
+        return "".join(stated)
 
     def table(self, key: str) -> Section:
         return Section.of(self.values.get(key, {}), self.at(key))
@@ -137,22 +102,30 @@ class Section:
             raise self.error(key, f"expected a name in quotes, not {shown(value)}.")
         return value
 
-    def name(self, key: str, kind: str, valid: Collection[str], default: str = "") -> str:
-        name = self.text(key, default)
+    def name(self, key: str, kind: str, valid: Collection[str], default: str = "", fix: str = "") -> str:
+        return self.known(key, kind, self.text(key, default), valid, fix)
+
+    def known(self, key: str, kind: str, name: str, valid: Collection[str], fix: str = "") -> str:
+        """`name`, if it is one of `valid`."""
         if name not in valid:
-            raise self.error(key, unknown_name(kind, name, valid))
+            raise TorqlineError(unknown_name(kind, name, valid), fix=fix, place=self.at(key))
         return name
 
     def names(self, key: str, kind: str, valid: Collection[str] | None) -> list[str]:
         names = self.values.get(key, [])
         if not is_list(names) or not all(isinstance(name, str) and name for name in names):
             raise self.error(key, f"expected a list of {kind} names in quotes, not {shown(names)}.")
-        for name in names:
-            if valid is not None and name not in valid:
-                raise self.error(key, unknown_name(kind, name, valid))
+        for name in names if valid is not None else ():
+            self.known(key, kind, name, valid or ())
         if len(set(names)) < len(names):
-            raise self.error(key, f"a {kind} is listed twice. Name each one once.")
+            raise self.error(key, f"a {kind} is listed twice. Name each one once.", "duplicate-name")
         return list(names)
+
+    def keyed_by(self, key: str, kind: str, valid: Collection[str]) -> Section:
+        """A table whose keys are names from `valid`."""
+        for name in self.table(key).values:
+            self.known(key, kind, name, valid)
+        return self.table(key)
 
     def choice(self, key: str, options: Mapping[str, T], default: str) -> T:
         return options[self.name(key, key, options, default)]
@@ -164,17 +137,23 @@ class Section:
         return value
 
     def number(self, key: str, dimension: Dimension, default: float = 0.0) -> float:
-        if key not in self:
-            return default
         with located(self.at(key)):
-            return quantity(self.values[key], dimension)
+            return quantity(self.values[key], dimension) if key in self else default
+
+    def numbers(self, keys: Mapping[str, Key], slides: bool = False) -> dict[str, Any]:
+        """Those of the `keys` that are stated and are single numbers, each within its bounds."""
+        found = {}
+        for name, key in keys.items():
+            if name in self and key.dimensions:
+                found[name] = x = self.number(name, key.dimensions[-1 if slides else 0])
+                if not key.bounds.holds(x):
+                    raise self.error(name, f"must be {key.bounds.words}, not {x:g}.", "out-of-range")
+        return found
 
     def amount(self, key: str, dimension: Dimension, default: float = 0.0, *, zero: bool = True) -> float:
         """A number that cannot be negative."""
-        number = self.number(key, dimension, default)
-        if key in self and (number < 0 or (number == 0 and not zero)):
-            raise self.error(key, f"must be {'zero or more' if zero else 'above zero'}, not {number:g}.")
-        return number
+        stated = self.numbers({key: Key("", (dimension,), NOT_NEGATIVE if zero else POSITIVE)})
+        return float(stated.get(key, default))
 
     def items(self, key: str, count: int) -> Sequence[Any]:
         values: Sequence[Any] = self.values[key]
@@ -182,33 +161,32 @@ class Section:
             raise self.error(key, f"expected a list of {count} values in brackets, not {shown(values)}.")
         return values
 
-    def vector(self, key: str, dimension: Dimension, default: Vector3) -> Vector3:
-        if key not in self:
-            return default
-        values = self.items(key, 3)
+    def quantities(self, key: str, count: int, dimension: Dimension, infinite: bool = False) -> list[float]:
+        values, ends = self.items(key, count), (-math.inf, math.inf) * infinite
         with located(self.at(key)):
-            return vector3([quantity(value, dimension) for value in values])
+            return [x if isinstance(x, float) and x in ends else quantity(x, dimension) for x in values]
+
+    def vector(self, key: str, dimension: Dimension, default: Vector3) -> Vector3:
+        return vector3(self.quantities(key, 3, dimension)) if key in self else default
+
+    def axis(self, default: Vector3) -> Vector3:
+        return unit_axis(self.vector("axis", units.NUMBER, default), self.at("axis"))
 
     def angle(self, key: str) -> float:
-        with located(self.at(key)):
-            return _fixed_angle(self.values.get(key, 0.0))
+        """In radians. More than one turn without a unit is refused: it is likely in degrees."""
+        angle = self.number(key, units.ANGLE)
+        if abs(angle) > 6.3 and not has_unit(self.values[key]):
+            fix = f'For degrees, write "{angle:g} deg".'
+            raise self.error(key, f"{angle:g} radians is more than a turn. {fix}", "likely-degrees")
+        return angle
 
     def placement(self, default: Transform) -> Transform:
         """From `xyz` and `rpy`; each that is absent stays as in `default`."""
         rotation = default.rotation
         if "rpy" in self:
-            angles = self.items("rpy", 3)
-            with located(self.at("rpy")):
-                rotation = Transform.from_xyz_rpy(rpy=[_fixed_angle(angle) for angle in angles]).rotation
+            angles = [replace(self, values={"rpy": x}).angle("rpy") for x in self.items("rpy", 3)]
+            rotation = Transform.from_xyz_rpy(rpy=angles).rotation
         return Transform(rotation, self.vector("xyz", units.LENGTH, default.translation))
-
-
-def _fixed_angle(value: object) -> float:
-    """In radians. More than one turn without a unit is refused: it is likely in degrees."""
-    angle = quantity(value, units.ANGLE)
-    if abs(angle) > 6.3 and not has_unit(value):
-        raise TorqlineError(f'{angle:g} radians is more than a turn. For degrees, write "{angle:g} deg".')
-    return angle
 
 
 def read_inertia(table: Section, old: Inertia) -> Inertia:
@@ -221,13 +199,12 @@ def read_inertia(table: Section, old: Inertia) -> Inertia:
 def _tensor(table: Section) -> Matrix3:
     value = table.values["inertia"]
     if isinstance(value, Mapping):
-        moments = table.table("inertia").allow(MOMENT_KEYS)
-        moments.require(*MOMENT_KEYS[:3])
-        xx, yy, zz, xy, xz, yz = (moments.number(key, units.INERTIA) for key in MOMENT_KEYS)
+        moments = table.table("inertia").allow(MOMENTS).require(*MOMENTS[:3])
+        xx, yy, zz, xy, xz, yz = (moments.number(key, units.INERTIA) for key in MOMENTS)
         return (xx, xy, xz), (xy, yy, yz), (xz, yz, zz)
     if is_list(value) and len(value) == 3:
         if not any(map(is_list, value)):
-            return matrix3(np.diag(table.vector("inertia", units.INERTIA, (0, 0, 0))))
+            return matrix3(np.diag(table.quantities("inertia", 3, units.INERTIA)))
         if all(is_list(row) and len(row) == 3 for row in value):
             with located(table.at("inertia")):
                 tensor = np.array([[quantity(x, units.INERTIA) for x in row] for row in value])
@@ -241,94 +218,63 @@ def _tensor(table: Section) -> Matrix3:
     )
 
 
-def setting_dimension(key: str, joint: Joint) -> Dimension:
-    return _SETTINGS[key][joint.type.slides]
-
-
 def read_position(section: Section, joint: Joint) -> tuple[float, ...]:
     """The joint's entries of q, from the key that is its name."""
     if joint.type.single_axis:
-        return (section.number(joint.name, setting_dimension("lower", joint)),)
-    values = section.items(joint.name, len(joint.position_names))
-    with located(section.at(joint.name)):
-        position = tuple(units.quantity(value, units.NUMBER) for value in values)
-        if joint.type.has_quaternion and not any(position[-4:]):
-            raise TorqlineError("the quaternion is zero. For no rotation, it is 0, 0, 0, 1.")
-    return position
+        return (section.number(joint.name, POSITION[joint.type.slides]),)
+    position = section.quantities(joint.name, len(joint.position_names), units.NUMBER)
+    if joint.type.has_quaternion and not any(position[-4:]):
+        raise section.error(joint.name, "the quaternion is zero. For no rotation, it is 0, 0, 0, 1.")
+    return tuple(position)
 
 
-def read_weights(table: Section, key: str, joints: Mapping[str, Joint]) -> tuple[tuple[str, float], ...]:
-    """The terms of a sum over joints' positions, from a table such as { hip = 1, knee = -2 }."""
-    row, valid = table.table(key), {name: None for name, x in joints.items() if x.type.single_axis}
-    if unknown := [name for name in row.values if name not in valid]:
-        raise row.error("", unknown_name("single-axis joint", unknown[0], valid))
+def read_weights(table: Section, key: str, joints: Collection[str]) -> tuple[tuple[str, float], ...]:
+    """The terms of a sum over the positions of single-axis `joints`."""
+    row = table.keyed_by(key, "single-axis joint", joints)
     weights = tuple((name, x) for name in row.values if (x := row.number(name, units.NUMBER)))
     if not weights:
         raise row.error("", "it names no joint, or all are zero. Write it as { hip = 1, knee = -2 }.")
     return weights
 
 
+def settings_of(joint: Joint) -> dict[str, Key]:
+    """The settings that a joint of its type can have."""
+    kind = joint.type
+    suits = {"lower": kind.has_range, "upper": kind.has_range}
+    suits |= {"zero_offset": kind.single_axis, "lead": kind.pitch is not None}
+    return {name: key for name, key in SETTINGS.items() if kind.free and suits.get(name, True)}
+
+
 def read_settings(table: Section, joint: Joint) -> Joint:
     """The joint with the limits, armature, friction and offsets that the table states."""
-    changes: dict[str, Any] = {}
-    for key in _SETTINGS:
-        if key not in table:
-            continue
-        value, dimension = table.values[key], setting_dimension(key, joint)
-        ranged = joint.type.has_range or key not in ("lower", "upper")
-        suits = {"zero_offset": joint.type.single_axis, "lead": joint.type.pitch is not None}.get(key, ranged)
-        if joint.kind == "fixed" or not suits:
-            raise table.error(
-                key, f"a {joint.kind} joint has no such setting. Remove it, or change the type."
-            )
-        if isinstance(value, float) and value == _NO_LIMIT.get(key):
-            changes[key] = None
-        elif key == "effort_range":
-            joint = joint.with_effort_bounds(*_effort_range(table, dimension))
-        elif key.endswith("_limit"):
-            changes[key] = table.amount(key, dimension, zero=False)
-        else:
-            changes[key] = table.number(key, dimension)
-    if joint.type.pitch is not None and not changes.get("lead", joint.lead):
+    keys, slides = settings_of(joint), joint.type.slides
+    for name in without(SETTINGS, *keys):
+        if name in table:
+            raise table.error(name, f"a {joint.kind} joint has no such setting. Check its type.")
+    lifted = [name for name, x in table.values.items() if isinstance(x, float) and x == _NO_LIMIT.get(name)]
+    changes: dict[str, Any] = dict.fromkeys(lifted) | table.numbers(without(keys, *lifted), slides)
+    joint = replace(joint, **changes)
+    if "lead" in keys and not joint.lead:
         raise table.error("lead", 'a helical joint needs its travel for each turn, as in lead = "10 mm".')
-    if "effort_limit" in changes:
-        changes["effort_range"] = None
-    return passive(table, replace(joint, **changes))
+    match table.one_of("effort_limit", "effort_range"):
+        case "effort_limit":
+            joint = replace(joint, effort_range=None)
+        case "effort_range":
+            lowest, highest = table.quantities("effort_range", 2, EFFORT[slides], infinite=True)
+            if lowest >= highest:
+                raise table.error("effort_range", "the first value must be below the second, as in [0, 50].")
+            joint = joint.with_effort_bounds(lowest, highest)
+    return checked_friction(table, joint)
 
 
-def passive(table: Section, part: Part) -> Part:
+def checked_friction(table: Section, shaft: Shaft) -> Shaft:
     """The joint or drive, if its friction law is complete and its optional terms cannot add energy."""
-    for key in ("load_coefficient", "power_law", "power_exponent", "stribeck_speed", "dahl_displacement"):
-        if (value := getattr(part, key)) < 0:
-            raise table.error(key, f"must be zero or more, not {value:g}. Friction only takes energy.")
-    if part.load_coefficient >= 1:
-        raise table.error(
-            "load_coefficient",
-            f'{part.load_coefficient:g} would lock the gear. It must be below 1: write 0.05 or "5 %".',
-        )
-    if part.power_law and not 0 < part.power_exponent <= _STEEPEST_POWER:
-        raise table.error(
-            "power_law", f"this needs a power_exponent above 0 and up to {_STEEPEST_POWER:g}, such as 0.5."
-        )
-    if part.stribeck and part.stribeck_speed < _LEAST_SHAPE:
+    if shaft.power_law and not 0 < shaft.power_exponent <= _STEEPEST_POWER:
+        raise table.error("power_law", f"this needs a power_exponent above 0 and up to {_STEEPEST_POWER:g}.")
+    if shaft.stribeck and shaft.stribeck_speed < _LEAST_SHAPE:
         raise table.error("stribeck", "this needs a stribeck_speed above zero: the speed at which it fades.")
-    if part.stribeck < 0 and part.coulomb + part.stribeck < -1e-12 * abs(part.coulomb):
-        raise table.error(
-            "stribeck", "coulomb + stribeck is the friction at rest, so it cannot be negative. Raise one."
-        )
-    if 0 < part.dahl_displacement < _LEAST_SHAPE:
+    if shaft.stribeck < 0 and shaft.coulomb + shaft.stribeck < -1e-12 * abs(shaft.coulomb):
+        raise table.error("stribeck", "the friction at rest, coulomb + stribeck, is negative. Raise one.")
+    if 0 < shaft.dahl_displacement < _LEAST_SHAPE:
         raise table.error("dahl_displacement", "this is too small to compute with. Write 0 for none.")
-    return part
-
-
-def _effort_range(table: Section, dimension: Dimension) -> tuple[float, float]:
-    if "effort_limit" in table:
-        raise table.error("effort_range", "this replaces 'effort_limit'. Keep one of the two.")
-    ends = table.items("effort_range", 2)
-    with located(table.at("effort_range")):
-        lowest, highest = (
-            x if isinstance(x, float) and math.isinf(x) else quantity(x, dimension) for x in ends
-        )
-        if lowest >= highest:
-            raise TorqlineError("the first value must be below the second, as in [0, 50].")
-    return lowest, highest
+    return shaft

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import Diagnostic, TorqlineError, listed, located
 from torqline._base.files import PathLike
+from torqline._base.numbers import boolean
+from torqline._base.options import option
+from torqline._formats.robots.checks import checked
 from torqline._formats.robots.dh import add_dh_chain, add_tool
-from torqline._formats.robots.draft import Draft
-from torqline._formats.robots.fields import Section, is_list
-from torqline._formats.robots.reading import finished, read_model, source_name
-from torqline._model.model import Model
+from torqline._formats.robots.draft import Closures, Draft
+from torqline._formats.robots.fields import Section, is_list, read_position
+from torqline._formats.robots.reading import read_draft, source_name
+from torqline._model.model import Joint, Model
 from torqline._robot.robot import Robot
+
+_CAUSES_SHOWN = 5
 
 
 def load(
@@ -52,19 +57,18 @@ def load(
 
     Raises `TorqlineError` for a broken file, and gives a `TorqlineWarning` for each doubt about the model.
     """
-    model = read_model(
-        path_or_builtin_name,
-        floating,
-        gravity,
-        joints,
-        mimic,
-        packages=packages,
-        arguments=arguments,
-        loops=loops,
-        springs=springs,
-        strict=strict,
+    draft = read_draft(
+        path_or_builtin_name, packages=packages, arguments=arguments, loops=loops, springs=springs
     )
-    return _robot(model, source_name(path_or_builtin_name))
+    with located(source := source_name(path_or_builtin_name)):
+        if boolean("strict", strict) and draft.left_out:
+            fix = f"To load the robot without that, use {option('strict', False)}. No verdict on it is then a pass."
+            raise TorqlineError(_causes(draft.left_out), code="left-out", fix=fix)
+        draft.floating |= bool(floating)
+        if not mimic:
+            draft.joints = {name: replace(joint, mimic=None) for name, joint in draft.joints.items()}
+        model = _finished(draft, gravity, joints, strict)
+    return _robot(model, source)
 
 
 def from_dh(
@@ -89,7 +93,7 @@ def from_dh(
         )
     draft = Draft(str(name))
     add_tool(draft, add_dh_chain(draft, Section({"DH": rows}).rows("DH"), convention))
-    return _robot(finished(draft, gravity=gravity), draft.name)
+    return _robot(_finished(draft, gravity), draft.name)
 
 
 def planar_arm(
@@ -100,9 +104,7 @@ def planar_arm(
     `lengths` (m) and `masses` (kg) have one entry for each link. Gravity is in m/s².
     """
     if not (is_list(lengths) and is_list(masses) and len(lengths) == len(masses) > 0):
-        raise TorqlineError(
-            "lengths and masses must be two lists with one entry for each link, such as [1.0, 0.5]."
-        )
+        raise TorqlineError("lengths and masses must be lists with one entry for each link.")
     rows: list[dict[str, object]] = []
     reach = 0.0
     for number, (stated_length, stated_mass) in enumerate(zip(lengths, masses, strict=True), start=1):
@@ -113,10 +115,78 @@ def planar_arm(
         reach = length
     draft = Draft("planar-arm")
     add_tool(draft, add_dh_chain(draft, Section({"DH": rows}).rows("DH"), "modified"), reach)
-    return _robot(finished(draft, gravity=gravity), draft.name)
+    return _robot(_finished(draft, gravity), draft.name)
+
+
+def joints_from_text(text: str) -> list[str] | dict[str, str | None]:
+    """`joints`, from the command line's `a,b,c=90deg`."""
+    entries = [[part.strip() for part in entry.split("=", 1)] for entry in text.split(",")]
+    names = [entry[0] for entry in entries]
+    if "=" not in text or len(set(names)) < len(names):  # as a list, a repeated name gets its error
+        return names
+    return {name: position[0] if position else None for name, *position in entries}
 
 
 def _robot(model: Model, source: str) -> Robot:
     for doubt in model.doubts:
-        warnings.warn(f"{source}: {doubt}", TorqlineWarning, stacklevel=3)
+        doubt.at(source).warn()
     return Robot(model)
+
+
+def _causes(left_out: Sequence[str]) -> str:
+    more = len(left_out) - _CAUSES_SHOWN
+    return " Also, ".join(left_out[:_CAUSES_SHOWN]) + f" There are {more:,} more such causes." * (more > 0)
+
+
+def _finished(draft: Draft, gravity: ArrayLike | None, joints: Any = None, strict: bool = True) -> Model:
+    """The checked model, with its loops closed and its joints chosen."""
+    if gravity is not None:
+        draft.gravity = Section({"gravity": gravity}).vector("gravity", units.ACCELERATION, draft.gravity)
+    model, closures, rest = draft.model(), draft.closures, joints
+    # To lock a joint that no motor drives changes the mechanism, so that is done before the loops are closed.
+    if closures and hasattr(joints, "items"):
+        passive = {x: at for x, at in joints.items() if at is not None and x not in (closures.actuated or ())}
+        rest = {x: at for x, at in joints.items() if x not in passive} or None
+        model = _with_joints(model, passive) if passive else model
+    try:
+        model = closures.closed(model) if closures else model
+    except TorqlineError as error:
+        if strict:
+            fix = f"To load the open tree, use {option('loops', False)}."
+            raise TorqlineError(error.diagnostic, fix=fix) from None
+        draft.leave_out(f"no loop is closed: {error}", code=error.code)
+        return _finished(replace(draft, closures=Closures()), gravity, joints)
+    model = checked(model if rest is None else _with_joints(model, rest))
+    if not model.left_out:
+        return model
+    doubt = Diagnostic("left-out", _causes(model.left_out), "That is left out, so no verdict is a pass.")
+    return replace(model, doubts=(*model.doubts, doubt))
+
+
+def _with_joints(model: Model, joints: Any) -> Model:
+    """A joint with a position is locked there. One in a list, or with the position None, moves.
+
+    The joints that are not named are locked at zero if any is named to move. Otherwise they move.
+    """
+    if isinstance(joints, str | set | frozenset) or not isinstance(joints, Iterable):
+        raise TorqlineError(
+            "joints: expected a list of the joints that move, in order, or a dict of the positions at which "
+            f"to lock joints, not {units.shown(joints)}."
+        )
+    if not hasattr(joints, "items"):  # a pandas Series has them too
+        return model.with_joints(list(joints))
+    section = Section(dict(joints.items()), "joints")
+    moving = [name for name, position in section.values.items() if position is None]
+    locked = [model.independent_joint(name) for name in section.values if name not in moving]
+    positions = {joint.name: read_position(section, joint) for joint in locked}
+    if outside := [joint.name for joint in locked if _is_outside(joint, positions[joint.name][0])]:
+        cause = f"the position at which {listed(outside)} is locked is outside its limits."
+        model = replace(model, doubts=(*model.doubts, Diagnostic("locked-outside", cause, "Check the unit.")))
+    moving = moving or [joint.name for joint in model.named_joints if joint.name not in positions]
+    return model.with_joints(moving, positions)
+
+
+def _is_outside(joint: Joint, position: float) -> bool:
+    slack = 1e-3  # files round their limits
+    below = joint.lower is not None and position < joint.lower - slack
+    return below or (joint.upper is not None and position > joint.upper + slack)

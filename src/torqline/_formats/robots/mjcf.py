@@ -1,37 +1,37 @@
-"""MJCF to a draft, from the arrays of the model that MuJoCo compiles.
-
-A hinge's or a slide's position is MuJoCo's `qpos`, `ref` included. Quaternions become xyzw, and a free
-joint's linear velocity and force are in its body's axes, as for any floating joint.
-"""
+"""MJCF to a draft, from the arrays of the model that MuJoCo compiles. Its tendons, springs and loops are read here."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.units import LARGEST
-from torqline._formats.robots.draft import Draft, unit_axis
+from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import Element
-from torqline._formats.robots.mjcf_actuators import Actuators, actuators_on, reflected
+from torqline._formats.robots.mjcf_actuators import Actuators
 from torqline._formats.robots.mjcf_compiling import all_elements, compiled
-from torqline._formats.robots.mjcf_forces import left_out, unknown_markup
-from torqline._formats.robots.mjcf_loops import Equalities
+from torqline._formats.robots.mjcf_forces import leave_out_forces, leave_out_markup
 from torqline._formats.robots.mjcf_model import (
     BALL,
     FREE,
     ON_JOINT,
-    SLIDE,
-    friction,
+    Reader,
     is_disabled,
-    name_of,
+    numbers_of,
     placement,
 )
-from torqline._formats.robots.mjcf_tendons import Tendons
-from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
-from torqline._model.model import Joint, unused
+from torqline._model.geometry import ZERO3, vector3
+from torqline._model.loops import JointCoupling, Loop, Weights, polynomial_coupling, shifted
+from torqline._model.model import unused
+from torqline._model.springs import Spring
+from torqline._model.tendons import Tendon
 
+# The values of mjtEq and mjtObj.
+_CONNECT, _WELD, _JOINT, _TENDON = range(4)
+_SITE = 6
+# A range with no more play than this, in rad at a hinge or else in m, is how files write a gear or a rod.
+_PLAY = {"rad": 0.07, "m": 0.002}
 _MUST_BE_FINITE = (
     *("body_pos", "body_quat", "body_ipos", "body_iquat", "body_mass", "body_inertia"),
     *("jnt_pos", "jnt_axis", "qpos0", "dof_armature", "dof_damping", "dof_frictionloss"),
@@ -47,106 +47,123 @@ def read_mjcf(path: Path, text: str, root: Element, default_name: str, loops: bo
     keys = (*_MUST_BE_FINITE, *_FINITE_IN_SPRINGS * springs, *_FINITE_IN_LOOPS * loops)
     for key, values in (("gravity", model.opt.gravity), *((x, getattr(model, x)) for x in keys)):
         if not (np.abs(values) < LARGEST).all():
-            raise TorqlineError(f"the compiled model's {key} is not finite. Check the numbers that give it.")
+            raise TorqlineError(f"the compiled model's {key} is not finite. Check it.", code="bad-number")
     gravity = ZERO3 if is_disabled(model, "GRAVITY") else vector3(model.opt.gravity)
-    draft = Draft(root.attributes.get("model") or default_name, gravity=gravity)
-    reader = _Reader(model, draft)
-    reader.read()
-    tendons = Tendons(model, draft, reader.site_frame)
-    tendons.add_tendons(loops)
-    if springs:
-        tendons.add_springs()
+    draft = Draft(root.get("model") or default_name, gravity=gravity)
+    reader = Reader(model, draft)
+    reader.read_tree()
+    _add_tendons(reader, loops)
+    if springs and not is_disabled(model, "SPRING"):
+        _add_springs(reader)
     if loops:
-        Equalities(model, draft, reader.site_frame, tendons).add_loops()
-    Actuators(model, draft, tendons).read()
-    draft.left_out += [*left_out(model, springs), *unknown_markup(all_elements(path, root))]
+        _add_equalities(reader)
+    Actuators(reader).read()
+    leave_out_forces(model, draft, springs)
+    leave_out_markup(all_elements(path, root), draft)
     return draft
 
 
-class _Reader:
-    def __init__(self, model: Any, draft: Draft) -> None:
-        self.model, self.draft = model, draft
-        self.bodies = [name_of(model, "body", number) for number in range(model.nbody)]
-        self.joints = [name_of(model, "joint", number) for number in range(model.njnt)]
-        self.sites: dict[int, str] = {}
-        # The file's own names are taken first, so that no frame or weld that we add can get one.
-        self.link_names, self.joint_names = set(self.bodies), set(self.joints)
+def _add_tendons(reader: Reader, loops: bool) -> None:
+    """With the range of each ball joint, which is a limit on no one coordinate."""
+    model = reader.model
+    for number in range(model.ntendon):
+        armature = reader.checked_armature(number, model.tendon_armature[number])
+        friction = reader.friction(model.tendon_damping[number], model.tendon_frictionloss[number])
+        reader.add_to_tendon(number, armature, *friction)
+        if model.tendon_limited[number] and (path := reader.path(number, "range")):
+            _add_range(reader, number, *path, loops and not is_disabled(model, "LIMIT", "CONSTRAINT"))
+    for number in numbers_of(model.jnt_limited * (model.jnt_type == BALL)):
+        name, upper = unused(joint := reader.joints[number], reader.tendons), model.jnt_range[number].max()
+        reader.draft.tendons[name] = Tendon(name, ((joint, 1.0),), upper=float(upper))
 
-    def read(self) -> None:
-        model = self.model
-        self.draft.links[self.bodies[0]] = Inertia()
-        for body in range(1, model.nbody):
-            self.add_body(body)
-        for site in range(model.nsite):
-            if model.site(site).name:
-                self.site_frame(site)
 
-    def site_frame(self, site: int) -> str:
-        """Its name. The frame is added on first use."""
-        if site not in self.sites:
-            model, name = self.model, name_of(self.model, "site", site)
-            self.sites[site] = self.new_link(f"{name}_site" if name in self.link_names else name)
-            origin = placement(model.site_pos[site], model.site_quat[site])
-            self.weld(self.sites[site], self.bodies[model.site_bodyid[site]], origin)
-        return self.sites[site]
+def _add_range(reader: Reader, number: int, joints: Weights, frames: tuple[str, ...], may_tie: bool) -> None:
+    model, draft = reader.model, reader.draft
+    name, (low, high) = reader.tendons[number], model.tendon_range[number].tolist()
+    play = max((abs(x) * _PLAY[draft.joints[joint].type.unit] for joint, x in joints), default=_PLAY["m"])
+    driven = {reader.joints[x] for x in model.actuator_trnid[np.isin(model.actuator_trntype, ON_JOINT), 0]}
+    if len(joints) == 1:
+        joint = draft.joints[joints[0][0]]
+        draft.joints[joint.name] = joint.with_travel(*sorted(end / joints[0][1] for end in (low, high)))
+    elif may_tie and (frames or dict(joints).keys() - driven) and high - low <= play:
+        if high - low > play / 4:
+            draft.doubt("assumed", f"tendon {name!r} is taken as rigid, despite a play of {high - low:.3g}.")
+        name = unused(name, reader.equalities)
+        draft.closures.couplings[name] = JointCoupling(name, joints, (low + high) / 2, frames)
+    else:
+        old = draft.tendons.get(name, Tendon(name, joints, frames))
+        draft.tendons[name] = replace(old, lower=low, upper=high)
 
-    def add_body(self, body: int) -> None:
-        """Each joint turns a frame at its own anchor; the body is the last of them, or is welded to it."""
-        model, name = self.model, self.bodies[body]
-        parent = self.bodies[model.body_parentid[body]]
-        origin = placement(model.body_pos[body], model.body_quat[body])
-        joints = range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body])
-        for number in joints:
-            free = model.jnt_type[number] == FREE  # its q is the body's whole pose
-            anchor = Transform(translation=ZERO3 if free else vector3(model.jnt_pos[number]))
-            is_body = number == joints[-1] and not any(anchor.translation)
-            child = name if is_body else self.new_link(f"{self.joints[number]}_axis")
-            joint = Joint(
-                self.joints[number], "floating", parent, child, Transform() if free else origin @ anchor
+
+def _add_springs(reader: Reader) -> None:
+    model, springs = reader.model, reader.draft.springs
+    for number in numbers_of(model.jnt_stiffness * (model.jnt_type != FREE)):
+        name, is_ball = reader.joints[number], model.jnt_type[number] == BALL
+        rest = 0.0 if is_ball else float(model.qpos_spring[model.jnt_qposadr[number]])
+        springs[name] = Spring(name, ((name, 1.0),), (), float(model.jnt_stiffness[number]), (rest, rest))
+    for number in numbers_of(model.tendon_stiffness):
+        if path := reader.path(number, "spring"):
+            name, (low, high) = (
+                unused(reader.tendons[number], springs),
+                model.tendon_lengthspring[number].tolist(),
             )
-            self.draft.joints[joint.name] = self.with_drive(self.with_motion(joint, number), number)
-            self.draft.links[child] = Inertia()
-            parent, origin = child, anchor.inverse()
-        if parent != name:
-            self.weld(name, parent, origin)
-        principal = Inertia(float(model.body_mass[body]), ZERO3, matrix3(np.diag(model.body_inertia[body])))
-        self.draft.links[name] = principal.moved(placement(model.body_ipos[body], model.body_iquat[body]))
-
-    def with_motion(self, joint: Joint, number: int) -> Joint:
-        model, kind = self.model, self.model.jnt_type[number]
-        if kind in (FREE, BALL):
-            return replace(joint, kind="floating" if kind == FREE else "spherical")
-        limited = model.jnt_limited[number]
-        lower, upper = map(_limit, model.jnt_range[number]) if limited else (None, None)
-        joint = replace(joint, kind="prismatic" if kind == SLIDE else "revolute" if limited else "continuous")
-        joint = replace(joint, axis=unit_axis(model.jnt_axis[number].tolist()), lower=lower, upper=upper)
-        # The body stands as the file draws it when q = ref.
-        ref = float(model.qpos0[model.jnt_qposadr[number]])
-        return replace(joint, origin=joint.origin @ joint.motion(-ref))
-
-    def with_drive(self, joint: Joint, number: int) -> Joint:
-        """With its armature and friction, and those of its actuators."""
-        model, dof = self.model, self.model.jnt_dofadr[number]
-        armature, damping = reflected(model, actuators_on(model, ON_JOINT, number))
-        rubbing = friction(model, damping + model.dof_damping[dof], model.dof_frictionloss[dof])
-        joint = replace(joint, armature=armature + float(model.dof_armature[dof]), **rubbing)
-        if joint.kind != "floating" or not (joint.armature or joint.coulomb):
-            return joint
-        self.draft.left_out.append(
-            f"the armature and frictionloss of the free joint {joint.name!r} cannot be applied, because they act along "
-            "the world's axes. Write it as <freejoint>, which takes no defaults."
-        )
-        return replace(joint, armature=0.0, coulomb=0.0)
-
-    def new_link(self, wanted: str) -> str:
-        self.link_names.add(name := unused(wanted, self.link_names))
-        return name
-
-    def weld(self, link: str, parent: str, origin: Transform) -> None:
-        self.joint_names.add(name := unused(f"{link}_mount", self.joint_names))
-        self.draft.links[link] = Inertia()
-        self.draft.joints[name] = Joint(name, "fixed", parent, link, origin)
+            springs[name] = Spring(name, *path, float(model.tendon_stiffness[number]), (low, high))
 
 
-def _limit(value: float) -> float | None:
-    return float(value) if abs(value) < LARGEST else None
+def _add_equalities(reader: Reader) -> None:
+    """Those of flexes are left out with the flexes. The assembly is the keyframe "home", or else the drawn pose."""
+    model, closures = reader.model, reader.draft.closures
+    for number in numbers_of(model.eq_active0 * (not is_disabled(model, "EQUALITY", "CONSTRAINT"))):
+        objects = [int(model.eq_obj1id[number]), int(model.eq_obj2id[number])]
+        if model.eq_type[number] in (_CONNECT, _WELD):
+            _add_loop(reader, number, objects)
+        elif model.eq_type[number] in (_JOINT, _TENDON):
+            _add_coupling(reader, number, objects)
+    qpos = next((key.qpos for key in map(model.key, range(model.nkey)) if key.name == "home"), model.qpos0)
+    order = {FREE: [0, 1, 2, 4, 5, 6, 3], BALL: [1, 2, 3, 0]}  # w goes last
+    if not closures:
+        return
+    for name, kind, start in zip(reader.joints, model.jnt_type, model.jnt_qposadr, strict=True):
+        closures.assembly[name] = qpos[start + np.array(order.get(int(kind), [0]))].tolist()
+
+
+def _add_loop(reader: Reader, number: int, objects: list[int]) -> None:
+    model, draft, name = reader.model, reader.draft, reader.equalities[number]
+    data, is_weld, on_sites = (
+        model.eq_data[number],
+        model.eq_type[number] == _WELD,
+        model.eq_objtype[number] == _SITE,
+    )
+    bodies = model.site_bodyid[objects] if on_sites else objects
+    if (model.body_mocapid[model.body_rootid[bodies]] >= 0).any():
+        cause = f"equality {name!r} holds the robot to a mocap body, whose motion is unknown."
+        draft.leave_out(cause, 'Give it active="false".')
+    elif len(set(model.body_weldid[bodies])) == 2:
+        if on_sites:
+            first, second = map(reader.site_frame, objects)
+        else:  # a weld holds its second body's anchor first, then the pose of that in its first body
+            near, far = placement(data[:3]), placement(data[3:6], data[6:10] if is_weld else (1, 0, 0, 0))
+            links = [reader.bodies[body] for body in objects]
+            ends = zip(links, (far, near) if is_weld else (near, far), strict=True)
+            first, second = (draft.new_frame(f"{name}_{link}", link, anchor) for link, anchor in ends)
+        holds_rotation = is_weld and data[10] != 0  # torquescale
+        draft.closures.loops[name] = Loop(name, (first, second), "weld" if holds_rotation else "ball")
+
+
+def _add_coupling(reader: Reader, number: int, objects: list[int]) -> None:
+    """y − y₀ = a₀ + a₁ (x − x₀) + … + a₄ (x − x₀)⁴. There may be no x."""
+    model, name, couplings = reader.model, reader.equalities[number], reader.draft.closures.couplings
+
+    def side(item: int) -> tuple[Weights, tuple[str, ...], float] | None:
+        """Its joints, its frames, and its value in the pose that the file draws."""
+        if item < 0:
+            return (), (), 0.0
+        if model.eq_type[number] == _JOINT:
+            return ((reader.joints[item], 1.0),), (), float(model.qpos0[model.jnt_qposadr[item]])
+        path = reader.path(item, "equality")
+        return path and (*path, float(model.tendon_length0[item]))
+
+    y, x = map(side, objects)
+    if y and x:
+        offset, *slopes = shifted(model.eq_data[number, :5].tolist(), -x[2])
+        couplings[name] = polynomial_coupling(name, y[:2], x[:2], [offset + y[2], *slopes])

@@ -10,21 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torqline._base.units import LARGEST
-from torqline._formats.robots.draft import Draft
-from torqline._formats.robots.mjcf_model import (
-    FREE,
-    HINGE,
-    ON_CONTACTS,
-    ON_JOINT,
-    ON_TENDON,
-    SLIDE,
-    fixed_tendon,
-    friction,
-    is_disabled,
-    name_of,
-    numbers_of,
-)
-from torqline._formats.robots.mjcf_tendons import Tendons
+from torqline._formats.robots import mjcf_model as mj
+from torqline._formats.robots.mjcf_model import ON_JOINT, ON_TENDON, Reader, gear_of, is_disabled, name_of
 from torqline._model.drives import Drive, Motor
 from torqline._model.loops import Weights
 from torqline._model.model import unused
@@ -50,47 +37,30 @@ class _Motor(NamedTuple):
     tendon: int | None
 
 
-def gear_of(model: Any, actuator: int) -> float:
-    return float(model.actuator_gear[model.actuator_outadr[actuator], 0])
-
-
-def actuators_on(model: Any, kinds: Sequence[int], target: int) -> list[int]:
-    return numbers_of(np.isin(model.actuator_trntype, kinds) & (model.actuator_trnid[:, 0] == target))
-
-
-def reflected(model: Any, actuators: Sequence[int]) -> tuple[float, float]:
-    """Their own armature and damping, which count gear² times, even where they are disabled."""
-    squares = np.square([gear_of(model, x) for x in actuators])
-    return float(squares @ model.actuator_armature[actuators]), float(
-        squares @ model.actuator_damping[actuators]
-    )
-
-
 class Actuators:
     """Read them last, for their limits pass through the couplings."""
 
-    def __init__(self, model: Any, draft: Draft, tendons: Tendons) -> None:
-        self._model, self._draft, self._tendons = model, draft, tendons
-        self._enabled = [x for x in range(model.nactuator) if _is_enabled(model, x)]
-        self._couplings = list(draft.closures.couplings.values())
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._model, self._draft = reader, reader.model, reader.draft
+        self._couplings = list(reader.draft.closures.couplings.values())
 
     def read(self) -> None:
-        model, draft = self._model, self._draft
+        reader, model, draft = self._reader, self._model, self._draft
+        enabled = [x for x in range(model.nactuator) if _is_enabled(model, x)]
         targets: dict[tuple[bool, int], list[int]] = {}
-        for number in self._enabled:
+        for number in enabled:
             if self._has_a_known_law(number) and self._has_constant_ratios(number):
                 on_tendon = bool(model.actuator_trntype[number] == ON_TENDON)
                 targets.setdefault((on_tendon, int(model.actuator_trnid[number, 0])), []).append(number)
-        actuated = untied((name for x in self._enabled for name in self._joints(x)), self._couplings)
+        actuated = untied((name for x in enabled for name in self._joints(x)), self._couplings)
         if draft.closures:
-            draft.closures.actuated = actuated or None
+            draft.closures.actuate(actuated or None)
         drives = self._add_limits([self._motor(*target, own) for target, own in targets.items()], actuated)
         for tendon in range(model.ntendon):
-            armature, damping = reflected(model, actuators_on(model, [ON_TENDON], tendon))
-            armature = self._tendons.checked_armature(tendon, armature)
-            viscous = friction(model, damping, 0.0)["viscous"]
+            armature, damping = reader.reflected([ON_TENDON], tendon)
+            armature, viscous = reader.checked_armature(tendon, armature), reader.friction(damping)[0]
             if tendon not in drives:
-                self._tendons.add_inertia_and_friction(tendon, armature, viscous, 0.0)
+                reader.add_to_tendon(tendon, armature, viscous, 0.0)
                 continue
             drive, square = draft.drives[drives[tendon]], self._gear(targets[True, tendon]) ** 2
             motor = replace(drive.motor, rotor_inertia=armature / square)
@@ -99,12 +69,12 @@ class Actuators:
     def _joints(self, actuator: int) -> list[str]:
         model, target = self._model, self._model.actuator_trnid[actuator, 0]
         if model.actuator_trntype[actuator] == ON_TENDON:
-            return [name for name, _ in fixed_tendon(model, target)]
-        on_joint = model.actuator_trntype[actuator] in ON_JOINT and model.jnt_type[target] != FREE
-        return [name_of(model, "joint", target)] if on_joint else []
+            return [name for name, _ in self._reader.fixed_tendon(target)]
+        on_joint = model.actuator_trntype[actuator] in ON_JOINT and model.jnt_type[target] != mj.FREE
+        return [self._reader.joints[target]] if on_joint else []
 
-    def _leave_out(self, what: str, name: str, why: str) -> None:
-        self._draft.left_out.append(f"the {what} of actuator {name!r} cannot be applied, because {why}")
+    def _leave_out(self, name: str, why: str, fix: str, what: str = "limit") -> None:
+        self._draft.leave_out(f"the {what} of actuator {name!r} cannot be applied, because {why}.", fix)
 
     def _has_a_known_law(self, number: int) -> bool:
         """Whether it is a source of force or a controller. The others exert forces of their own."""
@@ -114,28 +84,23 @@ class Actuators:
         is_cylinder = model.actuator_ctrlspec[number] == _PRESSURE
         if is_known and not (is_cylinder and bias and model.actuator_biasprm[number, 1:3].any()):
             return True
-        self._leave_out(
-            "force law",
-            name_of(model, "actuator", number),
-            "it depends on the motion, as that of a muscle, a damper or a dcmotor does. Write it as a <motor>, and "
-            "state its datasheet in a TOML robot file.",
-        )
+        why = "it depends on the motion, as that of a muscle, a damper or a dcmotor does"
+        fix = "Write it as a <motor>, and state its datasheet in a TOML robot file."
+        self._leave_out(name_of(model, "actuator", number), why, fix, "force law")
         return False
 
     def _has_constant_ratios(self, number: int) -> bool:
         model = self._model
         kind, target = model.actuator_trntype[number], model.actuator_trnid[number, 0]
-        if kind == ON_TENDON and fixed_tendon(model, target):
+        if kind == ON_TENDON and self._reader.fixed_tendon(target):
             return True
-        if kind in ON_JOINT and model.jnt_type[target] in (SLIDE, HINGE):
+        if kind in ON_JOINT and model.jnt_type[target] in (mj.SLIDE, mj.HINGE):
             return True
         is_limited = _force_range(model, number) != _UNLIMITED or _speed_limit(model, number)
-        if kind != ON_CONTACTS and (is_limited or (kind == ON_TENDON and model.tendon_actfrclimited[target])):
-            self._leave_out(
-                "limit",
-                name_of(model, "actuator", number),
-                "it drives no hinge, slide or fixed tendon. Put it on one, or remove its ranges.",
-            )
+        is_limited = is_limited or (kind == ON_TENDON and model.tendon_actfrclimited[target])
+        if is_limited and kind != mj.ON_CONTACTS:
+            why = "it drives no hinge, slide or fixed tendon"
+            self._leave_out(name_of(model, "actuator", number), why, "Put it on one, or remove its ranges.")
         return False
 
     def _gear(self, actuators: Sequence[int]) -> float:
@@ -144,62 +109,46 @@ class Actuators:
     def _motor(self, on_tendon: bool, target: int, actuators: Sequence[int]) -> _Motor:
         """At the shaft of the first of them."""
         model, gear = self._model, self._gear(actuators)
-        name, gears = name_of(model, "actuator", actuators[0]), [gear_of(model, x) for x in actuators]
-        force = _total(
-            _scaled(_force_range(model, x), own / gear) for x, own in zip(actuators, gears, strict=True)
-        )
+        name, gears = name_of(model, "actuator", actuators[0]), {x: gear_of(model, x) for x in actuators}
+        force = _total(_scaled(_force_range(model, x), own / gear) for x, own in gears.items())
         if not on_tendon:
-            weights: Weights = ((name_of(model, "joint", target), 1.0),)
+            weights: Weights = ((self._reader.joints[target], 1.0),)
             force = _clamped(force, True, _scaled(_joint_range(model, target), 1 / gear))
         else:
-            weights = fixed_tendon(model, target)
-            if model.tendon_actfrclimited[target] and len(set(gears)) > 1:
-                self._leave_out(
-                    "limit", name, "the actuators of its tendon differ in gear. Give them one gear."
-                )
+            weights = self._reader.fixed_tendon(target)
+            if model.tendon_actfrclimited[target] and len(set(gears.values())) > 1:
+                self._leave_out(name, "the actuators of its tendon differ in gear", "Give them one gear.")
             else:  # MuJoCo clamps the sum of their forces before the gears
                 force = _clamped(force, model.tendon_actfrclimited[target], model.tendon_actfrcrange[target])
-        speeds = [
-            _speed_limit(model, x) * abs(gear / (own or math.inf))
-            for x, own in zip(actuators, gears, strict=True)
-        ]
+        speeds = [_speed_limit(model, x) * abs(gear / (own or math.inf)) for x, own in gears.items()]
         ratios = tuple((joint, weight * gear) for joint, weight in weights)
-        return _Motor(
-            name, ratios, force, max(speeds) if all(speeds) else None, target if on_tendon else None
-        )
+        return _Motor(name, ratios, force, _fastest(speeds), target if on_tendon else None)
 
     def _add_limits(self, motors: Sequence[_Motor], actuated: Sequence[str]) -> dict[int, str]:
         """A motor that turns one coordinate limits that joint, and the others are drives. Returns those on tendons."""
         model, draft = self._model, self._draft
-        numbers = {name_of(model, "joint", x): x for x in range(model.njnt)}
-        axes = [name for name, joint in draft.joints.items() if joint.type.single_axis]
+        axes, ranges = draft.axes(), {x: _joint_range(model, n) for n, x in enumerate(self._reader.joints)}
         kept = untied([*actuated, *axes], self._couplings)
         rows = [reduced(motor.ratios, self._couplings, kept) for motor in motors]
         shared = {name for row in rows if row and row[1:] for name, _ in row}
         alone, drives = dict[str, list[tuple[_Motor, float]]](), dict[int, str]()
         for motor, row in zip(motors, rows, strict=True):
             if row is None and (motor.force != _UNLIMITED or motor.speed):
-                why = "it turns a joint that follows from a polynomial. Put it on that joint's leader."
-                self._leave_out("limit", motor.name, why)
+                self._leave_out(motor.name, "its joint follows from a polynomial", "Put it on the leader.")
             elif row and row[0][0] not in shared:
                 alone.setdefault(row[0][0], []).append((motor, row[0][1]))
             elif row:
                 name = self._add_drive(motor._replace(ratios=row))
                 drives |= {} if motor.tendon is None else {motor.tendon: name}
-        for name in axes:
-            joint, force = draft.joints[name], _joint_range(model, numbers[name])
+        for name, joint in axes.items():
+            force = ranges[name]
             if own := alone.get(name):
-                turned = {
-                    x: dict(reduced(((x, 1.0),), self._couplings, kept) or ())
-                    for y, _ in own
-                    for x, _ in y.ratios
-                }
-                most = _total(
-                    _scaled(_joint_range(model, numbers[x]), row.get(name, 0.0)) for x, row in turned.items()
-                )
+                # The joints that its motors turn each pass on no more than their own range.
+                turned = dict.fromkeys(x for motor, _ in own for x, _ in motor.ratios)
+                gains = {x: dict(reduced(((x, 1.0),), self._couplings, kept) or ()) for x in turned}
+                most = _total(_scaled(ranges[x], gain.get(name, 0.0)) for x, gain in gains.items())
                 force = _clamped(_total(_scaled(x.force, ratio) for x, ratio in own), True, most)
-                speeds = [(x.speed or 0.0) / abs(ratio) for x, ratio in own]
-                joint = replace(joint, velocity_limit=max(speeds) if all(speeds) else None)
+                joint = replace(joint, velocity_limit=_fastest([(x.speed or 0.0) / abs(i) for x, i in own]))
             low, high = (x if abs(x) < LARGEST else math.copysign(math.inf, x) for x in force)
             draft.joints[name] = joint.with_effort_bounds(low, high) if low < high else joint
         return drives
@@ -207,8 +156,8 @@ class Actuators:
     def _add_drive(self, motor: _Motor) -> str:
         name, (low, high) = unused(motor.name, self._draft.drives), motor.force
         if low != -high:
-            why = "it shares its joints with a tendon, and its range is not the same both ways. Make it so."
-            self._leave_out("limit", motor.name, why)
+            why = "it shares its joints with a tendon, and its range is not the same both ways"
+            self._leave_out(motor.name, why, "Make it so.")
         peak = high if low == -high and 0 < high < LARGEST else None
         self._draft.drives[name] = Drive(name, motor.ratios, Motor(peak_torque=peak, max_speed=motor.speed))
         self._draft.actuators.add(name)
@@ -224,16 +173,10 @@ def _is_enabled(model: Any, actuator: int) -> bool:
 def _force_range(model: Any, actuator: int) -> Range:
     """force = gain · input + bias, clamped. Only with a fixed gain and bias does the input limit it."""
     force = _UNLIMITED
-    bias_type, (bias, *feedback) = (
-        model.actuator_biastype[actuator],
-        model.actuator_biasprm[actuator, :3].tolist(),
-    )
+    gain_type, bias_type = model.actuator_gaintype[actuator], model.actuator_biastype[actuator]
+    bias, *feedback = model.actuator_biasprm[actuator, :3].tolist()
     has_fixed_bias = bias_type == 0 or (bias_type == _AFFINE_BIAS and not any(feedback))
-    if (
-        model.actuator_gaintype[actuator] == _FIXED_GAIN
-        and has_fixed_bias
-        and model.actuator_plugin[actuator] < 0
-    ):
+    if gain_type == _FIXED_GAIN and has_fixed_bias and model.actuator_plugin[actuator] < 0:
         low, high = _scaled(_input_range(model, actuator), model.actuator_gainprm[actuator, 0])
         force = (low + bias, high + bias) if bias_type else (low, high)
     return _clamped(force, model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator])
@@ -242,15 +185,17 @@ def _force_range(model: Any, actuator: int) -> Range:
 def _speed_limit(model: Any, actuator: int) -> float:
     """The most that a velocity servo can be told to go at, both ways. Zero if there is no such limit."""
     bias, stiffness, damping = model.actuator_biasprm[actuator, :3].tolist()
-    is_affine = (model.actuator_gaintype[actuator], model.actuator_biastype[actuator]) == (
-        _FIXED_GAIN,
-        _AFFINE_BIAS,
-    )
-    if not is_affine or stiffness or not damping:
+    types = model.actuator_gaintype[actuator], model.actuator_biastype[actuator]
+    if types != (_FIXED_GAIN, _AFFINE_BIAS) or stiffness or not damping:
         return 0.0
     low, high = _scaled(_input_range(model, actuator), model.actuator_gainprm[actuator, 0])
     most: float = max(abs(low + bias), abs(high + bias)) / abs(damping)
     return most if most < LARGEST else 0.0
+
+
+def _fastest(speeds: Sequence[float]) -> float | None:
+    """Of several motors on one shaft. A zero is no limit, and then the shaft has none."""
+    return max(speeds) if all(speeds) else None
 
 
 def _joint_range(model: Any, joint: int) -> Range:

@@ -45,7 +45,7 @@ def compiled(
         fix = "Correct the model there."
         if re.search(r"(?i)opening file.*\.(stl|obj|msh)", cause):
             fix = "A body takes its mass from this mesh: supply the mesh, or give the body an <inertial>."
-        raise TorqlineError(f"MuJoCo cannot compile it: {cause}. {fix}") from None
+        raise TorqlineError(f"MuJoCo cannot compile it: {cause}.", code="mujoco-failed", fix=fix) from None
 
 
 @contextmanager
@@ -67,21 +67,21 @@ def all_elements(path: Path, root: Element) -> list[Element]:
     waiting = [(root, path, 1.0)]
     for element, file, copies in waiting:
         if element.tag in ("replicate", "composite", "flexcomp"):
-            counts = re.findall(r"\d+", element.attributes.get("count", ""))[:3]
+            counts = re.findall(r"\d+", element.get("count"))[:3]
             copies *= math.prod(max(1.0, float(count)) for count in counts)
         total += copies
         if total > MAX_ELEMENTS:
-            raise element.error(f"includes and copies pass the limit of {MAX_ELEMENTS:,} XML elements.")
+            raise element.error(f"copies pass the limit of {MAX_ELEMENTS:,} XML elements.", code="too-large")
         for key, value in element.attributes.items():
             if key != "name" and "nan" in value.lower() and _NOT_A_NUMBER.fullmatch(value.strip()):
-                raise element.error(f"<{element.tag}> {key} is NaN. Write the real value.")
-        if element.tag in ("include", "model") and (name := element.attributes.get("file")):
+                raise element.error(f"<{element.tag}> {key} is NaN.", "Write the real value.", "bad-number")
+        if element.tag in ("include", "model") and (name := element.get("file")):
             other = next(filter(os.path.isfile, (path.parent / name, file.parent / name)), None)
             if other and os.path.realpath(other) not in seen:
                 seen.add(os.path.realpath(other))
                 waiting.append((_included(other), other, copies))
             elif other and os.path.realpath(other) == os.path.realpath(path):
-                raise element.error(f"the file includes itself. Remove this <{element.tag}>.")
+                raise element.error("the file includes itself.", f"Remove this <{element.tag}>.", "too-large")
         waiting += ((child, file, copies) for child in element.children)
     _check_named_files(path, [(element, file) for element, file, _ in waiting])
     return [element for element, _, _ in waiting]
@@ -92,7 +92,7 @@ def _check_named_files(path: Path, elements: list[tuple[Element, Path]]) -> None
     compilers = [element.attributes for element, _ in elements if element.tag == "compiler"]
     folders = {"", *(x.get(key, "") for x in compilers for key in ("meshdir", "assetdir"))}
     for element, file in elements:
-        if name := element.attributes.get("file"):
+        if name := element.get("file"):
             for other in {x.parent / folder / name for x in (path, file) for folder in folders}:
                 with located(element.place):
                     check_regular(other)

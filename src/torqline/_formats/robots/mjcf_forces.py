@@ -1,11 +1,12 @@
 """The forces that MuJoCo would apply to a compiled model, and that Torqline cannot."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from torqline._base.errors import listed
+from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import Element
 from torqline._formats.robots.mjcf_model import FREE, is_disabled, name_of, numbers_of
 
@@ -37,27 +38,24 @@ SECTIONS, IN_BODIES = ("option", "tendon", "equality", "actuator"), ("body", "jo
 _HARMLESS_PLUGINS = ("mujoco.pid", "mujoco.sensor.", "mujoco.sdf.")  # a controller, sensors and shapes
 
 
-def unknown_markup(elements: Iterable[Element]) -> Iterator[str]:
+def leave_out_markup(elements: Iterable[Element], draft: Draft) -> None:
     for element in elements:
-        if element.tag == "extension":
-            for plugin in element.children:
-                if not (name := plugin.attributes.get("plugin", "")).startswith(_HARMLESS_PLUGINS):
-                    yield f"{plugin.place}: the forces of plugin {name!r} cannot be applied. Remove it."
-        for part in (
-            element.descendants() if element.tag in SECTIONS else [element] * (element.tag in IN_BODIES)
-        ):
+        for plugin in element.children if element.tag == "extension" else ():
+            if not (name := plugin.get("plugin")).startswith(_HARMLESS_PLUGINS):
+                draft.leave_out(f"the forces of plugin {name!r} are not known.", "Remove it.", plugin.place)
+        parts = element.descendants() if element.tag in SECTIONS else [element] * (element.tag in IN_BODIES)
+        for part in parts:
             for key in sorted(x for x in part.attributes.keys() - ATTRIBUTES if ":" not in x):
-                yield f"{part.place}: Torqline does not know what {key!r} in <{part.tag}> does. Remove it."
+                draft.leave_out(f"what {key!r} in <{part.tag}> does is not known.", "Remove it.", part.place)
 
 
-def left_out(model: Any, springs: bool) -> Iterator[str]:
+def leave_out_forces(model: Any, draft: Draft, springs: bool) -> None:
     """Those that need no closer look. The readers of tendons, equalities and actuators add their own."""
     sprung, damped = springs and not is_disabled(model, "SPRING"), not is_disabled(model, "DAMPER")
     rubs, dofs = not is_disabled(model, "FRICTIONLOSS", "CONSTRAINT"), model.jnt_dofadr
     free, linear = model.jnt_type == FREE, "Keep only its first number."
-    capstans = [
-        model.wrap_capstan[x : x + n].any() for x, n in zip(model.tendon_adr, model.tendon_num, strict=True)
-    ]
+    wraps = zip(model.tendon_adr, model.tendon_num, strict=True)
+    capstans = [model.wrap_capstan[first : first + count].any() for first, count in wraps]
     for what, kind, chosen, counts, fix in (
         ("nonlinear stiffness", "joint", model.jnt_stiffnesspoly.any(axis=1), sprung, linear),
         ("nonlinear stiffness", "tendon", model.tendon_stiffnesspoly.any(axis=1), sprung, linear),
@@ -67,18 +65,12 @@ def left_out(model: Any, springs: bool) -> Iterator[str]:
         ("springyield", "joint", model.jnt_springyield, sprung, "Remove it, for an elastic spring."),
         ("springyield", "tendon", model.tendon_springyield, sprung, "Remove it, for an elastic spring."),
         ("capstan friction", "tendon", capstans, rubs, "State it as the tendon's frictionloss."),
-        (
-            "stiffness",
-            "joint",
-            free * model.jnt_stiffness,
-            sprung,
-            "It is a free joint: write it as <freejoint>.",
-        ),
+        ("stiffness", "joint", free * model.jnt_stiffness, sprung, "It is free: write it as <freejoint>."),
     ):
         if counts and np.any(chosen):
             names = listed(name_of(model, kind, number) for number in numbers_of(chosen))
-            yield f"the {what} of {kind} {names} cannot be applied. {fix}"
+            draft.leave_out(f"the {what} of {kind} {names} cannot be applied.", fix)
     if model.opt.density or model.opt.viscosity:
-        yield "the fluid forces of <option>'s density and viscosity cannot be applied. Set both to zero."
+        draft.leave_out("the fluid forces of density and viscosity cannot be applied.", "Set both to zero.")
     if model.nflex:
-        yield "the forces of a flex cannot be applied, because links are rigid. Remove it."
+        draft.leave_out("the forces of a flex cannot be applied, because links are rigid.", "Remove it.")

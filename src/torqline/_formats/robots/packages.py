@@ -22,10 +22,8 @@ def find_package(name: str, near: Path) -> Path | None:
             return folder
     copies = [folder for folder, found in _workspace_packages(list(parents)) if found == name]
     if len(copies) > 1:
-        raise TorqlineError(
-            f"package {name!r} is in both {copies[0]} and {copies[1]}. "
-            f"Choose one with {package_option(name)}."
-        )
+        cause = f"package {name!r} is in both {copies[0]} and {copies[1]}."
+        raise TorqlineError(cause, code="ambiguous", fix=f"Choose one with {package_option(name)}.")
     bare = (folder for folder in around if folder.name == name)
     return next(filter(os.path.isdir, (*copies, *bare, *_installed(name))), None)
 

@@ -1,118 +1,67 @@
-"""From a path or a built-in's name to a checked model, whatever the format."""
+"""From a path, a built-in's name or a file's text to a draft, whatever the format."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from numpy.typing import ArrayLike
-
-from torqline._base.errors import TorqlineError, located
+from torqline._base.errors import Diagnostic, TorqlineError, located
 from torqline._base.files import PathLike
 from torqline._base.numbers import boolean
-from torqline._base.options import option
-from torqline._base.units import ACCELERATION, shown
-from torqline._formats.robots.checks import checked
-from torqline._formats.robots.closures import Closures, LoopError
+from torqline._base.units import shown
+from torqline._formats.robots.dh import CONVENTIONS
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import Section
-from torqline._formats.robots.locking import JointChoice, closed_with_joints
-from torqline._formats.robots.markup import parse_xml
+from torqline._formats.robots.markup import Element, parse_xml
 from torqline._formats.robots.sources import check_regular, find_source, read_text
 from torqline._formats.robots.urdf import read_urdf
-from torqline._formats.robots.urdf_loops import read_connections
+from torqline._formats.robots.urdf_loops import read_extensions
 from torqline._formats.robots.yaml_loops import read_yaml_loops, yaml_beside
-from torqline._model.model import Model
 
 MAX_EXTENDS = 20
-_CAUSES_SHOWN = 5
-
-_Arguments = Mapping[str, object]
 
 
-class _Asked(NamedTuple):
-    """The options that bear on how a file is read."""
+@dataclass(frozen=True)
+class _Request:
+    """What the caller, and the files that extend this one, ask of a file."""
 
     packages: Mapping[str, Path]
-    arguments: _Arguments
+    arguments: Mapping[str, object]
     parts: frozenset[str]  # "loops" and "springs", unless the caller leaves them out
     replaced: frozenset[str] = frozenset()  # those of a URDF or MJCF file, by the files that extend it
     inherited: frozenset[str] = frozenset()  # those that any of these files keeps all the same
+    extending: tuple[Path, ...] = ()  # these files
+    convention: str = ""  # what the last of them states, for a DH table
 
-    def of_markup(self) -> tuple[bool, bool]:
-        """Whether to read the loops, and the springs, of a URDF or MJCF file."""
-        wanted = self.parts - (self.replaced - self.inherited)
-        return "loops" in wanted, "springs" in wanted
-
-
-def read_model(
-    source: PathLike,
-    floating: bool = False,
-    gravity: ArrayLike | None = None,
-    joints: JointChoice | None = None,
-    mimic: bool = True,
-    *,
-    packages: Mapping[str, PathLike] | None = None,
-    arguments: Mapping[str, object] | None = None,
-    loops: bool = True,
-    springs: bool = True,
-    strict: bool = True,
-) -> Model:
-    """The checked model of a robot file, its text or a built-in. The options are those of `torqline.load`."""
-    draft = read_draft(source, packages=packages, arguments=arguments, loops=loops, springs=springs)
-    with located(source_name(source)):
-        if boolean("strict", strict) and draft.left_out:
-            raise TorqlineError(
-                f"{_causes(draft.left_out)} To load the robot without that, use {option('strict', False)}. "
-                "No verdict on it is then a pass."
-            )
-        try:
-            model = finished(draft, floating, gravity, joints, mimic)
-        except LoopError as error:
-            if strict:
-                raise TorqlineError(
-                    error.diagnostic, fix=f"To load the open tree, use {option('loops', False)}."
-                ) from None
-            draft.closures, draft.left_out = Closures(), [*draft.left_out, f"no loop is closed: {error}"]
-            model = finished(draft, floating, gravity, joints, mimic)
-    doubts = (
-        [f"{_causes(model.left_out)} That is left out, so no verdict is a pass."] if model.left_out else []
-    )
-    return replace(model, doubts=(*model.doubts, *doubts))
+    def refuse_arguments(self) -> None:
+        if self.arguments:
+            cause = f"only xacro files take arguments, so {shown(self.arguments)} would do nothing."
+            raise TorqlineError(cause, code="no-effect", fix="Remove them, or give the .xacro file.")
 
 
 def read_draft(
     source: PathLike,
     *,
     packages: Mapping[str, PathLike] | None = None,
-    arguments: _Arguments | None = None,
-    loops: bool = True,
-    springs: bool = True,
+    arguments: Mapping[str, object] | None = None,
+    **parts: bool,
 ) -> Draft:
-    """The robot as its files state it, before any option or check."""
+    """The robot as its files state it, before any check. `parts` say whether "loops" and "springs" are wanted."""
     if not isinstance(source, str | os.PathLike):
         raise TorqlineError(f"expected the path of a robot file or a built-in's name, not {shown(source)}.")
     folders = Section.of({} if packages is None else packages, "packages").values
     if not all(isinstance(folder, str | os.PathLike) for folder in folders.values()):
-        raise TorqlineError(
-            "packages: expected a folder for each package name, as in {'my_robot': 'src/my_robot'}."
-        )
-    values = Section.of({} if arguments is None else arguments, "arguments").values
-    paths = {key: Path(folder) for key, folder in folders.items()}
-    parts = frozenset(name for name, x in (("loops", loops), ("springs", springs)) if boolean(name, x))
-    asked = _Asked(paths, values, parts)
+        raise TorqlineError("packages: expected a folder for each package, as in {'arm': 'src/arm'}.")
+    request = _Request(
+        {name: Path(folder) for name, folder in folders.items()},
+        Section.of({} if arguments is None else arguments, "arguments").values,
+        frozenset(name for name in ("loops", "springs") if boolean(name, parts.get(name, True))),
+    )
     with located(source_name(source) or "''"):
         if _is_text(source):
-            _refuse_arguments(values)
-            return _read_xml(Path("robot text"), str(source).lstrip("\ufeff"), "robot", asked)
-        return _read(find_source(os.fsdecode(source), Path()), asked, ())
-
-
-def _causes(left_out: Sequence[str]) -> str:
-    more = len(left_out) - _CAUSES_SHOWN
-    return " Also, ".join(left_out[:_CAUSES_SHOWN]) + f" There are {more:,} more such causes." * (more > 0)
+            return _read_xml(Path("robot text"), str(source).lstrip("\ufeff"), "robot", request)
+        return _read(find_source(os.fsdecode(source), Path()), request)
 
 
 def source_name(source: PathLike) -> str:
@@ -124,113 +73,81 @@ def _is_text(source: PathLike) -> bool:
     return isinstance(source, str) and source.lstrip("\ufeff").lstrip().startswith("<")
 
 
-def finished(
-    draft: Draft,
-    floating: bool = False,
-    gravity: ArrayLike | None = None,
-    joints: JointChoice | None = None,
-    mimic: bool = True,
-) -> Model:
-    """The draft with the caller's options applied, checked."""
-    draft.floating |= bool(floating)
-    if gravity is not None:
-        draft.gravity = Section({"gravity": gravity}).vector("gravity", ACCELERATION, draft.gravity)
-    if not mimic:
-        draft.joints = {name: replace(x, mimic=None) if x.mimic else x for name, x in draft.joints.items()}
-    return checked(closed_with_joints(draft.model(), draft.closures, joints))
-
-
-def _read(path: Path, asked: _Asked, extending: tuple[Path, ...], convention: str = "") -> Draft:
-    """`extending` are the files that led here through `extends`. `convention` is the last one's, for a DH table."""
+def _read(path: Path, request: _Request) -> Draft:
     text = read_text(path)
     suffix, name = path.suffix.lower(), path.name.partition(".")[0] or "robot"
     is_xml = text.lstrip().startswith("<")
-    is_toml = not is_xml and (suffix == ".toml" or re.search(r"^format *=", text, re.MULTILINE))
-    if convention and (is_xml or is_toml):
-        raise TorqlineError("this is no DH table in CSV, so dh_convention would do nothing. Remove it.")
-    if is_xml and ".xacro" in path.name.lower():
-        from torqline._formats.robots.xacro_files import read_xacro
-
-        return _connected(read_xacro(path, text, name, asked.packages, asked.arguments), asked)
-    if is_toml:
-        return _read_toml(path, text, name, asked, extending)
-    _refuse_arguments(asked.arguments)
-    if is_xml:
-        return _read_xml(path, text, name, asked)
+    if is_xml or suffix == ".toml" or re.search(r"^format *=", text, re.MULTILINE):
+        if request.convention:
+            cause = "this is no DH table in CSV, so dh_convention would do nothing."
+            raise TorqlineError(cause, code="no-effect", fix="Remove it.")
+        return (_read_xml if is_xml else _read_toml)(path, text, name, request)
+    request.refuse_arguments()
     if suffix in (".urdf", ".xml", ".xacro", ".mjcf"):
-        raise TorqlineError(
-            f"expected XML, but the file starts with {shown(text.lstrip()[:40])}. Remove that."
-        )
+        cause = f"expected XML, but the file starts with {shown(text.lstrip()[:40])}."
+        raise TorqlineError(cause, code="bad-syntax", fix="Remove that.")
     from torqline._formats.robots.dh_csv import read_dh_csv
 
-    return read_dh_csv(text, name, convention)
+    return read_dh_csv(text, name, request.convention)
 
 
-def _read_toml(path: Path, text: str, name: str, asked: _Asked, extending: tuple[Path, ...]) -> Draft:
-    from torqline._formats.robots.dh import CONVENTIONS
+def _read_toml(path: Path, text: str, name: str, request: _Request) -> Draft:
     from torqline._formats.robots.toml_reader import own_parts, parse_toml, read_toml
 
-    file, base = parse_toml(text), None
+    file, base = parse_toml(text), Draft(name)
     if "extends" in file:
         source, stated = file.text("extends"), file.table("packages")
         folders = {key: path.parent / os.path.expanduser(stated.text(key)) for key in stated.values}
-        values = {**file.table("arguments").values, **asked.arguments}
-        inherited = asked.inherited.union(file.names("inherit", "part", ("loops", "springs")))
-        replaced = asked.replaced.union(own_parts(file))
-        convention = (
-            file.name("dh_convention", "DH convention", CONVENTIONS) if "dh_convention" in file else ""
+        of_base = _Request(
+            {**folders, **request.packages},
+            {**file.table("arguments").values, **request.arguments},
+            request.parts,
+            request.replaced.union(own_parts(file)),
+            request.inherited.union(file.names("inherit", "part", ("loops", "springs"))),
+            (*request.extending, path.resolve()),
+            file.name("dh_convention", "DH convention", CONVENTIONS) if "dh_convention" in file else "",
         )
         with located(f"extends {source}"):
-            other, chain = find_source(source, path.parent), (*extending, path.resolve())
-            if other.resolve() in chain or len(chain) > MAX_EXTENDS:
-                raise TorqlineError(
-                    f"the files extend each other in a loop, or more than {MAX_EXTENDS} deep. "
-                    "End the chain with a file that describes the robot."
-                )
+            other = find_source(source, path.parent)
+            if other.resolve() in of_base.extending or len(of_base.extending) > MAX_EXTENDS:
+                cause = f"the files extend each other in a loop, or more than {MAX_EXTENDS} deep."
+                raise TorqlineError(cause, code="too-large", fix="End with a file that describes the robot.")
             check_regular(other)
-            of_base = _Asked({**folders, **asked.packages}, values, asked.parts, replaced, inherited)
-            base = _read(other, of_base, chain, convention)
+            base = _read(other, of_base)
             base.tree()  # so that a fault of the base is reported against the base
-        base.left_out = [f"in {source}, {cause}" for cause in base.left_out]
+        base.doubts, base.left_out = ([x.at(source) for x in own] for own in (base.doubts, base.left_out))
         base.rigid_by_default = False
-        base.doubts = [f"in {source}, {doubt}" for doubt in base.doubts]
     else:
-        _refuse_arguments(asked.arguments)
-    return read_toml(file, base or Draft(name), asked.parts, asked.replaced - asked.inherited)
+        request.refuse_arguments()
+    return read_toml(file, base, request.parts, request.replaced - request.inherited)
 
 
-def _read_xml(path: Path, text: str, name: str, asked: _Asked) -> Draft:
-    root = parse_xml(text)
+def _read_xml(path: Path, text: str, name: str, request: _Request) -> Draft:
+    wanted = request.parts - (request.replaced - request.inherited)
+    loops, springs = "loops" in wanted, "springs" in wanted
+    root, doubts = _parsed(path, text, request)
     if root.tag == "robot":
-        return _connected(replace(read_urdf(root, name), markup=(path, root, asked.packages)), asked)
-    if root.tag == "mujoco":
+        draft = read_urdf(root, name)
+        draft.doubts[:0], draft.rigid_by_default = doubts, True
+        read_extensions(root, draft, loops, springs)
+        if loops and (beside := yaml_beside(path)):
+            read_yaml_loops(beside, draft)
+    elif root.tag == "mujoco":
         from torqline._formats.robots.mjcf import read_mjcf
 
-        draft = read_mjcf(path, text, root, name, *asked.of_markup())
-        draft.closures.mark_as_markup()
-        return replace(draft, markup=(path, root, asked.packages))
-    raise TorqlineError(
-        f"the root element is <{root.tag}>. Give a URDF file (<robot>) or an MJCF file (<mujoco>); "
-        "convert other formats to one of these."
-    )
+        draft = read_mjcf(path, text, root, name, loops, springs)
+    else:
+        fix = "Give a URDF file (<robot>) or an MJCF file (<mujoco>); convert other formats to one of these."
+        raise TorqlineError(f"the root element is <{root.tag}>.", code="not-a-robot", fix=fix)
+    draft.closures.of_markup = {*draft.closures.loops, *draft.closures.couplings}
+    return replace(draft, markup=(path, root, request.packages))
 
 
-def _connected(draft: Draft, asked: _Asked) -> Draft:
-    """A URDF's tree with the loops and springs that are asked for, from its own tags and from YAML beside it."""
-    assert draft.markup
-    path, root, _ = draft.markup
-    draft.rigid_by_default = True
-    loops, springs = asked.of_markup()
-    read_connections(root, draft, loops, springs)
-    if loops and (beside := yaml_beside(path)):
-        read_yaml_loops(beside, draft)
-    draft.closures.mark_as_markup()
-    return draft
+def _parsed(path: Path, text: str, request: _Request) -> tuple[Element, list[Diagnostic]]:
+    """The root element, and the doubts about it. Only a file with .xacro in its name is expanded."""
+    if ".xacro" in path.name.lower():
+        from torqline._formats.robots.xacro_files import expanded
 
-
-def _refuse_arguments(arguments: Mapping[str, object]) -> None:
-    if arguments:
-        raise TorqlineError(
-            f"only xacro files take arguments, so {', '.join(map(repr, arguments))} would do nothing. "
-            "Remove them, or give the .xacro file."
-        )
+        return expanded(path, text, request.packages, request.arguments)
+    request.refuse_arguments()
+    return parse_xml(text), []

@@ -11,6 +11,7 @@ from torqline._formats.encodings import NARROW, WIDE, decoded
 MAX_FILE_BYTES = 32_000_000
 
 _BUILTINS = Path(__file__).with_name("builtin")
+_KINDS = "a URDF, xacro, MJCF, TOML or DH CSV file"
 _ARCHIVE = b"PK\x03\x04"
 
 
@@ -19,10 +20,12 @@ def builtin_names() -> list[str]:
 
 
 def missing_extra(what: str, package: str, extra: str) -> TorqlineError:
-    return TorqlineError(
-        f"reading {what} needs the {package} package. "
-        f'Install it with: pip install ".[{extra}]" (in the Torqline checkout).'
-    )
+    fix = f'Install it with: pip install ".[{extra}]" (in the Torqline checkout).'
+    return TorqlineError(f"reading {what} needs the {package} package.", code="missing-extra", fix=fix)
+
+
+def _unreadable(cause: str, fix: str) -> TorqlineError:
+    return TorqlineError(cause, code="unreadable-file", fix=fix)
 
 
 def find_source(source: str, folder: Path) -> Path:
@@ -37,46 +40,36 @@ def find_source(source: str, folder: Path) -> Path:
         neighbours = [os.path.join(os.path.dirname(source), name) for name in os.listdir(path.parent)]
     except (OSError, ValueError):
         neighbours = []
-    near = difflib.get_close_matches(source.lower(), names, n=1) or difflib.get_close_matches(
-        source, neighbours, n=1, cutoff=0.85
-    )
-    hint = f" Did you mean {near[0]!r}?" if near else ""
-    raise TorqlineError(
-        f"no such file or built-in robot.{hint} Give the path of a URDF, xacro, MJCF, TOML or DH CSV file, "
-        f"or one of: {', '.join(names)}."
-    )
+    near = difflib.get_close_matches(source.lower(), names, n=1)
+    near = near or difflib.get_close_matches(source, neighbours, n=1, cutoff=0.85)
+    hint = f"Did you mean {near[0]!r}? " if near else ""
+    raise _unreadable("no such file or built-in robot.", f"{hint}Give {_KINDS}, or {', '.join(names)}.")
 
 
 def check_regular(path: Path) -> None:
     """For a path that a robot file names. Opening a pipe or a device could wait for ever."""
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
-        raise TorqlineError(
-            f"{path.name!r} is a pipe or a device, not a file. Save its text to a file, and name that."
-        )
+        raise _unreadable(f"{path.name!r} is a pipe or a device.", "Save its text to a file, and name that.")
 
 
 def read_text(path: Path) -> str:
     """The file's text with \\n line ends, from UTF-8, UTF-16 or Windows' Western encoding."""
     if os.path.isdir(path):
-        raise TorqlineError("this is a folder. Give the robot file inside it.")
+        raise _unreadable("this is a folder.", "Give the robot file inside it.")
     note_read(path)
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise TorqlineError(
-            f"cannot be read ({error.strerror}). Check the path and its permissions."
-        ) from None
+        raise _unreadable(f"cannot be read ({error.strerror}).", "Check its path and permissions.") from None
     if len(data) > MAX_FILE_BYTES:
-        raise TorqlineError(
-            f"larger than the limit of {MAX_FILE_BYTES // 10**6} MB for a robot file. "
-            "Check that this is the robot, not a log or a mesh."
-        )
+        cause = f"larger than the limit of {MAX_FILE_BYTES // 10**6} MB for a robot file."
+        raise TorqlineError(cause, code="too-large", fix="Check that this is the robot, not a log or a mesh.")
     if data.startswith(_ARCHIVE):
-        raise TorqlineError("this is a workbook or a zip archive. Unpack it or, for a table, save it as CSV.")
+        raise _unreadable("this is a workbook or a zip archive.", "Unpack it, or save it as CSV.")
     text = decoded(data, NARROW + WIDE)
     if "\0" in text:
-        raise TorqlineError("not a text file. Give a URDF, xacro, MJCF, TOML or DH CSV file, saved as UTF-8.")
+        raise _unreadable("not a text file.", f"Give {_KINDS}, saved as UTF-8.")
     if not text.strip():
-        raise TorqlineError("the file is empty. Check that it was saved or copied whole.")
+        raise _unreadable("the file is empty.", "Check that it was saved or copied whole.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

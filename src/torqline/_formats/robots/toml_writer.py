@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import tomlkit
@@ -10,8 +10,8 @@ import tomlkit
 from torqline._base.errors import located
 from torqline._base.files import PathLike, print_bytes, replacing
 from torqline._formats.robots.draft import Draft
-from torqline._formats.robots.fields import FRICTION_KEYS, MOMENT_KEYS, SETTING_KEYS
-from torqline._formats.robots.rotations import roll_pitch_yaw
+from torqline._formats.robots.fields import settings_of
+from torqline._formats.robots.keys import FRICTION, MOMENTS
 from torqline._formats.robots.toml_drives import stated_ratios
 from torqline._formats.robots.toml_loops import assembly_table, loop_tables
 from torqline._formats.robots.toml_reader import FORMAT, parse_toml, read_toml
@@ -19,6 +19,7 @@ from torqline._formats.robots.toml_springs import spring_table, tendon_table
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia
 from torqline._model.model import Joint, Model
+from torqline._model.schema import stated_keys
 
 _HEADER = "# A Torqline robot file. Numbers without a unit are in SI units and radians."
 
@@ -42,22 +43,18 @@ def _text(model: Model) -> str:
         top["actuated"] = model.closure.actuated
     elif model.order or [joint.name for joint in model.joints] != _depth_first(model):
         top["joint_order"] = [joint.name for joint in model.named_joints]
-    if model.accepted_inertias:
-        top["accepted_inertias"] = model.accepted_inertias
-    if model.left_out:
-        top["left_out"] = model.left_out
     tables = {
+        "accepted_inertias": model.accepted_inertias,
+        "left_out": [str(cause) for cause in model.left_out],
         "joints": {joint.name: _joint(joint) for joint in model.joints},
         "links": _filled({link.name: _link(link.inertia) for link in model.links}),
         "drives": {x.name: _drive(replace(x, ratios=stated_ratios(model, x))) for x in model.drives},
-        "springs": _filled({spring.name: spring_table(spring) for spring in model.springs}),
+        "springs": {spring.name: spring_table(spring) for spring in model.springs},
         "tendons": {tendon.name: tendon_table(tendon) for tendon in model.tendons},
+        **loop_tables(model),
+        "assembly": assembly_table(model),
     }
-    top |= _filled(tables)
-    for key, table in loop_tables(model):
-        top.setdefault(key, []).append(table)
-    top |= _filled({"assembly": assembly_table(model)})
-    text = f"{_HEADER}\n\n{tomlkit.dumps(top)}"
+    text = f"{_HEADER}\n\n{tomlkit.dumps(top | _filled(tables))}"
     with located("this model cannot be written as a robot file"):
         read_toml(parse_toml(text), Draft(""))
     return text
@@ -72,7 +69,7 @@ def _link(inertia: Inertia) -> dict[str, Any]:
     if inertia == Inertia():
         return {}
     (xx, xy, xz), (_, yy, yz), (_, _, zz) = inertia.about_com
-    moments = dict(zip(MOMENT_KEYS, (xx, yy, zz, xy, xz, yz), strict=True))
+    moments = dict(zip(MOMENTS, (xx, yy, zz, xy, xz, yz), strict=True))
     return {"mass": inertia.mass, "com": inertia.com, "inertia": moments if xy or xz or yz else (xx, yy, zz)}
 
 
@@ -80,42 +77,34 @@ def _joint(joint: Joint) -> dict[str, Any]:
     table: dict[str, Any] = {"type": joint.kind, "parent": joint.parent, "child": joint.child}
     if any(joint.origin.translation):
         table["xyz"] = joint.origin.translation
-    if any(rpy := roll_pitch_yaw(joint.origin.rotation)):
+    if any(rpy := joint.origin.rpy):
         table["rpy"] = [_angle(_tidy(angle)) for angle in rpy]
     if joint.type.has_axis:
         table["axis"] = joint.axis
-    if joint.kind == "fixed":
-        return table
-    if mimic := joint.mimic:
+    if joint.type.free and (mimic := joint.mimic):
         table["mimic"] = {"joint": mimic.leader, "multiplier": mimic.multiplier, "offset": mimic.offset}
-    for key, value in _stated(joint).items():
-        if key in ("lower", "upper") and not joint.type.has_range:
-            continue
-        if key == "effort_limit" and joint.effort_range:  # it follows from the range
-            continue
-        if key in SETTING_KEYS:
-            is_angle = key in ("lower", "upper", "zero_offset") and not joint.type.slides
-            table[key] = _angle(value) if is_angle else value
+    keys = settings_of(joint)
+    for name, value in stated_keys(joint).items():
+        if name in keys and not (name == "effort_limit" and joint.effort_range):  # the range gives that
+            is_angle = name in ("lower", "upper", "zero_offset") and not joint.type.slides
+            table[name] = _angle(value) if is_angle else value
     return table
 
 
 def _drive(drive: Drive) -> dict[str, Any]:
     (joint, ratio), *others = drive.ratios
     table: dict[str, Any] = {"ratios": dict(drive.ratios)} if others else {"joint": joint, "ratio": ratio}
-    table |= {key: getattr(drive, key) for key in FRICTION_KEYS if getattr(drive, key)}
-    sheets = {"motor": _stated(drive.motor), "gear": _stated(drive.gear)}
-    if drive.feed:
-        sheets[drive.feed.kind] = {key: x for key, x in _stated(drive.feed).items() if key != "kind"}
-    return table | _filled(sheets)
+    table |= {key: getattr(drive, key) for key in FRICTION if getattr(drive, key)}
+    parts = {
+        "motor": drive.motor,
+        "gear": drive.gear,
+        **({drive.feed.kind: drive.feed} if drive.feed else {}),
+    }
+    return table | _filled({kind: stated_keys(part) for kind, part in parts.items()})
 
 
 def _filled(tables: dict[str, Any]) -> dict[str, Any]:
     return {name: table for name, table in tables.items() if table}
-
-
-def _stated(record: Any) -> dict[str, Any]:
-    """The fields of a dataclass that differ from their defaults."""
-    return {x.name: value for x in fields(record) if (value := getattr(record, x.name)) != x.default}
 
 
 def _tidy(angle: float) -> float:

@@ -8,19 +8,18 @@ from dataclasses import replace
 from typing import Any
 
 from torqline._base.errors import TorqlineError, listed, located, unknown_name
-from torqline._formats.robots.draft import Draft, check_joint_count, unit_axis
-from torqline._formats.robots.markup import Element
-from torqline._formats.robots.urdf_dynamics import DYNAMICS_KEYS
-from torqline._formats.robots.urdf_limits import OTHER_LIMITS
+from torqline._formats.robots.draft import Draft, check_joint_count
+from torqline._formats.robots.markup import NUMBER, XACRO_FIX, Element
+from torqline._formats.robots.urdf_extensions import DYNAMICS_KEYS, ONE_AXIS, OTHER_LIMITS
 from torqline._formats.robots.urdf_transmissions import read_transmissions
-from torqline._formats.robots.urdf_values import NUMBER, XACRO_FIX, attribute, bound, number, numbers
-from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, vector3
+from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, unit_axis, vector3
+from torqline._model.joint_types import JOINT_TYPES
 from torqline._model.model import Joint, Mimic, unused
 
 _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 _RATES = ("acceleration", "deceleration", "jerk")
 _MAX_DOUBTS = 50
-_KINDS = ("fixed", "revolute", "continuous", "prismatic", "spherical", "planar", "floating")
+_KINDS = [name for name, kind in JOINT_TYPES.items() if kind.pitch is None]
 _DRAKE_KINDS = {"ball": "spherical", "universal": "spherical", "planar": "planar"}
 _XACRO_DEFINITIONS = ("xacro:property", "xacro:macro", "xacro:arg")
 
@@ -53,78 +52,71 @@ def read_urdf(robot: Element, default_name: str) -> Draft:
         return _Reader(robot, default_name).read(robot)
     except TorqlineError as error:
         macros = [x for x in robot.children if x.tag.startswith("xacro:") and x.tag not in _XACRO_DEFINITIONS]
-        if not macros or XACRO_FIX in str(error):
+        if not macros or error.code == "unexpanded-xacro":
             raise
-        raise TorqlineError(
-            f"{error} The cause may be the <{macros[0].tag}> of {macros[0].place}. {XACRO_FIX}"
-        ) from None
+        cause = f"{error} The cause may be the <{macros[0].tag}> of {macros[0].place}."
+        raise TorqlineError(cause, code="unexpanded-xacro", fix=XACRO_FIX) from None
 
 
 def split_universal(draft: Draft, name: str, axes: str) -> list[Joint]:
     """Replaces a joint by two hinges with its friction and limits, about `axes` such as "ZY", and returns them."""
     joint, cross = draft.joints.pop(name), unused(f"{name}_cross", draft.links)
     draft.links[cross] = Inertia()
+    halves = replace(joint, child=cross), replace(joint, parent=cross, origin=Transform())
     hinges = []
-    for letter, half in zip(
-        axes, (replace(joint, child=cross), replace(joint, parent=cross, origin=Transform())), strict=True
-    ):
-        axis = vector3([x == letter for x in "XYZ"])
-        hinges.append(
-            replace(half, name=unused(f"{name}_{letter}", draft.joints), kind="continuous", axis=axis)
-        )
-        draft.joints[hinges[-1].name] = hinges[-1]
+    for letter, half in zip(axes, halves, strict=True):
+        own, axis = unused(f"{name}_{letter}", draft.joints), vector3([x == letter for x in "XYZ"])
+        draft.joints[own] = replace(half, name=own, kind="continuous", axis=axis)
+        hinges.append(draft.joints[own])
     return hinges
 
 
 class _Reader:
     def __init__(self, robot: Element, default_name: str) -> None:
-        self.draft = Draft(robot.attributes.get("name") or default_name)
-        version = re.fullmatch(r"\s*(\d{1,9})\.(\d{1,9})\s*", robot.attributes.get("version", ""))
+        self.draft = Draft(robot.get("name") or default_name)
+        version = re.fullmatch(r"\s*(\d{1,9})\.(\d{1,9})\s*", robot.get("version"))
         self.version = (int(version[1]), int(version[2])) if version else (1, 0)
         self.too_new: set[str] = set()
         self.spellings: dict[tuple[str, str], str | None] = {}
 
     def read(self, robot: Element) -> Draft:
         draft = self.draft
-        check_joint_count(sum(joint.attributes.get("type") != "fixed" for joint in robot.all("joint")))
+        check_joint_count(sum(joint.get("type") != "fixed" for joint in robot.all("joint")))
         self.children(robot)
         for element in robot.all("link"):
             name = self.new_name(element, draft.links.keys())
             with located(f"link {name!r}"):
                 draft.links[name] = self.inertia(element)
-        for element in robot.all("joint"):
+        for element in (*robot.all("joint"), *robot.all("drake:joint")):
             name = self.new_name(element, draft.joints.keys())
             with located(f"joint {name!r}"):
-                draft.joints[name] = self.joint(name, element)
-        for element in robot.all("drake:joint"):
-            name = self.new_name(element, draft.joints.keys())
-            with located(f"joint {name!r}"):
-                self.drake_joint(name, element)
+                if element.tag == "joint":
+                    draft.joints[name] = self.joint(name, element)
+                else:
+                    self.drake_joint(name, element)
+        if not draft.links and any(child.tag.startswith("xacro:") for child in robot.children):
+            raise TorqlineError("<robot> has no <link>.", code="unexpanded-xacro", fix=XACRO_FIX)
         if not draft.links:
-            macros = any(child.tag.startswith("xacro:") for child in robot.children)
-            fix = XACRO_FIX if macros else "Give the file that describes the robot's links and joints."
-            raise TorqlineError(f"<robot> has no <link>. {fix}")
+            raise TorqlineError("<robot> has no <link>. Give the file with the links.", code="no-links")
         self.drop_loose_frames()
         read_transmissions(robot, draft)
         return draft
 
-    def doubt(self, element: Element, message: str) -> None:
+    def doubt(self, code: str, element: Element, cause: str, fix: str = "") -> None:
         if len(self.draft.doubts) < _MAX_DOUBTS:
-            self.draft.doubts.append(f"{element.place}: {message}")
+            self.draft.doubt(code, cause, fix, element.place)
 
     def check_version(self, element: Element, key: str, minor: int) -> None:
         """One doubt for each attribute that is read here, but that urdfdom ignores before version 1.`minor`."""
         if self.version < (1, minor) and key not in self.too_new:
             self.too_new.add(key)
-            fix = f'Write <robot version="1.{minor}">.'
-            self.doubt(
-                element, f"{key} is used here, but ROS ignores it before URDF version 1.{minor}. {fix}"
-            )
+            cause = f"{key} is used here, but ROS ignores it before URDF version 1.{minor}."
+            self.doubt("differs-from-ros", element, cause, f'Write <robot version="1.{minor}">.')
 
     def new_name(self, element: Element, taken: Collection[str]) -> str:
-        name = attribute(element, "name")
+        name = element.required("name")
         if name in taken:
-            raise element.error(f"a second {element.tag} is named {name!r}. Rename or remove one.")
+            raise element.error(f"a second {element.tag} is named {name!r}.", "Rename one.", "duplicate-name")
         return name
 
     def meant(self, tag: str, word: str, known: tuple[str, ...]) -> str | None:
@@ -141,48 +133,47 @@ class _Reader:
         for child in element.children:
             tag = child.tag
             if tag in found and element.tag != "robot":
-                self.doubt(child, f"a second <{tag}> in <{element.tag}> is ignored.")
+                self.doubt("ignored", child, f"a second <{tag}> in <{element.tag}> is ignored.")
             elif tag in known:
                 found[tag] = child
                 self.check_attributes(child)
             elif tag in _MISPLACED.get(element.tag, ()):
-                self.doubt(child, f"<{tag}> does not belong directly in <{element.tag}>, and is ignored.")
+                self.doubt("ignored", child, f"<{tag}> is ignored directly in <{element.tag}>.")
             elif tag.startswith("xacro:"):
                 if tag not in _XACRO_DEFINITIONS:
-                    self.doubt(child, f"<{tag}> is not expanded, so what it adds is missing. {XACRO_FIX}")
+                    self.doubt("unexpanded-xacro", child, f"<{tag}> is not expanded.", XACRO_FIX)
             elif tag not in _IGNORED and (meant := self.meant(element.tag, tag, known)):
-                self.doubt(child, f"<{tag}> in <{element.tag}> is ignored. Did you mean <{meant}>?")
+                self.doubt("ignored", child, f"<{tag}> in <{element.tag}> is ignored.", f"Is it <{meant}>?")
             elif element.tag == "inertial" or (element.tag == "link" and "inertia" in tag.lower()):
-                self.doubt(child, f"<{tag}> in <{element.tag}> is not URDF, and is ignored.")
+                self.doubt("ignored", child, f"<{tag}> in <{element.tag}> is not URDF, and is ignored.")
         return found
 
     def check_attributes(self, element: Element) -> None:
         known = _ATTRIBUTES.get(element.tag, ())
+        fix = f"It takes {', '.join(known)}."
         for key in element.attributes if known else ():
             if key in known or key in OTHER_LIMITS or key.startswith("xmlns"):
                 continue
             meant = self.meant(element.tag, key, known)
             if element.tag in ("origin", "axis") or (meant and meant not in element.attributes):
-                self.doubt(element, f"{key!r} in <{element.tag}> is ignored. It takes {', '.join(known)}.")
+                self.doubt("ignored", element, f"{key!r} in <{element.tag}> is ignored.", fix)
         if element.text and known:
-            self.doubt(element, f"the text in <{element.tag}> is ignored. It takes {', '.join(known)}.")
+            self.doubt("ignored", element, f"the text in <{element.tag}> is ignored.", fix)
 
     def origin(self, element: Element | None) -> Transform:
         if element is None:
             return Transform()
-        xyz, rpy = numbers(element, "xyz", 3) or ZERO3, numbers(element, "rpy", 3)
-        quaternion = numbers(element, "quat_xyzw", 4)
+        xyz, rpy = element.numbers("xyz", 3) or ZERO3, element.numbers("rpy", 3)
+        quaternion = element.numbers("quat_xyzw", 4)
         if quaternion and rpy and self.version < (1, 1):
-            self.doubt(element, "rpy is used and quat_xyzw is ignored, as in ROS before URDF version 1.1.")
+            self.doubt("ignored", element, "quat_xyzw is ignored beside rpy, as in ROS before URDF 1.1.")
         elif quaternion:
             if rpy or math.hypot(*quaternion) < 1e-12:
-                raise element.error("<origin> needs either rpy or a non-zero quat_xyzw. Keep one.")
+                raise element.error("<origin> needs rpy or a non-zero quat_xyzw.", "Keep one.", "conflict")
             self.check_version(element, "quat_xyzw", 1)
             return Transform.from_quaternion(quaternion, xyz)
         if rpy and max(map(abs, rpy)) > 10:
-            self.doubt(
-                element, f"rpy={element.attributes['rpy']!r} looks like degrees, but is read as radians."
-            )
+            self.doubt("likely-degrees", element, "rpy looks like degrees, but is read as radians.")
         return Transform.from_xyz_rpy(xyz, rpy or ZERO3)
 
     def inertia(self, link: Element) -> Inertia:
@@ -190,96 +181,82 @@ class _Reader:
         if inertial is None:
             for child in link.children:
                 if child.tag.startswith("xacro:") and "inertia" in child.tag.lower():
-                    raise child.error(f"the inertia is in the xacro macro <{child.tag}>. {XACRO_FIX}")
+                    raise child.error(f"<{child.tag}> is an xacro macro.", XACRO_FIX, "unexpanded-xacro")
             return Inertia()
         parts = self.children(inertial)
         if "mass" not in parts:
             if not inertial.children:
                 return Inertia()
-            raise inertial.error('<inertial> has no <mass>. Add one, such as <mass value="2.5"/>.')
-        attribute(parts["mass"], "value")
-        mass = number(parts["mass"], "value")
-        if mass < 0:
-            raise parts["mass"].error(f"the mass is negative ({mass:g}). Give it in kg, zero or more.")
+            raise inertial.error("<inertial> has no <mass>.", 'Add one: <mass value="2.5"/>.', "missing-key")
+        parts["mass"].required("value")
+        if (mass := parts["mass"].number("value")) < 0:
+            raise parts["mass"].error(f"the mass is negative ({mass:g}).", "Give it in kg.", "out-of-range")
         xx = xy = xz = yy = yz = zz = 0.0
         if tensor := parts.get("inertia"):
-            xx, xy, xz, yy, yz, zz = (number(tensor, key) for key in _MOMENTS)
-            if absent := [key for key in _MOMENTS if not tensor.attributes.get(key, "").strip()]:
-                self.doubt(tensor, f"<inertia> has no {', '.join(absent)}, so zero is used.")
+            xx, xy, xz, yy, yz, zz = (tensor.number(key) for key in _MOMENTS)
+            if absent := [key for key in _MOMENTS if not tensor.get(key).strip()]:
+                self.doubt("assumed", tensor, f"<inertia> has no {', '.join(absent)}, so zero is used.")
         elif mass:
-            self.doubt(inertial, "<inertial> has no <inertia>, so the link is a point mass.")
+            self.doubt("assumed", inertial, "<inertial> has no <inertia>, so the link is a point mass.")
         body = Inertia(mass, ZERO3, matrix3([xx, xy, xz, xy, yy, yz, xz, yz, zz]))
         return body.moved(self.origin(parts.get("origin")))
 
     def joint(self, name: str, element: Element) -> Joint:
-        kind = attribute(element, "type").strip().lower()
+        kind = element.required("type").strip().lower()
         if kind not in _KINDS:
             raise element.error(unknown_name("joint type", kind, _KINDS))
         parts = self.children(element)
-        parent, child = (self.link_name(element, parts, end) for end in ("parent", "child"))
+        parent, child = (self.link_name(element, end) for end in ("parent", "child"))
         joint = Joint(name, kind, parent, child, self.origin(parts.get("origin")))
         if kind == "fixed":
             return joint
-        absent = Element("", {}, element.line, file=element.file)
+        axis, dynamics = element.part("axis"), element.part("dynamics")
         if joint.type.has_axis:
-            axis = parts.get("axis", absent)
-            direction = numbers(axis, "xyz", 3) or (1.0, 0.0, 0.0)
-            with located(axis.place):
-                joint = replace(joint, axis=unit_axis(direction))
-        joint, dynamics = self.with_limits(joint, parts.get("limit", absent)), parts.get("dynamics", absent)
+            joint = replace(joint, axis=unit_axis(axis.numbers("xyz", 3) or (1.0, 0.0, 0.0), axis.place))
+        joint = self.with_limits(joint, element.part("limit"))
         if rule := parts.get("mimic"):
-            multiplier, offset = number(rule, "multiplier", 1.0), number(rule, "offset")
-            joint = replace(joint, mimic=Mimic(attribute(rule, "joint"), multiplier, offset))
-        if (
-            kind == "planar" and len(dynamics.attributes.get("damping", "").split()) == 3
-        ):  # as Drake writes it
-            each = numbers(dynamics, "damping", 3) or [0.0]
-            if len(set(each)) > 1:
-                self.draft.left_out.append(
-                    f"{dynamics.place}: the damping of joint {name!r} differs between its axes. "
-                    "Write it as joints of one axis each."
-                )
-            return replace(joint, viscous=min(each), coulomb=number(dynamics, "friction"))
-        return replace(joint, viscous=number(dynamics, "damping"), coulomb=number(dynamics, "friction"))
+            multiplier, offset = rule.number("multiplier", 1.0), rule.number("offset")
+            joint = replace(joint, mimic=Mimic(rule.required("joint"), multiplier, offset))
+        is_per_axis = kind == "planar" and len(dynamics.get("damping").split()) == 3  # as Drake writes it
+        damping = dynamics.numbers("damping", 3 if is_per_axis else 1) or [0.0]
+        if len(set(damping)) > 1:
+            self.draft.leave_out(f"the damping of joint {name!r} differs by axis.", ONE_AXIS, dynamics.place)
+        return replace(joint, viscous=min(damping), coulomb=dynamics.number("friction"))
 
     def drake_joint(self, name: str, element: Element) -> None:
-        kind = attribute(element, "type")
+        kind = element.required("type")
         if kind not in _DRAKE_KINDS:
-            raise element.error(
-                f"Drake's {kind} joint is not read. Write it as joints of one axis each, tied by a <mimic>."
-            )
+            raise element.unmodelled(f"Drake's {kind} joint is not read.", f"{ONE_AXIS} Add a <mimic>.")
         given = element.attributes | {"type": _DRAKE_KINDS[kind]}
         self.draft.joints[name] = self.joint(name, replace(element, tag="joint", attributes=given))
         if kind == "universal":
             split_universal(self.draft, name, "XY")
 
     def with_limits(self, joint: Joint, limit: Element) -> Joint:
-        lower, upper = bound(limit, "lower"), bound(limit, "upper")
+        lower, upper = limit.bound("lower"), limit.bound("upper")
         if not joint.type.has_range or not (lower or upper):
             lower = upper = None
         elif self.version < (1, 2):  # an end that is left out is zero
-            lower, upper = (bound(limit, x) if x in limit.attributes else 0.0 for x in ("lower", "upper"))
+            lower, upper = (limit.bound(x) if x in limit.attributes else 0.0 for x in ("lower", "upper"))
         sizes: dict[str, Any] = {}
         for key in ("effort", "velocity", *_RATES):
             is_foreign = key in _RATES and self.version < (1, 2)
-            if is_foreign and not NUMBER.fullmatch(limit.attributes.get(key, "").strip()):
+            if is_foreign and not NUMBER.fullmatch(limit.get(key).strip()):
                 continue
-            if (size := bound(limit, key)) and size > 0:  # exporters write zero for unknown
+            if (size := limit.bound(key)) and size > 0:  # exporters write zero for unknown
                 sizes[f"{key}_limit"] = size
                 if is_foreign:
                     self.check_version(limit, key, 2)
             elif size and key in _RATES:
-                self.doubt(limit, f"the negative {key} limit is ignored. Give its size, without a sign.")
+                self.doubt("ignored", limit, f"the negative {key} limit is ignored.", "Remove its sign.")
         return replace(joint, lower=lower, upper=upper, **sizes)
 
-    def link_name(self, joint: Element, parts: dict[str, Element], end: str) -> str:
-        if end not in parts:
-            raise joint.error(f'there is no <{end}>. Add <{end} link="..."/>.')
-        name = attribute(parts[end], "link")
+    def link_name(self, joint: Element, end: str) -> str:
+        name = joint.part(end).required("link")
         if end == "parent" and name == "world":
             self.draft.links.setdefault(name, Inertia())
         if name not in self.draft.links:
-            raise parts[end].error(unknown_name(f"{end} link", name, self.draft.links))
+            raise joint.part(end).error(unknown_name(f"{end} link", name, self.draft.links))
         return name
 
     def drop_loose_frames(self) -> None:
@@ -288,6 +265,6 @@ class _Reader:
         joined = {name for joint in joints for name in (joint.parent, joint.child)}
         loose = [name for name, inertia in links.items() if name not in joined and not inertia.mass]
         if loose and len(loose) < len(links):
-            self.draft.doubts.append(f"no joint holds the massless {listed(loose)}, which is left out.")
+            self.draft.doubt("ignored", f"no joint holds the massless {listed(loose)}, which is left out.")
             for name in loose:
                 del links[name]

@@ -1,45 +1,56 @@
-"""What the readers of other tools' tags in a URDF share: the tree, and the ways to add to it or to refuse."""
+"""The limits, rotors, friction and springs that other tools give a URDF's joints, and what their readers share.
 
+Each declaration is applied, or else left out with its cause.
+"""
+
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from math import dist
+from dataclasses import replace
 
 from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.units import LARGEST, shown
 from torqline._formats.robots.draft import Draft
-from torqline._formats.robots.markup import Element
-from torqline._formats.robots.urdf_values import attribute, numbers
+from torqline._formats.robots.markup import NUMBER, Element, is_set
 from torqline._model.geometry import ZERO3, Transform, Vector3, vector3
 from torqline._model.loops import Loop, LoopKind
-from torqline._model.model import Joint, Mimic, unused
+from torqline._model.model import Joint, Mimic, chain_to, pose_along, unused
 from torqline._model.springs import Spring
 
 STATE_IT = "State it in a TOML robot file that extends this one."
 REMOVE_IT = "Remove it if the real robot has no such thing."
+ONE_AXIS = "Write it as joints of one axis each."
+
+# Drake's, and ANYbotics'.
+OTHER_LIMITS = {"drake:acceleration": "acceleration", "command_effort": "effort", "gear_velocity": "velocity"}
+_INTERFACES = ("position", "velocity", "acceleration", "jerk", "effort", "torque", "force")
+# As RaiSim, Isaac Sim, MuJoCo and others spell them.
+_ARMATURE = ("rotor_inertia", "rotorInertia", "armature")
+_STIFFNESS = ("stiffness", "spring_stiffness", "springStiffness")
+_REST = ("spring_mount", "spring_reference", "springReference", "springref")
+_COULOMB = ("friction", "frictionloss")
+DYNAMICS_KEYS = ("damping", *_COULOMB, *_ARMATURE, *_STIFFNESS, *_REST)
+_FORCE = re.compile(
+    r"(?i)spring|stiff|damping|damper|friction|stiction|rotor|armature|(motor|gear|reflected)_?inertia|buoyan|drag"
+)
 
 End = tuple[str, Transform]  # a link, and a frame in it
+Positions = Mapping[str, Sequence[float]]  # joints without one are at zero
 
 
-class AssumedMotors(tuple[str, ...]):
-    """Actuated joints that no file lists as such. The drives of an extending file take their place."""
-
-
-@dataclass
 class Extensions:
     """A draft whose tree is read. `loops` and `springs` say whether those are wanted."""
 
-    draft: Draft
-    loops: bool
-    springs: bool
-    motors: list[str] = field(default_factory=list)  # the joints that the file says are commanded
-    followers: set[str] = field(default_factory=set)  # those that a coupling ties to another joint
+    def __init__(self, draft: Draft, loops: bool, springs: bool) -> None:
+        self.draft, self.loops, self.springs = draft, loops, springs
+        self.root, self.joints = draft.tree()
+        self.motors: list[str] = []  # the joints that the file says are commanded
+        self.followers: set[str] = set()  # those that a coupling ties to another joint
+        self._carriers = {joint.child: joint for joint in self.joints}
 
-    def __post_init__(self) -> None:
-        self.root, self.joints = self.draft.tree()
-
-    def leave_out(self, element: Element, cause: str) -> None:
-        self.draft.left_out.append(f"{element.place}: {cause}")
+    def leave_out(self, element: Element, cause: str, fix: str) -> None:
+        self.draft.leave_out(cause, fix, element.place)
 
     @contextmanager
     def or_left_out(self) -> Iterator[None]:
@@ -47,47 +58,32 @@ class Extensions:
         try:
             yield
         except TorqlineError as error:
-            self.draft.left_out.append(str(error))
+            fault = error.diagnostic
+            self.draft.leave_out(fault.cause, fault.fix, fault.place, fault.code)
 
     def link(self, element: Element, key: str) -> str:
-        name = attribute(element, key)
+        name = element.required(key)
         if name not in self.draft.links and name != "world":
             raise element.error(unknown_name("link", name, self.draft.links))
         return name if name in self.draft.links else self.root
 
     def single_axis_joint(self, element: Element, key: str) -> Joint:
-        joint = self.draft.joints.get(name := attribute(element, key))
+        joint = self.draft.joints.get(name := element.required(key))
         if joint is None or not joint.type.single_axis:
-            valid = (x.name for x in self.joints if x.type.single_axis)
-            raise element.error(unknown_name("single-axis joint", name, valid))
+            raise element.error(unknown_name("single-axis joint", name, self.draft.axes()))
         return joint
 
-    @cached_property
-    def _carriers(self) -> dict[str, Joint]:
-        return {joint.child: joint for joint in self.joints}
+    def pose(self, link: str, positions: Positions) -> Transform:
+        """In the root's frame."""
+        return pose_along(chain_to(link, self._carriers), positions)
 
-    def _chain(self, link: str) -> list[Joint]:
-        chain = []
-        while link in self._carriers:
-            chain.append(self._carriers[link])
-            link = chain[-1].parent
-        return chain[::-1]
-
-    def pose(self, link: str, positions: Mapping[str, Sequence[float]]) -> Transform:
-        """In the root's frame. Joints without a position are at zero."""
-        pose = Transform()
-        for joint in self._chain(link):
-            pose @= joint.origin
-            if joint.name in positions:
-                pose @= joint.motion(*positions[joint.name])
-        return pose
-
-    def between(self, first: str, second: str) -> list[Joint]:
+    def between(self, *links: str) -> list[Joint]:
         """The moving joints on the way from one link to another."""
-        names = {x.name for x in self._chain(first)} ^ {x.name for x in self._chain(second)}
+        first, second = ({x.name for x in chain_to(link, self._carriers)} for link in links)
+        names = first ^ second
         return [self.draft.joints[x.name] for x in self.joints if x.name in names and x.kind != "fixed"]
 
-    def ends(self, links: Sequence[str], anchor: Transform, at: Mapping[str, Sequence[float]]) -> list[End]:
+    def ends(self, links: Sequence[str], anchor: Transform, at: Positions) -> list[End]:
         """A frame of the first link, as each link holds it with the joints `at` these positions."""
         other = self.pose(links[1], at).inverse() @ self.pose(links[0], at) @ anchor
         return [(links[0], anchor), (links[1], other)]
@@ -98,7 +94,7 @@ class Extensions:
         if self._is_closed(ends):
             return
         loops = self.draft.closures.loops
-        name = unused(element.attributes.get("name") or f"{ends[0][0]}-{ends[1][0]}", loops)
+        name = unused(element.get("name") or f"{ends[0][0]}-{ends[1][0]}", loops)
         first, second = (self.draft.new_frame(f"{name}_{link}", link, place) for link, place in ends)
         loops[name] = Loop(name, (first, second), kind, vector3(axis))
 
@@ -114,38 +110,180 @@ class Extensions:
         for position in (0.0, 0.2):
             at = {name: [rule.multiplier * position + rule.offset] for name, rule in rules.items()}
             points += [(self.pose(link, at) @ place).translation for link, place in ends]
-        return dist(points[2], points[3]) <= 0.05 * dist(points[0], points[2])  # files round their lengths
+        # The gap is small beside the way that the ends moved. It is not zero, since files round their lengths.
+        return math.dist(points[2], points[3]) <= 0.05 * math.dist(points[0], points[2])
 
     def add_joint_spring(self, element: Element, joint: Joint, stiffness: float, rest: float) -> None:
         """A file for several simulators states the same spring for each, and it counts once."""
+        what = f"the spring of joint {joint.name!r}"
         if stiffness < 0:
-            raise element.error(f"the spring of joint {joint.name!r} has a negative stiffness. Correct it.")
+            raise element.error(f"{what} has a negative stiffness.", "Correct it.", "out-of-range")
         if not joint.type.single_axis and (joint.kind != "spherical" or rest):
-            raise element.error(
-                f"this spring cannot act on the {joint.kind} joint {joint.name!r}. "
-                "Write the joint as joints of one axis each."
-            )
+            raise element.unmodelled(f"{what} cannot act on a {joint.kind} joint.", ONE_AXIS)
         spring = Spring(joint.name, ((joint.name, 1.0),), (), stiffness, (rest, rest))
         if self.draft.springs.setdefault(joint.name, spring) != spring:
-            raise element.error(f"joint {joint.name!r} has two springs that differ. Keep one.")
+            raise element.error(f"{what} is stated twice, and the two differ.", "Keep one.", "conflict")
 
     def add_friction(self, name: str, viscous: float, coulomb: float) -> None:
         """Of two statements of a joint's friction, the larger holds."""
-        joint = self.draft.joints[name]
-        self.draft.joints[name] = replace(
-            joint, viscous=max(joint.viscous, viscous, key=abs), coulomb=max(joint.coulomb, coulomb, key=abs)
-        )
+        old = self.draft.joints[name]
+        self.draft.change(name, viscous=max(old.viscous, viscous, key=abs))
+        self.draft.change(name, coulomb=max(old.coulomb, coulomb, key=abs))
 
-    def add_mimic(self, element: Element, name: str, rule: Mimic) -> None:
-        """Simulators that ignore <mimic> are told the same again, so a <mimic> holds."""
-        joint, leader = self.draft.joints.get(name), self.draft.joints.get(rule.leader)
+    def add_mimic(self, element: Element, name: str, leader: str, reference: float = 0.0) -> None:
+        """From `multiplier` and `offset`. Simulators that ignore <mimic> are told it again, so a <mimic> holds."""
+        multiplier = element.number("multiplier", 1.0)
+        rule = Mimic(leader, multiplier, element.number("offset") - multiplier * reference)
+        joint, other = self.draft.joints.get(name), self.draft.joints.get(leader)
+        is_reversed = other and other.mimic and other.mimic.leader == name
         if joint is None:
-            self.draft.doubts.append(f"{element.place}: there is no joint {name!r} to mimic {rule.leader!r}.")
-        elif not (
-            joint.kind == "fixed" or joint.mimic or (leader and leader.mimic and leader.mimic.leader == name)
-        ):
-            self.draft.joints[name] = replace(joint, mimic=rule)
+            self.draft.doubt("ignored", f"there is no joint {name!r} to mimic {leader!r}.", "", element.place)
+        elif not (joint.kind == "fixed" or joint.mimic or is_reversed):
+            self.draft.change(name, mimic=rule)
+
+    def tighten(
+        self, element: Element, name: str, quantity: str, low: float | None, high: float | None
+    ) -> None:
+        """Narrows a joint's limits on `quantity`. None is no bound, and equal bounds are a placeholder."""
+        joint = self.draft.joints.get(name)
+        if low == high or (joint and joint.kind == "fixed"):
+            return
+        if joint is None:
+            self.draft.doubt("ignored", f"there is no joint {name!r} for this limit.", "", element.place)
+            return
+        if quantity == "position":
+            if not joint.type.single_axis:
+                raise element.unmodelled(f"the {joint.kind} joint {name!r} cannot have a range.", ONE_AXIS)
+            joint = joint.with_travel(low, high)
+            is_empty = joint.lower is not None and joint.upper is not None and joint.lower > joint.upper
+        else:  # one bound holds both ways, as in ros2_control
+            low, high = -abs(high or 0.0) if low is None else low, abs(low or 0.0) if high is None else high
+            joint = _with_rate(joint, quantity, low, high)
+            is_empty = joint.effort_bounds[0] >= joint.effort_bounds[1]
+        if is_empty:
+            raise element.error(f"this leaves joint {name!r} no {quantity}.", "Check its limits.", "conflict")
+        self.draft.joints[name] = joint
+
+
+def _with_rate(joint: Joint, quantity: str, low: float, high: float) -> Joint:
+    """The joint within these bounds too. A bound of zero is unknown, but for one end of an effort."""
+
+    def least(*bounds: float | None) -> float | None:
+        return min((abs(x) for x in bounds if x and math.isfinite(x)), default=None)
+
+    if quantity == "velocity":
+        return replace(joint, velocity_limit=least(joint.velocity_limit, low, high))
+    if quantity == "jerk":
+        return replace(joint, jerk_limit=least(joint.jerk_limit, high))
+    if quantity == "acceleration":
+        up = least(joint.acceleration_limit, high)
+        down = least(joint.deceleration_limit or joint.acceleration_limit, low or high)
+        return replace(joint, acceleration_limit=up, deceleration_limit=None if down == up else down)
+    lowest, highest = joint.effort_bounds
+    return joint.with_effort_bounds(max(lowest, low), min(highest, high)) if low or high else joint
 
 
 def point(element: Element, key: str) -> Transform:
-    return Transform(translation=vector3(numbers(element, key, 3) or ZERO3))
+    return Transform(translation=vector3(element.numbers(key, 3) or ZERO3))
+
+
+def transmissions(robot: Element) -> list[Element]:
+    return [*robot.all("transmission"), *robot.all("ros2_control", "transmission")]
+
+
+def read_limits(robot: Element, file: Extensions) -> None:
+    """Those beside the standard ones of <limit>. The tightest holds."""
+    for joint in robot.all("joint"):
+        name, limit, soft = joint.get("name"), joint.part("limit"), joint.part("safety_controller")
+        with file.or_left_out():
+            ends = soft.bound("soft_lower_limit"), soft.bound("soft_upper_limit")
+            file.tighten(soft, name, "position", *ends)
+            for key, quantity in OTHER_LIMITS.items():
+                file.tighten(limit, name, quantity, None, limit.bound(key))
+    for joint in robot.all("ros2_control", "joint"):
+        for interface in joint.all("command_interface"):
+            is_enabled = all(is_set(x.part("limits").get("enable", "true")) for x in (joint, interface))
+            if interface.get("name") in _INTERFACES and is_enabled:
+                low, high = (_parameter(interface, key, file) for key in ("min", "max"))
+                with file.or_left_out():
+                    file.tighten(interface, joint.get("name"), interface.get("name"), low, high)
+
+
+def _parameter(interface: Element, key: str, file: Extensions) -> float | None:
+    text = next((x.text for x in interface.all("param") if x.get("name") == key), "")
+    if NUMBER.fullmatch(text):
+        return float(text) if abs(float(text)) < LARGEST else None
+    what = f"the {key} {shown(text)}"
+    if "," in text:
+        file.draft.leave_out(f"{what} has a comma.", "Write 0.5.", interface.place, "bad-number")
+    elif text:  # Universal Robots' files have long held "{-2*pi}"
+        file.draft.doubt("ignored", f"{what} is no number, and so no limit, as in ROS.", "", interface.place)
+    return None
+
+
+def read_dynamics(robot: Element, file: Extensions) -> None:
+    """A file for several simulators states a rotor for each, so the largest holds."""
+    draft, rotors = file.draft, []
+    for element, statements in _statements(robot):
+        rotors += [(element, _largest(stated, _ARMATURE)) for stated in statements]
+        if (joint := draft.joints[element.get("name")]).kind == "fixed":
+            continue
+        for stated in statements:
+            with file.or_left_out():
+                if stated.tag != "dynamics" or "frictionloss" in stated.attributes:
+                    file.add_friction(joint.name, stated.number("damping"), _largest(stated, _COULOMB))
+                if file.springs and (stiffness := _largest(stated, _STIFFNESS)):
+                    file.add_joint_spring(stated, joint, stiffness, _rest(stated, joint))
+        _refuse_others(element.descendants()[1:], file)
+    _refuse_others([*(x for link in robot.all("link") for x in link.children), *robot.children], file)
+    _refuse_others([x for each in transmissions(robot) for x in each.descendants()], file)
+    for holder in (*robot.all("joint"), *robot.all("transmission")):
+        for drake in (actuator.flattened() for actuator in holder.all("actuator")):
+            inertia = drake.number("drake:rotor_inertia") * drake.number("drake:gear_ratio", 1) ** 2
+            rotors.append((holder if holder.tag == "joint" else holder.part("joint"), inertia))
+    largest = {x.get("name"): (x, inertia) for x, inertia in sorted(rotors, key=lambda x: x[1]) if inertia}
+    for name, (element, armature) in largest.items():
+        with file.or_left_out():
+            if (draft.joints.get(name) or file.single_axis_joint(element, "name")).kind != "fixed":
+                draft.change(name, armature=armature)
+                draft.rotors[name] = armature
+
+
+def _statements(robot: Element) -> Iterator[tuple[Element, list[Element]]]:
+    """Each joint, with the elements that state its dynamics. MuJoCo's default fills in what they do not."""
+    default = robot.part("mujoco", "default", "joint")
+    for joint in (*robot.all("joint"), *robot.all("drake:joint")):
+        if joint.get("type") not in ("universal", "fixed"):
+            own = [*joint.all("dynamics")[:1], *joint.all("joint_properties")]
+            said = {key for x in own for key in x.attributes}
+            groups = (("damping",), _COULOMB, _ARMATURE, _STIFFNESS)
+            hidden = {key for group in groups if said.intersection(group) for key in group}
+            rest = {key: x for key, x in default.attributes.items() if key not in hidden}
+            if rest and joint.get("type") != "floating":
+                own.append(replace(default, attributes=rest))
+            yield joint, own
+
+
+def _largest(element: Element, keys: tuple[str, ...]) -> float:
+    return max((element.number(key) for key in keys), key=abs)
+
+
+def _rest(element: Element, joint: Joint) -> float:
+    """For a spherical joint, it is zero only if the spring rests at no turn. RaiSim gives that as wxyz."""
+    if joint.kind == "spherical" and len(element.get("spring_mount").split()) == 4:
+        return max(map(abs, element.numbers("spring_mount", 4)[1:]))
+    return _largest(element, _REST)
+
+
+def _refuse_others(elements: list[Element], file: Extensions) -> None:
+    """Tags and attributes that no reader knows, but whose names are those of forces."""
+    for element in (x for x in elements if not x.tag.startswith(("xacro:", "drake:"))):
+        tag, values = element.tag, element.attributes
+        if tag in ("dynamics", "joint_properties"):
+            words = [key for key, x in values.items() if key not in DYNAMICS_KEYS and is_set(x)]
+        else:
+            words = [tag] if element.children or any(map(is_set, (element.text, *values.values()))) else []
+        for word in filter(_FORCE.search, words):
+            if file.springs or not re.search("spring|stiff", word, re.I):
+                what = f"<{tag}>" if word == tag else f"{word!r} in <{tag}>"
+                file.leave_out(element, f"{what} is a force whose law is not known.", REMOVE_IT)

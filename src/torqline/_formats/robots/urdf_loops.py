@@ -1,4 +1,4 @@
-"""The loops, springs, rotors and limits that other tools add to a URDF. Each is applied, or left out with a cause."""
+"""All that other tools add to a URDF, and here the loops and springs of Drake, Isaac Sim and RaiSim."""
 
 import re
 from collections.abc import Sequence
@@ -6,53 +6,43 @@ from dataclasses import replace
 
 import numpy as np
 
-from torqline._base.errors import located
-from torqline._formats.robots.draft import Draft, unit_axis
+from torqline._formats.robots import urdf_extensions
+from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import Element
-from torqline._formats.robots.urdf_dynamics import read_dynamics
 from torqline._formats.robots.urdf_extensions import (
     REMOVE_IT,
     STATE_IT,
-    AssumedMotors,
     End,
     Extensions,
     point,
+    transmissions,
 )
 from torqline._formats.robots.urdf_gazebo import read_gazebo
-from torqline._formats.robots.urdf_limits import read_limits
 from torqline._formats.robots.urdf_mujoco import read_mujoco
-from torqline._formats.robots.urdf_values import attribute, number, numbers, part
-from torqline._model.geometry import ZERO3, Transform
-from torqline._model.model import Mimic, unused
+from torqline._model.geometry import ZERO3, Transform, unit_axis
+from torqline._model.model import unused
 from torqline._model.springs import Spring
 from torqline._model.tendons import Tendon
 
 _CONSTRAINT = re.compile(r"loop|coupling|constraint|drake:\w+_constraint")
 
 
-def read_connections(robot: Element, draft: Draft, loops: bool, springs: bool) -> None:
+def read_extensions(robot: Element, draft: Draft, loops: bool, springs: bool) -> None:
     """`loops` and `springs` say whether those are wanted. Unwanted ones are neither applied nor refused."""
     file = Extensions(draft, loops, springs)
-    read_limits(robot, file)
-    read_dynamics(robot, file)
+    urdf_extensions.read_limits(robot, file)
+    urdf_extensions.read_dynamics(robot, file)
     _read_motors(robot, file)
     read_gazebo(robot, file)
     read_mujoco(robot, file)
     for element in robot.children:
         with file.or_left_out():
             _read(element, file)
-    if draft.closures:
-        draft.closures.actuated = _actuated(file)
-
-
-def _actuated(file: Extensions) -> AssumedMotors | None:
-    """The joints that the file commands. If it names none, each freedom has a motor, as in a URDF without loops."""
-    draft = file.draft
-    driven = (joint for drive in draft.drives.values() for joint, _ in drive.ratios)
-    joints = (draft.joints.get(name) for name in (*driven, *file.motors) if name not in file.followers)
-    if named := {x.mimic.leader if x.mimic else x.name: None for x in joints if x and x.kind != "fixed"}:
-        return AssumedMotors(name for name in named if name in draft.joints)
-    return None
+    if draft.closures:  # if the file commands no joint, each freedom has a motor, as in a URDF without loops
+        driven = (joint for drive in draft.drives.values() for joint, _ in drive.ratios)
+        joints = (draft.joints.get(name) for name in (*driven, *file.motors) if name not in file.followers)
+        named = {x.mimic.leader if x.mimic else x.name: None for x in joints if x and x.kind != "fixed"}
+        draft.closures.actuate([x for x in named if x in draft.joints] if named else None, assumed=True)
 
 
 def _read(element: Element, file: Extensions) -> None:
@@ -60,14 +50,12 @@ def _read(element: Element, file: Extensions) -> None:
         case "drake:linear_spring_damper":
             _drake_spring(element, file)
         case "drake:linear_bushing_rpy" if file.loops and file.springs:  # it often closes a loop
-            raise element.error(f"<{element.tag}> is not read. {STATE_IT}")
+            raise element.unmodelled(f"<{element.tag}> is not read.", STATE_IT)
         case "force_element":
             for force in element.children:
                 _force_element(force, file)
         case "actuator" if element.children or len(element.attributes) > 1:  # RaiSim's
-            raise element.error(
-                "the motor of this <actuator> is not read. Remove it, and state the drive in a TOML robot file."
-            )
+            raise element.unmodelled("the motor of this <actuator> is not read.", f"Remove it. {STATE_IT}")
         case _ if not file.loops:
             pass
         case "drake:ball_constraint":
@@ -79,50 +67,37 @@ def _read(element: Element, file: Extensions) -> None:
                 with file.or_left_out():
                     _raisim_loop(constraint, element, file)
         case tag if _CONSTRAINT.fullmatch(tag):
-            raise element.error(f"the constraint of <{tag}> is not read. {STATE_IT}")
+            raise element.unmodelled(f"the constraint of <{tag}> is not read.", STATE_IT)
 
 
 def _read_motors(robot: Element, file: Extensions) -> None:
     """The joints that ros_control or ros2_control commands, and those that it makes follow others."""
-    systems = robot.all("ros2_control")
-    for element in (x for system in systems for x in system.all("joint")):
-        name = element.attributes.get("name", "")
-        given = replace(
-            element, attributes={x.attributes.get("name", ""): x.text for x in element.all("param")}
-        )
-        if file.loops and (leader := given.attributes.get("mimic")) and leader not in ("true", "false"):
+    for element in robot.all("ros2_control", "joint"):
+        given = replace(element, attributes={x.get("name"): x.text for x in element.all("param")})
+        if file.loops and given.get("mimic") not in ("", "true", "false"):
             with file.or_left_out():
-                file.add_mimic(
-                    given, name, Mimic(leader, number(given, "multiplier", 1), number(given, "offset"))
-                )
-        file.motors += [name] * bool(element.all("command_interface"))
-    for element in (x for holder in (robot, *systems) for x in holder.all("transmission")):
-        joints = (file.draft.joints.get(x.attributes.get("name", "")) for x in element.all("joint"))
+                file.add_mimic(given, element.get("name"), given.get("mimic"))
+        file.motors += [element.get("name")] * bool(element.all("command_interface"))
+    for element in transmissions(robot):
+        joints = (file.draft.joints.get(x.get("name")) for x in element.all("joint"))
         free = {x.name: None for x in joints if x and x.kind != "fixed" and not x.mimic}
         if len(free) <= max(1, len(element.all("actuator"))):
             file.motors += free
         elif file.loops and element.all("actuator"):
-            file.leave_out(
-                element,
-                "this <transmission> turns more joints than it has motors, by a rule that is not known. "
-                "Give the followers a <mimic>, or each joint a transmission of its own.",
-            )
+            cause = "this <transmission> turns more joints than it has motors, by a rule that is not known."
+            file.leave_out(element, cause, "Give the followers a <mimic>, or each joint a transmission.")
 
 
 def _loop_joint(element: Element, file: Extensions) -> None:
     """Isaac Sim's, and that of Drake's older files. A hinge's axis is the same in the frames of both ends."""
-    ends, kind = [*element.all("link1"), *element.all("link2")], element.attributes.get("type")
-    axis = numbers(part(element, "axis"), "xyz", 3) if kind in ("revolute", "continuous") else None
+    ends, kind = [*element.all("link1"), *element.all("link2")], element.get("type")
+    axis = element.part("axis").numbers("xyz", 3) if kind in ("revolute", "continuous") else None
     if len(ends) != 2 or not (axis or kind == "spherical") or element.all("limit") or element.all("dynamics"):
-        raise element.error(
-            "a <loop_joint> is read only as a ball, or a hinge with an <axis>, between <link1> and <link2> "
-            f"and with no limit or friction. {STATE_IT}"
-        )
-    places = (Transform.from_xyz_rpy(*(numbers(x, key, 3) or ZERO3 for key in ("xyz", "rpy"))) for x in ends)
+        what = "a ball, or a hinge with an <axis>, between <link1> and <link2> and with no limit or friction"
+        raise element.unmodelled(f"a <loop_joint> is read only as {what}.", STATE_IT)
+    places = (Transform.from_xyz_rpy(*(x.numbers(key, 3) or ZERO3 for key in ("xyz", "rpy"))) for x in ends)
     frames = [(file.link(end, "link"), place) for end, place in zip(ends, places, strict=True)]
-    with located(element.place):
-        hinge = unit_axis(axis or (0, 0, 1))
-    file.add_loop(element, frames, "hinge" if axis else "ball", hinge)
+    file.add_loop(element, frames, "hinge" if axis else "ball", unit_axis(axis or (0, 0, 1), element.place))
 
 
 def _force_element(element: Element, file: Extensions) -> None:
@@ -130,44 +105,36 @@ def _force_element(element: Element, file: Extensions) -> None:
     if "spring" in element.tag and not file.springs:
         return
     if element.tag != "torsional_spring":
-        raise element.error(f"<{element.tag}> in <force_element> is not read. {REMOVE_IT}")
-    joint = file.single_axis_joint(part(element, "joint"), "name")
-    file.add_joint_spring(element, joint, number(element, "stiffness"), number(element, "rest_angle"))
+        raise element.unmodelled(f"<{element.tag}> in <force_element> is not read.", REMOVE_IT)
+    joint = file.single_axis_joint(element.part("joint"), "name")
+    file.add_joint_spring(element, joint, element.number("stiffness"), element.number("rest_angle"))
 
 
 def _raisim_loop(element: Element, group: Element, file: Extensions) -> None:
     """The anchor is in `body1`, and `body2` holds it where it is at the nominal configuration."""
     if element.tag not in ("pin", "equality"):
-        raise element.error(f"<{element.tag}> in <constraints> is not read. {STATE_IT}")
+        raise element.unmodelled(f"<{element.tag}> in <constraints> is not read.", STATE_IT)
     links, nominal = (file.link(element, "body1"), file.link(element, "body2")), _nominal(group, file)
-    attribute(element, "anchor")
+    element.required("anchor")
     if element.tag == "equality":  # it holds only along its axes: in a planar loop, two of them are a pin
-        along = [numbers(axis, "xyz", 3) or [0.0] * 3 for axis in element.all("axis")]
+        along = [axis.numbers("xyz", 3) or [0.0] * 3 for axis in element.all("axis")]
         axes = np.reshape(along, (-1, 3)) @ np.transpose(file.pose(links[0], nominal).rotation)
         joints = file.between(*links)
         hinges = np.reshape([np.dot(file.pose(x.child, nominal).rotation, x.axis) for x in joints], (-1, 3))
-        turning = all(x.type.periodic for x in joints)
-        if not (
-            turning
-            and len(axes) == 2
-            and np.cross(*axes).any()
-            and np.allclose(hinges @ axes.T, 0, atol=1e-3)
-        ):
-            raise element.error(
-                f"an <equality> is read only with two axes in the plane of its loop. {STATE_IT}"
-            )
+        in_plane = all(x.type.periodic for x in joints) and np.allclose(hinges @ axes.T, 0, atol=1e-3)
+        if not (in_plane and len(axes) == 2 and np.cross(*axes).any()):
+            raise element.unmodelled("an <equality> needs two axes in the plane of its loop.", STATE_IT)
     file.add_loop(element, file.ends(links, point(element, "anchor"), nominal))
     file.draft.closures.assembly |= nominal
 
 
 def _nominal(group: Element, file: Extensions) -> dict[str, Sequence[float]]:
     """RaiSim's coordinates go depth-first, after a floating base's seven. Its quaternions are wxyz."""
-    values = numbers(group, "nominal_config", len(attribute(group, "nominal_config").split())) or []
+    values = group.numbers("nominal_config", len(group.required("nominal_config").split()))
     count = sum(len(joint.position_names) for joint in file.joints)
     if len(values) not in (count, count + 7):
-        raise group.error(
-            f"nominal_config has {len(values)} numbers. Give {count}, after seven more for a floating base."
-        )
+        fix = f"Give {count}, after seven more for a floating base."
+        raise group.error(f"nominal_config has {len(values)} numbers.", fix, "bad-number")
     # The order is in doubt where a welded link's joints come before those of the link that it is welded to.
     welds_last = {x.name: x for x in sorted(file.joints, key=lambda joint: joint.kind == "fixed")}
     links = {name: file.draft.links[name] for name in (file.root, *(x.child for x in file.joints))}
@@ -176,39 +143,32 @@ def _nominal(group: Element, file: Extensions) -> dict[str, Sequence[float]]:
         rest, positions = values[len(values) - count :], dict[str, Sequence[float]]()
         for joint in (x for x in joints if x.kind != "fixed"):
             own, rest = rest[: len(joint.position_names)], rest[len(joint.position_names) :]
-            is_quaternion = joint.type.has_quaternion
-            positions[joint.name] = [*own[:-4], *own[-3:], own[-4]] if is_quaternion else own
+            positions[joint.name] = [*own[:-4], *own[-3:], own[-4]] if joint.type.has_quaternion else own
         readings.append(positions)
     if readings[0] != readings[1]:
-        raise group.error(
-            "the order of nominal_config is ambiguous. List each link's moving joints before its fixed ones."
-        )
+        fix = "List each link's moving joints before its fixed ones."
+        raise group.error("the order of nominal_config is ambiguous.", fix, "ambiguous")
     return readings[0]
 
 
 def _drake_part(element: Element, suffix: str, key: str) -> Element:
-    if not (found := element.all(f"{element.tag}_{suffix}")):
-        raise element.error(f"<{element.tag}> has no <{element.tag}_{suffix}>. Add it.")
-    attribute(found[0], key)
-    return found[0]
+    part = element.part(f"{element.tag}_{suffix}")
+    part.required(key)
+    return part
 
 
 def _drake_ends(element: Element, file: Extensions) -> list[End]:
-    return [
-        (
-            file.link(_drake_part(element, body, "name"), "name"),
-            point(_drake_part(element, place, "value"), "value"),
-        )
-        for body, place in (("body_A", "p_AP"), ("body_B", "p_BQ"))
-    ]
+    links = (file.link(_drake_part(element, body, "name"), "name") for body in ("body_A", "body_B"))
+    places = (point(_drake_part(element, place, "value"), "value") for place in ("p_AP", "p_BQ"))
+    return list(zip(links, places, strict=True))
 
 
 def _drake_spring(element: Element, file: Extensions) -> None:
     draft, ends = file.draft, _drake_ends(element, file)
     parts = (_drake_part(element, key, "value") for key in ("free_length", "stiffness", "damping"))
-    length, stiffness, damping = (number(x, "value") for x in parts)
+    length, stiffness, damping = (x.number("value") for x in parts)
     if min(length, stiffness, damping) < 0:
-        raise element.error("a spring's free length, stiffness and damping cannot be negative. Correct them.")
+        raise element.error("a length, stiffness or damping is negative.", code="out-of-range")
     if not (file.springs or damping):
         return
     name = unused(f"{ends[0][0]}-{ends[1][0]}", {*draft.springs, *draft.tendons})

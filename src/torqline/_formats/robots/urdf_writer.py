@@ -54,14 +54,12 @@ def urdf_behind(source: PathLike) -> Path:
         text = read_text(path)
         root = _tags(text).child("robot") if text.lstrip().startswith("<") else None
         if (
-            root is None
+            not root
             or ".xacro" in path.name.lower()
             or any(x.name.startswith("xacro:") for x in root.children)
         ):
-            raise TorqlineError(
-                "this is no plain URDF file and extends none, so there is none to copy with new inertias. "
-                "Expand an xacro file first, and name the URDF that it gives."
-            )
+            cause = "this is no plain URDF file and extends none, so there is none to copy with new inertias."
+            raise TorqlineError(cause, fix="Expand an xacro file first, and name the URDF that it gives.")
     return path
 
 
@@ -90,9 +88,8 @@ def _copy_loops(loops: Path, urdf: Path, inputs: list[PathLike]) -> None:
         with replacing(target, inputs) as temporary:
             temporary.write_bytes(loops.read_bytes())
     elif target.read_bytes() != loops.read_bytes():
-        raise TorqlineError(
-            f"{target}: the copy needs this name for the loops of {loops.name}. Move it, or choose another name."
-        )
+        cause = f"the copy needs this name for the loops of {loops.name}."
+        raise TorqlineError(cause, code="unwritable-file", fix="Choose another name.", place=target)
 
 
 def _changed_links(model: Model, stated: Mapping[str, Inertia]) -> dict[str, Inertia]:
@@ -100,9 +97,7 @@ def _changed_links(model: Model, stated: Mapping[str, Inertia]) -> dict[str, Ine
     bodies = [joint.child for joint in model.moving_joints]
     # The cross of a universal joint has no mass, and is no link of the file.
     if missing := [x for x in bodies if x not in stated and model.link_named[x].inertia != Inertia()]:
-        raise TorqlineError(
-            f"it has no link {listed(missing)}. Name the URDF that the fitted robot came from."
-        )
+        raise TorqlineError(f"it has no link {listed(missing)}. Name the URDF that the robot came from.")
     old = {x.name: stated.get(x.name, Inertia()) for x in model.links}
     totals = inertial_parameters(model)
     before = inertial_parameters(model.with_link_inertias(old))
@@ -146,9 +141,7 @@ def _edited(text: str, inertias: Mapping[str, Inertia]) -> str:
         if inertia := waiting.pop(html.unescape(next(names, "")), None):
             edits += _link_edits(text, link, inertia)
     if waiting:
-        raise TorqlineError(
-            f"link {listed(list(waiting))} is not written out in it. Save it as plain URDF in UTF-8."
-        )
+        raise TorqlineError(f"link {listed(waiting)} is not written out. Save it as plain URDF in UTF-8.")
     for start, end, new in sorted(edits, reverse=True):
         text = text[:start] + new + text[end:]
     return text
@@ -168,12 +161,10 @@ def _link_edits(text: str, link: _Tag, inertia: Inertia) -> Iterator[Edit]:
             missing += f"<{name}{_attributes(values)}/>"
     if missing:
         parent, inner = (inertial, missing) if inertial else (link, f"<inertial>{missing}</inertial>")
-        empty = text[parent.end - 2] == "/"
-        yield (
-            (parent.end - 2, parent.end, f">{inner}</{parent.name}>")
-            if empty
-            else (parent.end, parent.end, inner)
-        )
+        if text[parent.end - 2] == "/":  # <link/> becomes <link>…</link>
+            yield parent.end - 2, parent.end, f">{inner}</{parent.name}>"
+        else:
+            yield parent.end, parent.end, inner
 
 
 def _attribute_edits(text: str, tag: _Tag, values: Mapping[str, str]) -> Iterator[Edit]:

@@ -1,4 +1,4 @@
-"""xacro to a draft, through the `xacro` package but without ROS. Expanding a file runs its code."""
+"""xacro to URDF, through the `xacro` package but without ROS. Expanding a file runs its code."""
 
 import importlib.util
 import io
@@ -10,20 +10,17 @@ from pathlib import Path
 from typing import Any
 from xml.dom import expatbuilder
 
-from torqline._base.errors import TorqlineError, located, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, located, unknown_name
 from torqline._base.options import option
-from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import MAX_ELEMENTS, Element, parse_xml, tidied
 from torqline._formats.robots.packages import find_package, package_option
 from torqline._formats.robots.sources import check_regular, missing_extra, read_text
-from torqline._formats.robots.urdf import URDF_TAGS, read_urdf
+from torqline._formats.robots.urdf import URDF_TAGS
 
 # `$(find NAME)` gives a path below this when the package is missing. That is harmless in a mesh's name.
 _NOWHERE = "/missing-package/"
 _MISSING_PACKAGE = re.compile(rf"{_NOWHERE}([^/\s'\"]+)")
-_HARMLESS = re.compile(
-    "is deprecated|redefining global symbol|inconsistent namespace|must not contain prefix"
-)
+_BENIGN = re.compile("is deprecated|redefining global symbol|inconsistent namespace|must not contain prefix")
 _ROOT_ATTRIBUTES = "torqline_root_attributes"
 
 # A step is an element that is visited or copied. Steps are granted for what the files hold and for each joint that
@@ -32,38 +29,27 @@ _FREE_STEPS, _STEPS_A_JOINT, _STEPS_AN_INCLUDE = 40_000, 300, 10
 _LARGEST_VALUE = 1_000_000  # bytes
 
 
-def read_xacro(
-    path: Path, text: str, default_name: str, packages: Mapping[str, Path], arguments: Mapping[str, object]
-) -> Draft:
+def expanded(
+    path: Path, text: str, packages: Mapping[str, Path], arguments: Mapping[str, object]
+) -> tuple[Element, list[Diagnostic]]:
+    """The URDF that the file gives, and the doubts about it."""
     for name, folder in packages.items():
         if not os.path.isdir(folder):
-            raise TorqlineError(f"package {name!r}: {folder} is not a folder. Give the package's own folder.")
+            raise TorqlineError(f"package {name!r}: {folder} is not a folder.", code="missing-package")
     expansion = _Expansion(path, packages, arguments)
     root = expansion.run(text)
     if root.tag != "robot":
-        raise TorqlineError(
-            f"the root element is <{root.tag}>. Only xacro that gives URDF (<robot>) is read."
-        )
+        raise TorqlineError(f"the root element is <{root.tag}>. xacro must give URDF.", code="not-a-robot")
     if not root.all("link"):
-        raise TorqlineError(
-            "it expands to no <link>, so it may only define macros. Give the file that calls them, "
-            "whose name usually ends in .urdf.xacro."
-        )
-    draft = read_urdf(root, default_name)
-    draft.markup = path, root, packages
-    draft.doubts[:0] = [*expansion.doubts, *_unprefixed(root, expansion.macros)]
-    return draft
-
-
-def _unprefixed(root: Element, macros: set[str]) -> list[str]:
-    """Old files call macros without the prefix, and today's xacro copies such calls through."""
-    words = (macros - URDF_TAGS) | {"include", "if", "unless", "insert_block", "macro"}
+        fix = "Give the file that calls them, whose name usually ends in .urdf.xacro."
+        raise TorqlineError("it gives no <link>, so it may only define macros.", code="no-links", fix=fix)
+    # Old files call macros without the prefix, and today's xacro copies such calls through.
+    words = (expansion.macros - URDF_TAGS) | {"include", "if", "unless", "insert_block", "macro"}
     holders = (x for x in root.descendants() if x.tag in ("robot", "link", "joint", "inertial"))
-    calls = {child.tag: child for holder in holders for child in holder.children if child.tag in words}
-    return [
-        f"{call.place}: <{tag}> is not expanded, so what it adds is missing. Write <xacro:{tag}>."
-        for tag, call in calls.items()
-    ]
+    for tag, call in {x.tag: x for holder in holders for x in holder.children if x.tag in words}.items():
+        cause = f"<{tag}> is not expanded, so what it adds is missing."
+        expansion.doubts.append(Diagnostic("unexpanded-xacro", cause, f"Write <xacro:{tag}>.", call.place))
+    return root, list(dict.fromkeys(expansion.doubts))
 
 
 class _Arguments(dict[str, str]):
@@ -79,9 +65,8 @@ class _Arguments(dict[str, str]):
 
     def __getitem__(self, name: str) -> str:
         if name not in self:
-            raise TorqlineError(
-                f"the argument {name!r} has no value. Give it with {option('arguments', {name: 'VALUE'})}."
-            )
+            fix = f"Give it with {option('arguments', {name: 'VALUE'})}."
+            raise TorqlineError(f"the argument {name!r} has no value.", code="missing-key", fix=fix)
         return super().__getitem__(name)
 
 
@@ -107,7 +92,7 @@ class _Expansion:
     def __init__(self, path: Path, packages: Mapping[str, Path], arguments: Mapping[str, object]) -> None:
         self.path, self.packages = Path(os.path.abspath(path)), packages
         self.given, self.arguments = list(arguments), _Arguments(arguments)
-        self.doubts: dict[str, None] = {}
+        self.doubts: list[Diagnostic] = []
         self.macros: set[str] = set()
         self.found: dict[tuple[str, str], Path | None] = {}
         self.current, self.visits, self.steps = Element("", {}, 1), 0, _FREE_STEPS
@@ -142,24 +127,13 @@ class _Expansion:
         try:
             self.xacro.process_doc(document, mappings=self.arguments)
         except Exception as error:  # the file is a program, and can raise anything
-            raise self.current.error(self.explained(error)) from None
+            raise _explained(error, self.current) from None
         for name in self.given:
             if name not in self.arguments.asked:
                 raise TorqlineError(unknown_name("xacro argument", name, self.arguments.asked))
-        expanded = _elements(root)
-        expanded.attributes |= expanded.children.pop().attributes
-        return expanded
-
-    def explained(self, error: BaseException) -> str:
-        causes = [error]
-        while isinstance(inner := getattr(causes[-1], "exc", None), BaseException):
-            causes.append(inner)
-        text = " ".join(str(error).split())[:500].rstrip(".")
-        if isinstance(causes[-1], TorqlineError):
-            return str(causes[-1])
-        if isinstance(causes[-1], RecursionError):
-            return "macros or includes are nested too deeply. Look for one that calls itself without end."
-        return _missing_package(text) or f"xacro failed: {text or type(error).__name__}. Check this element."
+        robot = _elements(root)
+        robot.attributes |= robot.children.pop().attributes
+        return robot
 
     def document(self, text: str, file: str) -> Any:
         """A DOM whose elements know their place. Our parser goes first, for its limits and messages."""
@@ -175,9 +149,9 @@ class _Expansion:
             source = _Source(element, self.spend)
             node.setUserData("source", source, source)
             if element.tag == "xacro:arg":  # also one in a branch that is not taken
-                self.arguments.asked[element.attributes.get("name", "")] = None
+                self.arguments.asked[element.get("name")] = None
             elif element.tag == "xacro:macro":
-                self.macros.add(element.attributes.get("name", ""))
+                self.macros.add(element.get("name"))
         return document
 
     def include(self, _: None, filename: str) -> Any:
@@ -185,7 +159,7 @@ class _Expansion:
             # An optional include is skipped when it fails in this way.
             self.xacro.filestack.pop()
             if cause := _missing_package(filename):
-                self.doubts[f"{self.current.place}: an include is skipped: {cause}"] = None
+                self.doubts.append(cause.at(f"{self.current.place}: an include is skipped"))
             raise self.xacro.XacroException(f"cannot include {filename}:", exc=OSError("no such file"))
         with located(f"included file {filename}"):
             return self.document(self.open(filename).read(), os.path.basename(filename))
@@ -222,7 +196,7 @@ class _Expansion:
         def visit(node: Any, *others: Any) -> Any:
             self.current, self.visits = _Source.of(node), self.visits + 1
             if self.visits > MAX_ELEMENTS:
-                raise TorqlineError(f"the macros expand past the limit of {MAX_ELEMENTS:,} XML elements.")
+                raise _runaway(f"{MAX_ELEMENTS:,} XML elements")
             if node.tagName == "child" and (joint := node.parentNode.getAttribute("name")) not in self.joints:
                 self.joints.add(joint)
                 self.steps += _STEPS_A_JOINT
@@ -234,10 +208,7 @@ class _Expansion:
     def spend(self, steps: int) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise TorqlineError(
-                f"the macros and includes expand past the limit of {_FREE_STEPS:,} steps and {_STEPS_A_JOINT} "
-                "more for each joint. Look for one that calls or includes itself twice."
-            )
+            raise _runaway(f"{_FREE_STEPS:,} steps and {_STEPS_A_JOINT} more for each joint")
 
     def bounded(self, evaluate: Callable[[str, Any], Any]) -> Callable[..., Any]:
         """Wraps the function that expands `${...}`, to stop values that double without end."""
@@ -245,9 +216,7 @@ class _Expansion:
         def expand(text: str, symbols: Any) -> Any:
             value = evaluate(text, symbols)
             if sys.getsizeof(value) > sys.getsizeof(text) + _LARGEST_VALUE:
-                raise TorqlineError(
-                    f"a value expands past the limit of {_LARGEST_VALUE:,} bytes. Look for one that keeps doubling."
-                )
+                raise _runaway(f"{_LARGEST_VALUE:,} bytes in one value")
             return value
 
         return expand
@@ -255,8 +224,9 @@ class _Expansion:
     # xacro gives these four to the file by their names.
     def warning(self, *words: object, **_: object) -> None:
         text = " ".join(" ".join(map(str, words)).split())
-        if not _HARMLESS.search(text):
-            self.doubts[f"{self.current.place}: {_missing_package(text) or 'xacro warns: ' + text}"] = None
+        if not _BENIGN.search(text):
+            doubt = _missing_package(text) or Diagnostic("xacro-warning", f"xacro warns: {text}")
+            self.doubts.append(doubt.at(self.current.place))
 
     def error(self, *words: object, **_: object) -> None:
         self.warning(*words)
@@ -268,10 +238,29 @@ class _Expansion:
         """Our messages carry their own place."""
 
 
-def _missing_package(text: str) -> str:
+def _runaway(limit: str) -> TorqlineError:
+    fix = "Look for a macro, an include or a value that uses itself."
+    return TorqlineError(f"the macros expand past the limit of {limit}.", code="too-large", fix=fix)
+
+
+def _missing_package(text: str) -> Diagnostic | None:
     if match := _MISSING_PACKAGE.search(text):
-        return f"package {match[1]!r} is not found. Give its folder with {package_option(match[1])}."
-    return ""
+        fix = f"Give its folder with {package_option(match[1])}."
+        return Diagnostic("missing-package", f"package {match[1]!r} is not found.", fix)
+    return None
+
+
+def _explained(error: BaseException, element: Element) -> TorqlineError:
+    text, name = " ".join(str(error).split())[:500].rstrip("."), type(error).__name__
+    while isinstance(inner := getattr(error, "exc", None), BaseException):
+        error = inner
+    if isinstance(error, RecursionError):
+        error = _runaway("Python's depth of calls")
+    if isinstance(error, TorqlineError):
+        return element.error(error.diagnostic)
+    if missing := _missing_package(text):
+        return element.error(missing.cause, missing.fix, missing.code)
+    return element.error(f"xacro failed: {text or name}.", "Check this element.", "xacro-failed")
 
 
 def _elements(root: Any) -> Element:

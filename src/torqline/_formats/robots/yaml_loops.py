@@ -13,6 +13,7 @@ from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import Section, is_list
 from torqline._formats.robots.sources import read_text
 from torqline._formats.robots.urdf import split_universal
+from torqline._formats.robots.urdf_extensions import ONE_AXIS
 from torqline._model.loops import Loop, LoopKind
 from torqline._model.model import Joint, unused
 
@@ -44,8 +45,7 @@ def _lists_loops(path: Path) -> bool:
 
 def read_yaml_loops(path: Path, draft: Draft) -> None:
     with located(path.name):
-        file = _parsed(read_text(path)).allow(_KEYS)
-        file.require("closed_loop", "name_mot")
+        file = _parsed(read_text(path)).allow(_KEYS).require("closed_loop", "name_mot")
         # A joint's name stands for its child's frame.
         frames = {name: joint.child for name, joint in draft.joints.items()} | {x: x for x in draft.links}
         for row in _rows(file, "closed_loop", "type", "6d"):
@@ -57,8 +57,7 @@ def read_yaml_loops(path: Path, draft: Draft) -> None:
         for row in _rows(file, "joint_name", "joint_type"):
             joint = draft.joints[row.name("joint_name", "joint", draft.joints)]
             _retype(joint, row.name("joint_type", "joint type", _JOINT_TYPES), draft, path.name)
-        movable = {name: None for name, x in draft.joints.items() if x.kind != "fixed" and not x.mimic}
-        draft.closures.actuated = file.names("name_mot", "moving joint", movable)
+        draft.closures.actuate(file.names("name_mot", "moving joint", draft.movable()))
 
 
 def _parsed(text: str) -> Section:
@@ -66,15 +65,13 @@ def _parsed(text: str) -> Section:
     import yaml
 
     try:
-        if any(
-            isinstance(token, yaml.AliasToken) for token in yaml.scan(text)
-        ):  # they can nest without bound
-            raise TorqlineError("aliases (*name) are not read. Write the values out.")
+        if any(isinstance(x, yaml.AliasToken) for x in yaml.scan(text)):  # they can nest without bound
+            raise TorqlineError("aliases (*name) are not read. Write the values out.", code="bad-syntax")
         values = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", "it cannot be parsed")
-        place = f"line {mark.line + 1}: " if mark else ""
-        raise TorqlineError(f"{place}broken YAML ({cause}). Check the indentation and brackets.") from None
+        place, fix = f"line {mark.line + 1}" if mark else "", "Check the indentation and brackets."
+        raise TorqlineError(f"broken YAML ({cause}).", code="bad-syntax", fix=fix, place=place) from None
     if not isinstance(values, dict):
         raise TorqlineError("expected keys and values, such as closed_loop, type and name_mot.")
     return Section(values)
@@ -96,18 +93,15 @@ def _retype(joint: Joint, kind: str, draft: Draft, source: str) -> None:
 
     Each new axis takes the hinge's friction, rotor, effort and speed. Only its own axis can take its range.
     """
-    name = joint.name
+    name, made = joint.name, f"{source} makes joint {joint.name!r} {kind}"
     if kind == "FIXED":
-        draft.joints[name] = Joint(name, "fixed", joint.parent, joint.child, joint.origin)
+        draft.joints[name] = joint.locked_at()
         return
     springs = [x.name for x in draft.springs.values() if name in dict(x.joints)]
     couplings = [x.name for x in draft.closures.couplings.values() if name in dict(x.weights)]
     followers = [x for x in draft.joints.values() if x.mimic and name in (x.name, x.mimic.leader)]
     if springs or couplings or followers:
-        draft.left_out.append(
-            f"{source} makes joint {name!r} {kind}, so its spring, mimic or coupling has no axis to act on. "
-            "Write it as joints of one axis each."
-        )
+        draft.leave_out(f"{made}, so its spring, mimic or coupling has no axis to act on.", ONE_AXIS)
     draft.springs = {key: x for key, x in draft.springs.items() if key not in springs}
     draft.closures.couplings = {key: x for key, x in draft.closures.couplings.items() if key not in couplings}
     draft.joints |= {x.name: replace(x, mimic=None) for x in followers}
@@ -120,6 +114,4 @@ def _retype(joint: Joint, kind: str, draft: Draft, source: str) -> None:
             ends = [x and x * round(sign) for x in (joint.lower, joint.upper)][:: round(sign)]
             draft.joints[hinge.name] = replace(hinge, kind="revolute", lower=ends[0], upper=ends[1])
             return
-    draft.doubts.append(
-        f"{source} makes joint {name!r} {kind}, so the range of the hinge that stood for it does not hold."
-    )
+    draft.doubt("ignored", f"{made}, so the range of the hinge that stood for it does not hold.")
