@@ -19,7 +19,7 @@ Verdict = Literal["pass", "fail", "not checked"]
 
 
 def usage(values: Array, lowest: float, highest: float) -> Array:
-    """The share of the bound on each value's side. Past a bound that is not on its own side of zero, infinite."""
+    """Each value over the bound on its side. It is infinite beyond a bound that is zero or has the other sign."""
     noise = TOLERANCE * np.fmax.reduce(np.abs(values))
     shares = np.maximum(
         *(
@@ -127,8 +127,6 @@ def withheld(result: Any) -> Any:
         return type(result)(map(withheld, result))
     if not hasattr(result, "verdict"):
         return result
-    changed = copy(result)
-    vars(changed).update(
-        withheld(vars(result)), verdict="fail" if result.verdict == "fail" else "not checked"
-    )
+    changed, verdict = copy(result), "fail" if result.verdict == "fail" else "not checked"
+    vars(changed).update(withheld(vars(result)), verdict=verdict)
     return changed

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -37,24 +36,10 @@ def checked_terms(
 
 def _number(what: str, value: float, least: float) -> float:
     if not isinstance(value, numbers.Real) or not least <= float(value) < 1e12:
-        raise TorqlineError(f"{what} is {value!r}. Give a finite number of at least {least:g}.")
+        raise TorqlineError(
+            f"{what} is {value!r}.", code="bad-number", fix=f"Give a finite number of at least {least:g}."
+        )
     return float(value)
-
-
-class Review(Protocol):
-    """More of what a drive's output meets in the rows of a duty. Each is worked out only if a check asks."""
-
-    def holding(self) -> Duty:
-        """Standing still in each row's pose."""
-
-    def stopping(self, seconds: float) -> list[Duty]:
-        """The start and the end of a stop of all axes from each row, in this time."""
-
-    def braked(self, drive: Drive) -> Duty:
-        """As the power is cut and the brakes close, with `drive` in this place."""
-
-    def tilting(self, offset: float) -> Array | None:
-        """The moment that tilts the output bearing, which is `offset` along the joint's axis."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +50,13 @@ class Duty:
     """
 
     shares: Array  # of the whole cycle's time; over all its pieces they sum to 1
+    seconds: Array | None  # that each row stands for, in a cycle
     torque: Array
     speed: Array
     acceleration: Array
     inertia: float  # of the load, the largest in these rows
     load: Array | float = 0.0  # the rigid-body part of `torque`, on which the drive's friction grows
     friction_state: Array | None = None  # Dahl's
-    seconds: Array | None = None  # that each row stands for, if the rows follow one another
-    review: Review | None = None
 
 
 def peak(values: Array) -> float:
@@ -132,6 +116,6 @@ def motor_series(drive: Drive, duty: Duty) -> tuple[Array, Array]:
     ratio = gear_ratio(drive)
     speed = ratio * duty.speed
     own = rotor_torque(drive, speed, ratio * duty.acceleration, duty.load / ratio, duty.friction_state)
-    # `own` has the feed's inertia without the gear's loss, and the gear's torque has it with.
+    # Both `own` and the gear's torque include the feed's inertia, so it is taken out once.
     passed = _through(drive.gear.efficiency, gear_torque(drive, duty), duty) - _feed_spin(drive, duty)
     return own + passed / drive.reduction, speed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,19 +15,17 @@ from torqline._limits.checks import Check, usage
 from torqline._limits.duty import Terms
 from torqline._limits.loads import DriveLoad, JointLoad, Load, TendonLoad
 from torqline._limits.motor import settled_rise
-from torqline._limits.piece import Piece
+from torqline._limits.piece import UNBOUNDED, Piece
 from torqline._limits.reductions import Bound, Peak, Scope
-from torqline._limits.review import with_review_loads
-from torqline._limits.table import DRIVE_LIMITS, EFFORT_UNITS, JOINT_LIMITS, TENDON_LIMITS, Limit
+from torqline._limits.table import DRIVE_LIMITS, EFFORT_UNITS, JOINT_LIMITS, SPEED_UNITS, TENDON_LIMITS, Limit
 from torqline._model.coordinates import Coordinate
 
-_UNBOUNDED = -math.inf, math.inf
 _Parts = Iterator[tuple[Load, Sequence[Limit[Any]]]]
 
 
 def _bound(limit: Limit[Any], load: Load) -> Bound:
     bound = limit.bound(load)
-    return None if bound == _UNBOUNDED else bound
+    return None if bound == UNBOUNDED else bound
 
 
 class Readings:
@@ -48,14 +47,16 @@ class Readings:
         """The next rows."""
         self.load = load
         for limit, reduction in self._rows.values():
-            values = limit.demand(load)
-            for series in values if isinstance(values, list) else () if values is None else [values]:
-                reduction.add(np.asarray(series), load)
+            values = limit.demand(load) if load.knows_torque or limit.unit in SPEED_UNITS else None
+            for series in values if isinstance(values, list) else [values]:
+                if series is not None:
+                    reduction.add(np.asarray(series), load)
 
     @property
     def figures(self) -> dict[str, float]:
-        """Each demand that is known, without the safety factor on torques."""
-        return {name: x.value for name, (_, x) in self._rows.items() if x.value is not None}
+        """Each demand that is known, without the safety factor on torques. Indexing gives NaN for the others."""
+        known = {name: x.value for name, (_, x) in self._rows.items() if x.value is not None}
+        return defaultdict(lambda: math.nan, known)
 
     def checks(self) -> dict[str, Check]:
         load, checks = self.load, {}
@@ -73,22 +74,17 @@ class Readings:
 
 def _joints(piece: Piece) -> _Parts:
     """Each axis, then the passive and the mimic joints, then the tendons."""
-    model = piece.gearing.model
-    for index, axis in enumerate(piece.gearing.axes):
-        yield JointLoad(piece, axis.joint, axis, index), JOINT_LIMITS
-    for joint in model.moving_joints[len(model.independent_joints) :]:
-        if joint.type.single_axis:
-            yield JointLoad(piece, joint), JOINT_LIMITS
+    for axes, is_axis in ((piece.gearing.axes, True), (piece.gearing.followers, False)):
+        yield from ((JointLoad(piece, axis, is_axis=is_axis), JOINT_LIMITS) for axis in axes)
     for index, tendon in enumerate(piece.gearing.tendons):
         yield TendonLoad(piece, tendon, index), TENDON_LIMITS
 
 
 def _drives(piece: Piece, terms: Terms, *, cold: bool) -> _Parts:
-    """With `cold`, a winding whose heat a cycle would tell is at the ambient. Others are as hot as they may be."""
-    gearing = piece.gearing
-    for drive, duty in zip(gearing.model.drives, with_review_loads(piece), strict=True):
+    """With `cold`, a winding that has thermal data is at the ambient. The others are as hot as they may be."""
+    for index, (drive, duty) in enumerate(zip(piece.gearing.drives, piece.duties, strict=True)):
         rises = {terms.safety_factor: settled_rise(drive.motor, 0.0, terms.ambient)} if cold else {}
-        yield DriveLoad(drive, duty, terms, gearing.output_unit(drive), rises), DRIVE_LIMITS
+        yield DriveLoad(drive, piece.gearing, index, duty, terms, rises, lambda: piece), DRIVE_LIMITS
 
 
 class Evaluator:
@@ -104,8 +100,8 @@ class Evaluator:
     def add(self, piece: Piece) -> None:
         parts, gearing = [*_joints(piece)], piece.gearing
         if self._scope < Scope.CYCLE and gearing.has_ratings:
-            self.unknowns = [f"No motor or gear is checked: {x}" for x in gearing.faults]
-            parts += () if self.unknowns else _drives(piece, self._terms, cold=True)
+            self.unknowns = gearing.faults
+            parts += _drives(piece, self._terms, cold=True)
         if not self.parts:
             self.parts = [Readings(*part, self._terms, self._scope) for part in parts]
             return
@@ -155,7 +151,7 @@ def demands(
     drives = _drives(piece, terms, cold=False) if also or piece.gearing.has_ratings else ()
     for load, limits in (*_joints(piece), *drives):
         for limit in (x for x in limits if x.reduction.scope == Scope.INSTANT and x.name not in but):
-            bound = _bound(limit, load) or (_UNBOUNDED if limit.name in also else None)
+            bound = _bound(limit, load) or (UNBOUNDED if limit.name in also else None)
             if bound is not None and isinstance(values := limit.demand(load), np.ndarray):
                 name, unit = (text.format_map(load.words) for text in (limit.name, limit.unit))
                 values = terms.safety_factor * values if unit in EFFORT_UNITS else values

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +12,10 @@ from torqline._base.numbers import Array
 from torqline._limits.checks import TOLERANCE
 from torqline._limits.duty import Duty, Terms, gear_ratio, gear_torque, is_direct, motor_series, peak
 from torqline._limits.motor import voltage
-from torqline._limits.piece import Piece
+from torqline._limits.piece import UNBOUNDED, Gearing, Piece
 from torqline._model.coordinates import Coordinate
 from torqline._model.drives import Drive, Feed
-from torqline._model.model import Joint, Mimic
+from torqline._model.model import Joint
 from torqline._model.tendons import Tendon
 
 # A joint that rests on its stop may be measured past it by this much. A TIAGo's log has 5 mrad.
@@ -28,51 +28,57 @@ class Load:
     words: Mapping[str, str]  # for the braces in the table's names and units
     owner: str | None = None  # the axis under which its checks are listed
     unknown: tuple[str, ...] = ()  # the checks whose figures its datasheet lacks
-    figures: Mapping[
-        str, float
-    ] = {}  # each row's reduced demand, without the safety factor. Bounds may read it
+    figures: Mapping[str, float] = {}  # each row's reduced demand, for the bounds that depend on one
+    knows_torque = True  # if not, only its speeds are checked
 
 
 class JointLoad(Load):
-    """Of an axis, which is column `index` of the piece's torques; or of a passive or a mimic joint."""
+    """Of an axis, or else of a passive or a mimic joint."""
 
-    def __init__(self, piece: Piece, joint: Joint, axis: Coordinate | None = None, index: int = 0) -> None:
-        self.piece, self.axis, self._index = piece, axis, index
-        self.name = axis.name if axis else joint.name
+    def __init__(self, piece: Piece, axis: Coordinate, *, is_axis: bool) -> None:
+        self.piece, self.name, self.is_axis, self.effort_bounds = (
+            piece,
+            axis.name,
+            is_axis,
+            axis.effort_bounds,
+        )
         # A joint of several axes has no limit on any one of them.
-        self.joint = joint if self.name == joint.name else Joint(self.name, "fixed", "", "")
-        self._rule = joint.mimic or Mimic(self.name)
-        self.owner = self._rule.leader
-        slides = axis.slides if axis else joint.type.slides
-        self.words = {"position": "m" if slides else "rad", "effort": "N" if slides else "N·m"}
+        self.joint = axis.joint if self.name == axis.joint.name else Joint(self.name, "fixed", "", "")
+        self.owner = self.joint.mimic.leader if self.joint.mimic else self.name
+        self.words = {"position": "m" if axis.slides else "rad", "effort": axis.effort_unit}
         self.noise = _POSITION_NOISE[self.words["position"]] * piece.is_measured
         self.before: JointLoad | None = None  # in the rows that these follow
 
     @property
-    def torque(self) -> Array | None:
-        return self.piece.torque[:, self._index] if self.axis else None
+    def torque(self) -> Array:
+        return self.piece.torques[self.name]
 
-    def _motion(self, order: int) -> Array:
-        values = self.piece.motion_of(self._rule.leader, order)
-        return (
-            self._rule.multiplier * values + self._rule.offset * (order == 0) if self.joint.mimic else values
-        )
-
-    @property
+    @cached_property
     def position(self) -> Array:
-        """The loops leave a passive joint's whole turns open, so it is taken in the turn nearest to its range."""
-        q, middle = self._motion(0), sum(_range(self.joint)) / 2
-        if self.axis or self.joint.mimic or not (self.joint.type.periodic and math.isfinite(middle)):
+        """A loop does not settle a passive joint's whole turns, so it is taken in the turn nearest to its range."""
+        q, (lower, upper) = self.piece.motion_of(self.name, 0), _range(self.joint)
+        closure = self.piece.gearing.model.closure
+        if (
+            self.is_axis
+            or self.joint.mimic
+            or not (closure and self.joint.type.periodic and upper - lower < math.inf)
+        ):
             return q
-        return q - math.tau * np.round((q - middle) / math.tau)
+        if any(self.name in dict(x.weights + x.leader_weights) for x in closure.couplings):
+            return q  # a coupling does settle them
+        q = q - math.tau * np.round((q - (lower + upper) / 2) / math.tau)
+        if upper - lower < math.tau or not self.piece.timing:
+            return q
+        # Every angle lies in a range so wide, so only the turns along the motion show that the joint leaves it.
+        return np.unwrap(np.append(self.before.position[-1] if self.before else q[0], q))[1:]
 
     @property
     def speed(self) -> Array:
-        return self._motion(1)
+        return self.piece.motion_of(self.name, 1)
 
     @property
     def acceleration(self) -> Array:
-        return self._motion(2)
+        return self.piece.motion_of(self.name, 2)
 
     @property
     def travel(self) -> tuple[float, float]:
@@ -82,7 +88,7 @@ class JointLoad(Load):
             leader = _range(self.piece.gearing.model.joint_named[rule.leader])
             low, high = sorted(rule.multiplier * x + rule.offset for x in leader)
             if not (rule.multiplier and max(low, lower) < min(high, upper)):
-                return -math.inf, math.inf
+                return UNBOUNDED
         return lower, upper
 
     @cached_property
@@ -92,8 +98,8 @@ class JointLoad(Load):
         gain = a * np.sign(v)
         if not self.piece.timing:
             return np.where(v == 0, np.abs(a), gain)
-        # A row at rest ends a stop, or else begins a start. At a reversal it may be either, so the looser limit
-        # holds, and the rows beside it show the other.
+        # At v = 0, the rows before and after tell whether the joint stops or starts.
+        # At a reversal it does both, and the looser limit holds. Its neighbours are held to the other.
         rest = np.flatnonzero(np.abs(v) <= TOLERANCE * peak(v))
         around = np.concatenate([self.before.speed[-1:] if self.before else [0.0], v, [0.0]])
         stops, starts = a[rest] * around[rest] < 0, a[rest] * around[rest + 2] > 0
@@ -132,22 +138,33 @@ class TendonLoad(Load):
 
 
 class DriveLoad(Load):
-    """`rises` are the winding's (K), by the factor on the torque. Without one, it is as hot as it may be."""
+    """`drive` in the place of the gearing's drive of this `index`.
+
+    Args:
+        rises: the winding's (K), by the factor on the torque. Without one, it is as hot as it may be.
+        piece: gives the rows of the duty, if a bearing, a brake or a stop needs them.
+    """
 
     def __init__(
-        self, drive: Drive, duty: Duty, terms: Terms, output_unit: str, rises: Mapping[float, float | None]
+        self,
+        drive: Drive,
+        gearing: Gearing,
+        index: int,
+        duty: Duty,
+        terms: Terms,
+        rises: Mapping[float, float | None],
+        piece: Callable[[], Piece] | None,
     ) -> None:
-        self.name, self.drive, self.duty, self.terms = drive.name, drive, duty, terms
+        self.name, self.drive, self.duty, self.terms, self.rises = drive.name, drive, duty, terms, rises
         self.motor, self.gear, self.feed = drive.motor, drive.gear, drive.feed or _NO_FEED
         self.factor, self.ratio, self.is_geared = terms.safety_factor, gear_ratio(drive), not is_direct(drive)
-        self.is_screw, self.rises, self._voltages = (
-            self.feed.kind == "screw",
-            rises,
-            dict[float, Array | None](),
-        )
-        self.words = {"output": "N·m" if drive.feed else output_unit, "feed": self.feed.kind}
+        self.is_screw, self.knows_torque = self.feed.kind == "screw", drive.name not in gearing.undetermined
+        self._index, self._make_piece, self._voltages = index, piece, dict[float, Array | None]()
+        slides = not drive.feed and all(gearing.model.joint_named[x].type.slides for x, _ in drive.ratios)
+        self.words = {"output": "N" if slides else "N·m", "feed": self.feed.kind}
         parts = ("motor", self.motor), ("gear", self.gear), (self.feed.kind, self.feed)
         self.unknown = tuple(f"{kind}_{key}" for kind, part in parts for key in part.unknown.split())
+        self.unknown += () if self.knows_torque else ("motor_peak_torque",)
 
     @cached_property
     def _at_motor(self) -> tuple[Array, Array]:
@@ -182,33 +199,38 @@ class DriveLoad(Load):
 
     @property
     def inertia_ratio(self) -> float | None:
-        rotor = self.motor.rotor_inertia
-        return (
-            (abs(self.duty.inertia) / self.ratio**2 + self.drive.inertia - rotor) / rotor if rotor else None
-        )
+        rotor, total = self.motor.rotor_inertia, abs(self.duty.inertia) / self.ratio**2 + self.drive.inertia
+        return (total - rotor) / rotor if rotor else None
+
+    @cached_property
+    def _piece(self) -> Piece | None:
+        """It costs much to make again on a long motion, so it is made only if some limit needs it."""
+        is_needed = self.gear.tilting_moment or self.motor.brake_torque or self.terms.stop_time
+        return self._make_piece() if is_needed and self._make_piece else None
 
     @property
     def tilting_moment(self) -> Array | None:
-        """On the output bearing, if that states a limit."""
-        review = self.duty.review if self.gear.tilting_moment else None
-        return review.tilting(self.gear.bearing_offset) if review else None
+        return self._piece.tilting_moment(self.drive) if self._piece else None
 
     @property
     def holding_torque(self) -> Array | None:
         """At the brake, if there is one or a stop is asked for."""
-        review = self.duty.review if self.motor.brake_torque or self.terms.stop_time else None
-        return review.holding().torque / self.ratio if review else None
+        if not (self._piece and (self.motor.brake_torque or self.terms.stop_time)):
+            return None
+        return self._piece.holding.duties[self._index].torque / self.ratio
 
-    @cached_property
+    @property
     def _controlled_stops(self) -> list[Duty]:
-        review, seconds = self.duty.review, self.terms.stop_time
-        return review.stopping(seconds) if review and seconds else []
+        piece, seconds = self._piece, self.terms.stop_time
+        return [x.duties[self._index] for x in piece.stopping(seconds)] if piece and seconds else []
 
     @cached_property
     def stops(self) -> list[Duty]:
         """From each row: the start and the end of a controlled stop, and a cut of the power if there is a brake."""
-        review = self.duty.review if self.motor.brake_torque else None
-        return [*self._controlled_stops, *([review.braked(self.drive)] if review else [])]
+        if not (self._piece and self.motor.brake_torque):
+            return self._controlled_stops
+        drives = [self.drive if k == self._index else x for k, x in enumerate(self._piece.gearing.drives)]
+        return [*self._controlled_stops, self._piece.braked(drives).duties[self._index]]
 
     @property
     def braking_torque(self) -> list[Array]:

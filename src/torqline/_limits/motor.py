@@ -74,7 +74,7 @@ def settled_rise(motor: Motor, rms_torque: float, ambient: float) -> float | Non
 def thermal_lags(motor: Motor) -> list[tuple[float, float]]:
     """(share of the thermal resistance, time constant) of the winding and the housing, or of the whole.
 
-    Where it is not stated how the resistance divides, all of it takes the shorter time, which errs hot.
+    Where it is not stated how the resistance divides, all of it takes the shorter time. That overstates the heat.
     """
     times = [x for x in (motor.winding_time_constant, motor.thermal_time_constant) if x]
     if not times or _heating(motor) is None:
@@ -113,7 +113,7 @@ def periodic_rise(motor: Motor, ends: Array, squares: Array, ambient: float) -> 
     maps[:, :lags, lags] = _warmed(ambient) * driven
     maps[:, lags, lags] = 1.0
     with np.errstate(over="ignore", invalid="ignore"):
-        for doubling in range((len(ends) - 1).bit_length()):  # each becomes the product of all up to it
+        for doubling in range((len(ends) - 1).bit_length()):  # prefix products, by doubling
             maps[2**doubling :] = maps[2**doubling :] @ maps[: -(2**doubling)]
     whole = maps[-1, :lags]
     if not np.isfinite(maps).all() or np.abs(np.linalg.eigvals(whole[:, :lags])).max() >= 1:

@@ -1,21 +1,24 @@
-"""Some rows of a robot's states: the joint torques, and from them the duty of each drive."""
+"""Some rows of a robot's states: the joint torques, the duty of each drive, and the loads of stopping from them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from torqline._base.errors import Diagnostic, in_words
 from torqline._base.numbers import Array
 from torqline._dynamics.drivetrain import rotor_torques
 from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.friction import Friction
 from torqline._limits.duty import Duty, gear_ratio, reflected_inertia, rotor_torque
-from torqline._model.coordinates import coordinates
+from torqline._model.coordinates import Coordinate, coordinates
 from torqline._model.drives import Drive, Gear, Motor
-from torqline._model.model import Model
+from torqline._model.model import Joint, Model
 from torqline._model.tendons import Tendon
 from torqline._model.transmission import load_shares, transmission
 from torqline._motion.trajectory import Trajectory
@@ -27,11 +30,9 @@ from torqline._robot.surroundings import Wrench
 from torqline._trace.integrators import stepped
 from torqline._trace.scalar import Vector
 
-
-def gear_outputs(model: Model) -> Array:
-    """(drives, joint axes): each gear's output speed from the joints' speeds."""
-    matrix = transmission(model, model.drives, len(coordinates(model, base=False)))
-    return np.asarray(matrix / np.reshape([gear_ratio(drive) for drive in model.drives], (-1, 1)))
+UNBOUNDED = -math.inf, math.inf
+_NEARLY_STOPPED = 1e-9  # of a speed. It is above zero, so friction still has a direction.
+_LOCKED = 1e9  # times the largest inertia, for a shaft that its brake holds
 
 
 def _is_rated(drive: Drive) -> bool:
@@ -41,38 +42,45 @@ def _is_rated(drive: Drive) -> bool:
     return bool(drive.feed) or motor != Motor() or gear != Gear()
 
 
+def varies(wrench: Wrench) -> list[str]:
+    """The fields of it that have a value for each row."""
+    shapes = {name: np.shape(getattr(wrench, name)) for name in ("force", "moment", "point")}
+    return [name for name, shape in shapes.items() if len(shape) == 2 and shape[0] > 1]
+
+
 class Gearing:
-    """A robot, with the maps between its joint axes and its gears' outputs."""
+    """A robot, and the matrix N (drives, axes) that gives each gear's output speed from the joints' speeds."""
 
     def __init__(self, robot: Robot) -> None:
         self.robot, self.model = robot, model_of(robot)
-        self.axes = coordinates(self.model, base=False)
-        self.matrix = gear_outputs(self.model)
-        # Motors that share a joint share its load evenly.
+        model, self.drives = self.model, self.model.drives
+        self.axes = coordinates(model, base=False)
+        self.followers = [  # the passive and the mimic joints
+            Coordinate(x.name, x, x.type.slides, x.effort_limit, x.velocity_limit)
+            for x in model.moving_joints[len(model.independent_joints) :]
+            if x.type.single_axis
+        ]
+        self.loaded = [*self.axes, *(x for x in self.followers if x.effort_bounds != UNBOUNDED)]
+        ratios = np.reshape([gear_ratio(drive) for drive in self.drives], (-1, 1))
+        self.matrix: Array = transmission(model, self.drives, len(self.axes)) / ratios
+        # The pseudo-inverse shares a joint's load evenly among its motors.
         self.inverse = np.asarray(np.linalg.pinv(self.matrix), float)
-        self.has_ratings = any(map(_is_rated, self.model.drives))
-        self.tendons = tuple(x for x in self.model.tendons if x.is_limited)
+        self.has_ratings = any(map(_is_rated, self.drives))
+        self.tendons = tuple(x for x in model.tendons if x.is_limited)
 
     @cached_property
+    def undetermined(self) -> list[str]:
+        """The drives whose torque is unknown, since they depend on joints that have fewer motors than axes."""
+        underactuated = np.abs(np.diag(self.inverse @ self.matrix) - 1) > 1e-9
+        depends = (np.abs(self.inverse[underactuated]) > 1e-9).any(axis=0)
+        return [self.drives[k].name for k in np.flatnonzero(depends)]
+
+    @property
     def faults(self) -> list[str]:
-        """Coupled joints need as many motors as joints, or their torques do not settle those of the motors."""
-        short = self.matrix.any(axis=0) & (np.abs(np.diag(self.inverse @ self.matrix) - 1) > 1e-9)
-        if not (names := ", ".join(self.axes[k].name for k in np.flatnonzero(short))):
-            return []
-        return [
-            f"the drives of {names} cannot move these joints independently, so the motors' torques are unknown. "
-            "State a drive for each in the robot file."
-        ]
-
-    def output_unit(self, drive: Drive) -> str:
-        return "N" if all(self.model.joint_named[name].type.slides for name, _ in drive.ratios) else "N·m"
-
-    def rotor_change(self, drive: Drive, index: int, piece: Piece) -> Iterator[tuple[int, Array]]:
-        """Each axis that this drive moves, and its torque with this rotor in place of the present one."""
-        added = reflected_inertia(drive) - reflected_inertia(self.model.drives[index])
-        row = self.matrix[index]
-        rotor = added * (piece.acceleration @ row)
-        return ((int(axis), piece.torque[:, axis] + row[axis] * rotor) for axis in np.flatnonzero(row))
+        """A diagnostic of the `undetermined` drives, if there are any."""
+        cause = f"The torque of {in_words(self.undetermined)} is unknown: coupled joints have too few drives."
+        fix = "State a drive for each joint, or tie the joints with a coupling."
+        return [Diagnostic("underactuated", cause, fix, severity="unknown")] if self.undetermined else []
 
 
 class FrictionMemory:
@@ -80,15 +88,12 @@ class FrictionMemory:
 
     def __init__(self, robot: Robot) -> None:
         self.joints = FrictionAlong(mechanism_of(robot))
-        self.drives = {
-            drive.name: DahlStates([drive.dahl_displacement])
-            for drive in model_of(robot).drives
-            if drive.dahl_displacement
-        }
+        drives = model_of(robot).drives
+        self.drives = {x.name: DahlStates([x.dahl_displacement]) for x in drives if x.dahl_displacement}
 
 
 class Timing(NamedTuple):
-    """What rows have that follow one another. The last three are for a cycle."""
+    """Of rows that follow one another. The last three are for a cycle."""
 
     t: Array  # (N,) s
     gaps: tuple[int, ...]
@@ -100,6 +105,13 @@ class Timing(NamedTuple):
 
 def _tendon_lengths(dynamics: Dynamics, q: Vector, tendons: tuple[Tendon, ...]) -> list[Vector]:
     return [dynamics.tendon_lengths(q, tendons)]
+
+
+def _joint_springs(model: Model) -> Robot:
+    """The robot with a coordinate for each of its `moving_joints`, and only the springs that act on joints."""
+    joints, order = tuple(replace(x, mimic=None) for x in model.joints), [x.name for x in model.moving_joints]
+    springs = tuple(x for x in model.springs if x.joints)
+    return Robot(replace(model.cut, joints=joints, order=tuple(order), springs=springs, drives=()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +128,7 @@ class Piece:
     free_floating: bool = field(default=False, kw_only=True)
     is_measured: bool = field(default=False, kw_only=True)  # then its positions have noise
     known_torque: Array | None = field(default=None, kw_only=True)  # (N, nv), if a job has it already
+    _stops: dict[float, list[Piece]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -130,14 +143,14 @@ class Piece:
         }
         return cls(gearing, **fields | more)
 
-    def of_joints(self, values: Array) -> Array:
-        """(N, nv) to (N, joint axes), each column in one piece."""
-        return np.asfortranarray(values[:, values.shape[1] - len(self.gearing.axes) :])
+    @property
+    def _base(self) -> int:
+        """The number of a floating base's entries in v."""
+        return self.gearing.robot.nv - len(self.gearing.axes)
 
-    def _dynamics(self, v: Array, a: Array, friction: bool) -> Array:
-        return self.gearing.robot.inverse_dynamics(
-            self.q, v, a, wrenches=self.wrenches, friction=friction, inertias=self.inertias
-        )
+    def of_joints(self, values: Array) -> Array:
+        """(N, nv) to (N, axes), with each column contiguous."""
+        return np.asfortranarray(values[:, values.shape[1] - len(self.gearing.axes) :])
 
     @cached_property
     def speed(self) -> Array:
@@ -152,8 +165,10 @@ class Piece:
         return self.gearing.robot.passive_motion(self.q, self.v, self.a)
 
     def motion_of(self, name: str, order: int) -> Array:
-        """(N,): the position (order 0), speed (1) or acceleration (2) of an axis or a passive joint."""
+        """(N,): the position (order 0), speed (1) or acceleration (2) of an axis or a follower."""
         cut, own = self.gearing.model.cut, (self.q, self.v, self.a)[order]
+        if (joint := cut.joint_named.get(name)) and (rule := joint.mimic):
+            return rule.multiplier * self.motion_of(rule.leader, order) + rule.offset * (order == 0)
         column = (cut.velocity_names if order else cut.position_names).index(name)
         return own[:, column] if column < own.shape[1] else self._passive[order][:, column - own.shape[1]]
 
@@ -164,32 +179,66 @@ class Piece:
         shapes = {"q": (robot.nq,)}, [(len(tendons),)]
         return np.asarray(mechanism_of(robot).compile(_tendon_lengths, *shapes, tendons=tendons)(self.q))
 
-    @cached_property
-    def torque(self) -> Array:
-        """With friction and rotor inertia."""
-        if self.known_torque is not None:
-            return self.of_joints(self.known_torque)
-        if not (self.timing and mechanism_of(self.gearing.robot).tree.stateful):
-            return self.of_joints(self._dynamics(self.v, self.a, friction=True))
-        t, gaps, without = self.timing.t, self.timing.gaps, self._frictionless
-        return self.of_joints(
-            without + self.timing.memory.joints.torques(t, self.v, self.a, without, gaps, self.q)
+    def _dynamics(self, friction: bool) -> Array:
+        return self.gearing.robot.inverse_dynamics(
+            self.q, self.v, self.a, wrenches=self.wrenches, friction=friction, inertias=self.inertias
         )
 
     @cached_property
     def _frictionless(self) -> Array:
-        return self._dynamics(self.v, self.a, friction=False)
+        return self._dynamics(friction=False)
 
-    @property
-    def holding_torque(self) -> Array:
-        rest = np.zeros(self.v.shape[1])
-        return self.of_joints(self._dynamics(rest, rest, friction=True))
+    @cached_property
+    def torque(self) -> Array:
+        """(N, axes), with friction and rotor inertia."""
+        if self.known_torque is not None:
+            return self.of_joints(self.known_torque)
+        if not (self.timing and mechanism_of(self.gearing.robot).tree.stateful):
+            return self.of_joints(self._dynamics(friction=True))
+        (t, gaps, memory, *_), without = self.timing, self._frictionless
+        return self.of_joints(without + memory.joints.torques(t, self.v, self.a, without, gaps, self.q))
+
+    @cached_property
+    def torques(self) -> dict[str, Array]:
+        """(N,) for each of the gearing's `loaded` joints."""
+        axes, loaded = self.gearing.axes, self.gearing.loaded
+        followers = {x.name: self._follower_torque(x.joint) for x in loaded[len(axes) :]}
+        return {x.name: torque for x, torque in zip(axes, self.torque.T, strict=True)} | followers
+
+    def _follower_torque(self, joint: Joint) -> Array:
+        """What its coupling gives it: the load about its axis, and its own armature, friction and springs."""
+        model, wrench = self.gearing.model, self.wrench_through(joint)
+        force, moment = wrench[:, :3] @ joint.axis, wrench[:, 3:] @ joint.axis
+        load = force if joint.type.slides else moment + (joint.type.pitch or 0.0) * force
+        if any(joint.name in dict(spring.joints) for spring in model.springs):
+            mimics = [self.motion_of(x.name, 0) for x in model.moving_joints if x.mimic]
+            robot, q = _joint_springs(model), np.column_stack([self.q, self._passive.q, *mimics])
+            load = load + robot.spring_torque(q)[:, model_of(robot).velocity_names.index(joint.name)]
+        speed, acceleration = (self.motion_of(joint.name, order) for order in (1, 2))
+        return np.asarray(load + joint.armature * acceleration + Friction.of(joint).torque(speed, load))
 
     @cached_property
     def joint_loads(self) -> JointLoads:
         return self.gearing.robot.joint_loads(
             self.q, self.v, self.a, self.wrenches, friction=True, inertias=self.inertias
         )
+
+    def wrench_through(self, joint: Joint) -> Array:
+        """(N, 6): the force and the moment, in the child's frame."""
+        return self.joint_loads.joints[:, self.gearing.model.body_of[joint.child]]
+
+    def tilting_vector(self, drive: Drive) -> Array | None:
+        """(N, 3): (M − offset · axis × F) × axis. None unless the gear turns one joint and limits that moment."""
+        joint = self.gearing.model.joint_named[drive.ratios[0][0]]
+        if len(drive.ratios) > 1 or joint.type.slides or not drive.gear.tilting_moment:
+            return None
+        load = self.wrench_through(joint)
+        moment = load[:, 3:] - drive.gear.bearing_offset * np.cross(joint.axis, load[:, :3])
+        return np.asarray(np.cross(moment, joint.axis))
+
+    def tilting_moment(self, drive: Drive) -> Array | None:
+        moment = self.tilting_vector(drive)
+        return None if moment is None else np.asarray(np.linalg.norm(moment, axis=1))
 
     def _motor_loads(self) -> Sequence[Array | float]:
         """The rigid-body load at each motor, if any drive's friction grows with it."""
@@ -207,42 +256,88 @@ class Piece:
 
     @cached_property
     def duties(self) -> list[Duty]:
-        """One for each drive. With N the gear outputs: τ = Nᵀ (output torque + ratio · rotor torque)."""
-        drives, matrix = self.gearing.model.drives, self.gearing.matrix
+        """One for each drive, from τ = Nᵀ (output torque + ratio · rotor torque)."""
+        drives, matrix, timing = self.gearing.drives, self.gearing.matrix, self.timing
         if not drives:
             return []
         speeds, accelerations = matrix @ self.speed.T, matrix @ self.acceleration.T
         rotors, loads, states = [], [], []
-        for drive, speed, acceleration, load in zip(
-            drives, speeds, accelerations, self._motor_loads(), strict=True
-        ):
+        for k, (drive, load) in enumerate(zip(drives, self._motor_loads(), strict=True)):
             ratio = gear_ratio(drive)
+            speed, acceleration = ratio * speeds[k], ratio * accelerations[k]
             loads.append(ratio * load)
-            states.append(self._friction_state(drive, ratio * speed))
-            rotors.append(ratio * rotor_torque(drive, ratio * speed, ratio * acceleration, load, states[-1]))
+            states.append(self._friction_state(drive, speed))
+            rotors.append(ratio * rotor_torque(drive, speed, acceleration, load, states[k]))
         torques = self.gearing.inverse.T @ (self.torque.T - matrix.T @ rotors)
-        shares, inertias = np.zeros(len(self.q)), np.zeros(len(drives))
-        if self.timing and self.timing.shares is not None and self.timing.sampled:
-            shares, inertias = (
-                self.timing.shares,
-                self.load_inertias(self.timing.sampled).max(axis=0, initial=0),
-            )
+        shares, seconds, inertias = np.zeros(len(self.q)), None, np.zeros(len(drives))
+        if timing and timing.shares is not None and timing.sampled:
+            shares, seconds = timing.shares, timing.seconds
+            inertias = self.load_inertias(timing.sampled).max(axis=0, initial=0)
         columns = zip(torques, speeds, accelerations, inertias.tolist(), loads, states, strict=True)
-        return [Duty(shares, *column) for column in columns]
+        return [Duty(shares, seconds, *column) for column in columns]
+
+    def _link_inertia(self, rows: slice) -> Array:
+        """(rows, axes, axes): the joints' mass matrix without the rotors."""
+        gearing, base = self.gearing, self._base
+        inertias = None if self.inertias is None else self.inertias[rows]
+        masses = gearing.robot.mass_matrix(self.q[rows], inertias=inertias)
+        rotors = np.array([reflected_inertia(drive) for drive in gearing.drives])
+        links = masses[:, base:, base:] - gearing.matrix.T * rotors @ gearing.matrix
+        if self.free_floating:  # the base gives way: H_m − H_bmᵀ H_b⁻¹ H_bm
+            coupling = masses[:, :base, base:]
+            links -= coupling.swapaxes(-1, -2) @ np.linalg.solve(masses[:, :base, :base], coupling)
+        return np.asarray(links)
 
     def load_inertias(self, rows: slice = slice(None)) -> Array:
         """(rows, drives): at each gear's output, without the rotors."""
-        robot, matrix, inverse = self.gearing.robot, self.gearing.matrix, self.gearing.inverse
-        base = robot.nv - len(self.gearing.axes)
-        masses = robot.mass_matrix(
-            self.q[rows], inertias=None if self.inertias is None else self.inertias[rows]
-        )
-        rotors = np.array([reflected_inertia(drive) for drive in self.gearing.model.drives])
-        loads = masses[:, base:, base:] - matrix.T * rotors @ matrix
-        if self.free_floating:  # the base gives way: H_m − H_bmᵀ H_b⁻¹ H_bm
-            coupling = masses[:, :base, base:]
-            loads -= coupling.swapaxes(-1, -2) @ np.linalg.solve(masses[:, :base, :base], coupling)
+        matrix, inverse = self.gearing.matrix, self.gearing.inverse
+        inertias = np.einsum("jd,njd->nd", inverse, self._link_inertia(rows) @ inverse)
         # Where k motors share a joint, that gave each 1 / k² of the load, and each carries 1 / k.
-        return np.asarray(
-            np.einsum("jd,njd->nd", inverse, loads @ inverse) / np.diag(matrix @ inverse).clip(min=1e-12)
-        )
+        return np.asarray(inertias / np.diag(matrix @ inverse).clip(min=1e-12))
+
+    @cached_property
+    def holding(self) -> Piece:
+        """Standing still in each row's pose."""
+        rest = np.zeros(self.v.shape)
+        return replace(self, v=rest, a=rest, timing=None, known_torque=None)
+
+    def _at(self, q: Array, v: Array, joint_acceleration: Array) -> Piece:
+        """In another state. A free base reacts, and any other base moves as the motion says."""
+        robot, base = self.gearing.robot, slice(self._base)
+        a = np.hstack([self.a[:, base], joint_acceleration])
+        if self.free_floating:
+            thrust = robot.inverse_dynamics(q, v, a, friction=False, inertias=self.inertias)[:, base, None]
+            masses = robot.mass_matrix(q, inertias=self.inertias)[:, base, base]
+            a[:, base] -= np.linalg.solve(masses, thrust)[..., 0]
+        return replace(self, q=q, v=v, a=a, timing=None, known_torque=None)
+
+    def stopping(self, seconds: float) -> list[Piece]:
+        """The start and the end of a stop from each row. Every joint slows by a = −v / t, and runs on by v t / 2."""
+        if seconds not in self._stops:
+            end, a = self.gearing.robot.integrate(self.q, self.v, seconds / 2), -self.speed / seconds
+            self._stops[seconds] = [self._at(self.q, self.v, a), self._at(end, _NEARLY_STOPPED * self.v, a)]
+        return self._stops[seconds]
+
+    @cached_property
+    def _link_inertias(self) -> Array:
+        return self._link_inertia(slice(None))
+
+    def braked(self, drives: Sequence[Drive]) -> Piece:
+        """The power of these drives is cut. Brakes slip at their rated torque, and hold the shafts that are at rest.
+
+        An output then gives T = −i (T_brake + J α + friction) / η, and (M + Nᵀ (J i² / η) N) Δa = Nᵀ ΔT.
+        """
+        matrix, inertias, changes = self.gearing.matrix, [], []
+        locked = _LOCKED * float(self._link_inertias.max())
+        for drive, duty in zip(drives, self.duties, strict=True):
+            ratio, brake = gear_ratio(drive), drive.motor.brake_torque or 0.0
+            efficiency = drive.gear.efficiency * (drive.feed.efficiency if drive.feed else 1.0)
+            own = rotor_torque(drive, ratio * duty.speed, ratio * duty.acceleration, duty.load / ratio, None)
+            output = -ratio * (brake * np.sign(duty.speed) + own) / efficiency
+            held = (duty.speed == 0) & bool(brake)
+            inertias.append(np.where(held, locked, reflected_inertia(drive) / efficiency))
+            changes.append(np.where(held, -locked * duty.acceleration, output - duty.torque))
+        masses = self._link_inertias + np.einsum("di,dn,dj->nij", matrix, np.array(inertias), matrix)
+        masses += np.eye(matrix.shape[1]) * np.finfo(float).tiny ** 0.25  # for a joint that moves no mass
+        change = np.linalg.solve(masses, (np.transpose(changes) @ matrix)[..., None])[..., 0]
+        return self._at(self.q, self.v, self.acceleration + change)

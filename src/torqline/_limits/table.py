@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from torqline._base.numbers import Array
 from torqline._limits.duty import gear_torque
 from torqline._limits.loads import DriveLoad, JointLoad, TendonLoad
+from torqline._limits.ratings import buckling_load, critical_speed, gear_life, screw_life
 from torqline._limits.reductions import (
     Bound,
     CyclePeak,
@@ -23,8 +22,6 @@ from torqline._limits.reductions import (
     StopPeak,
     TravelMean,
 )
-from torqline._limits.screw import buckling_load, critical_speed, screw_life
-from torqline._model.drives import Gear
 
 _Load = TypeVar("_Load")
 
@@ -48,21 +45,16 @@ def _always(_: object) -> bool:
     return True
 
 
+def _driven(x: JointLoad) -> bool:
+    return x.is_axis
+
+
 def _geared(x: DriveLoad) -> bool:
     return x.is_geared
 
 
 def _at_most(limit: float | None) -> Bound:
     return (-math.inf, limit) if limit else None
-
-
-def gear_life(gear: Gear, mean_torque: float, mean_speed: float) -> float | None:
-    """L = L_n (T_rated / T_mean)^p (n_rated / n_mean), in hours. It is L10, as L_n is."""
-    if not (gear.rated_life and gear.rated_torque and gear.rated_speed):
-        return None
-    with np.errstate(over="ignore"):
-        wear = np.power(mean_torque / gear.rated_torque, gear.life_exponent) * mean_speed / gear.rated_speed
-    return gear.rated_life / float(wear) if wear else math.inf
 
 
 def _gear_life(x: DriveLoad) -> Bound:
@@ -77,7 +69,7 @@ def _screw_life(x: DriveLoad) -> Bound:
 
 
 def _in_a_stop(demand: float, momentary: float | None, repeated: float | None) -> float | None:
-    """What a part bears in every cycle it bears once. Beyond that, only its momentary rating tells."""
+    """The limit in a stop. Without a momentary rating, the repeated one can give a pass, but no failure."""
     return momentary or (repeated if repeated and demand <= repeated else None)
 
 
@@ -94,10 +86,8 @@ def _feed_stop_limit(x: DriveLoad) -> Bound:
 
 # fmt: off
 JOINT_LIMITS: list[Limit[JointLoad]] = [
-    Limit("joint_torque", "{effort}", lambda x: x.torque, lambda x: x.axis.effort_bounds if x.axis else None,
-          expected=lambda x: x.axis),
-    Limit("joint_speed", "{position}/s", lambda x: x.speed, lambda x: x.joint.velocity_limit or None,
-          expected=lambda x: x.axis),
+    Limit("joint_torque", "{effort}", lambda x: x.torque, lambda x: x.effort_bounds, Peak, _driven),
+    Limit("joint_speed", "{position}/s", lambda x: x.speed, lambda x: x.joint.velocity_limit or None, Peak, _driven),
     Limit("joint_acceleration", "{position}/s²", lambda x: x.speed_gain,
           lambda x: _at_most(x.joint.acceleration_limit)),
     Limit("joint_deceleration", "{position}/s²", lambda x: -x.speed_gain,

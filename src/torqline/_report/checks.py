@@ -11,7 +11,6 @@ FIGURES = 3  # a datasheet has no more
 _FAILURES_LISTED = 6
 STATUS: dict[str, Status] = {"pass": "pass", "fail": "fail", "not checked": "info"}
 ONLY_BY_SIZE = " Heat, life and stops are checked only by size."
-OUTCOME_HEADER = ("nearest\nlimit", "usage", "verdict")
 
 
 def rounded(value: float | None) -> str:
@@ -43,9 +42,7 @@ def amounts(check: Check) -> tuple[str, str, str]:
 def described(check: Check) -> str:
     if isinstance(check, RangeCheck):
         digits = next((n for n in range(4, 12) if f"{check.demand:.{n}g}" != f"{check.limit:.{n}g}"), 4)
-        reached, stated = (
-            f"{low:.{digits}g} to {high:.{digits}g}" for low, high in (check.reached, check.range)
-        )
+        reached, stated = (f"{x[0]:.{digits}g} to {x[1]:.{digits}g}" for x in (check.reached, check.range))
         how = "leaves" if check.verdict == "fail" else "stays in"
         return f"{named(check)}, which goes from {reached} and so {how} its range of {stated} {check.unit}".rstrip()
     demand, limit, unit = amounts(check)
@@ -89,9 +86,9 @@ def checks_table(checks: Iterable[Check], note: str = "") -> Table:
     return Table("Every check", ("part", "check", "demand", "limit", "unit", "usage"), rows, note)
 
 
-def outcome(worst: Check | None, verdict: Verdict) -> list[Cell]:
-    """The cells under OUTCOME_HEADER."""
-    limit: list[Cell] = (
-        [limit_text(worst.name, worst.unit == "N"), share_cell(worst.usage)] if worst else [None, None]
+def outcome(worst: Check | None, verdict: Verdict) -> dict[str, Cell]:
+    """The last cells of a part's row, by their headings."""
+    limit, usage = (
+        (limit_text(worst.name, worst.unit == "N"), share_cell(worst.usage)) if worst else (None, None)
     )
-    return [*limit, Mark(verdict, STATUS[verdict])]
+    return {"nearest\nlimit": limit, "usage": usage, "verdict": Mark(verdict, STATUS[verdict])}

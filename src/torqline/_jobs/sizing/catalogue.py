@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError, TorqlineWarning, located, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, located, unknown_name
 from torqline._base.files import PathLike
 from torqline._formats.robots.fields import Section
 from torqline._formats.robots.sources import read_text
@@ -27,14 +26,19 @@ from torqline._formats.robots.toml_drives import (
 from torqline._formats.table_reader import BLANK, Column, bare_unit, read_table
 from torqline._model.drives import FEED_KINDS, Feed, Gear, Motor
 
-_INVENTED = "this catalogue's parts are invented. Use the makers' figures before you buy."
-# The catalogues that come with Torqline, and the warning that goes with each.
+_INVENTED = Diagnostic(
+    "invented-parts", "this catalogue's parts are invented.", "Use the makers' figures before you buy."
+)
+_COPIED = Diagnostic(
+    "copied-datasheet",
+    "each part names its source, and the screw's is second-hand.",
+    "Check the figures against the current datasheet before you buy.",
+)
 _SHIPPED = {
     "illustrative": _INVENTED,
     "illustrative-linear": _INVENTED,
-    "makers": "each part names its source, and the screw's is second-hand. Check the figures against the "
-    "current datasheet before you buy.",
-}
+    "makers": _COPIED,
+}  # with their warnings
 
 _TURNING_QUANTITIES = MOTOR_KEYS | GEAR_KEYS | {"ratio": units.NUMBER}
 _QUANTITIES = _TURNING_QUANTITIES | {key: x for keys in FEED_KEYS.values() for key, x in keys.items()}
@@ -78,6 +82,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Catalogue:
+    name: str  # its files
     offers: tuple[Offer, ...]
 
     def pairs(
@@ -102,7 +107,8 @@ class Catalogue:
                     yield motor.part, gear.ratio, gear.part, feed.part
 
 
-def read_catalogue(files: Sequence[PathLike]) -> Catalogue:
+def read_catalogue(files: PathLike | Sequence[PathLike]) -> Catalogue:
+    files = [files] if isinstance(files, str | os.PathLike) else files
     if not (isinstance(files, Sequence) and files and all(isinstance(x, str | os.PathLike) for x in files)):
         raise TorqlineError("the catalogue must be one CSV file, a list of them, 'makers' or 'illustrative'.")
     offers: list[Offer] = []
@@ -112,39 +118,34 @@ def read_catalogue(files: Sequence[PathLike]) -> Catalogue:
             caution = None
         path = Path(__file__).with_name(f"{file}.csv") if caution else Path(file)
         with located(os.fspath(file)):
-            found, notes = _read(_text(path))
+            found, notes = _read(path)
         for note in filter(None, (*notes, caution)):
-            warnings.warn(f"{os.fspath(file)}: {note}", TorqlineWarning, stacklevel=3)
+            note.at(os.fspath(file)).warn()
         offers += found
-    catalogue = Catalogue(tuple(offers))
+    catalogue = Catalogue(", ".join(map(str, files)), tuple(offers))
     if not any(catalogue.pairs(1.0, Gear())):
         has_motor = any(isinstance(offer.part, Motor) for offer in offers)
         cause = "no motor shares a label in 'fits' with a gear. Correct the labels."
         cause = cause if has_motor else "there is no motor. Add some, or give a second catalogue."
-        raise TorqlineError(f"{', '.join(map(str, files))}: {cause}")
+        raise TorqlineError(cause, code="no-parts", place=catalogue.name)
     return catalogue
 
 
-def _text(path: Path) -> str:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods") or os.path.isdir(path):
-        raise TorqlineError("a catalogue is a CSV file. Save the sheet as CSV, and give that.")
-    return read_text(path)
-
-
-def _read(text: str) -> tuple[list[Offer], list[str]]:
+def _read(path: Path) -> tuple[list[Offer], list[Diagnostic]]:
     """The offers in one file, and what to warn of."""
-    table = read_table(text, _column, lambda keys: {"name", "mass"} <= keys)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods") or os.path.isdir(path):
+        fix = "Save the sheet as CSV, and give that."
+        raise TorqlineError("a catalogue is a CSV file.", code="unreadable-file", fix=fix)
+    table = read_table(read_text(path), _column, lambda keys: {"name", "mass"} <= keys)
     if table is None:
-        raise TorqlineError(
-            "no header row with the columns 'name' and 'mass' was found. Start the table with one such as: "
-            "type,name,ratio,mass (kg),peak_torque (Nm),continuous_torque (Nm),max_speed (rpm)"
-        )
+        cause = "no header row with the columns 'name' and 'mass' was found."
+        header = "type,name,ratio,mass (kg),peak_torque (Nm),continuous_torque (Nm),max_speed (rpm)"
+        raise TorqlineError(cause, code="no-header", fix=f"Start the table with one such as: {header}")
     if not table.rows:
-        raise TorqlineError("there is a header but no parts. Add a row for each motor and gear.")
+        fix = "Add a row for each motor and gear."
+        raise TorqlineError("there is a header but no parts.", code="no-parts", fix=fix)
     columns = table.columns
-    types = [
-        x for cells in table.rows.values() for c, x in zip(columns, cells, strict=False) if c.key == "type"
-    ]
+    types = [x for row in table.rows.values() for c, x in zip(columns, row, strict=False) if c.key == "type"]
     if not any(_KINDS.get(units.narrow(x).lower()) in FEED_KINDS for x in types):
         columns = [Column(x.heading, None) if x.key in _FEED_COLUMNS else x for x in columns]
     for column in columns:
@@ -160,22 +161,21 @@ def _read(text: str) -> tuple[list[Offer], list[str]]:
             if not named <= (count := len(table.rows[line])) <= len(columns):
                 raise TorqlineError(
                     f"there are {count} cells under {len(columns)} headings. Give one cell for each, "
-                    "empty if unknown, and put quotes around a cell that holds the separator."
+                    "empty if unknown, and put quotes around a cell that holds the separator.",
+                    code="ragged-row",
                 )
             for column in columns:
                 if column.numeric and column.key in values:
                     with located(column.key):
                         values[column.key] = _with_unit(values[column.key], column.key, column.unit)
-            offer, left_over = _offer(
-                {k: x if k in TEXT_KEYS else units.narrow(x) for k, x in values.items()}
-            )
+            offer, left_over = _offer(values)
         offers.append(offer)
         unused |= left_over
     notes = [f"a {kind}'s {key} is not used." for kind, key in sorted(unused)]
     if unknown := [column.heading for column in columns if column.heading and not column.key]:
         known = f"{', '.join(_TURNING_QUANTITIES)}, and those of a screw, belt or rack"
         notes.append(f"these columns are not used: {', '.join(unknown)}. Known are: {known}.")
-    return offers, notes
+    return offers, [Diagnostic("unused-column", x) for x in notes]
 
 
 def _column(heading: str) -> Column:
@@ -198,16 +198,18 @@ def _with_unit(cell: str, key: str, unit: str) -> str:
     if units.has_unit(cell):
         return cell
     if not unit and (usual := _NEED_A_UNIT.get(_QUANTITIES[key].unit)):
-        raise TorqlineError(f"the unit is not stated. Name the column '{key} ({usual})', or as it really is.")
+        fix = f"Name the column '{key} ({usual})', or as it really is."
+        raise TorqlineError("the unit is not stated.", code="bad-unit", fix=fix)
     units.quantity(cell, units.NUMBER)
     return f"{cell} {unit}"
 
 
 def _offer(values: dict[str, Any]) -> tuple[Offer, set[tuple[str, str]]]:
     """The part in one row, and the keys that mean nothing for it, each with its kind."""
+    values = {key: x if key in TEXT_KEYS else units.narrow(x) for key, x in values.items()}
     word = values.pop("type", "gear" if "ratio" in values else "motor")
     if (kind := _KINDS.get(word.lower())) is None:
-        raise TorqlineError(unknown_name("type", word, tuple(_LIMITS)))
+        raise TorqlineError(unknown_name("type", word, tuple(_LIMITS)), code="unknown-name")
     fits = frozenset(re.findall(r"[^\s,;/|]+", values.pop("fits", "").lower()))
     ratio = Section(values, "", ", ").amount("ratio", units.NUMBER, 1.0, zero=False)
     if kind == "motor":
@@ -226,10 +228,9 @@ def _offer(values: dict[str, Any]) -> tuple[Offer, set[tuple[str, str]]]:
     # A screw that is cut to length has the mass of its shaft.
     needed = ["name", "mass"] if "length" in values or kind != "screw" else ["name", "diameter"]
     if missing := [key for key in (*needed, *(["ratio"] if kind == "gear" else [])) if key not in values]:
-        raise TorqlineError(f"this {kind} has no {missing[0]}. Add it.")
+        raise TorqlineError(f"this {kind} has no {missing[0]}.", code="missing-key", fix="Add it.")
     if not values.keys() & _LIMITS[kind]:
-        raise TorqlineError(
-            f"this {kind} has no {' or '.join(_LIMITS[kind])}, so it could not fail. Add them."
-        )
+        cause = f"this {kind} has no {' or '.join(_LIMITS[kind])}, so it could not fail."
+        raise TorqlineError(cause, code="no-limit", fix="Add them.")
     sheet = Section({key: value for key, value in values.items() if key in known}, "", ", ")
     return Offer(read_datasheet(sheet, blank), ratio, fits), {(kind, key) for key in foreign}

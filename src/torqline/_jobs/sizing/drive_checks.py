@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,17 +15,28 @@ from torqline._limits.checks import binding, verdict_of
 from torqline._limits.duty import Duty, Terms, gear_ratio, is_direct, mean, motor_series
 from torqline._limits.evaluator import Readings
 from torqline._limits.loads import DriveLoad
+from torqline._limits.piece import Gearing, Piece
+from torqline._limits.ratings import gear_life, screw_life
 from torqline._limits.reductions import Scope
-from torqline._limits.screw import screw_life
-from torqline._limits.table import DRIVE_LIMITS, TILTING, gear_life
+from torqline._limits.table import DRIVE_LIMITS, TILTING
 from torqline._model.drives import Drive
 
 
-def size_drive(drive: Drive, duties: Iterable[Duty], terms: Terms, output_unit: str = "N·m") -> DriveSizing:
-    """`duties` are the cycle's pieces in order, and are read more than once. The series are left empty."""
+def size_drive(
+    drive: Drive,
+    gearing: Gearing,
+    index: int,
+    duties: Sequence[Duty],
+    terms: Terms,
+    piece: Callable[[int], Piece] | None = None,
+) -> DriveSizing:
+    """`drive` in the place of this index. `piece` gives the rows of each duty. The series are left empty."""
     motor, gear = drive.motor, drive.gear
-    rises, temperatures = _heat(drive, duties, terms)
-    loads = (DriveLoad(drive, duty, terms, output_unit, rises) for duty in duties)
+    rises, temperatures = ({}, None) if drive.name in gearing.undetermined else _heat(drive, duties, terms)
+    loads = (
+        DriveLoad(drive, gearing, index, duty, terms, rises, partial(piece, k) if piece else None)
+        for k, duty in enumerate(duties)
+    )
     readings = Readings(next(loads), DRIVE_LIMITS, terms, Scope.CYCLE)
     for load in loads:
         readings.add(load)
@@ -67,7 +79,7 @@ def size_drive(drive: Drive, duties: Iterable[Duty], terms: Terms, output_unit: 
 
 
 def _heat(
-    drive: Drive, duties: Iterable[Duty], terms: Terms
+    drive: Drive, duties: Sequence[Duty], terms: Terms
 ) -> tuple[dict[float, float | None], tuple[Array, Array] | None]:
     """The winding's highest rise (K), without and with the safety factor; and its temperature through the cycle."""
     motor, ambient, factors = drive.motor, terms.ambient, {1.0, terms.safety_factor}

@@ -1,17 +1,22 @@
-"""One pass over a cycle for all that is reported and not checked: each joint's figures, and the series."""
+"""One pass over a cycle for all that is reported and not checked: the figures of joints and supply, and the series."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.results import Path
+from torqline._jobs.sizing.results import JointSizing, Path
+from torqline._jobs.sizing.supply import Supply
 from torqline._limits.duty import motor_series
 from torqline._limits.evaluator import demands
+from torqline._limits.motor import electrical_power
 from torqline._limits.piece import Piece
 from torqline._log.storage import stored
 from torqline._model.model import Joint
@@ -20,80 +25,84 @@ _PATH_ROWS = 1500
 
 
 class Figures:
-    """Peaks and sums are (joint axes,), under the names of `JointSizing`. Without a motion, there are none."""
+    """The series are (N, axes) and (N, drives). Without a motion they are empty, and there are no figures."""
 
-    def __init__(self, cycle: Cycle, *, in_memory: bool) -> None:
-        """Without `in_memory`, long series stay in files."""
-        self._cycle, self._in_memory = cycle, in_memory
-        self._peaks: dict[str, Array] = defaultdict(lambda: np.zeros(len(cycle.axes)))
-        self._sums: dict[str, Array] = defaultdict(lambda: np.zeros(len(cycle.axes)))
-        self._mount = np.zeros(2)
+    def __init__(self, cycle: Cycle) -> None:
+        self._cycle = cycle
+        self._peaks: dict[str, Any] = defaultdict(float)
+        self._sums: dict[str, Any] = defaultdict(float)
         self._path: list[Path] = []
-        blocks = (self._added(piece) for piece in cycle.pieces())
-        series = [cycle.rows.motion.t, *stored(blocks)] if cycle.rows else [np.empty(0)] * 5
-        self._series = dict(zip(("t", "torque", "speed", "motor torque", "motor speed"), series, strict=True))
+        counts = [len(cycle.gearing.axes)] * 2 + [len(cycle.gearing.drives)] * 2
+        series = stored(map(self._add, cycle.pieces())) or [np.empty((0, count)) for count in counts]
+        self.torque, self.speed, self.motor_torque, self.motor_speed = series
 
-    def _added(self, piece: Piece) -> list[Array]:
+    def _add(self, piece: Piece) -> list[Array]:
         """Returns the piece's rows of the series."""
-        self._add(piece)
-        self._add_loads(piece)
-        self._add_path(piece)
-        motors = [motor_series(*x) for x in zip(self._cycle.gearing.model.drives, piece.duties, strict=True)]
-        return [piece.torque, piece.speed, *np.reshape(motors, (-1, 2, len(piece.q))).transpose(1, 2, 0)]
-
-    def _add(self, piece: Piece) -> None:
-        assert piece.timing and piece.timing.shares is not None and piece.timing.seconds is not None
+        assert piece.timing
         torque, speed, shares, seconds = piece.torque, piece.speed, piece.timing.shares, piece.timing.seconds
+        motors = [motor_series(*x) for x in zip(piece.gearing.drives, piece.duties, strict=True)]
         delivered, absorbed = (np.maximum(sign * torque * speed, 0.0) for sign in (1, -1))
+        bearings = [_bearing_loads(x.joint, piece.wrench_through(x.joint)) for x in piece.gearing.axes]
+        radial, axial, tilting = np.transpose(bearings)[:, None]
+        mount, squares = piece.joint_loads.mount, torque * torque
+        cubes = squares * np.abs(torque)
         peaks = {
             "peak_torque": torque,
-            "holding_torque": piece.holding_torque,
+            "holding_torque": piece.holding.torque,
             "peak_speed": speed,
             "peak_acceleration": piece.acceleration,
             "peak_power": delivered,
             "peak_braking_power": absorbed,
+            "radial_force": radial,
+            "axial_force": axial,
+            "tilting_moment": tilting,
+            "on mount": np.array([[_longest(mount[:, :3]), _longest(mount[:, 3:])]]),
         }
-        for name, values in peaks.items():
-            self._peaks[name] = np.maximum(self._peaks[name], np.abs(values).max(axis=0))
-        squares = torque * torque
-        cubes = squares * np.abs(torque)
-        sums = {
-            "squares": (squares, shares),
-            "cubes": (cubes, shares),
-            "cubes by travel": (cubes * np.abs(speed), shares),
+        sums: dict[str, tuple[Array, Any]] = {
             "mean_speed": (np.abs(speed), shares),
             "energy": (delivered, seconds),
             "braking_energy": (absorbed, seconds),
+            "mean square": (squares, shares),
+            "mean cube": (cubes, shares),
+            "cubes by travel": (cubes * np.abs(speed), shares),
         }
+        if (bus := self._bus_power(motors)) is not None:
+            peaks["bus power"] = flows = np.maximum([bus, -bus], 0.0).T  # drawn, and fed back
+            sums |= {"bus energy": (flows, seconds), "bus mean": (bus[:, None], shares)}
+        for name, values in peaks.items():
+            self._peaks[name] = np.maximum(self._peaks[name], np.abs(values).max(axis=0))
         for name, (values, weights) in sums.items():
             self._sums[name] += np.einsum("ij,i->j", values, weights)
+        self._path.append(self._rows_to_draw(piece))
+        at_motors = np.reshape(motors, (-1, 2, len(torque)))
+        at_motors[[x.name in piece.gearing.undetermined for x in piece.gearing.drives], 0] = math.nan
+        return [torque, speed, *at_motors.transpose(1, 2, 0)]
 
-    def _add_loads(self, piece: Piece) -> None:
-        gearing, loads = piece.gearing, piece.joint_loads
-        body = {joint.name: index for index, joint in enumerate(gearing.model.moving_joints)}
-        peaks = np.transpose(
-            [_bearing_loads(x.joint, loads.joints[:, body[x.joint.name]]) for x in gearing.axes]
-        )
-        for name, values in zip(("radial_force", "axial_force", "tilting_moment"), peaks, strict=True):
-            self._peaks[name] = np.maximum(self._peaks[name], values)
-        self._mount = np.maximum(self._mount, [_longest(loads.mount[:, :3]), _longest(loads.mount[:, 3:])])
+    def _bus_power(self, motors: Sequence[tuple[Array, Array]]) -> Array | None:
+        """(N,) W that all the motors draw. None if that of any is unknown."""
+        ambient, powers = self._cycle.terms.ambient, []
+        for drive, series in zip(self._cycle.drives, motors, strict=True):
+            rise = None if drive.temperature is None else drive.temperature - ambient
+            if (power := electrical_power(drive.motor, *series, ambient, rise)) is None:
+                return None
+            powers.append(power)
+        return np.sum(powers, axis=0) if powers and not self._cycle.gearing.undetermined else None
 
-    def _add_path(self, piece: Piece) -> None:
-        assert piece.timing and self._cycle.rows
-        count = len(piece.q)
-        limits = demands(piece, self._cycle.terms)
+    def _rows_to_draw(self, piece: Piece) -> Path:
+        assert piece.timing and self._cycle.motion
+        count, limits = len(piece.q), demands(piece, self._cycle.terms)
         usage, nearest = np.full(count, -1.0), np.zeros(count, int)
         for index, limit in enumerate(limits):
             own = limit.usage
             nearest[own > usage] = index
             usage = np.maximum(usage, own)
-        stretch = math.ceil(len(self._cycle.rows.motion) / _PATH_ROWS)
+        stretch = math.ceil(len(self._cycle.motion) / _PATH_ROWS)
         stretches = np.pad(usage, (0, -count % stretch), constant_values=-2).reshape(-1, stretch)
         rows = stretches.argmax(axis=1) + stretch * np.arange(len(stretches))
         names = [(limits[k].part, limits[k].name) if limits else None for k in nearest[rows]]
         breaks = np.isin(np.arange(len(rows)), np.searchsorted(rows, piece.timing.gaps))
         shares = usage[rows] if limits else np.full(len(rows), math.nan)
-        self._path.append(Path(piece.timing.t[rows], piece.q[rows], shares, names, breaks))
+        return Path(piece.timing.t[rows], piece.q[rows], shares, names, breaks)
 
     @property
     def path(self) -> Path | None:
@@ -101,46 +110,40 @@ class Figures:
             return None
         t, q, usage, limits, breaks = zip(*self._path, strict=True)
         names = [name for part in limits for name in part]
-        return Path(
-            np.concatenate(t), np.concatenate(q), np.concatenate(usage), names, np.concatenate(breaks)
+        return Path(np.hstack(t), np.vstack(q), np.hstack(usage), names, np.hstack(breaks))
+
+    @property
+    def mount(self) -> Sequence[float | None]:
+        """The peak force and moment on a fixed base."""
+        return (
+            self._peaks["on mount"].tolist() if self._path and not self._cycle.robot.floating else [None] * 2
         )
 
     @property
-    def mount(self) -> tuple[float | None, float | None]:
-        """The peak force and moment on a fixed base."""
-        if self._cycle.robot.floating or not self._cycle.rows:
-            return None, None
-        return float(self._mount[0]), float(self._mount[1])
-
-    def series(self, name: str | tuple[str, str]) -> Array:
-        """The series "t", "torque" or "speed"; or a motor's, as (its drive's name, "torque")."""
-        rows, drives = self._cycle.rows, [drive.name for drive in self._cycle.gearing.model.drives]
-        if isinstance(name, str):
-            values = self._series[name]
-        else:
-            values = self._series[f"motor {name[1]}"][:, drives.index(name[0])] if rows else np.empty(0)
-        return np.array(values) if self._in_memory or not rows or rows.is_whole else values
+    def supply(self) -> Supply | None:
+        if "bus power" not in self._peaks:
+            return None
+        figures = np.hstack([self._sums["bus energy"], self._peaks["bus power"], self._sums["bus mean"]])
+        return Supply(*figures.tolist())
 
     def of_joint(self, index: int) -> dict[str, float | None]:
-        sums = {name: float(values[index]) for name, values in self._sums.items()}
-        squares, cubes, by_travel = (sums.pop(name) for name in ("squares", "cubes", "cubes by travel"))
+        """Under the names of `JointSizing`."""
+        totals = self._peaks | self._sums
+        own = {x.name: float(totals[x.name][index]) for x in fields(JointSizing) if x.name in totals}
+        square, cube, by_travel = (totals[x][index] for x in ("mean square", "mean cube", "cubes by travel"))
         # With no travel, time is the weight.
-        cubic_mean = math.cbrt(by_travel / sums["mean_speed"] if sums["mean_speed"] else cubes)
-        peaks = {name: None if math.isnan(x[index]) else float(x[index]) for name, x in self._peaks.items()}
-        return {**peaks, **sums, "rms_torque": math.sqrt(squares), "cubic_mean_torque": cubic_mean}
+        own["cubic_mean_torque"] = math.cbrt(by_travel / own["mean_speed"] if own["mean_speed"] else cube)
+        own["rms_torque"] = math.sqrt(square)
+        return {name: None if math.isnan(x) else x for name, x in own.items()}
 
 
 def _bearing_loads(joint: Joint, load: Array) -> tuple[float, float, float]:
     """Peak radial force, axial force and tilting moment. A slide's guide carries the whole moment."""
-    if len(joint.velocity_names) > 1:
+    if not joint.type.single_axis:
         return math.nan, math.nan, math.nan
-    force, moment = load[:, :3], load[:, 3:]
-    tilting = moment if joint.type.slides else np.cross(moment, joint.axis)
-    return (
-        _longest(np.cross(force, joint.axis)),
-        float(np.abs(force @ np.array(joint.axis)).max()),
-        _longest(tilting),
-    )
+    force, moment, axis = load[:, :3], load[:, 3:], np.array(joint.axis)
+    tilting = moment if joint.type.slides else np.cross(moment, axis)
+    return _longest(np.cross(force, axis)), float(np.abs(force @ axis).max()), _longest(tilting)
 
 
 def _longest(vectors: Array) -> float:

@@ -1,16 +1,68 @@
-"""How much more a robot could carry through its motion, and how much faster it could go."""
+"""The largest value of something, such as a payload or a pace, at which no check fails."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.threshold import Headroom, Trial, climb, narrow
 from torqline._limits.checks import Check, RangeCheck, binding, failures
 
+Headroom = tuple[float | None, Check | None]
+Checks = Callable[[float], Sequence[Check]]
+
+_PRECISION = 1e-4  # relative; the answer is always on the side that passes
+_AIM = 1 - 1e-8  # the usage, so that rounding leaves the answer below the limit
+_SECANT_STEPS = 10  # before plain halving takes over
 _HEAVIEST = 1e7  # kg; what holds for this much is not limited
 _FASTEST, _SLOWEST = 1e4, 1e-4
+
+
+class Trial(NamedTuple):
+    value: float
+    checks: Sequence[Check]
+
+    @property
+    def failure(self) -> Check | None:
+        worst = binding(self.checks)
+        return worst if worst and worst.verdict == "fail" else None
+
+
+def find_threshold(checks: Checks, passes: Trial, value: float, end: float) -> Headroom:
+    """Upward from a trial that passes, trying `value` first. Infinite if nothing fails beyond `end`."""
+    while not (trial := Trial(value, checks(value))).failure:
+        if value > end:
+            return math.inf, None
+        passes, value = trial, 4 * value
+    return refine_threshold(checks, passes, trial)
+
+
+def refine_threshold(checks: Checks, passes: Trial, fails: Trial) -> Headroom:
+    """Each trial costs a pass over the motion, so secants on the failing check's usage keep them few."""
+    recent, steps = (passes, fails), 0
+    while fails.value - passes.value > (margin := _PRECISION * max(passes.value, 1e-6)):
+        value, steps = _secant(*recent, fails.failure), steps + 1
+        if steps > _SECANT_STEPS or not passes.value - margin < value < fails.value + margin:
+            value = (passes.value + fails.value) / 2
+        else:
+            value = min(max(value, passes.value + margin / 2), fails.value - margin / 2)
+        trial = Trial(value, checks(value))
+        passes, fails = (passes, trial) if trial.failure else (trial, fails)
+        recent = recent[1], trial
+    return passes.value, fails.failure
+
+
+def _secant(first: Trial, second: Trial, limit: Check | None) -> float:
+    """Where the line through this limit's two usages reaches 1; NaN if there is none."""
+    assert limit
+    u, w = (
+        {(x.part, x.name): x.usage for x in y.checks}.get((limit.part, limit.name)) for y in (first, second)
+    )
+    if u is None or w is None or u == w or math.inf in (u, w):
+        return math.nan
+    return first.value + (second.value - first.value) * (_AIM - u) / (w - u)
 
 
 def max_payload(cycle: Cycle, frame: str, com: ArrayLike | None) -> Headroom:
@@ -22,12 +74,12 @@ def max_payload(cycle: Cycle, frame: str, com: ArrayLike | None) -> Headroom:
     def checks(mass: float) -> list[Check]:
         return _checks(replace(cycle, robot=cycle.robot.with_payload(frame, mass, com)))
 
-    return climb(checks, Trial(0.0, cycle.checks), 1.0, _HEAVIEST)
+    return find_threshold(checks, Trial(0.0, cycle.checks), 1.0, _HEAVIEST)
 
 
 def max_speedup(cycle: Cycle) -> Headroom:
     """The factor by which the whole motion, pauses included, can be sped up; and what then binds."""
-    if cycle.rows is None or binding(cycle.checks) is None:
+    if cycle.motion is None or binding(cycle.checks) is None:
         return None, None
 
     def checks(pace: float) -> list[Check]:
@@ -35,13 +87,13 @@ def max_speedup(cycle: Cycle) -> Headroom:
 
     trial = Trial(1.0, cycle.checks)
     if not trial.failure:
-        return climb(checks, trial, 2.0, _FASTEST)
+        return find_threshold(checks, trial, 2.0, _FASTEST)
     if outside := [x for x in failures(cycle.checks) if isinstance(x, RangeCheck)]:  # at any pace
         return None, outside[0]
     while trial.value > _SLOWEST:
         slower = Trial(trial.value / 2, checks(trial.value / 2))
         if not slower.failure:
-            return narrow(checks, slower, trial)
+            return refine_threshold(checks, slower, trial)
         trial = slower
     return None, trial.failure
 

@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.reach import Reach, tilting_moments
+from torqline._jobs.sizing.headroom import Trial, find_threshold
 from torqline._jobs.sizing.results import PayloadDiagram
 from torqline._jobs.sizing.search import Box, Indices, best_samples, maxima
-from torqline._jobs.sizing.threshold import Trial, climb
+from torqline._jobs.sizing.workspace import Reach, tilting_moments
 from torqline._limits.checks import Check
 from torqline._limits.duty import Duty
 from torqline._limits.piece import Piece
@@ -43,7 +43,7 @@ def payload_diagram(reach: Reach, frame: str, com: Array) -> tuple[PayloadDiagra
         cases.append((region.states, reach.extremes.states, _bounds(reach, moving=True)))
     found = [_worst(reach, loaded, *case) for case in cases]
 
-    parts = [x.name for x in reach.gearing.axes] + [x.name for x in reach.gearing.model.drives]
+    parts = [x.name for x in (*reach.gearing.loaded, *reach.gearing.drives)]
     loads = np.max([x for _, x in found], axis=0)  # (parts, centres), in 1 / kg
     either_way = loads[:, 2:].reshape(len(parts), 3, 2, -1).max(axis=2)
     masses, limited_by = {}, {}
@@ -55,6 +55,16 @@ def payload_diagram(reach: Reach, frame: str, com: Array) -> tuple[PayloadDiagra
     return PayloadDiagram(frame, offsets, masses, limited_by), [points[0] for points, _ in found]
 
 
+def curves(diagram: PayloadDiagram) -> dict[str, str]:
+    """The label of each distinct curve, and the one of its axes that allows least."""
+    masses, groups = diagram.masses, dict[str, list[str]]()
+    for axis in masses:
+        same = (x for x in groups if np.allclose(masses[axis], masses[x], rtol=1e-3))
+        groups.setdefault(next(same, axis), []).append(axis)
+    labelled = {"any axis" if len(axes) == 3 else " or ".join(axes): axes for axes in groups.values()}
+    return {f"along {text}": min(axes, key=lambda x: masses[x].sum()) for text, axes in labelled.items()}
+
+
 def _with_one_kilogram(robot: Robot, frame: str, centres: Array) -> Array:
     """(centres, bodies, 10)."""
     model = model_of(robot)
@@ -62,11 +72,8 @@ def _with_one_kilogram(robot: Robot, frame: str, centres: Array) -> Array:
         return np.tile(robot.inertial_parameters, (len(centres), 1, 1))
     payloads = [Inertia(1.0, vector3(centre)).parameters() for centre in centres]
     rows = np.arange(len(centres))
-    inertias = inertias_along(
-        model, Trajectory(rows, rows, rows, rows, payload=payloads, payload_frame=frame)
-    )
-    assert inertias is not None
-    return inertias
+    motion = Trajectory(rows, rows, rows, rows, payload=payloads, payload_frame=frame)
+    return np.asarray(inertias_along(model, motion))
 
 
 def _offsets(reach: Reach, frame: str) -> Array:
@@ -82,15 +89,15 @@ def _offsets(reach: Reach, frame: str) -> Array:
 
 
 def _bounds(reach: Reach, *, moving: bool) -> Array:
-    """(2, axes and drives, 1): the lowest and the highest torque of each joint, and then of each gear's output."""
-    joints = np.array([axis.effort_bounds for axis in reach.gearing.axes]) / reach.terms.safety_factor
-    gears = [_capacity(reach, index, moving) for index in range(len(reach.gearing.model.drives))]
+    """(2, joints and drives, 1): the lowest and the highest torque of each joint, and then of each gear's output."""
+    joints = np.array([axis.effort_bounds for axis in reach.gearing.loaded]) / reach.terms.safety_factor
+    gears = [_capacity(reach, index, moving) for index in range(len(reach.gearing.drives))]
     return np.asarray(np.vstack([joints, np.outer(gears, [-1.0, 1.0])]).T[..., None])
 
 
 def _capacity(reach: Reach, index: int, moving: bool) -> float:
-    """The most that a drive gives at its gear's output: at rest for good, or driving at its full rates."""
-    drive, held, rates = reach.gearing.model.drives[index], reach.held(index), reach.extremes.region.rates
+    """The most that a drive gives at its gear's output: at rest without end, or driving at its full rates."""
+    drive, held, rates = reach.gearing.drives[index], reach.held(index), reach.extremes.region.rates
 
     def giving(torque: float, speed: float = 0.0, acceleration: float = 0.0) -> Duty:
         values = np.array([[torque], [speed], [acceleration]])
@@ -98,15 +105,15 @@ def _capacity(reach: Reach, index: int, moving: bool) -> float:
 
     def checks(torque: float) -> list[Check]:
         if not moving:
-            return list(reach.sized_on(drive, giving(torque), None).checks.values())
+            return list(reach.sized_on(drive, index, giving(torque), None).checks.values())
         assert rates is not None
         driving = replace(giving(torque, *rates @ np.abs(reach.gearing.matrix[index])), shares=np.zeros(1))
-        return list(reach.sized_on(drive, held, driving).checks.values())
+        return list(reach.sized_on(drive, index, held, driving).checks.values())
 
     unloaded = Trial(0.0, checks(0.0))
     if unloaded.failure:
         return 0.0
-    return climb(checks, unloaded, abs(float(held.torque[0])) + 1.0, _STRONGEST)[0] or 0.0
+    return find_threshold(checks, unloaded, abs(float(held.torque[0])) + 1.0, _STRONGEST)[0] or 0.0
 
 
 def _worst(reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array) -> tuple[Array, Array]:
@@ -115,7 +122,7 @@ def _worst(reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array) -
     own = gearing.robot.inertial_parameters
 
     def torques(piece: Piece) -> Array:
-        return np.vstack([piece.torque.T, *(duty.torque for duty in piece.duties)])
+        return np.vstack([*piece.torques.values(), *(duty.torque for duty in piece.duties)])
 
     def loads(points: Array, which: Indices) -> Array:
         empty, laden = region.piece(gearing, points), region.piece(gearing, points, loaded[which])
@@ -126,12 +133,11 @@ def _worst(reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array) -
         if moments := tilting_moments(empty):  # its square is M₀² + b m + c m², so m = ±1 give b and c
             more, less = map(tilting_moments, (laden, region.piece(gearing, points, 2 * own - loaded[which])))
             for k, moment in moments.items():
-                most = (gearing.model.drives[k].gear.tilting_moment or math.inf) / reach.terms.safety_factor
+                most = (gearing.drives[k].gear.tilting_moment or math.inf) / reach.terms.safety_factor
                 b, c = (more[k] ** 2 - less[k] ** 2) / 2, (more[k] ** 2 + less[k] ** 2) / 2 - moment**2
-                room, row = np.maximum(most**2 - moment**2, 1e-12), len(gearing.axes) + k
-                found[row] = np.maximum(
-                    found[row], (b + np.sqrt(b * b + 4 * c.clip(min=0) * room)) / (2 * room)
-                )
+                room, row = np.maximum(most**2 - moment**2, 1e-12), len(gearing.loaded) + k
+                per_kilogram = (b + np.sqrt(b * b + 4 * c.clip(min=0) * room)) / (2 * room)
+                found[row] = np.maximum(found[row], per_kilogram)
         return np.asarray(found)
 
     def each(points: Array, centres: Indices) -> Array:
@@ -139,12 +145,12 @@ def _worst(reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array) -
         found = loads(np.tile(points, (len(centres), 1)), np.repeat(centres, len(points)))
         return found.reshape(-1, len(centres), len(points))
 
-    # First each part's own maxima, for the centres at the ends of the axes: one part's would hide another's.
+    # First search each part alone, at the longest offsets. In one search, the worst part would hide the others.
     ends = np.r_[0, 1 + _OFFSETS : count : _OFFSETS]
     some = np.vstack([seeds, box.sample(np.random.default_rng(0), 64)])
-    felt = box.values(lambda x: each(x, ends), some).max(axis=(1, 2)) > _NEGLIGIBLE
-    if not len(parts := np.flatnonzero(felt)):
-        return np.tile(seeds[0], (count, 1)), np.zeros((len(felt), count))
+    is_loaded = box.values(lambda x: each(x, ends), some).max(axis=(1, 2)) > _NEGLIGIBLE
+    if not len(parts := np.flatnonzero(is_loaded)):
+        return np.tile(seeds[0], (count, 1)), np.zeros((len(is_loaded), count))
 
     def at_ends(points: Array) -> Array:
         return each(points, ends)[parts].reshape(-1, len(points))

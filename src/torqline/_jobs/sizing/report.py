@@ -1,4 +1,4 @@
-"""A sizing in words and tables, for the terminal, the page and JSON."""
+"""A sizing as a `Result`: its verdict, findings and assumptions in words."""
 
 from __future__ import annotations
 
@@ -6,30 +6,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
-from torqline._jobs.sizing.results import DriveSizing, Sizing
-from torqline._jobs.sizing.tables import tables
-from torqline._jobs.sizing.workspace_report import workspace_assumptions, workspace_findings
+import numpy as np
+
+from torqline._base.errors import Diagnostic
+from torqline._base.options import option
+from torqline._jobs.sizing.results import DriveSizing, Sizing, Workspace
+from torqline._jobs.sizing.tables import pose_text, tables
+from torqline._jobs.sizing.workspace import LEAST_MARGIN
 from torqline._limits.checks import Check, limit_text
-from torqline._report.checks import (
-    FIGURES,
-    STATUS,
-    also_exceeded,
-    checks_table,
-    described,
-    exceeded,
-    named,
-    rounded,
-    rounded_down,
-)
+from torqline._report import checks as words
+from torqline._report.checks import described, named, rounded, rounded_down
 from torqline._report.page import Page
 from torqline._report.result import Result
-from torqline._report.tables import Mark, without_passes
+from torqline._report.tables import without_passes
 from torqline._robot.robot import model_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NO_ROOM = 1e-4  # of the robot's mass
+_WARNINGS = ("near-singular", "cannot-hold", "no-parts-pass")  # the other findings are notes
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +34,10 @@ class SizingResult(Sizing, Result):
 
     _chosen: bool = field(default=False, repr=False)  # whether the drives come from a catalogue
     _free_floating: bool = field(default=False, repr=False)
+    _inputs: dict[str, str] = field(default_factory=dict, repr=False)  # for the report, by label
 
     def _values(self) -> dict[str, Any]:
-        """What the command prints with `--json`: every field but the series and the robot."""
+        """Every field but the series and the robot."""
 
         def figures(result: Sizing | DriveSizing) -> dict[str, Any]:
             return {x.name: getattr(result, x.name) for x in fields(result) if x.repr}
@@ -50,207 +47,196 @@ class SizingResult(Sizing, Result):
         return {"robot": self.robot.name, **figures(self), "drives": drives, **contacts}
 
     def _page(self) -> Page:
-        headline = verdict(self)
         note = f"Demands include the safety factor of {self.safety_factor:g} on every torque."
-        checks = checks_table(self.checks, note if self.safety_factor != 1 else "")
+        checks = words.checks_table(self.checks, note if self.safety_factor != 1 else "")
+        has_doubts = self.unknowns or (
+            self.verdict == "pass" and self.workspace and self.workspace.verdict == "fail"
+        )
         return Page(
             title=f"Drive sizing of {self.robot.name}",
-            verdict=headline.text,
-            status=headline.status,
-            findings=findings(self, self._chosen),
+            verdict=self._headline(),
+            status="warn" if has_doubts and self.verdict != "fail" else words.STATUS[self.verdict],
+            findings=list(self._findings()),
             tables=tables(self),
             details=[without_passes(checks) if self.unknowns else checks],
-            assumptions=_assumptions(self, self._chosen, self._free_floating),
+            inputs=self._inputs,
+            assumptions=[statement for statement, holds in self._assumptions().items() if holds],
         )
 
     def _figure(self) -> Figure:
-        """The payload diagram if there is one, or else the envelopes, or else the usage."""
-        from torqline._jobs.sizing import drawings, plots
+        from torqline._jobs.sizing import plots
 
-        if self.workspace and self.workspace.payload_diagram:
-            return drawings.payload(self.workspace.payload_diagram)
-        if len(self.t):
-            return plots.envelopes(self)
-        return drawings.worst_poses(self) or plots.usage_map(self, workspace=True)
+        return plots.main_plot(self)
 
     def _figures(self) -> Iterator[tuple[str, Figure]]:
-        yield from _plots(self).items()
+        from torqline._jobs.sizing import plots
 
+        return ((caption, figure) for caption, figure in plots.every_plot(self, self._path) if figure)
 
-def verdict(sizing: Sizing) -> Mark:
-    worst = sizing.binding
-    if sizing.unknowns and sizing.verdict != "fail":
-        return Mark(f"No pass. {sizing.unknowns[0]}", "warn")
-    if worst is None:
-        text = "Not checked: the robot states no limits. State its motors and gears, or give a catalogue."
-    elif worst.verdict == "pass":
-        text = f"Pass. The nearest limit is {described(worst)}."
-        if unlimited := [name for name, joint in sizing.joints.items() if joint.binding is None]:
-            text += f" Nothing is checked on {', '.join(unlimited)}."
-    else:
-        text = f"Fail. {exceeded(sizing.checks)}"
-    is_partial = sizing.verdict == "pass" and sizing.workspace and sizing.workspace.verdict == "fail"
-    return Mark(text, "warn" if is_partial else STATUS[sizing.verdict])
-
-
-def findings(sizing: Sizing, chosen: bool) -> list[str]:
-    """`chosen` says that the drives come from a catalogue."""
-    sentences = also_exceeded(sizing.checks, sizing.binding)
-    sentences += sizing.unknowns if sizing.verdict == "fail" else sizing.unknowns[1:]
-    if (balance := sizing._balance) and balance.sound:  # noqa: SLF001
-        sentences += balance.findings()
-    if not sizing.friction and model_of(sizing.robot).has_friction:
-        sentences.append("The model's friction is left out, as was asked.")
-    sentences += workspace_findings(sizing, chosen)
-    if chosen and sizing.drives:
-        if unserved := [name for name, drive in sizing.drives.items() if drive.verdict == "fail"]:
-            names = ", ".join(unserved)
-            sentences.append(f"No pair passes for {names}; the one that comes nearest is shown.")
-        sentences.append(_mass(sizing))
-    sentences += filter(None, (_payload(sizing), _pace(sizing)))
-    if sizing.binding and (unchecked := _unchecked(sizing)):
-        sentences.append(f"Not checked, for lack of figures: {unchecked}.")
-    return sentences
-
-
-def _mass(sizing: Sizing) -> str:
-    total = rounded(sum(drive.mass or 0.0 for drive in sizing.drives.values()))
-    if unstated := [name for name, drive in sizing.drives.items() if drive.mass is None]:
-        return f"The motors and gears weigh {total} kg, without those of {', '.join(unstated)}."
-    return f"The motors and gears weigh {total} kg in all."
-
-
-def _payload(sizing: Sizing) -> str:
-    mass, limit, place = sizing.max_payload, sizing.max_payload_limit, f"at {sizing.payload_frame}"
-    if mass is None:
-        return ""
-    if sizing.workspace and not sizing.workspace.required:
-        place += " on this motion"
-    if limit is None:
-        return f"No stated limit bounds the payload {place}."
-    if mass < _NO_ROOM * sizing.robot.mass:
-        return f"It could carry no more {place}: {named(limit)} binds."
-    return f"It could carry {rounded_down(mass)} kg more {place}; then {named(limit)} binds."
-
-
-def _pace(sizing: Sizing) -> str:
-    pace, limit = sizing.max_speedup, sizing.max_speedup_limit
-    if limit is None:
-        return "" if pace is None else "No stated limit bounds the pace."
-    if pace is None:
-        return f"Slowing down does not help: {named(limit)} is exceeded at any pace."
-    if 1 <= pace < 1.001:
-        return f"It could run no faster: {named(limit)} binds."
-    times = rounded_down(pace, FIGURES + (1 < pace < 1.01))
-    cycle = f"{times} times this pace, a cycle of {rounded(sizing.duration / pace)} s"
-    return f"It {'could run' if pace >= 1 else 'would pass'} at {cycle}; then {named(limit)} binds."
-
-
-def _unchecked(sizing: Sizing) -> str:
-    """Each limit that some part lacks. A joint's own matter only where no drive speaks for it."""
-    served = {name for drive in sizing.drives.values() if drive.binding for name in drive.joints}
-    places: dict[str, list[Check]] = {}
-    for check in sizing.checks:
-        if check.kind != check.name and len(sizing.t):  # the motion's own check lacks the same figures
-            continue
-        places.setdefault(check.name, []).append(check)
-    lacking: dict[str, list[str]] = {}
-    for name, checks in places.items():
-        # A life that is known, but of which nothing is asked, lacks no figure.
-        parts = [x.part for x in checks if (x.limit if x.unit == "h" else x.usage) is None]
-        parts = [part for part in parts if not (checks[0].kind.startswith("joint") and part in served)]
-        if parts:
-            where = "" if len(parts) == len(checks) else f" of {', '.join(parts)}"
-            lacking.setdefault(where, []).append(limit_text(name, all(x.unit == "N" for x in checks)))
-    phrases = [", ".join(texts) + where for where, texts in lacking.items()]
-    return "; ".join([*phrases, *([] if sizing.drives else ["motors and gears"])])
-
-
-def _plots(sizing: Sizing) -> dict[str, Figure]:
-    from torqline._jobs.sizing import drawings, plots
-
-    reach, path, made = sizing.workspace, sizing._path, dict[str, "Figure | None"]()  # noqa: SLF001
-    if path:
-        caption = (
-            "The path, by the nearest of the limits that hold at an instant. The dark pose is the hardest."
+    def _headline(self) -> str:
+        if self.verdict == "fail":
+            return f"Fail. {words.exceeded(self.checks)}"
+        if self.unknowns:
+            return f"No pass. {self.unknowns[0]}"
+        if self.binding is None:
+            return "Not checked: the robot states no limits. State its motors and gears, or give a catalogue."
+        unlimited = ", ".join(name for name, joint in self.joints.items() if joint.binding is None)
+        return (
+            f"Pass. The nearest limit is {described(self.binding)}."
+            + f" Nothing is checked on {unlimited}." * bool(unlimited)
         )
-        made[caption if sizing.binding else "The path, with some of the poses."] = drawings.path(sizing, path)
-    if path and any(x.usage is not None and x.kind == x.name for x in sizing.checks):
-        made["How much of each limit the motion uses. A blank is not checked."] = plots.usage_map(sizing)
-    if reach and reach.required:
-        if reach.binding:
-            made["How much of each limit the worst state in reach uses."] = plots.usage_map(
-                sizing, workspace=True
-            )
-        made["The joint is marked. Other poses may be as bad."] = drawings.worst_poses(sizing)
-        if reach.payload_diagram:
-            caption = (
-                "A point mass on or under its curve can be added anywhere in reach. The axes are the frame's."
-            )
-            made[caption] = drawings.payload(reach.payload_diagram)
-    if path:
-        caption = "The cycle over each torque-speed envelope. Above the axis it drives; below, it brakes."
-        made[caption] = plots.envelopes(sizing)
-        made[f"Joint torques along the cycle, with {'friction and ' * sizing.friction}rotor inertia."] = (
-            plots.torques(sizing)
+
+    def _findings(self) -> Iterator[str]:
+        yield from words.also_exceeded(self.checks, self.binding)
+        yield from self.unknowns if self.verdict == "fail" else self.unknowns[1:]
+        if self._balance and self._balance.sound:
+            yield from self._balance.findings()
+        reach, chosen = self.workspace, self.drives if self._chosen else {}
+        failing = ", ".join(name for name, drive in chosen.items() if drive.verdict == "fail")
+        unweighed = ", ".join(name for name, drive in chosen.items() if drive.mass is None)
+        weight = f"{rounded(sum(drive.mass or 0.0 for drive in chosen.values()))} kg"
+        weight += f", without those of {unweighed}" if unweighed else " in all"
+        lacks_friction = not self.friction and model_of(self.robot).has_friction
+        notes = {
+            "no-friction": lacks_friction and "The model's friction is left out, as was asked.",
+            "near-singular": reach and reach.required and self._near_singular(reach),
+            "cannot-hold": reach and not reach.required and self._cannot_hold(reach),
+            "no-parts-pass": failing
+            and f"No pair passes for {failing}; the one that comes nearest is shown.",
+            "drive-mass": chosen and f"The motors and gears weigh {weight}.",
+            "max-payload": self._payload(),
+            "max-speedup": self._pace(),
+            "unstated-limit": self.binding and self._unstated(),
+        }
+        for code, text in notes.items():
+            if isinstance(text, str) and text:
+                yield Diagnostic(code, text, severity="warning" if code in _WARNINGS else "note")
+
+    def _near_singular(self, reach: Workspace) -> str:
+        poses = [q for x in reach.joints.values() for q in (x.holding_pose, x.q) if q is not None]
+        if (
+            not model_of(self.robot).closure
+            or self.robot.assembly_margin(np.array(poses)).min() > 1.1 * LEAST_MARGIN
+        ):
+            return ""
+        return (
+            "The joints' limits take in a singular pose of the loops, toward which the torques have no bound. The "
+            f"worst cases stop at an assembly margin of {LEAST_MARGIN:g}. Narrow the limits to the poses that are used."
         )
-        made["Each winding through a cycle that has repeated for long."] = plots.windings(sizing)
-    return {caption: figure for caption, figure in made.items() if figure}
 
+    def _cannot_hold(self, reach: Workspace) -> str:
+        """What a short search found, where the workspace was not asked for."""
+        if not (worst := reach.binding) or reach.verdict != "fail":
+            return ""
+        drive = self.drives.get(worst.part)
+        case = reach.joints.get(worst.part) or reach.joints.get(drive.joints[0] if drive else "")
+        where = f"At ({pose_text(self, case.holding_pose)})" if case else "In some pose"
+        parts = dict.fromkeys(x.part for x in reach.checks if x.verdict == "fail" and x.part != worst.part)
+        others = f" So {'do' if len(parts) > 1 else 'does'} {', '.join(parts)}." if parts else ""
+        return (
+            f"The robot cannot be held everywhere in its reach. {where}, it exceeds {described(worst)}.{others} "
+            f"Add {option('workspace', True)} to {'choose drives for' if self._chosen else 'check'} the whole reach."
+        )
 
-def _assumptions(sizing: Sizing, chosen: bool, free_floating: bool) -> list[str]:
-    lossless = [name for name, x in sizing.drives.items() if x.ratio != 1 and x.gear.efficiency == 1]
-    weightless = [name for name, x in sizing.drives.items() if not x.motor.rotor_inertia]
-    unheated = [name for name, x in sizing.drives.items() if x.voltage and x.temperature is None]
-    counted = "is included" if sizing.friction else "is left out"
-    friction = counted if model_of(sizing.robot).has_friction else "is not stated, and counts as zero"
-    statements = {
-        "The motion is one whole cycle, pauses included, and repeats without end.": len(sizing.t),
-        f"Links are rigid. Friction {friction}. No brake holds a joint at rest.": True,
-        f"The safety factor of {sizing.safety_factor:g} multiplies every torque in the checks and the "
-        "envelopes. The other tables are without it.": sizing.safety_factor != 1,
-        "A gear's efficiency is constant. It raises the motor's torque while driving, lowers it while "
-        "driven, and plays no part at rest.": sizing.drives,
-        f"Windings settle over many cycles in air at {sizing.ambient:g} °C, heated by copper loss alone. "
-        "The voltage holds for the cold and for the settled winding, and leaves out inductance.": sizing.drives,
-        f"No thermal resistance is stated for {', '.join(unheated)}. The voltage is for a winding at its "
-        "max_temperature or, without one, at the ambient.": unheated,
-        "A gear's life is L10: nine gears in ten reach it. Its rated_life is taken to be L10 too.": any(
-            x.gear_life for x in sizing.drives.values()
-        ),
-        f"The gears of {', '.join(lossless)} state no efficiency, and count as lossless.": lossless,
-        f"No rotor inertia is stated for {', '.join(weightless)}.": weightless,
-        "Each chosen drive is a point mass at its joint, on the link before it. Any mass that the robot file "
-        "states for the drive that it replaces counts toward it.": chosen,
-        "The base floats freely with zero momentum: no gravity and no thrusters.": free_floating,
-        "Holding torques are for the forces that the contacts and sensors have during the motion.": sizing._balance,  # noqa: SLF001
-        "The largest payload is a point mass.": sizing.max_payload is not None,
-        "A faster pace shortens the pauses too.": sizing.max_speedup is not None,
-    }
-    held = [statement for statement, holds in statements.items() if holds]
-    return [*held, *workspace_assumptions(sizing), *_drive_assumptions(sizing)]
+    def _payload(self) -> str:
+        mass, limit, place = self.max_payload, self.max_payload_limit, f"at {self.payload_frame}"
+        if mass is None:
+            return ""
+        if self.workspace and not self.workspace.required:
+            place += " on this motion"
+        if limit is None:
+            return f"No stated limit bounds the payload {place}."
+        if mass < _NO_ROOM * self.robot.mass:
+            return f"It could carry no more {place}: {named(limit)} binds."
+        return f"It could carry {rounded_down(mass)} kg more {place}; then {named(limit)} binds."
 
+    def _pace(self) -> str:
+        pace, limit = self.max_speedup, self.max_speedup_limit
+        if limit is None:
+            return "" if pace is None else "No stated limit bounds the pace."
+        if pace is None:
+            return f"Slowing down does not help: {named(limit)} is exceeded at any pace."
+        if 1 <= pace < 1.001:
+            return f"It could run no faster: {named(limit)} binds."
+        times = rounded_down(pace, words.FIGURES + (1 < pace < 1.01))
+        cycle = f"{times} times this pace, a cycle of {rounded(self.duration / pace)} s"
+        return f"It {'could run' if pace >= 1 else 'would pass'} at {cycle}; then {named(limit)} binds."
 
-def _drive_assumptions(sizing: Sizing) -> list[str]:
-    drives = sizing.drives.values()
-    feeds = {name: x.feed for name, x in sizing.drives.items() if x.feed}
-    lossless = [name for name, feed in feeds.items() if feed.efficiency == 1]
-    still = [name for name, feed in feeds.items() if not feed.turning_inertia]
-    sources = {x.name: x.source for drive in drives for x in (drive.motor, drive.gear, drive.feed) if x}
-    statements = {
-        "A screw may run at 80% of its critical speed, and carry half of its buckling load in either direction. "
-        "Its life is L10, without preload.": any(feed.kind == "screw" for feed in feeds.values()),
-        f"The screws, belts or racks of {', '.join(lossless)} state no efficiency, and count as lossless.": lossless,
-        f"No inertia is stated for the screws, pulleys or pinions of {', '.join(still)}.": still,
-        "In an emergency stop, all joints slow evenly from any instant of the cycle, and stop together.": any(
-            "brake_stop_torque" in x.figures for x in drives
-        ),
-        "When the power is cut, each brake gives its stated torque at once, and motors without one coast.": any(
-            x.motor.brake_torque for x in drives
-        ),
-        "Where a motor states a thermal time constant, its temperature is checked at the hottest instant of a "
-        "cycle that has repeated for long.": any(x.winding for x in drives),
-        "The motors share one DC bus. Amplifiers, iron and brake coils lose nothing.": sizing.supply,
-        **{f"Source for {name}: {source}": source for name, source in sources.items()},
-    }
-    return [statement for statement, holds in statements.items() if holds]
+    def _unstated(self) -> str:
+        """Each limit that some part lacks. A joint's own are left out if its drive states any."""
+        served = {name for drive in self.drives.values() if drive.binding for name in drive.joints}
+        by_name: dict[str, list[Check]] = {}
+        for check in self.checks:
+            if check.kind == check.name or not len(self.t):  # else the motion's own check lacks the same
+                by_name.setdefault(check.name, []).append(check)
+        lacking: dict[str, list[str]] = {}
+        for name, checks in by_name.items():
+            # A life that is known, but of which nothing is asked, lacks no figure.
+            parts = [x.part for x in checks if (x.limit if x.unit == "h" else x.usage) is None]
+            if parts := [x for x in parts if not (checks[0].kind.startswith("joint") and x in served)]:
+                where = "" if len(parts) == len(checks) else f" of {', '.join(parts)}"
+                lacking.setdefault(where, []).append(limit_text(name, all(x.unit == "N" for x in checks)))
+        phrases = [", ".join(texts) + where for where, texts in lacking.items()]
+        phrases += [] if self.drives else ["motors and gears"]
+        return f"Not checked, for lack of figures: {'; '.join(phrases)}." if phrases else ""
+
+    def _assumptions(self) -> dict[str, object]:
+        """Each statement, and whether it applies."""
+        model, drives, reach = model_of(self.robot), self.drives.values(), self.workspace
+        feeds = {name: x.feed for name, x in self.drives.items() if x.feed}
+        lossless = ", ".join(
+            name for name, x in self.drives.items() if x.ratio != 1 and x.gear.efficiency == 1
+        )
+        weightless = ", ".join(name for name, x in self.drives.items() if not x.motor.rotor_inertia)
+        unheated = ", ".join(name for name, x in self.drives.items() if x.voltage and x.temperature is None)
+        lossless_feeds = ", ".join(name for name, feed in feeds.items() if feed.efficiency == 1)
+        weightless_feeds = ", ".join(name for name, feed in feeds.items() if not feed.turning_inertia)
+        sources = {x.name: x.source for drive in drives for x in (drive.motor, drive.gear, drive.feed) if x}
+        counted = "is included" if self.friction else "is left out"
+        friction = counted if model.has_friction else "is not stated, and counts as zero"
+        searched = reach.samples if reach and (reach.required or reach.verdict == "fail") else 0
+        has_life, has_stop = (
+            any(x.gear_life for x in drives),
+            any("brake_stop_torque" in x.figures for x in drives),
+        )
+        has_brake = any(x.motor.brake_torque for x in drives)
+        return {
+            "The motion is one whole cycle, pauses included, and repeats without end.": len(self.t),
+            f"Links are rigid. Friction {friction}. No brake holds a joint at rest.": True,
+            f"The safety factor of {self.safety_factor:g} multiplies every torque in the checks and the "
+            "envelopes. The other tables are without it.": self.safety_factor != 1,
+            "A gear's efficiency is constant. It raises the motor's torque while driving, lowers it while "
+            "driven, and plays no part at rest.": drives,
+            f"Windings settle over many cycles in air at {self.ambient:g} °C, heated by copper loss alone. "
+            "The voltage holds for the cold and for the settled winding, and leaves out inductance.": drives,
+            f"No thermal resistance is stated for {unheated}. The voltage is for a winding at its "
+            "max_temperature or, without one, at the ambient.": unheated,
+            "A gear's life is L10: nine gears in ten reach it. Its rated_life is taken to be L10 too.": has_life,
+            f"The gears of {lossless} state no efficiency, and count as lossless.": lossless,
+            f"No rotor inertia is stated for {weightless}.": weightless,
+            "Each chosen drive is a point mass at its joint, on the link before it. Any mass that the robot file "
+            "states for the drive that it replaces counts toward it.": self._chosen,
+            "The base floats freely with zero momentum: no gravity and no thrusters.": self._free_floating,
+            "Holding torques are for the forces that the contacts and sensors have during the motion.": self._balance,
+            "The largest payload is a point mass.": self.max_payload is not None,
+            "A faster pace shortens the pauses too.": self.max_speedup is not None,
+            "The workspace is every pose within the joints' limits, whether or not the robot would hit something. "
+            "Each pose is held without end, with the steady wrenches, and with the motion's heaviest and lightest "
+            "payload and those of the largest moment and inertia.": searched,
+            f"Its worst cases are the best of {rounded(searched)} random states, each refined to a local "
+            "maximum.": searched,
+            f"Poses whose assembly margin is below {LEAST_MARGIN:g}, or that cannot be assembled, are left "
+            "out.": searched and model.closure,
+            "A screw may run at 80% of its critical speed, and carry half of its buckling load in either direction. "
+            "Its life is L10, without preload.": any(feed.kind == "screw" for feed in feeds.values()),
+            f"The screws, belts or racks of {lossless_feeds} state no efficiency, and count as "
+            "lossless.": lossless_feeds,
+            f"No inertia is stated for the screws, pulleys or pinions of {weightless_feeds}.": weightless_feeds,
+            "In an emergency stop, all joints slow evenly from any instant of the cycle, and stop together.": has_stop,
+            "When the power is cut, each brake gives its stated torque at once, and motors without one "
+            "coast.": has_brake,
+            "Where a motor states a thermal time constant, its temperature is checked at the hottest instant of a "
+            "cycle that has repeated for long.": any(x.winding for x in drives),
+            "The motors share one DC bus. Amplifiers, iron and brake coils lose nothing.": self.supply,
+            **{f"Source for {name}: {source}": source for name, source in sources.items()},
+        }

@@ -44,7 +44,7 @@ class JointSizing:
 
 @dataclass(frozen=True, eq=False)
 class DriveSizing:
-    """What the motion asks of one motor and its gear, without the safety factor."""
+    """What the motion asks of one motor and its gear, without the safety factor. An unknown torque is NaN."""
 
     joints: tuple[str, ...]
     ratio: float
@@ -74,9 +74,8 @@ class DriveSizing:
 
 
 def with_checks(drive: DriveSizing, checks: dict[str, Check]) -> DriveSizing:
-    return replace(
-        drive, checks=checks, verdict=verdict_of(checks.values()), binding=binding(checks.values())
-    )
+    every = checks.values()
+    return replace(drive, checks=checks, verdict=verdict_of(every), binding=binding(every))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,9 +152,7 @@ class Sizing:
     speed: Array = field(repr=False)  # (N, joints)
     unknowns: tuple[str, ...] = ()  # what was to be settled and was not; any of them rules out a pass
     supply: Supply | None = None  # None if some motor's electrical power is unknown
-    workspace: Workspace | None = (
-        None  # None if the robot floats, or if nothing asks for it and it has no limits
-    )
+    workspace: Workspace | None = None  # None if the robot floats, or has no limits and it is not asked for
     friction: bool = True  # whether the model's friction was counted. `robot` keeps it either way
     _balance: Balance | None = field(default=None, repr=False)
     _path: Path | None = field(default=None, repr=False)

@@ -31,7 +31,7 @@ class Box:
     upper: Array
     wraps: NDArray[np.bool_]  # its two ends are the same point, as for a whole turn
     corners: NDArray[np.bool_]  # the largest values are likely to lie at its ends
-    home: Array  # the plainest point. It counts, but may lie outside
+    home: Array  # the neutral point. It always counts, but may lie outside
     admits: Callable[[Array], NDArray[np.bool_]] | None = None  # which points (N, d) count; None for all
 
     @property
@@ -47,7 +47,7 @@ class Box:
         return points
 
     def values(self, function: Callable[..., Array], points: Array, *more: Indices) -> Array:
-        """−∞ where a point does not count, which the function then never sees, or where the value is NaN."""
+        """−∞ where the value is NaN, or the point does not count. The function gets `home` in place of those."""
         if self.admits is None:
             return np.asarray(np.fmax(function(points, *more), -np.inf))
         counts = self.admits(points)
@@ -55,14 +55,11 @@ class Box:
         return np.where(counts, np.fmax(values, -np.inf), -np.inf)
 
     def within(self, points: Array) -> Array:
-        return points.clip(
-            np.where(self.wraps, -np.inf, self.lower), np.where(self.wraps, np.inf, self.upper)
-        )
+        return np.where(self.wraps, points, points.clip(self.lower, self.upper))
 
     def wrapped(self, points: Array) -> Array:
-        return np.where(
-            self.wraps, self.lower + (points - self.lower) % np.where(self.wraps, self.width, 1), points
-        )
+        turn = np.where(self.wraps, self.width, 1)
+        return np.where(self.wraps, self.lower + (points - self.lower) % turn, points)
 
 
 def best_samples(values: Callable[[Array], Array], box: Box, samples: int, kept: int) -> Array:
@@ -89,10 +86,10 @@ def maxima(objective: Objective, box: Box, starts: Array) -> tuple[Array, Array]
         rows = slice(first, first + batch)
         _climb(objective, box, points[rows], heights[rows], which[rows])
     best = np.arange(count) * kept + heights.reshape(count, kept).argmax(axis=1)
-    return _plainest(objective, box, box.wrapped(points[best]), heights[best]), heights[best]
+    return _nearest_home(objective, box, box.wrapped(points[best]), heights[best]), heights[best]
 
 
-def _plainest(objective: Objective, box: Box, points: Array, heights: Array) -> Array:
+def _nearest_home(objective: Objective, box: Box, points: Array, heights: Array) -> Array:
     """The points, as near home as the box allows on each axis that makes no difference."""
     for axis in np.flatnonzero(~box.corners):
         trials = points.copy()

@@ -7,31 +7,52 @@ from dataclasses import replace
 from torqline._dynamics.friction import Friction
 from torqline._jobs.sizing.catalogue import Catalogue
 from torqline._jobs.sizing.cycle import Cycle
+from torqline._jobs.sizing.workspace import MEDIUM, THOROUGH, Region, find_extremes
+from torqline._limits.checks import failures
 from torqline._limits.duty import gear_ratio
-from torqline._limits.piece import gear_outputs
 from torqline._model.drives import Drive, Feed, Gear, Motor
 from torqline._model.geometry import Inertia
 from torqline._model.model import Joint, Model
 from torqline._model.transmission import stroke_of
-from torqline._robot.robot import model_of
+from torqline._robot.robot import Robot
 
 # One sweep settles a plain arm. Through a free base or a coupling, a choice can load a drive chosen before.
 _SWEEPS = 4
+_WORKSPACE_ROUNDS = 3
 # A screw that is cut to length has this many diameters beyond its stroke, for the nut and the overrun.
 _SPARE_DIAMETERS = 10
 _USUAL_SUPPORTS = "fixed-supported"
 
 
+def for_the_workspace(cycle: Cycle, region: Region, catalogue: Catalogue | None) -> Cycle:
+    """The cycle with the worst states of the region, and with the drives that a catalogue has for both."""
+
+    def failing(cycle: Cycle) -> set[str]:
+        return {check.part for check in failures(cycle.reach.checks if cycle.reach else ())}
+
+    extremes = find_extremes(cycle.robot, region, cycle.terms, MEDIUM if catalogue else THOROUGH)
+    if not catalogue:
+        return replace(cycle, extremes=extremes)
+    # The drives' own mass moves the worst states. So search again, until no other part fails at the new ones.
+    for attempt in range(_WORKSPACE_ROUNDS):
+        chosen = with_chosen_drives(replace(cycle, extremes=extremes), catalogue)
+        extremes = find_extremes(chosen.robot, region, cycle.terms, MEDIUM if attempt else THOROUGH, extremes)
+        expected, chosen = failing(chosen), replace(chosen, extremes=extremes)
+        if failing(chosen) <= expected:
+            break
+    return chosen
+
+
 def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
     """The cycle of the robot that has the chosen drives, and carries their mass."""
-    bare = _with_a_drive_on_each_joint(model_of(cycle.robot), catalogue, cycle.undriven)
+    bare = _with_a_drive_on_each_joint(cycle, catalogue)
     candidates = [_candidates(bare, drive, catalogue) for drive in bare.drives]
     depth = {joint.name: index for index, joint in enumerate(bare.joints)}
     # A drive is bolted to the link before the first joint that it moves.
     mounts = {
         index: bare.joint_named[min((name for name, _ in drive.ratios), key=depth.__getitem__)]
         for index, drive in enumerate(bare.drives)
-        if candidates[index]
+        if candidates[index] and drive.name not in cycle.gearing.undetermined
     }
     # A joint's armature stands for the rotor that is being replaced.
     refitted = {name for index in mounts for name, _ in bare.drives[index].ratios}
@@ -42,28 +63,25 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
     for _ in range(_SWEEPS):
         before = dict(chosen)
         for index in sorted(mounts, key=lambda index: -depth[mounts[index].name]):
-            # No gear's load depends on a rotor, and without new rotors the compiled code is reused.
-            loaded = cycle.with_model(_carrying(bare, chosen, mounts))
+            # The new rotors are left out: no gear's load depends on them, and the compiled code is then reused.
+            loaded = replace(cycle, robot=Robot(_carrying(bare, chosen, mounts)))
             chosen[index] = _lightest(candidates[index], loaded, index)
         if chosen == before:
             break
     drives = tuple(chosen.get(index, drive) for index, drive in enumerate(bare.drives))
-    return cycle.with_model(replace(_carrying(bare, chosen, mounts), drives=drives, rigid_by_default=False))
+    model = replace(_carrying(bare, chosen, mounts), drives=drives, rigid_by_default=False)
+    return replace(cycle, robot=Robot(model))
 
 
-def _turns(model: Model, drive: Drive) -> bool:
-    return not any(model.joint_named[name].type.slides for name, _ in drive.ratios)
-
-
-def _with_a_drive_on_each_joint(model: Model, catalogue: Catalogue, undriven: set[str]) -> Model:
+def _with_a_drive_on_each_joint(cycle: Cycle, catalogue: Catalogue) -> Model:
     """On each that the catalogue has parts for."""
-    names = [name for joint in model.named_joints for name in joint.velocity_names]
-    driven = {name for name, column in zip(names, gear_outputs(model).T, strict=True) if column.any()}
+    model, axes = cycle.gearing.model, cycle.gearing.axes
+    served = cycle.undriven | {axes[k].name for k in cycle.gearing.matrix.nonzero()[1]}
     taken = {drive.name for drive in model.drives}
     new = (
         Drive(f"{joint.name} drive" if joint.name in taken else joint.name, ((joint.name, 1.0),))
         for joint in model.named_joints
-        if joint.type.single_axis and joint.name not in driven | undriven
+        if joint.type.single_axis and joint.name not in served
     )
     return replace(model, drives=(*model.drives, *(x for x in new if _candidates(model, x, catalogue))))
 
@@ -82,7 +100,7 @@ def _candidates(model: Model, present: Drive, catalogue: Catalogue) -> list[Driv
     gear = replace(present.gear, mass=present.gear.mass or 0.0)
     is_rated = present.motor.peak_torque or present.motor.continuous_torque
     drives = []
-    if _turns(model, present):
+    if not any(model.joint_named[name].type.slides for name, _ in present.ratios):
         drives = [_refitted(present, *pair) for pair in catalogue.pairs(gear_ratio(present), gear)]
     elif present.feed or (gear_ratio(present) != 1 and not is_rated):  # a ratio in rad/m stands for a feed
         pairs = catalogue.pairs(gear_ratio(present), gear, keep_gear=True)

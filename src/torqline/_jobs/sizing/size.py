@@ -3,48 +3,71 @@
 from __future__ import annotations
 
 import math
-import os
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.files import PathLike
-from torqline._base.numbers import boolean
+from torqline._base.numbers import Array, boolean, real_array
 from torqline._base.options import option
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
-from torqline._jobs.sizing import headroom, unknowns
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.figures import Figures
+from torqline._jobs.sizing.headroom import max_payload, max_speedup
 from torqline._jobs.sizing.payload_diagram import payload_diagram
-from torqline._jobs.sizing.region import Region, check_bounded, stated_rates
 from torqline._jobs.sizing.report import SizingResult
 from torqline._jobs.sizing.results import DriveSizing, JointSizing, Workspace
-from torqline._jobs.sizing.rows import Rows
-from torqline._jobs.sizing.selection import with_chosen_drives
-from torqline._jobs.sizing.supply import Supply, supply_of
-from torqline._jobs.sizing.workspace import over_the_workspace, quick_search, summary
+from torqline._jobs.sizing.selection import for_the_workspace, with_chosen_drives
+from torqline._jobs.sizing.workspace import (
+    QUICK,
+    Reach,
+    Region,
+    check_searchable,
+    find_extremes,
+    stated_rates,
+)
 from torqline._jobs.space.free_base import set_free
 from torqline._jobs.torques.loaded import opened_with_support
 from torqline._jobs.torques.support import checked_wrenches
-from torqline._limits.checks import binding, verdict_of, withheld
+from torqline._limits.checks import binding, is_unknown, limit_text, verdict_of, withheld
 from torqline._limits.duty import checked_terms
+from torqline._limits.piece import varies
+from torqline._log.log import Log
+from torqline._model.drives import FEED_KINDS
 from torqline._model.tip import tip_frame
-from torqline._motion.tally import POOR_MATCH, Tally, time_weights
+from torqline._motion.tally import POOR_MATCH
 from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import checked_robot
+from torqline._robot.assembling import check_assembly
 from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
 
 _PASSIVE = 0.01  # of the largest torque; so much on a passive joint may be the error of derived rates
+_LONGEST_GAP = 0.1  # s; a longer one can hide a whole start or stop
+_MOST_AXES_UNASKED = 40  # for the short search of a workspace
+_NEEDS = {  # what to state, for each limit that cannot be checked
+    "gear_life": "State rated_life, rated_torque and rated_speed.",
+    "voltage": "State the motor's resistance and torque_constant, or leave out its voltage.",
+    "temperature_rise": "State the motor's thermal_resistance, resistance and torque_constant, or leave out its "
+    "max_temperature.",
+    "inertia_ratio": "State the motor's rotor_inertia, or leave out its max_inertia_ratio.",
+    "joint_jerk": "Give a motion of more than one row.",
+    "screw_life": "State the screw's dynamic_load.",
+    "screw_length": "Give the joint its lower and upper limits, so that the screw can be cut to length.",
+    "gear_stop_torque": "State the gear's momentary_torque.",
+    **{f"{kind}_stop_force": f"State the {kind}'s static_load." for kind in FEED_KINDS},
+    "gear_tilting_moment": "State the gear's tilting_moment. It is checked only on a gear that turns one joint.",
+}
+_FROM_THE_MAKER = "The part's source lacks it: ask the maker, and state it."
 
 
 def size(
@@ -87,13 +110,13 @@ def size(
         contacts, active, undriven, measured_wrenches, contact_tolerance: what carries the robot, as in `torques`.
             A motion that the contacts cannot carry does not pass.
         stop_time: s of an emergency stop from the worst instant, to check against the brakes and the gears.
-        workspace: the robot must also stand still, for good, in every pose within its limits. Without it, a short
+        workspace: the robot must also stand still, without end, in every pose within its limits. Without it, a short
             search still fills the result's `workspace`, which then plays no part in the verdict.
         max_velocity, max_acceleration: it must also reach these in every pose, on all joints at once and in the
             worst directions. Each is one number or (nv,). One that is left out or infinite is the joint's own
             limit. Either implies `workspace`.
         friction: False leaves out the model's friction. The gears' efficiency still counts.
-        reading: the keywords of `read_log`, for a path.
+        reading: the keywords of `read_log`, for a path; and `span=(start, end)`, the seconds that are the cycle.
 
     Rotor inertia is always included. A limit that is not stated is reported as not checked.
     Sparse rows are interpolated. What was to be settled and was not is in `unknowns`, and rules out a pass.
@@ -101,115 +124,103 @@ def size(
     stated, robot = model_of(checked_robot(robot)), with_friction_if(friction, robot)
     free_floating, workspace = boolean("free_floating", free_floating), boolean("workspace", workspace)
     terms = checked_terms(safety_factor, ambient, life, stop_time)
-    files = [catalogue] if isinstance(catalogue, str | os.PathLike) else catalogue
-    parts = None if files is None else read_catalogue(files)
+    parts = None if catalogue is None else read_catalogue(catalogue)
     if not robot.joint_names:
         raise TorqlineError(f"{robot.name} has no joint to size.")
     wrenches = checked_wrenches(robot, wrenches)
     if free_floating:
         robot = set_free(robot, wrenches)
     if workspace := workspace or max_velocity is not None or max_acceleration is not None:
-        check_bounded(robot)
+        check_searchable(robot)
     elif motion is None:
-        raise TorqlineError(
-            f"there is nothing to size for. Give a motion, {option('workspace', True)}, or both."
-        )
-    if motion is None and reading:
-        raise TorqlineError(
-            f"{next(iter(reading))} is no keyword of a sizing without a motion. Leave it out."
-        )
-    if motion is None and (
-        life or stop_time or contacts or measured_wrenches or undriven or contact_tolerance
-    ):
-        raise TorqlineError(
-            "a life, an emergency stop and contacts are worked out on a motion. Give one whole cycle."
-        )
+        fix = f"Give a motion, {option('workspace', True)}, or both."
+        raise TorqlineError("there is nothing to size for.", code="no-motion", fix=fix)
+    touching: dict[str, Any] = {
+        "contacts": contacts,
+        "undriven": undriven,
+        "contact_tolerance": contact_tolerance,
+    }
+    touching["measured_wrenches"] = measured_wrenches
+    given = reading | touching | {"life": life, "stop_time": stop_time}
+    if motion is None and (name := next((x for x in given if x in reading or given[x]), None)):
+        fix = "Give one whole cycle, or leave it out."
+        raise TorqlineError(f"{option(name)} needs a motion.", code="no-motion", fix=fix)
     rates = stated_rates(robot, max_velocity, max_acceleration)
     frame = _payload_frame(robot, payload_frame, payload_com)
 
-    rows, support, unknown = None, None, left_out(robot)
+    cycle, unknowns = Cycle(robot, None, terms, wrenches, free_floating=free_floating), left_out(robot)
     if motion is not None:
-        stream, support = opened_with_support(
-            motion,
-            robot,
-            reading,
-            free_floating=free_floating,
-            wrenches=wrenches,
-            contacts=contacts,
-            active=active,
-            undriven=undriven,
-            measured_wrenches=measured_wrenches,
-            contact_tolerance=contact_tolerance,
-        )
-        if support and support.contacts and stop_time:
-            raise TorqlineError(
-                "an emergency stop is not worked out for a robot on contacts. Leave out the stop time."
-            )
-        rows = Rows.read(stream, wrenches)
-        if free_floating:
-            refuse_payload(rows.motion, option("free_floating", True))
-        unknown += rows.unknowns(stream.faults)
-    cycle = Cycle(robot, rows, terms, free_floating, support=support)
-    _check_torques(cycle)
-    if cycle.gearing.faults:
-        raise TorqlineError(cycle.gearing.faults[0])
-    region = Region.of(robot, rates, wrenches, rows)
+        options = {"free_floating": free_floating, "wrenches": wrenches, "active": active, **touching}
+        log, support = opened_with_support(motion, robot, reading, **options)
+        cycle = _along(replace(cycle, support=support), log)
+        unknowns += _unknown_rows(cycle, log)
+    region = Region.of(robot, rates, wrenches, cycle.motion)
     if workspace:
-        cycle = over_the_workspace(cycle, region, parts)
+        cycle = for_the_workspace(cycle, region, parts)
     elif parts:
         cycle = with_chosen_drives(cycle, parts)
+    unknowns += _unknown_loads(cycle)
+    motion_is_known = not unknowns
 
-    if cycle.balance and not cycle.balance.sound:
-        unknown += cycle.balance.findings()
-    unknown += _unpowered(cycle)
-    motion_is_known = not unknown
-
-    diagram = None
+    diagram, com = (
+        None,
+        np.zeros(3) if payload_com is None else real_array("payload_com", payload_com).ravel(),
+    )
     if cycle.reach and frame and verdict_of(cycle.reach.checks, complete=not stated.left_out) == "pass":
-        com = np.zeros(3) if payload_com is None else np.asarray(payload_com, float)
         diagram, worst = payload_diagram(cycle.reach, frame, com)
         cycle = replace(cycle, extremes=cycle.reach.extremes.with_points(worst))
-    reach = summary(cycle.reach, diagram, required=True) if cycle.reach else quick_search(cycle, region)
+    reach = cycle.reach.summary(diagram, required=True) if cycle.reach else _quick_search(cycle, region)
 
-    for sentence in unknowns.of_choice(cycle) if parts else ():
-        warnings.warn(sentence[0].lower() + sentence[1:], TorqlineWarning, stacklevel=2)
-        unknown.append(sentence)
-    unknown += unknowns.of_limits(cycle)
-
-    payload, payload_limit, speedup, speedup_limit = None, None, None, None
-    if not unknown:
-        speedup, speedup_limit = headroom.max_speedup(cycle)
-        if frame:
-            payload, payload_limit = headroom.max_payload(cycle, frame, payload_com)
-    figures = Figures(cycle, in_memory=isinstance(motion, Trajectory))
+    unknowns += [*(_without_a_drive(cycle) if parts else ()), *cycle.gearing.faults, *_unknown_limits(cycle)]
+    speedup = (None, None) if unknowns else max_speedup(cycle)
+    payload = max_payload(cycle, frame, payload_com) if frame and not unknowns else (None, None)
+    figures = Figures(cycle)
+    # The series of a long log stay in their files.
+    kept: Any = np.array if isinstance(motion, Trajectory) or len(cycle.blocks) == 1 else np.asarray
+    drives = {}
+    for k, (drive, sized) in enumerate(zip(cycle.gearing.drives, cycle.drives, strict=True)):
+        drives[drive.name] = replace(
+            sized if cycle.motion else _without_a_cycle(sized),
+            verdict=verdict_of(sized.checks.values(), complete=motion_is_known),
+            torque=kept(figures.motor_torque[:, k]),
+            speed=kept(figures.motor_speed[:, k]),
+        )
     sizing = SizingResult(
-        verdict=verdict_of(cycle.checks, complete=not unknown),
+        verdict=verdict_of(cycle.checks, complete=not unknowns),
         binding=binding(cycle.checks),
         joints=_joints(cycle, figures, reach, motion_is_known),
-        drives=_drives(cycle, figures, motion_is_known),
-        max_payload=payload,
-        max_payload_limit=payload_limit,
+        drives=drives,
+        max_payload=payload[0],
+        max_payload_limit=payload[1],
         payload_frame=frame,
-        max_speedup=speedup,
-        max_speedup_limit=speedup_limit,
+        max_speedup=speedup[0],
+        max_speedup_limit=speedup[1],
         mount_force=figures.mount[0],
         mount_moment=figures.mount[1],
-        duration=float(rows.seconds) if rows else 0.0,
+        duration=cycle.duration,
         safety_factor=terms.safety_factor,
         ambient=terms.ambient,
         robot=cycle.robot if friction else Robot(with_friction_of(model_of(cycle.robot), stated)),
         friction=bool(friction),
-        t=figures.series("t"),
-        torque=figures.series("torque").reshape(-1, len(cycle.axes)),
-        speed=figures.series("speed").reshape(-1, len(cycle.axes)),
-        unknowns=tuple(unknown),
-        supply=_supply(cycle) if rows else None,
+        t=kept(cycle.motion.t if cycle.motion else []),
+        torque=kept(figures.torque),
+        speed=kept(figures.speed),
+        unknowns=tuple(unknowns),
+        supply=figures.supply,
         workspace=reach,
         _balance=cycle.balance,
         _path=figures.path,
         _chosen=bool(parts),
         _free_floating=free_floating,
-        passive_checks=tuple(cycle.passive_checks.values()),
+        _inputs={
+            "Motion": log.summary if cycle.motion else "",
+            "Catalogue": parts.name if parts else "",
+            "Safety factor": f"{terms.safety_factor:g}",
+            "Gear life asked for (L10)": "" if life is None else f"{life:,.0f} h",
+            "Emergency stop": "" if stop_time is None else f"{stop_time:g} s",
+            "Centre of the largest payload (m)": ", ".join(f"{x:g}" for x in com) * (payload_com is not None),
+        },
+        passive_checks=tuple(cycle.joint_checks[None].values()),
     )
     return withheld(sizing) if stated.left_out else sizing
 
@@ -219,68 +230,130 @@ def _payload_frame(robot: Robot, frame: str | None, com: ArrayLike | None) -> st
         try:
             frame = tip_frame(model_of(robot), fix=f"Name one with {option('payload_frame')}.")
         except TorqlineError as error:
-            warnings.warn(f"the largest payload is not computed: {error}", TorqlineWarning, stacklevel=3)
+            Diagnostic("no-tip", f"the largest payload is not computed: {error}").warn()
             return None
     robot.with_payload(frame, 1.0, com)  # refuses a bad frame or point before the long work
     return frame
 
 
-def _check_torques(cycle: Cycle) -> None:
-    """They must be finite. And a model that understates what a log measured would choose drives that are too small."""
+def _along(cycle: Cycle, log: Log) -> Cycle:
+    """The cycle with the log's motion, checked. Sparse rows are joined, and so is a wrench that is given for each."""
+    if cycle.support and cycle.support.contacts and cycle.terms.stop_time:
+        cause = "an emergency stop is not worked out for a robot on contacts."
+        raise TorqlineError(cause, fix=f"Leave out {option('stop_time')}.")
+    t, motion = log.motion.t, log.interpolated()
+    if cycle.free_floating:
+        refuse_payload(motion, option("free_floating", True))
+
+    def filled(values: Array) -> Any:
+        if len(values) == len(t) and log.sparse:
+            return np.column_stack([np.interp(motion.t, t, x) for x in np.transpose(values)])
+        if len(values) != len(motion):
+            cause = f"a wrench has {len(values):,} rows, and the motion has {len(t):,}, so the shapes do not broadcast."
+            raise TorqlineError(cause, fix="Give each the same number of rows, or a single one.")
+        return values
+
+    wrenches = [replace(x, **{k: filled(getattr(x, k)) for k in varies(x)}) for x in cycle.wrenches or ()]
+    cycle = replace(
+        cycle, motion=motion, wrenches=wrenches, piece_rows=cycle.piece_rows if log.sparse else log.chunk_rows
+    )
+    for rows in cycle.blocks:
+        check_assembly(
+            cycle.robot, motion[rows], rows.start, motion.q[rows.start - 1] if rows.start else None
+        )
     if cycle.balance and cycle.balance.unknown_rows:
-        raise TorqlineError(f"{cycle.balance.findings()[0]} Give a whole cycle in which every load is known.")
-    computed, measured = [], []
-    for (_, motion, _), piece in zip(cycle.rows or (), cycle.pieces(), strict=True):
+        fix = "Give a whole cycle in which every load is known."
+        raise TorqlineError(str(cycle.balance.findings()[0]), code="unknown-load", fix=fix)
+    _check_torques(cycle, motion)
+    return cycle
+
+
+def _check_torques(cycle: Cycle, motion: Trajectory) -> None:
+    """They must be finite. And a model that understates what a log measured would choose drives that are too small."""
+    axes = cycle.gearing.axes
+    computed, measured = squares = np.zeros((2, len(axes)))  # the means, over the rows that were measured
+    for rows, piece in zip(cycle.blocks, cycle.pieces(), strict=True):
         if not np.abs(piece.torque).max() < 1e100:
-            raise TorqlineError(
-                "the torques are not finite. Check the units of the motion, and the wrenches."
-            )
-        if motion.tau is not None:
-            tau = piece.of_joints(motion.tau)
-            seconds = time_weights(motion.t, motion.gaps)
-            measured.append(Tally.of(motion.t, tau, seconds))
-            computed.append(Tally.of(motion.t, np.where(np.isnan(tau), np.nan, piece.torque), seconds))
-    if not measured:
-        return
-    low = Tally.pooled(computed).rms < (1 - POOR_MATCH) * Tally.pooled(measured).rms
-    if names := [axis.name for axis, is_low in zip(cycle.axes, low, strict=True) if is_low]:
-        warnings.warn(
-            f"the model's torques, which are sized, are over {POOR_MATCH:.0%} below those measured on "
-            f"{', '.join(names)}. Fit its friction, rotor inertia and payload first, with torqline identify.",
-            TorqlineWarning,
-            stacklevel=3,
-        )
+            fix = "Check the units of the motion, and the wrenches."
+            raise TorqlineError("the torques are not finite.", code="not-finite", fix=fix)
+        if motion.tau is not None and piece.timing and (shares := piece.timing.shares) is not None:
+            tau = piece.of_joints(motion.tau[rows])
+            both = np.where(np.isnan(tau), 0.0, [piece.torque, tau])
+            squares += np.einsum("kij,kij,i->kj", both, both, shares)
+    if names := ", ".join(axes[k].name for k in np.flatnonzero(computed < (1 - POOR_MATCH) ** 2 * measured)):
+        cause = f"the model's torques, which are sized, are over {POOR_MATCH:.0%} below those measured on {names}."
+        fix = "Fit its friction, rotor inertia and payload first, with torqline identify."
+        Diagnostic("model-below-measured", cause, fix).warn()
 
 
-def _unpowered(cycle: Cycle) -> list[str]:
-    """A possible motion asks nothing of a joint that has no motor."""
-    free = [k for k, axis in enumerate(cycle.axes) if axis.joint.name in cycle.undriven]
-    if not free:
-        return []
-    peaks = np.max([np.abs(piece.torque).max(axis=0) for piece in cycle.pieces()], axis=0)
-    return [
-        f"The motion needs {peaks[k]:.3g} {cycle.axes[k].effort_unit} on {cycle.axes[k].name}, which has no motor. "
-        "Give a motion that the robot can make, such as one from torqline simulate."
-        for k in free
-        if peaks[k] > _PASSIVE * peaks.max()
-    ]
+def _quick_search(cycle: Cycle, region: Region) -> Workspace | None:
+    """A short search of the holding torques, for a sizing that did not ask for its workspace."""
+    can_stand = not (cycle.robot.floating or cycle.gearing.model.free_joints)
+    if can_stand and cycle.robot.nv <= _MOST_AXES_UNASKED and binding(cycle.checks):
+        with suppress(TorqlineError):  # what was not asked for must not stop the rest
+            extremes = find_extremes(cycle.robot, region, cycle.terms, QUICK)
+            return Reach(cycle.robot, extremes, cycle.terms).summary(required=False)
+    return None
 
 
-def _supply(cycle: Cycle) -> Supply | None:
-    temperatures, pieces = [x.temperature for x in cycle.drives], zip(*cycle.duties, strict=True)
-    return supply_of(cycle.gearing.model.drives, temperatures, pieces, cycle.terms.ambient)
+def _unknown(code: str, cause: str, fix: str = "") -> Diagnostic:
+    return Diagnostic(code, cause, fix, severity="unknown")
 
 
-def _drives(cycle: Cycle, figures: Figures, motion_is_known: bool) -> dict[str, DriveSizing]:
-    return {
-        drive.name: replace(
-            sized if cycle.rows else _without_a_cycle(sized),
-            verdict=verdict_of(sized.checks.values(), complete=motion_is_known),
-            torque=figures.series((drive.name, "torque")),
-            speed=figures.series((drive.name, "speed")),
-        )
-        for drive, sized in zip(cycle.gearing.model.drives, cycle.drives, strict=True)
+def _unknown_rows(cycle: Cycle, log: Log) -> Iterator[str]:
+    for fault in log.faults:
+        yield _unknown(getattr(fault, "code", "inconsistent-motion"), f"The motion is not known: {fault}")
+    seconds, start = max(cycle.gaps, default=(0.0, 0.0))
+    if seconds > _LONGEST_GAP:
+        cause = f"The motion is unknown for {seconds:.3g} s from {start:.4g} s after its start."
+        yield _unknown("gap", cause, "Give a whole cycle that has no gap.")
+
+
+def _unknown_loads(cycle: Cycle) -> Iterator[str]:
+    """The contacts must carry the robot, and a joint that has no motor must need no torque."""
+    if cycle.balance and not cycle.balance.sound:
+        yield from cycle.balance.findings()
+    if free := {k: x for k, x in enumerate(cycle.gearing.axes) if x.joint.name in cycle.undriven}:
+        peaks = np.max([np.abs(piece.torque).max(axis=0) for piece in cycle.pieces()], axis=0)
+        fix = "Give a motion that the robot can make, such as one from torqline simulate."
+        for k, axis in free.items():
+            if peaks[k] > _PASSIVE * peaks.max():
+                cause = (
+                    f"The motion needs {peaks[k]:.3g} {axis.effort_unit} on {axis.name}, which has no motor."
+                )
+                yield _unknown("undriven-joint", cause, fix)
+
+
+def _without_a_drive(cycle: Cycle) -> Iterator[str]:
+    """With a catalogue, every axis is to end with a motor whose torque has a limit."""
+    gearing = cycle.gearing
+    rated = [bool(x.motor.peak_torque or x.motor.continuous_torque) for x in gearing.drives]
+    left = [gearing.axes[k].joint for k in np.flatnonzero(~gearing.matrix[rated].any(axis=0))]
+    fixes = {
+        True: "A sliding joint needs its screw or belt: give a catalogue that has some long enough, such as makers "
+        'or illustrative-linear, or state one on its drive, as screw = { lead = "10 mm" }.',
+        False: "Model each axis as a joint of its own, with a drive of its own.",
     }
+    for slides, fix in fixes.items():
+        if names := {x.name: None for x in left if x.type.slides == slides and x.name not in cycle.undriven}:
+            unknown = _unknown("no-drive-chosen", f"No drive is chosen for {', '.join(names)}.", fix)
+            unknown.warn()
+            yield unknown
+
+
+def _unknown_limits(cycle: Cycle) -> Iterator[str]:
+    """Every stated limit must be checked. Where a life or a stop is asked for, every gear must state its own."""
+    parts: dict[str, dict[str, None]] = {kind: {} for kind in _NEEDS}
+    for check in filter(is_unknown, cycle.checks):
+        if check.part not in cycle.gearing.undetermined:
+            parts.setdefault(check.kind, {})[check.part] = None
+    for kind, names in parts.items():
+        if names:
+            cause = f"The {limit_text(kind)} of {', '.join(names)} is unknown."
+            yield _unknown("unchecked-limit", cause, _NEEDS.get(kind, _FROM_THE_MAKER))
+    for asked, what in ((cycle.terms.life, "gear life"), (cycle.terms.stop_time, "emergency stop's load")):
+        if asked and not cycle.drives:
+            yield _unknown("unchecked-limit", f"The {what} is unknown: the robot states no gears.")
 
 
 def _without_a_cycle(sized: DriveSizing) -> DriveSizing:
@@ -290,31 +363,26 @@ def _without_a_cycle(sized: DriveSizing) -> DriveSizing:
 
 
 def _joints(
-    cycle: Cycle, figures: Figures, reach: Workspace | None, motion_is_known: bool
+    cycle: Cycle, figures: Figures, reach: Workspace | None, is_known: bool
 ) -> dict[str, JointSizing]:
     joints = {}
-    for index, (axis, own) in enumerate(zip(cycle.axes, cycle.joint_checks, strict=True)):
+    for index, axis in enumerate(cycle.gearing.axes):
+        values: dict[str, Any] = {x.name: math.nan for x in fields(JointSizing)}
+        if cycle.motion:
+            values |= figures.of_joint(index)
+        elif reach:
+            worst = reach.joints[axis.name]
+            rates = {"peak_speed": reach.max_velocity, "peak_acceleration": reach.max_acceleration}
+            values |= {name: 0.0 if x is None else float(x[index]) for name, x in rates.items()}
+            values["holding_torque"] = worst.holding_torque
+            values["peak_torque"] = max(worst.holding_torque, worst.peak_torque or 0.0)
+        own = cycle.joint_checks[axis.name]
         drives = (cycle.drives[row] for row in np.flatnonzero(cycle.gearing.matrix[:, index]))
         checks = [*own.values(), *(check for drive in drives for check in drive.checks.values())]
-        values: dict[str, Any] = (
-            figures.of_joint(index) if cycle.rows else _without_a_motion(reach, axis.name)
-        )
-        verdict = verdict_of(checks, complete=motion_is_known)
-        joints[axis.name] = JointSizing(**values, verdict=verdict, binding=binding(checks), checks=own)
+        values |= {
+            "verdict": verdict_of(checks, complete=is_known),
+            "binding": binding(checks),
+            "checks": own,
+        }
+        joints[axis.name] = JointSizing(**values)
     return joints
-
-
-def _without_a_motion(reach: Workspace | None, name: str) -> dict[str, float]:
-    assert reach
-    worst, index = reach.joints[name], list(reach.joints).index(name)
-    rates = {"peak_speed": reach.max_velocity, "peak_acceleration": reach.max_acceleration}
-    return {
-        **{
-            field.name: math.nan
-            for field in fields(JointSizing)
-            if field.name not in ("verdict", "binding", "checks")
-        },
-        **{name: 0.0 if x is None else float(x[index]) for name, x in rates.items()},
-        "holding_torque": worst.holding_torque,
-        "peak_torque": max(worst.holding_torque, worst.peak_torque or 0.0),
-    }

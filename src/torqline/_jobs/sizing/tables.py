@@ -1,50 +1,36 @@
-"""The tables of a sizing's joints and drives."""
+"""The tables of a sizing."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 
-from torqline._jobs.sizing.results import DriveSizing, Sizing
-from torqline._jobs.sizing.workspace_report import workspace_tables
-from torqline._limits.checks import RPM
-from torqline._model.coordinates import coordinates
-from torqline._report.checks import FIGURES, OUTCOME_HEADER, outcome, rounded
+from torqline._base.numbers import Array
+from torqline._jobs.sizing.payload_diagram import curves
+from torqline._jobs.sizing.results import DriveSizing, Sizing, Workspace
+from torqline._limits.checks import HOLDING, RPM, binding, verdict_of
+from torqline._model.coordinates import Coordinate, coordinates
+from torqline._report.checks import FIGURES, outcome, rounded, rounded_down
 from torqline._report.tables import Cell, Table, life_text, with_figures, without_passes
 from torqline._robot.robot import model_of
 
-# Each heading, with the units of a turning joint, and the field under it.
+_Row = dict[str, Cell]
+
+# The heading of each field, with the units of a turning joint.
 _TORQUES = {
-    "peak\nN·m": "peak_torque",
-    "RMS\nN·m": "rms_torque",
-    "cubic mean\nN·m": "cubic_mean_torque",
-    "holding\nN·m": "holding_torque",
+    "peak_torque": "peak\nN·m",
+    "rms_torque": "RMS\nN·m",
+    "cubic_mean_torque": "cubic mean\nN·m",
+    "holding_torque": "holding\nN·m",
 }
 _MOTION = {
-    "peak speed\nrad/s": "peak_speed",
-    "mean speed\nrad/s": "mean_speed",
-    "peak accel.\nrad/s²": "peak_acceleration",
-    "peak power\nW": "peak_power",
-    "peak braking\nW": "peak_braking_power",
-    "delivered\nJ": "energy",
-    "absorbed\nJ": "braking_energy",
+    "peak_speed": "peak speed\nrad/s",
+    "mean_speed": "mean speed\nrad/s",
+    "peak_acceleration": "peak accel.\nrad/s²",
+    "peak_power": "peak power\nW",
+    "peak_braking_power": "peak braking\nW",
+    "energy": "delivered\nJ",
+    "braking_energy": "absorbed\nJ",
 }
-_BEARINGS = {"radial\nN": "radial_force", "axial\nN": "axial_force", "tilting\nN·m": "tilting_moment"}
-# Each table's title, and the heading of each of a drive's `figures` in it.
-_DRIVE_FIGURES = {
-    "Along each linear axis": {
-        "peak_force": "peak\nN",
-        "mean_force": "cubic mean\nN",
-        "peak_linear_speed": "peak speed\nm/s",
-        "mean_linear_speed": "mean speed\nm/s",
-        "screw_life": "L10 life\nh",
-    },
-    "Emergency stop and brakes": {
-        "brake_holding_torque": "brake to hold\nN·m",
-        "brake_stop_torque": "brake to stop\nN·m",
-        "gear_stop_torque": "at the gear\nN·m",
-        "stop_force": "along the axis\nN",
-    },
-    "Output bearings": {"gear_tilting_moment": "tilting\nN·m"},
-    "Windings through the cycle": {"peak_temperature": "hottest\n°C"},
-}
+_BEARINGS = {"radial_force": "radial\nN", "axial_force": "axial\nN", "tilting_moment": "tilting\nN·m"}
 _SUPPLY = {
     "peak_power": "peak\nW",
     "mean_power": "mean\nW",
@@ -55,103 +41,159 @@ _SUPPLY = {
 
 
 def tables(sizing: Sizing) -> list[Table]:
-    """The tables with verdicts, then those of detail. Without a motion, there are only those of the workspace."""
-    shown = [_drives(sizing)] if sizing.drives else []
-    if len(sizing.t):
-        cycle = f"over a cycle of {rounded(sizing.duration)} s"
-        shown += _by_kind(sizing, (f"Joint torques {cycle}", f"Forces on linear axes {cycle}"), _TORQUES)
-    shown += workspace_tables(sizing)
-    if len(sizing.t):
-        shown += _by_kind(
-            sizing, ("Speed, power and energy", "Speed, power and energy of linear axes"), _MOTION
-        )
-        mount = f"On the mount: {rounded(sizing.mount_force)} N and {rounded(sizing.mount_moment)} N·m."
-        bearings = _of_joints(sizing, list(sizing.joints), _BEARINGS)
-        note = "" if sizing.mount_force is None else mount
-        shown += [
-            Table("Peak bearing loads", ("joint", *_BEARINGS), bearings, note),
-            *_motors_and_gears(sizing),
-        ]
-    shown += _drive_details(sizing)
-    shown += sizing._balance.tables() if sizing._balance else []  # noqa: SLF001
+    """Those with verdicts, then those of detail. Without a motion, the workspace's stand for the joints'."""
+    axes, reach = coordinates(model_of(sizing.robot), base=False), sizing.workspace
+    moved, cycle = axes if len(sizing.t) else [], f"over a cycle of {rounded(sizing.duration)} s"
+    turning, sliding = ([x for x in moved if x.slides == slides] for slides in (False, True))
+    mount = f"On the mount: {rounded(sizing.mount_force)} N and {rounded(sizing.mount_moment)} N·m."
+    by_drive = {name: _drive_rows(x, in_cycle=bool(moved)) for name, x in sizing.drives.items()}
+    titles = sorted({title for rows in by_drive.values() for title in rows}, key=_DRIVE_TABLES.index)
+    drives = [_table(x, "drive", {name: rows.get(x) for name, rows in by_drive.items()}) for x in titles]
+    supply = {text: getattr(sizing.supply, key) for key, text in _SUPPLY.items() if sizing.supply}
+    shown = [
+        *drives[:1],
+        _of_joints(sizing, f"Joint torques {cycle}", turning, _TORQUES),
+        _of_joints(sizing, f"Forces on linear axes {cycle}", sliding, _along_a_slide(_TORQUES)),
+        *(_of_workspace(sizing, reach, axes) if reach and reach.required else ()),
+        _of_joints(sizing, "Speed, power and energy", turning, _MOTION),
+        _of_joints(sizing, "Speed, power and energy of linear axes", sliding, _along_a_slide(_MOTION)),
+        _of_joints(sizing, "Peak bearing loads", moved, _BEARINGS, mount * (sizing.mount_force is not None)),
+        *drives[1:],
+        _table("Electrical supply, in each cycle", "bus", {"all motors": supply}),
+        *(sizing._balance.tables() if sizing._balance else ()),  # noqa: SLF001
+    ]
     shown = [with_figures(table, FIGURES) for table in shown if table.rows]
     return [without_passes(table) for table in shown] if sizing.unknowns else shown
 
 
-def _of_joints(sizing: Sizing, names: list[str], columns: Mapping[str, str]) -> list[list[Cell]]:
-    values = {name: [getattr(x, field) for field in columns.values()] for name, x in sizing.joints.items()}
-    noise = 1e-9 * max(x or 0.0 for row in values.values() for x in row)
-    return [[name, *(0.0 if x and x < noise else x for x in values[name])] for name in names]
+def _table(title: str, kind: str, rows: Mapping[str, _Row | None], note: str = "") -> Table:
+    """From each part's cells by their headings. A part without any is left out."""
+    header = dict.fromkeys(heading for row in rows.values() for heading in row or ())
+    return Table(title, [kind, *header], [[x, *map(row.get, header)] for x, row in rows.items() if row], note)
 
 
-def _by_kind(sizing: Sizing, titles: tuple[str, str], columns: Mapping[str, str]) -> list[Table]:
-    """One table for the joints that turn, and one in N and m for those that slide."""
-    axes, made = coordinates(model_of(sizing.robot), base=False), []
-    for slides, title in zip((False, True), titles, strict=True):
-        names = [axis.name for axis in axes if axis.slides == slides]
-        header = ["joint", *(x.replace("N·m", "N").replace("rad", "m") if slides else x for x in columns)]
-        rows = _of_joints(sizing, names, columns)
-        if columns is _TORQUES:
-            header += OUTCOME_HEADER
-            for name, row in zip(names, rows, strict=True):
-                row += outcome(sizing.joints[name].binding, sizing.joints[name].verdict)
-        made.append(Table(title, header, rows))
-    return made
+def _along_a_slide(columns: Mapping[str, str]) -> dict[str, str]:
+    return {key: text.replace("N·m", "N").replace("rad", "m") for key, text in columns.items()}
 
 
-def _drives(sizing: Sizing) -> Table:
-    def gear(x: DriveSizing) -> str | None:
-        return " + ".join(filter(None, [x.gear.name, (x.feed.name or x.feed.kind) if x.feed else ""])) or None
-
-    rows: list[list[Cell]] = [
-        [name, x.motor.name or None, gear(x), f"{x.ratio:.4g}", x.mass, *outcome(x.binding, x.verdict)]
-        for name, x in sizing.drives.items()
-    ]
-    return Table("Drives", ("drive", "motor", "gear", "ratio", "mass\nkg", *OUTCOME_HEADER), rows)
-
-
-def _motors_and_gears(sizing: Sizing) -> list[Table]:
-    motors: list[list[Cell]] = []
-    gears: dict[str, list[list[Cell]]] = {}  # by the unit at the output
-    for name, x in sizing.drives.items():
-        electrical = x.peak_current, x.rms_current, x.voltage, x.temperature
-        motors.append([name, x.peak_torque, x.rms_torque, RPM * x.peak_speed, *electrical, x.inertia_ratio])
-        if check := x.checks.get("gear_peak_torque"):
-            figures = x.gear_peak_torque, x.gear_mean_torque, RPM * x.mean_speed, life_text(x.gear_life)
-            gears.setdefault(check.unit, []).append([name, *figures])
-    mechanical_header = ("peak\nN·m", "RMS\nN·m", "peak speed\nrpm")
-    electrical_header = ("peak\nA", "RMS\nA", "supply\nV", "winding\n°C")
-    made = [
-        Table("At the motor", ("drive", *mechanical_header, *electrical_header, "inertia\nratio"), motors)
-    ]
-    for unit, rows in gears.items():
-        header = ("drive", f"peak\n{unit}", f"mean\n{unit}", "mean input\nrpm", "L10 life\nh")
-        made.append(Table("At the slide" if unit == "N" else "At the gear", header, rows))
-    return made
+def _of_joints(
+    sizing: Sizing, title: str, axes: list[Coordinate], columns: Mapping[str, str], note: str = ""
+) -> Table:
+    noise = 1e-9 * max(getattr(joint, key) or 0.0 for joint in sizing.joints.values() for key in columns)
+    rows = {}
+    for axis in axes:
+        joint = sizing.joints[axis.name]
+        row = {text: 0.0 if (x := getattr(joint, key)) and x < noise else x for key, text in columns.items()}
+        rows[axis.name] = row | (outcome(joint.binding, joint.verdict) if "peak_torque" in columns else {})
+    return _table(title, "joint", rows, note)
 
 
-def _drive_details(sizing: Sizing) -> list[Table]:
-    tables = []
-    feeds: list[list[Cell]] = [
-        [name, feed.kind, feed.name or None, 1e3 * feed.lead, feed.length and 1e3 * feed.length]
-        for name, drive in sizing.drives.items()
-        if (feed := drive.feed)
-    ]
-    if feeds:
-        tables.append(Table("Linear axes", ("drive", "by", "part", "lead\nmm", "length\nmm"), feeds))
-    for title, headings in _DRIVE_FIGURES.items():
-        drives = {name: x.figures for name, x in sizing.drives.items() if x.figures.keys() & headings.keys()}
-        keys = [key for key in headings if any(key in figures for figures in drives.values())]
-        rows: list[list[Cell]] = [
-            [name, *(_cell(x, figures.get(x)) for x in keys)] for name, figures in drives.items()
-        ]
-        if rows:
-            tables.append(Table(title, ("drive", *(headings[key] for key in keys)), rows))
-    if supply := sizing.supply:
-        row: list[Cell] = ["all motors", *(getattr(supply, key) for key in _SUPPLY)]
-        tables.append(Table("Electrical supply, in each cycle", ("bus", *_SUPPLY.values()), [row]))
-    return tables
+_DRIVE_TABLES = [
+    "Drives",
+    "At the motor",
+    "At the gear",
+    "At the slide",
+    "Linear axes",
+    "Along each linear axis",
+    "Emergency stop and brakes",
+    "Output bearings",
+    "Windings through the cycle",
+]
 
 
-def _cell(key: str, value: float | None) -> Cell:
-    return life_text(value) if key == "screw_life" and value is not None else value
+def _drive_rows(x: DriveSizing, *, in_cycle: bool) -> dict[str, _Row]:
+    """Its row in each of `_DRIVE_TABLES` that applies to it."""
+
+    def figures(**headings: str) -> _Row:
+        return {text: x.figures[key] for key, text in headings.items() if key in x.figures}
+
+    feed, life = x.feed, x.figures.get("screw_life")
+    gears = " + ".join(filter(None, [x.gear.name, feed and (feed.name or feed.kind)]))
+    parts: _Row = {"motor": x.motor.name or None, "gear": gears or None, "ratio": f"{x.ratio:.4g}"}
+    rows: dict[str, _Row] = {"Drives": parts | {"mass\nkg": x.mass} | outcome(x.binding, x.verdict)}
+    if in_cycle:
+        rows["At the motor"] = {
+            "peak\nN·m": x.peak_torque,
+            "RMS\nN·m": x.rms_torque,
+            "peak speed\nrpm": RPM * x.peak_speed,
+            "peak\nA": x.peak_current,
+            "RMS\nA": x.rms_current,
+            "supply\nV": x.voltage,
+            "winding\n°C": x.temperature,
+            "inertia\nratio": x.inertia_ratio,
+        }
+    if in_cycle and (check := x.checks.get("gear_peak_torque")):
+        rows["At the slide" if check.unit == "N" else "At the gear"] = {
+            f"peak\n{check.unit}": x.gear_peak_torque,
+            f"mean\n{check.unit}": x.gear_mean_torque,
+            "mean input\nrpm": RPM * x.mean_speed,
+            "L10 life\nh": life_text(x.gear_life),
+        }
+    if feed:
+        lengths = {"lead\nmm": 1e3 * feed.lead, "length\nmm": feed.length and 1e3 * feed.length}
+        rows["Linear axes"] = {"by": feed.kind, "part": feed.name or None, **lengths}
+    rows["Along each linear axis"] = figures(
+        peak_force="peak\nN",
+        mean_force="cubic mean\nN",
+        peak_linear_speed="peak speed\nm/s",
+        mean_linear_speed="mean speed\nm/s",
+    ) | ({} if life is None else {"L10 life\nh": life_text(life)})
+    rows["Emergency stop and brakes"] = figures(
+        brake_holding_torque="brake to hold\nN·m",
+        brake_stop_torque="brake to stop\nN·m",
+        gear_stop_torque="at the gear\nN·m",
+        stop_force="along the axis\nN",
+    )
+    rows["Output bearings"] = figures(gear_tilting_moment="tilting\nN·m")
+    return rows | {"Windings through the cycle": figures(peak_temperature="hottest\n°C")}
+
+
+def pose_text(sizing: Sizing, q: Array) -> str:
+    """In whole degrees and millimetres. The entries of a joint with several axes are as in q."""
+    kinds = [x.type for x in model_of(sizing.robot).independent_joints for _ in x.position_names]
+    return ", ".join(
+        f"{round(1e3 * x)} mm"
+        if kind.slides
+        else f"{round(math.degrees(x))}°"
+        if kind.single_axis
+        else f"{x:.2f}"
+        for kind, x in zip(kinds, q.tolist(), strict=True)
+    )
+
+
+def _of_workspace(sizing: Sizing, reach: Workspace, axes: list[Coordinate]) -> Iterator[Table]:
+    def directions(rates: Array) -> str:
+        return " ".join("+" if x > 0 else "-" if x < 0 else "0" for x in rates)
+
+    def largest(rates: Array, power: str) -> str:
+        each = [f"{x:.3g} {axis.speed_unit}{power}" for axis, x in zip(axes, rates, strict=True)]
+        return each[0] if len(set(each)) == 1 else f"({', '.join(each)})"
+
+    holding, moving = {}, {}
+    for axis in axes:
+        worst = reach.joints[axis.name]
+        parts = {axis.name, *(name for name, x in sizing.drives.items() if axis.name in x.joints)}
+        checks = [x for x in reach.checks if x.part in parts]
+        still = [x for x in checks if worst.q is None or x.name.startswith(HOLDING)]
+        holding[axis.name] = {
+            "most": f"{rounded(worst.holding_torque)} {axis.effort_unit}",
+            "at the pose": pose_text(sizing, worst.holding_pose) if worst.holding_torque else "any",
+        } | outcome(binding(still), verdict_of(still))
+        if worst.q is not None and worst.v is not None and worst.a is not None:
+            rest = [x for x in checks if x not in still]
+            moving[axis.name] = {
+                "peak": f"{rounded(worst.peak_torque)} {axis.effort_unit}",
+                "at the pose": pose_text(sizing, worst.q),
+                "speeds": directions(worst.v),
+                "accelerations": directions(worst.a),
+            } | outcome(binding(rest), verdict_of(rest))
+    yield _table("Holding, anywhere in reach", "joint", holding)
+    if reach.max_velocity is not None and reach.max_acceleration is not None:
+        rates = f"{largest(reach.max_velocity, '')} and {largest(reach.max_acceleration, '²')}"
+        note = f"All joints move at once, at up to {rates}, in the directions shown."
+        yield _table("Moving, anywhere in reach", "joint", moving, note)
+    if diagram := reach.payload_diagram:
+        header = ["offset, mm", *(f"{1e3 * x:g}" for x in diagram.offsets[::2])]
+        masses = {text: diagram.masses[axis][::2].tolist() for text, axis in curves(diagram).items()}
+        rows = [[text, *map(rounded_down, row)] for text, row in masses.items()]
+        yield Table(f"Kilograms more at {diagram.frame}, anywhere in reach", header, rows)

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
 from torqline._jobs.sizing.cycle import Cycle
-from torqline._jobs.sizing.rows import Rows, varies
 from torqline._jobs.torques.support import checked_wrenches
+from torqline._limits.checks import Check
 from torqline._limits.duty import checked_terms
 from torqline._limits.evaluator import Demand, demands
-from torqline._limits.piece import Gearing, Piece
-from torqline._limits.review import tilting_vector
+from torqline._limits.piece import Gearing, Piece, varies
 from torqline._limits.table import TILTING
+from torqline._motion.trajectory import Trajectory
 from torqline._robot.along import inertias_along
+from torqline._robot.robot import Robot
 from torqline._robot.surroundings import Wrench
-
-if TYPE_CHECKING:
-    from torqline._base.numbers import Array
-    from torqline._limits.checks import Check
-    from torqline._motion.trajectory import Trajectory
-    from torqline._robot.robot import Robot
 
 # The checks on a whole cycle that a gentler motion eases.
 CONTINUOUS = ("motor_rms_torque", "temperature_rise", "gear_mean_torque", "gear_mean_speed")
@@ -44,7 +39,7 @@ class Demands:
         self.wrenches = checked_wrenches(robot, wrenches)
         if any(map(varies, self.wrenches or ())):
             raise TorqlineError(
-                "a wrench has a value for each row, and the rows change. Give steady wrenches."
+                "a wrench has a value for each row, and the rows change.", fix="Give steady ones."
             )
         self.robot, self.terms, self.gearing = robot, terms, Gearing(robot)
 
@@ -59,22 +54,21 @@ class Demands:
         With `linear`, a tilting moment comes as its components in many directions, which are linear in a.
         """
         inertias = inertias_along(self.gearing.model, rows)
-        cooled = [
-            "motor_peak_torque"
-        ] * self.gearing.has_ratings  # a continuous timing lowers it, stated or not
+        # A continuous timing lowers the motor's torque, so that is needed even if it has no limit.
+        also = ["motor_peak_torque"] if self.gearing.has_ratings else []
 
         def at(q: Array, v: Array, a: Array) -> list[Demand]:
             piece = Piece(self.gearing, q, v, a, self.wrenches, inertias)
-            found = demands(piece, self.terms, also=cooled, but=[TILTING] * linear)
+            found = demands(piece, self.terms, also=also, but=[TILTING] * linear)
             return [*found, *self._bearings(piece)] if linear else found
 
         return at
 
     def _bearings(self, piece: Piece) -> Iterator[Demand]:
         model, angles = self.gearing.model, np.arange(_SIDES // 2) * (2 * np.pi / _SIDES)
-        for index, drive in enumerate(model.drives):
+        for drive in model.drives:
             most = drive.gear.tilting_moment
-            if most and (moment := tilting_vector(piece, index, drive.gear.bearing_offset)) is not None:
+            if most and (moment := piece.tilting_vector(drive)) is not None:
                 across = np.linalg.svd([model.joint_named[drive.ratios[0][0]].axis])[2][1:]
                 sizes = np.column_stack([np.cos(angles), np.sin(angles)]) @ across @ moment.T
                 sizes *= self.terms.safety_factor / np.cos(np.pi / _SIDES)
@@ -82,5 +76,5 @@ class Demands:
 
     def on_drives(self, motion: Trajectory) -> list[Check]:
         """The checks of `size` on the drives, for a cycle that repeats without end."""
-        cycle = Cycle(self.robot, Rows(motion, self.wrenches), self.terms)
+        cycle = Cycle(self.robot, motion, self.terms, self.wrenches)
         return [check for drive in cycle.drives for check in drive.checks.values()]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import boolean, positive
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import warn_if_left_out
@@ -55,27 +54,27 @@ def fastest(
 
     demands = Demands(with_friction_if(friction, jointed(robot)), safety_factor, ambient, wrenches)
     quick = retimed(demands, motion, rate, continuous)
-    for check in failures(Evaluator(demands.terms, [demands.piece(quick)]).checks()):
-        warnings.warn(f"the timing does not hold {described(check)}.", TorqlineWarning, stacklevel=2)
+    evaluator = Evaluator(demands.terms, [demands.piece(quick)])
+    for check in failures(evaluator.checks()):
+        Diagnostic("limit-not-held", f"the timing does not hold {described(check)}.").warn()
+    for unknown in evaluator.unknowns:
+        Diagnostic("underactuated", unknown).warn()
     return quick
 
 
 def retimed(demands: Demands, motion: Trajectory, rate: float, continuous: bool) -> Trajectory:
-    from torqline._jobs.timing.solver import Timing  # SciPy's splines load slowly
+    from torqline._jobs.timing.solver import Retiming  # SciPy's splines load slowly
 
     robot, motion = demands.robot, whole_motion(demands.robot, motion)
     if robot.floating or robot.nq != robot.nv or len(robot.joint_names) != robot.nv:
-        raise TorqlineError(
-            f"the fastest timing needs a fixed base and joints of one axis, unlike {robot.name}."
-        )
+        cause = f"the fastest timing needs a fixed base and joints of one axis, unlike {robot.name}."
+        raise TorqlineError(cause, code="unsupported")
     if motion.q.shape[1] != robot.nq:
-        raise TorqlineError(
-            f"the motion has {motion.q.shape[1]} axes, but {robot.name} has {robot.nq}. Give each a column."
-        )
+        cause = f"the motion has {motion.q.shape[1]} axes, but {robot.name} has {robot.nq}."
+        raise TorqlineError(cause, fix="Give each a column.")
     if any(motion.gaps):
-        raise TorqlineError(
-            "the motion has a gap, where its path is unknown. Use the part on one side of it."
-        )
+        cause = "the motion has a gap, where its path is unknown."
+        raise TorqlineError(cause, code="gap", fix="Use the part on one side of it.")
     warn_if_left_out(robot)
-    timing = Timing(demands, motion, positive("rate", rate))
+    timing = Retiming(demands, motion, positive("rate", rate))
     return timing.continuous() if boolean("continuous", continuous) else timing.within({})

@@ -45,12 +45,12 @@ def greatest_squared_speeds(steps: Array, limits: LinearLimits, ceiling: Array) 
     c0[:count] -= b[:count]
     c1[count:] += b[count:]
     # Where a limit's inertia passes through zero, it bounds the speed alone.
-    inert = _, step = np.nonzero((c0 <= 0) | (c1 <= 0))
-    bound = np.where(b[inert] > 0, high[inert], -low[inert]) / np.maximum(np.abs(b[inert]), 1e-30)
+    massless = _, step = np.nonzero((c0 <= 0) | (c1 <= 0))
+    bound = np.where(b[massless] > 0, high[massless], -low[massless]) / np.maximum(np.abs(b[massless]), 1e-30)
     ceiling = np.minimum(ceiling, UNBOUNDED)
     for node in (step, step + 1):
         np.minimum.at(ceiling, node, bound)
-    c0[inert], c1[inert], low[inert], high[inert] = 1.0, 1.0, -UNBOUNDED, UNBOUNDED
+    c0[massless], c1[massless], low[massless], high[massless] = 1.0, 1.0, -UNBOUNDED, UNBOUNDED
     forward, backward = ((high / c1).T.copy(), (c0 / c1).T.copy()), ((-low / c0).T.copy(), (c1 / c0).T.copy())
 
     ceiling[:-1] = _passable(ceiling[:-1], forward, backward)
@@ -80,13 +80,11 @@ def _sweep(ceiling: Array, p: Array, r: Array) -> Array:
 
 
 def _step(_: Vector, x: Vector, ceiling: Vector, p: Vector, r: Vector) -> list[Vector]:
-    return [
-        [reduce(minimum, (offset + slope * x[0] for offset, slope in zip(p, r, strict=True)), ceiling[0])]
-    ]
+    bounds = (offset + slope * x[0] for offset, slope in zip(p, r, strict=True))
+    return [[reduce(minimum, bounds, ceiling[0])]]
 
 
 @cache
 def _compiled(limits: int) -> Call:
-    return Call(
-        Kernel(Definition(_step, {"x": (1,), "ceiling": (1,), "p": (limits,), "r": (limits,)}, [(1,)]))
-    )
+    inputs = {"x": (1,), "ceiling": (1,), "p": (limits,), "r": (limits,)}
+    return Call(Kernel(Definition(_step, inputs, [(1,)])))

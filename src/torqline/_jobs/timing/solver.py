@@ -1,44 +1,38 @@
-"""A path's fastest rows: checked against the full model, and cooled where the cycle is to repeat."""
+"""A path's fastest rows: checked against the full model, and slowed for heat where the cycle is to repeat."""
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
-from torqline._jobs.sizing.threshold import Trial, climb, narrow
-from torqline._jobs.timing.clock import timed
+from torqline._jobs.sizing.headroom import Trial, find_threshold, refine_threshold
 from torqline._jobs.timing.demands import CONTINUOUS, Demands
-from torqline._jobs.timing.path import path_of, state
+from torqline._jobs.timing.path import path_of, state, timed
 from torqline._jobs.timing.speeds import Speeds, refuse_overload
-from torqline._limits.checks import limit_text
+from torqline._limits.checks import Check, limit_text
+from torqline._limits.evaluator import Demand
 from torqline._limits.table import SPEED_UNITS, TILTING
 from torqline._model.model import Mimic
 from torqline._motion.sampling import sample
 from torqline._motion.trajectory import Trajectory, payload_at
-from torqline._robot.robot import model_of
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from torqline._limits.checks import Check
-    from torqline._limits.evaluator import Demand
-    from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, model_of
 
 _BENDING_JERK = 0.5  # the share of a jerk limit that the path's own bends may take
 _GENTLEST = 1e-4  # of a motor's swing of torque in the fastest motion
 _FIRST_PACE = 0.9997  # leaves room for what neither the nodes nor their midpoints show
-_MARKED = 1.002  # a usage between nodes that is better mended there than by slowing the whole motion
+_LOCAL_EXCESS = (
+    1.002  # above this usage between two nodes, only that step is slowed, and not the whole motion
+)
 _MOST_TIGHTENINGS = 4
 _MOST_PACE = 1e4
 _MOST_TRIES = 100
 
 
-class Timing:
+class Retiming:
     def __init__(self, demands: Demands, motion: Trajectory, rate: float) -> None:
         self._demands, self._motion, self._rate = demands, motion, rate
         self._path = path = path_of(motion)
@@ -46,9 +40,8 @@ class Timing:
         self._jerk_limits = _jerk_limits(demands.robot)
         # At a steady speed the jerk is q‴ ṡ³.
         bending = (np.abs(path.nodes[3]) / self._jerk_limits).max(axis=0) / _BENDING_JERK
-        self._speeds = Speeds(
-            path, self._demands_at(path.nodes, path.times), np.maximum(bending, 1e-40) ** (-2 / 3)
-        )
+        ceiling = np.maximum(bending, 1e-40) ** (-2 / 3)
+        self._speeds = Speeds(path, self._demands_at(path.nodes, path.times), ceiling)
         self._slides = {x.name for x in demands.gearing.axes if x.slides}
         refuse_overload(self._speeds.rest, path.times, self._slides)
         self._warn_of_unknown_limits()
@@ -60,19 +53,11 @@ class Timing:
         moves = np.abs(self._path.nodes[1]).max(axis=1) > 1e-9
         for is_speed, what in ((False, "torque or acceleration"), (True, "speed")):
             limited = np.array([(x.name, is_speed) in known for x in gearing.model.drives], bool)
-            if names := [
-                axis.name
-                for axis, moving, driven in zip(
-                    gearing.axes, moves, gearing.matrix[limited].any(axis=0), strict=True
-                )
-                if moving and not driven and (axis.name, is_speed) not in known
-            ]:
-                warnings.warn(
-                    f"no limit of {what} is known for {', '.join(names)}, so the timing may ask too much there. "
-                    "State one in the robot file.",
-                    TorqlineWarning,
-                    stacklevel=5,
-                )
+            driven = gearing.matrix[limited].any(axis=0)
+            names = (gearing.axes[k].name for k in np.flatnonzero(moves & ~driven))
+            if unlimited := ", ".join(x for x in names if (x, is_speed) not in known):
+                cause = f"no limit of {what} is known for {unlimited}, so the timing may ask too much there."
+                Diagnostic("no-limit", cause, "State one in the robot file.").warn()
 
     def within(self, budgets: dict[int, float], ceiling: Array | float = np.inf) -> Trajectory:
         """The rows are checked against the full model, and slowed as a whole if the grid or a ramp left an excess."""
@@ -80,10 +65,8 @@ class Timing:
         pace = self._pace / min(excess, 1.1)
         for _ in range(_MOST_TRIES):
             t, q, v, a, before = timed(self._path, x, self._rate, pace, ramp)
-            jerk = float(
-                (np.abs(np.diff(a.T, prepend=0.0)).max(axis=1, keepdims=True) / self._jerk_limits).max()
-                / t[1]
-            )
+            steps = np.abs(np.diff(a.T, prepend=0.0)).max(axis=1, keepdims=True)
+            jerk = float((steps / self._jerk_limits).max() / t[1])
             if jerk > 1 and not ramp:
                 ramp = jerk * t[1] / (1 - _BENDING_JERK / 2)
                 continue
@@ -92,14 +75,14 @@ class Timing:
             if (worst := max(jerk, *(limit.peak_usage for limit in limits))) <= 1:
                 return rows
             if (resting := ~(v.any(axis=1) | a.any(axis=1))).any():
-                refuse_overload(
-                    [y._replace(values=y.values[resting]) for y in limits], before[resting], self._slides
-                )
+                at_rest = [y._replace(values=y.values[resting]) for y in limits]
+                refuse_overload(at_rest, before[resting], self._slides)
             pace /= min(worst, 1.1) + 1e-5
-        raise TorqlineError("no timing within the limits was found. The path may be too rough: smooth it.")
+        fix = "The path may be too rough: smooth it."
+        raise TorqlineError("no timing within the limits was found.", code="no-timing", fix=fix)
 
     def _squared_speeds(self, budgets: dict[int, float], ceiling: Array | float) -> tuple[Array, float]:
-        """x at the nodes, and the largest usage halfway between them, at least 1. A marked excess gets room first."""
+        """x at the nodes, and the largest usage halfway between them, at least 1."""
         path = self._path
         steps = np.flatnonzero(np.diff(path.s))
         s, times = ((y[steps] + y[steps + 1]) / 2 for y in (path.s, path.times))
@@ -109,7 +92,7 @@ class Timing:
             x = self._speeds.solve(budgets, ceiling)
             u = np.diff(x)[steps] / np.diff(path.s)[steps] / 2
             limits = demands(*state(halfway, np.sqrt((x[steps] + x[steps + 1]) / 2), u))
-            if (excess := max(1.0, *(limit.peak_usage for limit in limits))) < _MARKED:
+            if (excess := max(1.0, *(limit.peak_usage for limit in limits))) < _LOCAL_EXCESS:
                 break
             self._speeds.tighten(steps, np.array([limit.usage for limit in limits]))
         return x, excess
@@ -121,7 +104,7 @@ class Timing:
         return self._demands.in_poses_of(rows, linear=True)
 
     def continuous(self) -> Trajectory:
-        """Each drive that overheats gets the largest swing of torque about its value at rest that does not."""
+        """Each drive that overheats gets a budget: how far its torque may move from its value at rest."""
         budgets: dict[int, float] = {}
         motions: dict[float, Trajectory] = {}
         robot, rest = self._demands.robot, self._speeds.rest
@@ -135,9 +118,9 @@ class Timing:
 
         motion = self.within(budgets)
         if not any(x.usage is not None for x in checks(motion)):
+            cause = f"{robot.name} states no continuous rating, so nothing is known of how hot it runs."
             raise TorqlineError(
-                f"{robot.name} states no continuous rating, so nothing is known of how hot it runs. Give its motors a "
-                "continuous_torque, or thermal data."
+                cause, code="no-limit", fix="Give its motors a continuous_torque, or thermal data."
             )
         for _ in range(_MOST_TRIES):
             if not (worst := Trial(0.0, checks(motion)).failure):
@@ -149,23 +132,23 @@ class Timing:
                 motion = self.within(budgets)
                 continue
             column = [(x.part, x.name) for x in rest].index((worst.part, "motor_peak_torque"))
-            torques = self._demands.in_poses_of(motion, linear=True)(motion.q, motion.v, motion.a)[
-                column
-            ].values
-            swing = budgets.get(column, float(np.abs(torques).max() + np.abs(rest[column].values).max()))
+            limits = self._demands.in_poses_of(motion, linear=True)(motion.q, motion.v, motion.a)
+            swing = budgets.get(column, float(sum(np.abs(x[column].values).max() for x in (limits, rest))))
             trials = partial(at_budget, column)
             fails = passes = Trial(swing, [worst])
             while passes.failure:
                 if passes.value < _GENTLEST * swing:
                     return self._as_given(worst)
                 fails, passes = passes, Trial(passes.value / 3, trials(passes.value / 3))
-            budgets[column] = narrow(trials, passes, fails)[0] or passes.value
+            budgets[column] = refine_threshold(trials, passes, fails)[0] or passes.value
             motion = motions[budgets[column]]
             motions.clear()
-        raise TorqlineError("no timing was found that keeps every drive cool at once. Add a pause.")
+        raise TorqlineError(
+            "no timing was found that keeps every drive cool.", code="no-timing", fix="Add a pause."
+        )
 
     def _as_given(self, hot: Check) -> Trajectory:
-        """A motion that lingers in light poses can stay cool where no gentle one does. It is sped up as it is."""
+        """Speeds up the given timing. It may stay cool where no budget does, by staying long in light poses."""
         given = np.square(sample(self._motion, self._path.times)[1]).sum(axis=1).clip(min=1e-12)
 
         def at_pace(pace: float) -> list[Check]:
@@ -175,9 +158,11 @@ class Timing:
         if (first := Trial(1.0, at_pace(1.0))).failure:
             raise TorqlineError(
                 f"no timing was found that keeps {hot.part} within its limit of {limit_text(hot.name)}: holding the "
-                "robot along this path is too much for it. Add a pause in a lighter pose, or a larger drive."
+                "robot along this path is too much for it.",
+                code="no-timing",
+                fix="Add a pause in a lighter pose, or a larger drive.",
             )
-        pace = min(climb(at_pace, first, 2.0, _MOST_PACE)[0] or 1.0, _MOST_PACE)
+        pace = min(find_threshold(at_pace, first, 2.0, _MOST_PACE)[0] or 1.0, _MOST_PACE)
         return self.within({}, pace * pace * given)
 
 

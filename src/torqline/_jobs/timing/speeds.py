@@ -13,14 +13,14 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._jobs.timing.path import Path, state
+from torqline._jobs.timing.path import JointPath, state
 from torqline._jobs.timing.reachability import UNBOUNDED, LinearLimits, greatest_squared_speeds
 from torqline._limits.checks import limit_text
 from torqline._limits.evaluator import Demand
 from torqline._limits.table import SPEED_UNITS
 from torqline._log.runs import Indices
 
-_CREEP = 1e-16  # x at rest. Above zero, so that dry friction has its sign.
+_AT_REST = 1e-16  # x at rest. Above zero, so that dry friction has its sign.
 _SETTLED = 2e-4  # of the room that a limit leaves
 _MOST_ROUNDS = 40
 
@@ -32,19 +32,21 @@ def refuse_overload(limits: Sequence[Demand], times: Array, slides: Collection[s
             usage = limit.usage
             value = limit.values[usage.argmax()]
             what = limit_text(limit.name.replace("_peak", ""), limit.part in slides)
+            bound = limit.highest if value > limit.highest else limit.lowest
             raise TorqlineError(
                 f"no timing is slow enough: at the pose of {times[usage.argmax()]:.4g} s, {limit.part} has a "
-                f"{what} of {value:.4g} even at a crawl, and its limit is "
-                f"{limit.highest if value > limit.highest else limit.lowest:.4g}. Lighten the load, or change the path."
+                f"{what} of {value:.4g} even at a crawl, and its limit is {bound:.4g}.",
+                code="no-timing",
+                fix="Lighten the load, or change the path.",
             )
 
 
 class Speeds:
     """`demands` gives those of the path's nodes at (q, v, a). Each solution starts from the one before."""
 
-    def __init__(self, path: Path, demands: Callable[..., list[Demand]], ceiling: Array) -> None:
+    def __init__(self, path: JointPath, demands: Callable[..., list[Demand]], ceiling: Array) -> None:
         self._path, self._demands, nodes = path, demands, len(path.s)
-        self.rest = demands(*state(path.nodes, np.full(nodes, _CREEP**0.5), np.zeros(nodes)))
+        self.rest = demands(*state(path.nodes, np.full(nodes, _AT_REST**0.5), np.zeros(nodes)))
         self._margins = np.ones((len(self.rest), nodes))  # factors on each demand at each node
         self._ceiling = ceiling.copy()
         self._ceiling[path.stops] = 0.0
@@ -70,7 +72,7 @@ class Speeds:
         ceiling = np.minimum(self._ceiling, ceiling)
         for limit, margin in zip(self.rest, self._margins, strict=True):
             if limit.unit in SPEED_UNITS:  # it grows as √x
-                ceiling = np.minimum(ceiling, _CREEP / np.maximum(np.square(margin * limit.usage), 1e-60))
+                ceiling = np.minimum(ceiling, _AT_REST / np.maximum(np.square(margin * limit.usage), 1e-60))
 
         def table(limits: Sequence[Demand]) -> Array:
             return np.array([limits[k].values for k in columns])
@@ -81,7 +83,7 @@ class Speeds:
         high = ([[self.rest[k].highest] for k in columns] / margins - rest).clip(1e-12, most)
         room, plane = np.minimum(-low, high), None
         for _ in range(_MOST_ROUNDS):
-            x, us = np.maximum(self.x, _CREEP), (self._braking, self._speeding)
+            x, us = np.maximum(self.x, _AT_REST), (self._braking, self._speeding)
             ends = [table(self._demands(*state(self._path.nodes, np.sqrt(x), u))) - rest for u in us]
             if plane and all(
                 (np.abs(plane[0] * u + plane[1] * x - end) * (self.x > 0) <= _SETTLED * room).all()
@@ -108,8 +110,6 @@ class Speeds:
         return self.x
 
     def _unbounded(self, node: int) -> TorqlineError:
-        return TorqlineError(
-            f"nothing limits the acceleration at the pose of {self._path.times[node]:g} s, so there is no fastest "
-            "timing. Give the joints that move there an effort_limit or an acceleration_limit, or their motors a "
-            "peak_torque."
-        )
+        cause = f"nothing limits the acceleration at the pose of {self._path.times[node]:g} s, so no timing is fastest."
+        fix = "Give the joints that move there an effort_limit or an acceleration_limit, or their motors a peak_torque."
+        return TorqlineError(cause, code="no-limit", fix=fix)

@@ -1,12 +1,23 @@
-"""A ball screw's life, critical speed and buckling load, with the margins that makers put on them."""
+"""A gear's life, and a ball screw's life, critical speed and buckling load, with the makers' margins."""
 
 import math
 
-from torqline._model.drives import STEEL_DENSITY, SUPPORTS, Feed
+import numpy as np
+
+from torqline._model.drives import STEEL_DENSITY, SUPPORTS, Feed, Gear
 
 _YOUNGS_MODULUS = 2.06e11  # Pa, of steel
 _SPEED_MARGIN, _BUCKLING_MARGIN = 0.8, 0.5
 _RATED_TURNS = 1e6
+
+
+def gear_life(gear: Gear, mean_torque: float, mean_speed: float) -> float | None:
+    """L = L_n (T_rated / T_mean)^p (n_rated / n_mean), in hours. It is L10, as L_n is."""
+    if not (gear.rated_life and gear.rated_torque and gear.rated_speed):
+        return None
+    with np.errstate(over="ignore"):
+        wear = np.power(mean_torque / gear.rated_torque, gear.life_exponent) * mean_speed / gear.rated_speed
+    return gear.rated_life / float(wear) if wear else math.inf
 
 
 def screw_life(screw: Feed, mean_force: float, mean_speed: float) -> float | None:
