@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.cli import torqline
+from support.diagnostics import warned
 from support.robot_files import saved
 
 import torqline as tq
@@ -120,7 +121,7 @@ def test_a_stroke_of_350_mm_fails_on_an_axis_of_200(tmp_path):
     assert sizing.binding.name == "joint_travel"
     assert (sizing.binding.demand, sizing.binding.limit) == pytest.approx((-0.35, -0.2))
     assert sizing.max_speedup is None
-    with pytest.warns(tq.TorqlineWarning, match="travel of z"):
+    with warned("limit-not-held", "z"):
         tq.motions.fastest(tq.load("scara"), tq.read_log(file, tq.load("scara")))
 
 
@@ -172,6 +173,66 @@ def test_a_passive_joint_has_its_limits(tmp_path, cases, name, room, verdict):
         assert 0.99 < by_name(quick.checks)[joint, name] <= 1
 
 
+def test_a_passive_crank_leaves_a_range_of_more_than_a_turn(tmp_path):
+    """A drag link: the ground is its shortest bar, so both cranks go round."""
+    text = """<mujoco><compiler angle="radian"/><default><joint axis="0 1 0"/><geom size="0.05"/></default>
+    <worldbody><body name="crank"><joint name="motor"/><geom/><body name="bar" pos="0 0 0.3"><joint/><geom/></body>
+    </body><body name="drag" pos="0.1 0 0"><joint name="pivot" range="-4 4"/><geom/></body></worldbody>
+    <equality><connect body1="drag" body2="bar" anchor="0.2 0 0.25"/></equality>
+    <actuator><motor joint="motor" forcerange="-99 99"/></actuator></mujoco>"""
+    robot = tq.load(saved(tmp_path / "drag.xml", text))
+    for angle, verdict in ((3, "pass"), (2 * np.pi, "fail")):
+        motion = tq.motions.waypoints([[0], [angle]], 2.0, rate=200)
+        results = [job(robot, motion) for job in JOBS]
+        results.append(tq.torques(robot, open_log(motion, robot, chunk_rows=37)))
+        assert [x.verdict for x in results] == [verdict] * 4
+    assert [x.binding.demand for x in results] == pytest.approx([2 * np.pi] * 4)
+
+
+# A disc of 2 kg m² is tied to turn ten times as far as the driven one.
+DISCS = """<mujoco><compiler angle="radian"/><worldbody>
+<body><joint name="driven"/><inertial pos="0 0 0" mass="1" diaginertia="3 3 3"/></body>
+<body><joint name="tied" {}/><inertial pos="0 0 0" mass="1" diaginertia="2 2 2"/></body></worldbody>
+{}<actuator><motor joint="driven" forcerange="-1e4 1e4"/></actuator></mujoco>"""
+TIES = {
+    "equality": ('<equality><joint joint1="tied" joint2="driven" polycoef="0 10 0 0 0"/></equality>', ""),
+    "coupling": ("", 'actuated = ["driven"]\ncouplings = [{ weights = { tied = 1, driven = -10 } }]\n'),
+    "mimic": ("", 'joints.tied.mimic = { joint = "driven", multiplier = 10 }\n'),
+}
+
+
+@pytest.mark.parametrize(("room", "verdict"), [(1.01, "pass"), (0.99, "fail")])
+@pytest.mark.parametrize("name", ["joint_travel", "joint_speed", "joint_torque"])
+@pytest.mark.parametrize("tie", TIES)
+def test_a_coupled_joint_has_its_limits(tmp_path, tie, name, room, verdict):
+    motion = tq.motions.waypoints([[0], [0.7]], 2.0, rate=200)
+    q, v, a = (10 * x for x in (motion.q, motion.v, motion.a))
+    demands = {"joint_travel": q, "joint_speed": v, "joint_torque": (2 + 0.5) * a + 3 * v + 4 * q}
+    most, (equality, text) = room * np.abs(demands[name]).max(), TIES[tie]
+    own = 'armature="0.5" damping="3" stiffness="4"'
+    if name == "joint_speed":
+        text += f"joints.tied.velocity_limit = {most}"
+    else:
+        own += f' {"range" if name == "joint_travel" else "actuatorfrcrange"}="{-most} {most}"'
+    saved(tmp_path / "discs.xml", DISCS.format(own, equality))
+    robot = tq.load(saved(tmp_path / "discs.toml", f'format = 1\nextends = "discs.xml"\n{text}'))
+    for result in (job(robot, motion) for job in JOBS):
+        assert (result.verdict, by_name(result.checks)["tied", name]) == (verdict, pytest.approx(1 / room))
+    if name != "joint_travel" and verdict == "fail":
+        assert 0.99 < by_name(tq.torques(robot, tq.motions.fastest(robot, motion)).checks)["tied", name] <= 1
+
+
+def test_a_mimic_joints_torque_bounds_the_workspace_and_the_payload(tmp_path):
+    robot = arm(
+        tmp_path, '[joints.joint2]\nmimic = { joint = "joint1", multiplier = -1 }\neffort_limit = 9.81'
+    )
+    sizing = tq.size(robot, workspace=True)  # the forearm stays level
+    assert (sizing.binding.part, sizing.binding.usage) == ("joint2", pytest.approx(0.5))
+    diagram = sizing.workspace.payload_diagram
+    assert (sizing.max_payload, diagram.masses["x"][0]) == pytest.approx((0.5, 0.5), rel=2e-4)
+    assert "joint2" in str(tq.size(robot.with_payload("tool", 1), tq.Trajectory([0], [0], [0], [0])))
+
+
 def test_the_motors_of_a_differential_count_in_torques(cases):
     robot, motion = tq.load(cases / "faults/differential.xml"), cases / "faults/nod.toml"
     result = tq.torques(robot, motion)
@@ -187,7 +248,6 @@ def test_a_joint_that_is_too_fast_is_not_within_its_limits(tmp_path):
 
 
 def test_a_new_limit_is_one_row(tmp_path):
-    """The row that the manual shows."""
     row = table.Limit("motor_power", "W", lambda x: x.motor_torque * x.motor_speed, lambda x: 10.0)
     robot = arm(
         tmp_path, "[drives.joint1]\nratio = 50\nmotor.peak_torque = 9\n[joints.joint2]\neffort_limit = 50"
@@ -196,9 +256,12 @@ def test_a_new_limit_is_one_row(tmp_path):
     table.DRIVE_LIMITS.append(row)
     try:
         results = [job(robot, motion) for job in JOBS]
+        anywhere = tq.size(robot, max_velocity=2, max_acceleration=0)
         slower = tq.torques(robot, tq.motions.fastest(robot, motion))
     finally:
         table.DRIVE_LIMITS.remove(row)
     power = np.abs(results[0].tau[:, 0] * motion.v[:, 0]).max()
     assert [(x.verdict, x.binding.demand) for x in results] == [("fail", pytest.approx(power))] * 3
     assert (slower.verdict, slower.binding.name) == ("pass", "motor_power")
+    assert anywhere.binding.name == "workspace_motor_power"
+    assert anywhere.binding.demand == pytest.approx(2 * anywhere.joints["joint1"].peak_torque)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support import rod
 from support.cli import torqline
+from support.diagnostics import has, warned
 
 import torqline as tq
 
@@ -18,7 +19,7 @@ DRIVE = """format = 1
 extends = "{}.urdf"
 drives.motor = {{ joint = "swing", ratio = 50, motor = {{ peak_torque = 2, continuous_torque = 1 }} }}
 """
-SENTENCE = "is left out, so nothing is sure"
+PLUGIN = "hydrodynamics"
 
 
 @pytest.fixture(autouse=True)
@@ -67,34 +68,34 @@ def test_no_command_passes(command):
     status = int(name != "torques")  # whose status is no verdict, even beyond a limit
     has_report = name not in ("plan", "verify") and "--excite" not in rest
     text = torqline(*words, *["--report", "page.html"] * has_report, status=status).stdout
-    assert SENTENCE in " ".join(text.split())
+    assert PLUGIN in " ".join(text.split())
     assert not re.search(r"(?<!No )(?<!is a )\b[Pp]ass\b|within|No contact|is good|could carry", text)
     data = torqline(*words, "--json", status=status).stdout
-    assert SENTENCE in data and not re.search(r'"pass"|"good"|"(passed|within_travel)": true', data)
+    assert PLUGIN in data and not re.search(r'"pass"|"good"|"(passed|within_travel)": true', data)
     if has_report:
         page = Path("page.html").read_text(encoding="utf-8")
-        assert SENTENCE in page and not re.search(r'class="[^"]*\bpass\b', page)
+        assert PLUGIN in page and not re.search(r'class="[^"]*\bpass\b', page)
 
 
 def test_no_result_passes():
     sizing = tq.size(part(), log(), workspace=True)
     parts = [sizing, sizing.workspace, *sizing.joints.values(), *sizing.drives.values(), *sizing.checks]
-    assert {x.verdict for x in parts} == {"not checked"} and SENTENCE in sizing.unknowns[0]
+    assert {x.verdict for x in parts} == {"not checked"} and has(sizing.unknowns, "left-out", PLUGIN)
     assert sizing.max_payload is sizing.max_speedup is sizing.workspace.payload_diagram is None
     assert tq.size(part(), log()).workspace.verdict == "not checked"
     assert tq.size(part(), log(), safety_factor=10).verdict == "fail"
     assert not tq.verify(part()).passed
     assert tq.sense(part(), log(), thresholds=1).unknown == ((0, 10),)
-    with pytest.warns(tq.TorqlineWarning, match=SENTENCE):
+    with warned("left-out", PLUGIN):
         tq.motions.fastest(part(), tq.motions.waypoints([[-1.0], [1.0]], [2.0]))
-    with pytest.warns(tq.TorqlineWarning, match=SENTENCE):
+    with warned("left-out", PLUGIN):
         tq.exciting_motion(part(), duration=2)
 
 
 def test_info_and_the_header_name_it():
     (cause,) = torqline("info", "part.urdf", "--no-strict", "--json").json["left_out"]
     assert "hydrodynamics" in cause
-    assert "Left out, so that no verdict is a pass" in torqline("info", "part.urdf", "--no-strict").stdout
+    assert PLUGIN in torqline("info", "part.urdf", "--no-strict").stdout
     export = tq.export_c(part(), "c")
     assert re.search("INCOMPLETE.*hydrodynamics", export.header.read_text(), re.DOTALL) and export.left_out
 
@@ -104,4 +105,4 @@ def test_the_viewer_says_it(monkeypatch, motion):
     pytest.importorskip("viser")
     monkeypatch.setattr("torqline._jobs.viewing.viewer.Viewer.run", lambda self: None)
     notes = " ".join(torqline("view", "part.toml", *motion, "--no-strict", "--port", "0").stderr.split())
-    assert SENTENCE in notes and "within" not in notes
+    assert PLUGIN in notes and "within" not in notes

@@ -33,3 +33,13 @@ def phases(*steps):
     t, rows = np.unique(t, return_index=True)
     q = cumulative_trapezoid(v[rows], t, initial=0)
     return tq.Trajectory(t, q, v[rows], np.repeat([step[2] for step in steps], 40)[rows])
+
+
+def winding_rise(folder, motor, seconds, torques):
+    """K through a cycle in which a direct drive with this `motor` gives each torque for its seconds."""
+    disc = "links.disc = { mass = 1, inertia = [1, 1, 1] }\n"
+    disc += '[joints.axis]\ntype = "continuous"\nparent = "base"\nchild = "disc"\naxis = [0, 0, 1]\n'
+    speeds = np.cumsum([0, *np.multiply(seconds, torques)])
+    robot = load(folder, f"{disc}[drives.axis]\nratio = 1\nmotor = {{ {motor} }}")
+    drive = tq.size(robot, phases(*zip(seconds, speeds, torques, strict=False))).drives["axis"]
+    return np.array([drive.temperature] if drive.winding is None else drive.winding[1]) - 25

@@ -18,7 +18,7 @@ from torqline._dynamics.friction import Friction
 from torqline._limits.duty import Duty, gear_ratio, reflected_inertia, rotor_torque
 from torqline._model.coordinates import Coordinate, coordinates
 from torqline._model.drives import Drive, Gear, Motor
-from torqline._model.model import Joint, Model
+from torqline._model.model import Joint
 from torqline._model.tendons import Tendon
 from torqline._model.transmission import load_shares, transmission
 from torqline._motion.trajectory import Trajectory
@@ -105,13 +105,6 @@ class Timing(NamedTuple):
 
 def _tendon_lengths(dynamics: Dynamics, q: Vector, tendons: tuple[Tendon, ...]) -> list[Vector]:
     return [dynamics.tendon_lengths(q, tendons)]
-
-
-def _joint_springs(model: Model) -> Robot:
-    """The robot with a coordinate for each of its `moving_joints`, and only the springs that act on joints."""
-    joints, order = tuple(replace(x, mimic=None) for x in model.joints), [x.name for x in model.moving_joints]
-    springs = tuple(x for x in model.springs if x.joints)
-    return Robot(replace(model.cut, joints=joints, order=tuple(order), springs=springs, drives=()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,14 +199,10 @@ class Piece:
         return {x.name: torque for x, torque in zip(axes, self.torque.T, strict=True)} | followers
 
     def _follower_torque(self, joint: Joint) -> Array:
-        """What its coupling gives it: the load about its axis, and its own armature, friction and springs."""
-        model, wrench = self.gearing.model, self.wrench_through(joint)
+        """What its coupling gives it: the load about its axis, with springs, and its own armature and friction."""
+        wrench = self.wrench_through(joint)
         force, moment = wrench[:, :3] @ joint.axis, wrench[:, 3:] @ joint.axis
         load = force if joint.type.slides else moment + (joint.type.pitch or 0.0) * force
-        if any(joint.name in dict(spring.joints) for spring in model.springs):
-            mimics = [self.motion_of(x.name, 0) for x in model.moving_joints if x.mimic]
-            robot, q = _joint_springs(model), np.column_stack([self.q, self._passive.q, *mimics])
-            load = load + robot.spring_torque(q)[:, model_of(robot).velocity_names.index(joint.name)]
         speed, acceleration = (self.motion_of(joint.name, order) for order in (1, 2))
         return np.asarray(load + joint.armature * acceleration + Friction.of(joint).torque(speed, load))
 

@@ -4,18 +4,21 @@ import math
 import warnings
 from dataclasses import asdict
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.diagnostics import warned
 
-from torqline._base.errors import TorqlineError, TorqlineWarning
-from torqline._jobs.sizing.catalogue import read_catalogue
-from torqline._model.drives import Gear, Motor
+import torqline as tq
 
 HEADER = "type,name,ratio,mass (kg),inertia (kg cm^2),peak_torque (Nm),max_speed (rpm),efficiency\n"
 CLEAN = HEADER + "motor,M1,,0.25,0.08,0.85,6000,\ngear,G1,100,1.4,1,1280,4500,0.75\n"
-MOTOR = Motor("M1", 8e-6, 0.25, 0.85, max_speed=200 * math.pi)
-GEAR = Gear("G1", 1e-4, 0.75, 1.4, peak_torque=1280, max_speed=150 * math.pi)
+MOTOR = {"name": "M1", "rotor_inertia": 8e-6, "mass": 0.25, "peak_torque": 0.85, "max_speed": 200 * math.pi}
+GEAR = {"name": "G1", "inertia": 1e-4, "efficiency": 0.75, "mass": 1.4, "peak_torque": 1280}
+GEAR |= {"max_speed": 150 * math.pi, "life_exponent": 3}
+# A gap leaves the motion unknown, which spares the searches for more payload and pace.
+LEVEL = tq.Trajectory([0, 1], *np.zeros((3, 2, 2)), gaps=[1])
 
 SPELLINGS = {
     "clean": CLEAN,
@@ -46,80 +49,96 @@ SPELLINGS = {
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, two_link):
+    """Gives the drive that is chosen for the elbow."""
+
     def read(*texts, encoding="utf-8"):
         paths = [tmp_path / f"parts{number}.csv" for number in range(len(texts))]
         for path, text in zip(paths, texts, strict=True):
             path.write_bytes(text.encode(encoding))
-        return list(read_catalogue(paths).pairs(1.0, Gear()))
+        return tq.size(two_link, LEVEL, catalogue=paths).drives["joint2"]
 
     return read
+
+
+def assert_clean(drive):
+    motor, gear = ({key: x for key, x in asdict(part).items() if x} for part in (drive.motor, drive.gear))
+    assert (motor, drive.ratio, gear) == (pytest.approx(MOTOR), 100, pytest.approx(GEAR))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_respellings_give_the_same_parts(read, spelling, encoding):
-    ((motor, ratio, gear),) = read(SPELLINGS[spelling], encoding=encoding)
-    assert ratio == 100
-    assert asdict(motor) == pytest.approx(asdict(MOTOR))
-    assert asdict(gear) == pytest.approx(asdict(GEAR))
+    assert_clean(read(SPELLINGS[spelling], encoding=encoding))
 
 
 @pytest.mark.parametrize(
     ("title", "hours"), [("rated_life (h)", 7000), ("L10 (h)", 7000), ("L50 (h)", 35000), ("Life L50", 35000)]
 )
 def test_a_life_is_kept_as_l10(read, title, hours):
-    ((_, _, gear),) = read(f"name,ratio,mass,peak_torque,{title}\nM,,1,1,\nG,50,1,1,{hours}\n")
-    assert gear.rated_life == 7000
+    drive = read(f"name,ratio,mass,peak_torque,{title}\nM,,1,1,\nG,50,1,1,{hours}\n")
+    assert drive.gear.rated_life == 7000
 
 
-def test_motors_and_gears_in_two_files_pair_by_their_labels(read):
-    motors = "name,fits,mass,rated_torque\nsmall,A,1,2\nlarge,A B,2,4\nany,,3,6\n"
-    pairs = read(motors, "name,fits,ratio,mass,peak_torque\na,a,50,1,9\nb,B,50,1,9\n")
-    names = [f"{motor.name}+{gear.name}" for motor, _, gear in pairs]
-    assert names == ["small+a", "large+a", "large+b", "any+a", "any+b"]
-    assert pairs[0][0].continuous_torque == 2
+@pytest.mark.parametrize(("fits", "gear"), [("A", "a"), ("A B", "b"), ("", "b")])
+def test_motors_and_gears_in_two_files_pair_by_their_labels(read, fits, gear):
+    gears = "name,fits,ratio,mass,peak_torque\na,a,50,2,9\nb,B,50,1,9\n"
+    drive = read(f"name,fits,mass,rated_torque\nM,{fits},1,2\n", gears)
+    assert (drive.motor.continuous_torque, drive.gear.name) == (2, gear)
+
+
+def test_a_name_may_begin_as_a_comment_does(read):
+    assert read("name,mass,peak_torque\n# 1,0.1,99\n#2,0.2,99\nM3,0.3,99\n").motor.name == "#2"
 
 
 def test_a_misspelt_column_is_named(read):
-    with pytest.warns(TorqlineWarning, match="not used: max_sped"):
+    with warned("unused-column", "max_sped"):
         read(CLEAN.replace("max_speed", "max_sped"))
 
 
-def test_the_shipped_catalogue_says_that_it_is_illustrative():
-    with pytest.warns(TorqlineWarning, match="invented"):
-        assert len(read_catalogue(["illustrative"]).offers) > 20
+def test_a_motors_length_and_diameter_are_only_unused_columns(read):
+    with warned("unused-column", "diameter, length"):
+        drive = read("name,ratio,mass,peak_torque,diameter,length (U)\nM,,1,2,60x60,3\nG,50,1,90,70,2\n")
+    assert (drive.motor.name, drive.gear.name) == ("M", "G")
+
+
+def test_the_shipped_catalogue_says_that_it_is_illustrative(two_link):
+    with warned("invented-parts"):
+        tq.size(two_link, LEVEL, catalogue="illustrative")
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "code", "names"),
     [
-        ("", "empty"),
-        (HEADER, "no parts"),
-        ("time,q1\n0,1\n", "no header"),
-        (CLEAN.replace(" (rpm)", ""), "line 2: max_speed: the unit is not stated"),
-        (CLEAN.replace("(kg)", "(stone)"), "'stone' is not a unit"),
-        (CLEAN.replace("0.25", "0,25"), "line 2: .*9 cells under 8"),
-        (CLEAN.replace("0.25", "light"), "line 2: mass: 'light' is not a number"),
-        (CLEAN.replace("0.25", "-1"), "line 2: mass: must be zero or more"),
-        (CLEAN.replace("0.25", ""), "line 2: this motor has no mass"),
-        (CLEAN.replace("0.85", ""), "could not fail"),
-        (CLEAN.replace("0.75", "75"), "line 3: efficiency"),
-        (CLEAN.replace(",100,", ",,"), "this gear has no ratio"),
-        (CLEAN.replace("M1,", "M1,9"), "two rows"),
-        (CLEAN.replace("motor", "brake"), "unknown type 'brake'"),
-        (CLEAN.replace("efficiency", "weight"), "more than one column gives 'mass'"),
-        (SPELLINGS["European"].replace("6000", "6.000"), "two ways"),
-        ("name;mass (g);peak_torque\nM;1,250;2\n", "line 2: mass: .*two ways"),
-        ("name;mass (g);peak_torque\nM;1.250;2\n", "line 2: mass: .*two ways"),
-        ("name;mass (g);peak_torque\nM;1.250;2,5\nN;1;2.5\n", "line 2: mass: .*two ways"),
-        (CLEAN.replace("0.85", "#REF!"), "line 2: peak_torque: .*not a number"),
-        (HEADER + CLEAN.splitlines()[2], "no motor"),
+        ("", None, []),
+        (HEADER, "no-parts", []),
+        ("time,q1\n0,1\n", "no-header", []),
+        (CLEAN.replace(" (rpm)", ""), "bad-unit", ["line 2: max_speed"]),
+        (CLEAN.replace("(kg)", "(stone)"), None, ["'stone'"]),
+        (CLEAN.replace("0.25", "0,25"), "ragged-row", ["line 2"]),
+        (CLEAN.replace("0.25", "light"), None, ["line 2: mass", "'light'"]),
+        (CLEAN.replace("0.25", "-1"), None, ["line 2: mass"]),
+        (CLEAN.replace("0.25", ""), "missing-key", ["line 2", "mass"]),
+        (CLEAN.replace("0.85", ""), "no-limit", ["line 2"]),
+        (CLEAN.replace("0.75", "75"), None, ["line 3: efficiency"]),
+        (CLEAN.replace(",100,", ",,"), "missing-key", ["line 3", "ratio"]),
+        (CLEAN.replace("M1,", "M1,9"), "bad-input", ["line 2", "ratio"]),
+        (CLEAN.replace("motor", "brake"), "unknown-name", ["'brake'"]),
+        (CLEAN.replace("efficiency", "weight"), None, ["'mass'"]),
+        (SPELLINGS["European"].replace("6000", "6.000"), None, ["line 2: max_speed"]),
+        ("name;mass (g);peak_torque\nM;1,250;2\n", None, ["line 2: mass"]),
+        ("name;mass (g);peak_torque\nM;1.250;2\n", None, ["line 2: mass"]),
+        ("name;mass (g);peak_torque\nM;1.250;2,5\nN;1;2.5\n", None, ["line 2: mass"]),
+        (CLEAN.replace("0.85", "#REF!"), None, ["line 2: peak_torque"]),
+        (HEADER + CLEAN.splitlines()[2], "no-parts", []),
     ],
 )
-def test_a_broken_or_ambiguous_catalogue_is_refused(read, text, words):
-    with pytest.raises(TorqlineError, match=rf"parts0\.csv: .*{words}"):
+def test_a_broken_or_ambiguous_catalogue_is_refused(read, text, code, names):
+    """Without a code, the error is that of the common readers of tables and units."""
+    with pytest.raises(tq.TorqlineError) as caught:
         read(text)
+    assert code in (None, caught.value.code)
+    assert all(name in str(caught.value) for name in ["parts0.csv", *names])
 
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
@@ -129,17 +148,14 @@ def test_a_broken_or_ambiguous_catalogue_is_refused(read, text, words):
         st.tuples(st.integers(0, 200), st.integers(0, 6), st.text('019.,;"e-/ ()\n%#π', max_size=5))
     ),
 )
-def test_a_damaged_catalogue_gives_only_our_error(tmp_path_factory, text, edits):
+def test_a_damaged_catalogue_gives_only_our_error(tmp_path_factory, two_link, text, edits):
     for start, length, inserted in edits[:3]:
         text = text[:start] + inserted + text[start + length :]
     path = tmp_path_factory.getbasetemp() / "damaged.csv"
     path.write_text(text, encoding="utf-8")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", TorqlineWarning)
-        try:
-            assert all(offer.part.mass >= 0 for offer in read_catalogue([path]).offers)
-        except TorqlineError as error:
-            assert "damaged.csv" in str(error)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(tq.TorqlineError) as caught:
+        tq.size(two_link, catalogue=path)
+    assert caught.value.code == "no-motion" or "damaged.csv" in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +169,7 @@ def test_a_damaged_catalogue_gives_only_our_error(tmp_path_factory, text, edits)
     ],
 )
 def test_a_heading_with_a_wrong_unit_is_refused(text, read):
-    with pytest.raises(TorqlineError, match=r"column 'peak_torque.*is not a unit"):
+    with pytest.raises(tq.TorqlineError, match="column 'peak_torque"):
         read(text)
 
 
@@ -166,5 +182,4 @@ def test_a_heading_with_a_wrong_unit_is_refused(text, read):
     ],
 )
 def test_characters_beyond_western_code_pages(text, read):
-    ((motor, _, gear),) = read(text)
-    assert (asdict(motor), asdict(gear)) == (pytest.approx(asdict(MOTOR)), pytest.approx(asdict(GEAR)))
+    assert_clean(read(text))

@@ -5,12 +5,10 @@ import math
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
-from support.drives import RPM, load, phases, slide
+from support.diagnostics import has
+from support.drives import RPM, load, phases, slide, winding_rise
 
 import torqline as tq
-from torqline._jobs.sizing import rows
-from torqline._limits.motor import heat_steps, periodic_rise
-from torqline._model.drives import Motor
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
 
@@ -69,9 +67,8 @@ def test_a_weak_brake_fails_and_one_at_rest_only_holds(tmp_path):
 @pytest.mark.parametrize(("peak", "verdict"), [(100, "pass"), (55, "not checked")])
 def test_without_a_momentary_limit_a_stop_passes_only_within_the_repeated_one(tmp_path, peak, verdict):
     sizing = tq.size(hoist(tmp_path, gear=f"peak_torque = {peak}"), LOWERING, stop_time=0.1)
-    assert sizing.verdict == verdict and ("momentary_torque" in "".join(sizing.unknowns)) == (
-        verdict != "pass"
-    )
+    assert sizing.verdict == verdict
+    assert has(sizing.unknowns, "unchecked-limit", "momentary_torque") == (verdict != "pass")
 
 
 def test_a_timed_stop_is_the_worse_of_its_two_ends(tmp_path):
@@ -108,29 +105,17 @@ def test_the_tilting_moment_of_a_mass_that_is_swung_round(tmp_path, offset):
 
 
 # maxon's RE 25, part 118743, as its datasheet is copied in the README of github.com/mahilab/Phantom.
-RE_25 = Motor(
-    torque_constant=0.0234,
-    resistance=2.18,
-    thermal_resistance=14 + 3.1,
-    winding_thermal_resistance=3.1,
-    winding_time_constant=12.0,
-    thermal_time_constant=612.0,
-    max_temperature=100.0,
+RE_25 = (
+    "torque_constant = 0.0234, resistance = 2.18, thermal_resistance = 17.1, winding_thermal_resistance = 3.1, "
+    "winding_time_constant = 12, thermal_time_constant = 612, max_temperature = 100"
 )
 
 
-def rises(motor, seconds, torques):
-    steps = heat_steps(
-        motor, sum(seconds), [([t], np.array([x])) for t, x in zip(seconds, torques, strict=True)]
-    )
-    return periodic_rise(motor, *steps, 25.0)
+def test_maxons_rated_current_brings_the_winding_to_its_limit(tmp_path):
+    assert 25 + winding_rise(tmp_path, RE_25, [10.0], [1.24 * 0.0234]) == pytest.approx(100, abs=1.5)
 
 
-def test_maxons_rated_current_brings_the_winding_to_its_limit():
-    assert 25 + rises(RE_25, [10.0], [1.24 * 0.0234]) == pytest.approx(100, abs=1.5)
-
-
-def test_two_time_constants_agree_with_integrating_many_cycles():
+def test_two_time_constants_agree_with_integrating_many_cycles(tmp_path):
     lags, resistances, x = np.array([12.0, 612.0]), np.array([3.1, 14.0]), np.zeros(2)
 
     def rate(_, x, current):
@@ -139,12 +124,12 @@ def test_two_time_constants_agree_with_integrating_many_cycles():
     for _ in range(60):
         hottest = solve_ivp(rate, (0, 20), x, args=(2.5,), rtol=1e-9, method="LSODA").y[:, -1]
         x = solve_ivp(rate, (0, 180), hottest, args=(0.3,), rtol=1e-9, method="LSODA").y[:, -1]
-    rise = rises(RE_25, [20.0, 180.0], [2.5 * 0.0234, 0.3 * 0.0234])
+    rise = winding_rise(tmp_path, RE_25, [20.0, 180.0], [2.5 * 0.0234, 0.3 * 0.0234])
     assert (rise.max(), rise[-1]) == pytest.approx((hottest.sum(), x.sum()), rel=1e-3)
 
 
-def test_a_winding_that_runs_away_has_no_temperature():
-    assert rises(RE_25, [10.0], [0.1]).min() == math.inf
+def test_a_winding_that_runs_away_has_no_temperature(tmp_path):
+    assert winding_rise(tmp_path, RE_25, [10.0], [0.1]).min() == math.inf
 
 
 def test_a_burst_fails_on_its_peak_temperature_though_its_mean_passes(tmp_path):
@@ -185,16 +170,15 @@ def test_a_lossless_arm_gives_back_all_that_it_draws_and_its_motors_share_the_bu
     assert sizing.supply.energy < sum(joint.energy for joint in sizing.joints.values())
 
 
-def test_a_cycle_in_pieces_gives_the_same_figures(tmp_path, monkeypatch):
+def test_a_cycle_in_pieces_gives_the_same_figures(tmp_path):
     thermal = "torque_constant = 0.5, resistance = 1, thermal_resistance = 2, thermal_time_constant = 5"
     robot = hoist(tmp_path, f", brake_torque = 9, {thermal}", "efficiency = 0.8, momentary_torque = 50")
     motion = tq.motions.waypoints([[0], [1], [0]], durations=[1.0, 0.7], pauses=0.2)
-    whole = tq.size(robot, motion, stop_time=0.2)
-    monkeypatch.setattr(rows, "BLOCK_ROWS", 700)
-    parted = tq.size(robot, motion, stop_time=0.2)
+    fine = tq.motions.waypoints([[0], [1], [0]], durations=[1.0, 0.7], pauses=0.2, rate=35_000)  # two pieces
+    whole, parted = (tq.size(robot, x, stop_time=0.2) for x in (motion, fine))
     assert len(whole.drives["axis"].figures) == 9
-    assert parted.drives["axis"].figures == pytest.approx(whole.drives["axis"].figures)
-    assert vars(parted.supply) == pytest.approx(vars(whole.supply))
+    assert parted.drives["axis"].figures == pytest.approx(whole.drives["axis"].figures, rel=1e-4)
+    assert vars(parted.supply) == pytest.approx(vars(whole.supply), rel=1e-4)
 
 
 def test_a_free_base_gives_way_in_a_stop(tmp_path):

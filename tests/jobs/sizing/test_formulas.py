@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from support.diagnostics import warned
 from support.drives import RPM, phases
 
 import torqline as tq
@@ -248,9 +249,18 @@ def test_a_drive_on_a_mimic_joint_turns_with_that_joint(turntable, multiplier):
     assert (drive.speed[-1], drive.torque[-1]) == pytest.approx((30 * multiplier, torque / (10 * multiplier)))
 
 
-def test_one_motor_for_two_joints_is_refused(two_link):
-    with pytest.raises(tq.TorqlineError, match="independently"):
-        tq.size(two_link("[drives.one]\nratios = { joint1 = 10, joint2 = 10 }"), standing([0, 0]))
+def test_a_helical_joint_lifts_its_load_over_many_turns(robot_from):
+    robot = robot_from(
+        "links.nut = { mass = 20, inertia = [1, 1, 1] }\n"
+        '[joints.screw]\ntype = "helical"\nparent = "base"\nchild = "nut"\naxis = [0, 0, 1]\nlead = 0.01\n'
+        "lower = 0\nupper = 100\neffort_limit = 1\nvelocity_limit = 50"
+    )
+    near, far = (tq.motions.waypoints([[0], [x]], 60.0, rate=50) for x in (90, 110))
+    sizing = tq.size(robot, near, workspace=True)
+    assert sizing.verdict == "pass"
+    assert sizing.workspace.joints["screw"].holding_torque == pytest.approx(20 * G * 0.01 / math.tau)
+    assert tq.size(robot, far).binding.name == "joint_travel"
+    assert tq.torques(robot, tq.motions.fastest(robot, near)).binding.usage == pytest.approx(1, abs=2e-3)
 
 
 def test_a_ball_screw(robot_from):
@@ -301,7 +311,7 @@ def test_a_motion_planned_up_to_a_limit_passes(turntable):
 
 def test_a_model_that_understates_the_measured_torque_is_doubted(two_link):
     motion = tq.Trajectory([0, 1], *np.zeros((3, 2, 2)), tau=[[2 * G, G]] * 2)
-    with pytest.warns(tq.TorqlineWarning, match="below those measured on joint2"):
+    with warned("model-below-measured", "joint2"):
         tq.size(two_link(""), motion)
 
 

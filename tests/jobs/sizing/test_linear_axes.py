@@ -8,15 +8,16 @@ github.com/DeepakmuruganCluster/Servo_Motor.
 import csv
 import math
 import pickle
-from pathlib import Path
+from contextlib import chdir
+from importlib import resources
 
+import numpy as np
 import pytest
+from support.cli import torqline
+from support.diagnostics import has
 from support.drives import RPM, load, phases, slide
 
 import torqline as tq
-from torqline._formats.robots.toml_writer import write_model
-from torqline._jobs.sizing import catalogue
-from torqline._robot.robot import model_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
 
@@ -86,7 +87,7 @@ def test_a_life_is_checked_when_asked_and_unknown_without_a_rating(tmp_path):
     assert transfer_table(tmp_path, life=2e5).binding.name == "screw_life"
     robot = slide(tmp_path, 1, '[drives.axis]\nscrew = { lead = "10 mm", static_load = 1e4 }')
     sizing = tq.size(robot, THERE_AND_BACK, life=1000)
-    assert sizing.verdict == "not checked" and "dynamic_load" in sizing.unknowns[0]
+    assert sizing.verdict == "not checked" and has(sizing.unknowns, "unchecked-limit", "dynamic_load")
 
 
 def test_a_pulley_behind_a_gear(tmp_path):
@@ -109,7 +110,8 @@ def test_a_pulley_behind_a_gear(tmp_path):
     )
     assert drive.checks["belt_linear_speed"].usage == pytest.approx(0.75)
     assert robot.mass_matrix([0])[0, 0] == pytest.approx(10 + (1e-3 + 25 * 2e-5) / r**2)
-    assert model_of(pickle.loads(pickle.dumps(robot))).drives == model_of(robot).drives
+    again = tq.size(pickle.loads(pickle.dumps(robot)), phases((1, 0, 3))).drives["axis"]
+    assert (again.motor, again.gear, again.feed, again.ratio) == (drive.motor, drive.gear, drive.feed, 5)
 
 
 def test_an_extending_file_changes_the_lead_or_the_gear_alone(tmp_path):
@@ -117,23 +119,26 @@ def test_an_extending_file_changes_the_lead_or_the_gear_alone(tmp_path):
     slide(tmp_path / "first", 1, '[drives.axis]\nratio = -2\nscrew = { lead = "10 mm" }')
     for change, ratio in (('screw.lead = "5 mm"', -2 / 0.005), ("ratio = 3", 300), ("coulomb = 0.1", -200)):
         robot = load(tmp_path, f'extends = "first/robot.toml"\n[drives.axis]\n{change}')
-        assert model_of(robot).drives[0].ratios[0][1] == pytest.approx(math.tau * ratio)
+        assert tq.size(robot, phases((1, 1, 0))).drives["axis"].speed[0] == pytest.approx(math.tau * ratio)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("screw = { lead = 10 }", "with their unit"),
+        ("screw = { lead = 10 }", "unit"),
         ("screw = {}", "'lead'"),
         ("belt = { teeth = 20 }", "'teeth' and 'pitch'"),
         ('rack = { lead = 0.1, pitch_diameter = "3 cm" }', "'teeth' and 'module'"),
-        ("screw = { lead = 0.01 }\nbelt = { lead = 0.1 }", "Keep one"),
+        ("screw = { lead = 0.01 }\nbelt = { lead = 0.1 }", "belt"),
         ('screw = { lead = 0.01, supports = "fixed" }', "fixed-free"),
-        ("screw = { lead = 0.01, root_diameter = 12 }", "thicker"),
-        ("screw = { lead = 0.01, load_factor = 0.5 }", "below 1"),
-        ('screw = { lead = 0.01, length = "300 mm" }', "too short"),
-        ('screw = { lead = 0.01, unknown = "colour" }', "unknown key 'colour'"),
-        ("ratio = 1\nmotor = { thermal_resistance = 1, winding_thermal_resistance = 2 }", "a part of"),
+        ("screw = { lead = 0.01, root_diameter = 12 }", "root_diameter"),
+        ("screw = { lead = 0.01, load_factor = 0.5 }", "load_factor"),
+        ('screw = { lead = 0.01, length = "300 mm" }', "screw"),
+        ('screw = { lead = 0.01, unknown = "colour" }', "'colour'"),
+        (
+            "ratio = 1\nmotor = { thermal_resistance = 1, winding_thermal_resistance = 2 }",
+            "winding_thermal_resistance",
+        ),
     ],
 )
 def test_mistakes_in_a_robot_file(tmp_path, text, message):
@@ -142,7 +147,7 @@ def test_mistakes_in_a_robot_file(tmp_path, text, message):
 
 
 def test_a_screw_on_a_turning_joint_is_refused(tmp_path):
-    with pytest.raises(tq.TorqlineError, match="turning joint"):
+    with pytest.raises(tq.TorqlineError, match="joint1"):
         load(tmp_path, 'extends = "two-link"\n[drives.joint1]\nscrew = { lead = "10 mm" }')
 
 
@@ -157,7 +162,10 @@ def test_the_lightest_screw_that_is_long_enough_and_does_not_whip_is_chosen(tmp_
     screw = sizing.drives["axis"].feed
     assert (sizing.verdict, screw.name, screw.supports) == ("pass", "Right", "fixed-supported")
     assert (screw.length, screw.mass) == pytest.approx((1.2, 0.3 + 7850 * math.pi * 0.01**2 * 1.2))
-    write_model(model_of(sizing.robot), tmp_path / "sized.toml")
+    motion = THERE_AND_BACK
+    np.savez(tmp_path / "log.npz", t=motion.t, q=motion.q, v=motion.v, a=motion.a)
+    with chdir(tmp_path):
+        torqline("size", "robot.toml", "log.npz", "--catalogue", "parts.csv", "-o", "sized.toml", status=None)
     again = tq.size(tq.load(tmp_path / "sized.toml"), THERE_AND_BACK)
     assert again.drives["axis"].feed == screw
     assert again.binding.usage == pytest.approx(sizing.binding.usage)
@@ -165,20 +173,13 @@ def test_the_lightest_screw_that_is_long_enough_and_does_not_whip_is_chosen(tmp_
 
 def test_a_screw_cannot_be_cut_for_a_joint_without_limits(tmp_path):
     sizing = chosen(tmp_path, "screw,Right,0.3,,,40,20,17,9000,\n", more="")
-    assert sizing.verdict == "not checked" and "lower and upper" in sizing.unknowns[0]
+    assert sizing.verdict == "not checked" and has(sizing.unknowns, "unchecked-limit", "lower", "upper")
 
 
 def test_a_stated_screw_stays_and_gets_a_motor(tmp_path):
     more = '[drives.axis]\nratio = 2\nscrew = { name = "mine", lead = "30 mm" }'
     drive = chosen(tmp_path, "screw,Right,0.3,,,40,20,17,9000,\n", more).drives["axis"]
     assert (drive.motor.name, drive.ratio, drive.feed.name) == ("M", 2, "mine")
-
-
-def test_a_motors_length_and_diameter_are_still_only_unused_columns(tmp_path):
-    path = tmp_path / "parts.csv"
-    path.write_text("name,ratio,mass,peak_torque,diameter,length (U)\nM,,1,2,60x60,3\nG,50,1,90,70,2\n")
-    with pytest.warns(tq.TorqlineWarning, match="not used: diameter, length"):
-        assert len(catalogue.read_catalogue([path]).offers) == 2
 
 
 def test_a_long_fast_axis_gets_an_invented_belt(tmp_path):
@@ -197,7 +198,7 @@ def test_every_real_part_has_its_main_figures_and_an_address():
         "gear": "inertia efficiency peak_torque average_torque max_speed max_average_speed",
         "screw": "efficiency root_diameter dynamic_load static_load max_speed",
     }
-    lines = Path(catalogue.__file__).with_name("makers.csv").read_text(encoding="utf-8").splitlines()
+    lines = (resources.files("torqline") / "_jobs/sizing/makers.csv").read_text(encoding="utf-8").splitlines()
     rows = list(csv.DictReader(line for line in lines if not line.startswith("#")))
     assert {row["type"] for row in rows} == set(needed)
     for row in rows:
@@ -211,6 +212,6 @@ def test_a_figure_that_the_source_lacks_rules_out_a_pass_until_it_is_stated(tmp_
     (tmp_path / "first").mkdir()
     more = '[drives.axis]\nscrew = { lead = "40 mm", static_load = 1e4, unknown = "efficiency" }'
     sizing = tq.size(slide(tmp_path / "first", 1, more), THERE_AND_BACK)
-    assert sizing.verdict == "not checked" and "screw efficiency of axis is unknown" in sizing.unknowns[0]
+    assert sizing.verdict == "not checked" and has(sizing.unknowns, "unchecked-limit", "efficiency", "axis")
     robot = load(tmp_path, 'extends = "first/robot.toml"\n[drives.axis.screw]\nefficiency = 0.9')
     assert tq.size(robot, THERE_AND_BACK).verdict == "pass"

@@ -5,6 +5,7 @@ from dataclasses import is_dataclass
 
 import numpy as np
 import pytest
+from support.cli import torqline
 from support.legged import GO2, PAWS, STANDING, floating
 
 import torqline as tq
@@ -109,6 +110,18 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
 
     tq.size(robot, waves(np.arange(100) / 1000))  # compiles
     assert peak(48_000) < 1.2 * peak(12_000)
+
+
+def test_a_span_is_sized_as_the_whole_cycle(robot, tmp_path):
+    t = np.arange(3001) / 1000
+    motion, log = waves(t), tmp_path / "log.npz"
+    np.savez(log, t=t, q=motion.q, v=motion.v, a=motion.a)
+    expected = tq.size(robot, motion[1000:2001]).joints["joint1"].rms_torque
+    for source in (motion, log):
+        sizing = tq.size(robot, source, span=(1, 2))
+        assert (sizing.duration, sizing.joints["joint1"].rms_torque) == pytest.approx((1, expected))
+    result = torqline("size", tmp_path / "arm.toml", log, "--span", "1:2", "--json").json
+    assert (result["duration"], result["joints"]["joint1"]["rms_torque"]) == pytest.approx((1, expected))
 
 
 def test_a_standing_robot_is_sized_on_its_contacts():

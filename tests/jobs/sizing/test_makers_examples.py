@@ -4,12 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.optimize import brentq
-from support.drives import RPM, load, phases, slide
+from support.drives import RPM, load, phases, slide, winding_rise
 
 import torqline as tq
-from torqline._limits import motor
-from torqline._model.drives import Motor
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
 
@@ -61,23 +58,18 @@ def test_yushins_disc_brake(tmp_path):
 
 
 @pytest.mark.parametrize(("before", "seconds", "rounding"), [(0.0, 60, 0.5), (1.0, 7.6, 0.05)])
-def test_control_techniques_time_to_the_thermal_limit(monkeypatch, before, seconds, rounding):
+def test_control_techniques_time_to_the_thermal_limit(tmp_path, monkeypatch, before, seconds, rounding):
     """Examples 1 and 2 for the Powerdrive F300, https://www.easymanua.ls/emerson/powerdrive-f300/manual/663532?p=60.
 
     A motor with a time constant of 89 s settles at its limit on 105% of its rated current. It bears 150% for
     60 s from cold, and for 7.6 s after running at 100%. Their resistance does not grow with the temperature.
     """
-    winding = Motor(
-        torque_constant=1.0, resistance=1.0, thermal_resistance=100 / 1.05**2, thermal_time_constant=89.0
+    monkeypatch.setattr("torqline._limits.motor._COPPER", 0.0)
+    motor = f"torque_constant = 1, resistance = 1, thermal_resistance = {100 / 1.05**2}, thermal_time_constant = 89"
+    early, late = (
+        winding_rise(tmp_path, motor, [1000, seconds + x], [before, 1.5]) for x in (-rounding, rounding)
     )
-
-    def excess(overload):
-        pieces = [([1000.0], np.array([before])), ([overload], np.array([1.5]))]
-        steps = motor.heat_steps(winding, 1000 + overload, pieces)
-        return motor.periodic_rise(winding, *steps, 25.0).max() - 100
-
-    monkeypatch.setattr(motor, "_COPPER", 0.0)
-    assert brentq(excess, 1, 100, xtol=1e-3) == pytest.approx(seconds, abs=rounding)
+    assert early.max() < 100 < late.max()
 
 
 def test_the_real_catalogue_drives_every_axis_of_the_scara():

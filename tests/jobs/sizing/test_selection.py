@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.cli import torqline
+from support.diagnostics import has
 
 import torqline as tq
 
@@ -83,7 +84,7 @@ def test_the_sized_robot_loads_back_and_sizing_it_again_adds_nothing(write):
     first = torqline("size", "two-link", *options, "--catalogue", "illustrative", "-o", "sized.toml").json
     checked = torqline("size", "sized.toml", *options).json
     again = torqline("size", "sized.toml", *options, "--catalogue", "illustrative").json
-    assert first["verdict"] == "pass" and "invented" in first["warnings"][0]
+    assert first["verdict"] == "pass" and has(first["diagnostics"], "invented-parts")
     for result in (checked, again):
         for name, drive in first["drives"].items():
             assert result["drives"][name]["gear"] == drive["gear"]
@@ -115,21 +116,21 @@ def test_a_failure_exits_1_names_the_limit_and_still_writes_the_report(write, tm
     run = torqline("size", *files, "--report", "page.html", "--plot", "plot.png", status=1)
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     for text in (run.stdout, page):
-        assert "Fail. One limit is exceeded: the motor RMS torque of joint2" in text
-        assert "Not checked, for lack of figures" in text
+        assert "motor RMS torque of joint2" in text
+    assert has(torqline("size", *files, "--json", status=1).json["diagnostics"], "unstated-limit", "voltage")
     assert page.count("<figure>") == 4 and "<i>" not in page
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_robot_without_limits_does_not_pass(write):
     run = torqline("size", "two-link", write("motion.toml", MOTION), "--report", "page.html")
-    assert "Not checked" in run.stdout and "Pass" not in run.stdout
+    assert "Pass" not in run.stdout and tq.size(tq.load("two-link"), "motion.toml").verdict == "not checked"
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["-o", "motion.toml"], "also an input"),
+        (["-o", "motion.toml"], "motion.toml"),
         (["-o", "out.csv"], ".toml"),
         (["--safety-factor", "0"], "safety factor"),
         (["--payload-com", "1,2"], "--payload-com"),

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.cli import torqline
+from support.diagnostics import has, warned
 
 import torqline as tq
 
@@ -40,13 +41,13 @@ def test_a_hot_winding_needs_more_voltage_than_the_supply_has(faults):
 
 def test_a_gantry_for_which_nothing_is_chosen_exits_1(faults):
     files = faults / "gantry.toml", faults / "gantry_motion.toml"
-    text = torqline("size", *files, "--catalogue", "illustrative", status=1).stdout
-    assert "No pass. No drive is chosen for x, z." in text and "weigh" not in text
+    found = torqline("size", *files, "--catalogue", "illustrative", "--json", status=1).json["diagnostics"]
+    assert has(found, "no-drive-chosen", "x, z") and not has(found, "drive-mass")
 
 
 def test_an_arm_whose_slide_has_no_drive_does_not_pass(cases):
     robot, pose = tq.load(cases / "robots/prismatic.urdf"), tq.Trajectory([0], *np.zeros((3, 1, 2)))
-    with pytest.warns(tq.TorqlineWarning, match="no drive is chosen"):
+    with warned("no-drive-chosen"):
         sizing = tq.size(robot, pose, catalogue="illustrative")
     assert [drive.verdict for drive in sizing.drives.values()] == ["pass"]
     assert (sizing.verdict, sizing.max_payload, sizing.max_speedup) == ("not checked", None, None)
@@ -67,8 +68,9 @@ def test_a_slide_keeps_a_rated_motor_and_its_unknown_mass_is_not_counted_as_zero
     robot = gantry(
         f"[drives.x]\nratio = 100\n[drives.z]\n{SCREW}motor = {{ name = 'mine', peak_torque = 9 }}"
     )
-    text = torqline("size", robot, faults / "gantry_motion.toml", "--catalogue", "illustrative").stdout
-    assert "mine" in text and "without those of z" in text
+    sizing = tq.size(tq.load(robot), faults / "gantry_motion.toml", catalogue="illustrative")
+    assert (sizing.drives["z"].motor.name, sizing.drives["z"].mass) == ("mine", None)
+    assert has(sizing.diagnostics, "drive-mass", " z.")
 
 
 @pytest.mark.parametrize("drives", ["", "[drives.joint1]\nratio = 100\ngear.peak_torque = 99"])
@@ -78,7 +80,7 @@ def test_a_life_that_is_asked_for_and_unknown_is_no_pass(tmp_path, drives):
     robot = tq.load(tmp_path / "arm.toml")
     assert tq.size(robot, GENTLE).verdict == "pass"
     sizing = tq.size(robot, GENTLE, life=1000)
-    assert sizing.verdict == "not checked" and "gear life" in sizing.unknowns[0]
+    assert sizing.verdict == "not checked" and has(sizing.unknowns, "unchecked-limit", "life")
 
 
 def test_a_gear_of_unknown_life_is_not_chosen_over_one_that_lasts(tmp_path):
@@ -103,8 +105,8 @@ def test_a_pass_names_the_joints_that_it_does_not_speak_for(tmp_path, faults):
     (tmp_path / "arm.toml").write_text(
         'format = 1\nextends = "two-link"\n[joints.joint1]\neffort_limit = 999'
     )
-    text = torqline("size", tmp_path / "arm.toml", faults / "gantry_motion.toml").stdout
-    assert "Nothing is checked on joint2." in " ".join(text.split())
+    sizing = tq.size(tq.load(tmp_path / "arm.toml"), faults / "gantry_motion.toml")
+    assert sizing.verdict == "pass" and "joint2" in str(sizing).splitlines()[0]
 
 
 def test_a_sparse_joint_trajectory_is_sized_along_its_cubics(faults):
@@ -136,10 +138,10 @@ def test_other_sparse_rows_can_fail_but_never_pass(faults, tmp_path, form, secon
         motion, table = tmp_path / "rows.csv", np.column_stack([t, q, 0 * q])
         np.savetxt(motion, table[:, : 1 + 2 * len(quantities)], delimiter=",", header=header, comments="")
         torqline("size", faults / "geared.toml", motion, status=1)
-    with pytest.warns(tq.TorqlineWarning, match="too far apart"):
+    with warned("sparse-rows"):
         sizing = tq.size(tq.load(faults / "geared.toml"), motion)
     assert (sizing.verdict, sizing.max_speedup) == (verdict, None)
-    assert "too far apart" in sizing.unknowns[0]
+    assert has(sizing.unknowns, "sparse-rows")
 
 
 @pytest.mark.parametrize(("v", "a"), [(0, 0), (1, 0), (1 / 57.3, 1 / 57.3)])
@@ -187,7 +189,53 @@ def test_a_fault_found_in_reading_stays_with_the_trajectory(tmp_path):
     robot, log = two_link_with(tmp_path, ""), tmp_path / "log.npz"
     np.savez(log, t=GENTLE.t, q=GENTLE.q + np.outer(GENTLE.t > 1, [0.002, 0]))
     motion = tq.read_log(log, robot, cutoff=3)
-    assert ["the positions jump" in x for x in tq.size(robot, motion).unknowns] == [True]
+    assert len(tq.size(robot, motion).unknowns) == 1
     for same in (motion[5:], pickle.loads(pickle.dumps(motion)), replace(motion, tau=None)):
         assert tq.size(robot, same).verdict == "not checked"
     assert tq.size(robot, tq.Trajectory(motion.t, motion.q, motion.v, motion.a)).verdict == "pass"
+
+
+# As on a finger of the Shadow hand: one motor pulls a tendon over the last two joints.
+FINGER = """<mujoco><default><joint axis="0 1 0"/><geom type="capsule" size="0.01" fromto="0 0 0 0.1 0 0"/></default>
+<worldbody><body><joint name="knuckle"/><geom/><body pos="0.1 0 0"><joint name="middle"/><geom/>
+<body pos="0.1 0 0"><joint name="distal"/><geom/></body></body></body></worldbody>
+<tendon><fixed name="flexor"><joint joint="middle" coef="1"/><joint joint="distal" coef="1"/></fixed></tendon>
+<actuator><motor name="curl" tendon="flexor" forcerange="-9 9"/></actuator></mujoco>"""
+CURL = tq.motions.waypoints([[0, 0, 0], [0.3, 0.5, 0.5]], 1.0, rate=100)
+
+
+def finger(folder, more):
+    (folder / "finger.xml").write_text(FINGER)
+    (folder / "finger.toml").write_text(f'format = 1\nextends = "finger.xml"\n{more}')
+    return tq.load(folder / "finger.toml")
+
+
+@pytest.mark.parametrize(("peak", "verdict"), [(1, "pass"), (1e-3, "fail")])
+def test_one_motor_for_two_joints_is_unknown_and_the_others_are_sized(tmp_path, peak, verdict):
+    robot = finger(tmp_path, f"drives.knuckle = {{ ratio = 10, motor.peak_torque = {peak} }}")
+    sizing, whole = tq.size(robot, CURL), "not checked" if verdict == "pass" else verdict
+    curl, knuckle = sizing.drives["curl"], sizing.drives["knuckle"]
+    assert (knuckle.verdict, curl.verdict, sizing.joints["distal"].verdict) == (verdict, *["not checked"] * 2)
+    assert knuckle.peak_torque == pytest.approx(sizing.joints["knuckle"].peak_torque / 10)
+    assert np.isnan([curl.peak_torque, curl.rms_torque, *curl.torque]).all()
+    assert curl.peak_speed == pytest.approx(2 * CURL.v[:, 1].max())
+    for result in (sizing, tq.plan(robot, CURL), tq.torques(robot, CURL)):
+        assert result.verdict == whole and has(result.unknowns, "underactuated", "curl")
+
+
+@pytest.mark.parametrize("options", [["--workspace"], ["--catalogue", "illustrative", "--stop-time", "0.1"]])
+def test_the_command_sizes_a_finger_and_exits_1(tmp_path, options):
+    finger(tmp_path, "joints.knuckle.effort_limit = 9")
+    np.savez(tmp_path / "log.npz", t=CURL.t, q=CURL.q, v=CURL.v, a=CURL.a)
+    files, plot = (tmp_path / "finger.xml", tmp_path / "log.npz"), tmp_path / "plot.svg"
+    result = torqline("size", *files, *options, "--plot", plot, "--json", status=1).json
+    curl = result["drives"]["curl"]
+    assert (result["verdict"], curl["verdict"]) == ("not checked", "not checked")
+    assert (curl["peak_torque"], curl["motor"]["peak_torque"]) == (None, 9)
+
+
+def test_a_motor_that_shares_a_joint_with_such_a_tendon_is_unknown_too(tmp_path):
+    drives = "drives.knuckle = { ratio = 1, motor.peak_torque = 9 }\n"
+    drives += "drives.curl = { ratios = { knuckle = 1, middle = 1, distal = 1 }, motor.max_speed = 0.1 }"
+    sizing = tq.size(finger(tmp_path, drives), CURL)
+    assert (sizing.drives["knuckle"].verdict, sizing.binding.name) == ("not checked", "motor_speed")

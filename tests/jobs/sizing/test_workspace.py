@@ -6,10 +6,10 @@ import math
 import numpy as np
 import pytest
 from support.cli import torqline
+from support.diagnostics import has, refused
 
 import torqline as tq
-from torqline._jobs.sizing import payload_diagram, workspace
-from torqline._jobs.sizing import size as size_module
+from torqline._jobs.sizing import payload_diagram, selection  # only to make the searches shorter
 
 pytestmark = pytest.mark.filterwarnings("ignore:illustrative")
 
@@ -20,7 +20,7 @@ LIMITS = "[joints.joint1]\neffort_limit = 100\n[joints.joint2]\neffort_limit = 3
 
 @pytest.fixture(autouse=True)
 def fewer_samples(monkeypatch):
-    monkeypatch.setattr(workspace, "THOROUGH", workspace.THOROUGH._replace(samples=2**14))
+    monkeypatch.setattr(selection, "THOROUGH", selection.THOROUGH._replace(samples=2**14))
     monkeypatch.setattr(payload_diagram, "_OFFSETS", 2)
 
 
@@ -99,7 +99,7 @@ def test_the_diagram_is_the_edge_between_pass_and_fail(arm, monkeypatch):
     )
     robot, rates = robot.with_gravity([0, -8, -3]), {"max_velocity": 1, "max_acceleration": 2}
     diagram = tq.size(robot, **rates).workspace.payload_diagram
-    monkeypatch.setattr(size_module, "_payload_frame", lambda *_: None)  # spares the diagrams of the trials
+    monkeypatch.setattr("torqline._jobs.sizing.size._payload_frame", lambda *_: None)  # spares the diagrams
     for axis, (factor, verdict) in itertools.product("xz", ((0.999, "pass"), (1.002, "fail"))):
         mass, com = factor * diagram.masses[axis][-1], diagram.offsets[-1] * (np.array(list("xyz")) == axis)
         loaded = (robot.with_payload("tool", mass, side * com) for side in (1, -1))
@@ -113,10 +113,8 @@ def test_a_plain_sizing_tells_and_still_passes(arm, tmp_path):
         encoding="utf-8",
     )
     files = arm("[joints.joint1]\neffort_limit = 10"), tmp_path / "motion.toml"
-    text = torqline("size", *files).stdout
-    assert (
-        "Pass." in text and "cannot be held everywhere in its reach" in text and "19.6 against 10.0" in text
-    )
+    result = torqline("size", *files, "--json").json
+    assert result["verdict"] == "pass" and has(result["diagnostics"], "cannot-hold", "19.6", "--workspace")
     result = torqline("size", *files, "--workspace", "--json", status=1).json
     assert result["binding"]["name"] == "holding_joint_torque" and result["workspace"]["required"]
     assert result["max_speedup"] is None
@@ -182,23 +180,25 @@ def test_the_command_needs_no_motion(arm, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "code", "name"),
     [
-        (["two-link"], "nothing to size for"),
-        (["two-link", "--max-velocity", "1"], "largest acceleration of 'joint1'"),
-        (["two-link", "--max-velocity", "1,2,3"], "Give 1, or 2"),
-        (["two-link", "--max-velocity", "-1", "--max-acceleration", "1"], "at least 0"),
-        (["two-link", "--max-velocity", "1m/s"], "for joint1"),
-        (["two-link", "--workspace", "--life", "100"], "Give one whole cycle"),
-        (["two-link", "--workspace", "--floating"], "floating base"),
+        ([], "no-motion", "--workspace"),
+        (["--max-velocity", "1"], "no-limit", "--max-acceleration"),
+        (["--max-velocity", "1,2,3"], None, "--max-velocity"),
+        (["--max-velocity", "-1", "--max-acceleration", "1"], "bad-number", "--max-velocity"),
+        (["--max-velocity", "1m/s"], None, "joint1"),
+        (["--workspace", "--life", "100"], "no-motion", "--life"),
+        (["--workspace", "--span", "1:2"], "no-motion", "--span"),
+        (["--workspace", "--floating"], "no-workspace", "two-link"),
     ],
 )
-def test_bad_input_names_its_fix(arguments, message):
-    assert message in torqline("size", *arguments, status=2).stderr
+def test_bad_input_is_named(arguments, code, name):
+    run = torqline("size", "two-link", *arguments, status=2)
+    assert name in run.stderr and code in (None, *run.codes)
 
 
 def test_a_slide_needs_its_travel(arm):
-    with pytest.raises(tq.TorqlineError, match="travel of 'joint2' is not stated"):
+    with refused("no-workspace", "joint2"):
         tq.size(tq.load(arm('[joints.joint2]\ntype = "prismatic"')), workspace=True)
 
 
@@ -213,8 +213,8 @@ def test_a_passive_joint_gives_no_torque(tmp_path):
     (tmp_path / "delta.toml").write_text(text, encoding="utf-8")
     robot = tq.load(tmp_path / "delta.toml")
     sizing = tq.size(robot, tq.Trajectory([0], [robot.neutral], *np.zeros((2, 1, 3))))
-    assert sizing.verdict == "not checked" and "which has no motor" in sizing.unknowns[0]
-    with pytest.raises(tq.TorqlineError, match="no motor holds"):
+    assert sizing.verdict == "not checked" and has(sizing.unknowns, "undriven-joint", "swing1")
+    with refused("no-workspace", "swing1"):
         tq.size(robot, workspace=True)
 
 

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 from scipy.spatial import KDTree
+from support.diagnostics import refused, warned
 from support.robots import example_urdf
 from support.toppra_peer import largest_share, random_path, toppra_timing, without_friction
 
@@ -117,6 +118,7 @@ def test_each_span_names_its_limit(tmp_path):
     assert_allclose([x.end for x in spans], [0.25, 1.0, 1.25], atol=0.005)
 
 
+@pytest.mark.filterwarnings("ignore:.*joint travel")  # a spline overshoots its poses
 @pytest.mark.parametrize("urdf", ["ur5", "xarm7", "z1"])
 def test_toppra_takes_as_long_and_a_finer_grid_finds_no_excess(tmp_path, urdf):
     pytest.importorskip("toppra")
@@ -151,7 +153,7 @@ def test_with_friction_and_voltage_some_limit_binds_almost_everywhere(tmp_path):
     sizing = tq.size(robot, cool, safety_factor=1.1)
     assert sizing.verdict == "pass"
     assert sizing.drives["joint1"].checks["motor_rms_torque"].usage > 0.995
-    with pytest.raises(tq.TorqlineError, match="keeps joint1 within its limit of motor RMS torque"):
+    with refused("no-timing", "joint1", "RMS"):
         fastest(robot.with_payload("tool", 1.0), SWING, continuous=True)
 
 
@@ -241,20 +243,24 @@ def test_a_noisy_log_is_timed_as_its_plan_is(tmp_path):
 
 
 def test_what_is_unknown_or_impossible_is_said(tmp_path):
-    with pytest.raises(tq.TorqlineError, match="nothing limits"), pytest.warns(match="no limit of torque"):
+    with warned("no-limit", "torque"), refused("no-limit", "effort_limit"):
         fastest(loaded(tmp_path, SLIDER + "velocity_limit = 1"), STROKE)
-    with pytest.warns(tq.TorqlineWarning, match="no limit of speed is known for x"):
+    with warned("no-limit", "speed"):
         fastest(loaded(tmp_path, SLIDER + "effort_limit = 8"), STROKE)
     robot = loaded(tmp_path, SLIDER + "effort_limit = 8\nvelocity_limit = 1")
     gappy = tq.Trajectory(STROKE.t, STROKE.q, STROKE.v, STROKE.a, gaps=[500])
-    for words, arguments, options in [
-        ("x has a joint force of 19.62 even at a crawl", (robot.with_gravity([-9.81, 0, 0]), STROKE), {}),
-        ("no continuous rating", (robot, STROKE), {"continuous": True}),
-        ("does not move", (robot, tq.motions.waypoints([[1.0], [1.0]], 1)), {}),
-        ("has a gap", (robot, gappy), {}),
-        ("has 2 axes", (robot, SWING), {}),
-        ("steady wrenches", (robot, STROKE), {"wrenches": [tq.Wrench("slide", np.ones((len(STROKE), 3)))]}),
-        ("fixed base", (tq.load("space-arm"), STROKE), {}),
+    for error, arguments, options in [
+        (["no-timing", "19.62"], (robot.with_gravity([-9.81, 0, 0]), STROKE), {}),
+        (["no-limit", "continuous_torque"], (robot, STROKE), {"continuous": True}),
+        (["no-motion"], (robot, tq.motions.waypoints([[1.0], [1.0]], 1)), {}),
+        (["gap"], (robot, gappy), {}),
+        (["bad-input", 2], (robot, SWING), {}),
+        (
+            ["bad-input", "wrench"],
+            (robot, STROKE),
+            {"wrenches": [tq.Wrench("slide", np.ones((len(STROKE), 3)))]},
+        ),
+        (["unsupported"], (tq.load("space-arm"), STROKE), {}),
     ]:
-        with pytest.raises(tq.TorqlineError, match=words):
+        with refused(*error):
             fastest(*arguments, **options)
