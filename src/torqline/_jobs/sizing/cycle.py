@@ -147,7 +147,8 @@ class Cycle:
         values = writer.finish()
 
         def mapped(fields: dict[str, Any]) -> Duty:
-            return Duty(**fields | {name: values[x] for name, x in fields.items() if isinstance(x, slice)})
+            fields = {name: values[x] if isinstance(x, slice) else x for name, x in fields.items()}
+            return Duty(**fields)
 
         return [[mapped(fields) for fields in layout] for layout in layouts]
 

@@ -43,7 +43,7 @@ def payload_diagram(reach: Reach, frame: str, com: Array) -> tuple[PayloadDiagra
         cases.append((region.states, reach.extremes.states, _bounds(reach, moving=True)))
     found = [_worst(reach, loaded, *case) for case in cases]
 
-    parts = [x.name for x in (*reach.gearing.loaded, *reach.gearing.drives)]
+    parts = [x.name for x in reach.gearing.loaded] + [x.name for x in reach.gearing.drives]
     loads = np.max([x for _, x in found], axis=0)  # (parts, centres), in 1 / kg
     either_way = loads[:, 2:].reshape(len(parts), 3, 2, -1).max(axis=2)
     masses, limited_by = {}, {}

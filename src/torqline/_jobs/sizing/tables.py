@@ -108,7 +108,7 @@ def _drive_rows(x: DriveSizing, *, in_cycle: bool) -> dict[str, _Row]:
         return {text: x.figures[key] for key, text in headings.items() if key in x.figures}
 
     feed, life = x.feed, x.figures.get("screw_life")
-    gears = " + ".join(filter(None, [x.gear.name, feed and (feed.name or feed.kind)]))
+    gears = " + ".join(filter(None, [x.gear.name, (feed.name or feed.kind) if feed else ""]))
     parts: _Row = {"motor": x.motor.name or None, "gear": gears or None, "ratio": f"{x.ratio:.4g}"}
     rows: dict[str, _Row] = {"Drives": parts | {"mass\nkg": x.mass} | outcome(x.binding, x.verdict)}
     if in_cycle:

@@ -300,7 +300,7 @@ class Reach:
         duty = self.holding.duties[index]
         row = [np.abs(duty.torque).argmax()]
         arrays: dict[str, Any] = {name: x[row] for name, x in vars(duty).items() if np.ndim(x)}
-        return replace(duty, **arrays | {"shares": np.ones(1)})
+        return replace(replace(duty, **arrays), shares=np.ones(1))
 
     def sized(self, drive: Drive, index: int) -> DriveSizing:
         """Its peaks are those of any state, and its means those of the worst pose."""
