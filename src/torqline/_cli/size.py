@@ -91,7 +91,7 @@ def command(
             max_acceleration=rates[1],
             friction=friction,
             **touching.keywords(),
-            **reading.keywords(),
+            **(reading.keywords() if motion or reading.span else {}),
         )
 
     if output is not None:

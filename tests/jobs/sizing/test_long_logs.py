@@ -120,6 +120,11 @@ def test_a_span_is_sized_as_the_whole_cycle(robot, tmp_path):
     for source in (motion, log):
         sizing = tq.size(robot, source, span=(1, 2))
         assert (sizing.duration, sizing.joints["joint1"].rms_torque) == pytest.approx((1, expected))
+    pushes = np.outer(t, [1, 2, 0])  # a row for each of the whole motion's
+    cut = tq.size(robot, motion, wrenches=[tq.Wrench("tool", pushes)], span=(1, 2))
+    np.testing.assert_allclose(
+        cut.torque, tq.size(robot, motion[1000:2001], wrenches=[tq.Wrench("tool", pushes[1000:2001])]).torque
+    )
     result = torqline("size", tmp_path / "arm.toml", log, "--span", "1:2", "--json").json
     assert (result["duration"], result["joints"]["joint1"]["rms_torque"]) == pytest.approx((1, expected))
 

@@ -18,6 +18,7 @@ from torqline._base.options import option
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
+from torqline._jobs.opening import checked_span
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.figures import Figures
@@ -144,15 +145,20 @@ def size(
     given = reading | touching | {"life": life, "stop_time": stop_time}
     if motion is None and (name := next((x for x in given if x in reading or given[x]), None)):
         fix = "Give one whole cycle, or leave it out."
-        raise TorqlineError(f"{option(name)} needs a motion.", code="no-motion", fix=fix)
+        raise TorqlineError(
+            f"without a motion, there is no use for {option(name)}.", code="no-motion", fix=fix
+        )
     rates = stated_rates(robot, max_velocity, max_acceleration)
     frame = _payload_frame(robot, payload_frame, payload_com)
 
     cycle, unknowns = Cycle(robot, None, terms, wrenches, free_floating=free_floating), left_out(robot)
     if motion is not None:
         options = {"free_floating": free_floating, "wrenches": wrenches, "active": active, **touching}
-        log, support = opened_with_support(motion, robot, reading, **options)
-        cycle = _along(replace(cycle, support=support), log)
+        log, support = opened_with_support(motion, robot, reading, cut=False, **options)
+        t = log.motion.t
+        if reading.get("span") is not None:
+            log = log.between(*checked_span(reading["span"]))
+        cycle = _along(replace(cycle, support=support), log, t)
         unknowns += _unknown_rows(cycle, log)
     region = Region.of(robot, rates, wrenches, cycle.motion)
     if workspace:
@@ -236,17 +242,17 @@ def _payload_frame(robot: Robot, frame: str | None, com: ArrayLike | None) -> st
     return frame
 
 
-def _along(cycle: Cycle, log: Log) -> Cycle:
-    """The cycle with the log's motion, checked. Sparse rows are joined, and so is a wrench that is given for each."""
+def _along(cycle: Cycle, log: Log, t: Array) -> Cycle:
+    """The cycle with the log's motion, checked. A wrench may have a row for each time `t` of the uncut log."""
     if cycle.support and cycle.support.contacts and cycle.terms.stop_time:
         cause = "an emergency stop is not worked out for a robot on contacts."
         raise TorqlineError(cause, fix=f"Leave out {option('stop_time')}.")
-    t, motion = log.motion.t, log.interpolated()
+    motion = log.interpolated()
     if cycle.free_floating:
         refuse_payload(motion, option("free_floating", True))
 
     def filled(values: Array) -> Any:
-        if len(values) == len(t) and log.sparse:
+        if len(values) == len(t) and (log.sparse or len(t) != len(motion)):
             return np.column_stack([np.interp(motion.t, t, x) for x in np.transpose(values)])
         if len(values) != len(motion):
             cause = f"a wrench has {len(values):,} rows, and the motion has {len(t):,}, so the shapes do not broadcast."
