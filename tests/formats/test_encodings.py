@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from support.diagnostics import refused
 
 import torqline as tq
 
@@ -27,13 +28,13 @@ def test_a_log_keeps_its_units(tmp_path, encoding):
 
 @pytest.mark.parametrize("encoding", NOT_READ)
 def test_a_lost_degree_sign_does_not_mean_radians(tmp_path, encoding):
-    with pytest.raises(tq.TorqlineError, match="joint1"):
+    with refused("bad-unit", "joint1"):
         log(tmp_path, encoding, time="us")
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp850", "shift-jis"])
 def test_a_lost_micro_sign_does_not_mean_seconds(tmp_path, encoding):
-    with pytest.raises(tq.TorqlineError, match="unit"):
+    with refused("unknown-time-unit"):
         log(tmp_path, encoding, angle="deg")
 
 

@@ -1,24 +1,37 @@
 """The check that a motion is one possible, finely sampled motion; and the curve between sparse rows."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.interpolate import BPoly
 from support.defects import two_link
-from support.logs import CASES, A, Q, T, V, lines, state, write
+from support.diagnostics import has, warned
+from support.logs import (
+    CASES,
+    A,
+    Q,
+    T,
+    V,
+    lines,
+    read,
+    read_noted,
+    state,
+    write,
+)
 
 import torqline as tq
-from torqline._formats.logs.options import LogOptions
-from torqline._formats.logs.stream import open_log
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
 
+MISMATCH = "rate-mismatch"
 KNOTS, POINTS = np.array([0, 0.3, 0.6]), np.array([[0, 0], [1.5, 0], [0, 0]])
 
 
 def faults(motion, **options):
-    stream = open_log(motion, two_link(), **options)
-    stream.read()
-    return " ".join(stream.faults)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        tq.torques(two_link(), motion, **options)
+    return [x.message.diagnostic for x in caught if x.message.diagnostic.severity == "unknown"]
 
 
 def changed(values, cells, new):
@@ -28,33 +41,32 @@ def changed(values, cells, new):
 
 
 @pytest.mark.parametrize(
-    ("arrays", "words"),
+    ("arrays", "expected"),
     [
-        ((T, Q, V, changed(A, (40, 1), 1e11)), "'joint2' has an acceleration of 1e+11 at 0.4 s"),
-        ((T, Q, V, changed(A, (40, 1), 30)), "acceleration of 'joint2'"),
-        ((T, Q, changed(V, (40, 0), 9), A), "velocity of 'joint1'"),
-        ((T, changed(Q, np.s_[50:, 0], Q[50:, 0] + 0.2), V, A), "not the rate of its position"),
-        ((T, Q, 0 * V, 0 * A), "velocity of 'joint1' is 0 times"),
-        ((T, Q, V, 0 * A), "acceleration of 'joint1' is 0 times"),
-        ((T, Q, -V, -A), "is -1 times"),
-        ((T, Q, np.degrees(V), np.degrees(A)), "is 57.3 times"),
-        ((T, Q, V[:, ::-1], A[:, ::-1]), "velocity of 'joint1'"),
-        ((T, 0 * Q, V, A), "velocity of 'joint1'"),
-        ((1000 * T, Q, V, A), "1e+03 times the rate"),
-        ((T / 1000, Q, 1e3 * V, 1e6 * A), "no machine reaches"),
-        ((KNOTS, POINTS, 0 * POINTS, 0 * POINTS), "too far apart"),
+        ((T, Q, V, changed(A, (40, 1), 1e11)), ("impossible-rate", "'joint2'", "1e+11", "0.4 s")),
+        ((T, Q, V, changed(A, (40, 1), 30)), (MISMATCH, "acceleration", "'joint2'")),
+        ((T, Q, changed(V, (40, 0), 9), A), (MISMATCH, "velocity", "'joint1'")),
+        ((T, changed(Q, np.s_[50:, 0], Q[50:, 0] + 0.2), V, A), (MISMATCH, "velocity", "'joint1'")),
+        ((T, Q, 0 * V, 0 * A), (MISMATCH, "velocity", " 0 times")),
+        ((T, Q, V, 0 * A), (MISMATCH, "acceleration", " 0 times")),
+        ((T, Q, -V, -A), (MISMATCH, " -1 times")),
+        ((T, Q, np.degrees(V), np.degrees(A)), (MISMATCH, "57.3")),
+        ((T, Q, V[:, ::-1], A[:, ::-1]), (MISMATCH, "velocity", "'joint1'")),
+        ((T, 0 * Q, V, A), (MISMATCH, "velocity", "'joint1'")),
+        ((1000 * T, Q, V, A), (MISMATCH, "1e+03")),
+        ((T / 1000, Q, 1e3 * V, 1e6 * A), ("impossible-rate",)),
+        ((KNOTS, POINTS, 0 * POINTS, 0 * POINTS), ("sparse-rows",)),
     ],
 )
-def test_a_faulty_trajectory_is_named(arrays, words):
-    assert words in faults(tq.Trajectory(*arrays))
+def test_a_faulty_trajectory_is_named(arrays, expected):
+    assert has(faults(tq.Trajectory(*arrays)), *expected)
 
 
 def test_a_fault_is_warned_once_and_found_in_any_chunk():
-    stream = open_log(tq.Trajectory(T, Q, V, changed(A, (90, 1), 1e11)), two_link(), chunk_rows=30)
-    with pytest.warns(tq.TorqlineWarning) as caught:
-        stream.read(), stream.read()
-    assert [str(x.message) for x in caught] == [f"the motion: {x}" for x in stream.faults]
-    assert "at 0.9 s" in stream.faults[0]
+    t = np.arange(70_000) / 1000
+    q, v, a = state(t)
+    found = faults(tq.Trajectory(t, q, v, changed(a, (69_900, 1), 1e11)))
+    assert len(set(found)) == len(found) and has(found, "impossible-rate", "69.9 s")
 
 
 @pytest.mark.parametrize("rate", [20, 100, 4000])
@@ -72,7 +84,7 @@ def test_sound_motions_have_no_fault(rate):
 def test_noise_that_is_not_smoothed_is_a_fault(tmp_path):
     t = np.arange(2000) / 1000
     path = write(tmp_path, lines(["t", "q1", "q2"], t, state(t)[0].round(4)))
-    assert "cutoff=" in faults(path, options=LogOptions(cutoff=0))
+    assert has(faults(path, cutoff=0), "noisy-acceleration", "cutoff=")
     assert not faults(path)
 
 
@@ -86,25 +98,25 @@ def test_a_joint_trajectory_is_the_spline_of_the_controller(tmp_path, given):
         for time, point in zip(t, points, strict=True)
     ]
     path = write(tmp_path, f"joint_names: [joint1, joint2]\npoints: {rows}\n", "plan.yaml")
-    stream = open_log(path, two_link())
-    motion, spline = stream.interpolated(), BPoly.from_derivatives(t, points)
-    assert not stream.notes and len(motion) > 150
+    motion, spline = read(path, two_link(), span=(0, 1)), BPoly.from_derivatives(t, points)
+    assert len(motion) > 150
     for order, found in enumerate((motion.q, motion.v, motion.a)):
         np.testing.assert_allclose(found, spline(motion.t.copy(), order), atol=1e-2 if order == 2 else 1e-4)
-    assert len(stream.read()) == 4
+    assert len(read_noted(path, two_link())[0]) == 4
 
 
 def test_the_sparse_example_has_the_speed_of_its_cubics():
-    motion = open_log(CASES / "faults" / "sparse_trajectory.yaml", two_link()).interpolated()
+    motion = read(CASES / "faults" / "sparse_trajectory.yaml", two_link(), span=(0, 9))
     assert (np.abs(motion.v).max(), np.abs(motion.a).max()) == pytest.approx((7.5, 100))
 
 
 @pytest.mark.parametrize("columns", [2, 4])
 def test_sparse_tables_are_interpolated_and_keep_their_fault(tmp_path, columns):
     names, table = ["t", "q1", "q2", "dq1", "dq2"], np.c_[KNOTS, POINTS, 0 * POINTS]
-    stream = open_log(write(tmp_path, lines(names[: columns + 1], table[:, : columns + 1])), two_link())
-    assert len(stream.interpolated()) > 100 and "too far apart" in stream.faults[0]
+    with warned("sparse-rows"):
+        sizing = tq.size(two_link(), write(tmp_path, lines(names[: columns + 1], table[:, : columns + 1])))
+    assert len(sizing.torque) > 100 and sizing.verdict != "pass"
 
 
 def test_dense_rows_are_not_interpolated():
-    np.testing.assert_array_equal(open_log(tq.Trajectory(T, Q, V, A), two_link()).interpolated().t, T)
+    assert len(tq.size(two_link(), tq.Trajectory(T, Q, V, A)).torque) == len(T)

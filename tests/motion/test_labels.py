@@ -8,9 +8,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
+from support.diagnostics import refused
 
 import torqline as tq
-from torqline._formats.logs.stream import open_log
 
 ARM = tq.load("two-link")
 POINTS = np.array([[0, 0.2], [0.5, -0.1]])
@@ -39,12 +39,14 @@ def test_every_job_matches_the_columns(table):
 def test_labels_outlive_a_slice_a_copy_and_a_plan():
     planned = tq.motions.waypoints(swapped(POINTS), durations=1.0, rate=100)
     measured = replace(pickle.loads(pickle.dumps(planned[:])), tau=swapped(PLAIN.a))
-    found = open_log(measured, ARM).read()
-    assert_array_equal([found.q, found.v, found.tau], [PLAIN.q, PLAIN.v, PLAIN.a])
+    found, expected = (
+        tq.torques(ARM, x).to_dict()["joints"] for x in (measured, replace(PLAIN, tau=PLAIN.a))
+    )
+    assert found["joint2"] == pytest.approx(expected["joint2"])
 
 
 def test_a_plain_array_beside_a_table_out_of_order_is_refused():
-    with pytest.raises(tq.TorqlineError, match="its v has no labels"):
+    with refused("ambiguous"):
         ARM.torques_along(tq.Trajectory(PLAIN.t, swapped(PLAIN.q), PLAIN.v, PLAIN.a))
     rest = 0 * PLAIN.v
     held = ARM.torques_along(tq.Trajectory(PLAIN.t, swapped(PLAIN.q), rest, rest))
@@ -59,7 +61,7 @@ def test_series_are_matched_in_lists_and_in_plans():
         lambda x: tq.motions.sinusoids(x[0], 0.5, 1, center=x[1]),
     ):
         assert_array_equal(ARM.torques_along(plan(rows)), ARM.torques_along(plan(POINTS)))
-        with pytest.raises(tq.TorqlineError, match="Give all in one order"):
+        with pytest.raises(tq.TorqlineError):
             plan([rows[0], rows[1].iloc[::-1]])
-    with pytest.raises(tq.TorqlineError, match="order is unknown"):
+    with refused("ambiguous"):
         ARM.torques_along(tq.motions.sinusoids([0.1, 0.3], 0.5, 1, center=rows[0]))

@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
+from support.diagnostics import refused
 from support.logs import CASES, read, write
 
 import torqline as tq
 from torqline import motions
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+BAD = "bad-input"
 POINTS = np.array([[0, 0], [1, -0.5], [0.9, -0.4], [-1, 1]])
 
 
@@ -54,25 +56,25 @@ def test_a_sum_of_sinusoids():
 
 
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("call", "code", "word"),
     [
-        (lambda: motions.waypoints(POINTS), "nothing sets the speed"),
-        (lambda: motions.waypoints([0, 1], 1), "one row a waypoint"),
-        (lambda: motions.waypoints(POINTS, [1, 1]), "or 3: one a move"),
-        (lambda: motions.waypoints(POINTS, -1), "above zero"),
-        (lambda: motions.waypoints(POINTS, 1, max_velocity=1), r"positions\[1\].*takes 1.875 s"),
-        (lambda: motions.waypoints(POINTS, 1, profile="cubic"), "unknown profile"),
-        (lambda: motions.waypoints(POINTS, 1, ramp=0.2), "only trapezoidal"),
-        (lambda: motions.waypoints(POINTS, 0.01, rate=100), "Raise the rate to 800"),
-        (lambda: motions.waypoints(POINTS, 1e9), "Lower the rate"),
-        (lambda: motions.waypoints([[0, 0]], 1), "takes no time"),
-        (lambda: motions.sinusoids([1, 2], [1, 2, 3], 1), "shapes"),
-        (lambda: motions.sinusoids(1, 600, 1), "Raise the rate"),
-        (lambda: motions.sinusoids(np.nan, 1, 1), "finite"),
+        (lambda: motions.waypoints(POINTS), BAD, "max_velocity"),
+        (lambda: motions.waypoints([0, 1], 1), BAD, "positions"),
+        (lambda: motions.waypoints(POINTS, [1, 1]), BAD, "durations"),
+        (lambda: motions.waypoints(POINTS, -1), BAD, "durations"),
+        (lambda: motions.waypoints(POINTS, 1, max_velocity=1), "short-duration", "1.875 s"),
+        (lambda: motions.waypoints(POINTS, 1, profile="cubic"), "unknown-name", "cubic"),
+        (lambda: motions.waypoints(POINTS, 1, ramp=0.2), BAD, "ramp"),
+        (lambda: motions.waypoints(POINTS, 0.01, rate=100), "low-rate", "800"),
+        (lambda: motions.waypoints(POINTS, 1e9), "too-large", "3e+09"),
+        (lambda: motions.waypoints([[0, 0]], 1), BAD, "duration"),
+        (lambda: motions.sinusoids([1, 2], [1, 2, 3], 1), BAD, "(3,)"),
+        (lambda: motions.sinusoids(1, 600, 1), "low-rate", "600"),
+        (lambda: motions.sinusoids(np.nan, 1, 1), BAD, "amplitude"),
     ],
 )
-def test_bad_arguments(call, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_bad_arguments(call, code, word):
+    with refused(code, word):
         call()
 
 
@@ -101,6 +103,15 @@ def test_a_motion_file_with_names_units_and_shares_of_the_limit(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("top", "turns"), [("", '"10 rev"'), ('angle_unit = "rad"', 20 * np.pi)])
+def test_many_turns_in_a_known_unit_are_not_doubted(tmp_path, top, turns):
+    text = (
+        f"format = 1\n{top}\nwaypoints = [{{ position = 0 }}, {{ position = [{turns}, 0.5], duration = 2 }}]"
+    )
+    motion = read(write(tmp_path, text, "plan.toml"), tq.load("two-link"))
+    np.testing.assert_allclose(motion.q[-1], [20 * np.pi, 0.5])
+
+
 def test_the_example_files():
     expected = motions.sinusoids([0.5, 0.3], [0.5, 0.8], 3, rate=50)
     assert_same(read(EXAMPLES / "sine_sweep.toml", rate=50), expected)
@@ -116,14 +127,14 @@ def test_the_example_files():
     ("top", "second", "message"),
     [
         ("", "position = [1, 1]\nduration = 1", "format = 1"),
-        ("format = 2", "position = [1, 1]", "Upgrade"),
-        ("format = 1", "position = [1]\nduration = 1", "waypoints row 2, position: expected a list of 2"),
-        ("format = 1", "position = {elbw = 1}\nduration = 1", "Did you mean 'elbow'"),
-        ("format = 1", "position = [1, 1]\nduraton = 1", "Did you mean 'duration'"),
-        ("format = 1", "position = [1, 1]", "row 2: nothing sets the speed"),
-        ("format = 1", "position = [90, 45]\nduration = 1", "degrees"),
-        ("format = 1", 'position = ["1 mm", 1]\nduration = 1', "not a unit"),
-        ("format = 1", "position = [90 deg, 1]", "broken TOML.*line 5"),
+        ("format = 2", "position = [1, 1]", "format 2"),
+        ("format = 1", "position = [1]\nduration = 1", "row 2, position"),
+        ("format = 1", "position = {elbw = 1}\nduration = 1", "'elbw'.*'elbow'"),
+        ("format = 1", "position = [1, 1]\nduraton = 1", "'duraton'.*'duration'"),
+        ("format = 1", "position = [1, 1]", "row 2.*max_velocity"),
+        ("format = 1", "position = [90, 45]\nduration = 1", "degrees=True"),
+        ("format = 1", 'position = ["1 mm", 1]\nduration = 1', "mm"),
+        ("format = 1", "position = [90 deg, 1]", "line 5"),
     ],
 )
 def test_bad_motion_files(tmp_path, top, second, message):

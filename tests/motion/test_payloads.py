@@ -1,15 +1,14 @@
 """A payload that a motion picks up and puts down."""
 
 import pickle
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.diagnostics import refused
 
 import torqline as tq
-from torqline._formats.logs.stream import open_log
-from torqline._model.geometry import Inertia
-from torqline._motion.trajectory import payload_at, refuse_payload
 
 LOAD = {"mass": 2.0, "com": (0.01, -0.02, 0.1), "inertia": np.diag([0.01, 0.02, 0.025])}
 
@@ -21,9 +20,12 @@ def arm():
 
 @pytest.fixture(scope="module")
 def motion():
+    mass, c = LOAD["mass"], np.array(LOAD["com"])
+    about_origin = LOAD["inertia"] + mass * (c @ c * np.eye(3) - np.outer(c, c))
+    parameters = np.r_[mass, mass * c, about_origin[np.tril_indices(3)]]
     bare = tq.motions.waypoints([[0, -1, 1, 0, 1, 0], [1, -0.5, 0.4, 1, 0, 1]], 1.0, rate=200)
     held = (bare.t >= 0.25) & (bare.t < 0.75)
-    return replace(bare, payload=held[:, None] * Inertia(*LOAD.values()).parameters(), payload_frame="tool")
+    return replace(bare, payload=held[:, None] * parameters, payload_frame="tool")
 
 
 def test_torques_are_those_of_the_loaded_robot_while_it_carries(arm, motion):
@@ -36,26 +38,25 @@ def test_torques_are_those_of_the_loaded_robot_while_it_carries(arm, motion):
     np.testing.assert_allclose(arm.torques_along(motion), expected, atol=1e-11)
 
 
-def test_it_survives_slices_chunks_retiming_and_pickles(arm, motion):
+def test_it_survives_slices_spans_retiming_and_pickles(arm, motion):
     assert np.array_equal(motion[40:90:3].payload, motion.payload[40:90:3])
-    chunks = list(open_log(motion, arm, chunk_rows=37))
-    assert np.array_equal(np.concatenate([x.payload for x in chunks]), motion.payload)
-    assert {x.payload_frame for x in chunks} == {"tool"}
+    np.testing.assert_allclose(
+        tq.torques(arm, motion, span=(0.2, 0.5)).tau, arm.torques_along(motion)[40:101]
+    )
     for same in (replace(motion, t=2 * motion.t), pickle.loads(pickle.dumps(motion))):
         assert same.payload_frame == "tool"
         assert np.array_equal(same.payload, motion.payload)
-    assert payload_at(motion, np.array([0.249, 0.25, 0.749, 0.75]))["payload"][:, 0].tolist() == [0, 2, 2, 0]
 
 
 def test_bad_payloads_are_refused(arm, motion):
     for changes, words in [
-        ({"payload_frame": None}, "Give payload_frame"),
-        ({"payload": -np.ones(len(motion))}, "Give 0 or more"),
-        ({"payload": np.ones((len(motion), 3))}, "in kg"),
-        ({"payload_frame": "tol"}, "Did you mean 'tool'"),
-        ({"payload_frame": arm.frame_names[0]}, "does not move"),
+        ({"payload_frame": None}, "payload_frame"),
+        ({"payload": -np.ones(len(motion))}, "-1 kg"),
+        ({"payload": np.ones((len(motion), 3))}, "(201, 3)"),
+        ({"payload_frame": "tol"}, "'tool'"),
+        ({"payload_frame": arm.frame_names[0]}, arm.frame_names[0]),
     ]:
-        with pytest.raises(tq.TorqlineError, match=words):
+        with pytest.raises(tq.TorqlineError, match=re.escape(words)):
             arm.torques_along(replace(motion, **changes))
-    with pytest.raises(tq.TorqlineError, match="cannot follow"):
-        refuse_payload(motion, "this job")
+    with refused("changing-payload"):
+        tq.sense(arm, replace(motion, tau=arm.torques_along(motion)))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.signal import butter, sosfiltfilt
 from scipy.spatial.transform import Rotation
+from support.diagnostics import refused
 from support.logs import A, Q, T, V, arm, state
 
 import torqline as tq
@@ -49,7 +50,7 @@ def test_sampling_between_rows(stride, tolerance):
 def test_sampling_does_not_overshoot_at_corners_and_refuses_gaps():
     plan = tq.motions.waypoints([[0], [1]], 0.777, profile="trapezoidal", pauses=0.2, rate=200)
     assert np.abs(sample(plan, np.linspace(0, plan.duration, 5000))[2]).max() <= np.abs(plan.a).max() * 1.001
-    with pytest.raises(tq.TorqlineError, match="gap"):
+    with refused("gap"):
         sample(tq.Trajectory(T, Q, V, A, gaps=[50]), [0.495])
 
 
@@ -79,8 +80,8 @@ def test_a_trajectory_is_frozen_and_slices_keep_their_gaps():
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ((T[::-1], Q, V, A), "must increase"),
-        ((T, Q.T, V, A), "Transpose"),
+        ((T[::-1], Q, V, A), r"t\[1\]"),
+        ((T, Q.T, V, A), r"\(2, 101\)"),
         ((T, Q, V * np.nan, A), r"v\[0, 0\]"),
     ],
 )

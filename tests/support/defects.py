@@ -1,15 +1,14 @@
 """Clean logs of the two-link arm, and the ways in which loggers spoil them."""
 
 import tempfile
-import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+from support.logs import faults_in, read_noted
 
 import torqline as tq
-from torqline._formats.logs.stream import open_log
 
 
 @cache
@@ -94,20 +93,28 @@ def few_decimals(log, rng):
     )
 
 
-# In the order in which they befall a sample, each with words that name it.
-CLOCK = ("stamp", "clock", "repeated an earlier time")
+# In the order in which they befall a sample, each with the codes that name it.
+CLOCK = (
+    "retimed",
+    "repeated-time",
+    "coarse-clock",
+    "mistimed-samples",
+    "position-jump",
+    "noisy-acceleration",
+)
+STALE = ("held-values", "stray-rows")
 DEFECTS = {
-    held: ("held", "stale"),
-    skipped: (*CLOCK, "lost"),
-    stale: ("stale",),
-    lost_rows: ("lost", "gap"),
-    old_positions: ("second publisher",),
+    held: STALE,
+    skipped: CLOCK,
+    stale: STALE,
+    lost_rows: ("position-jump", "mistimed-samples", "gap"),
+    old_positions: (*STALE, "second-publisher"),
     jitter: CLOCK,
-    bursts: CLOCK,
+    bursts: (*CLOCK, "sparse-rows"),
     rounded: CLOCK,
     windows_clock: CLOCK,
-    zeros: ("second publisher",),
-    few_decimals: ("glitch", "noise"),
+    zeros: (*STALE, "second-publisher"),
+    few_decimals: ("stray-rows", "noisy-acceleration"),
 }
 
 
@@ -132,7 +139,7 @@ def random_motion(rng):
 
 
 def trial(path, seed, count):
-    """Spoils a log with `count` defects, and reads it: (defects, error of the peak torque, messages, faults)."""
+    """Spoils a log with `count` defects, and reads it: (defects, error of the peak torque, codes, those of faults)."""
     rng = np.random.default_rng([seed, count])
     rate, state = np.exp(rng.uniform(np.log(20), np.log(4000))), random_motion(rng)
     t = np.arange(int(4 * rate)) / rate
@@ -153,20 +160,18 @@ def trial(path, seed, count):
     np.savez(path, t=stamps, q=table[:, :2], **({"v": table[:, 2:]} if rng.random() < 0.5 else {}))
 
     try:
-        with warnings.catch_warnings(action="ignore", category=tq.TorqlineWarning):
-            stream = open_log(path, two_link())
-            motion = stream.read()
+        motion, notes = read_noted(path, two_link())
     except tq.TorqlineError as error:
-        return defects, np.inf, str(error), [str(error)]
+        return defects, np.inf, [error.code], [error.code]
     peak = np.abs(two_link().inverse_dynamics(motion.q, motion.v, motion.a)).max()
     error = abs(peak / np.abs(two_link().inverse_dynamics(*state(t))).max() - 1)
-    return defects, error, " ".join(stream.notes), stream.faults
+    return defects, error, [note.code for note in notes], faults_in(notes)
 
 
 def outcome(defects, error, notes, faults):
     if error <= 0.1:
         return "right, with a fault" if faults else "right"
-    if not any(word in notes for defect in defects for word in DEFECTS[defect]):
+    if not any(code in notes for defect in defects for code in DEFECTS[defect]):
         return "wrong, and no cause named"
     return "wrong, with a fault" if faults else "wrong, with only a warning"
 

@@ -58,11 +58,29 @@ def read(path, robot=None, **options):
         return tq.read_log(path, robot or arm(), **options)
 
 
-def read_warned(path, robot=None, **options):
-    """The log, and its warnings as one text."""
+def read_noted(path, robot=None, **options):
+    """The log, and the diagnostics of its warnings."""
     with warnings.catch_warnings(record=True, action="always", category=tq.TorqlineWarning) as caught:
         motion = tq.read_log(path, robot or arm(), **options)
-    return motion, "\n".join(str(warning.message) for warning in caught)
+    return motion, [x.message.diagnostic for x in caught if isinstance(x.message, tq.TorqlineWarning)]
+
+
+def read_warned(path, robot=None, **options):
+    """The log, and its warnings as one text."""
+    motion, notes = read_noted(path, robot, **options)
+    return motion, "\n".join(notes)
+
+
+def faults_in(notes):
+    """The codes of the notes that rule out a pass."""
+    return [note.code for note in notes if note.severity == "unknown"]
+
+
+def small_blocks(monkeypatch, text=700, rows=30):
+    """Makes a short file take the way of a long one: blocks of so many bytes of text, or so many rows."""
+    monkeypatch.setattr("torqline._formats.logs.text.BLOCK_BYTES", text)
+    monkeypatch.setattr("torqline._formats.logs.binary.BLOCK_ROWS", rows)
+    monkeypatch.setattr("torqline._formats.logs.messages.BLOCK_MESSAGES", rows)
 
 
 def assert_known(motion, t=T, tolerance=1e-3, start=0.0):

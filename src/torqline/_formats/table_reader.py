@@ -1,6 +1,6 @@
 """Tables as people save them: rows of cells in any dialect of CSV, and numbers with either decimal mark.
 
-Logs take rows and numbers block by block. DH tables and catalogues are short, and take a whole `Table`.
+Logs take rows and numbers block by block. DH tables and catalogues are short, and take a whole `TextTable`.
 """
 
 import csv
@@ -15,6 +15,7 @@ import polars as pl
 from torqline._base import units
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._base.units import LARGEST, shown
 
 SEPARATORS = "\t;|,"
@@ -51,7 +52,9 @@ def csv_rows(
             before = reader.line_num
     except csv.Error as error:
         if not lenient:
-            raise TorqlineError(f"line {first + before}: {error}. Correct or remove the line.") from None
+            raise TorqlineError(
+                f"line {first + before}: {error}. Correct or remove the line.", code="bad-row"
+            ) from None
         for number, line in enumerate(text.split("\n")[before:], start=first + before):
             yield number, number, [cell.strip().strip('"') for cell in line.split(separator)]
 
@@ -99,7 +102,8 @@ def _with_points(text: pl.Series, decimal_comma: bool, name: Locate, *, thousand
         elif has_decimal_commas(text.filter(~ambiguous)) in (None, decimal_comma):
             raise TorqlineError(
                 f"{name(ambiguous.arg_max() or 0)} can be read in two ways: {other!r} may be a decimal mark or a "
-                f"thousands mark. Write decimals with {mark!r}, and no thousands marks."
+                f"thousands mark. Write decimals with {mark!r}, and no thousands marks.",
+                code="ambiguous",
             )
     text = text.str.replace_all(other, "", literal=True).zip_with(grouped, text)
     return text.str.replace(",", ".", literal=True)
@@ -114,18 +118,23 @@ def numbers(cells: pl.Series, decimal_comma: bool, heading: str, locate: Locate)
             row = unread.arg_max() or 0
             raise TorqlineError(
                 f"{locate(row)}: {shown(cells[row])} in column {heading!r} is not a number. "
-                "Correct it, or leave the cell empty. Units go in the heading, as in 'elbow [deg]'."
+                "Correct it, or leave the cell empty. Units go in the heading, as in 'elbow [deg]'.",
+                code="bad-number",
             )
     elif cells.dtype.is_numeric() or cells.dtype == pl.Null:
         parsed = cells.cast(pl.Float64)
     else:
-        raise TorqlineError(f"column {heading!r} holds {cells.dtype}, not numbers. Check --column.")
+        raise TorqlineError(
+            f"column {heading!r} holds {cells.dtype}, not numbers. Check {option('columns')}.",
+            code="bad-number",
+        )
     values: Array = parsed.to_numpy()
     if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) >= LARGEST:
         row = int((np.abs(values) >= LARGEST).argmax())
         raise TorqlineError(
             f"{locate(row)}: {shown(cells[row])} in column {heading!r} is not a finite number below "
-            f"{LARGEST:g}. Correct it, or leave the cell empty."
+            f"{LARGEST:g}. Correct it, or leave the cell empty.",
+            code="bad-number",
         )
     return values
 
@@ -139,7 +148,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     separator: str
     titles: str  # the text above the header
     columns: list[Column]
@@ -155,7 +164,9 @@ class Table:
         keys = [column.key for column in self.columns]
         if twice := [key for key in keys if key and keys.count(key) > 1]:
             headings = " and ".join(repr(x.heading) for x in self.columns if x.key == twice[0])
-            raise TorqlineError(f"more than one column gives {twice[0]!r}: {headings}. Keep one.")
+            raise TorqlineError(
+                f"more than one column gives {twice[0]!r}: {headings}. Keep one.", code="ambiguous"
+            )
         width = 1 + max(i for i, column in enumerate(self.columns) if column.heading)
         records: dict[int, dict[str, str]] = {line: {} for line in self.rows}
         numeric: list[tuple[int, str, str]] = []
@@ -163,7 +174,8 @@ class Table:
             if any(cells[width:]):
                 raise TorqlineError(
                     f"line {line} has more cells than the header. Give each column a heading, and put quotes "
-                    "around a cell that holds the separator."
+                    "around a cell that holds the separator.",
+                    code="bad-row",
                 )
             for column, cell in zip(self.columns, cells, strict=False):
                 if column.key and cell.lower() not in empty:
@@ -188,7 +200,8 @@ class Table:
         }
         if unsure and len(marks) == 2:
             raise TorqlineError(
-                f"{unsure[0]} can be read in two ways. Write all decimals with the same mark."
+                f"{unsure[0]} can be read in two ways. Write all decimals with the same mark.",
+                code="ambiguous",
             )
         # Where no cell shows the decimal mark, 1,234 is refused, and so is 1.234 between semicolons.
         comma_is_mark = "," in marks if marks else self.separator == ";" and not text.str.contains(",").any()
@@ -199,7 +212,7 @@ class Table:
 
 def read_table(
     text: str, column_of: Callable[[str], Column], is_header: Callable[[set[str | None]], bool]
-) -> Table | None:
+) -> TextTable | None:
     """The table under the first row whose keys make a header, or None if there is no such row.
 
     A row of units joins the header. Blank rows, comments, totals and repeated headers are left out.
@@ -227,7 +240,7 @@ def read_table(
     if rows and (below := _unit_row(rows[min(rows)], columns)):
         del rows[min(rows)]
         columns = [replace(x, unit=x.unit or unit) for x, unit in zip(columns, below, strict=True)]
-    return Table(separator, "\n".join(line[:300] for line in lines[: first - 1]), columns, rows)
+    return TextTable(separator, "\n".join(line[:300] for line in lines[: first - 1]), columns, rows)
 
 
 def bare_unit(text: str) -> str:

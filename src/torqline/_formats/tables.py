@@ -56,7 +56,8 @@ def table_writer(
     suffix = Path(path).suffix.lower()
     if re.fullmatch(_NOT_WRITTEN, suffix):
         raise TorqlineError(
-            f"{path}: tables are not written as {suffix}. End the name in .csv, .tsv or .parquet."
+            f"{path}: tables are not written as {suffix}. End the name in .csv, .tsv or .parquet.",
+            code="unwritable-file",
         )
     if len(set(columns)) < len(columns):
         twice = next(name for name in columns if columns.count(name) > 1)

@@ -19,7 +19,7 @@ from torqline._model.model import Joint
 from torqline._motion.rates import single_axes
 from torqline._motion.trajectory import Trajectory
 
-LONG_STEP = 0.06  # s; between rows further apart, a machine can do what the rows do not show
+LONG_STEP = 0.06  # s; a longer step can hide a peak
 
 _NAMES = ("position", "velocity", "acceleration")
 _HARDEST = 5e4  # rad/s² or m/s²
@@ -96,7 +96,7 @@ class MotionCheck:
         gaps, turning = np.array(part.gaps, np.intp), np.array([x.type.periodic for x in self._joints], bool)
         agreements, swings = [agreement(t, q, v, gaps, turning)], np.zeros((2, len(self._joints)))
         if "a" in part.derived:
-            # Eight rows in a period of the cutoff show every swing. Cubes leave out noise at rest.
+            # Eight rows in a period of the cutoff show every swing. In v³ and a³, noise at rest hardly counts.
             skip = max(int(len(t) / (8 * part.cutoff * (part.duration or 1.0))), 1) if part.cutoff else 1
             swings[:] = [
                 np.einsum("ij->j", np.abs(np.diff(x * x * x, axis=0))) for x in (v[::skip], a[::skip])

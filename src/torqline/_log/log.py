@@ -9,6 +9,7 @@ from typing import Any
 
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._log.consistency import MotionCheck
+from torqline._log.ordering import empty_span
 from torqline._log.windows import BLOCK_ROWS, rows_between
 from torqline._model.model import Joint
 from torqline._motion.trajectory import Trajectory, unchecked
@@ -67,9 +68,7 @@ class Log:
         return replace(self, motion=motion, summary=summary, is_spline=False)
 
     def empty_span(self, start: float, end: float) -> TorqlineError:
-        t, cause = self.motion.t, f"no row lies between {start:g} and {end:g} s."
-        fix = f"Choose a span within the log, which runs from {t[0]:.13g} to {t[-1]:.13g} s."
-        return TorqlineError(cause, code="empty-span", fix=fix, place=self.name)
+        return TorqlineError(empty_span(start, end, *self.motion.t[[0, -1]]).diagnostic.at(self.name))
 
     def advance(self, rows: int) -> None:
         """Shows that a pass has got this far."""

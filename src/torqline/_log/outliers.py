@@ -1,4 +1,4 @@
-"""Finding samples that lie far off the smooth curve through the others."""
+"""Finding values that are no sample of the motion: those far off its curve, and those that repeat an old one."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,10 +7,13 @@ from torqline._base.numbers import Array
 from torqline._log.differences import residual
 from torqline._log.runs import Indices
 
+COUNTS = 8.0  # of an encoder; smaller steps may repeat a value just by rounding
+
+_LONGEST_HOLD = 0.3  # s
 _POINTS = 5  # in a stencil: a cubic, and the sample that is tested
 _NEARBY = 8  # stencils on each side that set the local noise
-_ABOVE_NEARBY, _ABOVE_MEDIAN = 6.0, 20.0
-_ABOVE_PACE = 0.03  # of three steps
+_ABOVE_NEARBY, _ABOVE_MEDIAN = 6.0, 20.0  # an outlier over the local noise, and over the median noise
+_ABOVE_PACE = 0.03  # an outlier over the travel in three steps
 _LONGEST_RUN = 4  # copies in a row that a second publisher may send
 
 
@@ -34,7 +37,7 @@ def outliers(t: Array, y: Array, floor: float) -> NDArray[np.bool_]:
 
 
 def _recurring(y: Array) -> NDArray[np.bool_]:
-    """Values that keep coming back, as those of a publisher that knows no better than a fixed pose."""
+    """Values that keep coming back, as from a second publisher that always sends one pose."""
     ordered = np.sort(y[:, 0])
     return _short_runs(
         np.isin(y[:, 0], ordered[_LONGEST_RUN:][ordered[_LONGEST_RUN:] == ordered[:-_LONGEST_RUN]])
@@ -96,3 +99,46 @@ def _confirmed(t: Array, y: Array, suspect: NDArray[np.bool_], floor: float) -> 
 
 def _length(vectors: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("...k,...k->...", vectors, vectors)))
+
+
+def resolution(y: Array) -> Array:
+    """The smallest step in each column of y (N, columns): one count of an encoder, if it moved slowly."""
+    steps = np.abs(np.diff(y.T))
+    return np.asarray(np.min(steps, axis=1, where=steps > 1e-13, initial=np.inf))
+
+
+def held_rows(y: Array, step: float, *, singly: bool) -> NDArray[np.intp]:
+    """The rows of y (N, columns) that repeat the row before, although the machine moved on.
+
+    A true rest is kept. `step` is seconds a row. Without `singly`, values count as held only if many are.
+    """
+    changed = np.asarray((y[1:] != y[:-1]).any(axis=1))
+    if changed.all() or changed.sum() < 6:
+        return np.empty(0, np.intp)
+    fresh = np.append(0, np.flatnonzero(changed) + 1)
+    lengths = np.diff(fresh, append=len(y))  # rows that each value lasts
+    moves = np.diff(y[fresh], axis=0)
+    size = np.abs(moves).sum(axis=1)
+    speed = size / lengths[:-1]
+
+    # A value is held if it lies amid four large moves one way, and the move after it makes up for the wait.
+    large = (np.abs(moves) > COUNTS * resolution(y)).any(axis=1)
+    onward = (np.einsum("ij,ij->i", moves[1:], moves[:-1]) > 0) & large[1:] & large[:-1]
+    amid = np.flatnonzero(onward[:-2] & onward[1:-1] & onward[2:]) + 2
+    fast = np.quantile(size, 0.9)
+    amid = amid[size[amid] > 0.05 * fast]
+    caught_up = speed[amid] > 0.2 * np.minimum(speed[amid - 1], speed[amid + 1])
+    held = amid[caught_up & (lengths[amid] > 1) & (lengths[amid] * step < _LONGEST_HOLD)]
+
+    value = np.repeat(np.arange(len(fresh)), lengths)
+    age = np.arange(len(y)) - fresh[value]
+    # Rounding repeats values only at low speed.
+    if np.sum(size[held] > fast / 2) < max(3, (0.005 if singly else 0.25) * np.sum(size > fast / 2)):
+        # Noise also repeats values by chance, where it is as large as the steps.
+        noise = np.median(np.abs(np.diff(moves, 3, axis=0)).sum(axis=1))
+        held = held[size[held] > 2 * noise]
+        return np.flatnonzero((age > 0) & np.isin(value, held) & singly)
+    # The sensor is a zero-order hold, also at low speed. In a rest, keep one row for each of its periods.
+    period = round(float(lengths[amid].mean()))
+    resting = (lengths[value] > lengths[held].max() + 1) & (lengths[value] - age >= period)
+    return np.flatnonzero((age > 0) & ~(resting & (age % period == 0)))

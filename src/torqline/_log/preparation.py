@@ -1,6 +1,7 @@
-"""From the table as it was recorded to a motion: true samples, one row a time, every rate, and the gaps."""
+"""From the rows as they were recorded to a motion: true samples, one row a time, every rate, and the gaps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from operator import add
@@ -11,16 +12,17 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._log.agreement import Agreement, agreement
 from torqline._log.completion import complete, filled, spectra
 from torqline._log.cutoff import Spectrum, best_cutoff
 from torqline._log.findings import Findings
-from torqline._log.mending import one_row_a_time
+from torqline._log.ordering import one_row_a_time
 from torqline._log.recovery import recovered
 from torqline._log.runs import column_groups, gap_rows
+from torqline._log.samples import Samples
 from torqline._log.smoothing import MEMORY
 from torqline._log.storage import chosen_rows, stored
-from torqline._log.table import Axes, Table
 from torqline._log.windows import BLOCK_ROWS, Window, rows_between, walk, windows
 from torqline._model.model import Joint
 from torqline._motion.rates import single_axes
@@ -32,12 +34,17 @@ _LONGEST_OVERLAP = 50_000  # rows
 _QUANTITIES = ("q", "v", "a", "tau")
 
 
-class Cells(NamedTuple):
-    """Which cells of a table hold values. The arrays have an entry for each column of q, v, a and tau."""
+class Coverage(NamedTuple):
+    """Which cells of a log hold values."""
 
-    present: dict[str, NDArray[np.bool_]]  # whether it has any
+    present: dict[str, NDArray[np.bool_]]  # for each column of q, v, a and tau: whether it has any
     lacking: list[str]  # the quantities with an empty cell
     spacing: int  # the most rows from one value of a column to its next
+
+    @property
+    def derived(self) -> tuple[str, ...]:
+        """Which of "v" and "a" some joint lacks altogether."""
+        return tuple(name for name in ("v", "a") if not self.present[name].all())
 
 
 def typical_rate(t: Array) -> tuple[float, bool]:
@@ -52,17 +59,18 @@ def typical_rate(t: Array) -> tuple[float, bool]:
 
 
 def cleaned(
-    table: Table, joints: Sequence[Joint], place: str, planned: bool, findings: Findings
-) -> tuple[Table, Cells]:
+    logged: Samples, joints: Sequence[Joint], planned: bool, findings: Findings
+) -> tuple[Samples, Coverage]:
     """The true samples, one row for each time. Velocities that lag the positions are left out."""
-    axes = Axes.of_joints(joints)
+    as_logged = _coverage(logged)
+    _count_empty_cells(logged, as_logged, findings)
 
-    def samples(table: Table, found: Findings) -> tuple[Table, Cells]:
-        table = one_row_a_time(table if planned else recovered(table, axes, place, found), axes, place, found)
-        return table, _cells(table)
+    def mended(samples: Samples, found: Findings) -> tuple[Samples, Coverage]:
+        samples = one_row_a_time(samples if planned else recovered(samples, joints, found), found)
+        return samples, as_logged if samples is logged else _coverage(samples)
 
     found = Findings()
-    result, cells = samples(table, found)
+    result, cells = mended(logged, found)
     if not planned and cells.lacking and cells.present["v"].any() and (lag := _velocity_lag(result, joints)):
         found = Findings()
         found.mended["lagging velocities left out"] = None
@@ -72,25 +80,39 @@ def cleaned(
         found.add(
             "lagging-velocity", f"{cause}, as after a filter. They are left out, and derived ones are used."
         )
-        kept = np.ones(table.v.shape[1])
+        kept = np.ones(logged.v.shape[1])
         kept[single_axes(joints)[2]] = np.nan
-        (v,) = stored([table.v[window.core] * kept] for window in windows(table.t))
-        result, cells = samples(table._replace(v=v), found)
+        (v,) = stored([block.v * kept] for block in logged.blocks())
+        result, cells = mended(replace(logged, v=v), found)
     findings.include(found)
     if not cells.present["q"].all():
-        raise TorqlineError(
-            f"every position of {axes.positions[cells.present['q'].argmin()].name!r} is empty. "
-            "Fill them in, or lock the joint with --joints."
-        )
+        name = [x for joint in joints for x in joint.position_names][cells.present["q"].argmin()]
+        fix = f"Fill them in, or lock the joint with {option('joints')}."
+        raise TorqlineError(f"every position of {name!r} is empty.", code="missing-column", fix=fix)
     return result, cells
 
 
-def _cells(table: Table) -> Cells:
-    present = {name: np.zeros(getattr(table, name).shape[1], bool) for name in _QUANTITIES}
+def _count_empty_cells(samples: Samples, cells: Coverage, findings: Findings) -> None:
+    """Of q, v and a. The jobs report missing torques."""
+    names = [name for name in cells.lacking if name != "tau" and cells.present[name].any()]
+    for block in samples.blocks() if names else ():
+        empty = np.vstack([np.isnan(getattr(block, name).T[cells.present[name]]) for name in names])
+        starts = np.flatnonzero(
+            np.diff(block.t, prepend=-np.inf)
+        )  # rows that share a time complete each other
+        holes = np.logical_and.reduceat(empty, starts, axis=1).any(axis=0)
+        cause = f"{{count}} row{{s}} had empty cells, first at {block.t[starts[holes.argmax()]]:.9g} s"
+        findings.add(
+            "empty-cells", f"{cause}; they are filled in from the rows around them.", count=holes.sum()
+        )
+
+
+def _coverage(samples: Samples) -> Coverage:
+    present = {name: np.zeros(getattr(samples, name).shape[1], bool) for name in _QUANTITIES}
     lacking, spacing = set(), 1
-    for window in windows(table.t):
+    for window in windows(samples.t):
         for name in _QUANTITIES:
-            values = getattr(table, name)[window.core]
+            values = getattr(samples, name)[window.core]
             if not (empty := np.isnan(values)).any():
                 present[name][:] = True
                 continue
@@ -98,32 +120,32 @@ def _cells(table: Table) -> Cells:
             for rows, columns in () if empty.all() else column_groups(values):
                 present[name][columns] = True
                 spacing = max(spacing, int(np.diff(rows, prepend=-1, append=len(values)).max()))
-    return Cells(present, [name for name in _QUANTITIES if name in lacking], spacing)
+    return Coverage(present, [name for name in _QUANTITIES if name in lacking], spacing)
 
 
-def _velocity_lag(table: Table, joints: Sequence[Joint]) -> float:
+def _velocity_lag(samples: Samples, joints: Sequence[Joint]) -> float:
     """Seconds by which the logged velocities trail the positions; zero if that is too little to matter."""
     _, of_q, of_v = single_axes(joints)
 
     def compared(window: Window) -> Agreement:
-        t, q, v = table.t[window.core], table.q[window.core][:, of_q], table.v[window.core][:, of_v]
+        t, q, v = samples.t[window.core], samples.q[window.core][:, of_q], samples.v[window.core][:, of_v]
         return agreement(t, filled(t, q, straight=True), filled(t, v, straight=True), gap_rows(t))
 
-    lags = reduce(add, walk(compared, windows(table.t))).lag
-    lags = lags[np.abs(lags) > max(_LONGEST_LAG, 1.5 / typical_rate(table.t)[0])]
+    lags = reduce(add, walk(compared, windows(samples.t))).lag
+    lags = lags[np.abs(lags) > max(_LONGEST_LAG, 1.5 / typical_rate(samples.t)[0])]
     return float(np.median(lags)) if len(lags) else 0.0
 
 
-def automatic_cutoff(table: Table, joints: Sequence[Joint]) -> float | None:
+def automatic_cutoff(samples: Samples, joints: Sequence[Joint]) -> float | None:
     def of(window: Window) -> list[tuple[object, Spectrum]]:
-        return list(spectra(joints, *(x[window.core] for x in (table.t, table.q, table.v, table.a))))
+        return list(spectra(joints, *(x[window.core] for x in (samples.t, samples.q, samples.v, samples.a))))
 
-    return best_cutoff(chain.from_iterable(walk(of, windows(table.t))))
+    return best_cutoff(chain.from_iterable(walk(of, windows(samples.t))))
 
 
 def completed(
-    table: Table,
-    cells: Cells,
+    samples: Samples,
+    cells: Coverage,
     joints: Sequence[Joint],
     findings: Findings,
     *,
@@ -139,7 +161,7 @@ def completed(
     lacking = [name for name in cells.lacking if name != "tau" or cells.present["tau"].any()]
 
     def fill(window: Window) -> list[NDArray[Any]]:
-        t, q, v, a, tau = (x[window.rows] for x in (table.t, table.q, table.v, table.a, table.tau))
+        t, q, v, a, tau = (x[window.rows] for x in (samples.t, samples.q, samples.v, samples.a, samples.tau))
         after_gap, usable = np.zeros(len(t), bool), np.ones(len(t), bool)
         for rows, _ in column_groups(q) if has_gaps else ():
             after_gap[rows[gap_rows(t[rows])]] = True
@@ -152,15 +174,17 @@ def completed(
 
     overlap = min(_OVERLAP_SAMPLES * cells.spacing, _LONGEST_OVERLAP)
     seconds = MEMORY / cutoff if cutoff else 0.0
-    usable, after_gap, *arrays = stored(walk(fill, windows(table.t, size, seconds=seconds, rows=overlap)))
+    usable, after_gap, *arrays = stored(walk(fill, windows(samples.t, size, seconds=seconds, rows=overlap)))
     names = ["t", "q", "v", "a", *["tau"] * bool(cells.present["tau"].any())]
-    whole = table._asdict() | dict(zip(lacking, arrays, strict=True))
-    rows = rows_between(table.t, *span) if span else slice(None)
+    whole = vars(samples) | dict(zip(lacking, arrays, strict=True))
+    rows = rows_between(samples.t, *span) if span else slice(None)
     usable, after_gap, *arrays = (x[rows] for x in (usable, after_gap, *(whole[name] for name in names)))
     if not usable.any():
         raise TorqlineError(
             "no row has every joint's position, velocity and acceleration, and there are too few rows in a "
-            "run to derive them. Give at least three rows with no gap between them, or give the rates."
+            "run to derive them.",
+            code="too-few-samples",
+            fix="Give at least three rows with no gap between them, or give the rates.",
         )
     if not usable.all():
         cause = "left out {count} row{s} where a joint has too few samples to tell its motion"
@@ -174,9 +198,4 @@ def completed(
         cause = f"{{count}} gap{{s}} in time, first from {t[gaps[0] - 1]:.9g} s to {t[gaps[0]]:.9g} s"
         findings.add("gap", f"{cause}; nothing is differentiated across a gap.", count=len(gaps))
     fields = {"tau": None, **dict(zip(names, arrays, strict=True))}
-    return unchecked(**fields, gaps=gaps, cutoff=cutoff, derived=derived(cells), tau_from_current=False)
-
-
-def derived(cells: Cells) -> tuple[str, ...]:
-    """Which of "v" and "a" some joint lacks altogether."""
-    return tuple(name for name in ("v", "a") if not cells.present[name].all())
+    return unchecked(**fields, gaps=gaps, cutoff=cutoff, derived=cells.derived, tau_from_current=False)

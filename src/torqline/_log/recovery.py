@@ -4,7 +4,8 @@ Cells that are no sample of the motion are emptied, to be filled in later from t
 are replaced.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 
@@ -16,12 +17,12 @@ from torqline._base.options import option
 from torqline._log.consistency import LONG_STEP
 from torqline._log.differences import interpolate
 from torqline._log.findings import Findings
-from torqline._log.outliers import outliers
-from torqline._log.repeats import COUNTS, held_rows, resolution
+from torqline._log.outliers import COUNTS, held_rows, outliers, resolution
 from torqline._log.retiming import mistimed, spread, steady_times
 from torqline._log.runs import Indices, column_groups, in_bursts, mean_step
-from torqline._log.table import Axes, Block, Table
+from torqline._log.samples import Samples
 from torqline._log.windows import BLOCK_ROWS, walk, windows
+from torqline._model.model import Joint
 
 WINDOW_ROWS, OVERLAP_ROWS = BLOCK_ROWS, 2048
 
@@ -53,48 +54,44 @@ _REPAIRS = {
 }
 
 
-def recovered(table: Table, axes: Axes, place: str, findings: Findings) -> Table:
-    """The table with its true samples. It is returned itself if nothing changes."""
-    cores = [window.core for window in windows(table.t, WINDOW_ROWS)]
+def recovered(samples: Samples, joints: Sequence[Joint], findings: Findings) -> Samples:
+    """The true samples. `samples` is returned itself if nothing changes."""
+    cores = [window.core for window in windows(samples.t, WINDOW_ROWS)]
+    # A screw turns fast, so its speed is judged in metres.
+    pitches = np.array([abs(joint.type.pitch or 1.0) for joint in joints for _ in joint.position_names])
 
-    def with_overlap(core: slice) -> slice:
-        return slice(core.start, core.stop + OVERLAP_ROWS)
-
-    def mend(core: slice) -> tuple[slice, Block | None, Findings]:
-        rows, found = with_overlap(core), Findings()
+    def mend(core: slice) -> tuple[Samples | None, Findings]:
+        block, found = samples[core.start : core.stop + OVERLAP_ROWS], Findings()
         # With q, v and a all given, each row's torque stands alone. Its time only has to be its own.
-        if (
-            any(np.isnan(x[core.start]).any() for x in (table.q, table.v, table.a))
-            or not np.diff(table.t[rows]).all()
-        ):
-            return core, _Repair(table.block(rows), axes).mend(core.stop - core.start, place, found), found
-        return core, None, found
+        if any(np.isnan(x[0]).any() for x in (block.q, block.v, block.a)) or not np.diff(block.t).all():
+            return _Repair(block, pitches).mend(core.stop - core.start, found), found
+        return None, found
 
-    def blocks(results: Iterable[tuple[slice, Block | None, Findings]]) -> Iterator[Block]:
-        overlap: Block | None = None  # the last window's result for the rows that start this one
-        for core, mended, found in results:
+    def results() -> Iterator[Samples | None]:
+        for mended, found in walk(mend, cores):
             findings.include(found)
-            block = mended or table.block(with_overlap(core))
-            if overlap:
-                _fade(overlap, block)
-            overlap = block.rows(slice(core.stop - core.start, None))
-            yield block.rows(slice(core.stop - core.start))
+            yield mended
 
-    results = walk(mend, cores)
-    for index, (core, mended, found) in enumerate(results):
+    def blended(blocks: Iterable[Samples | None]) -> Iterator[Samples]:
+        overlap = samples[:0]  # the last window's result for the rows that start this one
+        for core, mended in zip(cores, blocks, strict=True):
+            block = _faded(overlap, mended or samples[core.start : core.stop + OVERLAP_ROWS])
+            overlap = block[core.stop - core.start :]
+            yield block[: core.stop - core.start]
+
+    for index, mended in enumerate(rest := results()):
         if mended:
-            sound = ((x, None, Findings()) for x in cores[:index])
-            return Table.of(blocks(chain(sound, [(core, mended, found)], results)), axes)
-        findings.include(found)
-    return table
+            return Samples.joined(blended(chain([None] * index, [mended], rest)))
+    return samples
 
 
-def _fade(earlier: Block, later: Block) -> None:
-    """Blends two windows where they overlap, in place. A step in their clocks would become an acceleration."""
-    u = np.linspace(0, 1, len(earlier.t))
+def _faded(earlier: Samples, later: Samples) -> Samples:
+    """`later`, blended with `earlier` where they overlap. A step in their clocks would become an acceleration."""
+    u, t, values = np.linspace(0, 1, len(earlier.t)), later.t.copy(), later.stacked()
     share = 1 - u * u * (3 - 2 * u)
-    later.t[: len(u)] += share * (earlier.t - later.t[: len(u)])
-    later.values[: len(u)] += share[:, None] * (earlier.values - later.values[: len(u)])
+    t[: len(u)] += share * (earlier.t - t[: len(u)])
+    values[: len(u)] += share[:, None] * (earlier.stacked() - values[: len(u)])
+    return replace(later, t=t).unstacked(values)
 
 
 class _Group:
@@ -116,20 +113,24 @@ class _Group:
 
     @cached_property
     def probes(self) -> list[Array]:
-        """Each part, projected on a plane: (N, 2). A bad row shows there, at a cost that no joint adds to."""
-        angles = (_GOLDEN_ANGLE * np.arange(part.shape[1]) + 1 for part in self.parts)
-        planes = (np.array([np.cos(angle), np.sin(angle)]) for angle in angles)
-        return [np.einsum("kj,jn->kn", plane, x.T).T for plane, x in zip(planes, self.parts, strict=True)]
+        """Each part, projected on a plane: (N, 2). A bad row shows there, and more joints cost no more."""
+        return list(map(_projected, self.parts))
+
+
+def _projected(part: Array) -> Array:
+    angles = _GOLDEN_ANGLE * np.arange(part.shape[1]) + 1
+    return np.asarray(np.einsum("kj,jn->kn", np.array([np.cos(angles), np.sin(angles)]), part.T).T)
 
 
 class _Repair:
-    def __init__(self, block: Block, axes: Axes) -> None:
-        self._block, self._t, self._values = block, block.t, block.values
-        self._nq, self._width = len(axes.positions), axes.span("velocity").stop
+    def __init__(self, block: Samples, pitches: Array) -> None:
+        self._block, self._t, self._pitches = block, block.t, pitches
+        self._logged = self._values = block.stacked()
+        self._nq, self._width = block.q.shape[1], block.q.shape[1] + block.v.shape[1]
         self._held, self._stray, self._jumps = np.zeros((3, len(block.t)), bool)
         self._groups = self._grouped()
 
-    def mend(self, rows: int, place: str, findings: Findings) -> Block | None:
+    def mend(self, rows: int, findings: Findings) -> Samples | None:
         """The whole window, mended; None if it needs nothing. Only its first `rows` rows are reported."""
         block = self._block
         step = mean_step(block.t) if self._groups else 0.0
@@ -157,7 +158,7 @@ class _Repair:
 
         # A row that still shares its stamp is merged later, and reported there.
         twins = np.append(False, np.diff(self._t) == 0)
-        self._values[twins] = block.values[twins]
+        self._values[twins] = self._logged[twins]
         late = np.abs(self._t - block.t) > step / 2
         for (code, (words, cause)), found in zip(
             _REPAIRS.items(), (self._held, self._stray, late), strict=True
@@ -166,12 +167,12 @@ class _Repair:
                 findings.mended[words] = None
                 findings.add(
                     code,
-                    cause.replace("{first}", f"{place} {block.places[(found & ~twins).argmax()]}"),
+                    cause.replace("{first}", block.place((found & ~twins).argmax())),
                     count=count,
                 )
         findings.add(
             "position-jump",
-            f"the positions jump {{count}} time{{s}}, first {place} {block.places[self._jumps.argmax()]}: "
+            f"the positions jump {{count}} time{{s}}, first {block.place(self._jumps.argmax())}: "
             "rows were lost, or the stamps or an encoder slipped. The accelerations there may be wrong.",
             f"Correct the log, or avoid the place with {option('span')}.",
             count=self._jumps[:rows].sum(),
@@ -183,8 +184,8 @@ class _Repair:
             findings.add(
                 "second-publisher", f"{cause}, so the wrong half may have been kept.", fix, fault=True
             )
-        changed = self._t is not block.t or self._values is not block.values
-        return Block(self._t, self._values, block.places) if changed else None
+        changed = self._t is not block.t or self._values is not self._logged
+        return replace(block, t=self._t).unstacked(self._values) if changed else None
 
     def _grouped(self) -> list[_Group]:
         groups = column_groups(self._values[:, : self._width])
@@ -247,7 +248,9 @@ class _Repair:
         for group in (x for x in self._groups if x.positions.size):
             times, moves = t[group.rows], np.diff(group.probes[0], axis=0)
             steps, step = np.diff(times), mean_step(times)
-            speeds = np.abs(moves).sum(axis=1) / np.maximum(steps, max(step, _BRIEF))
+            pitches = self._pitches[group.columns[: group.positions.shape[1]]]
+            travel = moves if (pitches == 1).all() else np.diff(_projected(group.positions * pitches), axis=0)
+            speeds = np.abs(travel).sum(axis=1) / np.maximum(steps, max(step, _BRIEF))
             found = speeds > max(_FAST, 5 * float(speeds.mean()))
             if step <= LONG_STEP and len(group.parts) == 1:  # small ones matter only to derived velocities
                 moves *= (step / steps)[:, None]
@@ -266,12 +269,12 @@ class _Repair:
 def _count(logged: Array) -> float:
     """One count of the coarsest encoder behind these columns."""
     counts = resolution(logged)
-    # The only few steps of a joint at rest may be the very glitch that is looked for.
+    # If a joint has only a few steps, they may be the glitch itself. They then count for less.
     most = np.where(np.count_nonzero(np.diff(logged.T), axis=1) < _FEWEST, _COARSEST / 10, _COARSEST)
     return float(np.minimum(counts, most).max(where=counts < np.inf, initial=0))
 
 
 def _beyond_rounding(t: Array, y: Array, count: Callable[[], float], floor: float) -> NDArray[np.bool_]:
-    """The outliers of y that are larger than `floor`, and than a few counts. Few logs need the count found."""
+    """The outliers of y that are larger than `floor`, and than a few counts. Most logs have none, and need no count."""
     found = outliers(t, y, floor)
     return outliers(t, y, max(floor, COUNTS / 2 * count())) if found.any() else found

@@ -20,7 +20,7 @@ _DRIFTS = (0.05, 0.5)  # Hz; how fast the steady clock may wander, slowest first
 def steady_times(t: Array, y: Array, known: Indices) -> Array:
     """The times at which the rows were sampled. y (M, columns) holds the values of the `known` rows.
 
-    The motion is the judge: a steady clock replaces the stamps only if y is smoother on it. `t` may repeat a
+    A steady clock replaces the stamps only if y is smoother on it. `t` may repeat a
     time. It is returned itself if nothing changes.
     """
     if len(t) < _FEWEST or _is_even(t) or not (step := mean_step(t)):
@@ -64,7 +64,7 @@ def _gaps(t: Array, step: float) -> Indices:
     waits = t[long] - t[long - 1]
     backlog = np.minimum(long + (waits / (2 * step)).astype(int) - 1, len(t) - 1)
     is_gap = t[backlog] - t[long] > waits / 8
-    if waits[~is_gap].sum() > (t[-1] - t[0]) / 4:  # bursts are the rule
+    if waits[~is_gap].sum() > (t[-1] - t[0]) / 4:  # most of the log comes in bursts
         is_gap &= waits > 2 * np.median(waits[~is_gap])
     return np.asarray(long[is_gap])
 
@@ -85,7 +85,7 @@ def _steady_run(t: Array, y: Array, known: Indices) -> Array:
     clocks = [np.append(0.0, np.cumsum(count)) for count in counts]
     found = [residuals(ticks[known], y, _ORDER) for ticks in clocks]
     best = int(np.argmin([np.log(np.sum(x * x, axis=0) + 1e-300).sum() for x in found]))
-    # Nothing samples in bunches, so such stamps must prove that they are right.
+    # No sensor samples in bursts. So such stamps are kept only if the motion is far smoother on them.
     proven = np.any(np.sum(stamped**2, axis=0) < np.sum(found[best] ** 2, axis=0) / 4)
     if proven if bunched else _evidence(stamped, found[best]) < _SIGNIFICANT:
         return t

@@ -50,7 +50,7 @@ class ArrayWriter:
                 self._file.write(np.ascontiguousarray(block).ravel().data)
             self._file.flush()
         except OSError as error:
-            raise _no_room(error) from None
+            raise no_room(error) from None
         self._waiting.clear()
 
     def finish(self) -> NDArray[Any]:
@@ -73,10 +73,12 @@ def _close(file: IO[bytes]) -> None:
         file.close()
 
 
-def _no_room(error: OSError) -> TorqlineError:
+def no_room(error: OSError) -> TorqlineError:
     return TorqlineError(
         f"a long log needs space in the temporary folder {tempfile.tempdir}, which cannot be written "
-        f"({error.strerror or error}). Free some space there, or set TMPDIR to a folder that has it."
+        f"({error.strerror or error}).",
+        code="temporary-folder-full",
+        fix="Free some space there, or set TMPDIR to a folder that has it.",
     )
 
 
@@ -93,6 +95,15 @@ def stored(blocks: Iterable[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
 def chosen_rows(arrays: Sequence[NDArray[Any]], chosen: NDArray[np.bool_]) -> list[NDArray[Any]]:
     """`x[chosen]` for each array."""
     return stored([x[core][chosen[core]] for x in arrays] for _, core in windows(arrays[0]))
+
+
+def running_maximum(t: NDArray[Any]) -> NDArray[Any]:
+    """The largest value up to each row."""
+    parts = [t[core] for _, core in windows(t)] or [t]
+    before = accumulate((x.max(initial=-np.inf) for x in parts), max, initial=-np.inf)
+    return stored([np.maximum(np.maximum.accumulate(x), top)] for x, top in zip(parts, before, strict=False))[
+        0
+    ]
 
 
 def joined(motion: Trajectory, parts: Sequence[slice]) -> Trajectory:

@@ -7,13 +7,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, located
 from torqline._base.labels import labels_of, shared_labels
 from torqline._base.numbers import Array, positive, real_array
+from torqline._base.units import LARGEST
 from torqline._motion.profiles import DEFAULT_RATE, pause, planned_move, sample_times, sampled
 from torqline._motion.trajectory import Trajectory
-
-_LARGEST = 1e30  # products of a few such numbers stay finite
 
 
 def waypoints(
@@ -68,10 +67,8 @@ def waypoints(
 
     moves = [pause(points[0], rests[0])]
     for number, (start, end, time) in enumerate(zip(points, points[1:], times, strict=False), start=1):
-        try:
+        with located(f"the move to positions[{number}]"):
             moves.append(planned_move(start, end, profile, time, limits, ramp))
-        except TorqlineError as error:
-            raise TorqlineError(f"the move to positions[{number}]: {error}") from None
         moves.append(pause(end, rests[number]))
     motion, labels = sampled(moves, positive("rate", rate)), labels_of(positions)
     shared_labels(positions, max_velocity, max_acceleration, max_jerk)  # refuses two orders
@@ -107,7 +104,8 @@ def sinusoids(
     rate = positive("rate", rate)
     if 2 * (fastest := np.abs(waves[1][waves[0] != 0]).max(initial=0)) >= rate:
         raise TorqlineError(
-            f"a rate of {rate:g} Hz cannot show a sinusoid of {fastest:g} Hz. Raise the rate."
+            f"a rate of {rate:g} Hz cannot show a sinusoid of {fastest:g} Hz. Raise the rate.",
+            code="low-rate",
         )
     t = sample_times(positive("duration", duration), rate, waves[0].shape[1])
     q, v, a = np.zeros((3, len(t), waves[0].shape[1]))
@@ -118,7 +116,7 @@ def sinusoids(
         q += sine
         v += size * omega * np.cos(angle)
         a -= omega * omega * sine
-    # A plain list beside labelled values has no known order. The rates then stay unlabelled, to tell of that.
+    # A plain list beside labelled values has no known order. The rates then get no labels, so `matched` refuses it.
     by_joint = center, amplitude, frequency, phase
     labels = shared_labels(*by_joint)
     plain = any(np.diff(np.atleast_1d(x)).any() and not any(labels_of(x)) for x in by_joint)
@@ -127,8 +125,8 @@ def sinusoids(
 
 def _finite(name: str, values: ArrayLike) -> Array:
     array = real_array(name, values)
-    if not (np.abs(array) < _LARGEST).all():
-        raise TorqlineError(f"{name} must hold finite numbers, below {_LARGEST:g}.")
+    if not (np.abs(array) < LARGEST).all():
+        raise TorqlineError(f"{name} must hold finite numbers, below {LARGEST:g}.")
     return array
 
 
@@ -136,7 +134,7 @@ def _each(name: str, values: ArrayLike, count: int, what: str, *, zero: bool = F
     array = _finite(name, values)
     if array.shape not in ((), (count,)):
         raise TorqlineError(f"{name} has shape {array.shape}. Give one number, or {count}: one a {what}.")
-    if not (array >= (0 if zero else 1 / _LARGEST)).all():
+    if not (array >= (0 if zero else 1 / LARGEST)).all():
         raise TorqlineError(f"{name} must be {'zero or more' if zero else 'above zero'}.")
     return np.broadcast_to(array, count)
 

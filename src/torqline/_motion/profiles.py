@@ -106,46 +106,47 @@ def shaped(profile: str, duration: float | None, bounds: Sequence[float], ramp: 
         raise TorqlineError(
             f"ramp is {ramp:g}. It is the share of a move spent speeding up: above 0, and at most 0.5."
         )
-    cruise, push, jolt = map(float, bounds)
+    inv_v, inv_a, inv_j = map(float, bounds)
     rounding = _DEFAULT_ROUNDING if profile == "s-curve" else 0.0
     if profile == "quintic":
         ramp, peaks = None, _QUINTIC_PEAKS
-    elif jolt and not rounding:
+    elif inv_j and not rounding:
         raise TorqlineError('a trapezoidal move has no bound on its jerk. Choose the profile "s-curve".')
     else:
-        if ramp is None and jolt:
-            ramp, rounding = _fastest_s_curve(cruise, push, jolt)
-        elif ramp is None and push:
+        if ramp is None and inv_j:
+            ramp, rounding = _fastest_s_curve(inv_v, inv_a, inv_j)
+        elif ramp is None and inv_a:
             # At full acceleration: ramp (1 − ramp) T² = mean.
-            mean = push / (1 - rounding)
-            shortest = cruise + mean / cruise if cruise * cruise > mean else 2 * math.sqrt(mean)
+            mean = inv_a / (1 - rounding)
+            shortest = inv_v + mean / inv_v if inv_v * inv_v > mean else 2 * math.sqrt(mean)
             share = min(4 * mean / max(duration or 0.0, shortest) ** 2, 1.0)
             ramp = share / (2 + 2 * math.sqrt(1 - share))
         ramp = ramp or _DEFAULT_RAMP
         acceleration = 1 / (ramp * (1 - ramp) * (1 - rounding))
-        peaks = 1 / (1 - ramp), acceleration, acceleration / (ramp * rounding) if jolt else 0.0
-    shortest = max(peaks[0] * cruise, math.sqrt(peaks[1] * push), math.cbrt(peaks[2] * jolt))
+        peaks = 1 / (1 - ramp), acceleration, acceleration / (ramp * rounding) if inv_j else 0.0
+    shortest = max(peaks[0] * inv_v, math.sqrt(peaks[1] * inv_a), math.cbrt(peaks[2] * inv_j))
     fits = duration is not None and duration >= shortest * (1 - 1e-9)
     return Profile(duration if duration is not None and fits else shortest, ramp, rounding)
 
 
-def _fastest_s_curve(cruise: float, push: float, jolt: float) -> tuple[float, float]:
-    """The ramp and the rounding. A ramp to the speed w takes w / A + A / J, and the two cover w times that."""
-    build = jolt / push if push else math.inf  # s to reach full acceleration
-    if build >= math.cbrt(jolt / 2):
-        speed = 1 / math.cbrt(4 * jolt)
+def _fastest_s_curve(inv_v: float, inv_a: float, inv_j: float) -> tuple[float, float]:
+    """The ramp and the rounding, for 1 / V, 1 / A and 1 / J. A ramp to the speed w takes w / A + A / J."""
+    build = inv_j / inv_a if inv_a else math.inf  # s to reach full acceleration
+    if build >= math.cbrt(inv_j / 2):
+        speed = 1 / math.cbrt(4 * inv_j)
     else:
-        speed = 2 / (build + math.sqrt(build * build + 4 * push))
-    speed = min(speed, 1 / cruise) if cruise else speed
-    build = min(build, math.sqrt(speed * jolt))
-    rise = speed * jolt / build + build
+        speed = 2 / (build + math.sqrt(build * build + 4 * inv_a))
+    speed = min(speed, 1 / inv_v) if inv_v else speed
+    build = min(build, math.sqrt(speed * inv_j))
+    rise = speed * inv_j / build + build
     return min(rise / (1 / speed + rise), 0.5), build / rise
 
 
 def too_short(shortest: float, duration: float, what: str = "move") -> TorqlineError:
     return TorqlineError(
         f"within its limits the {what} takes {shortest:.6g} s, not {duration:g} s. "
-        "Lengthen the duration, leave it out, or raise the limits."
+        "Lengthen the duration, leave it out, or raise the limits.",
+        code="short-duration",
     )
 
 
@@ -178,7 +179,8 @@ def sample_times(duration: float, rate: float, joints: int) -> Array:
     if not duration * rate * joints <= MAX_CELLS:
         raise TorqlineError(
             f"{duration:g} s at {rate:g} Hz is more than the {MAX_CELLS // joints:,} rows that a planned "
-            "motion of this robot may have. Lower the rate, or plan one cycle of it."
+            "motion of this robot may have. Lower the rate, or plan one cycle of it.",
+            code="too-large",
         )
     steps = max(math.ceil(duration * rate - 1e-6), 1)
     return np.arange(steps + 1) / (rate if abs(steps - duration * rate) < 1e-6 else steps / duration)
@@ -219,7 +221,8 @@ def even_spans(moves: Sequence[Move], rate: float) -> tuple[Array, list[Span]]:
     if rate < needed * (1 - 1e-9):
         raise TorqlineError(
             f"at {rate:g} Hz a move's peak acceleration would fall between the rows. "
-            f"Raise the rate to {np.ceil(needed):g} Hz or more, or slow the move."
+            f"Raise the rate to {np.ceil(needed):g} Hz or more, or slow the move.",
+            code="low-rate",
         )
     return t, spans_of(moves, t, 1e-6 / rate)
 

@@ -50,10 +50,11 @@ def _between_rows(
         start, stop = motion.t[left[inside[0]] :][:2]
         raise TorqlineError(
             f"the motion has a gap from {start:g} s to {stop:g} s, where nothing is known. "
-            "Use the part on one side of it."
+            "Use the part on one side of it.",
+            code="gap",
         )
     ends = [[x.take(rows, 0) for x in (motion.q, motion.v, motion.a)] for rows in (left, left + 1)]
-    if all(len(joint.position_names) == 1 for joint in joints):
+    if all(joint.type.single_axis for joint in joints):
         if motion.q.shape != motion.v.shape:
             raise TorqlineError("the motion holds quaternions, so sampling it needs the robot's joints.")
         return _hermite(ends, step, u, peak)
@@ -94,8 +95,8 @@ def _quintic(
     rate = reciprocal(h)
     slip = (v1 - v0) * rate - (a0 + a1) * 0.5
     miss = ((q1 - q0) * rate - (v0 + v1) * 0.5) * rate + (a1 - a0) * (1 / 12)
-    discord = 1.5 * maximum(slip, -slip) + 5.8 * maximum(miss, -miss)
-    agree = select(_SPARSE, h, 1.0, select(_AGREEMENT * peak, discord, 0.0, 1.0))
+    mismatch = 1.5 * maximum(slip, -slip) + 5.8 * maximum(miss, -miss)
+    agree = select(_SPARSE, h, 1.0, select(_AGREEMENT * peak, mismatch, 0.0, 1.0))
     w, slip, miss = u * (1 - u), agree * slip, agree * miss
     q = _cubic(q0, v0, q1, v1, h, u) + (h * w) * (h * w) * (miss * (6 * u - 3) - slip * 0.5)
     v = _cubic(v0, a0, v1, a1, h, u) + 30 * h * w * w * miss

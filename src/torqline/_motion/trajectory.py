@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from torqline._base.errors import TorqlineError
 from torqline._base.labels import labels_of, order_of
 from torqline._base.numbers import Array, real_array
+from torqline._base.options import either, option
 from torqline._base.pickles import reduced
 
 
@@ -169,7 +170,8 @@ def matched(motion: Trajectory, positions: Sequence[str], velocities: Sequence[s
     if moved and plain:
         raise TorqlineError(
             f"the motion's {moved[0]} is labelled in another order than the robot's joints, and its {plain[0]} has "
-            "no labels, so its order is unknown. Label both, or give both in the order of robot.joint_names."
+            "no labels, so its order is unknown. Label both, or give both in the order of robot.joint_names.",
+            code="ambiguous",
         )
     return unchecked(**fields) if moved else motion
 
@@ -195,7 +197,8 @@ def refuse_payload(motion: Trajectory, job: str) -> None:
     if motion.payload is not None and motion.payload.any():
         raise TorqlineError(
             f"the motion carries a payload of its own, which {job} cannot follow. Take it out of the motion, and "
-            "give it to the robot for the whole time, with --payload or Robot.with_payload."
+            f"give it to the robot for the whole time, with {either('Robot.with_payload', option('payload'))}.",
+            code="changing-payload",
         )
 
 
@@ -220,7 +223,8 @@ def checked_times(t: ArrayLike) -> Array:
         row = stalls[0] + 1
         raise TorqlineError(
             f"t must increase, but t[{row}] = {times[row]:g} follows {times[row - 1]:g}. "
-            "Sort the rows and remove repeated times."
+            "Sort the rows and remove repeated times.",
+            code="time-goes-back",
         )
     return times
 

@@ -22,9 +22,8 @@ def interpolated(motion: Trajectory, joints: Sequence[Joint]) -> Trajectory:
     most = np.clip(MAX_CELLS // motion.q.size, 2, _MOST_PIECES)
     pieces = np.clip(np.ceil(steps[joined] / _STEP), 1, most).astype(np.intp)
     left = np.repeat(joined, pieces)
-    shares = (np.arange(len(left)) - np.repeat(np.cumsum(pieces) - pieces, pieces)) / np.repeat(
-        pieces, pieces
-    )
+    firsts = np.repeat(np.cumsum(pieces) - pieces, pieces)
+    shares = (np.arange(len(left)) - firsts) / np.repeat(pieces, pieces)
     knots = _cubic_knots(motion, joints, joined) if motion.derived == ("a",) else motion
     times = np.union1d(knots.t, t[left] + shares * steps[left])
     q, v, a = sample(knots, times, joints)

@@ -8,10 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
-from support.logs import JOINTS, OWN, A, Q, T, V, assert_known, read, read_warned
-
-import torqline as tq
-from torqline._formats.logs import binary
+from support.diagnostics import refused
+from support.logs import JOINTS, OWN, A, Q, T, V, assert_known, read, read_noted, small_blocks
 
 TABLE = np.c_[T, Q, V, A]
 STAMPS = [datetime(2024, 5, 17, 14) + timedelta(seconds=t) for t in T]
@@ -37,8 +35,8 @@ ARRAYS = {
 
 
 @pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(binary, "BLOCK_ROWS", 30)
+def blocks(monkeypatch):
+    small_blocks(monkeypatch)
 
 
 @pytest.mark.parametrize("form", ["parquet", "ipc"])
@@ -51,7 +49,7 @@ def test_columnar_files(tmp_path, form, columns):
 def test_a_footer_that_announces_a_huge_list_is_refused(tmp_path):
     footer = b"\x15\x02\x19\xfc\xff\xff\xff\xff\x07" + bytes(20)
     (tmp_path / "log").write_bytes(b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1")
-    with pytest.raises(tq.TorqlineError, match="damaged"):
+    with refused("unreadable-file"):
         read(tmp_path / "log")
 
 
@@ -60,14 +58,14 @@ def test_a_page_that_announces_too_many_values_is_refused(tmp_path):
     data = (tmp_path / "log").read_bytes()
     # In the first page's header, 30 values become −30.
     (tmp_path / "log").write_bytes(data.replace(b"\x2c\x15\x3c", b"\x2c\x15\x3b", 1))
-    with pytest.raises(tq.TorqlineError, match="damaged"):
+    with refused("unreadable-file"):
         read(tmp_path / "log")
 
 
 def test_names_that_change_order_are_refused(tmp_path):
     names = [list(JOINTS)] * 100 + [list(JOINTS[::-1])]
     pl.DataFrame({"t": T, "name": names, "position": Q}).write_parquet(tmp_path / "log")
-    with pytest.raises(tq.TorqlineError, match="change from row to row"):
+    with refused("bad-row", "'name'"):
         read(tmp_path / "log")
 
 
@@ -80,7 +78,7 @@ def test_npz(tmp_path, arrays):
 
 def test_npy_needs_its_columns_named(tmp_path):
     np.save(tmp_path / "log.npy", TABLE)
-    with pytest.raises(tq.TorqlineError, match="--column time=1"):
+    with refused("missing-column", "columns="):
         read(tmp_path / "log.npy")
     assert_known(read(tmp_path / "log.npy", columns={"time": "1", "position": "2-3"}))
 
@@ -111,16 +109,16 @@ def test_a_workbook_with_two_logs_asks_for_the_sheet_and_names_a_bad_row(tmp_pat
     broken = [OWN, *TABLE.tolist()]
     broken[11][3] = "oops"
     path = workbook(tmp_path / "log.xlsx", {"Monday": broken, "Tuesday": [OWN, *TABLE.tolist()]})
-    with pytest.raises(tq.TorqlineError, match="--sheet"):
+    with refused("ambiguous", "Monday", "sheet="):
         read(path)
-    with pytest.raises(tq.TorqlineError, match="row 12: 'oops'"):
+    with refused("bad-number", "row 12", "oops"):
         read(path, sheet="Monday")
     assert_known(read(path, sheet="Tuesday"))
 
 
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastexcel", None)
-    with pytest.raises(tq.TorqlineError, match=r"pip install .*\[excel\]"):
+    with refused("missing-extra", "[excel]"):
         read(workbook(tmp_path / "log.xlsx", {"Run": [OWN]}))
 
 
@@ -133,7 +131,7 @@ def lerobot(folder, state, episodes=1):
 
 
 def test_lerobot_episodes_are_parted_by_a_gap(tmp_path):
-    motion, _ = read_warned(lerobot(tmp_path, Q, episodes=2))
+    motion, _ = read_noted(lerobot(tmp_path, Q, episodes=2))
     assert motion.gaps == (len(T),)
     for rows in motion.segments:
         assert_known(motion[rows], start=motion.t[rows.start])

@@ -4,7 +4,8 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from support.cli import torqline
-from support.logs import CASES, arm, read, read_warned
+from support.diagnostics import refused
+from support.logs import CASES, arm, read, read_noted
 
 import torqline as tq
 from torqline._log.filters import low_pass
@@ -12,10 +13,10 @@ from torqline._log.filters import low_pass
 LOGS = CASES / "logs"
 EXPECTED = np.loadtxt(LOGS / "expected_torques.csv", delimiter=",", skiprows=1)[:, 1:]
 FAULTS = {
-    "bad_missing_joint": "no position column for 'elbow'",
-    "bad_text_in_line_12": r"line 12: 'n/a\?' in column 'shoulder.position'",
-    "bad_time_goes_back_in_line_22": "line 22: time goes back",
-    "bad_unlabelled_degrees": "--degrees",
+    "bad_missing_joint": ("missing-column", "'elbow'"),
+    "bad_text_in_line_12": ("bad-number", "line 12", "'n/a?'", "'shoulder.position'"),
+    "bad_time_goes_back_in_line_22": ("time-goes-back", "line 22"),
+    "bad_unlabelled_degrees": ("impossible-position", "degrees=True"),
 }
 TX40_DRIVES = """
 [transmission]
@@ -49,15 +50,16 @@ def test_logs_without_accelerations_are_near_on_every_row(name):
 
 @pytest.mark.parametrize("name", named("bad_*"))
 def test_bad_logs_name_the_file_and_the_cause(name):
-    with pytest.raises(tq.TorqlineError, match=f"{name}.csv: .*{FAULTS[name]}"):
+    with refused(*FAULTS[name], f"{name}.csv"):
         read(LOGS / f"{name}.csv")
 
 
 def test_the_flag_settles_degrees_and_the_command_says_what_it_understood(tmp_path):
     output = tmp_path / "torques.csv"
     robot, log = CASES / "robots" / "clean.urdf", LOGS / "bad_unlabelled_degrees.csv"
+    assert "--degrees" in torqline("torques", robot, log, status=2).stderr
     run = torqline("torques", robot, log, "--degrees", "-o", output)
-    assert "CSV; time in s; positions in deg; 50 Hz; velocities and accelerations derived" in run.stderr
+    assert all(x in run.stderr for x in ("CSV", "in deg", "50 Hz", "derived"))
     assert np.abs(np.loadtxt(output, delimiter=",", skiprows=1)[:, 1:] - EXPECTED).max() < 1e-3
 
 
@@ -79,9 +81,9 @@ class TestMeasured:
         folder = measured / "tx40"
         (tmp_path / "tx40.toml").write_text(f"format = 1\nextends = '{folder / 'tx40.urdf'}'\n{TX40_DRIVES}")
         robot = tq.load(tmp_path / "tx40.toml")
-        with pytest.raises(tq.TorqlineError, match="--rate"):
+        with refused("no-time", "rate="):
             read(folder / "motor_log.csv", robot)
-        with pytest.raises(tq.TorqlineError, match="--side motor"):
+        with refused("impossible-position", "side='motor'"):
             read(folder / "motor_log.csv", robot, rate=1000)
         motors, joints = (
             read(folder / "motor_log.csv", robot, rate=1000, side="motor"),
@@ -98,7 +100,7 @@ class TestMeasured:
 
         folder = measured / "double_pendulum"
         robot = tq.load(folder / "double_pendulum.urdf")
-        motion, _ = read_warned(folder / f"trajectory_{run}.csv", robot)
+        motion, _ = read_noted(folder / f"trajectory_{run}.csv", robot)
         raw = np.loadtxt(folder / f"trajectory_{run}.csv", delimiter=",", skiprows=1)
         changed = (np.column_stack([motion.t, motion.q, motion.v, motion.tau]) != raw).any(axis=1)
         assert np.flatnonzero(changed).tolist() == [2560] * (run == "04")  # both encoders are read late there

@@ -3,7 +3,20 @@
 import numpy as np
 import pytest
 from support.cli import torqline
-from support.logs import CASES, JOINTS, Q, T, V, arm_with, assert_known, lines, read, write, write_bag
+from support.diagnostics import refused
+from support.logs import (
+    CASES,
+    JOINTS,
+    Q,
+    T,
+    V,
+    arm_with,
+    assert_known,
+    lines,
+    read,
+    write,
+    write_bag,
+)
 
 import torqline as tq
 
@@ -57,7 +70,7 @@ def test_efforts_that_are_currents(tmp_path, saved):
     for name in ("elbow.effort", "elbow.current"):
         motion = read(path, robot, currents=True, columns={name: ""}, scale={"shoulder.effort": -1})
         np.testing.assert_allclose(motion.tau, -WITHOUT_ELBOW)
-    with pytest.raises(tq.TorqlineError, match="need torque constants"):
+    with refused("no-transmission"):
         read(path, currents=True)
 
 
@@ -89,7 +102,7 @@ def test_the_amperes_of_urs_driver_leave_no_external_torque(tmp_path):
 
 def test_efforts_in_milliamperes_ask_for_the_flag(tmp_path):
     path, robot = table(tmp_path, Q, V, AMPERES * 1e3, "effort [mA]"), arm_with(tmp_path, GEARS)
-    with pytest.raises(tq.TorqlineError, match="--currents"):
+    with refused("bad-unit", "currents=True"):
         read(path, robot)
     np.testing.assert_allclose(read(path, robot, currents=True).tau, TAU)
 
@@ -105,18 +118,18 @@ def test_frankas_torques_are_past_the_gear_unless_the_user_says_otherwise(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("flags", "code", "words"),
     [
-        ("--scale elbw.effort=-1", "Did you mean 'elbow.effort'"),
-        ("--column elbw.effort=", "Did you mean 'elbow.effort'"),
-        ("--scale elbow=2", "unknown channel"),
-        ("--scale elbow.effort=0", "To leave a channel out"),
-        ("--scale elbow.effort=minus", "CHANNEL=FACTOR"),
-        ("--torque-at joint", "motor, link"),
-        ("--currents --torque-at link", "not measured past the gear"),
+        ("--scale elbw.effort=-1", "unknown-name", "'elbow.effort'"),
+        ("--column elbw.effort=", "unknown-name", "'elbow.effort'"),
+        ("--scale elbow=2", "unknown-name", "--scale"),
+        ("--scale elbow.effort=0", "bad-input", "--column elbow.effort="),
+        ("--scale elbow.effort=minus", None, "--scale"),
+        ("--torque-at joint", "unknown-name", "motor, link"),
+        ("--currents --torque-at link", "bad-input", "--torque-at motor"),
     ],
 )
-def test_flags_that_make_no_sense(tmp_path, flags, message):
+def test_flags_that_make_no_sense(tmp_path, flags, code, words):
     arm_with(tmp_path, GEARS)
     run = torqline("torques", tmp_path / "arm.toml", table(tmp_path, Q, V, TAU), *flags.split(), status=2)
-    assert message in run.stderr
+    assert words in run.stderr and code in (None, *(run.codes or ["bad-input"]))

@@ -1,14 +1,30 @@
 """Which column is which, in what unit, and when the reader asks instead of guessing."""
 
+import inspect
+
 import numpy as np
 import pytest
-from support.logs import CASES, OWN, A, Q, T, V, arm, arm_with, assert_known, lines, read, read_warned, write
+from support.cli import torqline
+from support.diagnostics import has, refused
+from support.logs import (
+    CASES,
+    OWN,
+    A,
+    Q,
+    T,
+    V,
+    arm_with,
+    assert_known,
+    lines,
+    read,
+    read_noted,
+    write,
+)
 
 import torqline as tq
-from torqline._formats.logs.stream import open_log
-from torqline._formats.tables import own_columns
-from torqline._robot.robot import model_of
 
+ARM = CASES / "robots" / "clean.urdf"
+BASE = [f"base.{x}.position" for x in ("x", "y", "z", "qx", "qy", "qz", "qw")]
 DEG = 180 / np.pi
 TAU = np.c_[np.cos(T), T]
 GEARS = """
@@ -91,8 +107,8 @@ def test_rtde_prefers_actual_and_takes_no_current_for_torque(tmp_path):
     motion = read(path)
     assert_known(motion)
     assert motion.tau is None
-    assert "currents not used" in open_log(path, arm()).summary
-    reordered = tq.load(CASES / "robots" / "clean.urdf", joints=["elbow", "shoulder"])
+    assert "currents not used" in " ".join(torqline("torques", ARM, path).stderr.split())
+    reordered = tq.load(ARM, joints=["elbow", "shoulder"])
     np.testing.assert_array_equal(read(path, reordered).q, Q[:, ::-1])
 
 
@@ -106,9 +122,9 @@ def test_libfranka_torques_are_the_measured_ones(tmp_path):
 
 def test_plotjuggler_topics(tmp_path):
     path = log(tmp_path, "__time," + both("/left/js/{}/position", "/right/js/{}/position"), T, -Q, Q)
-    with pytest.raises(tq.TorqlineError, match=r"more than once.*--topic"):
+    with refused("ambiguous", "topic="):
         read(path)
-    with pytest.raises(tq.TorqlineError, match=r"unknown topic.*/right/js"):
+    with refused("unknown-name", "/right/js"):
         read(path, topic="/rigth")
     assert_known(read(path, topic="/right/js"))
     heading = "__time,/arm/shoulder/position,/hand/elbow/position,/arm/shoulder/effort,/hand/elbow/effort"
@@ -116,32 +132,32 @@ def test_plotjuggler_topics(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("heading", "blocks", "message", "options"),
+    ("heading", "blocks", "code", "options"),
     [
-        ("q1,q2", (Q,), "--rate", {"rate": 100}),
-        ("t,q1,q2", (T * 1e3, Q), "--time-unit", {"time_unit": "ms"}),
-        ("t,q1,q2,dq1,dq2,ddq1,ddq2", (T * 1e3, Q, V, A), "--time-unit", {"time_unit": "ms"}),
-        ("t [ticks],q1,q2", (T * 1e6, Q), "--time-unit", {"time_unit": "us"}),
-        ("t,q1,q2,dq1,dq2", (T, Q * DEG, V * DEG), "--degrees", {"degrees": True}),
-        ("t,q1 [deg],q2", (T, Q * [DEG, 1]), "--radians", {"degrees": False}),
-        ("t,q1,q2", (0 * T, Q), "too coarse.*--rate", {"rate": 100, "columns": {"time": ""}}),
-        ("k,e1,e2", (T, Q), "--column", {"columns": {"time": "k", "position": "e*"}}),
-        ("t,b,a", (T, Q), "--column", {"columns": {"shoulder": "b", "elbow.position": "A"}}),
-        ("t,e1,e2", (T, Q * DEG), "--column", {"columns": {"position": "2-3 [deg]"}}),
-        ("t,up [deg],out [deg]", (T, Q * DEG), "--column", {"columns": {"position": "up,out"}}),
-        ("t,q1,q2,q3", (T, Q, T), "3 numbered positions", {"columns": {"position": "q1,q2"}}),
-        ("t,shoulder,elbow,elbow", (T, Q, T), "could be any", {"columns": {"elbow": "3"}}),
+        ("q1,q2", (Q,), "no-time", {"rate": 100}),
+        ("t,q1,q2", (T * 1e3, Q), "unknown-time-unit", {"time_unit": "ms"}),
+        ("t,q1,q2,dq1,dq2,ddq1,ddq2", (T * 1e3, Q, V, A), "unknown-time-unit", {"time_unit": "ms"}),
+        ("t [ticks],q1,q2", (T * 1e6, Q), "unknown-time-unit", {"time_unit": "us"}),
+        ("t,q1,q2,dq1,dq2", (T, Q * DEG, V * DEG), "impossible-position", {"degrees": True}),
+        ("t,q1 [deg],q2", (T, Q * [DEG, 1]), "unknown-angle-unit", {"degrees": False}),
+        ("t,q1,q2", (0 * T, Q), "coarse-clock", {"rate": 100, "columns": {"time": ""}}),
+        ("k,e1,e2", (T, Q), "missing-column", {"columns": {"time": "k", "position": "e*"}}),
+        ("t,b,a", (T, Q), "missing-column", {"columns": {"shoulder": "b", "elbow.position": "A"}}),
+        ("t,e1,e2", (T, Q * DEG), "missing-column", {"columns": {"position": "2-3 [deg]"}}),
+        ("t,up [deg],out [deg]", (T, Q * DEG), "missing-column", {"columns": {"position": "up,out"}}),
+        ("t,q1,q2,q3", (T, Q, T), "missing-column", {"columns": {"position": "q1,q2"}}),
+        ("t,shoulder,elbow,elbow", (T, Q, T), "ambiguous", {"columns": {"elbow": "3"}}),
         (
             "t," + both("/joint_states/position[{}]", keys="01"),
             (T, Q[:, ::-1]),
-            "ROS",
+            "ambiguous",
             {"columns": {"position": "3,2"}},
         ),
     ],
 )
-def test_an_unsafe_guess_names_the_flag_that_settles_it(tmp_path, heading, blocks, message, options):
+def test_an_unsafe_guess_names_the_keyword_that_settles_it(tmp_path, heading, blocks, code, options):
     path = log(tmp_path, heading, *blocks)
-    with pytest.raises(tq.TorqlineError, match=message):
+    with refused(code, f"{next(iter(options))}="):
         read(path)
     assert_known(read(path, **options))
 
@@ -167,18 +183,18 @@ def test_a_wildcard_gives_the_torque_of_the_logged_pose():
 
 
 def test_the_alphabet_never_orders_joints_silently(tmp_path):
-    with pytest.raises(tq.TorqlineError, match="List them in the robot's order"):
+    with refused("ambiguous", "upper_enc"):
         read(log(tmp_path, "t,upper_enc,lower_enc", T, Q), columns={"position": "*_enc"})
-    motion, warned = read_warned(log(tmp_path, "t,a_enc,b_enc", T, Q), columns={"position": "*_enc"})
+    motion, notes = read_noted(log(tmp_path, "t,a_enc,b_enc", T, Q), columns={"position": "*_enc"})
     assert_known(motion)
-    assert "name no joint" in warned
-    _, warned = read_warned(log(tmp_path, "t,elbow_enc,shoulder_enc", T, Q), columns={"position": "2-3"})
-    assert "takes 'elbow_enc' for 'shoulder'" in warned
+    assert has(notes, "column-order", "a_enc")
+    _, notes = read_noted(log(tmp_path, "t,elbow_enc,shoulder_enc", T, Q), columns={"position": "2-3"})
+    assert has(notes, "column-order", "'elbow_enc'", "'shoulder'")
 
 
 @pytest.mark.parametrize("form", ["{} [counts]", "{}_ticks", "{} pos [mm]", "{} pos (furlongs)"])
 def test_a_unit_that_cannot_be_converted_is_refused(tmp_path, form):
-    with pytest.raises(tq.TorqlineError, match="is not a unit"):
+    with refused("bad-unit"):
         read(log(tmp_path, "t," + both(form), T, Q))
 
 
@@ -187,7 +203,7 @@ def test_a_unit_that_cannot_be_converted_is_refused(tmp_path, form):
 )
 def test_velocities_that_are_not_the_rate_of_the_positions_are_reported(tmp_path, velocities):
     path = log(tmp_path, ",".join(OWN[:5]), T, Q, velocities)
-    assert "velocity" in read_warned(path)[1]
+    assert has(read_noted(path)[1], "rate-mismatch", "columns={'velocity': ''}")
     assert_known(read(path, columns={"velocity": ""}))
 
 
@@ -195,27 +211,42 @@ def test_millimetres_on_a_slide(tmp_path):
     robot = arm_with(tmp_path, '[joints.elbow]\ntype = "prismatic"\nlower = -0.6\nupper = 0.6')
     assert_known(read(log(tmp_path, "t,shoulder,elbow [mm]", T, Q * [1, 1e3]), robot))
     assert_known(read(log(tmp_path, "t,shoulder,elbow", T, Q * [DEG, 1]), robot, degrees=True))
-    with pytest.raises(tq.TorqlineError, match=r"'elbow \[mm\]'"):
+    with refused("impossible-position", "'elbow [mm]'"):
         read(log(tmp_path, "t,shoulder,elbow", T, Q * [1, 1e3]), robot)
 
 
 def test_degrees_on_joints_without_limits(tmp_path):
     robot = tq.load("two-link")
-    with pytest.raises(tq.TorqlineError, match="--degrees"):
+    with refused("impossible-position", "degrees=True"):
         read(log(tmp_path, "t,q1,q2", T, Q * DEG), robot)
-    assert "--degrees" in read_warned(log(tmp_path, "t,q1,q2", T * 20, Q * DEG), robot)[1]
+    assert has(read_noted(log(tmp_path, "t,q1,q2", T * 20, Q * DEG), robot)[1], "unknown-angle-unit")
+
+
+def test_the_turns_of_a_screw_are_neither_degrees_nor_wraps(tmp_path):
+    robot = arm_with(tmp_path, '[joints.elbow]\ntype = "helical"\nlead = "5 mm"\nlower = -900\nupper = 900')
+    plan = tq.motions.waypoints([[0, 0], [0.1, 400]], 1.0, pauses=[2, 2], rate=100)  # up to 7.5 rad a row
+    for heading, blocks in (("t,q1,q2", [plan.q]), ("t,q1,q2,dq1,dq2", [plan.q, plan.v])):
+        np.testing.assert_array_equal(read(log(tmp_path, heading, plan.t, *blocks), robot).q, plan.q)
+    with refused("impossible-position", "'elbow'", "degrees=True"):
+        read(log(tmp_path, "t,q1,q2", plan.t, plan.q * [1, DEG]), robot)
+
+
+def test_a_misspelt_keyword_is_named(tmp_path):
+    with refused("unknown-name", "'cutof'", "'cutoff'"):
+        read(tmp_path, cutof=5)
+    assert {"cutoff", "span"} < set(inspect.signature(tq.read_log).parameters)
 
 
 class TestMotorSide:
     def test_angles_and_torques_go_through_the_transmission(self, tmp_path):
         robot = arm_with(tmp_path, GEARS)
         path = log(tmp_path, "t," + both("motor{}_angle", "motor{}_torque", keys="12"), T, THETA, MOTOR_TAU)
-        with pytest.raises(tq.TorqlineError, match="--side motor"):
+        with refused("unknown-side", "side='motor'"):
             read(path, robot)
         motion = read(path, robot, side="motor")
         assert_known(motion)
         np.testing.assert_allclose(motion.tau, TAU, atol=1e-12)
-        with pytest.raises(tq.TorqlineError, match="gear ratios"):
+        with refused("no-transmission"):
             read(path, side="motor")
 
     def test_the_drives_names_say_which_side(self, tmp_path):
@@ -238,7 +269,7 @@ class TestMotorSide:
 class TestFloatingBase:
     @pytest.fixture
     def robot(self):
-        return tq.load(CASES / "robots" / "clean.urdf", floating=True)
+        return tq.load(ARM, floating=True)
 
     def test_rates_are_in_the_base_frame_whatever_the_quaternions_sign(self, tmp_path, robot):
         import pinocchio as pin
@@ -253,9 +284,7 @@ class TestFloatingBase:
 
         base = np.array([pin.SE3ToXYZQUAT(placement(t)) for t in T])
         base[::3, 3:] *= -1
-        motion = read(
-            write(tmp_path, lines(["time", *own_columns(model_of(robot), "position")], T, base, Q)), robot
-        )
+        motion = read(write(tmp_path, lines(["time", *BASE, *OWN[1:3]], T, base, Q)), robot)
         np.testing.assert_allclose(motion.v[:, :6], [twist(t) for t in T], atol=1e-4)
         np.testing.assert_allclose(
             motion.a[:, :6], [(twist(t + 1e-4) - twist(t - 1e-4)) / 2e-4 for t in T], atol=0.02
@@ -264,12 +293,11 @@ class TestFloatingBase:
 
     def test_the_base_must_be_in_the_log_and_in_the_robot(self, tmp_path, robot):
         path = write(tmp_path, lines(OWN, T, Q, V, A))
-        with pytest.raises(tq.TorqlineError, match=r"no position column for 'base\.x'"):
+        with refused("missing-column", "'base.x'"):
             read(path, robot)
-        assert_known(open_log(path, robot, joints_only=True).read())
-        names = ["time", *own_columns(model_of(robot), "position")]
-        assert "--floating" in read_warned(write(tmp_path, lines(names, T, np.ones((101, 7)) / 2, Q)))[1]
-        with pytest.raises(tq.TorqlineError, match="quaternion"):
+        names = ["time", *BASE, *OWN[1:3]]
+        assert has(read_noted(write(tmp_path, lines(names, T, np.ones((101, 7)) / 2, Q)))[1], "unused-base")
+        with refused("bad-quaternion", "line 2"):
             read(write(tmp_path, lines(names, T, np.zeros((101, 7)), Q)), robot)
 
 
@@ -291,16 +319,16 @@ class TestFloatingBase:
 )
 def test_a_unit_of_another_dimension_or_a_doubtful_one_is_refused(form, tmp_path):
     forms = (form,) if "pos" in form else ("{} position [rad]", form)
-    with pytest.raises(tq.TorqlineError, match="is not a unit that is read"):
+    with refused("bad-unit"):
         read(log(tmp_path, "t," + both(*forms), T, *[Q] * len(forms)))
 
 
 def test_a_wrong_unit_is_refused_in_a_row_of_units_in_a_named_column_and_for_the_time(tmp_path):
-    with pytest.raises(tq.TorqlineError, match="is not a unit that is read"):
+    with refused("bad-unit", "rad/s"):
         read(log(tmp_path, "t,q1,q2\ns,rad/s,rad/s", T, Q))
-    with pytest.raises(tq.TorqlineError, match="is not a unit that is read"):
+    with refused("bad-unit", "ext1"):
         read(log(tmp_path, "t,ext1 [rad/s],ext2 [rad/s]", T, Q), columns={"position": "2-3"})
-    with pytest.raises(tq.TorqlineError, match="unit 'm/s' is unknown"):
+    with refused("unknown-time-unit", "m/s"):
         read(log(tmp_path, "t [m/s],q1,q2", T, Q))
 
 

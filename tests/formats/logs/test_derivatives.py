@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.diagnostics import has, refused
 from support.logs import (
     CASES,
     OWN,
@@ -13,15 +14,13 @@ from support.logs import (
     assert_known,
     lines,
     read,
-    read_warned,
+    read_noted,
+    small_blocks,
     state,
     write,
 )
 
 import torqline as tq
-from torqline._formats.logs import text
-from torqline._log.completion import complete
-from torqline._model.model import Joint
 
 LONG = np.arange(6001) / 1000
 
@@ -67,8 +66,8 @@ def test_the_cutoff_can_be_set_or_turned_off(tmp_path):
     for cutoff, gain in ((10, 0.5), (5, 1 / 257), (0, 1)):
         kept = (read(path, cutoff=cutoff).a - state(LONG)[2])[1500:-1500]
         assert rms(kept) / rms(ripple * (20 * np.pi) ** 2) == pytest.approx(gain, abs=0.005)
-    for cutoff in (500, -1, "ten", np.nan):
-        with pytest.raises(tq.TorqlineError, match="cutoff"):
+    for cutoff, code in ((500, "low-rate"), (-1, "bad-input"), ("ten", "bad-input"), (np.nan, "bad-input")):
+        with refused(code, "cutoff"):
             read(path, cutoff=cutoff)
 
 
@@ -93,35 +92,35 @@ def test_planned_motions_are_not_smoothed_and_do_not_overshoot(tmp_path, profile
 def test_nothing_is_differentiated_across_a_gap(tmp_path):
     q = Q + 0.7 * (T > 0.5)[:, None]
     kept = (T < 0.4) | (T > 0.6) | (T == 0.5)
-    motion, warned = read_warned(saved(tmp_path, t=T[kept], q=q[kept]))
+    motion, notes = read_noted(saved(tmp_path, t=T[kept], q=q[kept]))
     assert motion.gaps == (40,) and motion.segments == (slice(0, 40), slice(40, 80))
-    assert "1 gap in time, first from 0.39 s to 0.61 s" in warned and "left out 1 row" in warned
+    assert has(notes, "gap", "0.39 s", "0.61 s") and has(notes, "too-few-samples", "1 row")
     np.testing.assert_allclose(motion.a, state(motion.t)[2], atol=1e-3)
 
 
 def test_a_long_stretch_of_empty_cells_is_a_gap(tmp_path):
     q = Q.copy()
     q[40:60, 1] = np.nan
-    motion, warned = read_warned(write(tmp_path, lines(OWN[:3], T, q)))
+    motion, notes = read_noted(write(tmp_path, lines(OWN[:3], T, q)))
     assert_known(motion, np.delete(T, slice(40, 60)))
-    assert motion.gaps == (40,) and "left out 20 rows" in warned
+    assert motion.gaps == (40,) and has(notes, "too-few-samples", "20 rows")
 
 
 def test_empty_cells_are_filled_and_reported(tmp_path):
     table = np.c_[T, Q, V, A, T, -T]
     for row, column in ((10, 1), (11, 1), (30, 4), (0, 5), (50, 7), (70, 0)):
         table[row, column] = np.nan
-    motion, warned = read_warned(write(tmp_path, lines([*OWN, "shoulder.effort", "elbow.effort"], table)))
+    motion, notes = read_noted(write(tmp_path, lines([*OWN, "shoulder.effort", "elbow.effort"], table)))
     assert_known(motion, np.delete(T, 70))
     np.testing.assert_allclose(motion.tau[:, 0], motion.t)
-    assert "4 rows had empty cells" in warned and "1 row with no time, first line 72" in warned
+    assert has(notes, "empty-cells", "4 rows") and has(notes, "no-time", "1 row", "line 72")
 
 
 def test_repeated_stamps_keep_the_first_row(tmp_path):
     rows = lines(OWN[:3], T, Q)
-    motion, warned = read_warned(write(tmp_path, [*rows[:21], rows[20], "0.19,2,2", *rows[21:]]))
+    motion, notes = read_noted(write(tmp_path, [*rows[:21], rows[20], "0.19,2,2", *rows[21:]]))
     assert_known(motion)
-    assert "2 rows repeated an earlier time, first line 22" in warned
+    assert has(notes, "repeated-time", "2 rows", "line 22")
 
 
 @pytest.mark.parametrize("lowest", [-np.pi, 0])
@@ -131,29 +130,31 @@ def test_wrapped_angles(tmp_path, lowest):
     robot = arm_with(
         tmp_path, '[joints.elbow]\ntype = "continuous"\n[joints.shoulder]\nlower = -7\nupper = 7'
     )
-    motion, warned = read_warned(path, robot)
+    motion, notes = read_noted(path, robot)
     np.testing.assert_allclose(motion.q, q, atol=1e-12)
     np.testing.assert_allclose(motion.a, A, atol=1e-3)
-    assert "'shoulder' at" in warned and "elbow" not in warned
+    assert has(notes, "wrapped-angles", "'shoulder'") and not any("elbow" in note for note in notes)
 
 
 def test_short_logs(tmp_path):
     assert_known(read(write(tmp_path, lines(OWN, T[:1], Q[:1], V[:1], A[:1]))), T[:1])
     assert_known(read(saved(tmp_path, t=T[:3], q=Q[:3])), T[:3], tolerance=0.1)
-    with pytest.raises(tq.TorqlineError, match="at least three rows"):
+    with refused("too-few-samples"):
         read(write(tmp_path, lines(OWN[:3], T[:2], Q[:2])))
 
 
-def test_a_planar_joint_on_a_circle_has_no_acceleration_in_its_own_frame():
-    joints = [Joint("base", "planar", "ground", "cart")]
-    q = np.c_[np.sin(2 * T) / 2, (1 - np.cos(2 * T)) / 2, 2 * T]
-    _, v, a = complete(joints, T, q, *np.full((2, 101, 3), np.nan), None)
-    np.testing.assert_allclose(v, np.tile([1, 0, 2], (101, 1)), atol=1e-4)
-    np.testing.assert_allclose(a, 0, atol=1e-4)
+def test_a_planar_joint_on_a_circle_has_no_acceleration_in_its_own_frame(tmp_path):
+    urdf = (CASES / "robots" / "clean.urdf").read_text().replace('"revolute"', '"planar"', 1)
+    q = np.c_[np.sin(2 * T) / 2, (1 - np.cos(2 * T)) / 2, (2 * T + 5) % (2 * np.pi), Q[:, 1]]
+    q[:, :2] = q[:, :2] @ [[np.cos(5), np.sin(5)], [-np.sin(5), np.cos(5)]]
+    names = ["t", "shoulder.x", "shoulder.y", "shoulder.angle.position", "elbow"]
+    motion = read(write(tmp_path, lines(names, T, q)), tq.load(write(tmp_path, urdf, "cart.urdf")))
+    np.testing.assert_allclose(motion.v[:, :3], np.tile([1, 0, 2], (101, 1)), atol=1e-4)
+    np.testing.assert_allclose(motion.a[:, :3], 0, atol=1e-4)
 
 
 def test_a_quaternion_that_changes_sign_stays_continuous_from_block_to_block(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 20_000)
+    small_blocks(monkeypatch, 20_000)
     t = LONG[:2000]
     quaternion = np.c_[0 * t, 0 * t, np.sin(t), np.cos(t)] * np.where(t < 0.1, 1, -1)[:, None]
     base = [f"base.{x}" for x in ("x", "y", "z", "qx", "qy", "qz", "qw")]

@@ -2,11 +2,20 @@
 
 import numpy as np
 import pytest
-from support.logs import CASES, JOINTS, Q, T, lines, read, read_warned, write, write_bag
+from support.diagnostics import has
+from support.logs import (
+    CASES,
+    JOINTS,
+    Q,
+    T,
+    lines,
+    read,
+    read_noted,
+    write,
+    write_bag,
+)
 
 import torqline as tq
-
-WARNING = "'elbow' is locked at zero, but the log has it elsewhere"
 
 
 @pytest.fixture
@@ -18,10 +27,8 @@ def shoulder():
     "heading", ["elbow.position", "elbow", "Elbow angle [rad]", "/joint_states/elbow/position"]
 )
 def test_a_locked_joint_that_moves_in_a_table_is_told(tmp_path, shoulder, heading):
-    motion, warned = read_warned(
-        write(tmp_path, lines(["time", "shoulder.position", heading], T, Q)), shoulder
-    )
-    assert WARNING in warned
+    motion, notes = read_noted(write(tmp_path, lines(["time", "shoulder.position", heading], T, Q)), shoulder)
+    assert has(notes, "locked-joint-moves", "'elbow'")
     np.testing.assert_array_equal(motion.q, Q[:, :1])
 
 
@@ -40,5 +47,5 @@ def test_in_a_bag(tmp_path, shoulder, elbow):
     messages = [
         ("/joint_states", ns, ns, JOINTS, [q, elbow], [], []) for ns, q in zip(stamps, Q[:, 0], strict=True)
     ]
-    _, warned = read_warned(write_bag(tmp_path / "run.bag", "ros1", messages), shoulder)
-    assert (WARNING in warned) == bool(elbow)
+    _, notes = read_noted(write_bag(tmp_path / "run.bag", "ros1", messages), shoulder)
+    assert has(notes, "locked-joint-moves") == bool(elbow)

@@ -7,11 +7,10 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
-from support.logs import JOINTS, Q, T, V, assert_known, read
+from support.diagnostics import refused
+from support.logs import JOINTS, Q, T, V, assert_known, read, read_noted
 
 import torqline as tq
-from torqline._formats.logs.formats import binary_table
-from torqline._log.findings import Findings
 
 VARIABLES = {
     "plain": {"t": T[:, None], "q": Q, "qd": V, "Ts": 0.01},
@@ -63,9 +62,11 @@ def test_version_4(tmp_path):
 
 @pytest.mark.parametrize("name", ["testhdf5_7.4_GLNX86.mat", "testdouble_7.4_GLNX86.mat"])
 def test_files_that_matlab_wrote(name):
-    table = binary_table(Path(scipy.io.__file__).parent / "matlab/tests/data" / name)
-    (cells,) = table.read([0], None, Findings())
-    np.testing.assert_allclose(cells.columns[0], np.arange(9) * np.pi / 4)
+    path = Path(scipy.io.__file__).parent / "matlab/tests/data" / name
+    motion, _ = read_noted(
+        path, tq.load("two-link", joints=["joint1"]), columns={"position": "1"}, rate=100, degrees=True
+    )
+    np.testing.assert_allclose(np.degrees(motion.q[:, 0]), np.arange(9) * np.pi / 4)
 
 
 def test_hdf5_and_its_missing_extra(tmp_path, monkeypatch):
@@ -73,5 +74,5 @@ def test_hdf5_and_its_missing_extra(tmp_path, monkeypatch):
         file.update({"observations/qpos": Q[:, ::-1], "action": Q + 1, "joint_names": JOINTS[::-1]})
     assert_known(read(tmp_path / "episode", rate=100))
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(tq.TorqlineError, match=r"pip install .*\[hdf5\]"):
+    with refused("missing-extra", "[hdf5]"):
         read(tmp_path / "episode")

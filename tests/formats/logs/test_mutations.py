@@ -19,44 +19,15 @@ import torqline as tq
 
 ROUNDS = int(os.environ.get("TORQLINE_MUTATIONS", 40))
 TOKENS = [
-    *(
-        "",
-        "0",
-        "-1",
-        "nan",
-        "inf",
-        "1e308",
-        "1e29",
-        "1e-320",
-        "9" * 40,
-        "1,5",
-        "x",
-        "true",
-        "²",
-        "٣",
-        "\0",
-        '"',
-        "#",
-    ),
-    *(
-        "[",
-        "]",
-        "[]",
-        "{}",
-        "\n",
-        "\r",
-        ",",
-        ";",
-        " ",
-        ":",
-        "12:00",
-        "*a",
-        "elbow",
-        "time",
-        '"1 deg"',
-        "[deg]",
-    ),
+    "",
+    " ",
+    "\n",
+    "\r",
+    "9" * 40,
+    '"1 deg"',
+    *["0", "-1", "nan", "inf", "1e308", "1e29", "1e-320", "1,5", "x", "true", "²", "٣", "\x00", '"', "#"],
 ]
+TOKENS += ["[", "]", "[]", "{}", ",", ";", ":", "12:00", "*a", "elbow", "time", "[deg]"]
 OPTIONS = [{}] * 8 + [
     {"cutoff": 5},
     {"rate": 50},
@@ -129,22 +100,8 @@ def mutated(data, rng):
     "name",
     [
         *sorted(path.stem for path in (CASES / "logs").glob("[cns]*.csv")),
-        *(
-            "dates",
-            "plan",
-            "sinusoids",
-            "waypoints",
-            "parquet",
-            "arrays.npz",
-            "xlsx",
-            "matlab",
-            "hdf5",
-            "lists",
-            "states",
-            "ros1",
-            "sqlite3.db3",
-            "mcap.mcap",
-        ),
+        *("dates", "plan", "sinusoids", "waypoints", "parquet", "arrays.npz", "xlsx", "matlab", "hdf5"),
+        *("lists", "states", "ros1", "sqlite3.db3", "mcap.mcap"),
     ],
 )
 def test_mutated_logs(tmp_path, samples, name):
@@ -156,7 +113,7 @@ def test_mutated_logs(tmp_path, samples, name):
                 warnings.simplefilter("ignore", tq.TorqlineWarning)
                 motion = tq.read_log(path, arm(), **OPTIONS[rng.integers(len(OPTIONS))])
         except tq.TorqlineError as error:
-            assert str(error).startswith(str(path)), seed
+            assert error.diagnostic.place.startswith(str(path)) and "--column" not in str(error), seed
         else:
             assert np.isfinite(np.c_[motion.t, motion.q, motion.v, motion.a]).all(), seed
             assert (np.diff(motion.t) > 0).all(), seed

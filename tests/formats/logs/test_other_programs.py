@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support.diagnostics import refused
 from support.logs import JOINTS, Q, T, V, assert_known, lines, read, write
-
-import torqline as tq
 
 
 @pytest.mark.parametrize(("separator", "form"), [(" ", '"{}"'), ("\t", '"row {}"'), (",", "{}"), (" ", "{}")])
@@ -43,16 +42,16 @@ def test_lists_without_quotes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("column", "cell", "message"),
+    ("column", "cell", "code"),
     [
-        ("q", "[0.1]", "not a list of 2"),
-        ("q", "[0.1, x]", "not a number"),
-        ("name", JOINTS[::-1], "other names"),
+        ("q", "[0.1]", "bad-row"),
+        ("q", "[0.1, x]", "bad-number"),
+        ("name", JOINTS[::-1], "bad-row"),
     ],
 )
-def test_a_bad_list_names_its_line(tmp_path, column, cell, message):
+def test_a_bad_list_names_its_line(tmp_path, column, cell, code):
     columns = {"t": T, "name": [JOINTS] * len(T), "q": Q.tolist()}
     columns[column][50] = cell
     pd.DataFrame(columns).to_csv(tmp_path / "log.csv", index=False)
-    with pytest.raises(tq.TorqlineError, match=f"line 52: .*{message}"):
+    with refused(code, "line 52"):
         read(tmp_path / "log.csv")

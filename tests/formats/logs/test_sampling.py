@@ -1,11 +1,13 @@
 """Recovering the true samples of a log: held values, stray rows, wrong stamps and wrong units of time."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support.cli import torqline
 from support.defects import outcome, trial, two_link
+from support.diagnostics import has, refused, warned
 from support.logs import (
     CASES,
     OWN,
@@ -13,21 +15,18 @@ from support.logs import (
     Q,
     T,
     V,
-    arm,
     arm_with,
     assert_known,
+    faults_in,
     lines,
     read,
-    read_warned,
+    read_noted,
+    small_blocks,
     state,
     write,
 )
 
 import torqline as tq
-from torqline._formats.logs import text
-from torqline._formats.logs.options import LogOptions
-from torqline._formats.logs.stream import open_log
-from torqline._log import recovery
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
 
@@ -55,25 +54,25 @@ def put(cells, values):
 
 HELD = np.floor(ROW[:500] * 0.3 + 1e-9) / 30
 SPOILED = {
-    "held values": ("held values", ROW[:500] / 100, HELD),
-    "rounded stamps": ("steady clock", ROW[:300] / 60, ROW[:300] / 60, "%.3f"),
-    "bursts": ("steady clock", (ROW // 4 + 1) * 0.004 + ROW % 4 * 2e-5, ROW / 1e3),
-    "Windows clock at 1 kHz": ("steady clock", ROW // 15.625 / 64, ROW / 1e3),
-    "Windows clock at 65 Hz": ("steady clock", np.floor(ROW / 65 * 64) / 64, ROW / 65),
-    "a stall, then its backlog": ("steady clock", np.where(ROW // 100 == 7, 0.8, ROW / 1e3), ROW / 1e3),
-    "one stale row": ("held values", ROW / 500, np.where(ROW == 440, 439, ROW) / 500),
-    "old positions": ("stray rows", ROW / 500, np.where(ROW % 10 == 5, ROW - 4, ROW) / 500),
-    "a glitch": ("stray rows", ROW / 500, ROW / 500, "%.6f", put((700, 1), lambda q: 0.1)),
-    "zeros in the first row": ("stray rows", ROW / 500, ROW / 500 + 0.4, "%.6f", put(0, lambda q: 0)),
+    "held values": ("held-values", ROW[:500] / 100, HELD),
+    "rounded stamps": (None, ROW[:300] / 60, ROW[:300] / 60, "%.3f"),
+    "bursts": ("retimed", (ROW // 4 + 1) * 0.004 + ROW % 4 * 2e-5, ROW / 1e3),
+    "Windows clock at 1 kHz": ("retimed", ROW // 15.625 / 64, ROW / 1e3),
+    "Windows clock at 65 Hz": ("retimed", np.floor(ROW / 65 * 64) / 64, ROW / 65),
+    "a stall, then its backlog": ("retimed", np.where(ROW // 100 == 7, 0.8, ROW / 1e3), ROW / 1e3),
+    "one stale row": ("held-values", ROW / 500, np.where(ROW == 440, 439, ROW) / 500),
+    "old positions": ("stray-rows", ROW / 500, np.where(ROW % 10 == 5, ROW - 4, ROW) / 500),
+    "a glitch": ("stray-rows", ROW / 500, ROW / 500, "%.6f", put((700, 1), lambda q: 0.1)),
+    "zeros in the first row": ("stray-rows", ROW / 500, ROW / 500 + 0.4, "%.6f", put(0, lambda q: 0)),
     "four decimals": (
-        "cutoff",
+        None,
         ROW / 1e3,
         ROW / 1e3,
         "%.6f",
         put(np.s_[700:710], lambda q: q[700:710].round(4)),
     ),
     "one slow sensor": (
-        *("held values", ROW[:500] / 100, ROW[:500] / 100, "%.6f"),
+        *("held-values", ROW[:500] / 100, ROW[:500] / 100, "%.6f"),
         put(np.s_[:, 0], lambda q: 0.5 * np.sin(np.pi * HELD)),
     ),
 }
@@ -81,41 +80,44 @@ SPOILED = {
 
 @pytest.mark.parametrize("name", SPOILED)
 def test_a_defect_is_mended_and_named(tmp_path, name):
-    words, *how = SPOILED[name]
-    stream = open_log(swing(tmp_path, *how), two_link())
-    assert peak(stream.read()) == pytest.approx(PEAK, rel=0.01)
-    assert words in stream.summary and not stream.faults
+    code, *how = SPOILED[name]
+    motion, notes = read_noted(swing(tmp_path, *how), two_link())
+    assert peak(motion) == pytest.approx(PEAK, rel=0.01) and not faults_in(notes)
+    assert has(notes, code) if code else not notes
 
 
 def test_the_command_says_what_it_mended(tmp_path):
     run = torqline("torques", "two-link", swing(tmp_path, ROW[:500] / 100, HELD), "-o", tmp_path / "out.csv")
-    assert "held values left out" in " ".join(run.stderr.split())
+    assert "held values" in " ".join(run.stderr.split()) and "held-values" in run.codes
 
 
 @pytest.mark.parametrize("velocities", [True, False])
 def test_a_second_publisher_of_zeros(tmp_path, velocities):
     robot, path = tq.load(CASES / "faults" / "arm.toml"), CASES / "faults" / "two_publishers.yaml"
-    motion, warned = read_warned(path, robot, columns={} if velocities else {"velocity": ""})
-    assert peak(motion, robot) == pytest.approx(2.082, abs=1e-3) and "second publisher" in warned
+    motion, notes = read_noted(path, robot, columns={} if velocities else {"velocity": ""})
+    assert peak(motion, robot) == pytest.approx(2.082, abs=1e-3) and has(notes, "stray-rows")
 
 
 def test_a_second_publisher_as_fast_as_the_first_is_a_fault(tmp_path):
-    stream = open_log(swing(tmp_path, ROW / 500, ROW / 500, spoil=put(np.s_[1::2], lambda q: 1)), two_link())
-    assert peak(stream.read()) == pytest.approx(PEAK, rel=0.01) and "second publisher" in stream.faults[0]
+    motion, notes = read_noted(
+        swing(tmp_path, ROW / 500, ROW / 500, spoil=put(np.s_[1::2], lambda q: 1)), two_link()
+    )
+    assert peak(motion) == pytest.approx(PEAK, rel=0.01) and faults_in(notes)[0] == "second-publisher"
 
 
 def test_a_jump_is_a_fault(tmp_path):
     path = swing(tmp_path, ROW / 500, ROW / 500, spoil=put(np.s_[900:, 0], lambda q: q[900:, 0] + 0.01))
-    stream = open_log(path, two_link())
-    stream.read()
-    assert "jump 1 time, first line 902" in stream.faults[0]
+    motion, notes = read_noted(path, two_link())
+    assert faults_in(notes)[0] == "position-jump" and has(notes, "position-jump", "1 time", "line 902")
+    with warned("position-jump", "line 902"):  # the motion remembers it, also in a pickle
+        tq.torques(two_link(), pickle.loads(pickle.dumps(motion[1000:])))
 
 
 def test_values_of_varying_age_in_a_slow_log_are_a_fault(tmp_path):
     t = ROW[:200] / 40
-    stream = open_log(swing(tmp_path, t, np.floor(t * 57) / 57), two_link())
-    stream.read()
-    assert "not sampled at their stamps" in " ".join(stream.faults)
+    assert "mistimed-samples" in faults_in(
+        read_noted(swing(tmp_path, t, np.floor(t * 57) / 57), two_link())[1]
+    )
 
 
 def test_clean_logs_stay_untouched(tmp_path):
@@ -138,7 +140,7 @@ def test_a_rate_that_truly_varies_is_kept(tmp_path):
     """A path in even steps, timed by a planner: its positions are smoother by the row than by the time."""
     s = np.linspace(0, 1, 201)
     t = np.where(s < 0.5, np.sqrt(2 * s), 2 - np.sqrt(2 - 2 * s))
-    np.testing.assert_array_equal(read_warned(write(tmp_path, lines(OWN[:3], t, s, s)))[0].t, t)
+    np.testing.assert_array_equal(read_noted(write(tmp_path, lines(OWN[:3], t, s, s)))[0].t, t)
 
 
 def test_random_single_defects_are_mended(tmp_path):
@@ -155,15 +157,15 @@ def test_random_defects_give_the_true_peak_or_name_a_cause(tmp_path, count):
 
 @pytest.mark.parametrize("defect", ["clock", "held"])
 def test_windows_join_smoothly_however_the_file_is_cut(tmp_path, monkeypatch, defect):
-    monkeypatch.setattr(recovery, "WINDOW_ROWS", 4096)
+    monkeypatch.setattr("torqline._log.recovery.WINDOW_ROWS", 4096)
     t = np.arange(20_000) / 997
     path = swing(
         tmp_path, *((np.floor(t * 64) / 64, t) if defect == "clock" else (t, np.floor(t * 300) / 300))
     )
-    whole = read_warned(path, two_link())[0]
+    whole = read_noted(path, two_link())[0]
     assert peak(whole) == pytest.approx(PEAK, rel=0.01)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 30_000)
-    np.testing.assert_allclose(read_warned(path, two_link())[0].a, whole.a, atol=1e-6)
+    small_blocks(monkeypatch, 30_000)
+    np.testing.assert_allclose(read_noted(path, two_link())[0].a, whole.a, atol=1e-6)
 
 
 @pytest.mark.parametrize(("start", "step", "form"), [(6e8, 1, "%d"), (0, 0.25, "%.2f"), (6e11, 1e3, "%d")])
@@ -171,14 +173,14 @@ def test_milliseconds_are_not_read_as_seconds(tmp_path, start, step, form):
     row = np.arange(8000)
     unit, ticks = ("us", 1e6) if step > 1 else ("ms", 1e3)
     path = swing(tmp_path, start + step * row, step * row / ticks, form)
-    with pytest.raises(tq.TorqlineError, match="--time-unit"):
+    with refused("unknown-time-unit", "time_unit="):
         read(path, two_link())
     assert peak(read(path, two_link(), time_unit=unit)) == pytest.approx(PEAK, rel=0.01)
 
 
 def test_a_crawl_at_ten_rows_a_second_may_be_milliseconds(tmp_path):
     path = swing(tmp_path, ROW / 10, ROW / 1e4)
-    assert "--time-unit" in read_warned(path, two_link())[1]
+    assert faults_in(read_noted(path, two_link())[1]) == ["unknown-time-unit"]
     assert read(path, two_link(), time_unit="s").duration == pytest.approx(199.9)
 
 
@@ -187,7 +189,7 @@ def test_a_crawl_at_ten_rows_a_second_may_be_milliseconds(tmp_path):
 def test_angles_from_0_to_360_degrees_land_within_the_limits(tmp_path, limit, offset):
     robot = arm_with(tmp_path, f'[joints.shoulder]\nlower = "-{limit} deg"\nupper = "{limit} deg"')
     q = Q + np.array([offset + 0.4, 0])
-    motion, _ = read_warned(write(tmp_path, lines(OWN[:3], T, np.degrees(q) % 360)), robot, degrees=True)
+    motion, _ = read_noted(write(tmp_path, lines(OWN[:3], T, np.degrees(q) % 360)), robot, degrees=True)
     assert np.abs(motion.q[:, 0]).max() < np.radians(limit)
     np.testing.assert_allclose(np.exp(1j * motion.q), np.exp(1j * q), atol=1e-12)
     np.testing.assert_allclose(motion.a, A, atol=1e-3)
@@ -196,19 +198,17 @@ def test_angles_from_0_to_360_degrees_land_within_the_limits(tmp_path, limit, of
 def test_corrupt_rows_outside_the_span_do_no_harm(tmp_path):
     table = np.c_[T, Q]
     table[5, 1], table[17, 2], table[90, 0], table[83:86, 1:] = 1e6, -500, 0.01, 0
-    stream = open_log(write(tmp_path, lines(OWN[:3], table)), arm(), LogOptions(span=(0.195, 0.805)))
-    assert_known(stream.read(), T[20:81])
-    assert not stream.notes
-    with pytest.raises(tq.TorqlineError, match="no row lies between 5 and 6 s"):
-        open_log(tmp_path / "log.csv", arm(), LogOptions(span=(5, 6)))
+    assert_known(read(write(tmp_path, lines(OWN[:3], table)), span=(0.195, 0.805)), T[20:81])
+    with refused("empty-span", "5 and 6"):
+        read(tmp_path / "log.csv", span=(5, 6))
 
 
 def test_velocities_that_lag_are_replaced(tmp_path):
     t = ROW / 200
     path = write(tmp_path, lines(OWN[:5], t, state(t)[0], state(t - 0.05)[1]))
-    motion, warned = read_warned(path)
+    motion, notes = read_noted(path)
     assert_known(motion, t)
-    assert motion.derived == ("v", "a") and "lag the positions by 50 ms" in warned
+    assert motion.derived == ("v", "a") and has(notes, "lagging-velocity", "50 ms")
     differences = write(tmp_path, lines(OWN[:5], T, Q, state(T - 0.005)[1]))
     assert read(differences).derived == ("a",)
     assert read(write(tmp_path, lines(OWN[:5], T, Q, V))).derived == ("a",)
@@ -218,9 +218,11 @@ def test_the_lag_of_tiagos_velocities_is_found(measured, tmp_path):
     names = ["torso_lift_joint", *(f"arm_{i}_joint" for i in range(1, 8))]
     rows = "".join(f'[[dh]]\njoint = "{name}"\na = 0.2\nmass = 1\n' for name in names)
     robot = tq.load(write(tmp_path, f'format = 1\ndh_convention = "standard"\n{rows}', "chain.toml"))
-    stream = open_log([Path(measured, "tiago", f"tiago_{x}.csv") for x in ("position", "velocity")], robot)
-    assert stream.read().derived == ("v", "a") and not stream.faults
-    assert 140 <= int(stream.notes[0].split(" by ")[1].split()[0]) <= 200
+    motion, notes = read_noted(
+        [Path(measured, "tiago", f"tiago_{x}.csv") for x in ("position", "velocity")], robot
+    )
+    assert motion.derived == ("v", "a") and not faults_in(notes)
+    assert any(has(notes, "lagging-velocity", f" {lag} ms") for lag in range(140, 201))
 
 
 @pytest.mark.parametrize("step", [0.5, 1, 60])
@@ -236,7 +238,7 @@ def test_a_slow_log_with_calendar_stamps_needs_no_unit(tmp_path, step, form):
 
 def test_milliseconds_since_boot_that_look_like_a_date_are_a_fault(tmp_path):
     motion = tq.read_log(swing(tmp_path, 1.7e9 + ROW, ROW / 1e3, "%d"), two_link())
-    assert ["--time-unit" in x for x in tq.size(two_link(), motion).unknowns] == [True]
+    assert ["time_unit=" in x for x in tq.size(two_link(), motion).unknowns] == [True]
 
 
 @pytest.mark.parametrize(("seed", "defects"), [(228, 4), (272, 4), (390, 4), (298, 3), (167, 2)])
@@ -247,8 +249,7 @@ def test_a_wrong_peak_after_several_repairs_is_a_fault(tmp_path, seed, defects):
 
 def read_arrays(folder, robot=None, **arrays):
     np.savez(folder / "log.npz", **arrays)
-    stream = open_log(folder / "log.npz", robot or two_link())
-    return stream.read(), stream.notes
+    return read_noted(folder / "log.npz", robot or two_link())
 
 
 @pytest.mark.parametrize(("rate", "counts"), [(100, 16384), (125, 4096), (1000, 16384)])
@@ -275,4 +276,4 @@ def test_a_glitch_of_a_joint_at_rest_is_not_taken_for_its_encoder_count(tmp_path
     q = np.outer(np.sin(np.pi * ROW / 500), [0.5, 0])
     q[700, 1] = 0.02
     motion, (note,) = read_arrays(tmp_path, t=ROW / 500, q=q)
-    assert "1 row lay far off" in note and np.abs(motion.a[:, 1]).max() < 1e-6
+    assert has([note], "stray-rows", "1 row") and np.abs(motion.a[:, 1]).max() < 1e-6

@@ -4,11 +4,23 @@ import numpy as np
 import pytest
 import xlsxwriter
 from support.cli import torqline
-from support.logs import CASES, JOINTS, Q, T, V, arm, assert_known, lines, read, read_warned, write
+from support.diagnostics import has, refused
+from support.logs import (
+    CASES,
+    JOINTS,
+    Q,
+    T,
+    V,
+    arm,
+    assert_known,
+    lines,
+    read,
+    read_noted,
+    small_blocks,
+    write,
+)
 
 import torqline as tq
-from torqline._formats.logs import text
-from torqline._formats.logs.stream import grouped
 
 ARM = CASES / "robots" / "clean.urdf"
 TAU = np.c_[2 * T, 1 - T]
@@ -16,8 +28,8 @@ PARTS = {"position": Q, "velocity": V, "effort": TAU}
 
 
 @pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 1500)
+def blocks(monkeypatch):
+    small_blocks(monkeypatch, 1500)
 
 
 def saved(folder, name="run_{}.csv", heading="{joint}_{quantity}", parts=PARTS):
@@ -51,7 +63,7 @@ def test_files_without_headings_and_a_file_of_times(tmp_path):
     assert_whole(read(tmp_path))
     for rows in (TAU[:-1], np.r_[TAU, TAU]):
         np.savetxt(tmp_path / "tau.txt", rows)
-        with pytest.raises(tq.TorqlineError, match=rf"tau\.txt has {len(rows)} rows"):
+        with refused("no-time", "tau.txt", f"{len(rows)} rows"):
             read(tmp_path)
 
 
@@ -59,15 +71,15 @@ def test_other_times_are_interpolated_but_not_across_a_gap(tmp_path):
     t = np.delete(np.arange(-3, 260) / 250 + 1e-3, np.s_[100:150])
     position = write(tmp_path, lines(["t", *JOINTS], T + 1.7e9, Q), "position.csv")
     effort = write(tmp_path, lines(["t", *JOINTS], t + 1.7e9, np.c_[2 * t, 1 - t]), "effort.csv")
-    motion, warned = read_warned([effort, position])
-    assert "interpolated" in warned and np.isnan(motion.tau[40:58]).all()
+    motion, notes = read_noted([effort, position])
+    assert has(notes, "other-times", "effort.csv") and np.isnan(motion.tau[40:58]).all()
     np.testing.assert_allclose(motion.tau[np.r_[:38, 60:101]], TAU[np.r_[:38, 60:101]], atol=1e-5)
 
 
 def test_a_fault_names_its_own_file(tmp_path):
     paths = saved(tmp_path)
     paths[2].write_text(paths[2].read_text().replace("0.5,1.0,", "0.5,oops,"))
-    with pytest.raises(tq.TorqlineError, match=r"run_effort\.csv: line 52: 'oops'"):
+    with refused("bad-number", "run_effort.csv: line 52", "oops"):
         read(paths)
 
 
@@ -76,10 +88,9 @@ def test_whole_logs_are_never_joined(tmp_path):
     names = ["t", *JOINTS, "tau1", "tau2"]
     modes = [write(tmp_path, lines(names, T, Q, TAU), f"{x}_control.csv") for x in ("position", "torque")]
     for paths in (bare, modes, [bare[0], modes[1]]):
-        assert grouped(paths) == paths
-    with pytest.raises(tq.TorqlineError, match="not the files of one log"):
-        read(bare)
-    with pytest.raises(tq.TorqlineError, match=r"holds the logs 'high_speed\.csv'"):
+        with refused("several-logs"):
+            read(paths)
+    with refused("several-logs", "high_speed.csv"):
         read(tmp_path)
 
 

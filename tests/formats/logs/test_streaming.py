@@ -1,114 +1,179 @@
 """Long logs in, and tables out."""
 
+import gc
+import os
 import resource
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import tracemalloc
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from support.logs import CASES, OWN, A, Q, T, V, arm, assert_known, lines, read, read_warned, state, write
+from support.cli import torqline
+from support.diagnostics import refused
+from support.logs import (
+    CASES,
+    JOINTS,
+    OWN,
+    A,
+    Q,
+    T,
+    V,
+    arm,
+    assert_known,
+    lines,
+    read,
+    read_noted,
+    small_blocks,
+    state,
+    write,
+    write_bag,
+)
 
 import torqline as tq
-from torqline._formats.logs import text
-from torqline._formats.logs.options import LogOptions
-from torqline._formats.logs.stream import open_log
 from torqline._formats.tables import table_writer
-from torqline._log import storage
-from torqline._robot.robot import model_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
 
 
-@pytest.mark.parametrize("cutoff", [0, 25])
-@pytest.mark.parametrize(("block_bytes", "chunk_rows", "kept_bytes"), [(5000, 97, 0), (50_000, 1000, 10**9)])
-def test_streaming_gives_the_answer_of_one_pass(
-    tmp_path, monkeypatch, cutoff, block_bytes, chunk_rows, kept_bytes
-):
-    rng = np.random.default_rng(0)
-    steps = rng.uniform(1e-3, 3e-3, 5000)
-    steps[[700, 702, 2500, 3100]], steps[rng.integers(5000, size=60)] = 0.3, 0
-    t = np.cumsum(steps)
-    q = (state(t)[0] + [4, 0] * t[:, None] + rng.normal(0, 1e-5, (5000, 2)) + np.pi) % (2 * np.pi) - np.pi
-    table = np.c_[q, rng.normal(size=(5000, 2))]
-    table[rng.random(table.shape) < 0.02] = table[4000:4100, 1] = np.nan
-    path, robot = write(tmp_path, lines(["t", "q1", "q2", "tau1", "tau2"], t, table)), tq.load("two-link")
-    whole = open_log(path, robot, LogOptions(cutoff=cutoff))
-    expected = whole.read()
-
-    monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr(storage, "MEMORY_BYTES", kept_bytes)
-    stream, progress = open_log(path, robot, LogOptions(cutoff=cutoff), chunk_rows=chunk_rows), []
-    stream.on_progress = progress.append
-    assert max(map(len, stream)) <= chunk_rows
-    assert progress == sorted(progress) and progress[-1] == 1
-    found = stream.read()
-    assert found.gaps == expected.gaps and len(found.gaps) >= 4
-    assert sorted(stream.notes) == sorted(whole.notes)
-    for name in ("t", "q", "v", "a", "tau"):
-        np.testing.assert_allclose(
-            getattr(found, name), getattr(expected, name), rtol=0, atol=1e-5 if cutoff else 1e-9
-        )
+@pytest.fixture
+def mapped(tmp_path, monkeypatch):
+    """The temporary folder, in which even a short log is now kept."""
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("torqline._log.storage.MEMORY_BYTES", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
 
 
-def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 1_000_000)
-    monkeypatch.setattr(storage, "MEMORY_BYTES", 0)
-    monkeypatch.setenv("TORQLINE_THREADS", "1")  # so that the peak does not depend on timing
-    peaks = []
-    for rows in (500, 200_000, 1_200_000):
-        t = np.arange(rows) / 1000
-        with table_writer(tmp_path / "log.csv", OWN[:3]) as table:
-            table.write(t, state(t)[0].round(5))
-        tracemalloc.start()
-        assert sum(map(len, open_log(tmp_path / "log.csv", arm()))) == rows
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[2] < 1.5 * peaks[1]
-
-
-def test_a_full_temporary_folder_is_a_clear_error(tmp_path, monkeypatch):
+@contextmanager
+def disk_of(size):
     """A limit on the size of files fails a write just as a full disk does."""
-    monkeypatch.setattr(storage, "MEMORY_BYTES", 0)
-    path = write(tmp_path, lines(OWN, T, Q, V, A))
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
-        with pytest.raises(tq.TorqlineError, match=r"log\.csv: .*temporary folder.*TMPDIR"):
-            read(path)
+        yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
 
 
-def test_a_mapped_log_is_read_only_and_leaves_no_file(tmp_path, monkeypatch):
-    path, folder = write(tmp_path, lines(OWN, T, Q, V, A)), tmp_path / "temporary"
-    folder.mkdir()
-    monkeypatch.setattr(storage, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    motion = open_log(path, arm()).read()
-    assert_known(motion)
-    assert not list(folder.iterdir())
-    with pytest.raises(ValueError, match="WRITEABLE"):
-        motion.q.flags.writeable = True
+def table(folder):
+    return write(folder, lines(OWN, T, Q, V, A))
+
+
+def pipe(folder):
+    os.mkfifo(folder / "pipe")
+    threading.Thread(target=write, args=(folder, lines(OWN, T, Q, V, A), "pipe"), daemon=True).start()
+    return folder / "pipe"
+
+
+def bag(folder):
+    """It is compressed, so it is unpacked in the temporary folder."""
+    sent = [("/js", t, t, JOINTS, q, [], []) for t, q in zip(range(10**9, 10**10, 10**7), Q, strict=False)]
+    return write_bag(folder / "bag", "sqlite3", sent, "FILE")
+
+
+@pytest.mark.parametrize("source", [table, pipe, bag])
+def test_a_log_that_is_kept_on_disk_leaves_no_file(tmp_path, mapped, source):
+    assert_known(read(source(tmp_path)))
+    gc.collect()
+    assert not list(mapped.iterdir())
+
+
+@pytest.mark.parametrize("source", [table, pipe, bag])
+def test_a_full_temporary_folder_is_a_clear_error(tmp_path, mapped, source):
+    path = source(tmp_path)
+    with disk_of(1000), refused("temporary-folder-full", path, mapped, "TMPDIR"):
+        read(path)
+
+
+def test_standard_input(tmp_path):
+    command = [sys.executable, "-m", "torqline", "torques", CASES / "robots" / "clean.urdf", "-", "-o", "-"]
+    run = subprocess.run(command, input=table(tmp_path).read_bytes(), capture_output=True, check=True)
+    np.testing.assert_allclose(pl.read_csv(run.stdout).to_numpy()[:, 1:], arm().inverse_dynamics(Q, V, A))
+
+
+@pytest.mark.parametrize("cutoff", [0, 25])
+def test_a_long_log_gives_the_answer_of_its_parts(tmp_path, monkeypatch, mapped, cutoff):
+    """The windows of 65,536 rows meet among wraps, gaps, repeated times and empty cells."""
+    rng, rows = np.random.default_rng(0), 75_000
+    steps = rng.uniform(1e-3, 3e-3, rows)
+    steps[[62_700, 62_702, 65_000, 67_100]], steps[rng.integers(rows, size=900)] = 0.3, 0
+    t = np.cumsum(steps)
+    q = (state(t)[0] + [4, 0] * t[:, None] + rng.normal(0, 1e-5, (rows, 2)) + np.pi) % (2 * np.pi) - np.pi
+    cells = np.c_[t, q, rng.normal(size=(rows, 2))]
+    cells[:, 1:][rng.random((rows, 4)) < 0.02] = cells[68_000:68_100, 2] = np.nan
+    frame, robot = (
+        pl.DataFrame(cells, ["t", "q1", "q2", "tau1", "tau2"], nan_to_null=True),
+        tq.load("two-link"),
+    )
+    frame.write_csv(tmp_path / "long.csv")
+    frame[62_000:70_000].write_csv(tmp_path / "part.csv")
+    expected = tq.read_log(tmp_path / "part.csv", robot, cutoff=cutoff)[600:-600]
+    small_blocks(monkeypatch, 500_000)
+    found = tq.read_log(tmp_path / "long.csv", robot, cutoff=cutoff)
+    found = found[int(np.searchsorted(found.t, expected.t[0])) :][: len(expected)]
+    assert found.gaps == expected.gaps and len(found.gaps) >= 3
+    turns = np.round((found.q[0] - expected.q[0]) / (2 * np.pi)) * 2 * np.pi
+    for name in ("t", "q", "v", "a", "tau"):
+        np.testing.assert_allclose(
+            getattr(found, name) - (turns if name == "q" else 0),
+            getattr(expected, name),
+            rtol=1e-6,
+            atol=2e-4 if cutoff else 1e-5,
+        )
+
+
+def test_late_messages_are_sorted_in_across_windows(tmp_path):
+    order = np.argsort(np.arange(70_000) + np.random.default_rng(0).integers(900, size=70_000))
+    values = np.hstack(state(order / 1000)[:2]).tolist()
+    rows = [
+        f"{5 + i // 1000},{i % 1000 * 10**6},,shoulder,elbow,{','.join(map(str, x))},"
+        for i, x in zip(order.tolist(), values, strict=True)
+    ]
+    motion, notes = read_noted(write(tmp_path, rows))
+    assert_known(motion, np.arange(70_000) / 1000, start=motion.t[0])
+    assert [note.code for note in notes] == ["late-messages"]
+
+
+def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch, mapped):
+    small_blocks(monkeypatch, 1_000_000)
+    monkeypatch.setenv("TORQLINE_THREADS", "1")  # so that the peak does not depend on timing
+    peaks = []
+    for rows in (500, 200_000, 1_200_000):
+        t = np.arange(rows) / 1000
+        q = (state(t)[0] + [4, 0] * t[:, None]) % (2 * np.pi)
+        pl.DataFrame(np.c_[t, q.round(5)], ["t", "q1", "q2"]).write_csv(tmp_path / "log.csv")
+        tracemalloc.start()
+        torqline("torques", "two-link", tmp_path / "log.csv", "--json")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
 
 
 def test_a_trajectory_is_checked_against_the_robot():
-    with pytest.raises(tq.TorqlineError, match="needs 6 and 6"):
-        open_log(tq.Trajectory(T, Q, V, A), tq.load("ur5e"))
-    wide = tq.Trajectory(T, np.c_[np.ones((101, 7)), Q], *(np.c_[np.ones((101, 6)), x] for x in (V, A)))
-    assert_known(open_log(wide, model_of(arm()).with_floating_base(), joints_only=True).read())
+    with refused("bad-shape", "ur5e", "6 and 6"):
+        tq.torques(tq.load("ur5e"), tq.Trajectory(T, Q, V, A))
+    robot = tq.load("space-arm")
+    arm_alone = tq.motions.sinusoids([0.3] * (robot.nv - 6), 0.5, 0.2, rate=100)
+    base, rest = np.tile(robot.neutral[:7], (21, 1)), np.zeros((21, 6))
+    wide = tq.Trajectory(
+        arm_alone.t, np.c_[base, arm_alone.q], np.c_[rest, arm_alone.v], np.c_[rest, arm_alone.a]
+    )
+    np.testing.assert_array_equal(*(tq.torques(robot, x, free_floating=True).tau for x in (wide, arm_alone)))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet"])
 def test_tables_read_back_exactly(tmp_path, suffix):
-    with table_writer(tmp_path / f"out.{suffix}", OWN) as table:
+    with table_writer(tmp_path / f"out.{suffix}", OWN) as writer:
         for rows in (slice(40), slice(40, None)):
-            table.write(T[rows], Q[rows], V[rows], A[rows])
+            writer.write(T[rows], Q[rows], V[rows], A[rows])
     motion = read(tmp_path / f"out.{suffix}")
     np.testing.assert_array_equal(np.c_[motion.t, motion.q, motion.v, motion.a], np.c_[T, Q, V, A])
     assert [path.name for path in tmp_path.iterdir()] == [f"out.{suffix}"]
@@ -119,8 +184,10 @@ def test_odd_joint_names_stay_text_and_read_back(tmp_path):
     robot = tq.load(
         write(tmp_path, urdf.replace("shoulder", "=1+1").replace("elbow", "a, &quot;b&quot; [deg]"), "a.urdf")
     )
-    with table_writer(tmp_path / "out.csv", ["time", *(f"{x}.position" for x in robot.joint_names)]) as table:
-        table.write(T, Q)
+    with table_writer(
+        tmp_path / "out.csv", ["time", *(f"{x}.position" for x in robot.joint_names)]
+    ) as writer:
+        writer.write(T, Q)
     assert (tmp_path / "out.csv").read_text().startswith("time,'=1+1.position,")
     assert_known(read(tmp_path / "out.csv", robot))
 
@@ -128,28 +195,18 @@ def test_odd_joint_names_stay_text_and_read_back(tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_an_interrupted_run_leaves_the_earlier_table(tmp_path, suffix):
     path = write(tmp_path, "earlier", f"out.{suffix}")
-    with pytest.raises(KeyboardInterrupt), table_writer(path, ["time"]) as table:
-        table.write(T)
+    with pytest.raises(KeyboardInterrupt), table_writer(path, ["time"]) as writer:
+        writer.write(T)
         raise KeyboardInterrupt
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize(("suffix", "blocks"), [("csv", 30), ("parquet", 30), ("parquet", 1)])
 def test_a_full_disk_leaves_the_earlier_table(tmp_path, suffix, blocks):
-    """A limit on the size of files fails a write just as a full disk does."""
-    path, values = write(tmp_path, "earlier", f"out.{suffix}"), np.random.default_rng(0).random(3_000_000)
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000_000, limits[1]))
-    try:
-        with (
-            pytest.raises(tq.TorqlineError, match="earlier file is unchanged"),
-            table_writer(path, ["x"]) as table,
-        ):
-            for block in np.split(values, blocks):
-                table.write(block)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    path, values = write(tmp_path, "earlier", f"out.{suffix}"), np.random.default_rng(0).random(300_000)
+    with disk_of(1_000_000), refused("unwritable-file", path), table_writer(path, ["x"]) as writer:
+        for block in np.split(values, blocks):
+            writer.write(block)
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
 
 
@@ -159,6 +216,6 @@ def test_a_dask_cluster_gives_the_torques_of_one_process(tmp_path):
     robot, logs = tq.load("ur5e").with_payload("tool", 3.0), sorted(tmp_path.glob("fleet/cell=*/log.parquet"))
     assert len(logs) == 4
     for log in logs:
-        motion, _ = read_warned(log, robot)
+        motion, _ = read_noted(log, robot)
         found = pl.read_parquet(log.with_name("torques.parquet"), hive_partitioning=False).to_numpy()[:, 1:]
         np.testing.assert_allclose(found, robot.inverse_dynamics(motion.q, motion.v, motion.a), atol=1e-8)

@@ -3,19 +3,24 @@
 import bz2
 import gzip
 import lzma
-import os
-import threading
-import warnings
 from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
-from support.logs import OWN, A, Q, T, V, arm, assert_known, lines, read, read_warned, write
-
-import torqline as tq
-from torqline._formats.logs import text
-from torqline._formats.logs.options import LogOptions
-from torqline._formats.logs.stream import open_log
+from support.diagnostics import has, refused
+from support.logs import (
+    OWN,
+    A,
+    Q,
+    T,
+    V,
+    assert_known,
+    lines,
+    read,
+    read_noted,
+    small_blocks,
+    write,
+)
 
 ROWS = lines(OWN, T, Q, V, A)
 TEXT = "\n".join(ROWS) + "\n"
@@ -31,6 +36,14 @@ RESPELLINGS = {
     "tabs": TEXT.replace(",", "\t"),
     "bars": TEXT.replace(",", "|"),
     "spaces": TEXT.replace(",", " "),
+    "spaces, and a note after a comma": [
+        ROWS[0].replace(",", " ") + ",note",
+        *(x.replace(",", " ") + ",ok" for x in ROWS[1:]),
+    ],
+    "spaces, and an empty cell before a comma": [
+        "note," + ROWS[0].replace(",", " "),
+        *("ok" * (i % 2) + "," + x.replace(",", " ") for i, x in enumerate(ROWS[1:])),
+    ],
     "aligned": ["".join(cell.rjust(26) for cell in row.split(",")) for row in ROWS],
     "padded": TEXT.replace(",", " , "),
     "windows": "\ufeff" + TEXT.replace("\n", "\r\n"),
@@ -78,7 +91,7 @@ RESPELLINGS = {
 @pytest.fixture(params=[None, 700], ids=["one block", "many blocks"])
 def blocks(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(text, "BLOCK_BYTES", request.param)
+        small_blocks(monkeypatch, request.param)
 
 
 @pytest.mark.parametrize("content", RESPELLINGS.values(), ids=RESPELLINGS)
@@ -138,73 +151,67 @@ def test_thousands_marks_are_read_only_where_they_are_certain(tmp_path):
         )
 
     assert_known(read(log(1)), start=0.5)
-    with pytest.raises(tq.TorqlineError, match=r"line 52: '1\.000'.*thousands"):
+    with refused("ambiguous", "line 52", "'1.000'"):
         read(log(0))
 
 
 @pytest.mark.parametrize(
-    ("row", "message"),
+    ("row", "code"),
     [
-        ("0.59,0.1,oops,0,0,0,0", "line 61: 'oops' in column 'elbow.position'"),
-        ("later,0.1,0,0,0,0,0", "line 61: 'later'"),
-        ("0.59,inf,0,0,0,0,0", "line 61: .*not a finite"),
-        ("0.59,0.1,0,0,0", "line 61 has 5 cells"),
-        ("0,59,0,1,0,2,0,0,0", "line 61 has 9 cells"),
-        ('0.59,"0.1,0,0,0,0,0', "line 61: a quotation mark"),
-        ("0.2,0.1,0,0,0,0,0", "line 61: time goes back"),
+        ("0.59,0.1,oops,0,0,0,0", "bad-number"),
+        ("later,0.1,0,0,0,0,0", "bad-row"),
+        ("0.59,inf,0,0,0,0,0", "bad-number"),
+        ("0.59,0.1,0,0,0", "bad-row"),
+        ("0,59,0,1,0,2,0,0,0", "bad-row"),
+        ('0.59,"0.1,0,0,0,0,0', "bad-row"),
+        ("0.2,0.1,0,0,0,0,0", "time-goes-back"),
     ],
 )
-def test_a_broken_row_is_named_by_its_line(tmp_path, blocks, row, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_a_broken_row_is_named_by_its_line(tmp_path, blocks, row, code):
+    with refused(code, "line 61"):
         read(write(tmp_path, [*ROWS[:60], row, *ROWS[61:]]))
 
 
 @pytest.mark.parametrize(
-    ("ending", "note"),
-    [("1.01,0.3", "line 103 is cut short"), ("Mean,1,2,3,4,5,6\nEnd\n", r"line 103 ('Mean')")],
+    ("ending", "code"),
+    [("1.01,0.3", "cut-short"), ("Mean,1,2,3,4,5,6\nEnd\n", "other-text")],
 )
-def test_an_ending_that_is_not_data_is_left_out_and_reported(tmp_path, blocks, ending, note):
-    motion, warned = read_warned(write(tmp_path, TEXT + ending))
+def test_an_ending_that_is_not_data_is_left_out_and_reported(tmp_path, blocks, ending, code):
+    motion, notes = read_noted(write(tmp_path, TEXT + ending))
     assert_known(motion, tolerance=0)
-    assert note in warned
+    assert has(notes, code, "line 103")
 
 
 def test_a_last_number_cut_in_half_is_reported(tmp_path):
-    assert "may be cut off" in read_warned(write(tmp_path, TEXT[:-14]))[1]
+    assert has(read_noted(write(tmp_path, TEXT[:-14]))[1], "cut-number")
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "code"),
     [
-        ("", "empty"),
-        (ROWS[:1], "no rows of numbers"),
-        (bytes(range(256)) * 4, "not a log"),
-        ("<?xml version='1.0'?><robot/>", "Give the robot first"),
-        (gzip.compress(TEXT.encode())[:-200], "cannot be read"),
-        (ROWS[1:], "no headings.*--column time=1 --column position=2-3"),
+        ("", "no-rows"),
+        (ROWS[:1], "no-rows"),
+        (bytes(range(256)) * 4, "not-a-log"),
+        ("<?xml version='1.0'?><robot/>", "not-a-log"),
+        (gzip.compress(TEXT.encode())[:-200], "unreadable-file"),
+        (ROWS[1:], "missing-column"),
     ],
     ids=["empty", "heading", "binary", "urdf", "cut gzip", "no heading"],
 )
-def test_files_that_hold_no_log(tmp_path, content, message):
-    with pytest.raises(tq.TorqlineError, match=message):
+def test_files_that_hold_no_log(tmp_path, content, code):
+    with refused(code):
         read(write(tmp_path, content))
 
 
 def test_paths_that_are_no_log(tmp_path):
     write(tmp_path, ROWS)
-    with pytest.raises(tq.TorqlineError, match=r"no such file. Did you mean '.*log\.csv'"):
+    with refused("unreadable-file", "log.csv"):
         read(tmp_path / "lgo.csv")
     (tmp_path / "empty").mkdir()
-    with pytest.raises(tq.TorqlineError, match="folder holds no log"):
+    with refused("not-a-log"):
         read(tmp_path / "empty")
-    with pytest.raises(tq.TorqlineError, match="path of a log"):
+    with refused("bad-input"):
         read(np.zeros(3))
-
-
-def test_a_pipe(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    threading.Thread(target=write, args=(tmp_path, ROWS, "pipe"), daemon=True).start()
-    assert_known(read(tmp_path / "pipe"))
 
 
 @pytest.mark.parametrize("bad", ["0.1,oops,0", "0.1,inf,0", "0.1,0", "0.1,0,0,0,0", "ERROR,1,2"])
@@ -212,8 +219,6 @@ def test_a_broken_line_counts_only_inside_the_span(tmp_path, bad):
     rows = lines(["t", "shoulder", "elbow"], T, Q)
     rows[11] = bad
     path = write(tmp_path, rows)
-    with warnings.catch_warnings(action="ignore"):
-        motion = open_log(path, arm(), LogOptions(span=(0.5, 0.9))).read()
-    assert_known(motion, T[50:91])
-    with pytest.raises(tq.TorqlineError, match="line 12"):
-        open_log(path, arm(), LogOptions(span=(0.05, 0.9))).read()
+    assert_known(read_noted(path, span=(0.5, 0.9))[0], T[50:91])
+    with refused("bad-number" if "oops" in bad or "inf" in bad else "bad-row", "line 12"):
+        read(path, span=(0.05, 0.9))

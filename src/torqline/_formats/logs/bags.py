@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
-from torqline._formats.logs.binary import reading
+from torqline._base.options import option
 from torqline._formats.logs.messages import Message
+from torqline._formats.logs.text import read_as
 from torqline._formats.robots.sources import missing_extra
 from torqline._log.findings import Findings
 
-SUFFIXES = {b"#ROSBAG V": ".bag", b"\x89MCAP": ".mcap", b"SQLite format 3": ".db3"}
-
-ZSTD = b"\x28\xb5\x2f\xfd"
-
 _JOINT_STATE = "sensor_msgs/msg/JointState"
+_ZSTD = b"\x28\xb5\x2f\xfd"
 _PROBED = 2000  # messages of each topic that tell which joints it has
 
 
@@ -43,7 +41,7 @@ class Bag:
     def _opened(self) -> Iterator[Any]:
         from rosbags import rosbag1, rosbag2
 
-        with reading("a ROS bag"):
+        with read_as("a ROS bag"):
             if self._suffix == ".bag":
                 with rosbag1.Reader(self._path) as reader:
                     yield reader
@@ -64,7 +62,8 @@ class Bag:
         if not topics:
             raise TorqlineError(
                 f"the bag has no JointState messages. Its topics are: {listed(others, 16) or 'none'}. "
-                "Record /joint_states."
+                "Record /joint_states.",
+                code="no-rows",
             )
         if topic is not None:
             by_name = {name.strip("/"): name for name in topics}
@@ -77,28 +76,23 @@ class Bag:
         held = {}
         for name in topics:
             with closing(self._messages([name])) as messages:
-                held[name] = {
-                    x for message in islice(messages, _PROBED) for x in message.names if x in joints
-                }
+                held[name] = {x for one in islice(messages, _PROBED) for x in one.names if x in joints}
         useful = [name for name in topics if held[name]]
         if not useful or sum(map(len, held.values())) > len(set().union(*held.values())):
             what = "have the same joints" if useful else "name none of the robot's joints"
-            raise TorqlineError(f"the topics {listed(useful or topics)} {what}. Choose with --topic NAME.")
+            raise TorqlineError(
+                f"the topics {listed(useful or topics)} {what}.",
+                code="ambiguous",
+                fix=f"Choose with {option('topic', 'NAME')}.",
+            )
         return useful
 
     def messages(self, findings: Findings) -> Iterator[Message]:
         stem, _, number = self._path.stem.rpartition("_")
-        if self._suffix and number.isdigit():
-            others = [
-                x
-                for x in self._path.parent.glob(f"{glob.escape(stem)}_[0-9]*{self._suffix}")
-                if x != self._path
-            ]
-            if others and self._suffix != ".bag":
-                cause = (
-                    f"{min(others).name!r} may hold more of this bag. It is not read without metadata.yaml."
-                )
-                findings.add("partial-bag", cause, "Run `ros2 bag reindex` on the folder.")
+        numbered = self._path.parent.glob(f"{glob.escape(stem)}_[0-9]*{self._suffix}")
+        if self._suffix not in ("", ".bag") and number.isdigit() and (others := set(numbered) - {self._path}):
+            cause = f"{min(others).name!r} may hold more of this bag. It is not read without metadata.yaml."
+            findings.add("partial-bag", cause, "Run `ros2 bag reindex` on the folder.")
         return self._messages(self._topics)
 
     def _messages(self, topics: Collection[str]) -> Generator[Message, None, None]:
@@ -106,9 +100,10 @@ class Bag:
             connections = [x for x in reader.connections if x.topic in topics and x.msgtype == _JOINT_STATE]
             total = sum(x.msgcount for x in connections) or 1
             for number, (_, received, raw) in enumerate(reader.messages(connections), start=1):
-                if raw[:4] == ZSTD and self._suffix != ".bag":
+                if raw[:4] == _ZSTD and self._suffix != ".bag":
                     raise TorqlineError(
-                        "its messages are compressed. Keep it beside its bag's metadata.yaml."
+                        "its messages are compressed. Keep it beside its bag's metadata.yaml.",
+                        code="unreadable-file",
                     )
                 state = self._decode(raw, _JOINT_STATE)
                 stamp = int(state.header.stamp.sec) * 10**9 + int(state.header.stamp.nanosec)

@@ -1,6 +1,7 @@
 """A time column to seconds: plain numbers, counts since 1970, dates and times of day."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
 
@@ -10,6 +11,8 @@ import polars as pl
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.units import shown
+from torqline._formats.logs.options import column_option
+from torqline._formats.logs.sheet import Cells
 from torqline._formats.table_reader import Locate, numbers, plain_numbers, tidy
 
 # Counts since 1970 lie in this range of seconds from 1985 to 2096; a robot's own clock does not get there.
@@ -33,15 +36,15 @@ def epoch_ticks(value: float) -> float | None:
     return next((ticks for ticks in (1.0, 1e3, 1e6, 1e9) if EPOCH[0] < value / ticks < EPOCH[1]), None)
 
 
-class Clock:
-    """Converts the blocks of one pass.
+class TimeParser:
+    """Converts the blocks of one file, in turn.
 
     A log's own clock is kept. Calendar time counts from the first row, which is subtracted exactly: in
     float64 it would keep only a quarter of a microsecond, too little to differentiate by.
     """
 
-    def __init__(self, heading: str, ticks_per_second: float | None) -> None:
-        self.heading = heading
+    def __init__(self, ticks_per_second: float | None = None) -> None:
+        self.heading = "time"
         self.ticks = ticks_per_second
         self.unit_guessed = ticks_per_second is None
         self.calendar = False
@@ -51,10 +54,20 @@ class Clock:
         self._dates: tuple[str, set[date]] | None = None
         self._last: float | None = None
 
-    def seconds(self, cells: pl.Series, decimal_comma: bool, locate: Locate) -> Array:
+    def seconds(self, cells: Cells, columns: Sequence[int], names: Sequence[str]) -> Array:
+        """`columns` are the time's, and then its nanoseconds' if they stand apart."""
+        self.heading = names[columns[0]] or f"column {columns[0] + 1}"
+        t = self._seconds(cells.columns[columns[0]], cells.decimal_comma, cells.place)
+        for column in columns[1:]:
+            t = t + numbers(cells.columns[column], False, names[column], cells.place) / 1e9
+        return t
+
+    def _seconds(self, cells: pl.Series, decimal_comma: bool, locate: Locate) -> Array:
         if cells.dtype.is_temporal():
             if cells.dtype == pl.Date:
-                raise TorqlineError(f"column {self.heading!r} holds only dates. Check --column time=NAME.")
+                raise TorqlineError(
+                    f"column {self.heading!r} holds only dates. Check {column_option('time')}."
+                )
             unit = getattr(cells.dtype, "time_unit", "ns")
             self.ticks, self.calendar = {"ms": 1e3, "us": 1e6, "ns": 1e9}[unit], cells.dtype != pl.Duration
             cells, self.unit_guessed = cells.to_physical(), False
@@ -69,10 +82,9 @@ class Clock:
             steps = np.diff(values[:1000])
             step = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
             ticks = self.ticks or epoch_ticks(first)
-            self.recent = (
-                _OUR_DAYS[0] <= first / (ticks or 1.0) < _OUR_DAYS[1] and step / (ticks or 1.0) < 100
-            )
-            if ticks and (self.recent or step / ticks < 10):
+            since, step = first / (ticks or 1.0), step / (ticks or 1.0)
+            self.recent = _OUR_DAYS[0] <= since < _OUR_DAYS[1] and step < 100
+            if ticks and (self.recent or step < 10):
                 self.ticks = ticks
             self.calendar |= abs(first) / (self.ticks or 1.0) > EPOCH[0]
             self._origin = int(first) if self.calendar and abs(first) < 1e27 else 0
@@ -97,7 +109,8 @@ class Clock:
         def refuse(row: int) -> TorqlineError:
             return TorqlineError(
                 f"{locate(row)}: {shown(text[row])} in column {self.heading!r} is not a time. "
-                "Write seconds, or a stamp such as 2024-05-17 14:03:07.250."
+                "Write seconds, or a stamp such as 2024-05-17 14:03:07.250.",
+                code="bad-number",
             )
 
         known = parts["seconds"].is_not_null().to_numpy()
@@ -105,9 +118,8 @@ class Clock:
         if (bad := (~known & text.is_not_null().to_numpy()) | (part("seconds") > 60)).any():
             raise refuse(int(bad.argmax()))
         hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
-        zone = (60 * part("zone_hours") + part("zone_minutes")) * np.where(
-            parts["sign"].eq_missing("-"), -1, 1
-        )
+        sign = np.where(parts["sign"].eq_missing("-"), -1, 1)
+        zone = sign * (60 * part("zone_hours") + part("zone_minutes"))
         whole = (60 * (60 * hours + part("minutes") - zone) + part("seconds"))[known]
         dates, rows = parts["date"].filter(known), np.flatnonzero(known)
         if (short := parts["hours"].is_null().filter(known) & (dates != "")).any():
@@ -137,7 +149,7 @@ class Clock:
         return seconds
 
     def _turn_to(self, written: str) -> bool:
-        """Moves to this date. 01/02 and 02/01 need no telling apart: only the days between rows count."""
+        """Moves to this date. Whether 01/02 is in January does not matter: only the days between rows count."""
         if not written:
             return True
         if match := re.fullmatch(r"([0-9]{1,6}) days?", written):

@@ -1,25 +1,17 @@
 """CSV, TSV and columns parted by spaces. Polars reads each regular block; the rest go row by row."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from torqline._base.errors import TorqlineError
+from torqline._base.units import shown
 from torqline._formats.encodings import decoded
-from torqline._formats.logs.lists import with_lists_spread
-from torqline._formats.logs.sheet import (
-    HEAD_ROWS,
-    Header,
-    Row,
-    RowFilter,
-    filled_width,
-    find_header,
-    is_value,
-)
-from torqline._formats.logs.table import Cells, TableSource
+from torqline._formats.logs import sheet
+from torqline._formats.logs.sheet import Cells, Header, Row, RowFilter, TableSource, filled_width, is_value
 from torqline._formats.logs.text import TextFile
 from torqline._formats.table_reader import SEPARATORS, csv_rows, has_decimal_commas
 from torqline._log.findings import Findings
@@ -30,30 +22,22 @@ _BARE_LIST = rb"(?m)(^|[,;\t] ?)(\[ *[-+.\d][^\[\]\n\"]*\])(?=[,;\t]|\r?$)"  # a
 
 
 def delimited_table(file: TextFile) -> TableSource:
-    bare_lists = bool(re.search(_BARE_LIST, file.head[-5000:].encode()))
-    head = _quoted_lists(file.head.encode()).decode() if bare_lists else file.head
-    lines = head.split("\n")[:HEAD_ROWS]
-    separator = _separator(lines)
-    numbered = list(_rows("\n".join(lines), separator, 1, lenient=True))
-    rows = [row for _, _, row in numbered]
-    header = find_header(rows)
-    if separator == " " and header.written:
-        header = _spaced_header(header, lines[numbered[header.start - 1][1] - 1], rows)
-    data = [row for row in rows[header.start :][:200] if any(map(is_value, row))]
-    if not data:
-        raise TorqlineError("there are no rows of numbers under the headings. Check that the file is whole.")
-    if header.written and _has_row_names(header, data, lines[numbered[header.start][0] - 1].lstrip()):
-        header = replace(header, names=["", *header.names])
-    comma = has_decimal_commas(pl.Series([cell for row in data for cell in row], dtype=pl.String))
-    skipped = numbered[header.start - 1][1] if header.start else 0
-    reader = _Reader(file, separator, header, skipped, comma, data[0], bare_lists)
-    kind = "PlotJuggler CSV" if "__time" in header.names else _KINDS[separator]
-    table = TableSource(kind + " and decimal commas" * bool(comma), header.names, reader.read)
-    return with_lists_spread(table, data[:_PROBED_LINES])
+    has_bare_lists = re.search(_BARE_LIST, file.head[-5000:].encode())
+    text = _Delimited(file, _quoted_lists if has_bare_lists else bytes)
+    if text.has_second_separator():
+        text = _Delimited(file, _parted_by_spaces)
+    kind = "PlotJuggler CSV" if "__time" in text.header.names else _KINDS[text.separator]
+    table = TableSource(kind + " and decimal commas" * bool(text.decimal_comma), text.header.names, text.read)
+    return _with_lists_spread(table, text.data[:_PROBED_LINES])
 
 
 def _quoted_lists(block: bytes) -> bytes:
     return re.sub(_BARE_LIST, rb'\1"\2"', block)
+
+
+def _parted_by_spaces(block: bytes) -> bytes:
+    """An empty cell becomes nan, so that it keeps its column."""
+    return re.sub(rb"[,;|]", b" ", re.sub(rb"(?m)(^|[,;|]) *(?=[,;|])", rb"\1nan", block))
 
 
 def _has_row_names(header: Header, data: Sequence[Row], first_line: str) -> bool:
@@ -101,15 +85,39 @@ def _rows(text: str, separator: str, first: int, *, lenient: bool = False) -> It
         yield from csv_rows(text, separator, first, lenient=lenient)
 
 
-@dataclass
-class _Reader:
-    file: TextFile
-    separator: str
-    header: Header
-    skipped: int  # lines before the data
-    decimal_comma: bool | None
-    first_row: Row
-    bare_lists: bool
+class _Delimited:
+    """The layout is found in the file's head. `prepare` rewrites the head and each block first."""
+
+    def __init__(self, file: TextFile, prepare: Callable[[bytes], bytes]) -> None:
+        self.file, self.prepare = file, prepare
+        lines = prepare(file.head.encode()).decode().split("\n")[: sheet.HEAD_ROWS]
+        self.separator = _separator(lines)
+        numbered = list(_rows("\n".join(lines), self.separator, 1, lenient=True))
+        rows = [row for _, _, row in numbered]
+        header = sheet.find_header(rows)
+        self.skipped = numbered[header.start - 1][1] if header.start else 0  # lines before the data
+        if self.separator == " " and header.written:
+            header = _spaced_header(header, lines[self.skipped - 1], rows)
+        self.data = [row for row in rows[header.start :][:200] if any(map(is_value, row))]
+        if not self.data:
+            cause = "there are no rows of numbers under the headings."
+            raise TorqlineError(cause, code="no-rows", fix="Check that the file is whole.")
+        if header.written and _has_row_names(
+            header, self.data, lines[numbered[header.start][0] - 1].lstrip()
+        ):
+            header = replace(header, names=["", *header.names])
+        self.header, self.first_row = header, self.data[0]
+        self.decimal_comma = has_decimal_commas(
+            pl.Series([x for row in self.data for x in row], dtype=pl.String)
+        )
+
+    def has_second_separator(self) -> bool:
+        """Whether a column was added with a comma, or the like, to columns that are parted by spaces."""
+        return self.separator == " " and any(
+            re.search("[,;|]", name) and re.search(r"\d[,;|]|[,;|]-?\d", cell) and not is_value(cell)
+            for row in self.data
+            for name, cell in zip(self.header.names, row, strict=False)
+        )
 
     def read(self, columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
         keep = RowFilter(self.header, columns[0] if clock is None else clock, "line", findings)
@@ -120,7 +128,7 @@ class _Reader:
                 start, line = block.find(b"\n", start) + 1 or len(block), line + 1
             if not (block := block[start:]):
                 continue
-            block = _quoted_lists(block) if self.bare_lists else block
+            block = self.prepare(block)
             data = np.frombuffer(block, np.uint8)
             count = int(np.count_nonzero(data == ord("\n"))) + (not block.endswith(b"\n"))
             found = self._regular(block, count, columns, clock, comma)
@@ -139,10 +147,10 @@ class _Reader:
                     f"line {line - 1} has no line end and a short last number: it may be cut off.",
                 )
             if len(places):
-                yield Cells(found, places, done, bool(comma), keep.broken)
+                yield Cells(found, places, "line", done, bool(comma), keep.broken)
                 keep.broken = []
             elif keep.broken:
-                raise TorqlineError(keep.broken[0][1])
+                raise keep.broken[0][1]
         keep.finish()
 
     def _regular(
@@ -203,8 +211,11 @@ class _Reader:
                 continue
             if len(row) <= columns[-1] or (len(row) > width and filled_width(row) > width):
                 fix = "Check it for decimal commas" if len(row) > width else "Give it its empty cells"
-                fault = f"line {number} has {len(row)} cells, but the table has {width} columns"
-                keep.broken.append((number, f"{fault}. {fix}, or remove it."))
+                keep.refuse(
+                    number,
+                    f"it has {len(row)} cells, but the table has {width} columns.",
+                    f"{fix}, or remove it.",
+                )
                 continue
             rows.append(row)
             places.append(number)
@@ -228,3 +239,53 @@ def _evenly_parted(block: bytes, separator: str, width: int) -> bool:
     data = np.frombuffer(block, np.uint8)
     before = np.searchsorted(np.flatnonzero(data == ord(separator)), np.flatnonzero(data == ord("\n")))
     return bool((np.diff(before, prepend=0) == width - 1).all())
+
+
+def _with_lists_spread(table: TableSource, rows: Sequence[Row]) -> TableSource:
+    """The table with a further column for each entry of cells such as "[0.1, 0.2]". `rows` are its first data."""
+    samples: dict[int, list[str]] = {}  # the longest list of each column that holds lists
+    for row in rows:
+        for i, cell in enumerate(row[: len(table.names)]):
+            if len(items := sheet.list_items(cell)) > len(samples.get(i, ())):
+                samples[i] = items
+    if not samples:
+        return table
+    key = next((i for i in samples if sheet.JOINT_NAMES.search(table.names[i])), None)
+    joints = [] if key is None else samples[key]
+    names = ["" if i in samples else name for i, name in enumerate(table.names)]
+    sources = [(i, 0) for i in range(len(names))]  # the table's column, and the place in its list
+    for i in sorted(samples.keys() - {key}):
+        names += sheet.item_headings(table.names[i], len(samples[i]), joints)
+        sources += [(i, k) for k in range(len(samples[i]))]
+
+    def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
+        wanted = {sources[i][0] for i in columns}
+        if key is not None and wanted & samples.keys():
+            wanted.add(key)
+        for cells in table.read(sorted(wanted), None if clock is None else sources[clock][0], findings):
+            lists = {i: _split(cells.columns[i]) for i in wanted if i in samples}
+            for i, entries in lists.items():
+                if i == key:
+                    odd = entries.list.join(",") != ",".join(joints)
+                    cause = "has other names than the first row. Give each joint its own columns"
+                else:
+                    odd = ~entries.list.len().is_in([0, len(samples[i])])
+                    cause = f"is not a list of {len(samples[i])}, as the others are. Correct it"
+                if odd.any():
+                    row = odd.arg_true()[0]
+                    cell = f"{shown(cells.columns[i][row])} in column {table.names[i]!r}"
+                    raise TorqlineError(f"{cell} {cause}.", code="bad-row", place=cells.place(row))
+            spread = {
+                column: cells.columns[i]
+                if column < len(table.names)
+                else lists[i].list.get(k, null_on_oob=True)
+                for column in columns
+                for i, k in [sources[column]]
+            }
+            yield replace(cells, columns=spread)
+
+    return replace(table, names=names, read=read)
+
+
+def _split(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).str.replace_all(sheet.LIST_MARKS, " ").str.extract_all(r"\S+")

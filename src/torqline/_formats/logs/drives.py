@@ -1,6 +1,5 @@
 """From the motors' side of the gears to the joints': q = R⁻¹ θ + zero offsets, and τ = Rᵀ τ_motor."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._log.table import Axes, Axis
+from torqline._log.samples import Axes, LogAxis, Samples
 from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model
 from torqline._model.transmission import transmission
@@ -19,8 +18,7 @@ class Transmission:
 
     def __init__(self, model: Model, joints: Sequence[Joint]) -> None:
         self.joints = joints
-        self.locked_axes = Axes.of_joints([x for x in model.locked if len(x.position_names) == 1])
-        self.locked_at = defaultdict(float, model.locked_positions)
+        self.locked_axes = Axes.of_joints([x for x in model.locked if x.type.single_axis])
         self.joint_axes = Axes.of_joints(joints)
         index = {axis.name: i for i, axis in enumerate(self.joint_axes.velocities) if axis.single}
         stated = [drive for drive in model.drives if all(name in index for name, _ in drive.ratios)]
@@ -35,63 +33,51 @@ class Transmission:
             homes[drive.name] = next(free, drive.name)
 
         self.matrix = transmission(model, drives, len(self.joint_axes.velocities))
-        # Whether the two sides differ at all.
-        self.geared = any(joint.zero_offset for joint in joints) or any(
-            [ratio for _, ratio in drive.ratios] != [1.0] for drive in drives
-        )
+        is_direct = all([ratio for _, ratio in drive.ratios] == [1.0] for drive in drives)
+        self.geared = not is_direct or any(
+            joint.zero_offset for joint in joints
+        )  # whether the two sides differ
         self.stated = bool(stated) or self.geared
         self._constants = np.array([drive.motor.torque_constant or np.nan for drive in drives])
+        measures = {x.name: x.measure for x in self.joint_axes.velocities}
         motors = tuple(
-            Axis(
-                d.name,
-                "angle" if d in stated else self.joint_axes.velocities[index[d.name]].measure,
-                aliases=(homes[d.name],),
-            )
+            LogAxis(d.name, "angle" if d in stated else measures[d.name], True, (homes[d.name],))
             for d in drives
         )
-        currents = tuple(replace(x, measure="angle") for x in motors) if self.has_constants else ()
+        currents = (
+            () if np.isnan(self._constants).all() else tuple(replace(x, measure="angle") for x in motors)
+        )
         self.joint_axes = replace(self.joint_axes, currents=currents)
         self._motor_axes = Axes(motors, motors, currents)
 
-    @property
-    def has_constants(self) -> bool:
-        return not np.isnan(self._constants).all()
-
-    @property
-    def motor_axes(self) -> Axes:
+    def axes(self, motor_side: bool) -> Axes:
+        if not motor_side:
+            return self.joint_axes
         if not self.stated:
-            raise TorqlineError(
-                "a motor-side log needs the gear ratios, and the robot has none. "
-                "State them under [transmission] in a robot file that extends this one."
+            cause = "a motor-side log needs the gear ratios, and the robot has none."
+            fix = "State them under [transmission] in a robot file that extends this one."
+        elif wide := [joint for joint in self.joints if not joint.type.single_axis]:
+            cause = f"a motor-side log cannot tell how the {wide[0].kind} joint {wide[0].name!r} moves."
+            fix = "Give a joint-side log."
+        elif np.linalg.matrix_rank(self.matrix) < len(self.joints):
+            cause = (
+                "the motors' angles do not fix the joints' positions: the transmission matrix is singular."
             )
-        if wide := [joint for joint in self.joints if len(joint.position_names) > 1]:
-            raise TorqlineError(
-                f"a motor-side log cannot tell how the {wide[0].kind} joint {wide[0].name!r} moves. "
-                "Give a joint-side log."
-            )
-        if np.linalg.matrix_rank(self.matrix) < len(self.joints):
-            raise TorqlineError(
-                "the motors' angles do not fix the joints' positions: the transmission matrix is singular. "
-                "Check its rows in the robot file."
-            )
-        return self._motor_axes
+            fix = "Check its rows in the robot file."
+        else:
+            return self._motor_axes
+        raise TorqlineError(cause, code="no-transmission", fix=fix)
 
-    def to_joints(self, values: Array, axes: Axes, motor_side: bool) -> Array:
-        """A block's values as the joints' q, v, a and, if it has efforts or currents, tau."""
-        q, v, a, tau = axes.split(values)
-        currents = values[:, axes.span("current")]
-        if not motor_side and not currents.size:
-            return values
-        if motor_side:
-            inverse = np.asarray(np.linalg.pinv(self.matrix), np.float64)
-            inverse[np.abs(inverse) < 1e-13 * np.abs(inverse).max(axis=1, keepdims=True)] = 0
-            q, v, a = (_product(inverse, x) for x in (q, v, a))
-            q += [joint.zero_offset for joint in self.joints]
-        if currents.size:
-            tau = _product(self.matrix.T, currents * self._constants)
-        elif tau.size:
-            tau = _product(self.matrix.T, tau)
-        return np.asfortranarray(np.hstack([q, v, a, tau]))
+    def to_joints(self, block: Samples, motor_side: bool, has_currents: bool) -> Samples:
+        if block.tau.shape[1] and (motor_side or has_currents):
+            torques = block.tau * self._constants if has_currents else block.tau
+            block = replace(block, tau=_product(self.matrix.T, torques))
+        if not motor_side:
+            return block
+        inverse = np.asarray(np.linalg.pinv(self.matrix), np.float64)
+        inverse[np.abs(inverse) < 1e-13 * np.abs(inverse).max(axis=1, keepdims=True)] = 0
+        q, v, a = (_product(inverse, x) for x in (block.q, block.v, block.a))
+        return replace(block, q=q + np.array([joint.zero_offset for joint in self.joints]), v=v, a=a)
 
 
 def _product(matrix: Array, rows: Array) -> Array:

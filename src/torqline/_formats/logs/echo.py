@@ -1,12 +1,16 @@
 """JointState as `rostopic echo -p` and `ros2 topic echo --csv` print it. Each line carries its own names."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 from torqline._base.errors import TorqlineError
 from torqline._formats.logs.messages import Message
 from torqline._formats.logs.text import TextFile
+from torqline._formats.table_reader import EMPTY
 from torqline._log.findings import Findings
+from torqline._log.samples import QUANTITIES
 
 _ROS1_HEADER = re.compile(
     r"""^["\s]*%?time["\s]*([,;\t])["\s]*field\.header\.seq.*field\.name0.*""", re.M | re.I
@@ -36,9 +40,22 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip().strip('"') for cell in cells] if " " in line or '"' in line else cells
 
 
+def _is_value(cell: str) -> bool:
+    return cell.lower() in EMPTY or bool(_NUMBER.fullmatch(cell))
+
+
+def _number(cell: str) -> float:
+    return math.nan if cell.lower() in EMPTY else float(cell.replace(",", ".").replace("−", "-"))
+
+
 def _names(cells: Sequence[str]) -> tuple[tuple[str, ...], Sequence[str]]:
-    count = next((i for i, cell in enumerate(cells) if not cell or _NUMBER.fullmatch(cell)), len(cells))
+    count = next((i for i, cell in enumerate(cells) if _is_value(cell)), len(cells))
     return tuple(cells[:count]), cells[count:]
+
+
+def _not_a_message(line: int, cause: str) -> TorqlineError:
+    cause = f"line {line} is not a JointState message: {cause}."
+    return TorqlineError(cause, code="bad-row", fix="Correct or remove it.")
 
 
 class Echo:
@@ -47,6 +64,7 @@ class Echo:
     def __init__(self, file: TextFile, separator: str, fields: set[str] | None) -> None:
         self._file, self._separator, self._fields = file, separator, fields
         self.kind = "ros2 topic echo" if fields is None else "rostopic echo"
+        self._first: dict[int, tuple[int, tuple[str, ...]]] = {}  # by count of cells: a line, and its names
 
     def messages(self, findings: Findings) -> Iterator[Message]:
         fault: tuple[int, str] | None = None
@@ -61,9 +79,7 @@ class Echo:
                     findings.add("other-text", cause, count=1)
                 continue
             if fault:
-                raise TorqlineError(
-                    f"line {fault[0]} is not a JointState message: {fault[1]}. Correct or remove it."
-                )
+                raise _not_a_message(*fault)
             started = True
             try:
                 yield self._message(number, cells, done, findings)
@@ -83,6 +99,11 @@ class Echo:
         names, rest = _names(cells[start:])
         if any("..." in cell for cell in cells[-1:] + list(names[-1:])):
             raise ValueError("its lists are cut off; echo with --full-length")
+        # Text in the first position looks like one more name, and would shift every value.
+        first = self._first.setdefault(len(cells), (number, names))
+        (_, fewer), (line, more) = sorted([first, (number, names)], key=lambda x: len(x[1]))
+        if len(more) > len(fewer) > 0 and more[: len(fewer)] == fewer:
+            raise _not_a_message(line, f"no number in {more[len(fewer)]!r}")
         count = len(names)
         arrays: dict[str, Sequence[str]] = {}
         if self._fields is None:
@@ -90,6 +111,10 @@ class Echo:
             for field in ("position", "velocity", "effort"):  # an empty array is one empty cell
                 arrays[field], rest = (rest[:count], rest[count:]) if rest and rest[0] else ((), rest[1:])
             whole = not any(rest) and all(len(x) in (0, count) for x in arrays.values())
+            # An empty first value looks like an empty array. A later array then ends in an empty cell.
+            whole &= not any(
+                not one and other and not other[-1] for one, other in combinations(arrays.values(), 2)
+            )
         else:
             stamp, received = int(cells[2]), int(cells[0])
             while rest and not rest[-1]:
@@ -105,8 +130,11 @@ class Echo:
             arrays = {field: rest[i * count : (i + 1) * count] for i, field in enumerate(fields)}
         if not whole:
             raise ValueError(f"its values do not make lists of {count}, one for each name")
-        position, velocity, effort = (
-            [float(cell.replace(",", ".").replace("−", "-") or "nan") for cell in arrays.get(field, ())]
-            for field in ("position", "velocity", "effort")
+        return Message(
+            number,
+            stamp,
+            received,
+            names,
+            tuple([*map(_number, arrays.get(x, ()))] for x in QUANTITIES),
+            done,
         )
-        return Message(number, stamp, received, names, (position, velocity, (), effort), done)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from torqline._base import units
 from torqline._base.units import unit_key
 from torqline._formats.logs.options import TIME_UNITS
-from torqline._log.table import QUANTITIES, Axes, Axis
+from torqline._log.samples import CHANNELS, Axes, LogAxis
 
 Words = tuple[str, ...]
 
-_ORDERS = QUANTITIES[:3]
+_ORDERS = CHANNELS[:3]
 _WORDS = {
     "position": "position positions pos posn q qpos angle angles displacement winkel",
     "velocity": "velocity velocities vel velo speed speeds dq qd qdot qvel geschwindigkeit",
@@ -83,7 +83,7 @@ FACTORS: dict[tuple[str, str], dict[str, float]] = {
 TICKS_PER_SECOND = {**TIME_UNITS, "min": 1 / 60, "minutes": 1 / 60, "h": 1 / 3600}
 _UNITS_OF = {
     quantity: {unit for (name, _), table in FACTORS.items() if name == quantity for unit in table} - {"1"}
-    for quantity in (*QUANTITIES, "current")
+    for quantity in CHANNELS
 }
 _ALL_UNITS = {*TICKS_PER_SECOND, *_NOT_SI, "%"}.union(*_UNITS_OF.values())
 # Those that are units even where they do not suit the quantity. The rest may be other words, as "ft" for a sensor.
@@ -140,7 +140,7 @@ class HeadingReader:
         everything = (*axes.positions, *axes.velocities, *axes.currents)
         self._exact = {
             f"{axis.name}.{quantity}": (axis.name, quantity)
-            for quantity in (*QUANTITIES, "current")
+            for quantity in CHANNELS
             for axis in axes.of(quantity)
         }
         self._rates_only = {axis.name for axis in axes.velocities} - {axis.name for axis in axes.positions}
@@ -199,7 +199,7 @@ class HeadingReader:
         return None, rest
 
 
-def _spellings(axes: Iterable[Axis]) -> dict[Words, str | None]:
+def _spellings(axes: Iterable[LogAxis]) -> dict[Words, str | None]:
     """The words that name each axis. Those that two axes share name neither."""
     spelled: dict[Words, str | None] = {}
     # Later rounds win: a full name over one without "joint", and then the axis's own name over an alias.
@@ -233,12 +233,8 @@ def _is_garbled(text: str) -> bool:
 def _is_compound(text: str) -> bool:
     """Whether it is made of units, as N/m and rad/ms are, though it is none that is read."""
     parts = [word for word in words(text) if not word.isdigit()]
-    return (
-        len(parts) > 1
-        and "_" not in text
-        and is_unit(parts[0])
-        and all(len(x) == 1 or is_unit(x) for x in parts)
-    )
+    is_made_of_units = all(len(x) == 1 or is_unit(x) for x in parts)
+    return len(parts) > 1 and "_" not in text and is_unit(parts[0]) and is_made_of_units
 
 
 def _quantity(rest: Words) -> tuple[str, bool, Words]:

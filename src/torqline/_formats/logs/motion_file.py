@@ -2,9 +2,8 @@
 
 import math
 import os
-import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,13 @@ import numpy as np
 from torqline._base import units
 from torqline._base.errors import TorqlineError, located, unknown_name
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._base.units import Dimension, has_unit, quantity
+from torqline._formats.logs.payloads import PayloadSchedule
+from torqline._formats.logs.reader import LogReader, Reading
 from torqline._formats.robots.fields import INERTIA_KEYS, Section, is_list, read_inertia
 from torqline._formats.robots.sources import read_text
+from torqline._log.samples import Samples
 from torqline._model.geometry import ZERO3, Inertia
 from torqline._model.model import Joint, Model
 from torqline._motion.planned import sinusoids
@@ -32,7 +35,6 @@ WAYPOINT_KEYS = ("position", "xyz", "rpy", "offset", "via", "duration", "pause",
 SINUSOID_FILE_KEYS = (*SHARED_KEYS, "duration", "center", "sinusoids")
 SINUSOID_KEYS = ("amplitude", "frequency", "phase")
 
-_TIME = Dimension("s", {"s": 1, "ms": 1e-3, "min": 60})
 _FREQUENCY = Dimension("Hz", {"Hz": 1, "kHz": 1e3, "1/s": 1, "1/min": 1 / 60, "rad/s": 1 / math.tau})
 # On a turning and on a sliding joint.
 _POSITION = (units.ANGLE, units.LENGTH)
@@ -51,25 +53,39 @@ _TOOL_LIMITS = {
 }
 
 
-def looks_like_motion_file(text: str) -> bool:
-    return bool(re.search(r"^[ \t]*(format *= *\d+\s*(#.*)?$|\[\[(waypoint|sinusoid))", text, re.MULTILINE))
+class MotionFileReader(LogReader):
+    kind, planned = "motion file", True
 
+    def __init__(self, text: str, reading: Reading) -> None:
+        super().__init__(reading)
+        options, model = self.options, reading.model
+        if options.side == "motor" or options.columns:
+            raise TorqlineError(
+                f"a motion file gives the joints by name. Drop {option('side')} and {option('columns')}."
+            )
+        file = _parsed(text)
+        check_joints(model)
+        if not model.named_joints:
+            raise TorqlineError("the robot has no joint for a motion file to move. Give a log of its base.")
+        values = _JointValues(file, model.named_joints, options.degrees)
+        rate = options.rate or file.amount("rate", _FREQUENCY, DEFAULT_RATE, zero=False)
+        if "sinusoids" in file:
+            self._motion, words = _sinusoids(file.allow(SINUSOID_FILE_KEYS), values, rate)
+        else:
+            self._motion, words = _waypoints(file.allow(WAYPOINT_FILE_KEYS), model, values, rate)
+        self.axes, self.unlabelled_angles = reading.transmission.joint_axes, frozenset(values.assumed_radians)
+        self.understood.append(f"{words} over {self._motion.duration:.4g} s")
+        if (payload := self._motion.payload) is not None:
+            self.payload = PayloadSchedule(model, str(self._motion.payload_frame))
+            self.payload.add(self._motion.t, payload)
 
-def read_motion_file(
-    text: str, model: Model, rate: float | None, degrees: bool | None
-) -> tuple[Trajectory, str, bool]:
-    """The motion of the named joints, a few words on it, and whether the unit of its angles was stated."""
-    file = _parsed(text)
-    check_joints(model)
-    if not model.named_joints:
-        raise TorqlineError("the robot has no joint for a motion file to move. Give a log of its base.")
-    values = _JointValues(file, model.named_joints, degrees)
-    rate = rate or file.amount("rate", _FREQUENCY, DEFAULT_RATE, zero=False)
-    if "sinusoids" in file:
-        motion, words = _sinusoids(file.allow(SINUSOID_FILE_KEYS), values, rate)
-    else:
-        motion, words = _waypoints(file.allow(WAYPOINT_FILE_KEYS), model, values, rate)
-    return motion, words, not values.assumed_radians
+    def blocks(self) -> Iterator[Samples]:
+        t, q, v, a = self._motion.t, self._motion.q, self._motion.v, self._motion.a
+        if len(self.axes.velocities) > v.shape[1]:
+            self.understood.append("the base at rest")
+            q, v, a = (np.pad(x, ((0, 0), (columns, 0))) for x, columns in ((q, 7), (v, 6), (a, 6)))
+            q[:, 6] = 1.0  # the quaternion's w
+        return Samples(t, np.arange(1, len(t) + 1), q, v, a, v[:, :0], "sample").blocks()
 
 
 def stated_frame(path: str) -> str | None:
@@ -115,7 +131,7 @@ class _JointValues:
         self._angle = None if degrees is None else units.ANGLE.factor("deg" if degrees else "rad")
         if "angle_unit" in file:
             self._angle = units.ANGLE.factor(file.name("angle_unit", "angle unit", ("rad", "deg")))
-        self.assumed_radians = False
+        self.assumed_radians: set[str] = set()  # the joints that were given an angle with no unit
 
     def read(
         self, table: Section, key: str, dimensions: tuple[Dimension, Dimension], default: Array | float
@@ -140,10 +156,10 @@ class _JointValues:
             if joint.velocity_limit is None:
                 raise TorqlineError("the robot states no velocity limit to take a share of. Give a speed.")
             return quantity(value, units.FRACTION) * joint.velocity_limit
-        dimension = dimensions[joint.kind == "prismatic"]
+        dimension = dimensions[joint.type.slides]
         number = self.number(value, dimension)
-        if dimensions is _POSITION and dimension is units.ANGLE and not has_unit(value):
-            self.assumed_radians |= self._angle is None and number != 0
+        if dimensions is _POSITION and number and self._angle is None and not has_unit(value):
+            self.assumed_radians.add(joint.name)
         return number
 
     def named(self, table: Section, key: str) -> dict[str, float]:
@@ -168,7 +184,7 @@ def _waypoints(file: Section, model: Model, values: _JointValues, rate: float) -
     points = {row.place: _waypoint(file, row.allow(WAYPOINT_KEYS), values) for row in file.rows("waypoints")}
     frame, constrain = (file.text(key) or None for key in ("frame", "constrain"))
     near = values.named(file, "near") if "near" in file else None
-    duration = file.amount("duration", _TIME, zero=False) if "duration" in file else None
+    duration = file.amount("duration", units.SECONDS, zero=False) if "duration" in file else None
     planner = Planner(model, points, frame, near, constrain)
     return planner.motion(_settings(file, file, values), duration, rate), f"{len(points)} waypoints"
 
@@ -200,10 +216,8 @@ def _waypoint(file: Section, row: Section, values: _JointValues) -> Waypoint:
     is_first = row.values is file.values["waypoints"][0]
     if is_first and (extra := [key for key in ("duration", *SETTINGS) if key in row and key != "blend"]):
         raise row.error(extra[0], f"this {AT_THE_START}")
-    ramped, profile = (
-        row if "ramp" in row else file,
-        found.get("profile", file.values.get("profile", "quintic")),
-    )
+    ramped = row if "ramp" in row else file
+    profile = found.get("profile", file.values.get("profile", "quintic"))
     if not is_first and "ramp" in ramped and profile == "quintic" and (ramped is row or "profile" not in row):
         raise ramped.error("ramp", 'this shapes only trapezoidal moves. Add profile = "trapezoidal".')
     found |= {key: row.vector(key, units.LENGTH, ZERO3) for key in ("xyz", "offset", "via") if key in row}
@@ -212,14 +226,14 @@ def _waypoint(file: Section, row: Section, values: _JointValues) -> Waypoint:
     if "rpy" in row:
         found["rpy"] = values.angles(row, "rpy")
     if "duration" in row:
-        found["duration"] = row.amount("duration", _TIME, zero=False)
+        found["duration"] = row.amount("duration", units.SECONDS, zero=False)
     if isinstance(row.values.get("payload"), Mapping):
         table = row.table("payload").allow(INERTIA_KEYS)
         table.require("mass")
         found["payload"] = astuple(read_inertia(table, Inertia()))
     elif "payload" in row:
         found["payload"] = row.amount("payload", units.MASS)
-    return Waypoint(pause=row.amount("pause", _TIME), **found)
+    return Waypoint(pause=row.amount("pause", units.SECONDS), **found)
 
 
 def _sinusoids(file: Section, values: _JointValues, rate: float) -> tuple[Trajectory, str]:
@@ -235,6 +249,9 @@ def _sinusoids(file: Section, values: _JointValues, rate: float) -> tuple[Trajec
     if not terms:
         raise file.error("sinusoids", "the list is empty. Add a [[sinusoids]] table.")
     amplitudes, frequencies, phases = zip(*terms, strict=True)
-    duration, center = file.amount("duration", _TIME, zero=False), values.read(file, "center", _POSITION, 0.0)
+    duration, center = (
+        file.amount("duration", units.SECONDS, zero=False),
+        values.read(file, "center", _POSITION, 0.0),
+    )
     motion = sinusoids(amplitudes, frequencies, duration, phase=phases, center=center, rate=rate)
     return motion, "sinusoids"

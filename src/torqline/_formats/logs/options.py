@@ -2,17 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
+from typing import Any
+
+import numpy as np
 
 from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.options import option
 
+ALL_TIME = (-math.inf, math.inf)
 TIME_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # counts in a second
+_CHOICES = {"time_unit": TIME_UNITS, "side": ("joint", "motor"), "torque_at": ("motor", "link")}
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogOptions:
-    """The keywords of `read_log`, which describes them."""
+    """The keywords of `read_log`, which describes them, and of every job that takes a log."""
 
     cutoff: float | None = None
     rate: float | None = None
@@ -25,40 +31,67 @@ class LogOptions:
     scale: Mapping[str, float] | None = None
     currents: bool = False
     torque_at: str | None = None
-    span: tuple[float, float] | None = None  # s, on the log's clock; only these rows are read
+    span: tuple[float, float] | None = None
     signals: Sequence[
         str
-    ] = ()  # names or patterns of columns that are read beside the motion, and are no joint's
+    ] = ()  # no keyword: names or patterns of the columns that a job reads beside the motion
+
+    @staticmethod
+    def of(keywords: Mapping[str, Any], signals: Sequence[str] = ()) -> "LogOptions":
+        if unknown := [name for name in keywords if name not in KEYWORDS]:
+            raise TorqlineError(unknown_name("keyword for reading a log", unknown[0], KEYWORDS))
+        span = checked_span(keywords.get("span"))
+        return LogOptions(**{**keywords, "span": None if span == ALL_TIME else span}, signals=signals)
 
     def __post_init__(self) -> None:
-        if self.cutoff is not None and not (isinstance(self.cutoff, Real) and self.cutoff >= 0):
-            raise TorqlineError(
-                f"the cutoff is {self.cutoff!r}. Give a frequency in Hz, or 0 for no smoothing."
-            )
-        if self.rate is not None and not (isinstance(self.rate, Real) and 0 < self.rate < math.inf):
-            raise TorqlineError(f"the log's rate is {self.rate!r}. Give its rows a second, above 0.")
-        if self.degrees not in (None, True, False):
-            raise TorqlineError(f"degrees is {self.degrees!r}. Give True, False or None.")
-        if self.time_unit not in (None, *TIME_UNITS):
-            raise TorqlineError(unknown_name("time unit", self.time_unit, TIME_UNITS))
-        if self.side not in (None, "joint", "motor"):
-            raise TorqlineError(unknown_name("side", self.side, ("joint", "motor")))
-        if self.torque_at not in (None, "motor", "link"):
-            raise TorqlineError(f"--torque-at: {unknown_name('place', self.torque_at, ('motor', 'link'))}")
-        if self.currents not in (True, False):
-            raise TorqlineError(
-                f"currents is {self.currents!r}. Give True if the efforts are motor currents."
-            )
-        if self.scale is not None and not (
-            isinstance(self.scale, Mapping)
-            and all(isinstance(x, Real) and 1e-12 < abs(x) < 1e12 for x in self.scale.values())
-        ):
-            raise TorqlineError(
-                "scale must map channels to factors of a size from 1e-12 to 1e12, as in {'elbow.effort': -1}. "
-                "To leave a channel out, give --column elbow.effort="
-            )
-        if self.columns is not None and not (
-            isinstance(self.columns, Mapping)
-            and all(isinstance(x, str) for p in self.columns.items() for x in p)
-        ):
-            raise TorqlineError("columns must map our names to the log's, as in {'elbow.position': 'enc2'}.")
+        def check(name: str, is_valid: bool, fix: str) -> None:
+            if getattr(self, name) is not None and not is_valid:
+                raise TorqlineError(f"cannot be {getattr(self, name)!r}.", fix=fix, place=option(name))
+
+        cutoff, rate, scale, columns = self.cutoff, self.rate, self.scale, self.columns
+        check(
+            "cutoff",
+            isinstance(cutoff, Real) and cutoff >= 0,
+            "Give a frequency in Hz, or 0 for no smoothing.",
+        )
+        check(
+            "rate", isinstance(rate, Real) and 0 < rate < math.inf, "Give the log's rows a second, above 0."
+        )
+        check("degrees", self.degrees in (True, False), "Give True, False or None.")
+        check("currents", self.currents in (True, False), "Give True if the efforts are motor currents.")
+        check(
+            "scale",
+            isinstance(scale, Mapping)
+            and all(isinstance(x, Real) and 1e-12 < abs(x) < 1e12 for x in scale.values()),
+            f"Give factors of a size from 1e-12 to 1e12, as in {option('scale', {'elbow.effort': -1})}. "
+            f"To leave a channel out, give {column_option('elbow.effort', '')}",
+        )
+        check(
+            "columns",
+            isinstance(columns, Mapping)
+            and all(isinstance(x, str) for pair in columns.items() for x in pair),
+            "Map our names to the log's, as in {'elbow.position': 'enc2'}.",
+        )
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise TorqlineError(unknown_name("value", value, choices), place=option(name))
+
+
+KEYWORDS = {x.name: x for x in fields(LogOptions) if x.name != "signals"}
+
+
+def column_option(ours: str, theirs: str = "NAME") -> str:
+    return option("columns", {ours: theirs})
+
+
+def checked_span(span: Any, name: str = "span") -> tuple[float, float]:
+    """(start, end) in seconds. None leaves an end open, or both."""
+    ends: Any = (None, None) if span is None else span
+    is_pair = isinstance(ends, tuple | list | np.ndarray) and len(ends) == 2
+    if is_pair and all(x is None or isinstance(x, Real) for x in ends):
+        start, end = (float(open_end if x is None else x) for x, open_end in zip(ends, ALL_TIME, strict=True))
+        if start < end:
+            return start, end
+    raise TorqlineError(
+        f"{option(name)} is {span!r}. Give (start, end) in seconds, such as (5, 7.4) or (5, None)."
+    )

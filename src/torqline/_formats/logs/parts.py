@@ -2,32 +2,38 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from torqline._base.errors import TorqlineError, in_words, located
+from torqline._base.files import note_read
 from torqline._base.numbers import Array
 from torqline._base.units import unit_key
-from torqline._formats.logs.clock import Clock
+from torqline._formats.logs.binary import Workbook, binary_table
+from torqline._formats.logs.clock import TimeParser
 from torqline._formats.logs.columns import choose_time
-from torqline._formats.logs.headers import (
-    TICKS_PER_SECOND,
-    HeadingReader,
-    cleaned,
-    quantity_in,
-    time_heading,
-)
+from torqline._formats.logs.delimited import delimited_table
+from torqline._formats.logs.headers import TICKS_PER_SECOND, HeadingReader, cleaned, quantity_in, time_heading
+from torqline._formats.logs.sheet import Cells, TableSource
 from torqline._formats.logs.signals import Signals
-from torqline._formats.logs.table import Cells, TableSource
-from torqline._formats.table_reader import Locate, numbers
+from torqline._formats.logs.text import TextFile
 from torqline._log.findings import Findings
-from torqline._log.table import Axes
+from torqline._log.samples import Axes
 
+_MOST_PARTS = 6  # the time, and five quantities
 _GAP = 5  # usual steps; nothing is interpolated over a longer one
+
+
+class SplitLog(str):
+    """The name of a log's file of positions, which also carries the names of all of its files."""
+
+    files: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +45,56 @@ class _Part:
     clocks: list[int]
     unit: str  # of its time
 
+    def read(
+        self, columns: Sequence[int], timer: TimeParser | None, findings: Findings
+    ) -> Iterator[tuple[Array, Cells]]:
+        """The blocks, with their times. Those are empty without a `timer` or a time column."""
+        clocks = self.clocks if timer else []
+        if clocks and self.unit and unit_key(self.unit) not in TICKS_PER_SECOND:
+            cause = f"column {self.names[clocks[0]]!r}: {self.unit!r} is no unit of time."
+            raise TorqlineError(cause, code="unknown-time-unit", fix="Write s, ms, us or ns.")
+        for cells in self.table.read(
+            sorted({*clocks, *columns}) or [0], clocks[0] if clocks else None, findings
+        ):
+            if cells.broken:  # without that row, the rows of the parts would no longer match
+                raise cells.broken[0][1]
+            if timer and clocks:
+                timer.ticks = TICKS_PER_SECOND.get(unit_key(self.unit), timer.ticks)
+            yield timer.seconds(cells, clocks, self.names) if timer and clocks else np.empty(0), cells
+
+
+def tables_in(names: Sequence[str]) -> Mapping[str, TableSource]:
+    """The table in each file. Of a workbook, it is the first sheet."""
+    found = {}
+    for name in names:
+        path = Path(os.path.expanduser(name))
+        table = binary_table(path) or delimited_table(TextFile(path))
+        found[name] = table.table(next(iter(table.sheets), "")) if isinstance(table, Workbook) else table
+    return found
+
+
+def grouped(logs: Sequence[Any]) -> list[Any]:
+    """The logs, with each set of files that hold one quantity apiece as one `SplitLog`. All else is unchanged."""
+    paths = {i: os.fsdecode(x) for i, x in enumerate(logs) if isinstance(x, str | os.PathLike)}
+    paths = {i: x for i, x in paths.items() if os.path.isfile(os.path.expanduser(x)) and type(x) is str}
+    runs: dict[tuple[str, ...], list[int]] = {}
+    for i, name in paths.items():
+        note_read(os.path.expanduser(name))
+        runs.setdefault(_run_name(name), []).append(i)
+    result = dict(enumerate(logs))
+    for run in dict.fromkeys([tuple(paths), *map(tuple, runs.values())]):
+        names = [paths[i] for i in run]
+        if not 1 < len(set(names)) == len(names) <= _MOST_PARTS:
+            continue
+        with suppress(TorqlineError):  # a broken file is reported when it is opened by itself
+            if whole := joined(tables_in(names)):
+                result = {i: x for i, x in result.items() if i not in run[1:]}
+                result[run[0]] = SplitLog(whole[0])
+                result[run[0]].files = tuple(names)
+                if len(run) == len(paths):
+                    break
+    return list(result.values())
+
 
 def _read_label(label: str) -> tuple[str, tuple[str, ...]]:
     """The quantity or "time" that a file's name gives, and its other words."""
@@ -47,7 +103,7 @@ def _read_label(label: str) -> tuple[str, tuple[str, ...]]:
     return quantity or ("time" if others != rest else ""), others
 
 
-def run_name(label: str) -> tuple[str, ...]:
+def _run_name(label: str) -> tuple[str, ...]:
     """The same for run1_pos.csv and run1_tau.csv in one folder."""
     return (os.path.dirname(label), *_read_label(label)[1])
 
@@ -57,7 +113,7 @@ def joined(tables: Mapping[str, TableSource], time: str | None = None) -> tuple[
 
     `tables` are by file or sheet name. `time` is the user's name for the time's column.
     """
-    one_run = len({run_name(label) for label in tables}) == 1
+    one_run = len({_run_name(label) for label in tables}) == 1
     parts = [_part(label, table, time, one_run) for label, table in sorted(tables.items())]
     first, *others = parts = sorted(parts, key=lambda part: "position" not in part.quantities)
     quantities = [x for part in parts for x in part.quantities]
@@ -67,30 +123,24 @@ def joined(tables: Mapping[str, TableSource], time: str | None = None) -> tuple[
     sources = [(part, i) for part in parts for i in range(len(part.names))]
     names = ["" if part is not lead and i in part.clocks else part.names[i] for part, i in sources]
     kind = f"{first.table.kind}, joined with {in_words(repr(PurePath(x.label).name) for x in others)}"
-    return first.label, TableSource(kind, names, partial(_read, sources, lead), lead.table.place)
+    return first.label, TableSource(kind, names, partial(_read, sources, lead))
 
 
 def signals_beside(label: str, table: TableSource) -> Signals:
     """The columns of a table that has its own times, on the clock of a log."""
     part = _part(label, table, None, one_run=False)
     if not part.clocks:
-        raise TorqlineError(f"{label} has no time column. Give it one, named time and on the log's clock.")
+        raise TorqlineError(
+            f"{label} has no time column. Give it one, named time and on the log's clock.", code="no-time"
+        )
 
-    def rows(columns: Sequence[int]) -> Iterator[tuple[Array, dict[int, pl.Series], bool, Locate]]:
-        timer = Clock("time", None)
-        for cells in table.read(sorted({*part.clocks, *columns}), part.clocks[0], Findings()):
-            t = _seconds(part, cells, timer)
-            if t is None or timer.calendar:
+    def rows(columns: Sequence[int]) -> Iterator[tuple[Array, Cells]]:
+        for block in part.read(columns, timer := TimeParser(), Findings()):
+            if timer.calendar:
                 raise TorqlineError("dates cannot be matched to the log's time. Give seconds on its clock.")
-            if cells.broken:
-                raise TorqlineError(cells.broken[0][1])
-            yield t, cells.columns, cells.decimal_comma, partial(_place, table.place, cells)
+            yield block
 
     return Signals(label, part.names, rows)
-
-
-def _place(unit: str, cells: Cells, row: int) -> str:
-    return f"{unit} {cells.places[row]}"
 
 
 def _part(label: str, table: TableSource, time: str | None, one_run: bool) -> _Part:
@@ -113,9 +163,7 @@ def _part(label: str, table: TableSource, time: str | None, one_run: bool) -> _P
         for number, i in enumerate(data):
             names[i] = f"{stated} {names[i]}" if has_headings else f"{stated}[{number}]"
     elif (len(data) - len(headings)) * len(quantities) >= len(headings) and quantities != {stated}:
-        quantities.add(
-            "position"
-        )  # the other headings are enough to be the joints' names, which mean positions
+        quantities.add("position")  # the other headings are enough to be the joints' names
     return _Part(label, table, names, quantities, clocks, unit)
 
 
@@ -132,17 +180,14 @@ def _read(
         part, place = sources[column]
         wanted.setdefault(part, {})[column] = place
     own = wanted.pop(lead, {})
-    timer = None if clock is None else Clock("time", None)  # one for all, so that they share their origin
+    timer = None if clock is None else TimeParser()  # one for all, so that they share their origin
     held = {part: _whole(part, places, timer, findings) for part, places in wanted.items()}
-    key = None if clock is None else sources[clock][1]
     rows, interpolated = slice(0, 0), set()
-    for cells in lead.table.read(sorted(own.values()) or [0], key, findings):
-        if cells.broken:  # without it, the rows of the parts would no longer match
-            raise TorqlineError(cells.broken[0][1])
+    for t, cells in lead.read(list(own.values()), timer, findings):
         found = {column: cells.columns[place] for column, place in own.items()}
-        rows, t = slice(rows.stop, rows.stop + len(cells.places)), _seconds(lead, cells, timer)
+        rows = slice(rows.stop, rows.stop + len(cells.places))
         for part, (times, values) in held.items():
-            if times is None or t is None or np.array_equal(times[rows], t, equal_nan=True):
+            if not len(times) or not len(t) or np.array_equal(times[rows], t, equal_nan=True):
                 found |= {column: pl.Series(x[rows]) for column, x in values.items()}
             else:
                 interpolated.add(repr(part.label))
@@ -150,49 +195,28 @@ def _read(
         if all(len(x) == len(cells.places) for x in found.values()):  # else the rows are counted below
             yield replace(cells, columns=found)
     for part, (times, values) in held.items():
-        if times is None and (count := len(next(iter(values.values())))) != rows.stop:
+        if not len(times) and (count := len(next(iter(values.values())))) != rows.stop:
             raise TorqlineError(
                 f"{part.label} has {count:,} rows, and {lead.label} has {rows.stop:,}. "
-                "Give each a time column, or the same rows."
+                "Give each a time column, or the same rows.",
+                code="no-time",
             )
     if interpolated:
         cause = f"the times in {in_words(sorted(interpolated))} are not those of the positions"
         findings.add("other-times", f"{cause}; the values are interpolated.")
 
 
-def _seconds(part: _Part, cells: Cells, timer: Clock | None) -> Array | None:
-    if timer is None or not part.clocks:
-        return None
-    locate = partial(_place, part.table.place, cells)
-    timer.heading = part.names[part.clocks[0]]
-    if part.unit and unit_key(part.unit) not in TICKS_PER_SECOND:
-        raise TorqlineError(
-            f"column {timer.heading!r}: {part.unit!r} is no unit of time. Write s, ms, us or ns."
-        )
-    timer.ticks = TICKS_PER_SECOND.get(unit_key(part.unit), timer.ticks)
-    t = timer.seconds(cells.columns[part.clocks[0]], cells.decimal_comma, locate)
-    return t + sum(numbers(cells.columns[i], False, part.names[i], locate) / 1e9 for i in part.clocks[1:])
-
-
 def _whole(
-    part: _Part, columns: Mapping[int, int], timer: Clock | None, findings: Findings
-) -> tuple[Array | None, dict[int, Array]]:
+    part: _Part, columns: Mapping[int, int], timer: TimeParser | None, findings: Findings
+) -> tuple[Array, dict[int, Array]]:
     """All of a part's times, if they are used, and of these columns."""
-    clocks = part.clocks if timer else []
-    times: list[Array] = []
-    values: dict[int, list[Array]] = {column: [np.empty(0)] for column in columns}
     with located(part.label):
-        for cells in part.table.read(
-            sorted({*clocks, *columns.values()}), clocks[0] if clocks else None, findings
-        ):
-            locate = partial(_place, part.table.place, cells)
-            if cells.broken:
-                raise TorqlineError(cells.broken[0][1])
-            if (t := _seconds(part, cells, timer)) is not None:
-                times.append(t)
-            for column, i in columns.items():
-                values[column].append(numbers(cells.columns[i], cells.decimal_comma, part.names[i], locate))
-    return np.concatenate(times) if times else None, {i: np.concatenate(x) for i, x in values.items()}
+        blocks = [
+            [t, *(cells.numbers(i, part.names[i]) for i in columns.values())]
+            for t, cells in part.read(list(columns.values()), timer, findings)
+        ]
+    times, *values = (np.concatenate([np.empty(0), *(x[i] for x in blocks)]) for i in range(1 + len(columns)))
+    return times, dict(zip(columns, values, strict=True))
 
 
 def _at(t: Array, times: Array, values: Array, part: _Part) -> Array:
@@ -201,7 +225,8 @@ def _at(t: Array, times: Array, values: Array, part: _Part) -> Array:
     steps = np.diff(times)
     if not len(steps) or steps.min() < 0:
         raise TorqlineError(
-            f"the times of {part.label} are not those of the positions, and do not increase. Sort it."
+            f"the times of {part.label} are not those of the positions, and do not increase. Sort it.",
+            code="time-goes-back",
         )
     in_gap = steps[np.searchsorted(times[1:-1], t, "right")] > _GAP * max(np.median(steps), steps.mean())
     return np.where(in_gap & ~np.isin(t, times), np.nan, np.interp(t, times, values, np.nan, np.nan))

@@ -27,17 +27,9 @@ class PayloadSchedule:
 
     def __init__(self, model: Model, frame: str) -> None:
         if frame not in model.link_named:
-            raise TorqlineError(f"the payload: {unknown_name('frame', frame, model.link_named)}")
+            raise TorqlineError(unknown_name("frame", frame, model.link_named), place="the payload")
         self.frame = frame
         self._changes: list[Array] = []  # for each block of rows: the times, beside the parameters
-
-    @staticmethod
-    def of(model: Model, motion: Trajectory) -> PayloadSchedule | None:
-        if motion.payload is None:
-            return None
-        schedule = PayloadSchedule(model, str(motion.payload_frame))
-        schedule.add(motion.t, motion.payload)
-        return schedule
 
     def add(self, t: Array, parameters: Array) -> None:
         """Takes rows, (N,) and (N, 10)."""
@@ -66,10 +58,10 @@ def payload_columns(frame: str | None) -> list[str]:
 def payload_in_table(model: Model, names: Sequence[str]) -> tuple[PayloadSchedule | None, dict[int, int]]:
     """An empty schedule if the table has a payload, and the parameter in each of its columns. The rest are zero."""
     found = {column: match for column, name in enumerate(names) if (match := _COLUMN.fullmatch(narrow(name)))}
-    if odd := [
-        match for match in found.values() if match[3] and (match[2].lower(), match[3]) != ("mass", "kg")
-    ]:
-        raise TorqlineError(f"column {odd[0][0]!r}: give a payload in SI units, with no unit in the heading.")
+    if odd := [x for x in found.values() if x[3] and (x[2].lower(), x[3]) != ("mass", "kg")]:
+        raise TorqlineError(
+            f"column {odd[0][0]!r}: give a payload in SI units, with no unit in the heading.", code="bad-unit"
+        )
     spelled = {name.lower(): name for name in model.link_named}
     frames = sorted(
         {x[1] if x[1] in model.link_named else spelled.get(x[1].lower(), x[1]) for x in found.values()}
@@ -90,15 +82,12 @@ def payload_comments(motion: Trajectory) -> dict[int, str]:
     """A line for each row at which it changes. A JointTrajectory has no field for it, and ROS refuses other keys."""
     if motion.payload is None:
         return {}
-    changes = {
-        row: {
-            "frame": motion.payload_frame,
-            "time": motion.t[row] - motion.t[0],
-            "parameters": motion.payload[row].tolist(),
-        }
+    frame, t = motion.payload_frame, motion.t - motion.t[0]
+    return {
+        row: _COMMENT
+        + json.dumps({"frame": frame, "time": t[row], "parameters": motion.payload[row].tolist()})
         for row in payload_changes(motion.payload).tolist()
     }
-    return {row: _COMMENT + json.dumps(change) for row, change in changes.items()}
 
 
 def payload_in_comments(model: Model, file: TextFile) -> PayloadSchedule | None:

@@ -1,182 +1,138 @@
 """Noticing numbers that cannot mean what they were taken for: degrees, motor angles, milliseconds."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._formats.logs.drives import Transmission
-from torqline._formats.logs.options import LogOptions
-from torqline._formats.logs.recording import Recording
-from torqline._log.findings import Findings
+from torqline._base.options import option
+from torqline._formats.logs.reader import LogReader
 from torqline._log.runs import mean_step
-from torqline._log.table import Block
+from torqline._log.samples import Samples
+from torqline._log.turns import position_limits
+from torqline._log.windows import largest, smallest
 from torqline._model.model import Joint
-from torqline._motion.rates import quaternion_spans, spans
+from torqline._motion.rates import spans
 
 _TURN = math.tau + 0.5  # rad; a larger angle may be in degrees
 _FAST = 20.0  # rad/s, for a joint with no velocity limit
-_LIMIT_TOLERANCE = {
-    "revolute": 0.2,
-    "prismatic": 0.02,
-}  # rad or m beyond a limit that calibration can explain
+_PAST_LIMIT = {"rad": 0.2, "m": 0.02}  # that calibration can explain
 _MOVED = 0.02  # rad or m of travel that noise cannot explain
 _CRAWL = 0.01  # rad/s or m/s; a top speed this low suggests milliseconds read as seconds
 
 
-class Inspector:
-    """Looks at each block of one pass, on the joints' side of the gears."""
+def check_plausible(samples: Samples, reader: LogReader) -> None:
+    """Of rows in order, on the joints' side of the gears."""
+    joints, doubts_clock = list(spans(reader.reading.transmission.joints)), reader.unlabelled_time
+    for block in samples.blocks():
+        lowest, highest = smallest(block.q), largest(block.q)
+        for joint, q, _ in joints:
+            if joint.type.single_axis:
+                _check_range(reader, joint, block, q.start, lowest[q.start], highest[q.start])
+            elif joint.type.has_quaternion:
+                norms = np.linalg.norm(block.q[:, q][:, -4:], axis=1)
+                if (off := np.abs(norms - 1) > 0.1).any():
+                    cause = f"the quaternion of {joint.name!r} has length {norms[off.argmax()]:.3g}, not 1."
+                    raise TorqlineError(
+                        cause,
+                        code="bad-quaternion",
+                        fix="Check its columns.",
+                        place=block.place(off.argmax()),
+                    )
+        if doubts_clock and len(block.t) > 1:
+            travel = np.nan_to_num(highest - lowest)
+            moved = [
+                (q.start, v.start) for x, q, v in joints if x.type.single_axis and travel[q.start] > _MOVED
+            ]
+            _check_clock(reader, block, max(moved, key=lambda x: travel[x[0]], default=None))
+            doubts_clock = not (travel > _MOVED).any()
 
-    def __init__(
-        self, recording: Recording, transmission: Transmission, options: LogOptions, findings: Findings
-    ) -> None:
-        self._recording, self._findings = recording, findings
-        self._joints: Sequence[Joint] = transmission.joints
-        self._axes = transmission.joint_axes
-        self._may_be_motors = transmission.geared and options.side is None and not recording.motor_side
-        self._may_be_motors &= not recording.planned
-        self._singles = [
-            (joint, q.start, v.start) for joint, q, v in spans(self._joints) if q.stop == q.start + 1
-        ]
-        self._clock_checked = False
-        self._present = np.zeros(1, bool)  # the columns that have had a value
 
-    def inspect(self, block: Block) -> None:
-        q, v, a, _ = self._axes.split(block.values)
-        lowest, highest = np.fmin.reduce(q), np.fmax.reduce(q)
-        for joint, column, _ in self._singles:
-            self._check_range(joint, block, q[:, column], lowest[column], highest[column])
-        self._count_empty_cells(block)
-        for span in quaternion_spans(self._joints):
-            norms = np.linalg.norm(q[:, span], axis=1)
-            if (off := np.abs(norms - 1) > 0.1).any():
-                raise TorqlineError(
-                    f"{self._place(block, off.argmax())}: the quaternion that ends in "
-                    f"{self._axes.positions[span.stop - 1].name!r} has length {norms[off.argmax()]:.3g}, not 1. "
-                    "Check its columns."
-                )
-        if self._recording.unlabelled_time and not self._clock_checked and len(block.t) > 1:
-            self._clock_checked = bool((highest - lowest > _MOVED).any())
-            self._check_clock(block.t, q, v, bool(np.isnan(a).all(axis=0).any()))
-
-    def _place(self, block: Block, row: int | np.intp) -> str:
-        return f"{self._recording.place} {block.places[row]}"
-
-    def _check_range(self, joint: Joint, block: Block, q: Array, lowest: float, highest: float) -> None:
-        unlabelled = self._recording.unlabelled_angles
-        assumed = joint.kind != "prismatic" and (
-            joint.name in unlabelled or (self._recording.motor_side and unlabelled)
+def _check_range(
+    reader: LogReader, joint: Joint, block: Samples, column: int, lowest: float, highest: float
+) -> None:
+    kind, limits, q = joint.type, position_limits(joint), block.q[:, column]
+    if not limits and not kind.periodic:  # a slide or a screw without limits can be anywhere
+        return
+    transmission, unlabelled = reader.reading.transmission, reader.unlabelled_angles
+    assumed = not kind.slides and (joint.name in unlabelled or bool(reader.motor_side and unlabelled))
+    may_be_motors = transmission.geared and not (reader.options.side or reader.motor_side or reader.planned)
+    (lower, upper), reach = limits or (-math.inf, math.inf), max(-lowest, highest)
+    if kind.slides:
+        impossible = reach > 10 * max(-lower, upper) + 1
+    else:
+        # A pendulum may swing over the top, past the limits in its file. Degrees also look far too fast.
+        bound = max(-lower, upper) + 0.5 if limits else _TURN
+        impossible = bool(limits and reach > max(2 * _TURN, 2 * bound)) or (
+            reach > bound and _speed(block.t, q) > (3 * (joint.velocity_limit or 0) or _FAST)
         )
-        reach = max(-lowest, highest)
-        limited = joint.lower is not None and joint.upper is not None and joint.lower < joint.upper
-        lower, upper = (joint.lower or 0.0, joint.upper or 0.0) if limited else (-math.inf, math.inf)
-        if not (limited or joint.type.periodic):
-            return
-        if joint.kind == "prismatic":
-            impossible = reach > 10 * max(-lower, upper) + 1
-        else:
-            # A pendulum may swing over the top, past the limits in its file. Degrees also look far too fast.
-            bound = max(-lower, upper) + 0.5 if limited else _TURN
-            impossible = (limited and reach > max(2 * _TURN, 2 * bound)) or (
-                reach > bound and _speed(block.t, q) > (3 * (joint.velocity_limit or 0) or _FAST)
-            )
-        if impossible and (assumed or self._may_be_motors or joint.kind == "prismatic"):
-            row = int(np.nanargmax(np.abs(q)))
-            raise TorqlineError(
-                f"{self._place(block, row)}: {self._range_error(joint, q[row], limited, bool(assumed))}"
-            )
-        any_limited = limited or any(x.kind == "revolute" for x in self._joints)
-        if assumed and not any_limited and _TURN < reach <= 720:
-            self._findings.add(
-                "unknown-angle-unit",
-                f"{joint.name!r} passes a whole turn, and is read in radians. Give --degrees if it is in degrees, "
-                "or --radians to confirm.",
-            )
-        elif max(lower - lowest, highest - upper) > _LIMIT_TOLERANCE.get(joint.kind, math.inf):
-            value, unit = lowest if lower - lowest > highest - upper else highest, _unit(joint)
-            self._findings.add(
-                "beyond-limits",
-                f"{joint.name!r} reaches {value:.4g} {unit}, beyond its limits of {lower:.4g} to {upper:.4g}.",
-                "Check the log's signs, zero positions and units (--degrees, if it is in degrees).",
-            )
-
-    def _count_empty_cells(self, block: Block) -> None:
-        """Of the motion. The jobs report missing torques."""
-        empty = np.isnan(block.values.T[: self._axes.span("acceleration").stop])
-        self._present = self._present | ~empty.all(axis=1)
-        holes = empty[self._present].any(axis=0)
-        if holes.any():  # rows that share a time complete each other
-            starts = np.flatnonzero(np.diff(block.t, prepend=-np.inf))
-            holes = np.logical_and.reduceat(empty[self._present], starts, axis=1).any(axis=0)
-            self._findings.add(
-                "empty-cells",
-                f"{{count}} row{{s}} had empty cells, first at {block.t[starts[holes.argmax()]]:.9g} s; "
-                "they are filled in from the rows around them.",
-                count=holes.sum(),
-            )
-
-    def _range_error(self, joint: Joint, value: float, limited: bool, assumed: bool) -> str:
-        why = "and at great speed"
-        if limited:
-            why = f"far beyond its limits of {joint.lower:.4g} to {joint.upper:.4g}"
-        fixes = ["for a log from the motors' side of the gears, give --side motor"] * self._may_be_motors
-        if joint.kind == "prismatic":
-            fixes.insert(0, f"for millimetres, write the unit in the heading, as in '{joint.name} [mm]'")
-        elif assumed:
-            fixes.insert(0, "if the angles are in degrees, give --degrees")
-        confirm = ["--radians"] * assumed + ["--side joint"] * self._may_be_motors
-        fixes += [f"if the values are right, give {' '.join(confirm)}"] * (joint.kind != "prismatic")
-        advice = "; ".join(fixes)
-        return f"{joint.name!r} reaches {value:.4g} {_unit(joint)}, {why}. {advice[0].upper()}{advice[1:]}."
-
-    def _check_clock(self, t: Array, q: Array, v: Array, differentiated: bool) -> None:
-        """Judged on the joint that travels furthest."""
-        step = mean_step(t)
-        wrong_unit = certain = 0 < step < 2e-6 and len(t) >= 20
-        travels = [
-            np.nan_to_num(np.fmax.reduce(q[:, i]) - np.fmin.reduce(q[:, i])) for _, i, _ in self._singles
-        ]
-        if max(travels, default=0) > _MOVED:
-            _, position, velocity = self._singles[int(np.argmax(travels))]
-            if not np.isnan(v[:, velocity]).all():
-                # In the wrong unit, ∫ v dt is a thousand times the travel.
-                travel = np.ptp(np.nancumsum(v[:-1, velocity] * np.diff(t)))
-                certain |= travel > 300 * max(travels) and (differentiated or step >= 0.5)
-            elif differentiated and self._recording.dated:
-                # Milliseconds since boot look like a date after some weeks. Such a counter has whole steps.
-                whole = not (np.diff(t) % 1).any()
-                wrong_unit |= whole and _speed(t, q[:, position], 16) < _CRAWL
-            elif differentiated:
-                crawls = step >= 0.05 and len(t) > 100 and _speed(t, q[:, position], 16) < _CRAWL
-                certain |= step >= 0.5 or (crawls and step >= 0.2)
-                wrong_unit |= crawls
-        if certain and len(t) >= 20:
-            raise TorqlineError(
-                f"the time has no unit, and in seconds the rows would be {step:.3g} s apart. "
-                "Say which it is with --time-unit s, ms, us or ns."
-            )
-        if certain or wrong_unit:
-            self._findings.add(
-                "unknown-time-unit",
-                f"the time has no unit, and is read in seconds: {step:.3g} s a row.",
-                "Give --time-unit s to confirm it, or ms, us or ns.",
-                fault=True,
-            )
+    past = f"beyond its limits of {lower:.4g} to {upper:.4g}"
+    if impossible and (assumed or may_be_motors or kind.slides):
+        row = int(np.nanargmax(np.abs(q)))
+        cause = f"{joint.name!r} reaches {q[row]:.4g} {kind.unit}, {f'far {past}' if limits else 'and at great speed'}."
+        fix = _range_fix(joint, assumed, may_be_motors)
+        raise TorqlineError(cause, code="impossible-position", fix=fix, place=block.place(row))
+    has_stops = limits or any(x.type.periodic and x.type.has_range for x in transmission.joints)
+    if assumed and not has_stops and _TURN < reach <= 720:
+        fix = f"Give {option('degrees', True)} if it is in degrees, or {option('degrees', False)} to confirm."
+        reader.findings.add(
+            "unknown-angle-unit", f"{joint.name!r} passes a whole turn, and is read in radians.", fix
+        )
+    elif kind.has_range and max(lower - lowest, highest - upper) > _PAST_LIMIT[kind.unit]:
+        value = lowest if lower - lowest > highest - upper else highest
+        fix = (
+            "Check the signs, zero positions and units"
+            + f" ({option('degrees', True)}, if it is in degrees)" * assumed
+        )
+        reader.findings.add(
+            "beyond-limits", f"{joint.name!r} reaches {value:.4g} {kind.unit}, {past}.", fix + "."
+        )
 
 
-def _unit(joint: Joint) -> str:
-    return "m" if joint.kind == "prismatic" else "rad"
+def _range_fix(joint: Joint, assumed: bool, may_be_motors: bool) -> str:
+    confirm = " ".join([option("degrees", False)] * assumed + [option("side", "joint")] * may_be_motors)
+    fixes = {
+        f"For millimetres, write the unit in the heading, as in '{joint.name} [mm]'.": joint.type.slides,
+        f"If the angles are in degrees, give {option('degrees', True)}.": assumed,
+        f"For a log from the motors' side of the gears, give {option('side', 'motor')}.": may_be_motors,
+        f"If the values are right, give {confirm}.": not joint.type.slides,
+    }
+    return " ".join(fix for fix, applies in fixes.items() if applies)
+
+
+def _check_clock(reader: LogReader, block: Samples, columns: tuple[int, int] | None) -> None:
+    """`columns` are those of q and v of the joint that travels furthest, if any moves."""
+    t, step = block.t, mean_step(block.t)
+    likely = certain = 0 < step < 2e-6 and len(t) >= 20
+    if columns:
+        q, v, differentiated = (
+            block.q[:, columns[0]],
+            block.v[:, columns[1]],
+            np.isnan(largest(block.a)).any(),
+        )
+        if not np.isnan(v).all():
+            # In the wrong unit, ∫ v dt is a thousand times the travel.
+            too_far = np.ptp(np.nancumsum(v[:-1] * np.diff(t))) > 300 * (np.nanmax(q) - np.nanmin(q))
+            certain |= bool(too_far and (differentiated or step >= 0.5))
+        elif differentiated and reader.dated:
+            # Milliseconds since boot look like a date after some weeks. Such a counter has whole steps.
+            likely |= not (np.diff(t) % 1).any() and _speed(t, q, 16) < _CRAWL
+        elif differentiated:
+            crawls = step >= 0.05 and len(t) > 100 and _speed(t, q, 16) < _CRAWL
+            certain |= step >= 0.5 or (crawls and step >= 0.2)
+            likely |= crawls
+    cause = f"the time has no unit, and in seconds the rows are {step:.3g} s apart."
+    fix = f"Say which it is with {option('time_unit', 'UNIT')}: s, ms, us or ns."
+    if certain and len(t) >= 20:
+        raise TorqlineError(cause, code="unknown-time-unit", fix=fix)
+    if certain or likely:
+        reader.findings.add("unknown-time-unit", cause, fix, fault=True)
 
 
 def _speed(t: Array, q: Array, rows: int = 4) -> float:
     """The highest speed over a few rows, so that one late stamp does not count."""
-    known = ~np.isnan(q)
-    t, q = t[known], q[known]
-    lag = min(rows, len(t) - 1)
-    return (
-        float(np.max(np.abs(q[lag:] - q[:-lag]) / np.maximum(t[lag:] - t[:-lag], lag * mean_step(t))))
-        if lag > 0
-        else 0.0
-    )
+    t, q = t[~np.isnan(q)], q[~np.isnan(q)]
+    if (lag := min(rows, len(t) - 1)) < 1:
+        return 0.0
+    return float(np.max(np.abs(q[lag:] - q[:-lag]) / np.maximum(t[lag:] - t[:-lag], lag * mean_step(t))))

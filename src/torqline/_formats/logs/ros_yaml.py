@@ -12,6 +12,7 @@ from torqline._formats.logs.text import TextFile
 from torqline._log.findings import Findings
 
 _DEEPEST = 30
+_RATES = ("positions", "velocities", "accelerations")
 _LOST = "A message was lost"
 # What the echo commands print between the messages. The notice of a loss ends in "count: 1---".
 _NOTICE = re.compile(rf"(?m)^(?:{_LOST}|[ \t]*total count|WARNING: |Could not determine|\^C).*$")
@@ -22,6 +23,10 @@ class _Map(dict[str, Any]):
     line = 0
 
 
+def _bad(line: int, cause: str, fix: str = "Correct it.") -> TorqlineError:
+    return TorqlineError(cause, code="bad-row", fix=fix, place=f"line {line}")
+
+
 def is_joint_trajectory(head: str) -> bool:
     return bool(_PLAN.search(head) and re.search(r"""\bpoints["']?[ \t]*:""", head))
 
@@ -30,31 +35,24 @@ def is_joint_states(head: str) -> bool:
     return all(re.search(rf"^{key}:", head, re.MULTILINE) for key in ("header", "name", "position"))
 
 
-def trajectory_points(file: TextFile, findings: Findings) -> Iterator[Message]:
+def trajectory_points(file: TextFile) -> Iterator[Message]:
     """A point's `effort` is a command, not a measurement, and is not read."""
     text = _NOTICE.sub("", "".join(decoded(block) for block, _ in file.blocks()))
-    plans = [plan for document in yaml_documents(text, 1) for plan in _plans(document, set(), 0)]
+    plans = [plan for document in _documents(text, 1) for plan in _plans(document, set(), 0)]
     if len(plans) != 1:
         raise TorqlineError(
-            f"there are {len(plans)} trajectories with 'joint_names' and 'points'. Keep one in the file."
+            f"there are {len(plans)} trajectories with 'joint_names' and 'points'. Keep one in the file.",
+            code="ambiguous",
         )
     names = _names(plans[0], "joint_names")
     for point in plans[0]["points"]:
         if not isinstance(point, _Map) or "time_from_start" not in point:
             line = getattr(point, "line", plans[0].line)
-            raise TorqlineError(f"line {line}: each point needs 'positions' and 'time_from_start'. Add them.")
-        if unknown := point.keys() - {
-            "positions",
-            "velocities",
-            "accelerations",
-            "effort",
-            "time_from_start",
-        }:
-            raise TorqlineError(
-                f"line {point.line}: a point has no key {min(unknown)!r}. "
-                "Use positions, velocities, accelerations and time_from_start."
-            )
-        values = tuple(_numbers(point, key) for key in ("positions", "velocities", "accelerations"))
+            raise _bad(line, "each point needs 'positions' and 'time_from_start'.", "Add them.")
+        if unknown := point.keys() - {*_RATES, "effort", "time_from_start"}:
+            fix = f"Use {', '.join(_RATES)} and time_from_start."
+            raise _bad(point.line, f"a point has no key {min(unknown)!r}.", fix)
+        values = tuple(_numbers(point, key) for key in _RATES)
         yield Message(point.line, _nanoseconds(point, "time_from_start"), None, names, (*values, ()), 1.0)
 
 
@@ -62,23 +60,15 @@ def joint_states(file: TextFile, findings: Findings) -> Iterator[Message]:
     keys: set[str] = set()  # of the message before
     for line, text, closed, done in _echoed(file, findings):
         try:
-            (message,) = list(yaml_documents(text, line)) or [None]
+            (message,) = list(_documents(text, line)) or [None]
             if not isinstance(message, _Map) or not {"name", "position"} <= message.keys():
-                findings.add(
-                    "other-text",
-                    "left out {count} part{s} of the file that hold no whole message.",
-                    count=bool(message),
-                )
+                cause = "left out {count} part{s} of the file that hold no whole message."
+                findings.add("other-text", cause, count=bool(message))
                 continue
             header, names = message.get("header"), _names(message, "name")
             stamp = _nanoseconds(header, "stamp") if isinstance(header, _Map) and "stamp" in header else 0
-            position, velocity, effort = (
-                _numbers(message, key) for key in ("position", "velocity", "effort")
-            )
-            is_whole = keys <= message.keys() and {len(position), len(velocity), len(effort)} <= {
-                0,
-                len(names),
-            }
+            q, v, tau = (_numbers(message, key) for key in ("position", "velocity", "effort"))
+            is_whole = keys <= message.keys() and {len(q), len(v), len(tau)} <= {0, len(names)}
         except TorqlineError:
             if closed or not keys:
                 raise
@@ -88,7 +78,7 @@ def joint_states(file: TextFile, findings: Findings) -> Iterator[Message]:
             findings.add("cut-short", f"the last message, from line {line}, is cut short; it is left out.")
             continue
         keys = set(message or ())
-        yield Message(line, stamp, None, names, (position, velocity, (), effort), done)
+        yield Message(line, stamp, None, names, (q, v, (), tau), done)
 
 
 def _echoed(file: TextFile, findings: Findings) -> Iterator[tuple[int, str, bool, float]]:
@@ -123,7 +113,7 @@ def _plans(node: Any, seen: set[int], depth: int) -> Iterator[_Map]:
 def _names(message: _Map, key: str) -> tuple[str, ...]:
     names = message[key]
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise TorqlineError(f"line {message.line}: {key!r} must be a list of the joints' names.")
+        raise _bad(message.line, f"{key!r} must be a list of the joints' names.")
     return tuple(names)
 
 
@@ -136,9 +126,7 @@ def _numbers(message: _Map, key: str) -> list[float]:
             raise TypeError
         return [float(value.lower().replace(".nan", "nan").replace(".inf", "inf")) for value in values]
     except (ValueError, TypeError, AttributeError):
-        raise TorqlineError(
-            f"line {message.line}: {key!r} must be a list of numbers, such as [0.5, -1.2]. Correct it."
-        ) from None
+        raise _bad(message.line, f"{key!r} must be a list of numbers, such as [0.5, -1.2].") from None
 
 
 def _nanoseconds(message: _Map, key: str) -> int:
@@ -153,12 +141,10 @@ def _nanoseconds(message: _Map, key: str) -> int:
             return round(total)
     except (ArithmeticError, KeyError, ValueError):
         pass
-    raise TorqlineError(
-        f"line {message.line}: {key!r} must be seconds, or sec and nanosec (secs and nsecs in ROS 1). Correct it."
-    )
+    raise _bad(message.line, f"{key!r} must be seconds, or sec and nanosec (secs and nsecs in ROS 1).")
 
 
-def yaml_documents(text: str, first_line: int) -> Iterator[Any]:
+def _documents(text: str, first_line: int) -> Iterator[Any]:
     """Each document as lists, maps and text. Built from the parser's events, so no tag runs and nothing recurses."""
     import yaml
 
@@ -186,12 +172,12 @@ def yaml_documents(text: str, first_line: int) -> Iterator[Any]:
                 if isinstance(event, yaml.CollectionStartEvent):
                     stack.append((node, []))
                     if len(stack) > _DEEPEST:
-                        raise TorqlineError(f"line {line}: nested over {_DEEPEST} deep. Check the brackets.")
+                        raise _bad(line, f"nested over {_DEEPEST} deep.", "Check the brackets.")
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or getattr(error, "reason", "it cannot be parsed")
-        place = f"line {mark.line + first_line}: " if mark else ""
-        raise TorqlineError(f"{place}broken YAML ({cause}). Check the indentation and brackets.") from None
+        line = first_line + (mark.line if mark else 0)
+        raise _bad(line, f"broken YAML ({cause}).", "Check the indentation and brackets.") from None
 
 
 def _attach(node: Any, parent: Any, waiting: list[Any], line: int) -> None:
@@ -200,8 +186,6 @@ def _attach(node: Any, parent: Any, waiting: list[Any], line: int) -> None:
     elif waiting:
         parent[waiting.pop()] = node
     elif not isinstance(node, str) or node in parent:
-        raise TorqlineError(
-            f"line {line}: each key must be a name, and appear once. Check the dashes before points."
-        )
+        raise _bad(line, "each key must be a name, and appear once.", "Check the dashes before points.")
     else:
         waiting.append(node)

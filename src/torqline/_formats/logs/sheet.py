@@ -1,19 +1,25 @@
-"""Finding the headings and the data among the rows of a sheet, as people lay them out."""
+"""A table of cells in any file format, and finding its headings and data as people lay them out."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
 from torqline._base.errors import TorqlineError
+from torqline._base.numbers import Array
 from torqline._formats.logs.headers import is_unit
-from torqline._formats.table_reader import EMPTY
+from torqline._formats.table_reader import EMPTY, numbers
 from torqline._log.findings import Findings
 
 Row = Sequence[str]
 
 COMMENT_STARTS = ("#", "%", "//")
 HEAD_ROWS = 2000
+JOINT_NAMES = re.compile(r"(?i)(joint[\W_]?|^|\W)(names?|joints|colheaders)$")  # heads a list of names
 
 _NUMBER = re.compile(
     r"""(="|['(])?[-+−–]?(\d{1,3}([\s'’.,]\d{3})+|\d*)([.,]\d*)?(?<=[\d.])([eEdD][-+]?\d+)?[")]?|[-+]?inf"""
@@ -23,10 +29,43 @@ _STAMP = re.compile(
     re.I,
 )
 
-
 # What stands around and between the entries of [0.1, 0.2], (0.1, 0.2), [0.1 0.2] or array('d', [0.1, 0.2]).
 LIST_MARKS = r"""[\w.]+\((?:'\w', )?|, dtype=[\w.]+|[\[\](){},;'"]"""
 _LIST = re.compile(r"(?s)(?:(?:array|tensor)\(|\[|\{|\([^,]*,\s).*[\])}]")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Consecutive rows of the columns that were asked for, by column number."""
+
+    columns: dict[int, pl.Series]
+    places: NDArray[np.int64]
+    counted: str  # what the places count: "line" or "row"
+    done: float  # the share of the file that is read
+    decimal_comma: bool = False
+    broken: Sequence[tuple[int, TorqlineError]] = ()  # the rows that could not be read, by place
+
+    def place(self, row: int) -> str:
+        return f"{self.counted} {self.places[row]}"
+
+    def numbers(self, column: int, heading: str) -> Array:
+        return numbers(self.columns[column], self.decimal_comma, heading, self.place)
+
+
+@dataclass(frozen=True)
+class TableSource:
+    """`read(columns, clock, findings)` gives the rows. `clock` is the time's column, whose digits all count."""
+
+    kind: str
+    names: Sequence[str]
+    read: Callable[[Sequence[int], int | None, Findings], Iterator[Cells]]
+
+
+def item_headings(name: str, count: int, joints: Sequence[str]) -> list[str]:
+    """A heading for each entry of a list: by joint if there are just as many, and else by number."""
+    if len(joints) == count:
+        return [joint if name == "data" else f"{joint}.{name}" for joint in joints]
+    return [f"{name}[{i}]" for i in range(count)]
 
 
 def list_items(cell: str) -> list[str]:
@@ -69,10 +108,8 @@ def find_header(rows: Sequence[Row]) -> Header:
     probe = rows[-20:] if len(rows) > 300 else rows
     widths = Counter(len(row) for row in probe if is_data(row))
     if not widths:
-        raise TorqlineError(
-            "there are no rows of numbers. Give a table with one row a sample, under headings such as "
-            "time, elbow.position."
-        )
+        fix = "Give a table with one row a sample, under headings such as time, elbow.position."
+        raise TorqlineError("there are no rows of numbers.", code="no-rows", fix=fix)
     width = max(widths, key=lambda x: (widths[x], x))
     best, most, data_since, run = None, (False, 0), False, 0
     for index, row in enumerate(rows):
@@ -137,7 +174,7 @@ class RowFilter:
         self._key, self._place, self._findings = key, place, findings
         self._footer: tuple[int, str] | None = None
         self._started = False
-        self.broken: list[tuple[int, str]] = []  # the place and the fault of rows among the data
+        self.broken: list[tuple[int, TorqlineError]] = []
 
     def keeps(self, number: int, row: Row) -> bool:
         first = row[0].strip() if row else ""
@@ -161,9 +198,14 @@ class RowFilter:
         self._started = True
         if self._footer:
             number, text = self._footer
-            fault = f"{text.strip()[:60]!r} stands among the data, but is not a number or a time"
-            self.broken.append((number, f"{self._place} {number}: {fault}. Correct it, or remove the row."))
+            cause = f"{text.strip()[:60]!r} stands among the data, but is not a number or a time."
+            self.refuse(number, cause, "Correct it, or remove the row.")
             self._footer = None
+
+    def refuse(self, number: int, cause: str, fix: str) -> None:
+        self.broken.append(
+            (number, TorqlineError(cause, code="bad-row", fix=fix, place=f"{self._place} {number}"))
+        )
 
     def finish(self) -> None:
         if self._footer:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,11 +15,11 @@ import polars as pl
 from torqline._base.errors import TorqlineError, located
 from torqline._base.numbers import Array
 from torqline._base.units import narrow, unit_key
+from torqline._formats.logs.columns import named_columns
 from torqline._formats.logs.headers import FACTORS, words
-from torqline._formats.logs.mapping import named_columns
-from torqline._formats.logs.recording import Rows
-from torqline._formats.table_reader import numbers, tidy
-from torqline._log.storage import stored
+from torqline._formats.logs.sheet import Cells
+from torqline._formats.table_reader import tidy
+from torqline._log.storage import running_maximum, stored
 from torqline._log.windows import rows_between
 
 _UNITS = {
@@ -62,21 +61,18 @@ class Signals:
 
     file: str
     names: Sequence[str]
-    rows: Rows
+    rows: Callable[[Sequence[int]], Iterator[tuple[Array, Cells]]]  # these columns, with their times
 
     def own(self, name: str, kind: str) -> Signal | None:
         """The column that has our name, in any spelling."""
         found = [column for column, heading in enumerate(self.names) if _spelled(heading) == _spelled(name)]
         if len(found) > 1:
-            raise TorqlineError(f"the column {name!r} comes {len(found)} times. Keep one.")
+            raise TorqlineError(f"the column {name!r} comes {len(found)} times. Keep one.", code="ambiguous")
         return self._signal(found[0], kind, "") if found else None
 
     def named(self, theirs: str, kinds: Callable[[int], Sequence[str]]) -> list[Signal]:
-        """Those that the user names, as for --column. `kinds` is given their count."""
-        try:
-            columns, unit = named_columns(self.names, theirs)
-        except TorqlineError as error:
-            raise TorqlineError(str(error).removeprefix("--column: ")) from None
+        """Those that the user names, as for `columns`. `kinds` is given their count."""
+        columns, unit = named_columns(self.names, theirs)
         return [self._signal(x, kind, unit) for x, kind in zip(columns, kinds(len(columns)), strict=True)]
 
     def _signal(self, column: int, kind: str, unit: str) -> Signal:
@@ -88,7 +84,8 @@ class Signals:
         written = unit or (found[1] if (found := _UNIT.search(narrow(heading)) or last_word) else usual)
         if unit_key(written) not in factors:
             raise TorqlineError(
-                f"column {heading!r}: {written!r} is not a unit that is read for a {kind}. Convert it to {usual}."
+                f"column {heading!r}: {written!r} is not a unit that is read for a {kind}. Convert it to {usual}.",
+                code="bad-unit",
             )
         return Signal(column, heading, factors[unit_key(written)])
 
@@ -100,7 +97,7 @@ class SignalReader:
         self._source, self._signals = source, signals
 
     def at(self, t: Array) -> Array:
-        """(N, signals), for increasing times. NaN where a signal has no sample, nor one on each side a step apart."""
+        """(N, signals), for increasing times. NaN where a signal has no sample near, and none on both sides."""
         latest, table = self._columns
         rows = rows_between(latest, t[0] - _AHEAD, t[-1] + _AHEAD)
         near = table[max(rows.start - 1, 0) : rows.stop + 1]
@@ -110,22 +107,23 @@ class SignalReader:
         return np.column_stack([_sampled(t, near[:, 0], x, longest, y.factor is None) for x, y in columns])
 
     @cached_property
-    def _columns(self) -> list[Array]:
+    def _columns(self) -> tuple[Array, Array]:
         """The latest time up to each row; and a table of the times, then each signal."""
         with located(self._source.file):
-            return stored(self._blocks())
+            (table,) = stored(self._blocks())
+        return running_maximum(table[:, 0]), table
 
-    def _blocks(self) -> Iterator[tuple[Array, Array]]:
-        latest = -math.inf
-        yield np.empty(0), np.empty((0, 1 + len(self._signals)))
-        for t, cells, decimal_comma, locate in self._source.rows([x.column for x in self._signals]):
-            block = [t]
-            for column, heading, factor in self._signals:
-                series = _as_digits(cells[column]) if factor is None else cells[column]
-                block.append(numbers(series, decimal_comma, heading, locate) * (factor or 1.0))
-            table = np.column_stack(block)[np.argsort(t, kind="stable")[: np.count_nonzero(~np.isnan(t))]]
-            yield np.maximum(table[:, 0], latest), table
-            latest = table[:, 0].max(initial=latest)
+    def _blocks(self) -> Iterator[list[Array]]:
+        yield [np.empty((0, 1 + len(self._signals)))]
+        for t, cells in self._source.rows([x.column for x in self._signals]):
+            flags = {x.column: _as_digits(cells.columns[x.column]) for x in self._signals if x.factor is None}
+            cells = replace(cells, columns=cells.columns | flags)
+            values = [
+                cells.numbers(column, heading) * (factor or 1.0) for column, heading, factor in self._signals
+            ]
+            yield [
+                np.column_stack([t, *values])[np.argsort(t, kind="stable")[: np.count_nonzero(~np.isnan(t))]]
+            ]
 
 
 def _as_digits(cells: pl.Series) -> pl.Series:

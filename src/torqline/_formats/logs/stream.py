@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from torqline._base.errors import Diagnostic, TorqlineError, listed, located
 from torqline._base.files import PathLike
 from torqline._base.units import shown
-from torqline._formats.logs.options import LogOptions
+from torqline._formats.logs.options import KEYWORDS, LogOptions
 from torqline._log.log import Log
 from torqline._log.windows import BLOCK_ROWS
 from torqline._model.model import Model
@@ -25,9 +26,9 @@ def grouped(logs: Sequence[Any]) -> list[Any]:
     """The logs, with the files of one that is split by quantity as a single name."""
     if len(logs) < 2:
         return list(logs)
-    from torqline._formats.logs import formats
+    from torqline._formats.logs import parts
 
-    return formats.grouped(logs)
+    return parts.grouped(logs)
 
 
 def one_log(paths: Sequence[PathLike]) -> str:
@@ -36,7 +37,8 @@ def one_log(paths: Sequence[PathLike]) -> str:
     if len(logs) > 1:
         raise TorqlineError(
             f"{listed(logs)} are not the files of one log. Give one log, or one file for each of its quantities, "
-            "with the quantity in the headings or in the file's name."
+            "with the quantity in the headings or in the file's name.",
+            code="several-logs",
         )
     return logs[0]
 
@@ -103,39 +105,25 @@ def _checked_against(motion: Trajectory, model: Model, joints_only: bool) -> Tra
     base = " The floating base takes the first 7 of q and 6 of v." if with_base else ""
     raise TorqlineError(
         f"the motion has {shape[0]} columns of q and {shape[1]} of v, but {model.name} needs {wanted[0]} and "
-        f"{wanted[1]}.{base} Give one column a joint, in the order of robot.joint_names."
+        f"{wanted[1]}.{base} Give one column a joint, in the order of robot.joint_names.",
+        code="bad-shape",
     )
 
 
-def read_log(
-    path: PathLike | Sequence[PathLike],
-    robot: Robot,
-    *,
-    cutoff: float | None = None,
-    rate: float | None = None,
-    degrees: bool | None = None,
-    time_unit: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    topic: str | None = None,
-    sheet: str | None = None,
-    side: str | None = None,
-    scale: Mapping[str, float] | None = None,
-    currents: bool = False,
-    torque_at: str | None = None,
-) -> Trajectory:
+def read_log(path: PathLike | Sequence[PathLike], robot: Robot, **options: Any) -> Trajectory:
     """A log or a motion file, in the robot's joint order, in SI units and radians.
 
     For a log with one file for each quantity, give a list of them, or their folder.
     The format is recognised by content. Missing velocities and accelerations are derived. Whatever is mended
-    or doubtful gives a `TorqlineWarning`; where a guess would be unsafe, a `TorqlineError` names the flag to
-    give, and the keyword has the same name.
+    or doubtful gives a `TorqlineWarning`; where a guess would be unsafe, a `TorqlineError` names the keyword
+    to give.
 
-    Args:
+    Keyword Args:
         cutoff: Hz, of the zero-phase low-pass for derived rates; 0 for none. By default it follows the noise.
         rate: rows a second, for a log with no time column or for a motion file.
-        degrees: True if angles with no unit are in degrees; False to confirm radians (`--radians`).
+        degrees: True if angles with no unit are in degrees; False to confirm radians.
         time_unit: "s", "ms", "us" or "ns", for a time column with no unit.
-        columns: our names to the log's (`--column`), as in {"time": "clock", "elbow.position": "enc2"} or
+        columns: our names to the log's, as in {"time": "clock", "elbow.position": "enc2"} or
             {"position": "enc*"}. An empty name leaves out a quantity, or one channel such as "elbow.effort".
         topic: of a bag or a PlotJuggler export; several are parted by commas.
         sheet: of a workbook.
@@ -145,20 +133,17 @@ def read_log(
         currents: True if the log's efforts are motor currents in A.
         torque_at: "link" if torque was measured past the gear, "motor" if before it. The default is "link"
             for libfranka's tau_J, and "motor" for all else.
+        span: (start, end) in seconds on the log's clock; None leaves an end open. Only these rows are read, so
+            corrupt rows elsewhere do no harm.
     """
-    options = LogOptions(
-        cutoff=cutoff,
-        rate=rate,
-        degrees=degrees,
-        time_unit=time_unit,
-        columns=columns,
-        topic=topic,
-        sheet=sheet,
-        side=side,
-        scale=scale,
-        currents=currents,
-        torque_at=torque_at,
-    )
-    fields = vars(open_log(path, robot, options).read())
+    reading = LogOptions.of(options)
+    log = open_log(path, robot, reading)
+    fields = vars((log.between(*reading.span) if reading.span else log).read())
     # A copy in memory holds no temporary file open.
     return unchecked(**{name: np.array(x) if isinstance(x, np.ndarray) else x for name, x in fields.items()})
+
+
+# `help` and editors show the keywords.
+_paths = list(inspect.signature(read_log).parameters.values())[:2]
+_keywords = [x for x in inspect.signature(LogOptions).parameters.values() if x.name in KEYWORDS]
+vars(read_log)["__signature__"] = inspect.signature(read_log).replace(parameters=_paths + _keywords)

@@ -1,24 +1,51 @@
-"""A text file in blocks of whole lines, whatever its compression, encoding and line ends."""
+"""Reading a log's bytes. Text comes in blocks of whole lines, whatever its compression, encoding and line ends."""
 
 import bz2
 import codecs
+import errno
 import gzip
 import io
 import lzma
 import os
 import re
-import zlib
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from torqline._base.errors import TorqlineError
 from torqline._formats.encodings import WIDE, decoded, encoding_of
+from torqline._log.storage import no_room
 
 BLOCK_BYTES = 8_000_000
 HEAD_BYTES = 262_144
 LONGEST_LINE = 16_000_000
+
+
+@contextmanager
+def read_as(what: str) -> Iterator[None]:
+    """Other libraries fail on a damaged file in ways of their own. Some also write to the temporary folder."""
+    try:
+        yield
+    except TorqlineError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise no_room(error) from None
+        cause = (getattr(error, "strerror", None) or str(error).strip() or type(error).__name__).splitlines()[
+            0
+        ]
+        fix = "Check that it is yours to read, and was saved or copied whole."
+        raise TorqlineError(
+            f"cannot be read as {what} ({cause[:200].rstrip('.')}).", code="unreadable-file", fix=fix
+        ) from None
+
+
+def first_bytes(path: Path) -> bytes:
+    with read_as("a log"), open(path, "rb") as file:
+        return file.read(128)
 
 
 class TextFile:
@@ -31,30 +58,24 @@ class TextFile:
         if len(re.findall(r"[\0-\x08\x0e-\x19]", self.head[:4096])) > len(self.head[:4096]) / 50:
             raise TorqlineError(
                 "this is not a log that Torqline reads. Give CSV or TSV, Parquet, xlsx, npz, mat, YAML, a ROS bag "
-                "or a motion file."
+                "or a motion file.",
+                code="not-a-log",
             )
         if not self.head.strip():
-            raise TorqlineError("the file is empty. Check that it was saved or copied whole.")
+            raise TorqlineError("the file is empty. Check that it was saved or copied whole.", code="no-rows")
 
     def blocks(self, size: int | None = None) -> Generator[tuple[bytes, float], None, None]:
         """Each block with the share of the file that is done. Only the last may lack its line end."""
-        try:
-            with open(self.path, "rb") as file:
-                total = os.fstat(file.fileno()).st_size or 1
-                stream = _as_utf8(_unpacked(file))
-                first = stream.peek(1)
-                if first.startswith(codecs.BOM_UTF8):
-                    stream.read(len(codecs.BOM_UTF8))
-                while block := stream.read(size or BLOCK_BYTES):
-                    block += _rest_of_row(stream, block)
-                    if not stream.peek(1):
-                        block = block.rstrip(b"\0\x1a")  # left by a power cut, or by DOS
-                    yield block, min(file.tell() / total, 1.0)
-        except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise TorqlineError(
-                f"cannot be read ({cause}). Check that the file is whole and yours to read."
-            ) from None
+        with read_as("text"), open(self.path, "rb") as file:
+            total = os.fstat(file.fileno()).st_size or 1
+            stream = _as_utf8(_unpacked(file))
+            if stream.peek(1).startswith(codecs.BOM_UTF8):
+                stream.read(len(codecs.BOM_UTF8))
+            while block := stream.read(size or BLOCK_BYTES):
+                block += _rest_of_row(stream, block)
+                if not stream.peek(1):
+                    block = block.rstrip(b"\0\x1a")  # left by a power cut, or by DOS
+                yield block, min(file.tell() / total, 1.0)
 
     def lines(self) -> Iterator[tuple[int, str, float]]:
         """Each line with its number and the share of the file that is done."""
@@ -70,7 +91,8 @@ def _rest_of_row(stream: io.BufferedReader, block: bytes) -> bytes:
     rest = stream.readline(LONGEST_LINE)
     if len(rest) == LONGEST_LINE:
         raise TorqlineError(
-            f"a line is over {LONGEST_LINE // 10**6} MB long. Give a table with a row a sample."
+            f"a line is over {LONGEST_LINE // 10**6} MB long. Give a table with a row a sample.",
+            code="too-large",
         )
     if b'"' in block or b'"' in rest:
         quotes = block.count(b'"') + rest.count(b'"')

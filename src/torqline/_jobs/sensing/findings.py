@@ -12,10 +12,10 @@ import numpy as np
 from torqline._base.errors import Diagnostic, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import either, option
+from torqline._formats.logs.options import ALL_TIME
 from torqline._jobs.channels.faults import when
 from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import Sample, Span, root_mean_square, with_torques
-from torqline._jobs.opening import ALL_TIME
 from torqline._jobs.sensing.estimates import Estimates
 from torqline._jobs.sensing.events import ContactEvent, contacts_in
 from torqline._jobs.sensing.report import Sensing, SensingDetails, hardest_first, place

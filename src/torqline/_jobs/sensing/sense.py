@@ -12,11 +12,12 @@ from torqline._base.console import progress
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import boolean, positive
 from torqline._base.options import option
+from torqline._formats.logs.options import ALL_TIME, checked_span
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.measurements import Span, is_span, require_torques
-from torqline._jobs.opening import ALL_TIME, checked_span, opened
+from torqline._jobs.opening import opened
 from torqline._jobs.sensing.estimates import Estimates, mean_residual
 from torqline._jobs.sensing.findings import Assessment
 from torqline._jobs.sensing.observer import checked_thresholds

@@ -10,8 +10,9 @@ from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array, positive, real_array
 from torqline._base.options import option
+from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
-from torqline._jobs.opening import checked_span, opened
+from torqline._jobs.opening import opened
 from torqline._jobs.torques import specs
 from torqline._jobs.torques.support import TOLERANCE, WRENCH_AXES, Reading, Support, held, is_steady
 from torqline._log.log import Log

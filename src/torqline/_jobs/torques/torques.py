@@ -15,9 +15,10 @@ from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array, boolean
 from torqline._base.options import option
+from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
 from torqline._formats.tables import table_writer
-from torqline._jobs.opening import checked_span, files_of
+from torqline._jobs.opening import files_of
 from torqline._jobs.space.free_base import set_free
 from torqline._jobs.torques.job import TorqueJob
 from torqline._jobs.torques.loaded import opened_with_support
