@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import Friction, RobotOptions, Wrenches
 from torqline._cli.contacts import ContactFlags
@@ -31,8 +30,6 @@ def command(
     """Show a robot's meshes, frames and inertias in the browser, and play a motion against its limits."""
     from torqline._jobs.viewing.viewer import view
 
-    if motion is None and (touching != ContactFlags() or reading != LogFlagsWithRate()):
-        raise TorqlineError("--span and the options for contacts and logs need a MOTION. Give one.")
     arm = robot.load()
     wrenches = common.read_wrenches(wrench, arm)
     with view(

@@ -2,11 +2,12 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.cli import torqline
-from support.diagnostics import refused
+from support.diagnostics import has, refused
 from support.robots import ALL_KINDS, random_model, screw_arm
 
 import torqline as tq
@@ -54,6 +55,13 @@ def test_a_slightly_wrong_term_or_nan_exits_with_1(monkeypatch, term, key, facto
     summary = torqline("verify", "two-link", "--json", status=1).json
     relative = summary["differences"][key]["relative"]
     assert not summary["passed"] and (relative is None or relative > 1e-11)
+
+
+def test_a_loop_that_is_open_by_rounding_fails_with_its_cause():
+    result = tq.verify(tq.load("two-link"), samples=2)
+    gap = replace(result.differences["mass_matrix"], relative=1e-8, joint="knee")
+    result = replace(result, differences={**result.differences, "loop_closure": gap})
+    assert not result.passed and has(result.diagnostics, "inexact-loop", "'knee'")
 
 
 def test_a_helical_joint_passes(tmp_path):

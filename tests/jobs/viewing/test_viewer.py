@@ -227,17 +227,25 @@ def test_it_stays_on_this_machine_and_keeps_its_secret(served, arm, monkeypatch)
     assert not page.exists()
 
 
-@pytest.mark.parametrize("options", [{"span": (1, 2)}, {"cutoff": 5}, {"port": -1}, {"friction": "no"}])
-def test_bad_keywords(arm, options):
-    with refused("bad-input"):
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"span": (1, 2)}, "unused-option"),
+        ({"motion": "log.csv", "output": "tau.csv"}, "unused-option"),
+        ({"port": -1}, "bad-input"),
+        ({"friction": "no"}, "bad-input"),
+    ],
+)
+def test_bad_keywords(arm, options, code):
+    with refused(code):
         tq.view(arm, block=False, **options)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["ur5e", "--span", "1:2"], "MOTION"),
-        (["ur5e", "--degrees"], "MOTION"),
+        (["ur5e", "--span", "1:2"], "--span"),
+        (["ur5e", "--degrees"], "--degrees"),
         (["ur5e", "--port", "70000"], "--port"),
         (["ur5e", ROOT / "examples/pick_and_place.toml", "--span", "90:"], "90"),
     ],

@@ -51,4 +51,4 @@ class CExport(Result):
         )
 
     def _values(self) -> dict[str, Any]:
-        return {name: str(x) if isinstance(x, Path) else x for name, x in asdict(self).items()}
+        return asdict(self)

@@ -13,12 +13,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-from numpy.typing import ArrayLike
-
 from torqline._base.console import note
 from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike
 from torqline._base.numbers import boolean
+from torqline._base.options import option
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.left_out import left_out
 from torqline._jobs.torques.torques import torques
@@ -26,12 +25,12 @@ from torqline._jobs.viewing.controls import Display, Player, Poser
 from torqline._jobs.viewing.server import serving
 from torqline._jobs.viewing.usage import paragraphs
 from torqline._robot.arguments import checked_robot
-from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot
 from torqline._robot.surroundings import Wrench
 
 _TICK = 1 / 30  # s
 _LAST_PORT = 65_000  # Viser goes on to higher ones if it is taken
+_ONLY_OF_TORQUES = ("terms", "free_floating", "base_columns", "output", "keep_rows")
 
 
 class Viewer:
@@ -94,16 +93,10 @@ def view(
     arguments: Mapping[str, object] | None = None,
     friction: bool = True,
     wrenches: Sequence[Wrench] | None = None,
-    contacts: Sequence[Contact] | Sequence[str] | None = None,
-    active: ArrayLike | None = None,
-    undriven: Sequence[str] = (),
-    measured_wrenches: Sequence[str] = (),
-    contact_tolerance: float | None = None,
-    span: tuple[float | None, float | None] | None = None,
     port: int = 8080,
     open_browser: bool = False,
     block: bool = True,
-    **reading: Any,
+    **options: Any,
 ) -> Viewer:
     """Shows a robot's meshes, frames and inertias in the browser, and plays a motion against its limits.
 
@@ -111,11 +104,11 @@ def view(
         motion: a Trajectory, or the path of a log or a motion file. Without one, each joint has a slider.
         meshes: the robot's file, for the shapes of its links. Without it, they are sticks.
         packages, arguments: for that file, as for `load`.
-        friction, wrenches, contacts, active, undriven, measured_wrenches, contact_tolerance, span, reading: as for
-            `torques`.
+        friction, wrenches: as for `torques`.
         port: on 127.0.0.1. If it is taken, the next free one is used. 0 is any.
         open_browser: open the page in the default browser.
         block: print the address, and wait for Ctrl-C. With False, it returns the running viewer at once.
+        options: for a motion, the keywords of `torques` for contacts, for `span` and for reading a log.
     """
     if not (find_spec("viser") and find_spec("trimesh")):
         fix = 'Install it with: pip install ".[view]" (in the Torqline checkout).'
@@ -126,17 +119,17 @@ def view(
     if not (isinstance(port, int) and 0 <= port <= _LAST_PORT):
         raise TorqlineError(f"port is {port!r}. Give a whole number from 0 to {_LAST_PORT}.")
     shapes = [] if meshes is None else shapes_in(meshes, packages, arguments)
+    for name in options:
+        if motion is None or name in _ONLY_OF_TORQUES:
+            cause = f"{option(name)} has no use {'without a motion' if motion is None else 'in the viewer'}."
+            raise TorqlineError(cause, code="unused-option", fix="Leave it out.")
     display: Callable[[Any], Display]
     if motion is None:
-        if reading or undriven or measured_wrenches or any(x is not None for x in (contacts, active, span)):
-            raise TorqlineError("contacts, span and the keywords for a log need a motion. Give one.")
         hung = ", hung by its base" * robot.floating
         notes = [f"The torques hold the robot still in this pose{hung}.", *left_out(robot)]
         display = partial(Poser, robot, shapes, wrenches, friction)
     else:
-        loads: Any = {"wrenches": wrenches, "contacts": contacts, "active": active, "undriven": undriven}
-        loads |= {"measured_wrenches": measured_wrenches, "contact_tolerance": contact_tolerance}
-        result = torques(robot, motion, friction=friction, span=span, **loads, **reading)
+        result = torques(robot, motion, friction=friction, wrenches=wrenches, **options)
         notes = str(result).splitlines()
         display = partial(Player, robot, shapes, result.motion, result.tau, friction)
     note("\n".join(notes))
