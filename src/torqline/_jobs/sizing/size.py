@@ -15,10 +15,10 @@ from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array, boolean, real_array
 from torqline._base.options import option
+from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
-from torqline._jobs.opening import checked_span
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.figures import Figures
