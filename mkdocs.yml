@@ -95,9 +95,8 @@ nav:
           - reference/torqline-space.md
           - reference/results.md
       - reference/commands.md
+      - reference/robot-files.md
       - Topics:
-          - Robot files: reference/robot-files.md
-          - Springs: reference/springs.md
           - Friction: reference/friction.md
           - Logs: reference/logs.md
           - Sampling: reference/sampling.md

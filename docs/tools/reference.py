@@ -1,6 +1,6 @@
-"""The generated pages of the reference, from the docstrings and from the commands themselves.
+"""The generated pages of the reference, from the docstrings, the commands and the keys of a robot file.
 
-A page asks for one with a line such as `<!-- generated: torqline.space -->`.
+A page asks for one with a line such as `<!-- generated: torqline.space -->`. As a script, it prints one.
 """
 
 import inspect
@@ -13,6 +13,7 @@ import torqline as tq
 from torqline._cli.help import sections
 from torqline._cli.main import COMMANDS
 from torqline._cli.running import parser
+from torqline._formats.robots import keys
 
 MARK = re.compile(r"^<!-- generated: ([\w.]+) -->$.*", re.MULTILINE | re.DOTALL)
 MODULES = ["torqline", *(f"torqline.{x}" for x in dir(tq) if inspect.ismodule(getattr(tq, x)))]
@@ -27,6 +28,8 @@ def filled(page):
 def generated(name):
     if name == "commands":
         return "\n".join(map(command, COMMANDS))
+    if name == "keys":
+        return "\n".join(key_tables())
     if name == "results":
         return "\n".join(entry(f"{x.__module__}.{x.__name__}", x.__name__, made=False) for x in results())
     if name in OWN_PAGE:
@@ -88,5 +91,36 @@ def command(name):
     return f"{head}| Argument | Meaning |\n|---|---|\n{table}"
 
 
+def key_tables():
+    """A section for each table. A key that an earlier one has described in the same way is only named."""
+    seen = {}
+    for heading, table in {"Top level": keys.FILE, **keys.TABLES}.items():
+        rows, shared = [], {}
+        for name, key in table.items():
+            if (first := seen.setdefault((name, key.meaning), heading)) == heading:
+                rows.append(_key_row(name, key))
+            else:
+                shared.setdefault(first, []).append(f"`{name}`")
+        lines = [f"## {heading if table is keys.FILE else f'`{heading}`'}", ""]
+        lines += (
+            ["| Key | Unit | Bounds | Default | Meaning |", "|---|---|---|---|---|", *rows, ""]
+            if rows
+            else []
+        )
+        lines += [f"As in `{first}`: {', '.join(names)}.\n" for first, names in shared.items()]
+        yield "\n".join(lines)
+
+
+def _key_row(name, key):
+    unit = ", ".join(x.unit for x in key.dimensions if x.unit)
+    bounds = key.bounds.words if key.dimensions else ""
+    default = f"{key.default:g}" if isinstance(key.default, float) and key.bounds.holds(key.default) else ""
+    return f"| `{name}` | {unit} | {bounds} | {default} | {_literal(key.meaning)} |"
+
+
 def _literal(text):
     return re.sub(r"[*_|<\[\]]", lambda sign: f"&#{ord(sign[0])};", " ".join(text.split()))
+
+
+if __name__ == "__main__":
+    print(generated(sys.argv[1]))

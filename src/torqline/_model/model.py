@@ -23,7 +23,7 @@ from torqline._model.tendons import Tendon
 
 MAX_JOINTS = 10_000
 EARTH_GRAVITY: Vector3 = (0.0, 0.0, -9.81)
-_BELOW_ONE = Bounds('zero or more and below 1, such as 0.05 or "5 %"', lambda x: 0 <= x < 1)
+_BELOW_ONE = Bounds("zero or more, and below 1 or it would lock the gear", lambda x: 0 <= x < 1)
 
 
 @record

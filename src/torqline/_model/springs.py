@@ -27,7 +27,7 @@ class Gas:
 
     force: float = key(EFFORT, "At the start of the stroke, where it is least.")
     stroke: float = key(POSITION, "How far it shortens.", None, at_least(1e-6))
-    progression: float = key(NUMBER, "The force at the end of the stroke, over force.", 1.0, between(1, 100))
+    progression: float = key(NUMBER, "The force at the end of the stroke, over force.", None, between(1, 100))
     exponent: float = key(NUMBER, "1 for slow strokes, and up to 1.4 for fast ones.", 1.0, between(1, 3))
     pulls: bool = key((), "true if it pulls, and lengthens along its stroke. Most push.", False)
 

@@ -1,6 +1,7 @@
 """Robot file format 1 is a promise: the kept files use all of it, and must keep their meaning."""
 
 import math
+import runpy
 from collections import defaultdict
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
     assert any("format" in known for known in used)
     assert [sorted(known - keys) for known, keys in used.items() if known - keys] == []
     assert kinds == set(JOINT_TYPES)
+    page = runpy.run_path(str(KEPT.parents[3] / "docs/tools/reference.py"))["generated"]("keys")
+    assert [key for known in used for key in known if key not in page] == []
 
 
 @pytest.mark.parametrize("name", NAMES)

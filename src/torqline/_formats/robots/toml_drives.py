@@ -109,7 +109,7 @@ def read_datasheet(table: Section, old: Part) -> Part:
 def _check_winding(table: Section, motor: Motor) -> None:
     if (motor.winding_thermal_resistance or 0.0) > (motor.thermal_resistance or math.inf):
         fix = "Give that as the sum of winding to housing and housing to ambient."
-        raise table.error("winding_thermal_resistance", f"it cannot be larger than thermal_resistance. {fix}")
+        raise table.error("winding_thermal_resistance", f"this is a part of thermal_resistance. {fix}")
 
 
 def _lead(table: Section, changes: dict[str, Any], old: Feed) -> float:
@@ -125,7 +125,7 @@ def _lead(table: Section, changes: dict[str, Any], old: Feed) -> float:
 
 def _check_feed(table: Section, feed: Feed) -> None:
     if not 1e-6 <= feed.lead <= _LONGEST_LEAD[feed.kind]:
-        raise table.error("", f'no {feed.kind} travels {feed.lead:g} m a turn. Give its unit, as "10 mm".')
+        raise table.error("", f"no {feed.kind} travels {feed.lead:g} m a turn. Give sizes with their unit.")
     for key in ("diameter", "root_diameter"):
         if (getattr(feed, key) or 0.0) > min(0.5, feed.diameter or math.inf):
             raise table.error(key, 'this is thicker than the screw can be. Check its unit, as in "12 mm".')
