@@ -18,7 +18,7 @@ from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.channels.faults import ChannelFault
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
-from torqline._jobs.measurements import dahl_states, tallied
+from torqline._jobs.measurements import dahl_states
 from torqline._jobs.space.free_base import BaseTracker
 from torqline._jobs.torques.balance import Loads
 from torqline._jobs.torques.result import Torques
@@ -28,7 +28,7 @@ from torqline._limits.duty import Terms
 from torqline._limits.evaluator import Evaluator
 from torqline._limits.piece import FrictionMemory, Gearing, Piece
 from torqline._log.log import Log
-from torqline._log.storage import ArrayWriter, stored
+from torqline._log.storage import ArrayWriter
 from torqline._log.windows import windows
 from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
 from torqline._motion.tally import Tally, seconds_of
@@ -103,10 +103,9 @@ class TorqueJob:
             known = {"wrenches": loads.wrenches, "inertias": block.inertias, "known_torque": table["effort"]}
             limits.add(Piece.of(gearing, block.motion, memory, **known))
             balance.add(t, loads)
-            series, seconds = block.torques | _magnitudes(block), seconds_of(motion, block.rows)
-            for name, values in series.items():
-                tallies[name].append(Tally.of(t, values, seconds))
-            for name, values in ((series | table if keep_rows else {}) | self._to_compare(block)).items():
+            sizes = _magnitudes(block)
+            self._tally(tallies, block, block.torques | sizes | _compared(block, block.motion.tau))
+            for name, values in ((table | sizes if keep_rows else {}) | self._to_check(block)).items():
                 writers[name].append(values)
             advance(block.rows.stop / len(motion))
         if balance.unknown_rows == len(motion):
@@ -114,9 +113,8 @@ class TorqueJob:
             raise TorqlineError(cause, code="unknown-load", fix="Check their columns.", place=log.name)
 
         kept = {name: x.finish() for name, x in writers.items()}
-        pooled = {name: Tally.pooled(x) for name, x in tallies.items()}
-        unknowns = [*left_out(self.robot), *limits.unknowns, *self._unknowns(pooled["effort"].peak)]
-        faults = self._compare(kept, pooled) if log.has_torque else ()
+        doubts = list(self._unknowns(Tally.pooled(tallies["effort"]).peak))
+        faults = self._check(kept, tallies) if motion.tau is not None else ()
         return Torques(
             robot=self.robot,
             checks=withheld(limits.checks()) if left_out(self.robot) else limits.checks(),
@@ -127,11 +125,11 @@ class TorqueJob:
             _columns=self.columns,
             _motion=log.read()[self.span] if keep_rows else None,
             _series=kept if keep_rows else {},
-            _tallies=pooled,
+            _tallies={name: Tally.pooled(x) for name, x in tallies.items()},
             _gaps=sum(map(bool, motion.gaps)),
             _balance=balance if self.support.contacts or self.support.measured else None,
             _faults=faults,
-            _unknowns=unknowns,
+            _unknowns=[*left_out(self.robot), *limits.unknowns, *doubts],
             _warnings=[x.at(log.name) for x in log.notes],
         )
 
@@ -178,36 +176,36 @@ class TorqueJob:
             raise TorqlineError(cause, code="not-finite", fix=fix, place=self.log.name)
         return {name: values[:, -len(self._axes) :] for name, values in found.items()}
 
-    def _to_compare(self, block: _Block) -> dict[str, Array]:
-        """What `_compare` needs of a block."""
-        x, robot = block.motion, self.robot
+    def _to_check(self, block: _Block) -> dict[str, Array]:
+        """What the check of the measured torques needs of a block, beside the log."""
+        x, found = block.motion, {}
         if x.tau is None:
             return {}
-        found = {"effort": block.torques["effort"]}
         if self.free_floating:
-            found |= {"q": x.q, "v": x.v, "a": x.a, "tau": x.tau}
+            found = {"q": x.q, "v": x.v, "a": x.a, "tau": x.tau}
         if self.support.contacts or self.support.measured or x.payload_frame:
-            torques = partial(robot.inverse_dynamics, x.q, x.v, x.a, friction=False)
+            torques = partial(self.robot.inverse_dynamics, x.q, x.v, x.a, friction=False)
             found["loads"] = torques(block.loads.wrenches, inertias=block.inertias) - torques(self.wrenches)
         return found
 
-    def _compare(self, kept: dict[str, Array], tallies: dict[str, Tally]) -> Sequence[ChannelFault]:
-        """Adds the series "measured" and "error", without the faults of the measured torques. Returns those."""
-        motion = unchecked(
-            **vars(self._motion) | {x: kept.pop(x) for x in ("q", "v", "a", "tau") if x in kept}
-        )
-        channels = checked_channels(
-            self.robot, self.log, motion, wrenches=self.wrenches, loads=kept.pop("loads", None)
-        )
-        computed, tau = kept["effort"], channels.cleaned(motion).tau
-        if channels.robot is not self.robot:  # they were measured past the gear
-            blocks = replace(self, robot=channels.robot, terms=False)._blocks()  # noqa: SLF001
-            (computed,) = stored([x.torques["effort"]] for x in blocks)
+    def _check(self, kept: dict[str, Array], tallies: dict[str, list[Tally]]) -> Sequence[ChannelFault]:
+        """The faults of the measured torques. With any, or past the gear, a second pass compares them anew."""
+        state = {name: kept.pop(name) for name in ("q", "v", "a", "tau") if name in kept}
+        motion, loads = unchecked(**vars(self._motion) | state), kept.pop("loads", None)
+        channels = checked_channels(self.robot, self.log, motion, wrenches=self.wrenches, loads=loads)
+        tau = channels.cleaned(motion).tau
         assert tau is not None
-        kept["measured"] = measured = tau[:, -len(self._axes) :]
-        tallies["measured"] = tallied(motion, lambda rows: measured[rows])
-        tallies["error"] = tallied(motion, lambda rows: computed[rows] - measured[rows])
+        kept["measured"] = tau[:, -len(self._axes) :]
+        if channels.alters or channels.robot is not self.robot:
+            del tallies["measured"], tallies["error"]
+            for block in replace(self, robot=channels.robot, terms=False)._blocks():  # noqa: SLF001
+                self._tally(tallies, block, _compared(block, tau[block.rows]))
         return channels.faults
+
+    def _tally(self, tallies: dict[str, list[Tally]], block: _Block, series: dict[str, Array]) -> None:
+        seconds = seconds_of(self._motion, block.rows)
+        for name, values in series.items():
+            tallies[name].append(Tally.of(block.motion.t, values, seconds))
 
     def _unknowns(self, peaks: Array) -> Iterator[Diagnostic]:
         """Why the rows may not be the whole motion, or one that the robot can make."""
@@ -227,6 +225,14 @@ class TorqueJob:
         if names := [axis.name for axis in needed if axis.joint.name in free]:
             cause = f"The motion needs a torque at {in_words(names)}, where there is no motor."
             yield unknown("undriven-joint", cause, "The robot cannot follow it, or the model lacks a load.")
+
+
+def _compared(block: _Block, tau: Array | None) -> dict[str, Array]:
+    if tau is None:
+        return {}
+    computed = block.torques["effort"]
+    measured = np.asfortranarray(tau[:, -computed.shape[1] :])
+    return {"measured": measured, "error": computed - measured}
 
 
 def _magnitudes(block: _Block) -> dict[str, Array]:

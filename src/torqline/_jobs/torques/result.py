@@ -220,7 +220,8 @@ class Torques(Result):
         """A verdict does not speak for a joint without a torque limit, so this names them."""
         name, peak, unit, _ = self._hardest_joint()
         if not any(x.unit in EFFORT_UNITS for x in self.checks):
-            return f"The largest torque is {number_text(peak)} {unit}, on {name}. No torque limit is stated."
+            unstated = " No torque limit is stated." if self.binding else ""
+            return f"The largest torque is {number_text(peak)} {unit}, on {name}.{unstated}"
         limited = {x.part for x in self.checks if x.unit in EFFORT_UNITS}
         limited |= {joint for x in model_of(self.robot).drives if x.name in limited for joint, _ in x.ratios}
         names = [x.name for x in self._axes if x.name in set(self.robot.joint_names) - limited]
