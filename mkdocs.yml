@@ -100,8 +100,6 @@ nav:
           - Friction: reference/friction.md
           - Logs: reference/logs.md
           - Sampling: reference/sampling.md
-          - Torques: reference/torques.md
-          - Contacts: reference/contacts.md
           - Identification: reference/identification.md
   - How it works:
       - algorithm.md
