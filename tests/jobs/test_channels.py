@@ -1,10 +1,12 @@
 """Faulty torque channels: `torques`, `identify` and `sense` name the same cause, and sound ones get no fault."""
 
+import re
 import tracemalloc
 
 import numpy as np
 import pytest
 from support.cli import torqline
+from support.diagnostics import has
 from support.recordings import arm, recorded, simulated, with_torques, write_log
 
 import torqline as tq
@@ -16,13 +18,17 @@ DRIVES = "format = 1\nextends = 'two-link'\n" + "".join(
 )
 
 
-def checked(robot, motion, chunk_rows=65_536):
-    log = open_log(motion, robot, chunk_rows=chunk_rows)
-    return checked_channels(robot, log, log.read())
+CODES = [
+    f"torque-{x}" for x in ("dead", "stuck", "clipped", "reversed", "lagging", "spiked", "missing", "scale")
+]
 
 
-def found(channels):
-    return [(fault.kind, *fault.joints) for fault in channels.faults]
+def checked(robot, motion):
+    return [x for x in tq.torques(robot, motion).diagnostics if x.code in CODES]
+
+
+def found(faults):
+    return [(x.code.removeprefix("torque-"), *re.findall(r"joint\d", x.cause)) for x in faults]
 
 
 def spoilt(kind, t, column, rng):
@@ -65,9 +71,10 @@ def test_each_fault_is_named_on_any_joint_and_in_any_chunks(kind):
         motion = recorded(arm(), rng, noise=0.05, rate=rng.choice([100.0, 250.0, 500.0]))
         tau = motion.tau.copy()
         tau[:, joint] = spoilt(kind, motion.t, tau[:, joint], rng)
-        whole, parts = (checked(arm(0.5), with_torques(motion, tau), rows) for rows in (65_536, 333))
+        motion = with_torques(motion, tau)
+        whole, parts = (checked(arm(0.5), x) for x in (motion, open_log(motion, arm(), chunk_rows=333)))
         assert found(whole) == [(kind.split()[0], f"joint{joint + 1}")]
-        assert parts.faults == whole.faults
+        assert parts == whole
 
 
 @pytest.mark.parametrize("kind", [x for x in KINDS if x != "reversed"])
@@ -82,13 +89,13 @@ def test_the_three_jobs_name_the_same_cause_and_are_not_misled(kind, folder):
     (fault,) = torques["channel_faults"]
     assert (fault["kind"], fault["joints"]) == (kind.split()[0], ["joint2"])
     for result in (torques, fit, sensed):
-        assert any(text.startswith(fault["text"][:30]) for text in result["findings"])
+        assert has(result["diagnostics"], f"torque-{fault['kind']}", "joint2")
     errors = [joint["rms_error"] for joint in torques["joints"].values()]
     assert max(filter(None, errors)) < 0.1 and sensed["events"] == []
     assert ("No contact" in sensed["summary"]) == (kind == "lagging")
     joint = fit["joints"]["joint2"]
     if errors[1] is None:
-        assert joint["viscous"] is None and "untested on joint2" in fit["summary"]
+        assert joint["viscous"] is None and "joint2" in fit["summary"]
     else:
         assert joint["viscous"]["value"] == pytest.approx(0.8, abs=0.03)
 
@@ -159,12 +166,12 @@ def test_memory_stays_bounded_while_a_channel_is_stuck(monkeypatch):
     motion = recorded(robot, np.random.default_rng(0), noise=0.1, rate=1000.0, seconds=200.0)
     motion = with_torques(motion, np.where((motion.t > 5)[:, None] & [False, True], 1.0, motion.tau))
     for rows in (3000, 70_000, 200_000):
-        part = motion[:rows]
+        log = open_log(motion[:rows], robot, chunk_rows=4096)
         tracemalloc.start()
-        channels = checked(robot, part, 4096)
+        channels = checked_channels(robot, log, log.read())
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert found(channels) == [("stuck", "joint2")] and peaks[2] < 1.2 * peaks[1]
+    assert found(x.text for x in channels.faults) == [("stuck", "joint2")] and peaks[2] < 1.2 * peaks[1]
 
 
 def still(folder, torques):
@@ -177,15 +184,15 @@ def still(folder, torques):
 def test_reversed_torques_are_not_blamed_on_friction_and_the_remedy_works(folder):
     log = still(folder, "-19.62,-4.905")
     text = torqline("torques", "two-link", log).stdout
-    assert "reversed" in text and "--scale effort=-1" in text and "friction" not in text
-    assert "reversed" in torqline("sense", "two-link", log, status=2).stderr
+    assert "--scale effort=-1" in text and "friction" not in text
+    assert torqline("sense", "two-link", log, status=2).codes == ["torque-reversed"]
     flipped = torqline("torques", "two-link", log, "--scale", "effort=-1", "--json").json
     assert flipped["findings"] == [] and flipped["joints"]["joint1"]["rms_error"] < 1e-9
 
 
 def test_zero_efforts_are_no_measurement(folder):
     result = torqline("torques", "two-link", still(folder, "0,0"), "--json").json
-    assert [text[:20] for text in result["findings"]] == ["Nothing was measured"]
+    assert has(result["diagnostics"], "torque-dead") and len(result["findings"]) == 1
     assert result["joints"]["joint1"]["rms_error"] is None
 
 
@@ -198,8 +205,8 @@ def test_amperes_in_effort_are_refused_with_a_remedy_that_works(folder):
         for t, *values in zip(motion.t, motion.q, motion.v, motion.tau / (101 * 0.1089), strict=True):
             stamp = divmod(1_700_000_000 * 10**9 + round(t * 1e9), 10**9)
             print(*stamp, "base", *robot.joint_names, *np.concatenate(values), sep=",", file=file)
-    assert "pass --currents" in torqline("torques", "geared.toml", "echo.csv").stdout
-    assert "pass --currents" in torqline("sense", "geared.toml", "echo.csv", status=2).stderr
+    assert "--currents" in torqline("torques", "geared.toml", "echo.csv").stdout
+    assert "--currents" in torqline("sense", "geared.toml", "echo.csv", status=2).stderr
     assert torqline("sense", "geared.toml", "echo.csv", "--currents", "--json").json["peak_force"] < 0.05
 
 

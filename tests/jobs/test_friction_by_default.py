@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from support import rod
 from support.c_code import Library, self_test
 from support.cli import torqline
+from support.diagnostics import refused
 from support.friction import geared_arm
 from support.linkages import four_bar, loaded
 
@@ -82,8 +83,8 @@ def test_info_and_repr_say_which_holds_and_what_moves():
     assert repr(tq.load("rod.toml")).endswith(", friction on>")
     assert repr(tq.load("two-link")).endswith(", no friction stated>")
     text = torqline("info", "rod.urdf").stdout
-    assert "Mass: 2.000 kg moving, 102.0 kg in all" in text and "bare URDF" in text
-    assert "Friction: counts everywhere by default" in torqline("info", "rod.toml").stdout
+    assert "2.000 kg" in text and "102.0 kg" in text and "bare URDF" in text
+    assert "bare URDF" not in torqline("info", "rod.toml").stdout
     for source, on in (("rod.urdf", False), ("rod.toml", True)):
         facts = torqline("info", source, "--json").json
         assert facts["friction"] == {"stated": True, "on_by_default": on}
@@ -123,7 +124,7 @@ def test_an_amount_of_friction_is_an_error_everywhere():
         (tq.space.recoil, free, *STATE),
         (tq.space.free_motion, free, motion),
     ):
-        with pytest.raises(tq.TorqlineError, match=r"friction is 0\.3"):
+        with refused("bad-input", "friction", 0.3):
             function(*arguments, friction=0.3)
 
 

@@ -46,11 +46,23 @@ def arm_mjcf(payload=0.0, drives=1.0):
     return text + "</body>" * len(_BODIES) + "</worldbody></mujoco>"
 
 
+def from_text(text, suffix=".toml"):
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, f"arm{suffix}")).write_text(text)
+        return tq.load(path)
+
+
+def two_link_with(more="", **settings):
+    """The built-in arm with these settings on both joints, and `more` of a robot file."""
+    lines = "".join(f"{key} = {value!r}\n" for key, value in settings.items())
+    return from_text(
+        f"format = 1\nextends = 'two-link'\n[joints.joint1]\n{lines}[joints.joint2]\n{lines}{more}"
+    )
+
+
 @cache
 def arm(drives=1.0):
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, "arm.xml")).write_text(arm_mjcf(drives=drives))
-        return tq.load(path)
+    return from_text(arm_mjcf(drives=drives), ".xml")
 
 
 @cache
@@ -94,7 +106,7 @@ def wandering(robot, rng, seconds=12.0, rate=200.0, moves=1.0):
     omega, phase = rng.uniform(0.7, 5, (3, 1, robot.nv)), rng.uniform(0, 7, (3, 1, robot.nv))
     wave = moves * np.exp(1j * (omega * t[:, None] + phase)) / omega
     offset, v, a = (np.sum(wave * (1j * omega) ** order, axis=0).real for order in range(3))
-    if all(len(joint.velocity_names) == 1 for joint in model_of(robot).independent_joints):
+    if robot.nv == len(robot.joint_names):
         return t, offset + 0.3, v, a
     q = [robot.neutral]
     for middle in (v[1:] + v[:-1]) / 2:

@@ -78,9 +78,8 @@ class Sample:
         picked, t, q, v, a, tau = (np.concatenate(x)[rows[:: _stride(len(rows))]] for x in columns)
         low, high = np.min([x.low for x in samples], axis=0), np.max([x.high for x in samples], axis=0)
         speed = np.max([x.peak_speed for x in samples], axis=0)
-        return cls(
-            samples[0].joints, sum(x.rows for x in samples), picked, t, (q, v, a), tau, low, high, speed
-        )
+        count = sum(x.rows for x in samples)
+        return cls(samples[0].joints, count, picked, t, (q, v, a), tau, low, high, speed)
 
     @cached_property
     def moves(self) -> NDArray[np.bool_]:
@@ -152,16 +151,6 @@ def root_mean_square(values: Array) -> Array:
 def is_span(value: Any) -> bool:
     pair = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
     return pair and len(value) == 2 and all(x is None or isinstance(x, numbers.Real) for x in value)
-
-
-def checked_span(value: Any, what: str) -> Span:
-    """(start, end) in seconds; None leaves an end open."""
-    if is_span(value):
-        start, end = value
-        span = (-math.inf if start is None else float(start), math.inf if end is None else float(end))
-        if span[0] < span[1]:
-            return span
-    raise TorqlineError(f"{what} is {value!r}. Give (start, end) in seconds, with the end after the start.")
 
 
 def span_text(span: Span) -> str:

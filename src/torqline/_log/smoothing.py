@@ -25,6 +25,7 @@ MEMORY = 15.0
 _KNOTS = 8  # in one period of the cutoff
 _SPAN = 6  # basis functions that overlap at any time
 _PENALTY = np.sinc(1 / _KNOTS) ** (2 * _SPAN) / (2 * np.sin(np.pi / _KNOTS)) ** 8  # halves the cutoff's gain
+_COLUMNS_AT_ONCE = 32  # in the solve, so that they stay in the cache
 _FOURTH_DIFFERENCE = (1.0, -4.0, 6.0, -4.0, 1.0)
 # With data on one side only, the ends would be about ten times as noisy as the middle. Stiffen them.
 _END_STIFFNESS, _END_PERIODS = 100.0, 0.5
@@ -118,6 +119,9 @@ def smooth(t: Array, y: Array, at: Array, orders: Sequence[int], cutoff: float) 
 
 def _solved(factor: Array, right: Array) -> Array:
     """(L Lᵀ)⁻¹ right, for L in LAPACK's banded form. LAPACK takes one column at a time, which is far slower."""
+    if right.shape[1] > _COLUMNS_AT_ONCE:
+        groups = np.array_split(right, -(-right.shape[1] // _COLUMNS_AT_ONCE), axis=1)
+        return np.hstack([_solved(factor, np.ascontiguousarray(x)) for x in groups])
     count, (inverse, *below) = len(right), factor
     inverse = 1 / inverse
     forward = [np.append(np.zeros(k), band[:-k]) for k, band in enumerate(below, start=1)]

@@ -1,8 +1,12 @@
 """Late torques and tilted bases, with the torques from Pinocchio."""
 
+import json
+import re
+
 import numpy as np
 import pinocchio as pin
 import pytest
+from support.diagnostics import has, warned
 from support.recordings import arm, wandering, with_torques
 from support.robots import pinocchio_model
 
@@ -45,14 +49,14 @@ def tilted(degrees):
 def test_the_delay_and_the_tilt_are_found_when_present_and_only_then(degrees, delay, rate):
     result = tq.identify(arm(0.0), log(degrees, tilted(degrees), delay, rate=rate))
     assert result.verdict == "good" and np.degrees(result.tilt) == pytest.approx(degrees, abs=0.3)
-    assert model_of(result.robot).gravity == pytest.approx(tilted(degrees), abs=0.06)
+    assert result.robot.gravity == pytest.approx(tilted(degrees), abs=0.06)
     for joint in result.joints.values():
         assert joint.delay == pytest.approx(delay, abs=max(5e-4, 0.2 / rate))
     assert result.robot.friction_torque(np.ones(6)) - result.robot.friction_torque(
         np.zeros(6)
     ) == pytest.approx([6] * 6, abs=0.1)
-    assert any("tilted" in x for x in result.findings) == bool(degrees)
-    assert any("delay" in x for x in result.findings) == bool(delay)
+    assert has(result.findings, "tilted-base") == bool(degrees)
+    assert has(result.findings, "torque-lagging") == bool(delay)
 
 
 def test_a_delay_is_taken_out_across_chunks():
@@ -64,10 +68,10 @@ def test_a_delay_is_taken_out_across_chunks():
 
 def test_a_payload_is_not_weighed_on_a_tilt_that_is_not_stated():
     motion, only = log(1, tilted(15), payload=2.0), ["payload", "drives"]
-    with pytest.warns(tq.TorqlineWarning, match="poor"):
+    with warned("poor-fit"):
         findings = tq.identify(arm(0.0), motion, only=only).findings
-    (remedy,) = (x.partition("--gravity ")[2][:-1] for x in findings if "--gravity" in x)
-    stated = arm(0.0).with_gravity([float(x) for x in remedy.split(",")])
+    (finding,) = (x for x in findings if x.code == "unfitted-tilt")
+    stated = arm(0.0).with_gravity(json.loads(re.search(r"with_gravity\((.*)\)", finding.fix)[1]))
     assert tq.identify(stated, motion, only=only).payload.mass.value == pytest.approx(2.0, rel=0.01)
 
 
@@ -78,5 +82,5 @@ def test_the_share_of_rows_used_and_the_error_on_all_of_them():
     tau = robot.inverse_dynamics(path.q, path.v, path.a) + friction + rng.normal(0, 0.02, path.v.shape)
     result = tq.identify(robot, with_torques(path, tau), validate=(25, None))
     joint = result.joints["joint1"]
-    assert joint.share_used == pytest.approx(0.5, abs=0.06) and "of the rows count" in result.summary
+    assert joint.share_used == pytest.approx(0.5, abs=0.06) and f"{joint.share_used:.0%}" in result.summary
     assert joint.error_all_rows == pytest.approx(0.9 * np.sqrt(0.5), rel=0.15) and joint.error_after < 0.2

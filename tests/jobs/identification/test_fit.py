@@ -2,12 +2,14 @@
 
 import pickle
 import tracemalloc
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pinocchio as pin
 import pytest
 from support import recordings
+from support.diagnostics import has, warned
 from support.recordings import arm, recorded, simulated, wandering, with_torques, write_log
 from support.robots import ALL_KINDS, pinocchio_model, random_model, random_state
 
@@ -48,7 +50,12 @@ def torque_error(found, true, rng):
 
 @pytest.mark.parametrize(
     "seed, options",
-    [(0, {}), (1, {"mimics": 1}), (2, {"branching": 0.8}), (3, {"kinds": ALL_KINDS})],
+    [
+        (0, {}),
+        (1, {"mimics": 1}),
+        (2, {"branching": 0.8}),
+        (3, {"kinds": ALL_KINDS}),
+    ],
     ids=["chain", "mimic", "tree", "several axes"],
 )
 def test_exact_logs_give_the_dynamics_back(seed, options, tmp_path):
@@ -61,6 +68,28 @@ def test_exact_logs_give_the_dynamics_back(seed, options, tmp_path):
     result.save(tmp_path / "fitted.toml")
     assert result.verdict == "good" and result.physically_consistent
     assert torque_error(tq.load(tmp_path / "fitted.toml"), true, rng) < 1e-4
+
+
+def test_a_chain_with_more_parameters_than_random_states_is_fitted_exactly():
+    """Its first joints have too many columns for the search for dependent ones."""
+    rng = np.random.default_rng(5)
+    nominal = Robot(random_model(rng, 13, branching=0, welds=0))
+    true = heavier(nominal, rng)
+    assert torque_error(tq.identify(nominal, recorded(true, rng), friction="coulomb").robot, true, rng) < 1e-3
+
+
+def test_a_helical_joint_is_fitted_over_many_turns():
+    def screw(mass, viscous):
+        return recordings.from_text(
+            f"format = 1\nlinks.nut = {{ mass = {mass}, inertia = [0.002, 0.002, 0.001] }}\n[joints.screw]\n"
+            f"type = 'helical'\nparent = 'base'\nchild = 'nut'\naxis = [0, 0, 1]\nlead = 0.1\nviscous = {viscous}"
+        )
+
+    rng, true = np.random.default_rng(0), screw(2.4, 0.002)
+    result = tq.identify(screw(2.0, 0.0), recorded(true, rng, noise=0.001, moves=30.0))
+    assert result.verdict == "good" and torque_error(result.robot, true, rng) < 0.002
+    assert result.joints["screw"].viscous.value == pytest.approx(0.002, rel=0.01)
+    assert np.ptp(tq.exciting_motion(true, duration=2).q) > 0.1
 
 
 def test_a_floating_robot_is_fitted_from_its_joints_alone():
@@ -129,9 +158,9 @@ def test_mujocos_drives_are_found_and_the_masses_left_alone(tmp_path):
 def test_payload_and_drives_together():
     rng = np.random.default_rng(0)
     motion = recorded(arm().with_payload("tool", 1.5, (0, 0, 0.1)), rng, noise=0.1)
-    with pytest.warns(tq.TorqlineWarning, match="poor"):
+    with warned("poor-fit"):
         alone = tq.identify(arm(0.0), motion, only="payload")
-    assert any("payload,drives" in text for text in alone.findings)
+    assert has(alone.findings, "unfitted-drives")
     assert tq.identify(arm(0.0), motion, only=["payload", "drives"]).payload.mass.value == pytest.approx(
         1.5, 0.01
     )
@@ -139,18 +168,19 @@ def test_payload_and_drives_together():
 
 def test_no_payload_is_reported_as_none(tmp_path):
     result = tq.identify(arm(), recorded(arm(), np.random.default_rng(0), noise=0.2), only="payload")
-    assert result.verdict == "good" and result.summary.startswith("No payload")
+    assert result.verdict == "good" and result.payload.mass.value < 3 * result.payload.mass.uncertainty
     result.save(tmp_path / "fitted.toml")
-    assert not model_of(tq.load(tmp_path / "fitted.toml")).doubts
+    with warnings.catch_warnings(action="error"):  # no doubt about the file
+        tq.load(tmp_path / "fitted.toml")
 
 
 def test_a_payload_that_the_motion_cannot_weigh_is_not_trusted():
     robot = tq.planar_arm([1.0], [1.0], gravity=(0, 0, -9.81))
     motion = recorded(robot.with_payload("tool", 0.5), np.random.default_rng(0), noise=0.01)
-    with pytest.warns(tq.TorqlineWarning):
+    with warned("poor-fit"):
         result = tq.identify(robot, motion, only=["payload", "drives"])
     assert result.verdict == "poor" and not result.payload.mass.determined
-    assert any("does not determine the payload" in text for text in result.findings)
+    assert has(result.findings, "undetermined-payload")
 
 
 @pytest.mark.filterwarnings("ignore:The fit is poor")
@@ -165,7 +195,7 @@ def test_impossible_data_gives_a_possible_model():
         low, middle, high = np.linalg.eigvalsh(body.about_com)
         assert body.mass > 0 and low + middle > high
     assert min(getattr(x, term).value for x in result.joints.values() for term in TERMS[:3]) >= 0
-    assert any("negative" in text and "viscous friction" in text for text in result.findings)
+    assert has(result.findings, "negative-term", "viscous")
 
 
 def test_an_impossible_nominal_inertia_is_mended_unless_it_is_not_fitted():
@@ -189,7 +219,7 @@ def test_what_did_not_move_stays_nominal_and_is_named():
     assert result.joints["joint5"].viscous is None
     assert model_of(result.robot).joint_named["joint5"] == model_of(arm(0.5)).joint_named["joint5"]
     assert result.robot.inertial_parameters[:, 0] == pytest.approx(arm().inertial_parameters[:, 0], rel=0.1)
-    assert any("joint4, joint5 and joint6 did not move" in text for text in result.findings)
+    assert has(result.findings, "still-joint", "joint4", "joint5", "joint6")
     assert not result.base_parameters["link6.Ixy"].determined
 
 
@@ -219,7 +249,7 @@ def test_an_unstated_coupling_is_found_but_never_invented():
     assert found["joint5-joint6"].viscous.value == pytest.approx(0.9, rel=0.05)
     assert not tq.identify(arm(0.0), recorded(arm(), rng, noise=0.1)).coupled_drives
     geared = tq.identify(changed(arm(0.0), [Drive("m", (("joint6", 30.0),))]), motion)
-    assert not geared.coupled_drives and any("check its transmission" in text for text in geared.findings)
+    assert not geared.coupled_drives and has(geared.findings, "unstated-coupling", "joint5", "joint6")
 
 
 @pytest.mark.filterwarnings("ignore:The fit is poor")

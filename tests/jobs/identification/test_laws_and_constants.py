@@ -1,19 +1,17 @@
 """Friction terms and torque constants, on logs from Pinocchio and a friction law that is written out here."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pinocchio as pin
 import pytest
 from support.cli import torqline
-from support.recordings import arm, wandering, with_torques, write_log
+from support.diagnostics import has, warned
+from support.recordings import arm, arm_mjcf, wandering, with_torques, write_log
 from support.robots import pinocchio_model
 
 import torqline as tq
 from torqline._formats.logs.stream import open_log
-from torqline._formats.robots.toml_writer import write_model
-from torqline._model.drives import Drive, Motor
 from torqline._robot.robot import model_of
 
 # Each term's coefficient and shape.
@@ -110,8 +108,9 @@ def test_laws_stay_passive_where_the_data_is_not():
 def test_constants_that_are_15_percent_off_are_found_and_then_weigh_a_payload(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     factors, names = np.array([1.15, 0.85, 1.15, 0.85, 1.15, 0.85]), arm().joint_names
-    drives = tuple(Drive(x, ((x, 100.0),), Motor(torque_constant=0.1)) for x in names)
-    write_model(replace(model_of(arm(0.0)), drives=drives), "arm.toml", [])
+    drives = (f"[drives.{x}]\njoint = '{x}'\nratio = 100\nmotor.torque_constant = 0.1\n" for x in names)
+    (tmp_path / "arm.xml").write_text(arm_mjcf(drives=0.0))
+    (tmp_path / "arm.toml").write_text(f"format = 1\nextends = 'arm.xml'\n{''.join(drives)}")
     true = arm(0.0).with_inertial_parameters(arm().inertial_parameters * 1.1)
     for seed, (name, mass) in enumerate([("bare", 0.0), ("known", 3.0), ("second", 1.7)]):
         log = logged(
@@ -154,7 +153,7 @@ def test_a_payload_too_light_to_show_changes_no_torque():
     bare, loaded = (
         logged(two_link().with_payload("tool", m), k, [[], []], 0.2) for k, m in enumerate((0, 0.001))
     )
-    with pytest.warns(tq.TorqlineWarning, match="poor"):
+    with warned("poor-fit"):
         result = tq.identify(two_link(), bare, loaded=loaded, known_mass=0.001)
     assert not any(x.determined for x in result.torque_factors.values())
     assert result.joints["joint1"].viscous.value == pytest.approx(0.8, rel=0.05)
@@ -168,15 +167,15 @@ def test_constants_a_tilt_and_friction_terms_are_told_apart_in_logs_of_torques()
     result = tq.identify(two_link(), bare, loaded=loaded, known_mass=0.5)
     assert [x.value for x in result.torque_factors.values()] == pytest.approx(factors, rel=0.01)
     assert np.degrees(result.tilt) == pytest.approx(20, abs=0.5)
-    assert any("--scale joint1.effort=1.1" in text for text in result.findings)
+    assert has(result.findings, "wrong-constants", "'joint1.effort': 1.1")
 
 
 def test_neither_noise_nor_a_light_joint_makes_a_good_fit_poor():
     log = logged(two_link(), 0, [[], []], noise=4.0)
     noisy = tq.identify(two_link(), log)
-    assert noisy.verdict == "good" and "about the noise" in noisy.summary
+    assert noisy.verdict == "good" and all(x.error_after < 1.3 * x.noise for x in noisy.joints.values())
     robot = tq.planar_arm([1.0, 0.2], [3.0, 0.1])
     t, q, v, a = wandering(robot, np.random.default_rng(0))
     tau = rigid(robot, q, v, a) + np.outer(np.sin(23 * t), [0, 1.0])
     light = tq.identify(robot, tq.Trajectory(t, q, v, a, tau), trust_torques=True)
-    assert light.verdict == "good" and any("joint2, the load is light" in text for text in light.findings)
+    assert light.verdict == "good" and has(light.findings, "light-joint", "joint2")

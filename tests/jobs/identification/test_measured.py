@@ -1,14 +1,16 @@
 """Real robots, through the command line."""
 
+import warnings
+
 import numpy as np
 import pinocchio as pin
 import polars as pl
 import pytest
 from scipy import signal
 from support.cli import torqline
+from support.diagnostics import has, refused
 
 import torqline as tq
-from torqline._robot.robot import model_of
 
 # RMS errors on 5–7.4 s of reference fits made with Pinocchio and SciPy: the URDF alone, and the best for each joint.
 URDF_ALONE = [27.86, 21.31, 9.80, 6.08, 3.36, 3.57]
@@ -58,8 +60,8 @@ def test_tx40(source, measured, tmp_path):
     assert [list(x["ratios"]) for x in result["coupled_drives"].values()] == [["joint_5", "joint_6"]]
     assert len(result["base_parameters"]) == 61
 
-    loaded = tq.load(fitted)
-    assert not model_of(loaded).doubts
+    with warnings.catch_warnings(action="error"):  # no doubt about the file
+        loaded = tq.load(fitted)
     assert (reference_errors(loaded, folder / "log.csv") < 1.1 * BEST).all()
     for parameters in loaded.inertial_parameters:
         assert np.linalg.eigvalsh(pin.PseudoInertia.FromDynamicParameters(parameters).toMatrix()).min() > 0
@@ -82,7 +84,7 @@ def test_tx40_is_predicted_a_fifth_better_than_by_the_script(measured, tmp_path)
 def test_tx40_motor_torques_given_as_joint_torques_are_refused(measured):
     robot = tq.load(measured / "tx40/tx40.urdf")
     log = tq.read_log(measured / "tx40/log.csv", robot)
-    with pytest.raises(tq.TorqlineError, match="motor currents"):
+    with refused("torque-scale"):
         tq.identify(robot, tq.Trajectory(log.t, log.q, log.v, log.a, log.tau / [32, 32, 45, 48, 45, 32]))
 
 
@@ -101,7 +103,7 @@ def test_tiagos_files_go_in_as_saved_and_its_dead_wrists_are_left_out(measured, 
     faults = [(x["kind"], x["joints"]) for x in result["channel_faults"]]
     assert faults == [("missing", ["torso_lift_joint"]), ("dead", arm[4:])]
     assert any("velocit" in text and "lag" in text for text in result["warnings"])
-    assert "untested on torso_lift_joint, arm_5_joint" in result["summary"]
+    assert all(name in result["summary"] for name in ("torso_lift_joint", *arm[4:]))
     joints = [result["joints"][name] for name in arm]
     assert all(x["viscous"] is None and x["error_after"] is None for x in joints[4:])
     assert all(x["error_after"] < 0.1 * x["rms_measured"] and x["friction_terms"] for x in joints[:4])
@@ -113,5 +115,7 @@ def test_the_double_pendulums_poor_fit_is_called_poor(fitted, tested, measured):
     validate = ["--validate", folder / f"trajectory_{tested}.csv"] if tested else []
     arguments = folder / "double_pendulum.urdf", folder / f"trajectory_{fitted}.csv", *validate
     result = torqline("identify", *arguments, "--json", status=1).json
-    assert result["verdict"] == "poor" and "do not rely on it" in result["summary"]
+    assert result["verdict"] == "poor" and any(
+        has(result["diagnostics"], x) for x in ("large-error", "overfitted", "worse-than-nominal")
+    )
     assert min(x[term]["value"] for x in result["joints"].values() for term in ("viscous", "coulomb")) >= 0

@@ -1,6 +1,7 @@
 """The user's URDF with fitted inertias, as Pinocchio reads it."""
 
 import re
+import warnings
 
 import numpy as np
 import pinocchio as pin
@@ -64,7 +65,8 @@ def test_only_the_inertias_change(encoding, factor, tmp_path):
     assert text.encode(encoding) == data and without_inertias(text) == without_inertias(URDF)
     assert pinocchios_parameters(text) == pytest.approx(robot.inertial_parameters, abs=1e-12)
     assert ('<mass value="1"/>' in text) == (factor > 1)
-    assert not model_of(tq.load(tmp_path / "new.urdf")).doubts
+    with warnings.catch_warnings(action="error"):  # no doubt about the file
+        tq.load(tmp_path / "new.urdf")
 
 
 def test_the_command_copies_the_urdf_that_a_robot_file_extends(tmp_path, monkeypatch):
@@ -75,12 +77,10 @@ def test_the_command_copies_the_urdf_that_a_robot_file_extends(tmp_path, monkeyp
     log = recorded(true, np.random.default_rng(0), noise=0.01)
     write_log("log.csv", true, log.t, position=log.q, velocity=log.v, acceleration=log.a, effort=log.tau)
     run = torqline("identify", "arm.toml", "log.csv", "--urdf", "new.urdf", "-o", "fit.toml")
-    assert "cannot hold rotor inertia" in run.stderr
+    assert "new.urdf" in run.stderr
     found = pinocchios_parameters((tmp_path / "new.urdf").read_text(encoding="utf-8"))
     assert found == pytest.approx(tq.load("fit.toml").inertial_parameters, abs=1e-9)
     assert tq.load("new.urdf").gravity_torque(log.q) == pytest.approx(true.gravity_torque(log.q), abs=0.02)
-    assert (
-        "also an input" in torqline("identify", "arm.toml", "log.csv", "--urdf", "arm.urdf", status=2).stderr
-    )
-    assert "no plain URDF" in torqline("identify", "two-link", "log.csv", "--urdf", "x.urdf", status=2).stderr
+    for robot, copy, named in (("arm.toml", "arm.urdf", "arm.urdf"), ("two-link", "x.urdf", "two-link")):
+        assert named in torqline("identify", robot, "log.csv", "--urdf", copy, status=2).stderr
     assert (tmp_path / "arm.urdf").read_bytes() == URDF.encode()

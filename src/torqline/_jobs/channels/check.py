@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -51,21 +51,22 @@ def checked_channels(
     return _Check(robot, log, motion, trusted, wrenches, loads).channels(quiet)
 
 
+@dataclass
 class _Check:
-    def __init__(
-        self,
-        robot: Robot,
-        log: Log,
-        motion: Trajectory,
-        trusted: bool | None,
-        wrenches: Sequence[Wrench] | None,
-        loads: Array | None,
-    ) -> None:
+    """The arguments of `checked_channels`, and what its steps share."""
+
+    _stated: Robot
+    _log: Log
+    _motion: Trajectory
+    _trusted: bool | None
+    _wrenches: Sequence[Wrench] | None
+    _given_loads: Array | None
+
+    def __post_init__(self) -> None:
+        robot, motion = self._stated, self._motion
         assert motion.tau is not None
-        self._stated, self._log, self._trusted, self._wrenches = robot, log, trusted, wrenches
-        self._motion, self._tau, self._given_loads = motion, motion.tau, loads
         self._robot = without_drives(robot) if motion.tau_past_gear else robot
-        self._names = model_of(robot).velocity_names
+        self._names, self._tau = model_of(robot).velocity_names, motion.tau
         self._joints = range(BASE_AXES if robot.floating else 0, robot.nv)
         self._floors = self._small_torques()
         self._found: list[tuple[str, Diagnostic]] = []
@@ -90,7 +91,7 @@ class _Check:
         return stored(map(models, windows(self._motion.t, self._log.chunk_rows)))
 
     def _loads(self, rows: slice | Indices) -> Array:
-        """(rows, nv), or zeros of the shape (rows, 1). An unknown load is no evidence against the sensors."""
+        """(rows, nv), or zeros of the shape (rows, 1). An unknown load is taken to explain the torque."""
         motion = self._motion
         if self._given_loads is None:
             return np.zeros((len(motion.t[rows]), 1))
@@ -127,14 +128,12 @@ class _Check:
 
         comparisons = self._comparisons()
         ratios = self._loaded_ratios(comparisons)
-        refusal = self._refusal(ratios)
+        refusal = self._refusal(ratios, comparisons)
         if refusal is None:
-            # Friction that drives every joint is no reversed sign, but a guiding hand or a compensation.
-            others_resist = (
-                sum(x.friction for x in comparisons.values() if x.friction and x.follows_model) > 0.1
-            )
+            # Friction that drives every joint means a guiding hand or a compensation, and not a reversed sign.
+            friction = sum(x.friction for x in comparisons.values() if x.friction and x.follows_model)
             for joint, comparison in comparisons.items():
-                if self._is_wrong(joint, comparison, ratios, others_resist):
+                if self._is_wrong(joint, comparison, ratios.get(self._names[joint], 1.0), friction > 0.1):
                     unusable[joint] = Unusable(whole=True)
             ratios = {name: x for name, x in ratios.items() if not unusable[self._names.index(name)].whole}
         channels = replace(channels, unusable=tuple(unusable))
@@ -206,32 +205,26 @@ class _Check:
 
     def _loaded_ratios(self, comparisons: dict[int, Comparison]) -> dict[str, float]:
         """Measured over modelled torque on the most loaded joints, the most loaded first."""
-        found = sorted((*x.load_and_ratio(), self._names[k]) for k, x in comparisons.items())[::-1]
+        found = sorted((*x.load_and_ratio, self._names[k]) for k, x in comparisons.items())[::-1]
         least = max(_LOADED * found[0][0], 1e-9) if found else 0.0
         return {name: ratio for load, ratio, name in found if load > least and not math.isnan(ratio)}
 
-    def _refusal(self, ratios: dict[str, float]) -> ChannelFault | None:
+    def _refusal(self, ratios: dict[str, float], comparisons: dict[int, Comparison]) -> ChannelFault | None:
+        """The fault of a log whose loaded joints have the wrong sign or scale."""
         low, high = PLAUSIBLE
         if self._trusted or not ratios:
             return None
+        every = {self._names[k]: x.load_and_ratio[1] for k, x in comparisons.items()}
         if flipped := {name: x for name, x in ratios.items() if x < -low}:
-            return faults.reversed_signs(flipped, everywhere=self._all_reversed())
-        if any(low <= x <= high for x in ratios.values()):
+            return faults.reversed_signs(flipped, everywhere=not any(x > 0 for x in every.values()))
+        lighter = [low <= x <= high for name, x in every.items() if name not in ratios]
+        # If a loaded joint is right, or most of the lighter ones are, the fault is in single channels.
+        if any(low <= x <= high for x in ratios.values()) or sum(lighter) > len(lighter) / 2:
             return None
-        others = [
-            x.load_and_ratio()[1] for k, x in self._comparisons().items() if self._names[k] not in ratios
-        ]
-        if sum(low <= x <= high for x in others) > len(others) / 2:
-            return None  # most of the lighter joints are right, so the fault is in single channels
         has_constants = any(drive.motor.torque_constant for drive in model_of(self._robot).drives)
         return faults.out_of_scale(ratios, has_constants, self._motion.tau_from_current)
 
-    def _all_reversed(self) -> bool:
-        return not any(x.load_and_ratio()[1] > 0 for x in self._comparisons().values())
-
-    def _is_wrong(
-        self, joint: int, comparison: Comparison, ratios: dict[str, float], others_resist: bool
-    ) -> bool:
+    def _is_wrong(self, joint: int, comparison: Comparison, ratio: float, others_resist: bool) -> bool:
         """Reports how one channel disagrees with the model. Returns whether to leave it out."""
         name, can_trust = self._names[joint], self._trusted is not None
         if self._trusted:
@@ -245,7 +238,6 @@ class _Check:
         if comparison.mirrors_model:
             self._report(joint, faults.reversed_channel(name, "it mirrors the model", can_trust))
             return True
-        ratio = ratios.get(name, 1.0)
         if len(comparison.v) >= FEWEST_ROWS and not PLAUSIBLE[0] <= ratio <= PLAUSIBLE[1]:
             self._report(joint, faults.odd_scale(name, ratio))
         return False
@@ -254,13 +246,10 @@ class _Check:
         """Past the gear, the robot's friction counts only if the torques show it, as after a fit to such logs."""
         if self._robot is self._stated:
             return self._robot
-        unloaded = self._sample.tau - self._loads(self._sample.picked)
-        errors = [
-            np.nansum(
-                np.abs(x.inverse_dynamics(*self._sample.state, self._wrenches, friction=True) - unloaded)
-            )
-            for x in (self._stated, self._robot)
-        ]
+        (q, v, a), unloaded = self._sample.state, self._sample.tau - self._loads(self._sample.picked)
+        robots = self._stated, self._robot
+        models = (x.inverse_dynamics(q, v, a, self._wrenches, friction=True) for x in robots)
+        errors = [np.nansum(np.abs(x - unloaded)) for x in models]
         return self._stated if errors[0] < 0.8 * errors[1] else self._robot
 
     def _regressors(self, q: Array, v: Array, a: Array, loads: Array) -> Iterator[Array]:

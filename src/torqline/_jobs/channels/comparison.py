@@ -11,7 +11,7 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._dynamics.friction import Friction
 
-PLAUSIBLE = (0.4, 8.0)  # measured over modelled torque; a payload can add much, but little takes weight away
+PLAUSIBLE = (0.4, 8.0)  # measured over modelled torque; a payload can add much, but weight is seldom missing
 FEWEST_ROWS = 20  # in motion; at rest, three rows tell
 _FEWEST_REVERSALS = 3
 
@@ -22,9 +22,9 @@ def drive_columns(v: Array, a: Array) -> Array:
 
 
 def turns_often(v: Array) -> bool:
-    """Whether a joint turns round a few times. Otherwise a payload or a push can mimic any sign or delay."""
-    brisk = v[np.abs(v) > 0.2 * np.abs(v).max(initial=0)]
-    return bool(np.count_nonzero(np.diff(np.sign(brisk))) >= _FEWEST_REVERSALS)
+    """Whether a joint reverses a few times. Otherwise a payload or a push can mimic any sign or delay."""
+    fast = v[np.abs(v) > 0.2 * np.abs(v).max(initial=0)]
+    return bool(np.count_nonzero(np.diff(np.sign(fast))) >= _FEWEST_REVERSALS)
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Comparison:
     a: Array
     moves: bool
     floor: float  # a torque that is small for this joint
+
+    @cached_property
+    def _drive(self) -> Array:
+        return drive_columns(self.v, self.a)
 
     def share_at(self, value: float) -> float:
         """The share of the rows that read `value` exactly, among those that the model says cannot."""
@@ -62,14 +66,14 @@ class Comparison:
 
     @property
     def is_noise(self) -> bool:
-        """Whether nothing of the motion shows in it, though the model's torque would stand well above it."""
+        """Whether it does not follow the motion, though the model's torque varies far more than it does."""
         if not self.moves or len(self.v) < 10 * FEWEST_ROWS or np.std(self.model) < np.std(self.bias) / 2:
             return False
         spread = np.std(self.measured)
         # Noise in derived accelerations spreads the model's torque too, but not the bias.
         if not 0 < 2 * spread < min(np.std(self.model), np.std(self.bias)):
             return False
-        columns = np.column_stack([self.model, self.gravity, drive_columns(self.v, self.a)])
+        columns = np.column_stack([self.model, self.gravity, self._drive])
         return bool(np.std(_residual(self.measured, columns - columns.mean(axis=0))) > 0.97 * spread)
 
     @cached_property
@@ -81,9 +85,7 @@ class Comparison:
         """The spread of the torque that goes with the speed, over the scatter. Negative if it drives the joint."""
         if not self._turns_often or len(self.v) < 10 * FEWEST_ROWS:
             return 0.0
-        columns = np.column_stack(
-            [drive_columns(self.v, self.a), self.model, self.gravity, np.ones_like(self.a)]
-        )
+        columns = np.column_stack([self._drive, self.model, self.gravity, np.ones_like(self.a)])
         factors = np.linalg.lstsq(columns, self.measured, rcond=None)[0]
         friction = columns[:, 1:3] @ factors[1:3]
         scatter = max(np.std(self.measured - columns @ factors), 0.2 * np.std(self.measured), 1e-30)
@@ -92,19 +94,20 @@ class Comparison:
     @property
     def follows_model(self) -> bool:
         """Whether it correlates with the model's torque, once a drive's terms are set aside."""
-        others = np.column_stack([drive_columns(self.v, self.a), np.ones_like(self.a)])
+        others = np.column_stack([self._drive, np.ones_like(self.a)])
         model, measured = (_residual(x, others) for x in (self.model, self.measured))
         return bool(model @ measured > 0.5 * np.linalg.norm(model) * np.linalg.norm(measured))
 
     @property
     def mirrors_model(self) -> bool:
         """Whether it is about minus the model's torque, with no friction that is the right way round."""
-        if not self._turns_often or self.friction >= 0.5 or not self.load_and_ratio()[1] < 0:
+        if not self._turns_often or self.friction >= 0.5 or not self.load_and_ratio[1] < 0:
             return False
-        model, measured = (_residual(x, drive_columns(self.v, self.a)) for x in (self.model, self.measured))
+        model, measured = (_residual(x, self._drive) for x in (self.model, self.measured))
         noise = np.diff(self.measured, 2) / math.sqrt(6)
         return bool(np.mean((measured + model) ** 2) - np.mean(noise**2) < 0.04 * np.mean(model**2))
 
+    @cached_property
     def load_and_ratio(self) -> tuple[float, float]:
         """The model's RMS torque, and measured over modelled torque, once a drive's terms are set aside.
 
@@ -116,7 +119,7 @@ class Comparison:
             return 0.0, math.nan
         series = np.column_stack([self.model, self.gravity, self.measured])
         if count >= FEWEST_ROWS:
-            series = _residual(series, drive_columns(self.v, self.a))
+            series = _residual(series, self._drive)
         model, gravity, measured = series.T
         load = float(np.linalg.norm(model))
         if load <= 1e-6 * np.linalg.norm(self.model):

@@ -11,9 +11,8 @@ from torqline._jobs.channels.comparison import turns_often
 from torqline._log.completion import filled
 from torqline._log.runs import gap_rows
 
-Regressors = Callable[
-    ..., Iterable[Array]
-]  # from rows of the state (q, v, a, ...): (N, columns) for each joint
+# From rows of the state (q, v, a, ...), it gives (N, columns) for each joint.
+Regressors = Callable[..., Iterable[Array]]
 
 LONGEST_DELAY, _SHORTEST = 0.25, 0.002  # s
 _PROBES, _FEWEST_PROBES = 1500, 150
@@ -22,7 +21,7 @@ _EXPLAINED = 0.9  # of a torque's variance, for its delay to mean anything
 
 
 def probe_rows(usable: np.ndarray, count: int) -> np.ndarray:
-    """Some of the usable rows. They are drawn at random, so that they match no rhythm of the log."""
+    """Some of the usable rows. They are drawn at random, so that they match no period of the motion."""
     return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(usable))[:count])
 
 
@@ -61,7 +60,7 @@ def find_delays(
 
 
 def _common_shift(errors: list[Array], seconds: Array, quorum: int) -> tuple[int, float]:
-    """An error of the model can pass for a delay on one joint, but not for the same one on most."""
+    """The shift that most joints agree on. A model's error can look like a delay, but only on single joints."""
     zero = len(seconds) // 2
     voters = np.array([x for x in errors if x.min() < _COMMON_GAIN * x[zero]])
     if len(voters) < quorum:

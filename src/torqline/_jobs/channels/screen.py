@@ -77,7 +77,7 @@ def screened(t: Array, tau: Array, v: Array, models: Models, floor: float, size:
         changed += len(changes)
         resolution = steps.min(where=steps > 0, initial=resolution)
         edges = np.concatenate([[start], changes, np.array([len(t)] * (core.stop == len(t)), np.intp)])
-        # A few changes do not show how coarse a channel is.
+        # It takes twenty changes to tell the resolution.
         for flat in _flats(t, tau, edges, models, floor, resolution if changed >= 20 else 0.0):
             _note(flats, flat)
         start = edges[-1]
@@ -115,9 +115,8 @@ def _spikes(
 ) -> tuple[Indices, Array]:
     """Their rows in the window, and their sizes. It is a Hampel filter of five rows, on the torque and the residual."""
     large = steps > max(floor, 4 * np.median(steps[:: 1 + len(steps) // 1000]))
-    rows = window.inner.start + np.flatnonzero(
-        (np.append(large, False) | np.append(False, large))[window.inner]
-    )
+    beside_step = np.append(large, False) | np.append(False, large)
+    rows = window.inner.start + np.flatnonzero(beside_step[window.inner])
     rows = rows[: len(rows) * (len(tau) >= _NEIGHBOURS)]
 
     def around(rows: Indices, reach: int) -> Indices:
@@ -131,7 +130,7 @@ def _spikes(
         size = np.abs(near[:, _NEIGHBOURS] - median)
         return np.asarray(size * (size > np.maximum(_SPIKE * usual, floor)))
 
-    # A glitch leaves as fast as it comes. A drive's own transient decays.
+    # A spike falls as fast as it rises. A drive's own transient falls slowly.
     jumps = np.abs(np.diff(tau[around(rows, 2)]))
     rise, fall = np.maximum(jumps[:, 0], jumps[:, 1]), np.maximum(jumps[:, 2], jumps[:, 3])
     rows = rows[np.minimum(rise, fall) >= 0.6 * np.maximum(rise, fall)]
@@ -140,7 +139,7 @@ def _spikes(
     if len(rows):
         near = around(rows, _NEIGHBOURS)
         sizes = np.minimum(sizes, heights(tau[near] - models()[0][window.rows][near]))
-    # Friction can make one row stand out at an end of the log, or in a halt of one row. So it takes more there.
+    # Friction can make one row differ at an end of the log, or in a stop of one row. A spike must be larger there.
     speeds = np.abs(v[around(rows, 1)])
     halts = speeds[:, 1] < 0.1 * speeds[:, ::2].min(axis=1)
     sizes[halts | (rows < 2) | (rows >= len(tau) - 2)] *= _LEAST_SPIKE
@@ -154,7 +153,7 @@ def _flats(
     lengths = np.diff(edges)
     if lengths.max(initial=0) < _SHORTEST_FLAT:
         return
-    # A slow or coarse channel holds its value by nature. A few changes do not show how slow.
+    # A slow or coarse channel repeats its values. It takes ten runs to tell how often.
     hold = np.median(lengths) if len(lengths) >= 10 else 1
     model, bias = (
         np.maximum.reduceat(x[: edges[-1]], edges[:-1]) - np.minimum.reduceat(x[: edges[-1]], edges[:-1])
@@ -172,7 +171,7 @@ def _flats(
 
 
 def _is_noisy(values: Array, resolution: float) -> bool:
-    """White noise turns at two rows in three, and a smooth signal hardly ever."""
+    """White noise changes direction at two rows in three, and a smooth signal hardly ever."""
     steps = np.diff(values)
     if len(values) < _NEIGHBOURS or np.mean(steps[1:] * steps[:-1] < 0) < 0.4:
         return False

@@ -19,7 +19,7 @@ _LENGTH_POWERS = np.array([0, 1, 1, 1, 2, 2, 2, 2, 2, 2])
 _LOWER = np.tril_indices(3)
 _MASS_SCALE, _LEAST_SCALE = 0.3, 0.05  # of the body's own mass, and of the mean body's
 _LEAST_MASS = 0.05  # of the nominal one
-_SIZE_OF_TIP = 0.15  # of the arm's reach: the tip is where unknown tools sit
+_SIZE_OF_TIP = 0.15  # of the arm's reach. It is large, since unknown tools sit at the tip
 
 
 def pseudo_inertia(parameters: Array) -> Array:
@@ -47,7 +47,7 @@ def carried(pose: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class UnknownBody:
     """Mass on one moving body, whose parameters about the frame `centre` are nominal + scale · z."""
 
     name: str
@@ -85,8 +85,8 @@ class Body:
         return np.asarray(_parameters(np.diag([0.3, 0.3, 0.3, 1.0]) * mass) - self.origin)
 
 
-def link_bodies(robot: Robot) -> list[Body]:
-    """Every moving body but those of `kept_bodies`, centred on its nominal centre of mass."""
+def link_bodies(robot: Robot) -> list[UnknownBody]:
+    """Every moving body but those of `_kept_bodies`, centred on its nominal centre of mass."""
     lengths, reach = _lengths(robot)
     mean_mass = float(robot.inertial_parameters[:, 0].mean()) or 1.0
     bodies = []
@@ -98,12 +98,12 @@ def link_bodies(robot: Robot) -> list[Body]:
         size = max(gyration, lengths[index] / 2 if lengths[index] >= 0 else _SIZE_OF_TIP * reach, reach / 20)
         nominal = Inertia(inertia.mass, about_com=inertia.about_com).parameters()
         mass_scale = _MASS_SCALE * inertia.mass + _LEAST_SCALE * mean_mass
-        bodies.append(Body(name, index, centre, nominal, mass_scale, size, max(reach, 4 * size)))
-    kept = kept_bodies(robot)
+        bodies.append(UnknownBody(name, index, centre, nominal, mass_scale, size, max(reach, 4 * size)))
+    kept = _kept_bodies(robot)
     return [body for body in bodies if body.name not in kept]
 
 
-def kept_bodies(robot: Robot) -> list[str]:
+def _kept_bodies(robot: Robot) -> list[str]:
     """The bodies of a loop that a fit must leave alone.
 
     A rod spins idly only while it is symmetric and its joints' crosses are light. A massless body in a loop only
@@ -121,15 +121,14 @@ def kept_bodies(robot: Robot) -> list[str]:
     ]
 
 
-def payload_body(robot: Robot, frame: str) -> Body:
-    """An unknown mass at a frame. It could well weigh half as much as the arm."""
+def payload_body(robot: Robot, frame: str) -> UnknownBody:
+    """An unknown mass at a frame. Its prior has a standard deviation of half the arm's mass."""
     if frame not in robot.frame_names:
         raise TorqlineError(unknown_name("frame", frame, robot.frame_names))
     index = model_of(robot).body_of.get(frame)
     if index is None:
-        raise TorqlineError(
-            f"frame {frame!r} does not move, so no joint feels a payload there. Name another."
-        )
+        cause = f"frame {frame!r} does not move, so no joint feels a payload there."
+        raise TorqlineError(cause, code="fixed-frame", fix="Name another.")
     carriers, place, link = {x.child: x for x in model_of(robot).joints}, Transform(), frame
     while carriers[link].kind == "fixed":
         place, link = carriers[link].origin @ place, carriers[link].parent
@@ -137,7 +136,7 @@ def payload_body(robot: Robot, frame: str) -> Body:
     mass_scale = robot.mass / 2 or 1.0
     centre = np.eye(4)
     centre[:3, :3], centre[:3, 3] = place.rotation, place.translation
-    return Body(frame, index, centre, np.zeros(SIZE), mass_scale, _SIZE_OF_TIP * reach, reach)
+    return UnknownBody(frame, index, centre, np.zeros(SIZE), mass_scale, _SIZE_OF_TIP * reach, reach)
 
 
 def _lengths(robot: Robot) -> tuple[list[float], float]:

@@ -11,8 +11,8 @@ from scipy.linalg import block_diag, cholesky, qr_multiply, solve_triangular
 
 from torqline._base.numbers import Array
 from torqline._jobs.identification.bodies import SIZE, UNIT_PSEUDO_INERTIAS, pseudo_inertia
+from torqline._jobs.identification.dataset import Mask
 from torqline._jobs.identification.drives import MOST_LOAD_COEFFICIENT
-from torqline._jobs.identification.recordings import Mask
 from torqline._jobs.identification.unknowns import Unknowns
 
 _MARGIN = 1e-7  # keeps a body possible after its numbers are rounded
@@ -21,29 +21,23 @@ _SHRINK = 0.05
 _NEWTON_STEPS = 50
 
 
-class Bounds:
+class PhysicalBounds:
     """The constraints on the free entries of z. Bodies are always free, and come first."""
 
     def __init__(self, unknowns: Unknowns, free: Mask) -> None:
         bodies = unknowns.bodies
         self._inertial = unknowns.inertial
-        self._origins = np.reshape([pseudo_inertia(x.origin) for x in bodies], (-1, 4, 4)) - _MARGIN * np.eye(
-            4
-        )
+        origins = np.reshape([pseudo_inertia(x.origin) for x in bodies], (-1, 4, 4))
+        self._origins = origins - _MARGIN * np.eye(4)
         blocks = [body.bounds() for body in bodies]
         inside = [body.interior() for body in bodies]
-        for shaft in unknowns.shafts:
-            if free[unknowns.place[shaft]].all():
-                units, scales = np.eye(len(shaft.terms)), unknowns.scales[shaft]
-                signs, loads = (
-                    units[~shaft.signed],
-                    units[[x.name == "load_coefficient" for x in shaft.terms]],
-                )
-                slack = signs @ (shaft.nominal / scales)
-                blocks.append(
-                    (np.vstack([signs, -loads]), np.append(slack, loads @ (MOST_LOAD_COEFFICIENT / scales)))
-                )
-                inside.append(0.1 * signs.sum(axis=0) - signs.T @ np.minimum(slack, 0))
+        for shaft in (x for x in unknowns.shafts if free[unknowns.place[x]].all()):
+            # Rows for term ≥ 0, and for a load coefficient below its most.
+            units, scales = np.eye(len(shaft.terms)), unknowns.scales[shaft]
+            signs, loads = units[~shaft.signed], units[[x.name == "load_coefficient" for x in shaft.terms]]
+            slack, most = signs @ (shaft.nominal / scales), loads @ (MOST_LOAD_COEFFICIENT / scales)
+            blocks.append((np.vstack([signs, -loads]), np.append(slack, most)))
+            inside.append(0.1 * signs.sum(axis=0) - signs.T @ np.minimum(slack, 0))
         self._rows: Array = block_diag(*(rows for rows, _ in blocks))
         self._offsets = np.concatenate([offsets for _, offsets in blocks])
         self.inside = np.concatenate(inside)
@@ -61,18 +55,14 @@ class Bounds:
         """B and c such that the barrier's gradient is −Bᵀc and its Hessian BᵀB."""
         values, vectors = np.linalg.eigh(self._pseudo_inertias(z))
         whiten = (vectors / np.sqrt(np.abs(values))[:, None, :])[:, None]
-        cones = (
-            (whiten.swapaxes(-1, -2) @ UNIT_PSEUDO_INERTIAS @ whiten).reshape(-1, SIZE, 16).swapaxes(-1, -2)
-        )
-        matrices = np.zeros((16 * len(cones), len(z)))
-        for k, cone in enumerate(cones):
-            matrices[16 * k : 16 * (k + 1), SIZE * k : SIZE * (k + 1)] = cone
+        cones = (whiten.swapaxes(-1, -2) @ UNIT_PSEUDO_INERTIAS @ whiten).reshape(-1, SIZE, 16)
+        matrices = block_diag(*cones.swapaxes(-1, -2), np.empty((0, len(z) - self._inertial)))
         rows = self._rows / (self._rows @ z + self._offsets)[:, None]
         identities = np.tile(np.eye(4).ravel(), len(cones))
         return np.vstack([matrices, rows]), np.append(identities, np.ones(len(rows)))
 
 
-def nearest_consistent(precision: Array, best: Array, bounds: Bounds) -> Array:
+def nearest_consistent(precision: Array, best: Array, bounds: PhysicalBounds) -> Array:
     """The z within bounds that makes (z − best)ᵀ precision (z − best) least."""
     if np.isfinite(bounds.barrier(best)):
         return best
@@ -86,7 +76,7 @@ def nearest_consistent(precision: Array, best: Array, bounds: Bounds) -> Array:
     return z
 
 
-def _centred(root: Array, best: Array, bounds: Bounds, z: Array, weight: float) -> tuple[Array, bool]:
+def _centred(root: Array, best: Array, bounds: PhysicalBounds, z: Array, weight: float) -> tuple[Array, bool]:
     """Newton's method on ½ |root (z − best)|² / weight + barrier, in square-root form."""
     scaled = root / np.sqrt(weight)
     for _ in range(_NEWTON_STEPS):

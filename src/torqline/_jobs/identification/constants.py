@@ -21,9 +21,8 @@ from scipy.linalg import null_space
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.identification.bodies import SIZE, payload_body
-from torqline._jobs.identification.equations import bin_means
-from torqline._jobs.identification.prediction import Prediction, weight_torques
-from torqline._jobs.identification.recordings import FOLDS, Mask, Recording, Survey
+from torqline._jobs.identification.dataset import FOLDS, Dataset, TrialLog
+from torqline._jobs.identification.equations import Prediction, bin_means
 from torqline._jobs.identification.results import Estimate
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._model.drives import Drive
@@ -42,20 +41,20 @@ _FEWEST_BINS = 25
 def motors(model: Model) -> list[Drive]:
     """The stated drives, and one for each single-axis joint that has none."""
     driven = {name for drive in model.drives for name, _ in drive.ratios}
-    bare = (x.name for x in model.named_joints if len(x.velocity_names) == 1 and x.name not in driven)
+    bare = (x.name for x in model.named_joints if x.type.single_axis and x.name not in driven)
     return [*model.drives, *(Drive(name, ((name, 1.0),)) for name in bare)]
 
 
 def recalibrated(
-    unknowns: Unknowns, survey: Survey, stiction: Mask, *, tilted: bool, final: bool
-) -> tuple[Survey, dict[str, Estimate] | None, Array]:
-    """The survey with its torques corrected, each drive's true over logged torque, and gravity.
+    unknowns: Unknowns, data: Dataset, *, tilted: bool, final: bool
+) -> tuple[Dataset, dict[str, Estimate] | None, Array]:
+    """The data with its torques corrected, each drive's true over logged torque, and gravity.
 
     Without a known payload there are no such factors. Gravity turns only if the base is `tilted`.
     In the `final` round, a factor that is not sure is not applied.
     """
     robot, model = unknowns.robot, model_of(unknowns.robot)
-    known = next((x.payload for x in survey.recordings if x.payload), None)
+    known = next((x.payload for x in data.trials if x.payload), None)
     payload, drives = None, motors(model) if known else []
     if known:
         body = replace(payload_body(robot, known[0]), mass_scale=known[1].mass)
@@ -65,12 +64,11 @@ def recalibrated(
     gravity = np.array(model.gravity)
     turns = _TURN * np.linalg.norm(gravity) * null_space(gravity[None]).T[: 2 * tilted]
     turned, parts = [robot.with_gravity(x) for x in turns], []
-    for recording in (x for x in survey.recordings if x.span):
-        own = list(_binned(unknowns, payload, turned, survey, recording, stiction))
+    for trial in (x for x in data.trials if x.span):
+        own = list(_binned(unknowns, payload, turned, data, trial))
         if known and sum(np.sum(~np.isnan(x[0]).all(axis=1)) for x in own) < _FEWEST_BINS:
-            raise TorqlineError(
-                f"{recording.fitted_text}: too little motion to fit torque constants. Record for longer."
-            )
+            cause, fix = "too little motion to fit torque constants.", "Record for longer."
+            raise TorqlineError(cause, code="too-short", fix=fix, place=trial.fitted_text)
         parts += own
     tau, tables, folds = (np.concatenate(x) for x in zip(*parts, strict=True))
     fitted, spread = _solve(tau, tables, folds, ratios, shares)
@@ -78,64 +76,62 @@ def recalibrated(
     found = gravity + fitted[first - len(turns) : first] @ turns
     gravity = found * np.linalg.norm(gravity) / (np.linalg.norm(found) or 1.0)
     if not (known and payload):
-        return survey, None, gravity
+        return data, None, gravity
 
     excess, spread = _PRIOR * fitted[first:], _PRIOR * spread[first:]
     sure = (spread < (_DETERMINED if final else _PRIOR / 2) * (1 + excess)) & (excess > -0.9)
     correction = np.linalg.inv(np.eye(robot.nv) + ratios.T * (excess * sure) @ shares).astype(float)
     correction[np.abs(correction) < 1e-9] = 0.0
     load = known[0], payload.payload_inertia(np.append(1.0, fitted[unknowns.size :][: SIZE - 1]))
-    recordings = (replace(x, correction=correction, payload=x.payload and load) for x in survey.recordings)
+    trials = (replace(x, correction=correction, payload=x.payload and load) for x in data.trials)
     factors = {
         drive.name: Estimate(float(1 / (1 + e)), float(s / (1 + e) ** 2), 1.0, bool(determined))
         for drive, e, s, determined in zip(drives, excess, spread, sure, strict=True)
     }
-    return replace(survey, recordings=tuple(recordings)), factors, gravity
+    return replace(data, trials=tuple(trials)), factors, gravity
+
+
+def _weight_torques(robot: Robot, q: Array) -> Array:
+    """(N, nv): the part of the holding torque that is in proportion to gravity."""
+    rest = np.zeros((len(q), robot.nv))
+    holding = robot.inverse_dynamics(q, rest, rest, friction=False)
+    return holding - robot.spring_torque(q) if model_of(robot).springs else holding
 
 
 def _binned(
-    unknowns: Unknowns,
-    payload: Unknowns | None,
-    turned: list[Robot],
-    survey: Survey,
-    recording: Recording,
-    stiction: Mask,
+    unknowns: Unknowns, payload: Unknowns | None, turned: list[Robot], data: Dataset, trial: TrialLog
 ) -> Iterator[tuple[Array, Array, np.ndarray]]:
     """Means over short bins of the logged torque and of [A P τ₀]; and each bin's fold.
 
     The table is (bins, 1 + turns, nv, columns): as it is, then what the gravity of each `turned` robot adds.
     """
-    assert recording.excerpt is not None
-    values = len(recording.excerpt.t) * unknowns.robot.nv * unknowns.size
-    per_bin = max(1, round(_BIN * recording.excerpt_rate), values // _MOST_VALUES)
-    prediction, length = Prediction(unknowns, recording), per_bin * (1 + 1000 // per_bin)
+    values = len(trial.excerpt[0]) * unknowns.robot.nv * unknowns.size
+    per_bin = max(1, round(_BIN * trial.excerpt_rate), values // _MOST_VALUES)
+    prediction, length = Prediction(unknowns, trial), per_bin * (1 + 1000 // per_bin)
 
     def table(robot: Robot, state: tuple[Array, Array, Array], nominal: Array, shafts: Array) -> Array:
-        links, nominal, shafts = (
-            bin_means(x, per_bin) for x in (unknowns.rigid_columns(*state, robot), nominal, shafts)
-        )
+        links = bin_means(unknowns.rigid_columns(*state, robot), per_bin)
+        nominal, shafts = bin_means(nominal, per_bin), bin_means(shafts, per_bin)
         parts = [np.concatenate([links, shafts[:, None] * unknowns.spread], axis=-1) @ unknowns.basis]
         if payload:
             load = bin_means(payload.rigid_columns(*state, robot), per_bin) @ payload.basis
-            parts.append(load[..., 1:] * bool(recording.payload))
-            if recording.payload:  # τ₀ is to have only its mass
-                nominal = (
-                    nominal - parts[1] @ (recording.payload[1].parameters() / payload.bodies[0].scale)[1:]
-                )
+            parts.append(load[..., 1:] * bool(trial.payload))
+            if trial.payload:  # τ₀ is to have only its mass
+                nominal -= parts[1] @ (trial.payload[1].parameters() / payload.bodies[0].scale)[1:]
         return np.concatenate([*parts, nominal[..., None]], axis=-1)
 
-    loaded = [recording.carrying(x) for x in turned]
-    for piece in replace(recording, correction=None).excerpt_pieces:
+    loaded = [trial.carrying(x) for x in turned]
+    for piece in replace(trial, correction=None).excerpt_pieces:
         assert piece.tau is not None
-        tau = np.where(stiction & (survey.resting(unknowns.robot, piece) | ~survey.moves), np.nan, piece.tau)
+        tau = np.where(data.sticking(piece), np.nan, piece.tau)
         states = prediction.states(piece)
         for start in range(0, len(piece), length):
             rows = piece[start : start + length]
             nominal, shafts = prediction.along(rows, [x[start : start + length] for x in states])
             still = rows.q, 0 * rows.v, 0 * rows.v
             tables = [table(unknowns.robot, (rows.q, rows.v, rows.a), nominal, shafts)]
-            tables += [table(x, still, weight_torques(x, rows.q), 0 * shafts) for x in loaded]
-            folds = np.searchsorted(recording.fold_starts, bin_means(rows.t, per_bin))
+            tables += [table(x, still, _weight_torques(x, rows.q), 0 * shafts) for x in loaded]
+            folds = np.searchsorted(trial.fold_starts, bin_means(rows.t, per_bin))
             yield bin_means(tau[start : start + length], per_bin), np.stack(tables, axis=1), folds
 
 
@@ -148,10 +144,8 @@ def _solve(tau: Array, tables: Array, folds: np.ndarray, ratios: Array, shares: 
     x, errors = np.zeros(first + len(ratios)), 0.01 * sizes
     for _ in range(15):
         gain = np.eye(tau.shape[1]) + ratios.T * (_PRIOR * x[first:]) @ shares
-        point, columns = (
-            np.append(x[:linear], 1.0),
-            np.einsum("k,nkjc->njc", np.append(1.0, x[linear:first]), tables),
-        )
+        point = np.append(x[:linear], 1.0)
+        columns = np.einsum("k,nkjc->njc", np.append(1.0, x[linear:first]), tables)
         true, turning = columns @ point, (tables[:, 1:] @ point).swapaxes(-1, -2)
         slopes = gain @ np.concatenate([columns[..., :-1], turning], axis=-1)
         slopes = np.concatenate([slopes, _PRIOR * (true @ shares.T)[:, None] * ratios.T], axis=-1)

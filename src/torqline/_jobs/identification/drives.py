@@ -23,7 +23,7 @@ MOST_LOAD_COEFFICIENT = 0.45  # so that a joint and its drive together stay belo
 _JOINT_FIELDS = ("armature", *TERMS[1:])
 _COLUMN = {name: k for k, name in enumerate((*TERMS[1:], *OPTIONAL_TERMS))}  # in `Friction.regressor`
 _DRY = ("coulomb", "load_coefficient", "stribeck")
-_TURNING = ("revolute", "continuous")
+_SIGNS = ("+", 1.0), ("-", -1.0)
 
 
 class Term(NamedTuple):
@@ -36,9 +36,10 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Shaft:
-    """What spins and rubs at the speed direction · v: a joint with its own drives, or a motor shared by joints.
+    """A shaft with inertia and friction. Its speed is direction · v.
 
-    A candidate is a shared motor that the robot file does not state, and that the data may reveal.
+    It is a joint with its own drives, or a motor that joints share. A candidate is a shared motor that the robot
+    file does not state, and that the data may reveal.
     """
 
     name: str
@@ -75,9 +76,8 @@ class Shaft:
         """
         speed: Any = v @ self.direction
         load: Any = 0.0 if rigid is None or self.load is None else rigid @ self.load
-        z = {0.0: np.sign(speed)} | dict(
-            zip(self.displacements, () if states is None else states.T, strict=False)
-        )
+        z = dict(zip(self.displacements, () if states is None else states.T, strict=False))
+        sliding = np.sign(speed)
         # A dry term is its level times z, so the levels serve every Dahl state.
         levels = cache(lambda shape: shape._replace(state=1.0).regressor(speed, load))
         columns = np.empty((len(self.terms), len(v)))
@@ -87,7 +87,7 @@ class Shaft:
             else:
                 column[:] = levels(shape._replace(dahl_displacement=0.0))[_COLUMN[name]]
             if name in _DRY:
-                column *= z.get(float(shape.dahl_displacement), z[0.0])
+                column *= z.get(float(shape.dahl_displacement), sliding)
         return columns.T
 
     def law(self, values: Sequence[float]) -> Friction:
@@ -105,26 +105,22 @@ def _plain(values: Sequence[float]) -> tuple[Term, ...]:
 
 def shafts(model: Model) -> list[Shaft]:
     """Those of every single-axis joint, then of every drive that turns with several joints."""
-    found = [
-        Shaft(
-            joint.name,
-            "joint",
-            direction(model, [(joint.name, 1.0)]),
-            _plain(_totals(joint, _own(model, joint))),
-        )
-        for joint in model.named_joints
-        if len(joint.velocity_names) == 1
-    ]
-    return found + [
-        Shaft(
-            drive.name,
-            "drive",
-            direction(model, drive.ratios),
-            _plain((drive.inertia, drive.viscous, drive.coulomb)),
-        )
-        for drive in model.drives
-        if len(drive.ratios) > 1
-    ]
+    found = []
+    for joint in (x for x in model.named_joints if x.type.single_axis):
+        terms = _plain(_totals(joint, _own(model, joint)))
+        found.append(Shaft(joint.name, "joint", direction(model, [(joint.name, 1.0)]), terms))
+    for drive in (x for x in model.drives if len(x.ratios) > 1):
+        terms = _plain((drive.inertia, drive.viscous, drive.coulomb))
+        found.append(Shaft(drive.name, "drive", direction(model, drive.ratios), terms))
+    return found
+
+
+def stiction(model: Model, fitted: bool) -> np.ndarray:
+    """(nv,): which joints have Coulomb friction; or, if it is `fitted`, may turn out to."""
+    found = np.zeros(len(model.velocity_names), bool)
+    for shaft in shafts(model):
+        found |= (shaft.direction != 0) & (fitted or shaft.nominal[2] > 0)
+    return found
 
 
 def candidates(model: Model) -> list[Shaft]:
@@ -134,20 +130,12 @@ def candidates(model: Model) -> list[Shaft]:
     carrier: dict[str, Joint | None] = {}
     for joint in model.joints:
         carrier[joint.child] = carrier.get(joint.parent) if joint.kind == "fixed" else joint
-    turning = {x.name: x for x in model.named_joints if x.kind in _TURNING}
+    turning = {x.name: x for x in model.named_joints if x.type.periodic}
     before = {x.name: y.name for x in turning.values() if (y := carrier.get(x.parent)) and y.name in turning}
     last = [name for name in before if name not in before.values()]
     wrists = dict.fromkeys([*last, *(before[name] for name in last if before[name] in before)])
-    return [
-        Shaft(
-            f"{before[x]}{symbol}{x}",
-            "candidate",
-            direction(model, [(before[x], 1.0), (x, sign)]),
-            _plain((0.0,) * 3),
-        )
-        for x in wrists
-        for symbol, sign in (("+", 1.0), ("-", -1.0))
-    ]
+    pairs = {f"{before[x]}{mark}{x}": [(before[x], 1.0), (x, sign)] for x in wrists for mark, sign in _SIGNS}
+    return [Shaft(name, "candidate", direction(model, x), _plain((0.0,) * 3)) for name, x in pairs.items()]
 
 
 def _own(model: Model, joint: Joint) -> list[Drive]:
@@ -170,15 +158,14 @@ def with_shafts(model: Model, values: Mapping[Shaft, Sequence[float]]) -> Model:
     for shaft, totals in values.items():
         law = shaft.law(totals)
         if shaft.owner == "joint":
-            joint, own = _shared_out(
-                joints[shaft.name], _own(model, joints[shaft.name]), np.array(totals[:4])
-            )
+            joint = joints[shaft.name]
+            joint, own = _shared_out(joint, _own(model, joint), np.array(totals[:4]))
             # Dahl's state acts on the dry friction of one part, so a law with extras has it all on the joint.
             joints[joint.name] = _with_extras(joint, law, law.coulomb if law.extras else joint.coulomb)
             drives |= {x.name: _with_extras(x, Friction(), 0.0 if law.extras else x.coulomb) for x in own}
         else:
             ratios = tuple(
-                (x, float(r)) for x, r in zip(model.velocity_names, shaft.direction, strict=True) if r
+                x for x in zip(model.velocity_names, shaft.direction.tolist(), strict=True) if x[1]
             )
             drive = drives[shaft.name] if shaft.owner == "drive" else Drive(shaft.name, ratios)
             drives[shaft.name] = _with_extras(_with_terms(drive, *totals[:3]), law, law.coulomb)
@@ -192,21 +179,17 @@ def _with_extras(part: Part, law: Friction, coulomb: Any) -> Part:
 
 def with_drives_of(model: Model, stated: Model) -> Model:
     """`model`, with the rotor inertia and the friction of `stated` added to its own."""
-    joints = tuple(
-        replace(
-            y,
-            armature=x.armature + y.armature,
-            viscous=x.viscous + y.viscous,
-            coulomb=x.coulomb + y.coulomb,
-            torque_offset=x.torque_offset,
-        )
-        for x, y in ((x, stated.joint_named[x.name]) for x in model.joints)
-    )
+    joints = []
+    for x in model.joints:
+        y = stated.joint_named[x.name]
+        sums = {name: getattr(x, name) + getattr(y, name) for name in _JOINT_FIELDS[:3]}
+        joints.append(replace(y, **sums, torque_offset=x.torque_offset))
     drives = {drive.name: drive for drive in model.drives}
-    for y in stated.drives:
-        x = drives[y.name]
-        drives[y.name] = _with_terms(y, x.inertia + y.inertia, x.viscous + y.viscous, x.coulomb + y.coulomb)
-    return replace(model, joints=joints, drives=tuple(drives.values()))
+    for old in stated.drives:
+        new = drives[old.name]
+        sums = {name: getattr(new, name) + getattr(old, name) for name in ("inertia", "viscous", "coulomb")}
+        drives[old.name] = _with_terms(old, **sums)
+    return replace(model, joints=tuple(joints), drives=tuple(drives.values()))
 
 
 def _shared_out(joint: Joint, own: Sequence[Drive], totals: Array) -> tuple[Joint, list[Drive]]:
@@ -220,22 +203,18 @@ def _shared_out(joint: Joint, own: Sequence[Drive], totals: Array) -> tuple[Join
     to_motor = added[0] if len(own) == 1 else 0.0
     added[0] -= to_motor
     values = np.array([getattr(joint, name) for name in _JOINT_FIELDS]) * kept + added
-    armature, viscous, coulomb, _ = values.tolist()
-    drives = [
-        _with_terms(
-            x, x.inertia * kept[0] + to_motor / x.ratios[0][1] ** 2, x.viscous * kept[1], x.coulomb * kept[2]
-        )
-        for x in own
-    ]
-    return replace(
-        joint, armature=armature, viscous=viscous, coulomb=coulomb, torque_offset=float(totals[3])
-    ), drives
+    values[3] = totals[3]  # an offset may have either sign
+    drives = []
+    for x in own:
+        inertia = x.inertia * kept[0] + to_motor / x.ratios[0][1] ** 2
+        drives.append(_with_terms(x, inertia, x.viscous * kept[1], x.coulomb * kept[2]))
+    return replace(joint, **dict(zip(_JOINT_FIELDS, values.tolist(), strict=True))), drives
 
 
 def _with_terms(drive: Drive, inertia: float, viscous: float, coulomb: float) -> Drive:
     if drive.feed:  # a screw's or a pulley's stays as stated
         inertia = max(0.0, inertia - (drive.inertia - drive.motor.rotor_inertia - drive.gear.inertia))
-    gear = float(min(drive.gear.inertia, inertia))
-    motor = replace(drive.motor, rotor_inertia=float(inertia) - gear)
-    parts = replace(drive, motor=motor, gear=replace(drive.gear, inertia=gear))
-    return replace(parts, viscous=float(viscous), coulomb=float(coulomb))
+    in_gear = float(min(drive.gear.inertia, inertia))
+    motor = replace(drive.motor, rotor_inertia=float(inertia) - in_gear)
+    gear = replace(drive.gear, inertia=in_gear)
+    return replace(drive, motor=motor, gear=gear, viscous=float(viscous), coulomb=float(coulomb))

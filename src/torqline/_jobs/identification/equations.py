@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 
+from torqline._base.console import progress
 from torqline._base.numbers import Array
-from torqline._jobs.identification.prediction import Prediction
-from torqline._jobs.identification.recordings import FOLDS, Mask, Recording, Survey
+from torqline._jobs.identification.dataset import FOLDS, Dataset, Mask, TrialLog
+from torqline._jobs.identification.drives import Shaft
 from torqline._jobs.identification.unknowns import Unknowns
+from torqline._jobs.measurements import dahl_states, without_drives
 from torqline._log.filters import low_pass
 from torqline._log.smoothing import MEMORY
+from torqline._log.storage import stored
 from torqline._log.windows import walk, windows
 from torqline._motion.trajectory import Trajectory
+from torqline._robot.along import FrictionAlong
+from torqline._robot.dahl import DahlStates
+from torqline._robot.robot import mechanism_of, model_of
 
 _CACHED_VALUES = 150_000  # of the regressor at a time, so that they stay in the cache
 _WINDOW_VALUES, _FEWEST_BINS = 1_000_000, 512  # of the binned table at a time
@@ -39,7 +46,46 @@ def _in_bins(values: NDArray[Any], per_bin: int) -> NDArray[Any]:
     return values.reshape(len(values) // per_bin, per_bin, *values.shape[1:])
 
 
-class Equations:
+class Prediction:
+    """The nominal torque and the shafts' columns along one log. Dahl's states pass from each row to the next."""
+
+    def __init__(self, unknowns: Unknowns, trial: TrialLog) -> None:
+        self._unknowns, self._robot = unknowns, trial.carrying(unknowns.robot)
+        self._bearing = trial.carrying(unknowns.bearing) if unknowns.feels_load else None
+        self._rigid = self._bearing and without_drives(self._bearing)
+        has_friction = model_of(unknowns.unfitted).has_friction
+        self._unfitted = mechanism_of(unknowns.unfitted) if has_friction else None
+        # Rotor inertia is in the robot's inverse dynamics already.
+        stated = [x.nominal * (x.name != "rotor_inertia") for shaft in unknowns.shafts for x in shaft.terms]
+        self._stated = (unknowns.spread * stated).T
+
+    def states(self, piece: Trajectory) -> list[Array]:
+        """Dahl's states along an unbroken run: of each shaft, and last of the friction that is not fitted."""
+
+        def of(shaft: Shaft) -> Array:
+            dahl, count = DahlStates(shaft.displacements), len(shaft.displacements)
+            if not count:
+                return np.empty((len(piece), 0))
+            blocks = (piece[core] for _, core in windows(piece.t))
+            speeds = ((x.t, np.repeat(x.v @ shaft.direction[:, None], count, axis=1)) for x in blocks)
+            return stored([dahl.along(*x)] for x in speeds)[0]
+
+        return [*map(of, self._unknowns.shafts), dahl_states(self._unknowns.unfitted, piece)]
+
+    def along(self, rows: Trajectory, states: Sequence[Array]) -> tuple[Array, Array]:
+        """The torque (N, nv) where z is zero, and the columns (N, shaft terms) for `Unknowns.spread`."""
+        q, v, a = rows.q, rows.v, rows.a
+        rigid = self._rigid.inverse_dynamics(q, v, a, friction=False) if self._rigid else None
+        pairs = zip(self._unknowns.shafts, states, strict=False)
+        columns = np.vstack([np.empty((0, len(q))), *(x.columns(v, a, rigid, z).T for x, z in pairs)]).T
+        torque = self._robot.inverse_dynamics(q, v, a, friction=False)
+        if self._unfitted:
+            borne = self._bearing.inverse_dynamics(q, v, a, friction=False) if self._bearing else torque
+            torque = torque + FrictionAlong(self._unfitted).at_states(v, a, borne, states[-1], q)
+        return torque + columns @ self._stated, columns
+
+
+class NormalEquations:
     """For each joint and fold, [A y]ᵀ [A y], where A z = y is the torque that the nominal model misses.
 
     Both sides pass through the same linear filters, so the equation still holds after them.
@@ -49,34 +95,33 @@ class Equations:
         rows: (nv,) how many filtered rows were summed, each counted by how much of it was usable.
     """
 
-    def __init__(
-        self, unknowns: Unknowns, survey: Survey, stiction: Mask, bandwidth: float, *, excerpt: bool = False
-    ) -> None:
-        """`stiction` marks the joints that are left out while they rest. With `excerpt`, only those rows count."""
-        self._excerpt = excerpt
-        self.unknowns = unknowns
-        self.samples, self.rows = np.zeros(unknowns.robot.nv), np.zeros(unknowns.robot.nv)
-        self._survey, self._stiction, self._bandwidth = survey, stiction, bandwidth
-        self._sums = [np.zeros((FOLDS, len(support) + 1, len(support) + 1)) for support in unknowns.supports]
-        for recording in survey.recordings:
-            if recording.span is not None:
-                self._add(recording)
-        for sums, support in zip(self._sums, unknowns.supports, strict=True):
-            basis = np.eye(len(support) + 1)
-            basis[:-1, :-1] = unknowns.basis[np.ix_(support, support)]
-            sums[:] = basis.T @ sums @ basis
+    def __init__(self, unknowns: Unknowns, data: Dataset, *, excerpt: bool = False) -> None:
+        """With `excerpt`, only the rows of each log's excerpt count."""
+        self.unknowns, self._data, self._excerpt = unknowns, data, excerpt
+        self.samples, self.rows = np.zeros((2, unknowns.robot.nv))
+        self._rigid, groupings = zip(*map(unknowns.rigid_basis, range(unknowns.robot.nv)), strict=True)
+        self._drives = [np.flatnonzero(row) for row in unknowns.spread]
+        widths = [len(x) + len(y) + 1 for x, y in zip(self._rigid, self._drives, strict=True)]
+        self._sums = [np.zeros((FOLDS, width, width)) for width in widths]
+        for trial in (x for x in data.trials if x.span):
+            self._add(trial)
+        # From the columns that were summed to those of z.
+        for joint, (grouping, support) in enumerate(zip(groupings, unknowns.supports, strict=True)):
+            lift = block_diag(grouping, np.eye(len(self._drives[joint]) + 1))
+            lift[:, :-1] = lift[:, :-1] @ unknowns.basis[np.ix_(support, support)]
+            self._sums[joint] = lift.T @ self._sums[joint] @ lift
 
-    def _add(self, recording: Recording) -> None:
-        rate = recording.excerpt_rate if self._excerpt else recording.log.rate
-        per_bin = max(1, int(rate / (_BINS_PER_PERIOD * self._bandwidth)))
-        prediction, supports = Prediction(self.unknowns, recording), self.unknowns.supports
-        ends = list(accumulate((len(support) + 2 for support in supports), initial=0))
-        size = min(max(_WINDOW_VALUES // ends[-1], _FEWEST_BINS), 1 + recording.log.chunk_rows // per_bin)
+    def _add(self, trial: TrialLog) -> None:
+        rate = trial.excerpt_rate if self._excerpt else trial.log.rate
+        bandwidth, prediction = self._data.bandwidth, Prediction(self.unknowns, trial)
+        per_bin = max(1, int(rate / (_BINS_PER_PERIOD * bandwidth)))
+        ends = list(accumulate((sums.shape[1] + 1 for sums in self._sums), initial=0))
+        size = min(max(_WINDOW_VALUES // ends[-1], _FEWEST_BINS), 1 + trial.log.chunk_rows // per_bin)
 
         def stretches() -> Iterator[tuple[Trajectory, list[Array], slice]]:
-            for piece in recording.excerpt_pieces if self._excerpt else recording.pieces:
+            for piece in trial.excerpt_pieces if self._excerpt else trial.pieces:
                 states = prediction.states(piece)
-                for window in windows(piece.t[::per_bin], size, seconds=MEMORY / self._bandwidth, rows=8):
+                for window in windows(piece.t[::per_bin], size, seconds=MEMORY / bandwidth, rows=8):
                     rows = slice(window.rows.start * per_bin, window.rows.stop * per_bin)
                     yield piece[rows], [x[rows] for x in states], window.inner
 
@@ -84,33 +129,32 @@ class Equations:
             """The times and the table of the bins in the core, and how many usable rows those hold."""
             rows, states, core = stretch
             assert rows.tau is not None
-            resting = self._survey.resting(self.unknowns.robot, rows) | ~self._survey.moves
-            usable = ~np.isnan(rows.tau) & ~(self._stiction & resting)
+            usable = ~np.isnan(rows.tau) & ~self._data.sticking(rows)
             nominal, shafts = prediction.along(rows, states)
             t = rows.t[0] + bin_means(rows.t - rows.t[0], per_bin)
             table = self._means(rows, shafts, np.where(usable, rows.tau - nominal, 0.0), usable, per_bin)
             count = np.einsum("ij->j", usable[core.start * per_bin : core.stop * per_bin], dtype=float)
-            return t[core], low_pass(t, table, self._bandwidth)[core], count
+            return t[core], low_pass(t, table, bandwidth)[core], count
 
-        for t, table, count in walk(filtered, stretches()):
-            self.samples += count * min(1.0, 2 * self._bandwidth / rate)
-            cuts = [0, *np.searchsorted(t, recording.fold_starts), len(t)]
-            for joint, (first, last) in enumerate(pairwise(ends)):
-                self.rows[joint] += np.sum(table[:, last - 1] ** 2)
-                for fold in np.flatnonzero(np.diff(cuts)):
-                    block = table[cuts[fold] : cuts[fold + 1], first : last - 1]
-                    self._sums[joint][fold] += block.T @ block
-            if not self._excerpt:
-                recording.log.advance(int(np.searchsorted(recording.log.motion.t, t[-1])))
+        times = trial.log.motion.t
+        with progress(f"Fitting {trial.log.name}", times[-1] - times[0]) as advance:
+            for t, table, count in walk(filtered, stretches()):
+                self.samples += count * min(1.0, 2 * bandwidth / rate)
+                cuts = [0, *np.searchsorted(t, trial.fold_starts), len(t)]
+                for joint, (first, last) in enumerate(pairwise(ends)):
+                    self.rows[joint] += np.sum(table[:, last - 1] ** 2)
+                    for fold in np.flatnonzero(np.diff(cuts)):
+                        block = table[cuts[fold] : cuts[fold + 1], first : last - 1]
+                        self._sums[joint][fold] += block.T @ block
+                advance(t[-1] - times[0])
 
     def _means(self, rows: Trajectory, shafts: Array, residual: Array, usable: Mask, per_bin: int) -> Array:
         """Joint by joint, the means of [columns, y, 1] over short bins, with unusable rows taken as zero."""
         unknowns, (count, nv) = self.unknowns, usable.shape
         bins = -(-count // per_bin)
-        weights = (
-            _in_bins(usable, per_bin) / np.minimum(count - per_bin * np.arange(bins), per_bin)[:, None, None]
-        )
-        weights = np.ascontiguousarray(weights.swapaxes(1, 2))  # (bins, nv, per_bin)
+        filled = np.minimum(count - per_bin * np.arange(bins), per_bin)[:, None, None]
+        # (bins, nv, per_bin)
+        weights = np.ascontiguousarray((_in_bins(usable, per_bin) / filled).swapaxes(1, 2))
         rigid = np.empty((bins, nv, 1, unknowns.inertial))
         step = 1 + _CACHED_VALUES // (per_bin * nv * 10 * len(unknowns.robot.body_names))
         for first in range(0, bins if unknowns.inertial else 0, step):
@@ -118,11 +162,10 @@ class Equations:
             columns = _in_bins(unknowns.rigid_columns(rows.q[part], rows.v[part], rows.a[part]), per_bin)
             np.matmul(weights[some, :, None], columns.swapaxes(1, 2), out=rigid[some])
         parts, residuals = [], np.einsum("bjr,brj->bj", weights, _in_bins(residual, per_bin))
-        for joint, support in enumerate(unknowns.supports):
-            own = support[support >= unknowns.inertial] - unknowns.inertial
+        for joint, own in enumerate(self._drives):
             drives = np.einsum("br,brk->bk", weights[:, joint], _in_bins(shafts[:, own], per_bin))
             parts += [
-                rigid[:, joint, 0].take(support[support < unknowns.inertial], axis=1),
+                rigid[:, joint, 0].take(self._rigid[joint], axis=1),
                 drives * unknowns.spread[joint, own],
                 residuals[:, joint, None],
                 weights[:, joint].sum(axis=1, keepdims=True),
@@ -155,9 +198,4 @@ class Equations:
     def leverage(self, covariance: Array) -> Array:
         """(nv,): tr(covariance · AᵀA). Times the joint's weight, the degrees of freedom that it uses."""
         pairs = zip(self._sums, self.unknowns.supports, strict=True)
-        return np.array(
-            [
-                np.sum(covariance[np.ix_(support, support)] * sums.sum(axis=0)[:-1, :-1])
-                for sums, support in pairs
-            ]
-        )
+        return np.array([np.sum(covariance[np.ix_(k, k)] * sums.sum(axis=0)[:-1, :-1]) for sums, k in pairs])

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from torqline._base.numbers import Array
-from torqline._jobs.identification.consistency import Bounds, nearest_consistent
+from torqline._jobs.identification.consistency import PhysicalBounds, nearest_consistent
+from torqline._jobs.identification.dataset import Mask
 from torqline._jobs.identification.drives import Shaft
-from torqline._jobs.identification.equations import Equations
-from torqline._jobs.identification.recordings import Mask
+from torqline._jobs.identification.equations import NormalEquations
 from torqline._robot.robot import model_of
 
 _WIDTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # factors on the links' prior standard deviation, widest first
@@ -36,7 +36,7 @@ class Solution:
     noise: Array  # covariance if the residual were white noise
     replicates: Array  # (folds, size), scaled so that their Gram matrix is the jackknife covariance
     weights: Array  # (nv,) of the joints' equations
-    pull: Array  # (size,) the precision of the prior, as it was used
+    precision: Array  # (size,) of the prior, as it was used
 
     def uncertainty(self, rows: Array) -> Array:
         """The standard uncertainty of rows · z. The jackknife sees the model's own errors, which are not white."""
@@ -55,7 +55,7 @@ def _variance(rows: Array, covariance: Array) -> Array:
 class _Problem:
     """The equations at one set of joint weights."""
 
-    def __init__(self, equations: Equations, torque: Array) -> None:
+    def __init__(self, equations: NormalEquations, torque: Array) -> None:
         self.equations, self.unknowns = equations, equations.unknowns
         self._least_error = equations.rows * (1e-4 * torque + 1e-5 * torque.max()) ** 2
         self.weigh(np.zeros(self.unknowns.size))
@@ -101,7 +101,7 @@ class _Problem:
         return self.equations.squared_error(self.left_out(free, width))
 
 
-def estimate(equations: Equations, torque: Array) -> Solution:
+def estimate(equations: NormalEquations, torque: Array) -> Solution:
     """`torque` (nv,) is the RMS of what was measured."""
     unknowns, problem = equations.unknowns, _Problem(equations, torque)
     links = bool(unknowns.bodies) and not unknowns.payload
@@ -114,7 +114,7 @@ def estimate(equations: Equations, torque: Array) -> Solution:
         width = _narrowest_width(problem, free)
         problem.reweight(free, width)
 
-    bounds, z = Bounds(unknowns, free), np.zeros(unknowns.size)
+    bounds, z = PhysicalBounds(unknowns, free), np.zeros(unknowns.size)
     for _ in range(2):  # the bounds can raise a joint's error, and so lower its weight
         best = problem.solve(problem.total, free, width)
         z[free] = nearest_consistent(problem.precision(problem.total, free, width), best[free], bounds)
@@ -124,16 +124,15 @@ def estimate(equations: Equations, torque: Array) -> Solution:
             break
 
     # A narrow prior may predict well, but it must not shrink the reported uncertainty.
-    pull, width = 1 / problem.prior(width), max(width, 1.0)
+    used, width = 1 / problem.prior(width), max(width, 1.0)
     prior, covariance = problem.prior(width), problem.covariance(free, width)
     unexcited = covariance / prior @ covariance
     replicates = problem.left_out(free, width)
     replicates = (replicates - replicates.mean(axis=0)) * np.sqrt(1 - 1 / len(replicates))
     shafts = [shaft for shaft in unknowns.shafts if shaft not in absent]
     noise = covariance - unexcited
-    return Solution(
-        z, best, free, shafts, ruled_out, prior, unexcited, noise, replicates, problem.weights, pull
-    )
+    weights = problem.weights
+    return Solution(z, best, free, shafts, ruled_out, prior, unexcited, noise, replicates, weights, used)
 
 
 def _narrowest_width(problem: _Problem, free: Mask) -> float:
@@ -147,9 +146,7 @@ def _narrowest_width(problem: _Problem, free: Mask) -> float:
 def _reveal_couplings(problem: _Problem, absent: list[Shaft], width: float) -> list[Shaft]:
     """Takes out of `absent` the shared motors that the data shows. Returns those that stated drives rule out."""
     unknowns, model = problem.unknowns, model_of(problem.unknowns.robot)
-    driven = [
-        model.velocity_names.index(x) for d in model.drives for x, _ in d.ratios if x in model.velocity_names
-    ]
+    driven = np.isin(model.velocity_names, [name for drive in model.drives for name, _ in drive.ratios])
     ruled_out: list[Shaft] = []
     while untried := [shaft for shaft in absent if shaft not in ruled_out]:
         baseline = problem.test_error(unknowns.without(absent), width)

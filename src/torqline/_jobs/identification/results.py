@@ -1,20 +1,52 @@
-"""What `identify` returns. SI units; for a sliding joint, read N for N·m and m for rad."""
+"""What `identify` returns, and its tables. SI units; for a sliding joint, read N for N·m and m for rad."""
 
 from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike
+from torqline._base.options import either
+from torqline._jobs.identification.drives import TERMS
+from torqline._model.coordinates import coordinates
 from torqline._model.geometry import Matrix3, Vector3
-from torqline._robot.robot import model_of
+from torqline._report.page import Page
+from torqline._report.result import Result
+from torqline._report.tables import Cell, Mark, Table, number_text, percent_text
+from torqline._robot.robot import Robot, model_of
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from torqline._jobs.identification.validation import Validation
-    from torqline._robot.robot import Robot
+
+_TERM_HEADINGS = ("rotor inertia", "viscous", "Coulomb", "offset")
+_ERROR_HEADINGS = ("measured", "error before", "error after", "of measured", "noise", "on fitted data")
+_TERMS_SHOWN = 4
+# Of each kind of parameter, on a turning shaft. A sliding one has N for N·m, and m for rad.
+_UNITS = {"mass": "kg", "mc": "kg·m", "I": "kg·m²", "rotor": "kg·m²", "viscous": "N·m·s/rad"}
+_LAWS = {
+    "load": ("load", "{} of the load", ""),
+    "power_law": ("power law", "{} N·m at 1 rad/s", "exponent {}"),
+    "stribeck": ("Stribeck", "{} N·m", "speed {} rad/s"),
+    "dahl": ("Dahl", "", "displacement {} rad"),
+}
+_ASSUMPTIONS = (
+    "Links are rigid, the geometry is right, and nothing touches the robot.",
+    "Friction is viscous · speed + Coulomb · sign(speed) + offset, and any terms listed as chosen. It does not change "
+    "with temperature.",
+    "A joint with dry friction is left out of the fit while it rests. It is then left out of the errors too, unless "
+    "Dahl's state predicts its friction.",
+    "The noise is the white part of the torque signal, after the low-pass.",
+    "± is one standard deviation: from the noise or, if larger, from refitting without each eighth of the data. An "
+    "error that is the same throughout, such as a wrong torque constant, is not in it.",
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +102,7 @@ class JointFit:
 class DriveFit:
     """A motor that turns with several joints, at its shaft."""
 
-    ratios: dict[str, float]
+    ratios: dict[str, float]  # by joint
     rotor_inertia: Estimate
     viscous: Estimate
     coulomb: Estimate
@@ -89,25 +121,27 @@ class PayloadFit:
 
 
 @dataclass(frozen=True, eq=False)
-class Identification:
-    """The result of `identify`."""
+class Identification(Result):
+    """The result of `identify`. Its JSON has these fields, `warnings`, `diagnostics` and `channel_faults`."""
 
     verdict: Literal["good", "poor"]
     summary: str  # the verdict as a sentence
-    findings: tuple[str, ...]  # why a fit is poor, and what the motion did not show
-    joints: dict[str, JointFit]
-    coupled_drives: dict[str, DriveFit]
-    payload: PayloadFit | None
+    findings: tuple[str, ...]  # Diagnostics: why a fit is poor, faulty torques, what the motion did not show
+    joints: dict[str, JointFit]  # by the name of each entry of v
+    coupled_drives: dict[str, DriveFit]  # the motors that turn with several joints
+    payload: PayloadFit | None  # None unless one was asked for
     base_parameters: dict[str, BaseParameter] = field(repr=False)
     physically_consistent: bool  # false only if a body that was not fitted is impossible
-    fitted_on: tuple[str, ...]
+    fitted_on: tuple[str, ...]  # each log's name and seconds
     validated_on: tuple[str, ...]
     bandwidth: float  # Hz
-    robot: Robot = field(repr=False)
+    robot: Robot = field(repr=False)  # the fitted one; in JSON, its name
     _validation: Validation = field(repr=False)
     _inputs: tuple[PathLike, ...] = field(repr=False)
-    tilt: float = 0.0  # rad between the robot file's gravity and that which the torques show
-    torque_factors: dict[str, Estimate] | None = None  # by drive: the true torque over the logged one
+    tilt: float = 0.0  # rad between the robot file's gravity and that which the torques show; 0 for none
+    torque_factors: dict[str, Estimate] | None = None  # by drive: true over logged torque. It needs `loaded`
+    _logs: tuple[str, ...] = field(default=(), repr=False)  # what was understood of each
+    _warnings: tuple[str, ...] = field(default=(), repr=False)  # of the logs
 
     def save(self, path: PathLike) -> None:
         """Writes `robot` as a self-contained TOML robot file."""
@@ -125,14 +159,133 @@ class Identification:
 
         write_inertias(model_of(self.robot), source, path, self._inputs)
 
+    def _page(self) -> Page:
+        consistency = (
+            "Every mass is positive, every inertia is one that a body can have, and no friction is negative."
+            if self.physically_consistent
+            else "What was fitted is physically possible, but the robot file holds an inertia that is not."
+        )
+        return Page(
+            title=f"Identification of {self.robot.name}",
+            verdict=self.summary,
+            status="pass" if self.verdict == "good" else "fail",
+            findings=self.findings,
+            warnings=self._warnings,
+            tables=[_error_table(self), *(x for x in _estimate_tables(self) if x.rows)],
+            details=[_base_table(self)],
+            inputs={"Logs": "\n".join(self._logs)},
+            assumptions=[*_ASSUMPTIONS, consistency],
+        )
 
-def validation_of(result: Identification) -> Validation:
-    """What the report draws. It is no part of the public result."""
-    return result._validation  # noqa: SLF001
+    def _figures(self) -> Iterator[tuple[str, Figure]]:
+        from torqline._jobs.identification.plots import figures
+
+        return figures(self.robot, self._validation, self.bandwidth, [x.noise for x in self.joints.values()])
+
+    def _failed(self) -> bool:
+        return self.verdict == "poor"
+
+    def _values(self) -> dict[str, Any]:
+        faults = self._validation.channel_faults
+        values = {x.name: getattr(self, x.name) for x in fields(self) if not x.name.startswith("_")}
+        more = {"channel_faults": faults, "warnings": [x.text for x in faults]}
+        return values | {"robot": self.robot.name} | more
 
 
 def check_robot_file_name(path: PathLike) -> None:
     if not os.fspath(path).lower().endswith(".toml"):
-        raise TorqlineError(
-            f"{path}: the fitted robot is a TOML file. Give a name that ends in .toml, or use --urdf."
-        )
+        fix = f"Give a name that ends in .toml, or use {either('save_urdf', '--urdf')}."
+        raise TorqlineError("the fitted robot is a TOML file.", fix=fix, place=path)
+
+
+def _with_uncertainty(value: float, uncertainty: float) -> str:
+    """Rounded where the uncertainty's second figure stands, and to no more than five figures."""
+    size = max(uncertainty, 1e-3 * abs(value), 1e-30)
+    places = max(0, 1 - int(np.floor(np.log10(size))))
+    if places > 7:
+        return f"{value:.3g} ± {uncertainty:.1g}"
+    return f"{round(value, places) + 0.0:.{places}f} ± {max(uncertainty, 10.0**-places):.{places}f}"
+
+
+def _cell(estimate: Estimate | None, form: str = "{}") -> Cell:
+    if estimate is None:
+        return None
+    text = form.format(_with_uncertainty(estimate.value, estimate.uncertainty))
+    return text if estimate.determined else Mark(f"{text} ?", "warn")
+
+
+def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[Cell]], note: str = "") -> Table:
+    if any(isinstance(x, Mark) for row in rows for x in row):
+        note = f"{note} ? marks a value that the log does not determine.".lstrip()
+    return Table(title, header, rows, note)
+
+
+def _error_table(result: Identification) -> Table:
+    rows: list[list[Cell]] = []
+    for axis, x in zip(coordinates(model_of(result.robot)), result.joints.values(), strict=True):
+        share = percent_text(x.error_after / x.rms_measured if x.rms_measured else None)
+        errors = x.rms_measured, x.error_before, x.error_after, share, x.noise, x.fit_error
+        rows.append([axis.name, axis.effort_unit, *errors, percent_text(x.share_used), x.error_all_rows])
+    header = "joint", "unit", *_ERROR_HEADINGS, "rows used", "on all rows"
+    note = f"Fitted on {'; '.join(result.fitted_on)}.\nValidated on {'; '.join(result.validated_on)}."
+    return Table(f"RMS torque on the validation data, below {result.bandwidth:g} Hz", header, rows, note)
+
+
+def _estimate_tables(result: Identification) -> Iterator[Table]:
+    rows: list[list[Cell]]
+    if payload := result.payload:
+        rows = [["mass (kg)", _cell(payload.mass)]]
+        if payload.mass.value > 3 * payload.mass.uncertainty:
+            centre = zip("xyz", payload.com, payload.com_uncertainty, strict=True)
+            rows += [[f"centre {name} (m)", _with_uncertainty(x, error)] for name, x, error in centre]
+        yield _table(f"Payload, in the frame {payload.frame}", ("", "value"), rows)
+
+    rows = [[name, *(_cell(getattr(x, k)) for k in TERMS)] for name, x in result.joints.items() if x.viscous]
+    note = "In kg·m², N·m·s/rad and N·m; on a sliding joint, kg, N·s/m and N."
+    yield _table("Drives, at the joint", ("joint", *_TERM_HEADINGS), rows, note)
+
+    laws, rows = {name: x.friction_terms for name, x in result.joints.items()}, []
+    for name, drive in result.coupled_drives.items():
+        turns = " ".join(f"{ratio:+g}·{joint}" for joint, ratio in drive.ratios.items())
+        rows.append([name, turns, *(_cell(getattr(drive, k)) for k in TERMS[:3])])
+        laws[f"{name} (motor)"] = drive.friction_terms
+    header = "drive", "turns with", *_TERM_HEADINGS[:3]
+    yield _table("Coupled drives, at the motor", header, rows, "In kg·m², N·m·s/rad and N·m.")
+
+    rows = [_law_row(result, name, x) for name, terms in laws.items() for x in terms]
+    header = "drive", "term", "coefficient", "shape", "gain"
+    note = "The gain is the cut in RMS error on held-out folds, with the other terms kept."
+    yield _table("Friction terms chosen by cross-validation", header, rows, note)
+
+    rows = [[name, _cell(x)] for name, x in (result.torque_factors or {}).items()]
+    note = "A ratio, with no unit. It also multiplies the torque constant."
+    yield _table("Torque constants", ("drive", "true torque over logged"), rows, note)
+
+
+def _in_units_of(result: Identification, joint: str, text: str) -> str:
+    if any(x.name == joint and x.slides for x in coordinates(model_of(result.robot))):
+        return text.replace("N·m", "N").replace("rad", "m").replace("kg·m²", "kg")
+    return text
+
+
+def _law_row(result: Identification, drive: str, term: FrictionTerm) -> list[Cell]:
+    name, coefficient, shape = (_in_units_of(result, drive, x) for x in _LAWS[term.name])
+    shape = shape.format(number_text(term.shape, 2))
+    return [drive, name, _cell(term.coefficient, coefficient), shape or None, percent_text(term.gain)]
+
+
+def _base_table(result: Identification) -> Table:
+    def row(name: str, x: BaseParameter) -> list[Cell]:
+        owner, _, term = name.rpartition(".")
+        kind = term.removeprefix("motor_")
+        unit = next((y for start, y in _UNITS.items() if kind.startswith(start)), "N·m")
+        unit = _in_units_of(result, owner, unit) if term in TERMS else unit
+        others = [f"{factor:.3g}·{other}" for other, factor in list(x.terms.items())[1:]]
+        if len(others) > _TERMS_SHOWN:
+            others[_TERMS_SHOWN:] = [f"and {len(others) - _TERMS_SHOWN} more"]
+        nominal = 0.0 if abs(x.nominal) < 1e-12 else x.nominal
+        return [name, unit, nominal, _cell(x), f"with {', '.join(others)}" if others else ""]
+
+    rows = [row(*item) for item in result.base_parameters.items()]
+    note = "Torques reveal only these sums, not each link's own mass. They are about each link's origin."
+    return _table("Base parameters", ("parameter", "unit", "nominal", "fitted", "includes"), rows, note)

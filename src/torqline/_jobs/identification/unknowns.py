@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, qr, solve_triangular
 
 from torqline._base.numbers import Array
 from torqline._dynamics.friction import OPTIONAL_TERMS
-from torqline._jobs.identification.bodies import SIZE, Body
+from torqline._jobs.identification.bodies import SIZE, UnknownBody
 from torqline._jobs.identification.drives import Shaft, with_shafts
 from torqline._jobs.poses import assembled
 from torqline._model.geometry import Inertia
@@ -21,6 +21,7 @@ from torqline._robot.robot import Robot, model_of
 _LOAD_SCALE = 0.2
 _LEAST_ACCELERATION, _LEAST_SPEED = 1.0, 0.3  # below these, noise could be fitted as any inertia or damping
 _OFFSET_SCALE = 0.2  # of the joint's torque
+_ROUNDING = 1e-10  # a column that others give to within this share is not summed on its own
 
 
 class Unknowns:
@@ -33,7 +34,7 @@ class Unknowns:
     def __init__(
         self,
         robot: Robot,
-        bodies: Sequence[Body],
+        bodies: Sequence[UnknownBody],
         shafts: Sequence[Shaft],
         sizes: tuple[Array, Array, Array],
         *,
@@ -46,7 +47,7 @@ class Unknowns:
         counts = [SIZE] * len(bodies) + [len(shaft.nominal) for shaft in shafts]
         self.size = sum(counts)
         ends = np.cumsum(counts).tolist()
-        parts: list[Body | Shaft] = [*bodies, *shafts]
+        parts: list[UnknownBody | Shaft] = [*bodies, *shafts]
         self.place = {x: slice(end - n, end) for x, end, n in zip(parts, ends, counts, strict=True)}
         self.scales = {shaft: _prior_scales(shaft, *sizes) for shaft in shafts}
         self.basis: Array = block_diag(*(x.basis for x in bodies), *map(np.diag, self.scales.values()))
@@ -79,10 +80,8 @@ class Unknowns:
 
     def columns(self, q: Array, v: Array, a: Array) -> Array:
         """(N, nv, size), at single states: with no load, and with sliding friction."""
-        drives = (
-            np.hstack([np.empty((len(v), 0)), *(x.columns(v, a) for x in self.shafts)])[:, None] * self.spread
-        )
-        return np.concatenate([self.rigid_columns(q, v, a), drives], axis=2)
+        drives = np.hstack([np.empty((len(v), 0)), *(x.columns(v, a) for x in self.shafts)])
+        return np.concatenate([self.rigid_columns(q, v, a), drives[:, None] * self.spread], axis=2)
 
     def _random_states(self) -> tuple[Array, Array, Array]:
         """Enough to show all that any motion could."""
@@ -98,11 +97,36 @@ class Unknowns:
         return np.asarray(self.columns(*self._random_states()) * ([True] * self.inertial + plain))
 
     @cached_property
+    def _generic_rigid(self) -> Array:
+        return self.rigid_columns(*self._random_states())
+
+    @cached_property
     def supports(self) -> list[NDArray[np.intp]]:
         """For each entry of τ, the unknowns that reach it: whole bodies, and single terms of shafts."""
-        reached = self.rigid_columns(*self._random_states()).any(axis=0)
-        bodies = reached.reshape(self.robot.nv, len(self.bodies), SIZE).any(axis=2)
+        bodies = self._generic_rigid.any(axis=0).reshape(self.robot.nv, len(self.bodies), SIZE).any(axis=2)
         return [np.flatnonzero(row) for row in np.hstack([np.repeat(bodies, SIZE, axis=1), self.spread])]
+
+    def rigid_basis(self, joint: int) -> tuple[NDArray[np.intp], Array]:
+        """Some of a joint's rigid columns, and the matrix K that gives all of its support from them.
+
+        On an arm, about four columns in ten are sums of others. The random states cannot show that if they are
+        few, or if loops keep them near one pose.
+        """
+        support = self.supports[joint][self.supports[joint] < self.inertial]
+        if len(support) and not model_of(self.robot).closure:
+            generic = self._generic_rigid[:, joint, support]
+            chosen, grouping = independent_columns(generic, np.ones(len(support)), _ROUNDING)
+            if len(chosen) < 0.8 * len(generic):
+                return support[chosen], grouping
+        return support, np.eye(len(support))
+
+    @cached_property
+    def feels_load(self) -> bool:
+        """Whether any friction grows with load, fitted or not."""
+        model = model_of(self.unfitted)
+        fitted = (term.name == "load_coefficient" for shaft in self.shafts for term in shaft.terms)
+        stated = [x.load_coefficient for x in model.joints] + [x.load_coefficient for x in model.drives]
+        return any(fitted) or any(stated)
 
     def without(self, shafts: Sequence[Shaft]) -> NDArray[np.bool_]:
         """Which unknowns are left."""
@@ -138,15 +162,30 @@ class Unknowns:
         return Robot(replace(model, rigid_by_default=False))
 
 
+def independent_columns(matrix: Array, preference: Array, tolerance: float) -> tuple[NDArray[np.intp], Array]:
+    """By QR with column pivoting: columns that span the rest, and K with matrix = matrix[:, columns] · K."""
+    norms, least = np.linalg.norm(matrix, axis=0), tolerance * preference.min()
+    norms[norms < min(tolerance, 1e-9) * norms.max()] = np.inf
+    scale = preference / norms
+    triangle, order = qr(matrix * scale, mode="r", pivoting=True)
+    rank = int(np.sum(np.abs(np.diagonal(triangle)) > least))
+    grouping = np.zeros((rank, matrix.shape[1]))
+    grouping[:, order] = solve_triangular(triangle[:rank, :rank], triangle[:rank])
+    grouping[np.abs(grouping) < least] = 0.0
+    grouping = scale[order[:rank], None] * np.divide(grouping, scale, out=grouping, where=scale > 0)
+    ranked = np.argsort(order[:rank])
+    return order[:rank][ranked], grouping[ranked]
+
+
 def _prior_scales(shaft: Shaft, torque: Array, speed: Array, acceleration: Array) -> Array:
     """For each term, the value at which it alone would give about all of the torque."""
     turns = shaft.direction != 0
     ratios = np.abs(shaft.direction[turns])
     effort = float(np.max(np.maximum(torque[turns], 1e-3 * torque.max()) / ratios))
     rates = (np.maximum(acceleration, _LEAST_ACCELERATION), np.maximum(speed, _LEAST_SPEED))
-    brisk, fast = (float(np.linalg.norm(rate[turns] * ratios)) for rate in rates)
+    hard, fast = (float(np.linalg.norm(rate[turns] * ratios)) for rate in rates)
     special = {
-        "rotor_inertia": effort / brisk,
+        "rotor_inertia": effort / hard,
         "viscous": effort / fast,
         "torque_offset": _OFFSET_SCALE * effort,
         "load_coefficient": _LOAD_SCALE,

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from torqline._base.console import progress
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._dynamics.friction import Friction
+from torqline._jobs.channels.faults import ChannelFault
+from torqline._jobs.identification.dataset import Dataset, Mask, TrialLog
 from torqline._jobs.identification.drives import Shaft
-from torqline._jobs.identification.recordings import Mask, Recording, Survey
 from torqline._jobs.measurements import Sample, dahl_states, modelled_torques
 from torqline._log.filters import low_pass
 from torqline._log.smoothing import MEMORY
@@ -20,133 +24,123 @@ from torqline._motion.trajectory import Trajectory
 from torqline._report.outline import Outline
 from torqline._robot.robot import Robot, mechanism_of
 
-SERIES = ("measured", "nominal", "fitted")
 _SECONDS_DRAWN = 30.0
 _FEWEST_ROWS = 10
 _WINDOW_ROWS = 32_768
 
 
-def _excerpt(survey: Survey, robot: Robot, held: bool) -> tuple[Robot, Trajectory] | None:
-    for recording in survey.recordings:
-        if (rows := recording.excerpt_motion(recording.validating if held else recording.fitted)) is not None:
-            return recording.carrying(robot), rows
+class Errors(NamedTuple):
+    """Each is (nv,). Torques are RMS values after the low-pass, on the validation rows unless it says otherwise.
+
+    A joint with stiction does not count while it rests, unless Dahl's state predicts its friction there.
+    """
+
+    fit_error: Array  # of the fitted robot, on the fitted rows
+    rms_measured: Array
+    error_before: Array  # of the nominal robot
+    error_after: Array  # of the fitted robot
+    measured_all_rows: Array  # with the rows at rest
+    error_all_rows: Array
+    share_used: Array  # of the rows to fit and to validate
+    noise: Array
+    moves: Mask  # which joints travel in the validation rows
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """What a result keeps for its plots and its JSON."""
+
+    outlines: Mapping[str, Outline]  # the measured, nominal and fitted torques of the first validation rows
+    drawn: str  # the name of their log
+    laws: Sequence[tuple[Shaft, Friction]] = ()  # each fitted shaft, with its friction
+    # Some fitted rows, and some validation rows, each with the fitted robot as it was there.
+    excerpts: Sequence[tuple[Robot, Trajectory] | None] = (None, None)
+    channel_faults: Sequence[ChannelFault] = ()
+
+
+def validated(fitted: Robot, data: Dataset, laws: list[tuple[Shaft, Friction]]) -> tuple[Errors, Validation]:
+    """One pass over the logs."""
+    outlines = {name: Outline(fitted.nv) for name in ("measured", "nominal", "fitted")}
+    totals = np.zeros((7, 2, fitted.nv))  # the sums of the first seven `Errors`
+    drawn, drawn_until = None, -np.inf
+    for trial in data.trials:
+        for sums, t, torques in _compared(fitted, data, trial):
+            totals += sums
+            if len(t) and drawn is None:
+                drawn = trial
+                drawn_until = min(t[0] + _SECONDS_DRAWN, *(end for _, end in trial.held if end >= t[0]))
+            if drawn is trial and (shown := t <= drawn_until).any():
+                for outline, series in zip(outlines.values(), torques, strict=True):
+                    outline.add(t[shown], series[shown])
+    squares, weights = totals.swapaxes(0, 1)
+    means = np.divide(squares, weights, out=np.full_like(squares, np.nan), where=weights > 0)
+    samples = [Sample.of(fitted, x.motion, x.parts(x.validating)) for x in data.trials]
+    sample = Sample.pooled(samples, [np.zeros(len(x.t), bool) for x in samples])
+    errors = Errors._make([*np.sqrt(means[:6]), np.nan_to_num(means[6]), data.noise, sample.moves])
+    _check(errors, sample.rows, " and ".join(x.held_text for x in data.trials if x.held))
+    assert drawn
+    excerpts = [_excerpt(fitted, data, held) for held in (False, True)]
+    faults = [fault for x in data.trials for fault in x.channels.faults]
+    return errors, Validation(outlines, drawn.log.name, laws, excerpts, faults)
+
+
+def _compared(fitted: Robot, data: Dataset, trial: TrialLog) -> Iterator[tuple[Array, Array, list[Array]]]:
+    """For each window: its sums; and the times and the three torques of its validation rows."""
+    motion, robots = trial.motion, [trial.carrying(x) for x in (fitted, data.robot)]
+    models = [(robot, dahl_states(robot, motion)) for robot in robots]
+    tree, stiction = mechanism_of(fitted).tree, data.stiction.copy()
+    stiction[[joint for source in tree.stateful for joint, _ in tree.frictions[source]]] = False
+
+    def compared(window: Window) -> tuple[Array, Array, list[Array]]:
+        rows, t = motion[window.rows], motion.t[window.core]
+        assert rows.tau is not None
+        held, own = trial.validating(t), trial.fitted(t)
+        # Each series has the NaN of τ, so that one filter acts on all.
+        errors = (modelled_torques(x, rows, z[window.rows]) - rows.tau for x, z in models)
+        series = [data.resting(rows) + 0 * rows.tau, next(errors)]
+        series += [next(errors), rows.tau] if held.any() else []
+        filtered = low_pass(rows.t, np.stack(series, axis=1), data.bandwidth, rows.gaps)[window.inner]
+        resting, after, *others = filtered.swapaxes(0, 1)
+        seconds, known = time_weights(rows.t, rows.gaps)[window.inner], ~np.isnan(after)
+        counted = known & ~(stiction & (resting > 0.5))
+        sums = np.zeros((7, 2, fitted.nv))
+        sums[0] = _sums(after, counted, seconds * own)
+        sums[6] = _sums(counted.astype(float), np.ones_like(counted), (held | own).astype(float))
+        if not others:
+            return sums, t[:0], []
+        before, measured = others
+        sums[1:4] = [_sums(x, counted, seconds * held) for x in (measured, before, after)]
+        sums[4:6] = [_sums(x, known, seconds * held) for x in (measured, after)]
+        return sums, t[held], [x[held] for x in (measured, measured + before, measured + after)]
+
+    size = min(trial.log.chunk_rows, _WINDOW_ROWS)
+    parts = windows(motion.t, size, seconds=MEMORY / data.bandwidth, rows=40)
+    with progress(f"Validating on {trial.log.name}", len(motion)) as advance:
+        for window, result in zip(parts, walk(compared, parts), strict=True):
+            yield result
+            advance(window.core.stop)
+
+
+def _sums(values: Array, cells: Mask, weights: Array) -> list[Array]:
+    """Σ weight · value² and Σ weight over these cells, each (nv,)."""
+    return [weights @ np.where(cells, values * values, 0.0), weights @ cells.astype(float)]
+
+
+def _excerpt(robot: Robot, data: Dataset, held: bool) -> tuple[Robot, Trajectory] | None:
+    for trial in data.trials:
+        if (rows := trial.excerpt_motion(trial.validating if held else trial.fitted)) is not None:
+            return trial.carrying(robot), rows
     return None
 
 
-def _sums(values: Array, cells: Mask, weights: Array) -> Array:
-    """(2, nv): Σ weight · value² and Σ weight, over these cells."""
-    if not weights.any():
-        return np.zeros((2, values.shape[1]))
-    return np.array([weights @ np.where(cells, values * values, 0.0), weights @ cells.astype(float)])
-
-
-class Validation:
-    """One pass over the logs. The arrays are RMS torques, (nv,), after the low-pass.
-
-    A joint with `stiction` does not count while it rests, unless Dahl's state predicts its friction there.
-
-    Attributes:
-        measured, before, after: the torque and both robots' errors, on the rows left out of the fit.
-        fit_error: the fitted robot's, on the fitted rows.
-        overall_measured, overall: the torque and the fitted robot's error on all the rows left out, at rest too.
-        shares: of the rows to fit and to validate, how many counted.
-        moves: which joints travel in the rows left out.
-        outlines, drawn: each of SERIES over the first stretch left out, and that log's name.
-        laws: each fitted shaft, with its friction.
-        noise: of the torques.
-        excerpts: some fitted rows, and some that were left out, each with the fitted robot as it was there.
-        channel_faults: of all the logs.
-    """
-
-    def __init__(
-        self,
-        nominal: Robot,
-        fitted: Robot,
-        survey: Survey,
-        stiction: Mask,
-        bandwidth: float,
-        laws: list[tuple[Shaft, Friction]],
-    ) -> None:
-        self.laws = laws
-        self._robots = nominal, fitted
-        self.noise = survey.noise(bandwidth)
-        self.excerpts = [_excerpt(survey, fitted, held) for held in (False, True)]
-        tree, stiction = mechanism_of(fitted).tree, stiction.copy()
-        stiction[[joint for source in tree.stateful for joint, _ in tree.frictions[source]]] = False
-        self.channel_faults = [fault for x in survey.recordings for fault in x.channels.faults]
-        self.outlines = {name: Outline(nominal.nv) for name in SERIES}
-        self.drawn = ""
-        self._drawn_until = -np.inf
-        # Σ weight · square and Σ weight, of the six RMS values; then the rows that counted, and all rows.
-        totals, drawn = np.zeros((2, 7, nominal.nv)), None
-        for recording in survey.recordings:
-            for sums, t, torques in self._compared(recording, survey, stiction, bandwidth):
-                totals += sums
-                if len(t) and drawn in (None, id(recording)):
-                    drawn = id(recording)
-                    self._draw(recording, t, torques)
-        means = np.divide(totals[0], totals[1], out=np.full_like(totals[0], np.nan), where=totals[1] > 0)
-        self.measured, self.before, self.after, self.fit_error, self.overall_measured, self.overall = np.sqrt(
-            means[:6]
-        )
-        self.shares = np.nan_to_num(means[6])
-        samples = [Sample.of(nominal, x.motion, x.parts(x.validating)) for x in survey.recordings]
-        sample = Sample.pooled(samples, [np.zeros(len(x.t), bool) for x in samples])
-        self.moves = sample.moves
-        self._check(sample.rows, " and ".join(x.held_text for x in survey.recordings if x.held))
-
-    def _compared(
-        self, recording: Recording, survey: Survey, stiction: Mask, bandwidth: float
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        """For each window: its sums; and the times and SERIES (N, 3, nv) of its rows that were left out."""
-        motion, robots = recording.motion, [recording.carrying(x) for x in self._robots]
-        states = [dahl_states(robot, motion) for robot in robots]
-
-        def compared(window: Window) -> tuple[Array, Array, Array]:
-            rows = motion[window.rows]
-            assert rows.tau is not None
-            modelled = (
-                modelled_torques(x, rows, dahl[window.rows]) for x, dahl in zip(robots, states, strict=True)
-            )
-            torques = np.stack([rows.tau, *modelled, survey.resting(self._robots[0], rows)], axis=1)
-            # Where the measurement has holes the models get them too, so that one filter acts on all.
-            if (holes := np.isnan(rows.tau)).any():
-                torques[np.broadcast_to(holes[:, None], torques.shape)] = np.nan
-            t, torques = motion.t[window.core], low_pass(rows.t, torques, bandwidth, rows.gaps)[window.inner]
-            held, fitted = recording.validating(t), recording.fitted(t)
-            seconds = time_weights(rows.t, rows.gaps)[window.inner]
-            known, (measured, before, after, resting) = ~holes[window.inner], torques.swapaxes(0, 1)
-            counted = known & ~(stiction & (resting > 0.5))
-            before, after = before - measured, after - measured
-            series = [(x, counted, held) for x in (measured, before, after)] + [(after, counted, fitted)]
-            sums = [_sums(x, cells, seconds * chosen) for x, cells, chosen in series]
-            sums += [_sums(x, known, seconds * held) for x in (measured, after)]
-            sums.append(_sums(counted.astype(float), np.ones_like(counted), (held | fitted).astype(float)))
-            return np.stack(sums, axis=1), t[held], torques[held]
-
-        size = min(recording.log.chunk_rows, _WINDOW_ROWS)
-        parts = windows(motion.t, size, seconds=MEMORY / bandwidth, rows=40)
-        for window, result in zip(parts, walk(compared, parts), strict=True):
-            yield result
-            recording.log.advance(window.core.stop)
-
-    def _draw(self, recording: Recording, t: Array, torques: Array) -> None:
-        if not self.drawn:
-            self.drawn = recording.log.name
-            self._drawn_until = min(t[0] + _SECONDS_DRAWN, *(end for _, end in recording.held if end >= t[0]))
-        if (shown := t <= self._drawn_until).any():
-            for index, outline in enumerate(self.outlines.values()):
-                outline.add(t[shown], torques[shown, index])
-
-    def _check(self, rows: int, part: str) -> None:
-        if rows < _FEWEST_ROWS:
-            fault = f"only {rows} rows are there"
-        elif not self.moves.any():
-            fault = "the robot stands still there"
-        elif not (self.measured > 0).any():
-            fault = "no torque was measured on the joints that move there"
-        else:
-            return
-        raise TorqlineError(
-            f"{part}: {fault}, so the fit cannot be validated. Choose other data to validate on."
-        )
+def _check(errors: Errors, rows: int, place: str) -> None:
+    if rows < _FEWEST_ROWS:
+        fault = f"only {rows} rows are there"
+    elif not errors.moves.any():
+        fault = "the robot stands still there"
+    elif not (errors.rms_measured > 0).any():
+        fault = "no torque was measured on the joints that move there"
+    else:
+        return
+    cause, fix = f"{fault}, so the fit cannot be validated.", "Choose other data to validate on."
+    raise TorqlineError(cause, code="no-validation", fix=fix, place=place)

@@ -1,56 +1,66 @@
-"""Plots that show what a fit lacks: its residuals, and each drive's friction over its data."""
+"""The plots of a fit: its torques, its residuals, and each drive's friction over its data."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from torqline._jobs.identification.prediction import rigid_torques
-from torqline._jobs.identification.results import Identification, validation_of
+from torqline._base.numbers import Array
+from torqline._jobs.identification.validation import Validation
+from torqline._jobs.measurements import without_drives
 from torqline._log.filters import low_pass
 from torqline._model.coordinates import coordinates
 from torqline._motion.trajectory import Trajectory
-from torqline._report.plots import COLOURS, GREY, INK, MAX_PANELS, label, legend, panels
+from torqline._report.plots import COLOURS, GREY, INK, MAX_PANELS, joint_plot, label, legend, panels
 from torqline._robot.dahl import DahlStates
 from torqline._robot.robot import Robot, model_of
+
+Figures = Iterator[tuple[str, Figure]]  # each after its caption
 
 _POINTS = 700  # in a panel
 _MOST_JOINTS = 12
 _DOTS: dict[str, Any] = {"linestyle": "", "marker": ".", "markersize": 2.5}
+_STYLES: dict[str, Any] = {
+    "measured": {"color": INK, "linewidth": 1.6},
+    "nominal": {"color": COLOURS[1], "linewidth": 0.9},
+    "fitted": {"color": COLOURS[4]},
+}
 
 
-def diagnostic_figures(result: Identification) -> dict[str, Figure]:
-    """By caption."""
-    validation, figures = validation_of(result), {}
+def figures(robot: Robot, validation: Validation, bandwidth: float, noise: list[float]) -> Figures:
+    axes, title = coordinates(model_of(robot)), f"{robot.name} on data left out of the fit"
+    names, units = [x.name for x in axes], [x.effort_unit for x in axes]
+    torques = joint_plot(names, validation.outlines, units=units, title=title, styles=_STYLES)
+    yield f"The first stretch of validation data, from {validation.drawn}.", torques
     fitted, held = validation.excerpts
     if held:
-        caption = (
-            "Measured less fitted torque on validation rows. A pattern is something that the model lacks."
-        )
-        figures[caption] = _residuals(result, *held)
+        caption = "Measured less fitted torque on validation rows. A pattern is what the model lacks."
+        yield caption, _residuals(*held, bandwidth, noise)
     if fitted and validation.laws:
-        caption = (
-            "Each drive's friction over fitted rows, unfiltered: what is left of the torque by all else."
-        )
-        figures[caption] = _friction(result, *fitted)
-    return figures
+        caption = "Each drive's friction on fitted rows, unfiltered: the torque less all its other parts."
+        yield caption, _friction(validation, *fitted)
 
 
-def _residuals(result: Identification, robot: Robot, rows: Trajectory) -> Figure:
+def _load(robot: Robot, rows: Trajectory) -> Array:
+    """(N, nv): the torque without rotors and friction."""
+    return np.asarray(without_drives(robot).inverse_dynamics(rows.q, rows.v, rows.a, friction=False))
+
+
+def _residuals(robot: Robot, rows: Trajectory, bandwidth: float, noises: list[float]) -> Figure:
     assert rows.tau is not None
-    residual = low_pass(rows.t, rows.tau - robot.torques_along(rows), result.bandwidth, rows.gaps)
-    axes, load = coordinates(model_of(robot)), rigid_torques(robot, rows)
+    residual = low_pass(rows.t, rows.tau - robot.torques_along(rows), bandwidth, rows.gaps)
+    axes, load = coordinates(model_of(robot)), _load(robot, rows)
     sizes = np.nansum(residual**2, axis=0)
     shown = np.sort(np.argsort(-sizes)[:_MOST_JOINTS])
-    title = f"Residuals, below {result.bandwidth:g} Hz" + f" (the largest {_MOST_JOINTS})" * (
-        len(axes) > _MOST_JOINTS
-    )
+    some_only = f" (the largest {_MOST_JOINTS})" if len(axes) > _MOST_JOINTS else ""
+    title = f"Residuals, below {bandwidth:g} Hz{some_only}"
     figure, grid = panels(3 * len(shown), title, columns=3, share_x=False, height=2.5)
     some = slice(None, None, 1 + len(rows) // _POINTS)
     for place, joint in enumerate(shown):
-        axis, noise = axes[joint], validation_of(result).noise[joint]
+        axis, noise = axes[joint], noises[joint]
         across = {
             "time (s)": rows.t,
             f"speed ({axis.speed_unit})": rows.v[:, joint],
@@ -60,18 +70,16 @@ def _residuals(result: Identification, robot: Robot, rows: Trajectory) -> Figure
             panel = grid[3 * place + column]
             panel.plot(x[some], residual[some, joint], color=COLOURS[0], label="residual", **_DOTS)
             if np.isfinite(noise):
-                panel.axhspan(
-                    -2 * noise, 2 * noise, color=GREY, alpha=0.35, linewidth=0, label="twice the noise"
-                )
+                panel.axhspan(-2 * noise, 2 * noise, color=GREY, alpha=0.35, lw=0, label="twice the noise")
             label(panel, "" if column else axis.name, x=name, y="" if column else axis.effort_unit)
     legend(figure)
     return figure
 
 
-def _friction(result: Identification, robot: Robot, rows: Trajectory) -> Figure:
+def _friction(validation: Validation, robot: Robot, rows: Trajectory) -> Figure:
     assert rows.tau is not None
-    laws, axes = validation_of(result).laws[:MAX_PANELS], coordinates(model_of(robot))
-    residual, rigid = rows.tau - robot.torques_along(rows), rigid_torques(robot, rows)
+    laws, axes = validation.laws[:MAX_PANELS], coordinates(model_of(robot))
+    residual, rigid = rows.tau - robot.torques_along(rows), _load(robot, rows)
     figure, grid = panels(len(laws), "Friction", share_x=False)
     some = slice(None, None, 1 + len(rows) // _POINTS)
     for panel, (shaft, law) in zip(grid, laws, strict=True):
