@@ -15,14 +15,13 @@ from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.measurements import Span, dahl_states, modelled_torques, span_text
-from torqline._jobs.sensing.observer import compiled_tick, creep_speeds, fresh_state, tick_settings
+from torqline._jobs.sensing.observer import creep_speeds, fresh_state, scanned
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._log.completion import filled
 from torqline._log.log import Log
 from torqline._log.storage import stored
 from torqline._log.windows import rows_between, walk, windows
 from torqline._robot.along import FrictionAlong
-from torqline._robot.function import call_of
 from torqline._robot.robot import mechanism_of, model_of
 
 _EDGE_PERIODS = 0.75  # of the cutoff; this near to an end of the log, derived velocities are unsure
@@ -77,7 +76,6 @@ class Estimates:
     def _observed(self) -> Iterator[tuple[slice, slice, Array, NDArray[np.bool_]]]:
         """For each window: its segment of the log, its rows, the kernel's states, and the cells with no torque."""
         robot, t = self.channels.robot, self.motion.t
-        tick, settings = call_of(compiled_tick(robot)), tick_settings(robot, self.gain, None)[None, None]
         for segment in self.motion.segments:
             for window in windows(t, _WINDOW_ROWS, rows=40, within=segment):
                 rows = window.core
@@ -86,19 +84,16 @@ class Estimates:
                 if (unmeasured := np.isnan(tau)).any():
                     tau = np.where(unmeasured, self._modelled(rows), tau)
                 if rows.start == segment.start:
-                    state, last_time, last_tau = fresh_state(robot)[None], t[rows.start] - 1.0, tau[0]
-                mean_tau, dt = (
-                    (np.vstack([last_tau, tau[:-1]]) + tau) / 2,
-                    np.diff(t[rows], prepend=last_time),
-                )
-                inputs = self.motion.q[rows], self.motion.v[rows], mean_tau, dt[:, None]
-                states, _, levels = tick.scan(len(tau), state, *(x[:, None] for x in inputs), settings)
-                if (levels < 0).any():
-                    cause = f"the torques at {t[rows][levels.argmin()]:g} s are not finite."
+                    state, last_time, last_tau = fresh_state(robot), t[rows.start] - 1.0, tau[0]
+                mean_tau = (np.vstack([last_tau, tau[:-1]]) + tau) / 2
+                q, v, dt = self.motion.q[rows], self.motion.v[rows], np.diff(t[rows], prepend=last_time)
+                states, is_finite = scanned(robot, self.gain, state, q, v, mean_tau, dt[:, None])
+                if not is_finite.all():
+                    cause = f"the torques at {t[rows][is_finite.argmin()]:g} s are not finite."
                     fix = "Check the values and units of the log there."
                     raise TorqlineError(cause, code="bad-number", fix=fix, place=self.log.name)
                 state, last_time, last_tau = states[-1], t[rows.stop - 1], tau[-1]
-                yield segment, rows, states[1:, 0], unmeasured
+                yield segment, rows, states, unmeasured
                 self.log.advance(rows.stop)
 
     def _series(self, segment: slice, rows: slice, states: Array, unmeasured: Any) -> list[NDArray[Any]]:

@@ -30,7 +30,7 @@ from torqline._jobs.sensing.observer_law import (
 from torqline._jobs.sensing.wrenches import WrenchSolver
 from torqline._model.coordinates import coordinates
 from torqline._robot.arguments import checked_robot
-from torqline._robot.function import Function
+from torqline._robot.function import Function, call_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trace.scalar import Scalar, Vector, is_zero, maximum, minimum, select
 
@@ -84,16 +84,23 @@ def creep_speeds(robot: Robot) -> Array:
     return np.array([_CREEP_SLIDING if x.slides else _CREEP_TURNING for x in coordinates(model_of(robot))])
 
 
-def tick_settings(robot: Robot, gain: float, thresholds: Array | None) -> Array:
+def _settings(robot: Robot, gain: float, thresholds: Array | None) -> Array:
     creep = creep_speeds(robot)
     creep[::2] *= 1.5  # so that they do not cancel on a motor that turns with the difference of two joints
     return np.concatenate([[gain], creep, np.zeros(robot.nv) if thresholds is None else 1 / thresholds])
 
 
-def compiled_tick(robot: Robot) -> Function:
+def _compiled(robot: Robot) -> Function:
     state, nv = fresh_state(robot).shape, robot.nv
     inputs = {"state": state, "q": (robot.nq,), "v": (nv,), "tau": (nv,), "dt": (1,)}
     return mechanism_of(robot).compile(_tick, inputs | {"settings": (1 + 2 * nv,)}, [state, (nv,), ()])
+
+
+def scanned(robot: Robot, gain: float, state: Array, *rows: Array) -> tuple[Array, Array]:
+    """The state after each of N ticks, and whether it is finite. `rows` are q, v, tau and dt, each (N, entries)."""
+    settings, inputs = _settings(robot, gain, None)[None, None], (x[:, None] for x in rows)
+    states, _, levels = call_of(_compiled(robot)).scan(len(rows[0]), state[None], *inputs, settings)
+    return states[1:, 0], levels[:, 0] >= 0
 
 
 def checked_thresholds(thresholds: ArrayLike, robot: Robot) -> Array:
@@ -125,9 +132,9 @@ class MomentumObserver:
         self._robot = checked_robot(robot)
         self._dt = np.array([positive("dt", dt, "seconds")])
         self._thresholds = None if thresholds is None else checked_thresholds(thresholds, robot)
-        self._settings = tick_settings(robot, positive("the gain", gain, "1/s"), self._thresholds)
+        self._settings = _settings(robot, positive("the gain", gain, "1/s"), self._thresholds)
         self._solvers: dict[tuple[str, str, bool | None], WrenchSolver] = {}
-        self._run = compiled_tick(robot)
+        self._run = _compiled(robot)
         self.reset()
         self._run(self._state, robot.neutral, *np.zeros((2, robot.nv)), self._dt, self._settings)
 
@@ -135,7 +142,7 @@ class MomentumObserver:
         return {name: value for name, value in vars(self).items() if name != "_run"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _run=compiled_tick(state["_robot"]))
+        vars(self).update(state, _run=_compiled(state["_robot"]))
 
     def reset(self) -> None:
         """Forgets the past, as is needed after a pause in the ticks. The next step returns zeros."""

@@ -20,7 +20,7 @@ from torqline._jobs.measurements import Span, is_span, require_torques
 from torqline._jobs.opening import opened
 from torqline._jobs.sensing.estimates import Estimates, mean_residual
 from torqline._jobs.sensing.findings import Assessment
-from torqline._jobs.sensing.observer import checked_thresholds
+from torqline._jobs.sensing.observer import checked_thresholds, fresh_state, scanned
 from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
 from torqline._jobs.sensing.report import Sensing
 from torqline._jobs.sensing.thresholds import learn
@@ -83,8 +83,10 @@ def sense(
     force_only = None if force_only is None else boolean("force_only", force_only)
     solver = WrenchSolver(robot, frame, axes, force_only)
 
-    with ThreadPoolExecutor(1) as thread:  # it compiles the solver's kernels meanwhile
-        thread.submit(solver.solve, np.tile(robot.neutral, (64, 1)), np.full((64, robot.nv), np.nan))
+    with ThreadPoolExecutor(1) as thread:  # it compiles the kernels while the log is read
+        q, rest = np.tile(robot.neutral, (64, 1)), np.zeros((64, robot.nv))
+        thread.submit(solver.solve, q, rest * np.nan)
+        thread.submit(scanned, robot, gain, fresh_state(robot), q, rest, rest, np.ones((64, 1)))
         rows = opened(log, robot, reading | {"span": span})
         channels = _checked(robot, rows, trusted, free_span)
     bias = None if tare is None else mean_residual(rows, channels, checked_span(tare, "tare"))

@@ -66,7 +66,10 @@ class WrenchSolver:
         part = system[rows]
         for _ in range(_MOST_SWEEPS if len(rows) else 0):
             part, rest = kernels[1].run([part])
-            if not rest.max() > _DIAGONAL:
+            if (unfinished := rest > _DIAGONAL).mean() < 0.5:  # go on with these alone
+                system[rows] = part
+                rows, part = rows[unfinished], part[unfinished]
+            if not len(rows):
                 break
         system[rows] = part
         wrench = np.full((len(q), 6), np.nan)
@@ -128,9 +131,9 @@ def _sweep(size: int, _: Vector, system: Vector) -> list[Any]:
     for p, q in sorted(combinations(range(size), 2), key=lambda pair: sum(pair) % size):
         gap, twice = a[q][q] - a[p][p], 2.0 * a[p][q]
         root = sqrt(gap * gap + twice * twice + 1e-100)
-        tangent = twice * reciprocal(gap + select(gap, 0.0, -root, root))
-        cosine = reciprocal(sqrt(1.0 + tangent * tangent))
-        sine, shift = tangent * cosine, tangent * a[p][q]
+        root = select(gap, 0.0, -root, root)
+        scale = reciprocal(sqrt(2.0 * root * (root + gap)))  # tan θ = twice / (root + gap)
+        cosine, sine, shift = (root + gap) * scale, twice * scale, (root - gap) * 0.5
         a[p][p], a[q][q], a[p][q], a[q][p] = a[p][p] - shift, a[q][q] + shift, 0.0, 0.0
         for k in sorted(set(range(size)) - {p, q}):
             x, y = a[k][p], a[k][q]
