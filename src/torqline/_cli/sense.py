@@ -65,6 +65,6 @@ def command(
     arm = robot.load()
     result = sense(arm, files, frame, gain=gain, friction=friction, **options, **reading.keywords())
     if output is not None:
-        result.write(output)
+        result.save(output)
         common.wrote(output)
     emit(result, plot=plot, report=report, json=json, inputs=robot.describe(arm))

@@ -159,7 +159,7 @@ def command(
     log = reading.open(one_log(files), jointed(model), joints_only=model.floating)
     law = tuned(controller, model, log.motion.q[0], **control.keywords(kp, kd, world.friction))
     run = simulate(plant, law, log, duration=duration, max_error=tolerance, **world.keywords(plant))
-    for path, write in ((output, run.write), (animate, run.animate)):
+    for path, write in ((output, run.save), (animate, run.animate)):
         if path is not None:
             write(path)
             common.wrote(path)

@@ -174,7 +174,7 @@ def test_the_command_without_thresholds_claims_no_contacts(folder):
 def test_the_function_does_all_that_the_command_does(folder):
     stated = torqline("sense", "arm.xml", "push.csv", "--free", "0:1.8", "-o", "theirs.csv", "--json").json
     result = tq.sense(tq.load("arm.xml"), "push.csv", free=(0, 1.8))
-    result.write("ours.csv"), result.plot("p.png"), result.report("r.html")
+    result.save("ours.csv"), result.plot("p.png"), result.report("r.html")
     assert pl.read_csv("ours.csv").equals(pl.read_csv("theirs.csv"))
     assert result.to_dict().keys() == stated.keys() and result.verdict == stated["verdict"] == "fail"
     assert str(result).startswith(stated["summary"]) and not any("--" in x for x in result.diagnostics)
@@ -238,3 +238,15 @@ def test_a_contact_that_spans_two_windows_of_a_mapped_log_is_one(monkeypatch):
     result = tq.sense(robot, with_torques(motion, motion.tau - pushes[:, None] * [2.0, 0.0]), free=(0, 60))
     assert np.allclose([(x.start, x.end) for x in result.events], [(65, 66), (130.9, 131.05)], atol=0.04)
     assert result.observer[65_100:66_000] == pytest.approx(np.tile([2.0, 0.0], (900, 1)), abs=0.1)
+
+
+def test_a_screw_feels_a_force_along_its_axis(tmp_path):
+    """Its lead is a lever of 3 mm, beside links of 1 m."""
+    (tmp_path / "scara.toml").write_text(
+        'format = 1\nextends = "two-link"\nlinks.nut = { mass = 1, inertia = [0.02, 0.02, 0.001] }\n'
+        'joints.screw = { type = "helical", parent = "tool", child = "nut", axis = [0, 0, 1], lead = "20 mm" }'
+    )
+    robot, q, rest = tq.load(tmp_path / "scara.toml"), np.tile([0.3, 1.2, 40.0], (300, 1)), np.zeros((300, 3))
+    tau = robot.inverse_dynamics(q, rest, rest, [tq.Wrench("nut", WRENCH[:3])])
+    result = tq.sense(robot, tq.Trajectory(np.arange(300) / 1000, q, rest, rest, tau), "nut")
+    assert result.wrench[-1, :3] == pytest.approx(WRENCH[:3])

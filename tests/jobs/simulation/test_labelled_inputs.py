@@ -6,8 +6,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import torqline as tq
-from torqline._model.geometry import Inertia, matrix3
-from torqline._robot.robot import Robot, model_of
 
 
 def swapped(values, names=("joint1", "joint2")):
@@ -39,10 +37,8 @@ def test_inertias_by_body(two_link):
     assert_array_equal(*runs)
 
 
-def test_space(two_link):
-    model = model_of(two_link)
-    hub = {model.links[0].name: Inertia(5.0, about_com=matrix3(np.eye(3)))}
-    robot = Robot(model.with_link_inertias(hub).with_floating_base())
+def test_space(two_link_with, hub):
+    robot = two_link_with(hub, floating=True)
 
     def results(given, whole):
         q, v, a = map(given, ([0.3, 1], [1, -2], [4, 0.5]))
@@ -55,7 +51,7 @@ def test_space(two_link):
             grasp.v,
         )
 
-    names = model_of(robot).velocity_names
+    names = robot.velocity_names
     for labelled, plain in zip(
         results(swapped, lambda x: swapped(x, names)), results(np.array, np.array), strict=True
     ):

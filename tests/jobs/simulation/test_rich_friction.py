@@ -1,14 +1,11 @@
 """Friction that grows with load, bends with speed and holds its value at rest, against closed forms and SciPy."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import torqline as tq
-from torqline._robot.robot import Robot, model_of
 
 INTEGRATORS = ("rk4", "semi-implicit", "euler")
 
@@ -60,13 +57,10 @@ def test_stiff_dahl_friction_is_stable_and_holds(slider, integrator):
     assert np.abs(run.v[:2, -100:]).max() < 1e-6
 
 
-def test_a_controller_makes_up_for_every_term(two_link):
+def test_a_controller_makes_up_for_every_term(two_link_with):
     law = {"coulomb": 2.0, "load_coefficient": 0.1, "power_law": 1.5, "power_exponent": 0.5, "armature": 0.2}
     law |= {"stribeck": 0.5, "stribeck_speed": 0.1, "dahl_displacement": 0.01}
-    model = model_of(two_link)
-    robot = Robot(
-        replace(model, joints=tuple(x if x.kind == "fixed" else replace(x, **law) for x in model.joints))
-    )
+    robot = two_link_with("".join(f"joints.joint{k}.{key} = {x}\n" for k in (1, 2) for key, x in law.items()))
     motion = tq.motions.waypoints([[0, 0], [0.5, -0.5], [0.2, 0.3]], durations=0.6, pauses=[0, 0.3, 0.3])
     controller = tq.control.ComputedTorque(robot, kp=100, kd=20, friction=True)
     assert tq.simulate(robot, controller, motion, friction=True).max_error.max() < 5e-4

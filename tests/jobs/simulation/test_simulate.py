@@ -1,7 +1,5 @@
 """The simulator against conservation laws and closed forms."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,7 +7,6 @@ from support.diagnostics import refused, warned
 from support.robots import random_model, random_state
 
 import torqline as tq
-from torqline._robot.robot import Robot, model_of
 from torqline.control import ComputedTorque, PDGravity
 
 
@@ -34,7 +31,7 @@ def test_order_of_convergence(two_link, integrator, order):
 )
 def test_unforced_motion_conserves_energy_with_every_joint(options):
     rng = np.random.default_rng(11)
-    robot = Robot(random_model(rng, 3, **options))
+    robot = tq.Robot(random_model(rng, 3, **options))
     q, v, _ = random_state(robot, rng)
     run = tq.simulate(robot, duration=1, q0=q, v0=v, friction=False)
     assert np.ptp(energy(run)) < 1e-8 * robot.kinetic_energy(run.q, run.v).max()
@@ -95,12 +92,8 @@ def test_coulomb_friction_stops_a_block_and_holds_it(slider, options):
     assert np.abs(run.v[:2, 2100:]).max() < 1e-12
 
 
-def test_friction_holds_one_joint_while_another_slides(two_link):
-    joints = [
-        replace(j, coulomb={"joint1": 5.0, "joint2": 20.0}.get(j.name, 0.0))
-        for j in model_of(two_link).joints
-    ]
-    robot = Robot(replace(model_of(two_link), joints=tuple(joints)))
+def test_friction_holds_one_joint_while_another_slides(two_link_with):
+    robot = two_link_with("joints.joint1.coulomb = 5\njoints.joint2.coulomb = 20")
     run = tq.simulate(robot, duration=5, friction=True)
     assert np.abs(run.q[:, 1]).max() < 1e-4 and np.abs(run.v[-500:]).max() < 1e-9
     assert abs(robot.gravity_torque(run.q[-1])[0]) < 5

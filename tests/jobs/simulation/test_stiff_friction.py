@@ -1,7 +1,5 @@
 """Viscous friction that acts faster than the usual step, against closed forms and runs with a fine step."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,9 +7,6 @@ from support.cli import torqline
 from support.diagnostics import warned
 
 import torqline as tq
-from torqline._model.drives import Drive
-from torqline._model.geometry import Inertia, matrix3
-from torqline._robot.robot import Robot, model_of
 
 INTEGRATORS = ("rk4", "semi-implicit", "euler")
 
@@ -37,10 +32,10 @@ def test_friction_that_is_not_stiff_keeps_the_step(slider, integrator):
 
 
 @pytest.mark.parametrize("viscous", [3.0, 3e3])
-def test_a_motor_shared_by_two_joints(two_link, viscous):
+def test_a_motor_shared_by_two_joints(two_link_with, viscous):
     """At speeds this low M is constant, so v = exp(−M⁻¹ D t) v₀."""
-    shared = Drive("shared", (("joint1", 20.0), ("joint2", -30.0)), viscous=viscous)
-    robot = Robot(replace(model_of(two_link), drives=(shared,))).with_gravity([0, 0, 0])
+    drive = f"drives.shared = {{ ratios = {{ joint1 = 20, joint2 = -30 }}, viscous = {viscous} }}"
+    robot = two_link_with(drive, gravity=[0, 0, 0])
     q0, v0 = [0.2, 0.7], np.array([1e-4, 2e-4])
     run = tq.simulate(robot, duration=0.02, q0=q0, v0=v0, friction=True)
     decay = np.linalg.solve(robot.mass_matrix(q0), viscous * np.outer([20, -30], [20, -30]))
@@ -102,12 +97,9 @@ def test_the_command_follows_a_joint_trajectory_between_its_points(cases, tmp_pa
 
 
 @pytest.mark.parametrize("viscous", [2e3, 1e7])
-def test_stiff_joints_on_a_floating_base_lock_and_keep_the_momentum(two_link, viscous):
-    model = model_of(two_link)
-    joints = tuple(replace(joint, viscous=viscous) for joint in model.joints)
-    hub = {model.links[0].name: Inertia(5.0, about_com=matrix3(np.eye(3)))}
-    robot = Robot(replace(model, joints=joints).with_link_inertias(hub).with_floating_base())
-    robot = robot.with_gravity([0, 0, 0])
+def test_stiff_joints_on_a_floating_base_lock_and_keep_the_momentum(two_link_with, hub, viscous):
+    damping = "".join(f"joints.joint{k}.viscous = {viscous}\n" for k in (1, 2))
+    robot = two_link_with(hub + damping, floating=True, gravity=[0, 0, 0])
     run = tq.simulate(robot, duration=0.05, v0=[0, 0, 0, 0, 0, 0, 0.01, -0.02], friction=True)
     momentum = np.einsum("nij,nj->ni", robot.mass_matrix(run.q)[:, :6], run.v)
     assert np.abs(run.v[-1, 6:]).max() < 1e-6 and run.step < 1e-3

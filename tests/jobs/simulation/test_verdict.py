@@ -35,13 +35,6 @@ def differential(cases, peak, tendon=""):
     return tq.load("arm.xml")
 
 
-def two_link_with(settings):
-    Path("arm.toml").write_text(
-        f'format = 1\nextends = "two-link"\n[joints.joint1]\n{settings}', encoding="utf-8"
-    )
-    return tq.load("arm.toml")
-
-
 @pytest.mark.parametrize(("peak", "verdict"), [(4, "fail"), (8, "pass")])
 def test_a_tendon_motor_is_held_to_its_peak_torque(cases, peak, verdict):
     robot = differential(cases, peak)
@@ -49,8 +42,7 @@ def test_a_tendon_motor_is_held_to_its_peak_torque(cases, peak, verdict):
     motors = np.abs(run.tau @ [[0.5, 0.5], [0.5, -0.5]]).max(axis=0)
     assert [x.demand for x in run.checks if x.name == "motor_peak_torque"] == pytest.approx(motors)
     assert run.verdict == tq.plan(robot, LIFT).verdict == verdict
-    assert has(run.diagnostics, "limit-exceeded") == (verdict == "fail")
-    run.write("run.csv")
+    run.save("run.csv")
     result = torqline("simulate", "arm.xml", "run.csv", "--json", status=int(verdict == "fail")).json
     assert result["passed"] == (verdict == "pass")
 
@@ -68,35 +60,39 @@ def test_a_tendon_is_held_to_its_range(cases):
         ('type = "revolute"\nlower = 0.1\nupper = 2', "joint_travel"),
     ],
 )
-def test_a_limit_that_does_not_act_is_checked(settings, name):
-    run = tracked(two_link_with(settings), max_error=1e-3)
+def test_a_limit_that_does_not_act_is_checked(two_link_with, settings, name):
+    run = tracked(two_link_with(f"[joints.joint1]\n{settings}"), max_error=1e-3)
     assert run.verdict == "fail" and ("joint1", name) in failed(run)
 
 
-def test_a_motion_that_touches_its_limits_passes():
-    robot = two_link_with(f'type = "revolute"\nlower = 0\nupper = 1.2\nvelocity_limit = {abs(LIFT.v).max()}')
+def test_a_motion_that_touches_its_limits_passes(two_link_with):
+    robot = two_link_with(
+        f'[joints.joint1]\ntype = "revolute"\nlower = 0\nupper = 1.2\nvelocity_limit = {abs(LIFT.v).max()}'
+    )
     assert tracked(robot).verdict == "pass"
 
 
-def test_too_much_torque_fails_whether_it_is_cut_or_not():
-    robot = two_link_with("effort_limit = 15")
+def test_too_much_torque_fails_whether_it_is_cut_or_not(two_link_with):
+    robot = two_link_with("joints.joint1.effort_limit = 15")
     cut, uncut = tracked(robot, max_error=10), tracked(robot, torque_limits=False)
     assert cut.verdict == uncut.verdict == "fail"
-    assert has(cut.diagnostics, "saturated", "joint1") and failed(uncut) == {("joint1", "joint_torque")}
+    assert has(cut.diagnostics, "saturated", "joint1") and failed(cut) == {("joint1", "commanded_torque")}
+    assert failed(uncut) == {("joint1", "joint_torque")}
+    assert failed(tracked(tq.load("two-link"), torque_limits=[15, 50])) == failed(cut)
 
 
 def test_with_nothing_to_check_nothing_passes(two_link):
     assert (tracked(two_link).verdict, tracked(two_link, max_error=1e-3).verdict) == ("not checked", "pass")
 
 
-def test_a_batch_is_judged_by_every_rollout_and_shown_by_its_worst():
-    robot = two_link_with("velocity_limit = 3")
+def test_a_batch_is_judged_by_every_rollout_and_shown_by_its_worst(two_link_with):
+    robot = two_link_with("joints.joint1.velocity_limit = 3")
     assert tracked(robot, v0=[[0, 0], [1, 0]]).verdict == "pass"
     runs = tracked(robot, v0=[[0, 0], [4, 0], [1, 0]])
     assert failed(runs) == {("joint1", "joint_speed")}
     assert runs.to_dict()["joints"]["joint1"]["max_error"] == runs.max_error[1, 0]
     with refused("bad-input", "trajectory"):
-        runs.write("runs.csv")
+        runs.save("runs.csv")
 
 
 def test_a_run_without_a_motion_has_a_report_even_if_it_diverges(two_link):
@@ -104,5 +100,5 @@ def test_a_run_without_a_motion_has_a_report_even_if_it_diverges(two_link):
         runs = tq.simulate(two_link, [[[0, 0]], [[1e9, 0]]], duration=0.05)
     runs.report("runs.html")
     assert runs.verdict == "fail" and runs.to_dict()["diverged_at"] == runs.diverged_at[1]
-    tq.simulate(two_link, duration=0.05).write("run.csv")
+    tq.simulate(two_link, duration=0.05).save("run.csv")
     assert len(tq.read_log("run.csv", two_link)) == 51

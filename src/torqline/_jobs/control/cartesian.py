@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import boolean
+from torqline._base.numbers import Array, boolean
+from torqline._dynamics.dynamics import Dynamics
 from torqline._jobs.control.controllers import Controller
 from torqline._jobs.control.laws import Gains, Target
 from torqline._jobs.control.task_laws import Goal, TaskLaw
 from torqline._robot import arguments
-from torqline._robot.robot import mechanism_of
+from torqline._robot.robot import Robot, mechanism_of
 from torqline._robot.surroundings import check_frame
 from torqline._trace.scalar import Vector
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from torqline._base.numbers import Array
-    from torqline._dynamics.dynamics import Dynamics
-    from torqline._robot.robot import Robot
 
 
 def _command(

@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
-from torqline._base.numbers import boolean, finite, positive
+from torqline._base.numbers import Array, boolean, finite, positive
 from torqline._dynamics.drivetrain import along
+from torqline._dynamics.dynamics import Dynamics
 from torqline._jobs.control import laws
 from torqline._jobs.control.laws import Gains, Target
+from torqline._model.model import Joint
 from torqline._motion.sampling import sample
 from torqline._motion.trajectory import Trajectory
 from torqline._robot import arguments
 from torqline._robot.dahl import DahlStates
-from torqline._robot.robot import mechanism_of, model_of
+from torqline._robot.function import Function
+from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trace.scalar import Vector
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from torqline._base.numbers import Array
-    from torqline._dynamics.dynamics import Dynamics
-    from torqline._model.model import Joint
-    from torqline._robot.function import Function
-    from torqline._robot.robot import Robot
 
 SAME_TIME = 1e-9  # s
 

@@ -6,15 +6,13 @@ A floating base is not actuated: q and v include it, but targets, gains and torq
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from torqline._dynamics.drivetrain import rotor_torques
+from torqline._dynamics.dynamics import Dynamics
 from torqline._model.coordinates import BASE_AXES
 from torqline._trace.integrators import stepped
 from torqline._trace.scalar import Scalar, Vector, dot
-
-if TYPE_CHECKING:
-    from torqline._dynamics.dynamics import Dynamics
 
 
 class Target(NamedTuple):

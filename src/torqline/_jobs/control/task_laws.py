@@ -8,15 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from torqline._dynamics.dynamics import Dynamics
 from torqline._jobs.control.laws import Gains, Target, feedback, model_torques
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, solve_symmetric, transposed
 from torqline._trace.scalar import Scalar, Vector, dot, minimum, reciprocal
-
-if TYPE_CHECKING:
-    from torqline._dynamics.dynamics import Dynamics
 
 _WEAK = 0.05  # a singular value of J, as a share of the usual one, below which its direction is given up
 _FAR = 0.5  # of the error: it adds to that bound, which limits the gain far from the goal

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.options import either, option
@@ -13,9 +14,6 @@ from torqline._jobs.control.controllers import ComputedTorque, Controller, PDFee
 from torqline._model.tip import tip_frame
 from torqline._robot import arguments
 from torqline._robot.robot import Robot, model_of
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _KINDS: dict[str, Any] = {
     x.name: x for x in (ComputedTorque, PDGravity, PDFeedforward, OperationalSpace, CartesianImpedance)

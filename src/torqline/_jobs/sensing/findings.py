@@ -15,11 +15,11 @@ from torqline._base.options import either, option
 from torqline._formats.logs.options import ALL_TIME
 from torqline._jobs.channels.faults import when
 from torqline._jobs.left_out import left_out
-from torqline._jobs.measurements import Sample, Span, root_mean_square, with_torques
+from torqline._jobs.measurements import Sample, Span, root_mean_square, tallied, with_torques
 from torqline._jobs.sensing.estimates import Estimates
 from torqline._jobs.sensing.events import ContactEvent, contacts_in
 from torqline._jobs.sensing.report import Sensing, SensingDetails, hardest_first, place
-from torqline._jobs.sensing.thresholds import Baseline, drift, duration, peak_and_rms
+from torqline._jobs.sensing.thresholds import Baseline, drift
 from torqline._jobs.sensing.wrenches import COMPONENTS
 from torqline._log.windows import Window, walk, windows
 from torqline._model.coordinates import coordinates
@@ -43,10 +43,9 @@ class Assessment:
         self.sample = Sample.of(self.robot, with_torques(motion, estimates.observer))
         self.events = None if thresholds is None else contacts_in(estimates)
         self.drift = np.zeros(self.robot.nv) if thresholds is None else drift(self.sample.tau, thresholds)
-        self.peak, self.rms = peak_and_rms(motion, estimates.observer)
-        self.peak_force = float(np.fmax.reduce(estimates.force))
-        is_peak = estimates.force == self.peak_force
-        self.peak_time = float(motion.t[is_peak.argmax()]) if is_peak.any() else np.nan
+        series = estimates.residual, estimates.observer, estimates.force[:, None]
+        self.residual, self.observer, force = walk(lambda x: tallied(motion, x.__getitem__), series)
+        self.peak_force, self.peak_time = float(force.peak[0]), float(force.peak_time[0])
         self.observable = dict(zip(COMPONENTS, self._observable_shares(), strict=True))
         # Nothing is sensed on a joint that has no torque, or for which no threshold could be learnt.
         unlearnt = [x.name for x in compress(self.axes, np.isinf(baseline.thresholds))] if baseline else []
@@ -80,13 +79,12 @@ class Assessment:
 
     def _values(self) -> dict[str, Any]:
         found = self.estimates
-        peak, rms = peak_and_rms(found.motion, found.residual)
         columns: dict[str, Any] = {
             "unit": [x.effort_unit for x in self.axes],
-            "peak_observer": self.peak,
-            "rms_observer": self.rms,
-            "peak_residual": peak,
-            "rms_residual": rms,
+            "peak_observer": self.observer.peak,
+            "rms_observer": self.observer.rms,
+            "peak_residual": self.residual.peak,
+            "rms_residual": self.residual.rms,
             "threshold": [None] * len(self.axes) if found.thresholds is None else found.thresholds,
         }
         return {
@@ -94,7 +92,7 @@ class Assessment:
             "axes": found.solver.axes,
             "gain": found.gain,
             "rows": len(found.motion),
-            "duration": duration(found.motion),
+            "duration": self.observer.duration,
             "peak_force": self.peak_force,
             "peak_force_time": self.peak_time,
             "peak_force_is_lower_bound": self._lacks_torques(ALL_TIME),
@@ -184,7 +182,7 @@ class Assessment:
         yield from (fault.text for fault in self.channels.faults)
         if self.baseline and (other := self.baseline.channels) is not self.channels:
             yield from (fault.text.at(other.name) for fault in other.faults)
-        if joints := self._names(np.isnan(self.peak)):
+        if joints := self._names(np.isnan(self.observer.peak)):
             yield Diagnostic(
                 "unmeasured-joint", f"No torque was measured on {joints}, so nothing is sensed there."
             )
@@ -230,7 +228,7 @@ class Assessment:
         if tare is not None:
             cause = "An error in the robot's weight is taken out only near that pose."
             yield _note("tared", f"The tare took out up to {self._largest(tare)}. {cause}")
-            if joints := self._names(np.isnan(tare) & ~np.isnan(self.peak)):
+            if joints := self._names(np.isnan(tare) & ~np.isnan(self.observer.peak)):
                 yield Diagnostic(
                     "not-tared", f"Too few torques of {joints} were measured in that span for a tare."
                 )
@@ -261,8 +259,8 @@ class Assessment:
             times = when([[sum(span) / 2] * 2 for span in free.disturbances])
             cause = f"The free motion has a brief disturbance {times}, which was left out of the thresholds."
             yield Diagnostic("free-motion-disturbed", cause)
-        if np.isfinite(free.force[0]):
-            sizes = f"{free.force[1]:.3g} N RMS, and at worst {free.force[0]:.3g} N"
+        if np.isfinite(free.force.peak[0]):
+            sizes = f"{free.force.rms[0]:.3g} N RMS, and at worst {free.force.peak[0]:.3g} N"
             yield _note("noise-floor", f"Without contact, noise and the model's errors read as {sizes}.")
         if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * np.linalg.norm(
             root_mean_square(free.sample.tau)

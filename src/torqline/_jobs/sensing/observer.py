@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError
@@ -33,9 +34,6 @@ from torqline._robot.arguments import checked_robot
 from torqline._robot.function import Function, call_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trace.scalar import Scalar, Vector, is_zero, maximum, minimum, select
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _CREEP_TURNING, _CREEP_SLIDING = 0.04, 0.005  # rad/s and m/s
 _HUGE = 1e300

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array
 from torqline._jobs.sensing.events import ContactEvent
-from torqline._jobs.sensing.thresholds import outline
 from torqline._jobs.sensing.wrenches import COMPONENTS
 from torqline._limits.checks import Verdict
 from torqline._log.windows import windows
+from torqline._report.outline import Outline
 from torqline._report.page import Page
 from torqline._report.result import Result
 from torqline._report.tables import Cell, Table
@@ -90,7 +90,7 @@ class Sensing(Result):
         """(N, 6): which components of `wrench` the Jacobian can observe."""
         return ~np.isnan(self.wrench)
 
-    def write(self, path: PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Writes the rows as CSV, TSV or Parquet: time, residual, observer, wrench and contact level."""
         from torqline._formats.tables import table_writer
 
@@ -171,13 +171,12 @@ class Sensing(Result):
 
         parts = [("force", "N"), ("moment", "N·m")][: 1 if self.force_only else 2]
         figure, axes = panels(len(parts) + (self.level is not None), f"Wrench at {self._where}")
-        wrench = outline(self.t, self.wrench)
         for index, (part, unit) in enumerate(parts):
             for k, name in enumerate("xyz"):
-                draw(axes[index], *wrench.column(3 * index + k), name, color=COLOURS[k])
+                draw(axes[index], self.t, self.wrench[:, 3 * index + k], name, color=COLOURS[k])
             label(axes[index], part, y=unit)
         if self.level is not None:
-            draw(axes[-1], *outline(self.t, self.level[:, None]).column(0), color=INK)
+            draw(axes[-1], self.t, self.level, color=INK)
             axes[-1].axhline(1.0, color=RED, linestyle="--", linewidth=0.9, label="threshold")
             label(axes[-1], "contact level", y="of threshold")
         contacts, unknown = [(x.start, x.end) for x in self.events or ()], self.unknown[:_CONTACTS_SHOWN]
@@ -193,7 +192,10 @@ class Sensing(Result):
     def _torque_figure(self) -> Figure:
         from torqline._report.plots import COLOURS, GREY, RED, joint_plot
 
-        series = {"residual": outline(self.t, self.residual), "observer": outline(self.t, self.observer)}
+        series = {
+            "residual": Outline.of(self.t, self.residual),
+            "observer": Outline.of(self.t, self.observer),
+        }
         styles: dict[str, Any] = {
             "residual": {"color": GREY, "linewidth": 0.6},
             "observer": {"color": COLOURS[0]},
@@ -204,7 +206,8 @@ class Sensing(Result):
             for name, edge, sign in zip(
                 ("_threshold", "threshold"), self._details.band, (-1, 1), strict=True
             ):
-                series[name] = outline(self.t, edge, sign * margin)
+                series[name] = Outline.of(self.t, edge)
+                series[name].y = series[name].y + sign * margin
                 styles[name] = {"color": RED, "linewidth": 0.7}
         units = [joint["unit"] for joint in self._joints.values()]
         return joint_plot(

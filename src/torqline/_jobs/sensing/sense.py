@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.console import progress
 from torqline._base.errors import TorqlineError
+from torqline._base.files import PathLike
 from torqline._base.numbers import boolean, positive
 from torqline._base.options import option
 from torqline._formats.logs.options import ALL_TIME, checked_span
+from torqline._formats.logs.stream import LogSource
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import checked_channels
 from torqline._jobs.frictionless import with_friction_if
@@ -30,12 +33,6 @@ from torqline._model.tip import tip_frame
 from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from torqline._base.files import PathLike
-    from torqline._formats.logs.stream import LogSource
 
 
 def sense(

@@ -10,11 +10,10 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.channels.channels import Channels
 from torqline._jobs.channels.check import merged
-from torqline._jobs.measurements import Sample, Span, root_mean_square, span_text
+from torqline._jobs.measurements import Sample, Span, root_mean_square, span_text, tallied
 from torqline._jobs.sensing.estimates import Estimates
-from torqline._log.windows import Window, rows_between, walk, windows
-from torqline._motion.tally import time_weights
-from torqline._motion.trajectory import Trajectory
+from torqline._log.windows import rows_between
+from torqline._motion.tally import Tally
 from torqline._report.outline import Outline
 
 # Free motion must stay below the level at which a contact is released, and so must hours of Gaussian noise.
@@ -26,7 +25,6 @@ _BRIEF = 0.1  # s; the longest disturbance that is left out
 _OUTLIER = 4.0  # times the peak of all the rest
 _MOST_DISTURBANCES = 3  # on a joint; what happens more often is part of the motion
 _DRIFT_BLOCKS = 16
-_WINDOW_ROWS = 16_384
 
 
 class Baseline(NamedTuple):
@@ -35,7 +33,7 @@ class Baseline(NamedTuple):
     name: str
     thresholds: Array  # (nv,); infinite on a joint with no torque there
     error: Array  # (nv,) RMS of the estimate
-    force: Array  # the peak and the RMS of the force that these errors look like, N
+    force: Tally  # of the force that these errors look like, N
     sample: Sample
     disturbances: tuple[Span, ...]  # left out of the thresholds
     channels: Channels
@@ -45,56 +43,32 @@ def learn(estimates: Estimates, span: Span) -> Baseline:
     """From the whole estimate, and not from its excess: the errors at a reversal reach a little beyond the band."""
     motion, name = estimates.motion, f"{estimates.log.name}, {span_text(span)}"
     rows = rows_between(motion.t, *span)
-    count, seconds = rows.stop - rows.start, duration(motion, rows)
-    if seconds < (shortest := _SHORTEST / estimates.gain) or count < _FEWEST_ROWS:
-        cause = f"{count} rows over {seconds:.3g} s are too few to learn thresholds from."
+    skipped: tuple[Span, ...] = ()
+
+    def undisturbed(series: Array) -> Tally:
+        def values(part: slice) -> Array:
+            copy = series[part].copy()
+            for disturbance in skipped:
+                copy[rows_between(motion.t[part], *disturbance)] = np.nan
+            return copy
+
+        return tallied(motion, values, rows)
+
+    count, shortest = rows.stop - rows.start, _SHORTEST / estimates.gain
+    if count < _FEWEST_ROWS or (tally := undisturbed(estimates.observer)).duration < shortest:
+        cause = f"{count} rows are too few or too brief to learn thresholds from."
         fix = f"Give at least {_FEWEST_ROWS} rows and {shortest:.3g} s, and better a whole cycle of the task."
         raise TorqlineError(cause, code="too-few-rows", fix=fix, place=name)
-    sample = Sample.of(estimates.solver.robot, motion, [rows])
-    floor = _LEAST_THRESHOLD * root_mean_square(sample.tau).max()
-    reach = _SETTLING / estimates.gain + _BRIEF
-    skipped = _disturbances(outline(motion.t[rows], estimates.observer[rows]), reach, floor)
-    peak, rms = peak_and_rms(motion, estimates.observer, rows, skipped)
-    if np.isnan(peak).all():
+    if np.isnan(tally.peak).all():
         raise TorqlineError("no torque was measured. Choose other motion.", code="no-torques", place=name)
-    thresholds = np.maximum(np.maximum(_PEAK_MARGIN * peak, _RMS_MARGIN * rms), floor)
+    sample = Sample.of(estimates.solver.robot, motion, [rows])
+    floor, reach = _LEAST_THRESHOLD * root_mean_square(sample.tau).max(), _SETTLING / estimates.gain + _BRIEF
+    if skipped := _disturbances(Outline.of(motion.t[rows], estimates.observer[rows]), reach, floor):
+        tally = undisturbed(estimates.observer)
+    thresholds = np.maximum(np.maximum(_PEAK_MARGIN * tally.peak, _RMS_MARGIN * tally.rms), floor)
     thresholds[np.isnan(thresholds)] = np.inf
-    force = np.ravel(peak_and_rms(motion, estimates.force[:, None], rows, skipped))
-    return Baseline(name, thresholds, rms, force, sample, skipped, estimates.channels)
-
-
-def duration(motion: Trajectory, rows: slice = slice(None)) -> float:
-    """The seconds that these rows cover, without their gaps."""
-    t = motion.t[rows]
-    return sum(float(t[x][-1] - t[x][0]) for x in motion[rows].segments) if len(t) else 0.0
-
-
-def peak_and_rms(
-    motion: Trajectory, values: Array, within: slice = slice(None), skipped: tuple[Span, ...] = ()
-) -> tuple[Array, Array]:
-    """Of each column, with the RMS over time. NaN cells and the `skipped` spans are left out."""
-
-    def sums(window: Window) -> list[Array]:
-        weights = time_weights(motion.t[window.rows], motion[window.rows].gaps)[window.inner]
-        sizes = np.abs(values[window.core].T, order="C")
-        for span in skipped:
-            sizes[:, rows_between(motion.t[window.core], *span)] = np.nan
-        peak, known = np.fmax.reduce(sizes, axis=1), ~np.isnan(sizes)
-        sizes[~known] = 0.0
-        return [peak, np.einsum("ij,ij,j->i", sizes, sizes, weights), np.einsum("ij,j->i", known, weights)]
-
-    parts = walk(sums, windows(motion.t, _WINDOW_ROWS, rows=1, within=within))
-    peaks, squares, seconds = zip(*parts, strict=True)
-    peak, total = np.fmax.reduce(peaks), np.sum(seconds, axis=0)
-    return peak, np.sqrt(np.divide(np.sum(squares, axis=0), total, out=peak**2, where=total > 0))
-
-
-def outline(t: Array, values: Array, shift: Array | float = 0.0) -> Outline:
-    """Of `values` (N, columns) + `shift`, in bounded memory."""
-    found = Outline(values.shape[1])
-    for _, core in windows(t, _WINDOW_ROWS):
-        found.add(t[core], values[core] + shift)
-    return found
+    force = undisturbed(estimates.force[:, None])
+    return Baseline(name, thresholds, tally.rms, force, sample, skipped, estimates.channels)
 
 
 def _disturbances(estimates: Outline, reach: float, floor: float) -> tuple[Span, ...]:

@@ -40,11 +40,17 @@ class WrenchSolver:
         self.robot, self.frame, self.axes = robot, frame, axes
         self.force_only = bool(carriers.sum() < 6 if force_only is None else force_only)
         # A typical lever arm puts forces and moments, and sliding and turning joints, on one scale.
-        slides = np.array([axis.slides for axis in coordinates(model_of(robot))])
-        levers = np.linalg.norm(jacobians[:, :3, carriers & ~slides], axis=1)
-        lever = float(levers.mean()) if levers.size and levers.mean() > 1e-6 else 1.0
+        every = coordinates(model_of(robot))
+        slides, levers = (
+            np.array([x.slides for x in every]),
+            np.linalg.norm(jacobians[:, :3], axis=1).mean(axis=0),
+        )
+        turning = levers[carriers & ~slides]
+        lever = float(turning.mean()) if turning.size and turning.mean() > 1e-6 else 1.0
         self._wrench_scale = np.repeat([1.0, lever], 3)[: 3 if self.force_only else 6]
-        self._torque_scale = np.where(slides, 1.0, 1 / lever)
+        # A screw feels a force through its lead, which is far shorter than a link. So it keeps its own lever.
+        is_screw = np.array([x.joint.type.pitch is not None for x in every]) & (levers > 1e-6)
+        self._torque_scale = 1 / np.where(slides, 1.0, np.where(is_screw & self.force_only, levers, lever))
 
     def solve(self, q: Array, torque: Array, noise: Array | None = None) -> Array:
         """(N, 6) from (N, nq) and (N, nv), NaN where a component is not observed. NaN torques are left out.

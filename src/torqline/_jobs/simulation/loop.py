@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +18,7 @@ from torqline._jobs.simulation.step import ClosedLoop
 from torqline._robot.arguments import by_axis, joined
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
-from torqline._robot.robot import mechanism_of
-
-if TYPE_CHECKING:
-    from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, mechanism_of
 
 RUNAWAY = 1e6  # rad/s or m/s
 TORQUES = "the array of torques"

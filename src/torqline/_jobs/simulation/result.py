@@ -19,17 +19,18 @@ from torqline._jobs.control.controllers import Controller
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.space.drift import drift
-from torqline._limits.checks import Check, RangeCheck, Verdict, failures, is_unknown, verdict_of, withheld
+from torqline._limits.checks import TOLERANCE, Check, RangeCheck, Verdict, verdict_of, withheld
 from torqline._limits.duty import Terms
 from torqline._limits.evaluator import Evaluator
 from torqline._limits.piece import Gearing, Piece
 from torqline._limits.table import SPEED_UNITS, TILTING
 from torqline._model.coordinates import Coordinate, coordinates
 from torqline._motion.trajectory import Trajectory
-from torqline._report.checks import STATUS, checks_table, described, rounded, unchecked
+from torqline._report.checks import rounded
 from torqline._report.page import Page
 from torqline._report.result import Result
 from torqline._report.tables import Cell, Mark, Table
+from torqline._report.verdict import judged
 from torqline._robot.arguments import joined, joint_sizes
 from torqline._robot.robot import Robot, model_of
 
@@ -133,8 +134,18 @@ class Simulation(Result):
 
     @cached_property
     def checks(self) -> list[Check]:
-        """Each stated limit but those on heat, life and stops, over the rollouts that did not diverge."""
+        """The robot's limits but those on heat, life and stops; `max_error`; and each command that a limit cut."""
         checks = [self._with_margin(x) for x in self._evaluator.checks()]
+        if (tolerance := self._settings.tolerance) is not None:
+            errors = self.max_error.reshape(-1, len(self._axes)).max(axis=0).tolist()
+            for axis, error in zip(self._axes, errors, strict=True):
+                checks.append(
+                    Check(axis.name, "tracking_error", "m" if axis.slides else "rad", error, tolerance)
+                )
+        for k, axis in enumerate(self._axes, start=-len(self._axes)):
+            asked, given = (np.nan_to_num(np.abs(x[..., k])).ravel() for x in (self.command, self.tau))
+            if asked[row := (asked - given).argmax()] - given[row] > TOLERANCE * asked.max():
+                checks.append(Check(axis.name, "commanded_torque", axis.effort_unit, asked[row], given[row]))
         return list(withheld(checks)) if self.unknowns else checks
 
     @cached_property
@@ -145,12 +156,8 @@ class Simulation(Result):
 
     @cached_property
     def verdict(self) -> Verdict:
-        """A run fails if it diverges, misses `max_error`, saturates, or exceeds any of `checks`."""
-        if self.diverged.any() or self._is_missed or self.saturation_time.any() or failures(self.checks):
-            return "fail"
-        if self.unknowns or any(map(is_unknown, self.checks)):
-            return "not checked"
-        return verdict_of(self.checks) if self._settings.tolerance is None else "pass"
+        """A run fails if it diverges, or if any of `checks` does."""
+        return "fail" if self.diverged.any() else verdict_of(self.checks, complete=not self.unknowns)
 
     def trajectory(self, *rollout: int) -> Trajectory:
         """The run as a log, for `size`, `identify` or `sense`. In a batch, give the rollout's index."""
@@ -161,7 +168,7 @@ class Simulation(Result):
         rows = ~(self.t >= self.diverged_at[rollout])
         return Trajectory(self.t[rows], *(x[rollout][rows] for x in (self.q, self.v, self.a, self.tau)))
 
-    def write(self, path: PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Writes a log as CSV, TSV or Parquet: time, position, velocity, acceleration, effort and error."""
         from torqline._formats.tables import own_columns, table_writer
 
@@ -206,13 +213,9 @@ class Simulation(Result):
         # Every other limit follows from the joints' motion and torques. A bearing's load does not.
         return replace(check, demand=None) if check.name == TILTING and self._settings.has_loads else check
 
-    @property
-    def _is_missed(self) -> bool:
-        return self._settings.tolerance is not None and bool(self.max_error.max() > self._settings.tolerance)
-
     @cached_property
     def _worst(self) -> Simulation:
-        """The rollout that diverged, or else that with the largest error, or else the most saturated one."""
+        """A rollout that diverged, or else that with the largest error. Without a motion, the most saturated one."""
         if self.q.ndim == 2:
             return self
         scores = (self.saturation_time if self.q_desired is None else self.max_error).max(axis=-1)
@@ -246,45 +249,28 @@ class Simulation(Result):
         return [x[0] for x in drift(self.robot, self._worst.q[0], self._worst.q[-1:])]
 
     def _headline(self) -> str:
-        run, tolerance = self._worst, self._settings.tolerance
+        run = self._worst
         if run.diverged:
             return f"Fail. The run diverged at {run.diverged_at:g} s, and was stopped."
-        text = f"The run lasts {run.t[-1]:g} s."
-        if run.q_desired is not None:
-            index = int(run.max_error.argmax())
-            axis, time = self._axes[index], run.t[np.abs(run.error[:, index]).argmax()]
-            scale, unit = _shown_unit(axis)[1], " mm" if axis.slides else "°"
-            text = f"The largest error is {rounded(run.max_error[index] * scale)}{unit}, on {axis.name} at {time:g} s"
-            if tolerance is not None and (self._is_missed or not self.unknowns):
-                how = "more than" if self._is_missed else "within"
-                text += f": {how} the {rounded(tolerance * scale)}{unit} allowed"
-            text += "."
-        if self.verdict == "fail":
-            return f"Fail. {text}" + " It needs more than a limit allows." * (not self._is_missed)
-        return f"No pass. {text}" if self.unknowns else f"Pass. {text}" if self.verdict == "pass" else text
+        if run.q_desired is None:
+            return ""
+        row, k = np.unravel_index(np.abs(run.error).argmax(), run.error.shape)
+        axis = self._axes[k]
+        error = rounded(run.max_error[k] * _shown_unit(axis)[1]) + (" mm" if axis.slides else "°")
+        return f"The largest error is {error}, on {axis.name} at {run.t[row]:g} s."
 
     def _findings(self) -> Iterator[str]:
-        seconds = self.saturation_time.reshape(-1, len(self._axes)).max(axis=0)
-        if cut := in_words(
-            f"{axis.name} for {x:g} s" for axis, x in zip(self._axes, seconds, strict=True) if x
-        ):
+        times = zip(self._axes, self._joints["saturation_time"], strict=True)
+        if cut := in_words(f"{axis.name} for {seconds:g} s" for axis, seconds in times if seconds):
             yield Diagnostic("saturated", f"The torque was at its limit on {cut}.")
-        for check in failures(self.checks):
-            yield Diagnostic("limit-exceeded", f"The run exceeds {described(check)}.")
-        yield from (*self.unknowns, *unchecked(self.checks))
-        if self.diverged.any():
-            return
         if isinstance(self.controller, CartesianController):
             distance, angle = self._frame_error(self.controller)
-            error = (
-                f"{rounded(distance * 1e3)} mm"
-                + f" and {rounded(math.degrees(angle))}°" * self.controller.orientation
-            )
-            cause = f"The frame {self.controller.frame!r} was at most {error} off its path."
+            turn = f" and {rounded(math.degrees(angle))}°" * self.controller.orientation
+            cause = f"The frame {self.controller.frame!r} was at most {rounded(distance * 1e3)} mm{turn} off its path."
             yield Diagnostic("frame-error", cause, severity="note")
         if self.robot.floating:
-            travel, turn = (float(np.linalg.norm(x)) for x in self._base_drift())
-            cause = f"The base ended {rounded(travel)} m from its start, turned by {rounded(math.degrees(turn))}°."
+            travel, angle = np.linalg.norm(self._base_drift(), axis=1)
+            cause = f"The base ended {rounded(travel)} m from its start, turned by {rounded(math.degrees(angle))}°."
             yield Diagnostic("base-drift", cause, severity="note")
 
     def _values(self) -> dict[str, Any]:
@@ -313,7 +299,7 @@ class Simulation(Result):
             "passed": not self._failed(),
             "checks": self.checks,
             "unknowns": self.unknowns,
-            "findings": list(self._findings()),
+            "findings": self._page().findings,
         }
 
     def _page(self) -> Page:
@@ -328,34 +314,39 @@ class Simulation(Result):
         header += ["peak torque", "limit", "unit", "saturated (s)"]
         title = f"Tracking over {len(self.t):,} ticks, {self.t[-1]:g} s"
         title += f", in the worst of {self.diverged.size:,} rollouts" * (self.q.ndim > 2)
-        return Page(
+        page = Page(
             title=f"Simulation of {self.robot.name}",
             verdict=self._headline(),
-            status="warn" if self.unknowns and self.verdict != "fail" else STATUS[self.verdict],
-            findings=list(self._findings()),
             tables=[Table(title, header, rows)],
-            details=[checks_table(self.checks)] if self.checks and not self.unknowns else [],
-            inputs={label: text for label, text in self._described() if text},
+            inputs={label: text for label, text in self._inputs().items() if text},
             assumptions=_ASSUMPTIONS,
         )
+        if self.diverged.any():
+            return replace(page, status="fail")
+        page = replace(page, findings=list(self._findings()))
+        return judged(page, self.robot, self.verdict, self.checks, self.unknowns)
 
-    def _described(self) -> Iterator[tuple[str, str]]:
+    def _inputs(self) -> dict[str, str]:
+        settings, rows = self._settings, {}
         if x := self.controller:
-            extras = ["half-period look-ahead"] * (x.look_ahead and x.name != "pd-gravity")
-            yield (
-                "Controller",
-                ", ".join([f"{x.name} at {x.rate:g} Hz", *extras, *["friction compensation"] * x.friction]),
-            )
+            extras = {
+                "look-ahead": x.look_ahead and x.name != "pd-gravity",
+                "friction compensation": x.friction,
+            }
+            rows["Controller"] = ", ".join([f"{x.name} at {x.rate:g} Hz", *filter(extras.get, extras)])
             gains = {"kp": x.kp, "kd": x.kd}
             if isinstance(x, CartesianController):
-                yield "Task", f"the {'pose' if x.orientation else 'position'} of {x.frame}"
+                rows["Task"] = f"the {'pose' if x.orientation else 'position'} of {x.frame}"
                 gains |= {"kp of the posture": x.null_kp, "kd of the posture": x.null_kd}
             for label, values in gains.items():
-                yield label, ", ".join(f"{y:.4g}" for y in values.ravel()[: 50 if np.ptp(values) else 1])
-        friction = "included" if self._settings.friction else "left out"
-        yield "Friction", friction if model_of(self.robot).has_friction else "none stated"
-        yield "Integrator", f"{self._settings.integrator} in steps of {self.step:g} s".lstrip()
-        yield from self._settings.described
+                rows[label] = ", ".join(f"{y:.4g}" for y in values.ravel()[: 50 if np.ptp(values) else 1])
+        friction = "included" if settings.friction else "left out"
+        rows["Friction"] = friction if model_of(self.robot).has_friction else "none stated"
+        return rows | {
+            "Integrator": settings.integrator,
+            "Step": f"{self.step:g} s",
+            **dict(settings.described),
+        }
 
     def _figures(self) -> Iterator[tuple[str, Figure]]:
         yield "Desired and actual position, their difference, and the torque applied.", self._figure()
@@ -365,28 +356,23 @@ class Simulation(Result):
         from torqline._report import plots
         from torqline._report.plots import COLOURS, INK, draw, label
 
-        run = self._worst
-        robot, axes, names = (
-            run.robot,
-            self._axes,
-            model_of(run.robot).position_names,
-        )
-        errors = np.full((len(run.t), len(axes)), np.nan) if run.q_desired is None else run.error
-        shown = np.sort(np.argsort(-np.fmax.reduce(np.abs(errors)), kind="stable")[:_MOST_JOINTS_DRAWN])
-        title = f"Tracking by {robot.name}"
+        run, robot, axes, names = self._worst, self.robot, self._axes, model_of(self.robot).position_names
+        follows = run.q_desired is not None
+        errors = run.error if follows else run.v[:, -len(axes) :]  # without a motion, the speed is shown
+        shown = np.sort(np.argsort(-np.abs(errors).max(axis=0), kind="stable")[:_MOST_JOINTS_DRAWN])
+        title = f"{'Tracking by' if follows else 'Motion of'} {robot.name}"
         if len(shown) < len(axes):
-            title += f" (the {len(shown)} joints of {len(axes)} with the largest errors)"
+            title += f" (the {len(shown)} joints of {len(axes)} with the largest peaks)"
         rows = len(shown) + robot.floating
         drawn, panels = plots.panels(3 * rows, title, columns=3, height=3.2 if rows <= 3 else 2.0)
         travelled = robot.difference(robot.neutral, run.q) if robot.nq != robot.nv else run.q
         for row, index in enumerate(shown):
             axis, (position, error, torque) = axes[index], panels[3 * row : 3 * row + 3]
             (unit, scale), column = _shown_unit(axis), index - len(axes)
-            actual = scale * (
-                run.q[:, names.index(axis.name)] if axis.name in names else travelled[:, column]
-            )
-            lag = scale * errors[:, index]
-            draw(position, run.t, actual + lag, "desired", color=COLOURS[1], linewidth=2.8)
+            q = run.q[:, names.index(axis.name)] if axis.name in names else travelled[:, column]
+            actual, lag = scale * q, scale * errors[:, index]
+            if follows:
+                draw(position, run.t, actual + lag, "desired", color=COLOURS[1], linewidth=2.8)
             draw(position, run.t, actual, "actual", color=COLOURS[0])
             if np.ptp(position.get_ylim()) < 1:  # a joint that stands still
                 position.set_ylim(actual[0] - 1, actual[0] + 1)
@@ -394,7 +380,7 @@ class Simulation(Result):
             draw(torque, run.t, run.tau[:, column], color=COLOURS[0])
             plots.frame_values(torque, axis.effort_limit)
             label(position, axis.name, y=unit)
-            label(error, "error", y=unit)
+            label(error, "error" if follows else "speed", y=unit if follows else f"{unit}/s")
             label(torque, "force" if axis.slides else "torque", y=axis.effort_unit)
         if robot.floating:
             travel, turn = drift(robot, run.q[0], run.q)

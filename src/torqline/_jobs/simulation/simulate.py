@@ -13,7 +13,6 @@ from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, as_floats, boolean, finite, positive, real_array
 from torqline._jobs.control.controllers import SAME_TIME, Controller, gains_of, law_of, targets_at
-from torqline._jobs.opening import opened
 from torqline._jobs.simulation import compiled
 from torqline._jobs.simulation.clock import Clock, Load, Scheduled
 from torqline._jobs.simulation.loop import TORQUES, Loop
@@ -219,11 +218,13 @@ def simulate(
 
 def _opened(plant: Robot, motion: LogSource, reading: Mapping[str, Any]) -> Trajectory:
     """A Trajectory is followed as it is. The sparse rows of a file are joined as a trajectory controller does."""
-    if not isinstance(motion, Trajectory):
-        return opened(motion, plant, reading, joints_only=plant.floating).interpolated()
-    if len(reading) > 1 or reading["span"] is not None:
-        motion = opened(motion, plant, reading, joints_only=motion.q.shape[1] != plant.nq).motion
-    return arguments.whole_motion(plant, motion)
+    if isinstance(motion, Trajectory) and len(reading) == 1 and reading["span"] is None:
+        return arguments.whole_motion(plant, motion)
+    from torqline._jobs.opening import opened  # it loads the readers of logs
+
+    if isinstance(motion, Trajectory):
+        return opened(motion, plant, reading, joints_only=motion.q.shape[1] != plant.nq).motion
+    return opened(motion, plant, reading, joints_only=plant.floating).interpolated()
 
 
 def _payload_frame(motion: Trajectory | None, robots: Sequence[Robot]) -> str:

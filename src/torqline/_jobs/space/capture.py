@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, boolean, positive
 from torqline._jobs.space.recoil import floating
 from torqline._model.coordinates import BASE_AXES
 from torqline._robot.arguments import by_axis, vector, whole_position
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot
 
 
 @dataclass(frozen=True, eq=False)

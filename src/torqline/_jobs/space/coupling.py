@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array
@@ -12,11 +13,7 @@ from torqline._jobs.space.recoil import floating, weightless
 from torqline._model.coordinates import BASE_AXES
 from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import joint_motion, joint_sizes, whole_position
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot
 
 Still = Literal["attitude", "pose"]
 _STILL_AXES = {"attitude": slice(3, 6), "pose": slice(0, 6)}

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._dynamics.dynamics import Dynamics
 from torqline._jobs.space.recoil import Recoil, base_velocity, recoil, weightless
 from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
 from torqline._motion.sampling import sample
 from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import joined, joint_motion, joint_sizes, vector
 from torqline._robot.function import call_of
-from torqline._robot.robot import mechanism_of, model_of
+from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trace.integrators import runge_kutta
 from torqline._trace.scalar import Vector
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from torqline._dynamics.dynamics import Dynamics
-    from torqline._robot.robot import Robot
 
 _LONGEST_STRIDE = 0.005  # rad or m, of a joint or the base in one step: RK4 is then good to about 1e-11
 _MOST_STEPS = 10**8

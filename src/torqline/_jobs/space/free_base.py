@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +11,9 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._jobs.space.drift import FreeMotion, free_motion
 from torqline._jobs.space.recoil import Recoil, recoil, weightless
-
-if TYPE_CHECKING:
-    from torqline._motion.trajectory import Trajectory
-    from torqline._robot.robot import Robot
-    from torqline._robot.surroundings import Wrench
+from torqline._motion.trajectory import Trajectory
+from torqline._robot.robot import Robot
+from torqline._robot.surroundings import Wrench
 
 
 def set_free(robot: Robot, wrenches: Sequence[Wrench] | None) -> Robot:

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, boolean
 from torqline._base.options import option
+from torqline._dynamics.dynamics import Dynamics
 from torqline._jobs.control.laws import free_base_dynamics
 from torqline._model.coordinates import BASE_AXES
 from torqline._robot import arguments
-from torqline._robot.robot import mechanism_of
+from torqline._robot.robot import Robot, mechanism_of
 from torqline._trace.scalar import Scalar, Vector, dot
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from torqline._dynamics.dynamics import Dynamics
-    from torqline._robot.robot import Robot
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array, finite
@@ -20,12 +20,7 @@ from torqline._limits.piece import Gearing, Piece
 from torqline._model.coordinates import BASE_AXES
 from torqline._motion.trajectory import Trajectory, matched, refuse_payload
 from torqline._robot.arguments import joint_motion, joint_sizes, whole_position
-from torqline._robot.robot import model_of
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, model_of
 
 _TURN = slice(3, BASE_AXES)
 _NO_AUTHORITY = 1e-9  # of the wheels' strongest direction
