@@ -51,7 +51,7 @@ def test_space(two_link_with, hub):
             grasp.v,
         )
 
-    names = robot.velocity_names
+    names = [f"base.{x}" for x in ("vx", "vy", "vz", "wx", "wy", "wz")] + list(robot.joint_names)
     for labelled, plain in zip(
         results(swapped, lambda x: swapped(x, names)), results(np.array, np.array), strict=True
     ):

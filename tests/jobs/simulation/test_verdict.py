@@ -66,9 +66,8 @@ def test_a_limit_that_does_not_act_is_checked(two_link_with, settings, name):
 
 
 def test_a_motion_that_touches_its_limits_passes(two_link_with):
-    robot = two_link_with(
-        f'[joints.joint1]\ntype = "revolute"\nlower = 0\nupper = 1.2\nvelocity_limit = {abs(LIFT.v).max()}'
-    )
+    travel = '[joints.joint1]\ntype = "revolute"\nlower = 0\nupper = 1.2\n'
+    robot = two_link_with(f"{travel}velocity_limit = {abs(LIFT.v).max()}")
     assert tracked(robot).verdict == "pass"
 
 

@@ -12,7 +12,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError
@@ -94,7 +94,7 @@ def _compiled(robot: Robot) -> Function:
     return mechanism_of(robot).compile(_tick, inputs | {"settings": (1 + 2 * nv,)}, [state, (nv,), ()])
 
 
-def scanned(robot: Robot, gain: float, state: Array, *rows: Array) -> tuple[Array, Array]:
+def scanned(robot: Robot, gain: float, state: Array, *rows: Array) -> tuple[Array, NDArray[np.bool_]]:
     """The state after each of N ticks, and whether it is finite. `rows` are q, v, tau and dt, each (N, entries)."""
     settings, inputs = _settings(robot, gain, None)[None, None], (x[:, None] for x in rows)
     states, _, levels = call_of(_compiled(robot)).scan(len(rows[0]), state[None], *inputs, settings)
