@@ -125,9 +125,8 @@ class Assessment:
     def _lacks_torques(self, span: Span) -> bool:
         """Whether a torque is unknown somewhere in `span`. The force may then be larger than it seems."""
         margin = 2 / self.estimates.log.rate
-        overlaps = (
-            start - margin <= span[1] and span[0] <= end + margin for start, end in self.channels.unknown
-        )
+        first, last = span[0] - margin, span[1] + margin
+        overlaps = (start <= last and first <= end for start, end in self.channels.unknown)
         return bool(self.channels.unmeasured) or any(overlaps)
 
     def _force_text(self, force: float, span: Span) -> str:
@@ -149,10 +148,8 @@ class Assessment:
 
     def _summary(self) -> str:
         parts = [self._what_was_seen()]
-        if self.events and self.drift.any():
-            parts += [
-                f"The estimate on {self._names(self.drift)} drifts slowly, which can pass for a contact."
-            ]
+        if self.events and (joints := self._names(self.drift)):
+            parts += [f"The estimate on {joints} drifts slowly, which can pass for a contact."]
         if self.unwatched:
             parts += [f"What acts on {in_words(self.unwatched)} alone is unknown."]
         return " ".join([*parts, *self.unknowns])
@@ -183,9 +180,7 @@ class Assessment:
         if self.baseline and (other := self.baseline.channels) is not self.channels:
             yield from (fault.text.at(other.name) for fault in other.faults)
         if joints := self._names(np.isnan(self.observer.peak)):
-            yield Diagnostic(
-                "unmeasured-joint", f"No torque was measured on {joints}, so nothing is sensed there."
-            )
+            yield Diagnostic("unmeasured-joint", f"Nothing is sensed on {joints}: no torque was measured.")
         if self.drift.any():
             yield Diagnostic(
                 "drift",
@@ -197,10 +192,7 @@ class Assessment:
     def _on_wrench(self) -> Iterator[Diagnostic]:
         frame, force_only = self.frame, self.estimates.solver.force_only
         if force_only:
-            cause = (
-                f"The contact is taken to be a pure force at the origin of {frame}, so no moment is given."
-            )
-            yield _note("force-only", cause)
+            yield _note("force-only", f"The contact is taken to be a pure force at the origin of {frame}.")
         shares = {name: self.observable[name] for name in COMPONENTS[: 3 if force_only else 6]}
         if never := in_words(name for name, share in shares.items() if not share):
             yield _note("unobservable", f"The joints cannot observe {never} at {frame} anywhere in this log.")
@@ -213,12 +205,9 @@ class Assessment:
             )
             yield _note("unobservable", cause, "" if force_only else fix)
         if spans := [(x.start, x.end) for x in self.events or () if self._is_elsewhere(x)]:
-            cause = (
-                f"The contact {when(spans)} is not on the body of {frame}, so its wrench there means nothing."
-            )
-            yield Diagnostic(
-                "contact-elsewhere", cause, f"Name a frame of the touched link with {option('frame')}."
-            )
+            cause = f"The contact {when(spans)} is not on the body of {frame}, so its wrench means nothing."
+            fix = f"Name a frame of the touched link with {option('frame')}."
+            yield Diagnostic("contact-elsewhere", cause, fix)
 
     def _on_rest(self) -> Iterator[Diagnostic]:
         """What a tare and static friction hide."""
@@ -229,9 +218,7 @@ class Assessment:
             cause = "An error in the robot's weight is taken out only near that pose."
             yield _note("tared", f"The tare took out up to {self._largest(tare)}. {cause}")
             if joints := self._names(np.isnan(tare) & ~np.isnan(self.observer.peak)):
-                yield Diagnostic(
-                    "not-tared", f"Too few torques of {joints} were measured in that span for a tare."
-                )
+                yield Diagnostic("not-tared", f"Too few torques of {joints} were measured there for a tare.")
             if joints := self._names(is_dry & moves):
                 yield _note(
                     "friction-in-tare",
@@ -262,14 +249,11 @@ class Assessment:
         if np.isfinite(free.force.peak[0]):
             sizes = f"{free.force.rms[0]:.3g} N RMS, and at worst {free.force.peak[0]:.3g} N"
             yield _note("noise-floor", f"Without contact, noise and the model's errors read as {sizes}.")
-        if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * np.linalg.norm(
-            root_mean_square(free.sample.tau)
-        ):
+        torque = np.linalg.norm(root_mean_square(free.sample.tau))
+        if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * torque:
             cause = "The model misses much of the torque in free motion, so thresholds are high and forces are rough."
             fix = f"Calibrate it with `{either('torqline.identify', 'torqline identify')}`."
             yield Diagnostic("poor-model", cause, fix)
         if joints := self._names(self.sample.top_speed > _FASTER * free.sample.peak_speed + _STILL):
             cause = f"{joints} moved much faster than in the free motion, so errors of the model may pass for contacts."
-            yield Diagnostic(
-                "free-motion-too-slow", cause, "Learn the thresholds from a motion like this one."
-            )
+            yield Diagnostic("free-motion-too-slow", cause, "Learn thresholds from a motion like this one.")

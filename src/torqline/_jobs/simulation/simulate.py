@@ -100,12 +100,9 @@ def simulate(
     if not isinstance(integrator, str) or integrator not in INTEGRATORS:
         raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS), code="unknown-name")
     tolerance = None if max_error is None else positive("max_error", max_error, "rad or m")
-    if motion is None and (
-        given_too := [*reading, *["span"] * (span is not None), *["max_error"] * bool(tolerance)]
-    ):
-        raise TorqlineError(
-            f"{given_too[0]} is no keyword of a run without a motion. Check it, or pass motion=."
-        )
+    if motion is None and (reading or tolerance or span is not None):
+        name = next(iter(reading), "max_error" if tolerance else "span")
+        raise TorqlineError(f"a run without a motion takes no {name}. Check the keyword, or pass motion=.")
     motion = None if motion is None else _opened(plant, motion, reading | {"span": span})
     joints = None if motion is None else arguments.joint_motion(plant, motion)
     built_in = controller if isinstance(controller, Controller) else None
@@ -200,11 +197,7 @@ def simulate(
     _warn_of_divergence(diverged_at)
     desired = targets[0][:rows].copy() if targets else None
     described = {
-        "Torque limits": "the robot's"
-        if torque_limits is True
-        else "ignored"
-        if torque_limits is False
-        else "given",
+        "Torque limits": "ignored" if torque_limits is False else "applied, where they are stated",
         "Sensor noise (SI units)": f"up to {flat['noise'].max():g}, seed {seed}"
         if flat["noise"].any()
         else "",
