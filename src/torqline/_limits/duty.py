@@ -36,9 +36,8 @@ def checked_terms(
 
 def _number(what: str, value: float, least: float) -> float:
     if not isinstance(value, numbers.Real) or not least <= float(value) < 1e12:
-        raise TorqlineError(
-            f"{what} is {value!r}.", code="bad-number", fix=f"Give a finite number of at least {least:g}."
-        )
+        fix = f"Give a finite number of at least {least:g}."
+        raise TorqlineError(f"{what} is {value!r}.", code="bad-number", fix=fix)
     return float(value)
 
 

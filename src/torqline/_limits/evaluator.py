@@ -13,17 +13,17 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._limits.checks import Check, usage
 from torqline._limits.duty import Terms
-from torqline._limits.loads import DriveLoad, JointLoad, Load, TendonLoad
+from torqline._limits.loads import DriveLoad, JointLoad, PartLoad, TendonLoad
 from torqline._limits.motor import settled_rise
 from torqline._limits.piece import UNBOUNDED, Piece
 from torqline._limits.reductions import Bound, Peak, Scope
 from torqline._limits.table import DRIVE_LIMITS, EFFORT_UNITS, JOINT_LIMITS, SPEED_UNITS, TENDON_LIMITS, Limit
 from torqline._model.coordinates import Coordinate
 
-_Parts = Iterator[tuple[Load, Sequence[Limit[Any]]]]
+_Parts = Iterator[tuple[PartLoad, Sequence[Limit[Any]]]]
 
 
-def _bound(limit: Limit[Any], load: Load) -> Bound:
+def _bound(limit: Limit[Any], load: PartLoad) -> Bound:
     bound = limit.bound(load)
     return None if bound == UNBOUNDED else bound
 
@@ -31,7 +31,7 @@ def _bound(limit: Limit[Any], load: Load) -> Bound:
 class Readings:
     """One part against its rows of the table. In the scope of a cycle, rows without a bound are read too."""
 
-    def __init__(self, load: Load, limits: Sequence[Limit[Any]], terms: Terms, scope: Scope) -> None:
+    def __init__(self, load: PartLoad, limits: Sequence[Limit[Any]], terms: Terms, scope: Scope) -> None:
         self._factor, self._is_cycle = terms.safety_factor, scope == Scope.CYCLE
         rows = {x.name.format_map(load.words): x for x in limits if x.reduction.scope <= scope}
         self._required = [name for name in load.unknown if self._is_cycle or name in rows]
@@ -43,7 +43,7 @@ class Readings:
         }
         self.add(load)
 
-    def add(self, load: Load) -> None:
+    def add(self, load: PartLoad) -> None:
         """The next rows."""
         self.load = load
         for limit, reduction in self._rows.values():

@@ -23,7 +23,7 @@ _POSITION_NOISE = {"rad": 0.01, "m": 5e-4}
 _NO_FEED = Feed(kind="")
 
 
-class Load:
+class PartLoad:
     name: str  # of the part
     words: Mapping[str, str]  # for the braces in the table's names and units
     owner: str | None = None  # the axis under which its checks are listed
@@ -32,7 +32,7 @@ class Load:
     knows_torque = True  # if not, only its speeds are checked
 
 
-class JointLoad(Load):
+class JointLoad(PartLoad):
     """Of an axis, or else of a passive or a mimic joint."""
 
     def __init__(self, piece: Piece, axis: Coordinate, *, is_axis: bool) -> None:
@@ -124,7 +124,7 @@ def _range(joint: Joint) -> tuple[float, float]:
     return -math.inf if joint.lower is None else joint.lower, math.inf if joint.upper is None else joint.upper
 
 
-class TendonLoad(Load):
+class TendonLoad(PartLoad):
     def __init__(self, piece: Piece, tendon: Tendon, index: int) -> None:
         self.name, self.tendon, self._piece, self._index = tendon.name, tendon, piece, index
         joints = piece.gearing.model.joint_named
@@ -137,7 +137,7 @@ class TendonLoad(Load):
         return self._piece.tendon_lengths[:, self._index]
 
 
-class DriveLoad(Load):
+class DriveLoad(PartLoad):
     """`drive` in the place of the gearing's drive of this `index`.
 
     Args:

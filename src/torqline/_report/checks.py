@@ -88,7 +88,6 @@ def checks_table(checks: Iterable[Check], note: str = "") -> Table:
 
 def outcome(worst: Check | None, verdict: Verdict) -> dict[str, Cell]:
     """The last cells of a part's row, by their headings."""
-    limit, usage = (
-        (limit_text(worst.name, worst.unit == "N"), share_cell(worst.usage)) if worst else (None, None)
-    )
+    limit = limit_text(worst.name, worst.unit == "N") if worst else None
+    usage = share_cell(worst.usage) if worst else None
     return {"nearest\nlimit": limit, "usage": usage, "verdict": Mark(verdict, STATUS[verdict])}

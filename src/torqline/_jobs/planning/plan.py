@@ -21,9 +21,8 @@ from torqline._jobs.planning.result import Plan
 from torqline._jobs.space import wheels
 from torqline._jobs.space.free_base import set_free
 from torqline._jobs.space.recoil import recoil
-from torqline._jobs.timing.demands import Demands
-from torqline._jobs.timing.fastest import retimed
-from torqline._jobs.timing.nearest import nearest_limits
+from torqline._jobs.timing.demands import LoadedRobot
+from torqline._jobs.timing.fastest import nearest_limits, retimed
 from torqline._limits.checks import withheld
 from torqline._limits.duty import checked_terms
 from torqline._limits.evaluator import Evaluator
@@ -79,7 +78,7 @@ def plan(
     log = opened(motion, robot, reading, joints_only=hold_attitude is not None)
     rows, state, more = log.read(), dict[str, Any](), dict[str, Any]()
     if fastest:
-        loaded, before = Demands(robot, safety_factor, ambient), rows.duration
+        loaded, before = LoadedRobot(robot, safety_factor, ambient), rows.duration
         rows = retimed(loaded, rows, rate or max(log.rate, DEFAULT_RATE), continuous)
         spans = nearest_limits(robot, rows, safety_factor=safety_factor, ambient=ambient)
         more = {"duration_before": before, "spans": spans, "cycle_checks": loaded.on_drives(rows)}

@@ -15,7 +15,7 @@ from torqline._base.files import PathLike
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._jobs.timing.demands import CONTINUOUS
-from torqline._jobs.timing.nearest import LimitSpan
+from torqline._jobs.timing.fastest import LimitSpan
 from torqline._limits.checks import RPM, Check, Verdict, binding, failures, limit_text, verdict_of
 from torqline._motion.trajectory import Trajectory, payload_changes
 from torqline._report.checks import described, named

@@ -141,9 +141,8 @@ class Cycle:
             for key, x in arrays.items():
                 places[key] = slice(writer.rows, writer.rows + len(x))
                 writer.append(x)
-            layouts.append(
-                [{k: places.get(id(x), x) for k, x in vars(duty).items()} for duty in piece.duties]
-            )
+            duties = [{k: places.get(id(x), x) for k, x in vars(duty).items()} for duty in piece.duties]
+            layouts.append(duties)
         values = writer.finish()
 
         def mapped(fields: dict[str, Any]) -> Duty:

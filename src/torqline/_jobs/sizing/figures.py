@@ -115,9 +115,8 @@ class Figures:
     @property
     def mount(self) -> Sequence[float | None]:
         """The peak force and moment on a fixed base."""
-        return (
-            self._peaks["on mount"].tolist() if self._path and not self._cycle.robot.floating else [None] * 2
-        )
+        is_mounted = self._cycle.motion and not self._cycle.robot.floating
+        return self._peaks["on mount"].tolist() if is_mounted else [None, None]
 
     @property
     def supply(self) -> Supply | None:

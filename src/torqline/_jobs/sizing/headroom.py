@@ -57,9 +57,8 @@ def refine_threshold(checks: Checks, passes: Trial, fails: Trial) -> Headroom:
 def _secant(first: Trial, second: Trial, limit: Check | None) -> float:
     """Where the line through this limit's two usages reaches 1; NaN if there is none."""
     assert limit
-    u, w = (
-        {(x.part, x.name): x.usage for x in y.checks}.get((limit.part, limit.name)) for y in (first, second)
-    )
+    usages = ({(x.part, x.name): x.usage for x in trial.checks} for trial in (first, second))
+    u, w = (x.get((limit.part, limit.name)) for x in usages)
     if u is None or w is None or u == w or math.inf in (u, w):
         return math.nan
     return first.value + (second.value - first.value) * (_AIM - u) / (w - u)

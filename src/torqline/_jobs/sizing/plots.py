@@ -20,10 +20,20 @@ from torqline._limits.motor import motor_constants, winding_resistances
 from torqline._log.windows import windows
 from torqline._model.coordinates import coordinates
 from torqline._model.drives import Motor
-from torqline._report import plots
 from torqline._report.checks import rounded, rounded_down
 from torqline._report.outline import Outline, extreme_rows
-from torqline._report.plots import COLOURS, GREY, INK, RED, label, legend, panels
+from torqline._report.plots import (
+    COLOURS,
+    GREY,
+    INK,
+    MAX_PANELS,
+    RED,
+    draw,
+    joint_plot,
+    label,
+    legend,
+    panels,
+)
 from torqline._report.sticks import round_length, stick_figure, view_of
 from torqline._report.tables import percent_text, share_cell
 from torqline._robot.robot import model_of
@@ -51,9 +61,7 @@ def main_plot(sizing: Sizing) -> Figure:
 def every_plot(sizing: Sizing, rows: Path | None) -> Iterator[tuple[str, Figure | None]]:
     """After their captions, in the order of the report."""
     if rows:
-        caption = (
-            "The path, by the nearest of the limits that hold at an instant. The dark pose is the hardest."
-        )
+        caption = "The path, by the nearest limit at each instant. The dark pose is the hardest."
         yield caption if sizing.binding else "The path, with some of the poses.", path(sizing, rows)
         if any(x.usage is not None and x.kind == x.name for x in sizing.checks):
             yield "How much of each limit the motion uses. A blank is not checked.", usage_map(sizing)
@@ -62,9 +70,7 @@ def every_plot(sizing: Sizing, rows: Path | None) -> Iterator[tuple[str, Figure 
             yield "How much of each limit the worst state in reach uses.", usage_map(sizing, workspace=True)
         yield "The joint is marked. Other poses may be as bad.", worst_poses(sizing)
         if reach.payload_diagram:
-            caption = (
-                "A point mass on or under its curve can be added anywhere in reach. The axes are the frame's."
-            )
+            caption = "A mass on or under its curve can be added anywhere in reach. The axes are the frame's."
             yield caption, payload(reach.payload_diagram)
     if rows:
         caption = "The cycle over each torque-speed envelope. Above the axis it drives; below, it brakes."
@@ -79,7 +85,7 @@ def torques(sizing: Sizing) -> Figure:
     outline = Outline(len(axes))
     for _, core in windows(sizing.t):
         outline.add(sizing.t[core], sizing.torque[core])
-    return plots.joint_plot(
+    return joint_plot(
         list(sizing.joints),
         {"torque": outline},
         units=[axis.effort_unit for axis in axes],
@@ -90,14 +96,12 @@ def torques(sizing: Sizing) -> Figure:
 
 def windings(sizing: Sizing) -> Figure | None:
     """Of the motors that state a thermal time constant."""
-    drives = [(name, x.winding, x.motor) for name, x in sizing.drives.items() if x.winding][
-        : plots.MAX_PANELS
-    ]
+    drives = [(name, x.winding, x.motor) for name, x in sizing.drives.items() if x.winding][:MAX_PANELS]
     if not drives:
         return None
     figure, axes = panels(len(drives), "Winding temperatures", share_x=False)
     for panel, (name, winding, motor) in zip(axes, drives, strict=True):
-        plots.draw(panel, *winding)
+        draw(panel, *winding)
         panel.ticklabel_format(useOffset=False)
         limit = f", up to {motor.max_temperature:g} °C" if motor.max_temperature else ""
         label(panel, name + limit, x="time (s)", y="°C")
@@ -315,9 +319,8 @@ def worst_poses(sizing: Sizing) -> Figure | None:
     q = np.array([q for _, q in poses.values()])
     sticks = stick_figure(sizing.robot, q)
     view = view_of(sticks, sizing.robot.gravity)
-    title = (
-        f"The worst pose for each joint, {'holding' if sizing.workspace.max_velocity is None else 'moving'}"
-    )
+    case = "holding" if sizing.workspace.max_velocity is None else "moving"
+    title = f"The worst pose for each joint, {case}"
     columns = len(q) if len(q) <= 4 else -(-len(q) // 2)
     figure, axes = panels(len(q), title, columns=columns, share_x=False, height=2.6)
     for panel, (link, (title, pose)), own in zip(axes, poses.items(), sticks @ view.T, strict=True):

@@ -49,9 +49,8 @@ class SizingResult(Sizing, Result):
     def _page(self) -> Page:
         note = f"Demands include the safety factor of {self.safety_factor:g} on every torque."
         checks = words.checks_table(self.checks, note if self.safety_factor != 1 else "")
-        has_doubts = self.unknowns or (
-            self.verdict == "pass" and self.workspace and self.workspace.verdict == "fail"
-        )
+        fails_in_reach = self.workspace and self.workspace.verdict == "fail"
+        has_doubts = self.unknowns or (self.verdict == "pass" and fails_in_reach)
         return Page(
             title=f"Drive sizing of {self.robot.name}",
             verdict=self._headline(),
@@ -184,9 +183,7 @@ class SizingResult(Sizing, Result):
         """Each statement, and whether it applies."""
         model, drives, reach = model_of(self.robot), self.drives.values(), self.workspace
         feeds = {name: x.feed for name, x in self.drives.items() if x.feed}
-        lossless = ", ".join(
-            name for name, x in self.drives.items() if x.ratio != 1 and x.gear.efficiency == 1
-        )
+        lossless = ", ".join(k for k, x in self.drives.items() if x.ratio != 1 and x.gear.efficiency == 1)
         weightless = ", ".join(name for name, x in self.drives.items() if not x.motor.rotor_inertia)
         unheated = ", ".join(name for name, x in self.drives.items() if x.voltage and x.temperature is None)
         lossless_feeds = ", ".join(name for name, feed in feeds.items() if feed.efficiency == 1)

@@ -136,20 +136,15 @@ def size(
     elif motion is None:
         fix = f"Give a motion, {option('workspace', True)}, or both."
         raise TorqlineError("there is nothing to size for.", code="no-motion", fix=fix)
-    touching: dict[str, Any] = {
-        "contacts": contacts,
-        "undriven": undriven,
-        "contact_tolerance": contact_tolerance,
-    }
-    touching["measured_wrenches"] = measured_wrenches
-    given = reading | touching | {"life": life, "stop_time": stop_time}
-    if motion is None and (name := next((x for x in given if x in reading or given[x]), None)):
-        fix = "Give one whole cycle, or leave it out."
-        raise TorqlineError(
-            f"without a motion, there is no use for {option(name)}.", code="no-motion", fix=fix
-        )
+    touching: dict[str, Any] = {"contacts": contacts, "undriven": undriven}
+    touching |= {"measured_wrenches": measured_wrenches, "contact_tolerance": contact_tolerance}
+    given = touching | {"life": life, "stop_time": stop_time}
+    if motion is None and (unused := [*reading, *(name for name, x in given.items() if x)]):
+        cause = f"without a motion, there is no use for {option(unused[0])}."
+        raise TorqlineError(cause, code="no-motion", fix="Give one whole cycle, or leave it out.")
     rates = stated_rates(robot, max_velocity, max_acceleration)
     frame = _payload_frame(robot, payload_frame, payload_com)
+    com = np.zeros(3) if payload_com is None else real_array("payload_com", payload_com).ravel()
 
     cycle, unknowns = Cycle(robot, None, terms, wrenches, free_floating=free_floating), left_out(robot)
     if motion is not None:
@@ -168,10 +163,7 @@ def size(
     unknowns += _unknown_loads(cycle)
     motion_is_known = not unknowns
 
-    diagram, com = (
-        None,
-        np.zeros(3) if payload_com is None else real_array("payload_com", payload_com).ravel(),
-    )
+    diagram = None
     if cycle.reach and frame and verdict_of(cycle.reach.checks, complete=not stated.left_out) == "pass":
         diagram, worst = payload_diagram(cycle.reach, frame, com)
         cycle = replace(cycle, extremes=cycle.reach.extremes.with_points(worst))
@@ -179,7 +171,7 @@ def size(
 
     unknowns += [*(_without_a_drive(cycle) if parts else ()), *cycle.gearing.faults, *_unknown_limits(cycle)]
     speedup = (None, None) if unknowns else max_speedup(cycle)
-    payload = max_payload(cycle, frame, payload_com) if frame and not unknowns else (None, None)
+    payload = max_payload(cycle, frame, com) if frame and not unknowns else (None, None)
     figures = Figures(cycle)
     # The series of a long log stay in their files.
     kept: Any = np.array if isinstance(motion, Trajectory) or len(cycle.blocks) == 1 else np.asarray
@@ -260,13 +252,11 @@ def _along(cycle: Cycle, log: Log, t: Array) -> Cycle:
         return values
 
     wrenches = [replace(x, **{k: filled(getattr(x, k)) for k in varies(x)}) for x in cycle.wrenches or ()]
-    cycle = replace(
-        cycle, motion=motion, wrenches=wrenches, piece_rows=cycle.piece_rows if log.sparse else log.chunk_rows
-    )
+    piece_rows = cycle.piece_rows if log.sparse else log.chunk_rows
+    cycle = replace(cycle, motion=motion, wrenches=wrenches, piece_rows=piece_rows)
     for rows in cycle.blocks:
-        check_assembly(
-            cycle.robot, motion[rows], rows.start, motion.q[rows.start - 1] if rows.start else None
-        )
+        before = motion.q[rows.start - 1] if rows.start else None
+        check_assembly(cycle.robot, motion[rows], rows.start, before)
     if cycle.balance and cycle.balance.unknown_rows:
         fix = "Give a whole cycle in which every load is known."
         raise TorqlineError(str(cycle.balance.findings()[0]), code="unknown-load", fix=fix)
@@ -324,10 +314,8 @@ def _unknown_loads(cycle: Cycle) -> Iterator[str]:
         fix = "Give a motion that the robot can make, such as one from torqline simulate."
         for k, axis in free.items():
             if peaks[k] > _PASSIVE * peaks.max():
-                cause = (
-                    f"The motion needs {peaks[k]:.3g} {axis.effort_unit} on {axis.name}, which has no motor."
-                )
-                yield _unknown("undriven-joint", cause, fix)
+                needs = f"The motion needs {peaks[k]:.3g} {axis.effort_unit}"
+                yield _unknown("undriven-joint", f"{needs} on {axis.name}, which has no motor.", fix)
 
 
 def _without_a_drive(cycle: Cycle) -> Iterator[str]:

@@ -167,9 +167,8 @@ def stated_rates(robot: Robot, velocity: ArrayLike | None, acceleration: ArrayLi
         values = np.where(values == math.inf, getattr(robot.limits, kind), values)
         if unknown := [name for name, x in zip(names, values, strict=True) if not x < 1e12]:
             fix = f"Give {what}, or state {kind}_limit in the robot file."
-            raise TorqlineError(
-                f"the largest {kind} of {listed(unknown)} is unknown.", code="no-limit", fix=fix
-            )
+            cause = f"the largest {kind} of {listed(unknown)} is unknown."
+            raise TorqlineError(cause, code="no-limit", fix=fix)
         rates.append(values)
     return np.array(rates)
 
@@ -197,9 +196,8 @@ def find_extremes(
     """Both ends of each joint's and each gear's torque, with each payload. The result keeps the `known` states."""
     heaviest, *others = region.carrying(robot)
     found = _extremes_of(Gearing(heaviest), region, terms, budget, known)
-    for more in filter(
-        None, [*(_extremes_of(Gearing(x), region, terms, min(budget, MEDIUM)) for x in others), known]
-    ):
+    with_others = [_extremes_of(Gearing(x), region, terms, min(budget, MEDIUM)) for x in others]
+    for more in filter(None, [*with_others, known]):
         found = found.with_points([*more.poses, *(() if more.states is None else more.states)])
         found = replace(found, samples=found.samples + more.samples)
     return found
@@ -213,9 +211,8 @@ def _extremes_of(
     irregular = {drives[k].name for k in np.flatnonzero(coupled | (gearing.model.closure is not None))}
 
     def holding(piece: Piece) -> Array:
-        return _both_ways(
-            [*piece.torques.values(), *(piece.duties[k].torque for k in np.flatnonzero(coupled))]
-        )
+        gears = (piece.duties[k].torque for k in np.flatnonzero(coupled))
+        return _both_ways([*piece.torques.values(), *gears])
 
     def moving(piece: Piece) -> Array:
         asked = demands(piece, terms, also=["motor_peak_torque"], but=[TILTING]) if irregular else []
@@ -282,10 +279,10 @@ class Reach:
         self.extremes, self.terms, self.gearing = extremes, terms, Gearing(robots[0])
 
         def at(points: Array) -> Piece:
+            if len(robots) == 1:
+                return region.piece(self.gearing, points)
             inertias = np.repeat([x.inertial_parameters for x in robots], len(points), axis=0)
-            return region.piece(
-                self.gearing, np.tile(points, (len(robots), 1)), inertias if robots[1:] else None
-            )
+            return region.piece(self.gearing, np.tile(points, (len(robots), 1)), inertias)
 
         self.holding = at(extremes.poses)
         self.moving = None if extremes.states is None else at(extremes.states)
@@ -320,10 +317,8 @@ class Reach:
         rows = (x for x in DRIVE_LIMITS if x.reduction.scope == Scope.INSTANT and x.name != TILTING)
         instant = [x.name.format(feed=drive.feed.kind if drive.feed else "") for x in rows]
         sized = size_drive(drive, self.gearing, index, [held], self.terms)
-        still = (
-            x for x in sized.checks.values() if x.name in (*_HEAT, *instant) and x.unit not in SPEED_UNITS
-        )
-        checks = [replace(x, name=HOLDING + x.name) for x in still]
+        still = (x for x in sized.checks.values() if x.name in (*_HEAT, *instant))
+        checks = [replace(x, name=HOLDING + x.name) for x in still if x.unit not in SPEED_UNITS]
         if (brake := drive.motor.brake_torque) and drive.name not in self.gearing.undetermined:
             torque = self.terms.safety_factor * peak(held.torque) / gear_ratio(drive)
             checks.append(Check(drive.name, f"{HOLDING}brake_torque", "N·m", torque, brake))
@@ -364,9 +359,8 @@ class Reach:
         checks = [x for x in self.checks if required or x.name.startswith(HOLDING)]
         rates, samples = self.extremes.region.rates, self.extremes.samples
         v, a = (None, None) if rates is None else rates
-        return Workspace(
-            required, verdict_of(checks), binding(checks), joints, checks, v, a, diagram, samples
-        )
+        verdict, worst = verdict_of(checks), binding(checks)
+        return Workspace(required, verdict, worst, joints, checks, v, a, diagram, samples)
 
     def _worst_case(self, index: int) -> WorstCase:
         def worst(piece: Piece) -> tuple[float, Array, Array, Array]:

@@ -25,7 +25,7 @@ CONTINUOUS = ("motor_rms_torque", "temperature_rise", "gear_mean_torque", "gear_
 _SIDES = 32  # of a polygon within the circle of a bearing's limit. It gives up 0.5% at most.
 
 
-class Demands:
+class LoadedRobot:
     """A robot under steady loads."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Demands:
         self.wrenches = checked_wrenches(robot, wrenches)
         if any(map(varies, self.wrenches or ())):
             raise TorqlineError(
-                "a wrench has a value for each row, and the rows change.", fix="Give steady ones."
+                "a wrench has a value for each row, which will change.", fix="Give steady ones."
             )
         self.robot, self.terms, self.gearing = robot, terms, Gearing(robot)
 

@@ -1,9 +1,11 @@
-"""The least time along a motion's path, within the limits that `size` checks."""
+"""The least time along a motion's path, and which limit is nearest where."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import boolean, positive
@@ -14,9 +16,11 @@ from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import jointed, whole_motion
 
 if TYPE_CHECKING:
-    from torqline._jobs.timing.demands import Demands
+    from torqline._jobs.timing.demands import LoadedRobot
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
+
+_TIE = 0.995  # of the nearest limit's usage. A span goes on while its own limit is as near as that.
 
 
 def fastest(
@@ -47,14 +51,14 @@ def fastest(
     A `TorqlineWarning` tells of a joint that moves with no known limit, of a path that leaves a joint's travel, and of
     a robot that lacks part of its file (`strict=False`). It is an error if the robot cannot hold some pose of the path.
     """
-    from torqline._jobs.timing.demands import Demands  # sizing loads slowly
+    from torqline._jobs.timing.demands import LoadedRobot  # sizing loads slowly
     from torqline._limits.checks import failures
     from torqline._limits.evaluator import Evaluator
     from torqline._report.checks import described
 
-    demands = Demands(with_friction_if(friction, jointed(robot)), safety_factor, ambient, wrenches)
-    quick = retimed(demands, motion, rate, continuous)
-    evaluator = Evaluator(demands.terms, [demands.piece(quick)])
+    loaded = LoadedRobot(with_friction_if(friction, jointed(robot)), safety_factor, ambient, wrenches)
+    quick = retimed(loaded, motion, rate, continuous)
+    evaluator = Evaluator(loaded.terms, [loaded.piece(quick)])
     for check in failures(evaluator.checks()):
         Diagnostic("limit-not-held", f"the timing does not hold {described(check)}.").warn()
     for unknown in evaluator.unknowns:
@@ -62,10 +66,10 @@ def fastest(
     return quick
 
 
-def retimed(demands: Demands, motion: Trajectory, rate: float, continuous: bool) -> Trajectory:
+def retimed(loaded: LoadedRobot, motion: Trajectory, rate: float, continuous: bool) -> Trajectory:
     from torqline._jobs.timing.solver import Retiming  # SciPy's splines load slowly
 
-    robot, motion = demands.robot, whole_motion(demands.robot, motion)
+    robot, motion = loaded.robot, whole_motion(loaded.robot, motion)
     if robot.floating or robot.nq != robot.nv or len(robot.joint_names) != robot.nv:
         cause = f"the fastest timing needs a fixed base and joints of one axis, unlike {robot.name}."
         raise TorqlineError(cause, code="unsupported")
@@ -76,5 +80,53 @@ def retimed(demands: Demands, motion: Trajectory, rate: float, continuous: bool)
         cause = "the motion has a gap, where its path is unknown."
         raise TorqlineError(cause, code="gap", fix="Use the part on one side of it.")
     warn_if_left_out(robot)
-    timing = Retiming(demands, motion, positive("rate", rate))
+    timing = Retiming(loaded, motion, positive("rate", rate))
     return timing.continuous() if boolean("continuous", continuous) else timing.within({})
+
+
+class LimitSpan(NamedTuple):
+    """From `start` to `end` (s), the joint or drive `part` is the nearest to a limit.
+
+    `limit` is the name of the check, as in `size`. `usage` is the largest share of it that the span takes.
+    """
+
+    start: float
+    end: float
+    part: str
+    limit: str
+    usage: float
+
+
+def nearest_limits(
+    robot: Robot,
+    motion: Trajectory,
+    *,
+    safety_factor: float = 1.0,
+    ambient: float = 25.0,
+    wrenches: Sequence[Wrench] | None = None,
+    friction: bool = True,
+) -> list[LimitSpan]:
+    """Which limit of a joint or a drive is nearest along a motion, span by span. The options are those of `fastest`.
+
+    Only limits that hold at each instant count, and jerk does not. The list is empty if the robot states none.
+    """
+    from torqline._jobs.timing.demands import LoadedRobot  # sizing loads slowly
+    from torqline._limits.evaluator import demands
+
+    motion = whole_motion(jointed(robot), motion)
+    loaded = LoadedRobot(with_friction_if(friction, robot), safety_factor, ambient, wrenches)
+    limits = demands(loaded.piece(motion), loaded.terms)
+    if not limits:
+        return []
+    usage, t = np.array([x.usage for x in limits]), motion.t
+    behind = usage < _TIE * usage.max(axis=0)
+    moving = np.asarray(motion.v.any(axis=1) | motion.a.any(axis=1))
+    spans, first = [], 0
+    while first < len(t):
+        k = int(usage[:, first].argmax())
+        ends = behind[k, first:] | (moving[first:] != moving[first])  # a pause is a span of its own
+        stop = first + (int(ends.argmax()) or len(t) - first)
+        times = float(t[first]), float(t[min(stop, len(t) - 1)])
+        spans.append(LimitSpan(*times, limits[k].part, limits[k].name, float(usage[k, first:stop].max())))
+        first = stop
+    return spans

@@ -123,9 +123,8 @@ def path_of(motion: Trajectory) -> JointPath:
         s = breaks[-1][-1] + np.append(0.0, np.cumsum(_lengths(np.diff(q, axis=0))))
         if not (np.diff(s) > 0).all():
             cause = f"between {span[0]:g} and {span[1]:g} s the velocities move the motion, and its positions do not."
-            raise TorqlineError(
-                cause, code="inconsistent-motion", fix="Give rates that belong to the positions."
-            )
+            fix = "Give rates that belong to the positions."
+            raise TorqlineError(cause, code="inconsistent-motion", fix=fix)
         spline = _spline(s, q, tolerance)
         breaks.append(spline.x[1:])
         coefficients.append(spline.c)
@@ -156,18 +155,16 @@ def _rests(motion: Trajectory, speed: Array, still: float, tolerance: float) -> 
         if not 0 <= moving < len(t):
             return float(t[row])
         step = t[row] - t[moving]
-        return float(
-            t[moving] + step * min(2 * speed[moving] / (acceleration[moving] * abs(step) or 1e-300), 1.0)
-        )
+        share = 2 * speed[moving] / (acceleration[moving] * abs(step) or 1e-300)
+        return float(t[moving] + step * min(share, 1.0))
 
     for first, stop in np.flatnonzero(np.diff(speed <= still, prepend=False, append=False)).reshape(-1, 2):
         if np.ptp(motion.q[first:stop], axis=0).max() <= 2 * tolerance:
             rests.append((beside(first, first - 1), beside(stop - 1, stop)))
     # A stop without a pause lies between rows, near a minimum of the speed that is below a · Δt.
     middle, reach = speed[1:-1], np.maximum(acceleration[:-2], acceleration[2:]) * (t[2:] - t[:-2]) / 2
-    for row in np.flatnonzero(
-        (middle < speed[:-2]) & (middle <= speed[2:]) & (still < middle) & (middle <= reach)
-    ):
+    is_minimum = (middle < speed[:-2]) & (middle <= speed[2:])
+    for row in np.flatnonzero(is_minimum & (still < middle) & (middle <= reach)):
         near = np.linspace(t[row], t[row + 2], 513)
         speeds = _lengths(sample(motion, near)[1])
         if speeds.min() <= _SLOW * speed.max():

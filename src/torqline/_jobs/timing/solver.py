@@ -10,7 +10,7 @@ import numpy as np
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.headroom import Trial, find_threshold, refine_threshold
-from torqline._jobs.timing.demands import CONTINUOUS, Demands
+from torqline._jobs.timing.demands import CONTINUOUS, LoadedRobot
 from torqline._jobs.timing.path import path_of, state, timed
 from torqline._jobs.timing.speeds import Speeds, refuse_overload
 from torqline._limits.checks import Check, limit_text
@@ -24,30 +24,28 @@ from torqline._robot.robot import Robot, model_of
 _BENDING_JERK = 0.5  # the share of a jerk limit that the path's own bends may take
 _GENTLEST = 1e-4  # of a motor's swing of torque in the fastest motion
 _FIRST_PACE = 0.9997  # leaves room for what neither the nodes nor their midpoints show
-_LOCAL_EXCESS = (
-    1.002  # above this usage between two nodes, only that step is slowed, and not the whole motion
-)
+_LOCAL_EXCESS = 1.002  # above this usage between two nodes, that step is slowed, and not the whole motion
 _MOST_TIGHTENINGS = 4
 _MOST_PACE = 1e4
 _MOST_TRIES = 100
 
 
 class Retiming:
-    def __init__(self, demands: Demands, motion: Trajectory, rate: float) -> None:
-        self._demands, self._motion, self._rate = demands, motion, rate
+    def __init__(self, loaded: LoadedRobot, motion: Trajectory, rate: float) -> None:
+        self._loaded, self._motion, self._rate = loaded, motion, rate
         self._path = path = path_of(motion)
         self._pace = _FIRST_PACE
-        self._jerk_limits = _jerk_limits(demands.robot)
+        self._jerk_limits = _jerk_limits(loaded.robot)
         # At a steady speed the jerk is q‴ ṡ³.
         bending = (np.abs(path.nodes[3]) / self._jerk_limits).max(axis=0) / _BENDING_JERK
         ceiling = np.maximum(bending, 1e-40) ** (-2 / 3)
         self._speeds = Speeds(path, self._demands_at(path.nodes, path.times), ceiling)
-        self._slides = {x.name for x in demands.gearing.axes if x.slides}
+        self._slides = {x.name for x in loaded.gearing.axes if x.slides}
         refuse_overload(self._speeds.rest, path.times, self._slides)
         self._warn_of_unknown_limits()
 
     def _warn_of_unknown_limits(self) -> None:
-        gearing, rest = self._demands.gearing, self._speeds.rest
+        gearing, rest = self._loaded.gearing, self._speeds.rest
         stated = [x for x in rest if x.name != TILTING and min(-x.lowest, x.highest) < np.inf]
         known = {(x.owner or x.part, x.unit in SPEED_UNITS) for x in stated}
         moves = np.abs(self._path.nodes[1]).max(axis=1) > 1e-9
@@ -71,7 +69,7 @@ class Retiming:
                 ramp = jerk * t[1] / (1 - _BENDING_JERK / 2)
                 continue
             rows = Trajectory(t, q, v, a, **payload_at(self._motion, before))
-            limits = self._demands.in_poses_of(rows)(q, v, a)
+            limits = self._loaded.in_poses_of(rows)(q, v, a)
             if (worst := max(jerk, *(limit.peak_usage for limit in limits))) <= 1:
                 return rows
             if (resting := ~(v.any(axis=1) | a.any(axis=1))).any():
@@ -101,16 +99,16 @@ class Retiming:
         """For the places of the path that the given motion passed at `times`."""
         columns = (x.T for x in derivatives[:3])
         rows = Trajectory(np.arange(len(times)), *columns, **payload_at(self._motion, times))
-        return self._demands.in_poses_of(rows, linear=True)
+        return self._loaded.in_poses_of(rows, linear=True)
 
     def continuous(self) -> Trajectory:
         """Each drive that overheats gets a budget: how far its torque may move from its value at rest."""
         budgets: dict[int, float] = {}
         motions: dict[float, Trajectory] = {}
-        robot, rest = self._demands.robot, self._speeds.rest
+        robot, rest = self._loaded.robot, self._speeds.rest
 
         def checks(motion: Trajectory) -> list[Check]:
-            return [x for x in self._demands.on_drives(motion) if x.name in CONTINUOUS]
+            return [x for x in self._loaded.on_drives(motion) if x.name in CONTINUOUS]
 
         def at_budget(column: int, budget: float) -> list[Check]:
             motions[budget] = self.within(budgets | {column: budget})
@@ -119,20 +117,19 @@ class Retiming:
         motion = self.within(budgets)
         if not any(x.usage is not None for x in checks(motion)):
             cause = f"{robot.name} states no continuous rating, so nothing is known of how hot it runs."
-            raise TorqlineError(
-                cause, code="no-limit", fix="Give its motors a continuous_torque, or thermal data."
-            )
+            fix = "Give its motors a continuous_torque, or thermal data."
+            raise TorqlineError(cause, code="no-limit", fix=fix)
         for _ in range(_MOST_TRIES):
             if not (worst := Trial(0.0, checks(motion)).failure):
                 # Without a max_temperature, only the whole cycle tells how hot a winding is, and so its voltage.
-                voltages = [x for x in self._demands.on_drives(motion) if x.name == "voltage"]
+                voltages = [x for x in self._loaded.on_drives(motion) if x.name == "voltage"]
                 if not (worst := Trial(0.0, voltages).failure):
                     return motion
                 self._pace /= min(worst.usage or 1.1, 1.1) ** 0.5 + 1e-3
                 motion = self.within(budgets)
                 continue
             column = [(x.part, x.name) for x in rest].index((worst.part, "motor_peak_torque"))
-            limits = self._demands.in_poses_of(motion, linear=True)(motion.q, motion.v, motion.a)
+            limits = self._loaded.in_poses_of(motion, linear=True)(motion.q, motion.v, motion.a)
             swing = budgets.get(column, float(sum(np.abs(x[column].values).max() for x in (limits, rest))))
             trials = partial(at_budget, column)
             fails = passes = Trial(swing, [worst])
@@ -144,7 +141,7 @@ class Retiming:
             motion = motions[budgets[column]]
             motions.clear()
         raise TorqlineError(
-            "no timing was found that keeps every drive cool.", code="no-timing", fix="Add a pause."
+            "no timing was found that keeps all drives cool.", code="no-timing", fix="Add a pause."
         )
 
     def _as_given(self, hot: Check) -> Trajectory:
@@ -152,7 +149,7 @@ class Retiming:
         given = np.square(sample(self._motion, self._path.times)[1]).sum(axis=1).clip(min=1e-12)
 
         def at_pace(pace: float) -> list[Check]:
-            checks = self._demands.on_drives(self.within({}, pace * pace * given))
+            checks = self._loaded.on_drives(self.within({}, pace * pace * given))
             return [x for x in checks if x.name in (*CONTINUOUS, "voltage")]
 
         if (first := Trial(1.0, at_pace(1.0))).failure:
