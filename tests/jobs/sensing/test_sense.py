@@ -93,6 +93,14 @@ def test_every_observable_component_is_right_near_singularities():
     assert np.nanmax(np.abs(found - WRENCH)) < 0.05 * np.linalg.norm(WRENCH)
 
 
+def test_a_component_with_no_lever_at_all_is_hidden():
+    """One joint about z, with the tool near x: two eigenvalues of J Jᵀ are exactly zero."""
+    robot = tq.planar_arm([1.0], masses=[1.0])
+    q = np.array([[0.0], [0.04], [0.06], [0.3]])
+    found = wrenches_of(robot, q, np.ones((4, 1)))
+    assert (~np.isnan(found[:, :3])).tolist() == [[False, seen, False] for seen in (True, True, False, False)]
+
+
 def test_a_noisy_joint_counts_less_where_joints_outnumber_the_unknowns():
     robot, force = arm(0.0), WRENCH[:3]
     torque = force @ robot.jacobian(HOME, "tool")[:3] + [0, 5, 0, 0, 0, 0]

@@ -138,7 +138,7 @@ def _sweep(size: int, _: Vector, system: Vector) -> list[Any]:
         gap, twice = a[q][q] - a[p][p], 2.0 * a[p][q]
         root = sqrt(gap * gap + twice * twice + 1e-100)
         root = select(gap, 0.0, -root, root)
-        scale = reciprocal(sqrt(2.0 * root * (root + gap)))  # tan θ = twice / (root + gap)
+        scale = reciprocal(sqrt((root + gap) * (root + gap) + twice * twice))  # tan θ = twice / (root + gap)
         cosine, sine, shift = (root + gap) * scale, twice * scale, (root - gap) * 0.5
         a[p][p], a[q][q], a[p][q], a[q][p] = a[p][p] - shift, a[q][q] + shift, 0.0, 0.0
         for k in sorted(set(range(size)) - {p, q}):
