@@ -96,9 +96,6 @@ nav:
           - reference/results.md
       - reference/commands.md
       - reference/robot-files.md
-      - Topics:
-          - Logs: reference/logs.md
-          - Sampling: reference/sampling.md
   - How it works:
       - algorithm.md
       - architecture.md

@@ -65,12 +65,6 @@ def read_noted(path, robot=None, **options):
     return motion, [x.message.diagnostic for x in caught if isinstance(x.message, tq.TorqlineWarning)]
 
 
-def read_warned(path, robot=None, **options):
-    """The log, and its warnings as one text."""
-    motion, notes = read_noted(path, robot, **options)
-    return motion, "\n".join(notes)
-
-
 def faults_in(notes):
     """The codes of the notes that rule out a pass."""
     return [note.code for note in notes if note.severity == "unknown"]

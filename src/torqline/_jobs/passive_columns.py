@@ -9,6 +9,7 @@ import numpy as np
 
 from torqline._base.errors import Diagnostic, in_words
 from torqline._formats.logs.signals import SignalReader
+from torqline._log.windows import windows
 from torqline._robot.arguments import whole_position
 from torqline._robot.robot import Robot, model_of
 
@@ -36,7 +37,8 @@ def check_passive_columns(robot: Robot, log: Log) -> None:
     slides = np.array([joint.type.slides for joint in found])
     units = np.array([np.ones(len(found)), np.where(slides, 1e-3, math.pi / 180)])[:, None]
     rows, apart, first = 0, np.zeros((2, len(found))), np.full((2, len(found)), np.inf)
-    for chunk in log:
+    for window in windows(log.motion.t):
+        chunk = log.motion[window.core]
         q = whole_position(robot, chunk.q)
         good = robot.assembly_margin(q) > 0  # the job names the others
         error = reader.at(chunk.t)[good] * units - robot.passive_motion(q[good]).q[:, columns]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,13 @@ from torqline._log.consistency import MotionCheck
 from torqline._log.ordering import empty_span
 from torqline._log.windows import BLOCK_ROWS, rows_between
 from torqline._model.model import Joint
+from torqline._motion.sampling import interpolated
 from torqline._motion.trajectory import Trajectory, unchecked
 
 
 @dataclass(eq=False)
 class Log:
-    """Jobs slice `motion`, whose arrays are mapped from disk if they are long. Iterating gives it in chunks.
+    """Jobs slice `motion`, whose arrays are mapped from disk if they are long.
 
     The motion is checked on first use, and each of its `notes` is then warned once.
     """
@@ -50,13 +51,6 @@ class Log:
         """Whether `interpolated` adds rows."""
         return self.is_spline or bool(self._check.sparse)
 
-    def __iter__(self) -> Iterator[Trajectory]:
-        """A chunk's `gaps` holds 0 if a gap parts it from the chunk before."""
-        for start in range(0, len(self.motion), self.chunk_rows):
-            yield self.motion[start : start + self.chunk_rows]
-            self.advance(start + self.chunk_rows)
-        self.read()
-
     def between(self, start: float, end: float) -> Log:
         """The rows from `start` to `end` seconds, on the same clock. A controller's spline is sampled first."""
         motion = self.interpolated() if self.is_spline else self.motion
@@ -86,8 +80,6 @@ class Log:
         That is the very motion of a JointTrajectory with velocities. For other sparse rows it is a guess, and
         they keep their fault.
         """
-        from torqline._motion.waypoint_spline import interpolated
-
         if self.is_spline:
             motion = interpolated(self.motion, self.joints)
             self.faults = self._reported(self._checked(motion))

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.options import option
-from torqline._log.agreement import Agreement, agreement
 from torqline._log.completion import complete, filled, spectra
+from torqline._log.consistency import Agreement, agreement
 from torqline._log.cutoff import Spectrum, best_cutoff
 from torqline._log.findings import Findings
 from torqline._log.ordering import one_row_a_time

@@ -18,6 +18,7 @@ from torqline._motion.rates import spans
 
 _ONE_TURN = math.tau + 0.01  # rad; a wrapped angle is no larger
 _PAST_LIMIT = 0.05  # rad that calibration can explain
+_SMALL_STEP = 0.5  # a wrap or a change of sign moves some entry of q by more
 _LOOK_BACK = 10.0  # s in which a column's last value is looked for
 
 Change = Callable[[Array, slice], Array]  # from some rows of a column of q, and which they are, to new values
@@ -63,6 +64,9 @@ def _fits(angles: Array, lower: float, upper: float) -> bool:
 
 def unwrapped(samples: Samples, joints: Sequence[Joint], findings: Findings) -> Samples:
     """Without jumps by a whole turn in its angles, or changes of sign in its quaternions."""
+    steps = (np.diff(samples.q[window.rows], axis=0) for window in windows(samples.t, rows=1))
+    if all(np.abs(x, out=x).max(initial=0) < _SMALL_STEP for x in steps):  # an empty cell fails this too
+        return samples
     travel, changes = largest(samples.q) - smallest(samples.q), dict[int, Change]()
     for joint, span, _ in spans(joints):
         last, has_stops = span.stop - 1, joint.type.has_range

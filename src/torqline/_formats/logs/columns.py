@@ -13,12 +13,12 @@ from torqline._formats.logs.headers import (
     Heading,
     HeadingReader,
     bracketed_unit,
+    is_left_out,
     is_unit,
     time_heading,
     words,
 )
 from torqline._formats.logs.options import column_option
-from torqline._formats.logs.reader import is_left_out
 from torqline._log.samples import CHANNELS, Axes, LogAxis
 
 Chosen = dict[tuple[str, str], Heading]  # by quantity and axis

@@ -97,6 +97,12 @@ def is_unit(text: str) -> bool:
     return unit_key(text) in _ALL_UNITS
 
 
+def is_left_out(ours: str, theirs: str) -> bool:
+    """Whether this entry of `columns` leaves out a single channel, as {"elbow.effort": ""} does."""
+    joint, _, quantity = ours.rpartition(".")
+    return bool(joint) and quantity in CHANNELS[1:] and not theirs.strip()
+
+
 def cleaned(heading: str) -> str:
     """Without the padding, and the apostrophe that keeps a spreadsheet from seeing a formula."""
     return " ".join(heading.replace("\ufeff", "").split()).removeprefix("'")

@@ -14,8 +14,9 @@ from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import LARGEST
+from torqline._formats.logs.headers import is_left_out
 from torqline._formats.logs.options import column_option
-from torqline._formats.logs.reader import LogReader, Reading, is_left_out
+from torqline._formats.logs.reader import LogReader, Reading
 from torqline._log.samples import QUANTITIES, Axes, Samples
 
 BLOCK_MESSAGES = 32_768

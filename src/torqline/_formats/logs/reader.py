@@ -15,7 +15,7 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import unit_key
 from torqline._formats.logs.drives import Transmission
-from torqline._formats.logs.headers import FACTORS
+from torqline._formats.logs.headers import FACTORS, is_left_out
 from torqline._formats.logs.options import LogOptions
 from torqline._log.findings import Findings
 from torqline._log.samples import CHANNELS, Axes, LogAxis, Samples
@@ -126,12 +126,6 @@ class LogReader:
             )
             q, v, a = map(scaled, (x.q, x.v, x.a), CHANNELS)
             yield replace(x, q=q, v=v, a=a, tau=tau)
-
-
-def is_left_out(ours: str, theirs: str) -> bool:
-    """Whether this entry of `columns` leaves out a single channel, as {"elbow.effort": ""} does."""
-    joint, _, quantity = ours.rpartition(".")
-    return bool(joint) and quantity in CHANNELS[1:] and not theirs.strip()
 
 
 def _effort_of(motor: LogAxis, axes: Axes) -> int:

@@ -115,7 +115,9 @@ class TableReader(LogReader):
         rows, width = len(cells.places), len(self.axes.of(quantity))
         if not (columns := self._columns(quantity)):
             return np.broadcast_to(np.nan, (rows, 0 if quantity == "effort" else width))
-        values = np.full((rows, width), np.nan, order="F")
+        values = np.empty((rows, width), order="F")
+        if len(columns) < width:
+            values[:] = np.nan
         for i, axis, heading in columns:
             factor = self._factors(quantity, axis).get(unit_key(heading.unit), 1.0)
             np.multiply(cells.numbers(heading.column, heading.text), factor, out=values[:, i])
