@@ -10,8 +10,7 @@ from support.diagnostics import refused
 from support.logs import A, Q, T, V, arm, state
 
 import torqline as tq
-from torqline._log.filters import low_pass
-from torqline._log.smoothing import MEMORY
+from torqline._log.smoothing import MEMORY, low_pass
 from torqline._log.windows import windows
 from torqline._motion.sampling import sample
 from torqline._robot.robot import model_of

@@ -31,7 +31,8 @@ def opened(
         reading: the keywords of `read_log`, for a path; and `span`, for any motion.
         joints_only: leave out a floating base.
         signals: names or patterns of the columns that the job reads beside the motion.
-        cut: False keeps all rows of a motion that is read already, and all points of a spline.
+        cut: False keeps all rows of a motion that is read already, all points of a spline, and a file's
+            second before the span if a joint has Dahl friction.
     """
     options = LogOptions.of(reading, signals)
     if isinstance(motion, Trajectory | Log):

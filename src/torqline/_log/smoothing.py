@@ -7,6 +7,7 @@ it needs no resampling, invents no samples beyond the ends, and has exact deriva
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from math import comb, factorial
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from torqline._backends.call import Call
 from torqline._backends.kernel import Kernel
 from torqline._base.numbers import Array
+from torqline._log.runs import column_groups
 from torqline._trace.definition import Definition
 from torqline._trace.scalar import Vector, dot
 
@@ -57,6 +59,26 @@ def end_response(ratio: Array, order: int) -> tuple[Array, Array]:
     The spline keeps any cubic, so the loss is of fourth order in the signal.
     """
     return np.minimum(7 * ratio ** (4 - order), 1), np.minimum(2 / order * ratio ** (-1.0 - order), 1)
+
+
+def low_pass(t: Array, values: Array, cutoff: float, gaps: Sequence[int] = ()) -> Array:
+    """`values` (N, ...) with half their amplitude left at `cutoff` Hz, as after a fourth-order Butterworth filter
+    run both ways. Nothing crosses a gap; NaN stays NaN; a cutoff above half the rate changes nothing.
+    """
+    table = np.asarray(values, np.float64).reshape(len(t), -1)
+    result = None
+    for start, stop in pairwise(sorted({0, *gaps, len(t)})):
+        for rows, columns in column_groups(table[start:stop]):
+            times = t[start + rows]
+            if len(rows) < 2 or 2 * cutoff * np.median(np.diff(times)) >= 1:
+                continue
+            if len(rows) * len(columns) == table.size:
+                return smooth(t, table, t, [0], cutoff)[0].reshape(values.shape)
+            whole = len(rows) * len(columns) == table[start:stop].size
+            cells = np.s_[start:stop, :] if whole else np.ix_(start + rows, columns)
+            result = table.copy() if result is None else result
+            result[cells] = smooth(times, table[cells], times, [0], cutoff)[0]
+    return (table.copy() if result is None else result).reshape(values.shape)
 
 
 def smooth(t: Array, y: Array, at: Array, orders: Sequence[int], cutoff: float) -> list[Array]:

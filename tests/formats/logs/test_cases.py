@@ -8,7 +8,7 @@ from support.diagnostics import refused
 from support.logs import CASES, arm, read, read_noted
 
 import torqline as tq
-from torqline._log.filters import low_pass
+from torqline._log.smoothing import low_pass
 
 LOGS = CASES / "logs"
 EXPECTED = np.loadtxt(LOGS / "expected_torques.csv", delimiter=",", skiprows=1)[:, 1:]

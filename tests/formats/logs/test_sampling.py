@@ -203,6 +203,15 @@ def test_corrupt_rows_outside_the_span_do_no_harm(tmp_path):
         read(tmp_path / "log.csv", span=(5, 6))
 
 
+def test_dahls_friction_follows_the_rows_before_a_files_span(tmp_path):
+    """The span starts just after the shoulder turns back, so friction still has its old sign."""
+    robot = arm_with(tmp_path, "[joints.shoulder]\ncoulomb = 5\ndahl_displacement = 0.1")
+    path = write(tmp_path, lines(OWN, T, *state(T)))
+    whole, part = (tq.torques(robot, path, span=span).tau for span in (None, (0.695, 0.905)))
+    np.testing.assert_allclose(part, whole[70:91], atol=1e-9)
+    assert_known(read(path, robot, span=(0.695, 0.905)), T[70:91])
+
+
 def test_velocities_that_lag_are_replaced(tmp_path):
     t = ROW / 200
     path = write(tmp_path, lines(OWN[:5], t, state(t)[0], state(t - 0.05)[1]))

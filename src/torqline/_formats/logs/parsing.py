@@ -1,6 +1,7 @@
 """A file to a `Log`: it is recognised by its content, parsed once, and then cleaned and completed."""
 
 import difflib
+import math
 import os
 import re
 import shutil
@@ -74,6 +75,8 @@ def parsed(
         raise TorqlineError(
             cause, code="low-rate", fix=f"Lower it, or give {option('cutoff', 0)} for no smoothing."
         )
+    if span and any(joint.dahl_displacement for joint in joints):
+        span = (-math.inf, span[1])  # the margin before it sets the state of Dahl's friction
     has_gaps = not reader.planned or bool(cells.derived)
     motion = completed(
         samples, cells, joints, findings, cutoff=cutoff, span=span, has_gaps=has_gaps, size=chunk_rows

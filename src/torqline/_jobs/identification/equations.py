@@ -17,8 +17,7 @@ from torqline._jobs.identification.dataset import FOLDS, Dataset, Mask, TrialLog
 from torqline._jobs.identification.drives import Shaft
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.measurements import dahl_states, without_drives
-from torqline._log.filters import low_pass
-from torqline._log.smoothing import MEMORY
+from torqline._log.smoothing import MEMORY, low_pass
 from torqline._log.storage import stored
 from torqline._log.windows import walk, windows
 from torqline._motion.trajectory import Trajectory

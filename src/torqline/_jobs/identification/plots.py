@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torqline._base.numbers import Array
 from torqline._jobs.identification.validation import Validation
 from torqline._jobs.measurements import without_drives
-from torqline._log.filters import low_pass
+from torqline._log.smoothing import low_pass
 from torqline._model.coordinates import coordinates
 from torqline._motion.trajectory import Trajectory
 from torqline._report.plots import COLOURS, GREY, INK, MAX_PANELS, joint_plot, label, legend, panels

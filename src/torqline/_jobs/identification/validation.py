@@ -16,8 +16,7 @@ from torqline._jobs.channels.faults import ChannelFault
 from torqline._jobs.identification.dataset import Dataset, Mask, TrialLog
 from torqline._jobs.identification.drives import Shaft
 from torqline._jobs.measurements import Sample, dahl_states, modelled_torques
-from torqline._log.filters import low_pass
-from torqline._log.smoothing import MEMORY
+from torqline._log.smoothing import MEMORY, low_pass
 from torqline._log.windows import Window, walk, windows
 from torqline._motion.tally import time_weights
 from torqline._motion.trajectory import Trajectory
