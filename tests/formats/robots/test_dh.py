@@ -106,6 +106,7 @@ RESPELLINGS = {
     ),
     "padding": lambda text: "\n".join(f",{line.replace(',', ' , ')},,\n,,," for line in text.splitlines()),
     "capitals": lambda text: text.upper(),
+    "title case": lambda text: edited(text, HEADER, HEADER.replace("_", " ").title()),
     "greek": with_header("Joint type,aᵢ [mm],αᵢ [°],dᵢ [mm],θᵢ [°]"),
     "full-width brackets": with_header("type,a（mm）,alpha【deg】,d［mm］,theta（deg）"),
     "indices": with_header("type,a_i (mm),alpha(i) (deg),di (mm),theta_{i} (deg)"),

@@ -109,6 +109,7 @@ def _column(heading: str) -> Column:
         key = _HEADINGS.get(_normalized(name))
         numeric = bool(key) and key not in _TEXT_KEYS
         if key is not None and (numeric or bracketed or not unit):
+            unit = "mm" if unit == "Mm" and heading.istitle() else unit  # as in "Com X (Mm)"
             return Column(heading, key, bare_unit(unit), numeric)
     return Column(heading, None)
 

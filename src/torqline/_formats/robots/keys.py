@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from torqline._base.units import HOURS, LENGTH, NUMBER
+from torqline._base.units import HOURS, LENGTH, NUMBER, Dimension
 from torqline._model.drives import FEED_KINDS, Drive, Feed, Gear, Motor
 from torqline._model.joint_types import JOINT_TYPES
 from torqline._model.model import Joint
@@ -17,6 +17,11 @@ def _keys(**meanings: str) -> dict[str, Key]:
 
 def without(keys: dict[str, Key], *names: str) -> dict[str, Key]:
     return {name: key for name, key in keys.items() if name not in names}
+
+
+def dimensions(*tables: dict[str, Key]) -> dict[str, Dimension]:
+    """Of the keys that are single numbers, on a turning shaft."""
+    return {name: key.dimensions[0] for keys in tables for name, key in keys.items() if key.dimensions}
 
 
 FILE = _keys(

@@ -82,7 +82,8 @@ class Element:
         if "${" in text or "$(" in text:
             raise self.error(f"{what} is an xacro expression.", XACRO_FIX, "unexpanded-xacro")
         if "," in text:
-            raise self.error(f"{what} has a comma.", "Write 0.5, and part numbers with spaces.", "bad-number")
+            fix = "Write decimals with a point, and put spaces between numbers."
+            raise self.error(f"{what} has a comma.", fix, "bad-number")
         wanted = "a finite number" if count == 1 else f"{count} finite numbers"
         raise self.error(f"{what} must be {wanted}, in SI units.", code="bad-number")
 

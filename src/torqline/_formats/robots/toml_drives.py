@@ -17,13 +17,6 @@ from torqline._model.transmission import stroke_of
 
 Part = TypeVar("Part", Motor, Gear, Feed)
 
-# For the columns of a catalogue.
-_NUMBERS = {
-    kind: {name: key.dimensions[0] for name, key in sheet.items() if key.dimensions}
-    for kind, sheet in keys.DATASHEETS.items()
-}
-MOTOR_KEYS, GEAR_KEYS, FEED_KEYS = _NUMBERS["motor"], _NUMBERS["gear"], {x: _NUMBERS[x] for x in FEED_KINDS}
-TEXT_KEYS = ("name", "source", "unknown")
 _LONGEST_LEAD = {"screw": 0.5, "belt": 5.0, "rack": 5.0}  # m; a longer one was meant in mm
 
 
@@ -75,26 +68,16 @@ def _replace_rotors(joints: dict[str, Section], draft: Draft, drives: list[Drive
                 draft.change(name, armature=0.0)
 
 
-def _kind(part: Motor | Gear | Feed) -> str:
-    return part.kind if isinstance(part, Feed) else type(part).__name__.lower()
-
-
-def keys_of(part: Motor | Gear | Feed) -> tuple[dict[str, units.Dimension], tuple[str, ...]]:
-    """The numbers that its datasheet may state, and the texts."""
-    numbers = _NUMBERS[_kind(part)]
-    return numbers, tuple(keys.without(keys.DATASHEETS[_kind(part)], *numbers))
-
-
 def read_datasheet(table: Section, old: Part) -> Part:
     """`old` with the values that the table states."""
-    sheet = keys.DATASHEETS[_kind(old)]
+    sheet = keys.DATASHEETS[old.kind if isinstance(old, Feed) else type(old).__name__.lower()]
     changes = table.allow(sheet).numbers(sheet)
     if table.one_of("rated_life", "rated_life_l50") == "rated_life_l50":
         changes["rated_life"] = changes.pop("rated_life_l50") / 5  # L10 ≈ L50 / 5, by Harmonic Drive
     changes |= {name: table.text(name) for name in table.values if not sheet[name].dimensions}
     # A figure that is stated later is no longer unknown.
     names = changes.get("unknown", old.unknown).split()
-    lacking = [table.known("unknown", "key", name, _NUMBERS[_kind(old)]) for name in names]
+    lacking = [table.known("unknown", "key", name, keys.dimensions(sheet)) for name in names]
     changes["unknown"] = " ".join(name for name in lacking if name not in changes)
     if isinstance(old, Feed):
         changes["lead"] = _lead(table, changes, old)

@@ -143,7 +143,7 @@ class _Reader:
                 if tag not in _XACRO_DEFINITIONS:
                     self.doubt("unexpanded-xacro", child, f"<{tag}> is not expanded.", XACRO_FIX)
             elif tag not in _IGNORED and (meant := self.meant(element.tag, tag, known)):
-                self.doubt("ignored", child, f"<{tag}> in <{element.tag}> is ignored.", f"Is it <{meant}>?")
+                self.doubt("ignored", child, f"<{tag}> in <{element.tag}> is ignored.", f"Try <{meant}>.")
             elif element.tag == "inertial" or (element.tag == "link" and "inertia" in tag.lower()):
                 self.doubt("ignored", child, f"<{tag}> in <{element.tag}> is not URDF, and is ignored.")
         return found

@@ -215,7 +215,7 @@ def _parameter(interface: Element, key: str, file: Extensions) -> float | None:
         return float(text) if abs(float(text)) < LARGEST else None
     what = f"the {key} {shown(text)}"
     if "," in text:
-        file.draft.leave_out(f"{what} has a comma.", "Write 0.5.", interface.place, "bad-number")
+        file.draft.leave_out(f"{what} has a comma.", "Use a decimal point.", interface.place, "bad-number")
     elif text:  # Universal Robots' files have long held "{-2*pi}"
         file.draft.doubt("ignored", f"{what} is no number, and so no limit, as in ROS.", "", interface.place)
     return None

@@ -14,15 +14,9 @@ from torqline._base import units
 from torqline._base.errors import Diagnostic, TorqlineError, located, unknown_name
 from torqline._base.files import PathLike
 from torqline._formats.robots.fields import Section
+from torqline._formats.robots.keys import DATASHEETS, dimensions
 from torqline._formats.robots.sources import read_text
-from torqline._formats.robots.toml_drives import (
-    FEED_KEYS,
-    GEAR_KEYS,
-    MOTOR_KEYS,
-    TEXT_KEYS,
-    keys_of,
-    read_datasheet,
-)
+from torqline._formats.robots.toml_drives import read_datasheet
 from torqline._formats.table_reader import BLANK, Column, bare_unit, read_table
 from torqline._model.drives import FEED_KINDS, Feed, Gear, Motor
 
@@ -40,11 +34,12 @@ _SHIPPED = {
     "makers": _COPIED,
 }  # with their warnings
 
-_TURNING_QUANTITIES = MOTOR_KEYS | GEAR_KEYS | {"ratio": units.NUMBER}
-_QUANTITIES = _TURNING_QUANTITIES | {key: x for keys in FEED_KEYS.values() for key, x in keys.items()}
+_TEXTS = DATASHEETS["motor"].keys() - dimensions(DATASHEETS["motor"])
+_TURNING_QUANTITIES = dimensions(DATASHEETS["motor"], DATASHEETS["gear"]) | {"ratio": units.NUMBER}
+_QUANTITIES = _TURNING_QUANTITIES | dimensions(*DATASHEETS.values())
 # Without a feed in the file these are not read: beside a motor, a length or a diameter is only its size.
 _FEED_COLUMNS = {"supports", *_QUANTITIES.keys() - _TURNING_QUANTITIES.keys()}
-_KEYS = {key: key for key in ("type", "fits", "supports", *TEXT_KEYS, *_QUANTITIES)} | {
+_KEYS = {key: key for key in ("type", "fits", "supports", *_TEXTS, *_QUANTITIES)} | {
     "kind": "type",
     "model": "name",
     "weight": "mass",
@@ -206,7 +201,7 @@ def _with_unit(cell: str, key: str, unit: str) -> str:
 
 def _offer(values: dict[str, Any]) -> tuple[Offer, set[tuple[str, str]]]:
     """The part in one row, and the keys that mean nothing for it, each with its kind."""
-    values = {key: x if key in TEXT_KEYS else units.narrow(x) for key, x in values.items()}
+    values = {key: x if key in _TEXTS else units.narrow(x) for key, x in values.items()}
     word = values.pop("type", "gear" if "ratio" in values else "motor")
     if (kind := _KINDS.get(word.lower())) is None:
         raise TorqlineError(unknown_name("type", word, tuple(_LIMITS)), code="unknown-name")
@@ -216,7 +211,7 @@ def _offer(values: dict[str, Any]) -> tuple[Offer, set[tuple[str, str]]]:
         renamed = {old: new for old, new in _ON_A_MOTOR.items() if new not in values}
         values = {renamed.get(key, key): value for key, value in values.items()}
     blank: Any = Motor() if kind == "motor" else Gear() if kind == "gear" else Feed(kind)
-    known = {key for keys in keys_of(blank) for key in keys}
+    known = DATASHEETS[kind].keys()
     foreign = values.keys() - known - {"ratio"}
     if (kind == "gear" and foreign - _FEED_COLUMNS) or (kind == "motor" and ratio != 1):
         raise TorqlineError(
