@@ -32,7 +32,9 @@ def test_each_option_that_a_message_names_is_a_keyword_and_a_flag():
     calls = [x for tree in LIBRARY for x in ast.walk(tree) if isinstance(x, ast.Call)]
     named = [x.args[0] for x in calls if getattr(x.func, "id", "") == "option"]
     keywords = {x.value for x in named if isinstance(x, ast.Constant)}
-    public = [getattr(module, name) for module in (tq, tq.motions, tq.space) for name in module.__all__]
+    public = [
+        getattr(module, name) for module in (tq, tq.control, tq.motions, tq.space) for name in module.__all__
+    ]
     existing = {name for x in public if inspect.isfunction(x) for name in inspect.signature(x).parameters}
     assert len(keywords) > 10 and keywords <= existing
     for keyword, owner in options.OWNERS.items():

@@ -96,9 +96,9 @@ def test_every_observable_component_is_right_near_singularities():
 def test_a_component_with_no_lever_at_all_is_hidden():
     """One joint about z, with the tool near x: two eigenvalues of J Jᵀ are exactly zero."""
     robot = tq.planar_arm([1.0], masses=[1.0])
-    q = np.array([[0.0], [0.04], [0.06], [0.3]])
-    found = wrenches_of(robot, q, np.ones((4, 1)))
-    assert (~np.isnan(found[:, :3])).tolist() == [[False, seen, False] for seen in (True, True, False, False)]
+    q = np.linspace(-0.075, 0.075, 400)[:, None]
+    observed = ~np.isnan(wrenches_of(robot, q, np.ones_like(q)))
+    assert (observed[:, 1] == (np.abs(np.sin(q[:, 0])) < 0.05)).all() and not observed[:, [0, 2]].any()
 
 
 def test_a_noisy_joint_counts_less_where_joints_outnumber_the_unknowns():
