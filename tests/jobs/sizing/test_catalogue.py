@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.diagnostics import warned
+from support.diagnostics import refused, warned
 
 import torqline as tq
 
@@ -110,35 +110,32 @@ def test_the_shipped_catalogue_says_that_it_is_illustrative(two_link):
 @pytest.mark.parametrize(
     ("text", "code", "names"),
     [
-        ("", None, []),
+        ("", "unreadable-file", []),
         (HEADER, "no-parts", []),
         ("time,q1\n0,1\n", "no-header", []),
         (CLEAN.replace(" (rpm)", ""), "bad-unit", ["line 2: max_speed"]),
-        (CLEAN.replace("(kg)", "(stone)"), None, ["'stone'"]),
+        (CLEAN.replace("(kg)", "(stone)"), "bad-unit", ["'stone'"]),
         (CLEAN.replace("0.25", "0,25"), "ragged-row", ["line 2"]),
-        (CLEAN.replace("0.25", "light"), None, ["line 2: mass", "'light'"]),
-        (CLEAN.replace("0.25", "-1"), None, ["line 2: mass"]),
+        (CLEAN.replace("0.25", "light"), "bad-number", ["line 2: mass", "'light'"]),
+        (CLEAN.replace("0.25", "-1"), "out-of-range", ["line 2: mass"]),
         (CLEAN.replace("0.25", ""), "missing-key", ["line 2", "mass"]),
         (CLEAN.replace("0.85", ""), "no-limit", ["line 2"]),
-        (CLEAN.replace("0.75", "75"), None, ["line 3: efficiency"]),
+        (CLEAN.replace("0.75", "75"), "out-of-range", ["line 3: efficiency"]),
         (CLEAN.replace(",100,", ",,"), "missing-key", ["line 3", "ratio"]),
         (CLEAN.replace("M1,", "M1,9"), "bad-input", ["line 2", "ratio"]),
         (CLEAN.replace("motor", "brake"), "unknown-name", ["'brake'"]),
-        (CLEAN.replace("efficiency", "weight"), None, ["'mass'"]),
-        (SPELLINGS["European"].replace("6000", "6.000"), None, ["line 2: max_speed"]),
-        ("name;mass (g);peak_torque\nM;1,250;2\n", None, ["line 2: mass"]),
-        ("name;mass (g);peak_torque\nM;1.250;2\n", None, ["line 2: mass"]),
-        ("name;mass (g);peak_torque\nM;1.250;2,5\nN;1;2.5\n", None, ["line 2: mass"]),
-        (CLEAN.replace("0.85", "#REF!"), None, ["line 2: peak_torque"]),
+        (CLEAN.replace("efficiency", "weight"), "ambiguous", ["'mass'"]),
+        (SPELLINGS["European"].replace("6000", "6.000"), "ambiguous", ["line 2: max_speed"]),
+        ("name;mass (g);peak_torque\nM;1,250;2\n", "ambiguous", ["line 2: mass"]),
+        ("name;mass (g);peak_torque\nM;1.250;2\n", "ambiguous", ["line 2: mass"]),
+        ("name;mass (g);peak_torque\nM;1.250;2,5\nN;1;2.5\n", "ambiguous", ["line 2: mass"]),
+        (CLEAN.replace("0.85", "#REF!"), "bad-number", ["line 2: peak_torque"]),
         (HEADER + CLEAN.splitlines()[2], "no-parts", []),
     ],
 )
 def test_a_broken_or_ambiguous_catalogue_is_refused(read, text, code, names):
-    """Without a code, the error is that of the common readers of tables and units."""
-    with pytest.raises(tq.TorqlineError) as caught:
+    with refused(code, "parts0.csv", *names):
         read(text)
-    assert code in (None, caught.value.code)
-    assert all(name in str(caught.value) for name in ["parts0.csv", *names])
 
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
@@ -169,7 +166,7 @@ def test_a_damaged_catalogue_gives_only_our_error(tmp_path_factory, two_link, te
     ],
 )
 def test_a_heading_with_a_wrong_unit_is_refused(text, read):
-    with pytest.raises(tq.TorqlineError, match="column 'peak_torque"):
+    with refused("bad-unit", "column 'peak_torque"):
         read(text)
 
 
