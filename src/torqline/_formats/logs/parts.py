@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -25,6 +26,8 @@ from torqline._formats.logs.signals import Signals
 from torqline._formats.logs.text import TextFile
 from torqline._log.findings import Findings
 from torqline._log.samples import Axes
+from torqline._log.storage import chosen_rows, stored
+from torqline._log.windows import BLOCK_ROWS, rows_between, windows
 
 _MOST_PARTS = 6  # the time, and five quantities
 _GAP = 5  # usual steps; nothing is interpolated over a longer one
@@ -37,7 +40,7 @@ class SplitLog(str):
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
+class _LogPart:
     label: str
     table: TableSource
     names: list[str]
@@ -143,13 +146,13 @@ def signals_beside(label: str, table: TableSource) -> Signals:
     return Signals(label, part.names, rows)
 
 
-def _part(label: str, table: TableSource, time: str | None, one_run: bool) -> _Part:
+def _part(label: str, table: TableSource, time: str | None, one_run: bool) -> _LogPart:
     """Where the headings do not tell the quantity, the label does, if the labels differ in nothing else."""
     names = [cleaned(name) for name in table.names]
     stated = _read_label(label)[0] if one_run else ""
     if len(names) == 1 and (stated == "time" or time_heading(names[0])):
         names = names if time_heading(names[0]) else ["time"]
-        return _Part(label, table, names, {"time"}, *choose_time(names, None, set()))
+        return _LogPart(label, table, names, {"time"}, *choose_time(names, None, set()))
     try:
         clocks, unit = choose_time(names, time, set())
     except TorqlineError:  # the user has named another part's column
@@ -164,69 +167,78 @@ def _part(label: str, table: TableSource, time: str | None, one_run: bool) -> _P
             names[i] = f"{stated} {names[i]}" if has_headings else f"{stated}[{number}]"
     elif (len(data) - len(headings)) * len(quantities) >= len(headings) and quantities != {stated}:
         quantities.add("position")  # the other headings are enough to be the joints' names
-    return _Part(label, table, names, quantities, clocks, unit)
+    return _LogPart(label, table, names, quantities, clocks, unit)
 
 
 def _read(
-    sources: Sequence[tuple[_Part, int]],
-    lead: _Part,
+    sources: Sequence[tuple[_LogPart, int]],
+    lead: _LogPart,
     columns: Sequence[int],
     clock: int | None,
     findings: Findings,
 ) -> Iterator[Cells]:
     """The lead's blocks, with the other parts' columns at its times. `sources` has each column's part and place."""
-    wanted: dict[_Part, dict[int, int]] = {}
+    wanted: dict[_LogPart, dict[int, int]] = {}
     for column in columns:
         part, place = sources[column]
         wanted.setdefault(part, {})[column] = place
     own = wanted.pop(lead, {})
     timer = None if clock is None else TimeParser()  # one for all, so that they share their origin
-    held = {part: _whole(part, places, timer, findings) for part, places in wanted.items()}
-    rows, interpolated = slice(0, 0), set()
+    others, rows = (
+        [_StoredPart(part, places, timer, findings) for part, places in wanted.items()],
+        slice(0, 0),
+    )
     for t, cells in lead.read(list(own.values()), timer, findings):
         found = {column: cells.columns[place] for column, place in own.items()}
         rows = slice(rows.stop, rows.stop + len(cells.places))
-        for part, (times, values) in held.items():
-            if not len(times) or not len(t) or np.array_equal(times[rows], t, equal_nan=True):
-                found |= {column: pl.Series(x[rows]) for column, x in values.items()}
-            else:
-                interpolated.add(repr(part.label))
-                found |= {column: pl.Series(_at(t, times, x, part)) for column, x in values.items()}
+        for other in others:
+            found |= other.cells(rows, t)
         if all(len(x) == len(cells.places) for x in found.values()):  # else the rows are counted below
             yield replace(cells, columns=found)
-    for part, (times, values) in held.items():
-        if not len(times) and (count := len(next(iter(values.values())))) != rows.stop:
-            raise TorqlineError(
-                f"{part.label} has {count:,} rows, and {lead.label} has {rows.stop:,}. "
-                "Give each a time column, or the same rows.",
-                code="no-time",
-            )
-    if interpolated:
-        cause = f"the times in {in_words(sorted(interpolated))} are not those of the positions"
+    for other in others:
+        if not len(other.t) and len(other.values) != rows.stop:
+            cause = f"{other.label} has {len(other.values):,} rows, and {lead.label} has {rows.stop:,}."
+            raise TorqlineError(cause, code="no-time", fix="Give each a time column, or the same rows.")
+    if interpolated := sorted(repr(other.label) for other in others if other.interpolated):
+        cause = f"the times in {in_words(interpolated)} are not those of the positions"
         findings.add("other-times", f"{cause}; the values are interpolated.")
 
 
-def _whole(
-    part: _Part, columns: Mapping[int, int], timer: TimeParser | None, findings: Findings
-) -> tuple[Array, dict[int, Array]]:
+class _StoredPart:
     """All of a part's times, if they are used, and of these columns."""
-    with located(part.label):
-        blocks = [
-            [t, *(cells.numbers(i, part.names[i]) for i in columns.values())]
+
+    def __init__(
+        self, part: _LogPart, columns: Mapping[int, int], timer: TimeParser | None, findings: Findings
+    ) -> None:
+        self.label, self._columns = part.label, list(columns)
+        blocks = (
+            (t, np.column_stack([cells.numbers(i, part.names[i]) for i in columns.values()]))
             for t, cells in part.read(list(columns.values()), timer, findings)
-        ]
-    times, *values = (np.concatenate([np.empty(0), *(x[i] for x in blocks)]) for i in range(1 + len(columns)))
-    return times, dict(zip(columns, values, strict=True))
-
-
-def _at(t: Array, times: Array, values: Array, part: _Part) -> Array:
-    """Straight lines between the samples. NaN outside them, and in their gaps."""
-    times, values = times[~np.isnan(times)], values[~np.isnan(times)]
-    steps = np.diff(times)
-    if not len(steps) or steps.min() < 0:
-        raise TorqlineError(
-            f"the times of {part.label} are not those of the positions, and do not increase. Sort it.",
-            code="time-goes-back",
         )
-    in_gap = steps[np.searchsorted(times[1:-1], t, "right")] > _GAP * max(np.median(steps), steps.mean())
-    return np.where(in_gap & ~np.isin(t, times), np.nan, np.interp(t, times, values, np.nan, np.nan))
+        with located(part.label):
+            self.t, self.values = stored(chain([(np.empty(0), np.empty((0, len(columns))))], blocks))
+        self.interpolated = False
+
+    def cells(self, rows: slice, t: Array) -> dict[int, pl.Series]:
+        """By column: these rows if they have the times `t`, or if either has no times. Else the values at `t`."""
+        same = not len(self.t) or not len(t) or np.array_equal(self.t[rows], t, equal_nan=True)
+        self.interpolated |= not same
+        columns = self.values[rows].T if same else self._at(t)
+        return {column: pl.Series(np.array(x)) for column, x in zip(self._columns, columns, strict=True)}
+
+    def _at(self, t: Array) -> Array:
+        """Straight lines between the samples. NaN outside them, and in their gaps."""
+        times, values, longest = self._timed
+        near = rows_between(times, np.fmin.reduce(t), np.fmax.reduce(t))
+        times, values = (x[max(near.start - 2, 0) : near.stop + 2] for x in (times, values))
+        in_gap = (np.diff(times)[np.searchsorted(times[1:-1], t, "right")] > longest) & ~np.isin(t, times)
+        return np.where(in_gap, np.nan, [np.interp(t, times, x, np.nan, np.nan) for x in values.T])
+
+    @cached_property
+    def _timed(self) -> tuple[Array, Array, float]:
+        """The rows that have a time, and the longest step that is no gap."""
+        t, values = chosen_rows([self.t, self.values], ~np.isnan(self.t))
+        if len(t) < 2 or any(np.diff(t[window.rows]).min() < 0 for window in windows(t, rows=1)):
+            cause = f"the times of {self.label} are not those of the positions, and do not increase."
+            raise TorqlineError(cause, code="time-goes-back", fix="Sort it.")
+        return t, values, _GAP * max(float(np.median(np.diff(t[:BLOCK_ROWS]))), (t[-1] - t[0]) / (len(t) - 1))
