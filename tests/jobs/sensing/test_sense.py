@@ -93,12 +93,13 @@ def test_every_observable_component_is_right_near_singularities():
     assert np.nanmax(np.abs(found - WRENCH)) < 0.05 * np.linalg.norm(WRENCH)
 
 
-def test_a_component_with_no_lever_at_all_is_hidden():
-    """One joint about z, with the tool near x: two eigenvalues of J Jᵀ are exactly zero."""
-    robot = tq.planar_arm([1.0], masses=[1.0])
-    q = np.linspace(-0.075, 0.075, 400)[:, None]
-    observed = ~np.isnan(wrenches_of(robot, q, np.ones_like(q)))
-    assert (observed[:, 1] == (np.abs(np.sin(q[:, 0])) < 0.05)).all() and not observed[:, [0, 2]].any()
+def test_what_is_hidden_stays_hidden_where_several_eigenvalues_are_zero():
+    """Two joints and a whole wrench, against NumPy's pseudo-inverse. The lever's scale is left open, 1 to 2 m."""
+    robot, q = tq.load("two-link"), np.random.default_rng(0).uniform([-0.1, 1], [0.1, 2], (1500, 2))
+    observed = ~np.isnan(wrenches_of(robot, q, np.ones_like(q), force_only=False))[:, 1]
+    scaled = [robot.jacobian(q, "tool") * np.repeat([1, lever], 3)[:, None] for lever in (1, 2)]
+    leaks = np.array([1 - (x @ np.linalg.pinv(x))[:, 1, 1] for x in scaled])
+    assert observed[leaks.max(axis=0) < 0.05**2].all() and not observed[leaks.min(axis=0) > 0.05**2].any()
 
 
 def test_a_noisy_joint_counts_less_where_joints_outnumber_the_unknowns():
