@@ -106,13 +106,15 @@ def command(
     if stray := [name for name, x in asdict(excitation).items() if x != getattr(ExcitationOptions, name)]:
         raise TorqlineError(f"--{stray[0]} shapes the motion of --excite. Leave it out of a fit.")
 
-    from torqline._formats.robots.urdf_writer import urdf_behind
     from torqline._jobs.identification.identify import identify
     from torqline._jobs.identification.results import check_robot_file_name
 
     validate, others = _validation(fit.validate or [])
     inputs = [robot.source, *logs, *(fit.loaded or ()), *others]
-    inputs += [] if urdf is None else [str(urdf_behind(robot.source))]
+    if urdf is not None:
+        from torqline._formats.robots.urdf_writer import urdf_behind
+
+        inputs.append(str(urdf_behind(robot.source)))
     common.check_outputs(inputs, output=output, others=[urdf], **views)
     if output not in (None, common.STANDARD_OUTPUT):
         check_robot_file_name(str(output))
