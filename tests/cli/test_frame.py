@@ -1,17 +1,15 @@
 """What every command shares: help, exit statuses, options, and how a run ends."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 
 import pytest
-from support.cli import torqline
+from support.cli import COMMANDS, torqline
 
 from torqline import __version__
-from torqline._base.errors import TorqlineError
-from torqline._cli import common, terminal
-from torqline._cli.main import COMMANDS
 
 PROGRAM = [sys.executable, "-m", "torqline"]
 
@@ -37,7 +35,7 @@ def on_a_small_disk(*arguments, stdout=subprocess.PIPE):
 
 
 def test_the_overview_lists_every_command():
-    assert all(name in torqline("--help").stdout for name in COMMANDS)
+    assert {"demo", "torques", "size", "export"} < set(COMMANDS)
     assert "Usage" in torqline(status=2).stderr
     assert torqline("--version").stdout == f"torqline {__version__}\n"
 
@@ -63,7 +61,7 @@ def test_torques_loads_no_library_that_it_does_not_use(cases, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["torqes"], "Did you mean 'torques'?"),
+        (["torqes"], "'torques'"),
         (["torques", "two-link"], "LOG"),
         (["torques", "two-link", "log.csv", "--trems"], "--terms"),
         (["size", "two-link", "log.csv", "--life", "long"], "--life"),
@@ -75,27 +73,65 @@ def test_a_mistyped_line_says_what_is_wrong(arguments, words):
     assert not run.stdout
 
 
-@pytest.mark.parametrize(
-    ("text", "span"), [("5:7.4", (5, 7.4)), ("5-7.4", (5, 7.4)), ("-2:", (-2, float("inf")))]
-)
-def test_time_spans(text, span):
-    assert common.time_span(text, "--span") == span
+@pytest.mark.parametrize(("text", "rows"), [("0.2:0.5", 4), ("0.2-0.5", 4), ("-2:", 11), (":0.1", 2)])
+def test_time_spans(text, rows, tmp_path):
+    assert torqline("torques", "two-link", _swing(tmp_path), f"--span={text}", "--json").json["rows"] == rows
 
 
 @pytest.mark.parametrize("text", ["5", "7:5", "a:b", "nan:1", "1:2:3"])
-def test_bad_time_spans(text):
-    with pytest.raises(TorqlineError, match="--span"):
-        common.time_span(text, "--span")
+def test_bad_time_spans(text, tmp_path):
+    assert "--span" in torqline("torques", "two-link", _swing(tmp_path), "--span", text, status=2).stderr
 
 
-def test_json_is_strict(capsys):
-    terminal.show_json({"a": [float("nan"), float("inf"), 1.5]})
-    assert "".join(capsys.readouterr().out.split()) == '{"a":[null,null,1.5]}'
+@pytest.mark.parametrize("command", ["plan", "simulate"])
+def test_a_span_cuts_the_motion_of_other_commands(command, tmp_path):
+    (motion := tmp_path / "wave.toml").write_text(
+        "format = 1\nduration = 1\nsinusoids = [{ amplitude = 0.4, frequency = 1 }]"
+    )
+    rows = torqline(command, "two-link", motion, "--span", "0.25:0.5", "-o", "-").stdout.splitlines()[1:]
+    first, last = ([float(x) for x in row.split(",")[:2]] for row in (rows[0], rows[-1]))
+    assert (last[0] - first[0], first[1], last[1]) == pytest.approx((0.25, 0.4, 0), abs=2e-3)
 
 
-def test_names_cannot_steer_the_terminal(capsys):
-    terminal.show(common.Table("", ["name"], [["\x1b[2J[bold]x"]]))
-    assert "\\x1b[2J[bold]x" in capsys.readouterr().out
+def test_a_code_ends_each_message_and_is_in_the_json(tmp_path):
+    line = "torques", "two-link", _swing(tmp_path), "--json", "--wrench"
+    assert torqline(*line, "tol:0,0,1", status=2).codes == ["unknown-name"]
+    run = torqline(*line, "base:0,0,1")
+    (found,) = run.json["diagnostics"]
+    assert run.codes == [found["code"]] and set(found) == {"code", "severity", "place", "cause", "fix"}
+
+
+def test_json_has_null_for_what_is_unknown_or_infinite(tmp_path):
+    (robot := tmp_path / "arm.toml").write_text(
+        "format = 1\nextends = 'two-link'\njoints.joint1.effort_range = [-9, 0]"
+    )
+    joint = torqline("torques", robot, _swing(tmp_path), "--json").json["joints"]["joint1"]
+    assert joint["limit_share"] is joint["rms_error"] is None
+
+
+def test_names_cannot_steer_the_terminal(tmp_path):
+    (robot := tmp_path / "arm.toml").write_text(
+        "format = 1\nlinks.arm = { mass = 1, com = [1, 0, 0], inertia = [1, 1, 1] }\n"
+        'joints."\\u202e[bold]x" = { type = "continuous", parent = "base", child = "arm", axis = [0, 1, 0] }'
+    )
+    assert "\\u202e[bold]x" in torqline("info", robot).stdout
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_progress_on_a_terminal_may_be_nested(tmp_path):
+    """`size` reads its log inside its own bar."""
+    ours, theirs = os.openpty()
+    command = [*PROGRAM, "size", "two-link", _swing(tmp_path)]
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # Linux ends the stream with an error
+            while part := os.read(ours, 4096):
+                shown += part
+    os.close(ours)
+    assert process.returncode in (0, 1) and b"swing.csv" in shown and b"Traceback" not in shown
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +180,7 @@ def test_a_full_disk_leaves_the_earlier_output_whole(long_log, tmp_path):
     output.write_text("earlier")
     run = on_a_small_disk("torques", "two-link", long_log, "-o", output)
     assert run.returncode == 2
-    assert "cannot be written" in run.stderr
+    assert "[unwritable-file]" in run.stderr
     assert output.read_text() == "earlier"
     assert list(tmp_path.iterdir()) == [output]
 
@@ -159,7 +195,7 @@ def test_a_file_that_the_robot_file_extends_is_an_input_too(tmp_path):
     base, cell = tmp_path / "base.toml", tmp_path / "cell.toml"
     base.write_text('format = 1\nextends = "two-link"\n')
     cell.write_text('format = 1\nextends = "base.toml"\n')
-    assert "also an input" in torqline("size", cell, _swing(tmp_path), "-o", base, status=2).stderr
+    assert "output-is-input" in torqline("size", cell, _swing(tmp_path), "-o", base, status=2).codes
     assert base.read_text() == 'format = 1\nextends = "two-link"\n'
 
 

@@ -7,10 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from support.cli import torqline
+from support.cli import main, torqline
 from support.logs import CASES, JOINTS, OWN, A, Q, T, V, lines, write, write_bag
-
-from torqline._cli.main import main
 
 ARM = CASES / "robots" / "clean.urdf"
 
@@ -37,7 +35,7 @@ def symlink(source, name):
 @pytest.mark.parametrize("link", [os.link, symlink])
 def test_another_name_of_the_log(log, link):
     link(log, "other.csv")
-    assert "also an input" in torqline("torques", ARM, log, "-o", "other.csv", status=2).stderr
+    assert "output-is-input" in torqline("torques", ARM, log, "-o", "other.csv", status=2).codes
 
 
 @pytest.mark.parametrize("given", ["run", "run/run.mcap", "run/metadata.yaml"])
@@ -46,7 +44,7 @@ def test_the_members_of_a_bag(log, given, output):
     write_bag(log.parent / "run", "mcap", [("/js", i + 1, i + 1, JOINTS, Q[i], [], []) for i in range(9)])
     if output == "link.csv":
         symlink("run/metadata.yaml", output)
-    assert "also an input" in torqline("torques", ARM, given, "-o", output, status=2).stderr
+    assert "output-is-input" in torqline("torques", ARM, given, "-o", output, status=2).codes
 
 
 @pytest.mark.parametrize(
@@ -56,7 +54,7 @@ def test_the_members_of_a_bag(log, given, output):
 def test_redirected_streams(log, line):
     before = log.read_bytes()
     run = shell(line)
-    assert run.returncode == 2 and "also an input" in run.stderr
+    assert run.returncode == 2 and "[output-is-input]" in run.stderr
     assert log.read_bytes() == before
 
 

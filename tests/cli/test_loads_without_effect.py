@@ -16,18 +16,19 @@ def motion(tmp_path):
 @pytest.mark.parametrize("load", ["--payload=3@{}", "--wrench={}:0,-20,0"])
 @pytest.mark.parametrize("frame", ["base", "tool"])
 def test_a_load_on_the_ground(motion, load, frame):
-    warnings = torqline("torques", "two-link", motion, load.format(frame), "--json").json["warnings"]
-    assert ["'base' does not move" in text for text in warnings] == [True] * (frame == "base")
+    assert torqline("torques", "two-link", motion, load.format(frame)).codes == ["load-on-ground"] * (
+        frame == "base"
+    )
 
 
 @pytest.mark.parametrize("span", ["1:2", "100:101", "-2:0"])
 def test_a_wrench_outside_the_run(motion, span):
     run = torqline("simulate", "two-link", motion, f"--wrench=tool:0,-20,0@{span}", status=2)
-    assert "would never act: the run lasts from 0 to 1 s" in run.stderr
+    assert "0 to 1 s" in run.stderr
 
 
 @pytest.mark.parametrize("payload", [[], ["--payload", 3]])
 def test_a_written_robot_keeps_its_payload(tmp_path, motion, payload):
     run = torqline("size", "two-link", motion, *payload, "-o", tmp_path / "sized.toml")
     assert tq.load(tmp_path / "sized.toml").mass == (5 if payload else 2)
-    assert ("or it counts twice" in run.stderr) == bool(payload)
+    assert ("--payload" in run.stderr) == bool(payload)

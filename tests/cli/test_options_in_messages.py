@@ -2,19 +2,23 @@
 
 import ast
 import inspect
+import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from support.cli import torqline
+from support.cli import COMMANDS, torqline
 
 import torqline as tq
 from torqline._base import options
 from torqline._cli import running
 from torqline._cli.help import USUAL
-from torqline._cli.main import COMMANDS
 
 SOURCE = Path(tq.__file__).parent
-LIBRARY = [ast.parse(x.read_text(encoding="utf-8")) for x in SOURCE.rglob("*.py") if "_cli" not in x.parts]
+LIBRARY = {x: ast.parse(x.read_text(encoding="utf-8")) for x in SOURCE.rglob("*.py") if "_cli" not in x.parts}
+OF_OTHER_PROGRAMS = {"--full-length"}  # ros2 topic echo
+# These take something else in one command or more, which then declares its own.
+OWN_MEANING = {"--output", "--frame", "--friction", "--wrench", "--duration"}
 
 
 def test_python_gets_a_keyword_and_a_command_its_flag():
@@ -29,7 +33,7 @@ def test_python_gets_a_keyword_and_a_command_its_flag():
 
 
 def test_each_option_that_a_message_names_is_a_keyword_and_a_flag():
-    calls = [x for tree in LIBRARY for x in ast.walk(tree) if isinstance(x, ast.Call)]
+    calls = [x for tree in LIBRARY.values() for x in ast.walk(tree) if isinstance(x, ast.Call)]
     named = [x.args[0] for x in calls if getattr(x.func, "id", "") == "option"]
     keywords = {x.value for x in named if isinstance(x, ast.Constant)}
     public = [
@@ -44,6 +48,30 @@ def test_each_option_that_a_message_names_is_a_keyword_and_a_flag():
     spelt = [{options.option(keyword), options.option(keyword, False)} for keyword in keywords]
     options.FLAGS.reset(token)
     assert [x for x in spelt if not x & flags] == []
+
+
+def test_no_message_of_the_library_spells_a_flag():
+    """`option` spells it. Docstrings may, and so may the half of `either` that is for a command."""
+    found = []
+    for path, tree in LIBRARY.items():
+        nodes = list(ast.walk(tree))
+        allowed = {x.value for x in nodes if isinstance(x, ast.Expr)}
+        for call in (x for x in nodes if isinstance(x, ast.Call) and getattr(x.func, "id", "") == "either"):
+            allowed.update(ast.walk(call.args[1]))
+        for text in (x for x in nodes if isinstance(x, ast.Constant) and x not in allowed):
+            flags = set(re.findall(r"(?<![\w!-])--[a-z][a-z-]*", str(text.value))) - OF_OTHER_PROGRAMS
+            found += [f"{path.relative_to(SOURCE)}:{text.lineno} {flag}" for flag in flags]
+    assert found == []
+
+
+def test_each_flag_is_declared_once():
+    """A second declaration shows as a second text in the help."""
+    declared = defaultdict(set)
+    for name in COMMANDS:
+        for x in running.parser(name).params:
+            if x.opts[-1].startswith("--"):
+                declared[x.opts[-1]].add((x.help, x.metavar, x.multiple))
+    assert {flag for flag, forms in declared.items() if len(forms) > 1} <= OWN_MEANING
 
 
 @pytest.mark.parametrize("name", COMMANDS)

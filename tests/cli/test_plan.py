@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import yaml
 from support.cli import torqline
+from support.diagnostics import has, refused
 
 import torqline as tq
 from torqline.motions import Waypoint, plan
@@ -67,7 +68,7 @@ def test_what_it_writes_reads_back_whole(cycle, tmp_path):
     found = torqline("plan", "scara", CYCLE, *outputs, "--plot", tmp_path / "cycle.svg", "--json").json
     assert found["payloads"] == [{"mass": 2, "start": 0, "end": 0.55}]
     assert found["joints"][0]["peak_velocity"] == np.abs(cycle.v[:, 0]).max()
-    assert "Path of tool" in (tmp_path / "cycle.svg").read_text(encoding="utf-8")
+    assert "tool" in (tmp_path / "cycle.svg").read_text(encoding="utf-8")
     for file in files:
         back = tq.read_log(file, scara)
         assert back.payload_frame == "tool"
@@ -77,6 +78,13 @@ def test_what_it_writes_reads_back_whole(cycle, tmp_path):
     message = yaml.safe_load(head)
     assert list(message) == ["joint_names", "points"]
     assert [x["velocities"] for x in message["points"]] == cycle.v[:100].tolist()
+
+
+def test_a_plan_saves_itself_but_not_over_its_source(cycle, tmp_path):
+    tq.plan(scara, CYCLE).save(table := tmp_path / "cycle.csv")
+    np.testing.assert_array_equal(tq.read_log(table, scara).q, cycle.q)
+    with refused("output-is-input", table):
+        tq.plan(scara, table).save(table)
 
 
 def test_torques_carry_the_files_payload(cycle):
@@ -105,7 +113,11 @@ def test_a_file_means_what_python_does(tmp_path):
     found = tq.read_log(file, scara)
     np.testing.assert_allclose(found.q, expected.q, atol=1e-7)
     assert np.array_equal(found.payload, expected.payload)
-    assert "Frame 'quill' travels" in torqline("plan", "scara", file).stdout
+    assert (
+        torqline("plan", "scara", file, "--json").json["tool"]["frame"]
+        == tq.plan(scara, file).frame
+        == "quill"
+    )
 
 
 def test_a_motion_beyond_the_robots_limits_fails(tmp_path):
@@ -118,11 +130,11 @@ def test_a_motion_beyond_the_robots_limits_fails(tmp_path):
     ("old", "new", "words"),
     [
         ('"305 mm", 0]', "305, 0]", "waypoints row 3: (0.4, 304.8"),
-        ('"90 deg"]', "90]", "waypoints row 3, rpy: 90 radians is more than a turn"),
-        ('mass = "2 kg", ', "", "waypoints row 1, payload: the key 'mass' is missing"),
-        ("payload = 0", "payload = -1", "waypoints row 4, payload: must be zero or more"),
-        ("elbow =", "elbo =", "near: unknown joint 'elbo'"),
-        ("blend =", "max_tool_speed = 0\nblend =", "max_tool_speed: must be above zero"),
+        ('"90 deg"]', "90]", "waypoints row 3, rpy"),
+        ('mass = "2 kg", ', "", "waypoints row 1, payload"),
+        ("payload = 0", "payload = -1", "waypoints row 4, payload"),
+        ("elbow =", "elbo =", "'elbo'"),
+        ("blend =", "max_tool_speed = 0\nblend =", "max_tool_speed"),
     ],
 )
 def test_faults_name_the_row(tmp_path, old, new, words):
@@ -142,15 +154,16 @@ def test_fastest_keeps_the_path_and_the_payload_and_reaches_a_limit(tmp_path):
         np.ptp(scara.pose(fast.q, "tool")[:, :3, 3], axis=0), [0, 0.305, 0.025], atol=1e-6
     )
     assert set(fast.payload[:, 0]) == {0, 2}
-    assert "needs --fastest" in torqline("plan", "scara", CYCLE, "--continuous", status=2).stderr
+    assert "--fastest" in torqline("plan", "scara", CYCLE, "--continuous", status=2).stderr
 
 
 def test_fastest_says_what_size_will_find_of_the_whole_cycle(tmp_path):
     (robot := tmp_path / "driven.toml").write_text(
         'format = 1\nextends = "scara"\n[drives.z]\nratio = 628\nmotor.continuous_torque = 0.06', "utf-8"
     )
-    shown = " ".join(torqline("plan", robot, CYCLE, "--fastest").stdout.split())
-    assert "it exceeds the motor RMS torque of z" in shown
+    found = torqline("plan", robot, CYCLE, "--fastest", "--json").json
+    assert [(x["part"], x["name"]) for x in found["exceeded"]] == [("z", "motor_rms_torque")]
+    assert has(found["diagnostics"], "needs-rest", "--continuous")
     assert torqline("plan", robot, CYCLE, "--fastest", "--continuous", "--json").json["exceeded"] == []
 
 

@@ -68,5 +68,5 @@ def test_an_output_that_another_program_has_open_is_kept(cases, tmp_path):
         run = torqline(
             "torques", cases / "robots/clean.urdf", cases / "logs/clean.csv", "-o", output, status=2
         )
-    assert "Close it" in run.stderr
+    assert run.codes == ["unwritable-file"]
     assert output.read_bytes() == b"earlier" and list(tmp_path.iterdir()) == [output]

@@ -1,10 +1,18 @@
+import json
+
 import pytest
 
 import torqline as tq
-from torqline._model.drives import Drive
-from torqline._model.geometry import Inertia, matrix3
-from torqline._model.model import Joint, Link, Model
-from torqline._robot.robot import Robot
+
+SLIDER = """format = 1
+name = "slider"
+links.block = { mass = 2, com = [0, 0, 0], inertia = [1, 1, 1] }
+[joints.rail]
+type = "prismatic"
+parent = "ground"
+child = "block"
+axis = [1, 0, 0]
+"""
 
 
 @pytest.fixture(scope="package")
@@ -23,13 +31,13 @@ def space_arm():
 
 
 @pytest.fixture(scope="package")
-def slider():
+def slider(tmp_path_factory):
     """Makes a 2 kg block on a level rail along x. Options go to its joint."""
 
     def make(gear=None, **options):
-        block = Link("block", Inertia(2.0, about_com=matrix3([[1, 0, 0], [0, 1, 0], [0, 0, 1]])))
-        rail = Joint("rail", "prismatic", "ground", "block", axis=(1.0, 0.0, 0.0), **options)
-        drives = (Drive("motor", (("rail", gear),), coulomb=0.1),) if gear else ()
-        return Robot(Model("slider", (Link("ground"), block), (rail,), drives=drives))
+        text = SLIDER + "".join(f"{key} = {json.dumps(value)}\n" for key, value in options.items())
+        text += f"[drives.rail]\nratio = {gear}\ncoulomb = 0.1\n" if gear else ""
+        (path := tmp_path_factory.mktemp("slider") / "slider.toml").write_text(text, encoding="utf-8")
+        return tq.load(path)
 
     return make

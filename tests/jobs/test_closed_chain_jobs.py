@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support.c_code import Library, self_test
+from support.diagnostics import warned
 from support.linkages import five_bar, four_bar, loaded, slider_crank, states
 
 import torqline as tq
@@ -55,7 +56,7 @@ def test_inverse_kinematics_stays_within_the_assembly(tmp_path):
     q = states(robot, 20)[0]
     points = robot.pose(q, "left_knee_end")[:, :3, 3]
     assert_allclose(robot.inverse_kinematics(points, "left_knee_end", robot.neutral), q, atol=1e-6)
-    with pytest.warns(tq.TorqlineWarning, match="does not reach"):
+    with warned("out-of-reach"):
         nearest = robot.inverse_kinematics([2.0, 0, -1], "left_knee_end", robot.neutral, nearest=True)
     assert robot.assembly_margin(nearest) > 0
 

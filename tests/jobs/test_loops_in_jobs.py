@@ -7,8 +7,6 @@ from support.robot_files import edited, saved
 
 import torqline as tq
 from torqline._dynamics.closed import Assembled
-from torqline._jobs.identification.bodies import link_bodies
-from torqline._robot.robot import model_of
 
 # Two cranks in the x-z plane whose rods meet at the tool. A spring and friction act on a passive joint.
 FIVE_BAR = """format = 1
@@ -79,7 +77,7 @@ def test_verify_agrees_on_a_loop_with_springs_and_friction(five_bar):
 
 def test_verify_agrees_on_an_idle_spin(load):
     robot = load(SPATIAL)
-    assert model_of(robot).closure.idle == ("rod",)
+    assert robot.nv == 1  # the rod's spin about its own axis is no freedom
     assert tq.verify(robot, samples=30).passed
 
 
@@ -105,13 +103,20 @@ def test_identify_fits_a_loop_and_writes_it(five_bar, motion, tmp_path):
     assert fitted.gravity_torque(motion.q) == pytest.approx(true.gravity_torque(motion.q), abs=0.02)
 
 
-def test_a_fit_leaves_idle_rods_and_massless_crosses_alone(load):
-    assert [body.name for body in link_bodies(load(SPATIAL))] == ["a", "b"]
-    assert {body.name.rstrip("123") for body in link_bodies(tq.load("delta"))} == {
-        "arm",
-        "forearm",
-        "platform",
-    }
+def test_a_fit_leaves_an_idle_rod_alone(load):
+    robot, swing = load(SPATIAL), tq.motions.sinusoids(0.6, 0.7, 8, rate=100)
+    fitted = tq.identify(robot, measured(robot.with_payload("tool", 0.3), swing), friction="coulomb").robot
+    rod = robot.body_names.index("rod")
+    changed = np.abs(fitted.inertial_parameters - robot.inertial_parameters).max(axis=1) > 1e-9
+    assert changed.any() and not changed[rod]
+
+
+def test_a_fit_leaves_massless_crosses_alone():
+    delta = tq.load("delta")
+    swing = tq.motions.sinusoids(0.2, [0.5, 0.7, 0.9], 6, rate=100)
+    fitted = tq.identify(delta, measured(delta, swing), friction="coulomb").robot
+    massless = delta.inertial_parameters[:, 0] == 0
+    assert massless.any() and not fitted.inertial_parameters[massless].any()
 
 
 def test_sense_finds_a_push_on_a_loop(five_bar, motion):

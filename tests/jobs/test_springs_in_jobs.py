@@ -1,33 +1,42 @@
 """`verify`, `identify`, `sense` and the C export on robots with springs."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from support.c_code import Library
-from support.recordings import arm, recorded
+from support.recordings import arm_mjcf, recorded
+from support.robot_files import saved
 from support.robots import random_state
 
 import torqline as tq
 from torqline._dynamics import springs
-from torqline._model.springs import Gas, Spring
-from torqline._robot.robot import Robot, model_of
+
+# A gas spring from the waist to the elbow, and a coil.
+BALANCED = """format = 1
+extends = "arm.xml"
+springs.coil = { joint = "joint2", stiffness = 25, rest = -1.5 }
+[springs.strut]
+type = "gas"
+frames = ["link1", "link4"]
+length = 0.9
+stroke = 0.8
+force = 60
+progression = 1.4
+exponent = 1.2
+"""
 
 
 @pytest.fixture(scope="module")
-def balanced():
-    """The first three joints of the arm, with a gas spring from the waist to the elbow, and a coil."""
-    model = model_of(arm()).with_joints(["joint1", "joint2", "joint3"])
-    strut = Spring("strut", frames=("link1", "link4"), rest=(0.9, 0.9), gas=Gas(60.0, 0.8, 1.4, 1.2))
-    coil = Spring("coil", (("joint2", 1.0),), stiffness=25.0, rest=(-1.5, -1.5))
-    return Robot(replace(model, springs=(strut, coil)))
+def balanced(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("springs")
+    (folder / "arm.xml").write_text(arm_mjcf(), encoding="utf-8")
+    return tq.load(saved(folder / "balanced.toml", BALANCED), joints=["joint1", "joint2", "joint3"])
 
 
-def test_verify_sees_a_wrong_spring(monkeypatch):
+def test_verify_sees_a_wrong_spring(monkeypatch, tmp_path):
     true = springs.state
     monkeypatch.setattr(springs, "state", lambda spring, length: true(spring, length * 1.001))
-    coil = Spring("only here", (("joint1", 1.0),), stiffness=5.0)
-    assert not tq.verify(Robot(replace(model_of(tq.load("two-link")), springs=(coil,))), samples=5).passed
+    text = 'format = 1\nextends = "two-link"\nsprings."only here" = { joint = "joint1", stiffness = 5 }'
+    assert not tq.verify(tq.load(saved(tmp_path / "coil.toml", text)), samples=5).passed
 
 
 def test_identify_finds_a_tilt_and_keeps_the_springs(balanced):
@@ -37,8 +46,9 @@ def test_identify_finds_a_tilt_and_keeps_the_springs(balanced):
     result = tq.identify(balanced, log, friction="coulomb")
     assert (result.verdict, result.tilt) == ("good", pytest.approx(0.2, abs=0.003))
     assert result.robot.gravity_torque(log.q) == pytest.approx(true.gravity_torque(log.q), abs=0.15)
-    assert model_of(result.robot).springs == model_of(balanced).springs
-    assert any("taken as stated" in finding for finding in result.findings)
+    kept, stated = (x.torque_terms(log.q, log.v, log.a).spring for x in (result.robot, balanced))
+    assert kept == pytest.approx(stated, abs=1e-12) and np.abs(stated).max() > 5
+    assert any("spring" in finding for finding in result.findings)
 
 
 def test_sense_does_not_take_a_spring_for_a_contact(balanced):

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from torqline._base.errors import TorqlineError
+from torqline import TorqlineError
 from torqline._report import plots
 from torqline._report.outline import Outline
 from torqline._report.page import Page
@@ -95,7 +95,7 @@ def test_the_name_chooses_the_format(tmp_path, name, start):
 
 
 def test_an_unknown_format_is_refused(tmp_path):
-    with pytest.raises(TorqlineError, match="must end in"):
+    with pytest.raises(TorqlineError, match=r"a\.doc.*\.png"):
         plots.save(small_plot("a"), tmp_path / "a.doc")
 
 

@@ -6,7 +6,9 @@ import json
 import re
 from dataclasses import dataclass
 
-from torqline._cli.main import main
+from torqline._cli.main import COMMANDS, main
+
+__all__ = ["COMMANDS", "Run", "main", "torqline"]
 
 
 @dataclass

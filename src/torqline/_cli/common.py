@@ -3,11 +3,9 @@
 An option group is a dataclass whose fields are annotated for Typer, and whose docstring heads them in the help.
 A command takes it as one parameter:
 
-    def command(robot: RobotOptions, log: LogArgument, *, output: Output = None, json: Json = False) -> None:
-        check_outputs([robot.source, log], output=output, json=json)
-        arm = robot.load()
-
-Raise TorqlineError for bad input (status 2), and call `fail_check()` when a requested check fails (status 1).
+    def command(robot: RobotOptions, log: str, *, json: Json = False, reading: LogFlags) -> None:
+        check_outputs([robot.source, log], json=json)
+        emit(job(robot.load(), log, **reading.keywords()), json=json)
 """
 
 from __future__ import annotations
@@ -21,7 +19,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.files import PathLike, check_output, is_input, note_read, same_file
 from torqline._base.options import numbers
 from torqline._cli.terminal import (
@@ -45,7 +43,6 @@ __all__ = ["Mark", "Table", "note", "numbers", "progress", "show", "show_json", 
 STANDARD_OUTPUT = "-"
 _GRAVITIES = {"earth": 9.81, "moon": 1.62, "mars": 3.71, "none": 0.0}
 
-LogArgument = Annotated[str, typer.Argument(metavar="LOG", help="A log or a planned motion.")]
 Output = Annotated[
     str | None, typer.Option("-o", "--output", metavar="FILE", help="Where to write; - is standard output.")
 ]
@@ -225,16 +222,18 @@ def with_payload(robot: Robot, text: str, flag: str = "--payload") -> Robot:
     if not frame:
         frame = tip_frame(model_of(robot), fix=f"Name one, as in {flag} {mass:g}@FRAME.")
         note(f"The payload of {mass:g} kg is at frame {frame!r}.")
-    loaded = robot.with_payload(frame, mass, com)
-    _warn_if_grounded(robot, frame, flag)
-    return loaded
+    _check_frame(robot, frame, flag)
+    return robot.with_payload(frame, mass, com)
 
 
-def _warn_if_grounded(robot: Robot, frame: str, flag: str) -> None:
+def _check_frame(robot: Robot, frame: str, flag: str) -> None:
     from torqline._robot.robot import model_of
 
+    if frame not in robot.frame_names:
+        raise TorqlineError(unknown_name("frame", frame, robot.frame_names), place=flag)
     if frame not in model_of(robot).body_of:
-        warn(f"{flag}: frame {frame!r} does not move, so this loads the mount and no joint.")
+        cause = f"frame {frame!r} does not move, so this loads the mount and no joint."
+        Diagnostic("load-on-ground", cause, place=flag).warn()
 
 
 def read_wrenches(texts: Iterable[str] | None, robot: Robot) -> list[Wrench] | None:
@@ -246,13 +245,9 @@ def read_wrenches(texts: Iterable[str] | None, robot: Robot) -> list[Wrench] | N
         frame, _, values = re.sub(r":(local|world)$", "", text).rpartition(":")
         if not frame:
             raise TorqlineError(f"--wrench: cannot read {text!r}. Give {form}.")
-        if frame not in robot.frame_names:
-            raise TorqlineError(f"--wrench: {unknown_name('frame', frame, robot.frame_names)}")
-        load = numbers(values, "--wrench", form, counts=(3, 6))
-        _warn_if_grounded(robot, frame, "--wrench")
-        wrenches.append(
-            Wrench(frame, load[:3], load[3:] or None, "local" if text.endswith(":local") else "world")
-        )
+        _check_frame(robot, frame, "--wrench")
+        load, is_local = numbers(values, "--wrench", form, counts=(3, 6)), text.endswith(":local")
+        wrenches.append(Wrench(frame, load[:3], load[3:] or None, "local" if is_local else "world"))
     return wrenches or None
 
 
@@ -312,20 +307,20 @@ def check_outputs(
     for member in (x for path in sources for x in members(path)):
         note_read(member)
     if is_input(1, sources):
-        raise TorqlineError("standard output goes to a file that is also an input. Send it to another file.")
+        cause, fix = "standard output goes to a file that is also an input.", "Send it to another file."
+        raise TorqlineError(cause, code="output-is-input", fix=fix)
     taken: set[str] = set()
-    for path in (output, plot, report, *others):
-        if path is None:
-            continue
+    for path in (x for x in (output, plot, report, *others) if x is not None):
         if not os.fspath(path):
             raise TorqlineError("the name of an output file is empty. Give a name.")
         check_output(path, sources)
         target = os.path.realpath(path)
         if target in taken:
-            raise TorqlineError(f"{path}: two outputs have this name. Give each its own.")
+            raise TorqlineError("two outputs have this name.", fix="Give each its own.", place=path)
         taken.add(target)
         if not os.access(path if os.path.exists(path) else os.path.dirname(target), os.W_OK):
-            raise TorqlineError(f"{path}: no permission to write here. Choose another place.")
+            fix = "Choose another place."
+            raise TorqlineError("no permission to write here.", code="unwritable-file", fix=fix, place=path)
 
 
 def wrote(path: PathLike | None) -> None:

@@ -7,13 +7,11 @@ import shlex
 import tempfile
 from pathlib import Path
 from subprocess import list2cmdline
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from torqline._base.files import copy_to_free_name
 from torqline._cli import common
-from torqline._cli.common import Json, Report, RobotOptions, note
+from torqline._cli.common import Json, Output, Plot, Report, RobotOptions, note
 from torqline._cli.emit import emit
 
 if TYPE_CHECKING:
@@ -28,18 +26,16 @@ _OVER_PLACE, _PLACE = (50, -65, 65, -90, -55, 60), (50, -50, 80, -120, -55, 60)
 
 def command(
     *,
-    output: Annotated[
-        str | None,
-        typer.Option(
-            "-o", "--output", metavar="FILE", help=f"The torques; - is standard output. Default: {_TABLE}."
-        ),
-    ] = None,
-    plot: Annotated[str | None, typer.Option("--plot", metavar="FILE", help=f"Default: {_PLOT}.")] = None,
+    output: Output = None,
+    plot: Plot = None,
     report: Report = None,
     json: Json = False,
 ) -> None:
-    """Run a UR5e with 3 kg through a pick-and-place cycle. Writes the torques, a plot and the motion."""
-    from torqline._formats.tables import own_columns, table_writer
+    """Run a UR5e with 3 kg through a pick-and-place cycle.
+
+    Writes the torques, a plot and the motion, by default to torqline-demo.csv, .png and -motion.csv.
+    """
+    from torqline._formats.logs.plans import write_table
     from torqline._jobs.torques.torques import torques
     from torqline._robot.robot import model_of
 
@@ -50,11 +46,9 @@ def command(
     story = f"a pick-and-place cycle of {motion.duration:g} s"
     note(f"A UR5e carries 3 kg through {story}.")
 
-    columns = ["time", *own_columns(model_of(robot), "position", "velocity", "acceleration")]
     with tempfile.TemporaryDirectory(prefix="torqline-") as name:
         scratch = Path(name)
-        with table_writer(scratch / _MOTION, columns) as writer:
-            writer.write(motion.t, motion.q, motion.v, motion.a)
+        write_table(model_of(robot), motion, scratch / _MOTION)
         result = torques(robot, motion, terms=True, output=output or scratch / _TABLE)
         result.plot(plot or scratch / _PLOT)
         # A file that the user has not named may be one that the user has edited, so it is never replaced.

@@ -1,8 +1,5 @@
 """The options of every command that reads a log or a motion.
 
-    def command(robot: RobotOptions, log: LogArgument, *, reading: LogFlags) -> None:
-        emit(job(robot.load(), log, **reading.keywords()))
-
 A command with a `--rate` of its own takes `LogFlags`; the others take `LogFlagsWithRate`.
 """
 
@@ -78,23 +75,21 @@ class LogFlags:
         """Those that are given, as a job takes them: the keywords of `read_log`, and `span`."""
         form = "CHANNEL=FACTOR, such as elbow.effort=-1"
         factors = assignments(self.scale, "--scale", form)
+        scale = {name: numbers(x, "--scale", form, counts=(1,))[0] for name, x in factors.items()}
+        columns = assignments(self.column, "--column", "OURS=THEIRS, such as elbow.position=enc2")
         if self.degrees and self.radians:
             raise TorqlineError("--degrees and --radians contradict each other. Keep one.")
         every = {
+            name: getattr(self, name)
+            for name in ("cutoff", "time_unit", "topic", "sheet", "side", "torque_at")
+        }
+        every |= {
             "span": None if self.span is None else self.seconds,
-            "cutoff": self.cutoff,
             "rate": self.log_rate,
             "degrees": self.degrees if self.degrees or self.radians else None,
-            "time_unit": self.time_unit,
-            "columns": assignments(self.column, "--column", "OURS=THEIRS, such as elbow.position=enc2")
-            or None,
-            "topic": self.topic,
-            "sheet": self.sheet,
-            "side": self.side,
-            "scale": {name: numbers(x, "--scale", form, counts=(1,))[0] for name, x in factors.items()}
-            or None,
+            "columns": columns or None,
+            "scale": scale or None,
             "currents": self.currents or None,
-            "torque_at": self.torque_at,
         }
         return {name: value for name, value in every.items() if value is not None}
 

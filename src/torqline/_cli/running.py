@@ -18,7 +18,7 @@ from typing import Any, get_type_hints
 import typer
 
 from torqline._base.console import TERMINAL
-from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.files import protecting_what_is_read
 from torqline._base.options import FLAGS
 from torqline._cli import help, terminal
@@ -48,7 +48,9 @@ def run(name: str, arguments: list[str], commands: Collection[str]) -> int:
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else BAD_INPUT
     except MemoryError:
-        terminal.note("error: out of memory. Use a shorter motion or a lower rate.")
+        terminal.tell(
+            "error", Diagnostic("out-of-memory", "out of memory.", "Use a shorter motion or a lower rate.")
+        )
         return BAD_INPUT
     except OSError as error:
         _drop_pending_output()

@@ -35,7 +35,7 @@ def stick_figure(robot: Robot, q: Array) -> Array:
         sticks += [(at(base, corners[i]), at(base, corners[j])) for i, j in _EDGES]
     parents = {joint.parent for joint in model.joints}
     for joint in model.joints:
-        if joint.kind != "floating":
+        if joint != model.floating_base:
             sticks.append((at(joint.parent), at(joint.child)))
         if joint.child not in parents and joint.kind != "fixed":  # no frame marks its end
             com = np.array(model.link_named[joint.child].inertia.com)

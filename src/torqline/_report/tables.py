@@ -1,7 +1,4 @@
-"""Results for people: tables (here), plots (`plots`) and the HTML page (`page`).
-
-This module imports nothing heavy, so a command that draws nothing pays nothing for Matplotlib or Jinja2.
-"""
+"""Tables and numbers as text. This imports nothing heavy, since every command loads it."""
 
 import math
 import numbers

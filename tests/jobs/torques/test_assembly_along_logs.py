@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.cli import torqline
-from support.diagnostics import has
+from support.diagnostics import has, refused
 from support.linkages import five_bar, loaded
 
 import torqline as tq
@@ -32,7 +32,7 @@ def test_a_step_over_a_singular_pose_is_refused(robot, before):
     """With rows at rest before it, the step falls between two blocks."""
     q = np.pad(passing(0.0).q, ((before, 10_000), (0, 0)), mode="edge")
     assert (robot.assembly_margin(q) > 0).all()
-    with pytest.raises(tq.TorqlineError, match=rf"row {before + 5}, at {(before + 5) / 10} s"):
+    with refused("assembly-jump", f"row {before + 5}", f"{(before + 5) / 10} s"):
         tq.torques(robot, tq.Trajectory(np.arange(len(q)) / 10, q, 0 * q, 0 * q))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from support.cli import torqline
+from support.diagnostics import warned
 
 import torqline as tq
 
@@ -56,7 +57,7 @@ def test_torques_reaction_and_drift(tmp_path):
 def test_the_drift_carries_along_a_long_motion_but_not_across_a_gap(gap):
     robot = tq.load("discs.toml", floating=True, gravity=[0, 0, 0])
     x = tq.motions.sinusoids(0.5, 0.5, 75.0, rate=1000)
-    with pytest.warns(tq.TorqlineWarning, match=f"{gap / 1000:g} s"):
+    with warned("drift-unknown", f"{gap / 1000:g} s"):
         result = tq.torques(
             robot, tq.Trajectory(x.t, x.q, x.v, x.a, gaps=[gap]), free_floating=True, base_columns=True
         )
@@ -85,9 +86,9 @@ def test_sizing():
 @pytest.mark.parametrize(
     ("robot", "options", "words"),
     [
-        ("discs.toml", ["--wrench", "wheel:1,0,0"], "momentum"),
-        ("discs.toml", ["--gravity", "moon"], "weightless"),
-        ("two-link", [], "has no mass"),
+        ("discs.toml", ["--wrench", "wheel:1,0,0"], "wrench"),
+        ("discs.toml", ["--gravity", "moon"], "--gravity"),
+        ("two-link", [], "[massless-base]"),
     ],
 )
 @pytest.mark.parametrize("command", ["torques", "size"])

@@ -128,7 +128,7 @@ def test_the_verdict_does_not_vouch_for_a_gap(arm):
     t = np.append(np.arange(50), np.arange(200, 250)) / 100
     write_log("log.csv", t, 0.0, joints=tq.load(arm).joint_names)
     found = torqline("torques", arm, "log.csv", "--json").json
-    assert (found["verdict"], found["gaps"]) == ("not checked", 1) and has(found["diagnostics"], "gaps")
+    assert (found["verdict"], found["gaps"]) == ("not checked", 1) and has(found["diagnostics"], "gap")
 
 
 def test_the_terms_of_a_steady_sweep():

@@ -211,7 +211,7 @@ class TorqueJob:
         """Why the rows may not be the whole motion, or one that the robot can make."""
         unknown = partial(Diagnostic, severity="unknown")
         if any(self._motion.gaps):
-            yield unknown("gaps", "The torques in the log's gaps are unknown.")
+            yield unknown("gap", "The torques in the log's gaps are unknown.")
         if self.log.faults:
             yield unknown(
                 "faulty-motion", "The motion failed its check, so the torques may be wrong: see the warnings."
