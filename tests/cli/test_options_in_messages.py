@@ -21,6 +21,18 @@ OF_OTHER_PROGRAMS = {"--full-length"}  # ros2 topic echo
 OWN_MEANING = {"--output", "--frame", "--friction", "--wrench", "--duration"}
 
 
+def calls(node, name):
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") == name
+
+
+def seen_from_python(tree):
+    """Its nodes, but for docstrings and the half of `either` that is for a command."""
+    nodes = list(ast.walk(tree))
+    hidden = {x.value for x in nodes if isinstance(x, ast.Expr)}
+    hidden |= {part for x in nodes if calls(x, "either") for part in ast.walk(x.args[1])}
+    return [x for x in nodes if x not in hidden]
+
+
 def test_python_gets_a_keyword_and_a_command_its_flag():
     text = (
         '<mujoco><option density="1"/><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>'
@@ -33,13 +45,13 @@ def test_python_gets_a_keyword_and_a_command_its_flag():
 
 
 def test_each_option_that_a_message_names_is_a_keyword_and_a_flag():
-    calls = [x for tree in LIBRARY.values() for x in ast.walk(tree) if isinstance(x, ast.Call)]
-    named = [x.args[0] for x in calls if getattr(x.func, "id", "") == "option"]
+    named = [x.args[0] for tree in LIBRARY.values() for x in seen_from_python(tree) if calls(x, "option")]
     keywords = {x.value for x in named if isinstance(x, ast.Constant)}
     public = [
-        getattr(module, name) for module in (tq, tq.control, tq.motions, tq.space) for name in module.__all__
+        getattr(module, name) for module in (tq, tq.motions, tq.space, tq.control) for name in module.__all__
     ]
-    existing = {name for x in public if inspect.isfunction(x) for name in inspect.signature(x).parameters}
+    functions = [x.__init__ if inspect.isclass(x) else x for x in public]
+    existing = {name for x in functions if inspect.isfunction(x) for name in inspect.signature(x).parameters}
     assert len(keywords) > 10 and keywords <= existing
     for keyword, owner in options.OWNERS.items():
         assert keyword in inspect.signature(getattr(tq, owner)).parameters
@@ -51,14 +63,9 @@ def test_each_option_that_a_message_names_is_a_keyword_and_a_flag():
 
 
 def test_no_message_of_the_library_spells_a_flag():
-    """`option` spells it. Docstrings may, and so may the half of `either` that is for a command."""
     found = []
     for path, tree in LIBRARY.items():
-        nodes = list(ast.walk(tree))
-        allowed = {x.value for x in nodes if isinstance(x, ast.Expr)}
-        for call in (x for x in nodes if isinstance(x, ast.Call) and getattr(x.func, "id", "") == "either"):
-            allowed.update(ast.walk(call.args[1]))
-        for text in (x for x in nodes if isinstance(x, ast.Constant) and x not in allowed):
+        for text in (x for x in seen_from_python(tree) if isinstance(x, ast.Constant)):
             flags = set(re.findall(r"(?<![\w!-])--[a-z][a-z-]*", str(text.value))) - OF_OTHER_PROGRAMS
             found += [f"{path.relative_to(SOURCE)}:{text.lineno} {flag}" for flag in flags]
     assert found == []

@@ -15,30 +15,22 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.files import PathLike, check_output, is_input, note_read, same_file
 from torqline._base.options import numbers
-from torqline._cli.terminal import (
-    note,
-    progress,
-    reserve_standard_output,
-    show,
-    show_json,
-    warn,
-    warnings_given,
-)
+from torqline._cli.terminal import note, progress, reserve_standard_output, warn, warnings_given
 from torqline._formats.logs.members import members
-from torqline._report.tables import Mark, Table, check_plot_name, check_report_name
+from torqline._report.tables import check_plot_name, check_report_name
 
 if TYPE_CHECKING:
     from torqline._robot.robot import Robot
     from torqline._robot.surroundings import Wrench
 
-__all__ = ["Mark", "Table", "note", "numbers", "progress", "show", "show_json", "warn", "warnings_given"]
+__all__ = ["note", "numbers", "progress", "warn", "warnings_given"]
 
 STANDARD_OUTPUT = "-"
 _GRAVITIES = {"earth": 9.81, "moon": 1.62, "mars": 3.71, "none": 0.0}
@@ -327,8 +319,3 @@ def wrote(path: PathLike | None) -> None:
     """Tells of a file that is now whole."""
     if path not in (None, STANDARD_OUTPUT):
         note(f"Wrote {path}")
-
-
-def fail_check() -> NoReturn:
-    """Ends the command with status 1, once its results are printed and written."""
-    raise typer.Exit(1)

@@ -1,14 +1,13 @@
 """The one way in which a command hands out a job's result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from json import dumps
 
-from torqline._cli import common
+import typer
 
-if TYPE_CHECKING:
-    from torqline._report.result import Result
+from torqline._cli.common import wrote
+from torqline._cli.terminal import show, warnings_given
+from torqline._report.result import Result
 
 
 def emit(
@@ -26,17 +25,17 @@ def emit(
     """
     if plot is not None:
         result.plot(plot)
-        common.wrote(plot)
+        wrote(plot)
     if report is not None:
-        result.report(report, inputs=inputs, warnings=common.warnings_given())
-        common.wrote(report)
+        result.report(report, inputs=inputs, warnings=warnings_given())
+        wrote(report)
     if json:
-        values, given = result.to_dict(), common.warnings_given()
+        values, given = result.to_dict(), warnings_given()
         values["warnings"] = [*given, *values.get("warnings", ())]
         values["diagnostics"] = [vars(x) for x in dict.fromkeys([*given, *result.diagnostics])]
-        common.show_json(values)
+        print(dumps(values, indent=2, allow_nan=False))
     else:
         page = result._page()  # noqa: SLF001
-        common.show(*page.tables, *filter(None, [page.verdict, *page.findings]))
+        show(*page.tables, *filter(None, [page.verdict, *page.findings]))
     if judge and result._failed():  # noqa: SLF001
-        common.fail_check()
+        raise typer.Exit(1)

@@ -67,10 +67,6 @@ class LogFlags:
         typer.Option(metavar="motor|link", help="Whether torque was measured before the gear, or past it."),
     ] = None
 
-    @property
-    def seconds(self) -> tuple[float, float]:
-        return time_span(self.span or ":", "--span")
-
     def keywords(self) -> dict[str, Any]:
         """Those that are given, as a job takes them: the keywords of `read_log`, and `span`."""
         form = "CHANNEL=FACTOR, such as elbow.effort=-1"
@@ -84,7 +80,7 @@ class LogFlags:
             for name in ("cutoff", "time_unit", "topic", "sheet", "side", "torque_at")
         }
         every |= {
-            "span": None if self.span is None else self.seconds,
+            "span": None if self.span is None else time_span(self.span, "--span"),
             "rate": self.log_rate,
             "degrees": self.degrees if self.degrees or self.radians else None,
             "columns": columns or None,
@@ -93,12 +89,11 @@ class LogFlags:
         }
         return {name: value for name, value in every.items() if value is not None}
 
-    def open(self, path: str, robot: Robot, **options: Any) -> Log:
-        """For a command that needs the log itself. `options` are those of `opened`, or another `span`."""
+    def open(self, path: str, robot: Robot, *, joints_only: bool = False) -> Log:
+        """For a command that needs the log before its job does."""
         from torqline._jobs.opening import opened
 
-        span = {"span": options.pop("span")} if "span" in options else {}
-        return opened(path, robot, self.keywords() | span, **options)
+        return opened(path, robot, self.keywords(), joints_only=joints_only)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """What commands print. Results go to standard output; notes, warnings and progress to standard error."""
 
 import io
-import json
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torqline._base.errors import BAD_INPUT, Diagnostic, TorqlineWarning
-from torqline._report.tables import Mark, Table, cell_text, plain, printable
+from torqline._report.tables import Mark, Table, cell_text, printable
 
 _STYLES = {"pass": "green", "fail": "bold red", "warn": "yellow", "info": ""}
 
@@ -100,10 +99,6 @@ def _rendered(table: Table, in_colour: bool) -> str:
     Console(file=drawn, width=100_000, force_terminal=in_colour, legacy_windows=False).print(grid)
     lines = [printable(table.title), *drawn.getvalue().splitlines(), printable(table.note)]
     return "\n".join(line.rstrip() for line in lines if line) + "\n"
-
-
-def show_json(summary: object) -> None:
-    print(json.dumps(plain(summary), indent=2, allow_nan=False))
 
 
 @contextmanager

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import TYPE_CHECKING
 
-from torqline._base.files import PathLike, replacing
 from torqline._base.version import __version__
 from torqline._report.tables import Status, Table, cell_text, printable
 
@@ -44,9 +43,3 @@ class Page:
         images = {caption: base64.b64encode(svg(figure)).decode() for caption, figure in self.plots.items()}
         html = environment.from_string(template).render(page=self, images=images, version=__version__)
         return printable(html)
-
-    def save(self, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-        """An earlier file is replaced only by a whole one."""
-        text = self.html()
-        with replacing(path, inputs) as temporary:
-            temporary.write_text(text, encoding="utf-8")

@@ -8,7 +8,7 @@ import io
 import math
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -135,11 +135,11 @@ def frame_values(panel: Axes, limit: float | None) -> None:
             panel.axhline(sign * limit, color=RED, linestyle="--", linewidth=0.9, label="limit")
 
 
-def save(figure: Figure, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+def save(figure: Figure, path: PathLike) -> None:
     """Writes the format that the name ends in. An earlier file is replaced only by a whole one."""
     check_plot_name(path)
     content = _rendered(figure, os.fspath(path).rpartition(".")[2].lower())
-    with replacing(path, inputs) as temporary:
+    with replacing(path) as temporary:
         temporary.write_bytes(content)
 
 

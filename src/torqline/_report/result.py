@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from torqline._base.errors import Diagnostic, TorqlineError
-from torqline._base.files import PathLike
-from torqline._report.tables import check_report_name, plain
+from torqline._base.files import PathLike, replacing
+from torqline._report.tables import check_report_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,7 +54,7 @@ class Result(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """What the command prints with `--json`, in plain lists and numbers. One that is not finite is None."""
-        return dict(plain(self._values() | {"diagnostics": [vars(x) for x in self.diagnostics]}))
+        return dict(_plain(self._values() | {"diagnostics": [vars(x) for x in self.diagnostics]}))
 
     def __str__(self) -> str:
         page = self._page()
@@ -74,10 +75,27 @@ class Result(ABC):
         """Writes one self-contained, printable HTML page. `inputs`, by label, and `warnings` are added to it."""
         check_report_name(path)
         page = self._page()
-        replace(
+        html = replace(
             page,
             findings=[text.replace("`", "") for text in page.findings],
             warnings=list(dict.fromkeys([*page.warnings, *warnings])),
             plots=dict(self._figures()),
             inputs={**page.inputs, **(inputs or {})},
-        ).save(path)
+        ).html()
+        with replacing(path) as temporary:
+            temporary.write_text(html, encoding="utf-8")
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it: dataclasses and arrays are unpacked, and NaN and infinity become None."""
+    if is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if not f.name.startswith("_")}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)

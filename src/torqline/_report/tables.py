@@ -4,9 +4,9 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike
@@ -107,21 +107,6 @@ def without_passes(table: Table) -> Table:
 def printable(text: str) -> str:
     """Users' text with its control codes spelt out, so that it cannot steer a terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def plain(value: Any) -> Any:
-    """As JSON can hold it: dataclasses and arrays are unpacked, and NaN and infinity become None."""
-    if is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in fields(value) if not f.name.startswith("_")}
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
 
 
 def check_plot_name(path: PathLike) -> None:

@@ -21,7 +21,7 @@ from torqline._log.windows import windows
 from torqline._model.coordinates import coordinates
 from torqline._model.drives import Motor
 from torqline._report.checks import rounded, rounded_down
-from torqline._report.outline import Outline, extreme_rows
+from torqline._report.outline import extreme_rows
 from torqline._report.plots import (
     COLOURS,
     GREY,
@@ -82,12 +82,9 @@ def every_plot(sizing: Sizing, rows: Path | None) -> Iterator[tuple[str, Figure 
 
 def torques(sizing: Sizing) -> Figure:
     axes = coordinates(model_of(sizing.robot), base=False)
-    outline = Outline(len(axes))
-    for _, core in windows(sizing.t):
-        outline.add(sizing.t[core], sizing.torque[core])
     return joint_plot(
         list(sizing.joints),
-        {"torque": outline},
+        {"torque": (sizing.t, sizing.torque)},
         units=[axis.effort_unit for axis in axes],
         title="Joint torques and forces" if any(axis.slides for axis in axes) else "Joint torques",
         limits=[axis.effort_limit for axis in axes],
