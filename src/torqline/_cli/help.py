@@ -35,6 +35,12 @@ def sections(context: Any, headings: Mapping[str, str]) -> dict[str, list[tuple[
     return {heading: rows for heading, rows in found.items() if rows}
 
 
+def usage(context: Any) -> list[str]:
+    """The words of the usage line, after the command's name."""
+    arguments = (x for x in context.command.params if x.param_type_name == "argument")
+    return [*(x.metavar if x.required else f"[{x.metavar}]" for x in arguments), "[OPTIONS]"]
+
+
 def write(name: str, headings: Mapping[str, str], context: Any, formatter: Any) -> None:
     with formatter.section("For example"):
         formatter.write_text(f"torqline {name} {USUAL[name]}")

@@ -72,6 +72,7 @@ def parser(name: str) -> Any:
     command: Any = typer.main.get_command(app)
     groups = (x for x in _parameters(function) if dataclasses.is_dataclass(x.annotation))
     command.headings = {x.name: str(x.annotation.__doc__).rstrip(".") for x in groups}
+    command.collect_usage_pieces = help.usage
     command.format_options = partial(help.write, name, command.headings)
     return command
 
