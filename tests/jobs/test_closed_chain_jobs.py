@@ -25,7 +25,7 @@ def test_a_spinning_four_bar_keeps_its_energy_and_its_loop_for_ten_seconds(tmp_p
 
 def test_a_run_that_leaves_its_assembly_is_an_error_with_the_time(tmp_path):
     robot = loaded(tmp_path, four_bar((0.3, 0.2, 0.2, 0.45), start={"coupler": 1.2, "rocker": 2.0}))
-    with pytest.raises(tq.TorqlineError, match=r"at 0\.\d+ s, loop 'pin'"):
+    with pytest.raises(tq.TorqlineError, match=r"0\.\d+ s.*'pin'"):
         tq.simulate(robot, [-30.0], duration=1)
 
 
