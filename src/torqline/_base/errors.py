@@ -68,7 +68,8 @@ class _Diagnosed(Exception):
         if not isinstance(message, Diagnostic):
             message = Diagnostic(code, message, fix, severity=self._severity)
         elif fix:  # one more, from a caller that knows more
-            message = Diagnostic(**vars(message) | {"fix": f"{message.fix} {fix}".lstrip()})
+            fix = f"{message.fix} {fix}".lstrip()
+            message = Diagnostic(message.code, message.cause, fix, message.place, message.severity)
         super().__init__(message.at(place) if place else message)
 
     @property
