@@ -65,7 +65,7 @@ def test_no_command_passes(command):
     torqline(name, "whole.toml", *rest)
     assert "strict" in torqline(name, "part.toml", *rest, status=2).stderr
     words = name, "part.toml", *rest, "--no-strict"
-    status = int(name != "torques")  # whose status is no verdict, even beyond a limit
+    status = int(command not in ("torques log.csv", "simulate path.csv"))  # these ask for no check
     has_report = name not in ("plan", "verify") and "--excite" not in rest
     text = torqline(*words, *["--report", "page.html"] * has_report, status=status).stdout
     assert PLUGIN in " ".join(text.split())

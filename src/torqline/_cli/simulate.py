@@ -23,7 +23,7 @@ _EACH = "one number, or one for each joint, such as 100 or 100,80,50"
 _KINDS = "computed-torque, pd-gravity, pd-feedforward, operational-space or cartesian-impedance."
 _KP = "In 1/s²; for PD and impedance, a stiffness. Default: 100, for those times the inertia."
 _KD = "In 1/s; for PD and impedance, a damping. Default: critical damping."
-_MAX_ERROR = "Fail if a joint's error exceeds this: rad or m, or as in 0.01deg."
+_MAX_ERROR = "Exit with 1 past this error or any limit: rad or m, or as in 0.01deg."
 _WRENCH = "A load (N, N·m) in world axes, or with :local in the frame's, between these seconds. Repeatable."
 
 
@@ -141,7 +141,7 @@ def command(
 ) -> None:
     """Track a motion with a controller, in simulation. The robot starts on the path.
 
-    Exits with 1 if the run diverges, misses --max-error, or needs more than a limit of the robot.
+    Exits with 1 if the run diverges; with --max-error, also if that or a limit of the robot is exceeded.
     """
     from torqline._formats.logs.stream import one_log
     from torqline._jobs.control.tuning import tuned

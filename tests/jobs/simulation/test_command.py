@@ -54,7 +54,6 @@ def test_every_option_reaches_the_simulation(two_link, sweep):
         *("--plant", plant, "--unknown-payload", "0.2@tool", "--friction", "--integrator", "semi-implicit"),
         *("--wrench", "tool:0,-3,0:local@0.5:1", "--step", 5e-4, "--duration", 2, "--delay", 0.002),
         *("--position-noise", 1e-3, "--velocity-noise", "0.01,0.02", "--seed", 3, "--json"),
-        status=1,
     ).json
     run = tq.simulate(
         tq.load(plant).with_payload("tool", 0.2),
@@ -76,15 +75,27 @@ def test_friction_and_limits_by_choice():
         '[joints.joint2]\ntype = "revolute"\nviscous = 0.5\neffort_limit = 5\nupper = 0.2\nlower = -1',
     )
     known, unknown = (
-        simulate("--no-limits", "--json", *more, robot=robot, status=1).json
-        for more in ([], ["--no-compensation"])
+        simulate("--no-limits", "--json", *more, robot=robot).json for more in ([], ["--no-compensation"])
     )
     assert max(column(known, "max_error")) < 1e-5 < 1e-2 < max(column(unknown, "max_error"))
-    rigid = simulate("--no-friction", "--no-limits", "--json", robot=robot, status=1).json
+    rigid = simulate("--no-friction", "--no-limits", "--json", robot=robot).json
     assert max(column(rigid, "max_error")) < 1e-5
     assert column(rigid, "peak_torque")[1] != pytest.approx(column(known, "peak_torque")[1], rel=0.01)
     assert {x["name"] for x in known["checks"] if x["verdict"] == "fail"} == {"joint_torque", "joint_travel"}
     assert not any(column(known, "saturation_time"))
+
+
+def test_a_limit_sets_the_status_only_if_it_is_exceeded_and_a_check_is_asked_for():
+    robot = extended("arm.toml", "[joints.joint1]\neffort_limit = 20")
+    for options, verdict, status in (
+        ([], "pass", 0),
+        (["--max-error", 10], "pass", 0),
+        (["--no-limits"], "fail", 0),
+        (["--no-limits", "--max-error", 10], "fail", 1),
+    ):
+        summary = simulate(*options, "--json", robot=robot, status=status).json
+        assert summary["verdict"] == verdict
+        assert has(summary["diagnostics"], "saturated", "joint1") == ("--no-limits" not in options)
 
 
 def test_default_pd_gains_follow_the_inertia():

@@ -43,8 +43,9 @@ def test_a_tendon_motor_is_held_to_its_peak_torque(cases, peak, verdict):
     assert [x.demand for x in run.checks if x.name == "motor_peak_torque"] == pytest.approx(motors)
     assert run.verdict == tq.plan(robot, LIFT).verdict == verdict
     run.save("run.csv")
-    result = torqline("simulate", "arm.xml", "run.csv", "--json", status=int(verdict == "fail")).json
-    assert result["passed"] == (verdict == "pass")
+    for check, status in (([], 0), (["--max-error", 1], int(verdict == "fail"))):
+        result = torqline("simulate", "arm.xml", "run.csv", "--json", *check, status=status).json
+        assert (result["verdict"], result["passed"]) == (verdict, verdict == "pass")
 
 
 def test_a_tendon_is_held_to_its_range(cases):
@@ -71,13 +72,16 @@ def test_a_motion_that_touches_its_limits_passes(two_link_with):
     assert tracked(robot).verdict == "pass"
 
 
-def test_too_much_torque_fails_whether_it_is_cut_or_not(two_link_with):
+def test_too_much_torque_fails_only_if_it_is_not_clipped(two_link_with):
     robot = two_link_with("joints.joint1.effort_limit = 15")
-    cut, uncut = tracked(robot, max_error=10), tracked(robot, torque_limits=False)
-    assert cut.verdict == uncut.verdict == "fail"
-    assert has(cut.diagnostics, "saturated", "joint1") and failed(cut) == {("joint1", "commanded_torque")}
-    assert failed(uncut) == {("joint1", "joint_torque")}
-    assert failed(tracked(tq.load("two-link"), torque_limits=[15, 50])) == failed(cut)
+    clipped, unclipped = tracked(robot, max_error=10), tracked(robot, torque_limits=False)
+    assert clipped.verdict == "pass" and has(clipped.diagnostics, "saturated", "joint1")
+    assert (unclipped.verdict, failed(unclipped)) == ("fail", {("joint1", "joint_torque")})
+
+
+def test_saturation_is_found_in_a_rollout_that_is_not_the_worst(two_link):
+    runs = tracked(two_link, q0=[[1.2, 0], [1.2, 2]], torque_limits=[[19, 1e3], [1e3, 1e3]])
+    assert runs.max_error.max(axis=1).argmax() == 1 and has(runs.diagnostics, "saturated", "joint1")
 
 
 def test_with_nothing_to_check_nothing_passes(two_link):

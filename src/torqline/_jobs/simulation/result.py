@@ -19,7 +19,7 @@ from torqline._jobs.control.controllers import Controller
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.space.drift import drift
-from torqline._limits.checks import TOLERANCE, Check, RangeCheck, Verdict, verdict_of, withheld
+from torqline._limits.checks import Check, RangeCheck, Verdict, verdict_of, withheld
 from torqline._limits.duty import Terms
 from torqline._limits.evaluator import Evaluator
 from torqline._limits.piece import Gearing, Piece
@@ -29,7 +29,7 @@ from torqline._motion.trajectory import Trajectory
 from torqline._report.checks import rounded
 from torqline._report.page import Page
 from torqline._report.result import Result
-from torqline._report.tables import Cell, Mark, Table
+from torqline._report.tables import Cell, Mark, Status, Table
 from torqline._report.verdict import judged
 from torqline._robot.arguments import joined, joint_sizes
 from torqline._robot.robot import Robot, model_of
@@ -134,7 +134,7 @@ class Simulation(Result):
 
     @cached_property
     def checks(self) -> list[Check]:
-        """The robot's limits but those on heat, life and stops; `max_error`; and each command that a limit cut."""
+        """The robot's limits but those on heat, life and stops; and `max_error`."""
         checks = [self._with_margin(x) for x in self._evaluator.checks()]
         if (tolerance := self._settings.tolerance) is not None:
             errors = self.max_error.reshape(-1, len(self._axes)).max(axis=0).tolist()
@@ -142,10 +142,6 @@ class Simulation(Result):
                 checks.append(
                     Check(axis.name, "tracking_error", "m" if axis.slides else "rad", error, tolerance)
                 )
-        for k, axis in enumerate(self._axes, start=-len(self._axes)):
-            asked, given = (np.nan_to_num(np.abs(x[..., k])).ravel() for x in (self.command, self.tau))
-            if asked[row := (asked - given).argmax()] - given[row] > TOLERANCE * asked.max():
-                checks.append(Check(axis.name, "commanded_torque", axis.effort_unit, asked[row], given[row]))
         return list(withheld(checks)) if self.unknowns else checks
 
     @cached_property
@@ -156,8 +152,12 @@ class Simulation(Result):
 
     @cached_property
     def verdict(self) -> Verdict:
-        """A run fails if it diverges, or if any of `checks` does."""
+        """A run fails if it diverges, or if any of `checks` does. A clipped torque keeps to its limit."""
         return "fail" if self.diverged.any() else verdict_of(self.checks, complete=not self.unknowns)
+
+    def _failed(self) -> bool:
+        """The limits decide the exit status only if a check was asked for."""
+        return bool(self.diverged.any()) or (self._settings.tolerance is not None and super()._failed())
 
     def trajectory(self, *rollout: int) -> Trajectory:
         """The run as a log, for `size`, `identify` or `sense`. In a batch, give the rollout's index."""
@@ -260,7 +260,8 @@ class Simulation(Result):
         return f"The largest error is {error}, on {axis.name} at {run.t[row]:g} s."
 
     def _findings(self) -> Iterator[str]:
-        times = zip(self._axes, self._joints["saturation_time"], strict=True)
+        longest = self.saturation_time.reshape(-1, len(self._axes)).max(axis=0)  # of any rollout
+        times = zip(self._axes, longest, strict=True)
         if cut := in_words(f"{axis.name} for {seconds:g} s" for axis, seconds in times if seconds):
             yield Diagnostic("saturated", f"The torque was at its limit on {cut}.")
         if isinstance(self.controller, CartesianController):
@@ -296,7 +297,7 @@ class Simulation(Result):
             "diverged_at": run.diverged_at,
             "joints": {x.name: {key: y[k] for key, y in columns.items()} for k, x in enumerate(self._axes)},
             "verdict": self.verdict,
-            "passed": not self._failed(),
+            "passed": not super()._failed(),
             "checks": self.checks,
             "unknowns": self.unknowns,
             "findings": self._page().findings,
@@ -309,7 +310,7 @@ class Simulation(Result):
             (unit, scale), seconds = _shown_unit(axis), self._joints["saturation_time"][k]
             tracking = [*(x[k] * scale for x in errors), unit] if errors else []
             torques = [self._joints["peak_torque"][k], axis.effort_limit, axis.effort_unit]
-            rows.append([axis.name, *tracking, *torques, Mark(f"{seconds:.3f}", "fail") if seconds else "0"])
+            rows.append([axis.name, *tracking, *torques, Mark(f"{seconds:.3f}", "warn") if seconds else "0"])
         header = ["joint", *["largest error", "RMS error", "unit"] * bool(errors)]
         header += ["peak torque", "limit", "unit", "saturated (s)"]
         title = f"Tracking over {len(self.t):,} ticks, {self.t[-1]:g} s"
@@ -323,7 +324,8 @@ class Simulation(Result):
         )
         if self.diverged.any():
             return replace(page, status="fail")
-        page = replace(page, findings=list(self._findings()))
+        status: Status = "warn" if self.saturation_time.any() else "info"
+        page = replace(page, status=status, findings=list(self._findings()))
         return judged(page, self.robot, self.verdict, self.checks, self.unknowns)
 
     def _inputs(self) -> dict[str, str]:
