@@ -70,7 +70,7 @@ def command(
 def _pick_and_place() -> Trajectory:
     import numpy as np
 
-    from torqline._motion.planned import waypoints
+    from torqline._motion.profiles import waypoints
 
     path = (_OVER_PICK, _PICK, _OVER_PICK, _OVER_PLACE, _PLACE, _OVER_PLACE, _OVER_PICK)
     durations, pauses = (0.6, 0.6, 1.3, 0.6, 0.6, 1.3), (0.25, 0, 0, 0.25, 0, 0)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from torqline._base.errors import Diagnostic, in_words
-from torqline._formats.logs.signals import SignalReader
+from torqline._formats.logs.joins import SignalReader
 from torqline._log.windows import windows
 from torqline._robot.arguments import whole_position
 from torqline._robot.robot import Robot, model_of

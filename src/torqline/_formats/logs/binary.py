@@ -13,7 +13,7 @@ import polars as pl
 
 from torqline._base.errors import TorqlineError
 from torqline._base.files import note_read
-from torqline._formats.logs.headers import quantity_in, time_heading
+from torqline._formats.logs.columns import quantity_in, time_heading
 from torqline._formats.logs.parquet_check import check_lengths
 from torqline._formats.logs.sheet import (
     HEAD_ROWS,

@@ -1,12 +1,17 @@
-"""Messages that name their joints, as ROS's JointState does, as a log."""
+"""Messages that name their joints, as ROS's JointState does: from bags, and as the echo commands print them."""
 
 from __future__ import annotations
 
+import glob
 import math
-from collections.abc import Iterator, Sequence
+import re
+import tempfile
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import lru_cache
-from itertools import chain, islice
-from typing import NamedTuple
+from itertools import chain, combinations, islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +19,13 @@ from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import LARGEST
-from torqline._formats.logs.headers import is_left_out
+from torqline._formats.logs.columns import is_left_out
 from torqline._formats.logs.options import column_option
 from torqline._formats.logs.reader import LogReader, Reading
+from torqline._formats.logs.text import TextFile, read_as
+from torqline._formats.robots.sources import missing_extra
+from torqline._formats.table_reader import EMPTY
+from torqline._log.findings import Findings
 from torqline._log.samples import QUANTITIES, Axes, Samples
 
 BLOCK_MESSAGES = 32_768
@@ -168,3 +177,227 @@ class _Names:
                 f"a message names the joint {twice[0]!r} twice. Correct its publisher.", code="bad-row"
             )
         return ours
+
+
+_JOINT_STATE = "sensor_msgs/msg/JointState"
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_PROBED = 2000  # messages of each topic that tell which joints it has
+
+
+class Bag:
+    """`suffix` is the one that the file's content calls for; empty for a ROS 2 bag's folder."""
+
+    def __init__(self, path: Path, suffix: str, topic: str | None, joints: Collection[str]) -> None:
+        try:
+            from rosbags.typesys import Stores, get_typestore
+        except ImportError:
+            raise missing_extra("a ROS bag", "rosbags", "ros") from None
+        self._path, self._suffix = path, suffix
+        # JointState has never changed, and older ROS 2 bags carry no definitions.
+        store = get_typestore(Stores.ROS1_NOETIC if suffix == ".bag" else Stores.LATEST)
+        self._decode: Callable[[bytes, str], Any] = (
+            store.deserialize_ros1 if suffix == ".bag" else store.deserialize_cdr
+        )
+        self._topics = self._chosen(topic, joints)
+        self.kind = f"ROS {1 if suffix == '.bag' else 2} bag, {' and '.join(self._topics)}"
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        from rosbags import rosbag1, rosbag2
+
+        with read_as("a ROS bag"):
+            if self._suffix == ".bag":
+                with rosbag1.Reader(self._path) as reader:
+                    yield reader
+            elif self._suffix in ("", self._path.suffix):
+                with rosbag2.Reader(self._path) as reader2:
+                    yield reader2
+            else:
+                with tempfile.TemporaryDirectory() as folder:  # rosbags goes by the name
+                    link = Path(folder, "bag" + self._suffix)
+                    link.symlink_to(self._path.absolute())
+                    with rosbag2.Reader(link) as reader2:
+                        yield reader2
+
+    def _chosen(self, topic: str | None, joints: Collection[str]) -> list[str]:
+        with self._opened() as reader:
+            others = sorted({x.topic for x in reader.connections})
+            topics = sorted({x.topic for x in reader.connections if x.msgtype == _JOINT_STATE and x.msgcount})
+        if not topics:
+            raise TorqlineError(
+                f"the bag has no JointState messages. Its topics are: {listed(others, 16) or 'none'}. "
+                "Record /joint_states.",
+                code="no-rows",
+            )
+        if topic is not None:
+            by_name = {name.strip("/"): name for name in topics}
+            for part in topic.split(","):
+                if part.strip(" /") not in by_name:
+                    raise TorqlineError(unknown_name("JointState topic", part, topics))
+            return sorted({by_name[part.strip(" /")] for part in topic.split(",")})
+        if len(topics) == 1:
+            return topics
+        held = {}
+        for name in topics:
+            with closing(self._messages([name])) as messages:
+                held[name] = {x for one in islice(messages, _PROBED) for x in one.names if x in joints}
+        useful = [name for name in topics if held[name]]
+        if not useful or sum(map(len, held.values())) > len(set().union(*held.values())):
+            what = "have the same joints" if useful else "name none of the robot's joints"
+            raise TorqlineError(
+                f"the topics {listed(useful or topics)} {what}.",
+                code="ambiguous",
+                fix=f"Choose with {option('topic', 'NAME')}.",
+            )
+        return useful
+
+    def messages(self, findings: Findings) -> Iterator[Message]:
+        stem, _, number = self._path.stem.rpartition("_")
+        numbered = self._path.parent.glob(f"{glob.escape(stem)}_[0-9]*{self._suffix}")
+        if self._suffix not in ("", ".bag") and number.isdigit() and (others := set(numbered) - {self._path}):
+            cause = f"{min(others).name!r} may hold more of this bag. It is not read without metadata.yaml."
+            findings.add("partial-bag", cause, "Run `ros2 bag reindex` on the folder.")
+        return self._messages(self._topics)
+
+    def _messages(self, topics: Collection[str]) -> Generator[Message, None, None]:
+        with self._opened() as reader:
+            connections = [x for x in reader.connections if x.topic in topics and x.msgtype == _JOINT_STATE]
+            total = sum(x.msgcount for x in connections) or 1
+            for number, (_, received, raw) in enumerate(reader.messages(connections), start=1):
+                if raw[:4] == _ZSTD and self._suffix != ".bag":
+                    raise TorqlineError(
+                        "its messages are compressed. Keep it beside its bag's metadata.yaml.",
+                        code="unreadable-file",
+                    )
+                state = self._decode(raw, _JOINT_STATE)
+                stamp = int(state.header.stamp.sec) * 10**9 + int(state.header.stamp.nanosec)
+                values = (state.position, state.velocity, (), state.effort)
+                yield Message(number, stamp, int(received), tuple(state.name), values, min(number / total, 1))
+
+
+_ROS1_HEADER = re.compile(
+    r"""^["\s]*%?time["\s]*([,;\t])["\s]*field\.header\.seq.*field\.name0.*""", re.M | re.I
+)
+_ROS2_LINE = re.compile(r"""^["\s]*\d+["\s]*([,;\t])["\s]*\d{1,9}["\s]*\1[^,;\t\n]*\1["\s]*[^\W\d]""")
+_STARTS_WITH_DIGIT = re.compile(r'["\s]*\d')
+_NUMBER = re.compile(r"[-+−]?([\d.,]+([eE][-+]?\d+)?|nan|inf)", re.I)
+
+
+def echo_reader(file: TextFile) -> Echo | None:
+    if match := _ROS1_HEADER.search(file.head):
+        fields = set(re.findall(r"field\.(position|velocity|effort)0", match[0].lower()))
+        return Echo(file, match[1], fields)
+    # Above the first message there may be warnings, but not headings.
+    for line in file.head.split("\n")[:20]:
+        if len(re.findall(r"(?:^|[,;\t]) ?\"?[^\W\d]", line)) > 4 and not _STARTS_WITH_DIGIT.match(line):
+            break
+        if match := _ROS2_LINE.match(line):
+            names, rest = _names(_cells(line, match[1])[3:])
+            if names and not _NUMBER.fullmatch(names[0]) and len(rest) >= len(names):
+                return Echo(file, match[1], None)
+    return None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = line.split(separator)
+    return [cell.strip().strip('"') for cell in cells] if " " in line or '"' in line else cells
+
+
+def _is_value(cell: str) -> bool:
+    return cell.lower() in EMPTY or bool(_NUMBER.fullmatch(cell))
+
+
+def _number(cell: str) -> float:
+    return math.nan if cell.lower() in EMPTY else float(cell.replace(",", ".").replace("−", "-"))
+
+
+def _names(cells: Sequence[str]) -> tuple[tuple[str, ...], Sequence[str]]:
+    count = next((i for i, cell in enumerate(cells) if _is_value(cell)), len(cells))
+    return tuple(cells[:count]), cells[count:]
+
+
+def _not_a_message(line: int, cause: str) -> TorqlineError:
+    cause = f"line {line} is not a JointState message: {cause}."
+    return TorqlineError(cause, code="bad-row", fix="Correct or remove it.")
+
+
+class Echo:
+    """`fields` are the arrays in ROS 1's header line; None for ROS 2."""
+
+    def __init__(self, file: TextFile, separator: str, fields: set[str] | None) -> None:
+        self._file, self._separator, self._fields = file, separator, fields
+        self.kind = "ros2 topic echo" if fields is None else "rostopic echo"
+        self._first: dict[int, tuple[int, tuple[str, ...]]] = {}  # by count of cells: a line, and its names
+
+    def messages(self, findings: Findings) -> Iterator[Message]:
+        fault: tuple[int, str] | None = None
+        started = False
+        for number, line, done in self._file.lines():
+            cells = _cells(line, self._separator)
+            if not _STARTS_WITH_DIGIT.match(line) and (
+                len(cells) < 5 or not started or "field." in line or not any(cells)
+            ):
+                if started and any(cells) and "field." not in line:
+                    cause = f"left out {{count}} line{{s}} of other text, first line {number}."
+                    findings.add("other-text", cause, count=1)
+                continue
+            if fault:
+                raise _not_a_message(*fault)
+            started = True
+            try:
+                yield self._message(number, cells, done, findings)
+            except ValueError as error:
+                fault = (number, str(error).replace("could not convert string to float:", "no number in"))
+        if fault:
+            findings.add(
+                "cut-short", f"the last message, in line {fault[0]}, is cut short or broken; it is left out."
+            )
+
+    def _message(self, number: int, cells: list[str], done: float, findings: Findings) -> Message:
+        start = 3 if self._fields is None else 4
+        if len(cells) <= start or not all(cell.isdigit() and len(cell) < 25 for cell in cells[: start - 1]):
+            raise ValueError(
+                "it does not start with a time stamp in whole numbers; a spreadsheet may have rounded it"
+            )
+        names, rest = _names(cells[start:])
+        if any("..." in cell for cell in cells[-1:] + list(names[-1:])):
+            raise ValueError("its lists are cut off; echo with --full-length")
+        # Text in the first position looks like one more name, and would shift every value.
+        first = self._first.setdefault(len(cells), (number, names))
+        (_, fewer), (line, more) = sorted([first, (number, names)], key=lambda x: len(x[1]))
+        if len(more) > len(fewer) > 0 and more[: len(fewer)] == fewer:
+            raise _not_a_message(line, f"no number in {more[len(fewer)]!r}")
+        count = len(names)
+        arrays: dict[str, Sequence[str]] = {}
+        if self._fields is None:
+            stamp, received = int(cells[0]) * 10**9 + int(cells[1]), None
+            for field in ("position", "velocity", "effort"):  # an empty array is one empty cell
+                arrays[field], rest = (rest[:count], rest[count:]) if rest and rest[0] else ((), rest[1:])
+            whole = not any(rest) and all(len(x) in (0, count) for x in arrays.values())
+            # An empty first value looks like an empty array. A later array then ends in an empty cell.
+            whole &= not any(
+                not one and other and not other[-1] for one, other in combinations(arrays.values(), 2)
+            )
+        else:
+            stamp, received = int(cells[2]), int(cells[0])
+            while rest and not rest[-1]:
+                rest = rest[:-1]
+            lists, odd = divmod(len(rest), count) if count else (0, len(rest))
+            whole = not odd and lists <= 3
+            # An empty array leaves no trace, so a second list is known only by the header line.
+            fields = [x for x in ("position", "velocity", "effort") if lists == 3 or x in self._fields]
+            if lists != len(fields):
+                fields = ["position"] if lists and "position" in self._fields else []
+                cause = f"in {{count}} message{{s}}, first in line {number}, a list could be velocities or efforts"
+                findings.add("unknown-list", f"{cause}; it is not used.", count=lists == 2)
+            arrays = {field: rest[i * count : (i + 1) * count] for i, field in enumerate(fields)}
+        if not whole:
+            raise ValueError(f"its values do not make lists of {count}, one for each name")
+        return Message(
+            number,
+            stamp,
+            received,
+            names,
+            tuple([*map(_number, arrays.get(x, ()))] for x in QUANTITIES),
+            done,
+        )

@@ -15,15 +15,14 @@ from torqline._base.errors import TorqlineError, located, unknown_name
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import Dimension, has_unit, quantity
-from torqline._formats.logs.payloads import PayloadSchedule
+from torqline._formats.logs.plans import PayloadSchedule
 from torqline._formats.logs.reader import LogReader, Reading
 from torqline._formats.robots.fields import INERTIA_KEYS, Section, is_list, read_inertia
 from torqline._formats.robots.sources import read_text
 from torqline._log.samples import Samples
 from torqline._model.geometry import ZERO3, Inertia
 from torqline._model.model import Joint, Model
-from torqline._motion.planned import sinusoids
-from torqline._motion.profiles import DEFAULT_RATE, PROFILES
+from torqline._motion.profiles import DEFAULT_RATE, PROFILES, sinusoids
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.planning.waypoints import AT_THE_START, MOVES, SETTINGS, Planner, Waypoint, check_joints
 

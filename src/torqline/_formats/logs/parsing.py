@@ -18,16 +18,13 @@ from torqline._base.files import note_read
 from torqline._base.options import option
 from torqline._formats.logs import ros_yaml
 from torqline._formats.logs.binary import Workbook, binary_table
-from torqline._formats.logs.delimited import delimited_table
-from torqline._formats.logs.drives import Transmission
-from torqline._formats.logs.echo import echo_reader
+from torqline._formats.logs.joins import SplitLog, grouped, joined, tables_in
 from torqline._formats.logs.members import bag_folder, members
-from torqline._formats.logs.messages import MessageReader
+from torqline._formats.logs.messages import Bag, MessageReader, echo_reader
 from torqline._formats.logs.options import LogOptions, column_option
-from torqline._formats.logs.parts import SplitLog, grouped, joined, tables_in
-from torqline._formats.logs.payloads import payload_in_comments
-from torqline._formats.logs.plausibility import check_plausible
-from torqline._formats.logs.reader import LogReader, Reading
+from torqline._formats.logs.plans import payload_in_comments
+from torqline._formats.logs.reader import LogReader, Reading, Transmission, check_plausible
+from torqline._formats.logs.sheet import delimited_table
 from torqline._formats.logs.table import TableReader
 from torqline._formats.logs.text import TextFile, first_bytes, read_as
 from torqline._formats.robots.sources import read_text
@@ -217,8 +214,6 @@ def _recognised(path: Path, reading: Reading) -> LogReader:
 
 
 def _bag(path: Path, suffix: str, reading: Reading) -> LogReader:
-    from torqline._formats.logs.bags import Bag
-
     names = {x.name for x in reading.transmission.joint_axes.positions} | {
         x.name for x in reading.model.drives
     }

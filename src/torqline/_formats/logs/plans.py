@@ -1,18 +1,21 @@
-"""Writing a motion as a table or as a ROS JointTrajectory, both of which the readers take back."""
+"""Writing a motion as a table or as a ROS JointTrajectory, and reading its payload back from either."""
+
+from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.files import PathLike, replacing
 from torqline._base.numbers import Array
-from torqline._formats.logs.payloads import payload_columns, payload_comments
+from torqline._base.units import narrow
+from torqline._formats.logs.text import TextFile
 from torqline._formats.tables import own_columns, table_writer
 from torqline._model.model import Model
-from torqline._motion.trajectory import Trajectory
+from torqline._motion.trajectory import Trajectory, payload_changes
 
 YAML = (".yaml", ".yml")
 
@@ -56,3 +59,96 @@ def _lines(model: Model, motion: Trajectory) -> Iterator[str]:
 def _numbers(values: Array) -> str:
     """YAML 1.1, which ROS reads, takes 1e-05 for text and 1.0e-05 for a number."""
     return re.sub(r"(?<![\d.])(\d)e", r"\1.0e", repr(values.tolist()))
+
+
+PARAMETERS = ("mass", "mx", "my", "mz", "ixx", "ixy", "iyy", "ixz", "iyz", "izz")
+
+_COLUMN = re.compile(rf"\s*payload\.(.+)\.({'|'.join(PARAMETERS)})\s*(?:[\[(](.*)[\])])?\s*", re.IGNORECASE)
+_COMMENT = "# payload: "
+_ROUNDING = 2e-9  # s; a stamp holds whole nanoseconds
+
+
+class PayloadSchedule:
+    """The payload at one frame against time. Only its changes are kept."""
+
+    def __init__(self, model: Model, frame: str) -> None:
+        if frame not in model.link_named:
+            raise TorqlineError(unknown_name("frame", frame, model.link_named), place="the payload")
+        self.frame = frame
+        self._changes: list[Array] = []  # for each block of rows: the times, beside the parameters
+
+    def add(self, t: Array, parameters: Array) -> None:
+        """Takes rows, (N,) and (N, 10)."""
+        rows = np.column_stack([t, parameters])[np.isfinite(t)]
+        if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1) | (rows[:, 1] < 0))):
+            raise TorqlineError(
+                f"the payload at {rows[bad[0], 0]:.9g} s is empty or negative. Give 0 where nothing is carried."
+            )
+        if len(rows):
+            rows = rows[np.argsort(rows[:, 0], kind="stable")]
+            self._changes.append(rows[payload_changes(rows[:, 1:])])
+
+    def at(self, t: Array) -> Array:
+        """(N, 10), for rows at these times."""
+        changes = np.concatenate(self._changes)
+        changes = changes[np.argsort(changes[:, 0], kind="stable")]
+        rows = np.maximum(np.searchsorted(changes[:, 0], t + _ROUNDING) - 1, 0)
+        return changes[rows, 1:]
+
+
+def payload_columns(frame: str | None) -> list[str]:
+    """The headings of `Trajectory.payload` in a table; none without a frame."""
+    return [] if frame is None else [f"payload.{frame}.{name}" for name in PARAMETERS]
+
+
+def payload_in_table(model: Model, names: Sequence[str]) -> tuple[PayloadSchedule | None, dict[int, int]]:
+    """An empty schedule if the table has a payload, and the parameter in each of its columns. The rest are zero."""
+    found = {column: match for column, name in enumerate(names) if (match := _COLUMN.fullmatch(narrow(name)))}
+    if odd := [x for x in found.values() if x[3] and (x[2].lower(), x[3]) != ("mass", "kg")]:
+        raise TorqlineError(
+            f"column {odd[0][0]!r}: give a payload in SI units, with no unit in the heading.", code="bad-unit"
+        )
+    spelled = {name.lower(): name for name in model.link_named}
+    frames = sorted(
+        {x[1] if x[1] in model.link_named else spelled.get(x[1].lower(), x[1]) for x in found.values()}
+    )
+    if len(frames) > 1:
+        raise TorqlineError(
+            f"there are payloads at {listed(frames)}, and a motion holds one. Keep one frame."
+        )
+    slots = {column: PARAMETERS.index(match[2].lower()) for column, match in found.items()}
+    if found and (0 not in slots.values() or len(set(slots.values())) < len(slots)):
+        raise TorqlineError(
+            f"a payload needs the column 'payload.{frames[0]}.mass', and each other one once."
+        )
+    return PayloadSchedule(model, frames[0]) if frames else None, slots
+
+
+def payload_comments(motion: Trajectory) -> dict[int, str]:
+    """A line for each row at which it changes. A JointTrajectory has no field for it, and ROS refuses other keys."""
+    if motion.payload is None:
+        return {}
+    frame, t = motion.payload_frame, motion.t - motion.t[0]
+    return {
+        row: _COMMENT
+        + json.dumps({"frame": frame, "time": t[row], "parameters": motion.payload[row].tolist()})
+        for row in payload_changes(motion.payload).tolist()
+    }
+
+
+def payload_in_comments(model: Model, file: TextFile) -> PayloadSchedule | None:
+    schedule = None
+    for number, line, _ in file.lines():
+        if line.lstrip().startswith(_COMMENT + "{"):
+            try:
+                change = json.loads(line.lstrip().removeprefix(_COMMENT))
+                frame, row = change["frame"], np.array([change["time"], *change["parameters"]], float)
+                schedule = schedule or PayloadSchedule(model, frame)
+                if frame != schedule.frame or row.shape != (11,) or not np.isfinite(row[0]):
+                    raise ValueError
+            except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+                raise TorqlineError(
+                    f"line {number}: the payload cannot be read. Write the file again with `torqline plan`."
+                ) from None
+            schedule.add(row[:1], row[None, 1:])
+    return schedule

@@ -1,9 +1,9 @@
-"""What the readers of all formats share: the robot, the user's options, and the way to the joints' side."""
+"""What the readers of all formats share: the user's options, the way to the joints' side, and checks of units."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -14,16 +14,98 @@ from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import unit_key
-from torqline._formats.logs.drives import Transmission
-from torqline._formats.logs.headers import FACTORS, is_left_out
+from torqline._formats.logs.columns import FACTORS, is_left_out
 from torqline._formats.logs.options import LogOptions
 from torqline._log.findings import Findings
+from torqline._log.runs import mean_step
 from torqline._log.samples import CHANNELS, Axes, LogAxis, Samples
-from torqline._model.model import Model
+from torqline._log.turns import position_limits
+from torqline._log.windows import largest, smallest
+from torqline._model.drives import Drive
+from torqline._model.model import Joint, Model
+from torqline._model.transmission import transmission
+from torqline._motion.rates import spans
+
+
+class Transmission:
+    """The drives of these joints. A joint that has none counts as its own motor."""
+
+    def __init__(self, model: Model, joints: Sequence[Joint]) -> None:
+        self.joints = joints
+        self.locked_axes = Axes.of_joints([x for x in model.locked if x.type.single_axis])
+        self.joint_axes = Axes.of_joints(joints)
+        index = {axis.name: i for i, axis in enumerate(self.joint_axes.velocities) if axis.single}
+        stated = [drive for drive in model.drives if all(name in index for name, _ in drive.ratios)]
+        driven = {name for drive in stated for name, _ in drive.ratios}
+        drives = stated + [Drive(name, ((name, 1.0),)) for name in index if name not in driven]
+        homes = {d.name: d.ratios[0][0] if len(d.ratios) == 1 else d.name for d in drives}
+        if all(home in index for home in homes.values()):
+            drives.sort(key=lambda drive: index[homes[drive.name]])
+        # A log may list a coupled drive's current under a joint: the first of its joints that is still free.
+        for drive in (d for d in drives if homes[d.name] not in index):
+            free = (name for name in index if name in dict(drive.ratios) and name not in homes.values())
+            homes[drive.name] = next(free, drive.name)
+
+        self.matrix = transmission(model, drives, len(self.joint_axes.velocities))
+        is_direct = all([ratio for _, ratio in drive.ratios] == [1.0] for drive in drives)
+        self.geared = not is_direct or any(
+            joint.zero_offset for joint in joints
+        )  # whether the two sides differ
+        self.stated = bool(stated) or self.geared
+        self._constants = np.array([drive.motor.torque_constant or np.nan for drive in drives])
+        measures = {x.name: x.measure for x in self.joint_axes.velocities}
+        motors = tuple(
+            LogAxis(d.name, "angle" if d in stated else measures[d.name], True, (homes[d.name],))
+            for d in drives
+        )
+        currents = (
+            () if np.isnan(self._constants).all() else tuple(replace(x, measure="angle") for x in motors)
+        )
+        self.joint_axes = replace(self.joint_axes, currents=currents)
+        self._motor_axes = Axes(motors, motors, currents)
+
+    def axes(self, motor_side: bool) -> Axes:
+        if not motor_side:
+            return self.joint_axes
+        if not self.stated:
+            cause = "a motor-side log needs the gear ratios, and the robot has none."
+            fix = "State them under [transmission] in a robot file that extends this one."
+        elif wide := [joint for joint in self.joints if not joint.type.single_axis]:
+            cause = f"a motor-side log cannot tell how the {wide[0].kind} joint {wide[0].name!r} moves."
+            fix = "Give a joint-side log."
+        elif np.linalg.matrix_rank(self.matrix) < len(self.joints):
+            cause = (
+                "the motors' angles do not fix the joints' positions: the transmission matrix is singular."
+            )
+            fix = "Check its rows in the robot file."
+        else:
+            return self._motor_axes
+        raise TorqlineError(cause, code="no-transmission", fix=fix)
+
+    def to_joints(self, block: Samples, motor_side: bool, has_currents: bool) -> Samples:
+        if block.tau.shape[1] and (motor_side or has_currents):
+            torques = block.tau * self._constants if has_currents else block.tau
+            block = replace(block, tau=_product(self.matrix.T, torques))
+        if not motor_side:
+            return block
+        inverse = np.asarray(np.linalg.pinv(self.matrix), np.float64)
+        inverse[np.abs(inverse) < 1e-13 * np.abs(inverse).max(axis=1, keepdims=True)] = 0
+        q, v, a = (_product(inverse, x) for x in (block.q, block.v, block.a))
+        return replace(block, q=q + np.array([joint.zero_offset for joint in self.joints]), v=v, a=a)
+
+
+def _product(matrix: Array, rows: Array) -> Array:
+    """rows · matrixᵀ, in which an empty cell spoils only what depends on it."""
+    result = np.full((len(rows), len(matrix)), np.nan, order="F")
+    for i, weights in enumerate(matrix):
+        if len(used := np.flatnonzero(weights)):
+            result[:, i] = sum(weights[j] * rows[:, j] for j in used)
+    return result
+
 
 if TYPE_CHECKING:
-    from torqline._formats.logs.payloads import PayloadSchedule
-    from torqline._formats.logs.signals import Signals
+    from torqline._formats.logs.joins import Signals
+    from torqline._formats.logs.plans import PayloadSchedule
 
 _MEASURED = ("effort", "current")  # a log is read for one of the two, so either name serves
 _NEAR_LOCKED = 0.05  # rad or m; a gripper's fingers move less
@@ -152,3 +234,126 @@ def _channels(axes: Axes, name: str, factor: float) -> set[tuple[str, int]]:
         place = option("columns" if math.isnan(factor) else "scale")
         raise TorqlineError(unknown_name("channel", name, found), place=place)
     return found[name]
+
+
+_TURN = math.tau + 0.5  # rad; a larger angle may be in degrees
+_FAST = 20.0  # rad/s, for a joint with no velocity limit
+_PAST_LIMIT = {"rad": 0.2, "m": 0.02}  # that calibration can explain
+_MOVED = 0.02  # rad or m of travel that noise cannot explain
+_CRAWL = 0.01  # rad/s or m/s; a top speed this low suggests milliseconds read as seconds
+
+
+def check_plausible(samples: Samples, reader: LogReader) -> None:
+    """Of rows in order, on the joints' side of the gears."""
+    joints, doubts_clock = list(spans(reader.reading.transmission.joints)), reader.unlabelled_time
+    for block in samples.blocks():
+        lowest, highest = smallest(block.q), largest(block.q)
+        for joint, q, _ in joints:
+            if joint.type.single_axis:
+                _check_range(reader, joint, block, q.start, lowest[q.start], highest[q.start])
+            elif joint.type.has_quaternion:
+                norms = np.linalg.norm(block.q[:, q][:, -4:], axis=1)
+                if (off := np.abs(norms - 1) > 0.1).any():
+                    cause = f"the quaternion of {joint.name!r} has length {norms[off.argmax()]:.3g}, not 1."
+                    raise TorqlineError(
+                        cause,
+                        code="bad-quaternion",
+                        fix="Check its columns.",
+                        place=block.place(off.argmax()),
+                    )
+        if doubts_clock and len(block.t) > 1:
+            travel = np.nan_to_num(highest - lowest)
+            moved = [
+                (q.start, v.start) for x, q, v in joints if x.type.single_axis and travel[q.start] > _MOVED
+            ]
+            _check_clock(reader, block, max(moved, key=lambda x: travel[x[0]], default=None))
+            doubts_clock = not (travel > _MOVED).any()
+
+
+def _check_range(
+    reader: LogReader, joint: Joint, block: Samples, column: int, lowest: float, highest: float
+) -> None:
+    kind, limits, q = joint.type, position_limits(joint), block.q[:, column]
+    if not limits and not kind.periodic:  # a slide or a screw without limits can be anywhere
+        return
+    transmission, unlabelled = reader.reading.transmission, reader.unlabelled_angles
+    assumed = not kind.slides and (joint.name in unlabelled or bool(reader.motor_side and unlabelled))
+    may_be_motors = transmission.geared and not (reader.options.side or reader.motor_side or reader.planned)
+    (lower, upper), reach = limits or (-math.inf, math.inf), max(-lowest, highest)
+    if kind.slides:
+        impossible = reach > 10 * max(-lower, upper) + 1
+    else:
+        # A pendulum may swing over the top, past the limits in its file. Degrees also look far too fast.
+        bound = max(-lower, upper) + 0.5 if limits else _TURN
+        impossible = bool(limits and reach > max(2 * _TURN, 2 * bound)) or (
+            reach > bound and _speed(block.t, q) > (3 * (joint.velocity_limit or 0) or _FAST)
+        )
+    past = f"beyond its limits of {lower:.4g} to {upper:.4g}"
+    if impossible and (assumed or may_be_motors or kind.slides):
+        row = int(np.nanargmax(np.abs(q)))
+        cause = f"{joint.name!r} reaches {q[row]:.4g} {kind.unit}, {f'far {past}' if limits else 'and at great speed'}."
+        fix = _range_fix(joint, assumed, may_be_motors)
+        raise TorqlineError(cause, code="impossible-position", fix=fix, place=block.place(row))
+    has_stops = limits or any(x.type.periodic and x.type.has_range for x in transmission.joints)
+    if assumed and not has_stops and _TURN < reach <= 720:
+        fix = f"Give {option('degrees', True)} if it is in degrees, or {option('degrees', False)} to confirm."
+        reader.findings.add(
+            "unknown-angle-unit", f"{joint.name!r} passes a whole turn, and is read in radians.", fix
+        )
+    elif kind.has_range and max(lower - lowest, highest - upper) > _PAST_LIMIT[kind.unit]:
+        value = lowest if lower - lowest > highest - upper else highest
+        fix = (
+            "Check the signs, zero positions and units"
+            + f" ({option('degrees', True)}, if it is in degrees)" * assumed
+        )
+        reader.findings.add(
+            "beyond-limits", f"{joint.name!r} reaches {value:.4g} {kind.unit}, {past}.", fix + "."
+        )
+
+
+def _range_fix(joint: Joint, assumed: bool, may_be_motors: bool) -> str:
+    confirm = " ".join([option("degrees", False)] * assumed + [option("side", "joint")] * may_be_motors)
+    fixes = {
+        f"For millimetres, write the unit in the heading, as in '{joint.name} [mm]'.": joint.type.slides,
+        f"If the angles are in degrees, give {option('degrees', True)}.": assumed,
+        f"For a log from the motors' side of the gears, give {option('side', 'motor')}.": may_be_motors,
+        f"If the values are right, give {confirm}.": not joint.type.slides,
+    }
+    return " ".join(fix for fix, applies in fixes.items() if applies)
+
+
+def _check_clock(reader: LogReader, block: Samples, columns: tuple[int, int] | None) -> None:
+    """`columns` are those of q and v of the joint that travels furthest, if any moves."""
+    t, step = block.t, mean_step(block.t)
+    likely = certain = 0 < step < 2e-6 and len(t) >= 20
+    if columns:
+        q, v, differentiated = (
+            block.q[:, columns[0]],
+            block.v[:, columns[1]],
+            np.isnan(largest(block.a)).any(),
+        )
+        if not np.isnan(v).all():
+            # In the wrong unit, ∫ v dt is a thousand times the travel.
+            too_far = np.ptp(np.nancumsum(v[:-1] * np.diff(t))) > 300 * (np.nanmax(q) - np.nanmin(q))
+            certain |= bool(too_far and (differentiated or step >= 0.5))
+        elif differentiated and reader.dated:
+            # Milliseconds since boot look like a date after some weeks. Such a counter has whole steps.
+            likely |= not (np.diff(t) % 1).any() and _speed(t, q, 16) < _CRAWL
+        elif differentiated:
+            crawls = step >= 0.05 and len(t) > 100 and _speed(t, q, 16) < _CRAWL
+            certain |= step >= 0.5 or (crawls and step >= 0.2)
+            likely |= crawls
+    cause = f"the time has no unit, and in seconds the rows are {step:.3g} s apart."
+    fix = f"Say which it is with {option('time_unit', 'UNIT')}: s, ms, us or ns."
+    if certain and len(t) >= 20:
+        raise TorqlineError(cause, code="unknown-time-unit", fix=fix)
+    if certain or likely:
+        reader.findings.add("unknown-time-unit", cause, fix, fault=True)
+
+
+def _speed(t: Array, q: Array, rows: int = 4) -> float:
+    """The highest speed over a few rows, so that one late stamp does not count."""
+    t, q = t[~np.isnan(q)], q[~np.isnan(q)]
+    if (lag := min(rows, len(t) - 1)) < 1:
+        return 0.0
+    return float(np.max(np.abs(q[lag:] - q[:-lag]) / np.maximum(t[lag:] - t[:-lag], lag * mean_step(t))))

@@ -1,9 +1,9 @@
-"""A table of cells in any file format, and finding its headings and data as people lay them out."""
+"""Tables as people lay them out, with titles, units and totals: finding their headings, and reading them from text."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._formats.logs.headers import is_unit
-from torqline._formats.table_reader import EMPTY, numbers
+from torqline._base.units import shown
+from torqline._formats.encodings import decoded
+from torqline._formats.logs.columns import is_unit
+from torqline._formats.logs.text import TextFile
+from torqline._formats.table_reader import EMPTY, SEPARATORS, csv_rows, has_decimal_commas, numbers
 from torqline._log.findings import Findings
 
 Row = Sequence[str]
@@ -211,3 +214,278 @@ class RowFilter:
         if self._footer:
             cause = f"the data ends before {self._place} {self._footer[0]} ({self._footer[1].strip()[:40]!r})"
             self._findings.add("other-text", f"{cause}; the text from there on is left out.")
+
+
+_KINDS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV", " ": "text with spaces"}
+_PROBED_LINES = 20
+_BARE_LIST = rb"(?m)(^|[,;\t] ?)(\[ *[-+.\d][^\[\]\n\"]*\])(?=[,;\t]|\r?$)"  # a list cell without quotes
+
+
+def delimited_table(file: TextFile) -> TableSource:
+    has_bare_lists = re.search(_BARE_LIST, file.head[-5000:].encode())
+    text = _Delimited(file, _quoted_lists if has_bare_lists else bytes)
+    if text.has_second_separator():
+        text = _Delimited(file, _parted_by_spaces)
+    kind = "PlotJuggler CSV" if "__time" in text.header.names else _KINDS[text.separator]
+    table = TableSource(kind + " and decimal commas" * bool(text.decimal_comma), text.header.names, text.read)
+    return _with_lists_spread(table, text.data[:_PROBED_LINES])
+
+
+def _quoted_lists(block: bytes) -> bytes:
+    return re.sub(_BARE_LIST, rb'\1"\2"', block)
+
+
+def _parted_by_spaces(block: bytes) -> bytes:
+    """An empty cell becomes nan, so that it keeps its column."""
+    return re.sub(rb"[,;|]", b" ", re.sub(rb"(?m)(^|[,;|]) *(?=[,;|])", rb"\1nan", block))
+
+
+def _has_row_names(header: Header, data: Sequence[Row], first_line: str) -> bool:
+    """R's write.table starts each row with its name, and gives that column no heading."""
+    quoted = bool(re.match(r'"[^"]*"[^"]+$', first_line))  # only the name is in quotes
+    counted = all(row[0].strip() == str(i) for i, row in enumerate(data, start=1))
+    if quoted and counted:
+        return len(data[0]) == len(header.names) + 1
+    return (quoted or counted) and filled_width(header.names) + 1 == max(map(filled_width, data))
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """The one that leaves most of the text in cells that are numbers."""
+    filled = [line for line in lines if re.search(r"\d", line)]
+    probe = filled[len(filled) // 2 :][:_PROBED_LINES]
+
+    def score(separator: str) -> tuple[float, bool]:
+        rows = [row for _, _, row in _rows("\n".join(probe), separator, 1, lenient=True) if len(row) > 1]
+        digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_value(cell))
+        return digits, separator != " " and any(separator in line for line in lines[:_PROBED_LINES])
+
+    return max((*SEPARATORS, " "), key=score)
+
+
+def _spaced_header(header: Header, line: str, rows: Sequence[Row]) -> Header:
+    """Headings over columns parted by spaces may hold spaces themselves, or be parted by commas."""
+    width = len(next((row for row in rows[header.start :] if any(map(is_value, row))), header.names))
+    if len(header.names) != width:
+        for pattern in (r"\s*[,;\t]\s*", r"\s{2,}"):
+            if len(names := re.split(pattern, line.lstrip("#% ").strip())) == width:
+                return Header(names, header.written, header.start)
+    return header
+
+
+def _rows(text: str, separator: str, first: int, *, lenient: bool = False) -> Iterator[tuple[int, int, Row]]:
+    """Each row with its first and last line."""
+    if separator == " ":
+        for number, line in enumerate(text.removesuffix("\n").split("\n"), start=first):
+            if is_value(line.split(maxsplit=1)[0] if line.strip() else "") and '"' not in line:
+                yield number, number, line.split()
+            else:
+                cells = re.findall(r'"[^"]*"|(?:[#%]+\s+)?\S+(?:\s+[\[(][^\])]{0,30}[\])])?', line)
+                yield number, number, [cell.strip('"') for cell in cells]
+    else:
+        yield from csv_rows(text, separator, first, lenient=lenient)
+
+
+class _Delimited:
+    """The layout is found in the file's head. `prepare` rewrites the head and each block first."""
+
+    def __init__(self, file: TextFile, prepare: Callable[[bytes], bytes]) -> None:
+        self.file, self.prepare = file, prepare
+        lines = prepare(file.head.encode()).decode().split("\n")[:HEAD_ROWS]
+        self.separator = _separator(lines)
+        numbered = list(_rows("\n".join(lines), self.separator, 1, lenient=True))
+        rows = [row for _, _, row in numbered]
+        header = find_header(rows)
+        self.skipped = numbered[header.start - 1][1] if header.start else 0  # lines before the data
+        if self.separator == " " and header.written:
+            header = _spaced_header(header, lines[self.skipped - 1], rows)
+        self.data = [row for row in rows[header.start :][:200] if any(map(is_value, row))]
+        if not self.data:
+            cause = "there are no rows of numbers under the headings."
+            raise TorqlineError(cause, code="no-rows", fix="Check that the file is whole.")
+        if header.written and _has_row_names(
+            header, self.data, lines[numbered[header.start][0] - 1].lstrip()
+        ):
+            header = replace(header, names=["", *header.names])
+        self.header, self.first_row = header, self.data[0]
+        self.decimal_comma = has_decimal_commas(
+            pl.Series([x for row in self.data for x in row], dtype=pl.String)
+        )
+
+    def has_second_separator(self) -> bool:
+        """Whether a column was added with a comma, or the like, to columns that are parted by spaces."""
+        return self.separator == " " and any(
+            re.search("[,;|]", name) and re.search(r"\d[,;|]|[,;|]-?\d", cell) and not is_value(cell)
+            for row in self.data
+            for name, cell in zip(self.header.names, row, strict=False)
+        )
+
+    def read(self, columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
+        keep = RowFilter(self.header, columns[0] if clock is None else clock, "line", findings)
+        line, comma = 1, self.decimal_comma
+        for block, done in self.file.blocks():
+            start = 0
+            while line <= self.skipped and start < len(block):
+                start, line = block.find(b"\n", start) + 1 or len(block), line + 1
+            if not (block := block[start:]):
+                continue
+            block = self.prepare(block)
+            data = np.frombuffer(block, np.uint8)
+            count = int(np.count_nonzero(data == ord("\n"))) + (not block.endswith(b"\n"))
+            found = self._regular(block, count, columns, clock, comma)
+            if found is not None:
+                keep.saw_data()
+                places = np.arange(line, line + count)
+            else:
+                found, places = self._row_by_row(block, line, columns, keep, findings)
+            if comma is None and (texts := [x for x in found.values() if x.dtype == pl.String]):
+                comma = has_decimal_commas(pl.concat(texts))
+            line += count
+            uses_last_column = columns[-1] == len(self.first_row) - 1
+            if uses_last_column and not block.endswith(b"\n") and _ends_short(block, self.separator):
+                findings.add(
+                    "cut-number",
+                    f"line {line - 1} has no line end and a short last number: it may be cut off.",
+                )
+            if len(places):
+                yield Cells(found, places, "line", done, bool(comma), keep.broken)
+                keep.broken = []
+            elif keep.broken:
+                raise keep.broken[0][1]
+        keep.finish()
+
+    def _regular(
+        self, block: bytes, count: int, columns: Sequence[int], clock: int | None, comma: bool | None
+    ) -> dict[int, pl.Series] | None:
+        """The columns, if each of the `count` lines is a row of data as wide as the first."""
+        width = len(self.first_row)
+        if not filled_width(self.first_row) <= len(self.header.names) or width <= columns[-1]:
+            return None
+        if self.separator == " " and any(x in block for x in (b"  ", b"\t", b"\n ", b" \n", b" \r")):
+            block = b"\n".join([b" ".join(line.split()) for line in block.split(b"\n")])
+        if np.count_nonzero(np.frombuffer(block, np.uint8) == ord(self.separator)) != count * (width - 1):
+            return None
+        # Polars would take the point of 1.234 for a decimal mark even beside decimal commas.
+        for as_text in (True,) if comma and (b"." in block or self.separator == ",") else (False, True):
+            schema: dict[str, type[pl.DataType]] = {str(i): pl.String for i in range(width)}
+            if not as_text:
+                schema |= {str(i): pl.Float64 for i in columns if i != clock or self._is_short(i)}
+            try:
+                frame = pl.read_csv(
+                    block,
+                    has_header=False,
+                    separator=self.separator,
+                    schema=schema,
+                    columns=list(columns),
+                    decimal_comma=bool(comma) and not as_text,
+                    encoding="utf8-lossy",
+                )
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+                continue
+            found = {i: frame[str(i)] for i in columns}
+            key = found[columns[0] if clock is None else clock]
+            if len(frame) != count or key.has_nulls() or (key.dtype == pl.String and _has_words(key)):
+                return None
+            has_holes = any(x.has_nulls() for x in found.values())
+            return None if has_holes and not _evenly_parted(block, self.separator, width) else found
+        return None
+
+    def _is_short(self, column: int) -> bool:
+        """Whether the time is a plain number that float64 holds to well under a nanosecond."""
+        return bool(
+            re.fullmatch(r"\s*[-+]?\d{0,6}([.,]\d*)?([eE](-\d+|\+?0+[0-6]?))?\s*", self.first_row[column])
+        )
+
+    def _row_by_row(
+        self, block: bytes, line: int, columns: Sequence[int], keep: RowFilter, findings: Findings
+    ) -> tuple[dict[int, pl.Series], np.ndarray]:
+        text, width = decoded(block), len(self.header.names)
+        last = line + text.rstrip().count("\n")
+        rows, places = [], []
+        for number, _, row in _rows(text, self.separator, line):
+            if not keep.keeps(number, row):
+                continue
+            if len(row) <= columns[-1] and number == last and not block.endswith(b"\n"):
+                findings.add(
+                    "cut-short", f"line {last} is cut short, as if the logger was stopped; it is left out."
+                )
+                continue
+            if len(row) <= columns[-1] or (len(row) > width and filled_width(row) > width):
+                fix = "Check it for decimal commas" if len(row) > width else "Give it its empty cells"
+                keep.refuse(
+                    number,
+                    f"it has {len(row)} cells, but the table has {width} columns.",
+                    f"{fix}, or remove it.",
+                )
+                continue
+            rows.append(row)
+            places.append(number)
+        return {i: pl.Series([row[i] for row in rows], dtype=pl.String) for i in columns}, np.array(places)
+
+
+def _ends_short(block: bytes, separator: str) -> bool:
+    """Whether the last line ends in far fewer digits than those before it, as when a logger is killed."""
+    lines = block.rsplit(b"\n", 9)[1:] or [block]
+    *before, last = (len(line.rstrip().rpartition(separator.encode())[2]) for line in lines)
+    return bool(before) and 0 < last < min(before) - 3
+
+
+def _has_words(cells: pl.Series) -> bool:
+    """Whether some cell is unlike a number or a time stamp, as a comment or a total's label is."""
+    return not cells.str.contains(r"^\s*[-+−]?[.,]?\d|^[\w, ]+\d:\d\d").all()
+
+
+def _evenly_parted(block: bytes, separator: str, width: int) -> bool:
+    """Whether every line has `width` cells. The total is right even if one line is short and one is long."""
+    data = np.frombuffer(block, np.uint8)
+    before = np.searchsorted(np.flatnonzero(data == ord(separator)), np.flatnonzero(data == ord("\n")))
+    return bool((np.diff(before, prepend=0) == width - 1).all())
+
+
+def _with_lists_spread(table: TableSource, rows: Sequence[Row]) -> TableSource:
+    """The table with a further column for each entry of cells such as "[0.1, 0.2]". `rows` are its first data."""
+    samples: dict[int, list[str]] = {}  # the longest list of each column that holds lists
+    for row in rows:
+        for i, cell in enumerate(row[: len(table.names)]):
+            if len(items := list_items(cell)) > len(samples.get(i, ())):
+                samples[i] = items
+    if not samples:
+        return table
+    key = next((i for i in samples if JOINT_NAMES.search(table.names[i])), None)
+    joints = [] if key is None else samples[key]
+    names = ["" if i in samples else name for i, name in enumerate(table.names)]
+    sources = [(i, 0) for i in range(len(names))]  # the table's column, and the place in its list
+    for i in sorted(samples.keys() - {key}):
+        names += item_headings(table.names[i], len(samples[i]), joints)
+        sources += [(i, k) for k in range(len(samples[i]))]
+
+    def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
+        wanted = {sources[i][0] for i in columns}
+        if key is not None and wanted & samples.keys():
+            wanted.add(key)
+        for cells in table.read(sorted(wanted), None if clock is None else sources[clock][0], findings):
+            lists = {i: _split(cells.columns[i]) for i in wanted if i in samples}
+            for i, entries in lists.items():
+                if i == key:
+                    odd = entries.list.join(",") != ",".join(joints)
+                    cause = "has other names than the first row. Give each joint its own columns"
+                else:
+                    odd = ~entries.list.len().is_in([0, len(samples[i])])
+                    cause = f"is not a list of {len(samples[i])}, as the others are. Correct it"
+                if odd.any():
+                    row = odd.arg_true()[0]
+                    cell = f"{shown(cells.columns[i][row])} in column {table.names[i]!r}"
+                    raise TorqlineError(f"{cell} {cause}.", code="bad-row", place=cells.place(row))
+            spread = {
+                column: cells.columns[i]
+                if column < len(table.names)
+                else lists[i].list.get(k, null_on_oob=True)
+                for column in columns
+                for i, k in [sources[column]]
+            }
+            yield replace(cells, columns=spread)
+
+    return replace(table, names=names, read=read)
+
+
+def _split(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).str.replace_all(LIST_MARKS, " ").str.extract_all(r"\S+")

@@ -26,9 +26,9 @@ def grouped(logs: Sequence[Any]) -> list[Any]:
     """The logs, with the files of one that is split by quantity as a single name."""
     if len(logs) < 2:
         return list(logs)
-    from torqline._formats.logs import parts
+    from torqline._formats.logs import joins
 
-    return parts.grouped(logs)
+    return joins.grouped(logs)
 
 
 def one_log(paths: Sequence[PathLike]) -> str:

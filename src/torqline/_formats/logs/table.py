@@ -15,13 +15,22 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import case_hint, unit_key
 from torqline._formats.logs.clock import TimeParser
-from torqline._formats.logs.columns import Chosen, choose_columns, choose_time
-from torqline._formats.logs.headers import FACTORS, TICKS_PER_SECOND, Heading, HeadingReader, cleaned, words
+from torqline._formats.logs.columns import (
+    FACTORS,
+    TICKS_PER_SECOND,
+    Chosen,
+    Heading,
+    HeadingReader,
+    choose_columns,
+    choose_time,
+    cleaned,
+    words,
+)
+from torqline._formats.logs.joins import Signals, claimed
 from torqline._formats.logs.options import ALL_TIME, TIME_UNITS, column_option
-from torqline._formats.logs.payloads import payload_in_table
+from torqline._formats.logs.plans import payload_in_table
 from torqline._formats.logs.reader import LogReader, Reading
 from torqline._formats.logs.sheet import Cells, TableSource
-from torqline._formats.logs.signals import Signals, claimed
 from torqline._log.findings import Findings
 from torqline._log.ordering import MARGIN
 from torqline._log.samples import CHANNELS, LogAxis, Samples

@@ -17,8 +17,7 @@ from torqline._base.errors import TorqlineError, in_words, listed, located, unkn
 from torqline._base.files import note_read
 from torqline._base.numbers import Array
 from torqline._base.options import numbers, option
-from torqline._formats.logs.parts import signals_beside, tables_in
-from torqline._formats.logs.signals import Signal, SignalReader, Signals
+from torqline._formats.logs.joins import Signal, SignalReader, Signals, signals_beside, tables_in
 from torqline._jobs.torques.support import WRENCH_AXES, MeasuredWrench, Reading
 from torqline._log.log import Log
 from torqline._robot.contacts import Contact

@@ -17,8 +17,15 @@ from torqline._base.options import option
 from torqline._model.geometry import Transform
 from torqline._model.model import Model
 from torqline._model.tip import tip_frame
-from torqline._motion.planned import joint_limit
-from torqline._motion.profiles import DEFAULT_RATE, Move, Profile, even_spans, pause, planned_move
+from torqline._motion.profiles import (
+    DEFAULT_RATE,
+    Move,
+    Profile,
+    even_spans,
+    joint_limit,
+    pause,
+    planned_move,
+)
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import jointed
 from torqline._robot.inertias import payload_inertia
