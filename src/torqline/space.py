@@ -5,9 +5,15 @@ Each function takes a robot with a floating base. To control or simulate one, us
 """
 
 from torqline._jobs.space.capture import Capture, capture
-from torqline._jobs.space.coupling import generalized_jacobian, reaction_null_space, reactionless_motion
 from torqline._jobs.space.drift import FreeMotion, free_motion
-from torqline._jobs.space.recoil import Recoil, holding_wrench, recoil
+from torqline._jobs.space.recoil import (
+    Recoil,
+    generalized_jacobian,
+    holding_wrench,
+    reaction_null_space,
+    reactionless_motion,
+    recoil,
+)
 from torqline._jobs.space.wheels import HeldAttitude, hold_attitude
 
 __all__ = [

@@ -9,7 +9,7 @@ from support.robots import ONE_AXIS, random_model
 from support.springs import slopes, sprung_model
 
 import torqline as tq
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Tendon
 from torqline._robot.robot import Robot
 
 ARM = """format = 1

@@ -19,8 +19,7 @@ _HOMES = {
     **dict.fromkeys(("Inertia", "Transform"), "_model.geometry"),
     **dict.fromkeys(("Drive", "Motor", "Gear", "Feed"), "_model.drives"),
     **dict.fromkeys(("Loop", "JointCoupling", "Closure", "Spin"), "_model.loops"),
-    **dict.fromkeys(("Spring", "Gas"), "_model.springs"),
-    "Tendon": "_model.tendons",
+    **dict.fromkeys(("Spring", "Gas", "Tendon"), "_model.springs"),
 }
 
 

@@ -146,7 +146,7 @@ class RobotOptions:
         robot = self.load(floating=free_floating)
         wrenches = read_wrenches(texts, robot)
         if free_floating:
-            from torqline._jobs.space.free_base import set_free
+            from torqline._jobs.space.drift import set_free
 
             if self.gravity is not None and robot.gravity.any():
                 raise TorqlineError("a free-floating robot is weightless. Leave out --gravity.")
@@ -200,7 +200,7 @@ def _gravity(text: str, present: Sequence[float]) -> list[float]:
 
 
 def with_payload(robot: Robot, text: str, flag: str = "--payload") -> Robot:
-    from torqline._model.tip import tip_frame
+    from torqline._model.model import tip_frame
     from torqline._robot.robot import model_of
 
     form = "KG, KG@FRAME or KG@FRAME:X,Y,Z, such as 2.5@tool:0,0,0.1"

@@ -81,7 +81,7 @@ class PlantFlags:
 
     def robots(self, options: RobotOptions) -> tuple[Robot, Robot]:
         """The controller's model and the plant."""
-        from torqline._jobs.space.free_base import set_free
+        from torqline._jobs.space.drift import set_free
 
         free = self.free_floating
         model = options.load(floating=free)

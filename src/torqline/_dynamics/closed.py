@@ -28,7 +28,7 @@ from torqline._dynamics.spatial import IDENTITY, Mat, Placement, Vec, outer
 from torqline._dynamics.surroundings import STILL, Applied, Mount
 from torqline._dynamics.tree import Loops, Tree
 from torqline._model.loops import Spin
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Tendon
 from torqline._trace.derivatives import pushed_forward
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, mirrored, transposed

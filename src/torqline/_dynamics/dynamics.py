@@ -30,7 +30,7 @@ from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, V
 from torqline._dynamics.surroundings import STILL, Applied, Mount
 from torqline._dynamics.tendons import Tendons
 from torqline._dynamics.tree import Tree
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Tendon
 from torqline._trace.faults import report
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed

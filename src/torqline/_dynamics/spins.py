@@ -20,8 +20,7 @@ from torqline._dynamics.tree import Frame, Tree
 from torqline._model.geometry import vector3
 from torqline._model.loops import CLOSED, Closure, Spin
 from torqline._model.model import Model
-from torqline._model.springs import Spring
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Spring, Tendon
 
 _LOPSIDED = (
     0.02  # the most that a rod's moments may stray from symmetry, and that its joints' crosses may weigh

@@ -15,7 +15,7 @@ from torqline._dynamics.paths import Entry, Path, collected
 from torqline._dynamics.spatial import Placement, Spatial
 from torqline._dynamics.tree import Tree
 from torqline._model.joint_types import SPHERICAL
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Tendon
 from torqline._trace.derivatives import pushed_forward
 from torqline._trace.scalar import Scalar, Vector, dot, is_zero, sqrt
 

@@ -11,8 +11,7 @@ from torqline._dynamics.joints import Scalars, joint_placement
 from torqline._dynamics.spatial import Placement, Vec
 from torqline._model.joint_types import JointType
 from torqline._model.loops import Closure
-from torqline._model.springs import Spring
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Spring, Tendon
 from torqline._trace.faults import Causes, cause
 from torqline._trace.scalar import Scalar
 

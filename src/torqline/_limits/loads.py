@@ -16,7 +16,7 @@ from torqline._limits.piece import UNBOUNDED, Gearing, Piece
 from torqline._model.coordinates import Coordinate
 from torqline._model.drives import Drive, Feed
 from torqline._model.model import Joint
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Tendon
 
 # A joint that rests on its stop may be measured past it by this much. A TIAGo's log has 5 mrad.
 _POSITION_NOISE = {"rad": 0.01, "m": 5e-4}

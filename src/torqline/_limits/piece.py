@@ -19,7 +19,7 @@ from torqline._limits.duty import Duty, gear_ratio, reflected_inertia, rotor_tor
 from torqline._model.coordinates import Coordinate, coordinates
 from torqline._model.drives import Drive, Gear, Motor
 from torqline._model.model import Joint
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Tendon
 from torqline._model.transmission import load_shares, transmission
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.along import FrictionAlong, inertias_along

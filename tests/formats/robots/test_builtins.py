@@ -8,7 +8,7 @@ from support.diagnostics import refused
 from support.robot_files import assert_refused, read_model, relative_error, saved
 
 import torqline as tq
-from torqline._model.tip import tip_frame
+from torqline._model.model import tip_frame
 from torqline._robot.robot import model_of
 
 

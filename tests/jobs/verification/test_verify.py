@@ -102,12 +102,8 @@ def test_bad_options_are_named(options):
 
 
 def test_the_lagrangian_loads_none_of_the_code_that_it_checks():
-    code = "import sys, torqline._jobs.verification.loops; print(*sys.modules)"
+    code = "import sys, torqline._jobs.verification.lagrange; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     ours = {name.removeprefix("torqline.") for name in loaded.split() if name.startswith("torqline.")}
     others = {name for name in ours if not name.startswith(("_base", "_model"))}
-    assert others == {
-        "_jobs",
-        "_jobs.verification",
-        *(f"_jobs.verification.{x}" for x in ("lagrange", "loops", "springs")),
-    }
+    assert others == {"_jobs", "_jobs.verification", "_jobs.verification.lagrange"}

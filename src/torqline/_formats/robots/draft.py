@@ -14,8 +14,7 @@ from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Transform, Vector3
 from torqline._model.loops import JointCoupling, Loop
 from torqline._model.model import EARTH_GRAVITY, MAX_JOINTS, Joint, Link, Mimic, Model, moving_drives, unused
-from torqline._model.springs import Spring, unlocked
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Spring, Tendon, unlocked
 
 _Part = TypeVar("_Part", Spring, Tendon)
 

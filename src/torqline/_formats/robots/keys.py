@@ -7,8 +7,7 @@ from torqline._model.drives import FEED_KINDS, Drive, Feed, Gear, Motor
 from torqline._model.joint_types import JOINT_TYPES
 from torqline._model.model import Joint
 from torqline._model.schema import ANY, POSITION, Key, keys_in
-from torqline._model.springs import Gas, Spring
-from torqline._model.tendons import Tendon
+from torqline._model.springs import Gas, Spring, Tendon
 
 
 def _keys(**meanings: str) -> dict[str, Key]:

@@ -1,23 +1,33 @@
 """Torqline's own robot file, format 1, to a draft."""
 
+import math
 import re
 import tomllib
-from collections.abc import Container
-from dataclasses import replace
+from collections.abc import Collection, Container
+from dataclasses import asdict, replace
+from itertools import pairwise
+from typing import Any, get_args
 
 from torqline._base import units
 from torqline._base.errors import TorqlineError, listed
 from torqline._formats.robots import keys
 from torqline._formats.robots.dh import CONVENTIONS, add_dh_chain
-from torqline._formats.robots.draft import Draft
-from torqline._formats.robots.fields import Section, read_inertia, read_settings
+from torqline._formats.robots.draft import Draft, moving_couplings
+from torqline._formats.robots.fields import (
+    Section,
+    is_list,
+    read_inertia,
+    read_position,
+    read_settings,
+    read_weights,
+)
 from torqline._formats.robots.toml_drives import read_drives
-from torqline._formats.robots.toml_loops import read_actuated, read_loops
-from torqline._formats.robots.toml_springs import places_a_spring, read_springs, read_tendons
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.joint_types import JOINT_TYPES
-from torqline._model.model import Joint, Mimic, unused
-from torqline._model.schema import POSITION
+from torqline._model.loops import Closure, JointCoupling, Loop, LoopKind, Weights, polynomial_coupling
+from torqline._model.model import Joint, Mimic, Model, chain_to, unused
+from torqline._model.schema import POSITION, stated_keys
+from torqline._model.springs import Gas, Spring, Tendon
 from torqline._model.transmission import untied
 
 FORMAT = 1
@@ -196,3 +206,257 @@ def _read_order(file: Section, draft: Draft) -> None:
     if missing := independent.keys() - set(draft.order):
         fix = 'List every joint; to lock one, set its type = "fixed".'
         raise file.error("joint_order", f"it leaves out {listed(sorted(missing))}. {fix}")
+
+
+# Springs and tendons. A change to an inherited one is read over the table that would state it.
+
+Path = tuple[Weights, tuple[str, ...]]  # the joints or the frames that give a length
+
+
+def places_a_spring(file: Section) -> bool:
+    tables = group.values() if isinstance(group := file.values.get("springs"), dict) else ()
+    return any(map(_has_path, tables))
+
+
+def _has_path(table: object) -> bool:
+    return isinstance(table, dict) and any(key in table for key in keys.PATH)
+
+
+def read_springs(file: Section, draft: Draft, may_lapse: bool = False) -> None:
+    """Adds to the draft's springs, or changes those of the same name. A change to a missing one `may_lapse`."""
+    if isinstance(group := file.values.get("springs"), dict):
+        lost = [name for name, table in group.items() if name not in draft.springs and not _has_path(table)]
+        if lost and may_lapse:
+            file = Section({"springs": {name: table for name, table in group.items() if name not in lost}})
+        elif lost and draft.markup and places_a_spring(file) and "inherit" not in file:
+            raise file.error(
+                "springs",
+                f"there is no spring {lost[0]!r} to change, since this file's own replace those of the file "
+                'that it extends. To keep those too, write inherit = ["springs"].',
+            )
+    for name, table in _tables(file, "spring", draft.springs).items():
+        old = spring_table(draft.springs[name]) if name in draft.springs else {"type": "linear"}
+        kind = table.name("type", "type", keys.SPRINGS, old["type"])
+        draft.springs[name] = _spring(name, kind, _over(table, old, keys.SPRINGS[kind]), draft)
+
+
+def read_tendons(file: Section, draft: Draft) -> None:
+    """The same for its tendons."""
+    for name, table in _tables(file, "tendon", draft.tendons).items():
+        old = tendon_table(draft.tendons[name]) if name in draft.tendons else {}
+        table = _over(table, old, keys.TENDON).allow(keys.TENDON)
+        path = _path(table, draft)
+        draft.tendons[name] = tendon = Tendon(name, *path, **table.numbers(keys.TENDON, slides(path, draft)))
+        if tendon.lower > tendon.upper:
+            raise table.error("lower", "it is above 'upper'. Swap the two.")
+
+
+def slides(path: Path, draft: Draft) -> bool:
+    """Whether its length is in metres, and not an angle."""
+    return not path[0] or draft.joints[path[0][0][0]].type.slides
+
+
+def _tables(file: Section, kind: str, inherited: dict[str, Any]) -> dict[str, Section]:
+    """By name. `NAME = false` removes an inherited one."""
+    key = f"{kind}s"
+    if isinstance(group := file.values.get(key), dict):
+        for name in (name for name, value in group.items() if value is False):
+            del inherited[file.known(key, kind, name, inherited)]
+        file = Section({key: {name: value for name, value in group.items() if value is not False}})
+    return file.named_tables(key)
+
+
+def _over(table: Section, old: dict[str, Any], kept: Collection[str]) -> Section:
+    """The table, with the old values that it neither states nor makes meaningless."""
+    dropped = keys.PATH if _has_path(table.values) else ()
+    old = {key: x for key, x in old.items() if key in kept and key not in dropped}
+    return Section({**old, **table.values}, table.place)
+
+
+def _spring(name: str, kind: str, table: Section, draft: Draft) -> Spring:
+    if kind == "linear" and (key := next((x for x in keys.GAS if x in table), None)):
+        raise table.error(key, 'this needs type = "gas". A linear spring has stiffness, rest and preload.')
+    path = joints, frames = _path(table.allow(keys.SPRINGS[kind]), draft)
+    on_ball = joints and not draft.joints[joints[0][0]].type.single_axis
+    if on_ball and (kind == "gas" or "rest" in table or "preload" in table):
+        raise table.error("", "a spring on a spherical joint has only a stiffness. Remove the other keys.")
+    numbers = table.numbers(keys.SPRINGS[kind], slides(path, draft))
+    if kind == "gas":
+        table.require("length", "force", "stroke")
+        table.require("progression", fix="Add the force at the end of the stroke over that at its start.")
+        start, gas = numbers.pop("length"), Gas(**numbers, pulls=table.flag("pulls", False))
+        if frames and start - (0 if gas.pulls else gas.stroke) < 0:
+            raise table.error("length", "it would be below zero within the stroke. Give it from end to end.")
+        return Spring(name, *path, rest=(start, start), gas=gas)
+    if "preload" not in table:
+        table.require("stiffness")
+    if frames and "stiffness" in table:
+        table.require("rest", fix="Add the spring's free length, from end to end.")
+    length = POSITION[slides(path, draft)]
+    if is_list(table.values.get("rest")):
+        low, high = table.quantities("rest", 2, length, infinite=True)
+    else:
+        low = high = table.number("rest", length)
+    if low > high or (math.isinf(low) and math.isinf(high)):
+        raise table.error("rest", "expected the range in which it is slack, lowest first, as in [-inf, 0.3].")
+    if frames and high < 0:
+        raise table.error("rest", "a free length cannot be negative. For initial tension, give a preload.")
+    return Spring(name, *path, rest=(low, high), **numbers)
+
+
+def _path(table: Section, draft: Draft) -> Path:
+    match table.one_of(*keys.PATH, required=True):
+        case "ratios":
+            return read_weights(table, "ratios", draft.axes()), ()
+        case "frames":
+            return (), read_frames(table, "frames", draft)
+    joint = draft.joints[table.name("joint", "joint", draft.joints)]
+    if not joint.type.single_axis and joint.kind != "spherical":
+        raise table.error("joint", f"a {joint.kind} joint takes none. Put it between two frames.")
+    return ((joint.name, 1.0),), ()
+
+
+def read_frames(table: Section, key: str, draft: Draft) -> tuple[str, ...]:
+    """Those that a path passes through."""
+    names = table.values[key]
+    if not is_list(names) or len(names) < 2:
+        raise table.error(key, 'expected the frames at its two ends, as in ["post", "lever"].')
+    frames = tuple(Section({key: x}, table.place).name(key, "frame", draft.links) for x in names)
+    if len(set(map(draft.model().body_of.get, frames))) == 1:
+        raise table.error(key, "they are all on one body, so it would do nothing. Check them.", "no-effect")
+    return frames
+
+
+def _path_table(part: Spring | Tendon) -> dict[str, Any]:
+    if [ratio for _, ratio in part.joints] == [1]:
+        return {"joint": part.joints[0][0]}
+    return {"frames": part.frames} if part.frames else {"ratios": dict(part.joints)}
+
+
+def tendon_table(tendon: Tendon) -> dict[str, Any]:
+    """What `read_tendons` reads back."""
+    return _path_table(tendon) | stated_keys(tendon)
+
+
+def spring_table(spring: Spring) -> dict[str, Any]:
+    """What `read_springs` reads back."""
+    table: dict[str, Any] = {"type": "gas" if spring.gas else "linear", **_path_table(spring)}
+    low, high = spring.rest
+    if spring.gas:
+        return table | {"length": low} | asdict(spring.gas)
+    table["stiffness"] = spring.stiffness
+    if low or high or spring.frames:
+        table["rest"] = low if low == high else spring.rest
+    return table | ({"preload": spring.preload} if spring.preload else {})
+
+
+# Closed loops: [[loops]], [[couplings]], `actuated` and [assembly].
+
+_HIGHEST_POWER = 8
+_LOOP_KINDS: dict[str, LoopKind] = {kind: kind for kind in get_args(LoopKind)}
+
+
+def read_loops(file: Section, draft: Draft) -> None:
+    """Adds to the draft's loops and couplings, or replaces those of the same name. `loops = false` removes all."""
+    closures, named = draft.closures, set()
+    followers = {name for name, table in file.named_tables("joints").items() if table.values.get("mimic")}
+    _replace_by_mimics(followers, draft)
+    if (own := file.values.get("loops")) is False:
+        closures.loops.clear()
+        closures.couplings.clear()
+    for row in (*(() if own is False else file.rows("loops")), *file.rows("couplings")):
+        part = _loop(row, draft) if row.place.startswith("loops") else _coupling(row, draft)
+        if part.name in named:
+            raise row.error("", f"a second one is named {part.name!r}. Rename one.", "duplicate-name")
+        named.add(part.name)
+        closures.of_markup.discard(part.name)
+        if isinstance(part, Loop):
+            closures.loops[part.name] = part
+        else:
+            closures.couplings[part.name] = part
+    if "joint_order" in file and (named or "actuated" in file):
+        raise file.error("joint_order", "with loops, 'actuated' gives the order. Remove this.", "conflict")
+
+
+def _replace_by_mimics(followers: set[str], draft: Draft) -> None:
+    """A mimic takes the place of each loop or coupling of a URDF or MJCF file that ties its joint."""
+    closures, carriers = draft.closures, {joint.child: joint for joint in draft.joints.values()}
+
+    def between(*paths: tuple[str, ...]) -> set[str]:
+        pairs = (pair for frames in paths for pair in pairwise(frames))
+        return {x.name for a, b in pairs for x in {*chain_to(a, carriers)} ^ {*chain_to(b, carriers)}}
+
+    for name in closures.of_markup if followers else ():
+        if (loop := closures.loops.get(name)) and followers & between(loop.frames):
+            del closures.loops[name]
+        x = closures.couplings.get(name)
+        if x and followers & {*dict(x.weights), *dict(x.leader_weights), *between(x.frames, x.leader_frames)}:
+            del closures.couplings[name]
+
+
+def read_actuated(file: Section, draft: Draft) -> None:
+    """With `[assembly]`. Even with the loops left out, they are the columns of `[transmission]`."""
+    movable = draft.movable()
+    if "actuated" in file:
+        draft.closures.actuate(file.names("actuated", "moving joint", movable))
+    assembly = file.keyed_by("assembly", "moving joint", movable)
+    draft.closures.assembly |= {name: read_position(assembly, movable[name]) for name in assembly.values}
+
+
+def _loop(row: Section, draft: Draft) -> Loop:
+    row.allow(keys.LOOP).require("frames").items("frames", 2)
+    first, second = row.names("frames", "frame", draft.links)
+    kind = row.choice("type", _LOOP_KINDS, "ball")
+    if "axis" in row and kind != "hinge":
+        raise row.error("axis", f'a {kind} has no axis. Remove it, or write type = "hinge".')
+    return Loop(row.text("name", f"{first}-{second}"), (first, second), kind, row.axis((0.0, 0.0, 1.0)))
+
+
+def _coupling(row: Section, draft: Draft) -> JointCoupling:
+    if (key := row.allow(keys.COUPLING).one_of("weights", "frames", required=True)) == "frames":
+        row.require("offset")
+    own, slopes = _coupled_path(row, key, draft), []
+    leader: Path = (), ()
+    if "leader" in row or "polynomial" in row:
+        values = row.require("leader", "polynomial").values["polynomial"]
+        if not is_list(values) or not 0 < len(values) <= _HIGHEST_POWER:
+            raise row.error("polynomial", f"expected 1 to {_HIGHEST_POWER} factors: of x, x² and so on.")
+        leader, slopes = (
+            _coupled_path(row, "leader", draft),
+            row.quantities("polynomial", len(values), units.NUMBER),
+        )
+    name = row.text("name", "-".join(own[1] or dict(own[0])))
+    offset = row.number("offset", POSITION[slides(own, draft)])
+    return polynomial_coupling(name, own, leader, [offset, *slopes])
+
+
+def _coupled_path(row: Section, key: str, draft: Draft) -> Path:
+    if key == "frames" or (key == "leader" and is_list(row.values[key])):
+        return (), read_frames(row, key, draft)
+    return read_weights(row, key, draft.axes()), ()
+
+
+def loop_tables(model: Model) -> dict[str, list[dict[str, Any]]]:
+    """The rows of `[[loops]]` and of `[[couplings]]`."""
+    closure, loops, couplings = model.closure or Closure(()), [], []
+    for loop in closure.loops:
+        axis = {"axis": loop.axis} if loop.kind == "hinge" else {}
+        loops.append({"name": loop.name, "frames": loop.frames, "type": loop.kind, **axis})
+    for x in moving_couplings(closure.couplings, model):
+        table: dict[str, Any] = {"frames": x.frames} if x.frames else {"weights": dict(x.weights)}
+        curve = {"leader": x.leader_frames or dict(x.leader_weights), "polynomial": x.polynomial}
+        couplings.append({"name": x.name, **table, "offset": x.offset, **(curve if x.polynomial else {})})
+    return {"loops": loops, "couplings": couplings}
+
+
+def assembly_table(model: Model) -> dict[str, Any]:
+    """Each joint's position where the loops are closed: a number, or a list for a joint with several axes."""
+    home = dict(model.closure.home if model.closure else ())
+    if home and model.locked:  # a joint that was locked away from home took the passive ones with it
+        from torqline._robot.robot import Robot
+
+        names = model.cut.position_names[len(model.position_names) :]
+        home |= zip(names, Robot(model).passive_motion(model.neutral).q.tolist(), strict=True)
+    joints = (x for x in model.moving_joints if x.position_names[0] in home)
+    positions = {joint.name: [home[name] for name in joint.position_names] for joint in joints}
+    return {name: values if values[1:] else values[0] for name, values in positions.items()}

@@ -13,9 +13,15 @@ from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import settings_of
 from torqline._formats.robots.keys import FRICTION, MOMENTS
 from torqline._formats.robots.toml_drives import stated_ratios
-from torqline._formats.robots.toml_loops import assembly_table, loop_tables
-from torqline._formats.robots.toml_reader import FORMAT, parse_toml, read_toml
-from torqline._formats.robots.toml_springs import spring_table, tendon_table
+from torqline._formats.robots.toml_reader import (
+    FORMAT,
+    assembly_table,
+    loop_tables,
+    parse_toml,
+    read_toml,
+    spring_table,
+    tendon_table,
+)
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia
 from torqline._model.model import Joint, Model

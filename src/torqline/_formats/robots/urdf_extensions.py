@@ -1,4 +1,4 @@
-"""The limits, rotors, friction and springs that other tools give a URDF's joints, and what their readers share.
+"""The limits, rotors, friction, springs and loops that other tools add to a URDF.
 
 Each declaration is applied, or else left out with its cause.
 """
@@ -9,14 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.units import LARGEST, shown
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import NUMBER, Element, is_set
-from torqline._model.geometry import ZERO3, Transform, Vector3, vector3
-from torqline._model.loops import Loop, LoopKind
+from torqline._model.geometry import ZERO3, Transform, Vector3, unit_axis, vector3
+from torqline._model.loops import Loop, LoopKind, polynomial_coupling
 from torqline._model.model import Joint, Mimic, chain_to, pose_along, unused
-from torqline._model.springs import Spring
+from torqline._model.springs import Spring, Tendon
 
 STATE_IT = "State it in a TOML robot file that extends this one."
 REMOVE_IT = "Remove it if the real robot has no such thing."
@@ -287,3 +289,426 @@ def _refuse_others(elements: list[Element], file: Extensions) -> None:
             if file.springs or not re.search("spring|stiff", word, re.I):
                 what = f"<{tag}>" if word == tag else f"{word!r} in <{tag}>"
                 file.leave_out(element, f"{what} is a force whose law is not known.", REMOVE_IT)
+
+
+# The loops and springs of Drake, Isaac Sim and RaiSim.
+
+_CONSTRAINT = re.compile(r"loop|coupling|constraint|drake:\w+_constraint")
+
+
+def read_extensions(robot: Element, draft: Draft, loops: bool, springs: bool) -> None:
+    """`loops` and `springs` say whether those are wanted. Unwanted ones are neither applied nor refused."""
+    file = Extensions(draft, loops, springs)
+    read_limits(robot, file)
+    read_dynamics(robot, file)
+    _read_motors(robot, file)
+    read_gazebo(robot, file)
+    read_mujoco(robot, file)
+    for element in robot.children:
+        with file.or_left_out():
+            _read(element, file)
+    if draft.closures:  # if the file commands no joint, each freedom has a motor, as in a URDF without loops
+        driven = (joint for drive in draft.drives.values() for joint, _ in drive.ratios)
+        joints = (draft.joints.get(name) for name in (*driven, *file.motors) if name not in file.followers)
+        named = {x.mimic.leader if x.mimic else x.name: None for x in joints if x and x.kind != "fixed"}
+        draft.closures.actuate([x for x in named if x in draft.joints] if named else None, assumed=True)
+
+
+def _read(element: Element, file: Extensions) -> None:
+    match element.tag:
+        case "drake:linear_spring_damper":
+            _drake_spring(element, file)
+        case "drake:linear_bushing_rpy" if file.loops and file.springs:  # it often closes a loop
+            raise element.unmodelled(f"<{element.tag}> is not read.", STATE_IT)
+        case "force_element":
+            for force in element.children:
+                _force_element(force, file)
+        case "actuator" if element.children or len(element.attributes) > 1:  # RaiSim's
+            raise element.unmodelled("the motor of this <actuator> is not read.", f"Remove it. {STATE_IT}")
+        case _ if not file.loops:
+            pass
+        case "drake:ball_constraint":
+            file.add_loop(element, _drake_ends(element, file))
+        case "loop_joint":
+            _loop_joint(element, file)
+        case "constraints":
+            for constraint in element.children:
+                with file.or_left_out():
+                    _raisim_loop(constraint, element, file)
+        case tag if _CONSTRAINT.fullmatch(tag):
+            raise element.unmodelled(f"the constraint of <{tag}> is not read.", STATE_IT)
+
+
+def _read_motors(robot: Element, file: Extensions) -> None:
+    """The joints that ros_control or ros2_control commands, and those that it makes follow others."""
+    for element in robot.all("ros2_control", "joint"):
+        given = replace(element, attributes={x.get("name"): x.text for x in element.all("param")})
+        if file.loops and given.get("mimic") not in ("", "true", "false"):
+            with file.or_left_out():
+                file.add_mimic(given, element.get("name"), given.get("mimic"))
+        file.motors += [element.get("name")] * bool(element.all("command_interface"))
+    for element in transmissions(robot):
+        joints = (file.draft.joints.get(x.get("name")) for x in element.all("joint"))
+        free = {x.name: None for x in joints if x and x.kind != "fixed" and not x.mimic}
+        if len(free) <= max(1, len(element.all("actuator"))):
+            file.motors += free
+        elif file.loops and element.all("actuator"):
+            cause = "this <transmission> turns more joints than it has motors, by a rule that is not known."
+            file.leave_out(element, cause, "Give the followers a <mimic>, or each joint a transmission.")
+
+
+def _loop_joint(element: Element, file: Extensions) -> None:
+    """Isaac Sim's, and that of Drake's older files. A hinge's axis is the same in the frames of both ends."""
+    ends, kind = [*element.all("link1"), *element.all("link2")], element.get("type")
+    axis = element.part("axis").numbers("xyz", 3) if kind in ("revolute", "continuous") else None
+    if len(ends) != 2 or not (axis or kind == "spherical") or element.all("limit") or element.all("dynamics"):
+        what = "a ball, or a hinge with an <axis>, between <link1> and <link2> and with no limit or friction"
+        raise element.unmodelled(f"a <loop_joint> is read only as {what}.", STATE_IT)
+    places = (Transform.from_xyz_rpy(*(x.numbers(key, 3) or ZERO3 for key in ("xyz", "rpy"))) for x in ends)
+    frames = [(file.link(end, "link"), place) for end, place in zip(ends, places, strict=True)]
+    file.add_loop(element, frames, "hinge" if axis else "ball", unit_axis(axis or (0, 0, 1), element.place))
+
+
+def _force_element(element: Element, file: Extensions) -> None:
+    """Of Drake's older files."""
+    if "spring" in element.tag and not file.springs:
+        return
+    if element.tag != "torsional_spring":
+        raise element.unmodelled(f"<{element.tag}> in <force_element> is not read.", REMOVE_IT)
+    joint = file.single_axis_joint(element.part("joint"), "name")
+    file.add_joint_spring(element, joint, element.number("stiffness"), element.number("rest_angle"))
+
+
+def _raisim_loop(element: Element, group: Element, file: Extensions) -> None:
+    """The anchor is in `body1`, and `body2` holds it where it is at the nominal configuration."""
+    if element.tag not in ("pin", "equality"):
+        raise element.unmodelled(f"<{element.tag}> in <constraints> is not read.", STATE_IT)
+    links, nominal = (file.link(element, "body1"), file.link(element, "body2")), _nominal(group, file)
+    element.required("anchor")
+    if element.tag == "equality":  # it holds only along its axes: in a planar loop, two of them are a pin
+        along = [axis.numbers("xyz", 3) or [0.0] * 3 for axis in element.all("axis")]
+        axes = np.reshape(along, (-1, 3)) @ np.transpose(file.pose(links[0], nominal).rotation)
+        joints = file.between(*links)
+        hinges = np.reshape([np.dot(file.pose(x.child, nominal).rotation, x.axis) for x in joints], (-1, 3))
+        in_plane = all(x.type.periodic for x in joints) and np.allclose(hinges @ axes.T, 0, atol=1e-3)
+        if not (in_plane and len(axes) == 2 and np.cross(*axes).any()):
+            raise element.unmodelled("an <equality> needs two axes in the plane of its loop.", STATE_IT)
+    file.add_loop(element, file.ends(links, point(element, "anchor"), nominal))
+    file.draft.closures.assembly |= nominal
+
+
+def _nominal(group: Element, file: Extensions) -> dict[str, Sequence[float]]:
+    """RaiSim's coordinates go depth-first, after a floating base's seven. Its quaternions are wxyz."""
+    values = group.numbers("nominal_config", len(group.required("nominal_config").split()))
+    count = sum(len(joint.position_names) for joint in file.joints)
+    if len(values) not in (count, count + 7):
+        fix = f"Give {count}, after seven more for a floating base."
+        raise group.error(f"nominal_config has {len(values)} numbers.", fix, "bad-number")
+    # The order is in doubt where a welded link's joints come before those of the link that it is welded to.
+    welds_last = {x.name: x for x in sorted(file.joints, key=lambda joint: joint.kind == "fixed")}
+    links = {name: file.draft.links[name] for name in (file.root, *(x.child for x in file.joints))}
+    readings: list[dict[str, Sequence[float]]] = []
+    for joints in (file.joints, Draft("", links, welds_last).tree()[1]):
+        rest, positions = values[len(values) - count :], dict[str, Sequence[float]]()
+        for joint in (x for x in joints if x.kind != "fixed"):
+            own, rest = rest[: len(joint.position_names)], rest[len(joint.position_names) :]
+            positions[joint.name] = [*own[:-4], *own[-3:], own[-4]] if joint.type.has_quaternion else own
+        readings.append(positions)
+    if readings[0] != readings[1]:
+        fix = "List each link's moving joints before its fixed ones."
+        raise group.error("the order of nominal_config is ambiguous.", fix, "ambiguous")
+    return readings[0]
+
+
+def _drake_part(element: Element, suffix: str, key: str) -> Element:
+    part = element.part(f"{element.tag}_{suffix}")
+    part.required(key)
+    return part
+
+
+def _drake_ends(element: Element, file: Extensions) -> list[End]:
+    links = (file.link(_drake_part(element, body, "name"), "name") for body in ("body_A", "body_B"))
+    places = (point(_drake_part(element, place, "value"), "value") for place in ("p_AP", "p_BQ"))
+    return list(zip(links, places, strict=True))
+
+
+def _drake_spring(element: Element, file: Extensions) -> None:
+    draft, ends = file.draft, _drake_ends(element, file)
+    parts = (_drake_part(element, key, "value") for key in ("free_length", "stiffness", "damping"))
+    length, stiffness, damping = (x.number("value") for x in parts)
+    if min(length, stiffness, damping) < 0:
+        raise element.error("a length, stiffness or damping is negative.", code="out-of-range")
+    if not (file.springs or damping):
+        return
+    name = unused(f"{ends[0][0]}-{ends[1][0]}", {*draft.springs, *draft.tendons})
+    frames = tuple(draft.new_frame(f"{name}_{link}", link, place) for link, place in ends)
+    if file.springs:
+        draft.springs[name] = Spring(name, (), frames, stiffness, (length, length))
+    if damping:
+        draft.tendons[name] = Tendon(name, (), frames, viscous=damping)
+
+
+# The forces, limits and constraints in a URDF's <gazebo> blocks, as sdformat and Gazebo's plugins read them.
+#
+# Contact parameters, sensors and controllers are none of these. Neither is gravity that is turned off for a link: it
+# stands for gravity compensation, which real motors still supply.
+
+_LOOPS: dict[str, LoopKind] = {"revolute": "hinge", "continuous": "hinge", "ball": "ball", "fixed": "weld"}
+# By the plugin's library or class. Most others are sensors and controllers.
+_FORCE_PLUGIN = re.compile(
+    r"buoyan|hydro|lift.?drag|aerodynamic|(?<![a-z])wind(?!ow)|underwater.?object|usv.*dynamics|fin.?(ros.?)?plugin"
+    r"|thrust|propulsion|motor.?model|tether|mooring|magnet(?!ometer|ic)|damper|friction"
+)
+_SPRING_PLUGIN = re.compile(r"spring|elastic")
+_LOOP_PLUGIN = re.compile(r"closed?.?loop|four.?bar|gearbox|linkage")
+
+
+def read_gazebo(robot: Element, file: Extensions) -> None:
+    plugins = robot.all("gazebo", "plugin")
+    for plugin in sorted(plugins, key=lambda x: "mimic" not in _identity(x)):  # mimics may close a loop
+        with file.or_left_out():
+            _gazebo_plugin(plugin, robot, file)
+    referring: dict[str, Element] = {}
+    for block in robot.all("gazebo"):
+        if name := block.get("reference"):  # the blocks of one name add up, and the last holds
+            whole = referring.setdefault(name, replace(block, children=[]))
+            whole.children[:0] = block.children
+            continue
+        for child in block.children:
+            if child.tag == "joint" and file.loops and child.children:
+                with file.or_left_out():
+                    _gazebo_loop(child, file)
+            elif child.tag in ("link", "include", "model") and child.children:
+                file.leave_out(child, f"the mass of Gazebo's <{child.tag}> is not read.", "Write it as URDF.")
+    for name, block in referring.items():
+        with file.or_left_out():
+            _gazebo_joint(name, block, file)
+        if name in file.draft.links:
+            _gazebo_link(block, file)
+
+
+def _gazebo_link(block: Element, file: Extensions) -> None:
+    for child in block.children:
+        values = (x.get("value", x.text) for x in child.descendants())
+        if child.tag in ("dampingFactor", "velocity_decay") and any(map(is_set, values)):
+            file.leave_out(child, f"the drag of Gazebo's <{child.tag}> is not modelled.", REMOVE_IT)
+        elif child.tag == "inertial" and child.children:
+            file.leave_out(child, "an <inertial> in <gazebo> is not read.", "State it in the link's own.")
+
+
+def _gazebo_joint(name: str, block: Element, file: Extensions) -> None:
+    """sdformat converts `springStiffness` and `springReference`, and passes SDF's own spellings through."""
+    axis, values = block.part("axis"), dict[str, str]()
+    for holder in (axis.part("dynamics"), block.part("dynamics"), block):
+        values |= holder.attributes | holder.flattened().attributes
+    stated = replace(block, attributes=values)
+    stiffness = stated.number("springStiffness") or stated.number("spring_stiffness")
+    if (joint := file.draft.joints.get(name)) is None:
+        if stiffness and file.springs:
+            file.single_axis_joint(block, "reference")
+        return
+    if joint.kind == "fixed":
+        return
+    file.add_friction(name, stated.number("damping"), stated.number("friction"))
+    limit = axis.part("limit").flattened()
+    file.tighten(limit, name, "position", limit.bound("lower"), limit.bound("upper"))
+    for quantity in ("effort", "velocity"):
+        file.tighten(limit, name, quantity, None, max(limit.bound(quantity) or 0.0, 0.0))  # −1 is none
+    for mimic in axis.all("mimic") if file.loops else ():
+        rule = mimic.flattened()
+        file.add_mimic(rule, name, mimic.required("joint"), rule.number("reference"))
+    if stiffness and file.springs:
+        rest = stated.number("springReference") or stated.number("spring_reference")
+        file.add_joint_spring(block, joint, stiffness, rest)
+
+
+def _identity(plugin: Element) -> str:
+    name = plugin.get("name")  # in Gazebo Classic, any word that the author likes
+    return f"{plugin.get('filename', '')} {name if '::' in name else ''}".lower().strip()
+
+
+def _gazebo_plugin(plugin: Element, robot: Element, file: Extensions) -> None:
+    identity, given = _identity(plugin), plugin.flattened()
+    what = f"the Gazebo plugin {plugin.get('filename') or plugin.get('name')!r}"
+    if "mimic" in identity or plugin.all("mimicJoint"):
+        if file.loops:
+            _gazebo_mimic(given, what, file)
+    elif re.search("detachable.?joint", identity):
+        if given.attributes.get("child_model") not in ("__model__", robot.attributes.get("name")):
+            raise plugin.unmodelled(
+                f"{what} attaches another model, whose mass is not known.",
+                "Give that mass as a payload instead. Within this robot, write <child_model>__model__</child_model>.",
+            )
+        if file.loops:
+            links = file.link(given, "child_link"), file.link(given, "parent_link")
+            file.add_loop(given, file.ends(links, Transform(), {}), "weld")
+    elif _SPRING_PLUGIN.search(identity):
+        if file.springs:
+            raise plugin.unmodelled(f"{what} adds a spring whose law is not known.", STATE_IT)
+    elif _LOOP_PLUGIN.search(identity):
+        if file.loops:
+            raise plugin.unmodelled(f"{what} adds a constraint that is not known.", STATE_IT)
+    elif _FORCE_PLUGIN.search(identity) or plugin.all("persistent"):  # the latter is ApplyLinkWrench's
+        raise plugin.unmodelled(f"{what} adds a force that is not modelled.", REMOVE_IT)
+
+
+def _gazebo_mimic(given: Element, what: str, file: Extensions) -> None:
+    leader = given.get("joint") or given.get("jointName")
+    follower = given.get("mimicJoint") or given.get("mimic_joint")
+    if leader and follower and not any(is_set(given.get(key)) for key in ("k2", "k3")):
+        file.add_mimic(given, follower, leader)
+        return
+    named = (file.draft.joints.get(x.text) for x in given.descendants())
+    if follower or len({x.name for x in named if x and x.kind != "fixed" and not x.mimic}) > 1:
+        raise given.unmodelled(f"{what} ties joints by an unknown rule.", "Give the follower a <mimic>.")
+
+
+def _gazebo_loop(element: Element, file: Extensions) -> None:
+    """An SDF joint. Its pose is in its child's frame, and its axis in its own, unless they name another."""
+    given, kind = element.flattened(), element.get("type")
+    links = file.link(given, "child"), file.link(given, "parent")
+    if kind not in _LOOPS:
+        raise element.unmodelled(f"a loop that a {kind!r} joint closes is not read.", STATE_IT)
+
+    def frame(holder: Element, key: str) -> Transform:
+        """The frame that the attribute names, in the child's."""
+        name = holder.attributes[key]
+        if name in file.draft.joints and name not in file.draft.links:
+            link = file.draft.joints[name].child
+        else:
+            link = file.root if name == "__model__" else file.link(holder, key)
+        return file.pose(links[0], {}).inverse() @ file.pose(link, {})
+
+    pose, axis = element.part("pose"), element.part("axis")
+    if pose.get("rotation_format") == "quat_xyzw":
+        values = given.numbers("pose", 7) or [0.0] * 7
+        anchor = Transform.from_quaternion(values[3:], values[:3])
+    else:
+        values = given.numbers("pose", 6) or [0.0] * 6
+        unit = math.pi / 180 if is_set(pose.get("degrees")) else 1.0
+        anchor = Transform.from_xyz_rpy(values[:3], [unit * x for x in values[3:]])
+    if key := next((x for x in ("relative_to", "frame") if pose.get(x)), None):
+        anchor = frame(pose, key) @ anchor
+    direction, xyz = axis.flattened().numbers("xyz", 3) or [0.0, 0.0, 1.0], axis.part("xyz")
+    if is_set(axis.part("use_parent_model_frame").text):
+        xyz = replace(xyz, attributes={"expressed_in": "__model__"})
+    if xyz.get("expressed_in"):
+        direction = list(np.dot((anchor.inverse() @ frame(xyz, "expressed_in")).rotation, direction))
+    limit = axis.part("limit").flattened()
+    lower, upper = limit.bound("lower"), limit.bound("upper")
+    loop = "weld" if kind == "revolute" and lower == upper == 0 else _LOOPS[kind]
+    hinge = unit_axis(direction if loop == "hinge" else (0, 0, 1), element.place)
+    file.add_loop(element, file.ends(links, anchor, {}), loop, hinge)
+    dynamics = axis.part("dynamics").flattened()
+    has_force = any(dynamics.number(key) for key in ("damping", "friction", "spring_stiffness"))
+    has_range = kind == "revolute" and lower is not None and upper is not None and upper - lower < 6.28
+    if loop == "hinge" and (has_force or has_range):
+        cause = "a joint that closes a loop cannot have friction, a spring or a range of less than a turn."
+        raise element.unmodelled(cause, "Cut the loop at a joint that has none.")
+
+
+# The forces, limits and constraints in a URDF's <mujoco> block.
+
+_AS_MJCF = "Convert the robot to MJCF, and load that."
+_RANGES = ("ctrlrange", "forcerange", "actrange")
+
+
+def read_mujoco(robot: Element, file: Extensions) -> None:
+    for block in robot.all("mujoco"):
+        with file.or_left_out():
+            _mujoco_options(block, file)
+        flags = block.part("option", "flag").attributes
+        closed = file.loops and "disable" not in (flags.get("equality"), flags.get("constraint"))
+        readers = {"tendon": _mujoco_tendon, "actuator": _mujoco_actuator} | (
+            {"equality": _mujoco_equality} if closed else {}
+        )
+        for group in block.children:
+            if group.tag == "include" or (group.tag in ("deformable", "extension") and group.children):
+                file.leave_out(group, f"<{group.tag}> in <mujoco> is not read.", _AS_MJCF)
+            for element in group.children if group.tag in readers else ():
+                default = block.part("default", element.tag if group.tag == "actuator" else group.tag)
+                with file.or_left_out():
+                    if "class" in element.attributes and group.tag != "equality":
+                        raise element.unmodelled(f"the class of this <{element.tag}> is not read.", _AS_MJCF)
+                    given = replace(element, attributes=default.attributes | element.attributes)
+                    readers[group.tag](given, file)
+
+
+def _mujoco_options(block: Element, file: Extensions) -> None:
+    option, compiler = block.part("option"), block.part("compiler")
+    if option.part("flag").get("gravity") == "disable":
+        file.draft.gravity = ZERO3
+    elif gravity := option.numbers("gravity", 3):
+        file.draft.gravity = vector3(gravity)
+    if option.number("density") or option.number("viscosity"):
+        file.leave_out(option, "the drag of MuJoCo's density and viscosity is not modelled.", REMOVE_IT)
+    if compiler.number("settotalmass") > 0 or compiler.get("inertiafromgeom") == "true":
+        file.leave_out(compiler, "MuJoCo's compiler is told to replace the links' masses.", _AS_MJCF)
+    default = block.part("default", "joint")
+    if any(is_set(default.get(key)) for key in ("range", "actuatorfrcrange", "springdamper")):
+        file.leave_out(default, "a default range or springdamper is not read.", "State it for each joint.")
+
+
+def _mujoco_equality(element: Element, file: Extensions) -> None:
+    given = element.attributes
+    if given.get("active") == "false":
+        return
+    # A relpose with a zero quaternion is that of the joints at zero.
+    if element.tag in ("connect", "weld") and "body1" in given and not any(element.numbers("relpose", 7)[3:]):
+        # The anchor is in one body, and the other body holds it where it is with all joints at zero.
+        links = [file.link(element, "body1"), file.link(element, "body2") if "body2" in given else file.root]
+        order = -1 if element.tag == "weld" else 1
+        if element.tag == "connect":
+            element.required("anchor")
+        ends = file.ends(links[::order], point(element, "anchor"), {})[::order]
+        holds_rotation = element.tag == "weld" and element.number("torquescale", 1)
+        file.add_loop(element, ends, "weld" if holds_rotation else "ball")
+    elif element.tag == "joint":
+        _mujoco_coupling(element, file)
+    else:
+        raise element.unmodelled(f"this <{element.tag}> in <equality> is not read.", STATE_IT)
+
+
+def _mujoco_coupling(element: Element, file: Extensions) -> None:
+    """joint1 = a0 + a1 · joint2 + a2 · joint2² + …"""
+    count = min(5, len(element.get("polycoef").split()))
+    given = element.numbers("polycoef", count)
+    coefficients = (*given, *(0.0, 1.0, 0.0, 0.0, 0.0)[len(given) :])
+    follower = file.single_axis_joint(element, "joint1")
+    leaders = [file.single_axis_joint(element, "joint2").name] if "joint2" in element.attributes else []
+    if follower.mimic and follower.mimic.leader in leaders:
+        if not any(coefficients[2:]):  # MuJoCo ignores <mimic>, so files say it twice
+            return
+        file.draft.change(follower.name, mimic=None)  # the <mimic> is a line that only comes near the curve
+    couplings = file.draft.closures.couplings
+    name = unused(element.get("name") or "-".join([follower.name, *leaders]), couplings)
+    y, x = (tuple((joint, 1.0) for joint in joints) for joints in ([follower.name], leaders))
+    couplings[name] = polynomial_coupling(name, (y, ()), (x, ()), coefficients)
+    file.followers.add(follower.name)
+
+
+def _mujoco_tendon(element: Element, file: Extensions) -> None:
+    """One that only measures a length has no force."""
+    wanted = {"stiffness": file.springs, "range": file.loops, "actuatorfrcrange": True}
+    wanted |= dict.fromkeys(("damping", "frictionloss", "armature"), True)
+    for key, is_wanted in wanted.items():
+        if is_wanted and is_set(element.get(key)):
+            raise element.unmodelled(f"the {key} of a tendon is not read from URDF.", _AS_MJCF)
+
+
+def _mujoco_actuator(element: Element, file: Extensions) -> None:
+    given = element.attributes
+    ranges = [x for x in _RANGES if is_set(element.get(x)) and given.get(f"{x[:-5]}limited") != "false"]
+    is_plain = "joint" in given and element.tag in ("motor", "position", "velocity")
+    if any(is_set(element.get(key)) for key in ("armature", "damping")) or (ranges and not is_plain):
+        raise element.unmodelled(f"the limits and rotor of this <{element.tag}> are not read.", _AS_MJCF)
+    if "joint" not in given:
+        return
+    name = file.single_axis_joint(element, "joint").name
+    file.motors.append(name)
+    gear = (element.numbers("gear", min(6, len(element.get("gear").split()))) or [1.0])[0]
+    for key in ranges:
+        # The joint's effort is gear · force, and the actuator's length is gear · position.
+        is_effort = key == "forcerange" or element.tag == "motor"
+        low, high = sorted(x * gear if is_effort else x / (gear or 1) for x in element.numbers(key, 2))
+        file.tighten(element, name, "effort" if is_effort else element.tag, low, high)

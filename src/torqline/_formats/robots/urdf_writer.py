@@ -15,7 +15,7 @@ import numpy as np
 from torqline._base.errors import TorqlineError, listed, located
 from torqline._base.files import PathLike, replacing
 from torqline._formats.encodings import WIDE, encoding_of
-from torqline._formats.robots.reading import MAX_EXTENDS, read_draft
+from torqline._formats.robots.loading import MAX_EXTENDS, read_draft
 from torqline._formats.robots.sources import find_source, read_text
 from torqline._formats.robots.toml_reader import parse_toml
 from torqline._formats.robots.yaml_loops import yaml_beside

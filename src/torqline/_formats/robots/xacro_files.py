@@ -13,8 +13,13 @@ from xml.dom import expatbuilder
 from torqline._base.errors import Diagnostic, TorqlineError, located, unknown_name
 from torqline._base.options import option
 from torqline._formats.robots.markup import MAX_ELEMENTS, Element, parse_xml, tidied
-from torqline._formats.robots.packages import find_package, package_option
-from torqline._formats.robots.sources import check_regular, missing_extra, read_text
+from torqline._formats.robots.sources import (
+    check_regular,
+    find_package,
+    missing_extra,
+    package_option,
+    read_text,
+)
 from torqline._formats.robots.urdf import URDF_TAGS
 
 # `$(find NAME)` gives a path below this when the package is missing. That is harmless in a mesh's name.

@@ -11,7 +11,7 @@ from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.options import either, option
 from torqline._jobs.control.cartesian import CartesianController, CartesianImpedance, OperationalSpace
 from torqline._jobs.control.controllers import ComputedTorque, Controller, PDFeedforward, PDGravity
-from torqline._model.tip import tip_frame
+from torqline._model.model import tip_frame
 from torqline._robot import arguments
 from torqline._robot.robot import Robot, model_of
 

@@ -18,11 +18,10 @@ from torqline._base.files import PathLike, replacing
 from torqline._base.numbers import boolean
 from torqline._base.options import option
 from torqline._jobs.export import functions
-from torqline._jobs.export.header import MARK, file_text, header, model_hash, robot_notes
+from torqline._jobs.export.header import MARK, file_text, header, model_hash, robot_notes, self_test
 from torqline._jobs.export.references import Reference, function_reference, robot_references
 from torqline._jobs.export.results import CExport, ExportedFunction
-from torqline._jobs.export.self_test import self_test
-from torqline._model.tip import tip_frame
+from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot, jointed
 from torqline._robot.function import Function
 from torqline._robot.robot import Robot, mechanism_of, model_of

@@ -26,7 +26,7 @@ from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.identification.validation import validated
 from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import root_mean_square, without_drives
-from torqline._model.tip import tip_frame
+from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
 

@@ -19,7 +19,7 @@ from torqline._jobs.left_out import left_out
 from torqline._jobs.opening import files_of, opened
 from torqline._jobs.planning.result import Plan
 from torqline._jobs.space import wheels
-from torqline._jobs.space.free_base import set_free
+from torqline._jobs.space.drift import set_free
 from torqline._jobs.space.recoil import recoil
 from torqline._jobs.timing.demands import LoadedRobot
 from torqline._jobs.timing.fastest import nearest_limits, retimed
@@ -27,8 +27,7 @@ from torqline._limits.checks import withheld
 from torqline._limits.duty import checked_terms
 from torqline._limits.evaluator import Evaluator
 from torqline._limits.piece import Gearing, Piece
-from torqline._model.model import Model
-from torqline._model.tip import tip_frame
+from torqline._model.model import Model, tip_frame
 from torqline._motion.profiles import DEFAULT_RATE
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import checked_robot

@@ -29,7 +29,7 @@ from torqline._jobs.sensing.report import Sensing
 from torqline._jobs.sensing.thresholds import learn
 from torqline._jobs.sensing.wrenches import WrenchSolver
 from torqline._log.log import Log
-from torqline._model.tip import tip_frame
+from torqline._model.model import tip_frame
 from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of

@@ -35,7 +35,7 @@ from torqline._jobs.sizing.workspace import (
     find_extremes,
     stated_rates,
 )
-from torqline._jobs.space.free_base import set_free
+from torqline._jobs.space.drift import set_free
 from torqline._jobs.torques.loaded import opened_with_support
 from torqline._jobs.torques.support import checked_wrenches
 from torqline._limits.checks import binding, is_unknown, limit_text, verdict_of, withheld
@@ -43,7 +43,7 @@ from torqline._limits.duty import checked_terms
 from torqline._limits.piece import varies
 from torqline._log.log import Log
 from torqline._model.drives import FEED_KINDS
-from torqline._model.tip import tip_frame
+from torqline._model.model import tip_frame
 from torqline._motion.tally import POOR_MATCH
 from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import checked_robot

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
+from torqline._base.options import option
 from torqline._dynamics.dynamics import Dynamics
 from torqline._jobs.space.recoil import Recoil, base_velocity, recoil, weightless
 from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
@@ -18,6 +20,7 @@ from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot.arguments import joined, joint_motion, joint_sizes, vector
 from torqline._robot.function import call_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
+from torqline._robot.surroundings import Wrench
 from torqline._trace.integrators import runge_kutta
 from torqline._trace.scalar import Vector
 
@@ -177,3 +180,46 @@ def _poses(robot: Robot, path: Trajectory, pose: Array, momentum: Array) -> Arra
         among = slice(*np.searchsorted(marks, (first, last), side="right"))
         poses[among], pose = reached[marks[among] - first], reached[-1]
     return poses
+
+
+def set_free(robot: Robot, wrenches: Sequence[Wrench] | None) -> Robot:
+    """The robot without gravity. It must have no external loads, and its base must have mass."""
+    robot = weightless(robot)
+    if wrenches:
+        raise TorqlineError(
+            "a wrench would change the momentum of a free-floating robot, which is taken to be zero. "
+            f"Leave it out, or give the base's motion in the log, with {option('floating', True)}."
+        )
+    if not robot.inertial_parameters[0, 0]:
+        raise TorqlineError(
+            f"{robot.body_names[0]!r}, the base of {robot.name}, has no mass, so the arm has nothing to push "
+            "against. Give it the spacecraft's mass and inertia in the robot file.",
+            code="massless-base",
+        )
+    return robot
+
+
+class BaseTracker:
+    """Follows a free base through the chunks of one log of the joints."""
+
+    def __init__(self, robot: Robot, name: str, friction: bool) -> None:
+        self._robot, self._name, self._friction = robot, name, friction
+        self._last: FreeMotion | None = None
+        self._lost = False
+
+    def advance(self, chunk: Trajectory) -> tuple[Recoil, Array]:
+        """The state, and (N, 12): the reaction's force and moment, and the drift in position and attitude."""
+        drift = np.full((len(chunk), 6), np.nan)
+        gaps = [row for row in chunk.gaps if row or self._last]
+        known = 0 if self._lost else min(gaps, default=len(chunk))
+        if known:
+            self._last = free_motion(self._robot, chunk[:known], friction=self._friction, after=self._last)
+            drift[:known] = np.hstack([self._last.position_drift, self._last.attitude_drift])
+            if known == len(chunk):
+                return self._last, np.hstack([self._last.reaction, drift])
+        if not self._lost:
+            cause = f"the base's drift is unknown after the gap before {chunk.t[known]:g} s."
+            Diagnostic("drift-unknown", cause, place=self._name).warn()
+        self._lost = True
+        state = recoil(self._robot, chunk.q, chunk.v, chunk.a, friction=self._friction)
+        return state, np.hstack([state.reaction, drift])

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array, finite
 from torqline._jobs.left_out import warn_if_left_out
-from torqline._jobs.space.coupling import base_response
-from torqline._jobs.space.recoil import Recoil, recoil, weightless
+from torqline._jobs.space.recoil import Recoil, base_response, recoil, weightless
 from torqline._limits.checks import limit_text
 from torqline._limits.duty import Terms
 from torqline._limits.evaluator import demands

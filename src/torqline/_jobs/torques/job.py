@@ -19,7 +19,7 @@ from torqline._jobs.channels.faults import ChannelFault
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import dahl_states
-from torqline._jobs.space.free_base import BaseTracker
+from torqline._jobs.space.drift import BaseTracker
 from torqline._jobs.torques.balance import Loads
 from torqline._jobs.torques.result import Torques
 from torqline._jobs.torques.support import Support

@@ -19,7 +19,7 @@ from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
 from torqline._formats.tables import table_writer
 from torqline._jobs.opening import files_of
-from torqline._jobs.space.free_base import set_free
+from torqline._jobs.space.drift import set_free
 from torqline._jobs.torques.job import TorqueJob
 from torqline._jobs.torques.loaded import opened_with_support
 from torqline._jobs.torques.result import Torques

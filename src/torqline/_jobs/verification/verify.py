@@ -16,9 +16,13 @@ from torqline._base.numbers import Array, boolean
 from torqline._base.options import option
 from torqline._jobs.left_out import left_out
 from torqline._jobs.poses import assembled
-from torqline._jobs.verification.friction import passive_friction, sliding_friction
-from torqline._jobs.verification.lagrange import Equations, Lagrangian
-from torqline._jobs.verification.loops import ClosedLagrangian
+from torqline._jobs.verification.lagrange import (
+    ClosedLagrangian,
+    Equations,
+    Lagrangian,
+    passive_friction,
+    sliding_friction,
+)
 from torqline._model.loops import ROUGHLY_CLOSED
 from torqline._model.random_states import Sampler
 from torqline._report.page import Page

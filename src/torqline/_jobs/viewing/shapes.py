@@ -14,12 +14,11 @@ from torqline._base.errors import Diagnostic, TorqlineError, listed
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array
 from torqline._base.options import option
+from torqline._formats.robots.loading import read_draft
 from torqline._formats.robots.markup import Element
+from torqline._formats.robots.mjcf import name_of
 from torqline._formats.robots.mjcf_compiling import compiled
-from torqline._formats.robots.mjcf_model import name_of
-from torqline._formats.robots.packages import find_package
-from torqline._formats.robots.reading import read_draft
-from torqline._formats.robots.sources import read_text
+from torqline._formats.robots.sources import find_package, read_text
 from torqline._model.geometry import Transform, Vector3, vector3
 
 _GREY: Vector3 = (0.72, 0.74, 0.77)

@@ -15,8 +15,7 @@ from torqline._base.labels import in_order
 from torqline._base.numbers import Array, finite, positive
 from torqline._base.options import option
 from torqline._model.geometry import Transform
-from torqline._model.model import Model
-from torqline._model.tip import tip_frame
+from torqline._model.model import Model, tip_frame
 from torqline._motion.profiles import (
     DEFAULT_RATE,
     Move,
