@@ -11,6 +11,7 @@ import numpy as np
 from torqline._base.numbers import Array
 
 TOLERANCE = 1e-9  # of a limit, so that a motion right up to it passes
+PLANNING = 2e-3  # of a limit on the tool: the planner holds it at samples, and a peak may lie between them
 RPM = 60 / math.tau  # in one rad/s
 # A check of the workspace has one of these before its name: for standing still, or for any state.
 HOLDING, WORKSPACE = "holding_", "workspace_"
@@ -84,6 +85,14 @@ class RangeCheck(Check):
         return max(0.0, 1 + excess / (half if 0 < half < math.inf else abs(self.limit or 1.0)))
 
 
+class ToolCheck(Check):
+    """A limit that a motion sets its own tool. A plan runs right up to it, so it binds only if it fails."""
+
+    def _usage(self) -> float | None:
+        share = super()._usage()
+        return 1.0 if share and 1 < share <= 1 + PLANNING else share
+
+
 def limit_text(name: str, slides: bool = False) -> str:
     if slides:
         name = name.replace("joint_torque", "joint_force")
@@ -103,7 +112,11 @@ def is_unknown(check: Check) -> bool:
 
 def binding(checks: Iterable[Check]) -> Check | None:
     """The check that is nearest to its limit, or farthest beyond it."""
-    made = (x for x in checks if x.verdict == "fail" or not (x.usage is None or isinstance(x, RangeCheck)))
+    made = (
+        x
+        for x in checks
+        if x.verdict == "fail" or not (x.usage is None or isinstance(x, RangeCheck | ToolCheck))
+    )
     return max(made, key=lambda check: check.usage or 0.0, default=None)
 
 

@@ -13,11 +13,19 @@ import numpy as np
 from torqline._base.numbers import Array
 from torqline._limits.checks import Check, usage
 from torqline._limits.duty import Terms
-from torqline._limits.loads import DriveLoad, JointLoad, PartLoad, TendonLoad
+from torqline._limits.loads import DriveLoad, JointLoad, PartLoad, TendonLoad, ToolLoad
 from torqline._limits.motor import settled_rise
 from torqline._limits.piece import UNBOUNDED, Piece
 from torqline._limits.reductions import Bound, Peak, Scope
-from torqline._limits.table import DRIVE_LIMITS, EFFORT_UNITS, JOINT_LIMITS, SPEED_UNITS, TENDON_LIMITS, Limit
+from torqline._limits.table import (
+    DRIVE_LIMITS,
+    EFFORT_UNITS,
+    JOINT_LIMITS,
+    SPEED_UNITS,
+    TENDON_LIMITS,
+    TOOL_LIMITS,
+    Limit,
+)
 from torqline._model.coordinates import Coordinate
 
 _Parts = Iterator[tuple[PartLoad, Sequence[Limit[Any]]]]
@@ -73,11 +81,13 @@ class Readings:
 
 
 def _joints(piece: Piece) -> _Parts:
-    """Each axis, then the passive and the mimic joints, then the tendons."""
+    """Each axis, then the passive and the mimic joints, then the tendons and the tool."""
     for axes, is_axis in ((piece.gearing.axes, True), (piece.gearing.followers, False)):
         yield from ((JointLoad(piece, axis, is_axis=is_axis), JOINT_LIMITS) for axis in axes)
     for index, tendon in enumerate(piece.gearing.tendons):
         yield TendonLoad(piece, tendon, index), TENDON_LIMITS
+    if piece.tool_limits is not None:
+        yield ToolLoad(piece, piece.tool_limits), TOOL_LIMITS
 
 
 def _drives(piece: Piece, terms: Terms, *, cold: bool) -> _Parts:
@@ -106,8 +116,7 @@ class Evaluator:
             self.parts = [Readings(*part, self._terms, self._scope) for part in parts]
             return
         for readings, (load, _) in zip(self.parts, parts, strict=True):
-            if isinstance(load, JointLoad) and isinstance(readings.load, JointLoad):
-                load.before, readings.load.before = readings.load, None
+            load.before, readings.load.before = readings.load, None
             readings.add(load)
 
     def checks(self) -> list[Check]:
@@ -129,7 +138,7 @@ class Demand(NamedTuple):
     part: str
     name: str
     unit: str
-    owner: str | None  # the axis that a joint is or mimics; None for a drive
+    owner: str | None  # the axis that a joint is or mimics; None for a drive or the tool
     values: Array  # (N,), signed, and with the safety factor
     lowest: float
     highest: float

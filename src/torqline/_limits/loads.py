@@ -1,10 +1,11 @@
-"""One joint, tendon or drive in some rows: what the table of limits reads. Series are (N,), and made on first use."""
+"""One part of a robot in some rows: what the table of limits reads. Series are (N,), and made on first use."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from torqline._model.coordinates import Coordinate
 from torqline._model.drives import Drive, Feed
 from torqline._model.model import Joint
 from torqline._model.springs import Tendon
+from torqline._motion.trajectory import TOOL_RATES
 
 # A joint that rests on its stop may be measured past it by this much. A TIAGo's log has 5 mrad.
 _POSITION_NOISE = {"rad": 0.01, "m": 5e-4}
@@ -29,10 +31,31 @@ class PartLoad:
     owner: str | None = None  # the axis under which its checks are listed
     unknown: tuple[str, ...] = ()  # the checks whose figures its datasheet lacks
     figures: Mapping[str, float] = {}  # each row's reduced demand, for the bounds that depend on one
+    before: Any = None  # the same part, in the rows that these follow
     knows_torque = True  # if not, only its speeds are checked
 
 
-class JointLoad(PartLoad):
+class MovingLoad(PartLoad):
+    piece: Piece
+
+    @property
+    def acceleration(self) -> Array:
+        """(N,), or (N, 3) of a vector."""
+        raise NotImplementedError
+
+    @property
+    def jerk(self) -> Array:
+        """From the row before; NaN where there is none."""
+        timing, before, a = self.piece.timing, self.before, self.acceleration
+        assert timing
+        t, last = (before.piece.timing.t[-1], before.acceleration[-1:]) if before else (math.nan, math.nan)
+        steps = np.diff(a, axis=0, prepend=last)
+        jerk: Array = (steps if a.ndim == 1 else np.linalg.norm(steps, axis=1)) / np.diff(timing.t, prepend=t)
+        jerk[list(timing.gaps)] = np.nan
+        return jerk
+
+
+class JointLoad(MovingLoad):
     """Of an axis, or else of a passive or a mimic joint."""
 
     def __init__(self, piece: Piece, axis: Coordinate, *, is_axis: bool) -> None:
@@ -47,7 +70,6 @@ class JointLoad(PartLoad):
         self.owner = self.joint.mimic.leader if self.joint.mimic else self.name
         self.words = {"position": "m" if axis.slides else "rad", "effort": axis.effort_unit}
         self.noise = _POSITION_NOISE[self.words["position"]] * piece.is_measured
-        self.before: JointLoad | None = None  # in the rows that these follow
 
     @property
     def torque(self) -> Array:
@@ -107,21 +129,26 @@ class JointLoad(PartLoad):
         gain[rest] = np.abs(a[rest]) * np.where(stops & (~starts | (falling > rising)), -1.0, 1.0)
         return gain
 
-    @property
-    def jerk(self) -> Array:
-        """From the row before; NaN where there is none."""
-        timing, before = self.piece.timing, self.before
-        assert timing
-        t, a = math.nan, math.nan
-        if before and before.piece.timing:
-            t, a = before.piece.timing.t[-1], before.acceleration[-1]
-        jerk = np.diff(self.acceleration, prepend=a) / np.diff(timing.t, prepend=t)
-        jerk[list(timing.gaps)] = np.nan
-        return jerk
-
 
 def _range(joint: Joint) -> tuple[float, float]:
     return -math.inf if joint.lower is None else joint.lower, math.inf if joint.upper is None else joint.upper
+
+
+class ToolLoad(MovingLoad):
+    def __init__(self, piece: Piece, limits: Array) -> None:
+        self.piece, self.name, self.words = piece, piece.tool, {}
+        self.limits = {name: x for name, x in zip(TOOL_RATES, limits.T, strict=True) if x[0] > 0}
+
+    @property
+    def acceleration(self) -> Array:
+        return self.piece.tool_rates[1, :, :3]
+
+    def share(self, rate: str) -> Array:
+        """Of each row's own limit on one of TOOL_RATES."""
+        if rate == "jerk":
+            return np.asarray(self.jerk / self.limits[rate])
+        vectors = np.split(self.piece.tool_rates[int("acceleration" in rate)], 2, axis=1)["angular" in rate]
+        return np.asarray(np.linalg.norm(vectors, axis=1) / self.limits[rate])
 
 
 class TendonLoad(PartLoad):

@@ -121,6 +121,8 @@ class Piece:
     free_floating: bool = field(default=False, kw_only=True)
     is_measured: bool = field(default=False, kw_only=True)  # then its positions have noise
     known_torque: Array | None = field(default=None, kw_only=True)  # (N, nv), if a job has it already
+    tool: str = field(default="", kw_only=True)  # the frame whose rates are limited
+    tool_limits: Array | None = field(default=None, kw_only=True)  # as a Trajectory has them
     _stops: dict[float, list[Piece]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -133,6 +135,8 @@ class Piece:
             "timing": Timing(motion.t, motion.gaps, memory or FrictionMemory(gearing.robot)),
             "inertias": more["inertias"] if "inertias" in more else inertias_along(gearing.model, motion),
             "is_measured": motion.tau is not None or bool(motion.derived),
+            "tool": motion._tool,  # noqa: SLF001
+            "tool_limits": motion._tool_limits,  # noqa: SLF001
         }
         return cls(gearing, **fields | more)
 
@@ -171,6 +175,13 @@ class Piece:
         robot, tendons = self.gearing.robot, self.gearing.tendons
         shapes = {"q": (robot.nq,)}, [(len(tendons),)]
         return np.asarray(mechanism_of(robot).compile(_tendon_lengths, *shapes, tendons=tendons)(self.q))
+
+    @cached_property
+    def tool_rates(self) -> Array:
+        """(2, N, 6): the tool's velocity and acceleration on a base at rest."""
+        robot, of_joints = self.gearing.robot, np.arange(self.v.shape[1]) >= self._base
+        q, v, a = self.q, self.v * of_joints, self.a * of_joints
+        return np.array([robot.frame_velocity(q, v, self.tool), robot.frame_acceleration(q, v, a, self.tool)])
 
     def _dynamics(self, friction: bool) -> Array:
         return self.gearing.robot.inverse_dynamics(

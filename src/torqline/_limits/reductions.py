@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._limits.checks import TOLERANCE, Check, RangeCheck, binding
+from torqline._limits.checks import TOLERANCE, Check, RangeCheck, ToolCheck, binding
 from torqline._limits.duty import mean, peak
 
 Bound = float | tuple[float, float] | None  # on the magnitude; or the lowest and the highest; or not stated
@@ -79,6 +79,24 @@ class StopPeak(CyclePeak):
     def check(self, part: str, name: str, unit: str, factor: float, bound: Bound) -> Check | None:
         check = super().check(part, name, unit, factor, bound)
         return replace(check, required=True) if check and self.value is not None else None
+
+
+class ToolPeak(Peak):
+    """Of shares of a limit that changes from move to move: the row that comes nearest to its own."""
+
+    rate, share, limit = "", -1.0, math.inf
+
+    def add(self, values: Array, load: Any = None) -> None:
+        row = np.nan_to_num(values, nan=-1.0).argmax()
+        if values[row] > self.share:
+            self.share, self.limit = float(values[row]), float(load.limits[self.rate][row])
+
+    def check(self, part: str, name: str, unit: str, factor: float, bound: Bound) -> Check | None:
+        return (
+            ToolCheck(part, name, unit, self.share * self.limit, self.limit)
+            if self.limit < math.inf
+            else None
+        )
 
 
 class Range(MotionPeak):

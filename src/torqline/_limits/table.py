@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from torqline._base.numbers import Array
 from torqline._limits.duty import gear_torque
-from torqline._limits.loads import DriveLoad, JointLoad, TendonLoad
+from torqline._limits.loads import DriveLoad, JointLoad, TendonLoad, ToolLoad
 from torqline._limits.ratings import buckling_load, critical_speed, gear_life, screw_life
 from torqline._limits.reductions import (
     Bound,
@@ -19,7 +19,9 @@ from torqline._limits.reductions import (
     Range,
     Reduction,
     Rms,
+    Scope,
     StopPeak,
+    ToolPeak,
     TravelMean,
 )
 
@@ -84,6 +86,15 @@ def _feed_stop_limit(x: DriveLoad) -> Bound:
     return min(limit or math.inf, buckling) if buckling and max(force, limit or 0.0) > buckling else limit
 
 
+def _of_tool(name: str, unit: str, needs: Scope = Scope.INSTANT) -> Limit[ToolLoad]:
+    class OfRate(ToolPeak):
+        rate, scope = name, needs
+
+    return Limit(
+        f"tool_{name}", unit, lambda x: x.share(name), lambda x: 1.0 if name in x.limits else None, OfRate
+    )
+
+
 # fmt: off
 JOINT_LIMITS: list[Limit[JointLoad]] = [
     Limit("joint_torque", "{effort}", lambda x: x.torque, lambda x: x.effort_bounds, Peak, _driven),
@@ -98,6 +109,14 @@ JOINT_LIMITS: list[Limit[JointLoad]] = [
 
 TENDON_LIMITS: list[Limit[TendonLoad]] = [
     Limit("tendon_range", "{length}", lambda x: x.length, lambda x: (x.tendon.lower, x.tendon.upper), Range),
+]
+
+TOOL_LIMITS = [
+    _of_tool("speed", "m/s"),
+    _of_tool("acceleration", "m/s²"),
+    _of_tool("jerk", "m/s³", Scope.MOTION),
+    _of_tool("angular_speed", "rad/s"),
+    _of_tool("angular_acceleration", "rad/s²"),
 ]
 
 DRIVE_LIMITS: list[Limit[DriveLoad]] = [

@@ -17,6 +17,8 @@ from torqline._base.numbers import Array, real_array
 from torqline._base.options import either, option
 from torqline._base.pickles import reduced
 
+TOOL_RATES = ("speed", "acceleration", "jerk", "angular_speed", "angular_acceleration")
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Trajectory:
@@ -39,7 +41,7 @@ class Trajectory:
     The arrays keep the order of the columns given. If those were labelled with joints' names, as in a pandas or
     Polars table, whatever takes the motion matches them to its robot by name. A motion from `read_log`, and its
     slices, also remember the log's faults that the rows no longer show, such as a jump. Jobs treat them as the file's.
-    `motion[i:j]` gives those rows, and `len(motion)` is N.
+    A planned motion remembers its limits on the tool. `motion[i:j]` gives those rows, and `len(motion)` is N.
     """
 
     t: Array
@@ -56,6 +58,9 @@ class Trajectory:
     payload_frame: str | None = None
     _faults: tuple[str, ...] = ()  # found in reading
     _labels: tuple[tuple[str, ...], ...] = ()  # of the columns of q, v, a and tau
+    # (N, 5), as TOOL_RATES: what its plan allows the tool in each row. NaN if it never limits that rate.
+    _tool_limits: Array | None = None
+    _tool: str = ""  # that frame
 
     def __init__(
         self,
@@ -72,8 +77,10 @@ class Trajectory:
         tau_past_gear: bool = False,
         payload: ArrayLike | None = None,
         payload_frame: str | None = None,
-        _faults: Sequence[str] = (),  # these two are here so that dataclasses.replace keeps them
+        _faults: Sequence[str] = (),  # these are here so that dataclasses.replace keeps them
         _labels: Sequence[tuple[str, ...]] = (),
+        _tool_limits: Array | None = None,
+        _tool: str = "",
     ) -> None:
         times = checked_times(t)
         positions = checked_rows("q", q, len(times))
@@ -105,6 +112,8 @@ class Trajectory:
             payload_frame=None if payload is None else payload_frame,
             _faults=tuple(_faults),
             _labels=labels if any(map(any, labels)) else (),
+            _tool_limits=_tool_limits if _tool_limits is None or len(_tool_limits) == len(times) else None,
+            _tool=_tool,
         )
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -177,14 +186,16 @@ def matched(motion: Trajectory, positions: Sequence[str], velocities: Sequence[s
 
 
 def payload_at(motion: Trajectory, t: Array) -> dict[str, Any]:
-    """The keywords that give the payload to other rows, which stand at the times `t` of this motion.
+    """The keywords that give the payload and the tool's limits to other rows, at the times `t` of this motion.
 
-    A payload is held from its row until the next one.
+    Each is held from its row until the next one.
     """
-    if motion.payload is None:
-        return {}
-    rows = np.maximum(np.searchsorted(motion.t, t, side="right") - 1, 0)
-    return {"payload": motion.payload[rows], "payload_frame": motion.payload_frame}
+    found: dict[str, Any] = {}
+    for name, frame in (("payload", "payload_frame"), ("_tool_limits", "_tool")):
+        if (values := getattr(motion, name)) is not None:
+            rows = np.maximum(np.searchsorted(motion.t, t, side="right") - 1, 0)
+            found |= {name: values[rows], frame: getattr(motion, frame)}
+    return found
 
 
 def payload_changes(payload: Array) -> NDArray[np.intp]:

@@ -31,7 +31,11 @@ def amounts(check: Check) -> tuple[str, str, str]:
     """The demand, the limit and their unit, with a drive's speeds in rpm as on its datasheet."""
     if check.unit == "h":
         return "-" if check.demand is None else f"{check.demand:,.0f}", life_text(check.limit), "h"
-    scale, unit = (RPM, "rpm") if check.unit == "rad/s" and check.kind != "joint_speed" else (1.0, check.unit)
+    scale, unit = (
+        (RPM, "rpm")
+        if check.unit == "rad/s" and not check.kind.startswith(("joint", "tool"))
+        else (1.0, check.unit)
+    )
     for figures in range(FIGURES, 8):  # a limit that is only just exceeded must not read as met
         demand, limit = (number_text(x and float(scale * x), figures) for x in (check.demand, check.limit))
         if demand != limit or check.verdict != "fail":

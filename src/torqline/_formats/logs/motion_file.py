@@ -15,7 +15,6 @@ from torqline._base.errors import TorqlineError, located, unknown_name
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import Dimension, has_unit, quantity
-from torqline._formats.logs.plans import PayloadSchedule
 from torqline._formats.logs.reader import LogReader, Reading
 from torqline._formats.robots.fields import INERTIA_KEYS, Section, is_list, read_inertia
 from torqline._formats.robots.sources import read_text
@@ -74,9 +73,7 @@ class MotionFileReader(LogReader):
             self._motion, words = _waypoints(file.allow(WAYPOINT_FILE_KEYS), model, values, rate)
         self.axes, self.unlabelled_angles = reading.transmission.joint_axes, frozenset(values.assumed_radians)
         self.understood.append(f"{words} over {self._motion.duration:.4g} s")
-        if (payload := self._motion.payload) is not None:
-            self.payload = PayloadSchedule(model, str(self._motion.payload_frame))
-            self.payload.add(self._motion.t, payload)
+        self.plan = self._motion
 
     def blocks(self) -> Iterator[Samples]:
         t, q, v, a = self._motion.t, self._motion.q, self._motion.v, self._motion.a

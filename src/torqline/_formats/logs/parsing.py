@@ -36,7 +36,7 @@ from torqline._log.storage import no_room, stored
 from torqline._log.turns import turned_into_limits, unwrapped
 from torqline._log.windows import windows
 from torqline._model.model import Joint, Model
-from torqline._motion.trajectory import unchecked
+from torqline._motion.trajectory import payload_at, unchecked
 
 _BAGS = {b"#ROSBAG V": ".bag", b"\x89MCAP": ".mcap", b"SQLite format 3": ".db3"}
 _MOTION_FILE = re.compile(r"^[ \t]*(format *= *\d+\s*(#.*)?$|\[\[(waypoint|sinusoid))", re.MULTILINE)
@@ -81,6 +81,7 @@ def parsed(
     fields = vars(motion) | {
         "tau_from_current": motion.tau is not None and reader.effort_from_current,
         "tau_past_gear": motion.tau is not None and reader.effort_past_gear,
+        **(payload_at(reader.plan, motion.t) if reader.plan else {}),
     }
     if payload := reader.payload:
         (fields["payload"],) = stored([payload.at(motion.t[window.core])] for window in windows(motion.t))

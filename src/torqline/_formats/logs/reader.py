@@ -25,6 +25,7 @@ from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model
 from torqline._model.transmission import transmission
 from torqline._motion.rates import spans
+from torqline._motion.trajectory import Trajectory
 
 
 class Transmission:
@@ -153,6 +154,7 @@ class LogReader:
     is_spline = False  # the rows are the points of a JointTrajectory, which a controller joins
     signals: Signals | None = None  # a table's other columns
     payload: PayloadSchedule | None = None
+    plan: Trajectory | None = None  # of a motion file, with its payload and its limits on the tool
 
     def __init__(self, reading: Reading) -> None:
         self.reading, self.options, self.findings = reading, reading.options, reading.findings

@@ -13,7 +13,7 @@ from torqline._base.options import option
 from torqline._jobs.sizing.results import DriveSizing, Sizing, Workspace
 from torqline._jobs.sizing.tables import pose_text, tables
 from torqline._jobs.sizing.workspace import LEAST_MARGIN
-from torqline._limits.checks import Check, limit_text
+from torqline._limits.checks import PLANNING, Check, ToolCheck, limit_text
 from torqline._report import checks as words
 from torqline._report.checks import described, named, rounded, rounded_down
 from torqline._report.page import Page
@@ -155,7 +155,7 @@ class SizingResult(Sizing, Result):
             return "" if pace is None else "No stated limit bounds the pace."
         if pace is None:
             return f"Slowing down does not help: {named(limit)} is exceeded at any pace."
-        if 1 <= pace < 1.001:
+        if 1 <= pace < 1.001 + PLANNING * isinstance(limit, ToolCheck):
             return f"It could run no faster: {named(limit)} binds."
         times = rounded_down(pace, words.FIGURES + (1 < pace < 1.01))
         cycle = f"{times} times this pace, a cycle of {rounded(self.duration / pace)} s"

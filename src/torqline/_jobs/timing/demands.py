@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,16 +14,17 @@ from torqline._jobs.torques.support import checked_wrenches
 from torqline._limits.checks import Check
 from torqline._limits.duty import checked_terms
 from torqline._limits.evaluator import Demand, demands
+from torqline._limits.loads import ToolLoad
 from torqline._limits.piece import Gearing, Piece, varies
 from torqline._limits.table import TILTING
 from torqline._motion.trajectory import Trajectory
-from torqline._robot.along import inertias_along
 from torqline._robot.robot import Robot
 from torqline._robot.surroundings import Wrench
 
 # The checks on a whole cycle that a gentler motion eases.
 CONTINUOUS = ("motor_rms_torque", "temperature_rise", "gear_mean_torque", "gear_mean_speed")
-_SIDES = 32  # of a polygon within the circle of a bearing's limit. It gives up 0.5% at most.
+_SIDES = 32  # of a polygon within the circle of a vector's limit. It gives up 0.5% at most.
+_OF_TOOL = {"tool_acceleration": slice(3), "tool_angular_acceleration": slice(3, 6)}
 
 
 class LoadedRobot:
@@ -49,30 +51,40 @@ class LoadedRobot:
     def in_poses_of(
         self, rows: Trajectory, linear: bool = False
     ) -> Callable[[Array, Array, Array], list[Demand]]:
-        """A function of q, v and a for these rows, which carry their payload.
+        """A function of q, v and a for these rows, with their payload and their limits on the tool.
 
-        With `linear`, a tilting moment comes as its components in many directions, which are linear in a.
+        With `linear`, the size of a vector comes as its components in many directions, which are linear in a.
         """
-        inertias = inertias_along(self.gearing.model, rows)
+        given = Piece.of(self.gearing, rows, wrenches=self.wrenches, timing=None)
         # A continuous timing lowers the motor's torque, so that is needed even if it has no limit.
         also = ["motor_peak_torque"] if self.gearing.has_ratings else []
 
         def at(q: Array, v: Array, a: Array) -> list[Demand]:
-            piece = Piece(self.gearing, q, v, a, self.wrenches, inertias)
-            found = demands(piece, self.terms, also=also, but=[TILTING] * linear)
-            return [*found, *self._bearings(piece)] if linear else found
+            piece = replace(given, q=q, v=v, a=a)
+            found = demands(piece, self.terms, also=also)
+            return [y for x in found for y in self._sides(piece, x)] if linear else found
 
         return at
 
-    def _bearings(self, piece: Piece) -> Iterator[Demand]:
-        model, angles = self.gearing.model, np.arange(_SIDES // 2) * (2 * np.pi / _SIDES)
-        for drive in model.drives:
-            most = drive.gear.tilting_moment
-            if most and (moment := piece.tilting_vector(drive)) is not None:
-                across = np.linalg.svd([model.joint_named[drive.ratios[0][0]].axis])[2][1:]
-                sizes = np.column_stack([np.cos(angles), np.sin(angles)]) @ across @ moment.T
-                sizes *= self.terms.safety_factor / np.cos(np.pi / _SIDES)
-                yield from (Demand(drive.name, TILTING, "N·m", None, x, -most, most) for x in sizes)
+    def _sides(self, piece: Piece, demand: Demand) -> list[Demand]:
+        """A size times the cosine of its vector's angle to each side of a polygon. The vector lies in a plane."""
+        if demand.name == TILTING:
+            drive = next(x for x in self.gearing.drives if x.name == demand.part)
+            across = np.linalg.svd([self.gearing.model.joint_named[drive.ratios[0][0]].axis])[2][1:]
+            angle = np.arctan2(*across @ np.asarray(piece.tilting_vector(drive)).T)
+        elif demand.name in _OF_TOOL:  # along the tool's path, and toward the centre of its bend
+            v, a = piece.tool_rates[..., _OF_TOOL[demand.name]]
+            angle = np.arctan2(np.linalg.norm(np.cross(v, a), axis=1), np.sum(v * a, axis=1))
+        else:
+            return [demand]
+        sides = np.cos(angle - np.arange(1, _SIDES, 2)[:, None] * np.pi / _SIDES) / np.cos(np.pi / _SIDES)
+        return [demand._replace(values=x) for x in sides * demand.values]
+
+    def tool_jerk(self, rows: Trajectory) -> float:
+        """The largest share of its limit."""
+        piece = self.piece(rows)
+        tool = piece.tool_limits is not None and ToolLoad(piece, piece.tool_limits)
+        return float(np.nanmax(tool.share("jerk"))) if tool and "jerk" in tool.limits else 0.0
 
     def on_drives(self, motion: Trajectory) -> list[Check]:
         """The checks of `size` on the drives, for a cycle that repeats without end."""

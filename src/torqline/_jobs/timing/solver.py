@@ -64,11 +64,11 @@ class Retiming:
         for _ in range(_MOST_TRIES):
             t, q, v, a, before = timed(self._path, x, self._rate, pace, ramp)
             steps = np.abs(np.diff(a.T, prepend=0.0)).max(axis=1, keepdims=True)
-            jerk = float((steps / self._jerk_limits).max() / t[1])
+            rows = Trajectory(t, q, v, a, **payload_at(self._motion, before))
+            jerk = max(float((steps / self._jerk_limits).max() / t[1]), self._loaded.tool_jerk(rows))
             if jerk > 1 and not ramp:
                 ramp = jerk * t[1] / (1 - _BENDING_JERK / 2)
                 continue
-            rows = Trajectory(t, q, v, a, **payload_at(self._motion, before))
             limits = self._loaded.in_poses_of(rows)(q, v, a)
             if (worst := max(jerk, *(limit.peak_usage for limit in limits))) <= 1:
                 return rows

@@ -301,11 +301,14 @@ class Torques(Result):
         both = self, other
         logs = [y for x in both for y in x._logs or [replace(x, _motion=None, _series={})]]
         hardest = max(both, key=lambda x: (getattr(x.binding, "usage", 0.0), x._effort.peak.max()))
+        same: dict[tuple[str, str], list[Check]] = {}
+        for check in (*self.checks, *other.checks):
+            same.setdefault((check.part, check.name), []).append(check)
         return replace(
             hardest,
             checks=[
-                max(same, key=lambda x: (x.verdict == "fail", x.usage is None, x.usage or 0.0))
-                for same in zip(self.checks, other.checks, strict=True)
+                max(x, key=lambda x: (x.verdict == "fail", x.usage is None, x.usage or 0.0))
+                for x in same.values()
             ],
             _understood=f"{self._understood}\n{other._understood}",
             _tallies={

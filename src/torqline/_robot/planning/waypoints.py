@@ -25,7 +25,7 @@ from torqline._motion.profiles import (
     pause,
     planned_move,
 )
-from torqline._motion.trajectory import Trajectory
+from torqline._motion.trajectory import TOOL_RATES, Trajectory
 from torqline._robot.arguments import jointed
 from torqline._robot.inertias import payload_inertia
 from torqline._robot.planning.paths import joint_move_end, joint_path, tool_path
@@ -186,6 +186,13 @@ class Planner:
             carried = {"payload": np.zeros((len(t), 10)), "payload_frame": self.frame}
             for segment, span in zip(segments, spans, strict=True):
                 carried["payload"][span.rows] = segment.payload
+        limits = np.zeros((len(t), len(TOOL_RATES)))
+        for segment, span in zip(segments, spans, strict=True):  # in a blend, the looser limit holds
+            own = np.inf if segment.limits is None else segment.limits[:, -2:].T.ravel()[:-1]
+            limits[span.rows] = np.maximum(limits[span.rows], own)
+        if (stated := np.isfinite(limits).any(axis=0)).any():
+            limits[~state[1:].any(axis=(0, 2))] = limits.min(axis=0)  # the next move starts in such a row
+            carried |= {"_tool_limits": np.where(stated, limits, np.nan), "_tool": self.frame}
         return Trajectory(t, *state, **carried)
 
     def _segments(self, settings: Mapping[str, Any], shared: bool) -> list[Segment]:
