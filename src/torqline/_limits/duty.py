@@ -90,11 +90,16 @@ def is_direct(drive: Drive) -> bool:
     return drive.reduction == 1 and gear == Gear(name=gear.name, mass=gear.mass)
 
 
+def _direction(duty: Duty) -> Array:
+    """±1 for the way that it turns, or is about to; 0 at rest."""
+    return np.asarray(np.sign(np.where(duty.speed != 0, duty.speed, duty.acceleration)))
+
+
 def _through(efficiency: float, torque: Array, duty: Duty) -> Array:
     """The torque that a stage takes in, less its ratio: T / η while driving, T η while driven, T at rest."""
     if efficiency == 1:
         return torque
-    power = torque * np.where(duty.speed != 0, duty.speed, duty.acceleration)
+    power = torque * _direction(duty)
     return torque * np.where(power > 0, 1 / efficiency, np.where(power < 0, efficiency, 1.0))
 
 
@@ -111,10 +116,12 @@ def gear_torque(drive: Drive, duty: Duty) -> Array:
 
 
 def motor_series(drive: Drive, duty: Duty) -> tuple[Array, Array]:
-    """The motor's torque and speed. T_motor = J α + friction + T_gear / (i η)."""
+    """The motor's torque and speed. T_motor = J α + friction + T_no_load + T_gear / (i η)."""
     ratio = gear_ratio(drive)
     speed = ratio * duty.speed
     own = rotor_torque(drive, speed, ratio * duty.acceleration, duty.load / ratio, duty.friction_state)
+    if drive.gear.no_load_torque:
+        own = own + drive.gear.no_load_torque * _direction(duty)
     # Both `own` and the gear's torque include the feed's inertia, so it is taken out once.
     passed = _through(drive.gear.efficiency, gear_torque(drive, duty), duty) - _feed_spin(drive, duty)
     return own + passed / drive.reduction, speed

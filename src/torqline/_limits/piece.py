@@ -38,7 +38,7 @@ _LOCKED = 1e9  # times the largest inertia, for a shaft that its brake holds
 def _is_rated(drive: Drive) -> bool:
     """Whether it states more than its dynamics needs. Without that, no limit can be checked on it."""
     motor = replace(drive.motor, name="", rotor_inertia=0.0, mass=None, torque_constant=None)
-    gear = replace(drive.gear, name="", inertia=0.0, mass=None, efficiency=1.0)
+    gear = replace(drive.gear, name="", inertia=0.0, mass=None, efficiency=1.0, no_load_torque=0.0)
     return bool(drive.feed) or motor != Motor() or gear != Gear()
 
 
@@ -325,7 +325,7 @@ class Piece:
     def braked(self, drives: Sequence[Drive]) -> Piece:
         """The power of these drives is cut. Brakes slip at their rated torque, and hold the shafts that are at rest.
 
-        An output then gives T = −i (T_brake + J α + friction) / η, and (M + Nᵀ (J i² / η) N) Δa = Nᵀ ΔT.
+        An output then gives T = −i (T_brake + T_no_load + J α + friction) / η, and (M + Nᵀ (J i² / η) N) Δa = Nᵀ ΔT.
         """
         matrix, inertias, changes = self.gearing.matrix, [], []
         locked = _LOCKED * float(self._link_inertias.max())
@@ -333,7 +333,7 @@ class Piece:
             ratio, brake = gear_ratio(drive), drive.motor.brake_torque or 0.0
             efficiency = drive.gear.efficiency * (drive.feed.efficiency if drive.feed else 1.0)
             own = rotor_torque(drive, ratio * duty.speed, ratio * duty.acceleration, duty.load / ratio, None)
-            output = -ratio * (brake * np.sign(duty.speed) + own) / efficiency
+            output = -ratio * ((brake + drive.gear.no_load_torque) * np.sign(duty.speed) + own) / efficiency
             held = (duty.speed == 0) & bool(brake)
             inertias.append(np.where(held, locked, reflected_inertia(drive) / efficiency))
             changes.append(np.where(held, -locked * duty.acceleration, output - duty.torque))

@@ -4,7 +4,7 @@ import math
 
 from torqline._base import units
 from torqline._base.units import ANGULAR_SPEED, FORCE, FRACTION, INERTIA, LENGTH, MASS, NUMBER, TORQUE
-from torqline._model.schema import ANY, NOT_NEGATIVE, Bounds, at_least, key, record
+from torqline._model.schema import ANY, NOT_NEGATIVE, STIFFNESS, Bounds, at_least, key, record
 
 # The terms of the friction law that joints and drives share.
 FRICTION_COEFFICIENTS = ("viscous", "coulomb", "load_coefficient", "power_law", "stribeck")
@@ -71,6 +71,8 @@ class Gear:
     bearing_offset: float = key(LENGTH, "From the joint's origin along its axis to that bearing.", 0.0, ANY)
     source: str = key((), _SOURCE, "")
     unknown: str = key((), _UNKNOWN, "")
+    no_load_torque: float = key(TORQUE, "What it takes to turn it idle, at the input.", 0.0, NOT_NEGATIVE)
+    torsional_stiffness: float | None = key(STIFFNESS[0], "At the output, with the input held.")
 
 
 @record
@@ -96,6 +98,7 @@ class Feed:
     supports: str = key((), f"One of {', '.join(SUPPORTS)}.", "")
     source: str = key((), _SOURCE, "")
     unknown: str = key((), _UNKNOWN, "")
+    axial_stiffness: float | None = key(STIFFNESS[1], "Along the travel, where it is softest.")
 
     @property
     def radius(self) -> float:

@@ -20,8 +20,9 @@ JERK = units.ANGULAR_JERK, units.JERK
 EFFORT = units.TORQUE, units.FORCE
 ARMATURE = units.INERTIA, units.MASS
 VISCOUS = units.ANGULAR_DAMPING, units.DAMPING
+_TWISTS = {**units.ANGLE.factors, "arcmin": units.ANGLE.factors["deg"] / 60}
 STIFFNESS = (
-    Dimension("N·m/rad", units.per(units.TORQUE.factors, units.ANGLE.factors)),
+    Dimension("N·m/rad", units.per(units.TORQUE.factors, _TWISTS)),
     Dimension("N/m", units.per(units.FORCE.factors, units.LENGTH.factors)),
 )
 

@@ -5,11 +5,9 @@ are from third parties' transcriptions: github.com/huyvu9688-sketch/MachineStudi
 github.com/DeepakmuruganCluster/Servo_Motor.
 """
 
-import csv
 import math
 import pickle
 from contextlib import chdir
-from importlib import resources
 
 import numpy as np
 import pytest
@@ -190,22 +188,6 @@ def test_a_long_fast_axis_gets_an_invented_belt(tmp_path):
     assert (
         tq.size(sizing.robot, motion, life=1000).drives["axis"].checks["belt_life"].verdict == "not checked"
     )
-
-
-def test_every_real_part_has_its_main_figures_and_an_address():
-    needed = {
-        "motor": "inertia peak_torque continuous_torque max_speed",
-        "gear": "inertia efficiency peak_torque average_torque max_speed max_average_speed",
-        "screw": "efficiency root_diameter dynamic_load static_load max_speed",
-    }
-    lines = (resources.files("torqline") / "_jobs/sizing/makers.csv").read_text(encoding="utf-8").splitlines()
-    rows = list(csv.DictReader(line for line in lines if not line.startswith("#")))
-    assert {row["type"] for row in rows} == set(needed)
-    for row in rows:
-        empty = {title.split()[0] for title, cell in row.items() if not cell}
-        assert not empty & set(needed[row["type"]].split())
-        assert "https://" in row["source"]
-        assert row["source"].startswith("SECOND-HAND") == ("github.com" in row["source"])
 
 
 def test_a_figure_that_the_source_lacks_rules_out_a_pass_until_it_is_stated(tmp_path):

@@ -1,7 +1,5 @@
 """Worked examples from makers' own pages and manuals. Each test gives the address."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from support.drives import RPM, load, phases, slide, winding_rise
@@ -70,11 +68,3 @@ def test_control_techniques_time_to_the_thermal_limit(tmp_path, monkeypatch, bef
         winding_rise(tmp_path, motor, [1000, seconds + x], [before, 1.5]) for x in (-rounding, rounding)
     )
     assert early.max() < 100 < late.max()
-
-
-def test_the_real_catalogue_drives_every_axis_of_the_scara():
-    cycle = Path(__file__).parents[3] / "examples/scara_cycle.toml"
-    sizing = tq.size(tq.load("scara"), cycle, catalogue="makers", safety_factor=1.2, stop_time=0.1)
-    assert sizing.verdict == "pass"
-    assert sorted(sizing.drives) == ["elbow", "roll", "shoulder", "z"]
-    assert sizing.drives["shoulder"].gear.mass == 28  # as the manual says

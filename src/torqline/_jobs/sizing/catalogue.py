@@ -24,15 +24,14 @@ _INVENTED = Diagnostic(
     "invented-parts", "this catalogue's parts are invented.", "Use the makers' figures before you buy."
 )
 _COPIED = Diagnostic(
-    "copied-datasheet",
-    "each part names its source, and the screw's is second-hand.",
-    "Check the figures against the current datasheet before you buy.",
+    "copied-datasheet", "each part names its source.", "Check the current datasheet before you buy."
 )
-_SHIPPED = {
-    "illustrative": _INVENTED,
-    "illustrative-linear": _INVENTED,
-    "makers": _COPIED,
-}  # with their warnings
+_SHIPPED: dict[str, tuple[Diagnostic, *tuple[str, ...]]] = {  # their warnings and their files
+    "illustrative": (_INVENTED, "illustrative"),
+    "illustrative-linear": (_INVENTED, "illustrative-linear"),
+    "makers": (_COPIED, "makers", "makers-actuators"),
+    "makers-actuators": (_COPIED, "makers-actuators"),
+}
 
 _TEXTS = DATASHEETS["motor"].keys() - dimensions(DATASHEETS["motor"])
 _TURNING_QUANTITIES = dimensions(DATASHEETS["motor"], DATASHEETS["gear"]) | {"ratio": units.NUMBER}
@@ -48,15 +47,20 @@ _KEYS = {key: key for key in ("type", "fits", "supports", *_TEXTS, *_QUANTITIES)
     "max_torque": "peak_torque",
     "nominal_torque": "rated_torque",
     "maximum_speed": "max_speed",
+    **dict.fromkeys(("idle_torque", "no_load_running_torque"), "no_load_torque"),
+    "torsional_rigidity": "torsional_stiffness",
     **dict.fromkeys(("l10", "l10_life", "life_l10", "rated_life_l10"), "rated_life"),
     **dict.fromkeys(("l50", "l50_life", "life_l50"), "rated_life_l50"),
 }
 _ON_A_MOTOR = {"inertia": "rotor_inertia", "rated_torque": "continuous_torque"}
 _KINDS = {"motor": "motor", "gear": "gear", "gearbox": "gear", "gearhead": "gear", "reducer": "gear"}
+_KINDS |= dict.fromkeys(("actuator", "gearmotor"), "actuator")
 _KINDS |= {kind: kind for kind in FEED_KINDS} | dict.fromkeys(("ball screw", "ballscrew"), "screw")
 # A part needs one of these, or it could not fail.
 _LIMITS = {"motor": ("peak_torque", "continuous_torque"), "gear": ("peak_torque", "average_torque")}
-_LIMITS |= dict.fromkeys(FEED_KINDS, ("peak_force", "static_load"))
+_LIMITS |= {"actuator": _LIMITS["motor"]} | dict.fromkeys(FEED_KINDS, ("peak_force", "static_load"))
+# What an actuator's row may state of its gear. Its losses are in its ratings.
+_BUILT_IN = {"momentary_torque", "tilting_moment", "bearing_offset", "torsional_stiffness"}
 # Datasheets give these in rpm, and a bare number elsewhere in Torqline is in rad/s.
 _NEED_A_UNIT = {units.ANGULAR_SPEED.unit: "rpm", units.SPEED_CONSTANT.unit: "rpm/V"}
 _HEADINGS = {spelling.replace("_", ""): key for spelling, key in _KEYS.items()}
@@ -70,6 +74,9 @@ class Offer:
     part: Motor | Gear | Feed
     ratio: float
     fits: frozenset[str]
+    built_in: Gear | None = (
+        None  # of an actuator, which is a motor rated at its output and takes no other gear
+    )
 
     def goes_with(self, other: Offer) -> bool:
         return not self.fits or not other.fits or bool(self.fits & other.fits)
@@ -86,7 +93,10 @@ class Catalogue:
         """Every motor with every gear that fits it. Without gears on offer, the present one stays."""
         gears = [] if keep_gear else [x for x in self.offers if isinstance(x.part, Gear)]
         for motor in self.offers:
-            for gear in gears or [Offer(present_gear, present_ratio, frozenset())]:
+            own = [Offer(motor.built_in, 1.0, frozenset())] if motor.built_in else []
+            for gear in (
+                () if own and keep_gear else own or gears or [Offer(present_gear, present_ratio, frozenset())]
+            ):
                 if motor.goes_with(gear) and isinstance(motor.part, Motor) and isinstance(gear.part, Gear):
                     yield motor.part, gear.ratio, gear.part
 
@@ -96,8 +106,8 @@ class Catalogue:
             if not (isinstance(feed.part, Feed) and isinstance(motor.part, Motor)):
                 continue
             if motor.goes_with(feed):
-                yield motor.part, 1.0, Gear(), feed.part
-            for gear in self.offers:
+                yield motor.part, 1.0, motor.built_in or Gear(), feed.part
+            for gear in () if motor.built_in else self.offers:
                 if isinstance(gear.part, Gear) and motor.goes_with(gear) and gear.goes_with(feed):
                     yield motor.part, gear.ratio, gear.part, feed.part
 
@@ -108,15 +118,20 @@ def read_catalogue(files: PathLike | Sequence[PathLike]) -> Catalogue:
         raise TorqlineError("the catalogue must be one CSV file, a list of them, 'makers' or 'illustrative'.")
     offers: list[Offer] = []
     for file in files:
-        caution = _SHIPPED.get(file) if isinstance(file, str) else None
-        if file != "illustrative" and os.path.isfile(file):  # a file of that name is the user's own
-            caution = None
-        path = Path(__file__).with_name(f"{file}.csv") if caution else Path(file)
+        paths, notes = [Path(file)], []
+        # A file of a shipped one's name is the user's own.
+        if file == "illustrative" or (
+            isinstance(file, str) and file in _SHIPPED and not os.path.isfile(file)
+        ):
+            notes, paths = (
+                [_SHIPPED[file][0]],
+                [Path(__file__).with_name(f"{x}.csv") for x in _SHIPPED[file][1:]],
+            )
         with located(os.fspath(file)):
-            found, notes = _read(path)
-        for note in filter(None, (*notes, caution)):
+            for found, more in map(_read, paths):
+                offers, notes = offers + found, more + notes
+        for note in notes:
             note.at(os.fspath(file)).warn()
-        offers += found
     catalogue = Catalogue(", ".join(map(str, files)), tuple(offers))
     if not any(catalogue.pairs(1.0, Gear())):
         has_motor = any(isinstance(offer.part, Motor) for offer in offers)
@@ -207,25 +222,44 @@ def _offer(values: dict[str, Any]) -> tuple[Offer, set[tuple[str, str]]]:
         raise TorqlineError(unknown_name("type", word, tuple(_LIMITS)), code="unknown-name")
     fits = frozenset(re.findall(r"[^\s,;/|]+", values.pop("fits", "").lower()))
     ratio = Section(values, "", ", ").amount("ratio", units.NUMBER, 1.0, zero=False)
-    if kind == "motor":
+    if kind in ("motor", "actuator"):
         renamed = {old: new for old, new in _ON_A_MOTOR.items() if new not in values}
         values = {renamed.get(key, key): value for key, value in values.items()}
-    blank: Any = Motor() if kind == "motor" else Gear() if kind == "gear" else Feed(kind)
-    known = DATASHEETS[kind].keys()
+    known = {*DATASHEETS["motor"], *_BUILT_IN} if kind == "actuator" else DATASHEETS[kind].keys()
     foreign = values.keys() - known - {"ratio"}
     if (kind == "gear" and foreign - _FEED_COLUMNS) or (kind == "motor" and ratio != 1):
         raise TorqlineError(
-            f"this row has both a ratio and a motor's figures. Give the {kind}'s alone: a gearmotor takes "
-            "two rows, with one label in 'fits'."
+            f"this row has both a ratio and a motor's figures. Give the {kind}'s alone. For both in one, "
+            "give the type 'actuator', and the figures at its output."
         )
     if kind in FEED_KINDS and ratio != 1:
         raise TorqlineError(f"a {kind} has a lead and no ratio. Give its gear a row of its own.")
     # A screw that is cut to length has the mass of its shaft.
     needed = ["name", "mass"] if "length" in values or kind != "screw" else ["name", "diameter"]
-    if missing := [key for key in (*needed, *(["ratio"] if kind == "gear" else [])) if key not in values]:
+    if missing := [
+        key for key in (*needed, *["ratio"] * (kind in ("gear", "actuator"))) if key not in values
+    ]:
         raise TorqlineError(f"this {kind} has no {missing[0]}.", code="missing-key", fix="Add it.")
     if not values.keys() & _LIMITS[kind]:
         cause = f"this {kind} has no {' or '.join(_LIMITS[kind])}, so it could not fail."
         raise TorqlineError(cause, code="no-limit", fix="Add them.")
-    sheet = Section({key: value for key, value in values.items() if key in known}, "", ", ")
-    return Offer(read_datasheet(sheet, blank), ratio, fits), {(kind, key) for key in foreign}
+    values, unused = {key: x for key, x in values.items() if key in known}, {(kind, key) for key in foreign}
+    if kind == "actuator":
+        return _actuator(values, ratio, fits), unused
+    blank: Any = Motor() if kind == "motor" else Gear() if kind == "gear" else Feed(kind)
+    return Offer(read_datasheet(Section(values, "", ", "), blank), ratio, fits), unused
+
+
+def _actuator(values: dict[str, Any], ratio: float, fits: frozenset[str]) -> Offer:
+    """Every figure is at the output, but for the rotor's inertia. Without that, it cannot pass."""
+    lacking = dict.fromkeys([*values.get("unknown", "").split(), "rotor_inertia"])
+
+    def sheet(*, of_gear: bool) -> Section:
+        own = values | {"unknown": " ".join(x for x in lacking if (x in _BUILT_IN) == of_gear)}
+        own = {key: x for key, x in own.items() if x and (key == "unknown" or (key in _BUILT_IN) == of_gear)}
+        return Section(own, "", ", ")
+
+    motor = read_datasheet(sheet(of_gear=False), Motor())
+    gear = Gear(f"built in, {ratio:g}:1", mass=0.0, peak_torque=motor.peak_torque)
+    motor = replace(motor, rotor_inertia=motor.rotor_inertia * ratio**2)
+    return Offer(motor, 1.0, fits, read_datasheet(sheet(of_gear=True), gear))

@@ -11,6 +11,7 @@ import numpy as np
 from torqline._base.errors import Diagnostic
 from torqline._base.options import option
 from torqline._jobs.sizing.results import DriveSizing, Sizing, Workspace
+from torqline._jobs.sizing.selection import ALWAYS_CARRIED
 from torqline._jobs.sizing.tables import pose_text, tables
 from torqline._jobs.sizing.workspace import LEAST_MARGIN
 from torqline._limits.checks import PLANNING, Check, ToolCheck, limit_text
@@ -101,7 +102,7 @@ class SizingResult(Sizing, Result):
             "near-singular": reach and reach.required and self._near_singular(reach),
             "cannot-hold": reach and not reach.required and self._cannot_hold(reach),
             "no-parts-pass": failing
-            and f"No pair passes for {failing}; the one that comes nearest is shown.",
+            and f"None of the catalogue's parts fits {failing}. The nearest miss is shown.",
             "drive-mass": chosen and f"The motors and gears weigh {weight}.",
             "max-payload": self._payload(),
             "max-speedup": self._pace(),
@@ -184,6 +185,7 @@ class SizingResult(Sizing, Result):
         model, drives, reach = model_of(self.robot), self.drives.values(), self.workspace
         feeds = {name: x.feed for name, x in self.drives.items() if x.feed}
         lossless = ", ".join(k for k, x in self.drives.items() if x.ratio != 1 and x.gear.efficiency == 1)
+        dragless = ", ".join(k for k, x in self.drives.items() if x.ratio != 1 and not x.gear.no_load_torque)
         weightless = ", ".join(name for name, x in self.drives.items() if not x.motor.rotor_inertia)
         unheated = ", ".join(name for name, x in self.drives.items() if x.voltage and x.temperature is None)
         lossless_feeds = ", ".join(name for name, feed in feeds.items() if feed.efficiency == 1)
@@ -210,9 +212,11 @@ class SizingResult(Sizing, Result):
             "max_temperature or, without one, at the ambient.": unheated,
             "A gear's life is L10: nine gears in ten reach it. Its rated_life is taken to be L10 too.": has_life,
             f"The gears of {lossless} state no efficiency, and count as lossless.": lossless,
+            f"No no-load torque is stated for the gears of {dragless}.": dragless,
             f"No rotor inertia is stated for {weightless}.": weightless,
             "Each chosen drive is a point mass at its joint, on the link before it. Any mass that the robot file "
             "states for the drive that it replaces counts toward it.": self._chosen,
+            f"No drive over {ALWAYS_CARRIED:g} kg that outweighs the robot is put on a moving link.": self._chosen,
             "The base floats freely with zero momentum: no gravity and no thrusters.": self._free_floating,
             "Holding torques are for the forces that the contacts and sensors have during the motion.": self._balance,
             "The largest payload is a point mass.": self.max_payload is not None,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from torqline._base.errors import Diagnostic, in_words
 from torqline._dynamics.friction import Friction
 from torqline._jobs.sizing.catalogue import Catalogue
 from torqline._jobs.sizing.cycle import Cycle
@@ -22,6 +23,9 @@ _WORKSPACE_ROUNDS = 3
 # A screw that is cut to length has this many diameters beyond its stroke, for the nut and the overrun.
 _SPARE_DIAMETERS = 10
 _USUAL_SUPPORTS = "fixed-supported"
+ALWAYS_CARRIED = (
+    10.0  # kg. A moving link may carry a drive of this mass, or of the whole robot's if that is more.
+)
 
 
 def for_the_workspace(cycle: Cycle, region: Region, catalogue: Catalogue | None) -> Cycle:
@@ -54,20 +58,28 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
         for index, drive in enumerate(bare.drives)
         if candidates[index] and drive.name not in cycle.gearing.undetermined
     }
+    payload = cycle.motion.payload if cycle.motion else None
+    heaviest = max(ALWAYS_CARRIED, cycle.robot.mass + (0.0 if payload is None else payload[:, 0].max()))
+    for index in (index for index, joint in mounts.items() if joint.parent in bare.body_of):
+        candidates[index] = [x for x in candidates[index] if _mass(x) <= heaviest] or candidates[index]
     # A joint's armature stands for the rotor that is being replaced.
     refitted = {name for index in mounts for name, _ in bare.drives[index].ratios}
     joints = (replace(joint, armature=0.0) if joint.name in refitted else joint for joint in bare.joints)
     bare = replace(bare, joints=tuple(joints))
 
     chosen: dict[int, Drive] = {}
+    unproven: dict[int, Drive] = {}
     for _ in range(_SWEEPS):
         before = dict(chosen)
         for index in sorted(mounts, key=lambda index: -depth[mounts[index].name]):
             # The new rotors are left out: no gear's load depends on them, and the compiled code is then reused.
             loaded = replace(cycle, robot=Robot(_carrying(bare, chosen, mounts)))
-            chosen[index] = _lightest(candidates[index], loaded, index)
+            chosen[index], unproven[index] = _lightest(candidates[index], loaded, index)
         if chosen == before:
             break
+    if lighter := [f"{x.motor.name} on {x.name}" for k, x in unproven.items() if _mass(x) < _mass(chosen[k])]:
+        cause = f"these are lighter and fail no check, but their sources lack figures: {in_words(lighter)}."
+        Diagnostic("lighter-unproven", cause, "Ask the maker, and state them in the catalogue.").warn()
     drives = tuple(chosen.get(index, drive) for index, drive in enumerate(bare.drives))
     model = replace(_carrying(bare, chosen, mounts), drives=drives, rigid_by_default=False)
     return replace(cycle, robot=Robot(model))
@@ -134,8 +146,11 @@ def _refitted(present: Drive, motor: Motor, ratio: float, gear: Gear, feed: Feed
     return Drive(present.name, ratios, motor, gear, feed=feed, **friction.stated_on(present))
 
 
-def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> Drive:
-    """Of equally light pairs that pass, the one with most margin. If none passes, the nearest miss."""
+def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> tuple[Drive, Drive]:
+    """Of equally light pairs that pass, the one with most margin. If none passes, the nearest miss.
+
+    With it, the choice if figures that are lacking were no drawback.
+    """
     ranked: list[tuple[tuple[bool, bool, bool, float, float], Drive]] = []
     lightest = math.inf  # of the pairs that have no drawback
     for drive in candidates:
@@ -152,7 +167,7 @@ def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> Drive:
         ranked.append(((False, overloads_a_joint, lacks_figures, mass, usage), drive))
         if not (overloads_a_joint or lacks_figures):
             lightest = mass
-    return min(ranked, key=lambda pair: pair[0])[1]
+    return min(ranked, key=lambda x: x[0])[1], min(ranked, key=lambda x: (x[0][:2], x[0][3:]))[1]
 
 
 def _mass(drive: Drive) -> float:

@@ -324,8 +324,8 @@ def _without_a_drive(cycle: Cycle) -> Iterator[str]:
     rated = [bool(x.motor.peak_torque or x.motor.continuous_torque) for x in gearing.drives]
     left = [gearing.axes[k].joint for k in np.flatnonzero(~gearing.matrix[rated].any(axis=0))]
     fixes = {
-        True: "A sliding joint needs its screw or belt: give a catalogue that has some long enough, such as makers "
-        'or illustrative-linear, or state one on its drive, as screw = { lead = "10 mm" }.',
+        True: "A sliding joint needs its screw or belt: give a catalogue that has some long enough, such as "
+        'illustrative-linear, or state one on its drive, as screw = { lead = "10 mm" }.',
         False: "Model each axis as a joint of its own, with a drive of its own.",
     }
     for slides, fix in fixes.items():
