@@ -12,6 +12,7 @@ import torqline as tq
 from torqline.motions import Waypoint, plan
 
 CYCLE = Path(__file__).parents[2] / "examples" / "scara_cycle.toml"
+FAULTS = Path(__file__).parents[1] / "cases" / "faults"
 scara = tq.load("scara")
 
 EVERY_KEY = """\
@@ -186,3 +187,12 @@ def test_a_wheel_holds_the_attitude(tmp_path):
     run = torqline("plan", robot, motion, "--hold-attitude", "wheel", "-o", tmp_path / "held.yaml", "--json")
     assert run.json["wheels"][0]["peak_speed"] == pytest.approx(4 * 1.875)
     assert tq.read_log(tmp_path / "held.yaml", tq.load(robot)).q[-1] == pytest.approx([1, -4])
+
+
+def test_five_joints_let_go_of_an_axis_that_nobody_asked_for():
+    robot = tq.load(FAULTS / "five_axis.urdf")
+    places = robot.pose(tq.read_log(FAULTS / "across.toml", robot).q, "tool")[:, :3, 3]
+    np.testing.assert_allclose(np.ptp(places, axis=0), [0, 0.2, 0], atol=1e-8)
+    with refused("unreachable-orientation"):
+        points = [Waypoint([0.25, y, 0.05]) for y in (-0.1, 0.1)]
+        plan(robot, points, near=[0, -0.6, 1.2, 0.2, 0], constrain="axis", duration=1)

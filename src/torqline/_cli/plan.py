@@ -19,7 +19,9 @@ _OUTPUT_HELP = (
 
 def command(
     robot: RobotOptions,
-    source: Annotated[str, typer.Argument(metavar="MOTION", help="A motion file, or a log.")],
+    source: Annotated[
+        str, typer.Argument(metavar="MOTION", help="A motion file or a log; with --fastest, any path.")
+    ],
     *,
     outputs: Annotated[
         list[str] | None, typer.Option("-o", "--output", metavar="FILE", help=_OUTPUT_HELP)
@@ -40,6 +42,13 @@ def command(
             "--continuous", help="With --fastest: also keep RMS torque and temperature within limits."
         ),
     ] = False,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            metavar="RAD",
+            help="With --fastest: by how much a joint may miss the points. By default, their rounding or noise.",
+        ),
+    ] = None,
     safety_factor: SafetyFactor = 1.0,
     ambient: Ambient = 25.0,
     hold_attitude: Annotated[
@@ -66,6 +75,7 @@ def command(
         frame=frame,
         fastest=fastest,
         continuous=continuous,
+        tolerance=tolerance,
         safety_factor=safety_factor,
         ambient=ambient,
         hold_attitude=None if hold_attitude is None else [name.strip() for name in hold_attitude.split(",")],

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import boolean
@@ -22,14 +23,14 @@ from torqline._jobs.space import wheels
 from torqline._jobs.space.drift import set_free
 from torqline._jobs.space.recoil import recoil
 from torqline._jobs.timing.demands import LoadedRobot
-from torqline._jobs.timing.fastest import nearest_limits, retimed
+from torqline._jobs.timing.fastest import as_motion, nearest_limits, retimed
 from torqline._limits.checks import withheld
 from torqline._limits.duty import checked_terms
 from torqline._limits.evaluator import Evaluator
 from torqline._limits.piece import Gearing, Piece
+from torqline._log.log import Log
 from torqline._model.model import Model, tip_frame
 from torqline._motion.profiles import DEFAULT_RATE
-from torqline._motion.trajectory import Trajectory
 from torqline._robot.arguments import checked_robot
 from torqline._robot.assembling import check_assembly
 from torqline._robot.planning.waypoints import check_joints, grounded
@@ -38,11 +39,12 @@ from torqline._robot.robot import Robot, model_of
 
 def plan(
     robot: Robot,
-    motion: LogSource,
+    motion: LogSource | ArrayLike,
     *,
     frame: str | None = None,
     fastest: bool = False,
     continuous: bool = False,
+    tolerance: float | None = None,
     safety_factor: float = 1.0,
     ambient: float = 25.0,
     hold_attitude: Sequence[str] | None = None,
@@ -54,7 +56,8 @@ def plan(
     Args:
         motion: a Trajectory, or the path of a motion file or a log.
         frame: the tool's, to report on. The default is the motion file's, or the tip.
-        fastest: keep the path, and take the least time, as `motions.fastest` does. It also takes `continuous`.
+        fastest: keep the path, and take the least time, as `motions.fastest` does. It also takes `continuous`,
+            `tolerance`, a file with no times, and an array of points.
         safety_factor: multiplies every torque before it is checked; at least 1.
         ambient: °C around the motors.
         hold_attitude: the joints, such as reaction wheels, that move so that a free base does not turn.
@@ -63,24 +66,31 @@ def plan(
             `rate` is also that of the fastest rows.
     """
     robot, terms = with_friction_if(friction, checked_robot(robot)), checked_terms(safety_factor, ambient)
-    if boolean("continuous", continuous) and not boolean("fastest", fastest):
-        raise TorqlineError(
-            f"{option('continuous', True)} needs {option('fastest', True)}. Add it, or leave this out."
-        )
+    if not boolean("fastest", fastest) and (boolean("continuous", continuous) or tolerance is not None):
+        given = option("continuous", True) if continuous else option("tolerance")
+        raise TorqlineError(f"{given} needs {option('fastest', True)}. Add it, or leave this out.")
     if fastest and hold_attitude is not None:
         raise TorqlineError(
             f"{option('fastest', True)} needs a fixed base, and {option('hold_attitude')} a free one. Keep one."
         )
     check_joints(model_of(robot))
-    frame = _frame(model_of(robot), frame, motion)
-    rate = reading.pop("rate", None) if fastest and isinstance(motion, Trajectory) else reading.get("rate")
-    log = opened(motion, robot, reading, joints_only=hold_attitude is not None)
-    rows, state, more = log.read(), dict[str, Any](), dict[str, Any]()
+    is_file = isinstance(
+        next(iter(motion), "") if isinstance(motion, list | tuple) else motion, str | os.PathLike
+    )
+    source: Any = as_motion(motion) if fastest and not (is_file or isinstance(motion, Log)) else motion
+    frame = _frame(model_of(robot), frame, source)
+    rate = reading.pop("rate", None) if fastest and not is_file else reading.get("rate")
+    log = opened(source, robot, reading, joints_only=hold_attitude is not None)
+    # The timing of a path is dropped, so its rates need no check.
+    rows, state, more = log.motion if fastest else log.read(), dict[str, Any](), dict[str, Any]()
     if fastest:
-        loaded, before = LoadedRobot(robot, safety_factor, ambient), rows.duration
-        rows = retimed(loaded, rows, rate or max(log.rate, DEFAULT_RATE), continuous)
+        for finding in log.findings if is_file else ():
+            finding.at(log.name).warn()
+        loaded = LoadedRobot(robot, safety_factor, ambient)
+        rows, path = retimed(loaded, rows, rate or max(log.rate, DEFAULT_RATE), continuous, tolerance)
         spans = nearest_limits(robot, rows, safety_factor=safety_factor, ambient=ambient)
-        more = {"duration_before": before, "spans": spans, "cycle_checks": loaded.on_drives(rows)}
+        more = {"spans": spans, "cycle_checks": loaded.on_drives(rows), "tolerance": path.tolerance}
+        more |= {"corners": path.corners, "duration_before": log.motion.duration if path.has_times else None}
     elif hold_attitude is not None:
         names = [hold_attitude] if isinstance(hold_attitude, str) else list(hold_attitude)
         held = wheels.hold_attitude(robot, rows, names)

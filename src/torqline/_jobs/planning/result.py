@@ -60,7 +60,9 @@ class Plan(Result):
         frame: the tool's; None if the robot has no single tip.
         checks: each stated limit but those on heat, life and stops, against what the motion asks.
         unknowns: what the robot's file leaves unsettled. Any of them rules out a pass.
-        duration_before: with `fastest`, the seconds that the motion took before.
+        duration_before: with `fastest`, the seconds that the motion took before, if it had times.
+        tolerance, corners: with `fastest`, for a path through points: the rad or m by which a joint may miss them,
+            and how many corners it stops at. The tolerance is None where exact rates gave the path.
         spans: with `fastest`, which limit binds where.
         cycle_checks: with `fastest`, the checks that `size` makes of the drives if the motion repeats.
         wheels: with `hold_attitude`, the name, peak speed and peak torque of each of those joints.
@@ -75,6 +77,8 @@ class Plan(Result):
     spans: Sequence[LimitSpan] = ()
     cycle_checks: Sequence[Check] = ()
     wheels: Sequence[dict[str, Any]] = ()
+    tolerance: float | None = None
+    corners: int = 0
     _is_known: bool  # False if the rows have gaps, or failed their own check
     _understood: str  # how the motion was read
     _files: Sequence[PathLike]  # that it was read from
@@ -161,7 +165,8 @@ class Plan(Result):
             *(f"It exceeds {described(x)}." for x in failures(self.checks)),
             *(f"No pass. {x}" for x in self.unknowns),
         ]
-        if self.duration_before is not None:
+        if self.spans:
+            found |= {"tolerance": self.tolerance, "corners": self.corners}
             found |= {"duration_before": self.duration_before, "binding": [x._asdict() for x in self.spans]}
             found["exceeded"] = [x for x in self.cycle_checks if x.verdict == "fail"]
         return found | ({"wheels": self.wheels} if self.wheels else {})
@@ -220,9 +225,14 @@ class Plan(Result):
             )
         if loads := [f"{x['mass']:g} kg from {x['start']:.4g} to {x['end']:.4g} s" for x in self._carried]:
             yield f"It carries {in_words(loads)}."
-        if self.duration_before is not None:
-            after, before = number_text(self.motion.duration), number_text(self.duration_before)
-            yield f"The fastest timing takes {after} s, in place of {before} s."
+        if self.spans:
+            before = f", in place of {number_text(self.duration_before)} s" if self.duration_before else ""
+            yield f"The fastest timing takes {number_text(self.motion.duration)} s{before}."
+        if self.tolerance:
+            units = " or ".join(dict.fromkeys(x["unit"] for x in self._joints))
+            stops = f", and stops at {self.corners:,} corner{'s' * (self.corners > 1)}" * bool(self.corners)
+            near = f"within {self.tolerance:.2g} {units} of the points ({option('tolerance')} sets that)"
+            yield f"It keeps {near}{stops}."
         # What `size` will say beyond the limits of an instant.
         failed = failures(self.cycle_checks)
         if hot := [x for x in failed if x.name in CONTINUOUS]:

@@ -6,26 +6,30 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline, PPoly
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
+from torqline._jobs.timing import points
+from torqline._jobs.timing.points import lengths
 from torqline._log.runs import Indices
 from torqline._motion.profiles import sample_times
-from torqline._motion.sampling import sample
+from torqline._motion.sampling import interpolated, sample
 from torqline._motion.trajectory import Trajectory
 
 _STEPS, _FEWEST_STEPS = 400, 200  # of the grid: along the whole length, and in each move
 _STEPS_A_RADIAN = 25  # more where the path turns
 _STEPS_NEAR_REST = 60  # more at each end, even in time, since the speed grows there as √s
+_STEPS_A_PIECE = 4  # more in each piece of a fitted spline
 _FINEST = 64  # times the plain density
 _STRIDE = 40  # nodes between the spline's knots, at most
 _SMOOTH = 0.01  # 1/rad. Curvature from rounding is harmless below it.
 _SLOW = 0.05  # of the peak speed. A turn within one row is a stop only below it.
-# For exact rates and for a smoothed log: the share of the peak speed that is rest, and the tolerance in rad or m.
-_EXACT, _MEASURED = (1e-9, 1e-6), (0.01, 5e-4)
+_STILL = 1e-9  # of the peak speed; less is rest
+_SPARSE = 0.04  # s between rows
 _ROWS_IN_CACHE = 1024
 
 
@@ -39,6 +43,8 @@ class JointPath:
         firsts: (moves + 1,) the first node of each move, then N.
         pauses: (moves + 1,) seconds of rest before each move, and after the last.
         span: the given motion's first and last time.
+        has_times: False if the times only count the points.
+        tolerance, corners: for a path through points, how near it keeps to them, and how many corners it has.
     """
 
     knots: Array
@@ -48,6 +54,12 @@ class JointPath:
     firsts: Indices
     pauses: Array
     span: tuple[float, float]
+    has_times: bool = True
+    tolerance: float | None = None
+    corners: int = 0
+
+    def place(self, time: float) -> str:
+        return f"at the pose of {time:.4g} s" if self.has_times else f"near point {time + 1:.0f}"
 
     @property
     def stops(self) -> Indices:
@@ -108,46 +120,116 @@ def timed(path: JointPath, x: Array, rate: float, pace: float = 1.0, ramp: float
     return t, q, v, a, np.interp(t - ramp / 2, now, then)
 
 
-def path_of(motion: Trajectory) -> JointPath:
-    still, tolerance = _EXACT if motion.cutoff is None else _MEASURED
-    speed = _lengths(motion.v)
-    rests = _rests(motion, speed, still * speed.max(), tolerance)
-    travel = np.append(0.0, np.cumsum(_lengths(np.diff(motion.q, axis=0))))
-    if len(rests) < 2 or travel[-1] <= tolerance:
-        raise TorqlineError("the motion does not move, so it has no path to time.", code="no-motion")
-    breaks, coefficients, nodes, times = [np.zeros(1)], [], [], []
+class _Move(NamedTuple):
+    shape: PPoly  # q(s)
+    s: Array  # its nodes
+    times: Array
+
+
+def path_of(motion: Trajectory, travel: tuple[Array, Array], tolerance: float | None = None) -> JointPath:
+    """Rates count if they belong to the positions, or if the rows are so sparse that only they tell the way."""
+    has_rates = "v" not in motion.derived
+    if tolerance is None and has_rates and _is_exact(motion):
+        return _along_rates(motion)
+    tolerance = max(points.scatter(motion.q) if tolerance is None else tolerance, points.FINEST)
+    if has_rates and np.diff(motion.t).max(initial=0.0) > _SPARSE:
+        motion = interpolated(motion, ())
+        if tolerance == points.FINEST and _is_exact(motion):
+            return _along_rates(motion)
+    return _through_points(motion, travel, tolerance)
+
+
+def _is_exact(motion: Trajectory) -> bool:
+    """Whether the velocity never jumps, and the quintic between two rows mostly adds nothing to their rates."""
+    h, peak = np.diff(motion.t), np.abs(motion.a).max()
+    if not len(h) or (np.abs(np.diff(motion.v, axis=0)) > (2 * peak * h)[:, None] + 1e-12).any():
+        return False
+    rows = np.flatnonzero(np.diff(motion.q @ np.sqrt(np.arange(motion.q.shape[1]) + np.pi)))
+    rows = rows[:: len(rows) // 64 + 1]
+    (q0, q1), (v0, v1), (a0, a1) = ((x[rows], x[rows + 1]) for x in (motion.q, motion.v, motion.a))
+    h = h[rows, None]
+    miss = np.abs(q1 - q0 - h * (v0 + v1) / 2 + h * h * (a1 - a0) / 12) > 2e-3 * peak * h * h + 1e-12
+    return bool(2 * miss.any(axis=1).sum() < len(rows))
+
+
+def _joined(moves: Sequence[_Move], rests: Array, **facts: Any) -> JointPath:
+    """`rests` (moves + 1, 2) are the times at which each stop begins and ends."""
+    return JointPath(
+        np.concatenate([[0.0], *(x.shape.x[1:] for x in moves)]),
+        np.concatenate([x.shape.c for x in moves], axis=1).swapaxes(1, 2).copy(),
+        np.concatenate([x.s for x in moves]),
+        np.concatenate([x.times for x in moves]),
+        np.cumsum([0, *(len(x.s) for x in moves)]),
+        rests[:, 1] - rests[:, 0],
+        (rests[0, 0], rests[-1, 1]),
+        **facts,
+    )
+
+
+def _no_motion() -> TorqlineError:
+    return TorqlineError("the motion does not move, so it has no path to time.", code="no-motion")
+
+
+def _steps(share: float) -> int:
+    return max(math.ceil(_STEPS * share), _FEWEST_STEPS)
+
+
+def _through_points(motion: Trajectory, travel: tuple[Array, Array], tolerance: float) -> JointPath:
+    t, q, has_times = motion.t, motion.q, "t" not in motion.derived
+    q = np.where(np.abs(q.clip(*travel) - q) <= tolerance, q.clip(*travel), q)  # 3.142 stands for π
+    travel = np.minimum(travel[0], q.min(axis=0)), np.maximum(travel[1], q.max(axis=0))
+    if np.ptp(q, axis=0).max() <= points.FINEST:
+        raise _no_motion()
+    sag = points.sag(q)
+    s, corners = points.polygon(q, tolerance, sag)
+    ordered = np.sort(s)  # noise may step back
+    stops = {row: (t[row], t[row]) for row in corners.tolist()}
+    for row, start, end in points.pauses(ordered, t, tolerance) if has_times else ():
+        corner = corners[np.abs(s[corners] - s[row]).argmin()]
+        stops[corner if abs(s[corner] - s[row]) <= 4 * tolerance else row] = start, end
+    rows, moves = sorted(stops), []
+    rests = np.maximum.accumulate(np.ravel([stops[row] for row in rows])).reshape(-1, 2)
+    for first, last, *span in zip(rows, rows[1:], rests[:-1, 1], rests[1:, 0], strict=False):
+        along = s[first : last + 1].clip(s[first], s[last])
+        order = np.argsort(along, kind="stable")
+        spline = points.curve(along[order], q[first + order], tolerance, tolerance + 2 * sag, travel)
+        knots, steps = spline.t[3:-3], _steps((s[last] - s[first]) / s[-1])
+        shape = PPoly(np.array([spline(knots[:-1], k) / math.factorial(k) for k in (3, 2, 1, 0)]), knots)
+        pieces = np.linspace(0, len(knots) - 1, max(2 * steps, 8 * len(knots)))
+        fine = np.interp(pieces, np.arange(len(knots)), knots)
+        nodes = _nodes(fine, shape(fine, 1), steps, np.diff(fine), _STEPS_A_PIECE * pieces)
+        times = np.interp(nodes, ordered, t).clip(*span)
+        times[[0, -1]] = span
+        moves.append(_Move(shape, nodes, times))
+    path = _joined(moves, rests, has_times=has_times, tolerance=tolerance, corners=len(corners) - 2)
+    if (row := points.spike(q, corners[1:-1], tolerance)) is not None:
+        cause = f"{path.place(t[row])}, one point lies far from its neighbours. The path goes there and back."
+        Diagnostic("stray-point", cause, "Remove it if it is a fault of the recording.").warn()
+    return path
+
+
+def _along_rates(motion: Trajectory) -> JointPath:
+    speed = lengths(motion.v)
+    rests = _rests(motion, speed, _STILL * speed.max(), points.FINEST)
+    travel = np.append(0.0, np.cumsum(lengths(np.diff(motion.q, axis=0))))
+    if len(rests) < 2 or travel[-1] <= points.FINEST:
+        raise _no_motion()
+    moves = list[_Move]()
     for arrival, *span in zip(rests[:-1, 0], rests[:-1, 1], rests[1:, 0], strict=True):
-        share = np.ptp(np.interp(span, motion.t, travel)) / travel[-1]
-        at = _node_times(motion, span, max(math.ceil(_STEPS * share), _FEWEST_STEPS))
+        at = _node_times(motion, span, _steps(np.ptp(np.interp(span, motion.t, travel)) / travel[-1]))
         q = sample(motion, np.append(arrival, at[1:]))[0]  # it leaves from where it arrived
-        s = breaks[-1][-1] + np.append(0.0, np.cumsum(_lengths(np.diff(q, axis=0))))
+        s = (moves[-1].s[-1] if moves else 0.0) + np.append(0.0, np.cumsum(lengths(np.diff(q, axis=0))))
         if not (np.diff(s) > 0).all():
             cause = f"between {span[0]:g} and {span[1]:g} s the velocities move the motion, and its positions do not."
             fix = "Give rates that belong to the positions."
             raise TorqlineError(cause, code="inconsistent-motion", fix=fix)
-        spline = _spline(s, q, tolerance)
-        breaks.append(spline.x[1:])
-        coefficients.append(spline.c)
-        nodes.append(s)
-        times.append(at)
-    return JointPath(
-        np.concatenate(breaks),
-        np.concatenate(coefficients, axis=1).swapaxes(1, 2).copy(),
-        np.concatenate(nodes),
-        np.concatenate(times),
-        np.cumsum([0, *map(len, nodes)]),
-        rests[:, 1] - rests[:, 0],
-        (rests[0, 0], rests[-1, 1]),
-    )
-
-
-def _lengths(rows: Array) -> Array:
-    return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows)))
+        moves.append(_Move(_spline(s, q, points.FINEST), s, at))
+    return _joined(moves, rests)
 
 
 def _rests(motion: Trajectory, speed: Array, still: float, tolerance: float) -> Array:
     """(stops, 2): when each begins and ends. The motion's two ends are stops."""
-    t, acceleration = motion.t, _lengths(motion.a)
+    t, acceleration = motion.t, lengths(motion.a)
     rests = [(t[0], t[0]), (t[-1], t[-1])]
 
     def beside(row: int, moving: int) -> float:
@@ -166,7 +248,7 @@ def _rests(motion: Trajectory, speed: Array, still: float, tolerance: float) -> 
     is_minimum = (middle < speed[:-2]) & (middle <= speed[2:])
     for row in np.flatnonzero(is_minimum & (still < middle) & (middle <= reach)):
         near = np.linspace(t[row], t[row + 2], 513)
-        speeds = _lengths(sample(motion, near)[1])
+        speeds = lengths(sample(motion, near)[1])
         if speeds.min() <= _SLOW * speed.max():
             rests.append((near[speeds.argmin()],) * 2)
 
@@ -182,17 +264,25 @@ def _rests(motion: Trajectory, speed: Array, still: float, tolerance: float) -> 
 
 
 def _node_times(motion: Trajectory, span: Sequence[float], steps: int) -> Array:
-    """Evenly spaced along the move's length, and closer at its ends and where it turns."""
     rows = slice(np.searchsorted(motion.t, span[0]), np.searchsorted(motion.t, span[1], "right"))
     t, v = motion.t[rows].copy(), motion.v[rows]
     if len(t) < 2 * steps:
         t = np.linspace(span[0], span[1], 2 * steps + 1)
         v = sample(motion, t)[1]
     t[[0, -1]] = span
-    speed = _lengths(v)
-    plain = (speed[:-1] + speed[1:]) * (steps / (speed[:-1] + speed[1:]).sum())
-    turns = _lengths(np.diff(v / np.maximum(speed, 1e-300)[:, None], axis=0))
-    count = np.append(0.0, np.cumsum(plain + np.minimum(_STEPS_A_RADIAN * turns, _FINEST * plain)))
+    return _nodes(t, v, steps)
+
+
+def _nodes(t: Array, v: Array, steps: int, widths: Array | float = 1.0, more: Array | float = 0.0) -> Array:
+    """Values of t, evenly spaced along the move's length, and closer at its ends and where its rate v turns.
+
+    `widths` are the steps of t, if they differ. `more` counts further nodes up to each t.
+    """
+    speed = lengths(v)
+    plain = (speed[:-1] + speed[1:]) * widths
+    plain *= steps / plain.sum()
+    turns = lengths(np.diff(v / np.maximum(speed, 1e-300)[:, None], axis=0))
+    count = more + np.append(0.0, np.cumsum(plain + np.minimum(_STEPS_A_RADIAN * turns, _FINEST * plain)))
     done = np.append(0.0, np.cumsum(plain)) / plain.sum()
     count += _STEPS_NEAR_REST * (np.sqrt(done) + 1 - np.sqrt(np.maximum(1 - done, 0.0)))
     return np.asarray(np.interp(np.linspace(0, count[-1], round(count[-1]) + 1), count, t))

@@ -11,13 +11,12 @@ from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.headroom import Trial, find_threshold, refine_threshold
 from torqline._jobs.timing.demands import CONTINUOUS, LoadedRobot
-from torqline._jobs.timing.path import path_of, state, timed
+from torqline._jobs.timing.path import JointPath, state, timed
 from torqline._jobs.timing.speeds import Speeds, refuse_overload
 from torqline._limits.checks import Check, limit_text
 from torqline._limits.evaluator import Demand
 from torqline._limits.table import SPEED_UNITS, TILTING
 from torqline._model.model import Mimic
-from torqline._motion.sampling import sample
 from torqline._motion.trajectory import Trajectory, payload_at
 from torqline._robot.robot import Robot, model_of
 
@@ -31,17 +30,16 @@ _MOST_TRIES = 100
 
 
 class Retiming:
-    def __init__(self, loaded: LoadedRobot, motion: Trajectory, rate: float) -> None:
-        self._loaded, self._motion, self._rate = loaded, motion, rate
-        self._path = path = path_of(motion)
+    def __init__(self, loaded: LoadedRobot, motion: Trajectory, path: JointPath, rate: float) -> None:
+        self._loaded, self._motion, self._path, self._rate = loaded, motion, path, rate
         self._pace = _FIRST_PACE
         self._jerk_limits = _jerk_limits(loaded.robot)
         # At a steady speed the jerk is q‴ ṡ³.
         bending = (np.abs(path.nodes[3]) / self._jerk_limits).max(axis=0) / _BENDING_JERK
         ceiling = np.maximum(bending, 1e-40) ** (-2 / 3)
-        self._speeds = Speeds(path, self._demands_at(path.nodes, path.times), ceiling)
+        self._speeds = Speeds(path, self._demands_at(path.nodes, path.times), ceiling, rate)
         self._slides = {x.name for x in loaded.gearing.axes if x.slides}
-        refuse_overload(self._speeds.rest, path.times, self._slides)
+        refuse_overload(self._speeds.rest, path, path.times, self._slides)
         self._warn_of_unknown_limits()
 
     def _warn_of_unknown_limits(self) -> None:
@@ -74,7 +72,7 @@ class Retiming:
                 return rows
             if (resting := ~(v.any(axis=1) | a.any(axis=1))).any():
                 at_rest = [y._replace(values=y.values[resting]) for y in limits]
-                refuse_overload(at_rest, before[resting], self._slides)
+                refuse_overload(at_rest, self._path, before[resting], self._slides)
             pace /= min(worst, 1.1) + 1e-5
         fix = "The path may be too rough: smooth it."
         raise TorqlineError("no timing within the limits was found.", code="no-timing", fix=fix)
@@ -146,7 +144,7 @@ class Retiming:
 
     def _as_given(self, hot: Check) -> Trajectory:
         """Speeds up the given timing. It may stay cool where no budget does, by staying long in light poses."""
-        given = np.square(sample(self._motion, self._path.times)[1]).sum(axis=1).clip(min=1e-12)
+        given = np.square(np.gradient(self._path.s) / np.gradient(self._path.times).clip(min=1e-12))
 
         def at_pace(pace: float) -> list[Check]:
             checks = self._loaded.on_drives(self.within({}, pace * pace * given))

@@ -23,9 +23,11 @@ from torqline._log.runs import Indices
 _AT_REST = 1e-16  # x at rest. Above zero, so that dry friction has its sign.
 _SETTLED = 2e-4  # of the room that a limit leaves
 _MOST_ROUNDS = 40
+_FEWEST_ROWS, _LEAST_RATE = 4, 100.0  # from rest to full speed, at this rate or more
+_HARDEST = 1e4  # rad/s² or m/s², from rest
 
 
-def refuse_overload(limits: Sequence[Demand], times: Array, slides: Collection[str]) -> None:
+def refuse_overload(limits: Sequence[Demand], path: JointPath, times: Array, slides: Collection[str]) -> None:
     """For rows at rest or at a crawl. The given motion had their poses at `times`. `slides` are the linear joints."""
     for limit in limits:
         if limit.peak_usage > 1:
@@ -34,7 +36,7 @@ def refuse_overload(limits: Sequence[Demand], times: Array, slides: Collection[s
             what = limit_text(limit.name.replace("_peak", ""), limit.part in slides)
             bound = limit.highest if value > limit.highest else limit.lowest
             raise TorqlineError(
-                f"no timing is slow enough: at the pose of {times[usage.argmax()]:.4g} s, {limit.part} has a "
+                f"no timing is slow enough: {path.place(times[usage.argmax()])}, {limit.part} has a "
                 f"{what} of {value:.4g} even at a crawl, and its limit is {bound:.4g}.",
                 code="no-timing",
                 fix="Lighten the load, or change the path.",
@@ -44,12 +46,18 @@ def refuse_overload(limits: Sequence[Demand], times: Array, slides: Collection[s
 class Speeds:
     """`demands` gives those of the path's nodes at (q, v, a). Each solution starts from the one before."""
 
-    def __init__(self, path: JointPath, demands: Callable[..., list[Demand]], ceiling: Array) -> None:
+    def __init__(
+        self, path: JointPath, demands: Callable[..., list[Demand]], ceiling: Array, rate: float
+    ) -> None:
         self._path, self._demands, nodes = path, demands, len(path.s)
         self.rest = demands(*state(path.nodes, np.full(nodes, _AT_REST**0.5), np.zeros(nodes)))
         self._margins = np.ones((len(self.rest), nodes))  # factors on each demand at each node
-        self._ceiling = ceiling.copy()
-        self._ceiling[path.stops] = 0.0
+        # The rows must show each start and stop, however short the move is, or however light its joint.
+        start, end = (path.s[rows].repeat(np.diff(path.firsts)) for rows in path.stops.reshape(2, -1))
+        self._ramp = _FEWEST_ROWS / max(rate, _LEAST_RATE)
+        self._to_stop = np.minimum(path.s - start, end - path.s)
+        hardest = np.minimum((end - start) / self._ramp**2, _HARDEST)
+        self._ceiling = np.minimum(ceiling, 2 * hardest * self._to_stop)
         self._steps = np.where(np.diff(path.s) > 0, np.diff(path.s), 1.0)  # a stop joins two moves
         self.x, self._braking, self._speeding = np.ones(nodes), -np.ones(nodes), np.ones(nodes)
 
@@ -69,10 +77,13 @@ class Speeds:
         if not columns:
             raise self._unbounded(0)
 
-        ceiling = np.minimum(self._ceiling, ceiling)
+        ceiling = np.minimum(UNBOUNDED, ceiling)
         for limit, margin in zip(self.rest, self._margins, strict=True):
             if limit.unit in SPEED_UNITS:  # it grows as √x
                 ceiling = np.minimum(ceiling, _AT_REST / np.maximum(np.square(margin * limit.usage), 1e-60))
+        ceiling = np.minimum(
+            np.minimum(ceiling, self._ceiling), 2 * np.sqrt(ceiling) / self._ramp * self._to_stop
+        )
 
         def table(limits: Sequence[Demand]) -> Array:
             return np.array([limits[k].values for k in columns])
@@ -110,6 +121,6 @@ class Speeds:
         return self.x
 
     def _unbounded(self, node: int) -> TorqlineError:
-        cause = f"nothing limits the acceleration at the pose of {self._path.times[node]:g} s, so no timing is fastest."
+        cause = f"nothing limits the acceleration {self._path.place(self._path.times[node])}, so no timing is fastest."
         fix = "Give the joints that move there an effort_limit or an acceleration_limit, or their motors a peak_torque."
         return TorqlineError(cause, code="no-limit", fix=fix)

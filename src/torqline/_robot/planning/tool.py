@@ -32,7 +32,7 @@ class Tool:
 
     def __init__(self, robot: Robot, frame: str, constrain: str | None, near: Array, turned: bool) -> None:
         """Without `constrain`, the orientation is prescribed if it is ever `turned`, or if the arm can hold it."""
-        self.robot, self.frame, self.names = robot, frame, robot.joint_names
+        self.robot, self.frame, self.names, self.turned = robot, frame, robot.joint_names, turned
         self.lower, self.upper, model = robot.limits.lower, robot.limits.upper, model_of(robot)
         self.slides, self.periodic = np.array(
             [(x.type.slides, x.type.periodic) for x in model.named_joints]
@@ -205,7 +205,12 @@ class Tool:
             "unreachable-orientation",
             f"can be reached by {self.frame!r}, but not in that orientation",
         )
-        fix = 'Change its rpy, or free the orientation with constrain = "axis" or "point".'
+        fix = 'Give it another rpy, or free the orientation with constrain = "axis" or "point".'
+        if not self.turned:
+            cause = (
+                f"can be reached by {self.frame!r}, but not in the orientation that it has on the way there"
+            )
+            fix = fix.replace("another", "an")
         at_point = self._nearest(point, closest)
         if (gap := float(np.linalg.norm(self.pose(at_point)[0, :3, 3] - point))) > TOLERANCE:
             closest, code, fix = at_point, "out-of-reach", "Move the waypoint."

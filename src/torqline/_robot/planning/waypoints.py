@@ -176,7 +176,16 @@ class Planner:
         return Tool(robot, self.frame, self._constrain, near, turned)
 
     def motion(self, settings: Mapping[str, Any], duration: float | None, rate: float) -> Trajectory:
-        every = self._segments(settings, duration is not None)
+        try:
+            every = self._segments(settings, duration is not None)
+        except TorqlineError as error:
+            # Five joints hold a tilted axis only in the arm's plane. One that nobody asked for is let go.
+            lacks_freedom = error.code in ("unreachable-orientation", "too-few-joints")
+            if not lacks_freedom or self._constrain or self.tool.turned or self.tool.constrain != "axis":
+                raise
+            self._constrain, self._visited = "point", []
+            del self.tool
+            every = self._segments(settings, duration is not None)
         segments = [x for x in every if x.limits is not None or x.move.profile.duration > 0]
         tool = self.tool if any(segment.limits is not None for segment in segments) else None
         set_timing(tool, segments, self._names, duration)
