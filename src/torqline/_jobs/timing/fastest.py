@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,7 +73,7 @@ def fastest(
     return quick
 
 
-def as_motion(path: Trajectory | ArrayLike) -> Trajectory:
+def as_motion(path: Any) -> Trajectory:
     """Points become rows whose times only count them."""
     if isinstance(path, Trajectory):
         return path

@@ -80,7 +80,8 @@ def sag(q: Array) -> float:
 
 def polygon(q: Array, tolerance: float, sag: float) -> tuple[Array, Indices]:
     """Each point's arc length on a polygon near them (Douglas and Peucker), and the rows of its ends and corners."""
-    vertices, rows, (shares, misses) = np.array([0, len(q) - 1]), np.arange(len(q) - 1), np.zeros((2, len(q)))
+    vertices, rows = np.array([0, len(q) - 1]), np.arange(len(q) - 1)
+    shares, misses = np.zeros((2, len(q)))
     most = min(1.5 * tolerance, np.ptp(q, axis=0).max() / 4)
     while len(rows):
         side = np.searchsorted(vertices, rows, "right") - 1
@@ -137,8 +138,8 @@ def curve(s: Array, q: Array, tolerance: float, between: float, travel: tuple[Ar
 
     Each joint is within `tolerance` of the points, within `between` of their chords, and within its `travel`.
     """
-    knots, ends = s[[0, -1]], q[[0, -1]]
-    spline = BSpline(knots.repeat(4), np.linspace(*ends, 4), 3)
+    knots = s[[0, -1]]
+    spline = BSpline(knots.repeat(4), np.linspace(q[0], q[-1], 4), 3)
     while True:
         # Points on the chords that are long for their knots. They hardly pull, unless the spline strays from them.
         piece = np.searchsorted(knots[1:-1], s[:-1], "right")
@@ -154,7 +155,7 @@ def curve(s: Array, q: Array, tolerance: float, between: float, travel: tuple[Ar
         weights[[0, -1]] = 1e4
         spline = make_lsq_spline(x, y, np.pad(knots, 3, "edge"), w=weights)
         spline.c[:] = spline.c.clip(*travel)  # a spline stays between its coefficients
-        spline.c[[0, -1]] = ends
+        spline.c[[0, -1]] = q[[0, -1]]
         far = np.abs(spline(x) - y).max(axis=1) > allowed
         # Halve each piece that is too far, and a much longer one beside it, at a point.
         widths = np.diff(knots)
