@@ -82,8 +82,8 @@ class LoadedRobot:
 
     def tool_jerk(self, rows: Trajectory) -> float:
         """The largest share of its limit."""
-        piece = self.piece(rows)
-        tool = piece.tool_limits is not None and ToolLoad(piece, piece.tool_limits)
+        limits = rows._tool_limits  # noqa: SLF001
+        tool = limits is not None and ToolLoad(self.piece(rows), limits)
         return float(np.nanmax(tool.share("jerk"))) if tool and "jerk" in tool.limits else 0.0
 
     def on_drives(self, motion: Trajectory) -> list[Check]:

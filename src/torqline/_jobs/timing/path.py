@@ -203,7 +203,9 @@ def _through_points(motion: Trajectory, travel: tuple[Array, Array], tolerance: 
         moves.append(_Move(shape, nodes, times))
     path = _joined(moves, rests, has_times=has_times, tolerance=tolerance, corners=len(corners) - 2)
     if (stray := points.spike(q, corners[1:-1], tolerance)) is not None:
-        cause = f"{path.place(t[stray])}, one point lies far from its neighbours. The path goes there and back."
+        cause = (
+            f"{path.place(t[stray])}, one point lies far from its neighbours. The path goes there and back."
+        )
         Diagnostic("stray-point", cause, "Remove it if it is a fault of the recording.").warn()
     return path
 

@@ -80,7 +80,8 @@ def sag(q: Array) -> float:
 
 def polygon(q: Array, tolerance: float, sag: float) -> tuple[Array, Indices]:
     """Each point's arc length on a polygon near them (Douglas and Peucker), and the rows of its ends and corners."""
-    vertices, rows = np.array([0, len(q) - 1]), np.arange(len(q) - 1)
+    vertices: Indices = np.array([0, len(q) - 1])
+    rows = np.arange(len(q) - 1)
     shares, misses = np.zeros((2, len(q)))
     most = min(1.5 * tolerance, np.ptp(q, axis=0).max() / 4)
     while len(rows):
@@ -107,8 +108,9 @@ def polygon(q: Array, tolerance: float, sag: float) -> tuple[Array, Indices]:
 
 def spike(q: Array, corners: Indices, tolerance: float) -> int | None:
     """The first corner that is a single point, far from the close points on both its sides."""
-    steps, rows = lengths(np.diff(q, axis=0)), corners[(corners > 3) & (corners < len(q) - 4)]
-    beside = steps[rows[:, None] + [-4, -3, -2, 1, 2, 3]].max(axis=1) + lengths(q[rows + 1] - q[rows - 1])
+    steps = lengths(np.diff(q, axis=0))
+    rows: Indices = corners[(corners > 3) & (corners < len(q) - 4)]
+    beside = steps[np.add.outer(rows, [-4, -3, -2, 1, 2, 3])].max(axis=1) + lengths(q[rows + 1] - q[rows - 1])
     return next(iter(rows[steps[rows] > 5 * (beside + tolerance)].tolist()), None)
 
 
