@@ -85,7 +85,8 @@ class RobotOptions:
         list[str] | None,
         typer.Option(
             metavar="KG[@FRAME][:X,Y,Z]",
-            help="Add a mass at a frame (default: the tip), centred at X,Y,Z m in that frame. Repeatable.",
+            help="Add a mass at a frame (default: the tip), centred at X,Y,Z m in that frame. "
+            "Append :IXX,IYY,IZZ for its inertia about that centre, in kg·m². Repeatable.",
         ),
     ] = None
     floating: Annotated[bool, typer.Option(help="Give the robot a floating base.")] = False
@@ -203,19 +204,18 @@ def with_payload(robot: Robot, text: str, flag: str = "--payload") -> Robot:
     from torqline._model.model import tip_frame
     from torqline._robot.robot import model_of
 
-    form = "KG, KG@FRAME or KG@FRAME:X,Y,Z, such as 2.5@tool:0,0,0.1"
-    head, colon, tail = text.rpartition(":")
-    if not colon or text.partition("@")[2] in robot.frame_names:
-        head, com = text, None
-    else:
-        com = numbers(tail, flag, form, counts=(3,))
+    form = "KG[@FRAME][:X,Y,Z[:IXX,IYY,IZZ]], such as 2.5@tool:0,0,0.1 or 80:0,0,0.3:4,4,2"
+    head, vectors = text, list[list[float]]()
+    while ":" in head and len(vectors) < 2 and head.partition("@")[2] not in robot.frame_names:
+        head, _, tail = head.rpartition(":")
+        vectors.insert(0, numbers(tail, flag, form, counts=(3,)))
     amount, _, frame = head.partition("@")
     (mass,) = numbers(re.sub(r"(?i)\s*kg$", "", amount), flag, form, counts=(1,))
     if not frame:
         frame = tip_frame(model_of(robot), fix=f"Name one, as in {flag} {mass:g}@FRAME.")
         note(f"The payload of {mass:g} kg is at frame {frame!r}.")
     _check_frame(robot, frame, flag)
-    return robot.with_payload(frame, mass, com)
+    return robot.with_payload(frame, mass, *vectors)
 
 
 def _check_frame(robot: Robot, frame: str, flag: str) -> None:

@@ -65,7 +65,7 @@ class PlantFlags:
     ] = None
     unknown_payload: Annotated[
         list[str] | None,
-        Option(metavar="KG[@FRAME][:X,Y,Z]", help="A payload on the plant alone. Repeatable."),
+        Option(metavar="KG[@FRAME][:X,Y,Z]", help="A payload on the plant alone, as --payload. Repeatable."),
     ] = None
     wrench: Annotated[
         list[str] | None, Option(metavar="FRAME:FX,FY,FZ[,MX,MY,MZ][@START:END]", help=_WRENCH)

@@ -102,10 +102,10 @@ def limit_text(name: str, slides: bool = False) -> str:
 
 
 def is_unknown(check: Check) -> bool:
-    """Whether a limit is stated that could not be checked. For a life, the limit is what the gear gives."""
+    """Whether a limit is stated that could not be checked. For a life or a frequency, it is what the gear gives."""
     if check.required:
         return check.usage is None
-    if check.unit == "h":
+    if check.unit in ("h", "Hz"):
         return check.demand is not None and check.limit is None
     return check.limit is not None and check.demand is None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from dataclasses import dataclass
 
@@ -21,16 +22,22 @@ class Terms:
     ambient: float = 25.0  # °C
     life: float | None = None  # h
     stop_time: float | None = None  # s, of an emergency stop
+    min_frequency: float | None = None  # Hz, of the first mode
 
 
 def checked_terms(
-    safety_factor: float, ambient: float, life: float | None = None, stop_time: float | None = None
+    safety_factor: float,
+    ambient: float,
+    life: float | None = None,
+    stop_time: float | None = None,
+    min_frequency: float | None = None,
 ) -> Terms:
     return Terms(
         _number("the safety factor", safety_factor, 1.0),
         _number("the ambient temperature (°C)", ambient, -200.0),
         None if life is None else _number("the life (h)", life, 0.0),
         None if stop_time is None else _number("the stop time (s)", stop_time, 1e-6),
+        None if min_frequency is None else _number("the least frequency (Hz)", min_frequency, 1e-6),
     )
 
 
@@ -88,6 +95,14 @@ def is_direct(drive: Drive) -> bool:
     """Whether there is no gear to check."""
     gear = drive.gear
     return drive.reduction == 1 and gear == Gear(name=gear.name, mass=gear.mass)
+
+
+def compliance(drive: Drive) -> float | None:
+    """How far its output gives for each N·m or N, with the motor held. None if a stiffness is not stated."""
+    gear, feed = math.inf if is_direct(drive) else drive.gear.torsional_stiffness, drive.feed
+    if not (gear and feed):
+        return gear and 1 / gear
+    return feed.axial_stiffness and feed.radius**2 / gear + 1 / feed.axial_stiffness
 
 
 def _direction(duty: Duty) -> Array:

@@ -11,7 +11,16 @@ import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._limits.checks import TOLERANCE
-from torqline._limits.duty import Duty, Terms, gear_ratio, gear_torque, is_direct, motor_series, peak
+from torqline._limits.duty import (
+    Duty,
+    Terms,
+    compliance,
+    gear_ratio,
+    gear_torque,
+    is_direct,
+    motor_series,
+    peak,
+)
 from torqline._limits.motor import voltage
 from torqline._limits.piece import UNBOUNDED, Gearing, Piece
 from torqline._model.coordinates import Coordinate
@@ -234,6 +243,13 @@ class DriveLoad(PartLoad):
         """It costs much to make again on a long motion, so it is made only if some limit needs it."""
         is_needed = self.gear.tilting_moment or self.motor.brake_torque or self.terms.stop_time
         return self._make_piece() if is_needed and self._make_piece else None
+
+    @property
+    def natural_period(self) -> float | None:
+        """Only if a least frequency is asked for."""
+        if not (self.terms.min_frequency and self._make_piece and compliance(self.drive) is not None):
+            return None
+        return float(self._make_piece().natural_periods(self.drive)[self._index])
 
     @property
     def tilting_moment(self) -> Array | None:

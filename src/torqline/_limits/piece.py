@@ -15,7 +15,8 @@ from torqline._base.numbers import Array
 from torqline._dynamics.drivetrain import rotor_torques
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.friction import Friction
-from torqline._limits.duty import Duty, gear_ratio, reflected_inertia, rotor_torque
+from torqline._limits.duty import Duty, compliance, gear_ratio, reflected_inertia, rotor_torque
+from torqline._limits.ratings import natural_periods
 from torqline._model.coordinates import Coordinate, coordinates
 from torqline._model.drives import Drive, Gear, Motor
 from torqline._model.model import Joint
@@ -65,6 +66,7 @@ class Gearing:
         self.matrix: Array = transmission(model, self.drives, len(self.axes)) / ratios
         # The pseudo-inverse shares a joint's load evenly among its motors.
         self.inverse = np.asarray(np.linalg.pinv(self.matrix), float)
+        self.compliances = {x.name: compliance(x) for x in self.drives}
         self.has_ratings = any(map(_is_rated, self.drives))
         self.tendons = tuple(x for x in model.tendons if x.is_limited)
 
@@ -294,6 +296,18 @@ class Piece:
         inertias = np.einsum("jd,njd->nd", inverse, self._link_inertia(rows) @ inverse)
         # Where k motors share a joint, that gave each 1 / k² of the load, and each carries 1 / k.
         return np.asarray(inertias / np.diag(matrix @ inverse).clip(min=1e-12))
+
+    @cached_property
+    def _output_inertias(self) -> Array:
+        assert self.timing and self.timing.sampled
+        return np.asarray(
+            self.gearing.inverse.T @ self._link_inertia(self.timing.sampled) @ self.gearing.inverse
+        )
+
+    def natural_periods(self, *instead: Drive) -> Array:
+        """(drives,) s, with these drives in the place of their namesakes. An unknown stiffness counts as rigid."""
+        compliances = self.gearing.compliances | {x.name: compliance(x) for x in instead}
+        return natural_periods(self._output_inertias, np.array([x or 0.0 for x in compliances.values()]))
 
     @cached_property
     def holding(self) -> Piece:

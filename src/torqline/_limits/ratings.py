@@ -1,9 +1,10 @@
-"""A gear's life, and a ball screw's life, critical speed and buckling load, with the makers' margins."""
+"""Gears' life and natural frequency, and a ball screw's life, critical speed and buckling load."""
 
 import math
 
 import numpy as np
 
+from torqline._base.numbers import Array
 from torqline._model.drives import STEEL_DENSITY, SUPPORTS, Feed, Gear
 
 _YOUNGS_MODULUS = 2.06e11  # Pa, of steel
@@ -18,6 +19,21 @@ def gear_life(gear: Gear, mean_torque: float, mean_speed: float) -> float | None
     with np.errstate(over="ignore"):
         wear = np.power(mean_torque / gear.rated_torque, gear.life_exponent) * mean_speed / gear.rated_speed
     return gear.rated_life / float(wear) if wear else math.inf
+
+
+def natural_periods(inertias: Array, compliances: Array) -> Array:
+    """(drives,) s: the longest of each, with the motors held and the links ringing on the drives' compliances C.
+
+    `inertias` J is (poses, drives, drives), at the outputs. The squares of period / 2π are the eigenvalues of
+    √C J √C. The first mode counts for the drive that holds most of its strain energy, and for the others
+    that in which they alone give way. So the longest of all is the robot's first mode.
+    """
+    scaled = inertias * np.sqrt(np.outer(compliances, compliances))
+    squares, modes = np.linalg.eigh(scaled)
+    strain = np.abs(modes[..., -1])
+    is_softest = strain >= (1 - 1e-6) * strain.max(axis=1, keepdims=True)
+    own = np.where(is_softest, squares[:, -1:], np.einsum("nii->ni", scaled))
+    return np.asarray(math.tau * np.sqrt(own.max(axis=0, initial=0.0)))
 
 
 def screw_life(screw: Feed, mean_force: float, mean_speed: float) -> float | None:

@@ -70,6 +70,11 @@ def _screw_life(x: DriveLoad) -> Bound:
     return screw_life(x.feed, x.factor * x.figures["mean_force"], x.figures["gear_mean_speed"] / x.ratio)
 
 
+def _natural_frequency(x: DriveLoad) -> Bound:
+    period = x.figures.get("natural_period")
+    return None if period is None else 1 / period if period else math.inf
+
+
 def _in_a_stop(demand: float, momentary: float | None, repeated: float | None) -> float | None:
     """The limit in a stop. Without a momentary rating, the repeated one can give a pass, but no failure."""
     return momentary or (repeated if repeated and demand <= repeated else None)
@@ -139,6 +144,9 @@ DRIVE_LIMITS: list[Limit[DriveLoad]] = [
     Limit("gear_stop_torque", "{output}", lambda x: [gear_torque(x.drive, stop) for stop in x.stops],
           _gear_stop_limit, StopPeak, _geared),
     Limit(TILTING, "N·m", lambda x: x.tilting_moment, lambda x: x.gear.tilting_moment, Peak, lambda x: x.gear.source),
+    Limit("natural_period", "s", lambda x: x.natural_period, reduction=CyclePeak),
+    Limit("natural_frequency", "Hz", lambda x: x.terms.min_frequency, _natural_frequency, CyclePeak,
+          lambda x: x.terms.min_frequency),
 
     # A screw, belt or rack is expected to state one limit on its force, and one on its speed.
     Limit("{feed}_force", "N", lambda x: x.feed_force, lambda x: x.feed.peak_force, Peak,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
 from torqline._model.schema import record
 
@@ -18,6 +18,7 @@ Matrix3 = tuple[Vector3, Vector3, Vector3]
 
 ZERO3: Vector3 = (0.0, 0.0, 0.0)
 IDENTITY3: Matrix3 = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
+_HEAVY_POINT = 25.0  # kg. Even as a solid steel ball, it has 0.08 kg·m².
 
 
 def vector3(values: ArrayLike) -> Vector3:
@@ -94,6 +95,13 @@ class Transform:
     def inverse(self) -> Transform:
         rotation = np.array(self.rotation).T
         return Transform(matrix3(rotation), vector3(-rotation @ self.translation))
+
+
+def point_payload(mass: float) -> list[Diagnostic]:
+    """The doubt on a payload that states no inertia, if it is heavy enough for that to matter."""
+    cause = f"the payload of {mass:g} kg is taken as a point, which understates the torque to turn it."
+    fix = "Give its inertia, or zeros if a point is meant."
+    return [Diagnostic("point-payload", cause, fix)] * (mass >= _HEAVY_POINT)
 
 
 def _point_inertia(mass: float, point: Array) -> Array:

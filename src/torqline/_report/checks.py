@@ -53,6 +53,8 @@ def described(check: Check) -> str:
     figures = f"{demand} against {limit} {unit}".rstrip()
     if check.unit == "h":
         figures = f"{limit} h L10, where {demand} are asked for"
+    elif check.unit == "Hz":
+        figures = f"{limit} Hz, where {demand} are asked for"
     elif check.demand == math.inf:
         return f"{named(check)}, which never settles"
     return f"{named(check)}, at {share_cell(check.usage).text} ({figures})"

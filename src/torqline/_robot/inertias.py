@@ -4,7 +4,7 @@ import numpy as np
 
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array, finite
-from torqline._model.geometry import Inertia, Transform, matrix3, vector3
+from torqline._model.geometry import Inertia, Transform, matrix3, point_payload, vector3
 from torqline._model.model import Model
 
 
@@ -47,6 +47,8 @@ def payload_inertia(mass: object, com: object = None, inertia: object = None) ->
         raise TorqlineError(f"the payload's mass is {kilograms:g} kg. To put it down, use the bare robot.")
     centre = np.zeros(3) if com is None else finite("the payload's com", com, (3,))
     tensor = np.zeros(3) if inertia is None else finite("the payload's inertia", inertia, (3,), (3, 3))
+    for doubt in point_payload(kilograms) if inertia is None else ():
+        doubt.warn()
     tensor = np.diag(tensor) if tensor.ndim == 1 else tensor
     noise = 1e-9 * np.abs(tensor).max()
     if np.abs(tensor - tensor.T).max() > noise:

@@ -226,7 +226,7 @@ def _waypoint(file: Section, row: Section, values: _JointValues) -> Waypoint:
     if isinstance(row.values.get("payload"), Mapping):
         table = row.table("payload").allow(INERTIA_KEYS)
         table.require("mass")
-        found["payload"] = astuple(read_inertia(table, Inertia()))
+        found["payload"] = astuple(read_inertia(table, Inertia()))[: 3 if "inertia" in table else 2]
     elif "payload" in row:
         found["payload"] = row.amount("payload", units.MASS)
     return Waypoint(pause=row.amount("pause", units.SECONDS), **found)

@@ -22,7 +22,7 @@ from torqline._formats.robots.fields import (
     read_weights,
 )
 from torqline._formats.robots.toml_drives import read_drives
-from torqline._model.geometry import Inertia, Transform
+from torqline._model.geometry import Inertia, Transform, point_payload
 from torqline._model.joint_types import JOINT_TYPES
 from torqline._model.loops import Closure, JointCoupling, Loop, LoopKind, Weights, polynomial_coupling
 from torqline._model.model import Joint, Mimic, Model, chain_to, unused
@@ -57,7 +57,8 @@ def read_toml(
     _read_base(file, draft)
     for payload in file.rows("payloads"):
         frame = payload.allow(keys.PAYLOAD).require("frame", "mass").name("frame", "frame", draft.links)
-        draft.links[frame] += read_inertia(payload, Inertia())
+        draft.links[frame] += (load := read_inertia(payload, Inertia()))
+        draft.doubts += [] if "inertia" in payload else point_payload(load.mass)
     draft.accepted_inertias.update(file.names("accepted_inertias", "link", draft.links))
     if "springs" in parts:
         read_springs(file, draft, "springs" in replaced)

@@ -69,6 +69,8 @@ class Figures:
         if (bus := self._bus_power(motors)) is not None:
             peaks["bus power"] = flows = np.maximum([bus, -bus], 0.0).T  # drawn, and fed back
             sums |= {"bus energy": (flows, seconds), "bus mean": (bus[:, None], shares)}
+        if any(piece.gearing.compliances.values()):
+            peaks["period"] = piece.natural_periods()[None]
         for name, values in peaks.items():
             self._peaks[name] = np.maximum(self._peaks[name], np.abs(values).max(axis=0))
         for name, (values, weights) in sums.items():
@@ -77,6 +79,11 @@ class Figures:
         at_motors = np.reshape(motors, (-1, 2, len(torque)))
         at_motors[[x.name in piece.gearing.undetermined for x in piece.gearing.drives], 0] = math.nan
         return [torque, speed, *at_motors.transpose(1, 2, 0)]
+
+    def of_drive(self, index: int) -> dict[str, float]:
+        period = self._peaks["period"][index] if "period" in self._peaks else 0.0
+        is_known = period and [*self._cycle.gearing.compliances.values()][index]
+        return {"natural_frequency": 1 / float(period)} if is_known else {}
 
     def _bus_power(self, motors: Sequence[tuple[Array, Array]]) -> Array | None:
         """(N,) W that all the motors draw. None if that of any is unknown."""

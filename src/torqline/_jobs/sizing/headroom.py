@@ -71,7 +71,7 @@ def max_payload(cycle: Cycle, frame: str, com: ArrayLike | None) -> Headroom:
         return None, worst
 
     def checks(mass: float) -> list[Check]:
-        return _checks(replace(cycle, robot=cycle.robot.with_payload(frame, mass, com)))
+        return _checks(replace(cycle, robot=cycle.robot.with_payload(frame, mass, com, (0, 0, 0))))
 
     return find_threshold(checks, Trial(0.0, cycle.checks), 1.0, _HEAVIEST)
 

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NO_ROOM = 1e-4  # of the robot's mass
-_WARNINGS = ("near-singular", "cannot-hold", "no-parts-pass")  # the other findings are notes
+_WARNINGS = ("near-singular", "cannot-hold", "no-parts-pass", "high-inertia-ratio")  # the rest are notes
+_HIGH_INERTIA_RATIO = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,8 @@ class SizingResult(Sizing, Result):
             "cannot-hold": reach and not reach.required and self._cannot_hold(reach),
             "no-parts-pass": failing
             and f"None of the catalogue's parts fits {failing}. The nearest miss is shown.",
+            "high-inertia-ratio": self._high_inertia_ratio(),
+            "natural-frequency": self._first_mode(),
             "drive-mass": chosen and f"The motors and gears weigh {weight}.",
             "max-payload": self._payload(),
             "max-speedup": self._pace(),
@@ -111,6 +114,27 @@ class SizingResult(Sizing, Result):
         for code, text in notes.items():
             if isinstance(text, str) and text:
                 yield Diagnostic(code, text, severity="warning" if code in _WARNINGS else "note")
+
+    def _high_inertia_ratio(self) -> str:
+        ratios = {k: x.inertia_ratio or 0.0 for k, x in self.drives.items() if not x.motor.max_inertia_ratio}
+        high = ", ".join(f"{k} ({rounded(x)})" for k, x in ratios.items() if x > _HIGH_INERTIA_RATIO)
+        return high and (
+            f"The load's inertia is over {_HIGH_INERTIA_RATIO} times the rotor's on {high}, which makes a servo hard "
+            "to tune. State the max_inertia_ratio that its maker allows."
+        )
+
+    def _first_mode(self) -> str:
+        known = {k: hz for k, x in self.drives.items() if (hz := x.figures.get("natural_frequency"))}
+        if not known:
+            return ""
+        softest, rigid = (
+            min(known, key=known.__getitem__),
+            ", ".join(x for x in self.drives if x not in known),
+        )
+        return (
+            f"The first natural frequency is {rounded_down(known[softest])} Hz, mostly on the drive of {softest}. "
+            f"The links{f' and the drives of {rigid}' * bool(rigid)} are taken as rigid, so the real one is lower."
+        )
 
     def _near_singular(self, reach: Workspace) -> str:
         poses = [q for x in reach.joints.values() for q in (x.holding_pose, x.q) if q is not None]

@@ -4,21 +4,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torqline._base.errors import Diagnostic, in_words
+from torqline._base.errors import Diagnostic
 from torqline._dynamics.friction import Friction
 from torqline._jobs.sizing.catalogue import Catalogue
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.workspace import MEDIUM, THOROUGH, Region, find_extremes
 from torqline._limits.checks import failures
-from torqline._limits.duty import gear_ratio
+from torqline._limits.duty import compliance, gear_ratio
 from torqline._model.drives import Drive, Feed, Gear, Motor
 from torqline._model.geometry import Inertia
 from torqline._model.model import Joint, Model
 from torqline._model.transmission import stroke_of
 from torqline._robot.robot import Robot
 
-# One sweep settles a plain arm. Through a free base or a coupling, a choice can load a drive chosen before.
-_SWEEPS = 4
+# One sweep settles a plain arm. Through a free base, a coupling or a mode, a choice can load an earlier one.
+_SWEEPS = 8
 _WORKSPACE_ROUNDS = 3
 # A screw that is cut to length has this many diameters beyond its stroke, for the nut and the overrun.
 _SPARE_DIAMETERS = 10
@@ -74,11 +74,14 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
         for index in sorted(mounts, key=lambda index: -depth[mounts[index].name]):
             # The new rotors are left out: no gear's load depends on them, and the compiled code is then reused.
             loaded = replace(cycle, robot=Robot(_carrying(bare, chosen, mounts)))
+            loaded.gearing.compliances |= {x.name: compliance(x) for x in chosen.values()}
             chosen[index], unproven[index] = _lightest(candidates[index], loaded, index)
         if chosen == before:
             break
-    if lighter := [f"{x.motor.name} on {x.name}" for k, x in unproven.items() if _mass(x) < _mass(chosen[k])]:
-        cause = f"these are lighter and fail no check, but their sources lack figures: {in_words(lighter)}."
+    if lighter := [x for index, x in unproven.items() if _mass(x) < _mass(chosen[index])]:
+        parts = {x.motor.name: ", ".join(y.name for y in lighter if y.motor == x.motor) for x in lighter}
+        found = "; ".join(f"{part} on {names}" for part, names in parts.items())
+        cause = f"these are lighter and fail no check, but their sources lack figures: {found}."
         Diagnostic("lighter-unproven", cause, "Ask the maker, and state them in the catalogue.").warn()
     drives = tuple(chosen.get(index, drive) for index, drive in enumerate(bare.drives))
     model = replace(_carrying(bare, chosen, mounts), drives=drives, rigid_by_default=False)

@@ -61,6 +61,7 @@ _NEEDS = {  # what to state, for each limit that cannot be checked
     "temperature_rise": "State the motor's thermal_resistance, resistance and torque_constant, or leave out its "
     "max_temperature.",
     "inertia_ratio": "State the motor's rotor_inertia, or leave out its max_inertia_ratio.",
+    "natural_frequency": "State the gear's torsional_stiffness, and the axial_stiffness of a screw, belt or rack.",
     "joint_jerk": "Give a motion of more than one row.",
     "screw_life": "State the screw's dynamic_load.",
     "screw_length": "Give the joint its lower and upper limits, so that the screw can be cut to length.",
@@ -93,6 +94,7 @@ def size(
     max_velocity: ArrayLike | None = None,
     max_acceleration: ArrayLike | None = None,
     friction: bool = True,
+    min_frequency: float | None = None,
     **reading: Any,
 ) -> SizingResult:
     """Checks a robot's joints, motors and gears against a motion that repeats without end, its workspace, or both.
@@ -117,6 +119,7 @@ def size(
             worst directions. Each is one number or (nv,). One that is left out or infinite is the joint's own
             limit. Either implies `workspace`.
         friction: False leaves out the model's friction. The gears' efficiency still counts.
+        min_frequency: Hz that the links' first mode on the gears' stiffness must reach, all along the motion.
         reading: the keywords of `read_log`, for a path; and `span=(start, end)`, the seconds that are the cycle.
 
     Rotor inertia is always included. A limit that is not stated is reported as not checked.
@@ -124,7 +127,7 @@ def size(
     """
     stated, robot = model_of(checked_robot(robot)), with_friction_if(friction, robot)
     free_floating, workspace = boolean("free_floating", free_floating), boolean("workspace", workspace)
-    terms = checked_terms(safety_factor, ambient, life, stop_time)
+    terms = checked_terms(safety_factor, ambient, life, stop_time, min_frequency)
     parts = None if catalogue is None else read_catalogue(catalogue)
     if not robot.joint_names:
         raise TorqlineError(f"{robot.name} has no joint to size.")
@@ -138,7 +141,7 @@ def size(
         raise TorqlineError("there is nothing to size for.", code="no-motion", fix=fix)
     touching: dict[str, Any] = {"contacts": contacts, "undriven": undriven}
     touching |= {"measured_wrenches": measured_wrenches, "contact_tolerance": contact_tolerance}
-    given = touching | {"life": life, "stop_time": stop_time}
+    given = touching | {"life": life, "stop_time": stop_time, "min_frequency": min_frequency}
     if motion is None and (unused := [*reading, *(name for name, x in given.items() if x)]):
         cause = f"without a motion, there is no use for {option(unused[0])}."
         raise TorqlineError(cause, code="no-motion", fix="Give one whole cycle, or leave it out.")
@@ -178,7 +181,9 @@ def size(
     drives = {}
     for k, (drive, sized) in enumerate(zip(cycle.gearing.drives, cycle.drives, strict=True)):
         drives[drive.name] = replace(
-            sized if cycle.motion else _without_a_cycle(sized),
+            replace(sized, figures=sized.figures | figures.of_drive(k))
+            if cycle.motion
+            else _without_a_cycle(sized),
             verdict=verdict_of(sized.checks.values(), complete=motion_is_known),
             torque=kept(figures.motor_torque[:, k]),
             speed=kept(figures.motor_speed[:, k]),
@@ -215,6 +220,7 @@ def size(
             "Catalogue": parts.name if parts else "",
             "Safety factor": f"{terms.safety_factor:g}",
             "Gear life asked for (L10)": "" if life is None else f"{life:,.0f} h",
+            "Least natural frequency": "" if min_frequency is None else f"{min_frequency:g} Hz",
             "Emergency stop": "" if stop_time is None else f"{stop_time:g} s",
             "Centre of the largest payload (m)": ", ".join(f"{x:g}" for x in com) * (payload_com is not None),
         },
@@ -348,6 +354,9 @@ def _unknown_limits(cycle: Cycle) -> Iterator[str]:
     for asked, what in ((cycle.terms.life, "gear life"), (cycle.terms.stop_time, "emergency stop's load")):
         if asked and not cycle.drives:
             yield _unknown("unchecked-limit", f"The {what} is unknown: the robot states no gears.")
+    axes = zip(cycle.gearing.axes, cycle.gearing.matrix.any(axis=0), strict=True)
+    if cycle.terms.min_frequency and (bare := ", ".join(x.name for x, is_driven in axes if not is_driven)):
+        yield _unknown("unchecked-limit", f"The natural frequency is unknown: no drive holds {bare}.")
 
 
 def _without_a_cycle(sized: DriveSizing) -> DriveSizing:

@@ -107,6 +107,7 @@ def _drive_rows(x: DriveSizing, *, in_cycle: bool) -> dict[str, _Row]:
     def figures(**headings: str) -> _Row:
         return {text: x.figures[key] for key, text in headings.items() if key in x.figures}
 
+    rings = figures(natural_frequency="natural\nHz")
     feed, life = x.feed, x.figures.get("screw_life")
     gears = " + ".join(filter(None, [x.gear.name, (feed.name or feed.kind) if feed else ""]))
     parts: _Row = {"motor": x.motor.name or None, "gear": gears or None, "ratio": f"{x.ratio:.4g}"}
@@ -128,10 +129,10 @@ def _drive_rows(x: DriveSizing, *, in_cycle: bool) -> dict[str, _Row]:
             f"mean\n{check.unit}": x.gear_mean_torque,
             "mean input\nrpm": RPM * x.mean_speed,
             "L10 life\nh": life_text(x.gear_life),
-        }
+        } | ({} if feed else rings)
     if feed:
         lengths = {"lead\nmm": 1e3 * feed.lead, "length\nmm": feed.length and 1e3 * feed.length}
-        rows["Linear axes"] = {"by": feed.kind, "part": feed.name or None, **lengths}
+        rows["Linear axes"] = {"by": feed.kind, "part": feed.name or None, **lengths, **rings}
     rows["Along each linear axis"] = figures(
         peak_force="peak\nN",
         mean_force="cubic mean\nN",
