@@ -180,7 +180,7 @@ def test_the_command_line_takes_a_payloads_inertia(tmp_path):
         assert not has(run.json["diagnostics"], "point-payload")
         assert tq.load(output).inertial_parameters == pytest.approx(expected)
     for payload in ("40:0,0,0:1,2", "40:0,0,0:1,1,1:1,1,1"):
-        assert "bad-number" in torqline("info", "two-link", "--payload", payload).stderr
+        assert "bad-number" in torqline("info", "two-link", "--payload", payload, status=2).stderr
 
 
 def test_a_heavy_point_is_remarked_on_wherever_it_is_given(tmp_path):
