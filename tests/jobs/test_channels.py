@@ -11,7 +11,7 @@ from support.recordings import arm, recorded, simulated, with_torques, write_log
 
 import torqline as tq
 from torqline._formats.logs.stream import open_log
-from torqline._jobs.channels.check import checked_channels
+from torqline._jobs.channels.check import ChannelCheck
 
 DRIVES = "format = 1\nextends = 'two-link'\n" + "".join(
     f"[joints.joint{k}]\narmature = 0.1\nviscous = 0.8\ncoulomb = 0.5\n" for k in (1, 2)
@@ -168,7 +168,7 @@ def test_memory_stays_bounded_while_a_channel_is_stuck(monkeypatch):
     for rows in (3000, 70_000, 200_000):
         log = open_log(motion[:rows], robot, chunk_rows=4096)
         tracemalloc.start()
-        channels = checked_channels(robot, log, log.read())
+        channels = ChannelCheck(robot, log, log.read()).channels()
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert found(x.text for x in channels.faults) == [("stuck", "joint2")] and peaks[2] < 1.2 * peaks[1]

@@ -118,3 +118,10 @@ def positive(name: str, value: object, unit: str = "", *, zero: bool = False) ->
         wanted = ("of 0 or more" if zero else "above zero") + (f", in {unit}" if unit else "")
         raise TorqlineError(f"{name} is {value!r}. Give one finite number {wanted}.", code="bad-number")
     return float(array)
+
+
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise TorqlineError(f"seed is {seed!r}. Give a whole number of 0 or more.") from None

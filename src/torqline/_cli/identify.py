@@ -7,14 +7,13 @@ import warnings
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import Frame, Json, Plot, Report, RobotOptions, Seed
 from torqline._cli.emit import emit
-from torqline._cli.log_options import LogFlagsWithRate
-from torqline._cli.measured import TrustTorques, span_or_none
+from torqline._cli.log_options import LogFlagsWithRate, TrustTorques, span_or_none
 
 _NOT_IN_URDF = (
     "The URDF has the fitted inertias alone. It cannot hold rotor inertia, coupled drives, offsets, gravity, torque "
@@ -28,32 +27,30 @@ class FitOptions:
 
     validate: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="LOG|START:END",
             help="Test on this and do not fit it: a span, or a log or LOG@START:END (repeatable). Default: a quarter "
             "of each log.",
         ),
     ] = None
     only: Annotated[
-        list[str] | None, typer.Option(metavar="payload|drives", help="Fit just this, or payload,drives.")
+        list[str] | None, Option(metavar="payload|drives", help="Fit just this, or payload,drives.")
     ] = None
     frame: Frame = None
     bandwidth: Annotated[
-        float | None, typer.Option(metavar="HZ", help="Low-pass on the model and the torques. Default: 20.")
+        float | None, Option(metavar="HZ", help="Low-pass on the model and the torques. Default: 20.")
     ] = None
     friction: Annotated[
         str,
-        typer.Option(
-            metavar="auto|coulomb", help="Add the terms that help, or only viscous and Coulomb friction."
-        ),
+        Option(metavar="auto|coulomb", help="Add the terms that help, or only viscous and Coulomb friction."),
     ] = "auto"
     loaded: Annotated[
         list[str] | None,
-        typer.Option(metavar="LOG", help="A run with a known payload, to fit torque constants. Repeatable."),
+        Option(metavar="LOG", help="A run with a known payload, to fit torque constants. Repeatable."),
     ] = None
-    known_mass: Annotated[
-        float | None, typer.Option(metavar="KG", help="The payload of --loaded, at --frame.")
-    ] = None
+    known_mass: Annotated[float | None, Option(metavar="KG", help="The payload of --loaded, at --frame.")] = (
+        None
+    )
     trust_torques: TrustTorques = False
 
 
@@ -61,31 +58,27 @@ class FitOptions:
 class ExcitationOptions:
     """The motion of --excite."""
 
-    duration: Annotated[float, typer.Option(metavar="S", help="Its length. --rate sets its rate.")] = 20.0
+    duration: Annotated[float, Option(metavar="S", help="Its length. --rate sets its rate.")] = 20.0
     around: Annotated[
-        str | None, typer.Option(metavar="Q1,Q2,...", help="Its middle pose. Default: mid-range.")
+        str | None, Option(metavar="Q1,Q2,...", help="Its middle pose. Default: mid-range.")
     ] = None
-    reach: Annotated[
-        str | None, typer.Option(metavar="R[,R...]", help="Its reach. Default: 90° or 0.25 m.")
-    ] = None
-    speed: Annotated[float, typer.Option(metavar="SHARE", help="The share of the speed limits to use.")] = 0.5
+    reach: Annotated[str | None, Option(metavar="R[,R...]", help="Its reach. Default: 90° or 0.25 m.")] = None
+    speed: Annotated[float, Option(metavar="SHARE", help="The share of the speed limits to use.")] = 0.5
     seed: Seed = 0
 
 
 def command(
     robot: RobotOptions,
-    logs: Annotated[
-        list[str] | None, typer.Argument(metavar="LOG...", help="Logs with measured torques.")
-    ] = None,
+    logs: Annotated[list[str] | None, Argument(metavar="LOG...", help="Logs with measured torques.")] = None,
     *,
     output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FILE.toml", help="Write the fitted robot file.")
+        str | None, Option("-o", "--output", metavar="FILE.toml", help="Write the fitted robot file.")
     ] = None,
     urdf: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write the robot's URDF with the fitted inertias.")
+        str | None, Option(metavar="FILE", help="Write the robot's URDF with the fitted inertias.")
     ] = None,
     excite: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Fit nothing: write a motion to record.")
+        str | None, Option(metavar="FILE", help="Fit nothing: write a motion to record.")
     ] = None,
     plot: Plot = None,
     report: Report = None,

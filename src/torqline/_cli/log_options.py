@@ -5,6 +5,8 @@ A command with a `--rate` of its own takes `LogFlags`; the others take `LogFlags
 
 from __future__ import annotations
 
+import os
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
     from torqline._log.log import Log
     from torqline._robot.robot import Robot
 
+TrustTorques = Annotated[
+    bool, typer.Option("--trust-torques", help="Accept torques far out of scale with the robot's masses.")
+]
 _RATE_HELP = "Rows a second, for a log with no time column or for a motion file."
 
 
@@ -103,3 +108,9 @@ class LogFlagsWithRate(LogFlags):
     log_rate: Annotated[float | None, typer.Option("--rate", "--log-rate", metavar="HZ", help=_RATE_HELP)] = (
         None
     )
+
+
+def span_or_none(text: str, flag: str) -> tuple[float, float] | None:
+    """For a flag that takes a log or START:END: the span, or None if it names a log."""
+    is_span = re.fullmatch(r"[-+\d.eE\s]*:[-+\d.eE\s]*|[\d.]+[-–][\d.]+", text) and not os.path.exists(text)
+    return time_span(text, flag) if is_span else None

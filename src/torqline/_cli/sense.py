@@ -9,8 +9,7 @@ from typer import Argument, Option
 from torqline._cli import common
 from torqline._cli.common import Frame, Friction, Json, Output, Plot, Report, RobotOptions
 from torqline._cli.emit import emit
-from torqline._cli.log_options import LogFlagsWithRate
-from torqline._cli.measured import TrustTorques, span_or_none
+from torqline._cli.log_options import LogFlagsWithRate, TrustTorques, span_or_none
 
 _FORCE_ONLY = "Whether the contact is a pure force at the frame. Default: if under six axes move it."
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import option
+from torqline._log.log import Log
 from torqline._log.runs import Indices
 from torqline._log.storage import stored
 from torqline._log.windows import largest, smallest, windows
@@ -25,15 +28,11 @@ from torqline._motion.trajectory import Trajectory, unchecked
 from torqline._robot.along import FrictionAlong
 from torqline._robot.robot import Robot, mechanism_of, model_of
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from torqline._log.log import Log
-
 Span = tuple[float, float]  # s, on a log's clock, both ends included
 
 _SAMPLE_ROWS = 8192
 _EXCERPT_ROWS, _HIGHEST_RATE = 32_768, 1000.0  # Hz
+_SPANS_SHOWN = 3
 _RUN = 2.0  # s
 _LEAST_TURN, _LEAST_SLIDE = 0.02, 0.002  # rad and m; a joint with less travel stands still
 
@@ -134,12 +133,17 @@ def dahl_states(robot: Robot, motion: Trajectory) -> Array:
     return stored([friction.states(x.t, np.pad(x.v, base), x.gaps)] for x in blocks)[0]
 
 
-def modelled_torques(robot: Robot, rows: Trajectory, states: Array) -> Array:
-    """(N, nv): inverse dynamics with friction, at these rows of `dahl_states`."""
-    tau = robot.inverse_dynamics(rows.q, rows.v, rows.a, friction=not states.size)
-    if states.size:
-        tau += FrictionAlong(mechanism_of(robot)).at_states(rows.v, rows.a, tau, states, rows.q)
-    return tau
+def modelled_torques(robot: Robot, rows: Trajectory, states: Array, external: Array | None = None) -> Array:
+    """(N, nv): inverse dynamics with friction, at these rows of `dahl_states`.
+
+    Friction that grows with the load also depends on the `external` torque, if that is known.
+    """
+    mechanism = mechanism_of(robot)
+    if not states.size and (external is None or not mechanism.tree.loaded):
+        return robot.inverse_dynamics(rows.q, rows.v, rows.a, friction=True)
+    rigid = robot.inverse_dynamics(rows.q, rows.v, rows.a, friction=False)
+    load = rigid if external is None else rigid - external
+    return rigid + FrictionAlong(mechanism).at_states(rows.v, rows.a, load, states, rows.q)
 
 
 def root_mean_square(values: Array) -> Array:
@@ -153,11 +157,39 @@ def is_span(value: Any) -> bool:
     return pair and len(value) == 2 and all(x is None or isinstance(x, numbers.Real) for x in value)
 
 
+def merged(spans: Iterable[Sequence[float]]) -> tuple[Span, ...]:
+    """Sorted, with those that overlap joined."""
+    joined: list[Span] = []
+    for start, end in sorted(map(tuple, spans)):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], float(end))
+        else:
+            joined.append((float(start), float(end)))
+    return tuple(joined)
+
+
+def _seconds(time: float) -> str:
+    return f"{time:.3f}".rstrip("0").rstrip(".")
+
+
 def span_text(span: Span) -> str:
-    start, end = (f"{x:.3f}".rstrip("0").rstrip(".") for x in span)
+    start, end = map(_seconds, span)
     if math.isinf(span[0]):
         return "all" if math.isinf(span[1]) else f"up to {end} s"
     return f"from {start} s" if math.isinf(span[1]) else f"{start}–{end} s"
+
+
+def when(times: Sequence[Sequence[float]]) -> str:
+    """Spans in words, as in: from 6.4 to 8.8 s, at 9.1 s and 2 more times."""
+    shown = (map(_seconds, span[:2]) for span in times[:_SPANS_SHOWN])
+    parts = [f"at {start} s" if start == end else f"from {start} to {end} s" for start, end in shown]
+    more = len(times) - len(parts)
+    return in_words([*parts, f"{more:,} more time{'s' * (more > 1)}"] if more else parts)
+
+
+def joint_list(robot: Robot, chosen: Iterable[Any]) -> str:
+    """The entries of v where `chosen` is true, in words."""
+    return in_words(compress(model_of(robot).velocity_names, chosen))
 
 
 def require_torques(log: Log) -> None:

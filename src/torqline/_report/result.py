@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from torqline._report.page import Page
 
+Figures = Iterator[tuple[str, "Figure"]]  # each plot after its caption
+
 
 class Result(ABC):
     """`print(result)` gives the verdict in words, and the findings."""
@@ -28,8 +30,8 @@ class Result(ABC):
     def _page(self) -> Page:
         """The verdict, the findings and the tables, without the plots."""
 
-    def _figures(self) -> Iterator[tuple[str, Figure]]:
-        """Each plot of the report, after its caption."""
+    def _figures(self) -> Figures:
+        """The plots of the report."""
         return iter(())
 
     def _figure(self) -> Figure:
@@ -84,6 +86,11 @@ class Result(ABC):
         ).html()
         with replacing(path) as temporary:
             temporary.write_text(html, encoding="utf-8")
+
+
+def by_name(names: Iterable[str], columns: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Columns with one entry for each name, as the JSON has them: a row under each name."""
+    return {name: {key: column[k] for key, column in columns.items()} for k, name in enumerate(names)}
 
 
 def _plain(value: Any) -> Any:

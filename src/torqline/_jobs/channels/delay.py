@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._jobs.channels.comparison import turns_often
+from torqline._dynamics.friction import Friction
 from torqline._log.completion import filled
 from torqline._log.runs import gap_rows
 
@@ -18,6 +18,18 @@ LONGEST_DELAY, _SHORTEST = 0.25, 0.002  # s
 _PROBES, _FEWEST_PROBES = 1500, 150
 _COMMON_GAIN, _OWN_GAIN = 0.7, 0.15  # a delay must cut the squared error to this share
 _EXPLAINED = 0.9  # of a torque's variance, for its delay to mean anything
+_FEWEST_REVERSALS = 3
+
+
+def drive_columns(v: Array, a: Array) -> Array:
+    """(N, 3): what rotor inertia, viscous friction and Coulomb friction add to one joint's torque."""
+    return np.column_stack([a, *Friction().regressor(v)[:2]])
+
+
+def turns_often(v: Array) -> bool:
+    """Whether a joint reverses a few times. Otherwise a payload or a push can mimic any sign or delay."""
+    fast = v[np.abs(v) > 0.2 * np.abs(v).max(initial=0)]
+    return bool(np.count_nonzero(np.diff(np.sign(fast))) >= _FEWEST_REVERSALS)
 
 
 def probe_rows(usable: np.ndarray, count: int) -> np.ndarray:

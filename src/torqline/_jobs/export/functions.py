@@ -18,7 +18,7 @@ from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.spatial import Vec
 from torqline._dynamics.surroundings import Applied
 from torqline._jobs.control.laws import Gains, Target, computed_torque
-from torqline._jobs.sensing.observer_law import observer_step, state_size
+from torqline._jobs.sensing.observer import observer_step, state_size
 from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import Function, call_of
 from torqline._robot.methods import input_names

@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torqline._base.errors import TorqlineError, in_words
+from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.options import either
 from torqline._formats.logs.options import ALL_TIME, checked_span
 from torqline._formats.logs.stream import LogSource, grouped
-from torqline._jobs.channels.channels import Channels
-from torqline._jobs.channels.check import checked_channels
+from torqline._jobs.channels.check import usable_channels
 from torqline._jobs.channels.delay import advanced
+from torqline._jobs.channels.faults import Channels, masked
 from torqline._jobs.identification.bodies import carried, payload_body
 from torqline._jobs.measurements import (
     Sample,
     Span,
     excerpt_rows,
     is_span,
+    joint_list,
     require_torques,
     root_mean_square,
     span_text,
@@ -37,7 +38,7 @@ from torqline._log.storage import joined, stored
 from torqline._log.windows import rows_between, windows
 from torqline._model.geometry import Inertia
 from torqline._motion.trajectory import Trajectory, refuse_payload
-from torqline._robot.robot import Robot, model_of
+from torqline._robot.robot import Robot
 
 Mask = NDArray[np.bool_]
 Chooser = Callable[[Array], Mask]  # from times to rows: `Split.fitted` or `Split.validating`
@@ -88,8 +89,10 @@ class Split:
         return robot.with_inertial_parameters(parameters)
 
     @property
-    def fitted_text(self) -> str:
-        assert self.span is not None
+    def text(self) -> str:
+        """The log's name, and the times of its main rows."""
+        if not self.span:
+            return self.held_text
         overlap = [x for x in self.held if x[0] < self.span[1] and x[1] > self.span[0]]
         less = f" except {' and '.join(map(span_text, overlap))}" if overlap else ""
         return f"{self.log.name}, {span_text(self.span)}{less}"
@@ -169,6 +172,11 @@ class Dataset:
     torque: Array  # RMS; zero where none was measured
     bandwidth: float  # Hz, of the low-pass on both the model and the torques
     stiction: Mask  # the joints with dry friction
+
+    @property
+    def fitted(self) -> list[TrialLog]:
+        """The logs that have rows to fit."""
+        return [x for x in self.trials if x.span]
 
     @property
     def moves(self) -> Mask:
@@ -280,7 +288,8 @@ def checked_dataset(robot: Robot, splits: Sequence[Split], trusted: bool, bandwi
     for split in splits:
         trial, sample = _checked(robot, split, trusted)
         if trial.span:
-            active = _times_in_motion(sample)
+            fast = (np.abs(sample.state[1]) > 0.05 * sample.top_speed)[:, sample.moves].any(axis=1)
+            active = sample.t[fast] if fast.sum() >= _FEWEST_ROWS else sample.t  # the times in motion
             if hold_back:
                 trial = replace(trial, held=tuple(map(tuple, np.quantile(active, _HELD_BACK).tolist())))
             starts = np.quantile(active[trial.fitted(active)], np.arange(1, FOLDS) / FOLDS)
@@ -313,25 +322,14 @@ def _checked(robot: Robot, split: Split, trusted: bool) -> tuple[TrialLog, Sampl
             f"{span_text((whole.t[0], whole.t[-1]))}.",
             code="too-short",
             fix="Use a longer log or another span.",
-            place=split.fitted_text if split.span else split.held_text,
+            place=split.text,
         )
     motion = joined(whole, split.parts(lambda t: split.fitted(t) | split.validating(t)))
     refuse_payload(motion, "identify")
-    channels = checked_channels(split.carrying(robot), log, motion, trusted=trusted)
-    channels.refuse()
+    channels = usable_channels(split.carrying(robot), log, motion, trusted)
     assert motion.tau is not None
     rows = excerpt_rows(motion.t, log.rate)
     t, q, v, a, tau = (x[rows] for x in (motion.t, motion.q, motion.v, motion.a, motion.tau))
-    excerpt = t, q, v, a, channels.masked(t, tau)
+    excerpt = t, q, v, a, masked(channels.unusable, t, tau)
     trial = TrialLog(log, split.span, split.held, split.payload, channels, excerpt, len(t) == len(motion))
-    return trial, replace(sample, tau=channels.masked(sample.t, sample.tau))
-
-
-def _times_in_motion(sample: Sample) -> Array:
-    active = (np.abs(sample.state[1]) > 0.05 * sample.top_speed)[:, sample.moves].any(axis=1)
-    return sample.t[active] if active.sum() >= _FEWEST_ROWS else sample.t
-
-
-def joint_list(robot: Robot, chosen: Mask) -> str:
-    """The chosen entries of v, in words."""
-    return in_words(name for name, x in zip(model_of(robot).velocity_names, chosen, strict=True) if x)
+    return trial, replace(sample, tau=masked(channels.unusable, sample.t, sample.tau))

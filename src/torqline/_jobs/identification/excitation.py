@@ -7,16 +7,14 @@ of `identify`, in units of their prior scale.
 from __future__ import annotations
 
 import math
-import numbers
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import null_space
 
 from torqline._base.errors import Diagnostic, TorqlineError, TorqlineWarning, in_words
-from torqline._base.numbers import Array, positive, real_array
+from torqline._base.numbers import Array, generator, positive, real_array
 from torqline._base.options import option
 from torqline._jobs.identification.bodies import link_bodies
 from torqline._jobs.identification.drives import shafts
@@ -31,15 +29,13 @@ from torqline._limits.piece import Gearing, Piece
 from torqline._limits.table import SPEED_UNITS
 from torqline._model.transmission import direction
 from torqline._motion.trajectory import Trajectory
-from torqline._report.checks import ONLY_BY_SIZE, STATUS, checks_table, described, exceeded, unchecked
+from torqline._report.checks import described, unchecked
 from torqline._report.page import Page
-from torqline._report.result import Result
+from torqline._report.result import Figures, Result, by_name
 from torqline._report.tables import Table, number_text
+from torqline._report.verdict import judged
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LONGEST_PERIOD = 20.0  # s; a longer motion repeats
 _TOP_FREQUENCY = 0.7  # Hz, well below the first resonance of most arms
@@ -87,8 +83,7 @@ def exciting_motion(
     duration, rate = positive("the duration", duration, "s"), positive("the rate", rate, "Hz")
     if positive("the speed", speed, "shares of the limit") > 1:
         raise TorqlineError(f"the speed is {speed:g}. Give the share of the speed limits to use, up to 1.")
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise TorqlineError(f"the seed is {seed!r}. Give a whole number, 0 or more.")
+    random = generator(seed)
     if duration < 2 or rate < 10 or duration * rate * robot.nv > _MOST_VALUES:
         raise TorqlineError(
             f"{duration:g} s at {rate:g} Hz will not do. Give at least 2 s and 10 Hz, and at most "
@@ -96,7 +91,7 @@ def exciting_motion(
         )
     room = _Room(robot, around, reach, speed)
     period = duration / math.ceil(duration / _LONGEST_PERIOD)
-    weights = room.within_limits(period, _search(room, period, np.random.default_rng(seed)))
+    weights = room.within_limits(period, _search(room, period, random))
     t = np.linspace(0, duration, round(duration * rate) + 1)
     blocks = [room.state(_waves(part, period), weights) for part in np.array_split(t, 1 + len(t) // 50_000)]
     motion = Trajectory(t, *np.concatenate(blocks, axis=1))
@@ -284,17 +279,11 @@ class Excitation(Result):
         values = np.transpose(list(self._columns.values())).round(9).tolist()
         rows = [[name, *row] for name, row in zip(self.robot.joint_names, values, strict=True)]
         title = f"An exciting motion of {number_text(self.motion.duration)} s, in SI units and radians"
-        verdict = "No pass." if self.unknowns else f"The motion keeps within the stated limits.{ONLY_BY_SIZE}"
-        return Page(
-            title=f"An exciting motion for {self.robot.name}",
-            verdict=exceeded(self.checks) if self.verdict == "fail" else verdict,
-            status=STATUS[self.verdict],
-            findings=[*self.unknowns, _COLLISIONS],
-            tables=[Table(title, header, rows)],
-            details=[] if self.unknowns else [checks_table(self.checks)],
-        )
+        tables = [Table(title, header, rows)]
+        page = Page(title=f"An exciting motion for {self.robot.name}", findings=[_COLLISIONS], tables=tables)
+        return judged(page, self.robot, self.verdict, self.checks, self.unknowns)
 
-    def _figures(self) -> Iterator[tuple[str, Figure]]:
+    def _figures(self) -> Figures:
         from torqline._report.plots import joint_plot
 
         units = [x.type.unit for x in model_of(self.robot).independent_joints]
@@ -302,12 +291,11 @@ class Excitation(Result):
         yield "Each joint's position.", joint_plot(self.robot.joint_names, series, units=units, title=title)
 
     def _values(self) -> dict[str, Any]:
-        names = enumerate(self.robot.joint_names)
         return {
             "robot": self.robot.name,
             "rows": len(self.motion),
             "duration": self.motion.duration,
-            "joints": {name: {key: float(x[k]) for key, x in self._columns.items()} for k, name in names},
+            "joints": by_name(self.robot.joint_names, self._columns),
             "verdict": self.verdict,
             "unknowns": self.unknowns,
             "warnings": [_COLLISIONS],

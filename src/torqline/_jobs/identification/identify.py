@@ -2,35 +2,27 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from torqline._base.errors import Diagnostic, TorqlineError, located, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.numbers import boolean, positive
 from torqline._base.options import option
 from torqline._formats.logs.stream import LogSource
-from torqline._jobs.identification import drives, findings, readout
-from torqline._jobs.identification.bodies import UnknownBody, link_bodies, payload_body, pseudo_inertia
-from torqline._jobs.identification.constants import with_constants
+from torqline._jobs.identification import drives
+from torqline._jobs.identification.assessment import Assessment
+from torqline._jobs.identification.bodies import UnknownBody, link_bodies, payload_body
 from torqline._jobs.identification.dataset import Dataset, Split, checked_dataset, split_logs
-from torqline._jobs.identification.equations import NormalEquations
-from torqline._jobs.identification.estimation import estimate
-from torqline._jobs.identification.laws import with_loads
-from torqline._jobs.identification.nonlinear import nonlinear_fit
+from torqline._jobs.identification.fitting import fit
 from torqline._jobs.identification.results import Identification
 from torqline._jobs.identification.unknowns import Unknowns
-from torqline._jobs.identification.validation import validated
-from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import root_mean_square, without_drives
 from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot
 from torqline._robot.robot import Robot, model_of
 
-_FEWEST_SAMPLES, _MOST_UNKNOWNS = 10, 1000
+_MOST_UNKNOWNS = 1000
 
 
 def identify(
@@ -89,64 +81,16 @@ def identify(
     unknowns = _unknowns(data, parts, payload)
     data = replace(data, stiction=drives.stiction(model_of(robot), fitted=bool(unknowns.shafts)))
 
-    choose = friction == "auto" and not past_gear
-    unknowns, data, tilt, factors, solved = nonlinear_fit(unknowns, data, choose=choose, may_tilt=not parts)
-    equations = solved[0] if solved else NormalEquations(unknowns, data)
-    fitted_on = tuple(x.fitted_text for x in data.trials if x.span)
-    if (samples := equations.samples.max()) < _FEWEST_SAMPLES:
-        cause = f"too little motion: only {samples:.0f} independent samples below {data.bandwidth:g} Hz."
-        fix = "Record for longer, or raise the bandwidth."
-        raise TorqlineError(cause, code="too-short", fix=fix, place="; ".join(fitted_on))
-    solution = solved[1] if solved else estimate(equations, data.torque)
-    fitted = unknowns.applied(solution.z, solution.shafts)
-
-    laws = [x.law(unknowns.values(x, solution.z).tolist()) for x in solution.shafts]
-    errors, validation = validated(fitted, data, list(zip(with_loads(unknowns, solution), laws, strict=True)))
-    weighed = readout.payload_fit(unknowns, solution) if weighs else None
-    base = readout.base_parameters(unknowns, solution)
-    joints, coupled_drives = readout.shaft_fits(unknowns, solution, base, errors, data, fitted)
-    faults: list[str] = [*findings.faults(unknowns, data, errors, weighed, tilt if parts else None, factors)]
-    faults += left_out(stated)
-
-    model = model_of(fitted) if robot is stated else drives.with_drives_of(model_of(fitted), model_of(stated))
-    from_current = all(x.log.motion.tau_from_current for x in data.trials)
-    if factors and from_current:
-        model = with_constants(model, factors)
-    spectra = np.linalg.eigvalsh([pseudo_inertia(x) for x in fitted.inertial_parameters])
-    result = Identification(
-        verdict="poor" if faults else "good",
-        summary=findings.summary(errors, bool(faults), weighed) + findings.coverage(robot, errors),
-        findings=(
-            *faults,
-            *findings.on_logs(data, None if parts else tilt, robot is not stated),
-            *findings.on_factors(model_of(robot), factors, from_current),
-            *findings.remarks(unknowns, data, solution, errors, base),
-        ),
-        joints=joints,
-        coupled_drives=coupled_drives,
-        payload=weighed,
-        base_parameters=base,
-        physically_consistent=bool((spectra[:, 0] >= -1e-12 * spectra[:, -1]).all()),
-        fitted_on=fitted_on,
-        validated_on=tuple(x.held_text for x in data.trials if x.held),
-        bandwidth=data.bandwidth,
-        robot=fitted if model is model_of(fitted) else Robot(model),
-        torque_factors=factors,
-        tilt=tilt.angle if tilt else 0.0,
-        _validation=validation,
-        _inputs=tuple(x.log.name for x in splits if os.path.exists(x.log.name)),
-        _logs=tuple(x.log.summary for x in splits),
-        _warnings=tuple(note.at(x.log.name) for x in splits for note in x.log.notes),
-    )
-    if faults:
+    found = fit(unknowns, data, choose=friction == "auto" and not past_gear, may_tilt=not parts)
+    result = Assessment(found, stated, only=bool(parts)).result()
+    if result.verdict == "poor":
         Diagnostic("poor-fit", result.summary).warn()
     return result
 
 
 def _check_choice(keyword: str, value: str, choices: Sequence[str]) -> None:
     if value not in choices:
-        with located(option(keyword)):
-            raise TorqlineError(unknown_name("choice", value, choices))
+        raise TorqlineError(unknown_name("choice", value, choices), place=option(keyword))
 
 
 def _payload(robot: Robot, frame: str | None, weighs: bool, log: object, mass: object) -> list[UnknownBody]:

@@ -16,8 +16,7 @@ from torqline._base.numbers import Array
 from torqline._dynamics.friction import Friction
 from torqline._jobs.identification.dataset import FOLDS, Dataset, Mask
 from torqline._jobs.identification.drives import MOST_LOAD_COEFFICIENT, TERMS, Shaft, Term, with_shafts
-from torqline._jobs.identification.equations import NormalEquations
-from torqline._jobs.identification.estimation import Solution, estimate
+from torqline._jobs.identification.least_squares import NormalEquations, Solution, estimate
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._model.transmission import load_shares
 from torqline._robot.robot import model_of
@@ -44,20 +43,17 @@ _FEWEST_SAMPLES = 60
 _SHAFTS_AT_ONCE = 8
 
 
-def with_chosen_laws(
-    unknowns: Unknowns, data: Dataset, *, choose: bool
-) -> tuple[Unknowns, tuple[NormalEquations, Solution] | None]:
+def with_chosen_laws(unknowns: Unknowns, data: Dataset, *, choose: bool) -> tuple[Unknowns, Solution | None]:
     """The unknowns with each shaft's law, and with the loads of the fitted bodies.
 
-    If the excerpt has every row, their equations and their solution may come with them.
+    If the excerpt has every row, their solution may come with them.
     """
     choose = choose and bool(unknowns.shafts)
     if not choose and not unknowns.feels_load:
         return unknowns, None
 
-    def fit(unknowns: Unknowns) -> tuple[NormalEquations, Solution]:
-        equations = NormalEquations(unknowns, data, excerpt=True)
-        return equations, estimate(equations, data.torque)
+    def solve(unknowns: Unknowns) -> Solution:
+        return estimate(NormalEquations(unknowns, data, excerpt=True), data.torque)
 
     equations = NormalEquations(unknowns, data, excerpt=True)
     if equations.samples.max() < _FEWEST_SAMPLES:
@@ -70,13 +66,13 @@ def with_chosen_laws(
             if _optional(shafts) == _optional(unknowns.shafts):
                 break
             unknowns = unknowns.with_shafts(shafts, solution.z)
-            equations, solution = fit(unknowns)
+            solution = solve(unknowns)
     if unknowns.feels_load:
         unknowns = unknowns.with_shafts(unknowns.shafts, solution.z)
         if not any(x.gains for x in unknowns.shafts):  # no round refined the loads, so refine them once
-            unknowns = unknowns.with_shafts(unknowns.shafts, fit(unknowns)[1].z)
+            unknowns = unknowns.with_shafts(unknowns.shafts, solve(unknowns).z)
         return unknowns, None
-    return unknowns, (equations, solution) if all(x.is_short for x in data.trials) else None
+    return unknowns, solution if all(x.is_short for x in data.trials) else None
 
 
 def _optional(shafts: Sequence[Shaft]) -> dict[str, tuple[Term, ...]]:
@@ -165,9 +161,8 @@ def _chosen(unknowns: Unknowns, solution: Solution, data: Dataset, rests: bool) 
         wide = unknowns.with_shafts(list(shafts), solution.z)
         equations = [NormalEquations(wide, data, excerpt=True)]
         if rests:  # Dahl's state shows most at rest
-            equations.append(
-                NormalEquations(wide, replace(data, stiction=data.stiction & False), excerpt=True)
-            )
+            all_rows = replace(data, stiction=np.zeros_like(data.stiction))
+            equations.append(NormalEquations(wide, all_rows, excerpt=True))
         prior = np.append(solution.precision[: wide.inertial], np.ones(wide.size - wide.inertial))
         for index, grid in enumerate(grids):
             test = _CrossValidation(grid, grids, equations, solution.weights, prior, data.torque)

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,17 +14,13 @@ from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike
 from torqline._base.options import either
 from torqline._jobs.identification.drives import TERMS
+from torqline._jobs.identification.validation import Validation
 from torqline._model.coordinates import coordinates
 from torqline._model.geometry import Matrix3, Vector3
 from torqline._report.page import Page
-from torqline._report.result import Result
+from torqline._report.result import Figures, Result
 from torqline._report.tables import Cell, Mark, Table, number_text, percent_text
 from torqline._robot.robot import Robot, model_of
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from torqline._jobs.identification.validation import Validation
 
 _TERM_HEADINGS = ("rotor inertia", "viscous", "Coulomb", "offset")
 _ERROR_HEADINGS = ("measured", "error before", "error after", "of measured", "noise", "on fitted data")
@@ -177,10 +173,8 @@ class Identification(Result):
             assumptions=[*_ASSUMPTIONS, consistency],
         )
 
-    def _figures(self) -> Iterator[tuple[str, Figure]]:
-        from torqline._jobs.identification.plots import figures
-
-        return figures(self.robot, self._validation, self.bandwidth, [x.noise for x in self.joints.values()])
+    def _figures(self) -> Figures:
+        return self._validation.figures(self.robot, self.bandwidth, [x.noise for x in self.joints.values()])
 
     def _failed(self) -> bool:
         return self.verdict == "poor"

@@ -1,10 +1,10 @@
-"""The nominal and the fitted robot against the measured torques, through their own inverse dynamics."""
+"""The nominal and the fitted robot against the measured torques, through their own inverse dynamics; and the plots."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +15,27 @@ from torqline._dynamics.friction import Friction
 from torqline._jobs.channels.faults import ChannelFault
 from torqline._jobs.identification.dataset import Dataset, Mask, TrialLog
 from torqline._jobs.identification.drives import Shaft
-from torqline._jobs.measurements import Sample, dahl_states, modelled_torques
+from torqline._jobs.measurements import Sample, dahl_states, modelled_torques, without_drives
 from torqline._log.smoothing import MEMORY, low_pass
 from torqline._log.windows import Window, walk, windows
+from torqline._model.coordinates import coordinates
 from torqline._motion.tally import time_weights
 from torqline._motion.trajectory import Trajectory
 from torqline._report.outline import Outline
-from torqline._robot.robot import Robot, mechanism_of
+from torqline._report.result import Figures
+from torqline._robot.dahl import DahlStates
+from torqline._robot.robot import Robot, mechanism_of, model_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SECONDS_DRAWN = 30.0
 _FEWEST_ROWS = 10
 _WINDOW_ROWS = 32_768
+
+_POINTS = 700  # in a panel
+_MOST_JOINTS = 12
+_DOTS: dict[str, Any] = {"linestyle": "", "marker": ".", "markersize": 2.5}
 
 
 class Errors(NamedTuple):
@@ -56,6 +66,26 @@ class Validation:
     excerpts: Sequence[tuple[Robot, Trajectory] | None] = (None, None)
     channel_faults: Sequence[ChannelFault] = ()
 
+    def figures(self, robot: Robot, bandwidth: float, noise: list[float]) -> Figures:
+        from torqline._report.plots import COLOURS, INK, joint_plot
+
+        styles: dict[str, Any] = {
+            "measured": {"color": INK, "linewidth": 1.6},
+            "nominal": {"color": COLOURS[1], "linewidth": 0.9},
+            "fitted": {"color": COLOURS[4]},
+        }
+        axes, title = coordinates(model_of(robot)), f"{robot.name} on data left out of the fit"
+        names, units = [x.name for x in axes], [x.effort_unit for x in axes]
+        torques = joint_plot(names, self.outlines, units=units, title=title, styles=styles)
+        yield f"The first stretch of validation data, from {self.drawn}.", torques
+        fitted, held = self.excerpts
+        if held:
+            caption = "Measured less fitted torque on validation rows. A pattern is what the model lacks."
+            yield caption, _residual_plot(*held, bandwidth, noise)
+        if fitted and self.laws:
+            caption = "Each drive's friction on fitted rows, unfiltered: the torque less all its other parts."
+            yield caption, _friction_plot(*fitted, self.laws)
+
 
 def validated(fitted: Robot, data: Dataset, laws: list[tuple[Shaft, Friction]]) -> tuple[Errors, Validation]:
     """One pass over the logs."""
@@ -76,11 +106,19 @@ def validated(fitted: Robot, data: Dataset, laws: list[tuple[Shaft, Friction]]) 
     samples = [Sample.of(fitted, x.motion, x.parts(x.validating)) for x in data.trials]
     sample = Sample.pooled(samples, [np.zeros(len(x.t), bool) for x in samples])
     errors = Errors._make([*np.sqrt(means[:6]), np.nan_to_num(means[6]), data.noise, sample.moves])
-    _check(errors, sample.rows, " and ".join(x.held_text for x in data.trials if x.held))
+    faults = {
+        f"only {sample.rows} rows are there": sample.rows < _FEWEST_ROWS,
+        "the robot stands still there": not errors.moves.any(),
+        "no torque was measured on the joints that move there": not (errors.rms_measured > 0).any(),
+    }
+    if fault := next(filter(faults.get, faults), None):
+        cause, fix = f"{fault}, so the fit cannot be validated.", "Choose other data to validate on."
+        place = " and ".join(x.held_text for x in data.trials if x.held)
+        raise TorqlineError(cause, code="no-validation", fix=fix, place=place)
     assert drawn
     excerpts = [_excerpt(fitted, data, held) for held in (False, True)]
-    faults = [fault for x in data.trials for fault in x.channels.faults]
-    return errors, Validation(outlines, drawn.log.name, laws, excerpts, faults)
+    channel_faults = [y for x in data.trials for y in x.channels.faults]
+    return errors, Validation(outlines, drawn.log.name, laws, excerpts, channel_faults)
 
 
 def _compared(fitted: Robot, data: Dataset, trial: TrialLog) -> Iterator[tuple[Array, Array, list[Array]]]:
@@ -132,14 +170,67 @@ def _excerpt(robot: Robot, data: Dataset, held: bool) -> tuple[Robot, Trajectory
     return None
 
 
-def _check(errors: Errors, rows: int, place: str) -> None:
-    if rows < _FEWEST_ROWS:
-        fault = f"only {rows} rows are there"
-    elif not errors.moves.any():
-        fault = "the robot stands still there"
-    elif not (errors.rms_measured > 0).any():
-        fault = "no torque was measured on the joints that move there"
-    else:
-        return
-    cause, fix = f"{fault}, so the fit cannot be validated.", "Choose other data to validate on."
-    raise TorqlineError(cause, code="no-validation", fix=fix, place=place)
+def _residual_and_load(robot: Robot, rows: Trajectory) -> tuple[Array, Array]:
+    """(N, nv) each: the measured less the modelled torque; and the torque without rotors and friction."""
+    assert rows.tau is not None
+    load = without_drives(robot).inverse_dynamics(rows.q, rows.v, rows.a, friction=False)
+    return rows.tau - robot.torques_along(rows), load
+
+
+def _residual_plot(robot: Robot, rows: Trajectory, bandwidth: float, noises: list[float]) -> Figure:
+    from torqline._report.plots import COLOURS, GREY, label, legend, panels
+
+    residual, load = _residual_and_load(robot, rows)
+    residual, axes = low_pass(rows.t, residual, bandwidth, rows.gaps), coordinates(model_of(robot))
+    sizes = np.nansum(residual**2, axis=0)
+    shown = np.sort(np.argsort(-sizes)[:_MOST_JOINTS])
+    some_only = f" (the largest {_MOST_JOINTS})" if len(axes) > _MOST_JOINTS else ""
+    title = f"Residuals, below {bandwidth:g} Hz{some_only}"
+    figure, grid = panels(3 * len(shown), title, columns=3, share_x=False, height=2.5)
+    some = slice(None, None, 1 + len(rows) // _POINTS)
+    for place, joint in enumerate(shown):
+        axis, noise = axes[joint], noises[joint]
+        across = {
+            "time (s)": rows.t,
+            f"speed ({axis.speed_unit})": rows.v[:, joint],
+            f"load ({axis.effort_unit})": load[:, joint],
+        }
+        for column, (name, x) in enumerate(across.items()):
+            panel = grid[3 * place + column]
+            panel.plot(x[some], residual[some, joint], color=COLOURS[0], label="residual", **_DOTS)
+            if np.isfinite(noise):
+                panel.axhspan(-2 * noise, 2 * noise, color=GREY, alpha=0.35, lw=0, label="twice the noise")
+            label(panel, "" if column else axis.name, x=name, y="" if column else axis.effort_unit)
+    legend(figure)
+    return figure
+
+
+def _friction_plot(robot: Robot, rows: Trajectory, laws: Sequence[tuple[Shaft, Friction]]) -> Figure:
+    from torqline._report.plots import COLOURS, GREY, INK, MAX_PANELS, label, legend, panels
+
+    laws, axes = laws[:MAX_PANELS], coordinates(model_of(robot))
+    residual, rigid = _residual_and_load(robot, rows)
+    figure, grid = panels(len(laws), "Friction", share_x=False)
+    some = slice(None, None, 1 + len(rows) // _POINTS)
+    for panel, (shaft, law) in zip(grid, laws, strict=True):
+        assert shaft.load is not None
+        speed: Any = rows.v @ shaft.direction
+        load: Any = np.abs(rigid @ shaft.load)
+        state: Any = None
+        if law.dahl_displacement:
+            state = DahlStates([law.dahl_displacement]).along(rows.t, speed[:, None], rows.gaps)[:, 0]
+        own = np.flatnonzero(shaft.load)
+        measured = residual[:, own] @ shaft.load[own] + law._replace(state=state).torque(speed, load)
+        panel.plot(speed[some], measured[some], color=GREY, label="measured", **_DOTS)
+        sweep: Any = np.linspace(speed.min(), speed.max(), 400)
+        curves = [(np.median(load), INK, "fitted, sliding at the median load")]
+        curves += [(load.max(), COLOURS[1], "at the greatest load")] * bool(law.load_coefficient)
+        for level, colour, text in curves:
+            panel.plot(sweep, law.torque(sweep, level) + 0 * sweep, color=colour, linewidth=1.2, label=text)
+        if shaft.owner == "joint":
+            axis = axes[own[0]]
+            label(panel, shaft.name, x=axis.speed_unit, y=axis.effort_unit)
+        else:
+            label(panel, f"{shaft.name} (motor)", x="rad/s", y="N·m")
+    legend(figure)
+    return figure

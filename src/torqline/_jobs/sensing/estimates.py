@@ -1,32 +1,51 @@
-"""The external joint torques along a log, by the residual and by the momentum observer, and their wrench."""
+"""The external joint torques along a log and their wrench; and what they show of a tare, thresholds and drift."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from functools import reduce
-from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torqline._base.errors import TorqlineError, in_words
+from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._jobs.channels.channels import Channels
-from torqline._jobs.measurements import Span, dahl_states, modelled_torques, span_text
+from torqline._jobs.channels.faults import Channels
+from torqline._jobs.measurements import (
+    Sample,
+    Span,
+    dahl_states,
+    joint_list,
+    merged,
+    modelled_torques,
+    root_mean_square,
+    span_text,
+    tallied,
+)
 from torqline._jobs.sensing.observer import creep_speeds, fresh_state, scanned
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._log.completion import filled
 from torqline._log.log import Log
 from torqline._log.storage import stored
 from torqline._log.windows import rows_between, walk, windows
-from torqline._robot.along import FrictionAlong
-from torqline._robot.robot import mechanism_of, model_of
+from torqline._motion.tally import Tally
+from torqline._report.outline import Outline
 
 _EDGE_PERIODS = 0.75  # of the cutoff; this near to an end of the log, derived velocities are unsure
 _WINDOW_ROWS = 8192  # few enough to stay in the cache
 _FEWEST_TARE_ROWS = 10
+
+# Free motion must stay below the level at which a contact is released, and so must hours of Gaussian noise.
+_PEAK_MARGIN, _RMS_MARGIN = 1.5, 6.0
+_LEAST_THRESHOLD = 1e-3  # of the largest RMS torque, for logs without noise
+_SHORTEST, _SETTLING = 20.0, 8.0  # time constants of the observer: of free motion, and after a disturbance
+_FEWEST_ROWS = 20
+_BRIEF = 0.1  # s; the longest disturbance that is left out
+_OUTLIER = 4.0  # times the peak of all the rest
+_MOST_DISTURBANCES = 3  # on a joint; what happens more often is part of the motion
+_DRIFT_BLOCKS = 16
 
 
 class Estimates:
@@ -56,7 +75,6 @@ class Estimates:
         self.motion = motion[: max(rows_between(motion.t, -math.inf, until).stop, 1)]
         assert self.motion.tau is not None
         self._measured, self._bias = self.motion.tau, 0.0 if tare is None else np.nan_to_num(tare)
-        self._friction = FrictionAlong(mechanism_of(channels.robot))
         self._dahl = dahl_states(channels.robot, self.motion)
         # The observer must take the rows in order. All that follows from it runs beside it, on other threads.
         series = stored(walk(lambda block: self._series(*block), self._observed()))
@@ -65,13 +83,6 @@ class Estimates:
     def excess(self, rows: NDArray[np.intp]) -> Array:
         """Of the observer's estimate beyond the band."""
         return _excess(self.observer[rows], self.lower[rows], self.upper[rows])
-
-    def _modelled(self, rows: slice, external: Array | float = 0.0) -> Array:
-        """Inverse dynamics. Friction that grows with the load also depends on the external torque."""
-        robot, motion = self.channels.robot, self.motion
-        q, v, a = motion.q[rows], motion.v[rows], motion.a[rows]
-        rigid = robot.inverse_dynamics(q, v, a, friction=False)
-        return rigid + self._friction.at_states(v, a, rigid - external, self._dahl[rows], q)
 
     def _observed(self) -> Iterator[tuple[slice, slice, Array, NDArray[np.bool_]]]:
         """For each window: its segment of the log, its rows, the kernel's states, and the cells with no torque."""
@@ -82,7 +93,9 @@ class Estimates:
                 tau = filled(t[window.rows], self._measured[window.rows], straight=True)[window.inner]
                 tau = tau + self._bias
                 if (unmeasured := np.isnan(tau)).any():
-                    tau = np.where(unmeasured, self._modelled(rows), tau)
+                    tau = np.where(
+                        unmeasured, modelled_torques(robot, self.motion[rows], self._dahl[rows]), tau
+                    )
                 if rows.start == segment.start:
                     state, last_time, last_tau = fresh_state(robot), t[rows.start] - 1.0, tau[0]
                 mean_tau = (np.vstack([last_tau, tau[:-1]]) + tau) / 2
@@ -97,27 +110,19 @@ class Estimates:
                 self.log.advance(rows.stop)
 
     def _series(self, segment: slice, rows: slice, states: Array, unmeasured: Any) -> list[NDArray[Any]]:
-        robot, motion, t = self.channels.robot, self.motion, self.motion.t
-        nv = robot.nv
+        robot, motion, t, nv = self.channels.robot, self.motion, self.motion.t, self.channels.robot.nv
         found = [x.copy() for x in (states[:, :nv], states[:, -3 * nv : -2 * nv], states[:, -2 * nv : -nv])]
-        modelled = self._modelled(rows, found[0] if mechanism_of(robot).tree.loaded else 0.0)
+        modelled = modelled_torques(robot, motion[rows], self._dahl[rows], found[0])
         residual = modelled - self._measured[rows] - self._bias
-        observer, lower, upper = (
-            [np.where(unmeasured, np.nan, x) for x in found] if unmeasured.any() else found
-        )
+        for series in found:
+            series[unmeasured] = np.nan
+        observer, lower, upper = found
         edge = _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0
         judged = (t[rows] >= t[segment.start] + edge) & (t[rows] <= t[segment.stop - 1] - edge)
         wrench = self.solver.solve(motion.q[rows], observer, self.thresholds)
         shares = _excess(observer, lower, upper) / (np.nan if self.thresholds is None else self.thresholds)
-        return [
-            residual,
-            observer,
-            lower,
-            upper,
-            wrench,
-            force_size(wrench),
-            reduce(np.fmax, shares.T) * judged,
-        ]
+        level = reduce(np.fmax, shares.T) * judged
+        return [residual, observer, lower, upper, wrench, force_size(wrench), level]
 
 
 def _excess(estimate: Array, lower: Array, upper: Array) -> Array:
@@ -140,6 +145,82 @@ def mean_residual(log: Log, channels: Channels, span: Span) -> Array:
     if counts.max() < _FEWEST_TARE_ROWS:
         cause = f"{counts.max():.0f} rows with torques are too few for a tare."
         raise TorqlineError(cause, code="too-few-rows", fix=fix, place=place)
-    if moving := in_words(compress(model_of(robot).velocity_names, speeds > creep_speeds(robot))):
+    if moving := joint_list(robot, speeds > creep_speeds(robot)):
         raise TorqlineError(f"the robot moves there, at {moving}.", code="not-at-rest", fix=fix, place=place)
     return np.asarray(sums / np.where(counts >= _FEWEST_TARE_ROWS, counts, np.nan))
+
+
+class Baseline(NamedTuple):
+    """What motion without contact shows of the model's errors and of the noise."""
+
+    name: str
+    thresholds: Array  # (nv,); infinite on a joint with no torque there
+    error: Array  # (nv,) RMS of the estimate
+    force: Tally  # of the force that these errors look like, N
+    sample: Sample
+    disturbances: tuple[Span, ...]  # left out of the thresholds
+    channels: Channels
+
+
+def learn(estimates: Estimates, span: Span) -> Baseline:
+    """From the whole estimate, and not from its excess: the errors at a reversal reach a little beyond the band."""
+    motion, name = estimates.motion, f"{estimates.log.name}, {span_text(span)}"
+    rows = rows_between(motion.t, *span)
+    skipped: tuple[Span, ...] = ()
+
+    def undisturbed(series: Array) -> Tally:
+        def values(part: slice) -> Array:
+            copy = series[part].copy()
+            for disturbance in skipped:
+                copy[rows_between(motion.t[part], *disturbance)] = np.nan
+            return copy
+
+        return tallied(motion, values, rows)
+
+    count, shortest = rows.stop - rows.start, _SHORTEST / estimates.gain
+    if count < _FEWEST_ROWS or (tally := undisturbed(estimates.observer)).duration < shortest:
+        cause = f"{count} rows are too few or too brief to learn thresholds from."
+        fix = f"Give at least {_FEWEST_ROWS} rows and {shortest:.3g} s, and better a whole cycle of the task."
+        raise TorqlineError(cause, code="too-few-rows", fix=fix, place=name)
+    if np.isnan(tally.peak).all():
+        raise TorqlineError("no torque was measured. Choose other motion.", code="no-torques", place=name)
+    sample = Sample.of(estimates.solver.robot, motion, [rows])
+    floor, reach = _LEAST_THRESHOLD * root_mean_square(sample.tau).max(), _SETTLING / estimates.gain + _BRIEF
+    if skipped := _disturbances(Outline.of(motion.t[rows], estimates.observer[rows]), reach, floor):
+        tally = undisturbed(estimates.observer)
+    thresholds = np.maximum(np.maximum(_PEAK_MARGIN * tally.peak, _RMS_MARGIN * tally.rms), floor)
+    thresholds[np.isnan(thresholds)] = np.inf
+    force = undisturbed(estimates.force[:, None])
+    return Baseline(name, thresholds, tally.rms, force, sample, skipped, estimates.channels)
+
+
+def _disturbances(estimates: Outline, reach: float, floor: float) -> tuple[Span, ...]:
+    """The few brief peaks that stand far above all the rest, each with `reach` seconds on both sides."""
+    found: list[Span] = []
+    for t, sizes in zip(estimates.x.T, np.nan_to_num(np.abs(estimates.y.T)), strict=True):
+        peaks = []
+        for _ in range(min(_MOST_DISTURBANCES, int(np.ptp(t) / (6 * reach)))):
+            peaks.append((t[sizes.argmax()], sizes.max()))
+            sizes[np.abs(t - peaks[-1][0]) <= reach] = 0.0
+        least = _OUTLIER * max(sizes.max(), floor)
+        found += [(time - reach, time + reach) for time, size in peaks if size > least]
+    return merged(found)
+
+
+def drift(estimates: Array, thresholds: Array) -> Array:
+    """(nv,): how far each column of (N, nv) creeps one way over the log; zero if it does not, or too little.
+
+    The medians of equal blocks must move in many small steps. A contact moves them in one or two.
+    """
+    found = np.zeros(len(thresholds))
+    for joint, column in enumerate(estimates.T):
+        known = column[~np.isnan(column)]
+        if len(known) < 10 * _DRIFT_BLOCKS:
+            continue
+        steps = np.diff([np.median(block) for block in np.array_split(known, _DRIFT_BLOCKS)])
+        total = steps.sum()
+        if abs(total) > thresholds[joint] / 2:
+            shares = steps / total
+            if np.clip(shares, -0.2, 0.2).sum() > 0.7 and np.sum(shares < -0.05) <= 2:
+                found[joint] = total
+    return found

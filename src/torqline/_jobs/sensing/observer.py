@@ -1,4 +1,8 @@
-"""The momentum observer for a live loop, and its kernel, which `sense` runs too.
+"""The momentum observer: one tick over generic scalars, which the live observer, `sense` and C export all run.
+
+With p = M v, the observer is ṙ = K (ṗ − Ṁ v + C v + g + friction − τ − r), so r follows the external torque
+with time constant 1/K. Over a tick, Δp − ΔM v̄ = M̄ Δv. By the trapezoid rule, the momentum balance is then
+the mean of two Newton-Euler passes, one at each end, and needs neither M, C nor a measured acceleration.
 
 A joint that stands or reverses can have any friction up to its dry friction, in either direction. That range goes
 through the observer's filter, and gives a band of estimates that friction alone can explain. Only the excess of the
@@ -9,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,35 +22,100 @@ from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, positive, real_array
+from torqline._dynamics.drivetrain import advanced_states, rotor_torques, sliding_states
 from torqline._dynamics.dynamics import Dynamics
-from torqline._jobs.sensing.observer_law import (
-    DEFAULT_GAIN,
-    End,
-    ends_of_tick,
-    filter_weight,
-    observer_step,
-    state_size,
-    torque_bias,
-)
+from torqline._dynamics.tree import Tree
 from torqline._jobs.sensing.wrenches import WrenchSolver
 from torqline._model.coordinates import coordinates
 from torqline._robot.arguments import checked_robot
 from torqline._robot.function import Function, call_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
-from torqline._trace.scalar import Scalar, Vector, is_zero, maximum, minimum, select
+from torqline._trace.integrators import stepped
+from torqline._trace.scalar import Scalar, Vector, is_zero, maximum, minimum, reciprocal, select
+
+DEFAULT_GAIN = 100.0  # 1/s
 
 _CREEP_TURNING, _CREEP_SLIDING = 0.04, 0.005  # rad/s and m/s
 _HUGE = 1e300
 
 
-def _friction_errors(sliding: Dynamics, ends: tuple[End, End], load: Vector, creep: Vector) -> list[Scalar]:
+def state_size(tree: Tree) -> int:
+    """The state is [estimate (nv), last q (nq), last v (nv), Dahl's states, 1 once started]. It begins as zeros."""
+    return tree.nv + tree.nq + tree.nv + len(tree.stateful) + 1
+
+
+class _End(NamedTuple):
+    """The robot at one end of a tick."""
+
+    dynamics: Dynamics  # with Dahl's states of that instant
+    q: Vector
+    v: Vector
+
+
+def _ends_of_tick(dynamics: Dynamics, state: Vector, q: Vector, v: Vector, dt: Scalar) -> tuple[_End, _End]:
+    """Before the first step there is no past, so the present stands in for it."""
+    nq, nv, tree = len(q), len(v), dynamics.tree
+    now = [*q, *v, *sliding_states(tree, v)]
+    last = [select(0.0, state[-1], old, new) for old, new in zip(state[nv:-1], now, strict=True)]
+    last_v, before = last[nq : nq + nv], last[nq + nv :]
+    after = advanced_states(tree, dynamics.frictions, before, last_v, v, dt)
+    return (
+        _End(dynamics.with_friction_states(before), last[:nq], last_v),
+        _End(dynamics.with_friction_states(after), q, v),
+    )
+
+
+def _filter_weight(gain: Scalar, dt: Scalar) -> Scalar:
+    """1 − exp(−K dt), from the series of exp(K dt): it stays between 0 and 1 for any gain."""
+    x = gain * dt
+    return 1.0 - reciprocal(1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24)))))
+
+
+def _needed(end: _End, a: Vector, estimate: Vector) -> list[Scalar]:
+    """Inverse dynamics. The external torque loads the gears too, so friction takes its last estimate."""
+    dynamics = end.dynamics
+    rigid, rotors = dynamics.rigid_torques(end.q, end.v, a), rotor_torques(dynamics.tree, dynamics.rotors, a)
+    load = stepped(rigid, estimate, -1.0) if dynamics.tree.loaded else ()
+    friction = dynamics.friction_torque(end.v, load, end.q)
+    return [x + y + z for x, y, z in zip(rigid, rotors, friction, strict=True)]
+
+
+def _torque_bias(dynamics: Dynamics, state: Vector) -> list[Scalar]:
+    """The estimate at rest, taken as an error of the measured torque. Such an error does not load the gears."""
+    nq, nv = dynamics.tree.nq, dynamics.tree.nv
+    estimate, rest = state[:nv], [0.0] * nv
+    end = _End(dynamics.with_friction_states(state[2 * nv + nq : -1]), state[nv : nv + nq], rest)
+    parts = zip(estimate, _needed(end, rest, rest), _needed(end, rest, estimate), strict=True)
+    return [x + (free - loaded) for x, free, loaded in parts]
+
+
+def observer_step(
+    dynamics: Dynamics, state: Vector, q: Vector, v: Vector, tau: Vector, dt: Scalar, gain: Scalar
+) -> list[Scalar]:
+    """The next state. Its first nv entries estimate the surroundings' torque on the joints, Jᵀ · wrench.
+
+    `tau` acted during the `dt` > 0 seconds since the last step; `gain` is K in 1/s. The first step only
+    notes q and v, and estimates zero. A NaN stays in the estimate until the state is zeroed.
+    """
+    nv, (start, end) = len(v), _ends_of_tick(dynamics, state, q, v, dt)
+    rate = reciprocal(dt)
+    a = [(now - last) * rate for now, last in zip(end.v, start.v, strict=True)]
+    # The mean external torque is what balances the change of momentum over the tick.
+    needed = zip(_needed(start, a, state[:nv]), _needed(end, a, state[:nv]), tau, strict=True)
+    external = [(first + second) * 0.5 - given for first, second, given in needed]
+    share = _filter_weight(gain, dt) * state[-1]
+    estimate = [old + (new - old) * share for old, new in zip(state[:nv], external, strict=True)]
+    states = [end.dynamics.frictions[source].state for source in dynamics.tree.stateful]
+    return [*estimate, *q, *v, *states, 1.0]
+
+
+def _friction_errors(sliding: Dynamics, ends: tuple[_End, _End], load: Vector, creep: Vector) -> list[Scalar]:
     """The lower bounds, then the upper bounds, of the model's friction less the real one, over a tick."""
     slower = [minimum(x, y) - c for x, y, c in zip(ends[0].v, ends[1].v, creep, strict=True)]
     faster = [maximum(x, y) + c for x, y, c in zip(ends[0].v, ends[1].v, creep, strict=True)]
     speeds = [slower, faster]
-    if any(
-        not is_zero(law.stribeck) for law in sliding.frictions
-    ):  # Stribeck friction peaks just beside v = 0
+    # Stribeck friction peaks just beside v = 0.
+    if any(not is_zero(law.stribeck) for law in sliding.frictions):
         for side in (-1e-6, 1e-6):
             ranges = zip(slower, faster, creep, strict=True)
             speeds.append([minimum(maximum(c * side, low), high) for low, high, c in ranges])
@@ -63,9 +132,9 @@ def _tick(
     nv, own = len(v), state_size(dynamics.tree)
     gain, creep, sensitivities = settings[0], settings[1 : 1 + nv], settings[1 + nv :]
     following = observer_step(dynamics, state[:own], q, v, tau, dt[0], gain)
-    estimate, share = following[:nv], filter_weight(gain, dt[0]) * state[own - 1]
+    estimate, share = following[:nv], _filter_weight(gain, dt[0]) * state[own - 1]
     # Near rest, the torque that the joints give is nearly their load.
-    errors = _friction_errors(dynamics, ends_of_tick(dynamics, state[:own], q, v, dt[0]), tau, creep)
+    errors = _friction_errors(dynamics, _ends_of_tick(dynamics, state[:own], q, v, dt[0]), tau, creep)
     band = [old + (new - old) * share for old, new in zip(state[own:-nv], errors, strict=True)]
     excess = [maximum(maximum(band[k] - x, x - band[nv + k]), 0.0) for k, x in enumerate(estimate)]
     level = reduce(maximum, (x * factor for x, factor in zip(excess, sensitivities, strict=True)))
@@ -147,19 +216,22 @@ class MomentumObserver:
         self._state = fresh_state(self._robot)
         self._level = 0.0
 
+    def _require_estimate(self) -> None:
+        if not self._state.any():
+            raise TorqlineError("the observer has no estimate yet. Call step first.", code="no-estimate")
+
     def tare(self) -> None:
         """Takes the present estimate as zero from now on, also after `reset`.
 
         Call it at rest and without contact, once the estimate has settled.
         """
         nv, nq = self._robot.nv, self._robot.nq
-        if not self._state.any():
-            raise TorqlineError("the observer has no estimate yet. Call step first.", code="no-estimate")
+        self._require_estimate()
         if (np.abs(self._state[nv + nq : 2 * nv + nq]) > creep_speeds(self._robot)).any():
             raise TorqlineError("the robot moved in the last step. Tare it at rest.", code="not-at-rest")
         self._names = model_of(self._robot).velocity_names
         own = self._state[: state_size(mechanism_of(self._robot).tree)].tolist()
-        bias = np.array(torque_bias(mechanism_of(self._robot).dynamics, own))
+        bias = np.array(_torque_bias(mechanism_of(self._robot).dynamics, own))
         self._tare = bias + (0.0 if self._tare is None else self._tare)
         self._state = np.concatenate([np.zeros(nv), self._state[nv:]])
         self._level = 0.0
@@ -195,8 +267,7 @@ class MomentumObserver:
 
         This takes far longer than `step`, and its first call for a frame compiles.
         """
-        if not self._state.any():
-            raise TorqlineError("the observer has no estimate yet. Call step first.", code="no-estimate")
+        self._require_estimate()
         key = str(frame), str(axes), force_only
         if key not in self._solvers:
             self._solvers[key] = WrenchSolver(self._robot, frame, axes, force_only)

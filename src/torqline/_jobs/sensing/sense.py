@@ -1,38 +1,58 @@
-"""External torques, wrenches and contacts, from joint torques alone."""
+"""`sense`: what the estimates along a log show, and how far to trust them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from torqline._base.console import progress
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import Diagnostic, TorqlineError, in_words
 from torqline._base.files import PathLike
-from torqline._base.numbers import boolean, positive
-from torqline._base.options import option
+from torqline._base.numbers import Array, boolean, positive
+from torqline._base.options import either, option
 from torqline._formats.logs.options import ALL_TIME, checked_span
 from torqline._formats.logs.stream import LogSource
-from torqline._jobs.channels.channels import Channels
-from torqline._jobs.channels.check import checked_channels
+from torqline._jobs.channels.check import usable_channels
+from torqline._jobs.channels.faults import Channels
 from torqline._jobs.frictionless import with_friction_if
-from torqline._jobs.measurements import Span, is_span, require_torques
+from torqline._jobs.left_out import left_out
+from torqline._jobs.measurements import (
+    Sample,
+    Span,
+    is_span,
+    joint_list,
+    require_torques,
+    root_mean_square,
+    tallied,
+    when,
+    with_torques,
+)
 from torqline._jobs.opening import opened
-from torqline._jobs.sensing.estimates import Estimates, mean_residual
-from torqline._jobs.sensing.findings import Assessment
-from torqline._jobs.sensing.observer import checked_thresholds, fresh_state, scanned
-from torqline._jobs.sensing.observer_law import DEFAULT_GAIN
-from torqline._jobs.sensing.report import Sensing
-from torqline._jobs.sensing.thresholds import learn
-from torqline._jobs.sensing.wrenches import WrenchSolver
+from torqline._jobs.sensing.estimates import Baseline, Estimates, drift, learn, mean_residual
+from torqline._jobs.sensing.events import ContactEvent, contacts_in
+from torqline._jobs.sensing.observer import DEFAULT_GAIN, checked_thresholds, fresh_state, scanned
+from torqline._jobs.sensing.result import Sensing, SensingDetails, hardest_first, place
+from torqline._jobs.sensing.wrenches import COMPONENTS, WrenchSolver
 from torqline._log.log import Log
+from torqline._log.windows import Window, walk, windows
+from torqline._model.coordinates import coordinates
 from torqline._model.model import tip_frame
 from torqline._motion.trajectory import Trajectory, refuse_payload
+from torqline._report.result import by_name
 from torqline._robot.arguments import checked_robot
-from torqline._robot.robot import Robot, model_of
+from torqline._robot.robot import Robot, mechanism_of, model_of
+
+_POOR_MODEL = 0.15  # RMS estimate in free motion, over RMS torque
+_FASTER = 1.5  # peak speed over that of the free motion
+_STILL = 0.02  # rad/s or m/s
+
+_note, _unknown = partial(Diagnostic, severity="note"), partial(Diagnostic, severity="unknown")
 
 
 def sense(
@@ -98,7 +118,7 @@ def sense(
     limits = baseline.thresholds if baseline else limits
     with progress(f"Sensing {rows.name}") as rows.on_progress:
         estimates = Estimates(rows, channels, solver, gain, thresholds=limits, tare=bias)
-    return Assessment(estimates, baseline).result()
+    return _Assessment(estimates, baseline).result()
 
 
 def _checked(robot: Robot, log: Log, trusted: bool, free_span: Span) -> Channels:
@@ -108,6 +128,228 @@ def _checked(robot: Robot, log: Log, trusted: bool, free_span: Span) -> Channels
     if len(motion) < 2:
         cause = "one row shows no change of momentum."
         raise TorqlineError(cause, code="too-few-rows", fix="Give a longer log.", place=log.name)
-    channels = checked_channels(robot, log, motion, trusted=trusted, quiet=free_span)
-    channels.refuse()
-    return channels
+    return usable_channels(robot, log, motion, trusted, free_span)
+
+
+class _Assessment:
+    """The contacts, the statistics and the sentences of one pass over a log."""
+
+    def __init__(self, estimates: Estimates, baseline: Baseline | None) -> None:
+        self.estimates, self.baseline, self.channels = estimates, baseline, estimates.channels
+        self.robot, self.frame = estimates.solver.robot, estimates.solver.frame
+        self.axes, self._names = coordinates(model_of(self.robot)), partial(joint_list, self.robot)
+        motion, thresholds = estimates.motion, estimates.thresholds
+        self.sample = Sample.of(self.robot, with_torques(motion, estimates.observer))
+        self.events = None if thresholds is None else contacts_in(estimates)
+        self.drift = np.zeros(self.robot.nv) if thresholds is None else drift(self.sample.tau, thresholds)
+        series = estimates.residual, estimates.observer, estimates.force[:, None]
+        self.residual, self.observer, force = walk(lambda x: tallied(motion, x.__getitem__), series)
+        self.peak_force, self.peak_time = float(force.peak[0]), float(force.peak_time[0])
+        self.observable = dict(zip(COMPONENTS, self._observable_shares(), strict=True))
+        # Nothing is sensed on a joint that has no torque, or for which no threshold could be learnt.
+        unlearnt = [x.name for x in compress(self.axes, np.isinf(baseline.thresholds))] if baseline else []
+        self.unwatched = [x for x in self.robot.joint_names if x in (*self.channels.unmeasured, *unlearnt)]
+        self.unknowns = tuple(self._unknowns())
+
+    def result(self) -> Sensing:
+        found, t, missed = self.estimates, self.estimates.motion.t, self.unknowns or self.unwatched
+        is_clear = self.events == () and not (missed or self.channels.faults)
+        inputs = {"Log": found.log.summary, "Observer gain": f"{found.gain:g} 1/s"}
+        if found.thresholds is not None:
+            inputs["Thresholds"] = f"learnt from {self.baseline.name}" if self.baseline else "given"
+        return Sensing(
+            summary=self._summary(),
+            findings=(*self._on_torques(), *self._on_detection(), *self._on_wrench(), *self._on_rest()),
+            events=self.events,
+            thresholds=found.thresholds,
+            frame=self.frame,
+            force_only=found.solver.force_only,
+            t=t,
+            residual=found.residual,
+            observer=found.observer,
+            wrench=found.wrench,
+            unknown=((float(t[0]), float(t[-1])),) if left_out(self.robot) else self.channels.unknown,
+            tare=found.tare,
+            level=None if found.thresholds is None else found.level,
+            verdict="fail" if self.events else "pass" if is_clear else "not checked",
+            unknowns=self.unknowns,
+            _details=SensingDetails(self._values(), inputs, (found.lower, found.upper)),
+        )
+
+    def _values(self) -> dict[str, Any]:
+        found = self.estimates
+        columns: dict[str, Any] = {
+            "unit": [x.effort_unit for x in self.axes],
+            "peak_observer": self.observer.peak,
+            "rms_observer": self.observer.rms,
+            "peak_residual": self.residual.peak,
+            "rms_residual": self.residual.rms,
+            "threshold": [None] * len(self.axes) if found.thresholds is None else found.thresholds,
+        }
+        return {
+            "robot": self.robot.name,
+            "axes": found.solver.axes,
+            "gain": found.gain,
+            "rows": len(found.motion),
+            "duration": self.observer.duration,
+            "peak_force": self.peak_force,
+            "peak_force_time": self.peak_time,
+            "peak_force_is_lower_bound": self._lacks_torques(ALL_TIME),
+            "channel_faults": self.channels.faults,
+            "warnings": [fault.text for fault in self.channels.faults],
+            "observable_share": self.observable,
+            "joints": by_name((x.name for x in self.axes), columns),
+        }
+
+    def _observable_shares(self) -> Array:
+        """(6,): of the rows that have all torques, the share in which each component is observable."""
+        found, names = self.estimates, model_of(self.robot).velocity_names
+        never = ~np.isin(names, self.robot.joint_names) | np.isin(names, self.channels.unmeasured)
+
+        def counted(window: Window) -> Array:
+            complete = (~np.isnan(found.observer[window.core]) | never).T.copy().all(axis=0)
+            observed = (~np.isnan(found.wrench[window.core])).T.copy() & complete
+            return np.append(np.count_nonzero(observed, axis=1), complete.sum())
+
+        counts = np.sum(list(walk(counted, windows(found.motion.t))), axis=0)
+        return np.asarray(counts[:6] / max(counts[6], 1))
+
+    def _largest(self, torques: Array) -> str:
+        k = int(np.nanargmax(np.abs(torques)))
+        return f"{abs(torques[k]):.3g} {self.axes[k].effort_unit}, on {self.axes[k].name}"
+
+    def _lacks_torques(self, span: Span) -> bool:
+        """Whether a torque is unknown somewhere in `span`. The force may then be larger than it seems."""
+        margin = 2 / self.estimates.log.rate
+        first, last = span[0] - margin, span[1] + margin
+        overlaps = (start <= last and first <= end for start, end in self.channels.unknown)
+        return bool(self.channels.unmeasured) or any(overlaps)
+
+    def _force_text(self, force: float, span: Span) -> str:
+        return f"{force:.3g} N" + " or more (a lower bound)" * self._lacks_torques(span)
+
+    def _is_elsewhere(self, contact: ContactEvent) -> bool:
+        """Whether it is on another body than the frame. Its wrench at the frame then means nothing."""
+        body_of = model_of(self.robot).body_of
+        return bool(contact.links) and body_of[self.frame] not in {body_of[x] for x in contact.links}
+
+    def _unknowns(self) -> Iterator[str]:
+        if spans := self.channels.unknown:
+            cause = f"Contact and force are unknown {when(spans)}, where torques are lacking."
+            yield _unknown("contact-unknown", cause)
+        if self.estimates.log.faults:
+            cause = "The motion failed its check, so none of this is sure: see the warnings."
+            yield _unknown("unsound-motion", cause)
+        yield from left_out(self.robot)
+
+    def _summary(self) -> str:
+        parts = [self._what_was_seen()]
+        if self.events and (joints := self._names(self.drift)):
+            parts += [f"The estimate on {joints} drifts slowly, which can pass for a contact."]
+        if self.unwatched:
+            parts += [f"What acts on {in_words(self.unwatched)} alone is unknown."]
+        return " ".join([*parts, *self.unknowns])
+
+    def _what_was_seen(self) -> str:
+        if self.events is None:
+            if np.isnan(self.peak_force):
+                return f"No force at {self.frame} is observable along this log."
+            force = self._force_text(self.peak_force, ALL_TIME)
+            return f"The force at {self.frame} peaks at {force}, at {self.peak_time:.3f} s."
+        if self.events:
+            x, count = hardest_first(self.events)[0], len(self.events)
+            text = "One contact," if count == 1 else f"{count:,} contacts. The hardest is"
+            text += f" from {x.start:.3f} s to {x.end:.3f} s" + (f", on {place(x)}" if place(x) else "")
+            if not (np.isnan(x.peak_force) or self._is_elsewhere(x)):
+                text += f", with a peak of {self._force_text(x.peak_force, (x.start, x.end))} at {self.frame}"
+            return f"{text}."
+        if self.unknowns:
+            return "A contact cannot be ruled out, though none was seen."
+        if self.unwatched:
+            return "The joints that are measured stay below their thresholds."
+        if any(fault.kind == "spiked" for fault in self.channels.faults):
+            return "Every joint stays below its threshold, but for spikes too brief to judge."
+        return "No contact: every joint stays below its threshold."
+
+    def _on_torques(self) -> Iterator[Diagnostic]:
+        yield from (fault.text for fault in self.channels.faults)
+        if self.baseline and (other := self.baseline.channels) is not self.channels:
+            yield from (fault.text.at(other.name) for fault in other.faults)
+        if joints := self._names(np.isnan(self.observer.peak)):
+            yield Diagnostic("unmeasured-joint", f"Nothing is sensed on {joints}: no torque was measured.")
+        if self.drift.any():
+            yield Diagnostic(
+                "drift",
+                f"The estimate on {self._names(self.drift)} drifts one way, by up to {self._largest(self.drift)}. A "
+                "sensor or a gear that warms up does that, and so does a load that grows slowly.",
+                "Warm the robot up, then calibrate it and learn the thresholds again.",
+            )
+
+    def _on_wrench(self) -> Iterator[Diagnostic]:
+        frame, force_only = self.frame, self.estimates.solver.force_only
+        if force_only:
+            yield _note("force-only", f"The contact is taken to be a pure force at the origin of {frame}.")
+        shares = {name: self.observable[name] for name in COMPONENTS[: 3 if force_only else 6]}
+        if never := in_words(name for name, share in shares.items() if not share):
+            yield _note("unobservable", f"The joints cannot observe {never} at {frame} anywhere in this log.")
+        if partly := {name: share for name, share in shares.items() if 0 < share < 1}:
+            why = "with a joint's torque missing" if self.channels.unmeasured else "near a singularity"
+            fix = f"If the contact is a pure force at the frame, {option('force_only', True)} sees more."
+            cause = (
+                f"The joints cannot observe {in_words(partly)} in up to {max(1 - min(partly.values()), 0.01):.0%} "
+                f"of the rows, as happens {why}. Those values are left as NaN."
+            )
+            yield _note("unobservable", cause, "" if force_only else fix)
+        if spans := [(x.start, x.end) for x in self.events or () if self._is_elsewhere(x)]:
+            cause = f"The contact {when(spans)} is not on the body of {frame}, so its wrench means nothing."
+            fix = f"Name a frame of the touched link with {option('frame')}."
+            yield Diagnostic("contact-elsewhere", cause, fix)
+
+    def _on_rest(self) -> Iterator[Diagnostic]:
+        """What a tare and static friction hide."""
+        mechanism, tare, moves = mechanism_of(self.channels.robot), self.estimates.tare, self.sample.moves
+        sources = zip(mechanism.tree.frictions, mechanism.dynamics.frictions, strict=True)
+        is_dry = np.isin(range(self.robot.nv), [k for row, law in sources if law.is_dry for k, _ in row])
+        if tare is not None:
+            cause = "An error in the robot's weight is taken out only near that pose."
+            yield _note("tared", f"The tare took out up to {self._largest(tare)}. {cause}")
+            if joints := self._names(np.isnan(tare) & ~np.isnan(self.observer.peak)):
+                yield Diagnostic("not-tared", f"Too few torques of {joints} were measured there for a tare.")
+            if joints := self._names(is_dry & moves):
+                yield _note(
+                    "friction-in-tare",
+                    f"The tare also holds any static friction that the model missed on {joints}. Once such a joint "
+                    "moves, that part reads as a torque, of up to its Coulomb friction.",
+                )
+        elif not moves.any():
+            cause = "The robot stands still throughout, so a steady force cannot be told from an error in its weight."
+            yield _note("robot-at-rest", cause)
+        if joints := self._names(is_dry & ~moves):
+            cause = "Static friction can then hide or mimic a torque up to the joint's Coulomb friction."
+            yield _note("static-friction", f"{joints} stood still. {cause}")
+
+    def _on_detection(self) -> Iterator[Diagnostic]:
+        if self.events is None:
+            cause = "Contacts were not looked for, and the estimates include every error of the model."
+            fix = f"To learn thresholds, name a log or a span without contact with {option('free')}."
+            yield _note("no-thresholds", cause, fix)
+        if self.events and "v" in self.estimates.motion.derived:
+            cause = "The filter that derived the velocities looks ahead, so a live loop would detect a little later."
+            yield _note("early-detection", cause)
+        if not (free := self.baseline):
+            return
+        if free.disturbances:
+            times = when([[sum(span) / 2] * 2 for span in free.disturbances])
+            cause = f"The free motion has a brief disturbance {times}, which was left out of the thresholds."
+            yield Diagnostic("free-motion-disturbed", cause)
+        if np.isfinite(free.force.peak[0]):
+            sizes = f"{free.force.rms[0]:.3g} N RMS, and at worst {free.force.peak[0]:.3g} N"
+            yield _note("noise-floor", f"Without contact, noise and the model's errors read as {sizes}.")
+        torque = np.linalg.norm(root_mean_square(free.sample.tau))
+        if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * torque:
+            cause = "The model misses much of the torque in free motion, so thresholds are high and forces are rough."
+            fix = f"Calibrate it with `{either('torqline.identify', 'torqline identify')}`."
+            yield Diagnostic("poor-model", cause, fix)
+        if joints := self._names(self.sample.top_speed > _FASTER * free.sample.peak_speed + _STILL):
+            cause = f"{joints} moved much faster than in the free motion, so errors of the model may pass for contacts."
+            yield Diagnostic("free-motion-too-slow", cause, "Learn thresholds from a motion like this one.")

@@ -31,7 +31,7 @@ class WrenchSolver:
 
     def __init__(self, robot: Robot, frame: str, axes: str, force_only: bool | None) -> None:
         if axes not in ("world", "local"):
-            raise TorqlineError(unknown_name("axes", axes, ("world", "local")), code="unknown-name")
+            raise TorqlineError(unknown_name("axes", axes, ("world", "local")))
         poses = robot.integrate(robot.neutral, np.random.default_rng(0).normal(size=(32, robot.nv)), 2.0)
         jacobians = robot.jacobian(assembled(robot, poses), frame)
         carriers = np.abs(jacobians).max(axis=(0, 1)) > 1e-12
@@ -41,10 +41,8 @@ class WrenchSolver:
         self.force_only = bool(carriers.sum() < 6 if force_only is None else force_only)
         # A typical lever arm puts forces and moments, and sliding and turning joints, on one scale.
         every = coordinates(model_of(robot))
-        slides, levers = (
-            np.array([x.slides for x in every]),
-            np.linalg.norm(jacobians[:, :3], axis=1).mean(axis=0),
-        )
+        slides = np.array([x.slides for x in every])
+        levers = np.linalg.norm(jacobians[:, :3], axis=1).mean(axis=0)
         turning = levers[carriers & ~slides]
         lever = float(turning.mean()) if turning.size and turning.mean() > 1e-6 else 1.0
         self._wrench_scale = np.repeat([1.0, lever], 3)[: 3 if self.force_only else 6]

@@ -1,30 +1,146 @@
-"""Runs the compiled step through time: many steps at once, or one by one around a Python controller."""
+"""A run through time: its ticks, steps and wrenches, and the compiled step, alone or around a Python controller."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._base.arrays import allocate
-from torqline._base.errors import TorqlineError
-from torqline._base.numbers import Array, finite, real_array
+from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.numbers import Array, finite, positive, real_array
 from torqline._dynamics.drivetrain import sliding_states
-from torqline._jobs.simulation.clock import Clock, Load
 from torqline._jobs.simulation.step import ClosedLoop
 from torqline._robot.arguments import by_axis, joined
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
 from torqline._robot.robot import Robot, mechanism_of
+from torqline._robot.surroundings import Wrench
+
+Scheduled = Wrench | tuple[float, float, Wrench] | Callable[[Array], Wrench]
+
+_USUAL_STEP = 1e-3  # s
+_MOST_STEPS = 10**10
+_FINEST_SPLIT = 20  # how much shorter the step may get, to fit a delay
+_STIFF_SPLIT = 32  # how much shorter the usual step may get, for stiff friction
+_ROUNDING = 1e-6  # of a tick or a step
 
 RUNAWAY = 1e6  # rad/s or m/s
 TORQUES = "the array of torques"
 _RECORDED = ("q", "v", "a", "tau", "command")
 _MOST_STEPS_AT_ONCE = 2048
 _MOST_ENTRIES_AT_ONCE = 2**22
+
+
+class Clock(NamedTuple):
+    rate: float  # ticks a second
+    ticks: int  # the first at 0, the last at the end
+    substeps: int  # steps a tick
+    delay: int  # steps
+
+    @classmethod
+    def of(cls, rate: float, duration: float, step: float | None, delay: float) -> Clock:
+        longest = _USUAL_STEP if step is None else positive("step", step)
+        delay = positive("delay", delay, zero=True)
+        fewest = max(1, math.ceil(1 / (rate * longest) - _ROUNDING))
+        ticks = math.floor(duration * rate + _ROUNDING) + 1
+        if ticks < 2:
+            raise TorqlineError(
+                f"the run of {duration:g} s is shorter than one tick at {rate:g} Hz. Give a longer duration."
+            )
+        if ticks * fewest > _MOST_STEPS:
+            raise TorqlineError(
+                f"{duration:g} s in steps of {1 / (rate * fewest):g} s is too many steps. Shorten the run, or "
+                "lengthen the step.",
+                code="too-large",
+            )
+        for substeps in range(fewest, min(_FINEST_SPLIT * fewest, fewest + 1000) + 1):
+            late = delay * rate * substeps
+            if abs(late - round(late)) < _ROUNDING:
+                return cls(rate, ticks, substeps, round(late))
+        raise TorqlineError(
+            f"a delay of {delay:g} s is no whole number of physics steps. Round it to a multiple of "
+            f"{1 / (rate * fewest):g} s, or give a step that divides both it and the period."
+        )
+
+    def shortened(self, step: float, most_delay: int) -> Clock:
+        """With each step split to be `step` or less, but not so finely that the run would be very slow."""
+        shortest = min(_USUAL_STEP, 1 / self.rate) / _STIFF_SPLIT
+        split = math.ceil(self.step / max(step, shortest) - _ROUNDING)
+        split = max(1, min(split, most_delay // self.delay) if self.delay else split)
+        return self._replace(substeps=split * self.substeps, delay=split * self.delay)
+
+    @property
+    def step(self) -> float:
+        return 1 / (self.rate * self.substeps)
+
+    @property
+    def steps(self) -> int:
+        """One more than the run lasts, which gives the torque and the acceleration at its end."""
+        return (self.ticks - 1) * self.substeps + 1
+
+
+class Load:
+    """One entry of `wrenches`: steady, between two times, or a function of time."""
+
+    def __init__(self, entry: object, robot: Robot, duration: float) -> None:
+        self._span = -math.inf, math.inf
+        self._function = entry if callable(entry) else None
+        if isinstance(entry, tuple | list) and len(entry) == 3:
+            span, entry = real_array("a wrench's start and end", entry[:2]), entry[2]
+            if span.shape != (2,) or not span[0] < span[1]:
+                raise TorqlineError(
+                    f"a wrench acts from {span[0]} to {span[1]} s. It must end after it starts."
+                )
+            if span[0] >= duration or span[1] <= 0:
+                raise TorqlineError(
+                    f"a wrench from {span[0]:g} s to {span[1]:g} s would never act: the run lasts from 0 to "
+                    f"{duration:g} s. Count its times from the start of the run, or give a longer duration."
+                )
+            self._span = span[0], span[1]
+        wrench = _wrench(self._function(np.zeros(1)) if self._function else entry)
+        if wrench.frame not in robot.frame_names:
+            raise TorqlineError(unknown_name("frame", wrench.frame, robot.frame_names))
+        self.place = wrench.frame, wrench.axes
+        entries = _entries(wrench)
+        self.values = np.zeros(entries.shape[-1]) if self._function else entries  # by rollout
+
+    def during(self, starts: Array, seconds: float, values: Array) -> Array:
+        """(steps or 1, runs or 1, entries): the mean over each step. `values` is (1, runs or 1, entries)."""
+        if self._function is None and self._span == (-math.inf, math.inf):
+            return values
+        if self._function is None:
+            (start, end), ends = self._span, starts + seconds
+            shares = (np.minimum(ends, end) - np.maximum(starts, start)) / seconds
+            shares = np.where(shares < _ROUNDING, 0.0, shares.clip(max=1.0))[:, None, None]
+            return np.asarray(np.where(np.arange(values.shape[2]) < 6, shares, 1.0) * values)
+        wrench = _wrench(self._function(starts + seconds / 2))
+        entries = _entries(wrench)
+        is_alike = (wrench.frame, wrench.axes) == self.place and entries.shape[-1] == values.shape[2]
+        if not is_alike or entries.shape[:-1] not in ((), starts.shape):
+            raise TorqlineError(
+                "a function in wrenches takes N times, and must return a Wrench with one frame and axes, whose "
+                "force and moment are (N, 3)."
+            )
+        return np.broadcast_to(entries, (len(starts), values.shape[2]))[:, None]
+
+
+def _wrench(entry: object) -> Wrench:
+    if not isinstance(entry, Wrench):
+        raise TorqlineError(
+            "wrenches must be a list, each entry a Wrench, a tuple (start, end, Wrench), or a function from "
+            f"times to a Wrench. Found: {type(entry).__name__}."
+        )
+    return entry
+
+
+def _entries(wrench: Wrench) -> Array:
+    """The force, the moment and, if it has one, the point."""
+    parts = [wrench.force, wrench.moment] + [wrench.point] * (wrench.point is not None)
+    return joined(*(np.zeros(3) if x is None else finite("a wrench", x) for x in parts))
 
 
 def _step(*arguments: Any, system: ClosedLoop) -> Any:
@@ -46,15 +162,17 @@ class Loop:
     system: ClosedLoop
     clock: Clock
     batch: tuple[int, ...]
-    given: Mapping[str, Array]  # the step's inputs, less the state, the clock, the noise and the wrenches
-    loads: Sequence[tuple[Load, Array]]
+    given: Mapping[str, Array]  # the step's inputs, less the state, the clock and the noise
+    loads: Mapping[str, Load]  # by their names in `given`
     spread: Array  # of the noise on the joints' positions, then on their velocities
     rng: np.random.Generator
 
     def run(self, q0: Array, v0: Array) -> tuple[dict[str, Array], Array]:
         """From (runs or 1, entries): q, v, a, tau and command at each tick, and each run's first bad tick."""
         system, clock, runs = self.system, self.clock, math.prod(self.batch)
-        step, ends = self._step(), np.full(runs, clock.ticks)
+        shapes = _shapes(system.inputs), list(_shapes(system.outputs).values())
+        others = [mechanism_of(self.model)] if self.model else []
+        step, ends = self.mechanism.compile(_step, *shapes, others, system=system), np.full(runs, clock.ticks)
         stride = _MOST_ENTRIES_AT_ONCE // (runs * sum(system.state.values()))
         stride = max(1, min(_MOST_STEPS_AT_ONCE, stride, clock.steps))
         record = self._allocated(_RECORDED, clock.ticks, runs)
@@ -62,7 +180,6 @@ class Loop:
         unrecorded = [x for x in system.outputs if clock.substeps > 1 or x not in record]
         scratch = self._allocated(unrecorded, stride, runs)
         state = self._first_state(q0, v0)
-        asked = np.zeros((1, runs, system.nv))  # by a Python controller, at the last tick
         for first in range(0, clock.steps, stride):
             steps = np.arange(first, min(first + stride, clock.steps))
             rows = slice(-first % clock.substeps, len(steps), clock.substeps)
@@ -73,7 +190,7 @@ class Loop:
             inputs = self._inputs(steps, rows, runs) | {name: arrays[name] for name in state}
             outputs = [x[name in state :][: len(steps)] for name, x in arrays.items()]
             if self.function:
-                fault = self._step_by_step(step, steps, inputs | {"torque": asked}, outputs)
+                fault = self._step_by_step(step, steps, inputs, outputs)
             else:
                 fault = call_of(step).scan_into([inputs[name] for name in system.inputs], outputs)
             for name in record.keys() & scratch.keys():
@@ -96,11 +213,6 @@ class Loop:
             for kept in record.values():
                 kept[ends[run] :, run] = np.nan
         return record, ends
-
-    def _step(self) -> Function:
-        system, others = self.system, [mechanism_of(self.model)] if self.model else []
-        outputs = list(_shapes(system.outputs).values())
-        return self.mechanism.compile(_step, _shapes(system.inputs), outputs, others, system=system)
 
     def _allocated(self, names: Sequence[str], steps: int, runs: int) -> dict[str, Array]:
         """For some outputs, with one row more for the state before the first step."""
@@ -127,19 +239,19 @@ class Loop:
 
         inputs = {name: of_steps(x) for name, x in self.given.items()}
         inputs["seconds"], inputs["noise"] = np.full((1, 1, 1), clock.step), self.spread
-        if not self.system.torques:
+        if self.system.controls:
             inputs["clock"] = np.zeros((len(steps), 1, 2))
             inputs["clock"][rows, 0, 0], inputs["clock"][:, 0, 1] = 1.0, ticks / clock.rate
-        if (self.function or not self.system.torques) and self.spread.any():
+        if (self.function or self.system.controls) and self.spread.any():
             noise = inputs["noise"] = np.zeros((len(steps), runs, self.spread.shape[2]))
             noise[rows] = self.spread * self.rng.standard_normal(noise[rows].shape)
-        for i, (load, values) in enumerate(self.loads):
-            inputs[f"wrenches[{i}]"] = load.during(steps * clock.step, clock.step, values)
+        for name, load in self.loads.items():
+            inputs[name] = load.during(steps * clock.step, clock.step, inputs[name])
         return inputs
 
     def _first_bad_ticks(self, record: Mapping[str, Array], ticks: slice) -> Array:
         """Of each run. A command that is not finite, at a state that is sound, is the controller's error."""
-        if "torque" in self.given:
+        if not (self.function or self.system.controls):
             finite(TORQUES, self.given["torque"])
         sound = _is_sound(record["v"][ticks])
         if self.system.compiled:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,14 +28,11 @@ from torqline._model.coordinates import Coordinate, coordinates
 from torqline._motion.trajectory import Trajectory
 from torqline._report.checks import rounded
 from torqline._report.page import Page
-from torqline._report.result import Result
+from torqline._report.result import Figures, Result, by_name
 from torqline._report.tables import Cell, Mark, Status, Table
 from torqline._report.verdict import judged
 from torqline._robot.arguments import joined, joint_sizes
 from torqline._robot.robot import Robot, model_of
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # A planned motion may touch a limit, and no controller follows it exactly. So a run may pass one by this much.
 _POSITION_MARGIN, _SPEED_MARGIN = 1e-6, 1e-3  # rad or m; share of the limit
@@ -139,9 +136,8 @@ class Simulation(Result):
         if (tolerance := self._settings.tolerance) is not None:
             errors = self.max_error.reshape(-1, len(self._axes)).max(axis=0).tolist()
             for axis, error in zip(self._axes, errors, strict=True):
-                checks.append(
-                    Check(axis.name, "tracking_error", "m" if axis.slides else "rad", error, tolerance)
-                )
+                unit = "m" if axis.slides else "rad"
+                checks.append(Check(axis.name, "tracking_error", unit, error, tolerance))
         return list(withheld(checks)) if self.unknowns else checks
 
     @cached_property
@@ -174,20 +170,18 @@ class Simulation(Result):
 
         if self.q.ndim > 2:
             raise TorqlineError("a batch is not one log. Take each rollout with `trajectory`.")
-        columns = [
-            "time",
-            *own_columns(model_of(self.robot), "position", "velocity", "acceleration", "effort"),
-        ]
+        columns = own_columns(model_of(self.robot), "position", "velocity", "acceleration", "effort")
         errors = [] if self.q_desired is None else [self.error]
-        with table_writer(path, columns + [f"{x.name}.error" for x in self._axes if errors]) as table:
+        with table_writer(
+            path, ["time", *columns, *(f"{x.name}.error" for x in self._axes if errors)]
+        ) as table:
             table.write(self.t, self.q, self.v, self.a, self.tau, *errors)
 
     def animate(self, path: PathLike) -> None:
         """Writes a GIF of a stick figure over the desired pose. A run of over 8 s is sped up to fit."""
         from torqline._jobs.simulation.animation import save_animation
 
-        run = self._worst
-        save_animation(path, run.robot, run.t, run.q, run.q_desired)
+        save_animation(path, self.robot, self._worst.t, self._worst.q, self._worst.q_desired)
 
     @cached_property
     def _axes(self) -> list[Coordinate]:
@@ -195,10 +189,8 @@ class Simulation(Result):
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        gearing, evaluator = (
-            Gearing(with_friction_if(self._settings.friction, self.robot)),
-            Evaluator(Terms()),
-        )
+        gearing = Gearing(with_friction_if(self._settings.friction, self.robot))
+        evaluator = Evaluator(Terms())
         for index in np.ndindex(self.diverged.shape):
             if not self.diverged[index]:
                 rows = Trajectory(self.t, self.q[index], self.v[index], self.a[index], gaps=[0])
@@ -295,7 +287,7 @@ class Simulation(Result):
             "rows": len(self.t),
             "duration": self.t[-1],
             "diverged_at": run.diverged_at,
-            "joints": {x.name: {key: y[k] for key, y in columns.items()} for k, x in enumerate(self._axes)},
+            "joints": by_name((x.name for x in self._axes), columns),
             "verdict": self.verdict,
             "passed": not super()._failed(),
             "checks": self.checks,
@@ -319,7 +311,7 @@ class Simulation(Result):
             title=f"Simulation of {self.robot.name}",
             verdict=self._headline(),
             tables=[Table(title, header, rows)],
-            inputs={label: text for label, text in self._inputs().items() if text},
+            inputs=self._inputs(),
             assumptions=_ASSUMPTIONS,
         )
         if self.diverged.any():
@@ -331,10 +323,8 @@ class Simulation(Result):
     def _inputs(self) -> dict[str, str]:
         settings, rows = self._settings, {}
         if x := self.controller:
-            extras = {
-                "look-ahead": x.look_ahead and x.name != "pd-gravity",
-                "friction compensation": x.friction,
-            }
+            looks_ahead = x.look_ahead and x.name != "pd-gravity"
+            extras = {"look-ahead": looks_ahead, "friction compensation": x.friction}
             rows["Controller"] = ", ".join([f"{x.name} at {x.rate:g} Hz", *filter(extras.get, extras)])
             gains = {"kp": x.kp, "kd": x.kd}
             if isinstance(x, CartesianController):
@@ -344,16 +334,10 @@ class Simulation(Result):
                 rows[label] = ", ".join(f"{y:.4g}" for y in values.ravel()[: 50 if np.ptp(values) else 1])
         friction = "included" if settings.friction else "left out"
         rows["Friction"] = friction if model_of(self.robot).has_friction else "none stated"
-        return rows | {
-            "Integrator": settings.integrator,
-            "Step": f"{self.step:g} s",
-            **dict(settings.described),
-        }
+        rows |= {"Integrator": settings.integrator, "Step": f"{self.step:g} s", **dict(settings.described)}
+        return {label: text for label, text in rows.items() if text}
 
-    def _figures(self) -> Iterator[tuple[str, Figure]]:
-        yield "Desired and actual position, their difference, and the torque applied.", self._figure()
-
-    def _figure(self) -> Figure:
+    def _figures(self) -> Figures:
         """A row for each joint: desired against actual, the error, and the torque. Then a floating base."""
         from torqline._report import plots
         from torqline._report.plots import COLOURS, INK, draw, label
@@ -398,4 +382,4 @@ class Simulation(Result):
         for panel in panels[-3:]:
             panel.set_xlabel("time (s)", fontsize=9, color=INK)
         plots.legend(drawn)
-        return drawn
+        yield "Desired and actual position, their difference, and the torque applied.", drawn

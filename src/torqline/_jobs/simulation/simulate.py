@@ -5,24 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from torqline._base.arrays import as_rows, check_memory, leading_shape
-from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, in_words, listed, unknown_name
 from torqline._base.labels import in_order
-from torqline._base.numbers import Array, as_floats, boolean, finite, positive, real_array
+from torqline._base.numbers import Array, as_floats, boolean, finite, generator, positive, real_array
 from torqline._jobs.control.controllers import SAME_TIME, Controller, gains_of, law_of, targets_at
-from torqline._jobs.simulation import compiled
-from torqline._jobs.simulation.clock import Clock, Load, Scheduled
-from torqline._jobs.simulation.loop import TORQUES, Loop
+from torqline._jobs.simulation.loop import TORQUES, Clock, Load, Loop, Scheduled
 from torqline._jobs.simulation.plant import plant_of
 from torqline._jobs.simulation.result import RunSettings, Simulation
-from torqline._jobs.simulation.step import INTEGRATORS, ClosedLoop
+from torqline._jobs.simulation.step import GIVEN, INTEGRATORS, TARGETS, ClosedLoop, input_name
 from torqline._jobs.space.recoil import recoil
 from torqline._motion.trajectory import Trajectory, payload_at
 from torqline._robot import arguments
-from torqline._robot.function import Function
+from torqline._robot.function import Function, call_of
+from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench, check_frame
 
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 _USUAL_RATE = 1000.0
 _LONGEST_HISTORY = 20_000  # numbers; compiling its copy takes seconds
 _QUICK_HISTORY = 4_000  # numbers; a step is not shortened so far that it copies more
+
+# Code that holds a user's function is kept apart from the robot's own, and is freed with that function.
+_MECHANISMS: WeakKeyDictionary[Function, Mechanism] = WeakKeyDictionary()
 
 
 def simulate(
@@ -98,7 +101,7 @@ def simulate(
     plant, friction = arguments.jointed(robot), boolean("friction", friction)
     known = plant_of(plant)
     if not isinstance(integrator, str) or integrator not in INTEGRATORS:
-        raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS), code="unknown-name")
+        raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS))
     tolerance = None if max_error is None else positive("max_error", max_error, "rad or m")
     if motion is None and (reading or tolerance or span is not None):
         name = next(iter(reading), "max_error" if tolerance else "span")
@@ -107,9 +110,12 @@ def simulate(
     joints = None if motion is None else arguments.joint_motion(plant, motion)
     built_in = controller if isinstance(controller, Controller) else None
     traced = controller if isinstance(controller, Function) else None
-    native = compiled.fitted(traced, plant, joints is not None) if traced else None
+    if traced:
+        _check_compiled(traced, plant, joints is not None)
+    elif parameters is not None:
+        raise TorqlineError("parameters= is for a controller from torqline.compile. Leave it out.")
     function = controller if callable(controller) and not isinstance(controller, type | Function) else None
-    has_feedback = bool(built_in or native or function)
+    has_feedback = bool(built_in or traced or function)
     torques, torque_rows = _open_loop(plant, None if has_feedback else controller)
     rate = _rate(plant, built_in, joints, rate)
     clock = Clock.of(rate, _duration(duration, joints, torque_rows, rate), step, delay)
@@ -119,15 +125,17 @@ def simulate(
             "in seconds, or lengthen the step.",
             code="too-large",
         )
-    loads = [Load(entry, plant, (clock.ticks - 1) / rate) for entry in _listed(wrenches)]
+    loads = {
+        f"wrenches[{i}]": Load(x, plant, (clock.ticks - 1) / rate) for i, x in enumerate(_listed(wrenches))
+    }
 
     noise = (("position_noise", position_noise), ("velocity_noise", velocity_noise))
     by_run = dict(zip(("q0", "v0"), _start(plant, motion, q0, v0), strict=True))
     by_run["torque_limits"] = np.where(np.tile(known.has_motor, 2), _limits(plant, torque_limits), 0.0)
     by_run["noise"] = arguments.joined(*(arguments.per_joint(plant, name, x) for name, x in noise))
-    by_run |= {f"wrenches[{i}]": load.values for i, load in enumerate(loads)}
+    by_run |= {name: load.values for name, load in loads.items()}
     by_run |= {"gains": gains_of(built_in)} if built_in else {"torques": torques[..., 0, :]}
-    own = compiled.own_arguments(controller, plant, parameters)
+    own = _own_arguments(traced, plant, parameters) if traced else {}
     by_run |= own | ({} if inertias is None else {"inertias": _inertias(plant, inertias)})
     batch = leading_shape(by_run)
     if not (runs := math.prod(batch)):
@@ -145,47 +153,52 @@ def simulate(
     t = np.arange(clock.ticks) / rate
     ahead = 0.5 / rate if built_in and built_in.look_ahead else 0.0
     targets = joints and targets_at(joints, model_of(plant).named_joints, t, ahead)
-    given = {"limits": flat["torque_limits"]} | {x: flat[x] for x in ("gains", "inertias", *own) if x in flat}
+    given = {x: flat[x] for x in ("torque_limits", "gains", "inertias", *own, *loads) if x in flat}
     holder = _payload_frame(motion, [plant, *([built_in.robot] if built_in else [])])
     if motion is not None and holder:
         given["payload"] = payload_at(motion, motion.t[0] + t + SAME_TIME)["payload"][:, None]
-    if (built_in or native) and targets:
-        given |= {f"{name}_desired": x[:, None] for name, x in zip("qva", targets, strict=True)}
+    for name, target in zip(TARGETS, targets or (), strict=False):
+        if built_in or (traced and name in traced.inputs):
+            given[name] = target[:, None]
     if built_in and joints and built_in.friction:
         given["friction_states"] = built_in.friction_states(joints, t)[:, None]
-    if not has_feedback:
-        _check_rows(torques, clock.ticks)
+    if function:
+        given["torque"] = np.zeros((1, runs, plant.nv))  # the loop writes its answer here at each tick
+    elif not has_feedback:
+        # N rows last for N periods, so the last also stands at the tick that ends the run.
+        if torque_rows and 1 < torque_rows < clock.ticks - 1:
+            raise TorqlineError(
+                f"{TORQUES} has {torque_rows} rows, but the run has {clock.ticks - 1} periods. Give one row for "
+                "each; for a batch of steady torques, give the shape (rollouts, 1, joint axes)."
+            )
         given["torque"] = _by_run(torques, batch)
     system = ClosedLoop(
-        *(plant.nq, plant.nv, *arguments.joint_sizes(plant)),
+        *(plant.nq, plant.nv, arguments.joint_sizes(plant)[1]),
         integrator=integrator,
         friction=friction,
         sticking=known.sticking if friction else (),
         friction_states=len(mechanism_of(plant).tree.stateful) if friction else 0,
-        wrenches=tuple((*load.place, load.values.shape[-1]) for load in loads),
-        inertias=0 if masses is None else masses.shape[1],
+        wrenches=tuple(load.place for load in loads.values()),
         payload_frame=holder,
         delay=clock.delay if has_feedback else 0,
-        torques=0 if built_in or native else plant.nv if function else torques.shape[-1],
+        given=tuple((name, x.shape[2]) for name, x in given.items()),
         law=law_of(built_in) if built_in else None,
-        gains=flat["gains"].shape[2] if built_in else 0,
         compensates=bool(built_in and built_in.friction),
-        desired_states=given["friction_states"].shape[2] if "friction_states" in given else 0,
-        compiled=native,
+        compiled=call_of(traced) if traced else None,
     )
     stepped = known.with_implicit_friction(clock.step) if implicit else plant
     loop = Loop(
         plant=plant,
-        mechanism=compiled.mechanism_for(traced, stepped) if traced else mechanism_of(stepped),
+        mechanism=_mechanism_for(traced, stepped) if traced else mechanism_of(stepped),
         model=built_in.robot if built_in else None,
         function=function,
         system=system,
         clock=clock,
         batch=batch,
         given=given,
-        loads=[(load, flat[f"wrenches[{i}]"]) for i, load in enumerate(loads)],
+        loads=loads,
         spread=flat["noise"],
-        rng=_generator(seed),
+        rng=generator(seed),
     )
     record, ends = loop.run(flat["q0"][0], flat["v0"][0])
     if is_damped and not implicit:
@@ -194,13 +207,15 @@ def simulate(
     rows = len(record["q"])
     q, v, a, tau, command = (x.swapaxes(0, 1).reshape(*batch, rows, x.shape[2]) for x in record.values())
     diverged_at = np.where(ends < clock.ticks, ends / rate, np.nan).reshape(batch)
-    _warn_of_divergence(diverged_at)
+    if count := int(np.sum(ends < clock.ticks)):
+        which = f"{count} of {runs} rollouts diverged, the first" if batch else "the run diverged"
+        fix = "Lower the gains or the delay, raise the rate, or shorten the physics step."
+        Diagnostic("diverged", f"{which} at {ends.min() / rate:g} s.", fix).warn()
     desired = targets[0][:rows].copy() if targets else None
+    spread = flat["noise"].max()
     described = {
         "Torque limits": "ignored" if torque_limits is False else "applied, where they are stated",
-        "Sensor noise (SI units)": f"up to {flat['noise'].max():g}, seed {seed}"
-        if flat["noise"].any()
-        else "",
+        "Sensor noise (SI units)": f"up to {spread:g}, seed {seed}" if spread else "",
         "Sensor delay": f"{float(delay):g} s" if delay else "",
     }
     has_loads = bool(loads or holder) or masses is not None
@@ -282,16 +297,6 @@ def _open_loop(plant: Robot, torques: Any) -> tuple[Array, int | None]:
     return np.atleast_2d(array), array.shape[-2] if array.ndim > 1 else None
 
 
-def _check_rows(torques: Array, ticks: int) -> None:
-    """N rows last for N periods, so the last also stands at the tick that ends the run."""
-    rows = torques.shape[-2]
-    if 1 < rows < ticks - 1:
-        raise TorqlineError(
-            f"the array of torques has {rows} rows, but the run has {ticks - 1} periods. Give one row for each; "
-            "for a batch of steady torques, give the shape (rollouts, 1, joint axes)."
-        )
-
-
 def _start(plant: Robot, motion: Trajectory | None, q0: Any, v0: Any) -> tuple[Array, Array]:
     q0 = q0 if q0 is not None else plant.neutral if motion is None else motion.q[0]
     v0 = v0 if v0 is not None else np.zeros(plant.nv) if motion is None else motion.v[0]
@@ -331,13 +336,6 @@ def _listed(wrenches: object) -> Sequence[object]:
     return [wrenches] if is_one_span else wrenches
 
 
-def _generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise TorqlineError(f"seed is {seed!r}. Give a whole number of 0 or more.") from None
-
-
 def _by_run(array: Array, batch: tuple[int, ...]) -> Array:
     """(..., ticks, entries) as (ticks, runs or 1, entries)."""
     tail = array.shape[-2:]
@@ -345,8 +343,66 @@ def _by_run(array: Array, batch: tuple[int, ...]) -> Array:
     return whole.reshape(math.prod(whole.shape[:-2]), *tail).swapaxes(0, 1)
 
 
-def _warn_of_divergence(times: Array) -> None:
-    if count := int(np.isfinite(times).sum()):
-        which = f"{count} of {times.size} rollouts diverged, the first" if times.ndim else "the run diverged"
-        fix = "Lower the gains or the delay, raise the rate, or shorten the physics step."
-        Diagnostic("diverged", f"{which} at {np.nanmin(times):g} s.", fix).warn()
+def _mechanism_for(function: Function, plant: Robot) -> Mechanism:
+    """The plant's, with a table of kernels that belongs to this function."""
+    own, last = mechanism_of(plant), _MECHANISMS.get(function)
+    if last is None or last.model is not own.model:
+        kernels = last.kernels if last and last.tree == own.tree else Kernels(own.tree)
+        last = _MECHANISMS[function] = Mechanism(own.model, kernels)
+    return last
+
+
+def _check_compiled(function: Function, plant: Robot, has_motion: bool) -> None:
+    """Checks that its result, and the arguments that the simulator gives it, fit the plant."""
+    positions, axes = arguments.joint_sizes(plant)
+    sizes = dict(zip(GIVEN, (1, plant.nq, plant.nv, positions, axes, axes), strict=True))
+    model, labels = model_of(plant), call_of(function).definition.labels
+    for name, shape in function.inputs.items():
+        if name not in sizes:
+            continue
+        if name in TARGETS and not has_motion:
+            raise TorqlineError(
+                f"the controller takes {name}, so it needs a motion. Pass a Trajectory as motion=."
+            )
+        if (shape or (1,)) != (sizes[name],):
+            raise TorqlineError(
+                f"the controller's {name} has shape {shape}, which does not fit {plant.name}. Compile it with "
+                f"{name}={'()' if name == 't' else sizes[name]}."
+            )
+        own = (model.position_names if name[0] == "q" else model.velocity_names)[-sizes[name] :]
+        if sorted(theirs := labels.get(name, ())) == sorted(own) and list(theirs) != list(own):
+            raise TorqlineError(
+                f"the controller takes {name} in the order {listed(theirs)}; the plant has {listed(own)}. Load "
+                "both robots with the same order of joints."
+            )
+    if [shape or (1,) for shape in function.outputs] not in ([(axes,)], [(plant.nv,)]):
+        raise TorqlineError(
+            f"the controller returns the shapes {function.outputs}. It must return one array, with a torque for "
+            f"each joint axis: shape ({axes},)."
+        )
+
+
+def _own_arguments(controller: Function, plant: Robot, parameters: Any) -> dict[str, Array]:
+    """(..., entries) for each argument of a compiled controller that the simulator does not give."""
+    parameters = {} if parameters is None else parameters
+    if not isinstance(parameters, Mapping):
+        raise TorqlineError('parameters must map the names of arguments to values, as in {"kp": 100}.')
+    shapes = {name: x for name, x in controller.inputs.items() if name not in GIVEN}
+    for name in parameters:
+        if name not in shapes:
+            raise TorqlineError(f"parameters: {unknown_name('argument', name, shapes)}", code="unknown-name")
+    if missing := [name for name in shapes if name not in parameters]:
+        raise TorqlineError(
+            f"the controller takes {in_words(missing)}, but the simulator gives only "
+            f"{in_words(GIVEN)}. Use those names, or give a value, as in "
+            f"parameters={{{missing[0]!r}: ...}}."
+        )
+    found, labels = {}, call_of(controller).definition.labels
+    for name, shape in shapes.items():
+        value = parameters[name]
+        value = (
+            in_order(name, value, labels[name]) if name in labels else arguments.by_axis(plant, name, value)
+        )
+        array = as_rows(name, finite(name, value), shape)
+        found[input_name(name)] = array.reshape(*array.shape[: array.ndim - len(shape)], math.prod(shape))
+    return found

@@ -14,7 +14,7 @@ import numpy as np
 from torqline._base.errors import Diagnostic, TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import option
-from torqline._jobs.channels.check import checked_channels
+from torqline._jobs.channels.check import ChannelCheck
 from torqline._jobs.channels.faults import ChannelFault
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
@@ -192,7 +192,7 @@ class TorqueJob:
         """The faults of the measured torques. With any, or past the gear, a second pass compares them anew."""
         state = {name: kept.pop(name) for name in ("q", "v", "a", "tau") if name in kept}
         motion, loads = unchecked(**vars(self._motion) | state), kept.pop("loads", None)
-        channels = checked_channels(self.robot, self.log, motion, wrenches=self.wrenches, loads=loads)
+        channels = ChannelCheck(self.robot, self.log, motion, wrenches=self.wrenches, loads=loads).channels()
         tau = channels.cleaned(motion).tau
         assert tau is not None
         kept["measured"] = tau[:, -len(self._axes) :]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +17,7 @@ from torqline._limits.checks import Verdict
 from torqline._log.windows import windows
 from torqline._report.outline import Outline
 from torqline._report.page import Page
-from torqline._report.result import Result
+from torqline._report.result import Figures, Result
 from torqline._report.tables import Cell, Table
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _CONTACTS_SHOWN = 50
 _BLOCK_ROWS = 16_384
+_HEADER = ("joint", "unit", "observer peak", "observer RMS", "residual peak", "residual RMS", "threshold")
 _IN_JSON = ("summary", "findings", "frame", "force_only", "tare", "unknown", "unknowns", "events", "verdict")
 
 
@@ -33,9 +34,7 @@ class SensingDetails(NamedTuple):
 
     values: Mapping[str, Any] = {}
     inputs: Mapping[str, str] = {}
-    band: tuple[
-        Array, ...
-    ] = ()  # (N, nv) each: the lower and the upper edge of what static friction explains
+    band: tuple[Array, ...] = ()  # (N, nv) each: the two edges of what static friction explains
 
 
 def hardest_first(events: Iterable[ContactEvent]) -> list[ContactEvent]:
@@ -119,23 +118,14 @@ class Sensing(Result):
         return {name: getattr(self, name) for name in _IN_JSON} | dict(self._details.values)
 
     def _page(self) -> Page:
-        header = [
-            "joint",
-            "unit",
-            "observer peak",
-            "observer RMS",
-            "residual peak",
-            "residual RMS",
-            "threshold",
-        ]
-        torques = Table("External joint torques", header, [[x, *y.values()] for x, y in self._joints.items()])
-        is_plain = (
-            self.events is None and not self.unknowns and not self._details.values.get("channel_faults")
+        torques = Table(
+            "External joint torques", _HEADER, [[x, *y.values()] for x, y in self._joints.items()]
         )
+        has_doubts = self.events is not None or self.unknowns or self._details.values.get("channel_faults")
         return Page(
             title=f"External forces on {self._details.values.get('robot', 'the robot')}",
             verdict=self.summary,
-            status="pass" if self.verdict == "pass" else "info" if is_plain else "warn",
+            status="pass" if self.verdict == "pass" else "warn" if has_doubts else "info",
             findings=self.findings,
             tables=[torques, self._contacts(self.events)] if self.events else [torques],
             inputs=self._details.inputs,
@@ -155,11 +145,10 @@ class Sensing(Result):
             rows.append([*times, x.peak_force, *wrench, ", ".join(x.joints), place(x)])
         title = "Contacts" if len(rows) == len(events) else f"The {len(rows)} hardest contacts"
         note = f"The mean wrench at {self._where}, in N and N·m. A dash is what the torques do not tell."
-        return Table(
-            title, ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "joints", "link"], rows, note
-        )
+        header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "joints", "link"]
+        return Table(title, header, rows, note)
 
-    def _figures(self) -> Iterator[tuple[str, Figure]]:
+    def _figures(self) -> Figures:
         caption = "The wrench of the surroundings on the robot. A line breaks where it is not observable."
         yield caption, self._wrench_figure()
         if self._joints:
@@ -192,24 +181,19 @@ class Sensing(Result):
     def _torque_figure(self) -> Figure:
         from torqline._report.plots import COLOURS, GREY, RED, joint_plot
 
-        series = {
-            "residual": Outline.of(self.t, self.residual),
-            "observer": Outline.of(self.t, self.observer),
-        }
+        series = {name: Outline.of(self.t, getattr(self, name)) for name in ("residual", "observer")}
         styles: dict[str, Any] = {
             "residual": {"color": GREY, "linewidth": 0.6},
             "observer": {"color": COLOURS[0]},
         }
         if self.thresholds is not None:
-            margin = np.where(np.isinf(self.thresholds), np.nan, self.thresholds)
+            margin, (lower, upper) = (
+                np.where(np.isinf(self.thresholds), np.nan, self.thresholds),
+                self._details.band,
+            )
             # Matplotlib leaves a label that starts with "_" out of the legend.
-            for name, edge, sign in zip(
-                ("_threshold", "threshold"), self._details.band, (-1, 1), strict=True
-            ):
-                series[name] = Outline.of(self.t, edge)
-                series[name].y = series[name].y + sign * margin
-                styles[name] = {"color": RED, "linewidth": 0.7}
+            for name, edge, shift in (("_threshold", lower, -margin), ("threshold", upper, margin)):
+                series[name], styles[name] = Outline.of(self.t, edge), {"color": RED, "linewidth": 0.7}
+                series[name].y = series[name].y + shift
         units = [joint["unit"] for joint in self._joints.values()]
-        return joint_plot(
-            list(self._joints), series, units=units, title="External joint torques", styles=styles
-        )
+        return joint_plot([*self._joints], series, units=units, title="External joint torques", styles=styles)
