@@ -201,13 +201,9 @@ class ChannelCheck:
 
         if screen.spikes:
             largest = max((x.value for x in screen.spikes), key=abs)
-            causes = "A glitch looks like this, and so does an impact that lasts only a row or two."
-            self._report(
-                joint,
-                "torque-spiked",
-                f"has spikes, of up to {largest:.4g}, {_left_out(screen.spikes)}",
-                causes,
-            )
+            cause = f"has spikes, of up to {largest:.4g}, {_left_out(screen.spikes)}"
+            origin = "A glitch looks like this, and so does an impact that lasts only a row or two."
+            self._report(joint, "torque-spiked", f"{cause} {origin}")
         if screen.holes:
             self._report(joint, "torque-missing", f"is missing {when(screen.holes)}, so it is unknown there.")
         # One flat run that lasts to the end is a sensor that stopped, even at an extreme.

@@ -89,11 +89,12 @@ def exciting_motion(
             f"{duration:g} s at {rate:g} Hz will not do. Give at least 2 s and 10 Hz, and at most "
             f"{_MOST_VALUES // robot.nv:,} rows."
         )
-    room = _Room(robot, around, reach, speed)
+    envelope = _Envelope(robot, around, reach, speed)
     period = duration / math.ceil(duration / _LONGEST_PERIOD)
-    weights = room.within_limits(period, _search(room, period, random))
+    weights = envelope.within_limits(period, _search(envelope, period, random))
     t = np.linspace(0, duration, round(duration * rate) + 1)
-    blocks = [room.state(_waves(part, period), weights) for part in np.array_split(t, 1 + len(t) // 50_000)]
+    parts = np.array_split(t, 1 + len(t) // 50_000)
+    blocks = [envelope.state(_waves(part, period), weights) for part in parts]
     motion = Trajectory(t, *np.concatenate(blocks, axis=1))
     for unknown in Excitation(robot, motion[:2]).unknowns:  # any rows show what cannot be checked
         TorqlineWarning(unknown).diagnostic.warn()
@@ -114,7 +115,7 @@ def _waves(t: Array, period: float) -> Array:
     return np.asarray(series(t) @ (at_rest @ at_rest.T))
 
 
-class _Room:
+class _Envelope:
     """What the joints may do. Each is scaled to its own limits, and the table of limits then checks the whole."""
 
     def __init__(self, robot: Robot, around: ArrayLike | None, reach: ArrayLike | None, speed: float) -> None:
@@ -225,13 +226,13 @@ def _bad_start(cause: str) -> TorqlineError:
     return TorqlineError(cause, code="bad-start", fix=f"Give another pose, in rad and m: {option('around')}.")
 
 
-def _search(room: _Room, period: float, random: np.random.Generator) -> Array:
+def _search(envelope: _Envelope, period: float, random: np.random.Generator) -> Array:
     """The weights (shapes, nv) of the best motion found, changing one joint's at a time."""
-    robot = room.robot
+    robot = envelope.robot
     t = np.linspace(0, period, 160, endpoint=False)
     waves = _waves(t, period)
     weights = random.normal(size=(waves.shape[2], robot.nv))
-    q, v, a = room.state(waves, room.filled(waves, weights))
+    q, v, a = envelope.state(waves, envelope.filled(waves, weights))
     torque = root_mean_square(robot.inverse_dynamics(q, v, a, friction=True))
     torque += 0.05 * torque.max() or 1.0
     sizes = torque, root_mean_square(v), root_mean_square(a)
@@ -239,14 +240,14 @@ def _search(room: _Room, period: float, random: np.random.Generator) -> Array:
     noise = 0.05 * torque[:, None]
 
     def merit(trial: Array, best: float = -np.inf) -> float:
-        state = room.state(waves, room.filled(waves, trial))
+        state = envelope.state(waves, envelope.filled(waves, trial))
         rows = (unknowns.columns(*state) / noise).reshape(-1, unknowns.size)
         information = unknowns.basis.T @ (rows.T @ rows) @ unknowns.basis + np.eye(unknowns.size)
         found = float(np.linalg.slogdet(information)[1])
         if found <= best:  # it has lost, whatever the limits say
             return found
         # A motion that is too hard will be shrunk, and each parameter's information with it.
-        overload = max(1.0, np.nan_to_num(room.usage(t, state)[0], posinf=2.5))
+        overload = max(1.0, np.nan_to_num(envelope.usage(t, state)[0], posinf=2.5))
         return found - 3 * unknowns.size * math.log(overload)
 
     best = merit(weights)

@@ -314,8 +314,7 @@ def estimate(equations: NormalEquations, torque: Array) -> Solution:
     replicates = problem.left_out(free, width)
     replicates = (replicates - replicates.mean(axis=0)) * np.sqrt(1 - 1 / len(replicates))
     shafts = [shaft for shaft in unknowns.shafts if shaft not in absent]
-    noise = covariance - unexcited
-    weights = problem.weights
+    noise, weights = covariance - unexcited, problem.weights
     return Solution(z, best, free, shafts, ruled_out, prior, unexcited, noise, replicates, weights, used)
 
 

@@ -99,7 +99,7 @@ def simulate(
     A run that diverges stops, with a `TorqlineWarning` and its time in `diverged_at`.
     """
     plant, friction = arguments.jointed(robot), boolean("friction", friction)
-    known = plant_of(plant)
+    derived = plant_of(plant)
     if not isinstance(integrator, str) or integrator not in INTEGRATORS:
         raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS))
     tolerance = None if max_error is None else positive("max_error", max_error, "rad or m")
@@ -131,7 +131,7 @@ def simulate(
 
     noise = (("position_noise", position_noise), ("velocity_noise", velocity_noise))
     by_run = dict(zip(("q0", "v0"), _start(plant, motion, q0, v0), strict=True))
-    by_run["torque_limits"] = np.where(np.tile(known.has_motor, 2), _limits(plant, torque_limits), 0.0)
+    by_run["torque_limits"] = np.where(np.tile(derived.has_motor, 2), _limits(plant, torque_limits), 0.0)
     by_run["noise"] = arguments.joined(*(arguments.per_joint(plant, name, x) for name, x in noise))
     by_run |= {name: load.values for name, load in loads.items()}
     by_run |= {"gains": gains_of(built_in)} if built_in else {"torques": torques[..., 0, :]}
@@ -143,8 +143,9 @@ def simulate(
     check_memory([(clock.ticks, runs, 5 * plant.nq), (clock.ticks, 20 * plant.nq)], 8)
     flat = {name: _by_run(x[..., None, :], batch) for name, x in by_run.items()}
 
-    is_damped, masses = friction and known.damping.any(), flat["inertias"][0] if "inertias" in flat else None
-    decay_rate = known.decay_rate(plant, flat["q0"][0], motion, masses) if is_damped else 0.0
+    is_damped = friction and derived.damping.any()
+    masses = flat["inertias"][0] if "inertias" in flat else None
+    decay_rate = derived.decay_rate(plant, flat["q0"][0], motion, masses) if is_damped else 0.0
     if decay_rate * clock.step > 1:
         suited = (0.5 if integrator == "rk4" else 0.125) / decay_rate  # the decay is then right to about 2%
         clock = clock.shortened(suited, _QUICK_HISTORY // (plant.nq + plant.nv))
@@ -154,8 +155,8 @@ def simulate(
     ahead = 0.5 / rate if built_in and built_in.look_ahead else 0.0
     targets = joints and targets_at(joints, model_of(plant).named_joints, t, ahead)
     given = {x: flat[x] for x in ("torque_limits", "gains", "inertias", *own, *loads) if x in flat}
-    holder = _payload_frame(motion, [plant, *([built_in.robot] if built_in else [])])
-    if motion is not None and holder:
+    payload_frame = _payload_frame(motion, [plant, *([built_in.robot] if built_in else [])])
+    if motion is not None and payload_frame:
         given["payload"] = payload_at(motion, motion.t[0] + t + SAME_TIME)["payload"][:, None]
     for name, target in zip(TARGETS, targets or (), strict=False):
         if built_in or (traced and name in traced.inputs):
@@ -176,17 +177,17 @@ def simulate(
         *(plant.nq, plant.nv, arguments.joint_sizes(plant)[1]),
         integrator=integrator,
         friction=friction,
-        sticking=known.sticking if friction else (),
+        sticking=derived.sticking if friction else (),
         friction_states=len(mechanism_of(plant).tree.stateful) if friction else 0,
         wrenches=tuple(load.place for load in loads.values()),
-        payload_frame=holder,
+        payload_frame=payload_frame,
         delay=clock.delay if has_feedback else 0,
         given=tuple((name, x.shape[2]) for name, x in given.items()),
         law=law_of(built_in) if built_in else None,
         compensates=bool(built_in and built_in.friction),
         compiled=call_of(traced) if traced else None,
     )
-    stepped = known.with_implicit_friction(clock.step) if implicit else plant
+    stepped = derived.with_implicit_friction(clock.step) if implicit else plant
     loop = Loop(
         plant=plant,
         mechanism=_mechanism_for(traced, stepped) if traced else mechanism_of(stepped),
@@ -202,7 +203,7 @@ def simulate(
     )
     record, ends = loop.run(flat["q0"][0], flat["v0"][0])
     if is_damped and not implicit:
-        known.warn_if_unstable(plant, record["q"], clock.step, masses)
+        derived.warn_if_unstable(plant, record["q"], clock.step, masses)
 
     rows = len(record["q"])
     q, v, a, tau, command = (x.swapaxes(0, 1).reshape(*batch, rows, x.shape[2]) for x in record.values())
@@ -218,7 +219,7 @@ def simulate(
         "Sensor noise (SI units)": f"up to {spread:g}, seed {seed}" if spread else "",
         "Sensor delay": f"{float(delay):g} s" if delay else "",
     }
-    has_loads = bool(loads or holder) or masses is not None
+    has_loads = bool(loads or payload_frame) or masses is not None
     settings = RunSettings(integrator, friction, tolerance, has_loads, tuple(described.items()))
     arrays = t[:rows], q, v, a, tau, command, desired
     return Simulation(plant, *arrays, clock.step, diverged_at[()], built_in, settings)
@@ -390,7 +391,7 @@ def _own_arguments(controller: Function, plant: Robot, parameters: Any) -> dict[
     shapes = {name: x for name, x in controller.inputs.items() if name not in GIVEN}
     for name in parameters:
         if name not in shapes:
-            raise TorqlineError(f"parameters: {unknown_name('argument', name, shapes)}", code="unknown-name")
+            raise TorqlineError(unknown_name("argument", name, shapes), place="parameters")
     if missing := [name for name in shapes if name not in parameters]:
         raise TorqlineError(
             f"the controller takes {in_words(missing)}, but the simulator gives only "
