@@ -354,8 +354,8 @@ def _unknown_limits(cycle: Cycle) -> Iterator[str]:
     for asked, what in ((cycle.terms.life, "gear life"), (cycle.terms.stop_time, "emergency stop's load")):
         if asked and not cycle.drives:
             yield _unknown("unchecked-limit", f"The {what} is unknown: the robot states no gears.")
-    axes = zip(cycle.gearing.axes, cycle.gearing.matrix.any(axis=0), strict=True)
-    if cycle.terms.min_frequency and (bare := ", ".join(x.name for x, is_driven in axes if not is_driven)):
+    axes = zip(cycle.gearing.axes, cycle.gearing.matrix.T, strict=True)
+    if cycle.terms.min_frequency and (bare := ", ".join(x.name for x, ratios in axes if not ratios.any())):
         yield _unknown("unchecked-limit", f"The natural frequency is unknown: no drive holds {bare}.")
 
 

@@ -129,7 +129,8 @@ def _drive_rows(x: DriveSizing, *, in_cycle: bool) -> dict[str, _Row]:
             f"mean\n{check.unit}": x.gear_mean_torque,
             "mean input\nrpm": RPM * x.mean_speed,
             "L10 life\nh": life_text(x.gear_life),
-        } | ({} if feed else rings)
+            **({} if feed else rings),
+        }
     if feed:
         lengths = {"lead\nmm": 1e3 * feed.lead, "length\nmm": feed.length and 1e3 * feed.length}
         rows["Linear axes"] = {"by": feed.kind, "part": feed.name or None, **lengths, **rings}
