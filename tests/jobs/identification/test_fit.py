@@ -10,6 +10,7 @@ import pinocchio as pin
 import pytest
 from support import recordings
 from support.diagnostics import has, warned
+from support.manual import ROOT
 from support.recordings import arm, recorded, simulated, wandering, with_torques, write_log
 from support.robots import ALL_KINDS, pinocchio_model, random_model, random_state
 
@@ -326,3 +327,19 @@ def test_a_motor_that_turns_backwards_keeps_its_coulomb_friction():
         (joint, ratio), *_ = drive.ratios
         assert result.joints[joint].coulomb.value == pytest.approx(drive.coulomb * abs(ratio), rel=1e-3)
     assert torque_error(result.robot, puma, rng) < 1e-4
+
+
+def test_fitted_links_keep_about_their_true_shapes():
+    """The tutorial's log is of its arm with a gripper. It shows almost nothing of how thick the links are."""
+    robot = tq.load(ROOT / "examples/tutorial/arm.urdf")
+    result = tq.identify(robot, ROOT / "examples/tutorial/log.csv")
+
+    def sides(robot):
+        bodies = [pin.Inertia.FromDynamicParameters(x) for x in robot.inertial_parameters]
+        return np.sqrt(
+            [np.linalg.eigvalsh(np.trace(x.inertia) / 2 * np.eye(3) - x.inertia) / x.mass for x in bodies]
+        )
+
+    ratios = sides(result.robot) / sides(robot.with_payload("tool", 0.8, [0.04, 0, 0]))
+    assert ratios.min() > 0.6 and ratios.max() < 2.5
+    assert all(x.error_after < 0.07 for x in result.joints.values())
