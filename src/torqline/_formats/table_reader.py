@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from torqline._base import units
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import LARGEST, shown
@@ -52,9 +52,8 @@ def csv_rows(
             before = reader.line_num
     except csv.Error as error:
         if not lenient:
-            raise TorqlineError(
-                f"line {first + before}: {error}. Correct or remove the line.", code="bad-row"
-            ) from None
+            fix, place = "Correct or remove the line.", f"line {first + before}"
+            raise TorqlineError(f"{error}.", code="bad-row", fix=fix, place=place) from None
         for number, line in enumerate(text.split("\n")[before:], start=first + before):
             yield number, number, [cell.strip().strip('"') for cell in line.split(separator)]
 
@@ -111,31 +110,25 @@ def _with_points(text: pl.Series, decimal_comma: bool, name: Locate, *, thousand
 
 def numbers(cells: pl.Series, decimal_comma: bool, heading: str, locate: Locate) -> Array:
     """NaN for an empty cell. Text, infinity and absurd sizes are errors."""
+
+    def refuse(row: int, fault: str, hint: str = "") -> TorqlineError:
+        cause = f"{shown(cells[row])} in column {heading!r} is not {fault}."
+        fix = f"Correct it, or leave the cell empty.{hint}"
+        return TorqlineError(cause, code="bad-number", fix=fix, place=locate(row))
+
     if cells.dtype == pl.String:
         text = plain_numbers(cells, decimal_comma, heading, locate)
         parsed = text.cast(pl.Float64, strict=False)
         if (unread := parsed.is_null() & text.is_not_null()).any():
-            row = unread.arg_max() or 0
-            raise TorqlineError(
-                f"{locate(row)}: {shown(cells[row])} in column {heading!r} is not a number. "
-                "Correct it, or leave the cell empty. Units go in the heading, as in 'elbow [deg]'.",
-                code="bad-number",
-            )
+            raise refuse(unread.arg_max() or 0, "a number", " Units go in the heading, as in 'elbow [deg]'.")
     elif cells.dtype.is_numeric() or cells.dtype == pl.Null:
         parsed = cells.cast(pl.Float64)
     else:
-        raise TorqlineError(
-            f"column {heading!r} holds {cells.dtype}, not numbers. Check {option('columns')}.",
-            code="bad-number",
-        )
+        cause = f"column {heading!r} holds {cells.dtype}, not numbers."
+        raise TorqlineError(cause, code="bad-number", fix=f"Check {option('columns')}.")
     values: Array = parsed.to_numpy()
     if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) >= LARGEST:
-        row = int((np.abs(values) >= LARGEST).argmax())
-        raise TorqlineError(
-            f"{locate(row)}: {shown(cells[row])} in column {heading!r} is not a finite number below "
-            f"{LARGEST:g}. Correct it, or leave the cell empty.",
-            code="bad-number",
-        )
+        raise refuse(int((np.abs(values) >= LARGEST).argmax()), f"a finite number below {LARGEST:g}")
     return values
 
 
@@ -163,20 +156,15 @@ class TextTable:
         """
         keys = [column.key for column in self.columns]
         if twice := [key for key in keys if key and keys.count(key) > 1]:
-            headings = " and ".join(repr(x.heading) for x in self.columns if x.key == twice[0])
-            raise TorqlineError(
-                f"more than one column gives {twice[0]!r}: {headings}. Keep one.", code="ambiguous"
-            )
+            headings = in_words(repr(x.heading) for x in self.columns if x.key == twice[0])
+            raise TorqlineError(f"{headings} each give {twice[0]!r}.", code="ambiguous", fix="Keep one.")
         width = 1 + max(i for i, column in enumerate(self.columns) if column.heading)
         records: dict[int, dict[str, str]] = {line: {} for line in self.rows}
         numeric: list[tuple[int, str, str]] = []
         for line, cells in self.rows.items():
             if any(cells[width:]):
-                raise TorqlineError(
-                    f"line {line} has more cells than the header. Give each column a heading, and put quotes "
-                    "around a cell that holds the separator.",
-                    code="bad-row",
-                )
+                fix = "Give each column a heading, and put quotes around a cell that holds the separator."
+                raise TorqlineError(f"line {line} has more cells than the header.", code="bad-row", fix=fix)
             for column, cell in zip(self.columns, cells, strict=False):
                 if column.key and cell.lower() not in empty:
                     records[line][column.key] = cell
@@ -188,26 +176,18 @@ class TextTable:
         return records
 
     def _numbers_in(self, cells: list[tuple[int, str, str]], thousands: bool) -> pl.Series:
-        found = [
-            (x, f"line {line}: {key}: {shown(cell)}")
-            for line, key, cell in cells
-            for x in _DIGITS.findall(cell)
-        ]
-        text = pl.Series([number for number, _ in found], dtype=pl.String)
-        unsure = [name for number, name in found if _UNSURE.fullmatch(number)]
-        marks = {
-            x for number, _ in found if not _UNSURE.fullmatch(number) for x in re.findall("[.,]", number)[-1:]
-        }
+        """Every number in these cells, each given with its line and its key."""
+        found = [(line, key, cell, x) for line, key, cell in cells for x in _DIGITS.findall(cell)]
+        names = [f"line {line}: {key}: {shown(cell)}" for line, key, cell, _ in found]
+        text = pl.Series([x for *_, x in found], dtype=pl.String)
+        unsure = [name for name, x in zip(names, text, strict=True) if _UNSURE.fullmatch(x)]
+        marks = {mark for x in text if not _UNSURE.fullmatch(x) for mark in re.findall("[.,]", x)[-1:]}
         if unsure and len(marks) == 2:
-            raise TorqlineError(
-                f"{unsure[0]} can be read in two ways. Write all decimals with the same mark.",
-                code="ambiguous",
-            )
+            fix = "Write all decimals with the same mark."
+            raise TorqlineError(f"{unsure[0]} can be read in two ways.", code="ambiguous", fix=fix)
         # Where no cell shows the decimal mark, 1,234 is refused, and so is 1.234 between semicolons.
         comma_is_mark = "," in marks if marks else self.separator == ";" and not text.str.contains(",").any()
-        return _with_points(
-            text, comma_is_mark, lambda i: found[i][1], thousands=thousands and marks == {"."}
-        )
+        return _with_points(text, comma_is_mark, lambda i: names[i], thousands=thousands and marks == {"."})
 
 
 def read_table(

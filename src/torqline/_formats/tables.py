@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -30,18 +31,15 @@ def own_columns(model: Model, *quantities: str) -> list[str]:
     ]
 
 
-class TableWriter:
-    """Takes the rows of one table."""
-
-    def __init__(self, columns: Sequence[str], emit: Callable[[pl.DataFrame], None]) -> None:
-        self._columns = list(columns)
-        self._emit = emit
+class TableWriter(NamedTuple):
+    columns: Sequence[str]
+    emit: Callable[[pl.DataFrame], None]
 
     def write(self, *blocks: ArrayLike) -> None:
         """Appends N rows. The blocks, each (N,) or (N, k), stand side by side in the order of the columns."""
         arrays = (np.asarray(block, dtype=np.float64) for block in blocks)
         columns = [column for x in arrays for column in np.ascontiguousarray(np.atleast_2d(x.T))]
-        self._emit(pl.DataFrame(dict(zip(self._columns, columns, strict=True))))
+        self.emit(pl.DataFrame(dict(zip(self.columns, columns, strict=True))))
 
 
 @contextmanager
@@ -55,40 +53,31 @@ def table_writer(
     """
     suffix = Path(path).suffix.lower()
     if re.fullmatch(_NOT_WRITTEN, suffix):
-        raise TorqlineError(
-            f"{path}: tables are not written as {suffix}. End the name in .csv, .tsv or .parquet.",
-            code="unwritable-file",
-        )
+        cause, fix = f"tables are not written as {suffix}.", "End the name in .csv, .tsv or .parquet."
+        raise TorqlineError(cause, code="unwritable-file", fix=fix, place=path)
     if len(set(columns)) < len(columns):
         twice = next(name for name in columns if columns.count(name) > 1)
         raise TorqlineError(f"{path}: two columns would be named {twice!r}. Rename one of the joints.")
     if str(path) == "-":
-        yield TableWriter(columns, _text_emitter(columns, ",", print_bytes))
+        yield _text_writer(columns, ",", print_bytes)
         sys.stdout.flush()
         return
-    with replacing(path, inputs) as temporary:
+    with replacing(path, inputs) as temporary, open(temporary, "wb") as file:
         if suffix in _PARQUET:
-            with _parquet_emitter(temporary, columns) as emit:
-                yield TableWriter(columns, emit)
+            yield from _parquet_writer(columns, file, temporary.parent)
         else:
-            with open(temporary, "wb") as file:
-                yield TableWriter(
-                    columns, _text_emitter(columns, "\t" if suffix == ".tsv" else ",", file.write)
-                )
+            yield _text_writer(columns, "\t" if suffix == ".tsv" else ",", file.write)
 
 
-def _text_emitter(
-    columns: Sequence[str], separator: str, write: Callable[[bytes], object]
-) -> Callable[[pl.DataFrame], None]:
+def _text_writer(columns: Sequence[str], separator: str, write: Callable[[bytes], object]) -> TableWriter:
     write((separator.join(map(_header_cell, columns)) + "\n").encode())
 
     def emit(frame: pl.DataFrame) -> None:
         # Through memory, so that a full disk or a closed pipe arrives as Python's own OSError.
-        text = io.BytesIO()
-        frame.write_csv(text, include_header=False, separator=separator)
+        frame.write_csv(text := io.BytesIO(), include_header=False, separator=separator)
         write(text.getvalue())
 
-    return emit
+    return TableWriter(columns, emit)
 
 
 def _header_cell(name: str) -> str:
@@ -98,22 +87,18 @@ def _header_cell(name: str) -> str:
     return '"' + name.replace('"', '""') + '"' if any(c in name for c in ',;"\t\r\n') else name
 
 
-@contextmanager
-def _parquet_emitter(path: Path, columns: Sequence[str]) -> Iterator[Callable[[pl.DataFrame], None]]:
+def _parquet_writer(columns: Sequence[str], file: IO[bytes], beside: Path) -> Iterator[TableWriter]:
     """Polars cannot append to a Parquet file, so blocks wait on disk beside it and are then streamed into it."""
-    with tempfile.TemporaryDirectory(prefix=".torqline-", dir=path.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=".torqline-", dir=beside) as folder:
         parts: list[Path] = []
 
         def emit(frame: pl.DataFrame) -> None:
             parts.append(Path(folder, f"{len(parts)}.arrow"))
-            block = io.BytesIO()
-            frame.write_ipc(block)
-            parts[-1].write_bytes(block.getbuffer())
+            parts[-1].write_bytes(frame.write_ipc(None).getbuffer())
 
         emit(pl.DataFrame(schema=dict.fromkeys(columns, pl.Float64)))
-        yield emit
+        yield TableWriter(columns, emit)
         try:
-            with open(path, "wb") as file:
-                pl.scan_ipc(parts, glob=False).sink_parquet(file)
+            pl.scan_ipc(parts, glob=False).sink_parquet(file)
         except pl.exceptions.PolarsError as error:
             raise OSError(str(error)) from error

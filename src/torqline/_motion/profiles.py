@@ -5,7 +5,7 @@ Moves that overlap in time add up, which blends them.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -149,11 +149,9 @@ def _fastest_s_curve(inv_v: float, inv_a: float, inv_j: float) -> tuple[float, f
 
 
 def too_short(shortest: float, duration: float, what: str = "move") -> TorqlineError:
-    return TorqlineError(
-        f"within its limits the {what} takes {shortest:.6g} s, not {duration:g} s. "
-        "Lengthen the duration, leave it out, or raise the limits.",
-        code="short-duration",
-    )
+    cause = f"within its limits the {what} takes {shortest:.6g} s, not {duration:g} s."
+    fix = "Lengthen the duration, leave it out, or raise the limits."
+    return TorqlineError(cause, code="short-duration", fix=fix)
 
 
 def planned_move(
@@ -203,11 +201,10 @@ def spans_of(moves: Sequence[Move], t: Array, margin: float = 0.0) -> list[Span]
     starts = start_times(moves)[:-1]
     firsts = np.searchsorted(t, starts - margin).tolist()
     alone = np.searchsorted(t, starts + np.array([move.overlap for move in moves]) - margin).tolist()
+    stops = [*alone[1:], len(t)]
     return [
         Span(slice(first, stop), own - first, move.profile.at(t[first:stop] - start, margin))
-        for move, start, first, own, stop in zip(
-            moves, starts, firsts, alone, [*alone[1:], len(t)], strict=True
-        )
+        for move, start, first, own, stop in zip(moves, starts, firsts, alone, stops, strict=True)
     ]
 
 
@@ -225,19 +222,10 @@ def even_spans(moves: Sequence[Move], rate: float) -> tuple[Array, list[Span]]:
     t = sample_times(float(start_times(moves)[-1]), rate, len(moves[0].start) if moves else 1)
     needed = max((move.profile.needed_rate for move in moves if move.moves), default=0.0)
     if rate < needed * (1 - 1e-9):
-        raise TorqlineError(
-            f"at {rate:g} Hz a move's peak acceleration would fall between the rows. "
-            f"Raise the rate to {np.ceil(needed):g} Hz or more, or slow the move.",
-            code="low-rate",
-        )
+        cause = f"at {rate:g} Hz a move's peak acceleration would fall between the rows."
+        fix = f"Raise the rate to {np.ceil(needed):g} Hz or more, or slow the move."
+        raise TorqlineError(cause, code="low-rate", fix=fix)
     return t, spans_of(moves, t, 1e-6 / rate)
-
-
-def sampled(moves: Sequence[Move], rate: float) -> Trajectory:
-    """The moves one after another. A row on a corner takes the acceleration that follows it."""
-    moves = [move for move in moves if move.profile.duration > 0]
-    t, spans = even_spans(moves, rate)
-    return Trajectory(t, *added_up(moves, spans))
 
 
 def _quintic(u: Array) -> tuple[Array, Array, Array]:
@@ -296,31 +284,26 @@ def waypoints(
         )
     count, joints = points.shape
     times = [None] * (count - 1) if durations is None else _each("durations", durations, count - 1, "move")
-    limits = (
-        joint_limit("max_velocity", max_velocity, joints),
-        joint_limit("max_acceleration", max_acceleration, joints),
-        joint_limit("max_jerk", max_jerk, joints),
-    )
+    stated = {"max_velocity": max_velocity, "max_acceleration": max_acceleration, "max_jerk": max_jerk}
+    limits = [joint_limit(name, limit, joints) for name, limit in stated.items()]
     rests = _finite("pauses", pauses)
     if rests.shape != (count,):
         rests = np.append(0.0, _each("pauses", pauses, count - 1, "move", zero=True))
     if (rests < 0).any():
         raise TorqlineError("pauses must be zero or more.")
-    if ramp is not None:
-        ramp = positive("ramp", ramp)
-        if profile == "quintic":
-            raise TorqlineError(
-                "ramp shapes only trapezoidal moves. Add profile='trapezoidal', or remove it."
-            )
+    ramp = None if ramp is None else positive("ramp", ramp)
+    if ramp and profile == "quintic":
+        raise TorqlineError("ramp shapes only trapezoidal moves. Add profile='trapezoidal', or remove it.")
 
     moves = [pause(points[0], rests[0])]
     for number, (start, end, time) in enumerate(zip(points, points[1:], times, strict=False), start=1):
         with located(f"the move to positions[{number}]"):
             moves.append(planned_move(start, end, profile, time, limits, ramp))
         moves.append(pause(end, rests[number]))
-    motion, labels = sampled(moves, positive("rate", rate)), labels_of(positions)
-    shared_labels(positions, max_velocity, max_acceleration, max_jerk)  # refuses two orders
-    return replace(motion, _labels=(labels,) * 4) if any(labels) else motion
+    moves = [move for move in moves if move.profile.duration > 0]
+    t, spans = even_spans(moves, positive("rate", rate))
+    shared_labels(positions, *stated.values())  # refuses two orders
+    return Trajectory(t, *added_up(moves, spans), _labels=[labels_of(positions)] * 4)
 
 
 def sinusoids(
@@ -351,10 +334,8 @@ def sinusoids(
         ) from None
     rate = positive("rate", rate)
     if 2 * (fastest := np.abs(waves[1][waves[0] != 0]).max(initial=0)) >= rate:
-        raise TorqlineError(
-            f"a rate of {rate:g} Hz cannot show a sinusoid of {fastest:g} Hz. Raise the rate.",
-            code="low-rate",
-        )
+        cause = f"a rate of {rate:g} Hz cannot show a sinusoid of {fastest:g} Hz."
+        raise TorqlineError(cause, code="low-rate", fix="Raise the rate.")
     t = sample_times(positive("duration", duration), rate, waves[0].shape[1])
     q, v, a = np.zeros((3, len(t), waves[0].shape[1]))
     for size, hertz, shift in zip(*waves, strict=True):
@@ -388,7 +369,7 @@ def _each(name: str, values: ArrayLike, count: int, what: str, *, zero: bool = F
 
 
 def joint_limit(name: str, values: ArrayLike | None, joints: int) -> Array:
+    """(joints,), above zero; inf where there is none."""
     array = real_array(name, math.inf if values is None else values)
-    return np.where(
-        array == math.inf, math.inf, _each(name, np.where(array == math.inf, 1, array), joints, "joint")
-    )
+    is_free = array == math.inf
+    return np.where(is_free, math.inf, _each(name, np.where(is_free, 1, array), joints, "joint"))

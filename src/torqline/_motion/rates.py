@@ -29,10 +29,6 @@ def single_axes(joints: Sequence[Joint]) -> tuple[list[Joint], slice | list[int]
     return [joint for joint, _, _ in found], [q for _, q, _ in found], [v for _, _, v in found]
 
 
-def quaternion_spans(joints: Sequence[Joint]) -> list[slice]:
-    return [slice(q.stop - 4, q.stop) for j, q, _ in spans(joints) if j.type.has_quaternion]
-
-
 def velocities(joints: Sequence[Joint], q: Array, dq: Array, ddq: Array) -> tuple[Array, Array]:
     """v and a, (N, nv), from q and its first two derivatives, (N, nq)."""
     if all(joint.type.single_axis for joint in joints):

@@ -13,7 +13,7 @@ from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._model.model import Joint
 from torqline._motion.profiles import MAX_CELLS
-from torqline._motion.rates import coordinate_rates, quaternion_spans, single_axes, velocities
+from torqline._motion.rates import coordinate_rates, single_axes, spans, velocities
 from torqline._motion.trajectory import Trajectory, payload_at, unchecked
 from torqline._trace.definition import Definition
 from torqline._trace.scalar import Scalar, maximum, reciprocal, select
@@ -52,24 +52,22 @@ def _between_rows(
     inside = np.flatnonzero(np.isin(left + 1, motion.gaps) & (u > 0) & (u < 1)) if motion.gaps else left[:0]
     if len(inside):
         start, stop = motion.t[left[inside[0]] :][:2]
-        raise TorqlineError(
-            f"the motion has a gap from {start:g} s to {stop:g} s, where nothing is known. "
-            "Use the part on one side of it.",
-            code="gap",
-        )
+        cause = f"the motion has a gap from {start:g} s to {stop:g} s, where nothing is known."
+        raise TorqlineError(cause, code="gap", fix="Use the part on one side of it.")
     ends = [[x.take(rows, 0) for x in (motion.q, motion.v, motion.a)] for rows in (left, left + 1)]
     if all(joint.type.single_axis for joint in joints):
         if motion.q.shape != motion.v.shape:
             raise TorqlineError("the motion holds quaternions, so sampling it needs the robot's joints.")
         return _hermite(ends, step, u, peak)
 
-    for span in quaternion_spans(joints):
+    quaternions = [slice(q.stop - 4, q.stop) for joint, q, _ in spans(joints) if joint.type.has_quaternion]
+    for span in quaternions:
         first, second = (end[0][:, span] for end in ends)
         first /= np.linalg.norm(first, axis=1, keepdims=True)
         second /= np.copysign(np.linalg.norm(second, axis=1), np.sum(first * second, axis=1))[:, None]
     ends = [[q, *coordinate_rates(joints, q, v, a)] for q, v, a in ends]
     q, dq, ddq = _hermite(ends, step, u, np.full(motion.q.shape[1], peak.max()))
-    for span in quaternion_spans(joints):
+    for span in quaternions:
         q[:, span] /= np.linalg.norm(q[:, span], axis=1, keepdims=True)
     return q, *velocities(joints, q, dq, ddq)
 

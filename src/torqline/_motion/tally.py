@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from torqline._base.numbers import Array
-
-if TYPE_CHECKING:
-    from torqline._motion.trajectory import Trajectory
+from torqline._motion.trajectory import Trajectory
 
 POOR_MATCH = 0.3  # RMS error over RMS measured torque, beyond which a model does not explain a log
 _MISSING = -1e-300  # below every magnitude, and its square is zero

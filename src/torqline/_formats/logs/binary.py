@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -72,22 +72,30 @@ def _columnar_table(path: Path, kind: str) -> TableSource:
         key = next(filter(JOINT_NAMES.search, lists), None)
         joints = list(first[key][0]) if key and total else []
         if key and joints and scan.select((pl.col(key) != pl.lit(joints)).any()).collect().item():
-            raise TorqlineError(
-                f"the names in {key!r} change from row to row. Give each joint its own columns.",
-                code="bad-row",
-            )
+            cause = f"the names in {key!r} change from row to row."
+            raise TorqlineError(cause, code="bad-row", fix="Give each joint its own columns.")
         others = [(cells, pl.nth(i)) for i, cells in enumerate(first) if cells.name != key]
         found = [x for cells, whole in others for x in _flat(cells, whole, listed.get(cells.name, joints))]
 
-    def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
-        selection = [found[i][1].alias(str(i)) for i in columns]
-        for start in range(0, total, BLOCK_ROWS):
-            with read_as(kind):
-                frame = scan.slice(start, BLOCK_ROWS).select(selection).collect()
-            stop = start + len(frame)
-            yield _cells({i: frame[str(i)] for i in columns}, np.arange(start + 1, stop + 1), stop / total)
+    def block(columns: Sequence[int], rows: slice) -> Iterable[pl.Series]:
+        return scan[rows].select(found[i][1].alias(str(i)) for i in columns).collect()
 
-    return TableSource(kind, [name for name, _ in found], read)
+    return _in_blocks(kind, [name for name, _ in found], total, block)
+
+
+def _in_blocks(
+    kind: str, names: Sequence[str], count: int, block: Callable[[Sequence[int], slice], Iterable[pl.Series]]
+) -> TableSource:
+    """A table of `count` rows, of which `block` gives any columns and rows."""
+
+    def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
+        for start in range(0, count, BLOCK_ROWS):
+            stop = min(start + BLOCK_ROWS, count)
+            with read_as(kind):
+                series = dict(zip(columns, block(columns, slice(start, stop)), strict=True))
+            yield _cells(series, np.arange(start + 1, stop + 1), stop / count)
+
+    return TableSource(kind, names, read)
 
 
 def _flat(column: pl.Series, whole: pl.Expr, joints: Sequence[str]) -> Iterator[tuple[str, pl.Expr]]:
@@ -211,9 +219,7 @@ def _matlab_table(path: Path) -> TableSource:
     with read_as("a MAT-file"):
         loaded = loadmat(str(path), appendmat=False)
         variables = {name: x for name, x in loaded.items() if type(x) is np.ndarray and name[0] != "_"}
-        return _array_table(
-            "MAT-file", dict(x for name, array in variables.items() for x in leaves(name, array))
-        )
+        return _array_table("MAT-file", dict(x for item in variables.items() for x in leaves(*item)))
 
 
 def _hdf5_table(path: Path, kind: str) -> TableSource:
@@ -277,12 +283,7 @@ def _array_table(kind: str, arrays: Mapping[str, np.ndarray]) -> TableSource:
         names = [name] * len(columns) if single or not name else item_headings(name, len(columns), joints)
         found += zip(names, columns, strict=True)
 
-    def read(columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
-        for start in range(0, rows, BLOCK_ROWS):
-            stop = min(start + BLOCK_ROWS, rows)
-            with read_as(kind):
-                parts = {i: found[i][1][start:stop] for i in columns}
-                series = {i: pl.Series(x.astype(_NATIVE[x.dtype.kind])) for i, x in parts.items()}
-            yield _cells(series, np.arange(start + 1, stop + 1), stop / rows)
+    def block(columns: Sequence[int], part: slice) -> Iterable[pl.Series]:
+        return (pl.Series(x.astype(_NATIVE[x.dtype.kind])) for x in (found[i][1][part] for i in columns))
 
-    return TableSource(kind, [name for name, _ in found], read)
+    return _in_blocks(kind, [name for name, _ in found], rows, block)

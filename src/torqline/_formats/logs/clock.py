@@ -11,13 +11,14 @@ import polars as pl
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.units import shown
-from torqline._formats.logs.options import column_option
+from torqline._formats.logs.columns import TICKS_PER_SECOND
+from torqline._formats.logs.options import TIME_UNITS, column_option
 from torqline._formats.logs.sheet import Cells
 from torqline._formats.table_reader import Locate, numbers, plain_numbers, tidy
 
-# Counts since 1970 lie in this range of seconds from 1985 to 2096; a robot's own clock does not get there.
-EPOCH = (4.7e8, 4e9)
-_OUR_DAYS = (1e9, 2.2e9)  # s since 1970: from 2001 to 2039
+# Seconds since 1970. A robot's own clock does not reach the first range, and the second is surely a date.
+_CALENDAR = (4.7e8, 4e9)  # from 1985 to 2096
+_PRESENT = (1e9, 2.2e9)  # from 2001 to 2039
 
 _DAY = 86_400
 _STAMP = (
@@ -31,9 +32,10 @@ _DATE_FORMS = (
 )
 
 
-def epoch_ticks(value: float) -> float | None:
-    """Ticks a second, if `value` is a count since 1970 in s, ms, µs or ns."""
-    return next((ticks for ticks in (1.0, 1e3, 1e6, 1e9) if EPOCH[0] < value / ticks < EPOCH[1]), None)
+def usual_step(t: Array) -> float:
+    """The median of the forward steps; 0 if there is none."""
+    steps = np.diff(t)
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
 class TimeParser:
@@ -48,7 +50,7 @@ class TimeParser:
         self.ticks = ticks_per_second
         self.unit_guessed = ticks_per_second is None
         self.calendar = False
-        self.recent = False  # whether the numbers are a date of our days, under 100 s apart
+        self.dated = False  # whether the numbers are present-day dates, under 100 s apart
         self._origin: int | None = None
         self._day = 0
         self._dates: tuple[str, set[date]] | None = None
@@ -62,14 +64,18 @@ class TimeParser:
             t = t + numbers(cells.columns[column], False, names[column], cells.place) / 1e9
         return t
 
+    def described(self) -> str:
+        unit = next(name for name, ticks in TICKS_PER_SECOND.items() if ticks == (self.ticks or 1.0))
+        heading = "" if self.heading.lower() == "time" else f" {self.heading!r}"
+        how = "by the calendar, counted from the first row" if self.calendar else f"in {unit}"
+        return f"time{heading} {how}"
+
     def _seconds(self, cells: pl.Series, decimal_comma: bool, locate: Locate) -> Array:
         if cells.dtype.is_temporal():
             if cells.dtype == pl.Date:
-                raise TorqlineError(
-                    f"column {self.heading!r} holds only dates. Check {column_option('time')}."
-                )
-            unit = getattr(cells.dtype, "time_unit", "ns")
-            self.ticks, self.calendar = {"ms": 1e3, "us": 1e6, "ns": 1e9}[unit], cells.dtype != pl.Duration
+                raise TorqlineError(f"{self.heading!r} holds only dates. Check {column_option('time')}.")
+            self.ticks = TIME_UNITS[getattr(cells.dtype, "time_unit", "ns")]
+            self.calendar = cells.dtype != pl.Duration
             cells, self.unit_guessed = cells.to_physical(), False
         elif cells.dtype == pl.String:
             text = tidy(cells)
@@ -77,27 +83,25 @@ class TimeParser:
                 return self._from_stamps(text, locate)
         values = numbers(cells, decimal_comma, self.heading, locate)
         if self._origin is None and not np.isnan(values).all():
-            first = float(values[np.isnan(values).argmin()])
+            self._start_at(float(values[np.isnan(values).argmin()]), usual_step(values[:1000]))
+        if not self._origin or cells.dtype.is_float():
+            return (values - self._origin if self._origin else values) / (self.ticks or 1.0)
+        if cells.dtype == pl.String:
+            cells = plain_numbers(cells, decimal_comma, self.heading, locate)
+        exact = cells.cast(pl.Decimal(38, 9), strict=False)
+        since = (exact - pl.Series([str(self._origin)]).cast(exact.dtype)).cast(pl.Float64)
+        return np.where(exact.is_null(), values - self._origin, since) / (self.ticks or 1.0)
+
+    def _start_at(self, first: float, step: float) -> None:
+        """Decides by the first number and the usual step whether these count from 1970, and in which unit."""
+        as_dates = (x for x in TIME_UNITS.values() if _CALENDAR[0] < first / x < _CALENDAR[1])
+        if ticks := self.ticks or next(as_dates, None):
+            self.dated = _PRESENT[0] <= first / ticks < _PRESENT[1] and step / ticks < 100
             # Counts since boot in µs or ns pass through the range of calendar seconds and milliseconds.
-            steps = np.diff(values[:1000])
-            step = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
-            ticks = self.ticks or epoch_ticks(first)
-            since, step = first / (ticks or 1.0), step / (ticks or 1.0)
-            self.recent = _OUR_DAYS[0] <= since < _OUR_DAYS[1] and step < 100
-            if ticks and (self.recent or step < 10):
+            if self.dated or step / ticks < 10:
                 self.ticks = ticks
-            self.calendar |= abs(first) / (self.ticks or 1.0) > EPOCH[0]
-            self._origin = int(first) if self.calendar and abs(first) < 1e27 else 0
-        if self._origin:
-            if cells.dtype == pl.String:
-                cells = plain_numbers(cells, decimal_comma, self.heading, locate)
-            if not cells.dtype.is_float():
-                exact = cells.cast(pl.Decimal(38, 9), strict=False)
-                origin = pl.Series([str(self._origin)]).cast(exact.dtype)
-                values = np.where(exact.is_null(), values - self._origin, (exact - origin).cast(pl.Float64))
-            else:
-                values = values - self._origin
-        return values / (self.ticks or 1.0)
+        self.calendar |= abs(first) / (self.ticks or 1.0) > _CALENDAR[0]
+        self._origin = int(first) if self.calendar and abs(first) < 1e27 else 0
 
     def _from_stamps(self, text: pl.Series, locate: Locate) -> Array:
         self.ticks, self.calendar, self.unit_guessed = 1.0, True, False
@@ -107,11 +111,9 @@ class TimeParser:
             return parts[name].cast(pl.Float64, strict=False).fill_null(0).to_numpy()
 
         def refuse(row: int) -> TorqlineError:
-            return TorqlineError(
-                f"{locate(row)}: {shown(text[row])} in column {self.heading!r} is not a time. "
-                "Write seconds, or a stamp such as 2024-05-17 14:03:07.250.",
-                code="bad-number",
-            )
+            cause = f"{shown(text[row])} in column {self.heading!r} is not a time."
+            fix = "Write seconds, or a stamp such as 2024-05-17 14:03:07.250."
+            return TorqlineError(cause, code="bad-number", fix=fix, place=locate(row))
 
         known = parts["seconds"].is_not_null().to_numpy()
         hours, half = part("hours"), parts["half"].str.to_lowercase().fill_null("").to_numpy()
@@ -125,14 +127,12 @@ class TimeParser:
         if (short := parts["hours"].is_null().filter(known) & (dates != "")).any():
             raise refuse(int(rows[short.arg_max() or 0]))
 
-        days = np.empty(len(whole))
         start = 0
         for length, written in dates.rle().struct.unnest().rows():
-            if not self._turn_to(written):
+            if not self._set_day(written):
                 raise refuse(int(rows[start]))
-            days[start : start + length] = self._day
+            whole[start : start + length] += _DAY * self._day
             start += length
-        whole += _DAY * days
         if not len(whole):
             return np.full(len(text), np.nan)
         if not dates[0]:
@@ -148,14 +148,12 @@ class TimeParser:
         seconds[known] = whole - self._origin + fraction[known]
         return seconds
 
-    def _turn_to(self, written: str) -> bool:
-        """Moves to this date. Whether 01/02 is in January does not matter: only the days between rows count."""
-        if not written:
+    def _set_day(self, written: str) -> bool:
+        """False if it is no date. Whether 01/02 is in January does not matter: only the days between rows count."""
+        if not written or (self._dates and self._dates[0] == written):
             return True
         if match := re.fullmatch(r"([0-9]{1,6}) days?", written):
             self._day = int(match[1])
-            return True
-        if self._dates and self._dates[0] == written:
             return True
         readings = set()
         for form in _DATE_FORMS:

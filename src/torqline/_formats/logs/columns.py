@@ -6,7 +6,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -59,8 +58,8 @@ _OTHER_SIGNALS = _set(
 )
 _NOT_SI = _set("count counts cnt cts tick ticks pulse pulses steps inc increments pct percent permille")
 _CLOCKS = (
-    "time timestamp t stamp times timestamps stamps tout zeit temps tiempo tempo elapsed datetime ts clock "
-    "uhrzeit zeitstempel date"
+    *("time", "timestamp", "t", "stamp", "times", "timestamps", "stamps", "tout", "zeit", "temps", "tiempo"),
+    *("tempo", "elapsed", "datetime", "ts", "clock", "uhrzeit", "zeitstempel", "date"),
 )
 
 
@@ -126,8 +125,7 @@ class Rank(NamedTuple):
     only_symbol: bool = False  # "p" rather than "pos"
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     column: int
     text: str
     quantity: str
@@ -137,7 +135,7 @@ class Heading:
     source: Words = ()  # the words left over, such as a topic
     desired: bool = False
     motor: bool = False
-    rank: Rank = Rank()  # noqa: RUF009
+    rank: Rank = Rank()
     from_current: bool = False
     warning: str = ""  # why it may be another axis's
 
@@ -147,11 +145,7 @@ class HeadingReader:
 
     def __init__(self, axes: Axes) -> None:
         everything = (*axes.positions, *axes.velocities, *axes.currents)
-        self._exact = {
-            f"{axis.name}.{quantity}": (axis.name, quantity)
-            for quantity in CHANNELS
-            for axis in axes.of(quantity)
-        }
+        self._exact = {f"{x.name}.{kind}": (x.name, kind) for kind in CHANNELS for x in axes.of(kind)}
         self._rates_only = {axis.name for axis in axes.velocities} - {axis.name for axis in axes.positions}
         self._names = _spellings(everything)
         self._drive_of = {alias: axis.name for axis in axes.currents for alias in axis.aliases}
@@ -299,11 +293,10 @@ def time_heading(text: str) -> tuple[tuple[bool, int], str] | None:
         unit = bracketed[-1]
         rest = tuple(word for word in rest if word not in words(unit))
     rest = tuple(word for word in rest if word not in ("%", "in"))
-    clocks = _CLOCKS.split()
     if not rest:
-        return ((False, len(clocks)), unit) if unit_key(unit) in TIME_UNITS else None
-    ranks = [clocks.index(word) for word in rest if word in clocks]
-    others = [word for word in rest if word not in clocks and word not in ("from", "start", "header")]
+        return ((False, len(_CLOCKS)), unit) if unit_key(unit) in TIME_UNITS else None
+    ranks = [_CLOCKS.index(word) for word in rest if word in _CLOCKS]
+    others = [word for word in rest if word not in (*_CLOCKS, "from", "start", "header")]
     if not ranks or (others and not {"time", "times", "timestamp", "timestamps", "stamp"} & set(rest)):
         return None
     if {"cycle", "step", "delta", "execution", "period", "loop", "zone"} & set(others):
@@ -311,14 +304,14 @@ def time_heading(text: str) -> tuple[tuple[bool, int], str] | None:
     return (bool(others), min(ranks)), unit
 
 
+# Choosing the column for each axis and quantity: as the user names it, or by its heading
+
 Chosen = dict[tuple[str, str], Heading]  # by quantity and axis
 Group = dict[str, list[Heading]]  # the headings of one source, by axis
 
 
 def _how_to_name() -> str:
-    return (
-        f"{column_option('position', 'A,B,...')} (in the robot's order) or {column_option('elbow.position')}"
-    )
+    return f"{column_option('position', 'A,B,...')} in the robot's order or {column_option('elbow.position')}"
 
 
 def choose_columns(
@@ -389,14 +382,14 @@ def _numbered(headings: Sequence[Heading], axes: Sequence[LogAxis], base_named: 
     """Numbers stand for axes only if they run from 0 or 1 without a hole, and there are just enough."""
     singles = [axis for axis in axes if axis.single]
     if len(axes) == 1 and all(heading.number is None for heading in headings):
-        return [replace(heading, axis=axes[0].name) for heading in headings if not heading.source]
+        return [heading._replace(axis=axes[0].name) for heading in headings if not heading.source]
     numbers = sorted({heading.number for heading in headings if heading.number is not None})
     # MuJoCo's qpos has the quaternion's w first, and its qvel is partly in world axes.
     whole = not base_named and not any({"qpos", "qvel", "qacc"} & set(words(h.text)) for h in headings)
     targets = axes if whole and len(numbers) == len(axes) else singles
     if numbers not in (list(range(len(targets))), list(range(1, len(targets) + 1))):
         return []
-    return [replace(h, axis=targets[h.number - numbers[0]].name) for h in headings if h.number is not None]
+    return [h._replace(axis=targets[h.number - numbers[0]].name) for h in headings if h.number is not None]
 
 
 def _first(group: Group) -> Heading:
@@ -422,17 +415,15 @@ def _positions(
         return {}
     if len(whole) > 1 and rank(whole[0]) == rank(whole[1]):
         equals = [group[wanted[0].name][0].text for group in whole if rank(group) == rank(whole[0])]
+        cause = f"the positions come more than once: {listed(equals)}."
         fix = f"Choose with {option('topic', 'NAME')} and the start of the names, or with {_how_to_name()}."
-        raise TorqlineError(
-            f"the positions come more than once: {listed(equals)}.", code="ambiguous", fix=fix
-        )
+        raise TorqlineError(cause, code="ambiguous", fix=fix)
     first = _first(whole[0])
     from_ros = "joint_state" in first.text or any(re.search(r"(?i)\bnames?[\W_]*\d", name) for name in names)
     if first.number is not None and from_ros:
         cause = f"columns such as {first.text!r} follow the order of a ROS message, which is often not the robot's."
-        raise TorqlineError(
-            cause, code="ambiguous", fix=f"Give the order with {_how_to_name()}, or read the bag itself."
-        )
+        fix = f"Give the order with {_how_to_name()}, or read the bag itself."
+        raise TorqlineError(cause, code="ambiguous", fix=fix)
     return whole[0]
 
 
@@ -524,10 +515,8 @@ def choose_time(names: Sequence[str], theirs: str | None, taken: set[int]) -> tu
     if is_seconds and len(others) == 1 and re.search(r"(?i)n(ano)?secs?$", names[others[0]]):
         return [column, others[0]], "s"
     if others and (has_other_words or names[others[0]] == names[column]):
-        choices = listed([names[i] for i in (column, *others)])
-        raise TorqlineError(
-            f"the time could be any of {choices}. Choose with {column_option('time')}.", code="ambiguous"
-        )
+        cause = f"the time could be any of {listed([names[i] for i in (column, *others)])}."
+        raise TorqlineError(cause, code="ambiguous", fix=f"Choose with {column_option('time')}.")
     return [column], unit
 
 
@@ -547,17 +536,16 @@ def _mapped_columns(
             continue
         if ours not in targets:
             hint = "Currents need torque constants in the robot file." * ours.endswith("current")
-            raise TorqlineError(
-                unknown_name("name", ours, ["time", *targets]), fix=hint, place=option("columns")
-            )
+            error = unknown_name("name", ours, ["time", *targets])
+            raise TorqlineError(error, fix=hint, place=option("columns"))
         quantity, group = targets[ours]
         if not theirs.strip() and quantity != "position":
             dropped |= {(quantity, axis) for axis in group}
             continue
         with located(option("columns")):
             columns, unit = named_columns(names, theirs)
-        says = {column: reader.axis_in(names[column], quantity) for column in columns}
-        columns, warning = _paired(names, columns, says, group, ours, theirs)
+        axis_of = {column: reader.axis_in(names[column], quantity) for column in columns}
+        columns, warning = _paired(names, columns, axis_of, group, ours, theirs)
         for axis, column in zip(group, columns, strict=True):
             text = names[column] or f"column {column + 1}"
             own_unit = unit or _unit(reader, names[column], quantity)
@@ -568,25 +556,23 @@ def _mapped_columns(
 def _paired(
     names: Sequence[str],
     columns: list[int],
-    says: Mapping[int, str | None],
+    axis_of: Mapping[int, str | None],
     axes: list[str],
     ours: str,
     theirs: str,
 ) -> tuple[list[int], str]:
-    """A column for each axis, and a warning if that is a guess. `says` is the axis that each heading names.
+    """A column for each axis, and a warning if that is a guess. `axis_of` is the axis that each heading names.
 
     A list is taken in the user's order. A wildcard goes by the axes' names, and else by numbers in the headings.
     """
     parts, flag = theirs.split(","), column_option(ours, theirs)
     is_wildcard = any(re.search(r"[*?]", part) and part.strip() not in names for part in parts)
-    by_name = {axis: [i for i in columns if says[i] == axis] for axis in axes} if is_wildcard else {}
+    by_name = {axis: [i for i in columns if axis_of[i] == axis] for axis in axes} if is_wildcard else {}
     named = {axis: found[0] for axis, found in by_name.items() if len(found) == 1}
     if len(named) == len(axes):
         return [named[axis] for axis in axes], ""
     if len(columns) != len(axes):
-        raise TorqlineError(
-            f"{flag} names {len(columns)} columns, but needs {len(axes)}: for {listed(axes)}."
-        )
+        raise TorqlineError(f"{flag} names {len(columns)} columns, not {len(axes)}: for {listed(axes)}.")
 
     rest, left = [i for i in columns if i not in named.values()], [x for x in axes if x not in named]
     paired = named | dict(zip(left, rest, strict=True))
@@ -595,11 +581,12 @@ def _paired(
     if is_wildcard and not is_numbered:
         fix = "List them in the robot's order in place of the wildcard."
         if rest != sorted(rest):
-            raise TorqlineError(
-                f"{flag}: nothing in {headings} tells which is for {listed(left)}. {fix}", code="ambiguous"
-            )
+            cause = f"nothing in {headings} tells which is for {listed(left)}."
+            raise TorqlineError(cause, code="ambiguous", fix=fix, place=flag)
         warning = f"{flag}: {headings} name no joint, and are taken in this order for {listed(left)}. {fix}"
-    elif crossed := [axis for axis in left if says[paired[axis]] in axes and says[paired[axis]] != axis]:
+    elif crossed := [
+        axis for axis in left if axis_of[paired[axis]] in axes and axis_of[paired[axis]] != axis
+    ]:
         warning = f"{flag} takes {names[paired[crossed[0]]]!r} for {crossed[0]!r}. Check the order."
     return [paired[axis] for axis in axes], warning
 

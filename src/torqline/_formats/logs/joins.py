@@ -20,7 +20,7 @@ from torqline._base.files import note_read
 from torqline._base.numbers import Array
 from torqline._base.units import narrow, unit_key
 from torqline._formats.logs.binary import Workbook, binary_table
-from torqline._formats.logs.clock import TimeParser
+from torqline._formats.logs.clock import TimeParser, usual_step
 from torqline._formats.logs.columns import (
     FACTORS,
     TICKS_PER_SECOND,
@@ -39,6 +39,8 @@ from torqline._log.findings import Findings
 from torqline._log.samples import Axes
 from torqline._log.storage import chosen_rows, running_maximum, stored
 from torqline._log.windows import BLOCK_ROWS, rows_between, windows
+
+# Signals: a table's other columns, such as contact flags and force plates
 
 _UNITS = {
     "force": ("N", FACTORS["effort", "length"]),
@@ -101,10 +103,8 @@ class Signals:
         last_word = re.search(r"[ _]([kmM]?N(?:[.·]?[cm]?m)?|lbf|mm|cm)$", heading)
         written = unit or (found[1] if (found := _UNIT.search(narrow(heading)) or last_word) else usual)
         if unit_key(written) not in factors:
-            raise TorqlineError(
-                f"column {heading!r}: {written!r} is not a unit that is read for a {kind}. Convert it to {usual}.",
-                code="bad-unit",
-            )
+            cause = f"column {heading!r}: {written!r} is no unit that is read for a {kind}."
+            raise TorqlineError(cause, code="bad-unit", fix=f"Convert it to {usual}.")
         return Signal(column, heading, factors[unit_key(written)])
 
 
@@ -120,7 +120,7 @@ class SignalReader:
         rows = rows_between(latest, t[0] - _AHEAD, t[-1] + _AHEAD)
         near = table[max(rows.start - 1, 0) : rows.stop + 1]
         near = near[np.argsort(near[:, 0], kind="stable")]
-        longest = max(_LONGEST_STEP, _ONE_STEP * _usual_step(near[:, 0]))
+        longest = max(_LONGEST_STEP, _ONE_STEP * usual_step(near[:, 0]))
         columns = zip(near[:, 1:].T, self._signals, strict=True)
         return np.column_stack([_sampled(t, near[:, 0], x, longest, y.factor is None) for x, y in columns])
 
@@ -136,12 +136,9 @@ class SignalReader:
         for t, cells in self._source.rows([x.column for x in self._signals]):
             flags = {x.column: _as_digits(cells.columns[x.column]) for x in self._signals if x.factor is None}
             cells = replace(cells, columns=cells.columns | flags)
-            values = [
-                cells.numbers(column, heading) * (factor or 1.0) for column, heading, factor in self._signals
-            ]
-            yield [
-                np.column_stack([t, *values])[np.argsort(t, kind="stable")[: np.count_nonzero(~np.isnan(t))]]
-            ]
+            values = [cells.numbers(x.column, x.heading) * (x.factor or 1.0) for x in self._signals]
+            timed = np.argsort(t, kind="stable")[: np.count_nonzero(~np.isnan(t))]  # NaN sorts last
+            yield [np.column_stack([t, *values])[timed]]
 
 
 def _as_digits(cells: pl.Series) -> pl.Series:
@@ -150,18 +147,13 @@ def _as_digits(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.UInt8) if cells.dtype == pl.Boolean else cells
 
 
-def _usual_step(t: Array) -> float:
-    steps = np.diff(t)
-    return float(np.median(steps[steps > 0])) if steps.any() else 0.0
-
-
 def _sampled(t: Array, times: Array, values: Array, longest: float, is_flag: bool) -> Array:
     """A column may have its own rate. Between its samples a flag is the nearest, and all else is on a straight line."""
     known = ~np.isnan(values)
     times, values = times[known], values[known]
     if not len(times):
         return np.full(len(t), np.nan)
-    reach = min(_ONE_STEP * _usual_step(times), longest)
+    reach = min(_ONE_STEP * usual_step(times), longest)
     after = np.searchsorted(times, t, "right")
     before, after = np.maximum(after - 1, 0), np.minimum(after, len(times) - 1)
     nearest = np.where(t - times[before] <= times[after] - t, before, after)
@@ -169,6 +161,8 @@ def _sampled(t: Array, times: Array, values: Array, longest: float, is_flag: boo
     between = (before < after) & (times[after] - times[before] <= reach)
     return np.where(between, values[nearest] if is_flag else np.interp(t, times, values), found)
 
+
+# Logs that were saved as one table for each quantity, in files or in sheets
 
 _MOST_PARTS = 6  # the time, and five quantities
 _GAP = 5  # usual steps; nothing is interpolated over a longer one
@@ -197,9 +191,8 @@ class _LogPart:
         if clocks and self.unit and unit_key(self.unit) not in TICKS_PER_SECOND:
             cause = f"column {self.names[clocks[0]]!r}: {self.unit!r} is no unit of time."
             raise TorqlineError(cause, code="unknown-time-unit", fix="Write s, ms, us or ns.")
-        for cells in self.table.read(
-            sorted({*clocks, *columns}) or [0], clocks[0] if clocks else None, findings
-        ):
+        wanted = sorted({*clocks, *columns}) or [0]
+        for cells in self.table.read(wanted, clocks[0] if clocks else None, findings):
             if cells.broken:  # without that row, the rows of the parts would no longer match
                 raise cells.broken[0][1]
             if timer and clocks:
@@ -270,13 +263,12 @@ def joined(tables: Mapping[str, TableSource], time: str | None = None) -> tuple[
     return first.label, TableSource(kind, names, partial(_read, sources, lead))
 
 
-def signals_beside(label: str, table: TableSource) -> Signals:
-    """The columns of a table that has its own times, on the clock of a log."""
-    part = _part(label, table, None, one_run=False)
+def signals_in(label: str) -> Signals:
+    """The columns of a file that has its own times, on the clock of a log."""
+    part = _part(label, tables_in([label])[label], None, one_run=False)
     if not part.clocks:
-        raise TorqlineError(
-            f"{label} has no time column. Give it one, named time and on the log's clock.", code="no-time"
-        )
+        fix = "Give it one, named time and on the log's clock."
+        raise TorqlineError(f"{label} has no time column.", code="no-time", fix=fix)
 
     def rows(columns: Sequence[int]) -> Iterator[tuple[Array, Cells]]:
         for block in part.read(columns, timer := TimeParser(), Findings()):
@@ -325,10 +317,8 @@ def _read(
         wanted.setdefault(part, {})[column] = place
     own = wanted.pop(lead, {})
     timer = None if clock is None else TimeParser()  # one for all, so that they share their origin
-    others, rows = (
-        [_StoredPart(part, places, timer, findings) for part, places in wanted.items()],
-        slice(0, 0),
-    )
+    others = [_StoredPart(part, places, timer, findings) for part, places in wanted.items()]
+    rows = slice(0, 0)
     for t, cells in lead.read(list(own.values()), timer, findings):
         found = {column: cells.columns[place] for column, place in own.items()}
         rows = slice(rows.stop, rows.stop + len(cells.places))

@@ -7,7 +7,7 @@ import math
 import re
 import tempfile
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache
 from itertools import chain, combinations, islice
 from pathlib import Path
@@ -54,20 +54,13 @@ class MessageReader(LogReader):
         counted: str = "line",
         planned: bool = False,
     ) -> None:
-        super().__init__(reading)
-        options = self.options
-        self.kind, self._messages, self._counted, self.motor_side = (
-            kind,
-            messages,
-            counted,
-            options.side == "motor",
-        )
-        self.axes = reading.transmission.axes(self.motor_side)
+        super().__init__(kind, reading)
+        self._messages, self._counted, options = messages, counted, reading.options
         self.planned = self.is_spline = planned
         self.slack = 0.0 if planned else _LATEST_MESSAGE
         if options.degrees is None and not planned:
             self.unlabelled_angles = frozenset(axis.name for axis in self.axes.positions)
-        mapping = {ours: x for ours, x in (options.columns or {}).items() if not is_left_out(ours, x)}
+        mapping = {ours: x for ours, x in options.mapping.items() if not is_left_out(ours, x)}
         self._ignored = {key for key in (*QUANTITIES[1:], "time") if mapping.get(key) == ""}
         self._names = _Names(self.axes, {ours: x for ours, x in mapping.items() if ours not in self._ignored})
         self.understood = ["", f"joints by name, in {'degrees' if options.degrees else 'SI units'}"]
@@ -173,108 +166,100 @@ class _Names:
         self.met |= dict.fromkeys(names if len(self.met) < 1000 else ())
         ours = [self._spellings.get(name) or self._any_case.get(name.casefold()) for name in names]
         if twice := [name for name in ours if name and ours.count(name) > 1]:
-            raise TorqlineError(
-                f"a message names the joint {twice[0]!r} twice. Correct its publisher.", code="bad-row"
-            )
+            cause = f"a message names the joint {twice[0]!r} twice."
+            raise TorqlineError(cause, code="bad-row", fix="Correct its publisher.")
         return ours
 
 
+# Bags, through `rosbags`
+
+ZSTD = b"\x28\xb5\x2f\xfd"
 _JOINT_STATE = "sensor_msgs/msg/JointState"
-_ZSTD = b"\x28\xb5\x2f\xfd"
 _PROBED = 2000  # messages of each topic that tell which joints it has
 
 
-class Bag:
+def bag_reader(path: Path, suffix: str, reading: Reading) -> MessageReader:
     """`suffix` is the one that the file's content calls for; empty for a ROS 2 bag's folder."""
+    topics = _chosen_topics(path, suffix, reading)
+    stem, _, number = path.stem.rpartition("_")
+    numbered = path.parent.glob(f"{glob.escape(stem)}_[0-9]*{suffix}")
+    if suffix not in ("", ".bag") and number.isdigit() and (others := set(numbered) - {path}):
+        cause = f"{min(others).name!r} may hold more of this bag. It is not read without metadata.yaml."
+        reading.findings.add("partial-bag", cause, "Run `ros2 bag reindex` on the folder.")
+    kind = f"ROS {1 if suffix == '.bag' else 2} bag, {' and '.join(topics)}"
+    return MessageReader(kind, _bag_messages(path, suffix, topics), reading, "message")
 
-    def __init__(self, path: Path, suffix: str, topic: str | None, joints: Collection[str]) -> None:
-        try:
-            from rosbags.typesys import Stores, get_typestore
-        except ImportError:
-            raise missing_extra("a ROS bag", "rosbags", "ros") from None
-        self._path, self._suffix = path, suffix
-        # JointState has never changed, and older ROS 2 bags carry no definitions.
-        store = get_typestore(Stores.ROS1_NOETIC if suffix == ".bag" else Stores.LATEST)
-        self._decode: Callable[[bytes, str], Any] = (
-            store.deserialize_ros1 if suffix == ".bag" else store.deserialize_cdr
-        )
-        self._topics = self._chosen(topic, joints)
-        self.kind = f"ROS {1 if suffix == '.bag' else 2} bag, {' and '.join(self._topics)}"
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
+@contextmanager
+def _opened_bag(path: Path, suffix: str) -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """The bag, and the function that decodes its messages."""
+    try:
         from rosbags import rosbag1, rosbag2
-
-        with read_as("a ROS bag"):
-            if self._suffix == ".bag":
-                with rosbag1.Reader(self._path) as reader:
-                    yield reader
-            elif self._suffix in ("", self._path.suffix):
-                with rosbag2.Reader(self._path) as reader2:
-                    yield reader2
-            else:
-                with tempfile.TemporaryDirectory() as folder:  # rosbags goes by the name
-                    link = Path(folder, "bag" + self._suffix)
-                    link.symlink_to(self._path.absolute())
-                    with rosbag2.Reader(link) as reader2:
-                        yield reader2
-
-    def _chosen(self, topic: str | None, joints: Collection[str]) -> list[str]:
-        with self._opened() as reader:
-            others = sorted({x.topic for x in reader.connections})
-            topics = sorted({x.topic for x in reader.connections if x.msgtype == _JOINT_STATE and x.msgcount})
-        if not topics:
-            raise TorqlineError(
-                f"the bag has no JointState messages. Its topics are: {listed(others, 16) or 'none'}. "
-                "Record /joint_states.",
-                code="no-rows",
+        from rosbags.typesys import Stores, get_typestore
+    except ImportError:
+        raise missing_extra("a ROS bag", "rosbags", "ros") from None
+    with read_as("a ROS bag"), ExitStack() as stack:
+        if suffix not in ("", ".bag", path.suffix):  # rosbags goes by the name
+            link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "bag" + suffix)
+            link.symlink_to(path.absolute())
+            path = link
+        # JointState has never changed, and older ROS 2 bags carry no definitions.
+        if suffix == ".bag":
+            yield (
+                stack.enter_context(rosbag1.Reader(path)),
+                get_typestore(Stores.ROS1_NOETIC).deserialize_ros1,
             )
-        if topic is not None:
-            by_name = {name.strip("/"): name for name in topics}
-            for part in topic.split(","):
-                if part.strip(" /") not in by_name:
-                    raise TorqlineError(unknown_name("JointState topic", part, topics))
-            return sorted({by_name[part.strip(" /")] for part in topic.split(",")})
-        if len(topics) == 1:
-            return topics
-        held = {}
-        for name in topics:
-            with closing(self._messages([name])) as messages:
-                held[name] = {x for one in islice(messages, _PROBED) for x in one.names if x in joints}
-        useful = [name for name in topics if held[name]]
-        if not useful or sum(map(len, held.values())) > len(set().union(*held.values())):
-            what = "have the same joints" if useful else "name none of the robot's joints"
-            raise TorqlineError(
-                f"the topics {listed(useful or topics)} {what}.",
-                code="ambiguous",
-                fix=f"Choose with {option('topic', 'NAME')}.",
-            )
-        return useful
-
-    def messages(self, findings: Findings) -> Iterator[Message]:
-        stem, _, number = self._path.stem.rpartition("_")
-        numbered = self._path.parent.glob(f"{glob.escape(stem)}_[0-9]*{self._suffix}")
-        if self._suffix not in ("", ".bag") and number.isdigit() and (others := set(numbered) - {self._path}):
-            cause = f"{min(others).name!r} may hold more of this bag. It is not read without metadata.yaml."
-            findings.add("partial-bag", cause, "Run `ros2 bag reindex` on the folder.")
-        return self._messages(self._topics)
-
-    def _messages(self, topics: Collection[str]) -> Generator[Message, None, None]:
-        with self._opened() as reader:
-            connections = [x for x in reader.connections if x.topic in topics and x.msgtype == _JOINT_STATE]
-            total = sum(x.msgcount for x in connections) or 1
-            for number, (_, received, raw) in enumerate(reader.messages(connections), start=1):
-                if raw[:4] == _ZSTD and self._suffix != ".bag":
-                    raise TorqlineError(
-                        "its messages are compressed. Keep it beside its bag's metadata.yaml.",
-                        code="unreadable-file",
-                    )
-                state = self._decode(raw, _JOINT_STATE)
-                stamp = int(state.header.stamp.sec) * 10**9 + int(state.header.stamp.nanosec)
-                values = (state.position, state.velocity, (), state.effort)
-                yield Message(number, stamp, int(received), tuple(state.name), values, min(number / total, 1))
+        else:
+            yield stack.enter_context(rosbag2.Reader(path)), get_typestore(Stores.LATEST).deserialize_cdr
 
 
+def _chosen_topics(path: Path, suffix: str, reading: Reading) -> list[str]:
+    """Those that the user names, or else all that have some of the robot's joints."""
+    with _opened_bag(path, suffix) as (bag, _):
+        others = sorted({x.topic for x in bag.connections})
+        topics = sorted({x.topic for x in bag.connections if x.msgtype == _JOINT_STATE and x.msgcount})
+    if not topics:
+        cause = f"the bag has no JointState messages. Its topics are: {listed(others, 16) or 'none'}."
+        raise TorqlineError(cause, code="no-rows", fix="Record /joint_states.")
+    if (asked := reading.options.topic) is not None:
+        by_name = {name.strip("/"): name for name in topics}
+        if unknown := [part for part in asked.split(",") if part.strip(" /") not in by_name]:
+            raise TorqlineError(unknown_name("JointState topic", unknown[0], topics))
+        return sorted({by_name[part.strip(" /")] for part in asked.split(",")})
+    if len(topics) == 1:
+        return topics
+    joints = {x.name for x in reading.transmission.joint_axes.positions}
+    joints |= {drive.name for drive in reading.model.drives}
+    joints |= {x.strip() for theirs in reading.options.mapping.values() for x in theirs.split(",")}
+    held = {}
+    for name in topics:
+        with closing(_bag_messages(path, suffix, [name])) as messages:
+            held[name] = {x for one in islice(messages, _PROBED) for x in one.names if x in joints}
+    useful = [name for name in topics if held[name]]
+    if not useful or sum(map(len, held.values())) > len(set().union(*held.values())):
+        what = "have the same joints" if useful else "name none of the robot's joints"
+        fix = f"Choose with {option('topic', 'NAME')}."
+        raise TorqlineError(f"the topics {listed(useful or topics)} {what}.", code="ambiguous", fix=fix)
+    return useful
+
+
+def _bag_messages(path: Path, suffix: str, topics: Collection[str]) -> Generator[Message, None, None]:
+    with _opened_bag(path, suffix) as (bag, decode):
+        connections = [x for x in bag.connections if x.topic in topics and x.msgtype == _JOINT_STATE]
+        total = sum(x.msgcount for x in connections) or 1
+        for number, (_, received, raw) in enumerate(bag.messages(connections), start=1):
+            if raw[:4] == ZSTD and suffix != ".bag":
+                fix = "Keep it beside its bag's metadata.yaml."
+                raise TorqlineError("its messages are compressed.", code="unreadable-file", fix=fix)
+            state = decode(raw, _JOINT_STATE)
+            stamp = int(state.header.stamp.sec) * 10**9 + int(state.header.stamp.nanosec)
+            values = (state.position, state.velocity, (), state.effort)
+            yield Message(number, stamp, int(received), tuple(state.name), values, min(number / total, 1))
+
+
+# `rostopic echo -p` and `ros2 topic echo --csv`. Each line carries its own names.
+
+_LISTS = ("position", "velocity", "effort")
 _ROS1_HEADER = re.compile(
     r"""^["\s]*%?time["\s]*([,;\t])["\s]*field\.header\.seq.*field\.name0.*""", re.M | re.I
 )
@@ -283,18 +268,20 @@ _STARTS_WITH_DIGIT = re.compile(r'["\s]*\d')
 _NUMBER = re.compile(r"[-+−]?([\d.,]+([eE][-+]?\d+)?|nan|inf)", re.I)
 
 
-def echo_reader(file: TextFile) -> Echo | None:
+def echo_reader(file: TextFile, reading: Reading) -> MessageReader | None:
+    """None for any other kind of text."""
     if match := _ROS1_HEADER.search(file.head):
-        fields = set(re.findall(r"field\.(position|velocity|effort)0", match[0].lower()))
-        return Echo(file, match[1], fields)
+        fields = [x for x in _LISTS if f"field.{x}0" in match[0].lower()]
+        return MessageReader("rostopic echo", _echoed(file, match[1], fields, reading.findings), reading)
     # Above the first message there may be warnings, but not headings.
     for line in file.head.split("\n")[:20]:
         if len(re.findall(r"(?:^|[,;\t]) ?\"?[^\W\d]", line)) > 4 and not _STARTS_WITH_DIGIT.match(line):
             break
         if match := _ROS2_LINE.match(line):
             names, rest = _names(_cells(line, match[1])[3:])
-            if names and not _NUMBER.fullmatch(names[0]) and len(rest) >= len(names):
-                return Echo(file, match[1], None)
+            if names and len(rest) >= len(names):
+                messages = _echoed(file, match[1], None, reading.findings)
+                return MessageReader("ros2 topic echo", messages, reading)
     return None
 
 
@@ -303,16 +290,14 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip().strip('"') for cell in cells] if " " in line or '"' in line else cells
 
 
-def _is_value(cell: str) -> bool:
-    return cell.lower() in EMPTY or bool(_NUMBER.fullmatch(cell))
-
-
 def _number(cell: str) -> float:
     return math.nan if cell.lower() in EMPTY else float(cell.replace(",", ".").replace("−", "-"))
 
 
 def _names(cells: Sequence[str]) -> tuple[tuple[str, ...], Sequence[str]]:
-    count = next((i for i, cell in enumerate(cells) if _is_value(cell)), len(cells))
+    """The cells before the first value, and the rest."""
+    values = (i for i, cell in enumerate(cells) if cell.lower() in EMPTY or _NUMBER.fullmatch(cell))
+    count = next(values, len(cells))
     return tuple(cells[:count]), cells[count:]
 
 
@@ -321,83 +306,73 @@ def _not_a_message(line: int, cause: str) -> TorqlineError:
     return TorqlineError(cause, code="bad-row", fix="Correct or remove it.")
 
 
-class Echo:
-    """`fields` are the arrays in ROS 1's header line; None for ROS 2."""
-
-    def __init__(self, file: TextFile, separator: str, fields: set[str] | None) -> None:
-        self._file, self._separator, self._fields = file, separator, fields
-        self.kind = "ros2 topic echo" if fields is None else "rostopic echo"
-        self._first: dict[int, tuple[int, tuple[str, ...]]] = {}  # by count of cells: a line, and its names
-
-    def messages(self, findings: Findings) -> Iterator[Message]:
-        fault: tuple[int, str] | None = None
-        started = False
-        for number, line, done in self._file.lines():
-            cells = _cells(line, self._separator)
-            if not _STARTS_WITH_DIGIT.match(line) and (
-                len(cells) < 5 or not started or "field." in line or not any(cells)
-            ):
-                if started and any(cells) and "field." not in line:
-                    cause = f"left out {{count}} line{{s}} of other text, first line {number}."
-                    findings.add("other-text", cause, count=1)
-                continue
-            if fault:
-                raise _not_a_message(*fault)
-            started = True
-            try:
-                yield self._message(number, cells, done, findings)
-            except ValueError as error:
-                fault = (number, str(error).replace("could not convert string to float:", "no number in"))
+def _echoed(
+    file: TextFile, separator: str, fields: list[str] | None, findings: Findings
+) -> Iterator[Message]:
+    """`fields` are the lists in ROS 1's header line; None for ROS 2. Only the last message may be broken."""
+    start, started = 3 if fields is None else 4, False  # the names start after the stamp and the frame
+    fault: tuple[int, str] | None = None
+    first_of_width: dict[int, tuple[int, tuple[str, ...]]] = {}  # its line and its names
+    for number, line, done in file.lines():
+        cells = _cells(line, separator)
+        is_filler = "field." in line or not any(cells)
+        if not _STARTS_WITH_DIGIT.match(line) and (len(cells) < 5 or not started or is_filler):
+            cause = f"left out {{count}} line{{s}} of other text, first line {number}."
+            findings.add("other-text", cause, count=started and not is_filler)
+            continue
         if fault:
-            findings.add(
-                "cut-short", f"the last message, in line {fault[0]}, is cut short or broken; it is left out."
-            )
+            raise _not_a_message(*fault)
+        started = True
+        try:
+            if len(cells) <= start or not all(x.isdigit() and len(x) < 25 for x in cells[: start - 1]):
+                raise ValueError("its time stamp is not in whole numbers; a spreadsheet may have rounded it")
+            names, rest = _names(cells[start:])
+            if any("..." in cell for cell in (cells[-1], *names[-1:])):
+                raise ValueError("its lists are cut off; echo with --full-length")
+            # Text in the first position looks like one more name, and would shift every value.
+            first = first_of_width.setdefault(len(cells), (number, names))
+            (_, fewer), (longer, more) = sorted([first, (number, names)], key=lambda x: len(x[1]))
+            if len(more) > len(fewer) > 0 and more[: len(fewer)] == fewer:
+                raise _not_a_message(longer, f"no number in {more[len(fewer)]!r}")
+            if fields is None:
+                stamp, received = int(cells[0]) * 10**9 + int(cells[1]), None
+                lists = _ros2_lists(rest, len(names))
+            else:
+                stamp, received = int(cells[2]), int(cells[0])
+                lists = _ros1_lists(rest, len(names), fields, number, findings)
+            if lists is None:
+                raise ValueError(f"its values do not make lists of {len(names)}, one for each name")
+            values = tuple([*map(_number, lists.get(x, ()))] for x in QUANTITIES)
+            yield Message(number, stamp, received, names, values, done)
+        except ValueError as error:
+            fault = (number, str(error).replace("could not convert string to float:", "no number in"))
+    if fault:
+        findings.add("cut-short", f"the last message, in line {fault[0]}, is not whole; it is left out.")
 
-    def _message(self, number: int, cells: list[str], done: float, findings: Findings) -> Message:
-        start = 3 if self._fields is None else 4
-        if len(cells) <= start or not all(cell.isdigit() and len(cell) < 25 for cell in cells[: start - 1]):
-            raise ValueError(
-                "it does not start with a time stamp in whole numbers; a spreadsheet may have rounded it"
-            )
-        names, rest = _names(cells[start:])
-        if any("..." in cell for cell in cells[-1:] + list(names[-1:])):
-            raise ValueError("its lists are cut off; echo with --full-length")
-        # Text in the first position looks like one more name, and would shift every value.
-        first = self._first.setdefault(len(cells), (number, names))
-        (_, fewer), (line, more) = sorted([first, (number, names)], key=lambda x: len(x[1]))
-        if len(more) > len(fewer) > 0 and more[: len(fewer)] == fewer:
-            raise _not_a_message(line, f"no number in {more[len(fewer)]!r}")
-        count = len(names)
-        arrays: dict[str, Sequence[str]] = {}
-        if self._fields is None:
-            stamp, received = int(cells[0]) * 10**9 + int(cells[1]), None
-            for field in ("position", "velocity", "effort"):  # an empty array is one empty cell
-                arrays[field], rest = (rest[:count], rest[count:]) if rest and rest[0] else ((), rest[1:])
-            whole = not any(rest) and all(len(x) in (0, count) for x in arrays.values())
-            # An empty first value looks like an empty array. A later array then ends in an empty cell.
-            whole &= not any(
-                not one and other and not other[-1] for one, other in combinations(arrays.values(), 2)
-            )
-        else:
-            stamp, received = int(cells[2]), int(cells[0])
-            while rest and not rest[-1]:
-                rest = rest[:-1]
-            lists, odd = divmod(len(rest), count) if count else (0, len(rest))
-            whole = not odd and lists <= 3
-            # An empty array leaves no trace, so a second list is known only by the header line.
-            fields = [x for x in ("position", "velocity", "effort") if lists == 3 or x in self._fields]
-            if lists != len(fields):
-                fields = ["position"] if lists and "position" in self._fields else []
-                cause = f"in {{count}} message{{s}}, first in line {number}, a list could be velocities or efforts"
-                findings.add("unknown-list", f"{cause}; it is not used.", count=lists == 2)
-            arrays = {field: rest[i * count : (i + 1) * count] for i, field in enumerate(fields)}
-        if not whole:
-            raise ValueError(f"its values do not make lists of {count}, one for each name")
-        return Message(
-            number,
-            stamp,
-            received,
-            names,
-            tuple([*map(_number, arrays.get(x, ()))] for x in QUANTITIES),
-            done,
-        )
+
+def _ros2_lists(cells: Sequence[str], count: int) -> dict[str, Sequence[str]] | None:
+    """An empty list is one empty cell. None if the cells make no lists of `count`."""
+    lists: dict[str, Sequence[str]] = {}
+    for field in _LISTS:
+        lists[field], cells = (cells[:count], cells[count:]) if cells and cells[0] else ((), cells[1:])
+    # An empty first value looks like an empty list. A later list then ends in an empty cell.
+    shifted = any(not one and other and not other[-1] for one, other in combinations(lists.values(), 2))
+    return None if shifted or any(cells) or any(len(x) not in (0, count) for x in lists.values()) else lists
+
+
+def _ros1_lists(
+    cells: Sequence[str], count: int, fields: Sequence[str], line: int, findings: Findings
+) -> dict[str, Sequence[str]] | None:
+    """An empty list leaves no trace, so the second of two is known only by the header's `fields`."""
+    while cells and not cells[-1]:
+        cells = cells[:-1]
+    found, odd = divmod(len(cells), count) if count else (0, len(cells))
+    if odd or found > 3:
+        return None
+    if found == 3:
+        fields = _LISTS
+    elif found != len(fields):
+        fields = ["position"] if found and "position" in fields else []
+        cause = f"in {{count}} message{{s}}, first in line {line}, a list could be velocities or efforts"
+        findings.add("unknown-list", f"{cause}; it is not used.", count=found == 2)
+    return {field: cells[i * count : (i + 1) * count] for i, field in enumerate(fields)}

@@ -23,7 +23,7 @@ from torqline._model.geometry import ZERO3, Inertia
 from torqline._model.model import Joint, Model
 from torqline._motion.profiles import DEFAULT_RATE, PROFILES, sinusoids
 from torqline._motion.trajectory import Trajectory
-from torqline._robot.planning.waypoints import AT_THE_START, MOVES, SETTINGS, Planner, Waypoint, check_joints
+from torqline._robot.planning.waypoints import MOVES, SETTINGS, Planner, Waypoint, check_joints
 
 FORMAT = 1
 
@@ -52,15 +52,15 @@ _TOOL_LIMITS = {
 
 
 class MotionFileReader(LogReader):
-    kind, planned = "motion file", True
+    planned = True
 
     def __init__(self, text: str, reading: Reading) -> None:
-        super().__init__(reading)
-        options, model = self.options, reading.model
+        options, model = reading.options, reading.model
         if options.side == "motor" or options.columns:
             raise TorqlineError(
                 f"a motion file gives the joints by name. Drop {option('side')} and {option('columns')}."
             )
+        super().__init__("motion file", reading)
         file = _parsed(text)
         check_joints(model)
         if not model.named_joints:
@@ -71,7 +71,7 @@ class MotionFileReader(LogReader):
             self._motion, words = _sinusoids(file.allow(SINUSOID_FILE_KEYS), values, rate)
         else:
             self._motion, words = _waypoints(file.allow(WAYPOINT_FILE_KEYS), model, values, rate)
-        self.axes, self.unlabelled_angles = reading.transmission.joint_axes, frozenset(values.assumed_radians)
+        self.unlabelled_angles = frozenset(values.assumed_radians)
         self.understood.append(f"{words} over {self._motion.duration:.4g} s")
         self.plan = self._motion
 
@@ -177,7 +177,11 @@ class _JointValues:
 
 
 def _waypoints(file: Section, model: Model, values: _JointValues, rate: float) -> tuple[Trajectory, str]:
-    points = {row.place: _waypoint(file, row.allow(WAYPOINT_KEYS), values) for row in file.rows("waypoints")}
+    rows = [row.allow(WAYPOINT_KEYS) for row in file.rows("waypoints")]
+    points = {row.place: _waypoint(file, row, values) for row in rows}
+    is_quintic = file.values.get("profile", "quintic") == "quintic"
+    if "ramp" in file and is_quintic and any("profile" not in row for row in rows[1:]):
+        raise file.error("ramp", 'this shapes only trapezoidal moves. Add profile = "trapezoidal".')
     frame, constrain = (file.text(key) or None for key in ("frame", "constrain"))
     near = values.named(file, "near") if "near" in file else None
     duration = file.amount("duration", units.SECONDS, zero=False) if "duration" in file else None
@@ -197,9 +201,9 @@ def _settings(file: Section, table: Section, values: _JointValues) -> dict[str, 
                 found[key] = values.number(table.values[key], dimension)
     if stopped := [key for key, limit in found.items() if not np.all(limit > 1 / units.LARGEST)]:
         raise table.error(stopped[0], "must be above zero.")
-    found |= {
-        key: table.name(key, key, x) for key, x in (("profile", PROFILES), ("move", MOVES)) if key in table
-    }
+    for key, choices in (("profile", PROFILES), ("move", MOVES)):
+        if key in table:
+            found[key] = table.name(key, key, choices)
     if "blend" in table:
         found["blend"] = table.amount("blend", units.LENGTH)
     if "ramp" in table:
@@ -209,13 +213,6 @@ def _settings(file: Section, table: Section, values: _JointValues) -> dict[str, 
 
 def _waypoint(file: Section, row: Section, values: _JointValues) -> Waypoint:
     found = _settings(file, row, values)
-    is_first = row.values is file.values["waypoints"][0]
-    if is_first and (extra := [key for key in ("duration", *SETTINGS) if key in row and key != "blend"]):
-        raise row.error(extra[0], f"this {AT_THE_START}")
-    ramped = row if "ramp" in row else file
-    profile = found.get("profile", file.values.get("profile", "quintic"))
-    if not is_first and "ramp" in ramped and profile == "quintic" and (ramped is row or "profile" not in row):
-        raise ramped.error("ramp", 'this shapes only trapezoidal moves. Add profile = "trapezoidal".')
     found |= {key: row.vector(key, units.LENGTH, ZERO3) for key in ("xyz", "offset", "via") if key in row}
     if "position" in row:
         found["position"] = values.named(row, "position")
@@ -245,9 +242,6 @@ def _sinusoids(file: Section, values: _JointValues, rate: float) -> tuple[Trajec
     if not terms:
         raise file.error("sinusoids", "the list is empty. Add a [[sinusoids]] table.")
     amplitudes, frequencies, phases = zip(*terms, strict=True)
-    duration, center = (
-        file.amount("duration", units.SECONDS, zero=False),
-        values.read(file, "center", _POSITION, 0.0),
-    )
-    motion = sinusoids(amplitudes, frequencies, duration, phase=phases, center=center, rate=rate)
-    return motion, "sinusoids"
+    duration = file.amount("duration", units.SECONDS, zero=False)
+    center = values.read(file, "center", _POSITION, 0.0)
+    return sinusoids(amplitudes, frequencies, duration, phase=phases, center=center, rate=rate), "sinusoids"

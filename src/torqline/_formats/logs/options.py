@@ -32,9 +32,7 @@ class LogOptions:
     currents: bool = False
     torque_at: str | None = None
     span: tuple[float, float] | None = None
-    signals: Sequence[
-        str
-    ] = ()  # no keyword: names or patterns of the columns that a job reads beside the motion
+    signals: Sequence[str] = ()  # no keyword: names or patterns of the other columns that a job reads
 
     @staticmethod
     def of(keywords: Mapping[str, Any], signals: Sequence[str] = ()) -> "LogOptions":
@@ -43,35 +41,33 @@ class LogOptions:
         span = checked_span(keywords.get("span"))
         return LogOptions(**{**keywords, "span": None if span == ALL_TIME else span}, signals=signals)
 
-    def __post_init__(self) -> None:
-        def check(name: str, is_valid: bool, fix: str) -> None:
-            if getattr(self, name) is not None and not is_valid:
-                raise TorqlineError(f"cannot be {getattr(self, name)!r}.", fix=fix, place=option(name))
+    @property
+    def mapping(self) -> dict[str, str]:
+        """A copy of `columns`; empty if none were named."""
+        return dict(self.columns or {})
 
+    def __post_init__(self) -> None:
         cutoff, rate, scale, columns = self.cutoff, self.rate, self.scale, self.columns
-        check(
-            "cutoff",
-            isinstance(cutoff, Real) and cutoff >= 0,
-            "Give a frequency in Hz, or 0 for no smoothing.",
-        )
-        check(
-            "rate", isinstance(rate, Real) and 0 < rate < math.inf, "Give the log's rows a second, above 0."
-        )
-        check("degrees", self.degrees in (True, False), "Give True, False or None.")
-        check("currents", self.currents in (True, False), "Give True if the efforts are motor currents.")
-        check(
-            "scale",
-            isinstance(scale, Mapping)
-            and all(isinstance(x, Real) and 1e-12 < abs(x) < 1e12 for x in scale.values()),
-            f"Give factors of a size from 1e-12 to 1e12, as in {option('scale', {'elbow.effort': -1})}. "
-            f"To leave a channel out, give {column_option('elbow.effort', '')}",
-        )
-        check(
-            "columns",
-            isinstance(columns, Mapping)
-            and all(isinstance(x, str) for pair in columns.items() for x in pair),
-            "Map our names to the log's, as in {'elbow.position': 'enc2'}.",
-        )
+        rules = {
+            "cutoff": (isinstance(cutoff, Real) and cutoff >= 0, "Give a frequency in Hz, or 0 for none."),
+            "rate": (isinstance(rate, Real) and 0 < rate < math.inf, "Give the rows a second, above 0."),
+            "degrees": (self.degrees in (True, False), "Give True, False or None."),
+            "currents": (self.currents in (True, False), "Give True if the efforts are motor currents."),
+            "scale": (
+                isinstance(scale, Mapping)
+                and all(isinstance(x, Real) and 1e-12 < abs(x) < 1e12 for x in scale.values()),
+                f"Give factors of a size from 1e-12 to 1e12, as in {option('scale', {'elbow.effort': -1})}. "
+                f"To leave a channel out, give {column_option('elbow.effort', '')}",
+            ),
+            "columns": (
+                isinstance(columns, Mapping)
+                and all(isinstance(x, str) for x in (*columns, *columns.values())),
+                "Map our names to the log's, as in {'elbow.position': 'enc2'}.",
+            ),
+        }
+        for name, (is_valid, fix) in rules.items():
+            if (value := getattr(self, name)) is not None and not is_valid:
+                raise TorqlineError(f"cannot be {value!r}.", fix=fix, place=option(name))
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise TorqlineError(unknown_name("value", value, choices), place=option(name))

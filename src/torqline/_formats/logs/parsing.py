@@ -9,21 +9,20 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 
 from torqline._base.errors import TorqlineError, listed, located, unknown_name
 from torqline._base.files import note_read
 from torqline._base.options import option
-from torqline._formats.logs import ros_yaml
 from torqline._formats.logs.binary import Workbook, binary_table
 from torqline._formats.logs.joins import SplitLog, grouped, joined, tables_in
 from torqline._formats.logs.members import bag_folder, members
-from torqline._formats.logs.messages import Bag, MessageReader, echo_reader
+from torqline._formats.logs.messages import ZSTD, bag_reader, echo_reader
 from torqline._formats.logs.options import LogOptions, column_option
-from torqline._formats.logs.plans import payload_in_comments
 from torqline._formats.logs.reader import LogReader, Reading, Transmission, check_plausible
+from torqline._formats.logs.ros_yaml import yaml_reader
 from torqline._formats.logs.sheet import delimited_table
 from torqline._formats.logs.table import TableReader
 from torqline._formats.logs.text import TextFile, first_bytes, read_as
@@ -131,7 +130,7 @@ def _understood(log: Log, reader: LogReader, uneven: bool) -> Iterator[str]:
 def _reader_of(name: str, reading: Reading) -> LogReader:
     """`name` is a file, a folder, a pipe, - for standard input, or a `SplitLog`."""
     if isinstance(name, SplitLog):
-        if not (whole := joined(tables_in(name.files), (reading.options.columns or {}).get("time"))):
+        if not (whole := joined(tables_in(name.files), reading.options.mapping.get("time"))):
             raise TorqlineError(
                 f"{listed(name.files)} do not hold one quantity each. Check {column_option('time')}."
             )
@@ -157,12 +156,12 @@ def _not_a_log(cause: str, fix: str) -> TorqlineError:
 
 def _piped(name: str, reading: Reading) -> LogReader:
     """Recognising a format takes several looks at a file, and a pipe can be read only once. So it is copied."""
-    try:
-        scratch = tempfile.TemporaryDirectory(prefix="torqline-", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise no_room(error) from None
-    copy = Path(scratch.name, "pipe")
-    try:
+    with ExitStack() as scratch:
+        try:
+            folder = tempfile.TemporaryDirectory(prefix="torqline-", ignore_cleanup_errors=True)
+        except OSError as error:
+            raise no_room(error) from None
+        copy = Path(scratch.enter_context(folder), "pipe")
         with (
             read_as("a stream"),
             open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as pipe,
@@ -171,23 +170,20 @@ def _piped(name: str, reading: Reading) -> LogReader:
             shutil.copyfileobj(pipe, file)
         note_read(copy, is_copy=True)
         reader = _recognised(copy, reading)
-    except BaseException:
-        scratch.cleanup()
-        raise
-    weakref.finalize(reader, scratch.cleanup)
+        weakref.finalize(reader, scratch.pop_all().close)  # its signals are read later
     return reader
 
 
 def _recognised(path: Path, reading: Reading) -> LogReader:
     if folder := bag_folder(path):
-        return _bag(folder, "", reading)
+        return bag_reader(folder, "", reading)
     if path.is_dir():
         return _reader_of(_log_in(path), reading)
     start = first_bytes(path)
     for magic, suffix in _BAGS.items():
         if start.startswith(magic):
-            return _bag(path, suffix, reading)
-    if start.startswith(b"\x28\xb5\x2f\xfd"):
+            return bag_reader(path, suffix, reading)
+    if start.startswith(ZSTD):
         fix = "Unpack it, or keep it beside its bag's metadata.yaml."
         raise TorqlineError("this is compressed with zstd.", code="unreadable-file", fix=fix)
     if table := binary_table(path):
@@ -201,26 +197,11 @@ def _recognised(path: Path, reading: Reading) -> LogReader:
         from torqline._formats.logs.motion_file import MotionFileReader
 
         return MotionFileReader(read_text(path), reading)
-    if ros_yaml.is_joint_trajectory(top):
-        plan = MessageReader("JointTrajectory", ros_yaml.trajectory_points(file), reading, planned=True)
-        plan.payload = payload_in_comments(reading.model, file)
-        return plan
-    if ros_yaml.is_joint_states(top):
-        return MessageReader("JointState YAML", ros_yaml.joint_states(file, reading.findings), reading)
-    if echo := echo_reader(file):
-        return MessageReader(echo.kind, echo.messages(reading.findings), reading)
+    if messages := yaml_reader(file, reading) or echo_reader(file, reading):
+        return messages
     if path.suffix.lower() in (".yaml", ".yml", ".json") and ":" in top.partition("\n")[0] + top[:200]:
         raise _not_a_log("this is no JointTrajectory.", "It needs the keys 'joint_names' and 'points'.")
     return TableReader(delimited_table(file), reading)
-
-
-def _bag(path: Path, suffix: str, reading: Reading) -> LogReader:
-    names = {x.name for x in reading.transmission.joint_axes.positions} | {
-        x.name for x in reading.model.drives
-    }
-    names |= {x.strip() for theirs in (reading.options.columns or {}).values() for x in theirs.split(",")}
-    bag = Bag(path, suffix, reading.options.topic, names)
-    return MessageReader(bag.kind, bag.messages(reading.findings), reading, "message")
 
 
 def _log_in(folder: Path) -> str:
@@ -230,9 +211,7 @@ def _log_in(folder: Path) -> str:
     if len(split or logs) == 1:
         return (split or logs)[0]
     if not logs:
-        raise _not_a_log(
-            "this folder holds no log, and no metadata.yaml of a ROS 2 bag.", "Give a file in it."
-        )
+        raise _not_a_log("this folder holds no log, nor a ROS 2 bag's metadata.yaml.", "Give a file in it.")
     cause = f"this folder holds the logs {listed(map(os.path.basename, logs))}."
     raise TorqlineError(cause, code="several-logs", fix="Give a file in it.")
 
@@ -250,7 +229,7 @@ def _best_sheet(book: Workbook, reading: Reading) -> LogReader:
         except TorqlineError as error:
             errors.append(error)
     with suppress(TorqlineError):
-        if len(tables) > 1 and (whole := joined(tables, (reading.options.columns or {}).get("time"))):
+        if len(tables) > 1 and (whole := joined(tables, reading.options.mapping.get("time"))):
             return TableReader(whole[1], reading)
     if len(logs) > 1:
         fix = f"Choose with {option('sheet', 'NAME')}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -17,39 +18,48 @@ from torqline._formats.tables import own_columns, table_writer
 from torqline._model.model import Model
 from torqline._motion.trajectory import Trajectory, payload_changes
 
-YAML = (".yaml", ".yml")
+PARAMETERS = ("mass", "mx", "my", "mz", "ixx", "ixy", "iyy", "ixz", "iyz", "izz")
+
+# A table holds the payload in such columns. A JointTrajectory has no field for it, and ROS refuses other keys,
+# so there a comment stands before each point at which it changes.
+_COLUMN = re.compile(rf"\s*payload\.(.+)\.({'|'.join(PARAMETERS)})\s*(?:[\[(](.*)[\])])?\s*", re.IGNORECASE)
+_COMMENT = "# payload: "
+_ROUNDING = 2e-9  # s; a stamp holds whole nanoseconds
+
+
+def write_motion(model: Model, motion: Trajectory, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """A JointTrajectory if the name ends in .yaml, and else a table."""
+    if not os.fspath(path).lower().endswith((".yaml", ".yml")):
+        return write_table(model, motion, path, inputs)
+    if motion.v[:, : -len(model.named_joints)].any():
+        raise TorqlineError(f"{path}: a JointTrajectory cannot hold the base's motion. Write a table.")
+    with replacing(path, inputs) as temporary, open(temporary, "w", encoding="utf-8", newline="\n") as file:
+        file.writelines(line + "\n" for line in _joint_trajectory(model, motion))
 
 
 def write_table(model: Model, motion: Trajectory, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     columns = ["time", *own_columns(model, "position", "velocity", "acceleration")]
     blocks = [motion.t, motion.q, motion.v, motion.a]
     if motion.payload is not None:
-        used = motion.payload.any(axis=0) | (np.arange(10) == 0)
-        columns += np.array(payload_columns(motion.payload_frame))[used].tolist()
+        used = [i for i in range(len(PARAMETERS)) if i == 0 or motion.payload[:, i].any()]
+        columns += [f"payload.{motion.payload_frame}.{PARAMETERS[i]}" for i in used]
         blocks.append(motion.payload[:, used])
     with table_writer(path, columns, inputs) as table:
         table.write(*blocks)
 
 
-def write_joint_trajectory(
-    model: Model, motion: Trajectory, path: PathLike, inputs: Iterable[PathLike] = ()
-) -> None:
-    """A trajectory_msgs/JointTrajectory of ROS 2, with one point for each row. The joints must have one axis."""
-    if motion.v[:, : -len(model.named_joints)].any():
-        raise TorqlineError(f"{path}: a JointTrajectory cannot hold the base's motion. Write a table.")
-    with replacing(path, inputs) as temporary, open(temporary, "w", encoding="utf-8", newline="\n") as file:
-        file.writelines(line + "\n" for line in _lines(model, motion))
-
-
-def _lines(model: Model, motion: Trajectory) -> Iterator[str]:
+def _joint_trajectory(model: Model, motion: Trajectory) -> Iterator[str]:
+    """The lines of ROS 2's message, with one point for each row. The joints must have one axis."""
     names = [joint.name for joint in model.named_joints]
     q, v, a = (x[:, -len(names) :] for x in (motion.q, motion.v, motion.a))
     yield f"joint_names: {json.dumps(names, ensure_ascii=False)}"
     yield "points:"
-    comments = payload_comments(motion)
-    for row, stamp in enumerate(np.rint((motion.t - motion.t[0]) * 1e9).astype(np.int64).tolist()):
-        if row in comments:
-            yield comments[row]
+    t, payload = motion.t - motion.t[0], motion.payload
+    changes = {} if payload is None else {row: payload[row].tolist() for row in payload_changes(payload)}
+    for row, stamp in enumerate(np.rint(t * 1e9).astype(np.int64).tolist()):
+        if row in changes:
+            change = {"frame": motion.payload_frame, "time": t[row], "parameters": changes[row]}
+            yield _COMMENT + json.dumps(change)
         yield f"- positions: {_numbers(q[row])}"
         yield f"  velocities: {_numbers(v[row])}"
         yield f"  accelerations: {_numbers(a[row])}"
@@ -59,13 +69,6 @@ def _lines(model: Model, motion: Trajectory) -> Iterator[str]:
 def _numbers(values: Array) -> str:
     """YAML 1.1, which ROS reads, takes 1e-05 for text and 1.0e-05 for a number."""
     return re.sub(r"(?<![\d.])(\d)e", r"\1.0e", repr(values.tolist()))
-
-
-PARAMETERS = ("mass", "mx", "my", "mz", "ixx", "ixy", "iyy", "ixz", "iyz", "izz")
-
-_COLUMN = re.compile(rf"\s*payload\.(.+)\.({'|'.join(PARAMETERS)})\s*(?:[\[(](.*)[\])])?\s*", re.IGNORECASE)
-_COMMENT = "# payload: "
-_ROUNDING = 2e-9  # s; a stamp holds whole nanoseconds
 
 
 class PayloadSchedule:
@@ -81,9 +84,8 @@ class PayloadSchedule:
         """Takes rows, (N,) and (N, 10)."""
         rows = np.column_stack([t, parameters])[np.isfinite(t)]
         if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1) | (rows[:, 1] < 0))):
-            raise TorqlineError(
-                f"the payload at {rows[bad[0], 0]:.9g} s is empty or negative. Give 0 where nothing is carried."
-            )
+            cause = f"the payload at {rows[bad[0], 0]:.9g} s is empty or negative."
+            raise TorqlineError(cause, fix="Give 0 where nothing is carried.")
         if len(rows):
             rows = rows[np.argsort(rows[:, 0], kind="stable")]
             self._changes.append(rows[payload_changes(rows[:, 1:])])
@@ -96,44 +98,24 @@ class PayloadSchedule:
         return changes[rows, 1:]
 
 
-def payload_columns(frame: str | None) -> list[str]:
-    """The headings of `Trajectory.payload` in a table; none without a frame."""
-    return [] if frame is None else [f"payload.{frame}.{name}" for name in PARAMETERS]
-
-
 def payload_in_table(model: Model, names: Sequence[str]) -> tuple[PayloadSchedule | None, dict[int, int]]:
     """An empty schedule if the table has a payload, and the parameter in each of its columns. The rest are zero."""
     found = {column: match for column, name in enumerate(names) if (match := _COLUMN.fullmatch(narrow(name)))}
-    if odd := [x for x in found.values() if x[3] and (x[2].lower(), x[3]) != ("mass", "kg")]:
+    if not found:
+        return None, {}
+    if odd := [x[0] for x in found.values() if x[3] and (x[2].lower(), x[3]) != ("mass", "kg")]:
         raise TorqlineError(
-            f"column {odd[0][0]!r}: give a payload in SI units, with no unit in the heading.", code="bad-unit"
+            f"column {odd[0]!r}: give it in SI, with no unit in the heading.", code="bad-unit"
         )
     spelled = {name.lower(): name for name in model.link_named}
-    frames = sorted(
-        {x[1] if x[1] in model.link_named else spelled.get(x[1].lower(), x[1]) for x in found.values()}
-    )
-    if len(frames) > 1:
-        raise TorqlineError(
-            f"there are payloads at {listed(frames)}, and a motion holds one. Keep one frame."
-        )
+    written = {match[1] for match in found.values()}
+    frame, *others = sorted({x if x in model.link_named else spelled.get(x.lower(), x) for x in written})
+    if others:
+        raise TorqlineError(f"there are payloads at {listed([frame, *others])}. Keep those of one frame.")
     slots = {column: PARAMETERS.index(match[2].lower()) for column, match in found.items()}
-    if found and (0 not in slots.values() or len(set(slots.values())) < len(slots)):
-        raise TorqlineError(
-            f"a payload needs the column 'payload.{frames[0]}.mass', and each other one once."
-        )
-    return PayloadSchedule(model, frames[0]) if frames else None, slots
-
-
-def payload_comments(motion: Trajectory) -> dict[int, str]:
-    """A line for each row at which it changes. A JointTrajectory has no field for it, and ROS refuses other keys."""
-    if motion.payload is None:
-        return {}
-    frame, t = motion.payload_frame, motion.t - motion.t[0]
-    return {
-        row: _COMMENT
-        + json.dumps({"frame": frame, "time": t[row], "parameters": motion.payload[row].tolist()})
-        for row in payload_changes(motion.payload).tolist()
-    }
+    if 0 not in slots.values() or len(set(slots.values())) < len(slots):
+        raise TorqlineError(f"a payload needs the column 'payload.{frame}.mass', and each other one once.")
+    return PayloadSchedule(model, frame), slots
 
 
 def payload_in_comments(model: Model, file: TextFile) -> PayloadSchedule | None:
@@ -147,8 +129,7 @@ def payload_in_comments(model: Model, file: TextFile) -> PayloadSchedule | None:
                 if frame != schedule.frame or row.shape != (11,) or not np.isfinite(row[0]):
                     raise ValueError
             except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-                raise TorqlineError(
-                    f"line {number}: the payload cannot be read. Write the file again with `torqline plan`."
-                ) from None
+                fix = "Write the file again with `torqline plan`."
+                raise TorqlineError("the payload cannot be read.", fix=fix, place=f"line {number}") from None
             schedule.add(row[:1], row[None, 1:])
     return schedule

@@ -49,9 +49,7 @@ class Transmission:
 
         self.matrix = transmission(model, drives, len(self.joint_axes.velocities))
         is_direct = all([ratio for _, ratio in drive.ratios] == [1.0] for drive in drives)
-        self.geared = not is_direct or any(
-            joint.zero_offset for joint in joints
-        )  # whether the two sides differ
+        self.geared = not is_direct or any(x.zero_offset for x in joints)  # whether the two sides differ
         self.stated = bool(stated) or self.geared
         self._constants = np.array([drive.motor.torque_constant or np.nan for drive in drives])
         measures = {x.name: x.measure for x in self.joint_axes.velocities}
@@ -59,9 +57,8 @@ class Transmission:
             LogAxis(d.name, "angle" if d in stated else measures[d.name], True, (homes[d.name],))
             for d in drives
         )
-        currents = (
-            () if np.isnan(self._constants).all() else tuple(replace(x, measure="angle") for x in motors)
-        )
+        has_constants = not np.isnan(self._constants).all()
+        currents = tuple(replace(x, measure="angle") for x in motors if has_constants)
         self.joint_axes = replace(self.joint_axes, currents=currents)
         self._motor_axes = Axes(motors, motors, currents)
 
@@ -75,9 +72,7 @@ class Transmission:
             cause = f"a motor-side log cannot tell how the {wide[0].kind} joint {wide[0].name!r} moves."
             fix = "Give a joint-side log."
         elif np.linalg.matrix_rank(self.matrix) < len(self.joints):
-            cause = (
-                "the motors' angles do not fix the joints' positions: the transmission matrix is singular."
-            )
+            cause = "the motors' angles do not fix the joints': the transmission matrix is singular."
             fix = "Check its rows in the robot file."
         else:
             return self._motor_axes
@@ -140,15 +135,12 @@ class Reading:
 class LogReader:
     """An opened log. `blocks` parses it, and may complete the attributes on its way."""
 
-    kind: str  # the format, in words
-    axes: Axes
-    motor_side = False
     has_currents = False  # the blocks' `tau` holds the motors' currents
     effort_from_current = False  # the robot's controller worked the efforts out from currents
     effort_past_gear = False  # measured between the gear and the link
     unlabelled_angles: frozenset[str] = frozenset()  # axes assumed to be in radians
     unlabelled_time = False  # assumed to be in seconds
-    dated = False  # the time, counted from 1970, is a date of our days
+    dated = False  # the time is a present-day date, counted from 1970
     slack = 0.0  # s by which a row may come late
     planned = False  # so a long step is no gap
     is_spline = False  # the rows are the points of a JointTrajectory, which a controller joins
@@ -156,8 +148,11 @@ class LogReader:
     payload: PayloadSchedule | None = None
     plan: Trajectory | None = None  # of a motion file, with its payload and its limits on the tool
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, kind: str, reading: Reading) -> None:
+        self.kind = kind  # the format, in words
         self.reading, self.options, self.findings = reading, reading.options, reading.findings
+        self.motor_side = self.options.side == "motor"
+        self.axes = reading.transmission.axes(self.motor_side)
         self.understood: list[str] = []  # which columns and units, for the summary
 
     def blocks(self) -> Iterator[Samples]:
@@ -166,32 +161,24 @@ class LogReader:
 
     def adjusted_blocks(self) -> Iterator[Samples]:
         """With channels scaled or left out, and efforts read as currents, as the options say."""
-        options, axes = (
-            self.options,
-            replace(self.axes, currents=self.reading.transmission.joint_axes.currents),
-        )
+        options = self.options
+        axes = replace(self.axes, currents=self.reading.transmission.joint_axes.currents)
         if options.currents and not axes.currents:
-            raise TorqlineError(
-                "currents need torque constants, and the robot has none.",
-                code="no-transmission",
-                fix="State them, and the gear ratios, under [transmission] in a robot file that extends this one.",
-            )
-        efforts = (
-            [_effort_of(x, axes) for x in axes.currents] if options.currents and not self.has_currents else []
-        )
+            cause = "currents need torque constants, and the robot has none."
+            fix = "State them and the gear ratios under [transmission], in a file that extends this one."
+            raise TorqlineError(cause, code="no-transmission", fix=fix)
+        from_efforts = options.currents and not self.has_currents
+        efforts = [_effort_of(motor, axes) for motor in axes.currents if from_efforts]
         self.has_currents |= options.currents
         self.effort_from_current |= self.has_currents
         if options.torque_at is not None:
             self.effort_past_gear = options.torque_at == "link"
         if self.effort_past_gear and self.effort_from_current:
-            raise TorqlineError(
-                f"a motor's current is not measured past the gear. Give {option('torque_at', 'motor')}."
-            )
+            fix = f"Give {option('torque_at', 'motor')}."
+            raise TorqlineError("a motor's current is not measured past the gear.", fix=fix)
 
         factors = {quantity: np.ones(len(axes.of(quantity))) for quantity in CHANNELS}
-        left_out = [
-            (ours, math.nan) for ours, theirs in (options.columns or {}).items() if is_left_out(ours, theirs)
-        ]
+        left_out = [(ours, math.nan) for ours, theirs in options.mapping.items() if is_left_out(ours, theirs)]
         for name, factor in [*(options.scale or {}).items(), *left_out]:
             for quantity, column in _channels(axes, name, factor):
                 factors[quantity][column] *= factor
@@ -200,15 +187,12 @@ class LogReader:
             self.understood.append("efforts are motor currents")
 
         def scaled(values: Array, quantity: str) -> Array:
-            return (
-                values * factors[quantity] if values.shape[1] and (factors[quantity] != 1).any() else values
-            )
+            is_scaled = values.shape[1] and (factors[quantity] != 1).any()
+            return values * factors[quantity] if is_scaled else values
 
         for x in self.blocks():
-            tau = scaled(
-                x.tau[:, efforts] if efforts and x.tau.shape[1] else x.tau, _MEASURED[self.has_currents]
-            )
-            q, v, a = map(scaled, (x.q, x.v, x.a), CHANNELS)
+            tau = x.tau[:, efforts] if efforts and x.tau.shape[1] else x.tau
+            q, v, a, tau = map(scaled, (x.q, x.v, x.a, tau), (*CHANNELS[:3], _MEASURED[self.has_currents]))
             yield replace(x, q=q, v=v, a=a, tau=tau)
 
 
@@ -217,9 +201,7 @@ def _effort_of(motor: LogAxis, axes: Axes) -> int:
     for column, axis in enumerate(axes.velocities):
         if axis.name in motor.aliases or axis.aliases == motor.aliases:
             return column
-    raise TorqlineError(
-        f"no joint's effort stands for the current of {motor.name!r}. Give it a column of its own."
-    )
+    raise TorqlineError(f"no joint's effort stands for the current of {motor.name!r}. Give it a column.")
 
 
 def _channels(axes: Axes, name: str, factor: float) -> set[tuple[str, int]]:
@@ -238,11 +220,13 @@ def _channels(axes: Axes, name: str, factor: float) -> set[tuple[str, int]]:
     return found[name]
 
 
+# Numbers that cannot mean what they were taken for: degrees, motor angles, milliseconds
+
 _TURN = math.tau + 0.5  # rad; a larger angle may be in degrees
 _FAST = 20.0  # rad/s, for a joint with no velocity limit
 _PAST_LIMIT = {"rad": 0.2, "m": 0.02}  # that calibration can explain
 _MOVED = 0.02  # rad or m of travel that noise cannot explain
-_CRAWL = 0.01  # rad/s or m/s; a top speed this low suggests milliseconds read as seconds
+_SLOW = 0.01  # rad/s or m/s; a top speed this low suggests milliseconds read as seconds
 
 
 def check_plausible(samples: Samples, reader: LogReader) -> None:
@@ -254,15 +238,7 @@ def check_plausible(samples: Samples, reader: LogReader) -> None:
             if joint.type.single_axis:
                 _check_range(reader, joint, block, q.start, lowest[q.start], highest[q.start])
             elif joint.type.has_quaternion:
-                norms = np.linalg.norm(block.q[:, q][:, -4:], axis=1)
-                if (off := np.abs(norms - 1) > 0.1).any():
-                    cause = f"the quaternion of {joint.name!r} has length {norms[off.argmax()]:.3g}, not 1."
-                    raise TorqlineError(
-                        cause,
-                        code="bad-quaternion",
-                        fix="Check its columns.",
-                        place=block.place(off.argmax()),
-                    )
+                _check_quaternion(joint, block, q)
         if doubts_clock and len(block.t) > 1:
             travel = np.nan_to_num(highest - lowest)
             moved = [
@@ -270,6 +246,13 @@ def check_plausible(samples: Samples, reader: LogReader) -> None:
             ]
             _check_clock(reader, block, max(moved, key=lambda x: travel[x[0]], default=None))
             doubts_clock = not (travel > _MOVED).any()
+
+
+def _check_quaternion(joint: Joint, block: Samples, columns: slice) -> None:
+    norms = np.linalg.norm(block.q[:, columns][:, -4:], axis=1)
+    if len(off := np.flatnonzero(np.abs(norms - 1) > 0.1)):
+        cause = f"the quaternion of {joint.name!r} has length {norms[off[0]]:.3g}, not 1."
+        raise TorqlineError(cause, code="bad-quaternion", fix="Check its columns.", place=block.place(off[0]))
 
 
 def _check_range(
@@ -299,18 +282,13 @@ def _check_range(
     has_stops = limits or any(x.type.periodic and x.type.has_range for x in transmission.joints)
     if assumed and not has_stops and _TURN < reach <= 720:
         fix = f"Give {option('degrees', True)} if it is in degrees, or {option('degrees', False)} to confirm."
-        reader.findings.add(
-            "unknown-angle-unit", f"{joint.name!r} passes a whole turn, and is read in radians.", fix
-        )
+        cause = f"{joint.name!r} passes a whole turn, and is read in radians."
+        reader.findings.add("unknown-angle-unit", cause, fix)
     elif kind.has_range and max(lower - lowest, highest - upper) > _PAST_LIMIT[kind.unit]:
         value = lowest if lower - lowest > highest - upper else highest
-        fix = (
-            "Check the signs, zero positions and units"
-            + f" ({option('degrees', True)}, if it is in degrees)" * assumed
-        )
-        reader.findings.add(
-            "beyond-limits", f"{joint.name!r} reaches {value:.4g} {kind.unit}, {past}.", fix + "."
-        )
+        hint = f" ({option('degrees', True)}, if it is in degrees)" * assumed
+        cause = f"{joint.name!r} reaches {value:.4g} {kind.unit}, {past}."
+        reader.findings.add("beyond-limits", cause, f"Check the signs, zero positions and units{hint}.")
 
 
 def _range_fix(joint: Joint, assumed: bool, may_be_motors: bool) -> str:
@@ -329,22 +307,19 @@ def _check_clock(reader: LogReader, block: Samples, columns: tuple[int, int] | N
     t, step = block.t, mean_step(block.t)
     likely = certain = 0 < step < 2e-6 and len(t) >= 20
     if columns:
-        q, v, differentiated = (
-            block.q[:, columns[0]],
-            block.v[:, columns[1]],
-            np.isnan(largest(block.a)).any(),
-        )
+        q, v = block.q[:, columns[0]], block.v[:, columns[1]]
+        differentiated = np.isnan(largest(block.a)).any()
         if not np.isnan(v).all():
             # In the wrong unit, ∫ v dt is a thousand times the travel.
             too_far = np.ptp(np.nancumsum(v[:-1] * np.diff(t))) > 300 * (np.nanmax(q) - np.nanmin(q))
             certain |= bool(too_far and (differentiated or step >= 0.5))
         elif differentiated and reader.dated:
             # Milliseconds since boot look like a date after some weeks. Such a counter has whole steps.
-            likely |= not (np.diff(t) % 1).any() and _speed(t, q, 16) < _CRAWL
+            likely |= not (np.diff(t) % 1).any() and _speed(t, q, 16) < _SLOW
         elif differentiated:
-            crawls = step >= 0.05 and len(t) > 100 and _speed(t, q, 16) < _CRAWL
-            certain |= step >= 0.5 or (crawls and step >= 0.2)
-            likely |= crawls
+            is_slow = step >= 0.05 and len(t) > 100 and _speed(t, q, 16) < _SLOW
+            certain |= step >= 0.5 or (is_slow and step >= 0.2)
+            likely |= is_slow
     cause = f"the time has no unit, and in seconds the rows are {step:.3g} s apart."
     fix = f"Say which it is with {option('time_unit', 'UNIT')}: s, ms, us or ns."
     if certain and len(t) >= 20:

@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any
 
 from torqline._base.errors import TorqlineError
 from torqline._formats.encodings import decoded
-from torqline._formats.logs.messages import Message
+from torqline._formats.logs.messages import Message, MessageReader
+from torqline._formats.logs.plans import payload_in_comments
+from torqline._formats.logs.reader import Reading
 from torqline._formats.logs.text import TextFile
 from torqline._log.findings import Findings
 
@@ -20,30 +24,33 @@ _PLAN = re.compile(r"""(^[ \t-]*|[{,]\s*)["']?(joint_names|time_from_start)["']?
 
 
 class _Map(dict[str, Any]):
-    line = 0
+    def __init__(self, line: int) -> None:
+        self.line = line
 
 
 def _bad(line: int, cause: str, fix: str = "Correct it.") -> TorqlineError:
     return TorqlineError(cause, code="bad-row", fix=fix, place=f"line {line}")
 
 
-def is_joint_trajectory(head: str) -> bool:
-    return bool(_PLAN.search(head) and re.search(r"""\bpoints["']?[ \t]*:""", head))
+def yaml_reader(file: TextFile, reading: Reading) -> MessageReader | None:
+    """None for any other kind of text."""
+    top = file.head[:20_000]
+    if _PLAN.search(top) and re.search(r"""\bpoints["']?[ \t]*:""", top):
+        plan = MessageReader("JointTrajectory", _trajectory_points(file), reading, planned=True)
+        plan.payload = payload_in_comments(reading.model, file)
+        return plan
+    if all(re.search(rf"^{key}:", top, re.MULTILINE) for key in ("header", "name", "position")):
+        return MessageReader("JointState YAML", _joint_states(file, reading.findings), reading)
+    return None
 
 
-def is_joint_states(head: str) -> bool:
-    return all(re.search(rf"^{key}:", head, re.MULTILINE) for key in ("header", "name", "position"))
-
-
-def trajectory_points(file: TextFile) -> Iterator[Message]:
+def _trajectory_points(file: TextFile) -> Iterator[Message]:
     """A point's `effort` is a command, not a measurement, and is not read."""
     text = _NOTICE.sub("", "".join(decoded(block) for block, _ in file.blocks()))
     plans = [plan for document in _documents(text, 1) for plan in _plans(document, set(), 0)]
     if len(plans) != 1:
-        raise TorqlineError(
-            f"there are {len(plans)} trajectories with 'joint_names' and 'points'. Keep one in the file.",
-            code="ambiguous",
-        )
+        cause = f"there are {len(plans)} trajectories with 'joint_names' and 'points'."
+        raise TorqlineError(cause, code="ambiguous", fix="Keep one in the file.")
     names = _names(plans[0], "joint_names")
     for point in plans[0]["points"]:
         if not isinstance(point, _Map) or "time_from_start" not in point:
@@ -56,7 +63,7 @@ def trajectory_points(file: TextFile) -> Iterator[Message]:
         yield Message(point.line, _nanoseconds(point, "time_from_start"), None, names, (*values, ()), 1.0)
 
 
-def joint_states(file: TextFile, findings: Findings) -> Iterator[Message]:
+def _joint_states(file: TextFile, findings: Findings) -> Iterator[Message]:
     keys: set[str] = set()  # of the message before
     for line, text, closed, done in _echoed(file, findings):
         try:
@@ -86,9 +93,8 @@ def _echoed(file: TextFile, findings: Findings) -> Iterator[tuple[int, str, bool
     line, rest = 1, ""
     for block, done in file.blocks():
         rest += decoded(block)
-        findings.add(
-            "lost-messages", "ROS printed {count} notice{s} of lost messages.", count=rest.count(_LOST)
-        )
+        cause = "ROS printed {count} notice{s} of lost messages."
+        findings.add("lost-messages", cause, count=rest.count(_LOST))
         *texts, rest = re.split(r"(?m)^(?:---|\.\.\.)(?=\s|$)\r?\n?", _NOTICE.sub("", rest))
         for text in texts:
             yield line, text, True, done
@@ -133,59 +139,54 @@ def _nanoseconds(message: _Map, key: str) -> int:
     stamp = message[key]
     parts = stamp if isinstance(stamp, dict) else {"sec": stamp}
     weights = {"sec": 10**9, "secs": 10**9, "nanosec": 1, "nanosecs": 1, "nsec": 1, "nsecs": 1}
-    try:
-        total = sum(
-            Decimal(value if isinstance(value, str) else "") * weights[x] for x, value in parts.items()
-        )
+    with suppress(ArithmeticError, KeyError, ValueError):
+        total = sum(Decimal(x if isinstance(x, str) else "") * weights[name] for name, x in parts.items())
         if -(10**25) < total < 10**25:
             return round(total)
-    except (ArithmeticError, KeyError, ValueError):
-        pass
     raise _bad(message.line, f"{key!r} must be seconds, or sec and nanosec (secs and nsecs in ROS 1).")
 
 
 def _documents(text: str, first_line: int) -> Iterator[Any]:
-    """Each document as lists, maps and text. Built from the parser's events, so no tag runs and nothing recurses."""
+    """Each document as lists, maps and text.
+
+    They are built from the parser's events: `yaml.load` keeps no lines, and deep nesting overflows its C stack.
+    """
     import yaml
 
-    anchors: dict[str, Any] = {}
-    stack: list[tuple[Any, list[Any]]] = []  # each open collection, with the key that waits for its value
+    events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    anchors: dict[str | None, Any] = {}
+
+    def built(event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return anchors.get(event.anchor)
+        node = event.value if isinstance(event, yaml.ScalarEvent) else collection(event, depth + 1)
+        anchors[event.anchor] = node
+        return node
+
+    def collection(start: Any, depth: int) -> _Map | list[Any]:
+        line = first_line + start.start_mark.line
+        if depth >= _DEEPEST:
+            raise _bad(line, f"nested over {_DEEPEST} deep.", "Check the brackets.")
+        inside: Iterator[Any] = takewhile(
+            lambda event: not isinstance(event, yaml.CollectionEndEvent), events
+        )
+        if isinstance(start, yaml.SequenceStartEvent):
+            return [built(event, depth) for event in inside]
+        node = _Map(line)
+        for event in inside:
+            if not isinstance(key := built(event, depth), str) or key in node:
+                cause = "each key must be a name, and appear once."
+                raise _bad(first_line + event.start_mark.line, cause, "Check the dashes before points.")
+            node[key] = built(next(events), depth)
+        return node
+
     try:
-        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-            line = event.start_mark.line + first_line if event.start_mark else 0
-            if isinstance(event, yaml.DocumentStartEvent):
-                stack, anchors = [([], [])], {}
-            elif isinstance(event, yaml.DocumentEndEvent):
-                yield stack[0][0][0]
-            elif isinstance(event, yaml.CollectionEndEvent):
-                stack.pop()
-            elif isinstance(event, yaml.NodeEvent):
-                if isinstance(event, yaml.AliasEvent):
-                    node = anchors.get(event.anchor or "")
-                else:
-                    node = event.value if isinstance(event, yaml.ScalarEvent) else []
-                    if isinstance(event, yaml.MappingStartEvent):
-                        node = _Map()
-                        node.line = line
-                    anchors[event.anchor or ""] = node
-                _attach(node, *stack[-1], line)
-                if isinstance(event, yaml.CollectionStartEvent):
-                    stack.append((node, []))
-                    if len(stack) > _DEEPEST:
-                        raise _bad(line, f"nested over {_DEEPEST} deep.", "Check the brackets.")
+        for event in events:
+            if isinstance(event, yaml.NodeEvent):
+                yield built(event, 0)
+                anchors.clear()
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or getattr(error, "reason", "it cannot be parsed")
         line = first_line + (mark.line if mark else 0)
         raise _bad(line, f"broken YAML ({cause}).", "Check the indentation and brackets.") from None
-
-
-def _attach(node: Any, parent: Any, waiting: list[Any], line: int) -> None:
-    if isinstance(parent, list):
-        parent.append(node)
-    elif waiting:
-        parent[waiting.pop()] = node
-    elif not isinstance(node, str) or node in parent:
-        raise _bad(line, "each key must be a name, and appear once.", "Check the dashes before points.")
-    else:
-        waiting.append(node)

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, zip_longest
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,7 @@ COMMENT_STARTS = ("#", "%", "//")
 HEAD_ROWS = 2000
 JOINT_NAMES = re.compile(r"(?i)(joint[\W_]?|^|\W)(names?|joints|colheaders)$")  # heads a list of names
 
+_OUR_HEADING = re.compile(r"(?i)position|^time\b")
 _NUMBER = re.compile(
     r"""(="|['(])?[-+−–]?(\d{1,3}([\s'’.,]\d{3})+|\d*)([.,]\d*)?(?<=[\d.])([eEdD][-+]?\d+)?[")]?|[-+]?inf"""
 )
@@ -81,9 +83,7 @@ def is_value(cell: str) -> bool:
     cell = cell.strip()
     if cell.endswith(("]", ")", "}")) and cell != "[1]" and (items := list_items(cell)):  # [1] is a unit
         return any(map(_NUMBER.fullmatch, items)) and all(x in EMPTY or _NUMBER.fullmatch(x) for x in items)
-    return 0 < len(cell) < 400 and bool(
-        _NUMBER.fullmatch(cell) or (len(cell) < 60 and _STAMP.fullmatch(cell))
-    )
+    return bool((len(cell) < 400 and _NUMBER.fullmatch(cell)) or (len(cell) < 60 and _STAMP.fullmatch(cell)))
 
 
 def is_text(cell: str) -> bool:
@@ -114,26 +114,28 @@ def find_header(rows: Sequence[Row]) -> Header:
         fix = "Give a table with one row a sample, under headings such as time, elbow.position."
         raise TorqlineError("there are no rows of numbers.", code="no-rows", fix=fix)
     width = max(widths, key=lambda x: (widths[x], x))
-    best, most, data_since, run = None, (False, 0), False, 0
+    best, best_score, has_data_below, run = None, (False, 0), False, 0
     for index, row in enumerate(rows):
         texts, values = sum(map(is_text, row)), sum(map(is_value, row))
         run = run + 1 if is_data(row) and len(row) == width else 0
-        if run > 30:
+        if run > 30:  # rows of data, one after another
             break
         if values > texts / 4 or not texts:
-            data_since |= run > 0
+            has_data_below |= run > 0
             continue
         score = (filled_width(row) <= width <= len(row) + 1, texts)
-        if not _is_units(row) and (score > most or (score == most and not data_since)):
-            best, most, data_since = index, score, False
-    if best is None or (3 * most[1] < width - 1 and not any(map(_is_heading, rows[best]))):
+        if not _is_units(row) and (score > best_score or (score == best_score and not has_data_below)):
+            best, best_score, has_data_below = index, score, False
+    if best is None or (3 * best_score[1] < width - 1 and not any(map(_OUR_HEADING.search, rows[best]))):
         return Header([""] * width, (), next(i for i, x in enumerate(rows) if is_data(x) and len(x) == width))
 
     names, start = [cell.strip() for cell in rows[best]], best + 1
     names[0] = re.sub(r"^(#+|%|//)\s*", "", names[0])
     repeated = len(set(filter(None, names))) < sum(map(bool, names))
     if repeated and best and sum(map(is_text, rows[best - 1])) > 1:
-        names = _joined(_carried_right(rows[best - 1]), names, "{} {}")
+        # A merged cell of the row above names every column that it spans.
+        above = [cell.strip() for cell in rows[best - 1]]
+        names = _joined(accumulate(above, lambda left, cell: cell or left), names, "{} {}")
     following = next((i for i in range(start, len(rows)) if filled_width(rows[i])), None)
     if following is not None and _is_units(rows[following]):
         units = [cell.strip(" []()#") for cell in rows[following]]
@@ -144,28 +146,14 @@ def find_header(rows: Sequence[Row]) -> Header:
     return Header(names[: max(width, filled_width(names))], rows[best], start)
 
 
-def _is_heading(cell: str) -> bool:
-    return bool(re.search(r"(?i)position|^time\b", cell))
-
-
 def _is_units(row: Row) -> bool:
     cells = [cell.strip() for cell in row if is_text(cell)]
     units = sum(is_unit(cell) or cell[0] + cell[-1] in ("[]", "()") for cell in cells)
     return bool(cells) and 2 * units > len(cells) and not any(map(is_value, row))
 
 
-def _carried_right(row: Row) -> list[str]:
-    """A merged cell shows its text over every column that it spans."""
-    cells = [cell.strip() for cell in row]
-    for i in range(1, len(cells)):
-        cells[i] = cells[i] or cells[i - 1]
-    return cells
-
-
-def _joined(first: Row, second: Row, form: str) -> list[str]:
-    width = max(len(first), len(second))
-    pairs = zip([*first, *[""] * (width - len(first))], [*second, *[""] * (width - len(second))], strict=True)
-    return [form.format(a, b) if a and b else a or b for a, b in pairs]
+def _joined(first: Iterable[str], second: Row, form: str) -> list[str]:
+    return [form.format(a, b) if a and b else a or b for a, b in zip_longest(first, second, fillvalue="")]
 
 
 class RowFilter:
@@ -206,9 +194,8 @@ class RowFilter:
             self._footer = None
 
     def refuse(self, number: int, cause: str, fix: str) -> None:
-        self.broken.append(
-            (number, TorqlineError(cause, code="bad-row", fix=fix, place=f"{self._place} {number}"))
-        )
+        error = TorqlineError(cause, code="bad-row", fix=fix, place=f"{self._place} {number}")
+        self.broken.append((number, error))
 
     def finish(self) -> None:
         if self._footer:
@@ -216,8 +203,12 @@ class RowFilter:
             self._findings.add("other-text", f"{cause}; the text from there on is left out.")
 
 
+# CSV, TSV and columns parted by spaces. Polars reads each regular block; the rest go row by row.
+
 _KINDS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV", " ": "text with spaces"}
 _PROBED_LINES = 20
+# A time that float64 holds to well under a nanosecond. Any other is read as text.
+_SHORT_TIME = re.compile(r"\s*[-+]?\d{0,6}([.,]\d*)?([eE](-\d+|\+?0+[0-6]?))?\s*")
 _BARE_LIST = rb"(?m)(^|[,;\t] ?)(\[ *[-+.\d][^\[\]\n\"]*\])(?=[,;\t]|\r?$)"  # a list cell without quotes
 
 
@@ -302,14 +293,11 @@ class _Delimited:
         if not self.data:
             cause = "there are no rows of numbers under the headings."
             raise TorqlineError(cause, code="no-rows", fix="Check that the file is whole.")
-        if header.written and _has_row_names(
-            header, self.data, lines[numbered[header.start][0] - 1].lstrip()
-        ):
+        first_line = lines[numbered[header.start][0] - 1].lstrip()
+        if header.written and _has_row_names(header, self.data, first_line):
             header = replace(header, names=["", *header.names])
         self.header, self.first_row = header, self.data[0]
-        self.decimal_comma = has_decimal_commas(
-            pl.Series([x for row in self.data for x in row], dtype=pl.String)
-        )
+        self.decimal_comma = has_decimal_commas(pl.Series([cell for row in self.data for cell in row]))
 
     def has_second_separator(self) -> bool:
         """Whether a column was added with a comma, or the like, to columns that are parted by spaces."""
@@ -342,10 +330,8 @@ class _Delimited:
             line += count
             uses_last_column = columns[-1] == len(self.first_row) - 1
             if uses_last_column and not block.endswith(b"\n") and _ends_short(block, self.separator):
-                findings.add(
-                    "cut-number",
-                    f"line {line - 1} has no line end and a short last number: it may be cut off.",
-                )
+                cause = f"line {line - 1} has no line end and a short last number: it may be cut off."
+                findings.add("cut-number", cause)
             if len(places):
                 yield Cells(found, places, "line", done, bool(comma), keep.broken)
                 keep.broken = []
@@ -368,7 +354,8 @@ class _Delimited:
         for as_text in (True,) if comma and (b"." in block or self.separator == ",") else (False, True):
             schema: dict[str, type[pl.DataType]] = {str(i): pl.String for i in range(width)}
             if not as_text:
-                schema |= {str(i): pl.Float64 for i in columns if i != clock or self._is_short(i)}
+                exact = (i for i in columns if i != clock or _SHORT_TIME.fullmatch(self.first_row[i]))
+                schema |= {str(i): pl.Float64 for i in exact}
             try:
                 frame = pl.read_csv(
                     block,
@@ -389,12 +376,6 @@ class _Delimited:
             return None if has_holes and not _evenly_parted(block, self.separator, width) else found
         return None
 
-    def _is_short(self, column: int) -> bool:
-        """Whether the time is a plain number that float64 holds to well under a nanosecond."""
-        return bool(
-            re.fullmatch(r"\s*[-+]?\d{0,6}([.,]\d*)?([eE](-\d+|\+?0+[0-6]?))?\s*", self.first_row[column])
-        )
-
     def _row_by_row(
         self, block: bytes, line: int, columns: Sequence[int], keep: RowFilter, findings: Findings
     ) -> tuple[dict[int, pl.Series], np.ndarray]:
@@ -405,20 +386,15 @@ class _Delimited:
             if not keep.keeps(number, row):
                 continue
             if len(row) <= columns[-1] and number == last and not block.endswith(b"\n"):
-                findings.add(
-                    "cut-short", f"line {last} is cut short, as if the logger was stopped; it is left out."
-                )
-                continue
-            if len(row) <= columns[-1] or (len(row) > width and filled_width(row) > width):
+                cause = f"line {last} is cut short, as if the logger was stopped; it is left out."
+                findings.add("cut-short", cause)
+            elif len(row) <= columns[-1] or (len(row) > width and filled_width(row) > width):
+                cause = f"it has {len(row)} cells, but the table has {width} columns."
                 fix = "Check it for decimal commas" if len(row) > width else "Give it its empty cells"
-                keep.refuse(
-                    number,
-                    f"it has {len(row)} cells, but the table has {width} columns.",
-                    f"{fix}, or remove it.",
-                )
-                continue
-            rows.append(row)
-            places.append(number)
+                keep.refuse(number, cause, f"{fix}, or remove it.")
+            else:
+                rows.append(row)
+                places.append(number)
         return {i: pl.Series([row[i] for row in rows], dtype=pl.String) for i in columns}, np.array(places)
 
 
@@ -475,13 +451,10 @@ def _with_lists_spread(table: TableSource, rows: Sequence[Row]) -> TableSource:
                     row = odd.arg_true()[0]
                     cell = f"{shown(cells.columns[i][row])} in column {table.names[i]!r}"
                     raise TorqlineError(f"{cell} {cause}.", code="bad-row", place=cells.place(row))
-            spread = {
-                column: cells.columns[i]
-                if column < len(table.names)
-                else lists[i].list.get(k, null_on_oob=True)
-                for column in columns
-                for i, k in [sources[column]]
-            }
+            spread = {column: cells.columns[column] for column in columns if column < len(table.names)}
+            for column in set(columns) - spread.keys():
+                i, k = sources[column]
+                spread[column] = lists[i].list.get(k, null_on_oob=True)
             yield replace(cells, columns=spread)
 
     return replace(table, names=names, read=read)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -45,14 +46,20 @@ _DEGREES = ("deg", "deg/s", "deg/s²")
 _TAU_J = re.compile(r"tau_J(\[\d\]|_\d|0)$")  # Franka's sensors, which sit between the gear and the link
 
 
+class _Channel(NamedTuple):
+    axis: int
+    heading: Heading
+    factor: float  # to SI units
+
+
 class TableReader(LogReader):
     def __init__(self, table: TableSource, reading: Reading) -> None:
-        super().__init__(reading)
-        options, headings = self.options, [cleaned(name) for name in table.names]
+        options, headings = reading.options, [cleaned(name) for name in table.names]
         taken = claimed(headings, options.signals) if options.signals else ()
         names = ["" if column in taken else name for column, name in enumerate(headings)]
-        vendor, mapping = _vendor(names), dict(options.columns or {})
-        self._table, self._names, self.kind = table, names, f"{vendor} log" if vendor else table.kind
+        vendor, mapping = _vendor(names), options.mapping
+        super().__init__(f"{vendor} log" if vendor else table.kind, reading)
+        self._table, self._names = table, names
         if vendor == "libfranka" and "duration" in names[:1]:
             mapping.setdefault("time", "duration")
         # A controller numbers its joints from the base, whatever order the user has asked for.
@@ -67,13 +74,10 @@ class TableReader(LogReader):
         if not self._clocks and options.rate is None:
             fix = f"Give the rows a second with {option('rate', 'HZ')}, or name it with {column_option('time')}."
             raise TorqlineError("there is no time column.", code="no-time", fix=fix)
-        self._ticks = _ticks(
-            unit, options.time_unit or ("ms" if vendor == "libfranka" and not unit else None)
-        )
-        self._chosen = self._with_units(
-            chosen, False if vendor and options.degrees is None else options.degrees
-        )
-        self.has_currents = any(quantity == "current" for quantity, _ in chosen)
+        usual = "ms" if vendor == "libfranka" and not unit else None
+        self._ticks = _ticks(unit, options.time_unit or usual)
+        self._channels = self._with_units(chosen, bool(options.degrees) if vendor else options.degrees)
+        self.has_currents = bool(self._channels["current"])
         self.effort_from_current = any(heading.from_current for heading in chosen.values())
         self.effort_past_gear = any(_TAU_J.search(heading.text) for heading in chosen.values())
         self.payload, self._parameters = payload_in_table(reading.model, table.names)
@@ -98,10 +102,11 @@ class TableReader(LogReader):
         if base and not self.reading.model.floating_base:
             fix = f"Give {option('floating', True)} if it moves."
             self.findings.add("unused-base", f"{base[0]!r} is not used, as the base is fixed.", fix)
-        for heading in self._chosen.values():
-            if heading.warning:
-                self.findings.add("column-order", heading.warning)
-        measured = "current" if any(quantity == "current" for quantity, _ in self._chosen) else "effort"
+        if doubts := [
+            x.heading.warning for group in self._channels.values() for x in group if x.heading.warning
+        ]:
+            self.findings.add("column-order", doubts[0])
+        measured = "current" if self._channels["current"] else "effort"
         for t, cells in self._timed(self._wanted, self.findings):
             q, v, a, tau = (self._values(cells, quantity) for quantity in (*CHANNELS[:3], measured))
             for axis, heading in self._locked:
@@ -115,21 +120,15 @@ class TableReader(LogReader):
             yield Samples(t, cells.places, q, v, a, tau, cells.counted)
             self.reading.progress(cells.done)
 
-    def _columns(self, quantity: str) -> list[tuple[int, LogAxis, Heading]]:
-        """The axes that have a column of this quantity, each after its number."""
-        found = ((i, x, self._chosen.get((quantity, x.name))) for i, x in enumerate(self.axes.of(quantity)))
-        return [(i, axis, heading) for i, axis, heading in found if heading]
-
     def _values(self, cells: Cells, quantity: str) -> Array:
         rows, width = len(cells.places), len(self.axes.of(quantity))
-        if not (columns := self._columns(quantity)):
+        if not (channels := self._channels[quantity]):
             return np.broadcast_to(np.nan, (rows, 0 if quantity == "effort" else width))
         values = np.empty((rows, width), order="F")
-        if len(columns) < width:
+        if len(channels) < width:
             values[:] = np.nan
-        for i, axis, heading in columns:
-            factor = self._factors(quantity, axis).get(unit_key(heading.unit), 1.0)
-            np.multiply(cells.numbers(heading.column, heading.text), factor, out=values[:, i])
+        for axis, heading, factor in channels:
+            np.multiply(cells.numbers(heading.column, heading.text), factor, out=values[:, axis])
         return values
 
     def _timed(self, columns: Sequence[int], findings: Findings) -> Iterator[tuple[Array, Cells]]:
@@ -140,8 +139,8 @@ class TableReader(LogReader):
                 if clock.calendar and not np.isnan(t).all():
                     start = t[np.isnan(t).argmin()] if start is None else start
                     t = t - start
-                self.understood[0] = _described_time(clock)
-                self.unlabelled_time, self.dated = clock.unit_guessed, clock.recent
+                self.understood[0] = clock.described()
+                self.unlabelled_time, self.dated = clock.unit_guessed, clock.dated
             else:
                 t = (count + np.arange(len(cells.places))) / (self.options.rate or 1.0)
                 count += len(t)
@@ -181,52 +180,45 @@ class TableReader(LogReader):
             return chosen
         if not any(heading.motor for heading in chosen.values() if heading.quantity == "position"):
             # Beside the joints' positions, a geared motor's speed or torque is not the joint's.
-            return {
-                key: heading for key, heading in chosen.items() if not heading.motor or key[0] == "current"
-            }
+            return {key: x for key, x in chosen.items() if not x.motor or x.quantity == "current"}
         if side is None:
-            cause = (
-                f"columns such as {next(iter(chosen.values())).text!r} may be from either side of the gears."
-            )
+            cause = f"{next(iter(chosen.values())).text!r} may be from either side of the gears."
             fix = f"Say which with {option('side', 'motor')} or {option('side', 'joint')}."
             raise TorqlineError(cause, code="unknown-side", fix=fix)
         return chosen
 
-    def _factors(self, quantity: str, axis: LogAxis) -> dict[str, float]:
-        is_current = self.options.currents and quantity == "effort"
-        return FACTORS[("current", "angle") if is_current else (quantity, axis.measure)]
-
-    def _with_units(self, chosen: Chosen, degrees: bool | None) -> Chosen:
-        """The headings, each with a unit that suits it. Sets `unlabelled_angles`."""
-        result, unlabelled, labelled = {}, [], []
+    def _with_units(self, chosen: Chosen, degrees: bool | None) -> dict[str, list[_Channel]]:
+        """By quantity, the headings, each with a unit that suits it. Sets `unlabelled_angles`."""
+        channels: dict[str, list[_Channel]] = {quantity: [] for quantity in CHANNELS}
+        unlabelled, labelled = [], []
         for (quantity, name), heading in chosen.items():
-            axis = next(axis for axis in self.axes.of(quantity) if axis.name == name)
-            order, unit = CHANNELS.index(quantity), heading.unit
-            is_angle = axis.measure == "angle" and order < len(_DEGREES)
-            default = (_DEGREES if is_angle and degrees else _SI[axis.measure])[order]
-            default = "A" if self.options.currents and quantity == "effort" else default
-            if unit and unit_key(unit) not in self._factors(quantity, axis):
+            number, axis = next((i, x) for i, x in enumerate(self.axes.of(quantity)) if x.name == name)
+            is_current = self.options.currents and quantity == "effort"
+            kind, measure = ("current", "angle") if is_current else (quantity, axis.measure)
+            order, unit, factors = CHANNELS.index(kind), heading.unit, FACTORS[kind, measure]
+            is_angle = measure == "angle" and order < len(_DEGREES)
+            default = (_DEGREES if is_angle and degrees else _SI[measure])[order]
+            if unit and unit_key(unit) not in factors:
                 fix = f"Correct the heading, or convert it to {default or 'a plain number'}."
                 if quantity == "effort" and unit_key(unit) in FACTORS["current", "angle"]:
                     fix = f"For currents, give {option('currents', True)}."
-                cause = (
-                    f"{unit!r} is not a unit that is read for the {quantity} of {name!r}.{case_hint(unit)}"
-                )
+                cause = f"{unit!r} is no unit that is read for the {quantity} of {name!r}.{case_hint(unit)}"
                 raise TorqlineError(cause, code="bad-unit", fix=fix, place=f"column {heading.text!r}")
             if is_angle and "deg" in unit_key(unit):
                 labelled.append(heading)
             elif is_angle and not unit and degrees is None:
                 unlabelled.append(heading)
-            result[quantity, name] = replace(heading, unit=unit or default)
+            factor = factors.get(unit_key(unit or default), 1.0)
+            channels[quantity].append(_Channel(number, heading._replace(unit=unit or default), factor))
         if labelled and unlabelled:
             cause = f"{labelled[0].text!r} is in degrees, but {unlabelled[0].text!r} has no unit."
             fix = f"Say which it is with {option('degrees', True)} or {option('degrees', False)}."
             raise TorqlineError(cause, code="unknown-angle-unit", fix=fix)
         self.unlabelled_angles = frozenset(str(x.axis) for x in unlabelled if x.quantity == "position")
-        return result
+        return channels
 
     def _described(self, quantity: str) -> str:
-        if not (headings := [heading for _, _, heading in self._columns(quantity)]):
+        if not (headings := [channel.heading for channel in sorted(self._channels[quantity])]):
             return ""
         first, last, count = headings[0], headings[-1], len(self.axes.of(quantity))
         columns = f"{first.text!r} … {last.text!r}" if len(headings) > 2 else listed(x.text for x in headings)
@@ -283,10 +275,3 @@ def _ticks(written: str, asked: str | None) -> float | None:
         fix = f"Give {option('time_unit', 'UNIT')}: s, ms, us or ns."
         raise TorqlineError(f"the time's unit {written!r} is unknown.", code="unknown-time-unit", fix=fix)
     return TIME_UNITS[asked] if asked else ticks
-
-
-def _described_time(clock: TimeParser) -> str:
-    unit = next(name for name, ticks in TICKS_PER_SECOND.items() if ticks == (clock.ticks or 1.0))
-    heading = "" if clock.heading.lower() == "time" else f" {clock.heading!r}"
-    how = "by the calendar, counted from the first row" if clock.calendar else f"in {unit}"
-    return f"time{heading} {how}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,14 +97,9 @@ class Plan(Result):
 
     def save(self, path: PathLike) -> None:
         """Writes the motion: a ROS JointTrajectory if the name ends in .yaml, or else a CSV, TSV or Parquet table."""
-        from torqline._formats.logs import plans
+        from torqline._formats.logs.plans import write_motion
 
-        write = (
-            plans.write_joint_trajectory
-            if os.fspath(path).lower().endswith(plans.YAML)
-            else plans.write_table
-        )
-        write(model_of(self.robot), self.motion, path, self._files)
+        write_motion(model_of(self.robot), self.motion, path, self._files)
 
     @cached_property
     def _places(self) -> Array:

@@ -17,7 +17,7 @@ from torqline._base.errors import TorqlineError, in_words, listed, located, unkn
 from torqline._base.files import note_read
 from torqline._base.numbers import Array
 from torqline._base.options import numbers, option
-from torqline._formats.logs.joins import Signal, SignalReader, Signals, signals_beside, tables_in
+from torqline._formats.logs.joins import Signal, SignalReader, Signals, signals_in
 from torqline._jobs.torques.support import WRENCH_AXES, MeasuredWrench, Reading
 from torqline._log.log import Log
 from torqline._robot.contacts import Contact
@@ -223,7 +223,7 @@ def _file(name: str) -> Signals:
     if not os.path.isfile(path := os.path.expanduser(name)):
         raise TorqlineError(f"{name!r} is no file.", code="unreadable-file", fix="Check the path.")
     note_read(path)
-    return signals_beside(path, tables_in([path])[path])
+    return signals_in(path)
 
 
 def _named(source: Signals, names: str, kinds: Mapping[int, Sequence[str]], form: str) -> list[Signal]:
