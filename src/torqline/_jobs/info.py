@@ -8,7 +8,8 @@ from typing import Any
 from torqline._base.errors import in_words
 from torqline._base.options import either
 from torqline._formats.robots.keys import FRICTION, SETTINGS
-from torqline._formats.robots.toml_reader import assembly_table, loop_tables, spring_table, tendon_table
+from torqline._formats.robots.toml_reader import spring_table, tendon_table
+from torqline._formats.robots.toml_writer import assembly_table, loop_tables
 from torqline._model.drives import Drive
 from torqline._model.loops import JointCoupling, Weights
 from torqline._model.model import Joint, Model

@@ -53,7 +53,7 @@ class JointType:
 
     @cached_property
     def without_range(self) -> "JointType":
-        """What is left of it in the dynamics."""
+        """The same type without limits, which the dynamics ignores: revolute then equals continuous."""
         return replace(self, has_range=False)
 
 

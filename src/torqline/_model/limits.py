@@ -7,7 +7,7 @@ import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._model.coordinates import coordinates
-from torqline._model.model import Mimic, Model
+from torqline._model.model import Model
 
 
 class Limits(NamedTuple):
@@ -32,7 +32,7 @@ def limits_of(model: Model) -> Limits:
     lower, upper = np.full(len(in_q), -math.inf), np.full(len(in_q), math.inf)
     velocity, acceleration = np.full((2, len(in_v)), math.inf)
     for joint in model.moving_joints:
-        rule = joint.mimic or Mimic(joint.name)
+        rule = joint.rule
         if not joint.type.single_axis or not rule.multiplier or rule.leader not in in_q:
             continue
         i, j, gain = in_q[rule.leader], in_v[rule.leader], abs(rule.multiplier)

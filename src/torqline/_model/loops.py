@@ -12,6 +12,7 @@ from torqline._model.schema import record
 
 LoopKind = Literal["ball", "hinge", "weld"]
 Weights = tuple[tuple[str, float], ...]  # (joint, weight)
+Length = tuple[Weights, tuple[str, ...]]  # Σ weight · position over joints, or the path through frames
 
 # The largest error of a closed loop, in radians or over the loop's size. Only redundant rows come near it.
 CLOSED = 1e-4
@@ -58,13 +59,8 @@ class JointCoupling:
         return replace(self, weights=weights, offset=offset, leader_weights=leaders, polynomial=polynomial)
 
 
-def polynomial_coupling(
-    name: str,
-    y: tuple[Weights, tuple[str, ...]],
-    x: tuple[Weights, tuple[str, ...]],
-    coefficients: Sequence[float],
-) -> JointCoupling:
-    """y = c₀ + c₁ x + …, where each length is given by its joints and its frames. It is linear if it can be."""
+def polynomial_coupling(name: str, y: Length, x: Length, coefficients: Sequence[float]) -> JointCoupling:
+    """y = c₀ + c₁ x + …. It is linear if it can be."""
     offset, *polynomial = coefficients
     while polynomial and not (polynomial[-1] and any(x)):
         polynomial.pop()

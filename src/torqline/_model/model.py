@@ -22,6 +22,7 @@ from torqline._model.springs import Spring, Tendon, unlocked
 
 MAX_JOINTS = 10_000
 EARTH_GRAVITY: Vector3 = (0.0, 0.0, -9.81)
+_TOOL_NAMES = ("tcp", "tool", "tool0", "end_effector", "ee_link", "attachment_site", "flange", "tip")
 _BELOW_ONE = Bounds("zero or more, and below 1 or it would lock the gear", lambda x: 0 <= x < 1)
 
 
@@ -40,6 +41,9 @@ class Mimic:
     leader: str
     multiplier: float = 1.0
     offset: float = 0.0
+
+    def position(self, of_leader: float) -> float:
+        return self.multiplier * of_leader + self.offset
 
 
 @record
@@ -82,6 +86,11 @@ class Joint:
     def type(self) -> JointType:
         kind = JOINT_TYPES[self.kind]
         return kind if kind.pitch is None else replace(kind, pitch=self.lead / math.tau)
+
+    @property
+    def rule(self) -> Mimic:
+        """Its mimic. A joint without one is its own leader."""
+        return self.mimic or Mimic(self.name)
 
     @property
     def effort_bounds(self) -> tuple[float, float]:
@@ -256,9 +265,9 @@ class Model:
 
     @property
     def has_friction(self) -> bool:
-        rubs = any(getattr(part, name) for part in self.shafts for name in FRICTION_COEFFICIENTS)
-        rubs |= any(tendon.has_friction for tendon in self.tendons)
-        return rubs or any(joint.torque_offset for joint in self.moving_joints)
+        found = any(getattr(part, name) for part in self.shafts for name in FRICTION_COEFFICIENTS)
+        found |= any(tendon.has_friction for tendon in self.tendons)
+        return found or any(joint.torque_offset for joint in self.moving_joints)
 
     def with_link_inertias(self, inertias: Mapping[str, Inertia]) -> Model:
         links = (Link(x.name, inertias[x.name]) if x.name in inertias else x for x in self.links)
@@ -304,18 +313,16 @@ class Model:
             kept[name] = None
         if not kept:
             raise TorqlineError("every joint is locked. Leave one free to move.", code="nothing-moves")
-        stands: dict[str, Sequence[float]] = {}
+        held: dict[str, Sequence[float]] = {}
         passive = {joint.name for joint in self.dependent_joints}
         for joint in self.moving_joints:
-            leader = joint.mimic.leader if joint.mimic else joint.name
-            if leader not in kept and leader not in passive:
-                stands[joint.name] = position = positions.get(leader, (0.0,))
-                if rule := joint.mimic:
-                    stands[joint.name] = (rule.multiplier * position[0] + rule.offset,)
-        zeros = self._zero_offsets(stands)
+            if (leader := joint.rule.leader) not in kept and leader not in passive:
+                position = positions.get(leader, (0.0,))
+                held[joint.name] = (joint.mimic.position(position[0]),) if joint.mimic else position
+        zeros = self._zero_offsets(held)
         shifted = (replace(x, zero_offset=zeros[x.name]) if x.name in zeros else x for x in self.joints)
-        joints = tuple(x.locked_at(stands[x.name]) if x.name in stands else x for x in shifted)
-        locked = [joint for joint in self.independent_joints if joint.name in stands]
+        joints = tuple(x.locked_at(held[x.name]) if x.name in held else x for x in shifted)
+        locked = [joint for joint in self.independent_joints if joint.name in held]
         given = (zip(self.joint_named[x].position_names, positions[x], strict=True) for x in positions)
         return replace(
             self,
@@ -324,8 +331,8 @@ class Model:
             closure=self.closure
             and replace(self.closure, actuated=tuple(x for x in kept if x in self.closure.actuated)),
             drives=moving_drives(self.drives, joints),
-            springs=unlocked(self.springs, stands),
-            tendons=unlocked(self.tendons, stands),
+            springs=unlocked(self.springs, held),
+            tendons=unlocked(self.tendons, held),
             locked=(*self.locked, *locked),
             locked_positions=(*self.locked_positions, *(pair for pairs in given for pair in pairs)),
         )
@@ -358,6 +365,11 @@ def chain_to(link: str, carriers: Mapping[str, Joint]) -> list[Joint]:
     return list(chain.values())[::-1]
 
 
+def joints_between(first: str, second: str, carriers: Mapping[str, Joint]) -> set[str]:
+    """The names of the joints on the way from one link to another."""
+    return {x.name for x in chain_to(first, carriers)} ^ {x.name for x in chain_to(second, carriers)}
+
+
 def pose_along(chain: Iterable[Joint], positions: Mapping[str, Sequence[float]]) -> Transform:
     """The end of the chain in its start. Joints without a position are at zero."""
     pose = Transform()
@@ -372,9 +384,6 @@ def unused(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-_TOOL_NAMES = ("tcp", "tool", "tool0", "end_effector", "ee_link", "attachment_site", "flange", "tip")
 
 
 def tip_frame(model: Model, fix: str = "Name a frame.") -> str:

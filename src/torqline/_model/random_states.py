@@ -35,10 +35,8 @@ class Sampler:
         A robot with loops stays near its neutral pose, where they can be assembled.
         """
         if self._model.closure:
-            joints = self._model.independent_joints
-            reaches = [
-                _NEAR_SLIDE if x.type.slides else _NEAR_ANGLE for x in joints for _ in x.position_names
-            ]
+            slides = [x.type.slides for x in self._model.independent_joints for _ in x.position_names]
+            reaches = np.where(slides, _NEAR_SLIDE, _NEAR_ANGLE)
             near = self._model.neutral + self.uniform(len(reaches), -1.0, 1.0) * reaches
             return np.asarray(near.astype(np.float32), dtype=float)
         columns = []

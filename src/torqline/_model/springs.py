@@ -8,19 +8,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from torqline._base.units import NUMBER
-from torqline._model.schema import (
-    ANY,
-    ARMATURE,
-    EFFORT,
-    NOT_NEGATIVE,
-    POSITION,
-    STIFFNESS,
-    VISCOUS,
-    at_least,
-    between,
-    key,
-    record,
-)
+from torqline._model import schema
+from torqline._model.loops import Weights
+from torqline._model.schema import ANY, EFFORT, NOT_NEGATIVE, POSITION, at_least, between, key, record
 
 
 @record
@@ -43,9 +33,9 @@ class Spring:
     """
 
     name: str
-    joints: tuple[tuple[str, float], ...] = ()
+    joints: Weights = ()
     frames: tuple[str, ...] = ()
-    stiffness: float = key(STIFFNESS, "Tension = stiffness · (L − rest) + preload.", 0.0, NOT_NEGATIVE)
+    stiffness: float = key(schema.STIFFNESS, "Tension = stiffness · (L − rest) + preload.", 0.0, NOT_NEGATIVE)
     rest: tuple[float, float] = key((), "The free length, or [low, high] where it is slack.", (0.0, 0.0))
     preload: float = key(EFFORT, "The tension at rest. Negative pushes. Alone, it is constant.", 0.0, ANY)
     gas: Gas | None = None
@@ -63,10 +53,10 @@ class Tendon:
     """
 
     name: str
-    joints: tuple[tuple[str, float], ...] = ()
+    joints: Weights = ()
     frames: tuple[str, ...] = ()
-    armature: float = key(ARMATURE, "Tension of armature · L̈.", 0.0, NOT_NEGATIVE)
-    viscous: float = key(VISCOUS, "Tension of viscous · L̇.", 0.0, NOT_NEGATIVE)
+    armature: float = key(schema.ARMATURE, "Tension of armature · L̈.", 0.0, NOT_NEGATIVE)
+    viscous: float = key(schema.VISCOUS, "Tension of viscous · L̇.", 0.0, NOT_NEGATIVE)
     coulomb: float = key(EFFORT, "Tension of coulomb · sign(L̇).", 0.0, NOT_NEGATIVE)
     lower: float = key(POSITION, "The least L.", -math.inf, ANY)
     upper: float = key(POSITION, "The largest L. On a spherical joint, the only key.", math.inf, ANY)

@@ -21,9 +21,8 @@ def direction(model: Model, ratios: Sequence[tuple[str, float]]) -> Array:
     """(nv,): the row of R for the speed Σ ratio · joint speed. A mimic joint counts toward its leader."""
     row = np.zeros(len(model.velocity_names))
     for name, ratio in ratios:
-        mimic = model.joint_named[name].mimic
-        leader, multiplier = (mimic.leader, mimic.multiplier) if mimic else (name, 1.0)
-        row[model.velocity_names.index(leader)] += ratio * multiplier
+        rule = model.joint_named[name].rule
+        row[model.velocity_names.index(rule.leader)] += ratio * rule.multiplier
     return row
 
 
@@ -66,7 +65,7 @@ def reduced(ratios: Weights, couplings: Iterable[JointCoupling], kept: Sequence[
 def reduced_drives(model: Model) -> Model:
     """The closed model, with each drive geared to its coordinates where linear couplings allow."""
     assert model.closure
-    kept = [x.name for x in model.moving_joints if (x.mimic.leader if x.mimic else x.name) in model.order]
+    kept = [x.name for x in model.moving_joints if x.rule.leader in model.order]
     drives = []
     for drive in model.drives:
         if not (ratios := reduced(drive.ratios, model.closure.couplings, kept)):

@@ -16,8 +16,8 @@ CONVENTIONS = ("standard", "modified")
 _KINDS = ("revolute", "continuous", "prismatic", "fixed")
 
 
-def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> str:
-    """Adds link `base` and a joint and a link for each row, and returns the last link's name.
+def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object, tool: float | None = 0.0) -> None:
+    """Adds link `base`, a joint and a link for each row, and a frame `tool` that many metres along the last x axis.
 
     Row i's link is DH frame i. The joint's position adds to `theta`, or to `d` if it is prismatic.
     With `flip`, it is subtracted.
@@ -45,7 +45,8 @@ def add_dh_chain(draft: Draft, rows: Sequence[Section], convention: object) -> s
             draft.weld(link, child, Transform(translation=along_z.translation) @ along_x)
         draft.links[link] = read_inertia(row, Inertia())
         parent = link
-    return parent
+    if tool is not None and "tool" not in draft.links:  # a row may have taken that name
+        draft.weld("tool", parent, Transform(translation=(tool, 0.0, 0.0)))
 
 
 def conventions_agree(rows: Sequence[Section]) -> bool:
@@ -69,9 +70,3 @@ def _screws(row: Section) -> tuple[Transform, Transform]:
         Transform.from_xyz_rpy((0, 0, row.number("d", LENGTH, 0.0)), (0, 0, row.angle("theta"))),
         Transform.from_xyz_rpy((row.number("a", LENGTH, 0.0), 0, 0), (row.angle("alpha"), 0, 0)),
     )
-
-
-def add_tool(draft: Draft, last_link: str, reach: float = 0.0) -> None:
-    """Adds the frame `tool`, `reach` metres along the last link's x axis, unless a row took that name."""
-    if "tool" not in draft.links:
-        draft.weld("tool", last_link, Transform(translation=(reach, 0.0, 0.0)))

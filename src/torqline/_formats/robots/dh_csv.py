@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torqline._base import units
 from torqline._base.errors import TorqlineError, located
 from torqline._base.units import has_unit
-from torqline._formats.robots.dh import add_dh_chain, add_tool, conventions_agree
+from torqline._formats.robots.dh import add_dh_chain, conventions_agree
 from torqline._formats.robots.draft import Draft, check_joint_count
 from torqline._formats.robots.fields import Section
 from torqline._formats.robots.keys import MOMENTS, SETTINGS, without
@@ -85,22 +85,18 @@ def read_dh_csv(text: str, name: str, convention: str = "") -> Draft:
         Section(_dh_row(row, variable, default, number), f"line {number}", ", ")
         for number, (row, variable) in zip(lines, read, strict=True)
     ]
-    add_tool(draft, add_dh_chain(draft, rows, _convention(table.titles, columns, claims, convention, rows)))
+    add_dh_chain(draft, rows, _convention(table.titles, columns, claims, convention, rows))
     untyped = [n for n, (row, variable) in zip(lines, read, strict=True) if not (variable or row.get("type"))]
     if untyped and any(variables) and all(variable.slides for variable in variables if variable):
         draft.doubt("assumed", f"line {untyped[0]} has no variable, so it is fixed.", "Add a column 'type'.")
-    _couple(rows, variables, draft)
-    return draft
-
-
-def _couple(rows: list[Section], variables: list[_Variable | None], draft: Draft) -> None:
-    """Rows with the same variable move together."""
+    # Rows with the same variable move together.
     leaders: dict[str, str] = {}
     for number, (row, variable) in enumerate(zip(rows, variables, strict=True), start=1):
-        name = row.text("joint", f"joint{number}")
-        if variable and variable.name and (leader := leaders.setdefault(variable.name, name)) != name:
-            draft.change(name, mimic=Mimic(leader))
+        joint = row.text("joint", f"joint{number}")
+        if variable and variable.name and (leader := leaders.setdefault(variable.name, joint)) != joint:
+            draft.change(joint, mimic=Mimic(leader))
             draft.doubt("assumed", f"{row.place} repeats {variable.name}, so it mimics {leader!r}.")
+    return draft
 
 
 def _column(heading: str) -> Column:

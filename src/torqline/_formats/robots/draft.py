@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from torqline._base.errors import Diagnostic, TorqlineError, listed, unknown_name
 from torqline._formats.robots.markup import Element
@@ -14,9 +14,7 @@ from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Transform, Vector3
 from torqline._model.loops import JointCoupling, Loop
 from torqline._model.model import EARTH_GRAVITY, MAX_JOINTS, Joint, Link, Mimic, Model, moving_drives, unused
-from torqline._model.springs import Spring, Tendon, unlocked
-
-_Part = TypeVar("_Part", Spring, Tendon)
+from torqline._model.springs import Part, Spring, Tendon, unlocked
 
 
 def check_joint_count(moving: int) -> None:
@@ -158,8 +156,8 @@ class Draft:
             moving_drives(self.drives.values(), joints),
             doubts=tuple(doubts),
             accepted_inertias=tuple(link.name for link in links if link.name in self.accepted_inertias),
-            springs=_suiting(unlocked(self.springs.values(), fixed), self.joints),
-            tendons=_suiting(unlocked(self.tendons.values(), fixed), self.joints),
+            springs=_checked_against(unlocked(self.springs.values(), fixed), self.joints),
+            tendons=_checked_against(unlocked(self.tendons.values(), fixed), self.joints),
             left_out=tuple(self.left_out),
             rigid_by_default=self.rigid_by_default,
         )
@@ -180,7 +178,7 @@ def _not_a_tree(cause: str) -> TorqlineError:
     return TorqlineError(f"{cause}.", code="not-a-tree", fix=fix)
 
 
-def _suiting(parts: tuple[_Part, ...], joints: Mapping[str, Joint]) -> tuple[_Part, ...]:
+def _checked_against(parts: tuple[Part, ...], joints: Mapping[str, Joint]) -> tuple[Part, ...]:
     """An extending file may have changed the joints' types. A ball joint takes only a stiffness or an upper limit."""
     for part in parts:
         kind, key = ("spring", "stiffness") if isinstance(part, Spring) else ("tendon", "upper")
@@ -212,8 +210,8 @@ def _final_mimics(joints: dict[str, Joint], doubts: list[Diagnostic]) -> dict[st
         else:
             stated[name] = joint.mimic
             if leader.kind == "fixed":
-                text = f"joint {name!r} mimics the fixed joint {leader.name!r}, so it is fixed too."
-                doubts.append(Diagnostic("bad-mimic", text))
+                cause = f"joint {name!r} mimics the fixed joint {leader.name!r}, so it is fixed too."
+                doubts.append(Diagnostic("bad-mimic", cause))
     final: dict[str, Mimic] = {}
     for name in stated:
         chain: dict[str, None] = {}

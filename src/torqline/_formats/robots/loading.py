@@ -18,10 +18,10 @@ from torqline._base.numbers import boolean
 from torqline._base.options import option
 from torqline._base.units import shown
 from torqline._formats.robots.checks import checked
-from torqline._formats.robots.dh import CONVENTIONS, add_dh_chain, add_tool
+from torqline._formats.robots.dh import CONVENTIONS, add_dh_chain
 from torqline._formats.robots.draft import Closures, Draft
 from torqline._formats.robots.fields import Section, is_list, read_position
-from torqline._formats.robots.markup import Element, parse_xml
+from torqline._formats.robots.markup import parse_xml
 from torqline._formats.robots.sources import check_regular, find_source, read_text
 from torqline._formats.robots.urdf import read_urdf
 from torqline._formats.robots.urdf_extensions import read_extensions
@@ -29,6 +29,7 @@ from torqline._formats.robots.yaml_loops import read_yaml_loops, yaml_beside
 from torqline._model.model import Joint, Model
 from torqline._robot.robot import Robot
 
+MAX_EXTENDS = 20
 _CAUSES_SHOWN = 5
 
 
@@ -68,7 +69,7 @@ def load(
     draft = read_draft(
         path_or_builtin_name, packages=packages, arguments=arguments, loops=loops, springs=springs
     )
-    with located(source := source_name(path_or_builtin_name)):
+    with located(source := _source_name(path_or_builtin_name)):
         if boolean("strict", strict) and draft.left_out:
             fix = f"To load the robot without that, use {option('strict', False)}. No verdict on it is then a pass."
             raise TorqlineError(_causes(draft.left_out), code="left-out", fix=fix)
@@ -99,9 +100,7 @@ def from_dh(
             "rows: expected a list with a dict for each joint, such as {'d': 0.3, 'alpha': '90 deg', "
             "'mass': 2.0}. Bare numbers are not read, because DH tables differ in the order of their columns."
         )
-    draft = Draft(str(name))
-    add_tool(draft, add_dh_chain(draft, Section({"DH": rows}).rows("DH"), convention))
-    return _robot(_finished(draft, gravity), draft.name)
+    return _arm(str(name), rows, convention, gravity)
 
 
 def planar_arm(
@@ -121,9 +120,13 @@ def planar_arm(
         moment = mass * length**2 / 12
         rows.append({"a": reach, "mass": mass, "com": (length / 2, 0, 0), "inertia": (0, moment, moment)})
         reach = length
-    draft = Draft("planar-arm")
-    add_tool(draft, add_dh_chain(draft, Section({"DH": rows}).rows("DH"), "modified"), reach)
-    return _robot(_finished(draft, gravity), draft.name)
+    return _arm("planar-arm", rows, "modified", gravity, reach)
+
+
+def _arm(name: str, rows: object, convention: str, gravity: ArrayLike | None, reach: float = 0.0) -> Robot:
+    draft = Draft(name)
+    add_dh_chain(draft, Section({"DH": rows}).rows("DH"), convention, tool=reach)
+    return _robot(_finished(draft, gravity), name)
 
 
 def joints_from_text(text: str) -> list[str] | dict[str, str | None]:
@@ -202,8 +205,6 @@ def _is_outside(joint: Joint, position: float) -> bool:
 
 # From a path, a built-in's name or a file's text to a draft, whatever the format.
 
-MAX_EXTENDS = 20
-
 
 @dataclass(frozen=True)
 class _Request:
@@ -241,13 +242,13 @@ def read_draft(
         Section.of({} if arguments is None else arguments, "arguments").values,
         frozenset(name for name in ("loops", "springs") if boolean(name, parts.get(name, True))),
     )
-    with located(source_name(source) or "''"):
+    with located(_source_name(source) or "''"):
         if _is_text(source):
             return _read_xml(Path("robot text"), str(source).lstrip("\ufeff"), "robot", request)
         return _read(find_source(os.fsdecode(source), Path()), request)
 
 
-def source_name(source: PathLike) -> str:
+def _source_name(source: PathLike) -> str:
     """What messages call the source."""
     return "the robot's text" if _is_text(source) else os.fsdecode(source)
 
@@ -308,7 +309,13 @@ def _read_toml(path: Path, text: str, name: str, request: _Request) -> Draft:
 def _read_xml(path: Path, text: str, name: str, request: _Request) -> Draft:
     wanted = request.parts - (request.replaced - request.inherited)
     loops, springs = "loops" in wanted, "springs" in wanted
-    root, doubts = _parsed(path, text, request)
+    if ".xacro" in path.name.lower():  # no other file is expanded, since that runs its code
+        from torqline._formats.robots.xacro_files import expanded
+
+        root, doubts = expanded(path, text, request.packages, request.arguments)
+    else:
+        request.refuse_arguments()
+        root, doubts = parse_xml(text), []
     if root.tag == "robot":
         draft = read_urdf(root, name)
         draft.doubts[:0], draft.rigid_by_default = doubts, True
@@ -324,13 +331,3 @@ def _read_xml(path: Path, text: str, name: str, request: _Request) -> Draft:
         raise TorqlineError(f"the root element is <{root.tag}>.", code="not-a-robot", fix=fix)
     draft.closures.of_markup = {*draft.closures.loops, *draft.closures.couplings}
     return replace(draft, markup=(path, root, request.packages))
-
-
-def _parsed(path: Path, text: str, request: _Request) -> tuple[Element, list[Diagnostic]]:
-    """The root element, and the doubts about it. Only a file with .xacro in its name is expanded."""
-    if ".xacro" in path.name.lower():
-        from torqline._formats.robots.xacro_files import expanded
-
-        return expanded(path, text, request.packages, request.arguments)
-    request.refuse_arguments()
-    return parse_xml(text), []

@@ -21,15 +21,48 @@ from torqline._formats.robots.markup import Element
 from torqline._formats.robots.mjcf_compiling import all_elements, compiled
 from torqline._model.drives import Drive, Motor
 from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, unit_axis, vector3
-from torqline._model.loops import JointCoupling, Loop, Weights, polynomial_coupling, shifted, summed
+from torqline._model.loops import JointCoupling, Length, Loop, Weights, polynomial_coupling, shifted, summed
 from torqline._model.model import Joint, unused
 from torqline._model.springs import Spring, Tendon
 from torqline._model.transmission import reduced, untied
 
-# The values of mjtJoint, mjtTrn and mjtWrap.
+# The values of mjtJoint, mjtTrn, mjtWrap, mjtEq and mjtObj.
 FREE, BALL, SLIDE, HINGE = range(4)
 ON_JOINT, ON_TENDON, ON_CONTACTS = (0, 1), 3, 5
 _WRAP_JOINT, _WRAP_SITE = 1, 3
+_CONNECT, _WELD, _JOINT, _TENDON = range(4)
+_SITE = 6
+# A range with no more play than this, in rad at a hinge or else in m, is how files write a gear or a rod.
+_PLAY = {"rad": 0.07, "m": 0.002}
+_MUST_BE_FINITE = (
+    *("body_pos", "body_quat", "body_ipos", "body_iquat", "body_mass", "body_inertia"),
+    *("jnt_pos", "jnt_axis", "qpos0", "dof_armature", "dof_damping", "dof_frictionloss"),
+    *("actuator_gear", "actuator_armature", "actuator_damping", "site_pos", "site_quat"),
+    *("tendon_armature", "tendon_damping", "tendon_frictionloss", "wrap_prm"),
+)
+_FINITE_IN_SPRINGS = ("jnt_stiffness", "qpos_spring", "tendon_stiffness", "tendon_lengthspring")
+_FINITE_IN_LOOPS = ("eq_data", "key_qpos")
+
+
+def read_mjcf(path: Path, text: str, root: Element, default_name: str, loops: bool, springs: bool) -> Draft:
+    model = compiled(path, text, root)
+    keys = (*_MUST_BE_FINITE, *_FINITE_IN_SPRINGS * springs, *_FINITE_IN_LOOPS * loops)
+    for key, values in (("gravity", model.opt.gravity), *((x, getattr(model, x)) for x in keys)):
+        if not (np.abs(values) < LARGEST).all():
+            raise TorqlineError(f"the compiled model's {key} is not finite. Check it.", code="bad-number")
+    gravity = ZERO3 if is_disabled(model, "GRAVITY") else vector3(model.opt.gravity)
+    draft = Draft(root.get("model") or default_name, gravity=gravity)
+    reader = Reader(model, draft)
+    reader.read_tree()
+    _add_tendons(reader, loops)
+    if springs and not is_disabled(model, "SPRING"):
+        _add_springs(reader)
+    if loops:
+        _add_equalities(reader)
+    _Actuators(reader).read()
+    _leave_out_forces(model, draft, springs)
+    _leave_out_markup(all_elements(path, root), draft)
+    return draft
 
 
 def name_of(model: Any, kind: str, number: int) -> str:
@@ -75,11 +108,10 @@ class Reader:
         self.tendons = [name_of(model, "tendon", number) for number in range(model.ntendon)]
         self.equalities = [name_of(model, "equality", number) for number in range(model.neq)]
         self._sites: dict[int, str] = {}
-        # The file's own names are taken first, so that no frame or weld that we add can get one.
-        self._link_names, self._joint_names = set(self.bodies), set(self.joints)
 
     def read_tree(self) -> None:
-        self.draft.links[self.bodies[0]] = Inertia()
+        # The bodies take their names first, so that no frame that we add can get one.
+        self.draft.links = dict.fromkeys(self.bodies, Inertia())
         for body in range(1, self.model.nbody):
             self._add_body(body)
         for site in range(self.model.nsite):
@@ -90,9 +122,9 @@ class Reader:
         """Its name. The frame is added on first use."""
         if site not in self._sites:
             model, name = self.model, name_of(self.model, "site", site)
-            self._sites[site] = self._new_link(f"{name}_site" if name in self._link_names else name)
+            wanted = f"{name}_site" if name in self.draft.links else name
             origin = placement(model.site_pos[site], model.site_quat[site])
-            self._weld(self._sites[site], self.bodies[model.site_bodyid[site]], origin)
+            self._sites[site] = self.draft.new_frame(wanted, self.bodies[model.site_bodyid[site]], origin)
         return self._sites[site]
 
     def _add_body(self, body: int) -> None:
@@ -105,14 +137,15 @@ class Reader:
             free = model.jnt_type[number] == FREE  # its q is the body's whole pose
             anchor = Transform(translation=ZERO3 if free else vector3(model.jnt_pos[number]))
             is_body = number == joints[-1] and not any(anchor.translation)
-            child = name if is_body else self._new_link(f"{self.joints[number]}_axis")
+            child = name if is_body else unused(f"{self.joints[number]}_axis", self.draft.links)
             place = Transform() if free else origin @ anchor
             joint = Joint(self.joints[number], "floating" if free else "spherical", parent, child, place)
             self.draft.joints[joint.name] = self._with_friction(self._with_axis(joint, number), number)
             self.draft.links[child] = Inertia()
             parent, origin = child, anchor.inverse()
         if parent != name:
-            self._weld(name, parent, origin)
+            weld = unused(f"{name}_mount", self.joints)  # the file's later joints are not in the draft yet
+            self.draft.joints[weld] = Joint(weld, "fixed", parent, name, origin)
         principal = Inertia(float(model.body_mass[body]), ZERO3, matrix3(np.diag(model.body_inertia[body])))
         self.draft.links[name] = principal.moved(placement(model.body_ipos[body], model.body_iquat[body]))
 
@@ -142,15 +175,6 @@ class Reader:
             armature = coulomb = 0.0
         return replace(joint, armature=armature, viscous=viscous, coulomb=coulomb)
 
-    def _new_link(self, wanted: str) -> str:
-        self._link_names.add(name := unused(wanted, self._link_names))
-        return name
-
-    def _weld(self, link: str, parent: str, origin: Transform) -> None:
-        self._joint_names.add(name := unused(f"{link}_mount", self._joint_names))
-        self.draft.links[link] = Inertia()
-        self.draft.joints[name] = Joint(name, "fixed", parent, link, origin)
-
     def friction(self, damping: float, frictionloss: float = 0.0) -> tuple[float, float]:
         """Viscous and Coulomb, unless a flag turns them off."""
         viscous = 0.0 if is_disabled(self.model, "DAMPER") else float(damping)
@@ -174,7 +198,7 @@ class Reader:
         """Empty for a spatial one."""
         return summed((self.joints[joint], x) for joint, x in self._wraps(tendon, _WRAP_JOINT))
 
-    def path(self, tendon: int, what: str) -> tuple[Weights, tuple[str, ...]] | None:
+    def path(self, tendon: int, what: str) -> Length | None:
         """The tendon's joints and its frames. Where it has neither, `what` is left out."""
         frames = tuple(self.site_frame(site) for site, _ in self._wraps(tendon, _WRAP_SITE))
         if frames or self._wraps(tendon, _WRAP_JOINT):
@@ -206,44 +230,6 @@ class Reader:
             "State it under [tendons] in a TOML robot file.",
         )
         return 0.0
-
-
-# Tendons, springs and equalities.
-
-# The values of mjtEq and mjtObj.
-_CONNECT, _WELD, _JOINT, _TENDON = range(4)
-_SITE = 6
-# A range with no more play than this, in rad at a hinge or else in m, is how files write a gear or a rod.
-_PLAY = {"rad": 0.07, "m": 0.002}
-_MUST_BE_FINITE = (
-    *("body_pos", "body_quat", "body_ipos", "body_iquat", "body_mass", "body_inertia"),
-    *("jnt_pos", "jnt_axis", "qpos0", "dof_armature", "dof_damping", "dof_frictionloss"),
-    *("actuator_gear", "actuator_armature", "actuator_damping", "site_pos", "site_quat"),
-    *("tendon_armature", "tendon_damping", "tendon_frictionloss", "wrap_prm"),
-)
-_FINITE_IN_SPRINGS = ("jnt_stiffness", "qpos_spring", "tendon_stiffness", "tendon_lengthspring")
-_FINITE_IN_LOOPS = ("eq_data", "key_qpos")
-
-
-def read_mjcf(path: Path, text: str, root: Element, default_name: str, loops: bool, springs: bool) -> Draft:
-    model = compiled(path, text, root)
-    keys = (*_MUST_BE_FINITE, *_FINITE_IN_SPRINGS * springs, *_FINITE_IN_LOOPS * loops)
-    for key, values in (("gravity", model.opt.gravity), *((x, getattr(model, x)) for x in keys)):
-        if not (np.abs(values) < LARGEST).all():
-            raise TorqlineError(f"the compiled model's {key} is not finite. Check it.", code="bad-number")
-    gravity = ZERO3 if is_disabled(model, "GRAVITY") else vector3(model.opt.gravity)
-    draft = Draft(root.get("model") or default_name, gravity=gravity)
-    reader = Reader(model, draft)
-    reader.read_tree()
-    _add_tendons(reader, loops)
-    if springs and not is_disabled(model, "SPRING"):
-        _add_springs(reader)
-    if loops:
-        _add_equalities(reader)
-    Actuators(reader).read()
-    leave_out_forces(model, draft, springs)
-    leave_out_markup(all_elements(path, root), draft)
-    return draft
 
 
 def _add_tendons(reader: Reader, loops: bool) -> None:
@@ -286,10 +272,8 @@ def _add_springs(reader: Reader) -> None:
         springs[name] = Spring(name, ((name, 1.0),), (), float(model.jnt_stiffness[number]), (rest, rest))
     for number in numbers_of(model.tendon_stiffness):
         if path := reader.path(number, "spring"):
-            name, (low, high) = (
-                unused(reader.tendons[number], springs),
-                model.tendon_lengthspring[number].tolist(),
-            )
+            name = unused(reader.tendons[number], springs)
+            low, high = model.tendon_lengthspring[number].tolist()
             springs[name] = Spring(name, *path, float(model.tendon_stiffness[number]), (low, high))
 
 
@@ -302,21 +286,18 @@ def _add_equalities(reader: Reader) -> None:
             _add_loop(reader, number, objects)
         elif model.eq_type[number] in (_JOINT, _TENDON):
             _add_coupling(reader, number, objects)
-    qpos = next((key.qpos for key in map(model.key, range(model.nkey)) if key.name == "home"), model.qpos0)
-    order = {FREE: [0, 1, 2, 4, 5, 6, 3], BALL: [1, 2, 3, 0]}  # w goes last
     if not closures:
         return
+    qpos = next((key.qpos for key in map(model.key, range(model.nkey)) if key.name == "home"), model.qpos0)
+    order = {FREE: [0, 1, 2, 4, 5, 6, 3], BALL: [1, 2, 3, 0]}  # w goes last
     for name, kind, start in zip(reader.joints, model.jnt_type, model.jnt_qposadr, strict=True):
         closures.assembly[name] = qpos[start + np.array(order.get(int(kind), [0]))].tolist()
 
 
 def _add_loop(reader: Reader, number: int, objects: list[int]) -> None:
     model, draft, name = reader.model, reader.draft, reader.equalities[number]
-    data, is_weld, on_sites = (
-        model.eq_data[number],
-        model.eq_type[number] == _WELD,
-        model.eq_objtype[number] == _SITE,
-    )
+    data = model.eq_data[number]
+    is_weld, on_sites = model.eq_type[number] == _WELD, model.eq_objtype[number] == _SITE
     bodies = model.site_bodyid[objects] if on_sites else objects
     if (model.body_mocapid[model.body_rootid[bodies]] >= 0).any():
         cause = f"equality {name!r} holds the robot to a mocap body, whose motion is unknown."
@@ -374,7 +355,7 @@ class _Motor(NamedTuple):
     tendon: int | None
 
 
-class Actuators:
+class _Actuators:
     """Read them last, for their limits pass through the couplings."""
 
     def __init__(self, reader: Reader) -> None:
@@ -593,7 +574,7 @@ SECTIONS, IN_BODIES = ("option", "tendon", "equality", "actuator"), ("body", "jo
 _HARMLESS_PLUGINS = ("mujoco.pid", "mujoco.sensor.", "mujoco.sdf.")  # a controller, sensors and shapes
 
 
-def leave_out_markup(elements: Iterable[Element], draft: Draft) -> None:
+def _leave_out_markup(elements: Iterable[Element], draft: Draft) -> None:
     for element in elements:
         for plugin in element.children if element.tag == "extension" else ():
             if not (name := plugin.get("plugin")).startswith(_HARMLESS_PLUGINS):
@@ -604,10 +585,10 @@ def leave_out_markup(elements: Iterable[Element], draft: Draft) -> None:
                 draft.leave_out(f"what {key!r} in <{part.tag}> does is not known.", "Remove it.", part.place)
 
 
-def leave_out_forces(model: Any, draft: Draft, springs: bool) -> None:
+def _leave_out_forces(model: Any, draft: Draft, springs: bool) -> None:
     """Those that need no closer look. The readers of tendons, equalities and actuators add their own."""
     sprung, damped = springs and not is_disabled(model, "SPRING"), not is_disabled(model, "DAMPER")
-    rubs, dofs = not is_disabled(model, "FRICTIONLOSS", "CONSTRAINT"), model.jnt_dofadr
+    has_friction, dofs = not is_disabled(model, "FRICTIONLOSS", "CONSTRAINT"), model.jnt_dofadr
     free, linear = model.jnt_type == FREE, "Keep only its first number."
     wraps = zip(model.tendon_adr, model.tendon_num, strict=True)
     capstans = [model.wrap_capstan[first : first + count].any() for first, count in wraps]
@@ -619,7 +600,7 @@ def leave_out_forces(model: Any, draft: Draft, springs: bool) -> None:
         ("nonlinear damping", "actuator", model.actuator_dampingpoly.any(axis=1), damped, linear),
         ("springyield", "joint", model.jnt_springyield, sprung, "Remove it, for an elastic spring."),
         ("springyield", "tendon", model.tendon_springyield, sprung, "Remove it, for an elastic spring."),
-        ("capstan friction", "tendon", capstans, rubs, "State it as the tendon's frictionloss."),
+        ("capstan friction", "tendon", capstans, has_friction, "State it as the tendon's frictionloss."),
         ("stiffness", "joint", free * model.jnt_stiffness, sprung, "It is free: write it as <freejoint>."),
     ):
         if counts and np.any(chosen):

@@ -12,7 +12,7 @@ from torqline._base import units
 from torqline._base.errors import TorqlineError, listed
 from torqline._formats.robots import keys
 from torqline._formats.robots.dh import CONVENTIONS, add_dh_chain
-from torqline._formats.robots.draft import Draft, moving_couplings
+from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import (
     Section,
     is_list,
@@ -24,19 +24,23 @@ from torqline._formats.robots.fields import (
 from torqline._formats.robots.toml_drives import read_drives
 from torqline._model.geometry import Inertia, Transform, point_payload
 from torqline._model.joint_types import JOINT_TYPES
-from torqline._model.loops import Closure, JointCoupling, Loop, LoopKind, Weights, polynomial_coupling
-from torqline._model.model import Joint, Mimic, Model, chain_to, unused
+from torqline._model.loops import JointCoupling, Length, Loop, LoopKind, polynomial_coupling
+from torqline._model.model import Joint, Mimic, joints_between, unused
 from torqline._model.schema import POSITION, stated_keys
 from torqline._model.springs import Gas, Spring, Tendon
 from torqline._model.transmission import untied
 
 FORMAT = 1
+_HIGHEST_POWER = 8
+_LOOP_KINDS: dict[str, LoopKind] = {kind: kind for kind in get_args(LoopKind)}
 
 
 def own_parts(file: Section) -> set[str]:
     """Which of "loops" and "springs" the file states for itself. To change a spring is to keep the rest."""
     has_loops = file.values.get("loops") is False or file.rows("loops") or file.rows("couplings")
-    return {part for part, stated in (("loops", has_loops), ("springs", places_a_spring(file))) if stated}
+    springs = file.values.get("springs")
+    has_springs = isinstance(springs, dict) and any(map(_has_path, springs.values()))
+    return {part for part, stated in (("loops", has_loops), ("springs", has_springs)) if stated}
 
 
 def read_toml(
@@ -48,7 +52,8 @@ def read_toml(
     """
     if "dh" in file:
         file.require("dh_convention", fix='Above the table, add dh_convention = "standard" or "modified".')
-        add_dh_chain(draft, file.rows("dh"), file.name("dh_convention", "DH convention", CONVENTIONS))
+        rows, convention = file.rows("dh"), file.name("dh_convention", "DH convention", CONVENTIONS)
+        add_dh_chain(draft, rows, convention, tool=None)
     draft.name = file.text("name", draft.name)
     draft.gravity = file.vector("gravity", units.ACCELERATION, draft.gravity)
     _read_joints(file, draft)
@@ -61,14 +66,14 @@ def read_toml(
         draft.doubts += [] if "inertia" in payload else point_payload(load.mass)
     draft.accepted_inertias.update(file.names("accepted_inertias", "link", draft.links))
     if "springs" in parts:
-        read_springs(file, draft, "springs" in replaced)
-    read_tendons(file, draft)
+        _read_springs(file, draft, "springs" in replaced)
+    _read_tendons(file, draft)
     if "loops" in parts:
-        read_loops(file, draft)
+        _read_loops(file, draft)
         for key in ("actuated", "assembly"):
             if key in file and not draft.closures and "loops" not in replaced:
                 raise _no_effect(file, key, "[[loops]] or [[couplings]]")
-    read_actuated(file, draft)
+    _read_actuated(file, draft)
     _read_order(file, draft)
     read_drives(file, draft)
     if "left_out" in file:
@@ -211,25 +216,18 @@ def _read_order(file: Section, draft: Draft) -> None:
 
 # Springs and tendons. A change to an inherited one is read over the table that would state it.
 
-Path = tuple[Weights, tuple[str, ...]]  # the joints or the frames that give a length
-
-
-def places_a_spring(file: Section) -> bool:
-    tables = group.values() if isinstance(group := file.values.get("springs"), dict) else ()
-    return any(map(_has_path, tables))
-
 
 def _has_path(table: object) -> bool:
     return isinstance(table, dict) and any(key in table for key in keys.PATH)
 
 
-def read_springs(file: Section, draft: Draft, may_lapse: bool = False) -> None:
+def _read_springs(file: Section, draft: Draft, may_lapse: bool = False) -> None:
     """Adds to the draft's springs, or changes those of the same name. A change to a missing one `may_lapse`."""
     if isinstance(group := file.values.get("springs"), dict):
         lost = [name for name, table in group.items() if name not in draft.springs and not _has_path(table)]
         if lost and may_lapse:
             file = Section({"springs": {name: table for name, table in group.items() if name not in lost}})
-        elif lost and draft.markup and places_a_spring(file) and "inherit" not in file:
+        elif lost and draft.markup and any(map(_has_path, group.values())) and "inherit" not in file:
             raise file.error(
                 "springs",
                 f"there is no spring {lost[0]!r} to change, since this file's own replace those of the file "
@@ -238,21 +236,21 @@ def read_springs(file: Section, draft: Draft, may_lapse: bool = False) -> None:
     for name, table in _tables(file, "spring", draft.springs).items():
         old = spring_table(draft.springs[name]) if name in draft.springs else {"type": "linear"}
         kind = table.name("type", "type", keys.SPRINGS, old["type"])
-        draft.springs[name] = _spring(name, kind, _over(table, old, keys.SPRINGS[kind]), draft)
+        draft.springs[name] = _spring(name, kind, _with_inherited(table, old, keys.SPRINGS[kind]), draft)
 
 
-def read_tendons(file: Section, draft: Draft) -> None:
+def _read_tendons(file: Section, draft: Draft) -> None:
     """The same for its tendons."""
     for name, table in _tables(file, "tendon", draft.tendons).items():
         old = tendon_table(draft.tendons[name]) if name in draft.tendons else {}
-        table = _over(table, old, keys.TENDON).allow(keys.TENDON)
+        table = _with_inherited(table, old, keys.TENDON).allow(keys.TENDON)
         path = _path(table, draft)
-        draft.tendons[name] = tendon = Tendon(name, *path, **table.numbers(keys.TENDON, slides(path, draft)))
+        draft.tendons[name] = tendon = Tendon(name, *path, **table.numbers(keys.TENDON, _slides(path, draft)))
         if tendon.lower > tendon.upper:
             raise table.error("lower", "it is above 'upper'. Swap the two.")
 
 
-def slides(path: Path, draft: Draft) -> bool:
+def _slides(path: Length, draft: Draft) -> bool:
     """Whether its length is in metres, and not an angle."""
     return not path[0] or draft.joints[path[0][0][0]].type.slides
 
@@ -267,7 +265,7 @@ def _tables(file: Section, kind: str, inherited: dict[str, Any]) -> dict[str, Se
     return file.named_tables(key)
 
 
-def _over(table: Section, old: dict[str, Any], kept: Collection[str]) -> Section:
+def _with_inherited(table: Section, old: dict[str, Any], kept: Collection[str]) -> Section:
     """The table, with the old values that it neither states nor makes meaningless."""
     dropped = keys.PATH if _has_path(table.values) else ()
     old = {key: x for key, x in old.items() if key in kept and key not in dropped}
@@ -281,7 +279,7 @@ def _spring(name: str, kind: str, table: Section, draft: Draft) -> Spring:
     on_ball = joints and not draft.joints[joints[0][0]].type.single_axis
     if on_ball and (kind == "gas" or "rest" in table or "preload" in table):
         raise table.error("", "a spring on a spherical joint has only a stiffness. Remove the other keys.")
-    numbers = table.numbers(keys.SPRINGS[kind], slides(path, draft))
+    numbers = table.numbers(keys.SPRINGS[kind], _slides(path, draft))
     if kind == "gas":
         table.require("length", "force", "stroke")
         table.require("progression", fix="Add the force at the end of the stroke over that at its start.")
@@ -293,7 +291,7 @@ def _spring(name: str, kind: str, table: Section, draft: Draft) -> Spring:
         table.require("stiffness")
     if frames and "stiffness" in table:
         table.require("rest", fix="Add the spring's free length, from end to end.")
-    length = POSITION[slides(path, draft)]
+    length = POSITION[_slides(path, draft)]
     if is_list(table.values.get("rest")):
         low, high = table.quantities("rest", 2, length, infinite=True)
     else:
@@ -305,19 +303,19 @@ def _spring(name: str, kind: str, table: Section, draft: Draft) -> Spring:
     return Spring(name, *path, rest=(low, high), **numbers)
 
 
-def _path(table: Section, draft: Draft) -> Path:
+def _path(table: Section, draft: Draft) -> Length:
     match table.one_of(*keys.PATH, required=True):
         case "ratios":
             return read_weights(table, "ratios", draft.axes()), ()
         case "frames":
-            return (), read_frames(table, "frames", draft)
+            return (), _path_frames(table, "frames", draft)
     joint = draft.joints[table.name("joint", "joint", draft.joints)]
     if not joint.type.single_axis and joint.kind != "spherical":
         raise table.error("joint", f"a {joint.kind} joint takes none. Put it between two frames.")
     return ((joint.name, 1.0),), ()
 
 
-def read_frames(table: Section, key: str, draft: Draft) -> tuple[str, ...]:
+def _path_frames(table: Section, key: str, draft: Draft) -> tuple[str, ...]:
     """Those that a path passes through."""
     names = table.values[key]
     if not is_list(names) or len(names) < 2:
@@ -335,12 +333,12 @@ def _path_table(part: Spring | Tendon) -> dict[str, Any]:
 
 
 def tendon_table(tendon: Tendon) -> dict[str, Any]:
-    """What `read_tendons` reads back."""
+    """What `_read_tendons` reads back."""
     return _path_table(tendon) | stated_keys(tendon)
 
 
 def spring_table(spring: Spring) -> dict[str, Any]:
-    """What `read_springs` reads back."""
+    """What `_read_springs` reads back."""
     table: dict[str, Any] = {"type": "gas" if spring.gas else "linear", **_path_table(spring)}
     low, high = spring.rest
     if spring.gas:
@@ -353,11 +351,8 @@ def spring_table(spring: Spring) -> dict[str, Any]:
 
 # Closed loops: [[loops]], [[couplings]], `actuated` and [assembly].
 
-_HIGHEST_POWER = 8
-_LOOP_KINDS: dict[str, LoopKind] = {kind: kind for kind in get_args(LoopKind)}
 
-
-def read_loops(file: Section, draft: Draft) -> None:
+def _read_loops(file: Section, draft: Draft) -> None:
     """Adds to the draft's loops and couplings, or replaces those of the same name. `loops = false` removes all."""
     closures, named = draft.closures, set()
     followers = {name for name, table in file.named_tables("joints").items() if table.values.get("mimic")}
@@ -384,8 +379,7 @@ def _replace_by_mimics(followers: set[str], draft: Draft) -> None:
     closures, carriers = draft.closures, {joint.child: joint for joint in draft.joints.values()}
 
     def between(*paths: tuple[str, ...]) -> set[str]:
-        pairs = (pair for frames in paths for pair in pairwise(frames))
-        return {x.name for a, b in pairs for x in {*chain_to(a, carriers)} ^ {*chain_to(b, carriers)}}
+        return {x for frames in paths for a, b in pairwise(frames) for x in joints_between(a, b, carriers)}
 
     for name in closures.of_markup if followers else ():
         if (loop := closures.loops.get(name)) and followers & between(loop.frames):
@@ -395,7 +389,7 @@ def _replace_by_mimics(followers: set[str], draft: Draft) -> None:
             del closures.couplings[name]
 
 
-def read_actuated(file: Section, draft: Draft) -> None:
+def _read_actuated(file: Section, draft: Draft) -> None:
     """With `[assembly]`. Even with the loops left out, they are the columns of `[transmission]`."""
     movable = draft.movable()
     if "actuated" in file:
@@ -417,7 +411,7 @@ def _coupling(row: Section, draft: Draft) -> JointCoupling:
     if (key := row.allow(keys.COUPLING).one_of("weights", "frames", required=True)) == "frames":
         row.require("offset")
     own, slopes = _coupled_path(row, key, draft), []
-    leader: Path = (), ()
+    leader: Length = (), ()
     if "leader" in row or "polynomial" in row:
         values = row.require("leader", "polynomial").values["polynomial"]
         if not is_list(values) or not 0 < len(values) <= _HIGHEST_POWER:
@@ -427,37 +421,11 @@ def _coupling(row: Section, draft: Draft) -> JointCoupling:
             row.quantities("polynomial", len(values), units.NUMBER),
         )
     name = row.text("name", "-".join(own[1] or dict(own[0])))
-    offset = row.number("offset", POSITION[slides(own, draft)])
+    offset = row.number("offset", POSITION[_slides(own, draft)])
     return polynomial_coupling(name, own, leader, [offset, *slopes])
 
 
-def _coupled_path(row: Section, key: str, draft: Draft) -> Path:
+def _coupled_path(row: Section, key: str, draft: Draft) -> Length:
     if key == "frames" or (key == "leader" and is_list(row.values[key])):
-        return (), read_frames(row, key, draft)
+        return (), _path_frames(row, key, draft)
     return read_weights(row, key, draft.axes()), ()
-
-
-def loop_tables(model: Model) -> dict[str, list[dict[str, Any]]]:
-    """The rows of `[[loops]]` and of `[[couplings]]`."""
-    closure, loops, couplings = model.closure or Closure(()), [], []
-    for loop in closure.loops:
-        axis = {"axis": loop.axis} if loop.kind == "hinge" else {}
-        loops.append({"name": loop.name, "frames": loop.frames, "type": loop.kind, **axis})
-    for x in moving_couplings(closure.couplings, model):
-        table: dict[str, Any] = {"frames": x.frames} if x.frames else {"weights": dict(x.weights)}
-        curve = {"leader": x.leader_frames or dict(x.leader_weights), "polynomial": x.polynomial}
-        couplings.append({"name": x.name, **table, "offset": x.offset, **(curve if x.polynomial else {})})
-    return {"loops": loops, "couplings": couplings}
-
-
-def assembly_table(model: Model) -> dict[str, Any]:
-    """Each joint's position where the loops are closed: a number, or a list for a joint with several axes."""
-    home = dict(model.closure.home if model.closure else ())
-    if home and model.locked:  # a joint that was locked away from home took the passive ones with it
-        from torqline._robot.robot import Robot
-
-        names = model.cut.position_names[len(model.position_names) :]
-        home |= zip(names, Robot(model).passive_motion(model.neutral).q.tolist(), strict=True)
-    joints = (x for x in model.moving_joints if x.position_names[0] in home)
-    positions = {joint.name: [home[name] for name in joint.position_names] for joint in joints}
-    return {name: values if values[1:] else values[0] for name, values in positions.items()}

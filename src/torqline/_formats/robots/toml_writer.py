@@ -5,25 +5,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import tomlkit
-
 from torqline._base.errors import located
 from torqline._base.files import PathLike, print_bytes, replacing
-from torqline._formats.robots.draft import Draft
+from torqline._formats.robots.draft import Draft, moving_couplings
 from torqline._formats.robots.fields import settings_of
 from torqline._formats.robots.keys import FRICTION, MOMENTS
 from torqline._formats.robots.toml_drives import stated_ratios
-from torqline._formats.robots.toml_reader import (
-    FORMAT,
-    assembly_table,
-    loop_tables,
-    parse_toml,
-    read_toml,
-    spring_table,
-    tendon_table,
-)
+from torqline._formats.robots.toml_reader import FORMAT, parse_toml, read_toml, spring_table, tendon_table
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia
+from torqline._model.loops import Closure
 from torqline._model.model import Joint, Model
 from torqline._model.schema import stated_keys
 
@@ -44,6 +35,8 @@ def write_model(model: Model, path: PathLike, inputs: Iterable[PathLike] = ()) -
 
 
 def _text(model: Model) -> str:
+    import tomlkit
+
     top: dict[str, Any] = {"format": FORMAT, "name": model.name, "gravity": model.gravity}
     if model.closure:
         top["actuated"] = model.closure.actuated
@@ -64,6 +57,32 @@ def _text(model: Model) -> str:
     with located("this model cannot be written as a robot file"):
         read_toml(parse_toml(text), Draft(""))
     return text
+
+
+def loop_tables(model: Model) -> dict[str, list[dict[str, Any]]]:
+    """The rows of `[[loops]]` and of `[[couplings]]`."""
+    closure, loops, couplings = model.closure or Closure(()), [], []
+    for loop in closure.loops:
+        axis = {"axis": loop.axis} if loop.kind == "hinge" else {}
+        loops.append({"name": loop.name, "frames": loop.frames, "type": loop.kind, **axis})
+    for x in moving_couplings(closure.couplings, model):
+        table: dict[str, Any] = {"frames": x.frames} if x.frames else {"weights": dict(x.weights)}
+        curve = {"leader": x.leader_frames or dict(x.leader_weights), "polynomial": x.polynomial}
+        couplings.append({"name": x.name, **table, "offset": x.offset, **(curve if x.polynomial else {})})
+    return {"loops": loops, "couplings": couplings}
+
+
+def assembly_table(model: Model) -> dict[str, Any]:
+    """Each joint's position where the loops are closed: a number, or a list for a joint with several axes."""
+    home = dict(model.closure.home if model.closure else ())
+    if home and model.locked:  # a joint that was locked away from home took the passive ones with it
+        from torqline._robot.robot import Robot
+
+        names = model.cut.position_names[len(model.position_names) :]
+        home |= zip(names, Robot(model).passive_motion(model.neutral).q.tolist(), strict=True)
+    joints = (x for x in model.moving_joints if x.position_names[0] in home)
+    positions = {joint.name: [home[name] for name in joint.position_names] for joint in joints}
+    return {name: values if values[1:] else values[0] for name, values in positions.items()}
 
 
 def _depth_first(model: Model) -> list[str]:

@@ -106,7 +106,7 @@ class _Reader:
         if not draft.links:
             raise TorqlineError("<robot> has no <link>. Give the file with the links.", code="no-links")
         self.drop_loose_frames()
-        read_transmissions(robot, draft)
+        _read_transmissions(robot, draft)
         return draft
 
     def doubt(self, code: str, element: Element, cause: str, fix: str = "") -> None:
@@ -285,7 +285,7 @@ _OFFSET = ("offset",)
 _COUPLINGS = ("DifferentialTransmission", "FourBarLinkageTransmission")
 
 
-def read_transmissions(robot: Element, draft: Draft) -> None:
+def _read_transmissions(robot: Element, draft: Draft) -> None:
     """Adds a drive for each motor, named after its joint, and sets the joints' zero offsets."""
     own = len(robot.all("transmission"))  # these come first, and those of <ros2_control> after them
     for index, element in enumerate(transmissions(robot)):

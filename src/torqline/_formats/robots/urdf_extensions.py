@@ -17,7 +17,7 @@ from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import NUMBER, Element, is_set
 from torqline._model.geometry import ZERO3, Transform, Vector3, unit_axis, vector3
 from torqline._model.loops import Loop, LoopKind, polynomial_coupling
-from torqline._model.model import Joint, Mimic, chain_to, pose_along, unused
+from torqline._model.model import Joint, Mimic, chain_to, joints_between, pose_along, unused
 from torqline._model.springs import Spring, Tendon
 
 STATE_IT = "State it in a TOML robot file that extends this one."
@@ -79,10 +79,9 @@ class Extensions:
         """In the root's frame."""
         return pose_along(chain_to(link, self._carriers), positions)
 
-    def between(self, *links: str) -> list[Joint]:
+    def between(self, first: str, second: str) -> list[Joint]:
         """The moving joints on the way from one link to another."""
-        first, second = ({x.name for x in chain_to(link, self._carriers)} for link in links)
-        names = first ^ second
+        names = joints_between(first, second, self._carriers)
         return [self.draft.joints[x.name] for x in self.joints if x.name in names and x.kind != "fixed"]
 
     def ends(self, links: Sequence[str], anchor: Transform, at: Positions) -> list[End]:
@@ -103,14 +102,13 @@ class Extensions:
     def _is_closed(self, ends: Sequence[End]) -> bool:
         """Whether the ends stay together already. Grippers state their linkage both as mimics and as a loop."""
         joints = self.between(ends[0][0], ends[1][0])
-        rules = {joint.name: joint.mimic or Mimic(joint.name) for joint in joints}
-        if not any(x.mimic for x in joints) or len({rule.leader for rule in rules.values()}) > 1:
+        if not any(x.mimic for x in joints) or len({x.rule.leader for x in joints}) > 1:
             return not joints
         if any(not joint.type.single_axis for joint in joints):
             return False
         points: list[Vector3] = []
         for position in (0.0, 0.2):
-            at = {name: [rule.multiplier * position + rule.offset] for name, rule in rules.items()}
+            at = {x.name: [x.rule.position(position)] for x in joints}
             points += [(self.pose(link, at) @ place).translation for link, place in ends]
         # The gap is small beside the way that the ends moved. It is not zero, since files round their lengths.
         return math.dist(points[2], points[3]) <= 0.05 * math.dist(points[0], points[2])
@@ -185,7 +183,7 @@ def _with_rate(joint: Joint, quantity: str, low: float, high: float) -> Joint:
     return joint.with_effort_bounds(max(lowest, low), min(highest, high)) if low or high else joint
 
 
-def point(element: Element, key: str) -> Transform:
+def _point(element: Element, key: str) -> Transform:
     return Transform(translation=vector3(element.numbers(key, 3) or ZERO3))
 
 
@@ -193,7 +191,25 @@ def transmissions(robot: Element) -> list[Element]:
     return [*robot.all("transmission"), *robot.all("ros2_control", "transmission")]
 
 
-def read_limits(robot: Element, file: Extensions) -> None:
+def read_extensions(robot: Element, draft: Draft, loops: bool, springs: bool) -> None:
+    """`loops` and `springs` say whether those are wanted. Unwanted ones are neither applied nor refused."""
+    file = Extensions(draft, loops, springs)
+    _read_limits(robot, file)
+    _read_dynamics(robot, file)
+    _read_motors(robot, file)
+    _read_gazebo(robot, file)
+    _read_mujoco(robot, file)
+    for element in robot.children:
+        with file.or_left_out():
+            _read_child(element, file)
+    if draft.closures:  # if the file commands no joint, each freedom has a motor, as in a URDF without loops
+        driven = (joint for drive in draft.drives.values() for joint, _ in drive.ratios)
+        joints = (draft.joints.get(name) for name in (*driven, *file.motors) if name not in file.followers)
+        named = {x.rule.leader: None for x in joints if x and x.kind != "fixed"}
+        draft.closures.actuate([x for x in named if x in draft.joints] if named else None, assumed=True)
+
+
+def _read_limits(robot: Element, file: Extensions) -> None:
     """Those beside the standard ones of <limit>. The tightest holds."""
     for joint in robot.all("joint"):
         name, limit, soft = joint.get("name"), joint.part("limit"), joint.part("safety_controller")
@@ -223,7 +239,7 @@ def _parameter(interface: Element, key: str, file: Extensions) -> float | None:
     return None
 
 
-def read_dynamics(robot: Element, file: Extensions) -> None:
+def _read_dynamics(robot: Element, file: Extensions) -> None:
     """A file for several simulators states a rotor for each, so the largest holds."""
     draft, rotors = file.draft, []
     for element, statements in _statements(robot):
@@ -291,30 +307,30 @@ def _refuse_others(elements: list[Element], file: Extensions) -> None:
                 file.leave_out(element, f"{what} is a force whose law is not known.", REMOVE_IT)
 
 
+def _read_motors(robot: Element, file: Extensions) -> None:
+    """The joints that ros_control or ros2_control commands, and those that it makes follow others."""
+    for element in robot.all("ros2_control", "joint"):
+        given = replace(element, attributes={x.get("name"): x.text for x in element.all("param")})
+        if file.loops and given.get("mimic") not in ("", "true", "false"):
+            with file.or_left_out():
+                file.add_mimic(given, element.get("name"), given.get("mimic"))
+        file.motors += [element.get("name")] * bool(element.all("command_interface"))
+    for element in transmissions(robot):
+        joints = (file.draft.joints.get(x.get("name")) for x in element.all("joint"))
+        free = {x.name: None for x in joints if x and x.kind != "fixed" and not x.mimic}
+        if len(free) <= max(1, len(element.all("actuator"))):
+            file.motors += free
+        elif file.loops and element.all("actuator"):
+            cause = "this <transmission> turns more joints than it has motors, by a rule that is not known."
+            file.leave_out(element, cause, "Give the followers a <mimic>, or each joint a transmission.")
+
+
 # The loops and springs of Drake, Isaac Sim and RaiSim.
 
 _CONSTRAINT = re.compile(r"loop|coupling|constraint|drake:\w+_constraint")
 
 
-def read_extensions(robot: Element, draft: Draft, loops: bool, springs: bool) -> None:
-    """`loops` and `springs` say whether those are wanted. Unwanted ones are neither applied nor refused."""
-    file = Extensions(draft, loops, springs)
-    read_limits(robot, file)
-    read_dynamics(robot, file)
-    _read_motors(robot, file)
-    read_gazebo(robot, file)
-    read_mujoco(robot, file)
-    for element in robot.children:
-        with file.or_left_out():
-            _read(element, file)
-    if draft.closures:  # if the file commands no joint, each freedom has a motor, as in a URDF without loops
-        driven = (joint for drive in draft.drives.values() for joint, _ in drive.ratios)
-        joints = (draft.joints.get(name) for name in (*driven, *file.motors) if name not in file.followers)
-        named = {x.mimic.leader if x.mimic else x.name: None for x in joints if x and x.kind != "fixed"}
-        draft.closures.actuate([x for x in named if x in draft.joints] if named else None, assumed=True)
-
-
-def _read(element: Element, file: Extensions) -> None:
+def _read_child(element: Element, file: Extensions) -> None:
     match element.tag:
         case "drake:linear_spring_damper":
             _drake_spring(element, file)
@@ -337,24 +353,6 @@ def _read(element: Element, file: Extensions) -> None:
                     _raisim_loop(constraint, element, file)
         case tag if _CONSTRAINT.fullmatch(tag):
             raise element.unmodelled(f"the constraint of <{tag}> is not read.", STATE_IT)
-
-
-def _read_motors(robot: Element, file: Extensions) -> None:
-    """The joints that ros_control or ros2_control commands, and those that it makes follow others."""
-    for element in robot.all("ros2_control", "joint"):
-        given = replace(element, attributes={x.get("name"): x.text for x in element.all("param")})
-        if file.loops and given.get("mimic") not in ("", "true", "false"):
-            with file.or_left_out():
-                file.add_mimic(given, element.get("name"), given.get("mimic"))
-        file.motors += [element.get("name")] * bool(element.all("command_interface"))
-    for element in transmissions(robot):
-        joints = (file.draft.joints.get(x.get("name")) for x in element.all("joint"))
-        free = {x.name: None for x in joints if x and x.kind != "fixed" and not x.mimic}
-        if len(free) <= max(1, len(element.all("actuator"))):
-            file.motors += free
-        elif file.loops and element.all("actuator"):
-            cause = "this <transmission> turns more joints than it has motors, by a rule that is not known."
-            file.leave_out(element, cause, "Give the followers a <mimic>, or each joint a transmission.")
 
 
 def _loop_joint(element: Element, file: Extensions) -> None:
@@ -393,7 +391,7 @@ def _raisim_loop(element: Element, group: Element, file: Extensions) -> None:
         in_plane = all(x.type.periodic for x in joints) and np.allclose(hinges @ axes.T, 0, atol=1e-3)
         if not (in_plane and len(axes) == 2 and np.cross(*axes).any()):
             raise element.unmodelled("an <equality> needs two axes in the plane of its loop.", STATE_IT)
-    file.add_loop(element, file.ends(links, point(element, "anchor"), nominal))
+    file.add_loop(element, file.ends(links, _point(element, "anchor"), nominal))
     file.draft.closures.assembly |= nominal
 
 
@@ -428,7 +426,7 @@ def _drake_part(element: Element, suffix: str, key: str) -> Element:
 
 def _drake_ends(element: Element, file: Extensions) -> list[End]:
     links = (file.link(_drake_part(element, body, "name"), "name") for body in ("body_A", "body_B"))
-    places = (point(_drake_part(element, place, "value"), "value") for place in ("p_AP", "p_BQ"))
+    places = (_point(_drake_part(element, place, "value"), "value") for place in ("p_AP", "p_BQ"))
     return list(zip(links, places, strict=True))
 
 
@@ -463,7 +461,7 @@ _SPRING_PLUGIN = re.compile(r"spring|elastic")
 _LOOP_PLUGIN = re.compile(r"closed?.?loop|four.?bar|gearbox|linkage")
 
 
-def read_gazebo(robot: Element, file: Extensions) -> None:
+def _read_gazebo(robot: Element, file: Extensions) -> None:
     plugins = robot.all("gazebo", "plugin")
     for plugin in sorted(plugins, key=lambda x: "mimic" not in _identity(x)):  # mimics may close a loop
         with file.or_left_out():
@@ -613,15 +611,14 @@ _AS_MJCF = "Convert the robot to MJCF, and load that."
 _RANGES = ("ctrlrange", "forcerange", "actrange")
 
 
-def read_mujoco(robot: Element, file: Extensions) -> None:
+def _read_mujoco(robot: Element, file: Extensions) -> None:
     for block in robot.all("mujoco"):
         with file.or_left_out():
             _mujoco_options(block, file)
         flags = block.part("option", "flag").attributes
-        closed = file.loops and "disable" not in (flags.get("equality"), flags.get("constraint"))
-        readers = {"tendon": _mujoco_tendon, "actuator": _mujoco_actuator} | (
-            {"equality": _mujoco_equality} if closed else {}
-        )
+        readers = {"tendon": _mujoco_tendon, "actuator": _mujoco_actuator}
+        if file.loops and "disable" not in (flags.get("equality"), flags.get("constraint")):
+            readers["equality"] = _mujoco_equality
         for group in block.children:
             if group.tag == "include" or (group.tag in ("deformable", "extension") and group.children):
                 file.leave_out(group, f"<{group.tag}> in <mujoco> is not read.", _AS_MJCF)
@@ -660,7 +657,7 @@ def _mujoco_equality(element: Element, file: Extensions) -> None:
         order = -1 if element.tag == "weld" else 1
         if element.tag == "connect":
             element.required("anchor")
-        ends = file.ends(links[::order], point(element, "anchor"), {})[::order]
+        ends = file.ends(links[::order], _point(element, "anchor"), {})[::order]
         holds_rotation = element.tag == "weld" and element.number("torquescale", 1)
         file.add_loop(element, ends, "weld" if holds_rotation else "ball")
     elif element.tag == "joint":
@@ -689,10 +686,9 @@ def _mujoco_coupling(element: Element, file: Extensions) -> None:
 
 def _mujoco_tendon(element: Element, file: Extensions) -> None:
     """One that only measures a length has no force."""
-    wanted = {"stiffness": file.springs, "range": file.loops, "actuatorfrcrange": True}
-    wanted |= dict.fromkeys(("damping", "frictionloss", "armature"), True)
-    for key, is_wanted in wanted.items():
-        if is_wanted and is_set(element.get(key)):
+    wanted = {"stiffness": file.springs, "range": file.loops}
+    for key in ("stiffness", "range", "actuatorfrcrange", "damping", "frictionloss", "armature"):
+        if wanted.get(key, True) and is_set(element.get(key)):
             raise element.unmodelled(f"the {key} of a tendon is not read from URDF.", _AS_MJCF)
 
 

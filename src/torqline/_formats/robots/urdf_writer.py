@@ -53,11 +53,8 @@ def urdf_behind(source: PathLike) -> Path:
                 path = find_source(file.text("extends"), path.parent)
         text = read_text(path)
         root = _tags(text).child("robot") if text.lstrip().startswith("<") else None
-        if (
-            not root
-            or ".xacro" in path.name.lower()
-            or any(x.name.startswith("xacro:") for x in root.children)
-        ):
+        is_xacro = root and any(x.name.startswith("xacro:") for x in root.children)
+        if not root or is_xacro or ".xacro" in path.name.lower():
             cause = "this is no plain URDF file and extends none, so there is none to copy with new inertias."
             raise TorqlineError(cause, fix="Expand an xacro file first, and name the URDF that it gives.")
     return path

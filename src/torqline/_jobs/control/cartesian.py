@@ -26,7 +26,7 @@ from torqline._trace.matrices import Matrix, solve_symmetric, transposed
 from torqline._trace.scalar import Scalar, Vector, dot, minimum, reciprocal
 
 _WEAK = 0.05  # a singular value of J, as a share of the usual one, below which its direction is given up
-_FAR = 0.5  # of the error: it adds to that bound, which limits the gain far from the goal
+_FAR = 0.5  # that bound grows by this share of the pose error, which limits the gain far from the goal
 _SHARPNESS = 4  # of the change from a direction that is kept to one that is given up
 _RIDGE = 1e-12  # of the trace; it keeps J M⁻¹ Jᵀ invertible
 _SLIGHT = 1e-3  # m or rad; a smaller error does not count as out of reach

@@ -40,24 +40,21 @@ def tuned(
         options: the class's other arguments. The default `frame` is the tip, and `null_kd` is critically damped.
     """
     if not isinstance(name, str) or name not in _KINDS:
-        raise TorqlineError(unknown_name("controller", name, _KINDS), code="unknown-name")
+        raise TorqlineError(unknown_name("controller", name, _KINDS))
     kind, axes = _KINDS[name], arguments.joint_sizes(arguments.jointed(robot))[1]
     q = arguments.vector("q", arguments.whole_position(robot, q), robot.nq)
     if issubclass(kind, CartesianController):
         if "frame" not in options:
             options["frame"] = tip_frame(model_of(robot), f"Name one with {option('frame')}.")
-        if (
-            "null_kp" in options
-            and (null_kp := arguments.per_joint(robot, "null_kp", options["null_kp"])).all()
-        ):
+        null_kp = arguments.per_joint(robot, "null_kp", options.get("null_kp", 0))
+        if null_kp.all():
             options.setdefault("null_kd", 2 * np.sqrt(null_kp))
         jacobian = robot.jacobian(q, options["frame"])[: 6 if options.get("orientation", True) else 3]
         inertia, axis = np.ones(len(jacobian)), "axis of the task"
         if kind is CartesianImpedance:  # the frame turns, so any axis may meet the least inertia
             mobility = jacobian @ robot.inverse_mass_matrix(q) @ jacobian.T
-            largest = [
-                np.linalg.eigvalsh(mobility[i : i + 3, i : i + 3])[-1] for i in range(0, len(inertia), 3)
-            ]
+            blocks = (mobility[i : i + 3, i : i + 3] for i in range(0, len(inertia), 3))
+            largest = [np.linalg.eigvalsh(block)[-1] for block in blocks]
             inertia = np.repeat([1 / x if x > 0 else 0.0 for x in largest], 3)
     elif options.keys() & {"frame", "orientation", "null_kp", "null_kd"}:
         own = either("frame, orientation, null_kp and null_kd", "--frame, --position-only and --null-kp")

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _MOST_AXES = 128  # the code has no loops, so it grows with the robot
 _LONGEST_NAME = 32  # C99 promises to tell macros apart by their first 63 characters
+_IDENTIFIER = re.compile("[A-Za-z](_?[A-Za-z0-9])*")
 # NAME.h would hide the system's own on the include path.
 _SYSTEM_HEADERS = (
     "alloca assert complex ctype endian errno features fenv float inttypes iso646 limits locale math memory "
@@ -129,9 +130,8 @@ def _export_function(function: Function, folder: PathLike, dialect: Dialect, exa
     source = c.source([routine], dialect)
     reference = function_reference(function, routine, dialect, examples)
     cost, digest = _cost(routine, reference), hashlib.sha256(source.encode()).hexdigest()
-    text = header(
-        dialect, ["A compiled function."], {"MODEL_HASH": f'"{digest}"'}, [(routine, cost)], arguments
-    )
+    notes, constants = ["A compiled function."], {"MODEL_HASH": f'"{digest}"'}
+    text = header(dialect, notes, constants, [(routine, cost)], arguments)
     _write(paths, text, source, self_test(dialect, [routine], [reference]))
     return CExport(dialect.prefix, *paths, digest, None, {routine.name: cost})
 
@@ -153,17 +153,12 @@ def _default_name(robot: Robot) -> str:
 
 
 def _checked_name(name: object) -> str:
-    if not (
-        isinstance(name, str)
-        and re.fullmatch("[A-Za-z](_?[A-Za-z0-9])*", name)
-        and len(name) <= _LONGEST_NAME
-    ):
+    if not isinstance(name, str) or len(name) > _LONGEST_NAME or not _IDENTIFIER.fullmatch(name):
         fix = f"Use a letter, then letters, digits and single underscores between them: {_LONGEST_NAME} at most."
         raise TorqlineError(f"the name {name!r} cannot begin C identifiers.", code="bad-name", fix=fix)
     if name.lower() in _SYSTEM_HEADERS.split():
-        raise TorqlineError(
-            f"{name}.h would hide the C library's header.", code="bad-name", fix="Choose another name."
-        )
+        cause = f"{name}.h would hide the C library's header."
+        raise TorqlineError(cause, code="bad-name", fix="Choose another name.")
     return name
 
 
@@ -172,9 +167,8 @@ def _tool_frame(robot: Robot, frame: str | None, needed: bool) -> str:
         frame = check_frame(mechanism_of(robot).tree, frame)
         if not needed:
             users = f"{option('also', 'jacobian')} and {option('runtime', ['payload', 'wrench'])}"
-            raise TorqlineError(
-                f"nothing would use the frame {frame!r}.", code="unused-option", fix=f"It is for {users}."
-            )
+            cause = f"nothing would use the frame {frame!r}."
+            raise TorqlineError(cause, code="unused-option", fix=f"It is for {users}.")
     elif needed:
         frame = tip_frame(model_of(robot), f"Name a frame, with {option('frame')}.")
         note(f"The tool frame is {frame!r}. Choose another with {option('frame')}.")

@@ -74,9 +74,8 @@ def _random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dic
     given["memory"] = np.hstack([v - a * _TICK, dahl, np.ones((rows, 1))])
     given["state"] = np.hstack([estimate, last_q, given["memory"]])
     with np.errstate(over="ignore"):
-        given["tau"] = evaluate(inverse_dynamics.trace, [given[x] for x in inverse_dynamics.inputs], _EXACT)[
-            0
-        ]
+        inputs = [given[x] for x in inverse_dynamics.inputs]
+        given["tau"] = evaluate(inverse_dynamics.trace, inputs, _EXACT)[0]
         return {name: array.astype(np.float32).astype(float) for name, array in given.items()}
 
 
@@ -90,14 +89,14 @@ def _robot_reference(robot: Robot, routine: Routine, inputs: list[Array], dialec
     expected, faults = _results(routine, inputs, _EXACT)
     found, more = _results(routine, inputs, dialect) if dialect.single else (expected, faults)
     faults = np.maximum(faults, more)
-    if not (sound := faults == 0).all():
+    if not (usable := faults == 0).all():
         cause = routine.causes.explain(int(faults.max()))
-        cause = f"{routine.name} fails in {1 - sound.mean():.1%} of random states: {cause}"
+        cause = f"{routine.name} fails in {1 - usable.mean():.1%} of random states: {cause}"
         fix = "In float32, an inertia under a millionth of those around it counts as none." * dialect.single
-        if sound.mean() < 0.5:
+        if usable.mean() < 0.5:
             raise TorqlineError(cause, code="no-answer", fix=fix)
         Diagnostic("no-answer", cause, fix).warn()
-    cases, expected, found = np.hstack([*inputs, expected])[sound], expected[sound], found[sound]
+    cases, expected, found = np.hstack([*inputs, expected])[usable], expected[usable], found[usable]
     if not (np.isfinite(cases).all() and np.isfinite(found).all()):
         cause = f"{robot.name}: {routine.name} overflows in ordinary states."
         raise TorqlineError(cause, code="overflow", fix="Check that the masses and lengths are in kg and m.")
@@ -118,16 +117,16 @@ def function_reference(function: Function, routine: Routine, dialect: Dialect, e
     with np.errstate(all="ignore"):
         moved = np.abs(_results(routine, perturbed, _EXACT)[0] - expected).max(axis=1)
         errors = np.abs(_results(routine, inputs, dialect)[0] - expected).max(axis=1)
-    sound = (np.abs(cases) < _LARGEST).all(axis=1) & np.isfinite(errors)
-    sound &= moved <= _STEADY * sizes[sound].max(initial=0)
-    if not sound.any():
+    usable = (np.abs(cases) < _LARGEST).all(axis=1) & np.isfinite(errors)
+    usable &= moved <= _STEADY * sizes[usable].max(initial=0)
+    if not usable.any():
         cause = "the self-test needs arguments with finite results, away from any jump, and found none."
         cause += f" One fails so: {routine.causes.explain(int(faults.max()))}" if faults.any() else ""
         fix = f"Give typical values, as in examples={{{next(iter(function.inputs))!r}: ...}}."
         raise TorqlineError(cause, code="no-answer", fix=fix)
     if dialect.single:
-        return _single_reference(routine.name, cases[sound], errors[sound], float(sizes[sound].max()))
-    chosen = np.flatnonzero(sound)[:_CASES]
+        return _single_reference(routine.name, cases[usable], errors[usable], float(sizes[usable].max()))
+    chosen = np.flatnonzero(usable)[:_CASES]
     largest = float(sizes[chosen].max())
     return Reference(cases[chosen], max(10 * moved[chosen].max(), _DOUBLE_TOLERANCE * largest), largest, None)
 

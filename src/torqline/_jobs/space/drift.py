@@ -13,18 +13,18 @@ from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._dynamics.dynamics import Dynamics
-from torqline._jobs.space.recoil import Recoil, base_velocity, recoil, weightless
+from torqline._jobs.space.recoil import Recoil, base_velocity, free_joint_motion, recoil, weightless
 from torqline._model.coordinates import BASE_AXES, BASE_POSITIONS
 from torqline._motion.sampling import sample
-from torqline._motion.trajectory import Trajectory, refuse_payload
-from torqline._robot.arguments import joined, joint_motion, joint_sizes, vector
+from torqline._motion.trajectory import Trajectory
+from torqline._robot.arguments import joined, joint_sizes, vector
 from torqline._robot.function import call_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench
 from torqline._trace.integrators import runge_kutta
 from torqline._trace.scalar import Vector
 
-_LONGEST_STRIDE = 0.005  # rad or m, of a joint or the base in one step: RK4 is then good to about 1e-11
+_LONGEST_TRAVEL = 0.005  # rad or m, of a joint or the base in one step: RK4 is then good to about 1e-11
 _MOST_STEPS = 10**8
 _STEPS_AT_ONCE = 2**15
 
@@ -66,8 +66,7 @@ def free_motion(
         after: the result for the rows just before these, to go on from. A long log can so be taken in pieces.
     """
     robot = weightless(robot)
-    path = joints = joint_motion(robot, motion)
-    refuse_payload(motion, "a free-floating robot")
+    path = joints = free_joint_motion(robot, motion)
     if after is None:
         first = pose = _pose(robot.neutral[:BASE_POSITIONS] if start is None else start)
         total = vector("momentum", momentum, 6)
@@ -132,9 +131,9 @@ def _step_counts(robot: Robot, path: Trajectory, pose: Array, momentum: Array) -
         inertia = robot.mass_matrix(joined(pose, path.q[:: -(-len(path) // 100)]))[:, :BASE_AXES, :BASE_AXES]
         speeds += np.linalg.norm(momentum[3:]) * np.abs(np.linalg.pinv(inertia)[:, 3:, 3:]).sum(axis=2).max()
     accelerations = np.abs(path.a).max(axis=1)
-    strides = (speeds[:-1] + speeds[1:] + seconds * (accelerations[:-1] + accelerations[1:])) * seconds / 2
-    strides = np.maximum(strides, 2 * np.abs(np.diff(path.q, axis=0)).max(axis=1))
-    counts = np.ceil(strides / _LONGEST_STRIDE).clip(min=1)
+    travel = (speeds[:-1] + speeds[1:] + seconds * (accelerations[:-1] + accelerations[1:])) * seconds / 2
+    travel = np.maximum(travel, 2 * np.abs(np.diff(path.q, axis=0)).max(axis=1))
+    counts = np.ceil(travel / _LONGEST_TRAVEL).clip(min=1)
     if not counts.sum() <= _MOST_STEPS:
         raise TorqlineError("the motion or the tumble is too long. Check its units.", code="too-large")
     return counts.astype(np.int64)

@@ -16,7 +16,7 @@ from torqline._jobs.control.laws import free_base_dynamics
 from torqline._model.coordinates import BASE_AXES
 from torqline._motion.trajectory import Trajectory, refuse_payload
 from torqline._robot import arguments
-from torqline._robot.arguments import joint_motion, joint_sizes, whole_position
+from torqline._robot.arguments import joined, joint_motion, joint_rates, joint_sizes, whole_position
 from torqline._robot.robot import Robot, mechanism_of
 from torqline._trace.scalar import Scalar, Vector, dot
 
@@ -51,6 +51,13 @@ def floating(robot: object) -> Robot:
 def weightless(robot: object) -> Robot:
     checked = arguments.jointed(floating(robot))
     return checked.with_gravity((0.0, 0.0, 0.0)) if checked.gravity.any() else checked
+
+
+def free_joint_motion(robot: Robot, motion: Trajectory) -> Trajectory:
+    """The motion of the joints. A payload that it picks up would change the momentum, and is refused."""
+    joints = joint_motion(robot, motion)
+    refuse_payload(motion, "a free-floating robot")
+    return joints
 
 
 def base_velocity(
@@ -103,11 +110,11 @@ def recoil(
         friction: whether the torques include the model's friction.
     """
     robot = weightless(robot)
-    axes = arguments.joint_sizes(robot)[1]
+    axes = joint_sizes(robot)[1]
     given = {
-        "q": arguments.whole_position(robot, q),
-        "v": arguments.joint_rates(robot, "v", v),
-        "a": arguments.joint_rates(robot, "a", a),
+        "q": whole_position(robot, q),
+        "v": joint_rates(robot, "v", v),
+        "a": joint_rates(robot, "a", a),
     }
     if momentum is not None:
         given["momentum"] = arguments.rows("momentum", momentum, 6)
@@ -130,13 +137,9 @@ def holding_wrench(robot: Robot, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Ar
     It is in the base's frame, about its origin. q, v and a are the joints', as in `recoil`.
     """
     robot = weightless(robot)
-    still = np.zeros(BASE_AXES)
-    v, a = (
-        arguments.joined(still, arguments.joint_rates(robot, name, x)) for name, x in (("v", v), ("a", a))
-    )
-    return robot.inverse_dynamics(arguments.whole_position(robot, q), v, a, friction=False)[
-        ..., :BASE_AXES
-    ].copy()
+    v = joined(np.zeros(BASE_AXES), joint_rates(robot, "v", v))
+    a = joined(np.zeros(BASE_AXES), joint_rates(robot, "a", a))
+    return robot.inverse_dynamics(whole_position(robot, q), v, a, friction=False)[..., :BASE_AXES].copy()
 
 
 # What follows from zero momentum, v_b = −H_b⁻¹ H_bm q̇: the generalised Jacobian and reactionless motion.
@@ -144,7 +147,7 @@ def holding_wrench(robot: Robot, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> Ar
 Still = Literal["attitude", "pose"]
 _STILL_AXES = {"attitude": slice(3, 6), "pose": slice(0, 6)}
 _NO_COUPLING = 1e-11  # of the strongest; a planar arm's other axes are rounding noise
-_NUDGE = 1e-5  # rad or m, for a central difference
+DIFFERENCE_STEP = 1e-5  # rad or m, for a central difference
 _MOST_EVALUATIONS = 100_000
 
 
@@ -177,12 +180,12 @@ def reaction_null_space(robot: Robot, q: ArrayLike, *, still: Still = "attitude"
     "pose", which leaves n − 6. q is as in `generalized_jacobian`.
     """
     if not isinstance(still, str) or still not in _STILL_AXES:
-        raise TorqlineError(unknown_name("value of still", still, _STILL_AXES), code="unknown-name")
+        raise TorqlineError(unknown_name("value of still", still, _STILL_AXES))
     coupling = base_response(robot, whole_position(floating(robot), q))[..., _STILL_AXES[still], :]
-    sound = np.isfinite(coupling).all(axis=(-2, -1), keepdims=True)
-    _, strengths, directions = np.linalg.svd(np.where(sound, coupling, 0.0), full_matrices=False)
+    is_finite = np.isfinite(coupling).all(axis=(-2, -1), keepdims=True)
+    _, strengths, directions = np.linalg.svd(np.where(is_finite, coupling, 0.0), full_matrices=False)
     disturbing = directions * (strengths > _NO_COUPLING * strengths[..., :1])[..., None]
-    return np.where(sound, np.eye(coupling.shape[-1]) - disturbing.swapaxes(-1, -2) @ disturbing, np.nan)
+    return np.where(is_finite, np.eye(coupling.shape[-1]) - disturbing.swapaxes(-1, -2) @ disturbing, np.nan)
 
 
 def reactionless_motion(robot: Robot, motion: Trajectory, *, still: Still = "attitude") -> Trajectory:
@@ -194,8 +197,7 @@ def reactionless_motion(robot: Robot, motion: Trajectory, *, still: Still = "att
     from scipy.interpolate import CubicHermiteSpline
 
     robot = weightless(robot)
-    desired = joint_motion(robot, motion)
-    refuse_payload(motion, "a free-floating robot")
+    desired = free_joint_motion(robot, motion)
     positions, axes = joint_sizes(robot)
     if positions != axes or len(desired) < 2 or any(desired.gaps):
         raise TorqlineError("a reactionless motion needs joints of one axis, and rows with no gap.")
@@ -232,6 +234,6 @@ def reactionless_motion(robot: Robot, motion: Trajectory, *, still: Still = "att
         q[first : last + 1], q[last:] = solution.y.T, solution.y[:, -1]
     v = projected(q, desired.v)
     # a = P ẇ + Ṗ w
-    seconds = _NUDGE / (np.abs(v).max(axis=1, keepdims=True) + _NUDGE)
+    seconds = DIFFERENCE_STEP / (np.abs(v).max(axis=1, keepdims=True) + DIFFERENCE_STEP)
     turning = (projected(q + seconds * v, desired.v) - projected(q - seconds * v, desired.v)) / (2 * seconds)
     return Trajectory(desired.t, q, v, projected(q, desired.a) + turning)

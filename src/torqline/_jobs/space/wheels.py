@@ -11,19 +11,25 @@ from numpy.typing import ArrayLike
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array, finite
 from torqline._jobs.left_out import warn_if_left_out
-from torqline._jobs.space.recoil import Recoil, base_response, recoil, weightless
+from torqline._jobs.space.recoil import (
+    DIFFERENCE_STEP,
+    Recoil,
+    base_response,
+    free_joint_motion,
+    recoil,
+    weightless,
+)
 from torqline._limits.checks import limit_text
 from torqline._limits.duty import Terms
 from torqline._limits.evaluator import demands
 from torqline._limits.piece import Gearing, Piece
 from torqline._model.coordinates import BASE_AXES
 from torqline._motion.trajectory import Trajectory, matched, refuse_payload
-from torqline._robot.arguments import joint_motion, joint_sizes, whole_position
+from torqline._robot.arguments import joint_sizes, whole_position
 from torqline._robot.robot import Robot, model_of
 
 _TURN = slice(3, BASE_AXES)
 _NO_AUTHORITY = 1e-9  # of the wheels' strongest direction
-_NUDGE = 1e-5  # rad or m, for a central difference
 _MOST_ROUNDS = 200
 
 
@@ -65,9 +71,7 @@ def hold_attitude(
     warn_if_left_out(robot)
     names = _wheel_names(robot, wheels)
     own = [robot.joint_names.index(name) for name in names]
-    start = finite("speeds", speeds)
-    if start.shape not in ((), (len(own),)):
-        raise TorqlineError(f"speeds has shape {start.shape}. Give one number, or {len(own)}: one a wheel.")
+    start = finite("speeds", speeds, (), (len(own),))
     plan = _with_wheels(robot, motion, own)
     q, v, a = plan.q.copy(), plan.v.copy(), plan.a.copy()
     q[:, own], v[:, own], a[:, own] = q[0, own], start, 0.0
@@ -88,7 +92,8 @@ def hold_attitude(
     steps = np.diff(plan.t)[:, None]
     for _ in range(_MOST_ROUNDS):
         v[:, own] = wheel_speeds(q, v)
-        dt = _NUDGE / (np.abs(v).max(axis=1, keepdims=True) + np.sqrt(np.abs(a).max()) + _NUDGE)
+        fastest = np.abs(v).max(axis=1, keepdims=True) + np.sqrt(np.abs(a).max())
+        dt = DIFFERENCE_STEP / (fastest + DIFFERENCE_STEP)
         a[:, own] = (wheel_speeds(q + dt * v, v + dt * a) - wheel_speeds(q - dt * v, v - dt * a)) / (2 * dt)
         a[:, own] = corrected(a, q, recoil(robot, q, v, a, momentum=momentum).a)
         travel = steps * ((v[:-1] + v[1:]) / 2 + steps * (a[:-1] - a[1:]) / 12)[:, own]
@@ -145,8 +150,7 @@ def _with_wheels(robot: Robot, motion: Trajectory, own: list[int]) -> Trajectory
         refuse_payload(motion, "a free-floating robot")
         columns = (np.insert(x, places, 0.0, axis=1) for x in (motion.q, motion.v, motion.a))
         motion = Trajectory(motion.t, *columns, gaps=motion.gaps)
-    plan = joint_motion(robot, motion)
-    refuse_payload(plan, "a free-floating robot")
+    plan = free_joint_motion(robot, motion)
     if any(plan.gaps):
         raise TorqlineError("the wheels' travel in the motion's gap is unknown. Use one side.", code="gap")
     return plan

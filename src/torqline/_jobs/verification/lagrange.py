@@ -26,7 +26,7 @@ from torqline._base.options import option
 from torqline._model.drives import Drive
 from torqline._model.geometry import Transform, matrix3
 from torqline._model.loops import JointCoupling, Weights
-from torqline._model.model import Joint, Mimic, Model
+from torqline._model.model import Joint, Model
 from torqline._model.springs import Spring
 from torqline._model.transmission import direction, load_shares
 
@@ -34,8 +34,15 @@ MAX_AXES = 200  # the work grows as n³: a state takes seconds here
 
 Complex = NDArray[np.complex128]
 
-STEP = 1e-30
+_STEP = 1e-30
 _ENTRIES_AT_ONCE = 100_000  # of the Jacobians, so that they stay in the cache
+# Where a 4×4 unit motion [[ω]×, u; 0, 0] holds ω.
+_SPIN_ROWS, _SPIN_COLUMNS = (2, 0, 1), (1, 2, 0)
+
+
+def times(matrices: Array, vectors: Array) -> Array:
+    """State by state."""
+    return np.asarray((matrices @ vectors[..., None])[..., 0])
 
 
 class Equations(NamedTuple):
@@ -46,8 +53,7 @@ class Equations(NamedTuple):
     gravity: Array
 
     def torque(self, v: Array, a: Array) -> Array:
-        torque: Array = (self.mass @ a[..., None] + self.coriolis @ v[..., None])[..., 0] + self.gravity
-        return torque
+        return times(self.mass, a) + times(self.coriolis, v) + self.gravity
 
 
 class _Links(NamedTuple):
@@ -94,9 +100,7 @@ class Lagrangian:
         self._axes = _spans({joint.name: len(joint.velocity_names) for joint in model.moving_joints})
         self.axes = sum(len(joint.velocity_names) for joint in model.moving_joints)
         if self.axes > MAX_AXES:
-            cause = (
-                f"the Lagrangian method takes up to {MAX_AXES} joint axes, and this robot has {self.axes:,}."
-            )
+            cause = f"the Lagrangian method takes up to {MAX_AXES} joint axes, not {self.axes:,}."
             fix = f"Check some joints at a time, with {option('joints')}."
             raise TorqlineError(cause, code="too-large", fix=fix, place=model.name)
         self._positions = _spans({x.name: len(x.position_names) for x in model.independent_joints})
@@ -130,11 +134,13 @@ class Lagrangian:
             rows, axes = np.divmod(block, size)
             posture = self._stepped(placements, rows, steps := np.eye(size)[axes])
             links = self._links_in(posture)
-            slopes[rows, :, axes] = links.mass_times(rates[rows, :, None])[..., 0].imag / STEP
-            gravity[rows, axes] = (links.potential + self._spring_energy(q[rows], steps, posture)).imag / STEP
+            slopes[rows, :, axes] = links.mass_times(rates[rows, :, None])[..., 0].imag / _STEP
+            gravity[rows, axes] = (
+                links.potential + self._spring_energy(q[rows], steps, posture)
+            ).imag / _STEP
 
         # Cᵢⱼ = Σₖ ½ (∂Mᵢⱼ/∂xₖ + ∂Mᵢₖ/∂xⱼ − ∂Mⱼₖ/∂xᵢ) vₖ
-        coriolis = (mass.imag / STEP + slopes - slopes.swapaxes(-1, -2)) / 2
+        coriolis = (mass.imag / _STEP + slopes - slopes.swapaxes(-1, -2)) / 2
         return Equations(tie.T @ (mass.real + self._rotors()) @ tie, tie.T @ coriolis @ tie, gravity @ tie)
 
     def tendon_friction(self, q: Array, v: Array) -> Array:
@@ -146,7 +152,7 @@ class Lagrangian:
             total += slopes * (tendon.viscous * rate + tendon.coulomb * np.sign(rate))
         return total
 
-    def position(self, joint: str, q: Array) -> Array:
+    def _position(self, joint: str, q: Array) -> Array:
         """The joint's own coordinates in each state."""
         rule = self._model.joint_named[joint].mimic
         position = q[:, self._positions[rule.leader if rule else joint]]
@@ -167,7 +173,9 @@ class Lagrangian:
         rates, placements = v @ self._tie.T, [self._placement(joint, q) for joint in self._model.joints]
         length, slopes = self._length(self._stepped(placements, np.arange(len(q)), rates), joints, frames)
         for name, ratio in joints:
-            length = length + ratio * (self.position(name, q) + 1j * STEP * rates[:, self._axes[name]])[:, 0]
+            length = (
+                length + ratio * (self._position(name, q) + 1j * _STEP * rates[:, self._axes[name]])[:, 0]
+            )
         return length, slopes @ self._tie
 
     def _length(self, posture: _Posture, joints: Weights, frames: Sequence[str]) -> tuple[Complex, Complex]:
@@ -186,16 +194,16 @@ class Lagrangian:
         return length, slopes
 
     def _spring_energy(self, q: Array, directions: Array, posture: _Posture) -> Complex:
-        x, total = 1j * STEP * directions, np.zeros(len(q), complex)
+        x, total = 1j * _STEP * directions, np.zeros(len(q), complex)
         for spring in self._model.springs:
             lengths = np.zeros((len(q), 1), complex)
             for name, ratio in spring.joints:
-                position = self.position(name, q)
+                position = self._position(name, q)
                 if position.shape[1] == 4:  # a step changes ½ θ² as if it added to the rotation vector
                     position = Rotation.from_quat(position).as_rotvec()
                 lengths = lengths + ratio * (position + x[:, self._axes[name]])
             lengths = lengths + self._length(posture, (), spring.frames)[0][:, None]
-            total += spring_energy(spring, lengths).sum(axis=1)
+            total += _energy(spring, lengths).sum(axis=1)
         return total
 
     def _blocks(self, count: int) -> Iterator[NDArray[np.intp]]:
@@ -221,7 +229,7 @@ class Lagrangian:
             origin[:3, 3] = joint.origin.translation
         if joint.kind == "fixed":
             return origin @ own
-        position = self.position(joint.name, q)
+        position = self._position(joint.name, q)
         if joint.type.has_quaternion:
             own[:, :3, :3] = Rotation.from_quat(position[:, -4:]).as_matrix()
             own[:, :3, 3] = position[:, :3] if joint.kind == "floating" else 0.0
@@ -233,8 +241,8 @@ class Lagrangian:
         return origin @ own
 
     def _stepped(self, placements: list[Array], rows: NDArray[np.intp], directions: Array) -> _Posture:
-        """The links in the states `rows`, at x = i h · directions. Equations in h² vanish in rounding."""
-        x = 1j * STEP * directions
+        """The links in the states `rows`, at x = i h · directions. Terms in h² vanish in rounding."""
+        x = 1j * _STEP * directions
         poses: dict[str, Complex] = {self._model.links[0].name: np.eye(4, dtype=complex)}
         spins, slides, pivots = np.empty((3, len(rows), 3, self.axes), dtype=complex)
         for joint, placement in zip(self._model.joints, placements, strict=True):
@@ -266,10 +274,6 @@ class Lagrangian:
             slopes = self._length(posture, tendon.joints, tendon.frames)[1]
             tendons = tendons + tendon.armature * slopes[:, :, None] * slopes[:, None]
         return _Links(jacobian, inertia, -centres[..., 0] @ np.array(self._model.gravity) @ masses, tendons)
-
-
-# Where a 4×4 unit motion [[ω]×, u; 0, 0] holds ω.
-_SPIN_ROWS, _SPIN_COLUMNS = (2, 0, 1), (1, 2, 0)
 
 
 def _unit_motions(joint: Joint) -> Array:
@@ -304,13 +308,12 @@ def _spans(sizes: dict[str, int]) -> dict[str, slice]:
     return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
 
 
-def spring_energy(spring: Spring, length: Any) -> Any:
+def _energy(spring: Spring, length: Any) -> Any:
     """The work that brings the spring to each length, but for a constant."""
     low, high = spring.rest
     if not (gas := spring.gas):
-        stretch = np.where(
-            (low < length.real) & (length.real < high), 0, length - length.real.clip(low, high)
-        )
+        is_slack = (low < length.real) & (length.real < high)
+        stretch = np.where(is_slack, 0, length - length.real.clip(low, high))
         return spring.stiffness * stretch**2 / 2 + spring.preload * length
     travel, n = (length - low) * (1 if gas.pulls else -1), gas.exponent
     if gas.progression == 1:
@@ -330,33 +333,19 @@ def _shafts(model: Model) -> list[tuple[Joint | Drive, Array, Array]]:
     """Each part, with the rows that give its speed from v and its load from the joints' torques."""
     shafts: list[tuple[Joint | Drive, Array, Array]] = []
     for joint in model.moving_joints:
-        mimic = joint.mimic or Mimic(joint.name)
-        if model.joint_named[mimic.leader] in model.dependent_joints:
-            continue
-        for name in model.joint_named[mimic.leader].velocity_names:
+        leader, gain = model.joint_named[joint.rule.leader], joint.rule.multiplier
+        for name in () if leader in model.dependent_joints else leader.velocity_names:
             unit = np.array([float(x == name) for x in model.velocity_names])
-            shafts.append((joint, unit * mimic.multiplier, unit / (mimic.multiplier or 1.0)))
+            shafts.append((joint, unit * gain, unit / (gain or 1.0)))
     if model.drives:
         shares = zip(model.drives, load_shares(model, model.drives), strict=True)
         shafts += [(drive, direction(model, drive.ratios), load) for drive, load in shares]
     return shafts
 
 
-def passive_friction(model: Model, tie: Array, v: Array) -> Array:
-    """(states, nv): what the passive joints of loops add. `tie` is G, from v to the cut tree's velocities."""
-    rates, total = (tie @ v[..., None])[..., 0], np.zeros(tie.shape[:2])
-    for part, row, _ in _shafts(model.cut):
-        if row[v.shape[1] :].any():
-            total += np.outer(_law(part, rates @ row, 0.0), row)
-    return np.asarray((total[:, None] @ tie)[:, 0])
-
-
 def _law(part: Joint | Drive, speed: Array, load: Array | float) -> Array:
-    dry = (
-        part.coulomb
-        + part.load_coefficient * np.abs(load)
-        + part.power_law * np.abs(speed) ** part.power_exponent
-    )
+    dry = part.coulomb + part.load_coefficient * np.abs(load)
+    dry = dry + part.power_law * np.abs(speed) ** part.power_exponent
     if part.stribeck:
         dry += part.stribeck * np.exp(-((speed / part.stribeck_speed) ** 2))
     offset = part.torque_offset if isinstance(part, Joint) else 0.0
@@ -412,14 +401,8 @@ class ClosedLagrangian:
         p = np.polynomial.Polynomial([coupling.offset, *coupling.polynomial])
         return length - p(leader), slopes - p.deriv()(leader)[:, None] * led
 
-    def tendon_friction(self, x: Array, v: Array, tie: Array) -> Array:
-        return np.asarray((self._tree.tendon_friction(x, (tie @ v[..., None])[..., 0])[:, None] @ tie)[:, 0])
-
-    def motions(self, x: Array, v: Array, guess: Array, bias: Array) -> tuple[Array, Array]:
-        """G and Ġ, (states, axes of the cut tree, nv).
-
-        `guess` is the passive joints' rows of G, and `bias` those of Ġ v. Only their idle parts count.
-        """
+    def _motions(self, x: Array, v: Array, guess: Array, bias: Array) -> tuple[Array, Array]:
+        """G and Ġ, (states, axes of the cut tree, nv)."""
         nv, rank = self._nv, guess.shape[1] - len(self._closure.idle)
         tie = np.tile(np.eye(len(self._cut.velocity_names), nv), (len(x), 1, 1))
         constraints, rate = self._constraints(x, np.zeros(tie.shape[:2])).real, np.zeros_like(tie)
@@ -427,15 +410,24 @@ class ClosedLagrangian:
         inverse = _transposed(left[..., :rank] / values[:, None, :rank] @ right[:, :rank])
         idle = _transposed(right[:, rank:]) @ right[:, rank:]
         tie[:, nv:] = idle @ guess - inverse @ constraints[..., :nv]
-        changes = self._constraints(x, (tie @ v[..., None])[..., 0]).imag / STEP
+        changes = self._constraints(x, times(tie, v)).imag / _STEP
         rate[:, nv:] = idle @ bias[..., None] @ np.linalg.pinv(v[..., None]) - inverse @ changes @ tie
         return tie, rate
 
-    def terms(self, x: Array, v: Array, tie: Array, rate: Array) -> Equations:
-        (mass, coriolis, gravity), back = self._tree.terms(x, (tie @ v[..., None])[..., 0]), _transposed(tie)
-        return Equations(
-            back @ mass @ tie, back @ (coriolis @ tie + mass @ rate), (back @ gravity[..., None])[..., 0]
-        )
+    def terms(self, x: Array, v: Array, guess: Array, bias: Array) -> tuple[Equations, Array]:
+        """With the friction of the tendons and the passive joints, (states, nv).
+
+        `guess` is the passive joints' rows of G, and `bias` those of Ġ v. Only their idle parts count.
+        """
+        tie, rate = self._motions(x, v, guess, bias)
+        rates, back = times(tie, v), _transposed(tie)
+        mass, coriolis, gravity = self._tree.terms(x, rates)
+        friction = self._tree.tendon_friction(x, rates)
+        for part, row, _ in _shafts(self._cut):
+            if row[self._nv :].any():
+                friction += np.outer(_law(part, rates @ row, 0.0), row)
+        terms = Equations(back @ mass @ tie, back @ (coriolis @ tie + mass @ rate), times(back, gravity))
+        return terms, times(back, friction)
 
     def gaps(self, x: Array) -> dict[str, float]:
         """The most by which each loop or coupling is open, in m or rad."""
@@ -444,9 +436,8 @@ class ClosedLagrangian:
         for loop in self._closure.loops:
             apart = (frames[loop.frames[0]][0] - frames[loop.frames[1]][0]).real[:, :3]
             held = {"ball": np.zeros((3, 0)), "hinge": np.array(loop.axis)[:, None], "weld": np.eye(3)}
-            gaps[loop.name] = float(
-                np.abs(np.dstack([apart[..., 3:], apart[..., :3] @ held[loop.kind]])).max()
-            )
+            errors = np.dstack([apart[..., 3:], apart[..., :3] @ held[loop.kind]])
+            gaps[loop.name] = float(np.abs(errors).max())
         for coupling in self._couplings:
             gaps[coupling.name] = float(np.abs(self._coupling(coupling, x, rest)[0]).max())
         return gaps

@@ -20,8 +20,8 @@ from torqline._jobs.verification.lagrange import (
     ClosedLagrangian,
     Equations,
     Lagrangian,
-    passive_friction,
     sliding_friction,
+    times,
 )
 from torqline._model.loops import ROUGHLY_CLOSED
 from torqline._model.random_states import Sampler
@@ -94,8 +94,8 @@ class Verification(Result):
                 cause = f"Loop {x.joint!r} cannot close exactly, as where a planar loop has 1.5708 for π/2."
                 fix = f"Write its angles exactly, or raise {option('tolerance')}."
                 findings.append(Diagnostic("inexact-loop", cause, fix))
-        times = (number_text(x * 1e6, 3) for x in (self.newton_euler_time, self.lagrange_time))
-        note = "Time a state: Newton-Euler {} µs, Lagrange {} µs.".format(*times)
+        micros = (number_text(x * 1e6, 3) for x in (self.newton_euler_time, self.lagrange_time))
+        note = "Time a state: Newton-Euler {} µs, Lagrange {} µs.".format(*micros)
         title = f"Newton-Euler against Lagrange in {self.samples:,} random states"
         agree = self.largest_difference <= self.tolerance
         return Page(
@@ -159,7 +159,7 @@ def verify(
         errors = {
             "inverse_dynamics": ours - theirs,
             "mass_matrix": robot.mass_matrix(q) - terms.mass,
-            "coriolis_torque": ((robot.coriolis_matrix(q, v) - terms.coriolis) @ v[..., None])[..., 0],
+            "coriolis_torque": times(robot.coriolis_matrix(q, v) - terms.coriolis, v),
             "gravity_torque": robot.gravity_torque(q) - terms.gravity,
         }
         if friction and model.has_friction:
@@ -180,10 +180,8 @@ def verify(
         widest = list(open_by)[int(np.argmax(list(open_by.values())))]
         gap = open_by[widest]
         differences["loop_closure"] = Difference(gap, gap if math.isfinite(gap) else math.inf, widest)
-    times = newton_euler_time / samples, lagrange_time / samples
-    return Verification(
-        int(samples), float(tolerance), differences, *times, tuple(left_out(robot)), robot.name
-    )
+    each, unknowns = (newton_euler_time / samples, lagrange_time / samples), tuple(left_out(robot))
+    return Verification(int(samples), float(tolerance), differences, *each, unknowns, robot.name)
 
 
 def _terms(
@@ -193,11 +191,8 @@ def _terms(
     if isinstance(lagrangian, Lagrangian):
         return lagrangian.terms(q, v), lagrangian.tendon_friction(q, v)
     passive = robot.passive_motion(q, v, 0 * v)
-    x = np.hstack([q, passive.q])
     by_axis = robot.passive_motion(q[:, None], np.eye(robot.nv), np.zeros(robot.nv)).v
-    tie, rate = lagrangian.motions(x, v, by_axis.swapaxes(-1, -2), passive.a)
-    losses = passive_friction(model_of(robot), tie, v) + lagrangian.tendon_friction(x, v, tie)
-    return lagrangian.terms(x, v, tie, rate), losses
+    return lagrangian.terms(np.hstack([q, passive.q]), v, by_axis.swapaxes(-1, -2), passive.a)
 
 
 def _difference(robot: Robot, by_joint: Array, scale: float) -> Difference:
