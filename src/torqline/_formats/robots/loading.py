@@ -24,8 +24,7 @@ from torqline._formats.robots.fields import Section, is_list, read_position
 from torqline._formats.robots.markup import parse_xml
 from torqline._formats.robots.sources import check_regular, find_source, read_text
 from torqline._formats.robots.urdf import read_urdf
-from torqline._formats.robots.urdf_extensions import read_extensions
-from torqline._formats.robots.yaml_loops import read_yaml_loops, yaml_beside
+from torqline._formats.robots.urdf_extensions import read_extensions, read_yaml_loops, yaml_beside
 from torqline._model.model import Joint, Model
 from torqline._robot.robot import Robot
 

@@ -16,12 +16,13 @@ from torqline._formats.robots.urdf_extensions import (
     ONE_AXIS,
     OTHER_LIMITS,
     STATE_IT,
+    split_universal,
     transmissions,
 )
 from torqline._model.drives import Drive
-from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, unit_axis, vector3
+from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, unit_axis
 from torqline._model.joint_types import JOINT_TYPES
-from torqline._model.model import Joint, Mimic, unused
+from torqline._model.model import Joint, Mimic
 
 _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 _RATES = ("acceleration", "deceleration", "jerk")
@@ -63,19 +64,6 @@ def read_urdf(robot: Element, default_name: str) -> Draft:
             raise
         cause = f"{error} The cause may be the <{macros[0].tag}> of {macros[0].place}."
         raise TorqlineError(cause, code="unexpanded-xacro", fix=XACRO_FIX) from None
-
-
-def split_universal(draft: Draft, name: str, axes: str) -> list[Joint]:
-    """Replaces a joint by two hinges with its friction and limits, about `axes` such as "ZY", and returns them."""
-    joint, cross = draft.joints.pop(name), unused(f"{name}_cross", draft.links)
-    draft.links[cross] = Inertia()
-    halves = replace(joint, child=cross), replace(joint, parent=cross, origin=Transform())
-    hinges = []
-    for letter, half in zip(axes, halves, strict=True):
-        own, axis = unused(f"{name}_{letter}", draft.joints), vector3([x == letter for x in "XYZ"])
-        draft.joints[own] = replace(half, name=own, kind="continuous", axis=axis)
-        hinges.append(draft.joints[own])
-    return hinges
 
 
 class _Reader:
