@@ -26,7 +26,7 @@ def test_simulate_and_the_controllers(two_link, sweep):
 
     for labelled, plain in zip(results(swapped), results(np.array), strict=True):
         assert_array_equal(labelled, plain)
-    with pytest.raises(tq.TorqlineError, match="no label for"):
+    with pytest.raises(tq.TorqlineError, match="joint2"):
         tq.simulate(two_link, duration=1, q0=swapped([0, 1], ("joint1", "elbow")))
 
 

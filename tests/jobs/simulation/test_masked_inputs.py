@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.diagnostics import refused
 
 import torqline as tq
 
@@ -14,7 +15,7 @@ def test_a_masked_torque_counts_as_not_measured():
 
 def test_a_masked_position_or_gain_is_refused():
     masked, zeros = np.ma.masked_equal([1.0, 999.0], 999), np.zeros(2)
-    with pytest.raises(tq.TorqlineError, match=r"q\[1, 0\] is nan"):
+    with pytest.raises(tq.TorqlineError, match=r"q\[1, 0\]"):
         tq.Trajectory([0, 1], masked, zeros, zeros)
-    with pytest.raises(tq.TorqlineError, match="kp holds NaN"):
+    with refused("bad-number", "kp"):
         tq.control.PDGravity(tq.load("two-link"), kp=masked, kd=1)

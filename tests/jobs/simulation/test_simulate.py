@@ -275,7 +275,7 @@ def test_a_wide_batch_of_torques_is_read_in_place_and_left_as_it_was(slider):
     assert_array_equal(given, forces)
     assert not np.shares_memory(run.command, given)
     given[200, 2] = np.inf
-    with pytest.raises(tq.TorqlineError, match="NaN"):
+    with refused("bad-number"):
         tq.simulate(slider(), given, torque_limits=1)
 
 
