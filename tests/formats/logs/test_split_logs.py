@@ -76,6 +76,23 @@ def test_other_times_are_interpolated_but_not_across_a_gap(tmp_path):
     np.testing.assert_allclose(motion.tau[np.r_[:38, 60:101]], TAU[np.r_[:38, 60:101]], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("of_positions", "of_efforts", "options"),
+    [
+        (("t", 1), ("t [ms]", 1000), {}),
+        (("t [ms]", 1000), ("t", 1), {}),
+        (("t [ms]", 1000), ("t", 1000), {}),
+        (("t", 1000), ("t [ms]", 1000), {"time_unit": "ms"}),
+        (("t", 1000), ("t [s]", 1), {"time_unit": "ms"}),
+    ],
+)
+def test_each_file_has_its_own_unit_of_time(tmp_path, of_positions, of_efforts, options):
+    for name, (time, ticks), values in (("position", of_positions, Q), ("effort", of_efforts, TAU)):
+        write(tmp_path, lines([time, *JOINTS], T * ticks, values), f"{name}.csv")
+    motion, _ = read_noted(tmp_path, **options)
+    np.testing.assert_allclose(motion.tau, TAU, atol=1e-9)
+
+
 def test_a_fault_names_its_own_file(tmp_path):
     paths = saved(tmp_path)
     paths[2].write_text(paths[2].read_text().replace("0.5,1.0,", "0.5,oops,"))

@@ -311,7 +311,8 @@ Group = dict[str, list[Heading]]  # the headings of one source, by axis
 
 
 def _how_to_name() -> str:
-    return f"{column_option('position', 'A,B,...')} in the robot's order or {column_option('elbow.position')}"
+    every, one = column_option("position", "A,B,..."), column_option("elbow.position")
+    return f"{every} (in the robot's order) or {one}"
 
 
 def choose_columns(

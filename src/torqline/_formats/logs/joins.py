@@ -32,6 +32,7 @@ from torqline._formats.logs.columns import (
     time_heading,
     words,
 )
+from torqline._formats.logs.options import TIME_UNITS, LogOptions
 from torqline._formats.logs.sheet import Cells, TableSource, delimited_table
 from torqline._formats.logs.text import TextFile
 from torqline._formats.table_reader import tidy
@@ -196,7 +197,9 @@ class _LogPart:
             if cells.broken:  # without that row, the rows of the parts would no longer match
                 raise cells.broken[0][1]
             if timer and clocks:
-                timer.ticks = TICKS_PER_SECOND.get(unit_key(self.unit), timer.ticks)
+                # A time with no unit is in seconds, whatever the last part's was, unless it counts from 1970.
+                usual = timer.ticks if timer.calendar else None
+                timer.ticks = TICKS_PER_SECOND.get(unit_key(self.unit), usual)
             yield timer.seconds(cells, clocks, self.names) if timer and clocks else np.empty(0), cells
 
 
@@ -224,7 +227,7 @@ def grouped(logs: Sequence[Any]) -> list[Any]:
         if not 1 < len(set(names)) == len(names) <= _MOST_PARTS:
             continue
         with suppress(TorqlineError):  # a broken file is reported when it is opened by itself
-            if whole := joined(tables_in(names)):
+            if whole := joined(tables_in(names), LogOptions()):
                 result = {i: x for i, x in result.items() if i not in run[1:]}
                 result[run[0]] = SplitLog(whole[0])
                 result[run[0]].files = tuple(names)
@@ -245,13 +248,14 @@ def _run_name(label: str) -> tuple[str, ...]:
     return (os.path.dirname(label), *_read_label(label)[1])
 
 
-def joined(tables: Mapping[str, TableSource], time: str | None = None) -> tuple[str, TableSource] | None:
+def joined(tables: Mapping[str, TableSource], options: LogOptions) -> tuple[str, TableSource] | None:
     """The label of the positions' table, and all of them as one. None if they do not complete one another.
 
-    `tables` are by file or sheet name. `time` is the user's name for the time's column.
+    `tables` are by file or sheet name.
     """
     one_run = len({_run_name(label) for label in tables}) == 1
-    parts = [_part(label, table, time, one_run) for label, table in sorted(tables.items())]
+    parts = [_part(label, x, options.mapping.get("time"), one_run) for label, x in sorted(tables.items())]
+    parts = [replace(part, unit=part.unit or options.time_unit or "") for part in parts]
     first, *others = parts = sorted(parts, key=lambda part: "position" not in part.quantities)
     quantities = [x for part in parts for x in part.quantities]
     if "position" not in quantities or len(set(quantities)) < len(quantities):
@@ -352,7 +356,9 @@ class _StoredPart:
 
     def cells(self, rows: slice, t: Array) -> dict[int, pl.Series]:
         """By column: these rows if they have the times `t`, or if either has no times. Else the values at `t`."""
-        same = not len(self.t) or not len(t) or np.array_equal(self.t[rows], t, equal_nan=True)
+        # The same numbers are the same times, also where only the lead's heading gives their unit.
+        matches = (np.array_equal(self.t[rows] / x, t, equal_nan=True) for x in TIME_UNITS.values())
+        same = not len(self.t) or not len(t) or any(matches)
         self.interpolated |= not same
         columns = self.values[rows].T if same else self._at(t)
         return {column: pl.Series(np.array(x)) for column, x in zip(self._columns, columns, strict=True)}

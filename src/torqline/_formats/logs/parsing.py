@@ -130,7 +130,7 @@ def _understood(log: Log, reader: LogReader, uneven: bool) -> Iterator[str]:
 def _reader_of(name: str, reading: Reading) -> LogReader:
     """`name` is a file, a folder, a pipe, - for standard input, or a `SplitLog`."""
     if isinstance(name, SplitLog):
-        if not (whole := joined(tables_in(name.files), reading.options.mapping.get("time"))):
+        if not (whole := joined(tables_in(name.files), reading.options)):
             raise TorqlineError(
                 f"{listed(name.files)} do not hold one quantity each. Check {column_option('time')}."
             )
@@ -229,7 +229,7 @@ def _best_sheet(book: Workbook, reading: Reading) -> LogReader:
         except TorqlineError as error:
             errors.append(error)
     with suppress(TorqlineError):
-        if len(tables) > 1 and (whole := joined(tables, reading.options.mapping.get("time"))):
+        if len(tables) > 1 and (whole := joined(tables, reading.options)):
             return TableReader(whole[1], reading)
     if len(logs) > 1:
         fix = f"Choose with {option('sheet', 'NAME')}."
