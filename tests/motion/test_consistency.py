@@ -84,7 +84,7 @@ def test_sound_motions_have_no_fault(rate):
 def test_noise_that_is_not_smoothed_is_a_fault(tmp_path):
     t = np.arange(2000) / 1000
     path = write(tmp_path, lines(["t", "q1", "q2"], t, state(t)[0].round(4)))
-    assert has(faults(path, cutoff=0), "noisy-acceleration", "cutoff=")
+    assert has(faults(path, cutoff=0), "unresolved-event", "cutoff=")
     assert not faults(path)
 
 

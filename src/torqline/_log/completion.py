@@ -8,28 +8,31 @@ from numpy.typing import NDArray
 from torqline._base.numbers import Array
 from torqline._log.cutoff import FEWEST_SAMPLES, Spectrum, spectrum_of
 from torqline._log.differences import interpolate
+from torqline._log.events import Events
 from torqline._log.runs import runs
 from torqline._log.smoothing import smooth
 from torqline._log.windows import largest
 from torqline._model.model import Joint
-from torqline._motion.rates import spans, velocities
+from torqline._motion.rates import single_axes, spans, velocities
 
 
 def complete(
-    joints: Sequence[Joint], t: Array, q: Array, v: Array, a: Array, cutoff: float | None
+    joints: Sequence[Joint], t: Array, q: Array, v: Array, a: Array, cutoff: float | None, events: Events
 ) -> tuple[Array, Array, Array]:
     """Replaces NaN. Each column is worked on at its own times, and never across one of its gaps.
 
     Given values stay as they are. A missing acceleration comes from the velocity if there is one.
-    NaN stays where a joint has too few samples.
+    NaN stays where a joint has too few samples. Brief events are kept, and listed in `events`.
     """
     full_q, full_v, full_a = (filled(t, x) for x in (q, v, a))
-    lacking = _has_holes(full_a)
+    lacking, columns = _has_holes(full_a), np.arange(v.shape[1])
     if not np.isnan(v).all() and (lacking & ~np.isnan(largest(v))).any():
-        full_a = _either(full_a, *_derivatives(t, v, lacking, [1], cutoff))
+        full_a = _either(full_a, *_derivatives(t, v, lacking, [1], cutoff, events, columns))
     lacking = _has_holes(full_v) | _has_holes(full_a)
     if lacking.any():
-        rates = _derivatives(t, q, _position_columns(joints, lacking), [1, 2], cutoff)
+        axes, (_, of_q, of_v) = np.full(q.shape[1], -1), single_axes(joints)
+        axes[of_q] = columns[of_v]
+        rates = _derivatives(t, q, _position_columns(joints, lacking), [1, 2], cutoff, events, axes)
         from_q = velocities(joints, full_q, *rates)
         full_v, full_a = _either(full_v, from_q[0]), _either(full_a, from_q[1])
     return full_q, full_v, full_a
@@ -70,9 +73,15 @@ def _has_holes(y: Array) -> NDArray[np.bool_]:
 
 
 def _derivatives(
-    t: Array, y: Array, wanted: NDArray[np.bool_], orders: Sequence[int], cutoff: float | None
+    t: Array,
+    y: Array,
+    wanted: NDArray[np.bool_],
+    orders: Sequence[int],
+    cutoff: float | None,
+    events: Events,
+    axes: NDArray[np.intp],
 ) -> list[Array]:
-    """Of the wanted columns, wherever a run is long enough; NaN elsewhere."""
+    """Of the wanted columns, wherever a run is long enough; NaN elsewhere. `axes` are their columns of v, or −1."""
     results: list[Array] = []
     chosen = np.flatnonzero(wanted)
     for rows, group in runs(t, y if wanted.all() else y[:, chosen]):
@@ -82,10 +91,19 @@ def _derivatives(
         times, known = t[rows], _cells(y, rows, columns)
         at = times if len(rows) == covered.stop - covered.start else t[covered]
         # A column sampled too slowly to hold anything above the cutoff needs no filter.
-        if cutoff and 2 * cutoff * (times[-1] - times[0]) < len(rows):
-            found = smooth(times, known, at, orders, cutoff)
-        else:
-            found = interpolate(times, known, at, orders)
+        local = cutoff if cutoff and 2 * cutoff * (times[-1] - times[0]) < len(rows) else None
+        fit = (
+            smooth(times, known, at, [0, *orders], local)
+            if local
+            else interpolate(times, known, at, [0, *orders])
+        )
+        for k in range(len(columns) if len(rows) >= FEWEST_SAMPLES else 0):
+            own = [x[slice(None) if at is times else rows - rows[0], k] for x in fit]
+            before = [] if at is times else [x.copy() for x in own]
+            events.add(int(axes[columns[k]]), times, np.ascontiguousarray(known[:, k]), own, local)
+            for whole, new, old in zip(fit, own, before, strict=False):  # and at the empty cells
+                whole[:, k] += np.interp(at, times, new - old)
+        found = fit[1:]
         if found[0].shape == y.shape:
             return found
         results = results or [np.full(y.shape, np.nan) for _ in orders]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
@@ -29,8 +29,6 @@ _HARDEST = 5e4  # rad/s² or m/s²
 _NEGLIGIBLE = (0.005, 0.1, 0.5)  # an error in q, v and a that hardly changes a torque, in SI units
 _MISFIT = 0.2  # of a rate's RMS
 _RIPPLE = 8.0  # swings of a for each swing of v; a sinusoid has 1, and a trapezoidal move has 2
-_BRIEF = 4.0  # a peak of a, over its mean in the next or last _SUSTAINED seconds
-_SUSTAINED = 0.02
 _AROUND = 0.1  # s on each side of a peak
 # After several repairs, a peak may stand this share of the largest a above the median around it.
 _PROMINENCE = 0.25
@@ -121,17 +119,13 @@ class MotionCheck:
         ]
         return peaks, agreements, swings, np.array([smallest(q), largest(q)])
 
-    def _slopes(self, order: int, joint: int, ends: Callable[[int], Sequence[int]]) -> float:
-        """The steepest slope of q (order 0) or v (order 1) between the rows that `ends` gives for its rate's peak."""
+    def _slope(self, order: int, joint: int) -> float:
+        """The steepest slope of q (order 0) or v (order 1) within two rows of its rate's peak."""
         if len(self._t) < 3 or not self._peaks[order].size[joint]:
             return np.inf
-        rows = np.unique(np.clip(ends(int(self._peaks[order].row[joint])), 0, len(self._t) - 1))
+        rows = np.unique(np.clip(self._peaks[order].row[joint] + np.arange(-2, 3), 0, len(self._t) - 1))
         values = (self._motion.v[rows][:, self._v] if order else self._motion.q[rows][:, self._q])[:, joint]
         return float(np.abs(np.diff(values) / np.diff(self._t[rows])).max())
-
-    def _sustained_rows(self, row: int) -> list[int]:
-        first, last = np.searchsorted(self._t, self._t[row] + np.array([-_SUSTAINED, _SUSTAINED]))
-        return [min(first, row - 3), row, max(last, row + 3)]
 
     def _usual_acceleration(self, joint: int) -> float:
         """The size of the median around the peak."""
@@ -193,7 +187,7 @@ class MotionCheck:
         wrong = (agreement.misfit > _MISFIT) & (agreement.worst > floor)
         jumps = agreement.worst > np.maximum(0.5 * peak.size, 8 * agreement.typical) + 3 * floor
         for i, joint in enumerate(self._joints):
-            slope = max(self._slopes(order, i, lambda row: range(row - 2, row + 3)), agreement.steepest[i])
+            slope = max(self._slope(order, i), agreement.steepest[i])
             if given and peak.size[i] > 1.5 * slope + 3 * floor and not wrong[i]:
                 time = self._t[peak.row[i]]
                 cause = f"reaches {peak.size[i]:.3g} at {time:g} s, but its {base} shows no such change"
@@ -212,16 +206,14 @@ class MotionCheck:
         """The fault of a derived acceleration that peaks in noise, if the motion has it."""
         if "a" not in self._motion.derived or (self._motion.cutoff and not self._automatic) or self.sparse:
             return None
-        sharp = (self._motion.cutoff or np.inf) > 0.5 / _SUSTAINED  # smoothed so little that a can spike
         speed, acceleration = (peak.size for peak in self._peaks)
         matters = acceleration > max(_NEGLIGIBLE[2], 0.3 * acceleration.max(initial=0))
         for i in np.flatnonzero(matters & (speed > 0)):
             time, excess = self._t[self._peaks[1].row[i]], acceleration[i] - self._usual_acceleration(int(i))
             swings = self._swings[1, i] / acceleration[i] ** 3
-            brief = sharp and acceleration[i] > _BRIEF * self._slopes(1, int(i), self._sustained_rows)
             subject, lower = f"acceleration of {self._joints[i].name!r}", f"give a lower {option('cutoff')}."
-            if brief or swings > _RIPPLE * max(self._swings[0, i] / speed[i] ** 3, 1.0):
-                cause = f"the derived {subject} peaks in a spike or a ripple at {time:g} s."
+            if swings > _RIPPLE * max(self._swings[0, i] / speed[i] ** 3, 1.0):
+                cause = f"the derived {subject} peaks in a ripple at {time:g} s."
                 fix = (
                     f"Unless the joint did shake, the cause is noise, bad rows or wrong time stamps: {lower}"
                 )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from torqline._base.errors import Diagnostic
+from torqline._base.numbers import Array
 
 
 class Findings:
@@ -15,6 +16,7 @@ class Findings:
     def __init__(self) -> None:
         self._found: dict[str, tuple[Diagnostic, int | None]] = {}
         self.mended: dict[str, None] = {}  # a few words on each repair, for the line on what was understood
+        self.strays: list[tuple[float, Array]] = []  # the time and the positions of rows that were left out
 
     def add(
         self,
@@ -38,6 +40,7 @@ class Findings:
         for x, count in other._found.values():
             self.add(x.code, x.cause, x.fix, count=count, fault=x.severity == "unknown")
         self.mended |= other.mended
+        self.strays += other.strays
 
     def __iter__(self) -> Iterator[Diagnostic]:
         for x, count in self._found.values():

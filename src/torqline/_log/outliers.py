@@ -10,6 +10,7 @@ from torqline._log.runs import Indices
 COUNTS = 8.0  # of an encoder; smaller steps may repeat a value just by rounding
 
 _LONGEST_HOLD = 0.3  # s
+_HARDEST_RINGING = 1000.0  # rad/s² or m/s²
 _POINTS = 5  # in a stencil: a cubic, and the sample that is tested
 _NEARBY = 8  # stencils on each side that set the local noise
 _ABOVE_NEARBY, _ABOVE_MEDIAN = 6.0, 20.0  # an outlier over the local noise, and over the median noise
@@ -33,7 +34,19 @@ def outliers(t: Array, y: Array, floor: float) -> NDArray[np.bool_]:
         if suspects is _spikes and not len(confirmed):
             break
         found[rows[confirmed]] = True
-    return found
+    return found & ~_ringing(t, y, found)
+
+
+def _ringing(t: Array, y: Array, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Those that swing to both sides of the curve within a few rows, no harder than a machine can."""
+    rows, ringing = np.flatnonzero(found[1:-1]) + 1, np.zeros(len(t), bool)
+    if len(rows) > 1:
+        offsets = y[rows] - np.transpose([np.interp(t[rows], t[~found], x[~found]) for x in y.T])
+        possible = 8 * _length(offsets) < _HARDEST_RINGING * (t[rows + 1] - t[rows - 1]) ** 2
+        swings = (np.diff(rows) <= 3) & (np.einsum("ij,ij->i", offsets[1:], offsets[:-1]) < 0)
+        bursts = np.cumsum(np.diff(rows, prepend=0) > 3)
+        ringing[rows] = np.isin(bursts, bursts[1:][swings]) & ~np.isin(bursts, bursts[~possible])
+    return ringing
 
 
 def _recurring(y: Array) -> NDArray[np.bool_]:

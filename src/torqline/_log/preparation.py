@@ -16,6 +16,7 @@ from torqline._base.options import option
 from torqline._log.completion import complete, filled, spectra
 from torqline._log.consistency import Agreement, agreement
 from torqline._log.cutoff import Spectrum, best_cutoff
+from torqline._log.events import Events, Rule
 from torqline._log.findings import Findings
 from torqline._log.ordering import one_row_a_time
 from torqline._log.recovery import recovered
@@ -23,10 +24,12 @@ from torqline._log.runs import column_groups, gap_rows
 from torqline._log.samples import Samples
 from torqline._log.smoothing import MEMORY
 from torqline._log.storage import chosen_rows, stored
-from torqline._log.windows import BLOCK_ROWS, Window, rows_between, walk, windows
+from torqline._log.windows import BLOCK_ROWS, Window, largest, rows_between, walk, windows
 from torqline._model.model import Joint
 from torqline._motion.rates import single_axes
-from torqline._motion.trajectory import Trajectory, unchecked
+from torqline._motion.trajectory import Doubt, Trajectory, unchecked
+
+LAG_REPAIR = "lagging velocities left out"  # the only repair that leaves the positions alone
 
 _LONGEST_LAG = 0.02  # s by which logged velocities may trail the positions; also a step and a half
 _OVERLAP_SAMPLES = 40  # of each column: enough for a stencil, and for judging the gaps beside it
@@ -73,7 +76,7 @@ def cleaned(
     result, cells = mended(logged, found)
     if not planned and cells.lacking and cells.present["v"].any() and (lag := _velocity_lag(result, joints)):
         found = Findings()
-        found.mended["lagging velocities left out"] = None
+        found.mended[LAG_REPAIR] = None
         cause = (
             f"the logged velocities {'lag' if lag > 0 else 'lead'} the positions by {1e3 * abs(lag):.0f} ms"
         )
@@ -150,15 +153,19 @@ def completed(
     findings: Findings,
     *,
     cutoff: float | None,
+    rule: Rule,
     span: tuple[float, float] | None,
     has_gaps: bool,
     size: int = BLOCK_ROWS,
 ) -> Trajectory:
     """The rows in `span`, with their empty cells filled in. Rows whose motion cannot be told are left out.
 
+    `rule` says what becomes of a brief event.
     `has_gaps` says whether a long step is a gap. In a planned motion it is not.
     """
     lacking = [name for name in cells.lacking if name != "tau" or cells.present["tau"].any()]
+
+    found: dict[tuple[float, float], Events] = {}  # by the first and the last time of each window's core
 
     def fill(window: Window) -> list[NDArray[Any]]:
         t, q, v, a, tau = (x[window.rows] for x in (samples.t, samples.q, samples.v, samples.a, samples.tau))
@@ -167,7 +174,10 @@ def completed(
             after_gap[rows[gap_rows(t[rows])]] = True
         whole = {"tau": filled(t, tau, straight=True)} if "tau" in lacking else {}
         if {"q", "v", "a"} & {*lacking}:
-            whole["q"], whole["v"], whole["a"] = state = complete(joints, t, q, v, a, cutoff)
+            whole["q"], whole["v"], whole["a"] = state = complete(
+                joints, t, q, v, a, cutoff, events := Events(rule)
+            )
+            found[t[window.inner][0], t[window.inner][-1]] = events
             usable = np.isfinite(sum(np.einsum("ij->i", x) for x in state))
         after_gap[1:] |= ~usable[:-1]
         return [x[window.inner] for x in (usable, after_gap, *(whole[name] for name in lacking))]
@@ -197,5 +207,46 @@ def completed(
     if gaps:
         cause = f"{{count}} gap{{s}} in time, first from {t[gaps[0] - 1]:.9g} s to {t[gaps[0]]:.9g} s"
         findings.add("gap", f"{cause}; nothing is differentiated across a gap.", count=len(gaps))
-    fields = {"tau": None, **dict(zip(names, arrays, strict=True))}
+    fields: dict[str, Any] = {"tau": None, **dict(zip(names, arrays, strict=True))}
+    parts = [(max(start, t[0]), min(end, t[-1]), found[start, end]) for start, end in sorted(found)]
+    peaks = [x for start, end, events in parts for x in events.unresolved if start <= x[0] <= end]
+    _report(peaks, t, arrays[3], joints, findings)
+    doubts = [x for start, end, events in parts for x in events.doubts if start <= x[0] <= end]
+    doubts += _strays(findings.strays, t, arrays[1], joints)
+    fields["_doubts"] = tuple((time, column - arrays[3].shape[1], *rest) for time, column, *rest in doubts)
     return unchecked(**fields, gaps=gaps, cutoff=cutoff, derived=cells.derived, tau_from_current=False)
+
+
+def _report(
+    events: list[tuple[float, int, float]], t: Array, a: Array, joints: Sequence[Joint], findings: Findings
+) -> None:
+    """The largest of the peaks that the rows cannot resolve, if it is large for its joint and for the robot."""
+    if not events:
+        return
+    peaks = largest(np.array([largest(np.abs(a[window.core])) for window in windows(t)]))
+    least = np.maximum(0.3 * peaks, 0.1 * peaks.max())
+    if events := [x for x in events if abs(x[2]) > least[x[1]]]:
+        time, column, size = max(events, key=lambda x: abs(x[2]))
+        name = [x for joint in joints for x in joint.velocity_names][column]
+        findings.add(
+            "unresolved-event",
+            f"at {time:.9g} s, {name!r} has a peak of acceleration that is too brief for the rows: a stop, an impact, "
+            f"ringing or a bad row. They show {abs(size):.3g}, and the true peak may be far higher.",
+            f"Log it faster or more finely, or leave the place out with {option('span')}. If it is noise, give a "
+            f"lower {option('cutoff')}.",
+            fault=True,
+        )
+
+
+def _strays(logged: list[tuple[float, Array]], t: Array, q: Array, joints: Sequence[Joint]) -> list[Doubt]:
+    """What each stray row, as it was logged, would add to the accelerations: −2 (its offset) / step²."""
+    _, of_q, of_v = single_axes(joints)
+    columns, doubts = np.arange(sum(len(x.velocity_names) for x in joints))[of_v].tolist(), []
+    for time, positions in logged:
+        if 0 < (row := int(np.searchsorted(t, time))) < len(t) - 1:
+            changes = -8 * (positions - q[row])[of_q] / (t[row + 1] - t[row - 1]) ** 2
+            doubts += [
+                (float(t[row]), *x, "mended")
+                for x in zip(columns, np.nan_to_num(changes).tolist(), strict=True)
+            ]
+    return doubts

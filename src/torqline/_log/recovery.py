@@ -184,8 +184,17 @@ class _Repair:
             findings.add(
                 "second-publisher", f"{cause}, so the wrong half may have been kept.", fix, fault=True
             )
+        findings.strays += self._possible_strays(np.flatnonzero((self._stray & ~self._held & ~twins)[:rows]))
         changed = self._t is not block.t or self._values is not self._logged
         return replace(block, t=self._t).unstacked(self._values) if changed else None
+
+    def _possible_strays(self, rows: Indices) -> list[tuple[float, Array]]:
+        """Those that the machine may have made. It cannot come back to the very digits of an earlier row."""
+        q = self._logged[:, : self._nq]
+        rows = rows[
+            ~(q[np.maximum(rows[:, None] - np.arange(1, 8), 0)] == q[rows, None]).all(axis=2).any(axis=1)
+        ]
+        return [(float(self._t[row]), q[row].copy()) for row in rows[:: len(rows) // 256 + 1]]
 
     def _grouped(self) -> list[_Group]:
         groups = column_groups(self._values[:, : self._width])

@@ -18,6 +18,9 @@ from torqline._base.options import either, option
 from torqline._base.pickles import reduced
 
 TOOL_RATES = ("speed", "acceleration", "jerk", "angular_speed", "angular_acceleration")
+# How much higher an acceleration may be: (time, column, amount, cause). Columns count from the end, so a base may be
+# left out. The cause is "mended", "smoothed" or "brief".
+Doubt = tuple[float, int, float, str]
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -57,6 +60,7 @@ class Trajectory:
     payload: Array | None = None
     payload_frame: str | None = None
     _faults: tuple[str, ...] = ()  # found in reading
+    _doubts: tuple[Doubt, ...] = ()
     _labels: tuple[tuple[str, ...], ...] = ()  # of the columns of q, v, a and tau
     # (N, 5), as TOOL_RATES: what its plan allows the tool in each row. NaN if it never limits that rate.
     _tool_limits: Array | None = None
@@ -78,6 +82,7 @@ class Trajectory:
         payload: ArrayLike | None = None,
         payload_frame: str | None = None,
         _faults: Sequence[str] = (),  # these are here so that dataclasses.replace keeps them
+        _doubts: Sequence[Doubt] = (),
         _labels: Sequence[tuple[str, ...]] = (),
         _tool_limits: Array | None = None,
         _tool: str = "",
@@ -111,6 +116,7 @@ class Trajectory:
             payload=None if payload is None else checked_payload(payload, payload_frame, len(times)),
             payload_frame=None if payload is None else payload_frame,
             _faults=tuple(_faults),
+            _doubts=tuple(_doubts),
             _labels=labels if any(map(any, labels)) else (),
             _tool_limits=_tool_limits if _tool_limits is None or len(_tool_limits) == len(times) else None,
             _tool=_tool,

@@ -29,7 +29,7 @@ from torqline._formats.logs.text import TextFile, first_bytes, read_as
 from torqline._formats.robots.sources import read_text
 from torqline._log import ordering
 from torqline._log.log import Log
-from torqline._log.preparation import automatic_cutoff, cleaned, completed, typical_rate
+from torqline._log.preparation import LAG_REPAIR, automatic_cutoff, cleaned, completed, typical_rate
 from torqline._log.samples import Samples
 from torqline._log.storage import no_room, stored
 from torqline._log.turns import turned_into_limits, unwrapped
@@ -74,8 +74,18 @@ def parsed(
     if span and any(joint.dahl_displacement for joint in joints):
         span = (-math.inf, span[1])  # the margin before it sets the state of Dahl's friction
     has_gaps = not reader.planned or bool(cells.derived)
+    is_spline = reader.is_spline and "v" not in cells.derived and rate < _DENSE
+    repairs = len(findings.mended.keys() - {LAG_REPAIR})  # after several, what is still rough is no event
     motion = completed(
-        samples, cells, joints, findings, cutoff=cutoff, span=span, has_gaps=has_gaps, size=chunk_rows
+        samples,
+        cells,
+        joints,
+        findings,
+        cutoff=cutoff,
+        rule="ignore" if is_spline else "keep" if options.cutoff is None and repairs < 2 else "doubt",
+        span=span,
+        has_gaps=has_gaps,
+        size=chunk_rows,
     )
     fields = vars(motion) | {
         "tau_from_current": motion.tau is not None and reader.effort_from_current,
@@ -85,9 +95,9 @@ def parsed(
     if payload := reader.payload:
         (fields["payload"],) = stored([payload.at(motion.t[window.core])] for window in windows(motion.t))
         fields["payload_frame"] = payload.frame
-    log = Log(unchecked(**fields), joints, name, "", rate, list(findings), len(findings.mended))
+    log = Log(unchecked(**fields), joints, name, "", rate, list(findings), repairs)
     log.automatic_cutoff, log.signals, log.chunk_rows = options.cutoff is None, reader.signals, chunk_rows
-    log.is_spline = reader.is_spline and "v" not in motion.derived and rate < _DENSE
+    log.is_spline = is_spline
     log.summary = f"{name}: {'; '.join(_understood(log, reader, uneven))}"
     return log
 

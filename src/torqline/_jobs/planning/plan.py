@@ -15,6 +15,7 @@ from torqline._base.numbers import boolean
 from torqline._base.options import option
 from torqline._formats.logs.motion_file import stated_frame
 from torqline._formats.logs.stream import LogSource
+from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.opening import files_of, opened
@@ -105,13 +106,14 @@ def plan(
     check_assembly(robot, checked, 0)
     evaluator = Evaluator(terms, [Piece.of(Gearing(robot), checked, **state)])
     unknowns = [*left_out(robot), *evaluator.unknowns]
+    doubts = [] if more else deciding_doubts(Gearing(robot), rows, terms)
     return Plan(
         # The rows of a held attitude are the joints' alone, so the tool's motion is that on the base.
         robot=Robot(grounded(model_of(robot))) if state else robot,
         motion=rows,
         frame=frame,
         checks=withheld(evaluator.checks()) if unknowns else evaluator.checks(),
-        unknowns=unknowns,
+        unknowns=[*unknowns, *doubts],
         _understood=log.summary,
         _files=files_of(motion),
         _is_known=fastest or not (log.faults or any(rows.gaps)),

@@ -17,6 +17,7 @@ from torqline._base.numbers import Array, boolean, real_array
 from torqline._base.options import option
 from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
+from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
 from torqline._jobs.sizing.catalogue import read_catalogue
@@ -164,6 +165,9 @@ def size(
     elif parts:
         cycle = with_chosen_drives(cycle, parts)
     unknowns += _unknown_loads(cycle)
+    unknowns += (
+        deciding_doubts(cycle.gearing, log.motion, cycle.terms, cycle.wrenches) if motion is not None else ()
+    )
     motion_is_known = not unknowns
 
     diagram = None

@@ -16,6 +16,7 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._jobs.channels.check import ChannelCheck
 from torqline._jobs.channels.faults import ChannelFault
+from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import dahl_states
@@ -114,6 +115,7 @@ class TorqueJob:
 
         kept = {name: x.finish() for name, x in writers.items()}
         doubts = list(self._unknowns(Tally.pooled(tallies["effort"]).peak))
+        doubts += deciding_doubts(gearing, motion, Terms(), self.wrenches)
         faults = self._check(kept, tallies) if motion.tau is not None else ()
         return Torques(
             robot=self.robot,

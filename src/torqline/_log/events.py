@@ -1,0 +1,143 @@
+"""Brief events, such as a stop, an impact or ringing, which one cutoff for a whole log would smooth away.
+
+Over any stride, a second difference of positions, or a first of velocities, is a mean of the acceleration. So the
+rows prove that mean, to within their noise. Where a fitted curve misses it, the cutoff rises until it does not.
+A `fit` is the curve's values at the rows, and then its rates up to the acceleration.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from torqline._base.numbers import Array
+from torqline._log.noise import Noise
+from torqline._log.runs import Indices
+from torqline._log.smoothing import smooth
+from torqline._motion.trajectory import Doubt
+
+_NEGLIGIBLE = 0.5  # rad/s² or m/s²
+_TOLERANCE = 0.05  # of the largest acceleration: this much may be missed
+_STEP = 1.5  # from one cutoff to the next
+_VIOLENT = 5.0  # rad/s² or m/s²: an unresolved peak above this rules out a pass
+_UNCERTAINTY = 0.5  # of any other brief peak
+_MOST_EVENTS = 16  # the largest of a column
+_BRIEF = 0.08  # s from a peak to half its height
+
+# The cutoff rises at an event; or it stays, and the event is a doubt; or none is looked for.
+Rule = Literal["keep", "doubt", "ignore"]
+
+
+@dataclass
+class Events:
+    """What was found in one stretch of a log."""
+
+    rule: Rule
+    unresolved: list[tuple[float, int, float]] = field(default_factory=list)  # (time, column of v, peak)
+    doubts: list[Doubt] = field(default_factory=list)
+
+    def add(self, column: int, t: Array, y: Array, fit: Sequence[Array], cutoff: float | None) -> None:
+        """Looks at the values `y` of one axis, and corrects their `fit`. A `column` of −1 is not listed."""
+        if self.rule == "ignore":
+            return
+        a = fit[-1]
+
+        def largest(rows: Indices, amounts: Array) -> list[tuple[float, int, float]]:
+            rows = rows[np.argsort(-np.abs(amounts[rows]))[: _MOST_EVENTS * (column >= 0)]]
+            return [(float(t[row]), column, float(amounts[row])) for row in rows]
+
+        if cutoff is None:
+            _restore_corners(t, y, a, len(fit) - 1)
+            cutoffs = np.full(len(t), np.inf)
+        elif (sharp := _sharpened(t, y, fit, cutoff)) is None:
+            cutoffs = np.full(len(t), cutoff)
+        else:
+            better, cutoffs = sharp
+            # A ripple that goes on through much of a log is a motor's or a sensor's own, and no event.
+            is_ripple = np.mean(cutoffs > cutoff) > 0.3 and np.abs(better[-1]).max() < 2 * np.abs(a).max()
+            if self.rule == "keep" and not is_ripple:
+                for old, new in zip(fit, better, strict=True):
+                    old[:] = new
+            else:
+                rows = np.flatnonzero(np.abs(better[-1]) > np.abs(a) + _NEGLIGIBLE)
+                self.doubts += [(*x, "smoothed") for x in largest(rows, better[-1] - a)]
+                cutoffs[:] = cutoff
+        rows = _brief_peaks(t, a, cutoffs)
+        self.doubts += [(*x, "brief") for x in largest(rows, _UNCERTAINTY * a)]
+        self.unresolved += largest(rows[(cutoffs[rows] > (cutoff or 0)) & (np.abs(a[rows]) > _VIOLENT)], a)
+
+
+def _sharpened(t: Array, y: Array, fit: Sequence[Array], cutoff: float) -> tuple[list[Array], Array] | None:
+    """The fit with the events of the column `y`, and each row's cutoff. None if it has no event."""
+    order, step = len(fit) - 1, float(np.median(np.diff(t[:1024])))
+    rows, residual, cutoffs = np.arange(len(t)), y - fit[0], None
+    noise, inside = Noise(y, residual, np.abs(fit[-2]), order), np.ones(len(t), bool)
+    while not noise.explains_all:
+        period = 1 / (cutoff * step)  # in rows
+        tolerance = _TOLERANCE * float(np.abs(fit[-1][rows]).max()) * step**order
+        if not len(missed := rows[noise.missed(rows, residual, period / 2, tolerance) & inside]):
+            break
+        if cutoffs is None:
+            fit, cutoffs = [x.copy() for x in fit], np.full(len(t), cutoff)
+        periods = _distance(rows, missed) / period
+        near = periods < 5
+        rows, residual, periods = rows[near], residual[near], periods[near]
+        cutoff, inside = _STEP * cutoff, periods < 1.5
+        cutoffs[rows[inside]] = cutoff
+        # The weight falls smoothly from 1 to 0, so the correction has no corner of its own.
+        weighted = residual * (0.5 + 0.5 * np.cos(np.pi * np.clip(periods / 1.5 - 1, 0, 1)))
+        # The places are laid end to end, and smoothed in one call.
+        times: Array = np.cumsum(np.append(0.0, np.where(np.diff(rows) > 1, step, np.diff(t[rows]))))
+        if is_last := cutoff * step > 0.3:
+            times = (
+                np.arange(len(rows), dtype=float) * step
+            )  # two stamps close together would magnify the noise
+            parts = [
+                weighted,
+                np.gradient(weighted, times),
+                np.pad(_means(times, weighted, 2), 1, mode="edge"),
+            ]
+        else:
+            parts = [x[:, 0] for x in smooth(times, weighted[:, None], times, range(order + 1), cutoff)]
+        for whole, part in zip(fit, parts, strict=False):
+            whole[rows] += part
+        if is_last:
+            break
+        residual = residual - parts[0]
+    return None if cutoffs is None else (list(fit), cutoffs)
+
+
+def _restore_corners(t: Array, y: Array, a: Array, order: int) -> None:
+    """For rates that were not smoothed. A one-sided stencil passes over a step in the velocity: put it into `a`."""
+    means = _means(t, y, order)
+    spanned = [a[k : len(means) + k] for k in range(order + 1)]
+    missed = means - np.clip(means, np.minimum.reduce(spanned), np.maximum.reduce(spanned))
+    rows = np.flatnonzero(np.abs(missed) > 0.1 * np.abs(means) + _NEGLIGIBLE)
+    a[rows + order // 2] = means[rows]
+
+
+def _brief_peaks(t: Array, a: Array, cutoffs: Array) -> Indices:
+    """The rows at which `a` has a peak that is about as brief as its cutoff and its rows let one be.
+
+    A far higher and briefer peak would look the same.
+    """
+    size = np.pad(np.abs(a), 1)
+    rows = np.flatnonzero(size[1:-1] > max(_NEGLIGIBLE, 0.3 * size.max()))
+    rows = rows[(size[rows + 1] >= size[rows]) & (size[rows + 1] > size[rows + 2])]
+    steps = (t.take(rows + 1, mode="clip") - t.take(rows - 1, mode="clip")) / 2
+    reach = np.maximum(1.5 * steps, np.minimum(0.5 / cutoffs[rows], _BRIEF))
+    beside = [np.interp(t[rows] + way * reach, t, a, 0, 0) / a[rows] for way in (-1, 1)]
+    return np.asarray(rows[np.maximum(*beside) < 0.5])
+
+
+def _means(t: Array, y: Array, order: int) -> Array:
+    """The mean of y's derivative of this order over each `order` steps."""
+    for k in range(1, order + 1):
+        y = k * np.diff(y) / (t[k:] - t[:-k])
+    return y
+
+
+def _distance(rows: Indices, marks: Indices) -> Indices:
+    after = np.searchsorted(marks, rows)
+    return np.asarray(np.minimum(*(np.abs(rows - marks.take(x, mode="clip")) for x in (after - 1, after))))

@@ -1,0 +1,137 @@
+"""The noise of one column of a log, and the places where a fitted curve misses the rows by more than that."""
+
+from collections.abc import Iterator
+from math import comb
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torqline._base.numbers import Array
+from torqline._log.runs import Indices
+
+_BLOCK = 32  # differences in one estimate of the noise
+_COLOUR = 9.0  # how much larger the noise's variance may be over a long stride than from row to row
+_BURSTS, _LOUDEST = 30.0, 100.0  # the same for bursts anywhere, and for the loudest place
+_STILL = 0.02  # rad/s or m/s
+
+
+class Noise:
+    """Of one column: its rounding at each place, and the variance of all else in a difference over each stride."""
+
+    def __init__(self, y: Array, residual: Array, speed: Array, order: int) -> None:
+        self._speed, self._order, self._gain = speed, order, comb(2 * order, order)
+        self._count, self._counts = _counts(y)
+        self._rounding = self._count**2 / 10  # a little more than the variance of rounding
+        white = self._variance(fourth := np.diff(residual, 4), comb(8, 4))
+        # Where noise is louder than elsewhere, the median around that place counts, up to a bound.
+        # The median of a squared Gaussian is 0.455 of its variance.
+        medians = np.median(_blocks(fourth[::2] ** 2, len(y) // 2 + 1, _BLOCK // 2), axis=1)
+        self._local = self._gain * np.minimum(_around(medians) / (0.455 * comb(8, 4)), _LOUDEST * white)
+        self._white, self._variances = self._gain * white, dict[int, float]()
+        self._finest = np.inf  # the shortest stride that has shown a strong event
+        # A quick test for the usual case: no 16 rows lie further off than Gaussian noise puts them.
+        blocks = residual[: len(residual) // 16 * 16].reshape(-1, 16)
+        energy = np.einsum("ij,ij->i", blocks, blocks).max(initial=0) + np.sum(residual[-16:] ** 2)
+        self.explains_all = bool(white > self._count**2 and energy < 100 * white)
+        if not self.explains_all:
+            self._counts = np.maximum(self._counts, _decimals(y))
+
+    def _variance(self, differences: Array, gain: float) -> float:
+        """Of one row, beyond rounding. Each block counts by its speed, since rest hides the jitter of a clock."""
+        size = min(_BLOCK, len(differences) // 16 + 1)
+        blocks = len(differences) // size
+        starts = np.linspace(0, blocks - 1, min(blocks, 256)).astype(int) * size
+        means = np.mean(differences[starts[:, None] + np.arange(size)] ** 2, axis=1) / gain
+        weights = self._speed[(starts + size // 2) * len(self._speed) // len(differences)] + _STILL
+        ranked = np.argsort(means)
+        shares = np.cumsum(weights[ranked]) / weights.sum()
+        usual, rough = np.maximum(means[ranked[np.searchsorted(shares, [0.4, 0.9])]] - self._rounding, 0)
+        # Real noise comes in bursts. The more its level varies, the more is allowed for.
+        return float(min(rough * rough / usual, _BURSTS * usual)) if usual else 0.0
+
+    def missed(self, rows: Indices, residual: Array, longest: float, tolerance: float) -> NDArray[np.bool_]:
+        """Where a difference of the residual is more than noise. `tolerance` is for a stride of 1."""
+        missed, finest = np.zeros(len(residual), bool), self._finest
+        for stride, pitch, sizes in _differences(residual, self._order, max(longest, 4)):
+            allowed = tolerance * stride**self._order
+            least = allowed + 2 * np.sqrt(self._variances.get(stride, self._white))
+            places = np.flatnonzero(sizes > least + 2**self._order * self._count / 2)
+            middles = places * pitch + self._order * stride // 2
+            blocks = rows[middles] // _BLOCK
+            count = self._counts[blocks]
+            excess = sizes[places] - allowed - 2**self._order * count / 2
+            places, middles, blocks, count, squares = (
+                x[excess > 0.3 * count] for x in (places, middles, blocks, count, excess**2)
+            )
+            if stride not in self._variances:
+                self._measure(stride, sizes, places)
+            variance = np.maximum(self._variances[stride], self._local[blocks])
+            # A bad row is in three differences, and an event is in more. The last term allows for slight noise.
+            strong = squares > 4 * variance
+            strong &= _nearby(places, strong * 1.0, 3) >= 4
+            strong &= _nearby(places, squares, 8) > 100 * variance + 12 * count**2
+            if strong.any():
+                self._finest = min(self._finest, stride)
+            weak = squares > 16 * variance
+            # Away from a known event, weak ringing comes in clusters and noise does not.
+            if 4 * stride < finest:
+                weak &= (_nearby(places, weak * 1.0, 32) >= 4) & (variance == 0)
+                weak &= weak.sum() > 0.75 * len(places)
+            missed[middles[strong | weak]] = True
+        return missed
+
+    def _measure(self, stride: int, sizes: Array, places: Indices) -> None:
+        # Noise of less than a count shows only as scattered differences that rounding cannot explain.
+        if np.sum(_nearby(places, np.ones(len(places)), 8) < 3) > 2 + 0.7 * len(places):
+            self._white = max(self._white, self._gain * self._count**2 / 16)
+        coloured = self._gain * self._variance(sizes, self._gain) if len(places) else 0.0
+        self._variances[stride] = float(np.clip(coloured, self._white, _COLOUR * self._white))
+
+
+def _counts(y: Array) -> tuple[float, Array]:
+    """One count of the encoder, which is the least third difference: in all of y, and around each block.
+
+    A file with a fixed number of significant digits rounds large values more coarsely.
+    """
+    steps = np.abs(np.diff(y, 3))
+    steps[steps < 1e-9 * (1 + abs(y[0]))] = np.inf
+    blocks = _blocks(steps, len(y), _BLOCK)
+    least = blocks.min(axis=1)
+    count = float(np.nan_to_num(least.min(), posinf=0))
+    return count, _around(np.where(np.isfinite(blocks).sum(axis=1) > 8, least, count))
+
+
+def _decimals(y: Array) -> Array:
+    """Around each block, the last digit of any four changing values in a row that have only three to five decimals."""
+    digits = np.zeros(len(y) - 3)
+    for digit in (1e-5, 1e-4, 1e-3):
+        fits = (np.abs(y / digit - np.rint(y / digit)) < 1e-6) & (np.diff(y, prepend=np.inf) != 0)
+        digits[fits[:-3] & fits[1:-2] & fits[2:-1] & fits[3:]] = digit
+    return _around(_blocks(digits, len(y), _BLOCK).max(axis=1))
+
+
+def _blocks(values: Array, length: int, size: int) -> Array:
+    return np.pad(values, (0, length + -length % size - len(values)), "reflect").reshape(-1, size)
+
+
+def _around(values: Array) -> Array:
+    """The largest of each and its two neighbours."""
+    padded = np.pad(values, 1, "edge")
+    return np.asarray(np.maximum(np.maximum(padded[:-2], padded[2:]), values))
+
+
+def _differences(y: Array, order: int, longest: float) -> Iterator[tuple[int, int, Array]]:
+    """(stride, pitch, sizes): the differences over strides of 1, 2, 3, 4, 6, 8, … rows, taken every `pitch` rows."""
+    longest = min(max(longest, 1), (len(y) - 1) // order)
+    for stride, pitch in sorted((m << n, max((m << n) // (m + 3), 1)) for m in (1, 3) for n in range(20)):
+        if stride <= longest:
+            part, lag = y[::pitch], stride // pitch
+            for _ in range(order):
+                part = part[lag:] - part[:-lag]
+            yield stride, pitch, np.abs(part)
+
+
+def _nearby(places: Indices, values: Array, reach: int) -> Array:
+    """For each place, the sum of the values within `reach` of it."""
+    sums = np.append(0.0, np.cumsum(values))
+    return np.asarray(np.subtract(*(sums[np.searchsorted(places, places + x)] for x in (reach, -reach))))

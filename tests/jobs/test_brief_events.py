@@ -1,0 +1,111 @@
+"""A brief event in a long, quiet log survives, and what the rows cannot settle does not pass."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy.integrate import cumulative_trapezoid
+from support.diagnostics import has
+from support.true_motions import verdict
+
+import torqline as tq
+
+pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
+
+POSE, PAN = np.array([-1, -0.3, 0.3, -1, 1, 0]), np.eye(6)[0]
+
+
+@pytest.fixture(scope="module")
+def arm():
+    return tq.load("ur5e")
+
+
+def saved(tmp_path, t, q, **more):
+    np.savez(tmp_path / "log.npz", t=t, q=q, **more)
+    return tmp_path / "log.npz"
+
+
+def rods(tmp_path, limit):
+    (tmp_path / "rods.toml").write_text(
+        f'format = 1\nextends = "two-link"\njoints.joint1.effort_limit = {limit}'
+    )
+    return tq.load(tmp_path / "rods.toml")
+
+
+def hard_stop(stride):
+    """The UR5e's first joint stops from 1 rad/s in 30 ms: t, q, v and a."""
+    t = np.arange(120_001) / 12_000
+
+    def pulse(start, width):
+        return np.sin(np.pi * np.clip((t - start) / width, 0, 1)) * np.pi / 2 / width
+
+    a = np.outer(pulse(1, 1.5) - pulse(3, 0.03) - 0.4 * pulse(5, 1.5) + 0.4 * pulse(7, 1.5), PAN)
+    v = cumulative_trapezoid(a, t, axis=0, initial=0)
+    return [x[::stride] for x in (t, cumulative_trapezoid(v, t, axis=0, initial=0) + POSE, v, a)]
+
+
+def counted(q, bits):
+    return np.round(q * 2**bits / (2 * np.pi)) * 2 * np.pi / 2**bits
+
+
+@pytest.mark.parametrize("sensor", ["14 bits", "18 bits", "noisy", "noisy, with velocities"])
+def test_a_hard_stop_keeps_its_torque(arm, tmp_path, sensor):
+    t, q, v, a = hard_stop(24)
+    true, rng = np.abs(arm.inverse_dynamics(q, v, a)[:, 0]).max(), np.random.default_rng(0)
+    q = counted(q, int(sensor[:2])) if "bits" in sensor else rng.normal(q, 2e-5)
+    path = saved(tmp_path, t, q, **({"v": rng.normal(v, 0.005)} if "velocities" in sensor else {}))
+    result = tq.size(arm, path)
+    assert result.verdict == "fail" and true == pytest.approx(227, abs=2)
+    assert result.binding.demand == pytest.approx(true, rel=0.12)
+    quiet = tq.read_log(path, arm)[2000:4500]
+    assert np.abs(quiet.a - a[2000:4500]).max() < 0.3
+
+
+def test_a_cutoff_that_hides_a_stop_gives_no_pass(arm, tmp_path):
+    t, q, _, _ = hard_stop(24)
+    motion = tq.read_log(saved(tmp_path, t, counted(q, 14)), arm, cutoff=4)
+    for job in (tq.size, tq.torques, tq.plan):
+        result = job(arm, motion)
+        assert result.verdict == "not checked" and has(result.diagnostics, "doubtful-rows", " 3.01")
+    assert tq.size(arm, motion[2000:]).verdict == "pass"
+
+
+@pytest.mark.parametrize(("speed", "expected"), [(2.5, "fail"), (0.5, "not checked")])
+def test_a_stop_between_two_rows_has_at_least_their_torque(arm, tmp_path, speed, expected):
+    t = np.arange(150) / 30
+    pan = speed / 4 * np.minimum(t, 2) ** 2
+    q = POSE + np.outer(pan, PAN)
+    least = arm.mass_matrix(q[60])[0, 0] * np.abs(np.diff(pan, 2)).max() * 30**2
+    result = tq.size(arm, saved(tmp_path, t, q))
+    assert result.verdict == expected and has(result.diagnostics, "unresolved-event", "shoulder_pan_joint")
+    assert np.abs(result.torque[:, 0]).max() == pytest.approx(least, rel=0.01)
+
+
+def test_ringing_is_not_mended_away(tmp_path):
+    t = np.arange(1000) / 50
+    angle = 0.5 * np.sin(t) + 0.004 * np.sin(2 * np.pi * 15 * t) * np.exp(-(((t - 10) / 0.15) ** 2))
+    result = tq.torques(rods(tmp_path, 60), saved(tmp_path, t, np.outer(angle, [1, 0.5])))
+    assert result.verdict == "fail" and not has(result.diagnostics, "stray-rows")
+    assert 95 < np.abs(result.tau).max() < 128  # the truth
+
+
+@pytest.mark.parametrize(
+    ("offset", "limit", "expected"), [(0.01, 60, "not checked"), (0.01, 300, "pass"), (0.5, 60, "pass")]
+)
+def test_a_repair_that_decides_gives_no_pass(tmp_path, offset, limit, expected):
+    """The small offset needs about 150 N·m. The large one needs more than this machine can have had."""
+    t = np.arange(500) / 50
+    q = np.outer(0.5 * np.sin(t), [1, 0.5])
+    q[250, 0] += offset
+    result = tq.torques(rods(tmp_path, limit), saved(tmp_path, t, q))
+    assert result.verdict == expected and has(result.diagnostics, "stray-rows")
+    assert has(result.diagnostics, "doubtful-rows") == (expected != "pass")
+
+
+def test_no_motion_passes_whose_rows_prove_it_over_a_limit(tmp_path):
+    verdicts = Counter(verdict(tmp_path, 1000 + seed, rough=True) for seed in range(40))
+    assert not verdicts["pass"] and verdicts["fail"] > 30
+
+
+def test_smooth_motions_well_within_their_limits_pass(tmp_path):
+    assert [verdict(tmp_path, 1000 + seed, rough=False) for seed in range(40)].count("pass") >= 38
