@@ -34,6 +34,7 @@ def seen_from_python(tree):
 
 
 def test_python_gets_a_keyword_and_a_command_its_flag():
+    pytest.importorskip("mujoco")
     text = (
         '<mujoco><option density="1"/><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>'
     )

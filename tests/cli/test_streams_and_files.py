@@ -31,10 +31,13 @@ def test_a_log_from_a_pipe_and_tables_into_one(cases, tmp_path):
     assert not list(scratch.iterdir())
 
 
-def test_output_is_utf8_whatever_the_terminal():
+@pytest.mark.parametrize(("encoding", "unit"), [("", "N·m".encode()), ("ascii", rb"N\xb7m")])
+def test_output_is_utf8_unless_another_encoding_is_named(encoding, unit):
     command = [sys.executable, "-m", "torqline", "torques", "--help"]
-    run = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert "N·m" in run.stdout.decode()
+    run = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": encoding, "LC_ALL": "C"}
+    )
+    assert unit in run.stdout
 
 
 def test_files_that_have_no_numbers_are_told_apart_by_name(tmp_path, monkeypatch):

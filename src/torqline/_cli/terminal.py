@@ -1,6 +1,7 @@
 """What commands print. Results go to standard output; notes, warnings and progress to standard error."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -31,7 +32,9 @@ def one_run() -> Iterator[None]:
     _current = _Run()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+            stream.reconfigure(
+                encoding=None if os.getenv("PYTHONIOENCODING") else "utf-8", errors="backslashreplace"
+            )
     with warnings.catch_warnings(), _buffered_output():
         warnings.simplefilter("always", TorqlineWarning)
         warnings.showwarning = lambda message, *_, **__: warn(getattr(message, "diagnostic", str(message)))
@@ -44,7 +47,12 @@ def _buffered_output() -> Iterator[None]:
     if not isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):
         yield
         return
-    settings: Any = {"encoding": sys.stdout.encoding, "buffering": 1, "closefd": False}
+    settings: Any = {
+        "encoding": sys.stdout.encoding,
+        "errors": sys.stdout.errors,
+        "buffering": 1,
+        "closefd": False,
+    }
     with open(sys.stdout.fileno(), "w", **settings) as stream, redirect_stdout(stream):
         yield
 
