@@ -1,9 +1,9 @@
 """A demand against its limit, and the verdict of many. Every job judges by the one tolerance here."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,12 @@ PLANNING = 2e-3  # of a limit on the tool: the planner holds it at samples, and 
 RPM = 60 / math.tau  # in one rad/s
 # A check of the workspace has one of these before its name: for standing still, or for any state.
 HOLDING, WORKSPACE = "holding_", "workspace_"
+# So has a check of other torques than the model's: those of a log; the same with its sensors' faults; and the model's
+# with Dahl's friction starting in its worst state.
+MEASURED, SUSPECT, PRELOADED = "measured_", "suspect_", "preloaded_"
+_HIGHER = (
+    0.01  # of a limit; a measured torque that is no higher than this above the model's tells nothing new
+)
 
 Verdict = Literal["pass", "fail", "not checked"]
 
@@ -43,11 +49,13 @@ class Check:
     usage: float | None = field(init=False)  # demand over limit: above 1 fails
     verdict: Verdict = field(init=False)
     required: bool = False  # then there is no pass unless it could be made
+    cautious: bool = False  # it takes the worst of something unknown, so above 1 it is "not checked"
 
     def __post_init__(self) -> None:
         share, verdict = self._usage(), "not checked"
         if share is not None:
             share, verdict = (min(share, 1.0), "pass") if share <= 1 + TOLERANCE else (share, "fail")
+        verdict = "not checked" if self.cautious and verdict == "fail" else verdict
         vars(self).update(usage=share, verdict=verdict)
 
     def _usage(self) -> float | None:
@@ -59,6 +67,11 @@ class Check:
 
     def __str__(self) -> str:
         return f"{self.name.replace('_', ' ')} of {self.part}"
+
+    @property
+    def exceeds(self) -> bool:
+        """Whether it fails, or may."""
+        return (self.usage or 0.0) > 1
 
     @property
     def kind(self) -> str:
@@ -103,6 +116,8 @@ def limit_text(name: str, slides: bool = False) -> str:
 
 def is_unknown(check: Check) -> bool:
     """Whether a limit is stated that could not be checked. For a life or a frequency, it is what the gear gives."""
+    if check.cautious and check.exceeds:
+        return True
     if check.required:
         return check.usage is None
     if check.unit in ("h", "Hz"):
@@ -117,12 +132,23 @@ def binding(checks: Iterable[Check]) -> Check | None:
         for x in checks
         if x.verdict == "fail" or not (x.usage is None or isinstance(x, RangeCheck | ToolCheck))
     )
-    return max(made, key=lambda check: check.usage or 0.0, default=None)
+    return max(made, key=lambda check: (check.verdict == "fail", check.usage or 0.0), default=None)
 
 
 def failures(checks: Iterable[Check]) -> list[Check]:
     """The worst first."""
     return sorted((x for x in checks if x.verdict == "fail"), key=lambda x: -(x.usage or 0.0))
+
+
+def beyond(own: Iterable[Check], cases: Mapping[str, Iterable[Check]]) -> Iterator[Check]:
+    """The checks of other torques that say more than the model's `own`, with their case before their names."""
+    highest = {(x.part, x.name): x.usage or 0.0 for x in own}
+    for case, checks in cases.items():
+        for x in checks:
+            before, share = highest.get((x.part, x.name), math.inf), x.usage or 0.0
+            if share > 1 >= before or (case == MEASURED and share > before + _HIGHER):
+                highest[x.part, x.name] = share
+                yield replace(x, name=case + x.name, cautious=x.cautious or case != MEASURED)
 
 
 def verdict_of(checks: Iterable[Check], *, complete: bool = True) -> Verdict:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._limits.checks import Check, usage
-from torqline._limits.duty import Terms
+from torqline._limits.checks import Check, beyond, usage
+from torqline._limits.duty import Duty, Terms
 from torqline._limits.loads import DriveLoad, JointLoad, PartLoad, TendonLoad, ToolLoad
 from torqline._limits.motor import settled_rise
 from torqline._limits.piece import UNBOUNDED, Piece
@@ -74,27 +74,30 @@ class Readings:
             if bound is not None or limit.expected(load):
                 factor = self._factor if unit in EFFORT_UNITS else 1.0
                 if check := reduction.check(load.name, name, unit, factor, bound):
-                    checks[name] = check
+                    checks[name] = replace(check, cautious=True) if limit.cautious(load) else check
         for name in self._required:
             checks[name] = replace(checks.get(name, Check(load.name, name, "", None, None)), required=True)
         return checks
 
 
-def _joints(piece: Piece) -> _Parts:
+def _joints(piece: Piece, terms: Terms) -> _Parts:
     """Each axis, then the passive and the mimic joints, then the tendons and the tool."""
-    for axes, is_axis in ((piece.gearing.axes, True), (piece.gearing.followers, False)):
-        yield from ((JointLoad(piece, axis, is_axis=is_axis), JOINT_LIMITS) for axis in axes)
+    for axis in (*piece.gearing.axes, *piece.gearing.followers):
+        yield JointLoad(piece, axis, terms), JOINT_LIMITS
     for index, tendon in enumerate(piece.gearing.tendons):
-        yield TendonLoad(piece, tendon, index), TENDON_LIMITS
+        yield TendonLoad(piece, tendon, index, terms), TENDON_LIMITS
     if piece.tool_limits is not None:
         yield ToolLoad(piece, piece.tool_limits), TOOL_LIMITS
 
 
-def _drives(piece: Piece, terms: Terms, *, cold: bool) -> _Parts:
+def _drives(piece: Piece, terms: Terms, *, cold: bool, duties: Sequence[Duty] = ()) -> _Parts:
     """With `cold`, a winding that has thermal data is at the ambient. The others are as hot as they may be."""
-    for index, (drive, duty) in enumerate(zip(piece.gearing.drives, piece.duties, strict=True)):
+    for index, (drive, duty) in enumerate(zip(piece.gearing.drives, duties or piece.duties, strict=True)):
         rises = {terms.safety_factor: settled_rise(drive.motor, 0.0, terms.ambient)} if cold else {}
-        yield DriveLoad(drive, piece.gearing, index, duty, terms, rises, lambda: piece), DRIVE_LIMITS
+        yield (
+            DriveLoad(drive, piece.gearing, index, duty, terms, rises, None if duties else lambda: piece),
+            DRIVE_LIMITS,
+        )
 
 
 class Evaluator:
@@ -102,25 +105,43 @@ class Evaluator:
 
     def __init__(self, terms: Terms, pieces: Iterable[Piece] = (), scope: Scope = Scope.MOTION) -> None:
         self._terms, self._scope = terms, scope
-        self.parts: list[Readings] = []
+        self._parts: dict[str, list[Readings]] = {}  # by case; the model's own is ""
         self.unknowns: list[str] = []
         for piece in pieces:
             self.add(piece)
 
-    def add(self, piece: Piece) -> None:
-        parts, gearing = [*_joints(piece)], piece.gearing
-        if self._scope < Scope.CYCLE and gearing.has_ratings:
+    def add(self, piece: Piece, cases: Mapping[str, Array] | None = None) -> None:
+        """`cases` are other torques to check, (N, axes) above the model's. With any or none, `preloaded` is one."""
+        terms, gearing = self._terms, piece.gearing
+        parts, has_drives = {"": [*_joints(piece, terms)]}, self._scope < Scope.CYCLE and gearing.has_ratings
+        if has_drives:
             self.unknowns = gearing.faults
-            parts += _drives(piece, self._terms, cold=True)
-        if not self.parts:
-            self.parts = [Readings(*part, self._terms, self._scope) for part in parts]
-            return
-        for readings, (load, _) in zip(self.parts, parts, strict=True):
-            load.before, readings.load.before = readings.load, None
-            readings.add(load)
+            parts[""] += _drives(piece, terms, cold=True)
+        rows = [x for x in JOINT_LIMITS if x.unit == "{effort}" and x.reduction.scope == Scope.INSTANT]
+        for case, added in () if cases is None else {**cases, **piece.preloaded}.items():
+            parts[case] = [
+                (JointLoad(piece, x, terms, y), rows) for x, y in zip(gearing.axes, added.T, strict=True)
+            ]
+            parts[case] += (
+                _drives(piece, terms, cold=True, duties=piece.duties_with(added)) if has_drives else ()
+            )
+        for case, loads in parts.items():
+            if case not in self._parts:
+                self._parts[case] = [Readings(*part, terms, self._scope) for part in loads]
+                continue
+            for readings, (load, _) in zip(self._parts[case], loads, strict=True):
+                load.before, readings.load.before = readings.load, None
+                readings.add(load)
 
     def checks(self) -> list[Check]:
-        return [check for part in self.parts for check in part.checks().values()]
+        cases = {case: [y for x in parts for y in x.checks().values()] for case, parts in self._parts.items()}
+        own = cases.pop("", [])
+        return [*own, *beyond(own, cases)]
+
+    @property
+    def owners(self) -> dict[str, str | None]:
+        """The axis under which each joint's checks are listed."""
+        return {x.load.name: x.load.owner for x in self._parts.get("", ()) if x.load.owner}
 
 
 def torque_check(axis: Coordinate, torque: Array, name: str = "joint_torque") -> Check:
@@ -153,12 +174,12 @@ class Demand(NamedTuple):
 
 
 def demands(
-    piece: Piece, terms: Terms, also: Collection[str] = (), but: Collection[str] = ()
+    piece: Piece, terms: Terms, also: Collection[str] = (), but: Collection[str] = (), *, drives: bool = True
 ) -> list[Demand]:
     """Each stated limit that holds at an instant, `but` some, and `also` some that may have no bound."""
     found = []
-    drives = _drives(piece, terms, cold=False) if also or piece.gearing.has_ratings else ()
-    for load, limits in (*_joints(piece), *drives):
+    rated = _drives(piece, terms, cold=False) if drives and (also or piece.gearing.has_ratings) else ()
+    for load, limits in (*_joints(piece, terms), *rated):
         for limit in (x for x in limits if x.reduction.scope == Scope.INSTANT and x.name not in but):
             bound = _bound(limit, load) or (UNBOUNDED if limit.name in also else None)
             if bound is not None and isinstance(values := limit.demand(load), np.ndarray):

@@ -65,15 +65,12 @@ class MovingLoad(PartLoad):
 
 
 class JointLoad(MovingLoad):
-    """Of an axis, or else of a passive or a mimic joint."""
+    """Of an axis, or else of a passive or a mimic joint. `added` is a torque beside the model's."""
 
-    def __init__(self, piece: Piece, axis: Coordinate, *, is_axis: bool) -> None:
-        self.piece, self.name, self.is_axis, self.effort_bounds = (
-            piece,
-            axis.name,
-            is_axis,
-            axis.effort_bounds,
-        )
+    def __init__(self, piece: Piece, axis: Coordinate, terms: Terms, added: Array | None = None) -> None:
+        self.piece, self.name, self.effort_bounds = piece, axis.name, axis.effort_bounds
+        self._axis, self._terms, self._added = axis, terms, added
+        self.is_axis = all(axis is not x for x in piece.gearing.followers)
         # A joint of several axes has no limit on any one of them.
         self.joint = axis.joint if self.name == axis.joint.name else Joint(self.name, "fixed", "", "")
         self.owner = self.joint.mimic.leader if self.joint.mimic else self.name
@@ -82,7 +79,27 @@ class JointLoad(MovingLoad):
 
     @property
     def torque(self) -> Array:
-        return self.piece.torques[self.name]
+        torque = self.piece.torques[self.name]
+        return torque if self._added is None else torque + self._added
+
+    @property
+    def stopping(self) -> list[JointLoad]:
+        """Through a controlled stop from each row, if one is asked for."""
+        seconds = self._terms.stop_time
+        return [
+            JointLoad(x, self._axis, self._terms) for x in (self.piece.stopping(seconds) if seconds else ())
+        ]
+
+    @property
+    def stopped(self) -> list[JointLoad]:
+        return [JointLoad(x, self._axis, self._terms) for x in self.piece.stopped(self._terms.stop_time)]
+
+    @property
+    def stroke(self) -> float | None:
+        """Of its screw, belt or rack. A joint that states its travel was held to it on loading."""
+        feeds = (x.feed for x in self.piece.gearing.drives if x.feed and [*dict(x.ratios)] == [self.name])
+        lengths = (y for x in feeds for y in (x.stroke, x.length) if y)
+        return min(lengths, default=None) if None in (self.joint.lower, self.joint.upper) else None
 
     @cached_property
     def position(self) -> Array:
@@ -161,7 +178,8 @@ class ToolLoad(MovingLoad):
 
 
 class TendonLoad(PartLoad):
-    def __init__(self, piece: Piece, tendon: Tendon, index: int) -> None:
+    def __init__(self, piece: Piece, tendon: Tendon, index: int, terms: Terms) -> None:
+        self._terms = terms
         self.name, self.tendon, self._piece, self._index = tendon.name, tendon, piece, index
         joints = piece.gearing.model.joint_named
         self.words = {"length": "m" if tendon.frames else ""}
@@ -171,6 +189,10 @@ class TendonLoad(PartLoad):
     @property
     def length(self) -> Array:
         return self._piece.tendon_lengths[:, self._index]
+
+    @property
+    def stopped_lengths(self) -> list[Array]:
+        return [x.tendon_lengths[:, self._index] for x in self._piece.stopped(self._terms.stop_time)]
 
 
 class DriveLoad(PartLoad):
@@ -195,7 +217,12 @@ class DriveLoad(PartLoad):
         self.motor, self.gear, self.feed = drive.motor, drive.gear, drive.feed or _NO_FEED
         self.factor, self.ratio, self.is_geared = terms.safety_factor, gear_ratio(drive), not is_direct(drive)
         self.is_screw, self.knows_torque = self.feed.kind == "screw", drive.name not in gearing.undetermined
-        self._index, self._make_piece, self._voltages = index, piece, dict[float, Array | None]()
+        self._gearing, self._index, self._make_piece, self._voltages = (
+            gearing,
+            index,
+            piece,
+            dict[float, Array | None](),
+        )
         slides = not drive.feed and all(gearing.model.joint_named[x].type.slides for x, _ in drive.ratios)
         self.words = {"output": "N" if slides else "N·m", "feed": self.feed.kind}
         parts = ("motor", self.motor), ("gear", self.gear), (self.feed.kind, self.feed)
@@ -262,21 +289,25 @@ class DriveLoad(PartLoad):
             return None
         return self._piece.holding.duties[self._index].torque / self.ratio
 
-    @property
-    def _controlled_stops(self) -> list[Duty]:
+    @cached_property
+    def stopping(self) -> list[DriveLoad]:
+        """Through a controlled stop from each row, if one is asked for."""
         piece, seconds = self._piece, self.terms.stop_time
-        return [x.duties[self._index] for x in piece.stopping(seconds)] if piece and seconds else []
+        return [self._in(x) for x in piece.stopping(seconds)] if piece and seconds else []
 
     @cached_property
-    def stops(self) -> list[Duty]:
-        """From each row: the start and the end of a controlled stop, and a cut of the power if there is a brake."""
+    def stops(self) -> list[DriveLoad]:
+        """Those, and a cut of the power if there is a brake."""
         if not (self._piece and self.motor.brake_torque):
-            return self._controlled_stops
-        drives = [self.drive if k == self._index else x for k, x in enumerate(self._piece.gearing.drives)]
-        return [*self._controlled_stops, self._piece.braked(drives).duties[self._index]]
+            return self.stopping
+        drives = [self.drive if k == self._index else x for k, x in enumerate(self._gearing.drives)]
+        return [*self.stopping, self._in(self._piece.braked(drives))]
+
+    def _in(self, piece: Piece) -> DriveLoad:
+        duty = piece.duties[self._index]
+        return DriveLoad(self.drive, self._gearing, self._index, duty, self.terms, self.rises, lambda: piece)
 
     @property
     def braking_torque(self) -> list[Array]:
         """That a controlled stop needs at the motor. A brake can only oppose the motion."""
-        series = (motor_series(self.drive, stop) for stop in self._controlled_stops)
-        return [np.where(torque * speed > 0, 0.0, torque) for torque, speed in series]
+        return [np.where(x.motor_torque * x.motor_speed > 0, 0.0, x.motor_torque) for x in self.stopping]

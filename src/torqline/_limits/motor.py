@@ -71,6 +71,13 @@ def settled_rise(motor: Motor, rms_torque: float, ambient: float) -> float | Non
     return math.inf if _COPPER * cold_rise >= 1 else cold_rise * _warmed(ambient) / (1 - _COPPER * cold_rise)
 
 
+def steady_torque(motor: Motor, ambient: float) -> float | None:
+    """At which the winding settles at its max_temperature."""
+    if not (heating := _heating(motor)) or motor.max_temperature is None or motor.max_temperature <= ambient:
+        return None
+    return math.sqrt((motor.max_temperature - ambient) / (heating * _warmed(motor.max_temperature)))
+
+
 def thermal_lags(motor: Motor) -> list[tuple[float, float]]:
     """(share of the thermal resistance, time constant) of the winding and the housing, or of the whole.
 

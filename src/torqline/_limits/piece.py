@@ -15,7 +15,8 @@ from torqline._base.numbers import Array
 from torqline._dynamics.drivetrain import rotor_torques
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.friction import Friction
-from torqline._limits.duty import Duty, compliance, gear_ratio, reflected_inertia, rotor_torque
+from torqline._limits.checks import PRELOADED
+from torqline._limits.duty import Duty, compliance, gear_ratio, motor_series, reflected_inertia, rotor_torque
 from torqline._limits.ratings import natural_periods
 from torqline._model.coordinates import Coordinate, coordinates
 from torqline._model.drives import Drive, Gear, Motor
@@ -34,6 +35,7 @@ from torqline._trace.scalar import Vector
 UNBOUNDED = -math.inf, math.inf
 _NEARLY_STOPPED = 1e-9  # of a speed. It is above zero, so friction still has a direction.
 _LOCKED = 1e9  # times the largest inertia, for a shaft that its brake holds
+_HELD = 1e-7  # rad/s or m/s at a gear's output; a brake holds a shaft that is as slow
 
 
 def _is_rated(drive: Drive) -> bool:
@@ -68,6 +70,7 @@ class Gearing:
         self.inverse = np.asarray(np.linalg.pinv(self.matrix), float)
         self.compliances = {x.name: compliance(x) for x in self.drives}
         self.has_ratings = any(map(_is_rated, self.drives))
+        self.has_brakes = any(x.motor.brake_torque for x in self.drives)
         self.tendons = tuple(x for x in model.tendons if x.is_limited)
 
     @cached_property
@@ -90,6 +93,7 @@ class FrictionMemory:
 
     def __init__(self, robot: Robot) -> None:
         self.joints = FrictionAlong(mechanism_of(robot))
+        self.preloaded = [FrictionAlong(mechanism_of(robot), way) for way in (1.0, -1.0)]
         drives = model_of(robot).drives
         self.drives = {x.name: DahlStates([x.dahl_displacement]) for x in drives if x.dahl_displacement}
 
@@ -126,6 +130,7 @@ class Piece:
     tool: str = field(default="", kw_only=True)  # the frame whose rates are limited
     tool_limits: Array | None = field(default=None, kw_only=True)  # as a Trajectory has them
     _stops: dict[float, list[Piece]] = field(default_factory=dict, init=False)
+    _ends: dict[float | None, list[Piece]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -205,6 +210,48 @@ class Piece:
         return self.of_joints(without + memory.joints.torques(t, self.v, self.a, without, gaps, self.q))
 
     @cached_property
+    def preloaded(self) -> dict[str, Array]:
+        """The case, if there is one, of Dahl's state being at its worst in the first row, or after a gap."""
+        if not (self.timing and mechanism_of(self.gearing.robot).tree.stateful):
+            return {}
+        (t, gaps, memory, *_), without = self.timing, self._frictionless
+        one, other = (
+            self.of_joints(without + x.torques(t, self.v, self.a, without, gaps, self.q))
+            for x in memory.preloaded
+        )
+        return {PRELOADED: np.where(np.abs(one) > np.abs(other), one, other) - self.torque}
+
+    def residual(self, tau: Array, motion: Trajectory) -> Array:
+        """(N, axes): the load that the model lacks, if `tau` was measured as this motion's was; 0 where it is NaN."""
+        measured, gearing = self.of_joints(tau), self.gearing
+        if motion.tau_past_gear:
+            return np.asarray(np.nan_to_num(measured - self.of_joints(np.transpose(self._rigid))))
+        residual = found = np.nan_to_num(measured - self.torque)
+        if motion.tau_from_current or motion._tau_of_motors:  # noqa: SLF001
+            # The motor gave T₀ + T / i. Of that, the gear passes on a share that depends only on the sign of T.
+            for drive, row, duty in zip(
+                gearing.drives, gearing.matrix, self.duties_with(residual), strict=True
+            ):
+                ratio, idle = gear_ratio(drive), motor_series(drive, replace(duty, torque=0 * duty.torque))[0]
+                own = rotor_torque(
+                    drive,
+                    ratio * duty.speed,
+                    ratio * duty.acceleration,
+                    duty.load / ratio,
+                    duty.friction_state,
+                )
+                taken = duty.torque / ratio + own - idle
+                needs = motor_series(drive, replace(duty, torque=ratio * taken))[0] - idle
+                passed = ratio * taken * np.divide(taken, needs, np.ones_like(taken), where=needs != 0)
+                found = found + np.outer(passed - duty.torque, row)
+        return np.where(np.isnan(measured), 0.0, found)
+
+    def duties_with(self, residual: Array) -> list[Duty]:
+        """With more load on the joints, (N, axes)."""
+        added = self.gearing.inverse.T @ residual.T
+        return [replace(duty, torque=duty.torque + x) for duty, x in zip(self.duties, added, strict=True)]
+
+    @cached_property
     def torques(self) -> dict[str, Array]:
         """(N,) for each of the gearing's `loaded` joints."""
         axes, loaded = self.gearing.axes, self.gearing.loaded
@@ -242,14 +289,19 @@ class Piece:
         moment = self.tilting_vector(drive)
         return None if moment is None else np.asarray(np.linalg.norm(moment, axis=1))
 
+    @property
+    def _rigid(self) -> Vector:
+        """The torques without friction and rotors, by column."""
+        mechanism = mechanism_of(self.gearing.robot)
+        rotors = rotor_torques(mechanism.tree, mechanism.dynamics.rotors, list(self.a.T))
+        return stepped(list(self._frictionless.T), rotors, -1.0)
+
     def _motor_loads(self) -> Sequence[Array | float]:
         """The rigid-body load at each motor, if any drive's friction grows with it."""
-        model, mechanism = self.gearing.model, mechanism_of(self.gearing.robot)
+        model = self.gearing.model
         if not any(drive.load_coefficient for drive in model.drives):
             return [0.0] * len(model.drives)
-        rotors = rotor_torques(mechanism.tree, mechanism.dynamics.rotors, list(self.a.T))
-        rigid = stepped(list(self._frictionless.T), rotors, -1.0)
-        return list(load_shares(model, model.drives) @ rigid)
+        return list(load_shares(model, model.drives) @ self._rigid)
 
     def _friction_state(self, drive: Drive, motor_speed: Array) -> Array | None:
         if not (self.timing and (states := self.timing.memory.drives.get(drive.name))):
@@ -325,12 +377,59 @@ class Piece:
             a[:, base] -= np.linalg.solve(masses, thrust)[..., 0]
         return replace(self, q=q, v=v, a=a, timing=None, known_torque=None)
 
+    def _after(self, run_on: Array) -> Array:
+        """q, after this travel (N, nv). Past a dead point of the loops, it is that at the start."""
+        robot = self.gearing.robot
+        q = robot.integrate(self.q, run_on, 1.0)
+        return np.where(robot.assembly_margin(q)[:, None] > 0, q, self.q) if self.gearing.model.closure else q
+
     def stopping(self, seconds: float) -> list[Piece]:
-        """The start and the end of a stop from each row. Every joint slows by a = −v / t, and runs on by v t / 2."""
+        """The start, middle and end of a stop from each row. All joints slow by a = −v / t, and run on by v t / 2."""
         if seconds not in self._stops:
-            end, a = self.gearing.robot.integrate(self.q, self.v, seconds / 2), -self.speed / seconds
-            self._stops[seconds] = [self._at(self.q, self.v, a), self._at(end, _NEARLY_STOPPED * self.v, a)]
+            self._stops[seconds] = [
+                self._at(
+                    self._after((1 - left**2) * seconds / 2 * self.v), left * self.v, -self.speed / seconds
+                )
+                for left in (1.0, math.sqrt(0.5), _NEARLY_STOPPED)  # of the speed
+            ]
         return self._stops[seconds]
+
+    def run_on(self, seconds: float) -> Array:
+        """(N, nv): the travel in that stop. A joint that is slowing down harder already goes on doing so."""
+        return self.v * seconds / 2 / np.maximum(1.0, -seconds * self.a / np.where(self.v, self.v, math.inf))
+
+    @cached_property
+    def power_cut(self) -> tuple[Array, Array]:
+        """(N, axes) twice: the travel and the seconds until the brakes have stopped each joint. Zero without a brake.
+
+        The accelerations stay as they are until the next shaft stops. If none slows down, the seconds are infinite.
+        """
+        drives, piece = self.gearing.drives, self
+        shafts = self.gearing.matrix[[bool(x.motor.brake_torque) for x in drives]]
+        travel, seconds = np.zeros((2, *self.speed.shape))
+        for _ in shafts:
+            slowing = piece.braked(drives)
+            speeds, changes = (x @ shafts.T for x in (slowing.speed, slowing.acceleration))
+            turns = np.abs(speeds) >= _HELD
+            until = np.divide(
+                -speeds, changes, np.full(speeds.shape, math.inf), where=turns & (speeds * changes < 0)
+            )
+            step, moves = until.min(axis=1, keepdims=True), turns @ (shafts != 0)
+            seconds += np.where(moves, step, 0.0)
+            step[np.isinf(step)] = 0.0
+            v = slowing.v + slowing.a * step
+            moved = (slowing.v + v) / 2 * step
+            travel += self.of_joints(moved) * moves
+            piece = piece._at(piece._after(moved), v, slowing.acceleration)
+        return travel, seconds
+
+    def stopped(self, seconds: float | None) -> list[Piece]:
+        """Where each row ends up: after a stop of this length, and after a cut of the power if there are brakes."""
+        if seconds not in self._ends:
+            runs = [self.run_on(seconds)] if seconds else []
+            runs += [np.pad(self.power_cut[0], ((0, 0), (self._base, 0)))] if self.gearing.has_brakes else []
+            self._ends[seconds] = [replace(self.holding, q=self._after(x)) for x in runs]
+        return self._ends[seconds]
 
     @cached_property
     def _link_inertias(self) -> Array:
@@ -348,7 +447,7 @@ class Piece:
             efficiency = drive.gear.efficiency * (drive.feed.efficiency if drive.feed else 1.0)
             own = rotor_torque(drive, ratio * duty.speed, ratio * duty.acceleration, duty.load / ratio, None)
             output = -ratio * ((brake + drive.gear.no_load_torque) * np.sign(duty.speed) + own) / efficiency
-            held = (duty.speed == 0) & bool(brake)
+            held = (np.abs(duty.speed) < _HELD) & bool(brake)
             inertias.append(np.where(held, locked, reflected_inertia(drive) / efficiency))
             changes.append(np.where(held, -locked * duty.acceleration, output - duty.torque))
         masses = self._link_inertias + np.einsum("di,dn,dj->nij", matrix, np.array(inertias), matrix)

@@ -12,6 +12,9 @@ from torqline._limits.checks import TOLERANCE, Check, RangeCheck, ToolCheck, bin
 from torqline._limits.duty import mean, peak
 
 Bound = float | tuple[float, float] | None  # on the magnitude; or the lowest and the highest; or not stated
+SHORT_CYCLE = (
+    10.0  # s. A motor's heat follows the mean of a cycle as short; it stands for an unknown time constant.
+)
 
 
 class Scope(IntEnum):
@@ -73,6 +76,10 @@ class CyclePeak(Peak):
     scope = Scope.CYCLE
 
 
+class PosePeak(CyclePeak):
+    """Of such a demand that a pose alone settles. The workspace has it too."""
+
+
 class StopPeak(CyclePeak):
     """Of an emergency stop. If there is none, there is no check. If there is, the check must be made."""
 
@@ -114,6 +121,72 @@ class Range(MotionPeak):
         return RangeCheck(
             part, name, unit, *nearer, reached=(self.low, self.high), range=bound, noise=self.noise
         )
+
+
+class StopRange(Range):
+    """At the end of an emergency stop, if there is one."""
+
+    scope = Scope.CYCLE
+
+    def check(self, part: str, name: str, unit: str, factor: float, bound: Bound) -> Check | None:
+        return None if self.value is None else super().check(part, name, unit, factor, bound)
+
+
+class Extent(MotionPeak):
+    """From the lowest position to the highest."""
+
+    def add(self, values: Array, load: Any = None) -> None:
+        super().add(values)
+        self.value = self.high - self.low
+
+
+class Moves(Reduction):
+    """How often in an hour a shaft starts or turns back. Near rest, a band keeps noise from counting."""
+
+    def __init__(self) -> None:
+        self._moves, self._seconds, self._way = 0, 0.0, 0.0
+
+    def add(self, values: Array, load: Any) -> None:
+        if load.gear.cycles_per_hour and load.duty.seconds is not None:
+            crawl, sizes = (load.gear.max_speed or 300.0) / 100, np.abs(values)
+            ways = np.append(
+                self._way, (np.sign(values) * (sizes > crawl))[(sizes > crawl) | (sizes < crawl / 4)]
+            )
+            self._moves += int(np.sum((ways[1:] != ways[:-1]) & (ways[1:] != 0)))
+            self._seconds, self._way = self._seconds + float(load.duty.seconds.sum()), ways[-1]
+            self.value = self._seconds and 3600 * self._moves / self._seconds
+
+
+class Burst(Reduction):
+    """The highest √y, where τ ẏ = x² − y in a cycle that repeats. τ is the motor's shortest time constant."""
+
+    def __init__(self) -> None:
+        self._times, self._sums, self._lag = [np.zeros(1)], [np.zeros(1)], SHORT_CYCLE
+
+    def add(self, values: Array, load: Any) -> None:
+        times = load.motor.winding_time_constant, load.motor.thermal_time_constant
+        self._lag, seconds = max(min(filter(None, times), default=SHORT_CYCLE), 1.0), load.duty.seconds
+        if seconds is not None:
+            t, sums = (
+                self._times[-1][-1] + seconds.cumsum(),
+                self._sums[-1][-1] + (seconds * values**2).cumsum(),
+            )
+            kept = np.diff(t // (self._lag / 100), append=math.inf) > 0
+            self._times.append(t[kept])
+            self._sums.append(sums[kept])
+
+    def check(self, part: str, name: str, unit: str, factor: float, bound: Bound) -> Check | None:
+        t, sums = np.concatenate(self._times), np.concatenate(self._sums)
+        if t[-1] <= max(SHORT_CYCLE, self._lag / 10) * (1 + TOLERANCE):
+            return None
+        step = t[-1] / (count := math.ceil(100 * t[-1] / self._lag))
+        squares, kept = (
+            np.diff(np.interp(step * np.arange(count + 1), t, sums)) / step,
+            math.exp(-step / self._lag),
+        )
+        response = (1 - kept) / (1 - kept * np.exp(-2j * np.pi * np.fft.rfftfreq(count)))
+        self.value = math.sqrt(np.fft.irfft(np.fft.rfft(squares) * response, count).max())
+        return super().check(part, name, unit, factor, bound)
 
 
 class Mean(Reduction):

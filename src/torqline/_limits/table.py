@@ -1,26 +1,31 @@
 """The table of limits. A new limit is a new row here: every job then checks it, and `fastest` holds it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from torqline._base.numbers import Array
-from torqline._limits.duty import gear_torque
 from torqline._limits.loads import DriveLoad, JointLoad, TendonLoad, ToolLoad
+from torqline._limits.motor import steady_torque, thermal_lags
 from torqline._limits.ratings import buckling_load, critical_speed, gear_life, screw_life
 from torqline._limits.reductions import (
     Bound,
+    Burst,
     CyclePeak,
+    Extent,
     FlankMean,
     Mean,
     MotionPeak,
+    Moves,
     Peak,
+    PosePeak,
     Range,
     Reduction,
     Rms,
     Scope,
     StopPeak,
+    StopRange,
     ToolPeak,
     TravelMean,
 )
@@ -37,10 +42,13 @@ class Limit(Generic[_Load]):
 
     name: str
     unit: str
-    demand: Callable[[_Load], Array | list[Array] | float | None]
+    demand: Callable[[_Load], Array | Sequence[Array | None] | float | None]
     bound: Callable[[_Load], Bound] = lambda _: None
     reduction: type[Reduction] = Peak
     expected: Callable[[_Load], object] = lambda _: False  # if so, `size` lists it even without a bound
+    cautious: Callable[[_Load], object] = lambda _: (
+        False
+    )  # if so, to exceed it rules out a pass, and proves no failure
 
 
 def _always(_: object) -> bool:
@@ -75,20 +83,30 @@ def _natural_frequency(x: DriveLoad) -> Bound:
     return None if period is None else 1 / period if period else math.inf
 
 
-def _in_a_stop(demand: float, momentary: float | None, repeated: float | None) -> float | None:
-    """The limit in a stop. Without a momentary rating, the repeated one can give a pass, but no failure."""
-    return momentary or (repeated if repeated and demand <= repeated else None)
+def _steady_torque(x: DriveLoad) -> Bound:
+    """What the motor gives without end, unless its winding's temperature is followed through the cycle."""
+    if (hottest := steady_torque(x.motor, x.terms.ambient)) and thermal_lags(x.motor):
+        return None
+    return min(filter(None, [hottest, x.motor.continuous_torque]), default=None)
 
 
-def _gear_stop_limit(x: DriveLoad) -> Bound:
-    torque = x.factor * x.figures.get("gear_stop_torque", 0.0)
-    return _in_a_stop(torque, x.gear.momentary_torque, x.gear.peak_torque)
+def _gear_cycles(x: DriveLoad) -> Bound:
+    """A gear that stays within its nominal torque needs no peak rating."""
+    nominal = x.gear.average_torque or x.gear.rated_torque or 0.0
+    return x.gear.cycles_per_hour if x.factor * x.figures.get("gear_peak_torque", 0.0) > nominal else None
+
+
+def _buckles(x: DriveLoad) -> bool:
+    return x.factor * x.figures.get(f"{x.feed.kind}_stop_force", 0.0) > (buckling_load(x.feed) or math.inf)
 
 
 def _feed_stop_limit(x: DriveLoad) -> Bound:
-    force, buckling = x.factor * x.figures.get(f"{x.feed.kind}_stop_force", 0.0), buckling_load(x.feed)
-    limit = _in_a_stop(force, x.feed.static_load, x.feed.peak_force)
-    return min(limit or math.inf, buckling) if buckling and max(force, limit or 0.0) > buckling else limit
+    rated, buckling = x.feed.static_load or x.feed.peak_force, buckling_load(x.feed)
+    return buckling if _buckles(x) else rated and min(rated, buckling or math.inf)
+
+
+def _deceleration(x: JointLoad) -> Bound:
+    return _at_most(x.joint.deceleration_limit or x.joint.acceleration_limit)
 
 
 def _of_tool(name: str, unit: str, needs: Scope = Scope.INSTANT) -> Limit[ToolLoad]:
@@ -106,14 +124,22 @@ JOINT_LIMITS: list[Limit[JointLoad]] = [
     Limit("joint_speed", "{position}/s", lambda x: x.speed, lambda x: x.joint.velocity_limit or None, Peak, _driven),
     Limit("joint_acceleration", "{position}/s²", lambda x: x.speed_gain,
           lambda x: _at_most(x.joint.acceleration_limit)),
-    Limit("joint_deceleration", "{position}/s²", lambda x: -x.speed_gain,
-          lambda x: _at_most(x.joint.deceleration_limit or x.joint.acceleration_limit)),
+    Limit("joint_deceleration", "{position}/s²", lambda x: -x.speed_gain, _deceleration),
     Limit("joint_jerk", "{position}/s³", lambda x: x.jerk, lambda x: x.joint.jerk_limit or None, MotionPeak),
     Limit("joint_travel", "{position}", lambda x: x.position, lambda x: x.travel, Range),
+    Limit("joint_stroke", "{position}", lambda x: x.position, lambda x: x.stroke, Extent),
+
+    Limit("joint_stop_torque", "{effort}", lambda x: [y.torque for y in x.stopping], lambda x: x.effort_bounds,
+          StopPeak),
+    Limit("joint_stop_deceleration", "{position}/s²", lambda x: [-y.speed_gain for y in x.stopping], _deceleration,
+          StopPeak),
+    Limit("joint_stop_travel", "{position}", lambda x: [y.position for y in x.stopped], lambda x: x.travel, StopRange),
 ]
 
 TENDON_LIMITS: list[Limit[TendonLoad]] = [
     Limit("tendon_range", "{length}", lambda x: x.length, lambda x: (x.tendon.lower, x.tendon.upper), Range),
+    Limit("tendon_stop_range", "{length}", lambda x: x.stopped_lengths, lambda x: (x.tendon.lower, x.tendon.upper),
+          StopRange),
 ]
 
 TOOL_LIMITS = [
@@ -127,13 +153,18 @@ TOOL_LIMITS = [
 DRIVE_LIMITS: list[Limit[DriveLoad]] = [
     Limit("motor_peak_torque", "N·m", lambda x: x.motor_torque, lambda x: x.motor.peak_torque, Peak, _always),
     Limit("motor_rms_torque", "N·m", lambda x: x.motor_torque, lambda x: x.motor.continuous_torque, Rms, _always),
+    Limit("motor_burst_torque", "N·m", lambda x: x.motor_torque, _steady_torque, Burst, cautious=_always),
     Limit("motor_speed", "rad/s", lambda x: x.motor_speed, lambda x: x.motor.max_speed, Peak, _always),
     Limit("temperature_rise", "K", lambda x: x.rises[x.factor],
           lambda x: None if x.motor.max_temperature is None else x.motor.max_temperature - x.terms.ambient,
           CyclePeak, _always),
     Limit("voltage", "V", lambda x: x.voltage(x.factor), lambda x: x.motor.voltage, Peak, _always),
     Limit("least_voltage", "V", lambda x: x.voltage(1.0)),
-    Limit("inertia_ratio", "", lambda x: x.inertia_ratio, lambda x: x.motor.max_inertia_ratio, CyclePeak, _always),
+    Limit("inertia_ratio", "", lambda x: x.inertia_ratio, lambda x: x.motor.max_inertia_ratio, PosePeak, _always),
+    Limit("motor_stop_torque", "N·m", lambda x: [y.motor_torque for y in x.stopping], lambda x: x.motor.peak_torque,
+          StopPeak),
+    Limit("stop_voltage", "V", lambda x: [y.voltage(x.factor) for y in x.stopping], lambda x: x.motor.voltage,
+          StopPeak),
 
     Limit("gear_peak_torque", "{output}", lambda x: x.gear_torque, lambda x: x.gear.peak_torque, Peak, _geared),
     Limit("gear_mean_torque", "{output}", lambda x: x.gear_torque, lambda x: x.gear.average_torque, TravelMean,
@@ -141,9 +172,14 @@ DRIVE_LIMITS: list[Limit[DriveLoad]] = [
     Limit("gear_speed", "rad/s", lambda x: x.motor_speed, lambda x: x.gear.max_speed, Peak, _geared),
     Limit("gear_mean_speed", "rad/s", lambda x: x.motor_speed, lambda x: x.gear.max_average_speed, Mean, _geared),
     Limit("gear_life", "h", lambda x: x.terms.life, _gear_life, CyclePeak, _geared),
-    Limit("gear_stop_torque", "{output}", lambda x: [gear_torque(x.drive, stop) for stop in x.stops],
-          _gear_stop_limit, StopPeak, _geared),
+    Limit("gear_cycles", "1/h", lambda x: x.motor_speed, _gear_cycles, Moves, cautious=_always),
+    # Without a momentary rating, the repeated one stands for it.
+    Limit("gear_stop_torque", "{output}", lambda x: [y.gear_torque for y in x.stops],
+          lambda x: x.gear.momentary_torque or x.gear.peak_torque, StopPeak, _geared,
+          cautious=lambda x: not x.gear.momentary_torque),
     Limit(TILTING, "N·m", lambda x: x.tilting_moment, lambda x: x.gear.tilting_moment, Peak, lambda x: x.gear.source),
+    Limit("gear_stop_tilting_moment", "N·m", lambda x: [y.tilting_moment for y in x.stops],
+          lambda x: x.gear.tilting_moment, StopPeak),
     Limit("natural_period", "s", lambda x: x.natural_period, reduction=CyclePeak),
     Limit("natural_frequency", "Hz", lambda x: x.terms.min_frequency, _natural_frequency, CyclePeak,
           lambda x: x.terms.min_frequency),
@@ -161,8 +197,8 @@ DRIVE_LIMITS: list[Limit[DriveLoad]] = [
     Limit("mean_force", "N", lambda x: x.feed_force, reduction=FlankMean),
     Limit("{feed}_life", "h", lambda x: x.terms.life if x.is_screw else None, _screw_life, CyclePeak,
           lambda x: x.is_screw or (x.feed.kind and x.terms.life)),
-    Limit("{feed}_stop_force", "N", lambda x: [stop.torque for stop in x.stops], _feed_stop_limit, StopPeak,
-          lambda x: x.feed.kind),
+    Limit("{feed}_stop_force", "N", lambda x: [y.feed_force for y in x.stops], _feed_stop_limit, StopPeak,
+          lambda x: x.feed.kind, cautious=lambda x: not (x.feed.static_load or _buckles(x))),
 
     Limit("brake_holding_torque", "N·m", lambda x: x.holding_torque, lambda x: x.motor.brake_torque or None,
           CyclePeak),

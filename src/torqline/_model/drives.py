@@ -73,6 +73,7 @@ class Gear:
     unknown: str = key((), _UNKNOWN, "")
     no_load_torque: float = key(TORQUE, "What it takes to turn it idle, at the input.", 0.0, NOT_NEGATIVE)
     torsional_stiffness: float | None = key(STIFFNESS[0], "At the output, with the input held.")
+    cycles_per_hour: float | None = key(NUMBER, "The most moves for which peak_torque holds.")
 
 
 @record

@@ -65,6 +65,9 @@ class Trajectory:
     # (N, 5), as TOOL_RATES: what its plan allows the tool in each row. NaN if it never limits that rate.
     _tool_limits: Array | None = None
     _tool: str = ""  # that frame
+    _tau_of_motors: bool = (
+        False  # whether `tau` is the motors' torques times the ratios, and so has the gears' losses
+    )
 
     def __init__(
         self,
@@ -86,6 +89,7 @@ class Trajectory:
         _labels: Sequence[tuple[str, ...]] = (),
         _tool_limits: Array | None = None,
         _tool: str = "",
+        _tau_of_motors: bool = False,
     ) -> None:
         times = checked_times(t)
         positions = checked_rows("q", q, len(times))
@@ -120,6 +124,7 @@ class Trajectory:
             _labels=labels if any(map(any, labels)) else (),
             _tool_limits=_tool_limits if _tool_limits is None or len(_tool_limits) == len(times) else None,
             _tool=_tool,
+            _tau_of_motors=_tau_of_motors,
         )
 
     def __reduce__(self) -> str | tuple[Any, ...]:

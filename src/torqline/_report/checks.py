@@ -4,13 +4,50 @@ import math
 from collections.abc import Iterable
 
 from torqline._base.errors import Diagnostic, in_words
-from torqline._limits.checks import RPM, Check, RangeCheck, Verdict, failures, is_unknown, limit_text
+from torqline._limits.checks import (
+    PRELOADED,
+    RPM,
+    SUSPECT,
+    Check,
+    RangeCheck,
+    Verdict,
+    failures,
+    is_unknown,
+    limit_text,
+)
 from torqline._report.tables import Cell, Mark, Status, Table, life_text, number_text, share_cell
 
 FIGURES = 3  # a datasheet has no more
-_FAILURES_LISTED = 6
 STATUS: dict[str, Status] = {"pass": "pass", "fail": "fail", "not checked": "info"}
 ONLY_BY_SIZE = " Heat, life and stops are checked only by size."
+_DOUBTS = {  # by a word in the name of a cautious check: its code, what is unknown, and the fix
+    SUSPECT: (
+        "suspect-torque",
+        "That was logged, but may be a fault of the sensor, or of its unit or sign.",
+        "`torqline torques` names the fault. Correct the channel, or leave it out.",
+    ),
+    PRELOADED: (
+        "unknown-friction-state",
+        "That depends on the way in which the joint last moved before the first row.",
+        "Start the motion with the move that leads there.",
+    ),
+    "burst": (
+        "unknown-heating",
+        "The cycle is too long for its mean to tell how hot the motor gets.",
+        "State its thermal_time_constant, thermal_resistance, resistance, torque_constant and max_temperature.",
+    ),
+    "cycles": (
+        "too-many-cycles",
+        "Its peak_torque holds only for fewer moves.",
+        "Ask the maker for one that holds.",
+    ),
+    "gear_stop": (
+        "unchecked-limit",
+        "That is its limit on repeated peaks.",
+        "State the gear's momentary_torque.",
+    ),
+    "": ("unchecked-limit", "That is its limit on repeated peaks.", "State its static_load."),
+}
 
 
 def rounded(value: float | None) -> str:
@@ -67,20 +104,31 @@ def exceeded(checks: Iterable[Check]) -> str:
     return f"{which} {described(worst)}."
 
 
+def maybe_exceeded(checks: Iterable[Check]) -> list[Diagnostic]:
+    """A sentence on each limit that is exceeded if something unknown is at its worst."""
+    found = []
+    for check in (x for x in checks if x.cautious and x.exceeds):
+        code, why, fix = next(x for word, x in _DOUBTS.items() if word in check.name)
+        found.append(Diagnostic(code, f"It may exceed {described(check)}. {why}", fix, severity="unknown"))
+    return found
+
+
 def unchecked(checks: Iterable[Check]) -> list[str]:
-    """A sentence on the stated limits that could not be checked, if there are any."""
-    names = [named(x) for x in checks if is_unknown(x)]
+    """Sentences on the stated limits that could not be checked, if there are any."""
+    checks = list(checks)
+    names = [named(x) for x in checks if is_unknown(x) and not x.exceeds]
     cause = f"Not checked, for lack of figures: {in_words(names)}."
-    return [Diagnostic("unchecked-limit", cause, severity="unknown")] if names else []
+    return [
+        *maybe_exceeded(checks),
+        *([Diagnostic("unchecked-limit", cause, severity="unknown")] if names else []),
+    ]
 
 
 def also_exceeded(checks: Iterable[Check], told: Check | None) -> list[str]:
-    """A sentence for each failure but the one that is told already. The least are only counted."""
-    others = [x for x in failures(checks) if x != told]
-    sentences = [f"Also exceeded: {described(x)}." for x in others[:_FAILURES_LISTED]]
-    if (rest := len(others) - _FAILURES_LISTED) > 0:
-        sentences.append(f"And {rest} more: the report and the JSON list every check.")
-    return [Diagnostic("also-exceeded", x) for x in sentences]
+    """A sentence for each failure but the one that is told already."""
+    return [
+        Diagnostic("also-exceeded", f"Also exceeded: {described(x)}.") for x in failures(checks) if x != told
+    ]
 
 
 def checks_table(checks: Iterable[Check], note: str = "") -> Table:

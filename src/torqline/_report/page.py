@@ -26,6 +26,7 @@ class Page:
     warnings: Sequence[str] = ()
     plots: Mapping[str, Figure] = field(default_factory=dict)  # by caption
     tables: Sequence[Table] = ()
+    leading: int = 0  # how many of them the page shows right under the verdict
     details: Sequence[Table] = ()  # too long for the terminal
     inputs: Mapping[str, str] = field(default_factory=dict)  # by label
     assumptions: Sequence[str] = ()

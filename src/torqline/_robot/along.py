@@ -62,9 +62,14 @@ def _friction(dynamics: Dynamics, v: Vector, a: Vector, tau: Vector, *more: Vect
 class FrictionAlong:
     """Give it the chunks of one motion in order. The results do not depend on where the chunks end."""
 
-    def __init__(self, mechanism: Mechanism) -> None:
-        self._mechanism, laws = mechanism, mechanism.dynamics.frictions
-        self._states = DahlStates([laws[source].dahl_displacement for source in mechanism.tree.stateful])
+    def __init__(self, mechanism: Mechanism, came_from: float = 0.0) -> None:
+        """With `came_from` ±1, the states start as after the joints have slid that way."""
+        self._mechanism, laws, tree = mechanism, mechanism.dynamics.frictions, mechanism.tree
+        speeds = [
+            along(tree.frictions[x], [came_from] * len(mechanism.model.velocity_names)) for x in tree.stateful
+        ]
+        start = np.sign([x or came_from for x in speeds]) if came_from else None
+        self._states = DahlStates([laws[source].dahl_displacement for source in tree.stateful], start)
 
     def states(self, t: Array, v: Array, gaps: Iterable[int] = ()) -> Array:
         """(N, stateful sources), for the next rows."""

@@ -28,9 +28,10 @@ def _compiled_row() -> Call:
 
 
 class DahlStates:
-    """The states of some shafts, one for each of `displacements`. Each starts at its sliding value, sign(speed)."""
+    """The states of some shafts, one for each of `displacements`. Each starts at `start`, or else at sign(speed)."""
 
-    def __init__(self, displacements: ArrayLike) -> None:
+    def __init__(self, displacements: ArrayLike, start: Array | None = None) -> None:
+        self._start = start
         self._displacements = np.array(displacements, dtype=float).reshape(1, -1, 1)
         self._last: tuple[float, Array] | None = None  # the time; and each shaft's state and speed
 
@@ -52,7 +53,8 @@ class DahlStates:
         return states
 
     def _unbroken(self, t: Array, speeds: Array) -> Array:
-        time, last = self._last or (t[0], np.column_stack([np.sign(speeds[0]), speeds[0]]))
+        start = np.sign(speeds[0]) if self._start is None else self._start
+        time, last = self._last or (t[0], np.column_stack([start, speeds[0]]))
         steps = np.diff(t, prepend=time)[:, None, None]
         (states,) = _compiled_row().scan(len(t), last, speeds[..., None], steps, self._displacements)
         self._last = float(t[-1]), states[-1].astype(float)

@@ -132,11 +132,11 @@ def test_a_winding_that_runs_away_has_no_temperature(tmp_path):
     assert winding_rise(tmp_path, RE_25, [10.0], [0.1]).min() == math.inf
 
 
-def test_a_burst_fails_on_its_peak_temperature_though_its_mean_passes(tmp_path):
+def test_a_burst_fails_on_its_peak_temperature_and_without_time_constants_is_unknown(tmp_path):
     motor = "torque_constant = 0.5, resistance = 2, thermal_resistance = 3, max_temperature = 90"
     drive = "[drives.axis]\nbelt = {{ pitch_diameter = 0.1 }}\nmotor = {{ {} }}"
     motion = phases((5, 0, 4), (5, 20, -4), (90, 0, 0))
-    assert tq.size(slide(tmp_path, 15, drive.format(motor)), motion).binding.verdict == "pass"
+    assert tq.size(slide(tmp_path, 15, drive.format(motor)), motion).verdict == "not checked"
     sizing = tq.size(slide(tmp_path, 15, drive.format(motor + ", thermal_time_constant = 30")), motion)
     # While on, τ ẋ = h (1 + α x) − x. While off, it decays.
     heat = 3 * 2 * (15 * 4 * 0.05 / 0.5) ** 2
@@ -176,7 +176,7 @@ def test_a_cycle_in_pieces_gives_the_same_figures(tmp_path):
     motion = tq.motions.waypoints([[0], [1], [0]], durations=[1.0, 0.7], pauses=0.2)
     fine = tq.motions.waypoints([[0], [1], [0]], durations=[1.0, 0.7], pauses=0.2, rate=35_000)  # two pieces
     whole, parted = (tq.size(robot, x, stop_time=0.2) for x in (motion, fine))
-    assert len(whole.drives["axis"].figures) == 9
+    assert len(whole.drives["axis"].figures) == 10
     assert parted.drives["axis"].figures == pytest.approx(whole.drives["axis"].figures, rel=1e-4)
     assert vars(parted.supply) == pytest.approx(vars(whole.supply), rel=1e-4)
 

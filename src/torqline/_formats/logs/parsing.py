@@ -90,6 +90,7 @@ def parsed(
     fields = vars(motion) | {
         "tau_from_current": motion.tau is not None and reader.effort_from_current,
         "tau_past_gear": motion.tau is not None and reader.effort_past_gear,
+        "_tau_of_motors": reader.motor_side,
         **(payload_at(reader.plan, motion.t) if reader.plan else {}),
     }
     if payload := reader.payload:

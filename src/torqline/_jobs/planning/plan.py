@@ -15,6 +15,7 @@ from torqline._base.numbers import boolean
 from torqline._base.options import option
 from torqline._formats.logs.motion_file import stated_frame
 from torqline._formats.logs.stream import LogSource
+from torqline._jobs import evidence
 from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
@@ -32,6 +33,7 @@ from torqline._limits.piece import Gearing, Piece
 from torqline._log.log import Log
 from torqline._model.model import Model, tip_frame
 from torqline._motion.profiles import DEFAULT_RATE
+from torqline._report.checks import maybe_exceeded
 from torqline._robot.arguments import checked_robot
 from torqline._robot.assembling import check_assembly
 from torqline._robot.planning.waypoints import check_joints, grounded
@@ -104,8 +106,13 @@ def plan(
     # A controller joins sparse rows, and the limits hold between them too.
     checked = log.interpolated() if log.sparse and not more else rows
     check_assembly(robot, checked, 0)
-    evaluator = Evaluator(terms, [Piece.of(Gearing(robot), checked, **state)])
-    unknowns = [*left_out(robot), *evaluator.unknowns]
+    piece, evaluator = Piece.of(Gearing(robot), checked, **state), Evaluator(terms)
+    evaluator.add(piece, evidence.residuals(piece, checked, evidence.as_logged(checked)))
+    if evidence.decides(evaluator.checks()):
+        sifted = evidence.sifted(checked, evidence.channels_of(robot, log, checked))
+        evaluator = Evaluator(terms)
+        evaluator.add(piece, evidence.residuals(piece, checked, sifted))
+    unknowns = [*left_out(robot), *evaluator.unknowns, *maybe_exceeded(evaluator.checks())]
     doubts = [] if more else deciding_doubts(Gearing(robot), rows, terms)
     return Plan(
         # The rows of a held attitude are the joints' alone, so the tool's motion is that on the base.

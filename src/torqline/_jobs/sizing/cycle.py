@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from torqline._base.numbers import Array
 from torqline._jobs.sizing.drive_checks import size_drive
 from torqline._jobs.sizing.results import DriveSizing, with_checks
 from torqline._jobs.sizing.workspace import Extremes, Reach
 from torqline._jobs.space.recoil import recoil
 from torqline._jobs.torques.balance import Balance, Loads
 from torqline._jobs.torques.support import Support
-from torqline._limits.checks import Check
+from torqline._limits.checks import Check, beyond
 from torqline._limits.duty import Duty, Terms, reflected_inertia
 from torqline._limits.evaluator import Evaluator, torque_check
 from torqline._limits.piece import UNBOUNDED, FrictionMemory, Gearing, Piece, Timing, varies
@@ -45,6 +46,8 @@ class Cycle:
     piece_rows: int = BLOCK_ROWS
     pace: float = 1.0  # 2 runs the same path in half the time
     extremes: Extremes | None = None
+    # By case: the load (N, axes) that a log measured and the model lacks. It stays, whatever the drives or the pace.
+    residuals: Mapping[str, Array] = field(default_factory=dict)
 
     @cached_property
     def gearing(self) -> Gearing:
@@ -128,44 +131,69 @@ class Cycle:
             balance.add(self.motion.t[rows], loads)
         return balance
 
+    def _with_cases(self) -> Iterable[tuple[Piece, dict[str, Array]]]:
+        for rows, piece in zip(self.blocks, self.pieces(), strict=True):
+            yield piece, {case: x[rows] for case, x in self.residuals.items()}
+
     @cached_property
-    def _duties(self) -> list[list[Duty]]:
-        """For each piece, each drive's duty. The arrays of a long motion go to one file, end to end."""
+    def _duties(self) -> list[dict[str, list[Duty]]]:
+        """For each piece and case, each drive's duty. The arrays of a long motion go to one file, end to end."""
+        pieces = (
+            {"": piece.duties} | {case: piece.duties_with(x) for case, x in (cases | piece.preloaded).items()}
+            for piece, cases in self._with_cases()
+        )
         if len(self.blocks) == 1:
-            return [self._whole[0].duties]
+            return list(pieces)
         writer, layouts = ArrayWriter(), []
-        for piece in self.pieces():
+        for piece in pieces:
             # By identity, since the drives share some arrays.
-            arrays = {id(x): x for duty in piece.duties for x in vars(duty).values() if np.ndim(x)}
+            arrays = {
+                id(x): x
+                for each in piece.values()
+                for duty in each
+                for x in vars(duty).values()
+                if np.ndim(x)
+            }
             places = {}
             for key, x in arrays.items():
                 places[key] = slice(writer.rows, writer.rows + len(x))
                 writer.append(x)
-            duties = [{k: places.get(id(x), x) for k, x in vars(duty).items()} for duty in piece.duties]
-            layouts.append(duties)
+            layouts.append(
+                {
+                    case: [{k: places.get(id(x), x) for k, x in vars(duty).items()} for duty in each]
+                    for case, each in piece.items()
+                }
+            )
         values = writer.finish()
 
         def mapped(fields: dict[str, Any]) -> Duty:
             fields = {name: values[x] if isinstance(x, slice) else x for name, x in fields.items()}
             return Duty(**fields)
 
-        return [[mapped(fields) for fields in layout] for layout in layouts]
+        return [{case: [*map(mapped, each)] for case, each in layout.items()} for layout in layouts]
 
     def sized(self, drive: Drive, index: int) -> DriveSizing:
         """How `drive` would fare in the place of the robot's drive of this index."""
         in_reach = self.reach.sized(drive, index) if self.reach else None
         if in_reach and not self.motion:
             return in_reach
-        duties = [each[index] for each in self._duties]
-        sized = size_drive(drive, self.gearing, index, duties, self.terms, self._piece_again)
-        return with_checks(sized, sized.checks | in_reach.checks) if in_reach else sized
+        duties = {case: [each[case][index] for each in self._duties] for case in self._duties[0]}
+        sized = size_drive(drive, self.gearing, index, duties.pop(""), self.terms, self._piece_again)
+        cases = {
+            k: size_drive(drive, self.gearing, index, x, self.terms).checks.values()
+            for k, x in duties.items()
+        }
+        more = {x.name: x for x in beyond(sized.checks.values(), cases)}
+        return with_checks(sized, sized.checks | more | (in_reach.checks if in_reach else {}))
 
     def overloads_a_joint(self, drive: Drive, index: int) -> bool:
         """Whether a joint exceeds its own torque limit with this rotor in place of the present one."""
         axes, row = self.gearing.axes, self.gearing.matrix[index]
         limited = [k for k in np.flatnonzero(row) if axes[k].effort_bounds != UNBOUNDED]
         added = reflected_inertia(drive) - reflected_inertia(self.gearing.drives[index])
-        for pieces in (self.pieces(), self.reach.pieces if self.reach else ()) if limited else ():
+        seconds = self.terms.stop_time
+        along = (y for x in self.pieces() for y in (x, *(x.stopping(seconds) if seconds else ())))
+        for pieces in (along, self.reach.pieces if self.reach else ()) if limited else ():
             for piece in pieces:
                 rotor = added * (piece.acceleration @ row)
                 for k in limited:
@@ -181,8 +209,11 @@ class Cycle:
     @cached_property
     def joint_checks(self) -> dict[str | None, dict[str, Check]]:
         """By axis, with those of its mimic joints. Under None are those of tendons and passive joints."""
-        parts = Evaluator(self.terms, self.pieces(), Scope.CYCLE).parts
-        owned = [(part.load.owner, check) for part in parts for check in part.checks().values()]
+        evaluator = Evaluator(self.terms, scope=Scope.CYCLE)
+        for piece, cases in self._with_cases():
+            evaluator.add(piece, cases)
+        owners = evaluator.owners
+        owned = [(owners.get(x.part) if "joint_" in x.name else None, x) for x in evaluator.checks()]
         groups: dict[str | None, dict[str, Check]] = {x.name: {} for x in self.gearing.axes}
         groups[None] = {}
         for owner, check in [*owned, *(self.reach.joint_checks if self.reach else ())]:

@@ -99,7 +99,16 @@ def _heat(
 
 
 def _figures(drive: Drive, read: dict[str, float]) -> dict[str, float]:
-    feed, names = drive.feed, [TILTING, "brake_holding_torque", "brake_stop_torque"]
+    feed, names = (
+        drive.feed,
+        [
+            TILTING,
+            "brake_holding_torque",
+            "brake_stop_torque",
+            "motor_stop_torque",
+            "gear_stop_tilting_moment",
+        ],
+    )
     names += [] if is_direct(drive) and feed else ["gear_stop_torque"]
     figures: dict[str, float | None] = {name: read.get(name) for name in names}
     if feed:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from torqline._base.errors import Diagnostic, in_words
 from torqline._base.numbers import Array
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.results import JointSizing, Path
@@ -66,6 +67,15 @@ class Figures:
             "mean cube": (cubes, shares),
             "cubes by travel": (cubes * np.abs(speed), shares),
         }
+        if stop := self._cycle.terms.stop_time:
+            peaks["stop_torque"] = np.vstack([x.torque for x in piece.stopping(stop)])
+            peaks["stop_distance"] = piece.of_joints(piece.run_on(stop))
+        if piece.gearing.has_brakes:
+            braked = piece.gearing.matrix[[bool(x.motor.brake_torque) for x in piece.gearing.drives]].any(
+                axis=0
+            )
+            travel, times = np.where(braked, piece.power_cut, math.nan)
+            peaks |= {"braking_distance": np.where(np.isinf(times), times, travel), "braking_time": times}
         if (bus := self._bus_power(motors)) is not None:
             peaks["bus power"] = flows = np.maximum([bus, -bus], 0.0).T  # drawn, and fed back
             sums |= {"bus energy": (flows, seconds), "bus mean": (bus[:, None], shares)}
@@ -118,6 +128,17 @@ class Figures:
         t, q, usage, limits, breaks = zip(*self._path, strict=True)
         names = [name for part in limits for name in part]
         return Path(np.hstack(t), np.vstack(q), np.hstack(usage), names, np.hstack(breaks))
+
+    @property
+    def unknowns(self) -> list[Diagnostic]:
+        times = zip(self._cycle.gearing.axes, self._peaks.get("braking_time", ()), strict=False)
+        names = [axis.name for axis, seconds in times if seconds == math.inf]
+        cause = f"After a cut of the power at some instant, the brakes do not slow {in_words(names)} down."
+        return (
+            [Diagnostic("brake-too-weak", cause, "Choose a stronger brake.", severity="unknown")]
+            if names
+            else []
+        )
 
     @property
     def mount(self) -> Sequence[float | None]:

@@ -18,6 +18,7 @@ _AIM = 1 - 1e-8  # the usage, so that rounding leaves the answer below the limit
 _SECANT_STEPS = 10  # before plain halving takes over
 _HEAVIEST = 1e7  # kg; what holds for this much is not limited
 _FASTEST, _SLOWEST = 1e4, 1e-4
+_LONGEST_STOP = 256  # times the one that was asked for
 
 
 class Trial(NamedTuple):
@@ -26,8 +27,9 @@ class Trial(NamedTuple):
 
     @property
     def failure(self) -> Check | None:
+        """The check that rules out a pass."""
         worst = binding(self.checks)
-        return worst if worst and worst.verdict == "fail" else None
+        return worst if worst and worst.exceeds else None
 
 
 def find_threshold(checks: Checks, passes: Trial, value: float, end: float) -> Headroom:
@@ -67,7 +69,7 @@ def _secant(first: Trial, second: Trial, limit: Check | None) -> float:
 def max_payload(cycle: Cycle, frame: str, com: ArrayLike | None) -> Headroom:
     """The point mass that can be added at `frame`, and the limit that then binds."""
     worst = binding(cycle.checks)
-    if worst is None or worst.verdict == "fail":
+    if worst is None or worst.exceeds:
         return None, worst
 
     def checks(mass: float) -> list[Check]:
@@ -87,9 +89,33 @@ def max_speedup(cycle: Cycle) -> Headroom:
     trial = Trial(1.0, cycle.checks)
     if not trial.failure:
         return find_threshold(checks, trial, 2.0, _FASTEST)
-    if outside := [x for x in failures(cycle.checks) if isinstance(x, RangeCheck)]:  # at any pace
-        return None, outside[0]
-    while trial.value > _SLOWEST:
+    if outside := [x for x in failures(cycle.checks) if isinstance(x, RangeCheck) and "_stop_" not in x.name]:
+        return None, outside[0]  # at any pace
+    return _slowed(checks, trial, _SLOWEST)
+
+
+def min_stop_time(cycle: Cycle) -> float | None:
+    """None unless the stop overloads a part, and a longer one does not. It may leave the travel."""
+
+    def loads(checks: Sequence[Check]) -> list[Check]:
+        return [x for x in checks if "stop_" in x.name and not isinstance(x, RangeCheck)]
+
+    def checks(rate: float) -> list[Check]:
+        return loads(
+            replace(cycle, terms=replace(cycle.terms, stop_time=1 / rate), extremes=None, residuals={}).checks
+        )
+
+    if not (
+        cycle.terms.stop_time and (trial := Trial(1 / cycle.terms.stop_time, loads(cycle.checks))).failure
+    ):
+        return None
+    rate, _ = _slowed(checks, trial, trial.value / _LONGEST_STOP)
+    return rate and 1 / rate
+
+
+def _slowed(checks: Checks, trial: Trial, least: float) -> Headroom:
+    """Downward from a trial that fails."""
+    while trial.value > least:
         slower = Trial(trial.value / 2, checks(trial.value / 2))
         if not slower.failure:
             return refine_threshold(checks, slower, trial)

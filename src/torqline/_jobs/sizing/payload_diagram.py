@@ -1,7 +1,7 @@
 """The largest payload that a robot can take anywhere in its workspace, against the payload's offset.
 
-Each torque is linear in the payload's mass m: y = y₀ + m y₁. So in one state a bound b allows m = (b − y₀) / y₁,
-and the search is for the state with the largest 1 / m.
+Each torque and inertia is linear in the payload's mass m: y = y₀ + m y₁. So in one state a bound b allows
+m = (b − y₀) / y₁, and the search is for the state with the largest 1 / m.
 """
 
 from __future__ import annotations
@@ -38,12 +38,13 @@ def payload_diagram(reach: Reach, frame: str, com: Array) -> tuple[PayloadDiagra
     centres = np.vstack([com, np.zeros(3), along.reshape(-1, 3)])
     robot, region = reach.gearing.robot, reach.extremes.region
     loaded = _with_one_kilogram(robot, frame, centres)
-    cases = [(region.poses, reach.extremes.poses, _bounds(reach, moving=False))]
+    inertias = np.array([_capacity(reach, k, "inertia") for k in range(len(reach.gearing.drives))])
+    cases = [(region.poses, reach.extremes.poses, _bounds(reach, "holding"), inertias)]
     if reach.extremes.states is not None:
-        cases.append((region.states, reach.extremes.states, _bounds(reach, moving=True)))
+        cases.append((region.states, reach.extremes.states, _bounds(reach, "moving"), inertias + math.inf))
     found = [_worst(reach, loaded, *case) for case in cases]
 
-    parts = [x.name for x in reach.gearing.loaded] + [x.name for x in reach.gearing.drives]
+    parts = [x.name for x in reach.gearing.loaded] + 2 * [x.name for x in reach.gearing.drives]
     loads = np.max([x for _, x in found], axis=0)  # (parts, centres), in 1 / kg
     either_way = loads[:, 2:].reshape(len(parts), 3, 2, -1).max(axis=2)
     masses, limited_by = {}, {}
@@ -88,15 +89,15 @@ def _offsets(reach: Reach, frame: str) -> Array:
     return np.round(step * np.arange(_OFFSETS + 1), 12)
 
 
-def _bounds(reach: Reach, *, moving: bool) -> Array:
+def _bounds(reach: Reach, case: str) -> Array:
     """(2, joints and drives, 1): the lowest and the highest torque of each joint, and then of each gear's output."""
     joints = np.array([axis.effort_bounds for axis in reach.gearing.loaded]) / reach.terms.safety_factor
-    gears = [_capacity(reach, index, moving) for index in range(len(reach.gearing.drives))]
+    gears = [_capacity(reach, index, case) for index in range(len(reach.gearing.drives))]
     return np.asarray(np.vstack([joints, np.outer(gears, [-1.0, 1.0])]).T[..., None])
 
 
-def _capacity(reach: Reach, index: int, moving: bool) -> float:
-    """The most that a drive gives at its gear's output: at rest without end, or driving at its full rates."""
+def _capacity(reach: Reach, index: int, case: str) -> float:
+    """The most that a drive takes at its output: "holding" without end, "moving" at full rates, or of "inertia"."""
     drive, held, rates = reach.gearing.drives[index], reach.held(index), reach.extremes.region.rates
 
     def giving(torque: float, speed: float = 0.0, acceleration: float = 0.0) -> Duty:
@@ -104,8 +105,9 @@ def _capacity(reach: Reach, index: int, moving: bool) -> float:
         return replace(held, torque=values[0], load=values[0], speed=values[1], acceleration=values[2])
 
     def checks(torque: float) -> list[Check]:
-        if not moving:
-            return list(reach.sized_on(drive, index, giving(torque), None).checks.values())
+        if case != "moving":
+            still = giving(torque) if case == "holding" else replace(held, inertia=torque)
+            return list(reach.sized_on(drive, index, still, None).checks.values())
         assert rates is not None
         driving = replace(giving(torque, *rates @ np.abs(reach.gearing.matrix[index])), shares=np.zeros(1))
         return list(reach.sized_on(drive, index, held, driving).checks.values())
@@ -116,7 +118,9 @@ def _capacity(reach: Reach, index: int, moving: bool) -> float:
     return find_threshold(checks, unloaded, abs(float(held.torque[0])) + 1.0, _STRONGEST)[0] or 0.0
 
 
-def _worst(reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array) -> tuple[Array, Array]:
+def _worst(
+    reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array, inertias: Array
+) -> tuple[Array, Array]:
     """For each of the `loaded` inertias: the worst point (centres, d), and there 1 / m (parts, centres)."""
     region, gearing, count = reach.extremes.region, reach.gearing, len(loaded)
     own = gearing.robot.inertial_parameters
@@ -138,7 +142,11 @@ def _worst(reach: Reach, loaded: Array, box: Box, seeds: Array, bounds: Array) -
                 room, row = np.maximum(most**2 - moment**2, 1e-12), len(gearing.loaded) + k
                 per_kilogram = (b + np.sqrt(b * b + 4 * c.clip(min=0) * room)) / (2 * room)
                 found[row] = np.maximum(found[row], per_kilogram)
-        return np.asarray(found)
+        heavier = np.zeros((len(inertias), len(points)))
+        if np.isfinite(inertias).any():
+            bare = empty.load_inertias()
+            heavier = ((laden.load_inertias() - bare) / np.maximum(inertias - bare, 1e-12)).T
+        return np.vstack([found, heavier])
 
     def each(points: Array, centres: Indices) -> Array:
         """(parts, centres, N)"""

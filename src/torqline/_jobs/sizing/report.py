@@ -14,7 +14,7 @@ from torqline._jobs.sizing.results import DriveSizing, Sizing, Workspace
 from torqline._jobs.sizing.selection import ALWAYS_CARRIED
 from torqline._jobs.sizing.tables import pose_text, tables
 from torqline._jobs.sizing.workspace import LEAST_MARGIN
-from torqline._limits.checks import PLANNING, Check, ToolCheck, limit_text
+from torqline._limits.checks import MEASURED, PLANNING, Check, ToolCheck, limit_text
 from torqline._report import checks as words
 from torqline._report.checks import described, named, rounded, rounded_down
 from torqline._report.page import Page
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _NO_ROOM = 1e-4  # of the robot's mass
 _WARNINGS = ("near-singular", "cannot-hold", "no-parts-pass", "high-inertia-ratio")  # the rest are notes
 _HIGH_INERTIA_RATIO = 100
+_POOR_EFFICIENCY = 0.5  # of a strain-wave gear that is cold, or lightly loaded
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,7 @@ class SizingResult(Sizing, Result):
             status="warn" if has_doubts and self.verdict != "fail" else words.STATUS[self.verdict],
             findings=list(self._findings()),
             tables=tables(self),
+            leading=int(bool(self.drives)),
             details=[without_passes(checks) if self.unknowns else checks],
             inputs=self._inputs,
             assumptions=[statement for statement, holds in self._assumptions().items() if holds],
@@ -106,9 +108,12 @@ class SizingResult(Sizing, Result):
             and f"None of the catalogue's parts fits {failing}. The nearest miss is shown.",
             "high-inertia-ratio": self._high_inertia_ratio(),
             "natural-frequency": self._first_mode(),
+            "no-efficiency": self.verdict == "pass" and self._lossless(),
             "drive-mass": chosen and f"The motors and gears weigh {weight}.",
             "max-payload": self._payload(),
             "max-speedup": self._pace(),
+            "min-stop-time": self.min_stop_time
+            and f"No part would be overloaded in a stop of {rounded(1.005 * self.min_stop_time)} s.",
             "unstated-limit": self.binding and self._unstated(),
         }
         for code, text in notes.items():
@@ -135,6 +140,19 @@ class SizingResult(Sizing, Result):
             f"The first natural frequency is {rounded_down(known[softest])} Hz, mostly on the drive of {softest}. "
             f"The links{f' and the drives of {rigid}' * bool(rigid)} are taken as rigid, so the real one is lower."
         )
+
+    def _lossless(self) -> str:
+        """Of gears that state no efficiency, where a real one's could decide."""
+        shares = {
+            name: max(
+                (y.usage or 0.0 for y in x.checks.values() if "motor_" in y.name and y.unit == "N·m"),
+                default=0,
+            )
+            for name, x in self.drives.items()
+            if x.ratio != 1 and x.gear.efficiency == 1
+        }
+        needs = ", ".join(f"{x:.0%} on {name}" for name, x in shares.items() if x > _POOR_EFFICIENCY)
+        return needs and f"Gears that state no efficiency count as lossless. The pass needs about {needs}."
 
     def _near_singular(self, reach: Workspace) -> str:
         poses = [q for x in reach.joints.values() for q in (x.holding_pose, x.q) if q is not None]
@@ -218,10 +236,8 @@ class SizingResult(Sizing, Result):
         counted = "is included" if self.friction else "is left out"
         friction = counted if model.has_friction else "is not stated, and counts as zero"
         searched = reach.samples if reach and (reach.required or reach.verdict == "fail") else 0
-        has_life, has_stop = (
-            any(x.gear_life for x in drives),
-            any("brake_stop_torque" in x.figures for x in drives),
-        )
+        has_life, has_stop = any(x.gear_life for x in drives), self._inputs.get("Emergency stop")
+        is_measured = any(x.name.startswith(MEASURED) for x in self.checks)
         has_brake = any(x.motor.brake_torque for x in drives)
         return {
             "The motion is one whole cycle, pauses included, and repeats without end.": len(self.t),
@@ -244,6 +260,8 @@ class SizingResult(Sizing, Result):
             "The base floats freely with zero momentum: no gravity and no thrusters.": self._free_floating,
             "Holding torques are for the forces that the contacts and sensors have during the motion.": self._balance,
             "The largest payload is a point mass.": self.max_payload is not None,
+            "The load that was measured beyond the model's stays the same with other drives, payloads and paces. "
+            "Stops, bearings and the workspace lack it.": is_measured,
             "A faster pace shortens the pauses too.": self.max_speedup is not None,
             "The workspace is every pose within the joints' limits, whether or not the robot would hit something. "
             "Each pose is held without end, with the steady wrenches, and with the motion's heaviest and lightest "
@@ -257,7 +275,7 @@ class SizingResult(Sizing, Result):
             f"The screws, belts or racks of {lossless_feeds} state no efficiency, and count as "
             "lossless.": lossless_feeds,
             f"No inertia is stated for the screws, pulleys or pinions of {weightless_feeds}.": weightless_feeds,
-            "In an emergency stop, all joints slow evenly from any instant of the cycle, and stop together.": has_stop,
+            "In an emergency stop, the motors slow all joints evenly and together, from any instant.": has_stop,
             "When the power is cut, each brake gives its stated torque at once, and motors without one "
             "coast.": has_brake,
             "Where a motor states a thermal time constant, its temperature is checked at the hottest instant of a "

@@ -40,6 +40,10 @@ class JointSizing:
     verdict: Verdict  # of its own limits and those of every drive that moves it
     binding: Check | None
     checks: dict[str, Check]  # its own limits, and those of the joints that mimic it
+    stop_torque: float | None = None  # N·m, the peak in a stop of `stop_time`
+    stop_distance: float | None = None  # rad, the longest run-on in it
+    braking_distance: float | None = None  # rad, the longest after a cut of the power; None without a brake
+    braking_time: float | None = None  # s, likewise
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +161,7 @@ class Sizing:
     _balance: Balance | None = field(default=None, repr=False)
     _path: Path | None = field(default=None, repr=False)
     passive_checks: tuple[Check, ...] = ()  # of the tendons, and of the joints that follow from the loops
+    min_stop_time: float | None = None  # s; if `stop_time` overloads a part, the shortest stop that does not
 
     @property
     def checks(self) -> list[Check]:

@@ -17,13 +17,14 @@ from torqline._base.numbers import Array, boolean, real_array
 from torqline._base.options import option
 from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
+from torqline._jobs import evidence
 from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
 from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.figures import Figures
-from torqline._jobs.sizing.headroom import max_payload, max_speedup
+from torqline._jobs.sizing.headroom import max_payload, max_speedup, min_stop_time
 from torqline._jobs.sizing.payload_diagram import payload_diagram
 from torqline._jobs.sizing.report import SizingResult
 from torqline._jobs.sizing.results import DriveSizing, JointSizing, Workspace
@@ -42,11 +43,14 @@ from torqline._jobs.torques.support import checked_wrenches
 from torqline._limits.checks import binding, is_unknown, limit_text, verdict_of, withheld
 from torqline._limits.duty import checked_terms
 from torqline._limits.piece import varies
+from torqline._limits.table import EFFORT_UNITS
 from torqline._log.log import Log
+from torqline._log.storage import stored
 from torqline._model.drives import FEED_KINDS
 from torqline._model.model import tip_frame
 from torqline._motion.tally import POOR_MATCH
 from torqline._motion.trajectory import Trajectory, refuse_payload
+from torqline._report.checks import maybe_exceeded
 from torqline._robot.arguments import checked_robot
 from torqline._robot.assembling import check_assembly
 from torqline._robot.contacts import Contact
@@ -113,7 +117,7 @@ def size(
         free_floating: the base floats without gravity and without thrusters; `motion` is the joints' alone.
         contacts, active, undriven, measured_wrenches, contact_tolerance: what carries the robot, as in `torques`.
             A motion that the contacts cannot carry does not pass.
-        stop_time: s of an emergency stop from the worst instant, to check against the brakes and the gears.
+        stop_time: s of an emergency stop from the worst instant, which every part and the travel must allow.
         workspace: the robot must also stand still, without end, in every pose within its limits. Without it, a short
             search still fills the result's `workspace`, which then plays no part in the verdict.
         max_velocity, max_acceleration: it must also reach these in every pose, on all joints at once and in the
@@ -158,6 +162,7 @@ def size(
         if reading.get("span") is not None:
             log = log.between(*checked_span(reading["span"]))
         cycle = _along(replace(cycle, support=support), log, t)
+        cycle = _with_evidence(cycle, log, to_choose=bool(parts))
         unknowns += _unknown_rows(cycle, log)
     region = Region.of(robot, rates, wrenches, cycle.motion)
     if workspace:
@@ -177,9 +182,11 @@ def size(
     reach = cycle.reach.summary(diagram, required=True) if cycle.reach else _quick_search(cycle, region)
 
     unknowns += [*(_without_a_drive(cycle) if parts else ()), *cycle.gearing.faults, *_unknown_limits(cycle)]
+    figures = Figures(cycle)
+    unknowns += figures.unknowns
     speedup = (None, None) if unknowns else max_speedup(cycle)
     payload = max_payload(cycle, frame, com) if frame and not unknowns else (None, None)
-    figures = Figures(cycle)
+    unknowns += maybe_exceeded(cycle.checks)  # a slower pace can settle these
     # The series of a long log stay in their files.
     kept: Any = np.array if isinstance(motion, Trajectory) or len(cycle.blocks) == 1 else np.asarray
     drives = {}
@@ -229,6 +236,7 @@ def size(
             "Centre of the largest payload (m)": ", ".join(f"{x:g}" for x in com) * (payload_com is not None),
         },
         passive_checks=tuple(cycle.joint_checks[None].values()),
+        min_stop_time=min_stop_time(cycle) if motion_is_known else None,
     )
     return withheld(sizing) if stated.left_out else sizing
 
@@ -272,6 +280,22 @@ def _along(cycle: Cycle, log: Log, t: Array) -> Cycle:
         raise TorqlineError(str(cycle.balance.findings()[0]), code="unknown-load", fix=fix)
     _check_torques(cycle, motion)
     return cycle
+
+
+def _with_evidence(cycle: Cycle, log: Log, *, to_choose: bool) -> Cycle:
+    """With the log's measured torques. They are sifted if they fail a check, or are to choose parts."""
+    motion = cycle.motion
+    if motion is None or motion.tau is None:
+        return cycle
+
+    def given(found: evidence.Evidence) -> Cycle:
+        pieces = zip(cycle.blocks, cycle.pieces(), strict=True)
+        arrays = stored([*evidence.residuals(piece, motion, found, rows).values()] for rows, piece in pieces)
+        return replace(cycle, residuals=dict(zip(found, arrays, strict=True)))
+
+    if not (to_choose or evidence.decides((logged := given(evidence.as_logged(motion))).checks)):
+        return logged
+    return given(evidence.sifted(motion, evidence.channels_of(cycle.robot, log, motion, cycle.wrenches)))
 
 
 def _check_torques(cycle: Cycle, motion: Trajectory) -> None:
@@ -349,15 +373,18 @@ def _unknown_limits(cycle: Cycle) -> Iterator[str]:
     """Every stated limit must be checked. Where a life or a stop is asked for, every gear must state its own."""
     parts: dict[str, dict[str, None]] = {kind: {} for kind in _NEEDS}
     for check in filter(is_unknown, cycle.checks):
-        if check.part not in cycle.gearing.undetermined:
+        if check.part not in cycle.gearing.undetermined and not check.exceeds:
             parts.setdefault(check.kind, {})[check.part] = None
     for kind, names in parts.items():
         if names:
             cause = f"The {limit_text(kind)} of {', '.join(names)} is unknown."
             yield _unknown("unchecked-limit", cause, _NEEDS.get(kind, _FROM_THE_MAKER))
-    for asked, what in ((cycle.terms.life, "gear life"), (cycle.terms.stop_time, "emergency stop's load")):
-        if asked and not cycle.drives:
-            yield _unknown("unchecked-limit", f"The {what} is unknown: the robot states no gears.")
+    if cycle.terms.life and not cycle.drives:
+        yield _unknown("unchecked-limit", "The gear life is unknown: the robot states no gears.")
+    if cycle.terms.stop_time and not any("_stop_" in x.name and x.unit in EFFORT_UNITS for x in cycle.checks):
+        yield _unknown(
+            "unchecked-limit", "The emergency stop is not checked: the robot states no limit on its load."
+        )
     axes = zip(cycle.gearing.axes, cycle.gearing.matrix.T, strict=True)
     if cycle.terms.min_frequency and (bare := ", ".join(x.name for x, ratios in axes if not ratios.any())):
         yield _unknown("unchecked-limit", f"The natural frequency is unknown: no drive holds {bare}.")
@@ -374,7 +401,7 @@ def _joints(
 ) -> dict[str, JointSizing]:
     joints = {}
     for index, axis in enumerate(cycle.gearing.axes):
-        values: dict[str, Any] = {x.name: math.nan for x in fields(JointSizing)}
+        values: dict[str, Any] = {x.name: math.nan for x in fields(JointSizing) if x.default is not None}
         if cycle.motion:
             values |= figures.of_joint(index)
         elif reach:

@@ -31,6 +31,12 @@ _MOTION = {
     "braking_energy": "absorbed\nJ",
 }
 _BEARINGS = {"radial_force": "radial\nN", "axial_force": "axial\nN", "tilting_moment": "tilting\nN·m"}
+_STOPS = {
+    "stop_torque": "peak\nN·m",
+    "stop_distance": "runs on\nrad",
+    "braking_distance": "on its brake\nrad",
+    "braking_time": "on its brake\ns",
+}
 _SUPPLY = {
     "peak_power": "peak\nW",
     "mean_power": "mean\nW",
@@ -50,6 +56,9 @@ def tables(sizing: Sizing) -> list[Table]:
     titles = sorted({title for rows in by_drive.values() for title in rows}, key=_DRIVE_TABLES.index)
     drives = [_table(x, "drive", {name: rows.get(x) for name, rows in by_drive.items()}) for x in titles]
     supply = {text: getattr(sizing.supply, key) for key, text in _SUPPLY.items() if sizing.supply}
+    stops = {
+        k: x for k, x in _STOPS.items() if any(getattr(y, k) is not None for y in sizing.joints.values())
+    }
     shown = [
         *drives[:1],
         _of_joints(sizing, f"Joint torques {cycle}", turning, _TORQUES),
@@ -58,6 +67,11 @@ def tables(sizing: Sizing) -> list[Table]:
         _of_joints(sizing, "Speed, power and energy", turning, _MOTION),
         _of_joints(sizing, "Speed, power and energy of linear axes", sliding, _along_a_slide(_MOTION)),
         _of_joints(sizing, "Peak bearing loads", moved, _BEARINGS, mount * (sizing.mount_force is not None)),
+        *(
+            _of_joints(sizing, f"Emergency stop of {text}", x, y)
+            for text, x, y in (("joints", turning, stops), ("linear axes", sliding, _along_a_slide(stops)))
+            if stops
+        ),
         *drives[1:],
         _table("Electrical supply, in each cycle", "bus", {"all motors": supply}),
         *(sizing._balance.tables() if sizing._balance else ()),  # noqa: SLF001
@@ -79,7 +93,11 @@ def _along_a_slide(columns: Mapping[str, str]) -> dict[str, str]:
 def _of_joints(
     sizing: Sizing, title: str, axes: list[Coordinate], columns: Mapping[str, str], note: str = ""
 ) -> Table:
-    noise = 1e-9 * max(getattr(joint, key) or 0.0 for joint in sizing.joints.values() for key in columns)
+    noise = (
+        1e-9
+        * max(getattr(joint, key) or 0.0 for joint in sizing.joints.values() for key in columns)
+        * ("braking_time" not in columns)
+    )
     rows = {}
     for axis in axes:
         joint = sizing.joints[axis.name]
@@ -141,12 +159,15 @@ def _drive_rows(x: DriveSizing, *, in_cycle: bool) -> dict[str, _Row]:
         mean_linear_speed="mean speed\nm/s",
     ) | ({} if life is None else {"L10 life\nh": life_text(life)})
     rows["Emergency stop and brakes"] = figures(
+        motor_stop_torque="at the motor\nN·m",
         brake_holding_torque="brake to hold\nN·m",
         brake_stop_torque="brake to stop\nN·m",
         gear_stop_torque="at the gear\nN·m",
         stop_force="along the axis\nN",
     )
-    rows["Output bearings"] = figures(gear_tilting_moment="tilting\nN·m")
+    rows["Output bearings"] = figures(
+        gear_tilting_moment="tilting\nN·m", gear_stop_tilting_moment="in a stop\nN·m"
+    )
     return rows | {"Windings through the cycle": figures(peak_temperature="hottest\n°C")}
 
 

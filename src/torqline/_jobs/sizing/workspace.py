@@ -20,9 +20,9 @@ from torqline._jobs.sizing.results import DriveSizing, PayloadDiagram, Workspace
 from torqline._jobs.sizing.search import Box, best_samples, maxima
 from torqline._limits.checks import HOLDING, WORKSPACE, Check, binding, verdict_of
 from torqline._limits.duty import Duty, Terms, gear_ratio, peak
-from torqline._limits.evaluator import demands, torque_check
+from torqline._limits.evaluator import Demand, demands, torque_check
 from torqline._limits.piece import Gearing, Piece, varies
-from torqline._limits.reductions import Scope
+from torqline._limits.reductions import PosePeak, Scope
 from torqline._limits.table import DRIVE_LIMITS, SPEED_UNITS, TILTING
 from torqline._log.windows import windows
 from torqline._model.drives import Drive
@@ -216,7 +216,10 @@ def _extremes_of(
 
     def moving(piece: Piece) -> Array:
         asked = demands(piece, terms, also=["motor_peak_torque"], but=[TILTING]) if irregular else []
-        more = (x.values for x in asked if x.owner is None and x.part in irregular)
+        more = [
+            x.values
+            for x in (*(y for y in asked if not y.owner and y.part in irregular), *_of_joints(piece, terms))
+        ]
         return _both_ways([*piece.torques.values(), *(duty.torque for duty in piece.duties), *more])
 
     def tilts(piece: Piece) -> Array:
@@ -247,13 +250,20 @@ def _extremes_of(
         # Reversing every velocity leaves the rigid-body torque as it is, and turns braking into driving.
         states = [worst, worst * np.repeat([1.0, -1.0, 1.0], [robot.nq, robot.nv, robot.nv])]
     # These cost several times a torque, so they get fewer samples.
-    if budget != QUICK and any(drive.motor.max_inertia_ratio for drive in drives):
+    if budget != QUICK and gearing.has_ratings:
         poses.append(search(lambda piece: piece.load_inertias().T, region.poses, QUICK))
     if budget != QUICK and tilting_moments(region.piece(gearing, poses[0])):
         poses.append(search(tilts, region.poses, MEDIUM))
         states += [search(tilts, region.states, MEDIUM)] if states else []
     samples = _samples(region.poses, budget) + (_samples(region.states, in_motion) if states else 0)
     return Extremes(region, np.vstack(poses), np.vstack(states) if states else None, samples)
+
+
+def _of_joints(piece: Piece, terms: Terms) -> list[Demand]:
+    """The joints' limits of an instant, but for their torques and for the rates that the region states."""
+    axes, rates = {x.name for x in piece.gearing.axes}, ("joint_speed", "joint_acceleration")
+    found = demands(piece, terms, but=["joint_torque", "joint_deceleration"], drives=False)
+    return [x for x in found if not (x.part in axes and x.name in rates)]
 
 
 def _samples(box: Box, budget: Budget) -> int:
@@ -301,9 +311,7 @@ class Reach:
 
     def sized(self, drive: Drive, index: int) -> DriveSizing:
         """Its peaks are those of any state, and its means those of the worst pose."""
-        held = self.held(index)
-        if drive.motor.max_inertia_ratio:
-            held = replace(held, inertia=float(self._inertias[index]))
+        held = replace(self.held(index), inertia=float(self._inertias[index]))
         sized = self.sized_on(drive, index, held, self.moving.duties[index] if self.moving else None)
         if not drive.gear.tilting_moment:
             return sized
@@ -322,7 +330,8 @@ class Reach:
         if (brake := drive.motor.brake_torque) and drive.name not in self.gearing.undetermined:
             torque = self.terms.safety_factor * peak(held.torque) / gear_ratio(drive)
             checks.append(Check(drive.name, f"{HOLDING}brake_torque", "N·m", torque, brake))
-        more = ["inertia_ratio"] if held.inertia else []
+        of_pose = [x.name for x in DRIVE_LIMITS if x.reduction is PosePeak]
+        more = [x.name for x in sized.checks.values() if x.name in of_pose and x.limit is not None]
         more += [x.name for x in sized.checks.values() if x.required]  # a figure that its datasheet lacks
         if moving:
             sized, more = size_drive(drive, self.gearing, index, [held, moving], self.terms), instant + more
@@ -347,6 +356,12 @@ class Reach:
                         unit = axis.speed_unit + power
                         checks.append(Check(axis.name, f"{WORKSPACE}joint_{name}", unit, rate, bound))
             owned += [(axis.joint.mimic.leader if axis.joint.mimic else axis.name, x) for x in checks]
+        for x in _of_joints(self.moving, self.terms) if self.moving else ():
+            value = float(x.values[x.usage.argmax()])
+            check = Check(
+                x.part, WORKSPACE + x.name, x.unit, abs(value), abs(x.highest if value > 0 else x.lowest)
+            )
+            owned += [(str(x.owner), check)] * (check.usage != 1)
         return owned
 
     @cached_property

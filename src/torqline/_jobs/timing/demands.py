@@ -22,7 +22,13 @@ from torqline._robot.robot import Robot
 from torqline._robot.surroundings import Wrench
 
 # The checks on a whole cycle that a gentler motion eases.
-CONTINUOUS = ("motor_rms_torque", "temperature_rise", "gear_mean_torque", "gear_mean_speed")
+CONTINUOUS = (
+    "motor_rms_torque",
+    "motor_burst_torque",
+    "temperature_rise",
+    "gear_mean_torque",
+    "gear_mean_speed",
+)
 _SIDES = 32  # of a polygon within the circle of a vector's limit. It gives up 0.5% at most.
 _OF_TOOL = {"tool_acceleration": slice(3), "tool_angular_acceleration": slice(3, 6)}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,8 +14,9 @@ import numpy as np
 from torqline._base.errors import Diagnostic, TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import option
+from torqline._jobs import evidence
 from torqline._jobs.channels.check import ChannelCheck
-from torqline._jobs.channels.faults import ChannelFault
+from torqline._jobs.channels.faults import Channels
 from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
@@ -34,6 +35,7 @@ from torqline._log.windows import windows
 from torqline._model.coordinates import BASE_AXES, Coordinate, coordinates
 from torqline._motion.tally import Tally, seconds_of
 from torqline._motion.trajectory import Trajectory, refuse_payload, unchecked
+from torqline._report.checks import maybe_exceeded
 from torqline._robot.along import FrictionAlong, inertias_along
 from torqline._robot.assembling import check_assembly
 from torqline._robot.results import TorqueTerms
@@ -75,6 +77,10 @@ class TorqueJob:
         return self.log.motion[self.span]
 
     @cached_property
+    def _gearing(self) -> Gearing:
+        return Gearing(with_friction_if(self.friction, self.robot))
+
+    @cached_property
     def _axes(self) -> list[Coordinate]:
         return coordinates(model_of(self.robot), base=not self.free_floating)
 
@@ -92,17 +98,14 @@ class TorqueJob:
     def run(self, write: Callable[..., None], advance: Callable[[float], None], keep_rows: bool) -> Torques:
         """One pass. `write` gets each block of the table, and `advance` the share that is done."""
         log, motion, balance = self.log, self._motion, self.support.balance()
-        gearing, limits = Gearing(with_friction_if(self.friction, self.robot)), Evaluator(Terms())
-        memory = FrictionMemory(gearing.robot)
+        limits = Evaluator(Terms())
         tallies: dict[str, list[Tally]] = defaultdict(list)
         writers: dict[str, ArrayWriter] = defaultdict(ArrayWriter)
-        for block in self._blocks():
+        for block in self._checked_blocks(limits, evidence.as_logged(motion)):
             t, loads, table = block.motion.t, block.loads, dict(block.torques)
             if more := [block.base] if block.base is not None and self.base_columns else loads.table:
                 table["more"] = np.column_stack(more)
             write(t, *table.values())
-            known = {"wrenches": loads.wrenches, "inertias": block.inertias, "known_torque": table["effort"]}
-            limits.add(Piece.of(gearing, block.motion, memory, **known))
             balance.add(t, loads)
             sizes = _magnitudes(block)
             self._tally(tallies, block, block.torques | sizes | _compared(block, block.motion.tau))
@@ -115,8 +118,10 @@ class TorqueJob:
 
         kept = {name: x.finish() for name, x in writers.items()}
         doubts = list(self._unknowns(Tally.pooled(tallies["effort"]).peak))
-        doubts += deciding_doubts(gearing, motion, Terms(), self.wrenches)
-        faults = self._check(kept, tallies) if motion.tau is not None else ()
+        doubts += deciding_doubts(self._gearing, motion, Terms(), self.wrenches)
+        channels = self._check(kept, tallies) if motion.tau is not None else None
+        if channels and channels.faults and evidence.decides(limits.checks()):
+            deque(self._checked_blocks(limits := Evaluator(Terms()), evidence.sifted(motion, channels)), 0)
         return Torques(
             robot=self.robot,
             checks=withheld(limits.checks()) if left_out(self.robot) else limits.checks(),
@@ -130,10 +135,20 @@ class TorqueJob:
             _tallies={name: Tally.pooled(x) for name, x in tallies.items()},
             _gaps=sum(map(bool, motion.gaps)),
             _balance=balance if self.support.contacts or self.support.measured else None,
-            _faults=faults,
-            _unknowns=[*left_out(self.robot), *limits.unknowns, *doubts],
+            _faults=channels.faults if channels else (),
+            _unknowns=[*left_out(self.robot), *limits.unknowns, *doubts, *maybe_exceeded(limits.checks())],
             _warnings=[x.at(log.name) for x in log.notes],
         )
+
+    def _checked_blocks(self, limits: Evaluator, found: evidence.Evidence) -> Iterator[_Block]:
+        memory = FrictionMemory(self._gearing.robot)
+        for block in self._blocks():
+            known = {"wrenches": block.loads.wrenches, "inertias": block.inertias}
+            piece = Piece.of(
+                self._gearing, block.motion, memory, known_torque=block.torques["effort"], **known
+            )
+            limits.add(piece, evidence.residuals(piece, self._motion, found, block.rows))
+            yield block
 
     def _blocks(self) -> Iterator[_Block]:
         robot, motion, states = self.robot, self._motion, np.empty((len(self._motion), 0))
@@ -190,7 +205,7 @@ class TorqueJob:
             found["loads"] = torques(block.loads.wrenches, inertias=block.inertias) - torques(self.wrenches)
         return found
 
-    def _check(self, kept: dict[str, Array], tallies: dict[str, list[Tally]]) -> Sequence[ChannelFault]:
+    def _check(self, kept: dict[str, Array], tallies: dict[str, list[Tally]]) -> Channels:
         """The faults of the measured torques. With any, or past the gear, a second pass compares them anew."""
         state = {name: kept.pop(name) for name in ("q", "v", "a", "tau") if name in kept}
         motion, loads = unchecked(**vars(self._motion) | state), kept.pop("loads", None)
@@ -202,7 +217,7 @@ class TorqueJob:
             del tallies["measured"], tallies["error"]
             for block in replace(self, robot=channels.robot, terms=False)._blocks():  # noqa: SLF001
                 self._tally(tallies, block, _compared(block, tau[block.rows]))
-        return channels.faults
+        return channels
 
     def _tally(self, tallies: dict[str, list[Tally]], block: _Block, series: dict[str, Array]) -> None:
         seconds = seconds_of(self._motion, block.rows)
