@@ -29,6 +29,7 @@ _STRIDE = 40  # nodes between the spline's knots, at most
 _SMOOTH = 0.01  # 1/rad. Curvature from rounding is harmless below it.
 _SLOW = 0.05  # of the peak speed. A turn within one row is a stop only below it.
 _STILL = 1e-9  # of the peak speed; less is rest
+_SHAKING = 5e-4  # rad or m by which a real machine shakes about its path
 _SPARSE = 0.04  # s between rows
 _ROWS_IN_CACHE = 1024
 
@@ -131,7 +132,9 @@ def path_of(motion: Trajectory, travel: tuple[Array, Array], tolerance: float | 
     has_rates = "v" not in motion.derived
     if tolerance is None and has_rates and _is_exact(motion):
         return _along_rates(motion)
-    tolerance = max(points.scatter(motion.q) if tolerance is None else tolerance, points.FINEST)
+    if tolerance is None:
+        tolerance = max(points.scatter(motion.q), _SHAKING * (motion.tau is not None))
+    tolerance = max(tolerance, points.FINEST)
     if has_rates and np.diff(motion.t).max(initial=0.0) > _SPARSE:
         motion = interpolated(motion, ())
         if tolerance == points.FINEST and _is_exact(motion):
