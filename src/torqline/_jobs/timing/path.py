@@ -30,6 +30,10 @@ _SMOOTH = 0.01  # 1/rad. Curvature from rounding is harmless below it.
 _SLOW = 0.05  # of the peak speed. A turn within one row is a stop only below it.
 _STILL = 1e-9  # of the peak speed; less is rest
 _SHAKING = 5e-4  # rad or m by which a real machine shakes about its path
+_STRAIGHT, _ROUNDING = (
+    0.9,
+    1e-9,
+)  # a lower cosine between the sides at a node is a corner, unless they are shorter
 _SPARSE = 0.04  # s between rows
 _ROWS_IN_CACHE = 1024
 
@@ -130,15 +134,15 @@ class _Move(NamedTuple):
 def path_of(motion: Trajectory, travel: tuple[Array, Array], tolerance: float | None = None) -> JointPath:
     """Rates count if they belong to the positions, or if the rows are so sparse that only they tell the way."""
     has_rates = "v" not in motion.derived
-    if tolerance is None and has_rates and _is_exact(motion):
-        return _along_rates(motion)
+    if tolerance is None and has_rates and (path := _along_rates(motion)):
+        return path
     if tolerance is None:
         tolerance = max(points.scatter(motion.q), _SHAKING * (motion.tau is not None))
     tolerance = max(tolerance, points.FINEST)
     if has_rates and np.diff(motion.t).max(initial=0.0) > _SPARSE:
         motion = interpolated(motion, ())
-        if tolerance == points.FINEST and _is_exact(motion):
-            return _along_rates(motion)
+        if tolerance == points.FINEST and (path := _along_rates(motion)):
+            return path
     return _through_points(motion, travel, tolerance)
 
 
@@ -169,10 +173,6 @@ def _joined(moves: Sequence[_Move], rests: Array, **facts: Any) -> JointPath:
     )
 
 
-def _no_motion() -> TorqlineError:
-    return TorqlineError("the motion does not move, so it has no path to time.", code="no-motion")
-
-
 def _steps(share: float) -> int:
     return max(math.ceil(_STEPS * share), _FEWEST_STEPS)
 
@@ -182,7 +182,7 @@ def _through_points(motion: Trajectory, travel: tuple[Array, Array], tolerance: 
     q = np.where(np.abs(q.clip(*travel) - q) <= tolerance, q.clip(*travel), q)  # 3.142 stands for π
     travel = np.minimum(travel[0], q.min(axis=0)), np.maximum(travel[1], q.max(axis=0))
     if np.ptp(q, axis=0).max() <= points.FINEST:
-        raise _no_motion()
+        raise TorqlineError("the motion does not move, so it has no path to time.", code="no-motion")
     sag = points.sag(q)
     s, corners = points.polygon(q, tolerance, sag)
     ordered = np.sort(s)  # noise may step back
@@ -213,21 +213,24 @@ def _through_points(motion: Trajectory, travel: tuple[Array, Array], tolerance: 
     return path
 
 
-def _along_rates(motion: Trajectory) -> JointPath:
+def _along_rates(motion: Trajectory) -> JointPath | None:
+    """None unless the rates belong to the positions, and show every stop."""
+    if not _is_exact(motion):
+        return None
     speed = lengths(motion.v)
     rests = _rests(motion, speed, _STILL * speed.max(), points.FINEST)
     travel = np.append(0.0, np.cumsum(lengths(np.diff(motion.q, axis=0))))
     if len(rests) < 2 or travel[-1] <= points.FINEST:
-        raise _no_motion()
+        return None
     moves = list[_Move]()
     for arrival, *span in zip(rests[:-1, 0], rests[:-1, 1], rests[1:, 0], strict=True):
         at = _node_times(motion, span, _steps(np.ptp(np.interp(span, motion.t, travel)) / travel[-1]))
         q = sample(motion, np.append(arrival, at[1:]))[0]  # it leaves from where it arrived
-        s = (moves[-1].s[-1] if moves else 0.0) + np.append(0.0, np.cumsum(lengths(np.diff(q, axis=0))))
-        if not (np.diff(s) > 0).all():
-            cause = f"between {span[0]:g} and {span[1]:g} s the velocities move the motion, and its positions do not."
-            fix = "Give rates that belong to the positions."
-            raise TorqlineError(cause, code="inconsistent-motion", fix=fix)
+        sides = lengths(chords := np.diff(q, axis=0))
+        s = (moves[-1].s[-1] if moves else 0.0) + np.append(0.0, np.cumsum(sides))
+        bends = np.einsum("ij,ij->i", chords[:-1], chords[1:]) < _STRAIGHT * sides[:-1] * sides[1:]
+        if not np.diff(s).all() or (bends & (sides[1:] > _ROUNDING)).any():
+            return None
         moves.append(_Move(_spline(s, q, points.FINEST), s, at))
     return _joined(moves, rests)
 

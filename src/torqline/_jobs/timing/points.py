@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.interpolate import BSpline, make_lsq_spline
+from scipy.interpolate import BSpline
+from scipy.linalg import solveh_banded
 
 from torqline._base.numbers import Array
 from torqline._log.runs import Indices
@@ -30,7 +31,7 @@ def _distinct(q: Array) -> Array:
 def scatter(q: Array) -> float:
     """How far the points may lie from their path: a step of their rounding, or the reach of their noise."""
     q = _distinct(q)
-    most = min(_COARSEST, float(np.ptp(q, axis=0).max()) / 20)
+    most = min(_COARSEST, float(np.ptp(q, axis=0).max()) / 5)
     step = _rounding(q, most)
     # Unlike a curve's, the differences of noise do not shrink with their order. Rounding alone gives two steps.
     noises = [high for low, high in zip(_noises(q, 4), _noises(q, 6), strict=True) if low < 2 * high]
@@ -153,12 +154,15 @@ def curve(s: Array, q: Array, tolerance: float, between: float, travel: tuple[Ar
         allowed = np.where(is_point, tolerance, between)
         if len(knots) == 2 and (np.abs(spline(x) - y).max(axis=1) <= allowed).all():
             return spline
-        weights = np.where(is_point, 1.0, 1e-3)
-        weights[[0, -1]] = 1e4
-        spline = make_lsq_spline(x, y, np.pad(knots, 3, "edge"), w=weights)
-        spline.c[:] = spline.c.clip(*travel)  # a spline stays between its coefficients
-        spline.c[[0, -1]] = q[[0, -1]]
-        far = np.abs(spline(x) - y).max(axis=1) > allowed
+        weights = np.where(is_point, 1.0, 1e-6)
+        weights[[0, -1]] = 1e8
+        basis = BSpline.design_matrix(x, padded := np.pad(knots, 3, "edge"), 3)
+        normal = basis.T @ basis.multiply(weights[:, None])  # make_lsq_spline takes rows × knots
+        bands = [np.pad(normal.diagonal(k), (k, 0)) for k in (3, 2, 1, 0)]
+        # A spline stays between its coefficients.
+        coefficients = solveh_banded(bands, basis.T @ (weights[:, None] * y)).clip(*travel)
+        coefficients[[0, -1]] = q[[0, -1]]
+        spline, far = BSpline(padded, coefficients, 3), np.abs(basis @ coefficients - y).max(axis=1) > allowed
         # Halve each piece that is too far, and a much longer one beside it, at a point.
         widths = np.diff(knots)
         bad = np.where(np.histogram(x[far], knots)[0], widths, np.inf)
