@@ -31,6 +31,7 @@ def opened(
     joints_only: bool = False,
     signals: Sequence[str] = (),
     cut: bool = True,
+    as_path: bool = False,
 ) -> Log:
     """The motion as a `Log`. In a command, a file shows its progress, and then what was understood.
 
@@ -40,8 +41,9 @@ def opened(
         signals: names or patterns of the columns that the job reads beside the motion.
         cut: False keeps all rows of a motion that is read already, all points of a spline, and a file's
             second before the span if a joint has Dahl friction.
+        as_path: take a planner's points as they stand. Rates that they lack are zero, and listed as derived.
     """
-    options = LogOptions.of(reading, signals)
+    options = LogOptions.of(reading, signals, as_path)
     if isinstance(motion, Trajectory | Log):
         if name := next((x for x in reading if x != "span"), None):
             raise TorqlineError(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import CubicHermiteSpline, CubicSpline
 from scipy.spatial import KDTree
 from support.diagnostics import refused, warned
 
@@ -159,6 +159,66 @@ def test_the_rows_show_a_tiny_move(joint, size):
     robot, first, second = tq.load("ur5e"), np.eye(6)[0], size * np.eye(6)[joint]
     for points in ([0 * first, second], [0 * first, first, first + second, -first]):
         assert tq.size(robot, fastest(robot, tq.motions.waypoints(points, 1))).verdict == "pass"
+
+
+def test_stops_between_coarse_rows_are_found():
+    corners = [[0, 0], [1.5, 0.3], [1.502, 0.297], [0.9, 1]]
+    for profile in ("quintic", "trapezoidal"):
+        rows = tq.motions.waypoints(corners, 1, profile=profile)[::33]
+        assert fastest(ARM, rows).duration == pytest.approx(straight(corners), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "corners"),
+    [
+        ("three_decimals.csv", 1.93, 0),
+        ("corner.csv", 1.8, 1),
+        ("few_points.yaml", 2.7, 1),
+        ("two_points.yaml", 0.9, 0),
+    ],
+)
+def test_files_of_planners_are_timed_with_no_doubt(name, seconds, corners):
+    result = tq.plan(ARM, FAULTS / name, fastest=True)
+    assert (result.verdict, result.corners, result.diagnostics) == ("pass", corners, [])
+    assert result.motion.duration == pytest.approx(seconds, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    "stamps", [None, [0, 0, 0, 0], [0, 1, 1, 2], [3, 1, 2, 0], [0, 0.001, 0.002, 90], [0, 100, 200, 300]]
+)
+def test_stamps_do_not_change_a_path(tmp_path, stamps):
+    points = [[-3, 0], [3, 0], [3, 1], [0, 0]]
+    times = [""] * 4 if stamps is None else [f", time_from_start: {x}" for x in stamps]
+    rows = [f"- {{positions: {x}{time}}}" for x, time in zip(points, times, strict=True)]
+    (tmp_path / "path.yaml").write_text("\n".join(["joint_names: [j1, j2]", "points:", *rows]))
+    table = pd.DataFrame(points, columns=["j1", "j2"]).assign(**{"time": stamps} if stamps else {})
+    table.to_csv(tmp_path / "path.csv", index=False)
+    for name in ("path.yaml", "path.csv"):
+        result = tq.plan(ARM, tmp_path / name, fastest=True)
+        assert result.motion.duration == pytest.approx(straight(points), rel=1e-3)
+
+
+def test_points_with_velocities_are_joined_as_a_controller_joins_them(tmp_path):
+    t, q, v = [0, 1, 3], [[0, 0], [1, 0], [1, 1]], [[0, 0], [0.5, 0.5], [0, 0]]
+    rows = [
+        f"- {{time_from_start: {x}, positions: {y}, velocities: {z}}}"
+        for x, y, z in zip(t, q, v, strict=True)
+    ]
+    (tmp_path / "path.yaml").write_text("\n".join(["joint_names: [j1, j2]", "points:", *rows]))
+    motion = tq.plan(ARM, tmp_path / "path.yaml", fastest=True).motion
+    assert distance(motion.q, CubicHermiteSpline(t, q, v)(np.linspace(0, 3, 3001))) < 1e-5
+
+
+def test_a_table_with_no_times_carries_its_payload(tmp_path):
+    (file := tmp_path / "path.csv").write_text("j1,j2,payload.l2.mass\n0,0,0\n1,0,2\n1,1,0\n0,1,0\n")
+    motion = tq.plan(ARM, file, fastest=True).motion
+    assert (motion.payload[motion.v[:, 1] > 1e-6, 0] == 2).all()
+    assert not motion.payload[np.abs(motion.v[:, 0]) > 1e-6].any()
+    with refused("no-time"):
+        tq.plan(ARM, file)
+    file.write_text("j1,j2\n0,0\n1,\n1,1\n")
+    with refused("bad-row", 3):
+        tq.plan(ARM, file, fastest=True)
 
 
 def test_what_is_odd_in_points_is_said():

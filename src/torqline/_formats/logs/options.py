@@ -33,13 +33,16 @@ class LogOptions:
     torque_at: str | None = None
     span: tuple[float, float] | None = None
     signals: Sequence[str] = ()  # no keyword: names or patterns of the other columns that a job reads
+    as_path: bool = False  # no keyword: the job drops the timing, so the rows need no times and no rates
 
     @staticmethod
-    def of(keywords: Mapping[str, Any], signals: Sequence[str] = ()) -> "LogOptions":
+    def of(keywords: Mapping[str, Any], signals: Sequence[str] = (), as_path: bool = False) -> "LogOptions":
         if unknown := [name for name in keywords if name not in KEYWORDS]:
             raise TorqlineError(unknown_name("keyword for reading a log", unknown[0], KEYWORDS))
         span = checked_span(keywords.get("span"))
-        return LogOptions(**{**keywords, "span": None if span == ALL_TIME else span}, signals=signals)
+        return LogOptions(
+            **{**keywords, "span": None if span == ALL_TIME else span}, signals=signals, as_path=as_path
+        )
 
     @property
     def mapping(self) -> dict[str, str]:
@@ -73,7 +76,7 @@ class LogOptions:
                 raise TorqlineError(unknown_name("value", value, choices), place=option(name))
 
 
-KEYWORDS = {x.name: x for x in fields(LogOptions) if x.name != "signals"}
+KEYWORDS = {x.name: x for x in fields(LogOptions) if x.name not in ("signals", "as_path")}
 
 
 def column_option(ours: str, theirs: str = "NAME") -> str:

@@ -10,8 +10,11 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+
+import numpy as np
 
 from torqline._base.errors import TorqlineError, listed, located, unknown_name
 from torqline._base.files import note_read
@@ -35,10 +38,11 @@ from torqline._log.storage import no_room, stored
 from torqline._log.turns import turned_into_limits, unwrapped
 from torqline._log.windows import windows
 from torqline._model.model import Joint, Model
-from torqline._motion.trajectory import payload_at, unchecked
+from torqline._motion.trajectory import Trajectory, payload_at, unchecked
 
 _BAGS = {b"#ROSBAG V": ".bag", b"\x89MCAP": ".mcap", b"SQLite format 3": ".db3"}
 _MOTION_FILE = re.compile(r"^[ \t]*(format *= *\d+\s*(#.*)?$|\[\[(waypoint|sinusoid))", re.MULTILINE)
+_FEW = 20  # points, between which even a whole turn is a move
 _DENSE = 60.0  # Hz; a plan with more points a second needs no interpolation
 
 
@@ -55,7 +59,10 @@ def parsed(
     reader = _reader_of(name, Reading(name, model, Transmission(model, joints), options, progress))
     # A spline needs its points outside the span too. `Log.between` cuts it.
     findings, span = reader.findings, None if reader.is_spline else options.span
-    samples = ordering.in_order(_samples(reader, span), reader.slack, findings)
+    samples = _samples(reader, span)
+    if options.as_path and (path := _path(name, samples, reader, joints)):
+        return path
+    samples = ordering.in_order(samples, reader.slack, findings)
     if not reader.planned:
         samples = turned_into_limits(samples, joints, findings)
     check_plausible(samples, reader)
@@ -100,6 +107,33 @@ def parsed(
     log.automatic_cutoff, log.signals, log.chunk_rows = options.cutoff is None, reader.signals, chunk_rows
     log.is_spline = is_spline
     log.summary = f"{name}: {'; '.join(_understood(log, reader, uneven))}"
+    return log
+
+
+def _path(name: str, samples: Samples, reader: LogReader, joints: Sequence[Joint]) -> Log | None:
+    """The points of a table or a JointTrajectory, in their order and unmended. None for a recording."""
+    t, steps, rates = samples.t, np.diff(samples.t), {"v": samples.v, "a": samples.a}
+    has_times = reader.has_times and bool((steps >= 0).all()) and t[-1] > t[0]
+    has_v = has_times and not np.isnan(samples.v).any()
+    if len(empty := np.flatnonzero(np.isnan(samples.q).any(axis=1))) and not reader.has_times:
+        cause = "a position is empty, and there are no times to fill it in by."
+        raise TorqlineError(cause, code="bad-row", fix="Correct the row.", place=samples.place(empty[0]))
+    is_recording = reader.has_times and (len(empty) or not np.isnan(samples.tau).all())
+    needs_order = (has_v or reader.payload) and (steps <= 0).any()
+    if is_recording or needs_order or not (reader.is_spline or isinstance(reader, TableReader)):
+        return None
+    count, reader.unlabelled_time = np.arange(len(t), dtype=float), False
+    samples = replace(samples, t=t + 1e-6 * count * (not steps.all()) if has_times else count)
+    if has_times and not reader.planned and len(t) > _FEW:
+        samples = unwrapped(turned_into_limits(samples, joints, reader.findings), joints, reader.findings)
+    check_plausible(samples, reader)
+    lacking = ["t"] * (not has_times) + [x for x, y in rates.items() if not has_v or np.isnan(y).any()]
+    v, a = (np.zeros(y.shape) if x in lacking else y for x, y in rates.items())
+    payload, frame = (reader.payload.at(t), reader.payload.frame) if reader.payload else (None, None)
+    motion = Trajectory(samples.t, samples.q, v, a, derived=lacking, payload=payload, payload_frame=frame)
+    summary = "; ".join([reader.kind, *reader.understood, f"a path of {len(t):,} points"])
+    log = Log(motion, joints, name, f"{name}: {summary}", typical_rate(samples.t)[0], list(reader.findings))
+    log.is_spline = reader.is_spline and has_v and log.rate < _DENSE
     return log
 
 

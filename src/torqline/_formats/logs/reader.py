@@ -142,6 +142,7 @@ class LogReader:
     unlabelled_time = False  # assumed to be in seconds
     dated = False  # the time is a present-day date, counted from 1970
     slack = 0.0  # s by which a row may come late
+    has_times = True  # False if the times only count the rows
     planned = False  # so a long step is no gap
     is_spline = False  # the rows are the points of a JointTrajectory, which a controller joins
     signals: Signals | None = None  # a table's other columns

@@ -36,7 +36,9 @@ def yaml_reader(file: TextFile, reading: Reading) -> MessageReader | None:
     """None for any other kind of text."""
     top = file.head[:20_000]
     if _PLAN.search(top) and re.search(r"""\bpoints["']?[ \t]*:""", top):
-        plan = MessageReader("JointTrajectory", _trajectory_points(file), reading, planned=True)
+        plan = MessageReader(
+            "JointTrajectory", _trajectory_points(file, reading.options.as_path), reading, planned=True
+        )
         plan.payload = payload_in_comments(reading.model, file)
         return plan
     if all(re.search(rf"^{key}:", top, re.MULTILINE) for key in ("header", "name", "position")):
@@ -44,7 +46,7 @@ def yaml_reader(file: TextFile, reading: Reading) -> MessageReader | None:
     return None
 
 
-def _trajectory_points(file: TextFile) -> Iterator[Message]:
+def _trajectory_points(file: TextFile, as_path: bool) -> Iterator[Message]:
     """A point's `effort` is a command, not a measurement, and is not read."""
     text = _NOTICE.sub("", "".join(decoded(block) for block, _ in file.blocks()))
     plans = [plan for document in _documents(text, 1) for plan in _plans(document, set(), 0)]
@@ -53,6 +55,8 @@ def _trajectory_points(file: TextFile) -> Iterator[Message]:
         raise TorqlineError(cause, code="ambiguous", fix="Keep one in the file.")
     names = _names(plans[0], "joint_names")
     for point in plans[0]["points"]:
+        if as_path and isinstance(point, _Map):
+            point.setdefault("time_from_start", "0")
         if not isinstance(point, _Map) or "time_from_start" not in point:
             line = getattr(point, "line", plans[0].line)
             raise _bad(line, "each point needs 'positions' and 'time_from_start'.", "Add them.")

@@ -71,7 +71,8 @@ class TableReader(LogReader):
         used = {heading.column for heading in chosen.values()}
 
         self._clocks, unit = choose_time(names, mapping.get("time"), used)
-        if not self._clocks and options.rate is None:
+        self.has_times = bool(self._clocks or options.rate)
+        if not (self.has_times or options.as_path):
             fix = f"Give the rows a second with {option('rate', 'HZ')}, or name it with {column_option('time')}."
             raise TorqlineError("there is no time column.", code="no-time", fix=fix)
         usual = "ms" if vendor == "libfranka" and not unit else None

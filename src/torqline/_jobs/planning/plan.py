@@ -83,7 +83,7 @@ def plan(
     source: Any = as_motion(motion) if fastest and not (is_file or isinstance(motion, Log)) else motion
     frame = _frame(model_of(robot), frame, source)
     rate = reading.pop("rate", None) if fastest and not is_file else reading.get("rate")
-    log = opened(source, robot, reading, joints_only=hold_attitude is not None)
+    log = opened(source, robot, reading, joints_only=hold_attitude is not None, as_path=fastest)
     # The timing of a path is dropped, so its rates need no check.
     rows, state, more = log.motion if fastest else log.read(), dict[str, Any](), dict[str, Any]()
     if fastest:

@@ -160,7 +160,7 @@ def curve(s: Array, q: Array, tolerance: float, between: float, travel: tuple[Ar
         normal = basis.T @ basis.multiply(weights[:, None])  # make_lsq_spline takes rows × knots
         bands = [np.pad(normal.diagonal(k), (k, 0)) for k in (3, 2, 1, 0)]
         # A spline stays between its coefficients.
-        coefficients = solveh_banded(bands, basis.T @ (weights[:, None] * y)).clip(*travel)
+        coefficients = solveh_banded(bands, np.asarray(basis.T @ (weights[:, None] * y))).clip(*travel)
         coefficients[[0, -1]] = q[[0, -1]]
         spline, far = BSpline(padded, coefficients, 3), np.abs(basis @ coefficients - y).max(axis=1) > allowed
         # Halve each piece that is too far, and a much longer one beside it, at a point.
