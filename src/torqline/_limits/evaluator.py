@@ -170,7 +170,10 @@ class Demand(NamedTuple):
 
     @property
     def peak_usage(self) -> float:
-        return float(usage(np.array([self.values.min(), self.values.max()]), self.lowest, self.highest).max())
+        least, most = float(self.values.min()), float(self.values.max())
+        if self.lowest < min(least, 0) and max(most, 0) < self.highest:  # the usual case needs no arrays
+            return max(least / self.lowest, most / self.highest)
+        return float(usage(np.array([least, most]), self.lowest, self.highest).max())
 
 
 def demands(

@@ -14,7 +14,7 @@ from scipy.interpolate import CubicSpline, PPoly
 from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
 from torqline._jobs.timing import points
-from torqline._jobs.timing.points import lengths
+from torqline._jobs.timing.points import FINEST, lengths
 from torqline._log.runs import Indices
 from torqline._motion.profiles import sample_times
 from torqline._motion.sampling import interpolated, sample
@@ -138,24 +138,24 @@ def path_of(motion: Trajectory, travel: tuple[Array, Array], tolerance: float | 
         return path
     if tolerance is None:
         tolerance = max(points.scatter(motion.q), _SHAKING * (motion.tau is not None))
-    tolerance = max(tolerance, points.FINEST)
+    tolerance = max(tolerance, FINEST)
     if has_rates and np.diff(motion.t).max(initial=0.0) > _SPARSE:
         motion = interpolated(motion, ())
-        if tolerance == points.FINEST and (path := _along_rates(motion)):
+        if tolerance == FINEST and (path := _along_rates(motion)):
             return path
     return _through_points(motion, travel, tolerance)
 
 
-def _is_exact(motion: Trajectory) -> bool:
+def _is_exact(motion: Trajectory, strides: Array) -> bool:
     """Whether the velocity never jumps, and the quintic between two rows mostly adds nothing to their rates."""
-    h, peak = np.diff(motion.t), np.abs(motion.a).max()
-    if not len(h) or (np.abs(np.diff(motion.v, axis=0)) > (2 * peak * h)[:, None] + 1e-12).any():
+    h, peak = np.diff(motion.t), lengths(motion.a).max()
+    if (lengths(np.diff(motion.v, axis=0)) > 2 * peak * h + 1e-12).any():
         return False
-    rows = np.flatnonzero(np.diff(motion.q @ np.sqrt(np.arange(motion.q.shape[1]) + np.pi)))
+    rows = np.flatnonzero(strides)
     rows = rows[:: len(rows) // 64 + 1]
     (q0, q1), (v0, v1), (a0, a1) = ((x[rows], x[rows + 1]) for x in (motion.q, motion.v, motion.a))
     h = h[rows, None]
-    miss = np.abs(q1 - q0 - h * (v0 + v1) / 2 + h * h * (a1 - a0) / 12) > 2e-3 * peak * h * h + 1e-12
+    miss = np.abs(q1 - q0 - h * (v0 + v1) / 2 + h * h * (a1 - a0) / 12) > 1.5e-3 * peak * h * h + 1e-12
     return bool(2 * miss.any(axis=1).sum() < len(rows))
 
 
@@ -181,7 +181,7 @@ def _through_points(motion: Trajectory, travel: tuple[Array, Array], tolerance: 
     t, q, has_times = motion.t, motion.q, "t" not in motion.derived
     q = np.where(np.abs(q.clip(*travel) - q) <= tolerance, q.clip(*travel), q)  # 3.142 stands for π
     travel = np.minimum(travel[0], q.min(axis=0)), np.maximum(travel[1], q.max(axis=0))
-    if np.ptp(q, axis=0).max() <= points.FINEST:
+    if np.ptp(q, axis=0).max() <= FINEST:
         raise TorqlineError("the motion does not move, so it has no path to time.", code="no-motion")
     sag = points.sag(q)
     s, corners = points.polygon(q, tolerance, sag)
@@ -215,12 +215,12 @@ def _through_points(motion: Trajectory, travel: tuple[Array, Array], tolerance: 
 
 def _along_rates(motion: Trajectory) -> JointPath | None:
     """None unless the rates belong to the positions, and show every stop."""
-    if not _is_exact(motion):
+    if not _is_exact(motion, strides := lengths(np.diff(motion.q, axis=0))):
         return None
     speed = lengths(motion.v)
-    rests = _rests(motion, speed, _STILL * speed.max(), points.FINEST)
-    travel = np.append(0.0, np.cumsum(lengths(np.diff(motion.q, axis=0))))
-    if len(rests) < 2 or travel[-1] <= points.FINEST:
+    rests = _rests(motion, speed)
+    travel = np.append(0.0, np.cumsum(strides))
+    if len(rests) < 2 or travel[-1] <= FINEST:
         return None
     moves = list[_Move]()
     for arrival, *span in zip(rests[:-1, 0], rests[:-1, 1], rests[1:, 0], strict=True):
@@ -231,13 +231,13 @@ def _along_rates(motion: Trajectory) -> JointPath | None:
         bends = np.einsum("ij,ij->i", chords[:-1], chords[1:]) < _STRAIGHT * sides[:-1] * sides[1:]
         if not np.diff(s).all() or (bends & (sides[1:] > _ROUNDING)).any():
             return None
-        moves.append(_Move(_spline(s, q, points.FINEST), s, at))
+        moves.append(_Move(_spline(s, q), s, at))
     return _joined(moves, rests)
 
 
-def _rests(motion: Trajectory, speed: Array, still: float, tolerance: float) -> Array:
+def _rests(motion: Trajectory, speed: Array) -> Array:
     """(stops, 2): when each begins and ends. The motion's two ends are stops."""
-    t, acceleration = motion.t, lengths(motion.a)
+    t, acceleration, still = motion.t, lengths(motion.a), _STILL * speed.max()
     rests = [(t[0], t[0]), (t[-1], t[-1])]
 
     def beside(row: int, moving: int) -> float:
@@ -249,7 +249,7 @@ def _rests(motion: Trajectory, speed: Array, still: float, tolerance: float) -> 
         return float(t[moving] + step * min(share, 1.0))
 
     for first, stop in np.flatnonzero(np.diff(speed <= still, prepend=False, append=False)).reshape(-1, 2):
-        if np.ptp(motion.q[first:stop], axis=0).max() <= 2 * tolerance:
+        if np.ptp(motion.q[first:stop], axis=0).max() <= 2 * FINEST:
             rests.append((beside(first, first - 1), beside(stop - 1, stop)))
     # A stop without a pause lies between rows, near a minimum of the speed that is below a · Δt.
     middle, reach = speed[1:-1], np.maximum(acceleration[:-2], acceleration[2:]) * (t[2:] - t[:-2]) / 2
@@ -264,7 +264,7 @@ def _rests(motion: Trajectory, speed: Array, still: float, tolerance: float) -> 
     merged = [list(min(rests))]
     for start, end in sorted(rests):
         first, last = np.searchsorted(t, (merged[-1][1], start), "right")
-        if start > merged[-1][1] and np.ptp(motion.q[first - 1 : last + 1], axis=0).max() > 4 * tolerance:
+        if start > merged[-1][1] and np.ptp(motion.q[first - 1 : last + 1], axis=0).max() > 4 * FINEST:
             merged.append([start, end])
         else:
             merged[-1][1] = max(end, merged[-1][1])
@@ -296,13 +296,13 @@ def _nodes(t: Array, v: Array, steps: int, widths: Array | float = 1.0, more: Ar
     return np.asarray(np.interp(np.linspace(0, count[-1], round(count[-1]) + 1), count, t))
 
 
-def _spline(s: Array, q: Array, tolerance: float) -> CubicSpline:
-    """Through as few of the points as the tolerance allows. Their rounding errors would show as curvature."""
-    count = len(s) if tolerance < _SMOOTH * np.mean(np.diff(s)) ** 2 else max(len(s) // _STRIDE, 4)
+def _spline(s: Array, q: Array) -> CubicSpline:
+    """Through as few of the points as `FINEST` allows. Their rounding errors would show as curvature."""
+    count = len(s) if _SMOOTH * np.mean(np.diff(s)) ** 2 > FINEST else max(len(s) // _STRIDE, 4)
     while count < len(s):
         knots = np.linspace(0, len(s) - 1, count).round().astype(np.intp)
         spline = CubicSpline(s[knots], q[knots])
-        if (error := np.abs(spline(s) - q).max()) <= tolerance:
+        if (error := np.abs(spline(s) - q).max()) <= FINEST:
             return spline
-        count = math.ceil(1.3 * count * (error / tolerance) ** 0.25)  # the error goes as h⁴
+        count = math.ceil(1.3 * count * (error / FINEST) ** 0.25)  # the error goes as h⁴
     return CubicSpline(s, q)
