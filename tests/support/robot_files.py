@@ -55,7 +55,7 @@ def assert_same_model(actual, expected, ignoring=("doubts",)):
     """Equal in every field, and in every number to rounding."""
     first, second = (dict(_leaves(dataclasses.asdict(model), ())) for model in (actual, expected))
     for key in first.keys() | second.keys():
-        if key[0] not in (*ignoring, "rigid_by_default"):
+        if key[0] not in (*ignoring, "rigid_by_default", "shapes"):
             wanted = second.get(key, "absent")
             close = pytest.approx(wanted, rel=1e-13, abs=1e-14) if isinstance(wanted, float | int) else wanted
             assert first.get(key, "absent") == close, key

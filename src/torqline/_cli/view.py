@@ -35,9 +35,6 @@ def command(
     with view(
         arm,
         motion,
-        meshes=robot.source,
-        packages=common.assignments(robot.package, "--package", "NAME=DIR"),
-        arguments=common.assignments(robot.arg, "--arg", "NAME=VALUE"),
         friction=friction,
         wrenches=wrenches,
         port=port,

@@ -21,6 +21,7 @@ from torqline._model.schema import ANY, EFFORT, NOT_NEGATIVE, POSITION, VELOCITY
 from torqline._model.springs import Spring, Tendon, unlocked
 
 MAX_JOINTS = 10_000
+Shapes = tuple[str, dict[str, str], dict[str, object]]  # a path or a file's text; its packages and arguments
 EARTH_GRAVITY: Vector3 = (0.0, 0.0, -9.81)
 _TOOL_NAMES = ("tcp", "tool", "tool0", "end_effector", "ee_link", "attachment_site", "flange", "tip")
 _BELOW_ONE = Bounds("zero or more, and below 1 or it would lock the gear", lambda x: 0 <= x < 1)
@@ -157,6 +158,7 @@ class Model:
     With a `closure`, the tree's branches are joined in loops, and the moving joints that `order` leaves out follow.
     `left_out` are the forces and limits that the file declares and the model lacks. With any, no verdict is a pass.
     `rigid_by_default` marks a bare URDF, whose methods leave friction out unless asked, as Pinocchio and KDL do.
+    `shapes` is where the viewer finds the links' shapes.
     """
 
     name: str
@@ -174,6 +176,7 @@ class Model:
     tendons: tuple[Tendon, ...] = ()
     left_out: tuple[Diagnostic, ...] = ()
     rigid_by_default: bool = field(default=False, compare=False)
+    shapes: Shapes | None = field(default=None, compare=False)
 
     @cached_property
     def link_named(self) -> Mapping[str, Link]:

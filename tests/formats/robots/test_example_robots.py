@@ -1,16 +1,18 @@
 """Every URDF of example-robot-data, against Pinocchio's own reading of it."""
 
 import warnings
+from dataclasses import replace
 from importlib.metadata import files
 
 import numpy as np
 import pinocchio as pin
 import pytest
-from support.diagnostics import refused
+from support.diagnostics import has, refused
 from support.robot_files import assert_doubts, assert_same_model, read_model, relative_error
 
 import torqline as tq
 from torqline._formats.robots.toml_writer import write_model
+from torqline._model.geometry import matrix3
 
 URDFS = {
     "/".join(file.parts[-3::2]): file.locate()
@@ -47,12 +49,31 @@ def test_torques_match_pinocchio(name):
     expected = pin.rnea(reference, reference.createData(), q, v, a)
     error = relative_error(robot.inverse_dynamics(q if floating else step, v, a), expected)
     assert error < 1e-10
+    # These state made-up inertias, such as 0.001 kg·m² for a finger of 9 g.
+    assert name.startswith(("tiago", "baxter", "pr2", "simple_humanoid")) or not has(
+        tq.info(robot).doubts, "large-inertia"
+    )
 
 
 @pytest.mark.parametrize(
     "name",
-    ["go1_description/go1.urdf", "anymal_b_simple_description/anymal.urdf", "tiago_description/tiago.urdf"],
+    [
+        "panda_description/panda.urdf",
+        "ur_description/ur5_robot.urdf",
+        "solo_description/solo12.urdf",
+        "two-link",
+        "scara",
+    ],
 )
+def test_any_one_inertia_in_the_wrong_unit_is_named(name, tmp_path):
+    model = read_model(URDFS.get(name, name))
+    for link in (x for x in model.links if x.name in model.body_of and np.any(x.inertia.about_com)):
+        wrong = replace(link.inertia, about_com=matrix3(1000 * np.array(link.inertia.about_com)))
+        write_model(model.with_link_inertias({link.name: wrong}), tmp_path / "robot.toml")
+        assert_doubts(tmp_path / "robot.toml", ("large-inertia", f"link {link.name!r}"))
+
+
+@pytest.mark.parametrize("name", ["go1_description/go1.urdf", "anymal_b_simple_description/anymal.urdf"])
 def test_impossible_inertias_of_real_robots_are_doubted(name):
     assert_doubts(URDFS[name], ("impossible-inertia",))
 

@@ -35,6 +35,7 @@ def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
 
     monkeypatch.setattr(Section, "allow", recording)
     read_model(KEPT / "left_out.toml", strict=False)
+    read_model(KEPT / "shapes.toml")
     kinds = {joint.kind for name in NAMES for joint in read_model(KEPT / f"{name}.toml").joints}
     assert any("format" in known for known in used)
     assert [sorted(known - keys) for known, keys in used.items() if known - keys] == []

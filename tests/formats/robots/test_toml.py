@@ -53,9 +53,7 @@ def test_a_massless_urdf_can_be_given_its_masses(cases, tmp_path):
 
 
 def test_a_corrected_inertia_lifts_the_doubt_and_a_spoilt_one_brings_it_back(cases, tmp_path):
-    text = (
-        f"format = 1\nextends = '{cases / 'robots/impossible_inertia.urdf'}'\nlinks.upper.inertia = [1, 2, 2]"
-    )
+    text = f"format = 1\nextends = '{cases / 'robots/impossible_inertia.urdf'}'\nlinks.upper.inertia = [0.1, 0.2, 0.2]"
     assert read_model(saved(tmp_path / "arm.toml", text)).doubts == ()
     text = 'format = 1\nextends = "puma560"\nlinks.link3.inertia = [1, 2, 9]'
     assert_doubts(saved(tmp_path / "arm.toml", text), ("impossible-inertia", "link3"))

@@ -1,22 +1,24 @@
 """The shapes that the viewer reads, against sizes worked out by hand and against MuJoCo's own placements."""
 
+import pickle
 import re
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from support.diagnostics import warned
+from support.diagnostics import has
 
 trimesh = pytest.importorskip("trimesh")
 
 import torqline as tq  # noqa: E402
-from torqline._jobs.viewing.shapes import shapes_in  # noqa: E402
+from torqline._formats.robots.toml_writer import write_model  # noqa: E402
+from torqline._jobs.viewing.shapes import shapes_of  # noqa: E402
+from torqline._robot.robot import model_of  # noqa: E402
 
 URDF = """<robot name="r" xmlns:xacro="http://www.ros.org/wiki/xacro">
   <material name="red"><color rgba="1 0 0 1"/></material>
   <link name="base"/>
   <link name="rod">{}<inertial><mass value="1"/>
-    <inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/></inertial></link>
+    <inertia ixx=".1" iyy=".1" izz=".1" ixy="0" ixz="0" iyz="0"/></inertial></link>
   <joint name="j" type="continuous"><parent link="base"/><child link="rod"/></joint>
 </robot>"""
 
@@ -25,10 +27,13 @@ def visual(geometry, more="", tag="visual"):
     return f"<{tag}>{more}<geometry>{geometry}</geometry></{tag}>"
 
 
-def shapes_of(path, text):
+def read(path, text, *warning):
+    """The shapes. There is no warning but the one given, as a code and names that it holds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
-    return shapes_in(path, None, None)
+    shapes, warnings = shapes_of(model_of(tq.load(path)))
+    assert len(warnings) == bool(warning) and (not warning or has(warnings, *warning)), warnings
+    return shapes
 
 
 def extent(shape):
@@ -56,7 +61,7 @@ def package(tmp_path):
 )
 def test_a_visual_is_sized_placed_and_coloured(geometry, size, package):
     more = f'<origin xyz="1 0 0" rpy="0 0 {np.pi / 2}"/><material name="red"/>'
-    (shape,) = shapes_of(package / "urdf/r.urdf", URDF.format(visual(geometry, more)))
+    (shape,) = read(package / "urdf/r.urdf", URDF.format(visual(geometry, more)))
     assert (shape.link, shape.colour) == ("rod", (1, 0, 0))
     assert extent(shape) == pytest.approx(size, rel=0.02)
     assert shape.vertices.min(axis=0) + extent(shape) / 2 == pytest.approx([1, 0, 0], abs=0.02)
@@ -66,7 +71,28 @@ def test_a_toml_file_shows_the_meshes_of_the_xacro_that_it_extends(package, tmp_
     mesh = '<mesh filename="file://$(find kit)/meshes/a box.stl" scale="$(arg k) 1 1"/>'
     (tmp_path / "r.urdf.xacro").write_text(URDF.format(visual(mesh)), encoding="utf-8")
     text = 'format = 1\nextends = "r.urdf.xacro"\narguments = {k = 5}\npackages = {kit = "parts"}'
-    assert extent(shapes_of(tmp_path / "r.toml", text)[0]) == pytest.approx([5, 2, 3])
+    assert extent(read(tmp_path / "r.toml", text)[0]) == pytest.approx([5, 2, 3])
+
+
+def test_a_written_or_pickled_robot_keeps_its_shapes(package, tmp_path, monkeypatch):
+    mesh = '<mesh filename="package://kit/meshes/a box.stl" scale="$(arg k) 1 1"/>'
+    (tmp_path / "r.xacro").write_text(URDF.format(visual(mesh)), encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    robot = tq.load("r.xacro", packages={"kit": "parts"}, arguments={"k": 5}).with_payload("rod", 1.0)
+    monkeypatch.chdir(package)
+    write_model(model_of(robot), "copy.toml")
+    assert str(tmp_path) not in (package / "copy.toml").read_text(encoding="utf-8")
+    for copy in (tq.load("copy.toml"), pickle.loads(pickle.dumps(robot))):
+        assert extent(shapes_of(model_of(copy))[0][0]) == pytest.approx([5, 2, 3])
+
+    (tmp_path / "r.xacro").unlink()
+    assert has(shapes_of(model_of(tq.load("copy.toml")))[1], "missing-shapes", "r.xacro")
+
+
+def test_every_missing_mesh_is_named_in_full(package):
+    folder, names = f"package://kit/{'deep/' * 20}meshes", [f"link_{k}.stl" for k in range(30)]
+    text = URDF.format("".join(visual(f'<mesh filename="{folder}/{x}"/>') for x in names))
+    assert not read(package / "r.urdf", text, "missing-mesh", folder, "'kit'", *names)
 
 
 def test_collada_keeps_its_unit(package):
@@ -75,7 +101,7 @@ def test_collada_keeps_its_unit(package):
     (package / "mm.dae").write_text(
         text.replace("</asset>", '<unit name="mm" meter="0.001"/></asset>'), "utf-8"
     )
-    (shape,) = shapes_of(package / "r.urdf", URDF.format(visual('<mesh filename="mm.dae"/>')))
+    (shape,) = read(package / "r.urdf", URDF.format(visual('<mesh filename="mm.dae"/>')))
     assert extent(shape) == pytest.approx([0.1, 0.2, 0.3])
 
 
@@ -97,9 +123,7 @@ def test_a_bad_visual_is_named_and_the_collision_shape_stands_in(geometry, code,
     for name in ("broken.dae", "broken.stl"):
         (package / name).write_bytes(b"no mesh")
     text = URDF.format(visual(geometry) + visual('<box size="7 7 7"/>', tag="collision"))
-    with warned(code, *re.findall(r'filename="(.*?)"', geometry)) as caught:
-        shapes = shapes_of(package / "r.urdf", text)
-    assert len(caught) == 1
+    shapes = read(package / "r.urdf", text, code, *re.findall(r'filename="(.*?)"', geometry))
     assert [extent(shape)[0] for shape in shapes] == [7]
 
 
@@ -115,8 +139,7 @@ def test_mjcf_shapes_lie_where_the_file_puts_them(other, package):
         <geom type="capsule" fromto="0 0 0 0 2 0" size="0.1"/>
         <geom type="mesh" mesh="other" group="3"/>
       </body></worldbody></mujoco>"""
-    with warned("missing-mesh", other) if other == "lost.stl" else nullcontext():
-        box, capsule = shapes_of(package / "r.xml", text)
+    box, capsule = read(package / "r.xml", text, *["missing-mesh", other] * (other == "lost.stl"))
     pose = tq.load(package / "r.xml").pose([0], box.link)
     assert box.vertices.mean(axis=0) + pose[:3, 3] == pytest.approx([1, 0, 1], abs=1e-6)
     assert extent(box) == pytest.approx([0.2, 0.1, 0.3], abs=1e-6)

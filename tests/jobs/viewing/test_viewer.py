@@ -18,7 +18,7 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 from support.cli import torqline
-from support.diagnostics import has, refused
+from support.diagnostics import has, refused, warned
 from support.manual import ROOT
 
 viser = pytest.importorskip("viser")
@@ -61,10 +61,9 @@ def one_joint(folder, joint):
 def test_the_inertia_box_of_a_box_is_that_box():
     sides, turn = np.array([0.5, 0.3, 0.1]), Transform.from_xyz_rpy(rpy=(0.3, -1, 2))
     body = Inertia(2.0, about_com=matrix3(np.diag(2.0 * (sides @ sides - sides**2) / 12))).moved(turn)
-    found, axes, possible = inertia_box(body)
-    assert possible and found == pytest.approx(sides) and np.linalg.det(axes) == pytest.approx(1)
+    found, axes = inertia_box(body)
+    assert found == pytest.approx(sides) and np.linalg.det(axes) == pytest.approx(1)
     assert abs(axes.T @ turn.rotation) == pytest.approx(np.eye(3), abs=1e-9)
-    assert not inertia_box(Inertia(1.0, about_com=matrix3(np.diag([1, 1, 3]))))[2]
 
 
 def test_no_share_within_a_limit_looks_unknown_or_beyond_it():
@@ -173,6 +172,14 @@ def test_an_impossible_inertia_is_named(tmp_path):
         assert has(viewer.notes, "impossible-inertia", "link2")
 
 
+def test_a_limit_on_acceleration_is_shown_first_if_it_is_the_worst(shown, tmp_path):
+    robot = one_joint(
+        tmp_path, 'type = "continuous"\naxis = [0, 0, 1]\nvelocity_limit = 4\nacceleration_limit = 2'
+    )
+    player = shown(robot, tq.Trajectory([0.0, 0.1], [[0.0], [0.015]], [[0.0], [0.3]], [[3.0], [3.0]]))
+    assert "Fail" in player.headline.content and "150%" in player.table.content
+
+
 @pytest.fixture(scope="module")
 def served(arm):
     with tq.view(arm, port=0, block=False) as viewer:
@@ -255,9 +262,9 @@ def test_bad_input_starts_no_server(arguments, message):
 
 
 def pixels(picture, hue):
-    """How many have about this hue, in degrees, and a strong colour."""
+    """How many have about this hue, in degrees, and are not grey."""
     h, s, _ = np.moveaxis(np.asarray(picture.convert("HSV"), dtype=float), 2, 0)
-    return int(((abs((h * 360 / 255 - hue + 180) % 360 - 180) < 8) & (s > 70)).sum())
+    return int(((abs((h * 360 / 255 - hue + 180) % 360 - 180) < 8) & (s > 40)).sum())
 
 
 CONNECTS = f"""url => new Promise(done => {{
@@ -267,77 +274,142 @@ CONNECTS = f"""url => new Promise(done => {{
 }})"""
 
 
-@pytest.mark.external
-def test_in_a_browser(tmp_path):
+@pytest.fixture(scope="module")
+def browser():
     playwright = pytest.importorskip("playwright.sync_api")
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not chromium:
         pytest.skip("no Chromium on PATH")
-    (tmp_path / "arm.urdf").write_text(ARM.replace("0.62 0.68 0.76", "0 1 1"), encoding="utf-8")
+    playwright.expect.set_options(timeout=120_000)
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--enable-unsafe-swiftshader"])
+
+
+class Tab:
+    """A viewer's page. It notes each request for another address, and lets none out."""
+
+    def __init__(self, page, url, folder):
+        from playwright.sync_api import expect
+
+        self.page, self.folder, self.expect, self.elsewhere = page, folder, expect, []
+        page.route(
+            lambda x: not x.startswith(url), lambda x: (self.elsewhere.append(x.request.url), x.abort())
+        )
+        page.set_default_timeout(120_000)
+        page.goto(f"{url}/?fixedDpr=1")
+        page.add_style_tag(content=".mantine-Notifications-root {display: none}")  # on software rendering
+        self.numbers = page.locator("input.mantine-NumberInput-input")
+
+    def shows(self, name, condition):
+        for _ in range(20):
+            scene = {"x": 0, "y": 0, "width": 600, "height": 640}
+            data = self.page.screenshot(path=self.folder / f"{name}.png", clip=scene)
+            if condition(Image.open(io.BytesIO(data))):
+                return
+            self.page.wait_for_timeout(300)
+        pytest.fail(f"see {self.folder / name}.png")
+
+    def says(self, text):
+        self.expect(self.page.locator("body")).to_contain_text(text)
+
+    def cell(self, joint, column):
+        return self.page.locator("tr", has_text=joint).locator("td").nth(column)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    with browser.new_page(viewport={"width": 1000, "height": 640}) as page:
+        yield lambda url: Tab(page, url, tmp_path)
+
+
+CYAN, PURPLE, PINK, RED = 180, 264, 313, 343
+CYAN_ARM = ARM.replace("0.62 0.68 0.76", "0 1 1")
+
+
+@pytest.mark.external
+def test_the_command_in_a_browser(browser, visit, tmp_path):
+    (tmp_path / "arm.urdf").write_text(CYAN_ARM, encoding="utf-8")
     cycle = ROOT / "examples/tutorial/cycle.toml"
     command = [sys.executable, "-m", "torqline", "view", "arm.urdf", cycle, "--payload", "4", "--port", "0"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as viewer:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+/\w+", viewer.stdout.readline())[0]
-            with playwright.sync_playwright() as driver:
-                browser = driver.chromium.launch(
-                    executable_path=chromium, args=["--enable-unsafe-swiftshader"]
-                )
-                size = {"width": 1000, "height": 640}
-                use(browser.new_page(viewport=size), url, playwright.expect, tmp_path)
-                # The server's own refusal is a page without the token; a blank page has another origin.
-                page, socket = browser.new_page(), url.replace("http", "ws")
-                assert page.evaluate(CONNECTS, socket) is False
-                assert page.goto(url.rpartition("/")[0]).status == 403
-                assert [page.evaluate(CONNECTS, x) for x in (socket.rpartition("/")[0], socket)] == [
-                    False,
-                    True,
-                ]
+            use(visit(url))
+            # The server's own refusal is a page without the token; a blank page has another origin.
+            page, socket = browser.new_page(), url.replace("http", "ws")
+            assert page.evaluate(CONNECTS, socket) is False
+            assert page.goto(url.rpartition("/")[0]).status == 403
+            assert [page.evaluate(CONNECTS, x) for x in (socket.rpartition("/")[0], socket)] == [False, True]
         finally:
             viewer.send_signal(signal.SIGINT)
     assert viewer.returncode == 130
 
 
-def use(page, url, expect, folder):
-    elsewhere = []
-    page.route(
-        lambda x: not x.startswith(url), lambda route: (elsewhere.append(route.request.url), route.abort())
-    )
-    page.set_default_timeout(120_000)
-    expect.set_options(timeout=120_000)
-    page.goto(f"{url}/?fixedDpr=1")
-    page.add_style_tag(content=".mantine-Notifications-root {display: none}")  # on software rendering
-
-    def scene_shows(name, condition):
-        for _ in range(20):
-            data = page.screenshot(
-                path=folder / f"{name}.png", clip={"x": 0, "y": 0, "width": 600, "height": 640}
-            )
-            if condition(Image.open(io.BytesIO(data))):
-                return
-            page.wait_for_timeout(300)
-        pytest.fail(f"see {folder / name}.png")
-
-    def cell(joint, column):
-        return page.locator("tr", has_text=joint).locator("td").nth(column)
-
-    cyan, red = 180, 343
+def use(tab):
+    page, expect, cell = tab.page, tab.expect, tab.cell
     expect(cell(NAME, 2)).to_have_text("unknown")
-    scene_shows("meshes", lambda x: pixels(x, cyan) > 500)
+    tab.shows("meshes", lambda x: pixels(x, CYAN) > 500)
     page.get_by_label("Meshes").click()
-    scene_shows("at rest", lambda x: pixels(x, cyan) < 100 and pixels(x, red) < 30)
+    tab.shows("at rest", lambda x: pixels(x, CYAN) < 100 and pixels(x, RED) < 30)
 
     page.get_by_text("Go to the peak").click()
     expect(cell("shoulder", 2)).to_have_text(cell("shoulder", 3).inner_text())
-    scene_shows("peak", lambda x: pixels(x, red) > 100)
+    tab.shows("peak", lambda x: pixels(x, RED) > 100)
 
-    clock = page.locator("input.mantine-NumberInput-input").first
-    clock.fill("0.1")  # the pause at the start
+    tab.numbers.first.fill("0.1")  # the pause at the start
     expect(cell("waist", 1)).to_have_text("0 N·m")
     expect(cell("shoulder", 2)).not_to_have_text(cell("shoulder", 3).inner_text())
     page.get_by_label("Names").click()
-    scene_shows("names", lambda x: pixels(x, red) < 30)
+    tab.shows("names", lambda x: pixels(x, RED) < 30)
     page.get_by_label("Play", exact=True).click()
-    expect(clock).not_to_have_value("0.1")
-    assert page.evaluate("window.ran") is None and not elsewhere
+    expect(tab.numbers.first).not_to_have_value("0.1")
+    assert page.evaluate("window.ran") is None and not tab.elsewhere
     assert not page.locator(".tabler-icon-share").count()
+    page.close()
+
+
+@pytest.mark.external
+def test_a_browser_shows_the_wrong_link_the_missing_mesh_and_the_key(visit):
+    mesh = f"package://kit/{'deep/' * 12}base.stl"
+    text = CYAN_ARM.replace('"0.0028" iyy="0.054" izz="0.054"', '"2.8" iyy="54" izz="54"')
+    with warned("large-inertia", "upper_arm"):
+        robot = tq.load(text.replace('<cylinder radius="0.11" length="0.1"/>', f'<mesh filename="{mesh}"/>'))
+    with warned("missing-mesh", mesh), tq.view(robot, port=0, block=False) as viewer:
+        assert has(viewer.notes, "large-inertia", "upper_arm")
+        tab = visit(viewer.url)
+        for words in ("'upper_arm'", mesh, "centre of mass", "axes", "uniform box", "in doubt"):
+            tab.says(words)
+        tab.shows("marked", lambda x: min(pixels(x, PINK), pixels(x, CYAN)) > 500)
+
+
+@pytest.mark.external
+def test_a_browser_shows_the_whole_fitted_arm_with_its_shapes(visit, tmp_path):
+    def is_upright_and_whole(picture):
+        top = picture.crop((0, 0, 600, 200))
+        inside = pixels(picture.crop((10, 10, 590, 630)), CYAN) == pixels(picture, CYAN)
+        return inside and pixels(top, CYAN) > 300 and pixels(top, PURPLE) > 100
+
+    text = (ROOT / "examples/tutorial/arm.urdf").read_text(encoding="utf-8")
+    (tmp_path / "arm.urdf").write_text(text.replace("0.62 0.68 0.76", "0 1 1"), encoding="utf-8")
+    tq.identify(tq.load(tmp_path / "arm.urdf"), ROOT / "examples/tutorial/log.csv").save(
+        tmp_path / "fitted.toml"
+    )
+    with tq.view(tq.load(tmp_path / "fitted.toml"), port=0, block=False) as viewer:
+        tab = visit(viewer.url)
+        tab.numbers.nth(1).fill("90")
+        tab.shows("raised", is_upright_and_whole)
+
+
+@pytest.mark.external
+def test_a_browser_fails_a_speed_at_its_time_in_the_log(visit):
+    log = np.loadtxt(ROOT / "examples/tutorial/log.csv", delimiter=",", skiprows=2)[600:1001]
+    speeds = abs(log[:, 4])
+    text = (ROOT / "examples/tutorial/arm.urdf").read_text(encoding="utf-8")
+    robot = tq.load(text.replace('velocity="3"', f'velocity="{speeds.max() / 1.28}"', 1))
+    with tq.view(robot, ROOT / "examples/tutorial/log.csv", span=(6, 10), port=0, block=False) as viewer:
+        tab = visit(viewer.url)
+        tab.says(re.compile(r"Fail.*speed of waist.*128%"))
+        tab.expect(tab.numbers.first).to_have_value("6")
+        tab.page.get_by_text("Go to the peak").click()
+        tab.expect(tab.cell("waist", 2)).to_have_text("128%")
+        assert float(tab.numbers.first.input_value()) == pytest.approx(log[speeds.argmax(), 0], abs=0.05)

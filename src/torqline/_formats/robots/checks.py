@@ -15,6 +15,8 @@ from torqline._model.springs import Spring
 
 _LONGEST_PLAUSIBLE = 30.0  # m, from one joint to the next or to a centre of mass
 _WIDEST_PLAUSIBLE = 10.0  # m, radius of gyration
+_LEAST_DENSITY = 1.0  # kg/m³, below that of air. An inertia in g·m² divides a density by 30,000
+_HEAVIEST_DUMMY, _SHORTEST_DOUBTED = 0.002, 0.3  # kg and m. Files give bare frames any small inertia
 _POSES = 200  # at which a gas spring's length is sampled
 
 # By code. Each is about the links, joints or drives that are listed in its place.
@@ -23,7 +25,8 @@ _DOUBTS = {
     "the other two. It is used as written.",
     "placeholder-inertia": "the inertia is the identity matrix, which is usually a placeholder.",
     "massless-inertia": "there is inertia but no mass. It is used as written.",
-    "large-inertia": "the inertia is too large for the mass, as if it were not in kg·m². It is used as written.",
+    "large-inertia": "the inertia is too large for the mass and the size, as if it were not in kg·m². It is used "
+    "as written.",
     "likely-millimetres": f"the origin or centre of mass is over {_LONGEST_PLAUSIBLE:g} m away. Lengths are "
     "read as metres: check for millimetres.",
     "likely-degrees": "the limits look like degrees, but are read as radians.",
@@ -50,7 +53,7 @@ def checked(model: Model) -> Model:
         raise TorqlineError("no moving link has mass, so all torques would be zero.", code="no-mass", fix=fix)
     _check_load_coefficients(model)
     found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for code, kind, name in (*_inertia_doubts(model), *_unit_doubts(model), *_drive_doubts(model)):
+    for code, kind, name in (*inertia_doubts(model), *_unit_doubts(model), *_drive_doubts(model)):
         found[code, kind][name] = None
     doubts = [
         Diagnostic(code, _DOUBTS[code], place=f"{kind}{'s' * (len(names) > 1)} {listed(names)}")
@@ -73,8 +76,12 @@ def _check_load_coefficients(model: Model) -> None:
         raise TorqlineError(cause, code="out-of-range", fix="That would lock the gear: state it once.")
 
 
-def _inertia_doubts(model: Model) -> Iterator[tuple[str, str, str]]:
+def inertia_doubts(model: Model) -> Iterator[tuple[str, str, str]]:
     accepted = set(model.accepted_inertias)
+    lengths = {name: 2 * math.hypot(*model.link_named[name].inertia.com) for name in model.body_of}
+    for joint in (x for x in model.joints if x.parent in lengths):
+        lengths[joint.parent] = max(lengths[joint.parent], math.hypot(*joint.origin.translation))
+    lengths = lengths if any(lengths.values()) else {}  # a lone flywheel may have any size
     links = [link for link in model.links if link.name not in accepted]
     tensors = np.array([link.inertia.about_com for link in links]).reshape(-1, 3, 3)
     for link, (low, middle, high) in zip(links, np.linalg.eigvalsh(tensors).tolist(), strict=True):
@@ -85,6 +92,12 @@ def _inertia_doubts(model: Model) -> Iterator[tuple[str, str, str]]:
             yield "placeholder-inertia", "link", link.name
         elif high > link.inertia.mass * _WIDEST_PLAUSIBLE**2 + slack:
             yield "large-inertia" if link.inertia.mass else "massless-inertia", "link", link.name
+        elif link.name in lengths and (mass := link.inertia.mass) > _HEAVIEST_DUMMY:
+            # The uniform box with this inertia is far longer than the link, and too light even if it is a thin one.
+            sides = [math.sqrt(6 * abs(low + middle + high - 2 * x) / mass) for x in (low, middle, high)]
+            volume = math.prod(max(x, sides[0] / 20) for x in sides)
+            if sides[0] > max(3 * lengths[link.name], _SHORTEST_DOUBTED) and mass < _LEAST_DENSITY * volume:
+                yield "large-inertia", "link", link.name
 
 
 def _unit_doubts(model: Model) -> Iterator[tuple[str, str, str]]:

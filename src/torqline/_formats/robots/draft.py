@@ -13,7 +13,17 @@ from torqline._formats.robots.markup import Element
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Transform, Vector3
 from torqline._model.loops import JointCoupling, Loop
-from torqline._model.model import EARTH_GRAVITY, MAX_JOINTS, Joint, Link, Mimic, Model, moving_drives, unused
+from torqline._model.model import (
+    EARTH_GRAVITY,
+    MAX_JOINTS,
+    Joint,
+    Link,
+    Mimic,
+    Model,
+    Shapes,
+    moving_drives,
+    unused,
+)
 from torqline._model.springs import Part, Spring, Tendon, unlocked
 
 
@@ -83,6 +93,7 @@ class Draft:
     doubts: list[Diagnostic] = field(default_factory=list)
     left_out: list[Diagnostic] = field(default_factory=list)  # each force or limit that cannot be applied
     rigid_by_default: bool = False
+    shapes: Shapes | None = None
     accepted_inertias: set[str] = field(default_factory=set)
     springs: dict[str, Spring] = field(default_factory=dict)
     tendons: dict[str, Tendon] = field(default_factory=dict)
@@ -160,6 +171,7 @@ class Draft:
             tendons=_checked_against(unlocked(self.tendons.values(), fixed), self.joints),
             left_out=tuple(self.left_out),
             rigid_by_default=self.rigid_by_default,
+            shapes=self.shapes,
         )
         if self.floating:
             model = model.with_floating_base()

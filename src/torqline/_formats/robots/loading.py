@@ -25,7 +25,7 @@ from torqline._formats.robots.markup import parse_xml
 from torqline._formats.robots.sources import check_regular, find_source, read_text
 from torqline._formats.robots.urdf import read_urdf
 from torqline._formats.robots.urdf_extensions import read_extensions, read_yaml_loops, yaml_beside
-from torqline._model.model import Joint, Model
+from torqline._model.model import Joint, Model, Shapes
 from torqline._robot.robot import Robot
 
 MAX_EXTENDS = 20
@@ -217,6 +217,10 @@ class _Request:
     extending: tuple[Path, ...] = ()  # these files
     convention: str = ""  # what the last of them states, for a DH table
 
+    def shapes(self, source: str) -> Shapes:
+        folders = {name: os.path.abspath(x) for name, x in self.packages.items()}
+        return source, folders, {k: x if isinstance(x, bool) else str(x) for k, x in self.arguments.items()}
+
     def refuse_arguments(self) -> None:
         if self.arguments:
             cause = f"only xacro files take arguments, so {shown(self.arguments)} would do nothing."
@@ -278,12 +282,17 @@ def _read_toml(path: Path, text: str, name: str, request: _Request) -> Draft:
     from torqline._formats.robots.toml_reader import own_parts, parse_toml, read_toml
 
     file, base = parse_toml(text), Draft(name)
-    if "extends" in file:
-        source, stated = file.text("extends"), file.table("packages")
-        folders = {key: path.parent / os.path.expanduser(stated.text(key)) for key in stated.values}
+    stated = file.table("packages")
+    folders = {key: path.parent / os.path.expanduser(stated.text(key)) for key in stated.values}
+    arguments = {**file.table("arguments").values, **request.arguments}
+    request = replace(request, packages={**folders, **request.packages}, arguments=arguments)
+    if "shapes" in file:
+        base.shapes = request.shapes(os.path.abspath(path.parent / os.path.expanduser(file.text("shapes"))))
+    elif "extends" in file:
+        source = file.text("extends")
         of_base = _Request(
-            {**folders, **request.packages},
-            {**file.table("arguments").values, **request.arguments},
+            request.packages,
+            request.arguments,
             request.parts,
             request.replaced.union(own_parts(file)),
             request.inherited.union(file.names("inherit", "part", ("loops", "springs"))),
@@ -329,4 +338,5 @@ def _read_xml(path: Path, text: str, name: str, request: _Request) -> Draft:
         fix = "Give a URDF file (<robot>) or an MJCF file (<mujoco>); convert other formats to one of these."
         raise TorqlineError(f"the root element is <{root.tag}>.", code="not-a-robot", fix=fix)
     draft.closures.of_markup = {*draft.closures.loops, *draft.closures.couplings}
+    draft.shapes = request.shapes(os.path.abspath(path) if os.path.isfile(path) else text)
     return replace(draft, markup=(path, root, request.packages))

@@ -101,7 +101,8 @@ def parse_toml(text: str) -> Section:
     if type(version) is not int or version < 1:
         raise file.error("format", f"{units.shown(version)} is not a format. Write: format = {FORMAT}")
     file.allow(keys.TOP_LEVEL).one_of("dh", "extends")  # a DH table is a whole robot
-    needs = dict.fromkeys(("arguments", "packages", "inherit"), "extends")
+    needs = dict.fromkeys(("arguments", "packages"), file.one_of("shapes", "extends") or "extends")
+    needs["inherit"] = "extends"
     needs["dh_convention"] = "extends" if "extends" in file else "dh"
     for key, needed in needs.items():
         if key in file and needed not in file:

@@ -1,6 +1,7 @@
 """A model as a self-contained robot file, format 1."""
 
 import math
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -26,7 +27,7 @@ def write_model(model: Model, path: PathLike, inputs: Iterable[PathLike] = ()) -
 
     The path "-" is standard output.
     """
-    text = _text(model)
+    text = _text(model, os.path.dirname(os.path.abspath(path)))
     if path == "-":
         print_bytes(text.encode(errors="replace"))
         return
@@ -34,10 +35,14 @@ def write_model(model: Model, path: PathLike, inputs: Iterable[PathLike] = ()) -
         temporary.write_text(text, encoding="utf-8", errors="replace")
 
 
-def _text(model: Model) -> str:
+def _text(model: Model, folder: str) -> str:
     import tomlkit
 
     top: dict[str, Any] = {"format": FORMAT, "name": model.name, "gravity": model.gravity}
+    if model.shapes and os.path.isabs(model.shapes[0]):
+        source, packages, arguments = model.shapes
+        packages = {name: _relative(x, folder) for name, x in packages.items()}
+        top |= _filled({"shapes": _relative(source, folder), "packages": packages, "arguments": arguments})
     if model.closure:
         top["actuated"] = model.closure.actuated
     elif model.order or [joint.name for joint in model.joints] != _depth_first(model):
@@ -83,6 +88,11 @@ def assembly_table(model: Model) -> dict[str, Any]:
     joints = (x for x in model.moving_joints if x.position_names[0] in home)
     positions = {joint.name: [home[name] for name in joint.position_names] for joint in joints}
     return {name: values if values[1:] else values[0] for name, values in positions.items()}
+
+
+def _relative(path: str, folder: str) -> str:
+    """On Windows, no relative path leads to another drive."""
+    return (os.path.relpath(path, folder) if path[0] == folder[0] else path).replace(os.sep, "/")
 
 
 def _depth_first(model: Model) -> list[str]:

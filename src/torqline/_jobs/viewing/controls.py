@@ -12,8 +12,9 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
+from torqline._jobs.poses import assembled
 from torqline._jobs.viewing.scene import MESHES, NAMES, Scene
-from torqline._jobs.viewing.usage import LEGEND, Usage, paragraphs, usages
+from torqline._jobs.viewing.usage import KEY, Usage, paragraphs, usages
 from torqline._motion.trajectory import Trajectory
 from torqline._report.tables import printable
 from torqline._robot.robot import Robot, model_of
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from torqline._jobs.viewing.shapes import Visual
 
 _SPEEDS = {"0.1×": 0.1, "0.25×": 0.25, "1×": 1.0, "4×": 4.0, "20×": 20.0}
-_POSES_IN_VIEW = 50  # of a motion; the camera has room for these
+_POSES_IN_VIEW = 500  # of a motion or of the sliders; the camera has room for these
 
 
 class Display:
@@ -34,6 +35,7 @@ class Display:
         self.scene = Scene(server.scene, robot, shapes, poses)
         self.scene.aim(server.initial_camera)
         self.gui.set_panel_label(printable(robot.name))
+        self.headline = self.gui.add_html("")
         self._lock = threading.RLock()  # Viser calls back on threads of its own
 
     def on_update(self, control: Any, action: Callable[[Any], None]) -> None:
@@ -48,7 +50,7 @@ class Display:
 
     def add_readout(self) -> None:
         """The lower part of the panel."""
-        self.table, _, self.notes = map(self.gui.add_html, ("", LEGEND, ""))
+        self.table, _, self.notes = map(self.gui.add_html, ("", KEY, ""))
         with self.gui.add_folder("Show"):
             for layer in (name for name, handles in self.scene.layers.items() if handles):
                 box = self.gui.add_checkbox(layer, layer != NAMES)
@@ -82,18 +84,23 @@ class Poser(Display):
         limits, model = robot.limits, model_of(robot)
         self.q, self.loads = np.clip(robot.neutral, limits.lower, limits.upper), loads
         self.friction = friction  # at rest, it is the torque offsets
-        super().__init__(robot, shapes, self.q[None], server)
-        size = self.scene.size
+        size = sum(math.hypot(*x.origin.translation) for x in model.joints) or 1.0
+        sliders, poses, random = [], np.tile(self.q, (_POSES_IN_VIEW, 1)), np.random.default_rng(0)
+        for joint in (x for x in model.independent_joints if x.type.single_axis):
+            k, pitch = model.position_names.index(joint.name), joint.type.pitch
+            unit, scale, reach = ("mm", 1e3, size) if joint.type.slides else ("°", 180 / math.pi, math.pi)
+            reach = max(reach, size / abs(pitch)) if pitch else reach  # without limits, each way
+            ends = [limits.lower[k], limits.upper[k]]
+            low, high = np.nan_to_num(ends, neginf=self.q[k] - reach, posinf=self.q[k] + reach)
+            poses[1:, k] = low + (high - low) * random.uniform(-0.1, 1.1, len(poses) - 1).clip(0, 1)
+            low, high, start = (round(float(x * scale), 1) for x in (low, high, self.q[k]))
+            sliders.append(
+                (partial(self.move, k, scale), f"{printable(joint.name)} ({unit})", low, high, 0.1, start)
+            )
+        super().__init__(robot, shapes, assembled(robot, poses), server)
         with self.gui.add_folder("Pose"):
-            for joint in (x for x in model.independent_joints if x.type.single_axis):
-                k, pitch = model.position_names.index(joint.name), joint.type.pitch
-                unit, scale, reach = ("mm", 1e3, size) if joint.type.slides else ("°", 180 / math.pi, math.pi)
-                reach = max(reach, size / abs(pitch)) if pitch else reach  # without limits, each way
-                ends = [limits.lower[k], limits.upper[k]]
-                low, high = np.nan_to_num(ends, neginf=self.q[k] - reach, posinf=self.q[k] + reach)
-                low, high, start = (round(float(x * scale), 1) for x in (low, high, self.q[k]))
-                slider = self.gui.add_slider(f"{printable(joint.name)} ({unit})", low, high, 0.1, start)
-                self.on_update(slider, partial(self.move, k, scale))
+            for move, *slider in sliders:
+                self.on_update(self.gui.add_slider(*slider), move)
         self.add_readout()
         self.show()
 
@@ -124,19 +131,25 @@ class Player(Display):
         friction: bool,
         server: Any,
     ) -> None:
-        super().__init__(robot, shapes, motion.q[:: math.ceil(len(motion) / _POSES_IN_VIEW)], server)
-        self.q, self.t, self.now = motion.q, motion.t - motion.t[0], 0.0
+        self.q, self.t, self.now = motion.q, motion.t, float(motion.t[0])
+        spaced = range(0, len(motion), math.ceil(len(motion) / _POSES_IN_VIEW))
+        super().__init__(
+            robot, shapes, self.q[[*spaced, *self.q.argmin(axis=0), *self.q.argmax(axis=0)]], server
+        )
         self.usages = usages(robot, motion, tau, friction)
         self.playing = self.gui.add_checkbox("Play", False)
-        self.clock = self.gui.add_slider("Time (s)", 0.0, math.ceil(self.t[-1] * 1e3) / 1e3, 0.001, 0.0)
+        start, end = math.floor(self.now * 1e3 + 1e-6) / 1e3, math.ceil(self.t[-1] * 1e3 - 1e-6) / 1e3
+        self.clock = self.gui.add_slider("Time (s)", start, end, 0.001, start)
         self.speed = self.gui.add_dropdown("Playback", list(_SPEEDS), initial_value="1×")
-        self.quantity = self.gui.add_dropdown("Colour by", list(self.usages))
+        # Torque comes first, unless another quantity is further beyond its limit.
+        worst = max(self.usages, key=lambda name: np.fmax.reduce(self.usages[name].peaks, initial=1.0))
+        self.quantity = self.gui.add_dropdown("Colour by", list(self.usages), initial_value=worst)
         peak = self.gui.add_button("Go to the peak")
         peak.on_click(lambda _: self.pause_at(self.t[self.usages[self.quantity.value].peak_row]))
         self.on_update(self.clock, self.pause_at)
         self.on_update(self.quantity, lambda _: self.show(self.now))
         self.add_readout()
-        self.show(0.0)
+        self.show(self.now)
 
     def pause_at(self, seconds: float) -> None:
         with self._lock:
@@ -145,11 +158,11 @@ class Player(Display):
 
     def advance(self, seconds: float) -> None:
         with self._lock:
-            if self.playing.value and self.t[-1] > 0 and self.server.get_clients():
-                self.show((self.now + seconds * _SPEEDS[self.speed.value]) % self.t[-1])
+            if self.playing.value and (duration := self.t[-1] - self.t[0]) and self.server.get_clients():
+                self.show(self.t[0] + (self.now - self.t[0] + seconds * _SPEEDS[self.speed.value]) % duration)
 
     def show(self, seconds: float) -> None:
         """The last row at or before this time, so a gap in a log holds the pose."""
-        row = max(int(np.searchsorted(self.t, seconds + 1e-9)) - 1, 0)
+        row = max(int(np.searchsorted(self.t, seconds + 1e-9, "right")) - 1, 0)
         self.now, self.clock.value = seconds, round(float(seconds), 3)
         self.draw(self.q[row], self.usages[self.quantity.value], row, with_peaks=True)

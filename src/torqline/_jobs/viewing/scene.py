@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from torqline._base.errors import Diagnostic
+from torqline._base.errors import Diagnostic, listed
 from torqline._base.numbers import Array
-from torqline._jobs.viewing.usage import UNKNOWN, colour_of
+from torqline._formats.robots.checks import inertia_doubts
+from torqline._jobs.viewing.usage import BOX, DOUBTED, INK, UNKNOWN, colour_of
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import Joint
 from torqline._report.tables import printable
@@ -22,21 +23,21 @@ if TYPE_CHECKING:
 
 LAYERS = "Meshes", "Frames", "Centres of mass", "Inertia boxes", "Joints", "Names"
 MESHES, FRAMES, CENTRES, BOXES, JOINTS, NAMES = LAYERS
-_INK, _BOX, _IMPOSSIBLE = (28, 36, 48), (110, 70, 170), (255, 0, 200)
+_MOST_LABELS = 5  # on links in doubt
+_FIELD = np.radians(40)  # of view
 _STICK, _GRID = (150, 156, 164), (225, 228, 232)
 _CORNERS = np.array([[x, y, z] for x in (-0.5, 0.5) for y in (-0.5, 0.5) for z in (-0.5, 0.5)])
 _EDGES = _CORNERS[[(i, i | bit) for i in range(8) for bit in (1, 2, 4) if not i & bit]]
 
 
-def inertia_box(inertia: Inertia) -> tuple[Array, Array, bool]:
-    """The uniform box with this mass and inertia: its sides (m), its axes as columns, and whether it can exist.
+def inertia_box(inertia: Inertia) -> tuple[Array, Array]:
+    """The uniform box with this mass and inertia: its sides (m), and its axes as columns.
 
     I₁ = m (s₂² + s₃²) / 12, so s₁² = 6 (I₂ + I₃ − I₁) / m. Where that is negative, its size is drawn.
     """
     moments, axes = np.linalg.eigh(inertia.about_com)
     squares = 6 * (moments.sum() - 2 * moments) / inertia.mass
-    possible = squares.min() >= -1e-3 * abs(squares).max()  # files round their inertias
-    return np.sqrt(abs(squares)), axes * np.linalg.det(axes), bool(possible)
+    return np.sqrt(abs(squares)), axes * np.linalg.det(axes)
 
 
 def _placed(rotation: Any, translation: Any) -> dict[str, Array]:
@@ -47,11 +48,15 @@ class Scene:
     """Each moving body is a node that `Robot.pose` places. Links that are welded to it hang below it."""
 
     def __init__(self, api: Any, robot: Robot, shapes: Sequence[Visual], poses: Array) -> None:
-        """`poses` (N, nq) are what the view must have room for."""
+        """`poses` (N, nq) are what the view must have room for. The first is the one that it opens with."""
         self.api, model = api, model_of(robot)
         self.layers: dict[str, list[Any]] = {name: [] for name in LAYERS}
         self.markers: dict[str, Any] = {}
+        self.doubts = {name: code for code, _, name in inertia_doubts(model)}
         self.notes: list[Diagnostic] = []
+        for code in dict.fromkeys(self.doubts.values()):
+            links = listed(name for name, x in self.doubts.items() if x == code)
+            self.notes.append(Diagnostic(code, f"In pink, for {code.replace('-', ' ')}: {links}."))
         by_link = {link.name: [x for x in shapes if x.link == link.name] for link in model.links}
 
         # For each link: the body that carries it, or None for the world, and its place in that body.
@@ -76,6 +81,7 @@ class Scene:
             points.append(spots @ frames[:, :3, :3].swapaxes(1, 2) + frames[:, None, :3, 3])
         cloud = np.concatenate(points, axis=1)
         self.bounds = np.array([cloud.min(axis=(0, 1)), cloud.max(axis=(0, 1))])
+        self.radius = float(np.linalg.norm(cloud - self.bounds.mean(axis=0), axis=2).max())
         self.size = float(np.linalg.norm(np.ptp(cloud[0], axis=0))) or 1.0  # m; marks are drawn to this scale
         lengthwise = np.linalg.eigh(np.cov(cloud[0, :, :2].T))[1][:, 1]
         self.heading = float(np.arctan2(lengthwise[1], lengthwise[0]) + np.pi / 2) % np.pi - np.pi / 2
@@ -96,15 +102,14 @@ class Scene:
                 api.add_line_segments(node, stick, _STICK, thickness=self.size / 90)
             if joint.kind != "fixed" and joint is not model.floating_base:
                 self._add_joint(f"{nodes[joint.child]}/joint", joint, joint in model.named_joints)
-        self._add_room()
+        self._add_room(min(0.0, cloud[0, :, 2].min()))
 
-    def _add_room(self) -> None:
+    def _add_room(self, floor: float) -> None:
         """The ground, and plain light: it keeps the joints' colours near the legend's, and is quick without a GPU."""
         step = 10.0 ** np.floor(np.log10(self.size / 2))
         width = 2 * step * np.ceil((np.abs(self.bounds[:, :2]).max() + self.size / 4) / step)
         lines = {"cell_size": step, "section_size": step, "cell_color": _GRID, "section_color": _GRID}
-        floor = 0, 0, min(0.0, self.bounds[0, 2])
-        self.api.add_grid("/ground", width, width, shadow_opacity=0.0, position=floor, **lines)
+        self.api.add_grid("/ground", width, width, shadow_opacity=0.0, position=(0, 0, floor), **lines)
         self.api.configure_environment_map(None)
         self.api.configure_default_lights(cast_shadow=False)
         self.api.add_light_ambient("/light", intensity=1.6)
@@ -114,7 +119,7 @@ class Scene:
         self.layers[FRAMES].append(api.add_frame(f"{node}/axes", axes_length=length, axes_radius=length / 35))
         self.layers[NAMES].append(api.add_label(f"{node}/name", printable(name), visible=False))
         for k, x in enumerate(shapes):
-            colour = tuple(round(255 * part) for part in x.colour)
+            colour = DOUBTED if name in self.doubts else tuple(round(255 * part) for part in x.colour)
             mesh = api.add_mesh_simple(
                 f"{node}/mesh{k}", x.vertices, x.faces, color=colour, flat_shading=True
             )
@@ -122,14 +127,17 @@ class Scene:
 
     def _add_mass(self, node: str, name: str, inertia: Inertia, heaviest: float) -> None:
         radius = 0.016 * self.size * max(0.3, (inertia.mass / heaviest) ** (1 / 3))
-        ball = self.api.add_icosphere(f"{node}/centre", radius, _INK, subdivisions=2, position=inertia.com)
+        ball = self.api.add_icosphere(f"{node}/centre", radius, INK, subdivisions=2, position=inertia.com)
         self.layers[CENTRES].append(ball)
-        sides, axes, possible = inertia_box(inertia)
-        if not possible:
-            cause = f"No body can have the inertia of {name!r}: see the pink box."
-            self.notes.append(Diagnostic("impossible-inertia", cause))
+        sides, axes = inertia_box(inertia)
+        colour, width = (DOUBTED, 0.008) if name in self.doubts else (BOX, 0.003)
+        if name in list(self.doubts)[:_MOST_LABELS]:
+            text = printable(f"{name}: its box is {sides[0]:.3g} m long")
+            label = self.api.add_label(f"{node}/doubt", text, position=inertia.com, anchor="bottom-center")
+            self.layers[BOXES].append(label)
+        if name in self.doubts:  # or else its edges may all lie outside the picture
+            sides = sides / max(1.0, 2.5 * sides.max() / self.size)
         if sides.any():
-            colour, width = (_BOX, 0.003) if possible else (_IMPOSSIBLE, 0.008)
             look = {"thickness": width * self.size, **_placed(axes, inertia.com)}
             self.layers[BOXES].append(
                 self.api.add_line_segments(f"{node}/edges", _EDGES * sides, colour, **look)
@@ -148,10 +156,10 @@ class Scene:
         self.layers[JOINTS].append(marker)
 
     def aim(self, camera: Any) -> None:
-        """From the side, nearly at right angles to the robot's length."""
+        """From the side, nearly at right angles to the robot's length, and far enough to see every pose."""
         centre, side = self.bounds.mean(axis=0), self.heading - np.radians(65)
-        distance = 1.4 * max(float(np.linalg.norm(np.ptp(self.bounds, axis=0))), self.size)
-        camera.look_at, camera.fov = centre, np.radians(40)
+        distance = max(self.radius, self.size / 2) / np.sin(_FIELD / 2)
+        camera.look_at, camera.fov = centre, _FIELD
         camera.position = centre + distance * np.array([np.cos(side), np.sin(side), 0.4])
 
     def set(self, layer: str, key: str, value: object) -> None:

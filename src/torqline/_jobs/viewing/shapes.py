@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,15 +11,15 @@ from urllib.parse import unquote
 import numpy as np
 import trimesh
 
-from torqline._base.errors import Diagnostic, TorqlineError, listed
-from torqline._base.files import PathLike
+from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._formats.robots.loading import read_draft
 from torqline._formats.robots.markup import Element
 from torqline._formats.robots.mjcf import compiled, name_of
-from torqline._formats.robots.sources import find_package, read_text
+from torqline._formats.robots.sources import check_regular, find_package, read_text
 from torqline._model.geometry import Transform, Vector3, vector3
+from torqline._model.model import Model
 
 _GREY: Vector3 = (0.72, 0.74, 0.77)
 _MESH_SUFFIXES = (".stl", ".dae", ".obj", ".ply", ".glb", ".gltf", ".off")
@@ -37,24 +38,45 @@ class Visual(NamedTuple):
     colour: Vector3
 
 
-def shapes_in(
-    source: PathLike, packages: Mapping[str, PathLike] | None, arguments: Mapping[str, object] | None
-) -> list[Visual]:
-    """Those of a URDF or MJCF file, or of one that the file extends. Each cause that leaves some out is a warning."""
-    markup = read_draft(source, packages=packages, arguments=arguments, loops=False, springs=False).markup
-    if markup is None:
-        return []
+def shapes_of(model: Model) -> tuple[list[Visual], list[Diagnostic]]:
+    """Those of the URDF or MJCF file behind the model, and a warning for each cause that leaves some out."""
+    if not model.shapes:
+        return [], []
+    source, packages, arguments = model.shapes
     left_out: dict[str, str] = {}  # the cause, by the name of the mesh
-    path, root, folders = markup
-    is_mjcf = root.tag == "mujoco"
-    shapes = _mjcf_shapes(path, root, left_out) if is_mjcf else _Urdf(path, root, folders, left_out).shapes
-    for cause in dict.fromkeys(left_out.values()):
-        names = [name for name, why in left_out.items() if why == cause]
-        in_package = cause == _NOT_FOUND and any("package" in name for name in names)
-        fix = f"Say where a package is with {option('packages', {'NAME': 'DIR'})}." * in_package
-        code = "missing-mesh" if cause == _NOT_FOUND else "unreadable-mesh"
-        Diagnostic(code, f"not shown: {listed(names)}: {cause}.", fix).warn()
-    return shapes
+    try:
+        check_regular(Path(source))
+        draft = read_draft(source, packages=packages, arguments=arguments, loops=False, springs=False)
+        if not draft.markup:
+            raise TorqlineError("it is no URDF, xacro or MJCF file.", place=source)
+        path, root, folders = draft.markup
+        if root.tag == "mujoco":
+            shapes = _mjcf_shapes(path, read_text(path) if os.path.isabs(source) else source, root, left_out)
+        else:
+            shapes = _Urdf(path, root, folders, left_out).shapes
+    except TorqlineError as error:
+        cause = f"the links' shapes are not shown: {error.diagnostic.place}: {error.diagnostic.cause}"
+        return [], [
+            Diagnostic("missing-shapes", cause, "Put that file back, or name it by `shapes` in the TOML.")
+        ]
+    causes = dict.fromkeys(left_out.values())
+    return shapes, [_not_shown([x for x, why in left_out.items() if why == cause], cause) for cause in causes]
+
+
+def _not_shown(names: list[str], cause: str) -> Diagnostic:
+    """Every name is whole, and the folder that they share is said once."""
+    shared = os.path.commonprefix(names).rpartition("/")[0] if names[1:] else ""  # noqa: RUF071
+    text = ", ".join(repr(x.removeprefix(f"{shared}/") if shared else x) for x in names)
+    text = f"not shown: {text}{f' in {shared}' * bool(shared)}: {cause}."
+    if cause != _NOT_FOUND:
+        return Diagnostic("unreadable-mesh", text)
+    package = re.search(r"(?:package|model)://([^/]+)", " ".join(names))
+    fix = (
+        f"Say where the package is, by loading with {option('packages', {package[1]: 'DIR'})}."
+        if package
+        else ""
+    )
+    return Diagnostic("missing-mesh", text, fix)
 
 
 def _placed(link: str, mesh: Any, placement: Transform, colour: Any) -> Visual:
@@ -176,9 +198,9 @@ def _load(path: Path) -> list[Any]:
     return meshes
 
 
-def _mjcf_shapes(path: Path, root: Element, left_out: dict[str, str]) -> list[Visual]:
+def _mjcf_shapes(path: Path, text: str, root: Element, left_out: dict[str, str]) -> list[Visual]:
     """MuJoCo places and scales the meshes. If it cannot read them all, it is given fewer."""
-    text, shapes = read_text(path), []
+    shapes = []
 
     def every(spec: Any) -> dict[str, str]:
         return {mesh.name or Path(mesh.file).stem: mesh.file for mesh in spec.meshes}

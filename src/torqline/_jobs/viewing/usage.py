@@ -21,6 +21,7 @@ Colour = tuple[int, int, int]
 
 UNKNOWN: Colour = (130, 130, 130)
 BEYOND: Colour = (214, 0, 60)
+INK, BOX, DOUBTED = (28, 36, 48), (110, 70, 170), (255, 0, 200)
 # No colour of the ramp is near grey or red.
 RAMP: dict[float, Colour] = {0.0: (0, 114, 178), 0.4: (0, 168, 130), 0.75: (232, 214, 40), 1.0: (240, 140, 0)}
 _BLOCK = '<div style="padding:0.2em 0.9em 0.6em;font-size:0.78em;overflow-wrap:anywhere">{}</div>'
@@ -62,7 +63,10 @@ class Usage:
 
 
 def usages(robot: Robot, motion: Trajectory, tau: Array, friction: bool = True) -> dict[str, Usage]:
-    """The torques and the speeds of some rows. A share is the largest of the joint's, its mimics' and its drives'."""
+    """The torques and the speeds of some rows, and their accelerations if any has a limit.
+
+    A share is the largest of the joint's, its mimics' and its drives'.
+    """
     gearing = Gearing(with_friction_if(friction, robot))
     # A bearing's load is neither of the two.
     asked = demands(Piece.of(gearing, motion, known_torque=tau), Terms(), but=[TILTING])
@@ -80,10 +84,14 @@ def usages(robot: Robot, motion: Trajectory, tau: Array, friction: bool = True) 
         return found
 
     names = [axis.name for axis in axes]
-    return {
+    found = {
         "Torque": Usage(names, [x.effort_unit for x in axes], tau[:, columns], shares(EFFORT_UNITS)),
         "Speed": Usage(names, [x.speed_unit for x in axes], motion.v[:, columns], shares(SPEED_UNITS)),
     }
+    units = [f"{x.speed_unit}²" for x in axes]
+    if any(x.owner and x.unit in units for x in asked):
+        found["Acceleration"] = Usage(names, units, motion.a[:, columns], shares(units))
+    return found
 
 
 def colour_of(share: float) -> Colour:
@@ -112,7 +120,16 @@ def paragraphs(texts: Iterable[str]) -> str:
     return _BLOCK.format("".join(f'<p style="margin:0.3em 0">{_text(text)}</p>' for text in texts))
 
 
-LEGEND = _BLOCK.format(
-    " ".join(f"{_swatch(colour)}{share:.0%}" for share, colour in RAMP.items())
-    + f"<br>{_swatch(BEYOND)}beyond the limit {_swatch(UNKNOWN)}limit unknown"
+def _glyph(text: str, colour: Colour) -> str:
+    return f'<b style="color:rgb{colour}">{text}</b>'
+
+
+KEY = _BLOCK.format(
+    "Joints: "
+    + " ".join(f"{_swatch(colour)}{share:.0%}" for share, colour in RAMP.items())
+    + f" of the limit<br>{_swatch(BEYOND)}beyond the limit {_swatch(UNKNOWN)}limit unknown<br>"
+    + " ".join(map(_glyph, "xyz", [(204, 0, 0), (0, 160, 0), (0, 0, 204)]))
+    + f" a link's axes &ensp;{_glyph('●', INK)} its centre of mass<br>"
+    + f"{_glyph('□', BOX)} a uniform box with its mass and inertia<br>"
+    + f"{_glyph('■', DOUBTED)} an inertia in doubt; its box is shrunk to fit"
 )

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 import webbrowser
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.util import find_spec
@@ -25,7 +25,7 @@ from torqline._jobs.viewing.controls import Display, Player, Poser
 from torqline._jobs.viewing.server import serving
 from torqline._jobs.viewing.usage import paragraphs
 from torqline._robot.arguments import checked_robot
-from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
 
 _TICK = 1 / 30  # s
@@ -39,11 +39,11 @@ class Viewer:
     url: str  # its address, with the secret that every connection needs
     notes: list[str]  # the text beside the table: the verdict on the motion, and its findings
 
-    def __init__(self, port: int, display: Callable[[Any], Display], notes: Iterable[str]) -> None:
+    def __init__(self, port: int, display: Callable[[Any], Display], notes: Sequence[str]) -> None:
         with ExitStack() as stack:
             server, self.url = stack.enter_context(serving(port))
             self._display, self._closed, self.notes = display(server), threading.Event(), []
-            self.add_notes([*self._display.scene.notes, *notes])
+            self.add_notes([notes[0], *self._display.scene.notes, *notes])
             clock = threading.Thread(target=self._tick, daemon=True)
             clock.start()
             stack.callback(clock.join)
@@ -59,7 +59,8 @@ class Viewer:
     def add_notes(self, notes: Iterable[str]) -> None:
         """Shows more text beside the table."""
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
-        self._display.notes.content = paragraphs(self.notes)
+        self._display.headline.content = f"<b>{paragraphs(self.notes[:1])}</b>"
+        self._display.notes.content = paragraphs(self.notes[1:])
 
     def open_browser(self) -> None:
         """Opens the page in the default browser."""
@@ -88,9 +89,6 @@ def view(
     robot: Robot,
     motion: LogSource | Sequence[PathLike] | None = None,
     *,
-    meshes: PathLike | None = None,
-    packages: Mapping[str, PathLike] | None = None,
-    arguments: Mapping[str, object] | None = None,
     friction: bool = True,
     wrenches: Sequence[Wrench] | None = None,
     port: int = 8080,
@@ -102,8 +100,6 @@ def view(
 
     Args:
         motion: a Trajectory, or the path of a log or a motion file. Without one, each joint has a slider.
-        meshes: the robot's file, for the shapes of its links. Without it, they are sticks.
-        packages, arguments: for that file, as for `load`.
         friction, wrenches: as for `torques`.
         port: on 127.0.0.1. If it is taken, the next free one is used. 0 is any.
         open_browser: open the page in the default browser.
@@ -113,16 +109,18 @@ def view(
     if not (find_spec("viser") and find_spec("trimesh")):
         fix = 'Install it with: pip install ".[view]" (in the Torqline checkout).'
         raise TorqlineError("the viewer needs Viser.", code="missing-extra", fix=fix)
-    from torqline._jobs.viewing.shapes import shapes_in
+    from torqline._jobs.viewing.shapes import shapes_of
 
     robot, friction = checked_robot(robot), boolean("friction", friction)
     if not (isinstance(port, int) and 0 <= port <= _LAST_PORT):
         raise TorqlineError(f"port is {port!r}. Give a whole number from 0 to {_LAST_PORT}.")
-    shapes = [] if meshes is None else shapes_in(meshes, packages, arguments)
     for name in options:
         if motion is None or name in _ONLY_OF_TORQUES:
             cause = f"{option(name)} has no use {'without a motion' if motion is None else 'in the viewer'}."
             raise TorqlineError(cause, code="unused-option", fix="Leave it out.")
+    shapes, not_shown = shapes_of(model_of(robot))
+    for warning in not_shown:
+        warning.warn()
     display: Callable[[Any], Display]
     if motion is None:
         hung = ", hung by its base" * robot.floating
@@ -133,7 +131,7 @@ def view(
         notes = str(result).splitlines()
         display = partial(Player, robot, shapes, result.motion, result.tau, friction)
     note("\n".join(notes))
-    viewer = Viewer(port, display, notes)
+    viewer = Viewer(port, display, [*notes, *not_shown])
     if open_browser:
         viewer.open_browser()
     if block:
