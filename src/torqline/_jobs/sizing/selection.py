@@ -79,8 +79,11 @@ def with_chosen_drives(cycle: Cycle, catalogue: Catalogue) -> Cycle:
         if chosen == before:
             break
     if lighter := [x for index, x in unproven.items() if _mass(x) < _mass(chosen[index])]:
-        parts = {x.motor.name: ", ".join(y.name for y in lighter if y.motor == x.motor) for x in lighter}
-        found = "; ".join(f"{part} on {names}" for part, names in parts.items())
+        places: dict[str, list[str]] = {}
+        for x in lighter:
+            names = (part.name for part in (x.motor, x.gear, x.feed) if part and part.name and part.mass)
+            places.setdefault(" + ".join(names), []).append(x.name)
+        found = "; ".join(f"{parts} on {', '.join(names)}" for parts, names in places.items())
         cause = f"these are lighter and fail no check, but their sources lack figures: {found}."
         Diagnostic("lighter-unproven", cause, "Ask the maker, and state them in the catalogue.").warn()
     drives = tuple(chosen.get(index, drive) for index, drive in enumerate(bare.drives))
