@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -103,6 +103,11 @@ def compliance(drive: Drive) -> float | None:
     if not (gear and feed):
         return gear and 1 / gear
     return feed.axial_stiffness and feed.radius**2 / gear + 1 / feed.axial_stiffness
+
+
+def without_drag(drive: Drive) -> Drive:
+    """A warm gear has less than its stated no-load torque, so a brake cannot count on that."""
+    return replace(drive, gear=replace(drive.gear, no_load_torque=0.0))
 
 
 def _direction(duty: Duty) -> Array:

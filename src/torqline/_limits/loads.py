@@ -20,6 +20,7 @@ from torqline._limits.duty import (
     is_direct,
     motor_series,
     peak,
+    without_drag,
 )
 from torqline._limits.motor import voltage
 from torqline._limits.piece import UNBOUNDED, Gearing, Piece
@@ -310,4 +311,5 @@ class DriveLoad(PartLoad):
     @property
     def braking_torque(self) -> list[Array]:
         """That a controlled stop needs at the motor. A brake can only oppose the motion."""
-        return [np.where(x.motor_torque * x.motor_speed > 0, 0.0, x.motor_torque) for x in self.stopping]
+        series = (motor_series(without_drag(self.drive), x.duty) for x in self.stopping)
+        return [np.where(torque * speed > 0, 0.0, torque) for torque, speed in series]

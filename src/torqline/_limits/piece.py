@@ -16,7 +16,15 @@ from torqline._dynamics.drivetrain import rotor_torques
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.friction import Friction
 from torqline._limits.checks import PRELOADED
-from torqline._limits.duty import Duty, compliance, gear_ratio, motor_series, reflected_inertia, rotor_torque
+from torqline._limits.duty import (
+    Duty,
+    compliance,
+    gear_ratio,
+    motor_series,
+    reflected_inertia,
+    rotor_torque,
+    without_drag,
+)
 from torqline._limits.ratings import natural_periods
 from torqline._model.coordinates import Coordinate, coordinates
 from torqline._model.drives import Drive, Gear, Motor
@@ -404,7 +412,7 @@ class Piece:
 
         The accelerations stay as they are until the next shaft stops. If none slows down, the seconds are infinite.
         """
-        drives, piece = self.gearing.drives, self
+        drives, piece = [*map(without_drag, self.gearing.drives)], self
         shafts = self.gearing.matrix[[bool(x.motor.brake_torque) for x in drives]]
         travel, seconds = np.zeros((2, *self.speed.shape))
         for _ in shafts:

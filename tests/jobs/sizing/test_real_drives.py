@@ -49,9 +49,11 @@ def test_no_load_torque_counts_in_every_job(tmp_path):
     assert tq.torques(robot, too_quick).verdict == "fail"
 
 
-def test_no_load_torque_adds_to_a_brake(tmp_path):
-    sizing = tq.size(dragging(tmp_path, "brake_torque = 1"), phases((1, 1, 0)))
-    assert sizing.drives["axis"].figures["gear_stop_torque"] == pytest.approx(1.3 * 10 / 0.8)
+def test_no_load_torque_loads_the_gear_in_a_stop_but_does_not_help_the_brake(tmp_path):
+    sizing = tq.size(dragging(tmp_path, "brake_torque = 1"), phases((1, 1, 0)), stop_time=1)
+    figures = sizing.drives["axis"].figures
+    assert figures["gear_stop_torque"] == pytest.approx(1.3 * 10 / 0.8)
+    assert figures["brake_stop_torque"] == pytest.approx(2 * 0.8 / 10)
 
 
 def test_a_motor_must_turn_its_gear_idle():

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NO_ROOM = 1e-4  # of the robot's mass
-_WARNINGS = ("near-singular", "cannot-hold", "no-parts-pass", "high-inertia-ratio")  # the rest are notes
+_WARNINGS = ("near-singular", "cannot-hold", "high-inertia-ratio")  # the rest are notes
 _HIGH_INERTIA_RATIO = 100
 _POOR_EFFICIENCY = 0.5  # of a strain-wave gear that is cold, or lightly loaded
 
@@ -90,12 +90,14 @@ class SizingResult(Sizing, Result):
         )
 
     def _findings(self) -> Iterator[str]:
+        reach, chosen = self.workspace, self.drives if self._chosen else {}
+        if failing := ", ".join(name for name, drive in chosen.items() if drive.verdict == "fail"):
+            cause = f"None of the catalogue's parts fits {failing}. The nearest miss is shown."
+            yield Diagnostic("no-parts-pass", cause)
         yield from words.also_exceeded(self.checks, self.binding)
         yield from self.unknowns if self.verdict == "fail" else self.unknowns[1:]
         if self._balance and self._balance.sound:
             yield from self._balance.findings()
-        reach, chosen = self.workspace, self.drives if self._chosen else {}
-        failing = ", ".join(name for name, drive in chosen.items() if drive.verdict == "fail")
         unweighed = ", ".join(name for name, drive in chosen.items() if drive.mass is None)
         weight = f"{rounded(sum(drive.mass or 0.0 for drive in chosen.values()))} kg"
         weight += f", without those of {unweighed}" if unweighed else " in all"
@@ -104,8 +106,6 @@ class SizingResult(Sizing, Result):
             "no-friction": lacks_friction and "The model's friction is left out, as was asked.",
             "near-singular": reach and reach.required and self._near_singular(reach),
             "cannot-hold": reach and not reach.required and self._cannot_hold(reach),
-            "no-parts-pass": failing
-            and f"None of the catalogue's parts fits {failing}. The nearest miss is shown.",
             "high-inertia-ratio": self._high_inertia_ratio(),
             "natural-frequency": self._first_mode(),
             "no-efficiency": self.verdict == "pass" and self._lossless(),
