@@ -147,7 +147,9 @@ class Piece:
         """The rows of a motion, with its payload. `more` sets other fields. Its pieces share one `memory`."""
         fields = {
             **{name: getattr(motion, name) for name in "qva"},
-            "timing": Timing(motion.t, motion.gaps, memory or FrictionMemory(gearing.robot)),
+            "timing": more["timing"]
+            if "timing" in more
+            else Timing(motion.t, motion.gaps, memory or FrictionMemory(gearing.robot)),
             "inertias": more["inertias"] if "inertias" in more else inertias_along(gearing.model, motion),
             "is_measured": motion.tau is not None or bool(motion.derived),
             "tool": motion._tool,  # noqa: SLF001
