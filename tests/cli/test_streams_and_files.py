@@ -31,9 +31,9 @@ def test_a_log_from_a_pipe_and_tables_into_one(cases, tmp_path):
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.parametrize(("encoding", "unit"), [("", "N·m".encode()), ("ascii", rb"N\xb7m")])
+@pytest.mark.parametrize(("encoding", "unit"), [("", "m/s²".encode()), ("ascii", rb"m/s\xb2")])
 def test_output_is_utf8_unless_another_encoding_is_named(encoding, unit):
-    command = [sys.executable, "-m", "torqline", "torques", "--help"]
+    command = [sys.executable, "-m", "torqline", "info", "two-link"]
     run = subprocess.run(
         command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": encoding, "LC_ALL": "C"}
     )
