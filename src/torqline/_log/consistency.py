@@ -103,7 +103,7 @@ class MotionCheck:
                 np.einsum("ij->j", np.abs(np.diff(x * x * x, axis=0))) for x in (v[::skip], a[::skip])
             ]
         else:
-            agreements.append(agreement(t, v, a, gaps))
+            agreements.append(agreement(t, v, a, gaps, stepped=True))
 
         # Between rows far apart, the cubic through q and v has a peak speed and a peak acceleration of its own.
         left = np.setdiff1d(np.flatnonzero(np.diff(t) > LONG_STEP), gaps - 1)
@@ -274,11 +274,18 @@ class Agreement:
 
 
 def agreement(
-    t: Array, y: Array, rate: Array, gaps: Indices, turning: NDArray[np.bool_] | bool = False
+    t: Array,
+    y: Array,
+    rate: Array,
+    gaps: Indices,
+    turning: NDArray[np.bool_] | bool = False,
+    *,
+    stepped: bool = False,
 ) -> Agreement:
     """Of t (N,), y and rate (N, columns). `gaps` are the rows that follow a gap.
 
-    `turning` marks the columns of y that are angles, in which a whole turn is no change.
+    `turning` marks the columns of y that are angles, in which a whole turn is no change. A `stepped` rate
+    may jump at any time between two rows, as an acceleration does.
     """
     steps, zeros = len(t) - 1, np.zeros(y.shape[1])
     parts = [Agreement(np.zeros((5, len(zeros))), 0, zeros, zeros, zeros, zeros)]
@@ -290,12 +297,18 @@ def agreement(
     for first, last in [(0, whole)] + [(steps - stride, steps)] * (whole < steps):
         rows = slice(first, last + 1)
         broken = (gaps[(gaps > first) & (gaps <= last)] - first - 1) // stride
-        parts.append(_compared(t[rows], y[rows], rate[rows], stride, broken, turning))
+        parts.append(_compared(t[rows], y[rows], rate[rows], stride, broken, turning, stepped))
     return reduce(add, parts)
 
 
 def _compared(
-    t: Array, y: Array, rate: Array, stride: int, broken: Indices, turning: NDArray[np.bool_] | bool
+    t: Array,
+    y: Array,
+    rate: Array,
+    stride: int,
+    broken: Indices,
+    turning: NDArray[np.bool_] | bool,
+    stepped: bool,
 ) -> Agreement:
     # The trapezoid rule, with each interval's rows in one product.
     half = np.diff(t).reshape(-1, stride) / 2
@@ -304,6 +317,9 @@ def _compared(
     area = inner[:, 0] + half[:, -1:] * rate[stride::stride]
     change, bend = np.diff(y[::stride], axis=0), np.diff(rate[::stride], axis=0)
     change += math.tau * turning * np.round((area - change) / math.tau) * (np.abs(change) > math.pi)
+    if stepped:  # the rule is then off by up to half a step times the jump
+        slack = (half[:, None] @ np.abs(np.diff(rate, axis=0)).reshape(len(half), stride, -1))[:, 0]
+        area -= np.clip(area - change, -slack, slack)
     seconds = np.diff(t[::stride])[:, None]
     known = ~np.isnan(area + change)
     known[broken] = False

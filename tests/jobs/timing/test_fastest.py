@@ -264,3 +264,10 @@ def test_what_is_unknown_or_impossible_is_said(tmp_path):
     ]:
         with refused(*error):
             fastest(*arguments, **options)
+
+
+@pytest.mark.parametrize("rate", [125, 1000])
+def test_steps_in_the_acceleration_of_a_light_joint_agree_with_its_speed(rate):
+    robot = tq.load("ur5e")
+    quick = tq.motions.fastest(robot, np.outer([0, 1], np.eye(6)[5]), rate=rate)
+    assert tq.size(robot, quick).verdict == "pass"

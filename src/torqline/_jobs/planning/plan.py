@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.numbers import boolean
 from torqline._base.options import option
 from torqline._formats.logs.motion_file import stated_frame
@@ -114,6 +114,9 @@ def plan(
         evaluator.add(piece, evidence.residuals(piece, checked, sifted))
     unknowns = [*left_out(robot), *evaluator.unknowns, *maybe_exceeded(evaluator.checks())]
     doubts = [] if more else deciding_doubts(Gearing(robot), rows, terms)
+    if not fastest and (log.faults or any(rows.gaps)):
+        cause = "The rows have gaps or failed their check, so the motion is not known: see the warnings."
+        doubts.append(Diagnostic("faulty-motion", cause, severity="unknown"))
     return Plan(
         # The rows of a held attitude are the joints' alone, so the tool's motion is that on the base.
         robot=Robot(grounded(model_of(robot))) if state else robot,
@@ -123,7 +126,6 @@ def plan(
         unknowns=[*unknowns, *doubts],
         _understood=log.summary,
         _files=files_of(motion),
-        _is_known=fastest or not (log.faults or any(rows.gaps)),
         **more,
     )
 

@@ -78,7 +78,6 @@ class Plan(Result):
     wheels: Sequence[dict[str, Any]] = ()
     tolerance: float | None = None
     corners: int = 0
-    _is_known: bool  # False if the rows have gaps, or failed their own check
     _understood: str  # how the motion was read
     _files: Sequence[PathLike]  # that it was read from
 
@@ -88,7 +87,7 @@ class Plan(Result):
     @property
     def verdict(self) -> Verdict:
         """Of the checks: "pass", "fail" or "not checked"."""
-        return verdict_of(self.checks, complete=self._is_known and not self.unknowns)
+        return verdict_of(self.checks, complete=not self.unknowns)
 
     @property
     def binding(self) -> Check | None:
@@ -204,9 +203,7 @@ class Plan(Result):
             tables=tables,
             inputs={"Robot": self.robot.name, "Motion": self._understood},
         )
-        cause = "The rows have gaps or failed their check, so the motion is not known: see the warnings."
-        doubts = [] if self._is_known else [Diagnostic("faulty-motion", cause, severity="unknown")]
-        return judged(page, self.robot, self.verdict, self.checks, [*self.unknowns, *doubts])
+        return judged(page, self.robot, self.verdict, self.checks, self.unknowns)
 
     def _findings(self) -> Iterator[str]:
         if tool := self._tool_peaks():
