@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._log.noise import Noise
+from torqline._log.noise import Noise, is_white
 from torqline._log.runs import Indices
 from torqline._log.smoothing import smooth
 from torqline._motion.trajectory import Doubt
@@ -23,6 +23,7 @@ _STEP = 1.5  # from one cutoff to the next
 _VIOLENT = 5.0  # rad/s² or m/s²: an unresolved peak above this rules out a pass
 _UNCERTAINTY = 0.5  # of any other brief peak
 _MOST_EVENTS = 16  # the largest of a column
+_LONG_RUN = 8192  # rows
 _BRIEF = 0.08  # s from a peak to half its height
 
 # The cutoff rises at an event; or it stays, and the event is a doubt; or none is looked for.
@@ -63,7 +64,7 @@ class Events:
                 rows = np.flatnonzero(np.abs(better[-1]) > np.abs(a) + _NEGLIGIBLE)
                 self.doubts += [(*x, "smoothed") for x in largest(rows, better[-1] - a)]
                 cutoffs[:] = cutoff
-        rows = _brief_peaks(t, a, cutoffs)
+        rows = _brief_peaks(t, np.ascontiguousarray(a), cutoffs)
         self.doubts += [(*x, "brief") for x in largest(rows, _UNCERTAINTY * a)]
         self.unresolved += largest(rows[(cutoffs[rows] > (cutoff or 0)) & (np.abs(a[rows]) > _VIOLENT)], a)
 
@@ -72,8 +73,10 @@ def _sharpened(t: Array, y: Array, fit: Sequence[Array], cutoff: float) -> tuple
     """The fit with the events of the column `y`, and each row's cutoff. None if it has no event."""
     order, step = len(fit) - 1, float(np.median(np.diff(t[:1024])))
     rows, residual, cutoffs = np.arange(len(t)), y - fit[0], None
+    if len(t) > _LONG_RUN and is_white(y, residual):
+        return None
     noise, inside = Noise(y, residual, np.abs(fit[-2]), order), np.ones(len(t), bool)
-    while not noise.explains_all:
+    while True:
         period = 1 / (cutoff * step)  # in rows
         tolerance = _TOLERANCE * float(np.abs(fit[-1][rows]).max()) * step**order
         if not len(missed := rows[noise.missed(rows, residual, period / 2, tolerance) & inside]):
@@ -122,9 +125,9 @@ def _brief_peaks(t: Array, a: Array, cutoffs: Array) -> Indices:
 
     A far higher and briefer peak would look the same.
     """
-    size = np.pad(np.abs(a), 1)
-    rows = np.flatnonzero(size[1:-1] > max(_NEGLIGIBLE, 0.3 * size.max()))
-    rows = rows[(size[rows + 1] >= size[rows]) & (size[rows + 1] > size[rows + 2])]
+    size = np.abs(a)
+    rises = np.concatenate([[True], size[1:] >= size[:-1], [False]])
+    rows = np.flatnonzero(rises[:-1] & ~rises[1:] & (size > max(_NEGLIGIBLE, 0.3 * size.max())))
     steps = (t.take(rows + 1, mode="clip") - t.take(rows - 1, mode="clip")) / 2
     reach = np.maximum(1.5 * steps, np.minimum(0.5 / cutoffs[rows], _BRIEF))
     beside = [np.interp(t[rows] + way * reach, t, a, 0, 0) / a[rows] for way in (-1, 1)]

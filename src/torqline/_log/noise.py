@@ -12,7 +12,17 @@ from torqline._log.runs import Indices
 _BLOCK = 32  # differences in one estimate of the noise
 _COLOUR = 9.0  # how much larger the noise's variance may be over a long stride than from row to row
 _BURSTS, _LOUDEST = 30.0, 100.0  # the same for bursts anywhere, and for the loudest place
+_MEDIAN_SQUARE = 0.455  # of a Gaussian with a variance of 1
 _STILL = 0.02  # rad/s or m/s
+
+
+def is_white(y: Array, residual: Array) -> bool:
+    """A quick test for the usual case: the noise is above a count, and no 16 rows lie further off than it puts them."""
+    part = slice(len(y) // 2, len(y) // 2 + 4096)
+    variance = float(np.median(np.diff(residual[part], 4) ** 2)) / (_MEDIAN_SQUARE * comb(8, 4))
+    blocks = residual[: len(residual) // 16 * 16].reshape(-1, 16)
+    energy = np.einsum("ij,ij->i", blocks, blocks).max() + np.sum(residual[-16:] ** 2)
+    return bool(energy < 120 * variance and variance > _counts(y[part])[0] ** 2)
 
 
 class Noise:
@@ -20,21 +30,17 @@ class Noise:
 
     def __init__(self, y: Array, residual: Array, speed: Array, order: int) -> None:
         self._speed, self._order, self._gain = speed, order, comb(2 * order, order)
-        self._count, self._counts = _counts(y)
+        self._count, counts = _counts(y)
+        self._counts = np.maximum(counts, _decimals(y))
         self._rounding = self._count**2 / 10  # a little more than the variance of rounding
         white = self._variance(fourth := np.diff(residual, 4), comb(8, 4))
         # Where noise is louder than elsewhere, the median around that place counts, up to a bound.
-        # The median of a squared Gaussian is 0.455 of its variance.
         medians = np.median(_blocks(fourth[::2] ** 2, len(y) // 2 + 1, _BLOCK // 2), axis=1)
-        self._local = self._gain * np.minimum(_around(medians) / (0.455 * comb(8, 4)), _LOUDEST * white)
+        self._local = self._gain * np.minimum(
+            _around(medians) / (_MEDIAN_SQUARE * comb(8, 4)), _LOUDEST * white
+        )
         self._white, self._variances = self._gain * white, dict[int, float]()
         self._finest = np.inf  # the shortest stride that has shown a strong event
-        # A quick test for the usual case: no 16 rows lie further off than Gaussian noise puts them.
-        blocks = residual[: len(residual) // 16 * 16].reshape(-1, 16)
-        energy = np.einsum("ij,ij->i", blocks, blocks).max(initial=0) + np.sum(residual[-16:] ** 2)
-        self.explains_all = bool(white > self._count**2 and energy < 100 * white)
-        if not self.explains_all:
-            self._counts = np.maximum(self._counts, _decimals(y))
 
     def _variance(self, differences: Array, gain: float) -> float:
         """Of one row, beyond rounding. Each block counts by its speed, since rest hides the jitter of a clock."""
