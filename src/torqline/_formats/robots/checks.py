@@ -16,7 +16,7 @@ from torqline._model.springs import Spring
 _LONGEST_PLAUSIBLE = 30.0  # m, from one joint to the next or to a centre of mass
 _WIDEST_PLAUSIBLE = 10.0  # m, radius of gyration
 _LEAST_DENSITY = 1.0  # kg/m³, below that of air. An inertia in g·m² divides a density by 30,000
-_HEAVIEST_DUMMY, _SHORTEST_DOUBTED = 0.002, 0.3  # kg and m. Files give bare frames any small inertia
+HEAVIEST_DUMMY, _SHORTEST_DOUBTED = 0.002, 0.3  # kg and m. Files give bare frames any small inertia
 _POSES = 200  # at which a gas spring's length is sampled
 
 # By code. Each is about the links, joints or drives that are listed in its place.
@@ -92,7 +92,7 @@ def inertia_doubts(model: Model) -> Iterator[tuple[str, str, str]]:
             yield "placeholder-inertia", "link", link.name
         elif high > link.inertia.mass * _WIDEST_PLAUSIBLE**2 + slack:
             yield "large-inertia" if link.inertia.mass else "massless-inertia", "link", link.name
-        elif link.name in lengths and (mass := link.inertia.mass) > _HEAVIEST_DUMMY:
+        elif link.name in lengths and (mass := link.inertia.mass) > HEAVIEST_DUMMY:
             # The uniform box with this inertia is far longer than the link, and too light even if it is a thin one.
             sides = [math.sqrt(6 * abs(low + middle + high - 2 * x) / mass) for x in (low, middle, high)]
             volume = math.prod(max(x, sides[0] / 20) for x in sides)

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from torqline._base.errors import Diagnostic, listed
 from torqline._base.numbers import Array
-from torqline._formats.robots.checks import inertia_doubts
+from torqline._formats.robots.checks import HEAVIEST_DUMMY, inertia_doubts
 from torqline._jobs.viewing.usage import BOX, DOUBTED, INK, UNKNOWN, colour_of
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import Joint
@@ -137,6 +137,8 @@ class Scene:
             self.layers[BOXES].append(label)
         if name in self.doubts:  # or else its edges may all lie outside the picture
             sides = sides / max(1.0, 2.5 * sides.max() / self.size)
+        elif inertia.mass <= HEAVIEST_DUMMY and sides.max() > self.size / 4:  # a bare frame's made-up inertia
+            return
         if sides.any():
             look = {"thickness": width * self.size, **_placed(axes, inertia.com)}
             self.layers[BOXES].append(
