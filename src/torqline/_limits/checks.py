@@ -108,7 +108,7 @@ class ToolCheck(Check):
 
 def limit_text(name: str, slides: bool = False) -> str:
     if slides:
-        name = name.replace("joint_torque", "joint_force")
+        name = name.replace("joint_torque", "joint_force").replace("joint_stop_torque", "joint_stop_force")
     if name == HOLDING + "motor_rms_torque":
         return "holding motor torque"
     return name.replace("_", " ").replace("rms", "RMS")

@@ -298,8 +298,9 @@ class DriveLoad(PartLoad):
 
     @cached_property
     def stops(self) -> list[DriveLoad]:
-        """Those, and a cut of the power if there is a brake."""
-        if not (self._piece and self.motor.brake_torque):
+        """Those, and a cut of the power if it has a brake, or its bearing carries another drive's."""
+        is_braked = self.motor.brake_torque or (self.gear.tilting_moment and self._gearing.has_brakes)
+        if not (self._piece and is_braked):
             return self.stopping
         drives = [self.drive if k == self._index else x for k, x in enumerate(self._gearing.drives)]
         return [*self.stopping, self._in(self._piece.braked(drives))]

@@ -12,12 +12,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:the largest payload", "ignore:.*
 INERTIA, SPEED = 1000 * 2**2 + 1, 0.04  # of heavy_in_orbit.toml and slow_slew.toml
 
 
+def extended(cases, tmp_path, text):
+    return saved(
+        tmp_path / "arm.toml", f"format = 1\nextends = '{cases / 'faults/heavy_in_orbit.toml'}'\n{text}"
+    )
+
+
 @pytest.fixture
 def sized(cases, tmp_path):
     def size(text="", **options):
-        file = saved(
-            tmp_path / "arm.toml", f"format = 1\nextends = '{cases / 'faults/heavy_in_orbit.toml'}'\n{text}"
-        )
+        file = extended(cases, tmp_path, text)
         sizing = tq.size(tq.load(file), cases / "faults/slow_slew.toml", rate=20, **options)
         return sizing, {x.name: x for x in sizing.checks}
 
@@ -70,6 +74,18 @@ def test_a_brakes_distance_and_time(sized):
     joint, seconds = sizing.joints["j"], (INERTIA + 0.1) * SPEED / 10
     assert (joint.braking_time, joint.braking_distance) == pytest.approx((seconds, SPEED * seconds / 2))
     assert (sizing.verdict, sizing.binding) == ("fail", checks["joint_stop_travel"])
+
+
+def test_a_bearing_takes_the_stop_that_another_joints_brake_makes(cases, tmp_path):
+    mast = 'links.mast = { mass = 1, inertia = [0.1, 0.1, 0.1] }\njoints.j.parent = "mast"\n'
+    mast += 'joints.roll = { type = "continuous", parent = "base", child = "mast", axis = [0, 1, 0] }\n'
+    drives = "drives.j.gear.tilting_moment = 50\ndrives.roll = { ratio = 100, motor.brake_torque = 1 }"
+    robot = tq.load(extended(cases, tmp_path, mast + drives))
+    sizing = tq.size(robot, tq.Trajectory([0], [[0, 0]], [[SPEED, 0]], [[0, 0]]))
+    assert (sizing.binding.name, sizing.binding.demand) == (
+        "gear_stop_tilting_moment",
+        pytest.approx(100, rel=1e-3),
+    )
 
 
 def test_a_brake_that_cannot_slow_its_load_never_stops(sized):

@@ -19,10 +19,12 @@ from torqline._limits.duty import motor_series
 from torqline._limits.evaluator import demands
 from torqline._limits.motor import electrical_power
 from torqline._limits.piece import Piece
+from torqline._limits.table import TOOL_LIMITS
 from torqline._log.storage import stored
 from torqline._model.model import Joint
 
 _PATH_ROWS = 1500
+_OF_TOOL = [x.name for x in TOOL_LIMITS]  # a plan runs right up to these, which would hide the robot's own
 
 
 class Figures:
@@ -107,7 +109,7 @@ class Figures:
 
     def _rows_to_draw(self, piece: Piece) -> Path:
         assert piece.timing and self._cycle.motion
-        count, limits = len(piece.q), demands(piece, self._cycle.terms)
+        count, limits = len(piece.q), demands(piece, self._cycle.terms, but=_OF_TOOL)
         usage, nearest = np.full(count, -1.0), np.zeros(count, int)
         for index, limit in enumerate(limits):
             own = limit.usage
