@@ -15,6 +15,7 @@ Bound = float | tuple[float, float] | None  # on the magnitude; or the lowest an
 SHORT_CYCLE = (
     10.0  # s. A motor's heat follows the mean of a cycle as short; it stands for an unknown time constant.
 )
+_MOST_STEPS = 2**16  # in which a cycle's heat is followed
 
 
 class Scope(IntEnum):
@@ -179,7 +180,7 @@ class Burst(Reduction):
         t, sums = np.concatenate(self._times), np.concatenate(self._sums)
         if t[-1] <= max(SHORT_CYCLE, self._lag / 10) * (1 + TOLERANCE):
             return None
-        step = t[-1] / (count := math.ceil(100 * t[-1] / self._lag))
+        step = t[-1] / (count := min(2 ** math.ceil(math.log2(50 * t[-1] / self._lag)), _MOST_STEPS))
         squares, kept = (
             np.diff(np.interp(step * np.arange(count + 1), t, sums)) / step,
             math.exp(-step / self._lag),
