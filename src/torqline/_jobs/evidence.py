@@ -51,5 +51,7 @@ def sifted(motion: Trajectory, channels: Channels) -> Evidence:
     wrong = [
         any(x.is_fatal or (x.kind == "scale" and name in x.joints) for x in channels.faults) for name in names
     ]
+    if not any((*wrong, *unusable)):
+        return as_logged(motion)
     blocks = (masked(unusable, motion.t[rows], tau[rows]) for _, rows in windows(motion.t))
     return {MEASURED: stored([np.where(wrong, np.nan, x)] for x in blocks)[0], SUSPECT: tau}
