@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
+from scipy.ndimage import gaussian_filter1d
 from support.diagnostics import has
 from support.true_motions import verdict
 
@@ -87,6 +88,24 @@ def test_ringing_is_not_mended_away(tmp_path):
     result = tq.torques(rods(tmp_path, 60), saved(tmp_path, t, np.outer(angle, [1, 0.5])))
     assert result.verdict == "fail" and not has(result.diagnostics, "stray-rows")
     assert 95 < np.abs(result.tau).max() < 128  # the truth
+
+
+@pytest.mark.parametrize(("rate", "hertz"), [(100, 30), (250, 80), (500, 120)])
+def test_ringing_is_no_noise_in_logged_velocities(tmp_path, rate, hertz):
+    t = np.arange(80_000) / 10_000
+    since = np.maximum(t - 3, 0)
+    ring = (1 - np.exp(-since / 0.02)) ** 2 * np.exp(-since / 0.15) * np.sin(2 * np.pi * hertz * since)
+    q = np.outer(0.5 * np.sin(t) + 60 / (2 * np.pi * hertz) ** 2 * ring, [1, 0])
+    v = np.gradient(q, t, axis=0)
+    true = np.abs(tq.load("two-link").inverse_dynamics(q, v, np.gradient(v, t, axis=0))).max()
+    t, q, v = (x[:: 10_000 // rate] for x in (t, counted(q, 17), np.random.default_rng(0).normal(v, 0.005)))
+    assert tq.torques(rods(tmp_path, true / 1.3), saved(tmp_path, t, q, v=v)).verdict != "pass"
+
+
+def test_positions_prove_a_stop_that_filtered_velocities_hide(arm, tmp_path):
+    t, q, v, _ = hard_stop(24)
+    result = tq.torques(arm, saved(tmp_path, t, counted(q, 18), v=gaussian_filter1d(v, 10, axis=0)))
+    assert result.verdict == "not checked" and has(result.diagnostics, "doubtful-rows", " 3.0")
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import os
 import sys
 import warnings
@@ -54,7 +55,7 @@ class Diagnostic(str):
     def warn(self) -> None:
         """Gives it as a `TorqlineWarning`, from the line that called Torqline."""
         level, frame = 2, sys._getframe(1)  # noqa: SLF001
-        while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, functools.__file__)):
             level, frame = level + 1, frame.f_back
         warnings.warn(TorqlineWarning(self), stacklevel=level)
 

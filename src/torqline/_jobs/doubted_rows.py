@@ -20,7 +20,8 @@ _IMPOSSIBLE = 10.0  # times a limit. No machine goes out and back so hard, so su
 _CAUSES = {
     "mended": "they were mended as strays, but the machine may have moved so",
     "smoothed": "the cutoff smooths them",
-    "brief": "their peak is so brief that it may be half as high again",
+    "positions": "their positions show more than their velocities",
+    "brief": "their peak is so brief that it may be much higher",
 }
 
 

@@ -26,12 +26,17 @@ def complete(
     """
     full_q, full_v, full_a = (filled(t, x) for x in (q, v, a))
     lacking, columns = _has_holes(full_a), np.arange(v.shape[1])
+    axes, (_, of_q, of_v) = np.full(q.shape[1], -1), single_axes(joints)
+    axes[of_q] = columns[of_v]
     if not np.isnan(v).all() and (lacking & ~np.isnan(largest(v))).any():
         full_a = _either(full_a, *_derivatives(t, v, lacking, [1], cutoff, events, columns))
+        for k in np.flatnonzero((axes >= 0) & lacking[axes]).tolist():
+            state = np.array([q[:, k], full_v[:, axes[k]], full_a[:, axes[k]]])
+            for rows, _ in runs(t, state.sum(axis=0)[:, None]):
+                if len(rows) >= FEWEST_SAMPLES:
+                    events.compare(int(axes[k]), t[rows], *state[:, rows])
     lacking = _has_holes(full_v) | _has_holes(full_a)
     if lacking.any():
-        axes, (_, of_q, of_v) = np.full(q.shape[1], -1), single_axes(joints)
-        axes[of_q] = columns[of_v]
         rates = _derivatives(t, q, _position_columns(joints, lacking), [1, 2], cutoff, events, axes)
         from_q = velocities(joints, full_q, *rates)
         full_v, full_a = _either(full_v, from_q[0]), _either(full_a, from_q[1])

@@ -21,7 +21,6 @@ _NEGLIGIBLE = 0.5  # rad/s² or m/s²
 _TOLERANCE = 0.05  # of the largest acceleration: this much may be missed
 _STEP = 1.5  # from one cutoff to the next
 _VIOLENT = 5.0  # rad/s² or m/s²: an unresolved peak above this rules out a pass
-_UNCERTAINTY = 0.5  # of any other brief peak
 _MOST_EVENTS = 16  # the largest of a column
 _LONG_RUN = 8192  # rows
 _BRIEF = 0.08  # s from a peak to half its height
@@ -44,10 +43,6 @@ class Events:
             return
         a = fit[-1]
 
-        def largest(rows: Indices, amounts: Array) -> list[tuple[float, int, float]]:
-            rows = rows[np.argsort(-np.abs(amounts[rows]))[: _MOST_EVENTS * (column >= 0)]]
-            return [(float(t[row]), column, float(amounts[row])) for row in rows]
-
         if cutoff is None:
             _restore_corners(t, y, a, len(fit) - 1)
             cutoffs = np.full(len(t), np.inf)
@@ -62,11 +57,33 @@ class Events:
                     old[:] = new
             else:
                 rows = np.flatnonzero(np.abs(better[-1]) > np.abs(a) + _NEGLIGIBLE)
-                self.doubts += [(*x, "smoothed") for x in largest(rows, better[-1] - a)]
+                self.doubts += [(*x, "smoothed") for x in _largest(column, t, rows, better[-1] - a)]
                 cutoffs[:] = cutoff
         rows = _brief_peaks(t, np.ascontiguousarray(a), cutoffs)
-        self.doubts += [(*x, "brief") for x in largest(rows, _UNCERTAINTY * a)]
-        self.unresolved += largest(rows[(cutoffs[rows] > (cutoff or 0)) & (np.abs(a[rows]) > _VIOLENT)], a)
+        # With fewer than five rows to a period of the cutoff, more of a peak is lost.
+        uncertainty = 1.0 if 5 * (cutoff or np.inf) * (t[-1] - t[0]) > len(t) else 0.5
+        self.doubts += [(*x, "brief") for x in _largest(column, t, rows, uncertainty * a)]
+        self.unresolved += _largest(
+            column, t, rows[(cutoffs[rows] > (cutoff or 0)) & (np.abs(a[rows]) > _VIOLENT)], a
+        )
+
+    def compare(self, column: int, t: Array, q: Array, v: Array, a: Array) -> None:
+        """Notes what the positions prove beyond an acceleration that came from velocities, which may be filtered."""
+        if self.rule == "ignore":
+            return
+        steps, step = np.diff(t), float(np.median(np.diff(t[:1024])))
+        slopes = v[0] + np.cumsum(a[:-1] * (steps + np.append(0.0, steps[:-1])) / 2)
+        residual = q - np.append(0.0, np.cumsum(slopes * steps))
+        tolerance = _TOLERANCE * float(np.abs(a).max()) * step**2
+        noise = Noise(q, residual, np.abs(v), 2, jitter=step)
+        missed = noise.missed(np.arange(len(t)), residual, _BRIEF / step, tolerance) / step**2
+        rows = np.flatnonzero(np.abs(a + missed) > np.abs(a) + _NEGLIGIBLE)
+        self.doubts += [(*x, "positions") for x in _largest(column, t, rows, missed)]
+
+
+def _largest(column: int, t: Array, rows: Indices, amounts: Array) -> list[tuple[float, int, float]]:
+    rows = rows[np.argsort(-np.abs(amounts[rows]))[: _MOST_EVENTS * (column >= 0)]]
+    return [(float(t[row]), column, float(amounts[row])) for row in rows]
 
 
 def _sharpened(t: Array, y: Array, fit: Sequence[Array], cutoff: float) -> tuple[list[Array], Array] | None:
@@ -79,7 +96,7 @@ def _sharpened(t: Array, y: Array, fit: Sequence[Array], cutoff: float) -> tuple
     while True:
         period = 1 / (cutoff * step)  # in rows
         tolerance = _TOLERANCE * float(np.abs(fit[-1][rows]).max()) * step**order
-        if not len(missed := rows[noise.missed(rows, residual, period / 2, tolerance) & inside]):
+        if not len(missed := rows[(noise.missed(rows, residual, period / 2, tolerance) != 0) & inside]):
             break
         if cutoffs is None:
             fit, cutoffs = [x.copy() for x in fit], np.full(len(t), cutoff)

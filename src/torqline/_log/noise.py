@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import comb
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,17 +29,20 @@ def is_white(y: Array, residual: Array) -> bool:
 class Noise:
     """Of one column: its rounding at each place, and the variance of all else in a difference over each stride."""
 
-    def __init__(self, y: Array, residual: Array, speed: Array, order: int) -> None:
+    def __init__(self, y: Array, residual: Array, speed: Array, order: int, jitter: float = 0.0) -> None:
+        """`jitter` is by how many seconds a stamp may be off. It counts as rounding."""
         self._speed, self._order, self._gain = speed, order, comb(2 * order, order)
         self._count, counts = _counts(y)
-        self._counts = np.maximum(counts, _decimals(y))
-        self._rounding = self._count**2 / 10  # a little more than the variance of rounding
-        white = self._variance(fourth := np.diff(residual, 4), comb(8, 4))
-        # Where noise is louder than elsewhere, the median around that place counts, up to a bound.
-        medians = np.median(_blocks(fourth[::2] ** 2, len(y) // 2 + 1, _BLOCK // 2), axis=1)
-        self._local = self._gain * np.minimum(
-            _around(medians) / (_MEDIAN_SQUARE * comb(8, 4)), _LOUDEST * white
+        self._counts = np.maximum(counts, _decimals(y)) + jitter * _around(
+            _blocks(speed, len(y), _BLOCK).max(axis=1)
         )
+        self._rounding = self._count**2 / 10  # a little more than the variance of rounding
+        rough, rings = _roughness(residual)
+        white = self._variance(rough, 1.0)
+        # Where noise is louder than elsewhere, the median around that place counts, up to a bound.
+        medians = np.median(_blocks(rough[::2] ** 2, (len(y) + 1) // 2, _BLOCK // 2), axis=1)
+        self._local = self._gain * np.minimum(_around(medians) / _MEDIAN_SQUARE, _LOUDEST * white)
+        self._local[_around(rings)] = 0
         self._white, self._variances = self._gain * white, dict[int, float]()
         self._finest = np.inf  # the shortest stride that has shown a strong event
 
@@ -55,10 +59,14 @@ class Noise:
         # Real noise comes in bursts. The more its level varies, the more is allowed for.
         return float(min(rough * rough / usual, _BURSTS * usual)) if usual else 0.0
 
-    def missed(self, rows: Indices, residual: Array, longest: float, tolerance: float) -> NDArray[np.bool_]:
-        """Where a difference of the residual is more than noise. `tolerance` is for a stride of 1."""
-        missed, finest = np.zeros(len(residual), bool), self._finest
-        for stride, pitch, sizes in _differences(residual, self._order, max(longest, 4)):
+    def missed(self, rows: Indices, residual: Array, longest: float, tolerance: float) -> Array:
+        """What the residual proves at each row: a difference beyond its rounding, or 0 if that may be noise.
+
+        The result and `tolerance` are scaled to a stride of 1.
+        """
+        missed, finest = np.zeros(len(residual)), self._finest
+        for stride, pitch, differences in _differences(residual, self._order, max(longest, 4)):
+            sizes = np.abs(differences)
             allowed = tolerance * stride**self._order
             least = allowed + 2 * np.sqrt(self._variances.get(stride, self._white))
             places = np.flatnonzero(sizes > least + 2**self._order * self._count / 2)
@@ -83,7 +91,11 @@ class Noise:
             if 4 * stride < finest:
                 weak &= (_nearby(places, weak * 1.0, 32) >= 4) & (variance == 0)
                 weak &= weak.sum() > 0.75 * len(places)
-            missed[middles[strong | weak]] = True
+            sure = strong | weak
+            proven = (np.sqrt(squares[sure]) + allowed) / stride**self._order
+            proven = np.copysign(proven, differences[places[sure]])
+            higher = np.abs(proven) > np.abs(missed[middles[sure]])
+            missed[middles[sure][higher]] = proven[higher]
         return missed
 
     def _measure(self, stride: int, sizes: Array, places: Indices) -> None:
@@ -92,6 +104,19 @@ class Noise:
             self._white = max(self._white, self._gain * self._count**2 / 16)
         coloured = self._gain * self._variance(sizes, self._gain) if len(places) else 0.0
         self._variances[stride] = float(np.clip(coloured, self._white, _COLOUR * self._white))
+
+
+def _roughness(residual: Array) -> tuple[Array, NDArray[np.bool_]]:
+    """Fourth differences, scaled so that white noise keeps its size. And which blocks ring: that is left out.
+
+    A sinusoid has x[i − 1] + x[i + 1] = c x[i]. Of noise's second differences, the best c leaves a variance of 10 / 3.
+    """
+    second = np.diff(residual, 2)
+    own, beside = (_blocks(x, len(residual), _BLOCK) for x in (second[1:-1], second[:-2] + second[2:]))
+    c = np.einsum("ij,ij->i", own, beside) / (np.einsum("ij,ij->i", own, own) + 1e-300)
+    plain, notched = (beside - 2 * own) / comb(8, 4) ** 0.5, (beside - c[:, None] * own) / (10 / 3) ** 0.5
+    rings = np.einsum("ij,ij->i", plain, plain) > 4 * np.einsum("ij,ij->i", notched, notched)
+    return np.where(rings[:, None], notched, plain).ravel()[: len(residual) - 4], rings
 
 
 def _counts(y: Array) -> tuple[float, Array]:
@@ -120,21 +145,21 @@ def _blocks(values: Array, length: int, size: int) -> Array:
     return np.pad(values, (0, length + -length % size - len(values)), "reflect").reshape(-1, size)
 
 
-def _around(values: Array) -> Array:
+def _around(values: NDArray[Any]) -> NDArray[Any]:
     """The largest of each and its two neighbours."""
     padded = np.pad(values, 1, "edge")
     return np.asarray(np.maximum(np.maximum(padded[:-2], padded[2:]), values))
 
 
 def _differences(y: Array, order: int, longest: float) -> Iterator[tuple[int, int, Array]]:
-    """(stride, pitch, sizes): the differences over strides of 1, 2, 3, 4, 6, 8, … rows, taken every `pitch` rows."""
+    """(stride, pitch, differences) over strides of 1, 2, 3, 4, 6, 8, … rows, taken every `pitch` rows."""
     longest = min(max(longest, 1), (len(y) - 1) // order)
     for stride, pitch in sorted((m << n, max((m << n) // (m + 3), 1)) for m in (1, 3) for n in range(20)):
         if stride <= longest:
             part, lag = y[::pitch], stride // pitch
             for _ in range(order):
                 part = part[lag:] - part[:-lag]
-            yield stride, pitch, np.abs(part)
+            yield stride, pitch, part
 
 
 def _nearby(places: Indices, values: Array, reach: int) -> Array:

@@ -18,11 +18,11 @@ _ABOVE_PACE = 0.03  # an outlier over the travel in three steps
 _LONGEST_RUN = 4  # copies in a row that a second publisher may send
 
 
-def outliers(t: Array, y: Array, floor: float) -> NDArray[np.bool_]:
+def outliers(t: Array, y: Array, floor: float, order: int = 2) -> NDArray[np.bool_]:
     """Which samples of y (N, columns) are off by more than `floor`, and by far more than the noise around them.
 
     Suspects are set aside together, so that many outliers cannot hide each other. A corner or a step is no
-    outlier: the curve is as rough without any one of its samples.
+    outlier: the curve is as rough without any one of its samples. `order` is 2 for positions and 1 for velocities.
     """
     found = np.zeros(len(t), bool)
     if len(t) < 2 * _POINTS or _length(np.diff(y, 4, axis=0)).max() < floor:
@@ -34,15 +34,15 @@ def outliers(t: Array, y: Array, floor: float) -> NDArray[np.bool_]:
         if suspects is _spikes and not len(confirmed):
             break
         found[rows[confirmed]] = True
-    return found & ~_ringing(t, y, found)
+    return found & ~_ringing(t, y, found, order)
 
 
-def _ringing(t: Array, y: Array, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _ringing(t: Array, y: Array, found: NDArray[np.bool_], order: int) -> NDArray[np.bool_]:
     """Those that swing to both sides of the curve within a few rows, no harder than a machine can."""
     rows, ringing = np.flatnonzero(found[1:-1]) + 1, np.zeros(len(t), bool)
     if len(rows) > 1:
         offsets = y[rows] - np.transpose([np.interp(t[rows], t[~found], x[~found]) for x in y.T])
-        possible = 8 * _length(offsets) < _HARDEST_RINGING * (t[rows + 1] - t[rows - 1]) ** 2
+        possible = order * _length(offsets) < _HARDEST_RINGING * ((t[rows + 1] - t[rows - 1]) / 2) ** order
         swings = (np.diff(rows) <= 3) & (np.einsum("ij,ij->i", offsets[1:], offsets[:-1]) < 0)
         bursts = np.cumsum(np.diff(rows, prepend=0) > 3)
         ringing[rows] = np.isin(bursts, bursts[1:][swings]) & ~np.isin(bursts, bursts[~possible])

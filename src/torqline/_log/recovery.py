@@ -222,7 +222,14 @@ class _Repair:
         t: Array = np.arange(len(self._t), dtype=np.float64) * step if by_row else spread(self._t)
         columns = np.arange(self._values.shape[1])
         strays = [
-            (x.rows[_beyond_rounding(t[x.rows], probe, partial(x.count, part, step), 1e-9)], columns)
+            (
+                x.rows[
+                    _beyond_rounding(
+                        t[x.rows], probe, partial(x.count, part, step), 1e-9, 1 + (part is x.positions)
+                    )
+                ],
+                columns,
+            )
             for x in (self._groups if step <= LONG_STEP else ())
             for part, probe in zip(x.parts, x.probes, strict=True)
         ]
@@ -283,7 +290,9 @@ def _count(logged: Array) -> float:
     return float(np.minimum(counts, most).max(where=counts < np.inf, initial=0))
 
 
-def _beyond_rounding(t: Array, y: Array, count: Callable[[], float], floor: float) -> NDArray[np.bool_]:
+def _beyond_rounding(
+    t: Array, y: Array, count: Callable[[], float], floor: float, order: int = 2
+) -> NDArray[np.bool_]:
     """The outliers of y that are larger than `floor`, and than a few counts. Most logs have none, and need no count."""
-    found = outliers(t, y, floor)
-    return outliers(t, y, max(floor, COUNTS / 2 * count())) if found.any() else found
+    found = outliers(t, y, floor, order)
+    return outliers(t, y, max(floor, COUNTS / 2 * count()), order) if found.any() else found

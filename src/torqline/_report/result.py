@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from torqline._base.errors import Diagnostic, TorqlineError
@@ -57,6 +58,13 @@ class Result(ABC):
     def to_dict(self) -> dict[str, Any]:
         """What the command prints with `--json`, in plain lists and numbers. One that is not finite is None."""
         return dict(_plain(self._values() | {"diagnostics": [vars(x) for x in self.diagnostics]}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out what is only cached."""
+        kind = type(self)
+        return {
+            k: x for k, x in vars(self).items() if not isinstance(getattr(kind, k, None), cached_property)
+        }
 
     def __str__(self) -> str:
         page = self._page()

@@ -1,5 +1,7 @@
 """The simulator against conservation laws and closed forms."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -283,3 +285,11 @@ def test_a_wrench_acts_at_its_point(two_link):
     robot, push = two_link.with_gravity([0, 0, 0]), tq.Wrench("tool", [0, 2, 0], point=[-0.5, 0, 0])
     run = tq.simulate(robot, duration=0.002, wrenches=[(0, 0.0005, push)], integrator="euler")
     assert_allclose(robot.mass_matrix([0, 0]) @ run.a[0], [1.5, 0.5])
+
+
+def test_a_run_pickles_after_its_verdict():
+    robot = tq.load("ur5e")
+    run = tq.simulate(
+        robot, tq.control.ComputedTorque(robot, 100, 20), tq.motions.waypoints([[0] * 6, [0.1] * 6], 0.3)
+    )
+    assert run.verdict == "pass" and str(pickle.loads(pickle.dumps(run))) == str(run)
