@@ -75,7 +75,8 @@ class Events:
         slopes = v[0] + np.cumsum(a[:-1] * (steps + np.append(0.0, steps[:-1])) / 2)
         residual = q - np.append(0.0, np.cumsum(slopes * steps))
         tolerance = _TOLERANCE * float(np.abs(a).max()) * step**2
-        noise = Noise(q, residual, np.abs(v), 2, jitter=step)
+        is_steady = np.ptp(steps) < 0.01 * step  # or else a stamp may be a step off
+        noise = Noise(q, residual, np.abs(v), 2, jitter=0.0 if is_steady else step)
         missed = noise.missed(np.arange(len(t)), residual, _BRIEF / step, tolerance) / step**2
         rows = np.flatnonzero(np.abs(a + missed) > np.abs(a) + _NEGLIGIBLE)
         self.doubts += [(*x, "positions") for x in _largest(column, t, rows, missed)]

@@ -39,10 +39,10 @@ class Noise:
         self._rounding = self._count**2 / 10  # a little more than the variance of rounding
         rough, rings = _roughness(residual)
         white = self._variance(rough, 1.0)
-        # Where noise is louder than elsewhere, the median around that place counts, up to a bound.
+        # Where noise is far louder than elsewhere, the median around that place counts, up to a bound.
         medians = np.median(_blocks(rough[::2] ** 2, (len(y) + 1) // 2, _BLOCK // 2), axis=1)
         self._local = self._gain * np.minimum(_around(medians) / _MEDIAN_SQUARE, _LOUDEST * white)
-        self._local[_around(rings)] = 0
+        self._local[_around(rings) | (self._local < 9 * self._gain * white)] = 0
         self._white, self._variances = self._gain * white, dict[int, float]()
         self._finest = np.inf  # the shortest stride that has shown a strong event
 

@@ -290,6 +290,8 @@ def test_a_wrench_acts_at_its_point(two_link):
 def test_a_run_pickles_after_its_verdict():
     robot = tq.load("ur5e")
     run = tq.simulate(
-        robot, tq.control.ComputedTorque(robot, 100, 20), tq.motions.waypoints([[0] * 6, [0.1] * 6], 0.3)
+        robot,
+        tq.control.ComputedTorque(robot, kp=100, kd=20),
+        tq.motions.waypoints([[0] * 6, [0.1] * 6], durations=0.3),
     )
     assert run.verdict == "pass" and str(pickle.loads(pickle.dumps(run))) == str(run)
