@@ -131,7 +131,7 @@ def test_progress_on_a_terminal_may_be_nested(tmp_path):
             while part := os.read(ours, 4096):
                 shown += part
     os.close(ours)
-    assert process.returncode in (0, 1) and b"swing.csv" in shown and b"Traceback" not in shown
+    assert process.returncode in (0, 1) and b"Sizing" in shown and b"Traceback" not in shown
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ SOURCE = Path(tq.__file__).parent
 LIBRARY = {x: ast.parse(x.read_text(encoding="utf-8")) for x in SOURCE.rglob("*.py") if "_cli" not in x.parts}
 OF_OTHER_PROGRAMS = {"--full-length"}  # ros2 topic echo
 # These take something else in one command or more, which then declares its own.
-OWN_MEANING = {"--output", "--frame", "--friction", "--wrench", "--duration"}
+OWN_MEANING = {"--output", "--frame", "--friction", "--tolerance", "--wrench", "--duration"}
 
 
 def calls(node, name):

@@ -13,7 +13,7 @@ import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._log.noise import Noise, is_white
-from torqline._log.runs import Indices
+from torqline._log.runs import Indices, mean_step
 from torqline._log.smoothing import smooth
 from torqline._motion.trajectory import Doubt
 
@@ -71,7 +71,7 @@ class Events:
         """Notes what the positions prove beyond an acceleration that came from velocities, which may be filtered."""
         if self.rule == "ignore":
             return
-        steps, step = np.diff(t), float(np.median(np.diff(t[:1024])))
+        steps, step = np.diff(t), mean_step(t[:4096])
         slopes = v[0] + np.cumsum(a[:-1] * (steps + np.append(0.0, steps[:-1])) / 2)
         residual = q - np.append(0.0, np.cumsum(slopes * steps))
         tolerance = _TOLERANCE * float(np.abs(a).max()) * step**2
@@ -89,7 +89,7 @@ def _largest(column: int, t: Array, rows: Indices, amounts: Array) -> list[tuple
 
 def _sharpened(t: Array, y: Array, fit: Sequence[Array], cutoff: float) -> tuple[list[Array], Array] | None:
     """The fit with the events of the column `y`, and each row's cutoff. None if it has no event."""
-    order, step = len(fit) - 1, float(np.median(np.diff(t[:1024])))
+    order, step = len(fit) - 1, mean_step(t[:4096])
     rows, residual, cutoffs = np.arange(len(t)), y - fit[0], None
     if len(t) > _LONG_RUN and is_white(y, residual):
         return None
@@ -108,8 +108,10 @@ def _sharpened(t: Array, y: Array, fit: Sequence[Array], cutoff: float) -> tuple
         cutoffs[rows[inside]] = cutoff
         # The weight falls smoothly from 1 to 0, so the correction has no corner of its own.
         weighted = residual * (0.5 + 0.5 * np.cos(np.pi * np.clip(periods / 1.5 - 1, 0, 1)))
-        # The places are laid end to end, and smoothed in one call.
-        times: Array = np.cumsum(np.append(0.0, np.where(np.diff(rows) > 1, step, np.diff(t[rows]))))
+        # The places are laid end to end, and smoothed in one call. A long step would leave the spline loose.
+        times: Array = np.cumsum(
+            np.append(0.0, np.where(np.diff(rows) > 1, step, np.diff(t[rows]).clip(0, 4 * step)))
+        )
         if is_last := cutoff * step > 0.3:
             times = (
                 np.arange(len(rows), dtype=float) * step

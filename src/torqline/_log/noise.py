@@ -100,7 +100,7 @@ class Noise:
 
     def _measure(self, stride: int, sizes: Array, places: Indices) -> None:
         # Noise of less than a count shows only as scattered differences that rounding cannot explain.
-        if np.sum(_nearby(places, np.ones(len(places)), 8) < 3) > 2 + 0.7 * len(places):
+        if np.sum(_nearby(places, np.ones(len(places)), 32) < 3) > 2 + 0.7 * len(places):
             self._white = max(self._white, self._gain * self._count**2 / 16)
         coloured = self._gain * self._variance(sizes, self._gain) if len(places) else 0.0
         self._variances[stride] = float(np.clip(coloured, self._white, _COLOUR * self._white))
@@ -122,14 +122,15 @@ def _roughness(residual: Array) -> tuple[Array, NDArray[np.bool_]]:
 def _counts(y: Array) -> tuple[float, Array]:
     """One count of the encoder, which is the least third difference: in all of y, and around each block.
 
-    A file with a fixed number of significant digits rounds large values more coarsely.
+    A file with a fixed number of significant digits rounds large values ten times as coarsely.
     """
     steps = np.abs(np.diff(y, 3))
     steps[steps < 1e-9 * (1 + abs(y[0]))] = np.inf
     blocks = _blocks(steps, len(y), _BLOCK)
     least = blocks.min(axis=1)
     count = float(np.nan_to_num(least.min(), posinf=0))
-    return count, _around(np.where(np.isfinite(blocks).sum(axis=1) > 8, least, count))
+    is_coarser = (np.isfinite(blocks).sum(axis=1) > 8) & (least > 9 * count)
+    return count, _around(np.where(is_coarser, least, count))
 
 
 def _decimals(y: Array) -> Array:

@@ -101,6 +101,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
 
     def peak(rows):
         stream = open_log(waves(np.arange(rows) / 1000), robot, chunk_rows=4000)
+        assert not stream.faults  # this check has blocks of its own, which are longer than these logs
         tracemalloc.start()
         try:
             assert len(tq.size(robot, stream).drives["joint1"].torque) == rows

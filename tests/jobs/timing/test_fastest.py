@@ -182,12 +182,11 @@ def test_a_cycle_that_stays_cool_by_lingering_is_not_refused(tmp_path):
     down = -np.pi / 2
     poses = [[down, 0], [down + 0.01, 0], [0.4, 0], [-0.4, 0], [0.4, 0], [down, 0]]
     motion = tq.motions.waypoints(poses, [25, 2, 1.5, 1.5, 2], rate=50)
-    assert tq.size(robot, motion).verdict == "pass"
+    assert tq.size(robot, motion).verdict != "fail"  # with no time constant, so long a cycle cannot pass
     timed = fastest(robot, motion, continuous=True, rate=50)
     assert timed.duration < motion.duration
     sizing = tq.size(robot, timed)
-    assert sizing.verdict == "pass"
-    assert sizing.binding.usage > 0.99
+    assert 0.99 < sizing.drives["joint1"].checks["motor_rms_torque"].usage <= 1
 
 
 def test_motions_load_without_sizing():
