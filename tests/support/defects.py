@@ -114,7 +114,7 @@ DEFECTS = {
     rounded: CLOCK,
     windows_clock: CLOCK,
     zeros: (*STALE, "second-publisher"),
-    few_decimals: ("stray-rows", "noisy-acceleration"),
+    few_decimals: ("stray-rows", "noisy-acceleration", "unresolved-event"),
 }
 
 

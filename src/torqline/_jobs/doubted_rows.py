@@ -21,6 +21,7 @@ _CAUSES = {
     "mended": "they were mended as strays, but the machine may have moved so",
     "smoothed": "the cutoff smooths them",
     "positions": "their positions show more than their velocities",
+    "faint": "a few of them lie further off the curve than rounding puts them",
     "brief": "their peak is so brief that it may be much higher",
 }
 
@@ -50,7 +51,9 @@ def deciding_doubts(
         doubted = motion.a[rows]
         doubted[places, columns] += changes
         shares = usage(rows, doubted)
-        shares[(usage(rows, motion.a[rows]) > 1) | ((shares > _IMPOSSIBLE) & (cause == "mended"))] = 0
+        shares[
+            (usage(rows, motion.a[rows]) > 1) | ((shares > _IMPOSSIBLE) & (cause in ("mended", "faint")))
+        ] = 0
         if shares.max() > 1:
             place = (
                 f"The rows at {motion.t[rows[shares.argmax()]]:.9g} s may need {shares.max():.0%} of a limit"

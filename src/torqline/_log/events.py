@@ -43,22 +43,23 @@ class Events:
             return
         a = fit[-1]
 
+        cutoffs = np.full(len(t), cutoff or np.inf)
         if cutoff is None:
             _restore_corners(t, y, a, len(fit) - 1)
-            cutoffs = np.full(len(t), np.inf)
-        elif (sharp := _sharpened(t, y, fit, cutoff)) is None:
-            cutoffs = np.full(len(t), cutoff)
-        else:
-            better, cutoffs = sharp
+        elif len(t) < _LONG_RUN or not is_white(y, y - fit[0]):
+            noise = Noise(y, y - fit[0], np.abs(fit[-2]), len(fit) - 1)
+            better, raised = _sharpened(t, y, fit, cutoff, noise)
+            self._doubt(
+                "faint", column, t, a, noise.faint * (raised == cutoff) / mean_step(t) ** (len(fit) - 1)
+            )
             # A ripple that goes on through much of a log is a motor's or a sensor's own, and no event.
-            is_ripple = np.mean(cutoffs > cutoff) > 0.3 and np.abs(better[-1]).max() < 2 * np.abs(a).max()
+            is_ripple = np.mean(raised > cutoff) > 0.3 and np.abs(better[-1]).max() < 2 * np.abs(a).max()
             if self.rule == "keep" and not is_ripple:
+                cutoffs = raised
                 for old, new in zip(fit, better, strict=True):
                     old[:] = new
             else:
-                rows = np.flatnonzero(np.abs(better[-1]) > np.abs(a) + _NEGLIGIBLE)
-                self.doubts += [(*x, "smoothed") for x in _largest(column, t, rows, better[-1] - a)]
-                cutoffs[:] = cutoff
+                self._doubt("smoothed", column, t, a, better[-1] - a)
         rows = _brief_peaks(t, np.ascontiguousarray(a), cutoffs)
         # With fewer than five rows to a period of the cutoff, more of a peak is lost.
         uncertainty = 1.0 if 5 * (cutoff or np.inf) * (t[-1] - t[0]) > len(t) else 0.5
@@ -71,15 +72,18 @@ class Events:
         """Notes what the positions prove beyond an acceleration that came from velocities, which may be filtered."""
         if self.rule == "ignore":
             return
-        steps, step = np.diff(t), mean_step(t[:4096])
+        steps, step = np.diff(t), mean_step(t)
         slopes = v[0] + np.cumsum(a[:-1] * (steps + np.append(0.0, steps[:-1])) / 2)
         residual = q - np.append(0.0, np.cumsum(slopes * steps))
         tolerance = _TOLERANCE * float(np.abs(a).max()) * step**2
         is_steady = np.ptp(steps) < 0.01 * step  # or else a stamp may be a step off
         noise = Noise(q, residual, np.abs(v), 2, jitter=0.0 if is_steady else step)
         missed = noise.missed(np.arange(len(t)), residual, _BRIEF / step, tolerance) / step**2
-        rows = np.flatnonzero(np.abs(a + missed) > np.abs(a) + _NEGLIGIBLE)
-        self.doubts += [(*x, "positions") for x in _largest(column, t, rows, missed)]
+        self._doubt("positions", column, t, a, missed)
+
+    def _doubt(self, cause: str, column: int, t: Array, a: Array, changes: Array) -> None:
+        rows = np.flatnonzero(np.abs(a + changes) > (1 + _TOLERANCE) * np.abs(a))
+        self.doubts += [(*x, cause) for x in _largest(column, t, rows, changes)]
 
 
 def _largest(column: int, t: Array, rows: Indices, amounts: Array) -> list[tuple[float, int, float]]:
@@ -87,20 +91,22 @@ def _largest(column: int, t: Array, rows: Indices, amounts: Array) -> list[tuple
     return [(float(t[row]), column, float(amounts[row])) for row in rows]
 
 
-def _sharpened(t: Array, y: Array, fit: Sequence[Array], cutoff: float) -> tuple[list[Array], Array] | None:
-    """The fit with the events of the column `y`, and each row's cutoff. None if it has no event."""
-    order, step = len(fit) - 1, mean_step(t[:4096])
-    rows, residual, cutoffs = np.arange(len(t)), y - fit[0], None
-    if len(t) > _LONG_RUN and is_white(y, residual):
-        return None
-    noise, inside = Noise(y, residual, np.abs(fit[-2]), order), np.ones(len(t), bool)
+def _sharpened(
+    t: Array, y: Array, fit: Sequence[Array], cutoff: float, noise: Noise
+) -> tuple[list[Array], Array]:
+    """The fit with the events of the column `y`, and each row's cutoff."""
+    order, step, fit = len(fit) - 1, mean_step(t), [x.copy() for x in fit]
+    rows, residual, cutoffs, inside = (
+        np.arange(len(t)),
+        y - fit[0],
+        np.full(len(t), cutoff),
+        np.ones(len(t), bool),
+    )
     while True:
         period = 1 / (cutoff * step)  # in rows
         tolerance = _TOLERANCE * float(np.abs(fit[-1][rows]).max()) * step**order
         if not len(missed := rows[(noise.missed(rows, residual, period / 2, tolerance) != 0) & inside]):
             break
-        if cutoffs is None:
-            fit, cutoffs = [x.copy() for x in fit], np.full(len(t), cutoff)
         periods = _distance(rows, missed) / period
         near = periods < 5
         rows, residual, periods = rows[near], residual[near], periods[near]
@@ -128,7 +134,7 @@ def _sharpened(t: Array, y: Array, fit: Sequence[Array], cutoff: float) -> tuple
         if is_last:
             break
         residual = residual - parts[0]
-    return None if cutoffs is None else (list(fit), cutoffs)
+    return fit, cutoffs
 
 
 def _restore_corners(t: Array, y: Array, a: Array, order: int) -> None:

@@ -44,6 +44,14 @@ class Noise:
         self._local = self._gain * np.minimum(_around(medians) / _MEDIAN_SQUARE, _LOUDEST * white)
         self._local[_around(rings) | (self._local < 9 * self._gain * white)] = 0
         self._white, self._variances = self._gain * white, dict[int, float]()
+        # Rounding alone never steps up, down and up again. Ringing does in one place, and noise all over.
+        steps = np.diff(y)
+        turns = steps[1:] * steps[:-1] < 0
+        flicker = np.flatnonzero(turns[1:] & turns[:-1])
+        self._flickers = len(flicker) > 0 and flicker[-1] - flicker[0] > len(y) / 2
+        self.faint = np.zeros(
+            len(y)
+        )  # as `missed`, with too few rows to be sure; only where there is no noise
         self._finest = np.inf  # the shortest stride that has shown a strong event
 
     def _variance(self, differences: Array, gain: float) -> float:
@@ -64,7 +72,7 @@ class Noise:
 
         The result and `tolerance` are scaled to a stride of 1.
         """
-        missed, finest = np.zeros(len(residual)), self._finest
+        (missed, faint), finest, is_first = np.zeros((2, len(residual))), self._finest, not self._variances
         for stride, pitch, differences in _differences(residual, self._order, max(longest, 4)):
             sizes = np.abs(differences)
             allowed = tolerance * stride**self._order
@@ -91,11 +99,12 @@ class Noise:
             if 4 * stride < finest:
                 weak &= (_nearby(places, weak * 1.0, 32) >= 4) & (variance == 0)
                 weak &= weak.sum() > 0.75 * len(places)
-            sure = strong | weak
-            proven = (np.sqrt(squares[sure]) + allowed) / stride**self._order
-            proven = np.copysign(proven, differences[places[sure]])
-            higher = np.abs(proven) > np.abs(missed[middles[sure]])
-            missed[middles[sure][higher]] = proven[higher]
+            proven = np.copysign((np.sqrt(squares) + allowed) / stride**self._order, differences[places])
+            for found, chosen in ((missed, strong | weak), (faint, variance == 0)):
+                higher = chosen & (np.abs(proven) > np.abs(found[middles]))
+                found[middles[higher]] = proven[higher]
+        if is_first and not (self._white or self._flickers):
+            self.faint = 1.5 * faint  # a stride that was not tried may prove more
         return missed
 
     def _measure(self, stride: int, sizes: Array, places: Indices) -> None:

@@ -19,7 +19,7 @@ from torqline._base.pickles import reduced
 
 TOOL_RATES = ("speed", "acceleration", "jerk", "angular_speed", "angular_acceleration")
 # How much higher an acceleration may be: (time, column, amount, cause). Columns count from the end, so a base may be
-# left out. The cause is "mended", "smoothed", "positions" or "brief".
+# left out. `_jobs/doubted_rows.py` lists the causes.
 Doubt = tuple[float, int, float, str]
 
 

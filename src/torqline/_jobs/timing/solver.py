@@ -148,7 +148,8 @@ class Retiming:
 
         def at_pace(pace: float) -> list[Check]:
             checks = self._loaded.on_drives(self.within({}, pace * pace * given))
-            return [x for x in checks if x.name in (*CONTINUOUS, "voltage")]
+            # A long burst is only a doubt, which `size` reports. It is no reason to refuse the given timing.
+            return [x for x in checks if x.name in {*CONTINUOUS, "voltage"} - {"motor_burst_torque"}]
 
         if (first := Trial(1.0, at_pace(1.0))).failure:
             raise TorqlineError(
