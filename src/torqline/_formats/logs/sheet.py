@@ -18,6 +18,7 @@ from torqline._formats.logs.columns import is_unit
 from torqline._formats.logs.text import TextFile
 from torqline._formats.table_reader import EMPTY, SEPARATORS, csv_rows, has_decimal_commas, numbers
 from torqline._log.findings import Findings
+from torqline._log.windows import walk
 
 Row = Sequence[str]
 
@@ -309,17 +310,20 @@ class _Delimited:
 
     def read(self, columns: Sequence[int], clock: int | None, findings: Findings) -> Iterator[Cells]:
         keep = RowFilter(self.header, columns[0] if clock is None else clock, "line", findings)
-        line, comma = 1, self.decimal_comma
-        for block, done in self.file.blocks():
-            start = 0
-            while line <= self.skipped and start < len(block):
-                start, line = block.find(b"\n", start) + 1 or len(block), line + 1
-            if not (block := block[start:]):
-                continue
-            block = self.prepare(block)
-            data = np.frombuffer(block, np.uint8)
-            count = int(np.count_nonzero(data == ord("\n"))) + (not block.endswith(b"\n"))
-            found = self._regular(block, count, columns, clock, comma)
+        line, comma = self.skipped + 1, self.decimal_comma
+
+        def parse(
+            item: tuple[bytes, float],
+        ) -> tuple[bytes, float, int, bool | None, dict[int, pl.Series] | None]:
+            block, mark = item[0], comma
+            count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) + (
+                not block.endswith(b"\n")
+            )
+            return *item, count, mark, self._regular(block, count, columns, clock, mark)
+
+        for block, done, count, mark, found in walk(parse, self._data_blocks()):
+            if mark != comma:  # an earlier block has since shown the decimal mark
+                found = self._regular(block, count, columns, clock, comma)
             if found is not None:
                 keep.saw_data()
                 places = np.arange(line, line + count)
@@ -338,6 +342,15 @@ class _Delimited:
             elif keep.broken:
                 raise keep.broken[0][1]
         keep.finish()
+
+    def _data_blocks(self) -> Iterator[tuple[bytes, float]]:
+        skipped = 0
+        for block, done in self.file.blocks():
+            start = 0
+            while skipped < self.skipped and start < len(block):
+                start, skipped = block.find(b"\n", start) + 1 or len(block), skipped + 1
+            if start < len(block):
+                yield self.prepare(block[start:]), done
 
     def _regular(
         self, block: bytes, count: int, columns: Sequence[int], clock: int | None, comma: bool | None
