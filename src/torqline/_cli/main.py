@@ -55,6 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # this is the whole process, so collect garbage rarely: imports get faster
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)
+        # Once glibc has freed a block this large, it reuses smaller ones, and the system need not clear each anew.
+        bytes(32_000_000)
     from torqline._cli.running import run
 
     return run(words[0], words[1:], COMMANDS)
