@@ -230,6 +230,15 @@ class DriveLoad(PartLoad):
         self.unknown = tuple(f"{kind}_{key}" for kind, part in parts for key in part.unknown.split())
         self.unknown += () if self.knows_torque else ("motor_peak_torque",)
 
+    @property
+    def crawl(self) -> float:
+        """The motor's speed that a measured output may show at rest: its position's noise in half a second."""
+        noise = (
+            _POSITION_NOISE["m" if self.feed.kind or self.words["output"] == "N" else "rad"]
+            * self._make_piece().is_measured
+        )
+        return max(2 * noise * abs(self.ratio), 1e-9)
+
     @cached_property
     def _at_motor(self) -> tuple[Array, Array]:
         return motor_series(self.drive, self.duty)

@@ -149,7 +149,7 @@ class Moves(Reduction):
 
     def add(self, values: Array, load: Any) -> None:
         if load.gear.cycles_per_hour and load.duty.seconds is not None:
-            crawl, sizes = (load.gear.max_speed or 300.0) / 100, np.abs(values)
+            crawl, sizes = load.crawl, np.abs(values)
             ways = np.append(
                 self._way, (np.sign(values) * (sizes > crawl))[(sizes > crawl) | (sizes < crawl / 4)]
             )

@@ -161,8 +161,9 @@ DRIVE_LIMITS: list[Limit[DriveLoad]] = [
     Limit("voltage", "V", lambda x: x.voltage(x.factor), lambda x: x.motor.voltage, Peak, _always),
     Limit("least_voltage", "V", lambda x: x.voltage(1.0)),
     Limit("inertia_ratio", "", lambda x: x.inertia_ratio, lambda x: x.motor.max_inertia_ratio, PosePeak, _always),
-    Limit("motor_stop_torque", "N·m", lambda x: [y.motor_torque for y in x.stopping], lambda x: x.motor.peak_torque,
-          StopPeak),
+    Limit("motor_stop_torque", "N·m", lambda x: [y.motor_torque for y in x.stopping],
+          lambda x: x.motor.peak_torque or x.motor.continuous_torque, StopPeak,
+          cautious=lambda x: not x.motor.peak_torque),
     Limit("stop_voltage", "V", lambda x: [y.voltage(x.factor) for y in x.stopping], lambda x: x.motor.voltage,
           StopPeak),
 

@@ -41,6 +41,7 @@ _DOUBTS = {  # by a word in the name of a cautious check: its code, what is unkn
         "Its peak_torque holds only for fewer moves.",
         "Ask the maker for one that holds.",
     ),
+    "motor_stop": ("unchecked-limit", "That is its continuous torque.", "State the motor's peak_torque."),
     "gear_stop": (
         "unchecked-limit",
         "That is its limit on repeated peaks.",

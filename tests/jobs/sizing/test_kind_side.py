@@ -140,3 +140,41 @@ def test_speeding_up_at_half_the_limit_passes_in_every_job(cases):
     motion = tq.Trajectory(t, *(np.outer(x, [1, 0]) for x in (5 * t**2, 10 * t, 10 + 0 * t)))
     results = [job(tq.load(cases / "faults/gentle_stop.toml"), motion) for job in JOBS]
     assert [(x.verdict, x.binding.usage) for x in results] == [("pass", 0.5)] * 3
+
+
+SWING = tq.motions.sinusoids([0.05], 2.0, 2.0)  # up to 0.63 rad/s and 7.9 rad/s²
+
+
+@pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
+def test_a_stop_of_a_model_that_is_lighter_than_was_measured_does_not_pass(tmp_path):
+    robot, logged = (
+        disc(tmp_path, "effort_limit = 50"),
+        tq.Trajectory(SWING.t, SWING.q, SWING.v, SWING.a, 5 * SWING.a),
+    )
+    assert tq.size(robot, logged).verdict == tq.size(robot, SWING, stop_time=0.02).verdict == "pass"
+    sizing = tq.size(robot, logged, stop_time=0.02)
+    assert sizing.verdict == "not checked" and has(sizing.unknowns, "model-below-measured", "j")
+
+
+def test_a_stop_beyond_the_only_rating_of_a_motor_does_not_pass(tmp_path):
+    robot = disc(tmp_path, "effort_limit = 500\n[drives.j]\nratio = 1\nmotor = { continuous_torque = 10 }")
+    assert [tq.size(robot, SWING, stop_time=x).verdict for x in (0.2, 0.02)] == ["pass", "not checked"]
+
+
+def test_a_stop_is_not_known_at_the_speeds_of_the_workspace(tmp_path):
+    robot = disc(tmp_path, "effort_limit = 50")
+    sizing = tq.size(robot, SWING, stop_time=0.02, max_velocity=5, max_acceleration=1)
+    assert sizing.verdict == "not checked" and has(sizing.unknowns, "unchecked-limit")
+
+
+def test_slow_moves_count_as_cycles_of_a_fast_gear(tmp_path):
+    gear = "gear = { peak_torque = 60, rated_torque = 2, cycles_per_hour = 1000, max_speed = 1000 }"
+    assert has(tq.size(disc(tmp_path, f"[drives.j]\nratio = 10\n{gear}"), SWING).unknowns, "too-many-cycles")
+
+
+@pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
+def test_an_empty_cell_does_not_win_the_choice(tmp_path):
+    rows = "name,mass,rotor_inertia,peak_torque,continuous_torque,max_speed (rpm)\n"
+    rows += "Small,0.5,0.1,9,,\nFull,2,0.1,30,10,95\n"
+    sizing = tq.size(disc(tmp_path, ""), SWING, catalogue=saved(tmp_path / "parts.csv", rows))
+    assert sizing.verdict == "pass" and sizing.drives["j"].motor.name == "Full"

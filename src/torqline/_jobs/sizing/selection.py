@@ -157,7 +157,7 @@ def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> tuple[Dr
 
     With it, the choice if figures that are lacking were no drawback.
     """
-    ranked: list[tuple[tuple[bool, bool, bool, float, float], Drive]] = []
+    ranked: list[tuple[tuple[bool, bool, int, float, float], Drive]] = []
     lightest = math.inf  # of the pairs that have no drawback
     for drive in candidates:
         mass = round(_mass(drive), 12)
@@ -169,11 +169,20 @@ def _lightest(candidates: Sequence[Drive], cycle: Cycle, index: int) -> tuple[Dr
             ranked.append(((True, False, False, usage, mass), drive))
             continue
         overloads_a_joint = cycle.overloads_a_joint(drive, index)
-        lacks_figures = sized.verdict != "pass"
+        lacks_figures = 2 * (sized.verdict != "pass") + (not _is_rated(drive.motor))
         ranked.append(((False, overloads_a_joint, lacks_figures, mass, usage), drive))
         if not (overloads_a_joint or lacks_figures):
             lightest = mass
     return min(ranked, key=lambda x: x[0])[1], min(ranked, key=lambda x: (x[0][:2], x[0][3:]))[1]
+
+
+def _is_rated(motor: Motor) -> bool:
+    """For peaks, for heat and for speed. An empty cell cannot fail, and must not win the choice by that."""
+    for_heat, for_speed = (
+        motor.continuous_torque or motor.thermal_resistance,
+        motor.max_speed or motor.voltage,
+    )
+    return bool(motor.peak_torque and for_heat and for_speed)
 
 
 def _mass(drive: Drive) -> float:

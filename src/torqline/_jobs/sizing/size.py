@@ -162,6 +162,7 @@ def size(
         if reading.get("span") is not None:
             log = log.between(*checked_span(reading["span"]))
         cycle = _along(replace(cycle, support=support), log, t)
+        unknowns += _check_torques(cycle, workspace)
         cycle = _with_evidence(cycle, log, to_choose=bool(parts))
         unknowns += _unknown_rows(cycle, log)
     region = Region.of(robot, rates, wrenches, cycle.motion)
@@ -182,6 +183,9 @@ def size(
     reach = cycle.reach.summary(diagram, required=True) if cycle.reach else _quick_search(cycle, region)
 
     unknowns += [*(_without_a_drive(cycle) if parts else ()), *cycle.gearing.faults, *_unknown_limits(cycle)]
+    if stop_time and max_velocity is not None:
+        cause = "The emergency stop is checked along the motion, and not at the workspace's speeds."
+        unknowns.append(_unknown("unchecked-limit", cause, "Size a motion that reaches those speeds."))
     figures = Figures(cycle)
     unknowns += figures.unknowns
     speedup = (None, None) if unknowns else max_speedup(cycle)
@@ -278,7 +282,6 @@ def _along(cycle: Cycle, log: Log, t: Array) -> Cycle:
     if cycle.balance and cycle.balance.unknown_rows:
         fix = "Give a whole cycle in which every load is known."
         raise TorqlineError(str(cycle.balance.findings()[0]), code="unknown-load", fix=fix)
-    _check_torques(cycle, motion)
     return cycle
 
 
@@ -298,9 +301,10 @@ def _with_evidence(cycle: Cycle, log: Log, *, to_choose: bool) -> Cycle:
     return given(evidence.sifted(motion, evidence.channels_of(cycle.robot, log, motion, cycle.wrenches)))
 
 
-def _check_torques(cycle: Cycle, motion: Trajectory) -> None:
+def _check_torques(cycle: Cycle, workspace: bool) -> Iterator[str]:
     """They must be finite. And a model that understates what a log measured would choose drives that are too small."""
-    axes = cycle.gearing.axes
+    axes, motion = cycle.gearing.axes, cycle.motion
+    assert motion is not None
     computed, measured = squares = np.zeros((2, len(axes)))  # the means, over the rows that were measured
     for rows, piece in zip(cycle.blocks, cycle.pieces(), strict=True):
         if not np.abs(piece.torque).max() < 1e100:
@@ -314,6 +318,10 @@ def _check_torques(cycle: Cycle, motion: Trajectory) -> None:
         cause = f"the model's torques, which are sized, are over {POOR_MATCH:.0%} below those measured on {names}."
         fix = "Fit its friction, rotor inertia and payload first, with torqline identify."
         Diagnostic("model-below-measured", cause, fix).warn()
+        held = any(x.motor.brake_torque or x.gear.tilting_moment for x in cycle.gearing.drives)
+        if held or workspace or cycle.terms.stop_time:
+            cause = f"Stops, brakes, bearings and the workspace are checked on a model that is too light for {names}."
+            yield _unknown("model-below-measured", cause, fix)
 
 
 def _quick_search(cycle: Cycle, region: Region) -> Workspace | None:
