@@ -233,10 +233,8 @@ class DriveLoad(PartLoad):
     @property
     def crawl(self) -> float:
         """The motor's speed that a measured output may show at rest: its position's noise in half a second."""
-        noise = (
-            _POSITION_NOISE["m" if self.feed.kind or self.words["output"] == "N" else "rad"]
-            * self._make_piece().is_measured
-        )
+        unit = "m" if self.feed.kind or self.words["output"] == "N" else "rad"
+        noise = _POSITION_NOISE[unit] if self._make_piece and self._make_piece().is_measured else 0.0
         return max(2 * noise * abs(self.ratio), 1e-9)
 
     @cached_property
