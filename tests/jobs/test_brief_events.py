@@ -126,5 +126,11 @@ def test_no_motion_passes_whose_rows_prove_it_over_a_limit(tmp_path):
     assert not verdicts["pass"] and verdicts["fail"] > 30
 
 
+@pytest.mark.parametrize("seed", [50_089, 50_339, 60_053, 60_329, 70_202, 70_264])
+def test_an_event_is_not_taken_for_rounding_or_noise(tmp_path, seed):
+    """Ringing of a count or two, ringing at half the rate, and an impact in a joint's only move."""
+    assert verdict(tmp_path, seed, rough=True) != "pass"
+
+
 def test_smooth_motions_well_within_their_limits_pass(tmp_path):
     assert [verdict(tmp_path, 1000 + seed, rough=False) for seed in range(40)].count("pass") >= 38

@@ -122,4 +122,4 @@ def verdict(folder, seed, rough):
 if __name__ == "__main__":  # the figures in docs/sampling.md
     with tempfile.TemporaryDirectory() as scratch:
         for name, rough in (("Rough", True), ("Smooth", False)):
-            print(name, dict(Counter(verdict(Path(scratch), 70_000 + seed, rough) for seed in range(400))))
+            print(name, dict(Counter(verdict(Path(scratch), 80_000 + seed, rough) for seed in range(400))))

@@ -59,7 +59,9 @@ class Noise:
         size = min(_BLOCK, len(differences) // 16 + 1)
         blocks = len(differences) // size
         starts = np.linspace(0, blocks - 1, min(blocks, 256)).astype(int) * size
-        means = np.mean(differences[starts[:, None] + np.arange(size)] ** 2, axis=1) / gain
+        squares = np.sort(differences[starts[:, None] + np.arange(size)] ** 2, axis=1) / gain
+        # A few large ones are an event. In Gaussian noise, the lower three quarters have over a third of the mean.
+        means = np.minimum(squares.mean(axis=1), 8 * squares[:, : size - size // 4].mean(axis=1))
         weights = self._speed[(starts + size // 2) * len(self._speed) // len(differences)] + _STILL
         ranked = np.argsort(means)
         shares = np.cumsum(weights[ranked]) / weights.sum()
@@ -139,6 +141,10 @@ def _counts(y: Array) -> tuple[float, Array]:
     least = blocks.min(axis=1)
     count = float(np.nan_to_num(least.min(), posinf=0))
     is_coarser = (np.isfinite(blocks).sum(axis=1) > 8) & (least > 9 * count)
+    multiples = np.nan_to_num(blocks[is_coarser] / least[is_coarser, None], posinf=0)
+    is_coarser[is_coarser] = (np.abs(multiples - np.rint(multiples)) < 0.01).all(
+        axis=1
+    )  # or else it is motion
     return count, _around(np.where(is_coarser, least, count))
 
 
