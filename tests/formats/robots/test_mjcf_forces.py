@@ -11,7 +11,7 @@ from support.mujoco_peer import Peer
 from support.robot_files import assert_refused, edited, read_model, saved
 
 import torqline as tq
-from torqline._formats.robots import mjcf
+from torqline._formats.robots.mjcf import unmodelled
 from torqline._formats.robots.toml_writer import write_model
 
 ARM = """<mujoco><compiler angle="radian"/><worldbody><site name="post" pos="0 0 0.3"/>
@@ -247,21 +247,21 @@ def test_every_attribute_of_mujoco_has_been_looked_at():
     for line in mujoco.mj_printSchema(False, False).splitlines():
         if element := re.match(r"( *)(?:\(world\))?(\w+) \(.\)(.*)", line):
             path[len(element[1]) // 3 :], line = [element[2]], element[3]
-        if path[1:2] and (path[1] in mjcf.SECTIONS or path[-1] in mjcf.IN_BODIES):
+        if path[1:2] and (path[1] in unmodelled.SECTIONS or path[-1] in unmodelled.IN_BODIES):
             found |= set(line.split())
     assert len(found) > 150
-    assert found - mjcf.ATTRIBUTES == set()
+    assert found - unmodelled.ATTRIBUTES == set()
 
 
 def test_an_attribute_of_a_later_mujoco_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr(mjcf, "ATTRIBUTES", mjcf.ATTRIBUTES - {"coef"})
+    monkeypatch.setattr(unmodelled, "ATTRIBUTES", unmodelled.ATTRIBUTES - {"coef"})
     assert_refused(saved(tmp_path / "arm.xml", ARM), "left-out", "'coef'")
 
 
 def test_a_plugin_is_refused_unless_it_is_known_to_exert_no_force(monkeypatch, tmp_path):
     path = saved(tmp_path / "arm.xml", more('<extension><plugin plugin="mujoco.pid"/></extension>'))
     assert not read_model(path).left_out
-    monkeypatch.setattr(mjcf, "_HARMLESS_PLUGINS", ())
+    monkeypatch.setattr(unmodelled, "_HARMLESS_PLUGINS", ())
     assert_refused(path, "left-out", "'mujoco.pid'")
 
 

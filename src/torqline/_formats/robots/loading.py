@@ -331,7 +331,7 @@ def _read_xml(path: Path, text: str, name: str, request: _Request) -> Draft:
         if loops and (beside := yaml_beside(path)):
             read_yaml_loops(beside, draft)
     elif root.tag == "mujoco":
-        from torqline._formats.robots.mjcf import read_mjcf
+        from torqline._formats.robots.mjcf.reader import read_mjcf
 
         draft = read_mjcf(path, text, root, name, loops, springs)
     else:

@@ -1,0 +1,1 @@
+"""MuJoCo's models: MJCF files, and its own `MjSpec` and `MjModel`."""

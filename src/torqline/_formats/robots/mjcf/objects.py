@@ -1,0 +1,46 @@
+"""The names, kinds and flags of the objects in a compiled model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from torqline._model.geometry import Transform
+
+# The values of mjtJoint and mjtTrn.
+FREE, BALL, SLIDE, HINGE = range(4)
+ON_JOINT, ON_TENDON, ON_CONTACTS = (0, 1), 3, 5
+
+
+def name_of(model: Any, kind: str, number: int) -> str:
+    """The name of a body, joint, tendon, equality or actuator; without one, its kind and number."""
+    import mujoco
+
+    code = getattr(mujoco.mjtObj, f"mjOBJ_{kind.upper()}")
+    name: str = mujoco.mj_id2name(model, code, int(number)) or ""
+    if not name:
+        name = f"{kind}{number}"
+        while mujoco.mj_name2id(model, code, name) >= 0:
+            name += "_"
+    return name
+
+
+def numbers_of(chosen: Any) -> list[int]:
+    """Those of the objects whose entry is not zero."""
+    return [int(number) for number in np.flatnonzero(chosen)]
+
+
+def is_disabled(model: Any, *flags: str) -> bool:
+    import mujoco
+
+    return any(model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{x}")) for x in flags)
+
+
+def placement(position: Any, wxyz: Any = (1.0, 0.0, 0.0, 0.0)) -> Transform:
+    w, x, y, z = map(float, wxyz)
+    return Transform.from_quaternion((x, y, z, w), position)
+
+
+def gear_of(model: Any, actuator: int) -> float:
+    return float(model.actuator_gear[model.actuator_outadr[actuator], 0])
