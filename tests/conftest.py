@@ -1,13 +1,13 @@
 import gc
 import os
+import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.object_store import stored_object_code
 
-from torqline._backends.llvm import jit
+from torqline._backends import fingerprint
 
 
 def _listed(name, items):
@@ -27,16 +27,19 @@ def pytest_collection_modifyitems(items):
     gc.freeze()  # or each full collection would walk all the peers' modules
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _shared_machine_code(tmp_path_factory):
-    """Among the workers of this run, or among all runs that TORQLINE_TEST_OBJECTS gives the same folder."""
-    own = tmp_path_factory.getbasetemp()
-    of_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-    folder = Path(os.environ.get("TORQLINE_TEST_OBJECTS") or of_run / "objects")
-    folder.mkdir(exist_ok=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jit, "object_code", stored_object_code(folder))
-        yield
+def pytest_configure(config):
+    """One cache for the run, its workers and their subprocesses, unless TORQLINE_CACHE names one to share."""
+    if not os.environ.get("TORQLINE_CACHE"):
+        folder = tempfile.TemporaryDirectory(prefix="torqline-tests-", ignore_cleanup_errors=True)
+        os.environ["TORQLINE_CACHE"] = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """Patched code is not the source that the cache's keys stand for. So there, only equal IR shares its code."""
+    monkeypatch.setattr(fingerprint, "source_digest", lambda: None)
+    return monkeypatch
 
 
 @pytest.fixture(scope="session")

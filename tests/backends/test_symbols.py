@@ -53,7 +53,7 @@ def every_operation(_, x):
 
 
 def modules(target):
-    yield entry_code.entry_text(entry.addresses())  # it calls Python and NumPy by their addresses
+    yield entry_code.entry_text(entry.addresses())
     count = 2 + sum(bool(x.function) for x in OPERATIONS.values())
     trace, _ = Definition(every_operation, {"x": (2,)}, [(count,)]).unrolled(())
     for size in (8, 4):
@@ -66,7 +66,8 @@ def modules(target):
 
 @cache
 def needed(target):
-    return set().union(*(undefined_symbols(jit.object_code(text, target)) for text in modules(target)))
+    found = set().union(*(undefined_symbols(jit.object_code(text, target)) for text in modules(target)))
+    return found - {entry_code.PREFIX + name for name in entry.addresses()}  # it is given those
 
 
 @pytest.mark.parametrize("system", TARGETS)

@@ -65,7 +65,7 @@ def test_avx512_code_compiles():
     assert jit.object_code(module.text, target).startswith(b"\x7fELF")
 
 
-def test_a_library_call_imports_only_numpy_and_llvmlite():
+def test_a_library_call_imports_only_what_it_needs():
     output = run_python("""
         import sys
         before = set(sys.modules)
@@ -75,4 +75,4 @@ def test_a_library_call_imports_only_numpy_and_llvmlite():
         names = {name.split(".")[0] for name in set(sys.modules) - before}
         print(*sorted(name for name in names - sys.stdlib_module_names if name[0] != "_"))
     """)
-    assert output.split() == ["llvmlite", "numpy", "torqline"]
+    assert output.split() == ["llvmlite", "numpy", "platformdirs", "torqline"]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from torqline._backends.llvm.looped import looped_module
 from torqline._backends.llvm.rows import Layout
 from torqline._backends.llvm.target import Module, Target
 from torqline._backends.llvm.unrolled import unrolled_module
+from torqline._backends.waiting import compiling
 from torqline._base.arrays import Floats
 from torqline._trace.definition import Definition
 from torqline._trace.faults import Causes, with_fault
@@ -37,9 +39,33 @@ class Code(NamedTuple):
         return (self.module.instructions + 20) * _SECONDS_PER_INSTRUCTION / self.module.lanes.width
 
 
-def _compiled(module: Module, target: Target) -> Code:
-    native = jit.NativeFunction(module.text, "kernel", target)
-    return Code(module._replace(text=""), native, native.as_kernel())
+def _module(
+    definition: Definition, target: Target, lanes: Lanes, layouts: Sequence[Layout], parameters: Any
+) -> tuple[Module, Causes]:
+    # Recorded anew for each form: a kept graph would take many times the memory of its code.
+    with np.errstate(all="ignore"):
+        recorded, causes = definition.record()
+        if isinstance(recorded, Tape):
+            return looped_module(recorded, target, lanes, layouts), causes
+        return unrolled_module(recorded, target, lanes, layouts, parameters), causes
+
+
+def _compiled(definition: Definition, target: Target, *form: Any) -> tuple[Module, list[bytes], int]:
+    """All that the cache keeps of a kernel. The number is that of its faults' codes."""
+    with compiling():
+        module, causes = _module(definition, target, *form)
+        return module._replace(text=""), jit.machine_code(module.text, target), causes.count
+
+
+def _explainer(definition: Definition) -> Callable[[int], str]:
+    """Messages are not kept with the code, so the first fault records the function again."""
+
+    @cache
+    def causes() -> Causes:
+        with jit.LOCK, np.errstate(all="ignore"):
+            return definition.record()[1]
+
+    return lambda code: causes().explain(code)
 
 
 class Kernel:
@@ -57,17 +83,20 @@ class Kernel:
         layouts: Sequence[Layout],
         parameters: Sequence[float] | None = None,
     ) -> Module:
-        # Recorded anew for each form: a kept graph would take many times the memory of its code.
-        with np.errstate(all="ignore"):
-            recorded, self.causes = self.definition.record()
-            if isinstance(recorded, Tape):
-                return looped_module(recorded, target, lanes, layouts)
-            return unrolled_module(recorded, target, lanes, layouts, parameters)
+        return _module(self.definition, target, lanes, layouts, parameters)[0]
+
+    def _loaded(
+        self, target: Target, lanes: Lanes, layouts: Sequence[Layout], parameters: Sequence[float] | None
+    ) -> Code:
+        module, objects, faults = jit.kept(_compiled, self.definition, target, lanes, layouts, parameters)
+        self.causes = Causes(faults, _explainer(self.definition))
+        native = jit.NativeFunction(objects, "kernel", target)
+        return Code(module, native, native.as_kernel())
 
     def code(self, target: Target, lanes: Lanes, layouts: tuple[Layout, ...]) -> Code:
         with jit.LOCK:
             if (target, lanes, layouts) not in self._codes:
-                code = _compiled(self.module(target, lanes, layouts), target)
+                code = self._loaded(target, lanes, layouts, None)
                 self._codes[target, lanes, layouts] = self._codes[target, code.module.lanes, layouts] = code
             return self._codes[target, lanes, layouts]
 
@@ -81,7 +110,7 @@ class Kernel:
             if code.module.looped or zeros.sum() < _WORTH_FOLDING * code.module.instructions:
                 return code
             if (key := (target, lanes, layouts, zeros.tobytes())) not in self._codes:
-                self._codes[key] = _compiled(self.module(target, lanes, layouts, parameters), target)
+                self._codes[key] = self._loaded(target, lanes, layouts, parameters)
             return self._codes[key]
 
     def run_plain(

@@ -100,11 +100,17 @@ def addresses() -> dict[str, int]:
     return found | {name: id(x) for name, x in objects.items()} | {"layouts": _LAYOUT_ADDRESSES.ctypes.data}
 
 
+def _compiled(names: Sequence[str], target: Target) -> list[bytes]:
+    return jit.machine_code(entry_code.entry_text(names), target)
+
+
 @functools.cache
 def _entry_address(target: Target) -> int | None:
     if not _layout_is_known():
         return None
-    native = jit.NativeFunction(entry_code.entry_text(addresses()), "entry", target)
+    found = addresses()
+    outside = {entry_code.PREFIX + name: address for name, address in found.items()}
+    native = jit.NativeFunction(jit.kept(_compiled, tuple(found), target), "entry", target, outside)
     _forever(native)
     return native.address
 

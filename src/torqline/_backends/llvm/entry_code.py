@@ -6,12 +6,13 @@ value. It finds a plan, which says which kernel to run and which array goes wher
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from types import SimpleNamespace
 
 from torqline._backends.llvm.ir import ATTRIBUTES
 from torqline._backends.llvm.words import Procedure, Word
 
+PREFIX = "torqline_"
 MOST = 64  # arrays, and entries of a key
 MOST_AXES = 4
 _MOST_COPIED = 32_768  # bytes of stack, for the inputs that all rows share
@@ -32,15 +33,16 @@ _CONTIGUOUS, _ALIGNED, _WRITEABLE, _INT = 0x1, 0x100, 0x400, 0xFFFFFFFF
 _FLOAT_VALUE = 16  # bytes into a Python float
 
 
-def entry_text(addresses: Mapping[str, int]) -> str:
-    """`addresses` are those of Python's and NumPy's functions and objects, by the names used here."""
+def entry_text(outside: Collection[str]) -> str:
+    """`outside` names Python's and NumPy's functions and objects. Each is linked as a symbol, with `PREFIX`."""
     collect = Procedure("collect", "into", "value")
     entry = Procedure("entry", "self", "arguments", "count", "keywords")
     for f, write in ((collect, _collect), (entry, _entry)):
-        names = {name: f.word(address) for name, address in addresses.items()}
+        names = {name: f.word(f"ptrtoint (ptr @{PREFIX}{name} to i64)") for name in outside}
         write(f, SimpleNamespace(collect=f.word("ptrtoint (ptr @collect to i64)"), **names))
         f.line("unreachable")
-    return collect.text() + entry.text() + ATTRIBUTES
+    symbols = "".join(f"@{PREFIX}{name} = external global i8\n" for name in outside)
+    return symbols + collect.text() + entry.text() + ATTRIBUTES
 
 
 def _collect(f: Procedure, py: SimpleNamespace) -> None:

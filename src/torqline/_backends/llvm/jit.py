@@ -6,14 +6,19 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from torqline._backends import cache
+from torqline._backends.fingerprint import fingerprint
 from torqline._backends.llvm import probe
 from torqline._backends.llvm.ir import INLINE_PROBES
-from torqline._backends.llvm.target import Target
+from torqline._backends.llvm.pieces import pieces
+from torqline._backends.llvm.target import Module, Target
+from torqline._backends.threads import share
 from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._trace.operations import OPERATIONS
 
@@ -38,6 +43,10 @@ _BY_SYSTEM = {
 }
 _ADDRESS, _COUNT = ctypes.c_void_p, ctypes.c_int64
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, _ADDRESS, _ADDRESS, _ADDRESS, _COUNT, _COUNT)
+_VERSIONS = llvmlite.__version__, llvm.llvm_version_info
+_SECONDS_PER_PIECE = 0.15
+
+_Value = TypeVar("_Value")
 
 
 @functools.cache
@@ -83,11 +92,17 @@ def _obstacle(target: Target) -> str:
         return f"this system allows no executable memory, which compiled code needs ({error})"
     if missing := [name for name in symbols(target) if not _link(name)]:
         return f"this system's C library lacks {', '.join(missing)}, which compiled code calls"
-    if wrong := probe.disagreement(target, lambda x: NativeFunction(x.text, "kernel", target).as_kernel()):
+    module, objects = kept(_probe, target)
+    if wrong := probe.disagreement(module, NativeFunction(objects, "kernel", target).as_kernel()):
         return (
             f"code compiled for {target.cpu} ({target.triple}) failed its check: {wrong}. Please report this"
         )
     return ""
+
+
+def _probe(target: Target) -> tuple[Module, list[bytes]]:
+    module = probe.module(target)
+    return module._replace(text=""), machine_code(module.text, target)
 
 
 def symbols(target: Target) -> tuple[str, ...]:
@@ -126,35 +141,69 @@ def _new_machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, jit=True)
 
 
-_shared_machine = functools.cache(_new_machine)
+def kept(function: Callable[..., _Value], *arguments: Any) -> _Value:
+    """`function(*arguments)`, which makes machine code. It is run only if the cache lacks its result."""
+    return cache.kept(function, *arguments, context=_VERSIONS)
+
+
+def machine_code(text: str, target: Target) -> list[bytes]:
+    """A module as object files, to be linked together. All cores work on a long one."""
+    texts = pieces(text)
+    objects = [b""] * len(texts)
+
+    def work(first: int, last: int) -> float:
+        objects[first:last] = [object_code(x, target) for x in texts[first:last]]
+        return 0.0
+
+    with LOCK:
+        share(work, len(texts), _SECONDS_PER_PIECE, 1)
+    return objects
 
 
 def object_code(text: str, target: Target) -> bytes:
-    """A module as a relocatable object file. No IR pass runs: the graph is already as lean as they would make it."""
+    """A module as a relocatable object file. It is kept under its text, for code that has no other key."""
+    key = fingerprint(text, target, _VERSIONS, _emitted, _new_machine) if cache.folder() else None
+    return cache.under(key, lambda: _emitted(text, target))
+
+
+def _emitted(text: str, target: Target) -> bytes:
+    """No IR pass runs: the graph is already as lean as they would make it."""
     if "windows" in target.triple:  # LLVM calls __chkstk there, and would take this for a function's name
         text = text.replace(INLINE_PROBES, "")
-    with LOCK:
-        context = llvm.create_context()  # its own, so that all its constants are freed with it
-        try:
-            with llvm.parse_assembly(text, context) as module:
-                module.triple = target.triple
-                module.verify()
-                code: bytes = _shared_machine(target).emit_object(module)
-                return code
-        finally:
-            context.close()
+    # llvmlite's `emit_object` holds one lock for all threads. With a context and a machine each, LLVM needs none.
+    ffi, context = llvm.ffi, llvm.create_context()
+    emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn  # noqa: SLF001
+    try:
+        with llvm.parse_assembly(text, context) as module, _new_machine(target) as machine:
+            module.triple = target.triple
+            module.verify()
+            with ffi.OutputString() as error:
+                if not (buffer := emit(machine, module, 1, error)):
+                    raise RuntimeError(str(error))
+            code = ctypes.string_at(
+                ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+            )
+            ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+            return code
+    finally:
+        context.close()
 
 
 class NativeFunction:
     """A compiled function. Its `address` holds for as long as this object lives."""
 
-    def __init__(self, text: str, name: str, target: Target) -> None:
+    def __init__(
+        self, code: str | Sequence[bytes], name: str, target: Target, outside: Mapping[str, int] | None = None
+    ) -> None:
+        """`code` is IR, or its `machine_code`. `outside` has the address of each symbol that is not the C library's."""
         with LOCK:
-            code = object_code(text, target)
+            self._objects = machine_code(code, target) if isinstance(code, str) else code
+            for symbol, address in (outside or {}).items():
+                llvm.add_symbol(symbol, address)
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            for data in self._objects:  # the engine reads them without owning them
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
             self._engine.finalize_object()
-            self._code = code  # the engine reads it without owning it
             self.address: int = self._engine.get_function_address(name)
 
     def as_kernel(self) -> Callable[..., float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -23,18 +24,13 @@ _MOST_VECTORS = 6  # that `combine` sums at once
 
 
 def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
-    """The tape's last output is its fault. The module holds the addresses of lists that its `table` keeps alive.
+    """The tape's last output is its fault.
 
     A tape with matrices takes one row at a time, and fills its vectors with their columns.
     """
     lanes = Lanes(lanes.size, 1) if tape.has_blocks else lanes
-    constants = list(tape.constants)
     slots = (tape.calls, [*tape.parameters, *tape.constants.values()], *tape.outputs)
-    lists = [np.array(() if isinstance(x, Block) else x, dtype=np.int32) for x in slots]
-
-    def table(parameters: Sequence[float], _lists: object = lists) -> list[float]:
-        return [*parameters, *constants]
-
+    lists = {f"@list{i}": () if isinstance(x, Block) else x for i, x in enumerate(slots)}
     angle_lanes = target.angle_lanes(lanes)
     scratches = [Scratch() for _ in tape.routines]
     routines = [
@@ -45,10 +41,23 @@ def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[ro
     texts.append(sincos_functions(angle_lanes, {n for scratch in scratches for n in scratch.angles}))
     if tape.has_blocks:
         texts.append(_row_instructions(lanes, target.lanes(lanes.size, True)))
-    calls, *places = [f"inttoptr (i64 {slots.ctypes.data} to ptr)" for slots in lists]
+    texts += [_constant_list(name, x) for name, x in lists.items()]
+    calls, *places = lists
     texts.append(_player(tape, routines, calls, max((scratch.size for scratch in scratches), default=0)))
     texts.append(_kernel(tape, lanes, layouts, places))
+    table = partial(_table, list(tape.constants))
     return Module("".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations, looped=True)
+
+
+def _table(constants: Sequence[float], parameters: Sequence[float]) -> list[float]:
+    return [*parameters, *constants]
+
+
+def _constant_list(name: str, numbers: Sequence[int]) -> str:
+    """Of 32-bit numbers, as escaped bytes. A zero follows them, so that there is never none."""
+    data = np.append(np.asarray(numbers, np.int32), np.int32(0)).tobytes()
+    escaped = data.hex("\\")
+    return f'{name} = internal constant [{len(data)} x i8] c"\\{escaped}", align 4\n'
 
 
 def _number(f: Function, numbers: str, offset: int | str) -> str:

@@ -30,12 +30,14 @@ def _each_kind(parameters: Vector, row: Vector) -> list[Vector]:
     return [[*arithmetic, apply("sin", angle, y), apply("cos", angle, y), apply("atan2", x, y)]]
 
 
-def disagreement(target: Target, compiled: Callable[[Module], Callable[..., float]]) -> str:
-    """What the kernel gets wrong, or nothing. `compiled` turns a module into a function to call."""
-    lanes = target.lanes(8, batch=True)
+def module(target: Target) -> Module:
     trace, _ = Definition(_each_kind, {"row": (3,)}, [(7,)], 1).unrolled(_PARAMETERS)
-    module = unrolled_module(trace, target, lanes, [Layout(8)])
-    rows = 2 * lanes.width + 1  # whole blocks and a tail
+    return unrolled_module(trace, target, target.lanes(8, batch=True), [Layout(8)])
+
+
+def disagreement(module: Module, kernel: Callable[..., float]) -> str:
+    """What the module's compiled kernel gets wrong, or nothing."""
+    rows = 2 * module.lanes.width + 1  # whole blocks and a tail
     x = np.linspace(0.3, 2.9, rows)
     inputs = np.column_stack([x, 1.7 - x / 3, -3 * x])
     inputs[1, 2] = 2.0**40  # beyond the polynomials
@@ -43,6 +45,6 @@ def disagreement(target: Target, compiled: Callable[[Module], Callable[..., floa
     found, table = np.full_like(expected, math.nan), module.filled_table(_PARAMETERS)
     words = ctypes.c_uint64 * 2
     addresses, steps = words(inputs.ctypes.data, found.ctypes.data), words(inputs[0].nbytes, found[0].nbytes)
-    compiled(module)(addresses, steps, table.ctypes.data, 0, rows)
+    kernel(addresses, steps, table.ctypes.data, 0, rows)
     wrong = ~(np.abs(found - expected) <= _TOLERANCE * (1 + np.abs(expected)))
     return f"it gave {found[wrong][0]:.15g} for {expected[wrong][0]:.15g}" if wrong.any() else ""

@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
 
 class Module(NamedTuple):
-    """IR that defines @kernel, and the table that it reads."""
+    """IR that defines @kernel, and the table that it reads. It is cached, so it must pickle and hold no address."""
 
     text: str
     lanes: Lanes
