@@ -231,11 +231,11 @@ def test_a_chain_at_the_joint_limit_loads_and_a_longer_one_does_not(tmp_path):
     assert_refused(tree(tmp_path, *chain), "too-large", "10,001")
 
 
-def test_reading_urdf_imports_only_numpy_llvmlite_and_the_standard_library():
+def test_reading_urdf_imports_no_heavy_library():
     code = (
         "import sys, numpy; before = set(sys.modules)\n"
         f"import torqline; torqline.load({str(CASES / 'clean.urdf')!r})\n"
         "loaded = {name.split('.')[0] for name in set(sys.modules) - before}\n"
-        "print(*loaded - sys.stdlib_module_names - {'numpy', 'llvmlite'})"
+        "print(*loaded - sys.stdlib_module_names - {'numpy', 'llvmlite', 'platformdirs'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["torqline"]

@@ -12,10 +12,12 @@ _CONSTANT = re.compile(r"^(@\S+) = internal constant .*\n", re.MULTILINE)
 def pieces(text: str) -> list[str]:
     """Each defines some of the functions, and has its own copy of the constants that it uses.
 
-    No function is ever inlined, so the code is the same as that of the whole.
+    No function is ever inlined, so this costs the code nothing.
     """
     if len(text) < 2 * _LENGTH:
         return [text]
+    # Most of LLVM's time on one row's code goes on asking which stores could change places. That gains nothing there.
+    text = re.sub(r"\nstore (?=double|float)", "\nstore volatile ", text)
     groups: list[dict[str, str]] = [{}]
     declarations, rest, place, length = {}, [], 0, 0
     while found := _FUNCTION.search(text, place):
