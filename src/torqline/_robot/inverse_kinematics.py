@@ -15,7 +15,6 @@ from torqline._base.labels import in_order
 from torqline._base.numbers import Array, as_floats, boolean, positive
 from torqline._dynamics.reaching import UNBOUNDED, reaching_step
 from torqline._model.limits import Limits
-from torqline._model.model import Mimic
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
 from torqline._robot.methods import request
@@ -42,7 +41,7 @@ class _PoseSearch:
             mechanism.model.position_names,
         )
         # Each row of `_screws` is the change of q that turns a helical joint once.
-        rules = (x.mimic or Mimic(x.name) for x in mechanism.model.joints if x.type.pitch)
+        rules = (x.rule for x in mechanism.model.joints if x.type.pitch)
         screws = {names.index(x.leader): x.multiplier for x in rules if x.leader in names and x.multiplier}
         self._screws = np.eye(tree.nq)[list(screws)] * _TURN / np.abs([*screws.values()])[:, None]
         self._moves, self._turns = np.zeros(tree.nq, bool), np.ones(tree.nq, bool)

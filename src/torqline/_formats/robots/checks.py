@@ -10,7 +10,7 @@ import numpy as np
 
 from torqline._base.errors import Diagnostic, TorqlineError, listed
 from torqline._base.options import option
-from torqline._model.model import Joint, Mimic, Model, chain_to, pose_along
+from torqline._model.model import Joint, Model, chain_to, pose_along
 from torqline._model.springs import Spring
 
 _LONGEST_PLAUSIBLE = 30.0  # m, from one joint to the next or to a centre of mass
@@ -67,7 +67,7 @@ def _check_load_coefficients(model: Model) -> None:
     on_joint: dict[str, float] = defaultdict(float)
     on_motor: dict[str, float] = defaultdict(float)
     for joint in model.moving_joints:
-        on_joint[joint.mimic.leader if joint.mimic else joint.name] += joint.load_coefficient
+        on_joint[joint.rule.leader] += joint.load_coefficient
     for drive in model.drives:
         for name, _ in drive.ratios:
             on_motor[name] = max(on_motor[name], drive.load_coefficient)
@@ -150,7 +150,7 @@ def _lengths(model: Model, spring: Spring) -> list[float]:
     paths = [chain_to(link, carriers) for link in spring.frames]
     paths = [[x for x in path if not all(x in other for other in paths)] for path in paths]
     joints = [*(x for path in paths for x in path), *(model.joint_named[name] for name, _ in spring.joints)]
-    rules = {x.name: x.mimic or Mimic(x.name) for x in joints if x.kind != "fixed"}
+    rules = {x.name: x.rule for x in joints if x.kind != "fixed"}
     leaders = {rule.leader: model.joint_named[rule.leader] for rule in rules.values()}
     ranges = [(-math.pi, math.pi) if x.kind == "continuous" else (x.lower, x.upper) for x in leaders.values()]
     low, high = np.array(ranges, dtype=float).reshape(-1, 2).T  # None becomes NaN

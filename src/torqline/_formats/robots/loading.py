@@ -23,8 +23,6 @@ from torqline._formats.robots.draft import Closures, Draft
 from torqline._formats.robots.fields import Section, is_list, read_position
 from torqline._formats.robots.markup import parse_xml
 from torqline._formats.robots.sources import check_regular, find_source, read_text
-from torqline._formats.robots.urdf import read_urdf
-from torqline._formats.robots.urdf_extensions import read_extensions, read_yaml_loops, yaml_beside
 from torqline._model.model import Joint, Model, Shapes
 from torqline._robot.robot import Robot
 
@@ -325,6 +323,10 @@ def _read_xml(path: Path, text: str, name: str, request: _Request) -> Draft:
         request.refuse_arguments()
         root, doubts = parse_xml(text), []
     if root.tag == "robot":
+        from torqline._formats.robots.urdf import read_urdf
+        from torqline._formats.robots.urdf_extensions import read_extensions
+        from torqline._formats.robots.yaml_loops import read_yaml_loops, yaml_beside
+
         draft = read_urdf(root, name)
         draft.doubts[:0], draft.rigid_by_default = doubts, True
         read_extensions(root, draft, loops, springs)

@@ -9,16 +9,14 @@ from typing import Any
 
 from torqline._base import units
 from torqline._base.errors import TorqlineError, listed, located, unknown_name
-from torqline._formats.robots.draft import Draft, check_joint_count
-from torqline._formats.robots.markup import NUMBER, XACRO_FIX, Element
-from torqline._formats.robots.urdf_extensions import (
-    DYNAMICS_KEYS,
+from torqline._formats.robots.declarations import (
     ONE_AXIS,
-    OTHER_LIMITS,
     STATE_IT,
     split_universal,
-    transmissions,
 )
+from torqline._formats.robots.draft import Draft, check_joint_count
+from torqline._formats.robots.markup import NUMBER, XACRO_FIX, Element
+from torqline._formats.robots.urdf_extensions import DYNAMICS_KEYS, OTHER_LIMITS, transmissions
 from torqline._model.drives import Drive
 from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, unit_axis
 from torqline._model.joint_types import JOINT_TYPES

@@ -18,7 +18,7 @@ from torqline._formats.encodings import WIDE, encoding_of
 from torqline._formats.robots.loading import MAX_EXTENDS, read_draft
 from torqline._formats.robots.sources import find_source, read_text
 from torqline._formats.robots.toml_reader import parse_toml
-from torqline._formats.robots.urdf_extensions import yaml_beside
+from torqline._formats.robots.yaml_loops import yaml_beside
 from torqline._model.geometry import Inertia
 from torqline._model.model import Model
 from torqline._robot.inertias import inertial_parameters

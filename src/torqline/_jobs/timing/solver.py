@@ -16,7 +16,6 @@ from torqline._jobs.timing.speeds import Speeds, refuse_overload
 from torqline._limits.checks import Check, limit_text
 from torqline._limits.evaluator import Demand
 from torqline._limits.table import SPEED_UNITS, TILTING
-from torqline._model.model import Mimic
 from torqline._motion.trajectory import Trajectory, payload_at
 from torqline._robot.robot import Robot, model_of
 
@@ -166,7 +165,7 @@ def _jerk_limits(robot: Robot) -> Array:
     """(nv, 1). A mimic joint narrows its leader's."""
     limits = dict.fromkeys(robot.joint_names, np.inf)
     for joint in model_of(robot).moving_joints:
-        rule = joint.mimic or Mimic(joint.name)
+        rule = joint.rule
         if joint.jerk_limit and rule.multiplier and rule.leader in limits:
             limits[rule.leader] = min(limits[rule.leader], joint.jerk_limit / abs(rule.multiplier))
     return np.array(list(limits.values()))[:, None]
