@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pinocchio as pin
@@ -155,6 +155,78 @@ def test_centre_of_mass_and_momentum(pair):
         lambda q, v, a: pair.robot.momentum(q, v),
         lambda m, d, q, v, a: pin.computeCentroidalMomentum(m, d, q, v).vector,
     )
+
+
+def test_momentum_matrix_and_the_jacobian_of_the_centre_of_mass(pair):
+    pair.check(
+        lambda q, v, a: pair.robot.momentum_matrix(q), lambda m, d, q, v, a: pin.computeCentroidalMap(m, d, q)
+    )
+    pair.check(
+        lambda q, v, a: pair.robot.center_of_mass_jacobian(q),
+        lambda m, d, q, v, a: pin.jacobianCenterOfMass(m, d, q),
+    )
+
+
+@pytest.mark.parametrize("name", ["floating tree", "every joint"])
+def test_the_rates_of_matrices(name):
+    pair = _pair(name)
+    robot = pair.robot
+
+    def jacobian_rate(model, data, q, v, a, axes):
+        pin.computeJointJacobiansTimeVariation(model, data, q, v)
+        pin.updateFramePlacements(model, data)
+        return pin.getFrameJacobianTimeVariation(model, data, pair.frame_id, axes)
+
+    for function, theirs in (
+        (robot.momentum_matrix, lambda m, d, q, v, a: pin.dccrba(m, d, q, v)),
+        (partial(robot.jacobian, frame=pair.frame), partial(jacobian_rate, axes=pin.LOCAL_WORLD_ALIGNED)),
+        (partial(robot.jacobian, frame=pair.frame, axes="local"), partial(jacobian_rate, axes=pin.LOCAL)),
+    ):
+        rate = robot.time_derivative(function)
+        pair.check(lambda q, v, a, rate=rate: rate(q, v), theirs)
+
+
+@pytest.mark.parametrize("name", ["floating tree", "looped"])
+def test_several_frames_in_one_call(name):
+    pair = _pair(name)
+    robot, frames = pair.robot, list(pair.robot.frame_names[-3:])
+    ids, world = [pair.model.getFrameId(x, pin.FrameType.BODY) for x in frames], pin.LOCAL_WORLD_ALIGNED
+
+    def each(get):
+        def theirs(model, data, q, v, a):
+            pin.computeJointJacobians(model, data, q)
+            pin.forwardKinematics(model, data, q, v, a)
+            return [get(model, data, x) for x in ids]
+
+        return theirs
+
+    pair.check(
+        lambda q, v, a: robot.pose(q, frames), each(lambda *x: pin.updateFramePlacement(*x).homogeneous)
+    )
+    pair.check(lambda q, v, a: robot.jacobian(q, frames), each(lambda *x: pin.getFrameJacobian(*x, world)))
+    pair.check(
+        lambda q, v, a: robot.frame_acceleration(q, v, a, frames),
+        each(lambda *x: pin.getFrameClassicalAcceleration(*x, world).vector),
+    )
+
+
+def test_the_tree(pair):
+    robot, model = pair.robot, pair.model
+    q, joints = pair.state[0][0], robot.joints
+    moving = [x for x in joints.values() if x.type != "fixed"]
+    numbers = {name: k for k, name in enumerate([None, *(x for x in joints if joints[x].type != "fixed")])}
+    assert [numbers[x.parent_joint] for x in moving] == list(model.parents)[1:]
+    assert [(x.v.start, x.v.stop) for x in moving] == [(x.idx_v, x.idx_v + x.nv) for x in model.joints][1:]
+    pin.computeJointJacobians(model, pair.data, pinocchio_position(model_of(robot), q))
+    for k, joint in enumerate(moving, start=1):
+        if joint.type in ("revolute", "continuous"):
+            column = pin.getJointJacobian(model, pair.data, k, pin.LOCAL)[3:, joint.v.start]
+            assert joint.axis == pytest.approx(column, abs=1e-12)
+        if joint.parent in robot.body_names:
+            assert (
+                joint.origin == pytest.approx(model.jointPlacements[k].homogeneous, abs=1e-12)
+                or joint.type == "planar"
+            )
 
 
 def test_joint_loads(pair):

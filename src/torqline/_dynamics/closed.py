@@ -341,6 +341,10 @@ class ClosedDynamics(Dynamics):
         pose = self.assembled(q)
         return list(map(pose.project, self.cut.center_of_mass_jacobian(pose.x)))
 
+    def momentum_matrix(self, q: Vector) -> Matrix:
+        pose = self.assembled(q)
+        return list(map(pose.project, self.cut.momentum_matrix(pose.x)))
+
     def momentum(self, q: Vector, v: Vector) -> Vector:
         pose = self.assembled(q)
         return self.cut.momentum(pose.x, pose.velocity(v))

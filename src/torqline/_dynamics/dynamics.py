@@ -499,13 +499,22 @@ class Dynamics(Kinematics):
         return kinematics.center_of_mass(self.masses, self._poses(q))
 
     def center_of_mass_jacobian(self, q: Vector) -> Matrix:
-        return kinematics.center_of_mass_jacobian(self.tree, self.masses, self._centred_poses(q))
+        rows, scale = kinematics.momentum_matrix(self.tree, self.masses, self._centred_poses(q))
+        return [[x * scale for x in row] for row in rows[:3]]
+
+    def _relative_poses(self, placements: Sequence[Placement]) -> list[Placement]:
+        """Centred if the robot is one piece. Several must keep their distances."""
+        is_one = sum(not body.parent for body in self.tree.bodies[1:]) == 1
+        return kinematics.world_poses(
+            self.tree, kinematics.centred(self.tree, placements) if is_one else placements
+        )
 
     def momentum(self, q: Vector, v: Vector) -> Vector:
         placements = self._placements(q)
         velocities = kinematics.body_velocities(self.tree, placements, v)
-        if sum(not body.parent for body in self.tree.bodies[1:]) == 1:
-            placements = kinematics.centred(self.tree, placements)
-        return kinematics.momentum(
-            self.masses, kinematics.world_poses(self.tree, placements), velocities
-        ).entries
+        return kinematics.momentum(self.masses, self._relative_poses(placements), velocities).entries
+
+    def momentum_matrix(self, q: Vector) -> Matrix:
+        return kinematics.momentum_matrix(self.tree, self.masses, self._relative_poses(self._placements(q)))[
+            0
+        ]

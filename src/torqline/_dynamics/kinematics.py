@@ -139,34 +139,36 @@ def center_of_mass(masses: Sequence[SpatialInertia], poses: Sequence[Placement])
 
 
 @step
-def _pass_inward(parent: tuple[Scalar, Vec], child: tuple[Scalar, Vec]) -> tuple[Scalar, Vec]:
-    return parent[0] + child[0], parent[1] + child[1]
+def _add_inertia(total: SpatialInertia, other: SpatialInertia) -> SpatialInertia:
+    return total + other
 
 
 @step
-def _add_shift(
-    column: Vec, axis: Spatial, total: Scalar, first: Vec, scale: Scalar, multiplier: Scalar
-) -> Vec:
-    """A subtree that moves along the axis has the momentum m v + ω × h."""
-    momentum: Vec = axis.linear * total + axis.angular.cross(first)
-    shift: Vec = momentum * (scale * multiplier)
-    return column + shift
+def _add_column(column: Spatial, axis: Spatial, subtree: SpatialInertia, multiplier: Scalar) -> Spatial:
+    momentum: Spatial = subtree.momentum(axis) * multiplier
+    return column + momentum
 
 
-def center_of_mass_jacobian(
+@step
+def _about(momentum: Spatial, point: Vec) -> Spatial:
+    return Placement((), point).wrench_to_child(momentum)
+
+
+def momentum_matrix(
     tree: Tree, masses: Sequence[SpatialInertia], poses: Sequence[Placement]
-) -> list[list[Scalar]]:
-    """(3, nv): the linear momentum that each entry of v gives, over the mass."""
-    subtrees = [(0.0, ZERO)] * len(tree.bodies)
+) -> tuple[list[list[Scalar]], Scalar]:
+    """(6, nv), and 1 / mass. A column is the momentum of a subtree that moves along its joint's axis: I S."""
+    subtrees = [SpatialInertia()] * len(tree.bodies)
     for index in reversed(tree.moving):
         parent = tree.bodies[index].parent
-        subtrees[index] = _add_mass(*subtrees[index], masses[index], poses[index])
-        subtrees[parent] = _pass_inward(subtrees[parent], subtrees[index])
-    columns, scale = [ZERO] * tree.nv, reciprocal(subtrees[0][0])
+        subtrees[index] = _add_inertia(subtrees[index], moved(masses[index], poses[index]))
+        subtrees[parent] = _add_inertia(subtrees[parent], subtrees[index])
+    columns, scale = [ZERO_SPATIAL] * tree.nv, reciprocal(subtrees[0].total)
     for body, pose, subtree in zip(tree.bodies[1:], poses[1:], subtrees[1:], strict=True):
         for column, axis in zip(body.velocities, world_axes(body.type, pose, ZERO), strict=True):
-            columns[column] = _add_shift(columns[column], axis, *subtree, scale, body.multiplier)
-    return [list(row) for row in zip(*columns, strict=True)]
+            columns[column] = _add_column(columns[column], axis, subtree, body.multiplier)
+    centre = subtrees[0].first * scale
+    return [list(row) for row in zip(*(_about(x, centre).entries for x in columns), strict=True)], scale
 
 
 @step
@@ -181,4 +183,4 @@ def momentum(
     total = ZERO_SPATIAL
     for mass, pose, velocity in zip(masses[1:], poses[1:], velocities[1:], strict=True):
         total = _add_momentum(total, mass, velocity, pose)
-    return Placement((), center_of_mass(masses, poses)).wrench_to_child(total)
+    return _about(total, center_of_mass(masses, poses))

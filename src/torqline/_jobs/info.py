@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from torqline._base.errors import in_words
+from torqline._base.errors import in_words, listed
 from torqline._base.options import either
 from torqline._formats.robots.keys import FRICTION, SETTINGS
 from torqline._formats.robots.toml_reader import spring_table, tendon_table
@@ -195,7 +195,10 @@ def _tables(model: Model) -> Iterator[Table]:
 def _tree(model: Model) -> Table:
     """A chain runs straight down the column; only a branch indents."""
     below: dict[str, list[Joint]] = {link.name: [] for link in model.links}
-    for joint in model.joints:
+    parents = {joint.parent for joint in model.joints}
+    bare = (x.name for x in model.links if x.name in model.markers and not x.inertia.mass)
+    markers = dict.fromkeys(name for name in bare if name not in parents)
+    for joint in (x for x in model.joints if x.child not in markers):
         below[joint.parent].append(joint)
     rows: list[list[Cell]] = []
     waiting: list[tuple[Joint | None, str, str]] = [(None, "", "")]
@@ -211,7 +214,8 @@ def _tree(model: Model) -> Table:
         for child in reversed(children):
             fork, rail = ("└ ", "  ") if child is children[-1] else ("├ ", "│ ")
             waiting.append((child, margin + fork, margin + rail) if children[1:] else (child, margin, margin))
-    return Table("Tree", ["Link", "Joint", "Type", "Axis", "Mass (kg)", "Centre of mass (m)"], rows)
+    remark = f"Geoms and joints are frames too: {listed(markers)}." if markers else ""
+    return Table("Tree", ["Link", "Joint", "Type", "Axis", "Mass (kg)", "Centre of mass (m)"], rows, remark)
 
 
 def _limits(model: Model) -> Table:

@@ -158,7 +158,7 @@ class Model:
     With a `closure`, the tree's branches are joined in loops, and the moving joints that `order` leaves out follow.
     `left_out` are the forces and limits that the file declares and the model lacks. With any, no verdict is a pass.
     `rigid_by_default` marks a bare URDF, whose methods leave friction out unless asked, as Pinocchio and KDL do.
-    `shapes` is where the viewer finds the links' shapes.
+    `shapes` is where the viewer finds the links' shapes. `keyframes` are named poses, by `position_names`.
     """
 
     name: str
@@ -177,6 +177,7 @@ class Model:
     left_out: tuple[Diagnostic, ...] = ()
     rigid_by_default: bool = field(default=False, compare=False)
     shapes: Shapes | None = field(default=None, compare=False)
+    keyframes: tuple[tuple[str, tuple[tuple[str, float], ...]], ...] = field(default=(), compare=False)
 
     @cached_property
     def link_named(self) -> Mapping[str, Link]:
@@ -185,6 +186,13 @@ class Model:
     @cached_property
     def joint_named(self) -> Mapping[str, Joint]:
         return {joint.name: joint for joint in self.joints}
+
+    @cached_property
+    def markers(self) -> frozenset[str]:
+        """The frames that only mark a geom or a joint. None is drawn, or chosen unless a user names it."""
+        return frozenset(
+            x.child for x in self.joints if x.name == marker_joint(x.child) and x.kind == "fixed"
+        )
 
     @cached_property
     def independent_joints(self) -> tuple[Joint, ...]:
@@ -275,6 +283,10 @@ class Model:
     def with_link_inertias(self, inertias: Mapping[str, Inertia]) -> Model:
         links = (Link(x.name, inertias[x.name]) if x.name in inertias else x for x in self.links)
         return replace(self, links=tuple(links))
+
+    def with_frame(self, name: str, parent: str, origin: Transform) -> Model:
+        weld = Joint(unused(f"{name}_mount", self.joint_named), "fixed", parent, name, origin)
+        return replace(self, links=(*self.links, Link(name)), joints=(*self.joints, weld))
 
     def with_floating_base(self) -> Model:
         """The root set free on a six-axis joint; unchanged if it already floats."""
@@ -389,9 +401,14 @@ def unused(name: str, taken: Collection[str]) -> str:
     return name
 
 
+def marker_joint(frame: str) -> str:
+    """The name of the fixed joint that makes a frame a marker. As a name, it lasts through any file format."""
+    return f"{frame}_marker"
+
+
 def tip_frame(model: Model, fix: str = "Name a frame.") -> str:
     """The moving frame with a tool's usual name, or else the farthest one on the only last body."""
-    body_of = model.body_of
+    body_of = {frame: body for frame, body in model.body_of.items() if frame not in model.markers}
     depth = {model.links[0].name: 0}
     for joint in model.joints:
         depth[joint.child] = depth[joint.parent] + 1

@@ -1,4 +1,4 @@
-"""Random states of a robot, for checks."""
+"""Random states of a robot: within its limits for users, and the same everywhere for checks."""
 
 from __future__ import annotations
 
@@ -8,10 +8,38 @@ import random
 import numpy as np
 
 from torqline._base.numbers import Array
+from torqline._model.limits import limits_of
 from torqline._model.model import Model
 
 _TOP_SPEED, _TOP_ACCELERATION = 2.0, 8.0
 _NEAR_ANGLE, _NEAR_SLIDE = 0.15, 0.005
+
+
+def positions_within_limits(
+    model: Model, rows: int, random: np.random.Generator, share: float = 1.0
+) -> Array:
+    """(rows, nq), uniform over this share of each range, about the neutral pose.
+
+    Without limits an entry spans 2π rad or 2 m, and a quaternion every orientation.
+    """
+    joints, limits = model.independent_joints, limits_of(model)
+    slides = [x.type.slides or entry in ("x", "y", "z") for x in joints for entry in x.type.positions or [""]]
+    span = np.where(slides, 2.0, math.tau)
+    lower = np.where(np.isfinite(limits.lower), limits.lower, np.minimum(limits.upper - span, -span / 2))
+    upper = np.where(np.isfinite(limits.upper), limits.upper, np.maximum(lower + span, span / 2))
+    centre = np.clip(model.neutral, lower, upper)
+    q: Array = centre + share * (lower + random.random((rows, len(span))) * (upper - lower) - centre)
+    for joint, end in zip(joints, np.cumsum([len(x.position_names) for x in joints]), strict=True):
+        if joint.type.has_quaternion:
+            turn = share * random.normal(size=(rows, 4)) + (1 - share) * centre[end - 4 : end]
+            q[:, end - 4 : end] = turn / np.linalg.norm(turn, axis=1, keepdims=True)
+    return q
+
+
+def velocities_within_limits(model: Model, rows: int, random: np.random.Generator) -> Array:
+    """(rows, nv), uniform."""
+    top = np.nan_to_num(limits_of(model).velocity, posinf=_TOP_SPEED)
+    return np.asarray(random.uniform(-top, top, (rows, len(top))))
 
 
 class Sampler:

@@ -33,8 +33,9 @@ def stick_figure(robot: Robot, q: Array) -> Array:
         base = model.floating_base.child
         corners = _box(Inertia.from_parameters(robot.inertial_parameters[0]))
         sticks += [(at(base, corners[i]), at(base, corners[j])) for i, j in _EDGES]
-    parents = {joint.parent for joint in model.joints}
-    for joint in model.joints:
+    joints = [joint for joint in model.joints if joint.child not in model.markers]
+    parents = {joint.parent for joint in joints}
+    for joint in joints:
         if joint != model.floating_base:
             sticks.append((at(joint.parent), at(joint.child)))
         if joint.child not in parents and joint.kind != "fixed":  # no frame marks its end

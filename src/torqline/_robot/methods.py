@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     _Inertias = ArrayLike | None
     _Out = Array | None
     _DType = DTypeLike | None
+    _Frames = str | Sequence[str]
     _Axes = Literal["world", "local"]
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -43,6 +44,7 @@ _NOT_OPTIONS = ("self", "wrenches", "base", "inertias", "out", "dtype")
 _CHECKS: dict[str, Callable[[Mechanism, Any], Hashable]] = {
     "friction": Mechanism.counts_friction,
     "frame": lambda mechanism, x: check_frame(mechanism.tree, x),
+    "frames": lambda mechanism, x: tuple(check_frame(mechanism.tree, frame) for frame in x or [x]),
     "axes": lambda _, x: check_axes(x),
 }
 _OPTIONAL = {"friction_torque": ("load", "q"), "passive_motion": ("v", "a")}  # inputs that may be left out
@@ -80,12 +82,14 @@ def _method(
     name: str,
     names: tuple[str, ...],
     surroundings: Surroundings,
+    frames: tuple[str, ...] = (),
     **options: Any,
 ) -> Sequence[Any]:
     shapes = _shapes(dynamics.tree, names).values()
     dynamics, keywords = surroundings.unpack(dynamics, inputs[len(shapes) :])
     arguments = {x: own if shape else own[0] for x, own, shape in zip(names, inputs, shapes, strict=False)}
-    results = getattr(dynamics, name)(**arguments, **keywords, **options)
+    method = partial(getattr(dynamics, name), **arguments, **keywords, **options)
+    results = [method(frame=x) for x in frames] if frames else method()
     return results if METHODS[name][1] else [results]
 
 
@@ -99,11 +103,17 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
     arrays |= {x: [value] for x in _OPTIONAL.get(name, ()) if (value := options.pop(x, None)) is not None}
     if base is not None and mechanism.model.floating_base:
         raise TorqlineError("base= moves the mount of a fixed robot. A floating base moves by q, v and a.")
+    if isinstance(options.get("frame"), list | tuple) and name != "pose_error":
+        options["frames"] = options.pop("frame")
     options = {option: _CHECKS[option](mechanism, value) for option, value in options.items()}
     surroundings, more = pack(tree, wrenches, base, inertias)
 
     def function() -> Function:
-        shapes = _shapes(tree, arrays) | surroundings.inputs(tree), _output_shapes(tree, name)
+        each = (len(options["frames"]),) if "frames" in options else ()
+        shapes = (
+            _shapes(tree, arrays) | surroundings.inputs(tree),
+            [each + x for x in _output_shapes(tree, name)],
+        )
         settings = {"name": name, "names": tuple(arrays), "surroundings": surroundings, **options}
         return mechanism.compile(_method, *shapes, (), METHODS[name][1], **settings)
 
@@ -400,13 +410,17 @@ class Methods:
         return self._run("regressor", locals())
 
     @compiled("4 4")
-    def pose(self, q: ArrayLike, frame: str, *, out: _Out = None, dtype: _DType = None) -> Array:
-        """(..., 4, 4): the homogeneous transform from the frame to the world."""
+    def pose(self, q: ArrayLike, frame: _Frames, *, out: _Out = None, dtype: _DType = None) -> Array:
+        """(..., 4, 4): the homogeneous transform from the frame to the world.
+
+        A list of k frames gives (..., k, 4, 4) for one pass over the tree. So it does in `jacobian`, `frame_velocity`
+        and `frame_acceleration`.
+        """
         return self._run("pose", locals())
 
     @compiled("6 nv")
     def jacobian(
-        self, q: ArrayLike, frame: str, *, axes: _Axes = "world", out: _Out = None, dtype: _DType = None
+        self, q: ArrayLike, frame: _Frames, *, axes: _Axes = "world", out: _Out = None, dtype: _DType = None
     ) -> Array:
         """(..., 6, nv): from v to the velocity of the frame's origin and its angular velocity.
 
@@ -419,7 +433,7 @@ class Methods:
         self,
         q: ArrayLike,
         v: ArrayLike,
-        frame: str,
+        frame: _Frames,
         *,
         axes: _Axes = "world",
         out: _Out = None,
@@ -434,7 +448,7 @@ class Methods:
         q: ArrayLike,
         v: ArrayLike,
         a: ArrayLike,
-        frame: str,
+        frame: _Frames,
         *,
         axes: _Axes = "world",
         out: _Out = None,
@@ -524,3 +538,10 @@ class Methods:
     ) -> Array:
         """(..., 6): the moving bodies' linear momentum, and angular about their centre of mass, in world axes."""
         return self._run("momentum", locals())
+
+    @compiled("6 nv")
+    def momentum_matrix(
+        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+    ) -> Array:
+        """(..., 6, nv): the centroidal momentum matrix, from v to `momentum`."""
+        return self._run("momentum_matrix", locals())

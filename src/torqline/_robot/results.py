@@ -44,6 +44,19 @@ class PassiveMotion(NamedTuple):
     a: Array
 
 
+class JointInfo(NamedTuple):
+    """One joint of the tree. It places the link `child` in the link `parent`: first `origin`, then its own motion."""
+
+    type: str  # as in a robot file: "revolute", "fixed" and so on
+    parent: str
+    child: str
+    parent_joint: str | None  # the nearest moving joint that carries it
+    origin: Array  # (4, 4)
+    axis: Array | None  # (3,), in the child's frame. A ball, floating or fixed joint has none
+    q: slice  # its entries of q. Empty for a fixed, passive or mimic joint
+    v: slice  # and of v, a and tau
+
+
 class InverseDerivatives(NamedTuple):
     """Each (..., nv, nv), with [i, j] = ∂τᵢ/∂xⱼ. `da` is the mass matrix, unless friction grows with load."""
 

@@ -11,19 +11,21 @@ import numpy as np
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array, boolean, finite
 from torqline._base.pickles import reduced
-from torqline._model.geometry import vector3
+from torqline._model.geometry import ZERO3, Transform, vector3
 from torqline._model.limits import Limits, limits_of
 from torqline._model.model import MAX_JOINTS, Model
 from torqline._robot.contact_forces import ContactTorques, contact_inverse_dynamics
 from torqline._robot.frameworks import CasadiRobot, FrameworkRobot
+from torqline._robot.function import Function, compile
 from torqline._robot.inertias import inertial_parameters, payload_inertia, with_inertial_parameters
 from torqline._robot.inverse_kinematics import inverse_kinematics
 from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.methods import METHODS, Methods, input_shapes, request, resolver
+from torqline._robot.results import JointInfo
 from torqline._robot.surroundings import check_frame
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from numpy.typing import ArrayLike, DTypeLike
 
@@ -94,6 +96,13 @@ class Robot(Methods):
         return tuple(joint.child for joint in self._mechanism.model.moving_joints)
 
     @property
+    def joints(self) -> dict[str, JointInfo]:
+        """Every joint by name, fixed ones too, each after its parent: its links, axis and entries of q and v."""
+        from torqline._robot.structure import joint_table
+
+        return joint_table(self._mechanism.model)
+
+    @property
     def nq(self) -> int:
         return self._mechanism.tree.nq
 
@@ -122,6 +131,14 @@ class Robot(Methods):
         return np.array(self._mechanism.model.neutral)
 
     @property
+    def keyframes(self) -> dict[str, Array]:
+        """The q (nq,) of each keyframe of an MJCF model, by name."""
+        model = self._mechanism.model
+        neutral = dict(zip(model.position_names, model.neutral, strict=True))
+        poses = ((name, neutral | dict(pose)) for name, pose in model.keyframes)
+        return {name: np.array([pose[x] for x in neutral]) for name, pose in poses}
+
+    @property
     def inertial_parameters(self) -> Array:
         """(bodies, 10): [m, m·cx, m·cy, m·cz, Ixx, Ixy, Iyy, Ixz, Iyz, Izz] of each of `body_names`.
 
@@ -138,6 +155,30 @@ class Robot(Methods):
         that leaves no travel. Passive joints' limits and the ratings of drives are left out. The arrays are read-only.
         """
         return limits_of(self._mechanism.model)
+
+    def random_state(
+        self, rows: int | None = None, seed: int | np.random.Generator | None = None
+    ) -> tuple[Array, Array]:
+        """q (rows, nq) and v (rows, nv), uniform within `limits`; without `rows`, one state.
+
+        Where there is no limit, that is within ±π rad, ±1 m, and ±2 rad/s or m/s. With loops, a pose that cannot be
+        assembled is drawn again, nearer to `neutral`.
+        """
+        from torqline._robot.structure import random_state
+
+        return random_state(self._mechanism.model, self.assembly_margin, rows, seed)
+
+    def time_derivative(self, function: Callable[[Any], Any]) -> Function:
+        """Compiles the rate of any `function(q)`, as a function of q and v.
+
+        `robot.time_derivative(lambda q: robot.jacobian(q, "tool"))` gives J̇, and `robot.momentum_matrix` its rate.
+        The function is written as for `torqline.compile`.
+        """
+        if not callable(function):
+            raise TorqlineError(f"expected a function of q, such as robot.mass_matrix, not {function!r}.")
+        later = compile(lambda q, v, t: function(self.integrate(q, v, t)), q=self.nq, v=self.nv, t=())
+        rate = later.jacobian("t", mode="forward")
+        return compile(lambda q, v: rate(q, v, 0.0), q=self.nq, v=self.nv)
 
     def inverse_kinematics(
         self,
@@ -193,6 +234,18 @@ class Robot(Methods):
         model, frame = self._mechanism.model, check_frame(self._mechanism.tree, frame)
         loaded = model.link_named[frame].inertia + payload_inertia(mass, com, inertia)
         return type(self)(model.with_link_inertias({frame: loaded}), self._mechanism.kernels)
+
+    def with_frame(self, name: str, parent: str, xyz: ArrayLike = ZERO3, rpy: ArrayLike = ZERO3) -> Robot:
+        """This robot with one more frame, at `xyz` (m) and `rpy` (rad, as in URDF) in the frame `parent`."""
+        model, parent = self._mechanism.model, check_frame(self._mechanism.tree, parent)
+        if not (isinstance(name, str) and name):
+            raise TorqlineError(f"a frame's name is text, not {name!r}.")
+        if name in model.link_named:
+            raise TorqlineError(
+                f"there is a frame {name!r} already. Give another name.", code="duplicate-name"
+            )
+        origin = Transform.from_xyz_rpy(finite("xyz", xyz, (3,)), finite("rpy", rpy, (3,)))
+        return type(self)(model.with_frame(name, parent, origin))
 
     def with_inertial_parameters(self, parameters: ArrayLike) -> Robot:
         """This robot with other `inertial_parameters`. Nothing is compiled again."""

@@ -13,6 +13,7 @@ from support.robot_files import assert_refused, edited, read_model, saved
 import torqline as tq
 from torqline._formats.robots.mjcf import unmodelled
 from torqline._formats.robots.toml_writer import write_model
+from torqline._robot.robot import model_of
 
 ARM = """<mujoco><compiler angle="radian"/><worldbody><site name="post" pos="0 0 0.3"/>
 <geom type="plane" size="1 1 1"/><geom name="drum" size="0.02" pos="0.2 0 0.2"/>
@@ -241,16 +242,13 @@ def test_a_written_robot_remembers_what_it_lacks(tmp_path):
     ).left_out
 
 
-def test_every_attribute_of_mujoco_has_been_looked_at():
-    """Those of the elements that can exert a force."""
-    path, found = [], set()
-    for line in mujoco.mj_printSchema(False, False).splitlines():
-        if element := re.match(r"( *)(?:\(world\))?(\w+) \(.\)(.*)", line):
-            path[len(element[1]) // 3 :], line = [element[2]], element[3]
-        if path[1:2] and (path[1] in unmodelled.SECTIONS or path[-1] in unmodelled.IN_BODIES):
-            found |= set(line.split())
-    assert len(found) > 150
-    assert found - unmodelled.ATTRIBUTES == set()
+def test_every_attribute_of_mujoco_has_been_looked_at(monkeypatch):
+    """A compiled model does not show which it was given, so one that is unknown is a doubt."""
+    model = mujoco.MjModel.from_xml_string(ARM)
+    assert not model_of(tq.load(model)).doubts
+    monkeypatch.setattr(unmodelled, "ATTRIBUTES", unmodelled.ATTRIBUTES - {"coef", "armature", "wind"})
+    with warned("assumed", "'armature', 'coef', 'wind'"):
+        tq.load(model)
 
 
 def test_an_attribute_of_a_later_mujoco_is_refused(monkeypatch, tmp_path):

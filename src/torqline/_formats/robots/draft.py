@@ -21,6 +21,7 @@ from torqline._model.model import (
     Mimic,
     Model,
     Shapes,
+    marker_joint,
     moving_drives,
     unused,
 )
@@ -98,6 +99,7 @@ class Draft:
     springs: dict[str, Spring] = field(default_factory=dict)
     tendons: dict[str, Tendon] = field(default_factory=dict)
     closures: Closures = field(default_factory=Closures)
+    keyframes: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)  # joints' entries of q
 
     def doubt(self, code: str, cause: str, fix: str = "", place: str = "") -> None:
         self.doubts.append(Diagnostic(code, cause, fix, place))
@@ -126,6 +128,18 @@ class Draft:
         """Adds a frame, and returns its name: `wanted`, unless that is taken."""
         self.weld(name := unused(wanted, self.links), parent, origin)
         return name
+
+    def add_marker(self, wanted: str, parent: str, origin: Transform) -> None:
+        """Adds one of `Model.markers`."""
+        while wanted in self.links or marker_joint(wanted) in self.joints:
+            wanted += "_"
+        self.links[wanted] = Inertia()
+        self.joints[marker_joint(wanted)] = Joint(marker_joint(wanted), "fixed", parent, wanted, origin)
+
+    def drop_marker(self, name: str) -> None:
+        """A marker gives way to a link of its name in a file that extends this one."""
+        if (joint := self.joints.get(marker_joint(name))) and (joint.kind, joint.child) == ("fixed", name):
+            del self.joints[joint.name]
 
     def tree(self) -> tuple[str, list[Joint]]:
         """The root link, and the joints depth-first with siblings in file order."""
@@ -172,6 +186,7 @@ class Draft:
             left_out=tuple(self.left_out),
             rigid_by_default=self.rigid_by_default,
             shapes=self.shapes,
+            keyframes=tuple((name, self._by_position_name(pose)) for name, pose in self.keyframes.items()),
         )
         if self.floating:
             model = model.with_floating_base()
@@ -183,6 +198,11 @@ class Draft:
         elif follows_fixed:
             raise TorqlineError("all moving joints mimic fixed ones. Remove their mimic.", code="bad-mimic")
         return model if self.order else replace(model, order=())
+
+    def _by_position_name(self, pose: Mapping[str, Sequence[float]]) -> tuple[tuple[str, float], ...]:
+        """Less the joints whose type an extending file has changed."""
+        pairs = ((self.joints[name].position_names, q) for name, q in pose.items())
+        return tuple(x for names, q in pairs if len(names) == len(q) for x in zip(names, q, strict=True))
 
 
 def _not_a_tree(cause: str) -> TorqlineError:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -26,12 +27,15 @@ from torqline._formats.robots.sources import check_regular, find_source, read_te
 from torqline._model.model import Joint, Model, Shapes
 from torqline._robot.robot import Robot
 
+if TYPE_CHECKING:
+    from mujoco import MjModel, MjSpec
+
 MAX_EXTENDS = 20
 _CAUSES_SHOWN = 5
 
 
 def load(
-    path_or_builtin_name: PathLike,
+    path_or_builtin_name: PathLike | MjModel | MjSpec,
     floating: bool = False,
     gravity: ArrayLike | None = None,
     joints: Sequence[str] | Mapping[str, object] | None = None,
@@ -46,8 +50,8 @@ def load(
     """A robot from a URDF, xacro, MJCF, TOML or DH CSV file, or a built-in.
 
     Args:
-        path_or_builtin_name: a path; "two-link", "puma560", "ur5e", "panda", "scara", "delta" or "space-arm"; or
-            URDF or MJCF text.
+        path_or_builtin_name: a path; "two-link", "puma560", "ur5e", "panda", "scara", "delta" or "space-arm";
+            URDF or MJCF text; or MuJoCo's `MjModel` or `MjSpec`.
         floating: set the base free. A file that states a floating base has one either way.
         gravity: (3,), in m/s² and world axes. The default is the file's, or else (0, 0, −9.81).
         joints: a list of the joints that move, in the order of q; the rest are locked at zero. Or a dict such as
@@ -233,8 +237,9 @@ def read_draft(
     **parts: bool,
 ) -> Draft:
     """The robot as its files state it, before any check. `parts` say whether "loops" and "springs" are wanted."""
-    if not isinstance(source, str | os.PathLike):
-        raise TorqlineError(f"expected the path of a robot file or a built-in's name, not {shown(source)}.")
+    if not (isinstance(source, str | os.PathLike) or _is_mujocos(source)):
+        wanted = "the path of a robot file, a built-in's name, an MjModel or an MjSpec"
+        raise TorqlineError(f"expected {wanted}, not {shown(source)}.")
     folders = Section.of({} if packages is None else packages, "packages").values
     if not all(isinstance(folder, str | os.PathLike) for folder in folders.values()):
         raise TorqlineError("packages: expected a folder for each package, as in {'arm': 'src/arm'}.")
@@ -244,6 +249,11 @@ def read_draft(
         frozenset(name for name in ("loops", "springs") if boolean(name, parts.get(name, True))),
     )
     with located(_source_name(source) or "''"):
+        if _is_mujocos(source):
+            from torqline._formats.robots.mjcf.reader import read_mujoco
+
+            request.refuse_arguments()
+            return read_mujoco(source, "loops" in request.parts, "springs" in request.parts)
         if _is_text(source):
             return _read_xml(Path("robot text"), str(source).lstrip("\ufeff"), "robot", request)
         return _read(find_source(os.fsdecode(source), Path()), request)
@@ -251,7 +261,14 @@ def read_draft(
 
 def _source_name(source: PathLike) -> str:
     """What messages call the source."""
+    if _is_mujocos(source):
+        return f"the {type(source).__name__}"
     return "the robot's text" if _is_text(source) else os.fsdecode(source)
+
+
+def _is_mujocos(source: object) -> bool:
+    mujoco = sys.modules.get("mujoco")
+    return mujoco is not None and isinstance(source, mujoco.MjModel | mujoco.MjSpec)
 
 
 def _is_text(source: PathLike) -> bool:

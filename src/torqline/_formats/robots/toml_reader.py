@@ -124,7 +124,7 @@ def _read_joints(file: Section, draft: Draft) -> None:
         if name not in draft.joints:
             if "parent" not in table and "child" not in table and draft.joints:
                 table.known("", "joint", name, draft.joints, "A new one needs a type, parent and child.")
-            table.require("type", "parent", "child")
+            draft.drop_marker(table.require("type", "parent", "child").text("child"))
         draft.joints[name] = joint = _joint(table, draft.joints.get(name), name)
         for link in (joint.parent, joint.child):
             draft.links.setdefault(link, Inertia())
@@ -166,6 +166,8 @@ def _mimic(table: Section, joint: Joint, draft: Draft) -> Mimic | None:
 
 def _read_frames(file: Section, draft: Draft) -> None:
     tables = file.named_tables("frames")
+    for name in (name for name, table in tables.items() if "parent" in table):
+        draft.drop_marker(name)
     carriers = {joint.child: joint for joint in draft.joints.values()}
     parents = dict.fromkeys((*draft.links, *tables, *file.named_tables("links")))
     for name, table in tables.items():

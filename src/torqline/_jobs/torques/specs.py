@@ -21,7 +21,7 @@ from torqline._formats.logs.joins import Signal, SignalReader, Signals, signals_
 from torqline._jobs.torques.support import WRENCH_AXES, MeasuredWrench, Reading
 from torqline._log.log import Log
 from torqline._robot.contacts import Contact
-from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, model_of
 
 _KEYS = {
     "contacts": ("friction", "size", "normal", "point", "on"),
@@ -86,7 +86,7 @@ def parsed(keyword: str, text: str, robot: Robot) -> Spec:
         for name in [head] if head in robot.frame_names else map(str.strip, head.split(",")):
             if not (found := [x for x in robot.frame_names if x == name or fnmatchcase(x, name)]):
                 raise TorqlineError(unknown_name("frame", name, robot.frame_names))
-            frames += found
+            frames += [x for x in found if x not in model_of(robot).markers] or found
         return Spec(place, frames, False, keys)
 
 

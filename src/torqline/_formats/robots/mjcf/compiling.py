@@ -34,9 +34,18 @@ def compiled(
     all_elements(path, root)
     # MuJoCo picks its parser by the suffix, and reads only tidy UTF-8.
     alias = os.path.abspath(path.with_suffix(".xml"))
+    return compiled_spec(
+        lambda: mujoco.MjSpec.from_file(alias, include={alias: tidied(text).encode()}), shown
+    )
+
+
+def compiled_spec(new_spec: Callable[[], Any], shown: Callable[[Any], Container[str]] = lambda _: ()) -> Any:
+    """`new_spec` gives an `MjSpec` that may be changed."""
+    import mujoco
+
     try:
         with _quiet(mujoco):
-            spec = mujoco.MjSpec.from_file(alias, include={alias: tidied(text).encode()})
+            spec = new_spec()
             check_joint_count(len(spec.joints))
             _drop_assets(mujoco, spec, shown(spec))
             spec.memory = spec.nstack = spec.njmax = spec.nconmax = -1
@@ -48,6 +57,14 @@ def compiled(
         if re.search(r"(?i)opening file.*\.(stl|obj|msh)", cause):
             fix = "A body takes its mass from this mesh: supply the mesh, or give the body an <inertial>."
         raise TorqlineError(f"MuJoCo cannot compile it: {cause}.", code="mujoco-failed", fix=fix) from None
+
+
+def whole_copy(spec: Any) -> Any:
+    """MuJoCo's own copy silently drops whatever names an object that is not there."""
+    copy = spec.copy()
+    if any(len(getattr(copy, x)) != len(getattr(spec, x)) for x in ("actuators", "tendons", "equalities")):
+        raise ValueError("an actuator, a tendon or an equality names an object that is not there")
+    return copy
 
 
 @contextmanager

@@ -6,14 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from torqline._formats.robots.mjcf.objects import (
-    BALL,
-    FREE,
-    ON_JOINT,
-    is_disabled,
-    numbers_of,
-    placement,
-)
+from torqline._formats.robots.mjcf.objects import BALL, FREE, ON_JOINT, is_disabled, numbers_of, placement
 from torqline._formats.robots.mjcf.tree import Reader
 from torqline._model.loops import JointCoupling, Loop, Weights, polynomial_coupling, shifted
 from torqline._model.model import unused
@@ -79,12 +72,8 @@ def add_equalities(reader: Reader) -> None:
             _add_loop(reader, number, objects)
         elif model.eq_type[number] in (_JOINT, _TENDON):
             _add_coupling(reader, number, objects)
-    if not closures:
-        return
-    qpos = next((key.qpos for key in map(model.key, range(model.nkey)) if key.name == "home"), model.qpos0)
-    order = {FREE: [0, 1, 2, 4, 5, 6, 3], BALL: [1, 2, 3, 0]}  # w goes last
-    for name, kind, start in zip(reader.joints, model.jnt_type, model.jnt_qposadr, strict=True):
-        closures.assembly[name] = qpos[start + np.array(order.get(int(kind), [0]))].tolist()
+    if closures:
+        closures.assembly |= reader.draft.keyframes.get("home") or reader.positions(model.qpos0)
 
 
 def _add_loop(reader: Reader, number: int, objects: list[int]) -> None:

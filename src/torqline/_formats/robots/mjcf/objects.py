@@ -11,10 +11,11 @@ from torqline._model.geometry import Transform
 # The values of mjtJoint and mjtTrn.
 FREE, BALL, SLIDE, HINGE = range(4)
 ON_JOINT, ON_TENDON, ON_CONTACTS = (0, 1), 3, 5
+_POSITION_ORDER = {FREE: (0, 1, 2, 4, 5, 6, 3), BALL: (1, 2, 3, 0)}  # w goes last
 
 
 def name_of(model: Any, kind: str, number: int) -> str:
-    """The name of a body, joint, tendon, equality or actuator; without one, its kind and number."""
+    """The name of a body, a joint, a key or the like; without one, its kind and number."""
     import mujoco
 
     code = getattr(mujoco.mjtObj, f"mjOBJ_{kind.upper()}")
@@ -29,6 +30,13 @@ def name_of(model: Any, kind: str, number: int) -> str:
 def numbers_of(chosen: Any) -> list[int]:
     """Those of the objects whose entry is not zero."""
     return [int(number) for number in np.flatnonzero(chosen)]
+
+
+def qpos_addresses(model: Any, joint: int) -> tuple[int, ...]:
+    """Where each of the joint's entries of q is in `qpos`."""
+    return tuple(
+        int(model.jnt_qposadr[joint]) + x for x in _POSITION_ORDER.get(int(model.jnt_type[joint]), (0,))
+    )
 
 
 def is_disabled(model: Any, *flags: str) -> bool:

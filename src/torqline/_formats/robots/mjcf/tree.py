@@ -20,6 +20,7 @@ from torqline._formats.robots.mjcf.objects import (
     name_of,
     numbers_of,
     placement,
+    qpos_addresses,
 )
 from torqline._model.geometry import ZERO3, Inertia, Transform, matrix3, unit_axis, vector3
 from torqline._model.loops import Length, Weights, summed
@@ -27,6 +28,7 @@ from torqline._model.model import Joint, unused
 from torqline._model.springs import Tendon
 
 _WRAP_JOINT, _WRAP_SITE = 1, 3  # of mjtWrap
+_MESHES = (7, 8)  # of mjtGeom: a mesh, and a signed distance field
 
 
 class Reader:
@@ -48,6 +50,25 @@ class Reader:
         for site in range(self.model.nsite):
             if self.model.site(site).name:
                 self.site_frame(site)
+
+    def add_markers(self) -> None:
+        """At the named geoms and joints. They come last, so that they take no other frame's name."""
+        model, draft = self.model, self.draft
+        for geom in (x for x in map(model.geom, range(model.ngeom)) if x.name):
+            origin = placement(geom.pos, geom.quat)
+            if geom.type in _MESHES:  # MuJoCo has moved it to the mesh's principal axes, if it had the mesh
+                origin @= placement(model.mesh_pos[geom.dataid[0]], model.mesh_quat[geom.dataid[0]]).inverse()
+            name = geom.name + "_geom" * (geom.name in draft.links)
+            draft.add_marker(name, self.bodies[geom.bodyid[0]], origin)
+        for joint in (draft.joints[x.name] for x in map(model.joint, range(model.njnt)) if x.name):
+            if joint.child != joint.name:
+                draft.add_marker(
+                    joint.name + "_joint" * (joint.name in draft.links), joint.child, Transform()
+                )
+
+    def positions(self, qpos: Any) -> dict[str, Sequence[float]]:
+        """Each joint's entries of q."""
+        return {x: qpos[list(qpos_addresses(self.model, n))].tolist() for n, x in enumerate(self.joints)}
 
     def site_frame(self, site: int) -> str:
         """Its name. The frame is added on first use."""

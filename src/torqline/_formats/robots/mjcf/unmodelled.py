@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,12 +11,7 @@ import numpy as np
 from torqline._base.errors import listed
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import Element
-from torqline._formats.robots.mjcf.objects import (
-    FREE,
-    is_disabled,
-    name_of,
-    numbers_of,
-)
+from torqline._formats.robots.mjcf.objects import FREE, is_disabled, name_of, numbers_of
 
 # Every attribute in MuJoCo 4.2 of the elements that can exert a force. One that a later MuJoCo adds is refused.
 _APPLIED_OR_REFUSED = """
@@ -43,6 +39,9 @@ _WITHOUT_A_FORCE = """
 ATTRIBUTES = frozenset(f"{_APPLIED_OR_REFUSED} {_OF_CONTROLLERS} {_WITHOUT_A_FORCE}".split())
 SECTIONS, IN_BODIES = ("option", "tendon", "equality", "actuator"), ("body", "joint", "freejoint", "general")
 _HARMLESS_PLUGINS = ("mujoco.pid", "mujoco.sensor.", "mujoco.sdf.")  # a controller, sensors and shapes
+_WITH_PID = """<mujoco><extension><plugin plugin="mujoco.pid"><instance name="pid"/></plugin></extension>
+<worldbody><body><joint name="a"/><geom size="1"/></body></worldbody>
+<actuator><plugin joint="a" instance="pid"/></actuator></mujoco>"""
 
 
 def leave_out_markup(elements: Iterable[Element], draft: Draft) -> None:
@@ -54,6 +53,34 @@ def leave_out_markup(elements: Iterable[Element], draft: Draft) -> None:
         for part in parts:
             for key in sorted(x for x in part.attributes.keys() - ATTRIBUTES if ":" not in x):
                 draft.leave_out(f"what {key!r} in <{part.tag}> does is not known.", "Remove it.", part.place)
+
+
+def leave_out_compiled(model: Any, draft: Draft) -> None:
+    """The same without the markup. A model names no plugin, and shows no attribute that it was given."""
+    import mujoco
+
+    harmless = {*model.sensor_plugin, *model.geom_plugin}
+    if (model.actuator_plugin >= 0).any():
+        pid = mujoco.MjModel.from_xml_string(_WITH_PID).plugin[0]
+        harmless |= {*numbers_of(model.plugin == pid)}
+    if unknown := [name_of(model, "plugin", x) for x in range(model.nplugin) if x not in harmless]:
+        draft.leave_out(f"the forces of plugin {listed(unknown)} are not known.", "Remove it.")
+    if newer := sorted(_attributes_in(mujoco.mj_printSchema(False, False)) - ATTRIBUTES):
+        cause = f"this MuJoCo has the attributes {listed(newer)}, whose effects are not known."
+        draft.doubt(
+            "assumed", f"{cause} The model is taken not to use them.", "Load its file to have that checked."
+        )
+
+
+def _attributes_in(schema: str) -> set[str]:
+    """Those of the elements that can exert a force. Each level of the schema is indented by three spaces."""
+    path, found = list[str](), set[str]()
+    for line in schema.splitlines():
+        if element := re.match(r"( *)(?:\(world\))?(\w+) \(.\)(.*)", line):
+            path[len(element[1]) // 3 :] = [element[2]]
+        if path[1:2] and (path[1] in SECTIONS or path[-1] in IN_BODIES):
+            found |= set((element[3] if element else line).split())
+    return found
 
 
 def leave_out_forces(model: Any, draft: Draft, springs: bool) -> None:
