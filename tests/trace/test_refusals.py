@@ -80,7 +80,7 @@ def endless(x):
 
 
 @pytest.mark.parametrize(
-    "function", [endless, lambda x: np.outer(x, x), lambda x: np.linalg.inv(np.tile(x, (100, 1)))]
+    "function", [endless, lambda x: x[:, None] * x, lambda x: np.linalg.inv(np.tile(x, (100, 1)))]
 )
 def test_a_trace_stops_as_soon_as_it_is_too_long(function, monkeypatch):
     monkeypatch.setattr(program, "MOST_NODES", 2000)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from torqline._trace import elementwise, linalg
+from torqline._trace import elementwise, linalg, products
 from torqline._trace.elementwise import ARITHMETIC, at_most, divide, where
 from torqline._trace.faults import Causes, cause, report
 from torqline._trace.refusals import refusal, users_line
@@ -192,9 +192,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "asarray": lambda x: np.asarray(x, dtype=object),
     "full": lambda shape, fill_value, order=None: _full(shape, fill_value),
     "full_like": lambda x, fill_value, **more: _full_like(x, fill_value, **more),
-    "matmul": np.matmul,
-    "matvec": lambda a, b: np.matmul(a, b[..., None])[..., 0],
-    "vecmat": lambda a, b: np.matmul(a[..., None, :], b)[..., 0, :],
+    **{name: getattr(products, name) for name in ("matmul", "dot", "inner", "outer", "tensordot", "einsum")},
+    "matvec": lambda a, b: products.matmul(a, b[..., None])[..., 0],
+    "vecmat": lambda a, b: products.matmul(a[..., None, :], b)[..., 0, :],
     "vdot": lambda a, b: np.dot(np.ravel(a), np.ravel(b)),
     "vecdot": lambda a, b: np.matmul(objects(a)[..., None, :], objects(b)[..., None])[..., 0, 0],
     "mean": _mean,

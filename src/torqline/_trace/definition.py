@@ -14,7 +14,8 @@ from typing import Any
 
 from torqline._trace.faults import Causes, with_fault
 from torqline._trace.graph import Graph, Trace, flattened
-from torqline._trace.program import Program, TooManyNodesError
+from torqline._trace.lowering import lowered, needs_tape
+from torqline._trace.program import Played, Program, TooManyNodesError
 from torqline._trace.scalar import Recorder, Vector, recording_by
 from torqline._trace.tape import Tape
 
@@ -73,6 +74,10 @@ class Definition:
 
     def record(self) -> tuple[Trace | Tape, Causes]:
         """As a graph if that is short enough, or else as a tape. The last output is the fault."""
+        if isinstance(self.function, Played) and needs_tape(program := self.function.program):
+            tape = Tape(self.input_sizes, short_sweeps=True)
+            inputs = list(map(tape.input, range(len(self.inputs))))
+            return self._taped(tape, lowered, tape, program, inputs)
         try:
             graph = Graph()
             recorder = Unrolling(graph, self.repeats)
@@ -84,12 +89,15 @@ class Definition:
             if isinstance(error, SmallLoopError):  # each stretch between the loops becomes one step
                 with suppress(TooManyNodesError):
                     function = Program(function, [self.parameters, *self.input_sizes])
-            tape = Tape(self.parameters, self.input_sizes, short_sweeps=self.repeats <= _MANY_REPEATS)
-            with recording_by(tape):
-                outputs, causes = with_fault(function, *tape.arguments())
-            tape.finish(outputs)
-            self._check(tape.output_sizes)
-            return tape, causes
+            tape = Tape(self.input_sizes, short_sweeps=self.repeats <= _MANY_REPEATS)
+            return self._taped(tape, function, *tape.arguments(self.parameters))
+
+    def _taped(self, tape: Tape, function: Callable[..., Any], *arguments: Any) -> tuple[Tape, Causes]:
+        with recording_by(tape):
+            outputs, causes = with_fault(function, *arguments)
+        tape.finish(outputs)
+        self._check(tape.output_sizes)
+        return tape, causes
 
     def unrolled(self, parameters: Sequence[float]) -> tuple[Trace, Causes]:
         """As a graph of any length, with the parameters as constants."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from torqline._trace.graph import LEAVES
+from torqline._trace.graph import LEAVES, Symbol
 from torqline._trace.operations import OPERATIONS, Symbolic
 from torqline._trace.program import Loop, Program, Result, signed
 from torqline._trace.scalar import Scalar, Vector, is_zero, select
@@ -53,14 +53,23 @@ def _differentiable(operation: Any, operands: tuple[int, ...]) -> tuple[int, ...
 
 
 class Linearisation:
-    """A program at some inputs. Its derivatives are with respect to the `entries` of those."""
+    """A program at some inputs. Its derivatives are with respect to the `entries` of those.
 
-    def __init__(self, program: Program, inputs: Sequence[Vector], entries: Sequence[Entry]) -> None:
+    `stand_in(loop, operands, wanted)` may give another loop to differentiate in a loop's place.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Sequence[Vector],
+        entries: Sequence[Entry],
+        stand_in: Callable[..., Loop] = lambda loop, *_: loop,
+    ) -> None:
         self._values = program.values(inputs)
         self.outputs = program.outputs(self._values)
         self._results = [reference for output in program.trace.outputs[:-1] for reference in output]
         self._nodes: list[Any] = program.trace.graph.nodes
-        self._entries = [program.trace.graph.node("input", entry) for entry in entries]
+        self._entries = [program.starts[array] + i for array, i in entries]
         self._active, self._work = set(self._entries), []
         for index in program.nodes:
             if not self._active.isdisjoint(map(abs, _differentiable(*self._nodes[index]))):
@@ -68,6 +77,14 @@ class Linearisation:
                 self._work.append(index)
         self._known_partials: dict[int, Sequence[Scalar]] = {}
         self._gates: dict[Any, Any] = {}
+        self._loops: dict[int, Loop] = {
+            index: stand_in(loop, self._operands(index), self._wanted(index))
+            for index in self._work
+            if isinstance(loop := self._nodes[index].operation, Loop)
+        }
+
+    def _wanted(self, index: int) -> list[bool]:
+        return [abs(x) in self._active for x in self._nodes[index].operands]
 
     def _operands(self, index: int) -> list[Scalar]:
         return signed(self._values, self._nodes[index].operands)
@@ -90,8 +107,8 @@ class Linearisation:
             if not any(abs(x) in known for x in operands):
                 continue
             given = list(map(tangent, operands))
-            if isinstance(operation, Loop):
-                result: Any = operation.push_forward(self._operands(index), given)
+            if index in self._loops:
+                result: Any = self._loops[index].push_forward(self._operands(index), given)
             elif isinstance(operation, Result):
                 result = given[0][operation.place]
             elif operation == "select":
@@ -106,6 +123,10 @@ class Linearisation:
 
     def pull_back(self, cotangents: Vector) -> list[Scalar]:
         """cotangentsᵀ · J, given one for each entry of the outputs."""
+        return self.pull_back_gated(cotangents, [1.0] * len(cotangents))[0]
+
+    def pull_back_gated(self, cotangents: Vector, gates: Vector) -> tuple[list[Scalar], list[Scalar]]:
+        """The same where each cotangent counts only if its gate is above zero. Also returns the results' gates."""
         waiting: dict[int, Gated] = defaultdict(dict)
         of_loops: dict[int, dict[int, Gated]] = defaultdict(dict)
 
@@ -114,17 +135,18 @@ class Linearisation:
                 parts, value = waiting[abs(reference)], value * factor
                 parts[gate] = parts.get(gate, 0.0) + (value if reference > 0 else -value)
 
-        for reference, cotangent in zip(self._results, cotangents, strict=True):
-            add(reference, None, cotangent)
+        for reference, cotangent, is_open in zip(self._results, cotangents, gates, strict=True):
+            add(reference, self._gate(is_open), cotangent)
         for index in reversed(self._work):
             operation, operands = self._nodes[index]
             if index in of_loops:
-                given, wanted = of_loops[index], [abs(x) in self._active for x in operands]
-                totals = [_total(given.get(place, {})) for place in range(operation.results)]
-                gate = self._either({gate: None for parts in given.values() for gate in parts})
-                found = operation.pull_back(self._operands(index), totals, wanted)
-                for operand, value in zip(operands, found, strict=True):
-                    add(operand, gate, value)
+                given = [of_loops[index].get(place, {}) for place in range(operation.results)]
+                gate = self._either({gate: None for parts in given for gate in parts})
+                found, own = self._loops[index].pull_back_gated(
+                    self._operands(index), list(map(_total, given)), self._opens(given), self._wanted(index)
+                )
+                for place, (operand, value) in enumerate(zip(operands, found, strict=True)):
+                    add(operand, gate if own is None else self._gate(own[place]), value)
             elif parts := waiting.pop(index, None):
                 gate = self._either(parts)
                 value = parts[gate] if len(parts) == 1 else _total(parts)
@@ -136,7 +158,17 @@ class Linearisation:
                 else:
                     for operand, partial in zip(operands, self._partials(index), strict=True):
                         add(operand, gate, value, partial)
-        return [_total(waiting[index]) for index in self._entries]
+        given = [waiting.get(index, {}) for index in self._entries]
+        return list(map(_total, given)), self._opens(given)
+
+    def _gate(self, is_open: Scalar) -> _Gate | None:
+        if not isinstance(is_open, Symbol):
+            return None
+        gate: _Gate = self._gates.setdefault(is_open.reference, _Gate(is_open))
+        return gate
+
+    def _opens(self, cotangents: Sequence[Gated]) -> list[Scalar]:
+        return [gate.open if x and (gate := self._either(x)) else float(bool(x)) for x in cotangents]
 
     def _side(self, gate: _Gate | None, index: int, if_less: bool) -> _Gate:
         """Open where `gate` is, and the select at `index` takes this side."""
@@ -162,14 +194,6 @@ class Linearisation:
             self._gates[key] = _Gate(sum((gate.open for gate in gates if gate), 0.0))
         either: _Gate | None = self._gates[key]
         return either
-
-    def jacobian(self, forward: bool | None = None) -> list[list[Scalar]]:
-        """A row for each entry of the outputs. By default, in the direction that takes fewer passes."""
-        rows, columns = len(self._results), len(self._entries)
-        if forward or (forward is None and columns <= rows):
-            by_column = [self.push_forward([float(i == j) for i in range(columns)]) for j in range(columns)]
-            return [list(row) for row in zip(*by_column, strict=True)]
-        return [self.pull_back([float(i == j) for j in range(rows)]) for i in range(rows)]
 
 
 def linearised(program: Program, flat: Vector, wanted: Sequence[bool] | None = None) -> Linearisation:

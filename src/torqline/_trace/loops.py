@@ -8,20 +8,24 @@ from functools import cached_property
 from operator import add
 from typing import Any
 
+import numpy as np
+
 from torqline._trace.definition import Definition
 from torqline._trace.derivatives import linearised
 from torqline._trace.graph import flattened
+from torqline._trace.lowering import lowered, repeat
 from torqline._trace.program import Loop, Program, joined, split
+from torqline._trace.runs import Places
 from torqline._trace.scalar import Scalar, Vector, is_zero
-from torqline._trace.tape import Block
+from torqline._trace.tape import Block, Tape
 
 
-def _chosen(values: Vector, flags: Iterable[bool]) -> list[Scalar]:
+def chosen(values: Vector, flags: Iterable[bool]) -> list[Scalar]:
     return [x for x, flag in zip(values, flags, strict=True) if flag]
 
 
-def _spread(values: Vector, flags: Iterable[bool]) -> list[Scalar]:
-    """The inverse of `_chosen`, with zeros in the other places."""
+def spread(values: Vector, flags: Iterable[bool]) -> list[Scalar]:
+    """The inverse of `chosen`, with zeros in the other places."""
     remaining = iter(values)
     return [next(remaining) if flag else 0.0 for flag in flags]
 
@@ -46,7 +50,7 @@ class Long(Loop):
         return Program(lambda flat: [self.run(flat)], [sum(self._definition.input_sizes)])
 
     def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
-        return _spread(linearised(self._unrolled, operands, wanted).pull_back(cotangents), wanted)
+        return spread(linearised(self._unrolled, operands, wanted).pull_back(cotangents), wanted)
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         return linearised(self._unrolled, operands).push_forward(tangents)
@@ -64,36 +68,44 @@ class Rollout(Loop):
     ) -> None:
         self.step = Program(lambda flat: [step(*split(flat, sizes))], [sum(sizes)])
         self.sizes, self.steps = tuple(sizes), steps
-        self._width = len(self.step.trace.outputs[0])
-        self.results = steps * self._width
-        self._derived: dict[Any, Rollout] = {}
+        self.width = len(self.step.trace.outputs[0])
+        self.results = steps * self.width
 
-    def _apart(self, operands: Sequence[Any]) -> tuple[list[Any], list[list[Any]], list[Any]]:
+    @cached_property
+    def _derived(self) -> dict[Any, Rollout]:
+        return {}
+
+    def apart(self, operands: Sequence[Any]) -> tuple[list[Any], list[list[Any]], list[Any]]:
         state, changing, fixed = self.sizes
         first, *each, last = split(operands, [state, *[changing] * self.steps, fixed])
         return first, each, last
 
     def by_step(self, results: Vector) -> list[list[Scalar]]:
-        return split(results, [self._width] * self.steps)
+        return split(results, [self.width] * self.steps)
 
     def run(self, operands: Vector) -> Vector:
-        (state, each, fixed), results = self._apart(operands), []
+        (state, each, fixed), results = self.apart(operands), []
         for changing in each:
             (found,) = self.step([*state, *changing, *fixed])
             state = found[: len(state)]
             results += found
         return results
 
-    def _in_any_step(self, flags: Sequence[bool]) -> tuple[list[bool], list[bool], list[bool]]:
+    def on_tape(self, tape: Tape, operands: Places) -> Places:
+        state, each, fixed = np.split(operands, [self.sizes[0], len(operands) - self.sizes[2]])
+        each = each.reshape(self.steps, self.sizes[1])
+        return repeat(tape, lambda body, x: lowered(body, self.step, [x])[0], state, each, fixed).ravel()
+
+    def in_any_step(self, flags: Sequence[bool]) -> tuple[list[bool], list[bool], list[bool]]:
         """From one for each operand. The whole state counts, since the steps mix it."""
-        state, each, fixed = self._apart(flags)
+        state, each, fixed = self.apart(flags)
         return [True] * len(state), list(map(any, zip(*each, strict=True))), fixed
 
     def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
         """From the last step to the first, carrying the cotangents of the state and of `fixed`."""
-        first, each, fixed = self._apart(operands)
+        first, each, fixed = self.apart(operands)
         size, changing_size, fixed_size = self.sizes
-        flags, seeds = self._in_any_step(wanted), self.by_step(cotangents)
+        flags, seeds = self.in_any_step(wanted), self.by_step(cotangents)
         counts = list(map(sum, flags))
         seeded = [not all(map(is_zero, column)) for column in zip(*seeds, strict=True)]
         carried_sizes, given_sizes = [size, counts[2]], [size + changing_size, sum(seeded)]
@@ -101,7 +113,7 @@ class Rollout(Loop):
         def back(carried: Vector, given: Vector, fixed: Vector) -> Vector:
             of_next, so_far = split(carried, carried_sizes)
             inputs, seed = split(given, given_sizes)
-            seed = _spread(seed, seeded)
+            seed = spread(seed, seeded)
             seed[:size] = map(add, seed[:size], of_next)
             found = linearised(self.step, [*inputs, *fixed], joined(flags)).pull_back(seed)
             of_state, of_changing, of_fixed = split(found, counts)
@@ -110,15 +122,15 @@ class Rollout(Loop):
         sizes = sum(carried_sizes), sum(given_sizes), fixed_size
         backward = self._derivative(("back", *joined(flags), *seeded), back, sizes)
         states = [first, *(found[:size] for found in self.by_step(self(*operands)))]
-        given = [[*states[t], *each[t], *_chosen(seeds[t], seeded)] for t in reversed(range(self.steps))]
+        given = [[*states[t], *each[t], *chosen(seeds[t], seeded)] for t in reversed(range(self.steps))]
         found = backward.by_step(backward(*[0.0] * sizes[0], *joined(given), *fixed))[::-1]
         of_first, of_fixed = split(found[0], carried_sizes)
-        of_each = (_spread(step[sizes[0] :], flags[1]) for step in found)
-        return [*of_first, *joined(of_each), *_spread(of_fixed, flags[2])]
+        of_each = (spread(step[sizes[0] :], flags[1]) for step in found)
+        return [*of_first, *joined(of_each), *spread(of_fixed, flags[2])]
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         """Each step takes its tangents along: each of its three inputs is followed by those of its entries."""
-        size, flags = self.sizes[0], self._in_any_step([not is_zero(x) for x in tangents])
+        size, flags = self.sizes[0], self.in_any_step([not is_zero(x) for x in tangents])
 
         def forward(*parts: Vector) -> Vector:
             values = joined(part[:n] for part, n in zip(parts, self.sizes, strict=True))
@@ -128,10 +140,10 @@ class Rollout(Loop):
 
         sizes = [n + sum(own) for n, own in zip(self.sizes, flags, strict=True)]
         rollout = self._derivative(("forward", *joined(flags)), forward, sizes)
-        first, each, fixed = self._apart(operands)
-        first_rate, each_rate, fixed_rate = self._apart(tangents)
-        changing = ([*x, *_chosen(rate, flags[1])] for x, rate in zip(each, each_rate, strict=True))
-        found = rollout(*first, *first_rate, *joined(changing), *fixed, *_chosen(fixed_rate, flags[2]))
+        first, each, fixed = self.apart(operands)
+        first_rate, each_rate, fixed_rate = self.apart(tangents)
+        changing = ([*x, *chosen(rate, flags[1])] for x, rate in zip(each, each_rate, strict=True))
+        found = rollout(*first, *first_rate, *joined(changing), *fixed, *chosen(fixed_rate, flags[2]))
         return joined(step[size:] for step in rollout.by_step(found))
 
     def _derivative(self, key: Any, step: Callable[..., Vector], sizes: Sequence[int]) -> Rollout:

@@ -1,6 +1,6 @@
 """A function recorded once and for good, so that nothing that it captured can change it. Users' functions are these.
 
-Its graph may hold loops as single nodes. When it is compiled, each stretch between them becomes one step of a tape.
+Its graph may hold loops as single nodes. Then it is compiled as a tape, which `lowering` makes.
 """
 
 from __future__ import annotations
@@ -8,18 +8,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._trace.faults import report, with_fault
-from torqline._trace.graph import LEAVES, Graph, Symbol, Trace, flattened
+from torqline._trace.graph import LEAVES, Graph, Node, Symbol, Trace, flattened
 from torqline._trace.interpreter import Interpreter
+from torqline._trace.runs import Places
 from torqline._trace.scalar import RECORDER, Recorder, Scalar, Vector, recording_by
+from torqline._trace.tape import Tape
 
 MOST_NODES = 250_000  # compiling them takes about half a minute
+MOST_ENTRIES = 2_000_000  # of an array, and of all arguments and loops' results; they make no code
 
 
 class Loop(ABC):
@@ -33,6 +36,15 @@ class Loop(ABC):
 
     @abstractmethod
     def run(self, operands: Vector) -> Vector: ...
+
+    def on_tape(self, tape: Tape, operands: Places) -> Places:
+        return tape.places(self.run(tape.scalars(operands)))
+
+    def pull_back_gated(
+        self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
+    ) -> tuple[Vector, Vector | None]:
+        """A cotangent counts where its gate is above zero. Also returns those of the operands, if it knows them."""
+        return self.pull_back(operands, cotangents, wanted), None
 
     @abstractmethod
     def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
@@ -53,15 +65,24 @@ class Result(NamedTuple):
 
 
 class TooManyNodesError(TorqlineError):
-    """A graph has outgrown `MOST_NODES`."""
+    """A graph has outgrown `MOST_NODES` or `MOST_ENTRIES`."""
 
 
 def check_nodes(count: int) -> None:
     if count > MOST_NODES:
         raise TooManyNodesError(
-            f"this function takes more than {MOST_NODES:,} operations, too many to compile. Write it for one row "
-            "and pass a batch; repeat a step with Function.rollout, not with a for loop; take a long horizon in "
-            "pieces; and take big Jacobians of the dynamics from the methods that end in _derivatives.",
+            f"this function takes more than {MOST_NODES:,} operations, too many to compile. In place of a for "
+            "loop, call a compiled function on many rows at once, or repeat a step with Function.rollout. Or write "
+            "it for one row and pass a batch.",
+            code="too-large",
+        )
+
+
+def check_entries(count: int) -> None:
+    if count > MOST_ENTRIES:
+        raise TooManyNodesError(
+            f"this function would hold {count:,} numbers, and at most {MOST_ENTRIES:,} can be compiled. Write it "
+            "for one row and pass a batch, or take a long horizon in pieces.",
             code="too-large",
         )
 
@@ -69,11 +90,26 @@ def check_nodes(count: int) -> None:
 class _BoundedGraph(Graph):
     """Stops a recording as soon as it is too long, whatever is adding to it."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries = 0  # the nodes that are no operations: inputs, and the results of loops
+
     def node(self, operation: str, operands: tuple[Any, ...]) -> int:
         index = Graph.node(self, operation, operands)
-        if index >= MOST_NODES:
-            check_nodes(index + 1)
+        if index - self.entries >= MOST_NODES:
+            check_nodes(index - self.entries + 1)
         return index
+
+    def extend(self, count: int, operations: Iterable[Any], operands: Iterable[tuple[int, ...]]) -> int:
+        """Adds so many entries at once, and returns the first's index."""
+        check_entries(self.entries + count)
+        self.entries += count
+        self.nodes += map(tuple.__new__, repeat(Node, count), zip(operations, operands, strict=False))
+        self.varies += [True] * count
+        return len(self.nodes) - count
+
+    def symbols(self, first: int, count: int) -> list[Symbol]:
+        return list(map(Symbol, repeat(self), range(first, first + count)))
 
 
 class Freezing(Recorder):
@@ -83,13 +119,15 @@ class Freezing(Recorder):
         self.graph = _BoundedGraph()
 
     def expect(self, operations: int) -> None:
-        check_nodes(len(self.graph.nodes) + operations)
+        check_nodes(len(self.graph.nodes) - self.graph.entries + operations)
 
     def loop(self, loop: Any, operands: Vector) -> Vector:
-        graph: Any = self.graph  # its operations are names, but for loops and their results
-        self.expect(loop.__self__.results)
+        """Its results follow it in the graph."""
+        graph, count = self.graph, loop.__self__.results
         node = graph.node(loop.__self__, tuple(map(graph.reference, operands)))
-        return [Symbol(graph, graph.node(Result(i), (node,))) for i in range(loop.__self__.results)]
+        if node + 1 == len(graph.nodes):
+            graph.extend(count, map(tuple.__new__, repeat(Result), zip(range(count))), repeat((node,)))
+        return graph.symbols(node + 1, count)
 
 
 class _Stretch:
@@ -97,14 +135,14 @@ class _Stretch:
 
     def __init__(self, graph: Graph, nodes: list[int], kept: set[int]) -> None:
         self.results = [index for index in nodes if index in kept]
-        constants = {abs(x) for index in nodes for x in graph.operands(index) if _is_constant(graph, abs(x))}
+        constants = {abs(x) for index in nodes for x in graph.operands(index) if is_constant(graph, abs(x))}
         self.interpreter = Interpreter(graph, self.results, [*constants, *nodes])
 
     def __call__(self, *given: Scalar) -> tuple[Scalar, ...]:
         return tuple(self.interpreter((), given=given))
 
 
-def _is_constant(graph: Graph, index: int) -> bool:
+def is_constant(graph: Graph, index: int) -> bool:
     return graph.nodes[index].operation in ("zero", "constant")
 
 
@@ -114,14 +152,22 @@ class Program:
     def __init__(self, function: Callable[..., Sequence[Any]], sizes: Sequence[int]) -> None:
         recorder = Freezing()
         graph = recorder.graph
-        recorder.expect(sum(sizes))
-        arrays = [[graph.leaf("input", array, i) for i in range(size)] for array, size in enumerate(sizes)]
+        check_entries(sum(sizes))
+        self.starts = [
+            graph.extend(size, repeat("input"), zip(repeat(array), range(size)))
+            for array, size in enumerate(sizes)
+        ]  # the node of each input's first entry
+        arrays = list(map(graph.symbols, self.starts, sizes))
         with recording_by(recorder), np.errstate(all="ignore"):
             outputs, self.causes = with_fault(function, *arrays)
         self.trace = Trace(
             graph, tuple(sizes), tuple(tuple(map(graph.reference, flattened(x))) for x in outputs)
         )
         self.nodes = self.trace.needed()
+
+    @cached_property
+    def has_loops(self) -> bool:
+        return any(isinstance(self.trace.graph.nodes[index].operation, Loop) for index in self.nodes)
 
     @cached_property
     def _stretches(self) -> list[tuple[bool, _Stretch]]:
@@ -168,6 +214,16 @@ class Program:
         *outputs, (fault,) = (signed(values, references) for references in self.trace.outputs)
         report(fault, self.causes)
         return outputs
+
+
+class Played:
+    """A program as a definition's function."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def __call__(self, _: Vector, *inputs: Vector) -> list[list[Scalar]]:
+        return self.program(*inputs)
 
 
 def signed(values: dict[int, Scalar], references: Iterable[int]) -> list[Scalar]:

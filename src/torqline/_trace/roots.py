@@ -8,8 +8,11 @@ from typing import Any
 from torqline._trace.definition import Definition
 from torqline._trace.derivatives import Linearisation
 from torqline._trace.graph import Trace
+from torqline._trace.lowering import lowered
 from torqline._trace.program import Loop, Program
+from torqline._trace.runs import Places
 from torqline._trace.scalar import RECORDER, Recorder, Vector, recording_by
+from torqline._trace.tape import Tape
 
 
 class Root(Loop):
@@ -27,6 +30,9 @@ class Root(Loop):
 
     def run(self, operands: Vector) -> Vector:
         return self.search(operands)[0]
+
+    def on_tape(self, tape: Tape, operands: Places) -> Places:
+        return lowered(tape, self.search, [operands])[0]
 
     def _linearised(self, operands: Vector) -> Linearisation:
         inputs = [self(*operands)[:-1], operands, operands]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import base64
 import json
 from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
+
+import numpy as np
 
 from torqline._base.errors import BAD_INPUT, TorqlineError
 from torqline._trace.definition import Definition
@@ -13,11 +16,13 @@ from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import LEAVES, Graph, Node
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.loops import Rollout
+from torqline._trace.maps import Map
 from torqline._trace.operations import OPERATIONS
-from torqline._trace.program import Program, Result, joined, split
+from torqline._trace.products import Product
+from torqline._trace.program import Played, Program, Result, joined, split
 from torqline._trace.roots import Root
 from torqline._trace.scalar import Scalar, Vector
-from torqline._trace.tracing import Played, program_of
+from torqline._trace.tracing import program_of
 
 Plain = Any  # what JSON holds
 
@@ -73,13 +78,16 @@ def _program(stored: Plain) -> Program:
 
 
 def _plain_operation(operation: object) -> Plain:
-    """A name, the place of a loop's result, a rollout or a root."""
+    """A name, the place of a loop's result, a rollout, a product or a root."""
     if isinstance(operation, str):
         return operation
     if isinstance(operation, Result):
         return operation.place
     if isinstance(operation, Rollout):
         return {"step": _plain_program(operation.step), "sizes": operation.sizes, "steps": operation.steps}
+    if isinstance(operation, Product):
+        matrix = b"" if operation.constant is None else operation.constant.astype("<f8").tobytes()
+        return {"product": operation.shape, "matrix": base64.b64encode(matrix).decode()}
     if isinstance(operation, Root):
         return {"search": _plain_program(operation.search), "newton": _plain_program(operation.newton)}
     raise TorqlineError(
@@ -93,9 +101,12 @@ def _operation(stored: Plain) -> Any:
         return Result(stored)
     if isinstance(stored, dict) and "search" in stored:
         return Root(_program(stored["search"]), _program(stored["newton"]))
+    if isinstance(stored, dict) and "product" in stored:
+        shape, matrix = stored["product"], np.frombuffer(base64.b64decode(stored["matrix"]), "<f8")
+        return Product(shape, matrix.astype(float).reshape(shape[:2]) if matrix.size else None)
     if isinstance(stored, dict):
-        step = _program(stored["step"])
-        return Rollout(lambda *parts: step(joined(parts))[0], stored["sizes"], stored["steps"])
+        step, kind = _program(stored["step"]), Rollout if stored["sizes"][0] else Map
+        return kind(lambda *parts: step(joined(parts))[0], stored["sizes"], stored["steps"])
     if stored not in OPERATIONS and stored not in LEAVES:
         raise TorqlineError(f"this pickle uses the operation {stored!r}, which is unknown. Upgrade Torqline.")
     return stored

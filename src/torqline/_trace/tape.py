@@ -1,24 +1,29 @@
 """A function recorded as a list of calls to its steps, each of which is traced only once.
 
 Recording and compiling then cost little for each repetition, so the work can be of any length. A big matrix is a
-block of the tape's workspace, and is made by three instructions that work on whole rows.
+block of the tape's workspace, and is made by three instructions that work on whole rows. Between the calls, a user's
+function may have copies, dense products, and loops whose body is another tape.
 """
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from torqline._trace.faults import Causes, report, with_fault
 from torqline._trace.graph import Graph, Trace, flattened
 from torqline._trace.operations import Symbolic, apply
+from torqline._trace.runs import Places, Run
 from torqline._trace.scalar import INLINE, Recorder, Scalar, is_zero, recording_by
 
 # The instructions on rows. The tape's methods of the same names say what they do.
 GATHER, CLEAR, COMBINE = -1, -2, -3
 ROW_ALIGNMENT = 16  # slots: the widest vector
+WORKSPACE, TABLE = -1, -2  # where a matrix lies, if not in the input of that number
 
 
 class Slot(Symbolic):
@@ -79,6 +84,36 @@ class Block(Sequence[list[Slot]]):
         return [Slot(self.tape, self.at(chosen, column)) for column in range(self.columns)]
 
 
+class Move(NamedTuple):
+    runs: list[Run]
+    negated: bool = False
+
+
+class Multiply(NamedTuple):
+    """result ← left · right, of `shape` (rows, inner, columns). `result` and `right` are slots, in C's order.
+
+    Entry (i, k) of the left matrix is at left + i · strides[0] + k · strides[1], in its `space`.
+    """
+
+    result: int
+    left: int
+    right: int
+    space: int
+    shape: tuple[int, int, int]
+    strides: tuple[int, int]
+
+
+class Repeat(NamedTuple):
+    """Plays `body` so many `turns`. Copies go into it once, and then into it and out of it in each turn."""
+
+    body: Tape
+    turns: int
+    once: list[Run]
+    loads: list[Run]
+    stores: list[Run]
+    independent: bool  # no turn reads what another wrote, so several may share a vector
+
+
 class _Routine(NamedTuple):
     number: int
     results: int
@@ -125,46 +160,100 @@ def _mapped(value: Any, change: Callable[[Slot], Any]) -> Any:
 
 
 class Tape(Recorder):
-    """The workspace starts with the inputs. A call is (routine, its operands' slots, its first result's slot)."""
+    """`items` is the work in order. A range is of `calls`: (routine, its operands' slots, its first result's slot)…
 
-    def __init__(self, parameters: int, inputs: Sequence[int], short_sweeps: bool = False) -> None:
+    An entry of the inputs has the place −1 − its index among them all. It gets a slot only if more than a product
+    reads it. The body of a loop has a workspace of its own, and shares its `outer` tape's routines and matrices.
+    """
+
+    def __init__(self, inputs: Sequence[int], short_sweeps: bool = False, outer: Tape | None = None) -> None:
         self.short_sweeps = short_sweeps  # whether it is a tape only for the sake of its matrices
-        self.inputs = tuple(inputs)
-        self.parameters = range(sum(inputs), sum(inputs) + parameters)
+        self.inputs, self.starts = tuple(inputs), np.cumsum([0, *inputs])
+        self.homes: dict[int, int] = {}  # the first slot of each input that is copied in
+        self.parameters = range(0)
         self.slots = 0
         self.calls = array("i")
-        self.routines: list[Trace] = []
+        self.items: list[range | Move | Multiply | Repeat] = []
+        self.called: set[int] = set()
+        self.routines: list[Trace] = outer.routines if outer else []
+        self.matrices: dict[bytes, int] = (
+            outer.matrices if outer else {}
+        )  # constant ones, and where they begin
         self.constants: dict[float, int] = {}
-        self.outputs: list[Block | list[int]] = []
+        self.outputs: list[Block | Places] = []
         self.operations = 0
         self.has_blocks = False
-        self.reaches: dict[
-            int, Sequence[int]
-        ] = {}  # by a block's first slot: the last row that each column fills
-        self._known: dict[Hashable, _Routine] = {}
+        # By a block's first slot: the last row that each column fills.
+        self.reaches: dict[int, Sequence[int]] = {}
+        self._known: dict[Hashable, _Routine] = outer._known if outer else {}
+        self._listed = 0  # of the calls
 
-    def arguments(self) -> list[list[Slot]]:
+    def arguments(self, parameters: int) -> list[list[Slot]]:
         """The parameters, then each input."""
-        arrays = [self._new_slots(size) for size in self.inputs]
-        return [self._new_slots(len(self.parameters)), *arrays]
+        arrays = [self.scalars(self.input(i)) for i in range(len(self.inputs))]
+        self.parameters = range(self.slots, self.slots + parameters)
+        return [self._new_slots(parameters), *arrays]
+
+    def input(self, number: int) -> Places:
+        return ~np.arange(*self.starts[number : number + 2])
+
+    def local(self, places: Places) -> Places:
+        """As slots."""
+        if not (outside := places < 0).any():
+            return places
+        entries, slots = ~places[outside], places.copy()
+        numbers = np.searchsorted(self.starts, entries, "right") - 1
+        homes = np.zeros_like(self.starts)
+        for number in np.flatnonzero(np.bincount(numbers)).tolist():
+            if number not in self.homes:
+                self.homes[number] = self.reserve(self.inputs[number])
+            homes[number] = self.homes[number]
+        slots[outside] = entries + (homes - self.starts)[numbers]
+        return slots
+
+    def scalars(self, places: Places) -> list[Slot]:
+        return [Slot(self, index) for index in self.local(places).tolist()]
+
+    def places(self, scalars: Iterable[Scalar]) -> Places:
+        return np.fromiter(map(self.slot_of, scalars), np.int64)
+
+    def add(self, item: Move | Multiply | Repeat | None = None) -> None:
+        """After the calls so far."""
+        if self._listed < len(self.calls):
+            self.items.append(range(self._listed, len(self.calls)))
+            self._listed = len(self.calls)
+        self.items += [item] if item else []
 
     def finish(self, outputs: Sequence[Any]) -> None:
+        """Each output is a block, places, or nested scalars."""
         self.slot_of(0.0)  # so that the table is never empty
-        self.outputs = [x if isinstance(x, Block) else list(map(self.slot_of, flattened(x))) for x in outputs]
+        listed = [x if isinstance(x, Block | np.ndarray) else self.places(flattened(x)) for x in outputs]
+        self.outputs = [x if isinstance(x, Block) else self.local(x) for x in listed]
+        self.add()
 
     @property
     def output_sizes(self) -> list[int]:
         return [x.rows * x.columns if isinstance(x, Block) else len(x) for x in self.outputs]
 
-    def _new_slots(self, count: int) -> list[Slot]:
+    def nested(self) -> Iterator[Tape]:
+        """This tape, and the bodies of its loops at any depth."""
+        yield self
+        for item in self.items:
+            yield from item.body.nested() if isinstance(item, Repeat) else ()
+
+    def reserve(self, count: int) -> int:
+        """The first of so many new slots."""
         self.slots += count
-        return [Slot(self, index) for index in range(self.slots - count, self.slots)]
+        return self.slots - count
+
+    def _new_slots(self, count: int) -> list[Slot]:
+        return [Slot(self, index) for index in range(self.reserve(count), self.slots)]
 
     def slot_of(self, value: Scalar) -> int:
         if type(value) is Slot:
             return value.index
         if value not in self.constants:
-            self.constants[float(value)] = self._new_slots(1)[0].index
+            self.constants[float(value)] = self.reserve(1)
         return self.constants[value]
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
@@ -175,6 +264,7 @@ class Tape(Recorder):
             routine = self._known[key] = self._trace(*key, len(operands))
         if routine.results:
             self.calls.extend([routine.number, *map(self.slot_of, operands), self.slots])
+            self.called.add(routine.number)
             self.operations += len(self.routines[routine.number].graph.nodes)
         values = operands + self._new_slots(routine.results)
         scalars = [source if isinstance(source, float) else values[source] for source in routine.sources]

@@ -17,23 +17,14 @@ from torqline._trace.array_functions import Objects, objects
 from torqline._trace.definition import Definition, Shape, SmallLoopError, TooLongError, Unrolling
 from torqline._trace.faults import report, with_fault
 from torqline._trace.loops import Long, flat_outputs
-from torqline._trace.program import Freezing, Program, split
+from torqline._trace.maps import mapped
+from torqline._trace.program import Freezing, Played, Program, check_entries, joined, split
 from torqline._trace.refusals import UntraceableError, as_refusal, refusal, users_line
 from torqline._trace.scalar import RECORDER, Scalar, Vector, recording_by
 from torqline._trace.traced import Traced, is_traced, scalars
 
 # While a function is traced: the names of the entries of each input that it passes on whole as q, v, a or tau.
 _LABELS: ContextVar[dict[int, Sequence[str]]] = ContextVar("labels")
-
-
-class Played:
-    """A program as a definition's function."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    def __call__(self, _: Vector, *inputs: Vector) -> list[list[Scalar]]:
-        return self.program(*inputs)
 
 
 def frozen(
@@ -123,7 +114,7 @@ def _called(
 def call_traced(
     definition: Definition, parameters: Sequence[float], values: Sequence[Any], out: object
 ) -> list[Traced]:
-    """A compiled function on traced arrays. Leading axes broadcast, and each row is recorded."""
+    """A compiled function on traced arrays. Leading axes broadcast, and many rows make a loop."""
     if out is not None:
         raise refusal("out= cannot be compiled", "Use the result")
     named = {
@@ -139,11 +130,21 @@ def call_traced(
     for name, value in zip(named, values, strict=True):
         if name in definition.labels:
             _LABELS.get({})[id(value)] = definition.labels[name]
-    whole = [np.broadcast_to(named[name], leading + shape) for name, shape in definition.inputs.items()]
-    rows = [
-        _called(definition, parameters, [x[(*index, ...)].ravel().tolist() for x in whole])
-        for index in np.ndindex(leading)
+    count, sizes = math.prod(leading), list(map(math.prod, definition.outputs))
+    check_entries(count * sum(sizes))
+    shapes = {
+        name: shape for name, shape in definition.inputs.items() if named[name].size != math.prod(shape)
+    }
+    whole = [
+        np.broadcast_to(named[name], leading + x).reshape(count, math.prod(x)) for name, x in shapes.items()
     ]
+    flat = {name: x.ravel().tolist() for name, x in named.items() if name not in shapes}
+
+    def one(row: Vector) -> Vector:
+        given = flat | dict(zip(shapes, split(row, map(math.prod, shapes.values())), strict=True))
+        return joined(_called(definition, parameters, [given[name] for name in named]))
+
+    rows = [split(x, sizes) for x in mapped(one, np.hstack([np.empty((count, 0)), *whole]).tolist())]
     return [
         Traced(objects([row[i] for row in rows]).reshape(leading + shape))
         for i, shape in enumerate(definition.outputs)

@@ -8,18 +8,19 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from torqline._trace.definition import Definition
-from torqline._trace.derivatives import Linearisation
+from torqline._trace.derivatives import Entry, Linearisation
+from torqline._trace.jacobians import jacobian
 from torqline._trace.loops import Rollout
-from torqline._trace.program import Program, check_nodes, joined, split
+from torqline._trace.program import check_entries, joined, split
 from torqline._trace.scalar import Scalar, Vector
 from torqline._trace.tracing import frozen, program_of
 
 
-def _linearised(
-    definition: Definition, program: Program, names: Sequence[str], inputs: Sequence[Vector]
-) -> Linearisation:
+def _entries(definition: Definition, names: Sequence[str]) -> list[Entry]:
     arrays = [list(definition.inputs).index(name) for name in names]
-    return Linearisation(program, inputs, [(array, i) for array in arrays for i in range(len(inputs[array]))])
+    return [
+        (array, i) for array, size in zip(arrays, _sizes(definition, names), strict=True) for i in range(size)
+    ]
 
 
 def _sizes(definition: Definition, names: Sequence[str]) -> list[int]:
@@ -37,11 +38,11 @@ def jacobians(
     program = program_of(definition, parameters)
 
     def function(*inputs: Vector) -> list[object]:
-        linear = _linearised(definition, program, names, inputs)
-        blocks = split(linear.jacobian(forward), map(math.prod, definition.outputs))
+        outputs, found = jacobian(program, inputs, _entries(definition, names), forward)
+        blocks = split(found, map(math.prod, definition.outputs))
         spans = list(pairwise(accumulate(_sizes(definition, names), initial=0)))
         parts = [[row[start:stop] for row in rows] for rows in blocks for start, stop in spans]
-        return [*linear.outputs, *parts] if value else [*parts]
+        return [*outputs, *parts] if value else [*parts]
 
     shapes = [output + definition.inputs[name] for output in definition.outputs for name in names]
     derived = frozen(function, definition.inputs, [*definition.outputs, *shapes] if value else shapes)
@@ -53,7 +54,7 @@ def pulled_back(definition: Definition, parameters: Sequence[float], names: Sequ
     program, count = program_of(definition, parameters), len(definition.inputs)
 
     def function(*given: Vector) -> list[list[Scalar]]:
-        linear = _linearised(definition, program, names, given[:count])
+        linear = Linearisation(program, given[:count], _entries(definition, names))
         return split(linear.pull_back(joined(given[count:])), _sizes(definition, names))
 
     cotangents = {f"cotangent {count + i}": shape for i, shape in enumerate(definition.outputs)}
@@ -65,7 +66,7 @@ def pushed_forward(definition: Definition, parameters: Sequence[float], names: S
     program, count = program_of(definition, parameters), len(definition.inputs)
 
     def function(*given: Vector) -> list[list[Scalar]]:
-        linear = _linearised(definition, program, names, given[:count])
+        linear = Linearisation(program, given[:count], _entries(definition, names))
         return split(linear.push_forward(joined(given[count:])), map(math.prod, definition.outputs))
 
     tangents = {f"tangent {count + i}": definition.inputs[name] for i, name in enumerate(names)}
@@ -86,7 +87,7 @@ def repeated(
         return joined(program(*(named[name] for name in names)))
 
     rollout = Rollout(step, [sum(_sizes(definition, group)) for group in (state, each, fixed)], steps)
-    check_nodes(rollout.results)
+    check_entries(rollout.results)
 
     def function(*inputs: Vector) -> list[list[list[Scalar]]]:
         named = dict(zip(names, inputs, strict=True))

@@ -1,59 +1,62 @@
-"""A tape as a kernel: each of its routines is compiled once, and a loop plays the calls."""
+"""A tape as a kernel: each of its routines is compiled once, a loop plays the calls, and its own loops stay loops."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torqline._backends.llvm import rows
 from torqline._backends.llvm.arithmetic import Arithmetic, Scratch, in_parts
+from torqline._backends.llvm.dense import product_function
 from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
 from torqline._backends.llvm.schedule import Instruction, schedule
 from torqline._backends.llvm.sincos import sincos_functions
 from torqline._backends.llvm.target import Module, Target
 from torqline._trace.graph import Trace
 from torqline._trace.interpreter import Interpreter
-from torqline._trace.tape import CLEAR, COMBINE, GATHER, Block, Tape
+from torqline._trace.runs import FEW_RUNS, Run, runs
+from torqline._trace.tape import CLEAR, COMBINE, GATHER, TABLE, WORKSPACE, Block, Move, Multiply, Repeat, Tape
 
 OUT_OF_MEMORY = 2.0**60  # the fault of a kernel that could not get its workspace
 _ARGUMENTS = "ptr noalias %workspace, ptr %operands, ptr noalias %scratch"
+_PLAY = "ptr %workspace, ptr %scratch, ptr %bases"  # the last lists the addresses of the inputs, and of the matrices
+_WORTH_LANES = 4  # operations in a loop's body, for each number that goes in or out
+_LONG_COPY = 32
 _MOST_VECTORS = 6  # that `combine` sums at once
 
 
 def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
     """The tape's last output is its fault.
 
-    A tape with matrices takes one row at a time, and fills its vectors with their columns.
+    A tape with matrices, or one that multiplies by a big input, takes one row at a time. It fills its vectors with
+    the matrices' columns, and with the turns of its loops.
     """
-    lanes = Lanes(lanes.size, 1) if tape.has_blocks else lanes
-    slots = (tape.calls, [*tape.parameters, *tape.constants.values()], *tape.outputs)
-    lists = {f"@list{i}": () if isinstance(x, Block) else x for i, x in enumerate(slots)}
-    angle_lanes = target.angle_lanes(lanes)
-    scratches = [Scratch() for _ in tape.routines]
-    routines = [
-        _routine(i, x, lanes, angle_lanes, scratches[i]) if x.outputs[0] else {}
-        for i, x in enumerate(tape.routines)
+    tapes = list(tape.nested())
+    has_blocks = any(x.has_blocks for x in tapes)
+    in_place = {x.space for own in tapes for x in own.items if isinstance(x, Multiply) and x.space >= 0}
+    lanes = Lanes(lanes.size, 1) if has_blocks or in_place else lanes
+    writer = _Writer(tape, target, lanes)
+    writer.kernel(layouts, in_place)
+    texts = [
+        *writer.texts,
+        sincos_functions(writer.angle_lanes, {n for x in writer.scratches for n in x.angles}),
     ]
-    texts = [text for parts in routines for text in parts.values()]
-    texts.append(sincos_functions(angle_lanes, {n for scratch in scratches for n in scratch.angles}))
-    if tape.has_blocks:
+    if has_blocks:
         texts.append(_row_instructions(lanes, target.lanes(lanes.size, True)))
-    texts += [_constant_list(name, x) for name, x in lists.items()]
-    calls, *places = lists
-    texts.append(_player(tape, routines, calls, max((scratch.size for scratch in scratches), default=0)))
-    texts.append(_kernel(tape, lanes, layouts, places))
-    table = partial(_table, list(tape.constants))
+    table = partial(_table, np.array(list(tape.constants)).tobytes() + b"".join(tape.matrices))
     return Module("".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations, looped=True)
 
 
-def _table(constants: Sequence[float], parameters: Sequence[float]) -> list[float]:
-    return [*parameters, *constants]
+def _table(constants: bytes, parameters: Sequence[float]) -> Any:
+    return np.append(parameters, np.frombuffer(constants))
 
 
-def _constant_list(name: str, numbers: Sequence[int]) -> str:
+def _constant_list(name: str, numbers: Any) -> str:
     """Of 32-bit numbers, as escaped bytes. A zero follows them, so that there is never none."""
     data = np.append(np.asarray(numbers, np.int32), np.int32(0)).tobytes()
     escaped = data.hex("\\")
@@ -103,7 +106,7 @@ def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratc
         arithmetic = Arithmetic(f, lanes, angle_lanes, scratch, fetch)
         return arithmetic.write(part, kept, store)
 
-    return {(name := f"routine{number}.{i}"): text(name, part) for i, part in enumerate(parts)}
+    return {(name := f"routine{number}.{lanes.width}.{i}"): text(name, part) for i, part in enumerate(parts)}
 
 
 def _row_instructions(one: Lanes, wide: Lanes) -> str:
@@ -159,68 +162,208 @@ def _row_instructions(one: Lanes, wide: Lanes) -> str:
     return gather.text() + clear.text() + f.text()
 
 
-def _player(tape: Tape, routines: Sequence[Iterable[str]], calls: str, scratch_size: int) -> str:
-    f = Function("internal void @play(ptr %workspace)")
-    f.line(f"start:\n%scratch = alloca [{scratch_size} x i8], align 64\nbr label %next\nnext:")
-    numbers = range(COMBINE if tape.has_blocks else 0, len(tape.routines))
-    f.line("%at = phi i64 [0, %start]" + "".join(f", [%after{number}, %call{number}]" for number in numbers))
-    f.line(
-        f"br i1 {f.value(f'icmp ult i64 %at, {4 * len(tape.calls)}')}, label %choose, label %done\nchoose:"
-    )
-    after = f.value("add i64 %at, 4")
-    operands, cases = (
-        f.address(calls, after),
-        " ".join(f"i32 {number}, label %call{number}" for number in numbers),
-    )
-    f.line(f"switch i32 {f.load('i32', calls, '%at')}, label %done [{cases}]")
-    for number in numbers:
-        f.line(f"call{number}:")
+class _Area(NamedTuple):
+    """One side of a copy: where it begins, and the bytes from each of its places to the next."""
+
+    address: str
+    pitch: int
+
+
+class _Writer:
+    def __init__(self, tape: Tape, target: Target, lanes: Lanes) -> None:
+        self._tape, self._lanes, self._vector = tape, lanes, target.lanes(lanes.size, True).width
+        self.angle_lanes = target.angle_lanes(lanes)
+        self.texts: list[str] = []
+        self.scratches: list[Scratch] = []
+        self._routines: dict[tuple[int, Lanes], list[str]] = {}
+        self._products: dict[tuple[Any, ...], str] = {}
+
+    def _list(self, numbers: Any) -> str:
+        self.texts.append(_constant_list(name := f"@list{len(self.texts)}", numbers))
+        return name
+
+    def _call(self, f: Function, number: int, lanes: Lanes, operands: str) -> str:
+        """Returns the bytes of operands that it took."""
         arguments = f"ptr %workspace, ptr {operands}, ptr %scratch"
         if number < 0:
-            taken = f.value(f'call i64 @"row{number}"({arguments})')
+            return f.value(f'call i64 @"row{number}"({arguments})')
+        trace = self._tape.routines[number]
+        if (number, lanes) not in self._routines:
+            self.scratches.append(Scratch())
+            parts = _routine(number, trace, lanes, self.angle_lanes, self.scratches[-1])
+            self._routines[number, lanes] = list(parts)
+            self.texts += parts.values()
+        for part in self._routines[number, lanes]:
+            f.line(f"call void @{part}({arguments})")
+        return str(4 * (trace.inputs[0] + 1))
+
+    def _player(self, tape: Tape, lanes: Lanes, calls: str) -> str:
+        """The name of a function that plays the calls from one byte of their list to another."""
+        name = f"@player{calls[1:]}"
+        f = Function(f"internal void {name}(ptr %workspace, ptr %scratch, i64 %from, i64 %to)")
+        f.line("start:\nbr label %next\nnext:")
+        numbers = [*range(COMBINE if tape.has_blocks else 0, 0), *sorted(tape.called)]
+        f.line("%at = phi i64 [%from, %start]" + "".join(f", [%after{x}, %call{x}]" for x in numbers))
+        f.line(f"br i1 {f.value('icmp ult i64 %at, %to')}, label %choose, label %done\nchoose:")
+        after = f.value("add i64 %at, 4")
+        operands, cases = f.address(calls, after), " ".join(f"i32 {x}, label %call{x}" for x in numbers)
+        f.line(f"switch i32 {f.load('i32', calls, '%at')}, label %done [{cases}]")
+        for number in numbers:
+            f.line(f"call{number}:")
+            f.line(
+                f"%after{number} = add i64 {after}, {self._call(f, number, lanes, operands)}\nbr label %next"
+            )
+        f.line("done:\nret void")
+        self.texts.append(f.text())
+        return name
+
+    def _play(self, tape: Tape, lanes: Lanes) -> tuple[str, int]:
+        """The name of a function that does a tape's work, and the bytes of workspace that it and its loops need."""
+        calls, player = self._list(tape.calls), ""
+        f, own = Function(f"internal void @play{calls[1:]}({_PLAY})"), _Area("%workspace", lanes.bytes)
+        size, inner = -(-tape.slots * lanes.bytes // 64) * 64, 0
+        for item in tape.items:
+            if isinstance(item, Move):
+                self._copy(f, item.runs, lanes, own, own, negated=item.negated)
+            elif isinstance(item, Multiply):
+                self._multiply(f, item, lanes)
+            elif isinstance(item, Repeat):
+                inner = max(inner, self._repeat(f, item, lanes, f.address("%workspace", size)))
+            elif (first := tape.calls[item.start]) >= 0 and len(item) == tape.routines[first].inputs[0] + 2:
+                self._call(f, first, lanes, f.address(calls, 4 * item.start + 4))
+            else:
+                player = player or self._player(tape, lanes, calls)
+                f.line(
+                    f"call void {player}(ptr %workspace, ptr %scratch, i64 {4 * item.start}, i64 {4 * item.stop})"
+                )
+        f.line("ret void")
+        self.texts.append(f.text())
+        return f"@play{calls[1:]}", size + inner
+
+    def _repeat(self, f: Function, loop: Repeat, lanes: Lanes, frame: str) -> int:
+        """Where rows do not fill the lanes, independent turns do. The last turn fills those that are left over."""
+        moved = sum(x.length for x in (*loop.loads, *loop.stores))
+        shares = lanes.width == 1 and loop.independent and loop.body.operations >= _WORTH_LANES * moved
+        wide = self.angle_lanes if shares and not any(x.has_blocks for x in loop.body.nested()) else lanes
+        (play, size), together = self._play(loop.body, wide), wide.width // lanes.width
+        outer = _Area("%workspace", lanes.bytes)
+
+        def copy(moves: list[Run], first: str, inward: bool) -> None:
+            with f.loop(0, together) if together > 1 else nullcontext("0") as lane:
+                turn = f.value(f"add i64 {first}, {lane}")
+                turn = f.value(f"call i64 @llvm.smin.i64(i64 {turn}, i64 {loop.turns - 1})")
+                inner = _Area(f.address(frame, f.times(lane, lanes.size)), wide.bytes)
+                sides = (inner, outer) if inward else (outer, inner)
+                self._copy(f, moves, lanes, *sides, ("0", turn) if inward else (turn, "0"))
+
+        copy(loop.once, "0", True)
+        with f.loop(0, loop.turns, together) as first:
+            copy(loop.loads, first, True)
+            f.line(f"call void {play}(ptr {frame}, ptr %scratch, ptr %bases)")
+            copy(loop.stores, first, False)
+        return size
+
+    def _copy(
+        self,
+        f: Function,
+        moves: Sequence[Run],
+        lanes: Lanes,
+        destination: _Area,
+        source: _Area,
+        turns: tuple[str, str] = ("0", "0"),
+        negated: bool = False,
+    ) -> None:
+        """`turns` says how often each side has shifted."""
+
+        def copy(run: Sequence[Any]) -> None:
+            *sides, length, shift = run
+            (to, to_step), (of, of_step) = (
+                (
+                    f.address(
+                        f.address(x.address, f.times(first, x.pitch)), f.times(f.times(turn, shift), x.pitch)
+                    ),
+                    step * x.pitch if isinstance(step, int) else f.times(step, x.pitch),
+                )
+                for x, first, step, turn in zip(
+                    (destination, source), sides[::2], sides[1::2], turns, strict=True
+                )
+            )
+            if to_step == of_step == lanes.bytes and length * lanes.width >= _LONG_COPY and not negated:
+                f.line(
+                    f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {length * lanes.bytes}, i1 false)"
+                )
+                return
+            with nullcontext("0") if length == 1 else f.loop(0, length) as i:
+                value = f.load(lanes.type, of, f.times(i, of_step))
+                value = f.value(f"fneg {lanes.type} {value}") if negated else value
+                f.store(lanes.type, value, to, f.times(i, to_step))
+
+        if len(moves) <= FEW_RUNS:
+            for run in moves:
+                copy(run)
+            return
+        table, fields = self._list(moves), len(Run._fields)
+        with f.loop(0, 4 * fields * len(moves), 4 * fields) as offset:
+            record = f.address(table, offset)
+            copy([f.value(f"sext i32 {f.load('i32', record, 4 * i)} to i64") for i in range(fields)])
+
+    def _multiply(self, f: Function, item: Multiply, lanes: Lanes) -> None:
+        left = lanes if item.space == WORKSPACE else Lanes(lanes.size, 1)
+        if (key := (item.shape, item.strides, lanes, left)) not in self._products:
+            self._products[key] = f"product{len(self._products)}"
+            self.texts.append(product_function(self._products[key], *key, self._vector))
+        number = len(self._tape.inputs) if item.space == TABLE else item.space
+        base = "%workspace" if item.space == WORKSPACE else f.load("ptr", "%bases", 8 * number)
+        result, right = (f.address("%workspace", x * lanes.bytes) for x in (item.result, item.right))
+        operands = f"ptr {result}, ptr {f.address(base, item.left * left.bytes)}, ptr {right}"
+        f.line(f"call void @{self._products[key]}({operands})")
+
+    def kernel(self, layouts: Sequence[rows.Layout], in_place: set[int]) -> None:
+        f, tape, lanes, size = rows.kernel_function(), self._tape, self._lanes, self._lanes.size
+        (play, needed), homes = self._play(tape, lanes), {i: x * lanes.bytes for i, x in tape.homes.items()}
+        awkward = [i for i in sorted(in_place) if layouts[i].size != size or layouts[i].free_axis == 1]
+        for i in awkward:
+            if i not in homes:
+                homes[i], needed = needed, needed + tape.inputs[i] * size
+        f.line(f"%scratch = alloca [{max((x.size for x in self.scratches), default=0)} x i8], align 64")
+        f.line(f"%bases = alloca [{len(layouts) + 1} x ptr]\n%worst = alloca {lanes.type}")
+        f.store(lanes.type, lanes.literal(0.0), "%worst")
+        f.line(f"%memory = call ptr @malloc(i64 {needed + 64})")
+        f.line(f"br i1 {f.value('icmp eq ptr %memory, null')}, label %refuse, label %work")
+        f.line(f"refuse:\nret double {Lanes(8, 1).literal(OUT_OF_MEMORY)}\nwork:")
+        f.line(f"%workspace = call ptr @llvm.ptrmask.p0.i64(ptr {f.address('%memory', 63)}, i64 -64)")
+        tabled = [*tape.parameters, *tape.constants.values()]
+        f.store("ptr", f.address("%table", len(tabled) * size), "%bases", 8 * len(layouts))
+        with f.loop(0, len(tabled)) as entry:
+            value = f.spread(lanes, f.load(lanes.element, "%table", f.times(entry, size)))
+            f.store(lanes.type, value, _slot(f, lanes, self._list(tabled), f.times(entry, 4)))
+        with rows.each_block(f, lanes, layouts, [*tape.inputs, *tape.output_sizes[:-1]]) as blocks:
+            for i, home in homes.items():
+                with f.loop(0, blocks[i].columns) as column:
+                    (value,) = rows.load_columns(f, lanes, blocks[i], column, 1)
+                    f.store(lanes.type, value, f.address("%workspace", f.times(column, lanes.bytes)), home)
+            for i in sorted(in_place):
+                address = f.address("%workspace", homes[i]) if i in awkward else blocks[i].address
+                f.store("ptr", address, "%bases", 8 * i)
+            f.line(f"call void {play}({_PLAY})")
+            for block, output in zip(blocks[len(layouts) :], tape.outputs[:-1], strict=True):
+                self._output(f, block, output)
+            fault = f.load(lanes.type, "%workspace", int(tape.outputs[-1][0]) * lanes.bytes)
+            rows.raise_fault(f, lanes, "%worst", fault)
+        f.line("call void @free(ptr %memory)")
+        rows.return_fault(f, lanes, "%worst")
+        self.texts.append(f.text() + "declare ptr @malloc(i64)\ndeclare void @free(ptr)\n")
+
+    def _output(self, f: Function, block: rows.Source, output: Any) -> None:
+        lanes = self._lanes
+        sides = _Area(block.address, lanes.size), _Area("%workspace", lanes.size)
+        if isinstance(output, Block):
+            with f.loop(0, output.rows) as row:
+                shifts = f.times(row, output.columns), f.times(row, output.stride)
+                self._copy(f, [Run(0, 1, output.first, 1, output.columns, 1)], lanes, *sides, shifts)
+        elif lanes.width == 1 and len(moves := runs(range(len(output)), output)) * FEW_RUNS <= len(output):
+            self._copy(f, moves, lanes, *sides)
         else:
-            taken = str(4 * (tape.routines[number].inputs[0] + 1))
-            for part in routines[number]:
-                f.line(f"call void @{part}({arguments})")
-        f.line(f"%after{number} = add i64 {after}, {taken}\nbr label %next")
-    f.line("done:\nret void")
-    return f.text()
-
-
-def _kernel(tape: Tape, lanes: Lanes, layouts: Sequence[rows.Layout], lists: Sequence[str]) -> str:
-    f, size = rows.kernel_function(), lanes.size
-    f.line(f"%worst = alloca {lanes.type}")
-    f.store(lanes.type, lanes.literal(0.0), "%worst")
-    f.line(f"%memory = call ptr @malloc(i64 {tape.slots * lanes.bytes + 64})")
-    f.line(f"br i1 {f.value('icmp eq ptr %memory, null')}, label %refuse, label %work")
-    f.line(f"refuse:\nret double {Lanes(8, 1).literal(OUT_OF_MEMORY)}\nwork:")
-    f.line(f"%workspace = call ptr @llvm.ptrmask.p0.i64(ptr {f.address('%memory', 63)}, i64 -64)")
-    table_slots, *output_slots = lists
-    with f.loop(0, len(tape.parameters) + len(tape.constants)) as entry:
-        value = f.spread(lanes, f.load(lanes.element, "%table", f.times(entry, size)))
-        f.store(lanes.type, value, _slot(f, lanes, table_slots, f.times(entry, 4)))
-    with rows.each_block(f, lanes, layouts, [*tape.inputs, *tape.output_sizes[:-1]]) as blocks:
-        first = 0
-        for block in blocks[: len(layouts)]:
             with f.loop(0, block.columns) as column:
-                (value,) = rows.load_columns(f, lanes, block, column, 1)
-                f.store(lanes.type, value, f.address("%workspace", f.times(column, lanes.bytes)), first)
-            first += block.columns * lanes.bytes
-        f.line("call void @play(ptr %workspace)")
-        for block, output, slots in zip(blocks[len(layouts) :], tape.outputs, output_slots, strict=False):
-            if isinstance(output, Block):
-                with f.loop(0, output.rows) as row:
-                    source = f.address(
-                        f.address("%workspace", output.first * size), f.times(row, output.stride * size)
-                    )
-                    destination = f.address(block.address, f.times(row, output.columns * size))
-                    operands = f"ptr {destination}, ptr {source}, i64 {output.columns * size}"
-                    f.line(f"call void @llvm.memcpy.p0.p0.i64({operands}, i1 false)")
-                continue
-            with f.loop(0, block.columns) as column:
-                value = f.load(lanes.type, _slot(f, lanes, slots, f.times(column, 4)))
+                value = f.load(lanes.type, _slot(f, lanes, self._list(output), f.times(column, 4)))
                 rows.store_columns(f, lanes, block.at(f, 0, column), block.columns, range(1), [value])
-        rows.raise_fault(f, lanes, "%worst", f.load(lanes.type, _slot(f, lanes, output_slots[-1], 0)))
-    f.line("call void @free(ptr %memory)")
-    rows.return_fault(f, lanes, "%worst")
-    return f.text() + "declare ptr @malloc(i64)\ndeclare void @free(ptr)\n"
