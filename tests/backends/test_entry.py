@@ -93,6 +93,32 @@ def test_long_batches_are_read_in_place_with_the_same_bits(joints, stored):
     assert (robot.inverse_dynamics(*(x[:3] for x in mixed)) == expected[:3]).all()
 
 
+@pytest.mark.parametrize("rows", [2, 64, 255])
+def test_short_batches_and_single_states_of_any_strides_need_no_python(robot, rows):
+    q, v, a = random_state(robot, np.random.default_rng(0), rows)
+    expected, shared = robot.inverse_dynamics(q, v, a), robot.inverse_dynamics(q, v[0], a)
+    for respell in [*LAYOUTS.values(), lambda x: x.repeat(2, axis=1)[:, ::2]]:
+        assert (natively(robot.inverse_dynamics, *map(respell, (q, v, a))) == expected).all()
+        assert (natively(robot.inverse_dynamics, q, respell(v)[0], respell(a)) == shared).all()
+        assert (natively(robot.inverse_dynamics, respell(q), v, a, out=0 * q) == expected).all()
+        one = natively(robot.inverse_dynamics, *(respell(x)[1] for x in (q, v, a)))
+        np.testing.assert_allclose(one, expected[1], atol=1e-12)
+        out = respell(0 * q)
+        assert robot.inverse_dynamics(q, v, a, out=out) is out and (out == expected).all()
+    assert (natively(robot.inverse_dynamics, q, np.broadcast_to(v[0], v.shape), a) == shared).all()
+    steps = np.arange(2.0 * rows)[::2]
+    assert (natively(robot.integrate, q, v, steps) == robot.integrate(q, v, steps.copy())).all()
+
+
+def test_a_fault_is_found_where_out_overlaps_a_scattered_input():
+    halved = tq.compile(lambda m: np.linalg.solve(m.reshape(1, 1), np.ones(1)) + 1, m=1)
+    for _ in range(3):
+        memory = np.arange(4.0).reshape(4, 1)
+        assert halved(memory[:1:-1], out=np.empty((2, 1)))[0] == pytest.approx(4 / 3)
+    with pytest.raises(tq.TorqlineError):
+        halved(memory[2::-2], out=memory[:2])
+
+
 @pytest.mark.parametrize("rows", [None, 21])
 def test_out_for_several_results(robot, rows):
     state = random_state(robot, np.random.default_rng(0), rows)
@@ -109,9 +135,11 @@ def test_out_for_several_results(robot, rows):
             robot.inverse_dynamics_derivatives(*state, out=wrong)
 
 
-def test_a_wrench_keeps_its_own_copy_through_every_way_of_copying(robot):
+@pytest.mark.parametrize("more", [{}, {"moment": np.arange(6.0)[::-2]}, {"point": [0.1, 0, 0]}])
+def test_a_wrench_keeps_its_own_copy_through_every_way_of_copying(robot, more):
     force, q = np.array([1.0, 2, 3]), np.full(6, 0.4)
-    push = tq.Wrench("tool", force, point=[0.1, 0, 0])
+    push = tq.Wrench("tool", force, **more)
+    assert all((getattr(push, name) == x).all() for name, x in {"force": force, **more}.items())
     expected = robot.inverse_dynamics(q, q, q, [push])
     force[:] = 0
     for twin in (push, copy.deepcopy(push), pickle.loads(pickle.dumps(push)), dataclasses.replace(push)):

@@ -13,6 +13,7 @@ import numpy as np
 from torqline._backends.kernel import Code, Kernel
 from torqline._backends.llvm import jit
 from torqline._backends.llvm.entry import Descriptor, Plans, built_in, plain_key
+from torqline._backends.llvm.entry_code import WORTH_READING_IN_PLACE
 from torqline._backends.llvm.looped import OUT_OF_MEMORY
 from torqline._backends.llvm.rows import Layout
 from torqline._backends.threads import WORTH_SHARING, share
@@ -21,7 +22,6 @@ from torqline._base.errors import TorqlineError
 from torqline._base.labels import in_order
 
 _WORTH_RELEASING_GIL = 10e-6  # s
-_WORTH_READING_IN_PLACE = 256  # rows; a shorter batch in an unusual layout is copied, which needs no new code
 _WORTH_FOLDING = 2_000_000  # rows
 _DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
 
@@ -176,7 +176,7 @@ class Call:
             check_memory([leading + shape], dtype.itemsize)
             array = np.broadcast_to(array, leading + shape)
         array = array.reshape(rows, size)
-        return array if rows >= _WORTH_READING_IN_PLACE and layout_of(array).size else _dense(array, dtype)
+        return array if rows >= WORTH_READING_IN_PLACE and layout_of(array).size else _dense(array, dtype)
 
     def _run_rows(self, inputs: Sequence[Floats], outputs: Sequence[Floats]) -> float:
         if not self._target:
@@ -184,7 +184,7 @@ class Call:
         rows, dtype, layouts = len(outputs[0]), outputs[0].dtype, tuple(map(layout_of, inputs))
         code, _, table = self.form(dtype, rows >= self._width(dtype), layouts)
         self._rows_run += rows
-        if self._may_fold and self._rows_run >= _WORTH_FOLDING and rows >= _WORTH_READING_IN_PLACE:
+        if self._may_fold and self._rows_run >= _WORTH_FOLDING and rows >= WORTH_READING_IN_PLACE:
             code, _, table = self.form(dtype, True, layouts, lean=True)
         width = code.module.lanes.width
         arrays = [*(x if len(x) == rows else x.repeat(width, axis=0) for x in inputs), *outputs]
@@ -259,7 +259,7 @@ class Call:
                 for tick in range(ticks)
             )
         by_tick = runs > ticks * width  # Python takes the shorter loop
-        in_place = by_tick and runs >= _WORTH_READING_IN_PLACE
+        in_place = by_tick and runs >= WORTH_READING_IN_PLACE
         inputs = [_readable(x, in_place) for x in inputs]
         layouts = tuple(Layout(8, -1 if x[0].flags.c_contiguous else 0) for x in inputs)
         code, _, table = self.form(_DOUBLE, runs >= width, layouts)

@@ -10,6 +10,8 @@ import numpy as np
 
 from torqline._backends.call import Call, checked_dtype, layout_of
 from torqline._backends.llvm.entry import Bundle, Plans, built_in, contents
+from torqline._backends.llvm.entry_code import WORTH_READING_IN_PLACE
+from torqline._backends.llvm.rows import Layout
 from torqline._trace.traced import is_traced
 from torqline._trace.tracing import call_traced
 
@@ -70,6 +72,12 @@ def _arrays_in(value: Any) -> Any:
     return [] if isinstance(value, _SETTINGS) else None
 
 
+def _as_read(array: Any) -> Layout:
+    """The layout in which the entry hands an array to a kernel. It gathers a short one."""
+    short = array.itemsize == 8 and array.ndim in (1, 2) and len(array) < WORTH_READING_IN_PLACE
+    return Layout(8) if short else layout_of(array)
+
+
 def _plan(request: Request, found: Mapping[str, list[Any]]) -> Any:
     """None unless the kernel takes exactly the arrays that the entry finds."""
     outs = (
@@ -83,10 +91,10 @@ def _plan(request: Request, found: Mapping[str, list[Any]]) -> Any:
     for name in {*wanted, *found}:
         if list(map(id, wanted.get(name, ()))) != list(map(id, found.get(name, ()))):
             return None
-    dtype, layouts = checked_dtype(request.dtype), [layout_of(np.asarray(value)) for value in request.values]
+    dtype, layouts = checked_dtype(request.dtype), [_as_read(np.asarray(value)) for value in request.values]
     if outs and (
         any(layout.free_axis >= 0 for layout in layouts)
-        or any(layout_of(x) != (dtype.itemsize, -1) for x in outs)
+        or any(_as_read(x) != (dtype.itemsize, -1) for x in outs)
     ):
         return None
     places = [(name, i) for name, arrays in found.items() for i in range(len(arrays))]

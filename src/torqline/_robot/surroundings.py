@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from torqline._backends.llvm.entry import Bundle, contents
+from torqline._backends.llvm.entry import Bundle, contents, frozen_vectors
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import belongs_to_framework, framework_of, under_torch_compile
@@ -31,6 +31,7 @@ _BASE_PARTS = {
 }
 _DOUBLE = np.dtype(float)
 _AXES = ("world", "local")
+_ARRAY, _BOTH = np.ndarray, sys.intern("force moment")
 
 
 def _set_fields(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) -> None:
@@ -61,12 +62,9 @@ def _set_fields(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) ->
 
 
 def _own_vector(value: Any) -> Any:
-    """A read-only copy of a plain array of three float64 numbers, or None for anything else."""
-    if type(value) is not np.ndarray or value.dtype is not _DOUBLE or value.shape != (3,):
-        return None
-    value = value.copy()
-    value.setflags(False)
-    return value
+    """On its first call, it gives way to the native function that copies a plain vector."""
+    globals()["_own_vector"] = frozen_vectors()
+    return _own_vector(value)
 
 
 def _kept(name: str, value: Any, size: int) -> Any:
@@ -107,13 +105,14 @@ class Wrench(Bundle):
         point: ArrayLike | None = None,
     ) -> None:
         # A controller makes a wrench on every tick, so the usual one takes a fast path.
-        if point is None and type(axes) is str and axes in _AXES and not under_torch_compile():
-            if (own := _own_vector(force)) is not None and moment is None:
-                vars(self).update(frame=frame, force=own, axes=axes, _contents=(frame, axes, "force", own))
-                return
-            if own is not None and (other := _own_vector(moment)) is not None:
-                held = frame, axes, "force moment", own, other
-                vars(self).update(frame=frame, force=own, moment=other, axes=axes, _contents=held)
+        if type(force) is _ARRAY and point is None and type(axes) is str and not under_torch_compile():
+            own, other = _own_vector(force), None if moment is None else _own_vector(moment)
+            if own is not None and (moment is None or other is not None) and axes in _AXES:
+                fields = self.__dict__
+                fields["frame"], fields["force"], fields["moment"], fields["axes"] = frame, own, other, axes
+                fields["_contents"] = (
+                    (frame, axes, "force", own) if other is None else (frame, axes, _BOTH, own, other)
+                )
                 return
         fields = {"frame": frame, "force": force, "moment": moment, "axes": axes, "point": point}
         _set_fields(self, fields, _WRENCH_PARTS)

@@ -17,10 +17,10 @@ from torqline._backends.llvm.entry_code import CODES, MOST_AXES, MOST_ROWS
 from torqline._backends.llvm.rows import LAYOUTS, Layout
 from torqline._backends.llvm.target import Target
 
-_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
+_FASTCALL_WITH_KEYWORDS, _ONE_ARGUMENT = 0x80 | 0x2, 0x8
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_Return": 76}  # their places in NumPy's C table
 _PYTHON_FUNCTIONS = """Py_DecRef Py_IncRef PyDict_GetItemWithError PyErr_Clear PyErr_Occurred PyEval_RestoreThread
-PyEval_SaveThread PyList_GetItem PyObject_CallOneArg PyObject_GetAttr PyObject_Vectorcall
+PyEval_SaveThread PyList_GetItem PyMem_Free PyMem_Malloc PyObject_CallOneArg PyObject_GetAttr PyObject_Vectorcall
 PyTuple_GetItem PyTuple_New PyTuple_SetItem PyType_GenericAlloc PyType_IsSubtype"""
 _LAYOUT_KEYS = [object() for _ in LAYOUTS]
 _LAYOUT_ADDRESSES = np.array([id(key) for key in _LAYOUT_KEYS])
@@ -89,6 +89,7 @@ def addresses() -> dict[str, int]:
         "float64": np.dtype("f8"),
         "numpy_float": np.float64,
         "Ellipsis": ...,
+        "none": None,
         "keywords_follow": object(),
         "contents": sys.intern("_contents"),
     }
@@ -105,23 +106,21 @@ def _compiled(names: Sequence[str], target: Target) -> list[bytes]:
 
 
 @functools.cache
-def _entry_address(target: Target) -> int | None:
+def _native(target: Target) -> jit.NativeFunction | None:
     if not _layout_is_known():
         return None
     found = addresses()
     outside = {entry_code.PREFIX + name: address for name, address in found.items()}
     native = jit.NativeFunction(jit.kept(_compiled, tuple(found), target), "entry", target, outside)
     _forever(native)
-    return native.address
+    return native
 
 
 @functools.cache
-def _definition(address: int, name: str, doc: str) -> int:
+def _definition(address: int, name: str, doc: str, flags: int = _FASTCALL_WITH_KEYWORDS) -> int:
     """A PyMethodDef."""
     texts = [ctypes.create_string_buffer(text.encode()) for text in (name, doc)]
-    words = (ctypes.c_uint64 * 4)(
-        ctypes.addressof(texts[0]), address, _FASTCALL_WITH_KEYWORDS, ctypes.addressof(texts[1])
-    )
+    words = (ctypes.c_uint64 * 4)(ctypes.addressof(texts[0]), address, flags, ctypes.addressof(texts[1]))
     return ctypes.addressof(_forever((words, texts))[0])
 
 
@@ -164,11 +163,21 @@ def built_in(
     """The entry, or `fallback` where there can be none. `learn(key)` gives the function that answers a new key."""
     with jit.LOCK:
         target = jit.host()
-        address = target and _entry_address(target)
-        if not address:
+        if not (native := target and _native(target)):
             return fallback
         state = _State((plans, fallback, learn, plans.records[0], name))
-        function: Callable[..., Any] = _new_function(_definition(address, name, doc), state, None)
+        function: Callable[..., Any] = _new_function(_definition(native.address, name, doc), state, None)
+        return function
+
+
+def frozen_vectors() -> Callable[[Any], Any]:
+    """A function that gives a read-only copy of a plain array of three float64 numbers, and None for all else."""
+    with jit.LOCK:
+        target = jit.host()
+        if not (native := target and _native(target)):
+            return lambda _: None
+        definition = _definition(native.address_of("frozen"), "frozen", "", _ONE_ARGUMENT)
+        function: Callable[[Any], Any] = _new_function(definition, None, None)
         return function
 
 

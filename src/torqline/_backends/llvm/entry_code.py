@@ -15,7 +15,7 @@ from torqline._backends.llvm.words import Procedure, Word
 PREFIX = "torqline_"
 MOST = 64  # arrays, and entries of a key
 MOST_AXES = 4
-_MOST_COPIED = 32_768  # bytes of stack, for the inputs that all rows share
+WORTH_READING_IN_PLACE = 256  # rows; a shorter batch in an unusual layout is copied, which needs no new code
 
 # Places, in words: in an ndarray; in the entry's own tuple; in a plan; in a descriptor; in its record of an array.
 TYPE, DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(1, 9)
@@ -37,12 +37,45 @@ def entry_text(outside: Collection[str]) -> str:
     """`outside` names Python's and NumPy's functions and objects. Each is linked as a symbol, with `PREFIX`."""
     collect = Procedure("collect", "into", "value")
     entry = Procedure("entry", "self", "arguments", "count", "keywords")
-    for f, write in ((collect, _collect), (entry, _entry)):
+    frozen = Procedure("frozen", "self", "value")
+    for f, write in ((collect, _collect), (entry, _entry), (frozen, _frozen)):
         names = {name: f.word(f"ptrtoint (ptr @{PREFIX}{name} to i64)") for name in outside}
         write(f, SimpleNamespace(collect=f.word("ptrtoint (ptr @collect to i64)"), **names))
         f.line("unreachable")
     symbols = "".join(f"@{PREFIX}{name} = external global i8\n" for name in outside)
-    return symbols + collect.text() + entry.text() + ATTRIBUTES
+    return symbols + collect.text() + entry.text() + frozen.text() + ATTRIBUTES
+
+
+def _has_dtype(array: Word, dtype: Word) -> Word:
+    """By value: an array that was pickled has a dtype object of its own."""
+    return (array[DTYPE][DTYPE_CODES] & 0xFFFFFF).equals(dtype[DTYPE_CODES] & 0xFFFFFF)
+
+
+def _gather(f: Procedure, array: Word, into: Word) -> None:
+    """Copies a float64 array of one or two axes, whatever its strides."""
+    last = (array[RANK] & _INT) - 1
+    columns, step = array[SHAPE][last], array[STRIDES][last]
+    with f.each(0, f.choose(last, array[SHAPE][0], 1)) as row:
+        source, copy = array[DATA] + row * array[STRIDES][0], into + row * columns * 8
+        with f.each(0, columns) as column:
+            copy[column] = (source + column * step)[0]
+
+
+def _frozen(f: Procedure, py: SimpleNamespace) -> None:
+    """A METH_O function: a read-only copy of a plain array of three float64 numbers, or None for all else."""
+    value = f.parameters[1]
+    f.require(value[TYPE].equals(py.ndarray))
+    f.require(_has_dtype(value, py.float64) * (value[FLAGS] & _ALIGNED) * (value[RANK] & _INT).equals(1))
+    f.require(value[SHAPE][0].equals(3))
+    py.Py_IncRef(py.float64)
+    made = py.PyArray_NewFromDescr(py.ndarray, py.float64, 1, value[SHAPE], 0, 0, 0, 0)
+    with f.when(made):
+        _gather(f, value, made[DATA])
+        made[FLAGS] = made[FLAGS] & ~_WRITEABLE
+    f.give(made)
+    f.label("refuse")
+    py.Py_IncRef(py.none)
+    f.give(py.none)
 
 
 def _collect(f: Procedure, py: SimpleNamespace) -> None:
@@ -61,13 +94,14 @@ def _collect(f: Procedure, py: SimpleNamespace) -> None:
         f.give(1)
 
     with f.when(kind.equals(py.ndarray)):
-        # By value: an array that was pickled has a dtype object of its own.
-        own, single, double = (x[DTYPE_CODES] & 0xFFFFFF for x in (value[DTYPE], py.float32, py.float64))
-        single = own.equals(single)
-        f.require((single | own.equals(double)) * (value[FLAGS] & _ALIGNED))
+        single, double = _has_dtype(value, py.float32), _has_dtype(value, py.float64)
+        f.require((single | double) * (value[FLAGS] & _ALIGNED))
         with f.when(value[FLAGS] & _CONTIGUOUS):
             take_array(single)
-        f.require((value[RANK] & _INT).equals(2))
+        rank = value[RANK] & _INT
+        with f.when(double * (rank < 3) * (value[SHAPE][0] < WORTH_READING_IN_PLACE)):  # it will be gathered
+            take_array(f.word(0))
+        f.require(rank.equals(2))
         for order, axis in ((1, 1), (2, 0)):  # as in `rows.LAYOUTS`
             with f.when(value[STRIDES][axis].equals(f.choose(single, 4, 8))):
                 take_array(single + 2 * order)
@@ -96,7 +130,7 @@ def _collect(f: Procedure, py: SimpleNamespace) -> None:
 def _entry(f: Procedure, py: SimpleNamespace) -> None:
     state, arguments, count, keywords = f.parameters
     found, shape, used = f.stack(_ARRAY + MOST), f.stack(MOST_AXES + 2), f.stack(4)
-    objects, pointers, steps, batched = (f.stack(MOST) for _ in range(4))
+    objects, pointers, steps, batched, scattered, ends = (f.stack(MOST) for _ in range(6))
     plan = _plan(f, py, found, used)
     descriptor, given = plan[_DESCRIPTOR], plan[_GIVEN]
     inputs, arrays = descriptor[INPUTS], descriptor[ARRAYS]
@@ -105,11 +139,11 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
         return descriptor + (i * RECORD_WORDS + RECORDS) * 8
 
     # Each given array is one row, or has as many rows as the others. shape[0] is that number, or 0 if none has.
-    shape[0] = 0
+    shape[0] = used[2] = 0
     with f.each(0, given) as i:
         array = objects[i] = found[plan[i + _SOURCES] + _ARRAY]
         own, is_array = record(i), array[TYPE].equals(py.ndarray)
-        pointers[i], steps[i], batched[i] = array + _FLOAT_VALUE, 0, 0
+        pointers[i], steps[i], batched[i], scattered[i] = array + _FLOAT_VALUE, 0, 0, 0
         f.require(is_array | (own[_OWN_RANK].equals(0) & (i < inputs)))
         with f.when(is_array):
             leading = batched[i] = (array[RANK] & _INT) - own[_OWN_RANK]
@@ -119,6 +153,9 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
             with f.when(inputs <= i):
                 f.require(leading.equals(shape[0].differs(0)) * (array[FLAGS] & _WRITEABLE))
             pointers[i] = array[DATA]
+            with f.when((array[FLAGS] & _CONTIGUOUS).equals(0) & own[_FREE_AXIS].equals(-1)):
+                f.require(i < inputs)
+                scattered[i] = used[2] = 1
             with f.when(leading):
                 length = array[SHAPE][0]
                 f.require(
@@ -133,20 +170,17 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
     kernel, table = descriptor[wide * 2 + CODES], descriptor[wide * 2 + CODES + 1]
     f.require(kernel)
 
-    with f.each(inputs, given) as i, f.each(0, i) as j:  # `out` may share no byte with another array
-        ends = [pointers[k] + record(k)[_ROW_BYTES] * f.choose(batched[k], rows, 1) for k in (i, j)]
-        f.require((ends[0] <= pointers[j]) | (ends[1] <= pointers[i]))
-    used[0] = 0
-    with f.when(wide), f.each(0, inputs) as i, f.when(batched[i].equals(0)):  # a block reads `width` copies
-        size = record(i)[_ROW_BYTES]
-        used[0] += size * descriptor[WIDTH]
-        f.require(used[0] <= _MOST_COPIED)
-        copies = f.word(
-            f.value(f"ptrtoint ptr {f.value(f'alloca i8, i64 {size * descriptor[WIDTH]}, align 64')} to i64")
-        )
-        with f.each(0, descriptor[WIDTH]) as lane:
-            py.memcpy(copies + lane * size, pointers[i], size)
-        pointers[i] = copies
+    with f.when(inputs < given), f.each(0, given) as i:  # `out` may share no byte with another array
+        array, starts = objects[i], found  # which is no longer needed
+        starts[i], ends[i] = pointers[i], pointers[i] + record(i)[_ROW_BYTES] * f.choose(batched[i], rows, 1)
+        with f.when(scattered[i]):
+            ends[i] = pointers[i] + 8
+            with f.each(0, array[RANK] & _INT) as axis:
+                span = array[STRIDES][axis] * (array[SHAPE][axis] - 1)
+                side = f.choose(span < 1 << 62, ends, starts)  # a negative stride reaches back
+                side[i] += span
+        with f.when(inputs <= i), f.each(0, i) as j:
+            f.require((ends[i] <= starts[j]) | (ends[j] <= starts[i]))
 
     def release(first: Word, last: Word) -> None:
         with f.each(first, last) as k:
@@ -168,6 +202,25 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
     with f.each(inputs, given) as i:
         py.Py_IncRef(objects[i])
 
+    def copied_rows(i: Word) -> Word:
+        """A scattered input is gathered, and a block reads `width` copies of one that all rows share."""
+        return f.choose(batched[i], scattered[i] * rows, f.choose(wide, descriptor[WIDTH], scattered[i]))
+
+    used[0] = used[3] = 0
+    with f.when(wide | used[2]), f.each(0, inputs) as i:
+        used[0] += copied_rows(i) * record(i)[_ROW_BYTES]
+    with f.when(used[0]):
+        used[0] = used[3] = py.PyMem_Malloc(used[0])
+        f.require(used[0], "failed")
+        with f.each(0, inputs) as i, f.when(copied_rows(i)):
+            size, copy = record(i)[_ROW_BYTES], used[0]
+            with f.when(scattered[i]):
+                _gather(f, objects[i], copy)
+                pointers[i] = copy
+            with f.when(batched[i].equals(0)), f.each(scattered[i], copied_rows(i)) as lane:
+                py.memcpy(copy + lane * size, pointers[i], size)
+            pointers[i], used[0] = copy, copy + copied_rows(i) * size
+
     long = descriptor[BRIEF_ROWS] < rows
     with f.when(long):
         with f.each(0, inputs) as i:  # another thread may now empty a list that holds one
@@ -179,6 +232,8 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
     with f.when(long):
         py.PyEval_RestoreThread(used[1])
         release(f.word(0), inputs)
+    with f.when(used[3]):
+        py.PyMem_Free(used[3])
 
     with f.when(fault.equals(0)):
         with f.when(descriptor[RESULT_TYPE].equals(0)):
@@ -190,6 +245,7 @@ def _entry(f: Procedure, py: SimpleNamespace) -> None:
             with f.each(inputs, arrays) as i:
                 py.PyTuple_SetItem(result, i - inputs, objects[i])
             f.give(result)
+    f.label("failed")
     release(inputs, arrays)
     f.label("refuse")  # Python does the work again, and explains any fault
     py.PyErr_Clear()

@@ -204,7 +204,11 @@ class NativeFunction:
             for data in self._objects:  # the engine reads them without owning them
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
             self._engine.finalize_object()
-            self.address: int = self._engine.get_function_address(name)
+            self.address = self.address_of(name)
+
+    def address_of(self, name: str) -> int:
+        """Of any function of the module."""
+        return int(self._engine.get_function_address(name))
 
     def as_kernel(self) -> Callable[..., float]:
         """To be called as `rows.kernel_function` says. It keeps the code alive."""
