@@ -1,6 +1,7 @@
 """What the speed benchmarks share: the robots, the clock and the table."""
 
 import importlib.metadata
+import os
 import platform
 import statistics
 import timeit
@@ -11,6 +12,8 @@ import numpy as np
 import pinocchio as pin
 
 import torqline as tq
+
+os.environ["TORQLINE_CACHE"] = "off"  # so that each time with compiling in it is that of a first run
 
 
 def example_urdf(path):

@@ -200,6 +200,13 @@ def compared(folder, rows, commands, rounds, with_peer):
         yield "sense", in_turn("sense", true, log, "--thresholds", 20)
 
 
+def release_source(folder):
+    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, check=True, stdout=subprocess.PIPE)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder / "release")
+    return folder / "release/src"
+
+
 def main(folder):
     parser = argparse.ArgumentParser()
     parser.add_argument("--quick", action="store_true")
@@ -207,9 +214,8 @@ def main(folder):
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=COMMANDS)
     options = parser.parse_args()
-    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, check=True, stdout=subprocess.PIPE)
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder / "release")
+    release_source(folder)
+    os.environ["TORQLINE_CACHE"] = "off"  # the release has none
     # Both sides import from bytecode, as after `pip install`, even where the environment keeps none.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")

@@ -127,6 +127,18 @@ class Call:
         """Compiles all that plain arrays will ever need."""
         for batch, lean in [(False, False), (True, False), (True, self._may_fold)] if self._target else ():
             self.form(checked_dtype(dtype), batch, lean=lean)
+        _ = self._if_ordinary
+
+    def prepare(self, rows: float = math.inf, like: Call | None = None) -> None:
+        """Compiles for up to so many plain rows, and for all that `like` has run on.
+
+        A search calls it before it knows which kernels it needs, so that no value causes a compile.
+        """
+        if self._target:
+            for batch in {False, rows >= self._width(_DOUBLE)}:
+                self.form(_DOUBLE, batch)
+            for dtype, layouts, batch, _ in tuple(like._forms) if like else ():  # noqa: SLF001
+                self.form(dtype, batch, layouts)
 
     def run(self, values: Sequence[object], out: object = None, dtype: Any = None) -> Any:
         """Leading axes broadcast. `out` is an array, or one for each output."""

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from torqline._base.version import IMPORTED_AT
+from torqline._trace.faults import Causes
 from torqline._trace.graph import Graph
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -33,6 +34,17 @@ _LIBRARIES = (
 _STATELESS = ("torqline", "abc", "typing", "collections")  # the homes of base classes that hide no state
 # Pickle writes these whole, and hands each of their parts back to us.
 _WHOLE = (functools.partial, range, slice, types.EllipsisType, array.array, np.ndarray, np.ufunc)
+
+
+class Sealed:
+    """A big value that never changes, and so is described only once."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @functools.cached_property
+    def digest(self) -> bytes | None:
+        return fingerprint(self.value, wording=True)
 
 
 class _OpaqueError(Exception):
@@ -55,9 +67,10 @@ def _derived_names(kind: type) -> frozenset[str]:
 class _Describer(pickle.Pickler):
     """Writes values exactly, with their types. Nothing is ever read back, so each object is just a tuple of parts."""
 
-    def __init__(self, digest: Any) -> None:
+    def __init__(self, digest: Any, wording: bool) -> None:
         super().__init__(types.SimpleNamespace(write=digest.update), protocol=4)
         self.fast = True  # no memo, which would tell equal strings apart by their addresses
+        self._wording = wording
         self._seen: dict[int, tuple[int, object]] = {}
 
     def reducer_override(self, value: Any) -> Any:
@@ -75,11 +88,14 @@ class _Describer(pickle.Pickler):
         if id(value) in self._seen:
             return int, (self._seen[id(value)][0],)
         self._seen[id(value)] = len(self._seen), value
-        return tuple, (kind.__module__, kind.__qualname__, *_parts(value))
+        parts = (value.count,) if kind is Causes and not self._wording else _parts(value)
+        return tuple, (kind.__module__, kind.__qualname__, *parts)
 
 
 def _parts(value: Any) -> tuple[Any, ...]:
     kind = type(value)
+    if kind is Sealed and value.digest:
+        return (value.digest,)
     if kind is types.MethodType:
         return value.__func__, value.__self__
     if kind is types.CodeType:
@@ -103,11 +119,14 @@ def _parts(value: Any) -> tuple[Any, ...]:
     return own, slots
 
 
-def fingerprint(*values: object) -> bytes | None:
-    """None if any part is opaque. Of the package's functions it covers what they capture, but not what they call."""
+def fingerprint(*values: object, wording: bool = False) -> bytes | None:
+    """None if any part is opaque. Of the package's functions it covers what they capture, but not what they call.
+
+    The `wording` of faults decides no code, and counts only if it is asked for.
+    """
     digest = hashlib.sha256()
     try:
-        _Describer(digest).dump((sys.version, np.__version__, values))
+        _Describer(digest, wording).dump((sys.version, np.__version__, values))
     except (_OpaqueError, pickle.PicklingError, AttributeError, TypeError, ValueError, RuntimeError):
         return None
     return digest.digest()

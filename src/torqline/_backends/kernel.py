@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torqline._backends.fingerprint import fingerprint
 from torqline._backends.llvm import jit
 from torqline._backends.llvm.ir import Lanes
 from torqline._backends.llvm.looped import looped_module
 from torqline._backends.llvm.rows import Layout
 from torqline._backends.llvm.target import Module, Target
 from torqline._backends.llvm.unrolled import unrolled_module
-from torqline._backends.waiting import compiling
+from torqline._backends.waiting import compiling, without_collector
 from torqline._base.arrays import Floats
 from torqline._trace.definition import Definition
 from torqline._trace.faults import Causes, with_fault
@@ -50,22 +51,30 @@ def _module(
         return unrolled_module(recorded, target, lanes, layouts, parameters), causes
 
 
-def _compiled(definition: Definition, target: Target, *form: Any) -> tuple[Module, list[bytes], int]:
-    """All that the cache keeps of a kernel. The number is that of its faults' codes."""
-    with compiling():
+class _Messages(NamedTuple):
+    """Those of a kernel's faults. They name the user's lines, which may have moved while the code stayed the same."""
+
+    texts: list[str]
+    wording: bytes | None  # the fingerprint of the definition that they came from
+
+    def causes(self, definition: Definition) -> Causes:
+        @cache
+        def explainer() -> Callable[[int], str]:
+            if fingerprint(definition, wording=True) == self.wording is not None:
+                return lambda code: self.texts[code - 1]
+            with jit.LOCK, np.errstate(all="ignore"):
+                return definition.record()[1].explain
+
+        return Causes(len(self.texts), lambda code: explainer()(code))
+
+
+def _compiled(definition: Definition, target: Target, *form: Any) -> tuple[Module, list[bytes], _Messages]:
+    """All that the cache keeps of a kernel."""
+    with compiling(), without_collector():
         module, causes = _module(definition, target, *form)
-        return module._replace(text=""), jit.machine_code(module.text, target), causes.count
-
-
-def _explainer(definition: Definition) -> Callable[[int], str]:
-    """Messages are not kept with the code, so the first fault records the function again."""
-
-    @cache
-    def causes() -> Causes:
-        with jit.LOCK, np.errstate(all="ignore"):
-            return definition.record()[1]
-
-    return lambda code: causes().explain(code)
+        texts = [causes.explain(code + 1) for code in range(causes.count)]
+        messages = _Messages(texts, fingerprint(definition, wording=True) if texts else None)
+        return module._replace(text=""), jit.machine_code(module.text, target), messages
 
 
 class Kernel:
@@ -88,8 +97,8 @@ class Kernel:
     def _loaded(
         self, target: Target, lanes: Lanes, layouts: Sequence[Layout], parameters: Sequence[float] | None
     ) -> Code:
-        module, objects, faults = jit.kept(_compiled, self.definition, target, lanes, layouts, parameters)
-        self.causes = Causes(faults, _explainer(self.definition))
+        module, objects, messages = jit.kept(_compiled, self.definition, target, lanes, layouts, parameters)
+        self.causes = messages.causes(self.definition)
         native = jit.NativeFunction(objects, "kernel", target)
         return Code(module, native, native.as_kernel())
 

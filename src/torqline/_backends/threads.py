@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from queue import SimpleQueue
 
 from torqline._base.errors import TorqlineError
@@ -73,9 +74,22 @@ class _Pool:
             self._jobs.get()()
 
 
+def _unlock_properties() -> None:
+    """In Python 3.11 each `cached_property` has one lock, which a thread that the fork left behind may hold."""
+    modules = [
+        module for name, module in list(sys.modules.items()) if name.startswith("torqline.") and module
+    ]
+    for kind in {x for module in modules for x in vars(module).values() if isinstance(x, type)}:
+        for member in vars(kind).values():
+            if isinstance(member, cached_property):
+                vars(member)["lock"] = threading.RLock()
+
+
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)
+    if sys.version_info < (3, 12):
+        os.register_at_fork(after_in_child=_unlock_properties)
 
 
 def share(work: Callable[[int, int], float], rows: int, seconds_per_row: float, block: int) -> float:

@@ -16,31 +16,39 @@ _PATIENCE = 1.5  # s
 
 _waited = 0.0  # s, for all that has been compiled
 _told = False
-_busy = threading.Lock()  # held by the outermost `compiling`
+_inside = threading.local()
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
     """Tells a terminal when the waits first add up to a long one, and after that of each that is long alone."""
     global _waited
-    if not _busy.acquire(blocking=False):
+    if getattr(_inside, "another", False):
         yield
         return
-    start, collecting = time.monotonic(), gc.isenabled()
-    timer = threading.Timer(_PATIENCE if _told else _PATIENCE - _waited, _tell)
-    timer.daemon = True
+    start, timer = time.monotonic(), threading.Timer(_PATIENCE if _told else _PATIENCE - _waited, _tell)
     try:
-        gc.disable()  # a graph is many small tuples and no cycles, which the collector would walk again and again
+        _inside.another = timer.daemon = True
         with suppress(AttributeError, ValueError, RuntimeError):  # there is no stream, or no thread to be had
             if sys.stderr.isatty():
                 timer.start()
         yield
     finally:
+        _inside.another = False
         timer.cancel()
         _waited += time.monotonic() - start
-        if collecting:
+
+
+@contextmanager
+def without_collector() -> Iterator[None]:
+    """A graph is many small tuples and no cycles, which the garbage collector would walk again and again."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
             gc.enable()
-        _busy.release()
 
 
 def _tell() -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from torqline._backends.call import Call
 from torqline._backends.kernel import Kernel
+from torqline._backends.request import Request
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, positive
 from torqline._base.options import option
@@ -20,7 +21,7 @@ from torqline._dynamics.stance import CORNERS, Undriven, stance
 from torqline._model.coordinates import coordinates
 from torqline._model.model import Joint, Model
 from torqline._robot.contacts import ContactSetup, contact_request
-from torqline._robot.function import Function
+from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
 from torqline._trace.definition import Definition, Shape
 from torqline._trace.scalar import Vector
@@ -74,12 +75,10 @@ def _stepper(size: int, entries: int, floats: bool) -> Function:
     return Function(Call(Kernel(Definition(partial(_step, floats=floats), inputs, [(size + 1,), ()]))))
 
 
-def _multipliers(problems: Array, undriven: Undriven) -> Array:
+def _multipliers(problems: Array, step: Function, size: int) -> Array:
     """λ and δ for each row of `Stance.problem`."""
-    size = undriven.size
     found = np.column_stack([problems[:, :size], np.full(len(problems), _FIRST_SOFTNESS)])
     rows, current, problems = np.arange(len(found)), found.copy(), problems[:, size:].copy()
-    step = _stepper(size, problems.shape[1], undriven.floats)
     for _ in range(_MOST_STEPS):
         current, done = step(current, problems)
         # A step leaves a finished row as it is, so rows are taken out only when that pays.
@@ -119,24 +118,46 @@ def _undriven(model: Model, joints: Sequence[Joint]) -> Undriven:
     return Undriven(trunk.child, base is not None, tuple(own), tuple(x.slides for x in own.values()))
 
 
-def contact_inverse_dynamics(mechanism: Mechanism, arguments: Mapping[str, Any]) -> ContactTorques:
-    """`arguments` are those of the robot's method."""
+class _Problem(NamedTuple):
+    """The kernel that gives the forces, and the one of Newton's step."""
+
+    request: Request
+    step: Function
+    size: int  # of λ
+
+
+def _problems(mechanism: Mechanism, arguments: Mapping[str, Any]) -> list[_Problem]:
+    """That of all the undriven joints; then that of the base alone, if they are more than the base."""
     model, names = mechanism.model, arguments["undriven"]
     base = _undriven(model, base_joints(model, names))
     every = _undriven(model, [*_named(model, names), *model.free_joints])
-    found, balanced = _solved(mechanism, arguments, every)
-    if every.size == base.size or balanced.all():
+    return [
+        _problem(mechanism, arguments, x) for x in ([every] if every.size == base.size else [every, base])
+    ]
+
+
+def contact_calls(mechanism: Mechanism, arguments: Mapping[str, Any]) -> list[Call]:
+    """All that `contact_inverse_dynamics` may run."""
+    return [call for x in _problems(mechanism, arguments) for call in (x.request.call, call_of(x.step))]
+
+
+def contact_inverse_dynamics(mechanism: Mechanism, arguments: Mapping[str, Any]) -> ContactTorques:
+    """`arguments` are those of the robot's method."""
+    every, *base = problems = _problems(mechanism, arguments)
+    found, balanced = _solved(every)
+    for problem in problems:
+        call_of(problem.step).prepare(balanced.size)
+    if base:
+        base[0].request.call.prepare(1, like=every.request.call)
+    if not base or balanced.all():
         return found
     # No forces can zero those joints' torques. The feet then carry the base, and τ shows what the joints lack.
-    held = _solved(mechanism, arguments, base)[0]._replace(feasible=found.feasible)
+    held = _solved(*base)[0]._replace(feasible=found.feasible)
     rows = (balanced.reshape(balanced.shape + (1,) * (x.ndim - balanced.ndim)) for x in found)
     return ContactTorques._make(np.where(*x)[()] for x in zip(rows, found, held, strict=True))
 
 
-def _solved(
-    mechanism: Mechanism, arguments: Mapping[str, Any], undriven: Undriven
-) -> tuple[ContactTorques, NDArray[np.bool_]]:
-    """Also the rows that forces could balance if there were no cones."""
+def _problem(mechanism: Mechanism, arguments: Mapping[str, Any], undriven: Undriven) -> _Problem:
     tree, no_cones = mechanism.tree, np.zeros(undriven.size + 1)
     tolerance = positive("tolerance", arguments["tolerance"])
 
@@ -154,6 +175,14 @@ def _solved(
     }
     given = {**arguments, "multiplier": no_cones, "tolerance": tolerance}
     request = contact_request(mechanism, _stance, given, inputs, outputs, undriven=undriven)
+    (entries,) = request.call.definition.outputs[-1]
+    return _Problem(request, _stepper(undriven.size, entries - undriven.size, undriven.floats), undriven.size)
+
+
+def _solved(problem: _Problem) -> tuple[ContactTorques, NDArray[np.bool_]]:
+    """Also the rows that forces could balance if there were no cones."""
+    request, size = problem.request, problem.size
+    no_cones = np.zeros(size + 1)
     if is_traced(values := request.values):
         cause = (
             "contact_inverse_dynamics iterates until it is solved, so it cannot be in a compiled function."
@@ -166,7 +195,7 @@ def _solved(
     tau, forces, flags, measures, problems = run(no_cones)
     if (pressing := measures[..., 0] > _INSIDE).any():
         multipliers, least = np.zeros((*pressing.shape, len(no_cones))), measures[..., 1]
-        multipliers[pressing] = _multipliers(problems[pressing], undriven)
+        multipliers[pressing] = _multipliers(problems[pressing], problem.step, size)
         tau, forces, flags, measures, _ = run(multipliers)
         # Feet that press against each other can near their cones by huge forces. Those mean nothing: drop them.
         if (huge := pressing & (flags[..., 0] == 0) & ~(measures[..., 1] < _MOST_SQUEEZE * least)).any():

@@ -12,9 +12,11 @@ from typing import Any, Literal
 import numpy as np
 
 from torqline._backends.call import Call
+from torqline._backends.derived import derived
 from torqline._backends.frameworks import Framework
 from torqline._backends.kernel import Kernel
 from torqline._backends.request import Request, native
+from torqline._backends.waiting import compiling
 from torqline._base.errors import TorqlineError, in_words, unknown_name
 from torqline._base.pickles import reduced
 from torqline._trace import transforms
@@ -91,8 +93,9 @@ class Function:
             raise TorqlineError(unknown_name("mode", mode, ("forward", "reverse")))
         if not names:
             raise TorqlineError(f"name the arguments to differentiate by, from {in_words(self.inputs)}.")
-        call, known = self._call, self._known(names)
-        return _of(transforms.jacobians(call.definition, call.parameters, known, _MODES[mode], bool(value)))
+        return Function(
+            derived(self._call, transforms.jacobians, self._known(names), _MODES[mode], bool(value))
+        )
 
     def gradient(self, *names: str, value: bool = False) -> Function:
         """`jacobian`, for a function that returns one number."""
@@ -129,10 +132,8 @@ class Function:
             raise TorqlineError(
                 cause, code="bad-shape", fix="Name the arguments that it carries on with state=."
             )
-        definition = transforms.repeated(
-            self._call.definition, self._call.parameters, count, carried, changing
-        )
-        return _of(definition, self._call.result)
+        call = self._call
+        return Function(derived(call, transforms.repeated, count, carried, changing, result=call.result))
 
     def to_torch(self) -> Any:
         """This function on PyTorch's tensors, which autograd follows."""
@@ -200,7 +201,8 @@ def compile(function: Callable[..., Any], /, **shapes: int | Sequence[int]) -> F
     """
     names = _argument_names(function, shapes)
     inputs = {name: _shape(name, shapes[name]) for name in names}
-    return _of(*traced_definition(lambda *arrays: function(**dict(zip(names, arrays, strict=True))), inputs))
+    with compiling():
+        return _of(*traced_definition(lambda *x: function(**dict(zip(names, x, strict=True))), inputs))
 
 
 def _argument_names(function: object, shapes: Mapping[str, object]) -> list[str]:

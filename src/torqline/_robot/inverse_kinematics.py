@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torqline._backends.call import checked_dtype
+from torqline._backends.call import Call, checked_dtype
 from torqline._base.arrays import as_rows, check_out, leading_shape
 from torqline._base.errors import Diagnostic, TorqlineError, in_words, listed
 from torqline._base.labels import in_order
@@ -44,6 +44,9 @@ class _PoseSearch:
         rules = (x.rule for x in mechanism.model.joints if x.type.pitch)
         screws = {names.index(x.leader): x.multiplier for x in rules if x.leader in names and x.multiplier}
         self._screws = np.eye(tree.nq)[list(screws)] * _TURN / np.abs([*screws.values()])[:, None]
+        self.calls = [self._call]  # all that it may run
+        for name, options in (("pose", {"frame": frame}), ("assembly_margin", {})) if screws else ():
+            self.calls.append(request(mechanism, name, options).call)
         self._moves, self._turns = np.zeros(tree.nq, bool), np.ones(tree.nq, bool)
         if tree.loops:  # any joint may move the frame, and a whole turn may leave its assembly
             self._moves, self._turns = ~self._moves, ~self._turns
@@ -126,6 +129,8 @@ class _PoseSearch:
 
     def run(self, targets: Array, start: Array) -> tuple[Array, Array]:
         """The best q of each row, and its miss. Both are NaN where an input is not finite."""
+        for call in self.calls:
+            call.prepare()
         usable = np.flatnonzero(np.isfinite(targets).all(axis=1) & np.isfinite(start).all(axis=1))
         start = np.clip(start, *self._bounds)
         q, miss = np.full(start.shape, np.nan), np.full(len(start), np.nan)
@@ -158,6 +163,20 @@ def _warn(miss: Array, tolerance: float, frame: str, nearest: bool) -> None:
     Diagnostic("out-of-reach", cause, f"There, q is {result}").warn()
 
 
+def _step(mechanism: Mechanism, frame: str, target: tuple[int, ...]) -> Function:
+    size = (mechanism.tree.nq,)
+    inputs = {"start": size, "pose": target, "lower": size, "upper": size}
+    return mechanism.compile(reaching_step, inputs, [size, ()], frame=frame)
+
+
+def search_calls(mechanism: Mechanism, arguments: Mapping[str, Any]) -> list[Call]:
+    """All that `inverse_kinematics` may run for this kind of `pose`, or for both kinds if there is none."""
+    frame, given = check_frame(mechanism.tree, arguments["frame"]), np.shape(arguments["pose"])
+    shapes = [(3,)] * (given[-1:] in ((), (3,))) + [(4, 4)] * (given[-1:] != (3,))
+    searches = (_PoseSearch(mechanism, _step(mechanism, frame, x), frame, np.empty(0), 0.0) for x in shapes)
+    return [call for search in searches for call in search.calls]
+
+
 def inverse_kinematics(mechanism: Mechanism, limits: Limits, arguments: Mapping[str, Any]) -> Any:
     """`arguments` are those of the robot's method."""
     pose: Any
@@ -172,8 +191,7 @@ def inverse_kinematics(mechanism: Mechanism, limits: Limits, arguments: Mapping[
     if pose.shape[-len(shape) :] != shape:
         cause = f"pose has shape {pose.shape}, but must be a pose (..., 4, 4) or a point (..., 3)."
         raise TorqlineError(cause, code="bad-shape")
-    inputs = {"start": size, "pose": shape, "lower": size, "upper": size}
-    step = mechanism.compile(reaching_step, inputs, [size, ()], frame=frame)
+    step = _step(mechanism, frame, shape)
     bounds = np.clip([limits.lower, limits.upper], -UNBOUNDED, UNBOUNDED)
     if traced:  # compiled code can neither choose rows nor warn, so it takes every step from the start alone
         start = np.clip(Traced(scalars(start)), *bounds)

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any, ClassVar
 
 from torqline._backends.call import Call
+from torqline._backends.fingerprint import Sealed
 from torqline._backends.kernel import Kernel
 from torqline._backends.llvm import jit
 from torqline._base.numbers import boolean
@@ -33,7 +34,7 @@ class Kernels(dict[Hashable, Kernel]):
     _recent: ClassVar[deque[Kernels]] = deque(maxlen=4)  # so a robot unpickled for each task compiles once
 
     def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+        self.tree, self.sealed = tree, Sealed(tree)
 
     @classmethod
     def of(cls, tree: Tree) -> Kernels:
@@ -112,7 +113,8 @@ class Mechanism:
         def bound() -> Function:
             trees = [x.tree for x in (self, *others)]
             ends = list(accumulate((len(x.parameters) for x in (self, *others)), initial=0))
-            traced = partial(_with_dynamics, partial(function, **settings), trees, ends)
+            sealed = [x.kernels.sealed for x in (self, *others)]
+            traced = partial(_with_dynamics, partial(function, **settings), sealed, ends)
             bodies, labels = max(len(x.moving) for x in trees), self._labels(inputs)
             definition = Definition(traced, dict(inputs), tuple(outputs), ends[-1], bodies, labels)
             kernel = kept(self.kernels, (key, *trees[1:]), lambda: Kernel(definition))
@@ -132,7 +134,11 @@ def dynamics_of(tree: Tree, parameters: Vector) -> Dynamics:
 
 
 def _with_dynamics(
-    function: Callable[..., Any], trees: Sequence[Tree], ends: Sequence[int], values: Vector, *inputs: Vector
+    function: Callable[..., Any],
+    trees: Sequence[Sealed],
+    ends: Sequence[int],
+    values: Vector,
+    *inputs: Vector,
 ) -> Any:
     parts = (values[start:stop] for start, stop in pairwise(ends))
-    return function(*map(dynamics_of, trees, parts), *inputs)
+    return function(*map(dynamics_of, (tree.value for tree in trees), parts), *inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -14,13 +15,13 @@ from torqline._base.pickles import reduced
 from torqline._model.geometry import ZERO3, Transform, vector3
 from torqline._model.limits import Limits, limits_of
 from torqline._model.model import MAX_JOINTS, Model
-from torqline._robot.contact_forces import ContactTorques, contact_inverse_dynamics
+from torqline._robot.contact_forces import ContactTorques, contact_calls, contact_inverse_dynamics
 from torqline._robot.frameworks import CasadiRobot, FrameworkRobot
 from torqline._robot.function import Function, compile
 from torqline._robot.inertias import inertial_parameters, payload_inertia, with_inertial_parameters
-from torqline._robot.inverse_kinematics import inverse_kinematics
+from torqline._robot.inverse_kinematics import inverse_kinematics, search_calls
 from torqline._robot.mechanism import Kernels, Mechanism
-from torqline._robot.methods import METHODS, Methods, input_shapes, request, resolver
+from torqline._robot.methods import Methods, request, resolver
 from torqline._robot.results import JointInfo
 from torqline._robot.surroundings import check_frame
 
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from torqline._motion.trajectory import Trajectory
     from torqline._robot.contacts import Contact
     from torqline._robot.surroundings import BaseMotion, Wrench
+
+# The methods that iterate in Python, each with all that it may run.
+_SEARCHES = {"contact_inverse_dynamics": contact_calls, "inverse_kinematics": search_calls}
 
 
 class Robot(Methods):
@@ -295,14 +299,24 @@ class Robot(Methods):
     def warm_up(self, *methods: str, **options: Any) -> Robot:
         """Compiles the named methods (default: `inverse_dynamics`) for one state and for batches; returns self.
 
-        `options` are passed to each: those that the real calls will have, such as `friction=False` or `frame="tool"`.
+        `options` are passed to each: those that the real calls will have, such as `friction=False`, `frame="tool"` or
+        `contacts=feet`. The states are left out.
         """
+        known = [name for name in dir(Methods) if not name.startswith("_")] + list(_SEARCHES)
         for name in methods or ("inverse_dynamics",):
-            if not isinstance(name, str) or name not in METHODS:
-                raise TorqlineError(unknown_name("method", name, METHODS))
-            state = dict.fromkeys(input_shapes(self._mechanism.tree, name))
-            asked = resolver(getattr(Methods, name), self._mechanism)(**state, **options)
-            asked.call.warm_up(asked.dtype)
+            if not isinstance(name, str) or name not in known:
+                raise TorqlineError(unknown_name("method", name, known))
+            _, *parameters = inspect.signature(getattr(Robot, name)).parameters.values()
+            defaults = {x.name: None if x.default is x.empty else x.default for x in parameters}
+            if unknown := [option for option in options if option not in defaults]:
+                raise TorqlineError(unknown_name(f"option of {name}", unknown[0], defaults))
+            if name in _SEARCHES:
+                calls, dtype = _SEARCHES[name](self._mechanism, defaults | options), None
+            else:
+                asked = resolver(getattr(Methods, name), self._mechanism)(**defaults | options)
+                calls, dtype = [asked.call], asked.dtype
+            for call in calls:
+                call.warm_up(dtype)
             getattr(self, name)  # makes its native entry
         return self
 
