@@ -21,7 +21,7 @@ from support.frameworks import (
 )
 
 import torqline as tq
-from torqline._backends.jax import routes
+from torqline._backends.jax import handler, routes
 from torqline._backends.jax.handler import Plan
 
 jax.config.update("jax_enable_x64", True)
@@ -32,8 +32,7 @@ ARM = ROBOT.to_jax()
 
 
 @pytest.fixture
-def unknown_ffi(monkeypatch):
-    monkeypatch.setattr(routes, "ffi_version", lambda: (1, 0))
+def untried_ffi():
     routes.ffi_target.cache_clear()
     jax.clear_caches()
     yield
@@ -213,14 +212,43 @@ def test_the_known_ffi_runs_no_python():
     assert "callback" not in text
 
 
-@pytest.mark.usefixtures("unknown_ffi")
-def test_an_unknown_ffi_falls_back_with_a_warning():
+@pytest.mark.usefixtures("untried_ffi")
+def test_a_newer_ffi_with_the_same_layout_is_used(monkeypatch):
+    real = routes.ffi_version()
+    monkeypatch.setattr(routes, "ffi_version", lambda: (0, 99))
+    monkeypatch.setattr(routes, "handler_module", lambda _: handler.handler_module(real))
+    test_the_known_ffi_runs_no_python()
+
+
+@pytest.mark.usefixtures("untried_ffi")
+@pytest.mark.parametrize("field", ["_ARGUMENTS", "_RESULTS", "_ATTRIBUTES", "_RANK"])
+def test_an_ffi_with_another_layout_fails_its_trial(monkeypatch, field):
+    monkeypatch.setattr(handler, field, getattr(handler, field) + 1)
+    with warned("unknown-jax"):
+        assert_close(ARM.gravity_torque(np.ones(3)), ROBOT.gravity_torque(np.ones(3)))
+
+
+@pytest.mark.usefixtures("untried_ffi")
+def test_a_version_that_xla_refuses_falls_back(monkeypatch):
+    monkeypatch.setattr(routes, "ffi_version", lambda: (0, 99))
+    with warned("unknown-jax", "(0.99)"):
+        assert_close(ARM.gravity_torque(np.ones(3)), ROBOT.gravity_torque(np.ones(3)))
+
+
+@pytest.mark.usefixtures("untried_ffi")
+def test_another_major_version_falls_back_with_a_warning(monkeypatch):
+    monkeypatch.setattr(routes, "ffi_version", lambda: (1, 0))
     q, v, a = states(ROBOT, 9)
     with warned("unknown-jax", "(1.0)"):
         assert_close(ARM.inverse_dynamics(q, v[0], a), ROBOT.inverse_dynamics(q, v[0], a))
     assert_close(jax.vmap(jax.grad(ARM.potential_energy))(q), ROBOT.gravity_torque(q))
     assert_close(ARM.gravity_torque(q.astype(np.float32)), ROBOT.gravity_torque(q), 1e-5)
     _check_singular_rows(9, [2, 8])
+
+
+def test_a_function_pickles():
+    function = pickle.loads(pickle.dumps(tq.compile(lambda x: x @ x, x=2).to_jax()))
+    assert jax.grad(function)(jnp.ones(2)).tolist() == [2, 2]
 
 
 def test_attributes_and_changed_robots():

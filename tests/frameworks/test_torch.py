@@ -225,7 +225,15 @@ def test_a_module_that_holds_a_robot_copies_and_pickles():
     module.robot = SMALL.to_torch()
     for other in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
         assert torch.equal(other.robot.gravity_torque(q), module.robot.gravity_torque(q))
-    assert copy.deepcopy(tq.compile(lambda x: 2 * x, x=2).to_torch())(q).tolist() == [2, 2]
+
+
+def test_a_module_that_holds_a_function_is_saved_and_copied(tmp_path):
+    module, q = torch.nn.Module(), torch.ones(2, requires_grad=True)
+    module.energy = tq.compile(lambda q: SMALL.potential_energy(q), q=2).to_torch()
+    module.gravity = SMALL.to_torch().gravity_torque
+    torch.save(module, tmp_path / "module.pt")
+    for other in (torch.load(tmp_path / "module.pt", weights_only=False), copy.deepcopy(module)):
+        assert_close(torch.autograd.grad(other.energy(q), q)[0], other.gravity(q).detach(), 1e-6)
 
 
 def test_a_function_is_freed_after_use():

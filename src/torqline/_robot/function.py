@@ -172,7 +172,7 @@ class FrameworkFunction:
         def resolve(values: Sequence[object], options: dict[str, Any]) -> Request:
             return Request(call, {name: [x] for name, x in zip(names, values, strict=True)}, **options)
 
-        self._framework = Framework(framework)
+        self._function, self._framework = function, Framework(framework)
         self._answer = self._framework.caller(resolve)
 
     def __call__(self, *values: object, out: object = None, dtype: object = None, **named: object) -> Any:
@@ -180,6 +180,9 @@ class FrameworkFunction:
 
     def __deepcopy__(self, _: object) -> FrameworkFunction:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr(self._function, f"to_{self._framework.name}"), ()
 
 
 class CasadiFunction(FrameworkFunction):

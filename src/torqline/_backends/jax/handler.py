@@ -1,6 +1,7 @@
 """The one function that XLA calls through its foreign function interface (FFI). It runs any kernel, with no Python.
 
-The places of fields are in 64-bit words, from XLA's header xla/ffi/api/c_api.h.
+The places of fields are in 64-bit words, from XLA's header xla/ffi/api/c_api.h. The handler follows a pointer only
+if the fields beside it hold what they should. So under another layout it writes nothing, which a trial call shows.
 """
 
 from __future__ import annotations
@@ -10,12 +11,13 @@ from typing import NamedTuple
 from torqline._backends.llvm.ir import ATTRIBUTES
 from torqline._backends.llvm.words import Procedure, Word
 
-KNOWN_VERSIONS = ((0, 3), (0, 4), (0, 5))
+MAJOR_VERSION = 0  # XLA raises it when it moves a field
 
 _EXTENSION, _ARGUMENTS, _RESULTS, _ATTRIBUTES = 1, 9, 14, 20  # in XLA_FFI_CallFrame
 _TYPE, _METADATA = 1, 3  # in XLA_FFI_Metadata_Extension
 _VERSION = 3  # in XLA_FFI_Metadata
-_BUFFER_DATA, _ARRAY_DATA = 3, 2
+_BUFFER_DATA, _RANK = 3, 4  # in XLA_FFI_Buffer
+_ARRAY_DATA, _INT64 = 2, 5  # in XLA_FFI_Array, which starts with its type
 _LOW_HALF = 2**32 - 1  # an enum fills only this part of its word
 
 
@@ -76,6 +78,10 @@ def _handler(version: tuple[int, int]) -> Procedure:
     def room(words: Word) -> Word:
         return f.word(f.value(f"ptrtoint ptr {f.value(f'alloca i64, i64 {words}')} to i64"))
 
+    def data(buffer: Word) -> Word:
+        f.require(buffer[_RANK].equals(2))
+        return buffer[_BUFFER_DATA]
+
     # XLA first asks which version the handler was written for.
     extension = frame[_EXTENSION]
     with f.when(extension), f.when((extension[_TYPE] & _LOW_HALF).equals(1)):
@@ -84,14 +90,20 @@ def _handler(version: tuple[int, int]) -> Procedure:
         metadata[_VERSION] = version[0] | version[1] << 32
         f.give(0)
 
-    words = frame[_ATTRIBUTES][0][_ARRAY_DATA]
+    # Each list's count is two or three words before it.
+    f.require(frame[_ATTRIBUTES - 3].equals(1))
+    attribute = frame[_ATTRIBUTES][0]
+    f.require((attribute[0] & _LOW_HALF).equals(_INT64))
+    words = attribute[_ARRAY_DATA]
     plan, _ = _fields(words)
+    f.require(frame[_ARGUMENTS - 2].equals(plan["inputs"]))
+    f.require(frame[_RESULTS - 2].equals(plan["arrays"] - plan["inputs"]))
     job, threads = room(plan["arrays"] + 2), room(plan["helpers"] + 1)
     job[0], job[1] = 0, words
     with f.each(0, plan["inputs"]) as i:
-        job[i + 2] = frame[_ARGUMENTS][i][_BUFFER_DATA]
+        job[i + 2] = data(frame[_ARGUMENTS][i])
     with f.each(plan["inputs"], plan["arrays"]) as i:
-        job[i + 2] = frame[_RESULTS][i - plan["inputs"]][_BUFFER_DATA]
+        job[i + 2] = data(frame[_RESULTS][i - plan["inputs"]])
 
     worker = f.word(f.value("ptrtoint ptr @worker to i64"))
     with f.each(0, plan["helpers"]) as i:
@@ -101,6 +113,7 @@ def _handler(version: tuple[int, int]) -> Procedure:
     worker(job)
     with f.each(0, plan["helpers"]) as i, f.when(threads[i]):
         plan["join_thread"](threads[i], 0)
+    f.label("refuse")
     f.line("ret i64 0")
     return f
 

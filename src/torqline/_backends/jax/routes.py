@@ -11,6 +11,8 @@ import math
 import re
 import secrets
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from torqline._backends.call import Call
-from torqline._backends.jax.handler import KNOWN_VERSIONS, Plan, handler_module
+from torqline._backends.jax.handler import MAJOR_VERSION, Plan, handler_module
+from torqline._backends.kernel import Kernel
 from torqline._backends.llvm import jit
+from torqline._backends.llvm.target import Target
 from torqline._backends.threads import WORTH_SHARING, thread_count
 from torqline._base.arrays import Floats
 from torqline._base.errors import Diagnostic, TorqlineError
+from torqline._trace.definition import Definition
 
 _CHUNK = 30e-6  # s
 # XLA holds bare addresses, and does not say when its last run of them ends. So what they point to is never freed.
@@ -45,21 +50,33 @@ def ffi_target() -> str:
     version, target = ffi_version(), jit.host()
     if target is None:
         return ""
-    if version not in KNOWN_VERSIONS:
-        Diagnostic(
-            "unknown-jax",
-            f"JAX {jax.__version__} has a version of XLA's FFI ({'.'.join(map(str, version)) or 'unknown'}) that "
-            "this Torqline does not know. Calls go through Python instead: the same results, up to a millisecond "
-            "later each.",
-            "Upgrade Torqline, or install the JAX in its constraints.txt.",
-        ).warn()
-        return ""
-    native = jit.NativeFunction(handler_module((version[0], version[1])), "handler", target)
-    _KEPT[native.address] = native
-    # Plans hold this process's addresses. Under a name of its own, no other process can run a stored copy.
-    name = f"torqline_{secrets.token_hex(8)}"
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(native.address)), platform="cpu")
-    return name
+    if len(version) == 2 and version[0] == MAJOR_VERSION:
+        native = jit.NativeFunction(handler_module((version[0], version[1])), "handler", target)
+        _KEPT[native.address] = native
+        # Plans hold this process's addresses. Under a name of its own, no other process can run a stored copy.
+        name, capsule = f"torqline_{secrets.token_hex(8)}", jax.ffi.pycapsule(ctypes.c_void_p(native.address))
+        # On another thread, the trial is outside whatever JAX is tracing on this one.
+        with suppress(jax.errors.JaxRuntimeError), ThreadPoolExecutor(1) as thread:
+            jax.ffi.register_ffi_target(name, capsule, platform="cpu")
+            if thread.submit(_passes_trial, name, target).result():
+                return name
+    Diagnostic(
+        "unknown-jax",
+        f"JAX {jax.__version__} has a version of XLA's FFI ({'.'.join(map(str, version)) or 'unknown'}) that "
+        "this Torqline cannot use. Calls go through Python instead: the same results, up to a millisecond "
+        "later each.",
+        "Upgrade Torqline, or install the JAX in its constraints.txt.",
+    ).warn()
+    return ""
+
+
+def _passes_trial(name: str, target: Target) -> bool:
+    """Whether a small call through the handler gives the right numbers."""
+    definition = Definition(lambda _, x, y: [[x[0] * y[0]], [x[1] + y[0]]], {"x": (2,), "y": ()}, [(), ()])
+    call, given = Call(Kernel(definition)), (np.array([[3, 5]], "f4"), np.array([[7]], "f4"))
+    placed = jax.device_put(given, jax.local_devices(backend="cpu")[0])
+    found = jax.jit(lambda *x: _ffi_call(name, target, call, x, 1))(*placed)
+    return np.array_equal(jax.device_get(found), [[[21]], [[12]]])
 
 
 @functools.cache
@@ -87,6 +104,10 @@ def _addresses(call: Call, dtype: np.dtype[Any], batch: bool) -> tuple[int, int]
 def through_ffi(call: Call, arrays: Sequence[Any], rows: int) -> Sequence[Any]:
     if not (name := ffi_target()) or not (target := jit.host()):
         return through_python(call, arrays, rows)
+    return _ffi_call(name, target, call, arrays, rows)
+
+
+def _ffi_call(name: str, target: Target, call: Call, arrays: Sequence[Any], rows: int) -> Sequence[Any]:
     dtype = np.dtype(arrays[0].dtype)
     batch = rows >= target.lanes(dtype.itemsize, True).width
     code, results = call.form(dtype, batch)[0], _results(call, rows, dtype)
