@@ -6,6 +6,7 @@ driver, and ptxas compiles the real PTX for real GPUs. So the PTX, libdevice and
 
 import re
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,14 +15,14 @@ from support.c_code import run
 from support.diagnostics import refused
 from support.frameworks import robot_and_reference, singular_inertias, states
 from support.mock_cuda import MockDriver, toolkit_file
+from support.robots import example_urdf
 from torch.testing import assert_close
 
 import torqline as tq
 from torqline._backends import derived
 from torqline._backends.call import Call
 from torqline._backends.gpu import driver, kernel
-from torqline._backends.gpu.code import Access, kernel_text
-from torqline._backends.gpu.ptx import ptx_of
+from torqline._backends.gpu.code import Access
 from torqline._backends.kernel import Kernel
 from torqline._backends.torch import autograd, devices
 from torqline._robot.function import call_of
@@ -42,11 +43,11 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def mock(library, monkeypatch):
-    """Tensors on the CPU take the way of those on GPU 1."""
+    """Tensors on the CPU take the way of those on GPU 1, but a single row goes by value, as plain numbers do."""
     monkeypatch.setattr(driver, "LIBRARY", str(library.path))
-    monkeypatch.setattr(kernel, "ptx_of", lambda text: text)
+    monkeypatch.setattr(kernel, "ptx_of", lambda text, _: text)
     monkeypatch.setattr(autograd, "execute", lambda call, tensors: devices.on_gpu(call, tensors, 1, STREAM))
-    library["launches"] = library["next_status"] = 0
+    library["launches"] = library["next_status"] = library["capturing"] = 0
     driver.device.cache_clear()
     yield library
     driver.device.cache_clear()
@@ -133,6 +134,8 @@ def test_broadcast_and_strided_inputs(device):
         ((wide[:, :3], wide[:, ::3], a.T.contiguous().T), {}),
         ((q[:12, None], v[None, :13], wide[7, ::3]), {}),
         ((q[0], v[0], a[0]), {}),
+        ((q, v[0].expand(150, 3), a[:, :1].expand(150, 3)), {}),
+        ((wide[:9, :3], wide[:9, ::3], a[:9].T.contiguous().T), {}),
     ):
         plain = {name: x.cpu().numpy() for name, x in options.items()}
         expected = ROBOT.inverse_dynamics(*(x.cpu().numpy() for x in given), **plain)
@@ -161,6 +164,9 @@ def test_a_rollout_is_unrolled_up_to_a_limit(device, monkeypatch):
 
 def test_one_launch_each_way_on_the_callers_stream_and_device(mock):
     q, v, a = (x.requires_grad_() for x in tensors(states(ROBOT, 300)))
+    ARM.inverse_dynamics(q, v, a).sum().backward()
+    ARM.inverse_dynamics(q, v, a).backward(q.detach())
+    mock["launches"] = 0
     tau = ARM.inverse_dynamics(q, v, a)
     assert mock["launches"] == 1
     tau.backward(tau.detach())
@@ -179,13 +185,15 @@ def test_the_stream_is_that_of_the_tensors_device(monkeypatch):
         devices.execute(None, [SimpleNamespace(is_cpu=False, device=torch.device("mps"))])
 
 
-def test_each_warp_touches_neighbouring_addresses_and_none_outside(mock):
-    given = tensors(states(ROBOT, 300), dtype=torch.float32)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_each_warp_touches_neighbouring_addresses_and_none_outside(mock, order):
+    given = [torch.from_numpy(np.array(x, "f4", order=order)) for x in states(ROBOT, 300)]
+    ARM.inverse_dynamics(*given)
     arrays = [*given, ARM.inverse_dynamics(*given)]
     block, thread, turn, address = mock.touches().T
     assert set(address) == {x.data_ptr() + 4 * i for x in arrays for i in range(x.numel())}
     order = np.lexsort((thread, turn, block))
-    assert np.isin(np.diff(address[order].reshape(-1, 32)), (0, 4)).all()
+    assert np.isin(np.diff(address[order].reshape(-1, 32)), 4).all()
 
 
 @DTYPES
@@ -193,27 +201,88 @@ def test_each_warp_touches_neighbouring_addresses_and_none_outside(mock):
     "fault", [("fadd", "fsub"), ("call void @llvm.nvvm.barrier0()", "")], ids=["sum", "race"]
 )
 def test_a_kernel_that_differs_from_the_cpu_is_refused_for_good(mock, monkeypatch, dtype, fault):
-    monkeypatch.setattr(kernel, "ptx_of", lambda text: text.replace(*fault))
+    monkeypatch.setattr(kernel, "ptx_of", lambda text, _: text.replace(*fault))
     given = tensors(states(ROBOT, 200), dtype=dtype)
     for _ in range(2):
         with refused("wrong-kernel", "GPU 1"):
             ARM.inverse_dynamics(*given)
-    assert mock["launches"] == 1
+    assert mock["launches"] == 2, "the caller's rows and the check's own, and no more"
 
 
-def test_rows_that_could_show_nothing_do_not_count_as_a_check(mock, monkeypatch):
-    monkeypatch.setattr(kernel, "ptx_of", lambda text: text.replace("fadd", "fsub"))
-    total = tq.compile(lambda x: x[0] + x[1], x=2).to_torch()
-    total(torch.zeros(5, 2))
-    total(torch.full((5, 2), torch.nan))
-    with refused("wrong-kernel", " 0 ", " 2"):
-        total(torch.ones(5, 2))
+@pytest.mark.parametrize("rows", [5, 300])
+@pytest.mark.parametrize("value", [0.0, torch.nan])
+def test_a_wrong_kernel_is_found_on_rows_that_could_show_nothing(mock, monkeypatch, rows, value):
+    monkeypatch.setattr(kernel, "ptx_of", lambda text, _: text.replace("fadd", "fsub"))
+    with refused("wrong-kernel"):
+        tq.compile(lambda x: x[0] + x[1], x=2).to_torch()(torch.full((rows, 2), value))
+
+
+def test_a_kernel_that_has_given_only_nan_is_still_unchecked(mock, monkeypatch):
+    monkeypatch.setattr(kernel, "ptx_of", lambda text, _: text.replace("fmul", "fdiv"))
+    root = tq.compile(lambda x: np.sqrt(x[0] - 5.0) * x[1], x=2).to_torch()
+    assert root(torch.ones(5, 2)).isnan().all()
+    with refused("wrong-kernel"):
+        root(torch.full((5, 2), 9.0))
+
+
+@DTYPES
+@pytest.mark.parametrize("name", ["panda", "ur5e"])
+def test_a_right_kernel_passes_on_zeros_and_can_then_be_captured(mock, dtype, name):
+    """At rest, many of these results are what rounding leaves of terms that cancel."""
+    robot = tq.load(name)
+    n, zeros = robot.nv, torch.zeros(3, robot.nv, dtype=dtype)
+    first = tq.compile(lambda q, v, dt: robot.inverse_dynamics(q, v, v)[0] * dt, q=n, v=n, dt=()).to_torch()
+    for function in (lambda: first(zeros, zeros, 0.5), lambda: robot.to_torch().gravity_torque(zeros)):
+        mock["capturing"], mock["launches"] = STREAM, 0
+        with refused("unchecked-kernel"):
+            function()
+        assert mock["launches"] == 0
+        mock["capturing"] = 0
+        before = function()
+        mock["capturing"] = STREAM
+        assert torch.equal(function(), before)
+
+
+@DTYPES
+def test_plain_numbers_are_arguments_of_the_launch(mock, dtype):
+    arrays, push = states(ROBOT, 130), [tq.Wrench("tool", [1.0, 2.0, 3.0], point=[0.1, 0.0, 0.2])]
+    q, options = tensors(arrays, dtype=dtype)[0], {"inertias": 2 * ROBOT.inertial_parameters}
+    for _ in range(2):
+        tau = ARM.inverse_dynamics(q, arrays[1][0], [1, 0, 2], push, **options)
+    check(tau, ROBOT.inverse_dynamics(arrays[0], arrays[1][0], [1, 0, 2], push, **options))
+    assert set(mock.touches()[:, 3]) == {
+        x[0].data_ptr() + x.itemsize * i for x in (q, tau) for i in range(390)
+    }
+
+
+def test_a_row_too_long_for_the_arguments_is_read_from_memory(device):
+    function = tq.compile(lambda x, long, short: x * long.sum() + short, x=2, long=600, short=2)
+    given = np.ones((3, 2)), np.arange(600.0), [1.0, 2.0]
+    check(function.to_torch()(*tensors(given[:1], device), *given[1:]), function(*given))
+
+
+def test_plain_numbers_are_not_copied_to_the_device(monkeypatch):
+    """The device "meta" stands for a GPU."""
+    q, seen, operator = torch.zeros(5, 3, device="meta", requires_grad=True), [], autograd.as_operator
+    monkeypatch.setattr(autograd, "as_operator", lambda call, x: seen.append(x) or operator(call, x))
+    with torch.autograd.profiler.profile(record_shapes=True) as profile:
+        ARM.integrate(np.ones(3), q, torch.tensor(0.1)).sum().backward()
+        ARM.integrate([q[0, 0], 0.0, 1.0], [1, 2, 3], 0.1)
+    assert [[x.is_meta for x in given[:3]] for given in seen] == [[0, 1, 0], [0, 1, 0], [1, 0, 0]]
+    copies = [x for x in profile.function_events if x.name == "aten::_to_copy"]
+    assert {x.input_dtypes[0] for x in copies} == {"double"}, "only NumPy's doubles are converted, on the CPU"
+
+
+def test_a_gradient_of_zeros_that_have_no_memory(device):
+    (q,) = tensors(states(ROBOT, 4)[:1], device)
+    torch.sgn(ARM.gravity_torque(q.requires_grad_())).sum().backward()
+    assert not q.grad.any()
 
 
 def test_the_check_is_made_once(mock, monkeypatch):
     q, _, _ = tensors(states(ROBOT, 3))
     first = ARM.gravity_torque(q)
-    monkeypatch.setattr(kernel, "compare", None)
+    monkeypatch.setattr(devices, "compare", None)
     assert torch.equal(ARM.gravity_torque(q), first)
 
 
@@ -229,14 +298,15 @@ def test_the_drivers_errors_are_named(mock, monkeypatch):
     mock["next_status"] = 2
     with refused("gpu-driver", "cuLaunchKernel", "CUDA_ERROR_OUT_OF_MEMORY"):
         ARM.gravity_torque(torch.ones(3))
+    with refused("gpu-driver", "Missing .version"):
+        driver.Device(0).load("")
     monkeypatch.setattr(driver, "LIBRARY", str(mock.path.with_name("missing.so")))
     with refused("gpu-driver", "NVIDIA"):
         driver.Device(0)
 
 
 def compiled_by_ptxas(call, size, accesses, architecture, folder):
-    trace, _ = call.definition.unrolled(call.parameters)
-    ptx = ptx_of(kernel_text(trace, size, accesses))
+    ptx = kernel.ptx_for(call, size, [*accesses, *[Access.DENSE] * len(call.definition.outputs)])
     assert ".extern" not in ptx
     (folder / "kernel.ptx").write_text(ptx)
     ptxas = toolkit_file("nvidia-cuda-nvcc", "ptxas")
@@ -245,9 +315,24 @@ def compiled_by_ptxas(call, size, accesses, architecture, folder):
 
 @pytest.mark.parametrize(("size", "architecture"), [(4, "sm_75"), (8, "sm_90"), (4, "sm_120")])
 def test_ptxas_takes_every_operation_and_access(size, architecture, tmp_path):
-    call = derived.pushed_forward(derived.pulled_back(every_operation(), [0]), [0])
+    call = derived.pushed_forward(derived.pulled_back(every_operation(), [0]), [0, 1])
     assert "Used" in compiled_by_ptxas(call, size, list(Access), architecture, tmp_path)
     assert "Used" in compiled_by_ptxas(every_operation(), size, [Access.DENSE], architecture, tmp_path)
+
+
+def test_ptx_is_kept_on_disk_for_each_robot_precision_and_layout(tmp_path):
+    toolkit_file("nvidia-nvvm", "libdevice.10.bc")
+
+    def ptx(mass, size=4, access=Access.DENSE):
+        robot = tq.load("two-link").with_payload("tool", mass)
+        call = call_of(tq.compile(lambda q: robot.gravity_torque(q), q=2))
+        return kernel.ptx_for(call, size, [access, Access.DENSE])
+
+    with patch.dict("os.environ", TORQLINE_CACHE=str(tmp_path / "cache")):
+        first = ptx(1.0)
+        assert len({first, ptx(2.0), ptx(1.0, size=8), ptx(1.0, access=Access.STRIDED)}) == 4
+        with patch.object(kernel, "kernel_text", None):
+            assert ptx(1.0) == first
 
 
 def test_an_arm_fits_in_registers_forward_and_backward(tmp_path):
@@ -257,6 +342,15 @@ def test_an_arm_fits_in_registers_forward_and_backward(tmp_path):
         report = compiled_by_ptxas(call, 4, [Access.DENSE] * len(call.definition.inputs), "sm_90", tmp_path)
         assert " 0 bytes spill stores" in report
         assert int(re.search(r"Used (\d+) registers", report)[1]) <= most
+
+
+def test_a_humanoid_spills_little_in_its_mass_matrix_and_its_gradients(tmp_path):
+    g1 = tq.load(example_urdf("g1"))
+    mass = call_of(tq.compile(lambda q: g1.mass_matrix(q), q=29))
+    forward = call_of(tq.compile(lambda q, v, tau: g1.forward_dynamics(q, v, tau), q=29, v=29, tau=29))
+    for call, most in ((mass, 1000), (derived.pulled_back(forward, [0, 1, 2]), 10_000)):
+        report = compiled_by_ptxas(call, 4, [Access.DENSE] * len(call.definition.inputs), "sm_90", tmp_path)
+        assert int(re.search(r"(\d+) bytes spill stores", report)[1]) <= most
 
 
 @NEEDS_GPU
@@ -272,4 +366,13 @@ def test_on_a_side_stream_in_a_cuda_graph_and_compiled():
         recorded = ARM.inverse_dynamics(*given)
     graph.replay()
     check(recorded, expected)
+
+    def pushed():
+        return ARM.inverse_dynamics(*given, [tq.Wrench("tool", [given[0][0, 0], 0.0, 1.0], [1.0, 2.0, 3.0])])
+
+    before, graph = pushed(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        recorded = pushed()
+    graph.replay()
+    assert torch.equal(recorded, before)
     check(torch.compile(lambda *x: ARM.inverse_dynamics(*x), fullgraph=True)(*given), expected)

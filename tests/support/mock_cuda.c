@@ -4,6 +4,7 @@
  * order in the next, so a missing barrier gives wrong numbers. */
 #include <cuda.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <ucontext.h>
 
 enum { DEVICES = 2, MOST_THREADS = 1024, STACK = 1 << 17, MOST_TOUCHES = 1 << 18 };
@@ -11,7 +12,7 @@ typedef void (*Kernel)(void **arguments);
 
 /* Set and read by the tests. */
 Kernel (*host_code_of)(const char *ptx);
-int64_t launches, last_stream, last_device, depth, touch_count, next_status;
+int64_t launches, last_stream, last_device, depth, touch_count, next_status, capturing;
 int64_t touches[MOST_TOUCHES][4]; /* block, thread, how many the thread made before, address */
 
 static struct { Kernel kernel; int64_t device; } modules[256];
@@ -46,8 +47,15 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 }
 CUresult cuCtxPushCurrent(CUcontext context) { return contexts[depth++] = (int64_t)context - (1LL << 40), CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext *context) { return *context = 0, depth-- ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; }
-CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    *status = capturing && capturing == (int64_t)stream ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
     if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
+    if (count != 2 || options[0] != CU_JIT_ERROR_LOG_BUFFER || options[1] != CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!*(const char *)image) return snprintf(values[0], (size_t)values[1], "Missing .version"), CUDA_ERROR_INVALID_PTX;
     modules[module_count].kernel = host_code_of(image), modules[module_count].device = contexts[depth - 1];
     return *module = (CUmodule)(intptr_t)++module_count, CUDA_SUCCESS;
 }

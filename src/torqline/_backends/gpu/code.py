@@ -1,7 +1,8 @@
 """A trace as the IR of a CUDA kernel: one row a thread, in straight-line code.
 
 Neighbouring threads must touch neighbouring addresses, but each needs a row. So a block copies its rows through a
-tile in shared memory. In the last block, spare threads repeat the last row and the last entry, so nothing branches.
+tile in shared memory. The last block steps back to be full, so a copy has fixed offsets and nothing branches.
+A batch that is shorter than a block uses no tile, and its spare threads repeat the last row.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from torqline._trace.graph import Trace
 THREADS = 128  # in a block
 _TILE = 47  # entries for each thread; in float64 that fills the 48 KiB that every GPU gives a block
 _PIECE = 32  # columns at a time, of an array too wide for a tile
+_LONG = 2000  # instructions; such a kernel asks for all registers, or the driver may give it 32 and spill the rest
 _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 
 
@@ -29,7 +31,8 @@ class Access(Enum):
 
     DENSE = "in C order"
     STRIDED = "with any step between rows and between columns"
-    ONE_ROW = "one row for all threads, with any step between columns"
+    DIRECT = "with any steps, and no tile: each thread goes to its own row"
+    BY_VALUE = "one row for all threads, which comes among the kernel's arguments"
 
 
 class _Piece(NamedTuple):
@@ -48,7 +51,8 @@ class _Piece(NamedTuple):
 def kernel_text(trace: Trace, size: int, accesses: Sequence[Access]) -> str:
     """Defines @kernel(rows, then address, row step and column step of each array), in floats of `size` bytes.
 
-    The trace's last output is its fault. A row that has one gets NaN in all outputs.
+    `accesses` are those of the inputs, then the outputs. An input that comes by value has its entries in place of
+    those three, in float64. The trace's last output is its fault. A row that has one gets NaN in all outputs.
     """
     return _Writer(trace, Lanes(size, 1), accesses).text()
 
@@ -75,17 +79,24 @@ class _Writer:
         *outputs, (self.fault,) = trace.outputs
         self.outputs = dict(enumerate(outputs, len(trace.inputs)))
         self.widths = [*trace.inputs, *map(len, outputs)]
-        self.accesses = [*accesses, *[Access.DENSE] * len(outputs)]
-        arrays = (f"{_GLOBAL} %array{i}, i64 %down{i}, i64 %across{i}" for i in range(len(self.widths)))
-        self.f = Function(f"ptx_kernel void @kernel(i64 %rows, {', '.join(arrays)})")
+        self.accesses = accesses
+        arguments = (x for array in range(len(self.widths)) for x in self._arguments(array))
+        self.f = Function(f"ptx_kernel void @kernel(i64 %rows, {', '.join(arguments)})")
         self.values: dict[int, str] = {}
         self.declarations: set[str] = set()
         self.tile_size = 0
         nodes = trace.graph.nodes
         self.inputs = {nodes[i].operands: i for i in trace.needed() if nodes[i].operation == "input"}
-        staged = sorted({array for array, _ in self.inputs if accesses[array] is not Access.ONE_ROW})
+        staged = sorted(
+            {array for array, _ in self.inputs if accesses[array] in (Access.DENSE, Access.STRIDED)}
+        )
         tiles = _tiles((array, self.widths[array]) for array in staged)
         self.tile_of = {(x.array, column): tile for tile in tiles for x in tile for column in x.columns}
+
+    def _arguments(self, array: int) -> list[str]:
+        if self.accesses[array] is Access.BY_VALUE:
+            return [f"double %entry{array}.{column}" for column in range(self.widths[array])]
+        return [f"{_GLOBAL} %array{array}", f"i64 %down{array}", f"i64 %across{array}"]
 
     def text(self) -> str:
         program = schedule(self.trace)
@@ -104,22 +115,23 @@ class _Writer:
         tile_memory = (
             f"@tile = internal addrspace(3) global [{self.tile_size} x {self.real}] undef, align 16\n"
         )
-        attributes = f'attributes #0 = {{ nounwind convergent "nvvm.maxntid"="{THREADS}" }}\n'
+        bounds = f'"nvvm.maxntid"="{THREADS}"' + ' "nvvm.minctasm"="1"' * (len(program) > _LONG)
+        attributes = f"attributes #0 = {{ nounwind convergent {bounds} }}\n"
         return "".join([tile_memory, self.f.text(), *sorted(self.declarations), attributes])
 
     def _begin(self) -> None:
-        """%first is the block's first row, %live its number of rows, and %own the thread's row in it."""
+        """%first is the block's first row, and %row the thread's."""
         self.f.line(
-            f"%sine = alloca {self.real}\n%cosine = alloca {self.real}\n"
             "%thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()\n"
             "%block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()\n"
-            "%wide = zext i32 %block to i64\n"
-            f"%first = mul i64 %wide, {THREADS}\n"
-            "%left = sub i64 %rows, %first\n"
-            f"%most = call i64 @llvm.umin.i64(i64 %left, i64 {THREADS})\n"
-            "%live = trunc i64 %most to i32\n"
-            "%last = sub i32 %live, 1\n"
-            "%own = call i32 @llvm.umin.i32(i32 %thread, i32 %last)"
+            "%wide_thread = zext i32 %thread to i64\n"
+            "%wide_block = zext i32 %block to i64\n"
+            f"%start = mul i64 %wide_block, {THREADS}\n"
+            f"%latest = call i64 @llvm.usub.sat.i64(i64 %rows, i64 {THREADS})\n"
+            "%first = call i64 @llvm.umin.i64(i64 %start, i64 %latest)\n"
+            "%own = add i64 %first, %wide_thread\n"
+            "%last = sub i64 %rows, 1\n"
+            "%row = call i64 @llvm.umin.i64(i64 %own, i64 %last)"
         )
 
     def _operand(self, reference: int) -> str:
@@ -134,10 +146,16 @@ class _Writer:
             if operands in self.tile_of:
                 self._load(self.tile_of[operands])
             else:
-                array, column = operands
-                place = self._at(_GLOBAL, f"%array{array}", self.f.times(f"%across{array}", column))
-                self.values[reference] = self._read(place)
+                self.values[reference] = self._entry(*operands)
         return self.values[reference]
+
+    def _entry(self, array: int, column: int) -> str:
+        """Of the thread's row, in an input that needs no tile."""
+        f = self.f
+        if self.accesses[array] is Access.BY_VALUE:
+            given = f"%entry{array}.{column}"
+            return given if self.lanes.size == 8 else f.value(f"fptrunc double {given} to float")
+        return self._read(self._in_array(array, "%row", column))
 
     def _compute(self, instruction: Instruction) -> None:
         f, lanes, (operation, targets, references) = self.f, self.lanes, instruction
@@ -164,6 +182,17 @@ class _Writer:
         self.declarations.add(f"declare {name}({', '.join(x.split()[0] for x in arguments)})\n")
         return f"call {name}({', '.join(arguments)})"
 
+    def _sincos_function(self) -> str:
+        """One for all angles: libdevice's long path for large ones would be half of an arm's code."""
+        real, pair = self.real, f"[2 x {self.real}]"
+        self.declarations.add(
+            f"define internal {pair} @sine_and_cosine({real} %x) noinline {{\n"
+            f"%pair = alloca {pair}\n%cosine = getelementptr {real}, ptr %pair, i64 1\n"
+            f"{self._library_call('void', 'sincos', f'{real} %x', 'ptr %pair', 'ptr %cosine')}\n"
+            f"%both = load {pair}, ptr %pair\nret {pair} %both\n}}\n"
+        )
+        return "@sine_and_cosine"
+
     def _sincos(self, angle: int, offset: int = 0) -> tuple[str, str]:
         """Of angle + offset, by the angle-sum formulas."""
         f, real = self.f, self.real
@@ -171,9 +200,8 @@ class _Writer:
             number = sum(self.trace.graph.nodes[abs(angle)].operands) * (-1 if angle < 0 else 1)
             s, c = self.lanes.literal(np.sin(number)), self.lanes.literal(np.cos(number))
         else:
-            x = self._operand(angle)
-            f.line(self._library_call("void", "sincos", f"{real} {x}", "ptr %sine", "ptr %cosine"))
-            s, c = self._read("ptr %sine"), self._read("ptr %cosine")
+            pair = f.value(f"call [2 x {real}] {self._sincos_function()}({real} {self._operand(angle)})")
+            s, c = (f.value(f"extractvalue [2 x {real}] {pair}, {i}") for i in (0, 1))
         if not offset:
             return s, c
         so, co = self._sincos(offset)
@@ -193,16 +221,20 @@ class _Writer:
         for piece in tile:
             for column in piece.columns:
                 if index := self.inputs.get((piece.array, column)):
-                    self.values[index] = self._read(self._in_row(piece, "%own", column))
+                    self.values[index] = self._read(self._in_row(piece, column))
 
     def _store(self, tile: Sequence[_Piece]) -> None:
         values = {(x, i): self._operand(self.outputs[x.array][i]) for x in tile for i in x.columns}
         if self.fault:
             test = self.lanes.literal(0.0), self._operand(self.fault), self.lanes.literal(math.nan)
             values = {place: self.f.less(self.lanes, *test, x) for place, x in values.items()}
+        if self.accesses[-1] is Access.DIRECT:
+            for (piece, column), value in values.items():
+                self._write(value, self._in_array(piece.array, "%row", column))
+            return
         self._barrier(only_if_used=True)
         for (piece, column), value in values.items():
-            self._write(value, self._in_row(piece, "%thread", column))
+            self._write(value, self._in_row(piece, column))
         self._barrier()
         for piece in tile:
             for outside, inside in self._places(piece):
@@ -216,27 +248,35 @@ class _Writer:
         """The entries that a thread copies, each as its address in the array and in the tile."""
         f, array, width = self.f, piece.array, len(piece.columns)
         self.tile_size = max(self.tile_size, piece.start + piece.pitch * THREADS)
-        dense = self.accesses[array] is Access.DENSE
-        down, across = (str(self.widths[array]), "1") if dense else (f"%down{array}", f"%across{array}")
-        corner = f.value(f"add i64 {f.times('%first', down)}, {f.times(across, piece.columns.start)}")
-        origin = self._at(_GLOBAL, f"%array{array}", corner).split()[-1]
-        last = f.value(f"sub i32 {f.value(f'mul i32 %live, {width}')}, 1")
+        whole = self.accesses[array] is Access.DENSE and width == self.widths[array]
         places = []
-        for turn in range(width):
-            entry = f.value(f"add i32 %thread, {turn * THREADS}")
-            entry = f.value(f"call i32 @llvm.umin.i32(i32 {entry}, i32 {last})")
-            row = f.value(f"udiv i32 {entry}, {width}")
-            if dense and width == self.widths[array]:
-                outside = self._wide(entry)
+        for offset in range(0, width * THREADS, THREADS):
+            # thread + offset = (rows + row) · width + column, where `rows` is a constant.
+            rows, rest = divmod(offset, width)
+            entry = f.value(f"add i32 %thread, {rest}")
+            row, column = (f.value(f"{x} i32 {entry}, {width}") for x in ("udiv", "urem"))
+            if whole:
+                own, onward = self._in_array(array, "%first", "%wide_thread"), str(offset)
             else:
-                column = self._wide(f.value(f"sub i32 {entry}, {f.value(f'mul i32 {row}, {width}')}"))
-                outside = f.value(f"add i64 {f.times(self._wide(row), down)}, {f.times(column, across)}")
-            inside = entry if piece.pitch == width else f.value(f"add i32 {entry}, {row}")
-            places.append((self._at(_GLOBAL, origin, outside), self._in_tile(inside, piece.start)))
+                own = self._in_array(array, f.value(f"add i64 %first, {self._wide(row)}"), self._wide(column))
+                onward = self._index(array, rows, piece.columns.start)
+            if piece.pitch == width:
+                inside = self._in_tile("%thread", piece.start + offset)
+            else:
+                inside = self._in_tile(f.value(f"add i32 {entry}, {row}"), piece.start + rows * piece.pitch)
+            places.append((self._at(_GLOBAL, own.split()[-1], onward), inside))
         return places
 
-    def _in_row(self, piece: _Piece, row: str, column: int) -> str:
-        index = self.f.value(f"mul i32 {row}, {piece.pitch}")
+    def _index(self, array: int, row: int | str, column: int | str) -> str:
+        dense = self.accesses[array] is Access.DENSE
+        down, across = (str(self.widths[array]), "1") if dense else (f"%down{array}", f"%across{array}")
+        return self.f.value(f"add i64 {self.f.times(down, row)}, {self.f.times(across, column)}")
+
+    def _in_array(self, array: int, row: str, column: int | str) -> str:
+        return self._at(_GLOBAL, f"%array{array}", self._index(array, row, column))
+
+    def _in_row(self, piece: _Piece, column: int) -> str:
+        index = self.f.value(f"mul i32 %thread, {piece.pitch}")
         return self._in_tile(index, piece.start + column - piece.columns.start)
 
     def _in_tile(self, index: str, offset: int) -> str:

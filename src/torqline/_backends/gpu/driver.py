@@ -14,6 +14,7 @@ from torqline._base.errors import TorqlineError
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
+_ERROR_LOG, _ERROR_LOG_SIZE = 5, 6  # in CUjit_option
 _ARGUMENTS: dict[str, Sequence[Any]] = {
     "cuInit": [c_uint],
     "cuGetErrorName": [c_int, POINTER(c_char_p)],
@@ -21,7 +22,8 @@ _ARGUMENTS: dict[str, Sequence[Any]] = {
     "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
-    "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
+    "cuStreamIsCapturing": [c_void_p, POINTER(c_int)],
+    "cuModuleLoadDataEx": [POINTER(c_void_p), c_char_p, c_uint, POINTER(c_int), POINTER(c_void_p)],
     "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), POINTER(c_void_p)],
 }
@@ -45,12 +47,15 @@ class Device:
         self._call("cuDeviceGet", byref(handle), index)
         self._call("cuDevicePrimaryCtxRetain", byref(self._context), handle)
 
-    def _call(self, function: str, *arguments: Any) -> None:
+    def _call(self, function: str, *arguments: Any, log: Any = None) -> None:
         if status := getattr(self._library, function)(*arguments):
             name = c_char_p()
             self._library.cuGetErrorName(status, byref(name))
             reason = name.value.decode() if name.value else f"error {status}"
-            raise TorqlineError(f"GPU {self.index}: {function} failed with {reason}.", code="gpu-driver")
+            said = log.value.decode(errors="replace") if log else ""
+            raise TorqlineError(
+                f"GPU {self.index}: {function} failed with {reason}. {said}".strip(), code="gpu-driver"
+            )
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -63,19 +68,24 @@ class Device:
 
     def load(self, ptx: str) -> c_void_p:
         """The function named kernel. It is never unloaded, since a CUDA graph may hold it."""
-        module, function = c_void_p(), c_void_p()
+        module, function, log = c_void_p(), c_void_p(), ctypes.create_string_buffer(2048)
+        options = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE), (c_void_p * 2)(ctypes.addressof(log), len(log))
         with self._current():
-            self._call("cuModuleLoadData", byref(module), ptx.encode())
+            self._call("cuModuleLoadDataEx", byref(module), ptx.encode(), 2, *options, log=log)
             self._call("cuModuleGetFunction", byref(function), module, b"kernel")
         return function
 
+    def is_capturing(self, stream: int) -> bool:
+        status = c_int()
+        with self._current():
+            self._call("cuStreamIsCapturing", stream, byref(status))
+        return bool(status.value)
+
     def launch(
-        self, function: c_void_p, blocks: int, threads: int, stream: int, words: Sequence[int]
+        self, function: c_void_p, blocks: int, threads: int, stream: int, values: Sequence[Any]
     ) -> None:
-        """Returns at once. Each of the kernel's arguments is one 64-bit word."""
-        values = (ctypes.c_int64 * len(words))(*words)
-        first = ctypes.addressof(values)
-        addresses = (c_void_p * len(words))(*range(first, first + 8 * len(words), 8))
+        """Returns at once. The driver copies the kernel's arguments, which are ctypes' `values`."""
+        addresses = (c_void_p * len(values))(*map(ctypes.addressof, values))
         with self._current():
             self._call("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, 0, stream, addresses, None)
 

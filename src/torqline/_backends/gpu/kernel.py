@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
+from ctypes import c_double, c_int64
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -10,14 +11,15 @@ import numpy as np
 
 from torqline._backends.call import Call
 from torqline._backends.gpu import driver
-from torqline._backends.gpu.check import compare, rows_to_check
 from torqline._backends.gpu.code import THREADS, Access, kernel_text
-from torqline._backends.gpu.ptx import ptx_of
+from torqline._backends.gpu.ptx import libdevice, ptx_of
 from torqline._backends.llvm import jit
-from torqline._base.arrays import Floats
+from torqline._backends.waiting import compiling
 from torqline._base.errors import TorqlineError
+from torqline._trace.definition import Definition
 
 MOST_OPERATIONS = 100_000  # all loops are unrolled, and the driver takes minutes over more
+_MOST_WORDS = 512  # a kernel's arguments may fill 4 KiB
 
 
 class Matrix(NamedTuple):
@@ -27,61 +29,96 @@ class Matrix(NamedTuple):
     down: int
     across: int
 
-    def access(self, width: int) -> Access:
-        if not self.down:
-            return Access.ONE_ROW
-        return Access.DENSE if self.down == width and (self.across == 1 or width == 1) else Access.STRIDED
+
+Argument = Matrix | Sequence[float]  # or the one row of an input that comes by value
 
 
-class _Loaded:
+def by_value(call: Call, offered: Sequence[bool]) -> list[bool]:
+    """Which of the offered inputs fit among the kernel's arguments. The shortest go first."""
+    widths, chosen = call.definition.input_sizes, [False] * len(offered)
+    words = 1 + len(Matrix._fields) * (len(widths) + len(call.definition.outputs))
+    for width, i in sorted((x, i) for i, x in enumerate(widths) if offered[i]):
+        words += width - len(Matrix._fields)
+        chosen[i] = words <= _MOST_WORDS
+    return chosen
+
+
+def _access(array: Argument, rows: int, width: int) -> Access:
+    if not isinstance(array, Matrix):
+        return Access.BY_VALUE
+    if rows < THREADS or array.down <= 1:  # too few for a tile; or one row, or columns that are contiguous
+        return Access.DIRECT
+    return Access.DENSE if (array.down, array.across) == (width, 1) else Access.STRIDED
+
+
+def ptx_for(call: Call, size: int, accesses: Sequence[Access]) -> str:
+    """From the cache if it is there. The driver keeps what it makes of the PTX in a cache of its own."""
+    return jit.kept(_ptx, call.definition, call.parameters, size, [x.name for x in accesses], libdevice())
+
+
+def _ptx(
+    definition: Definition, parameters: Sequence[float], size: int, accesses: list[str], library: bytes
+) -> str:
+    with np.errstate(all="ignore"):
+        trace, _ = definition.unrolled(parameters)
+    if (count := trace.operation_counts().total()) > MOST_OPERATIONS:
+        raise TorqlineError(
+            f"this function takes {count:,} operations a row, and a GPU kernel may have {MOST_OPERATIONS:,}. "
+            "Call a step in a Python loop in place of a rollout, or move the tensors to the CPU.",
+            code="too-large",
+        )
+    return ptx_of(kernel_text(trace, size, [Access[x] for x in accesses]), library)
+
+
+class GpuKernel:
+    """`checked` once it has agreed with the CPU's. One that has a `difference` from that is never launched again."""
+
     def __init__(self, call: Call, device: driver.Device, size: int, accesses: Sequence[Access]) -> None:
-        with np.errstate(all="ignore"):
-            trace, _ = call.definition.unrolled(call.parameters)
-        if (count := trace.operation_counts().total()) > MOST_OPERATIONS:
+        with compiling():
+            self._device, self._function = device, device.load(ptx_for(call, size, accesses))
+        self.checked, self.difference = False, ""
+
+    def launch(self, stream: int, rows: int, arrays: Sequence[Argument]) -> None:
+        """Returns at once. The arrays must suit the accesses that it was made for."""
+        self.refuse_if_wrong()
+        if not self.checked:
+            _refuse_capture(self._device, stream)
+        words = [c_int64(x) if isinstance(x, int) else c_double(x) for array in arrays for x in array]
+        self._device.launch(self._function, -(-rows // THREADS), THREADS, stream, [c_int64(rows), *words])
+
+    def refuse_if_wrong(self) -> None:
+        if self.difference:
             raise TorqlineError(
-                f"this function takes {count:,} operations a row, and a GPU kernel may have {MOST_OPERATIONS:,}. "
-                "Call a step in a Python loop in place of a rollout, or move the tensors to the CPU.",
-                code="too-large",
+                f"on GPU {self._device.index}, this kernel gave {self.difference}, so it will not be used. Move the "
+                "tensors to the CPU, and please report this with the names of the GPU and its driver.",
+                code="wrong-kernel",
             )
-        self.function = device.load(ptx_of(kernel_text(trace, size, accesses)))
-        self.checked = False
-        self.refusal = ""
 
 
-_LOADED: WeakKeyDictionary[Call, dict[Hashable, _Loaded]] = WeakKeyDictionary()
+def _refuse_capture(device: driver.Device, stream: int) -> None:
+    if device.is_capturing(stream):
+        raise TorqlineError(
+            "a kernel is checked against the CPU on first use, which a CUDA graph cannot record.",
+            code="unchecked-kernel",
+            fix="Make the same call once before the capture, and its backward pass if that is captured too.",
+        )
 
 
-def launch(
-    call: Call,
-    index: int,
-    stream: int,
-    size: int,
-    rows: int,
-    arrays: Sequence[Matrix],
-    fetch: Callable[[list[int]], Sequence[Floats]],
-) -> None:
-    """Runs on GPU `index`, in floats of `size` bytes. `arrays` are the inputs, then the outputs, which are dense.
+_LOADED: WeakKeyDictionary[Call, dict[Hashable, GpuKernel]] = WeakKeyDictionary()
 
-    `fetch` waits for the stream, and copies some rows of all the arrays to the CPU. It is called until the kernel
-    has agreed with the CPU's. One that once differs is never launched again.
-    """
-    device, widths = driver.device(index), call.definition.input_sizes
-    accesses = tuple(x.access(width) for x, width in zip(arrays, widths, strict=False))
+
+def kernel_for(
+    call: Call, index: int, stream: int, size: int, rows: int, inputs: Sequence[Argument]
+) -> GpuKernel:
+    """For GPU `index`, floats of `size` bytes, inputs that lie as these do, and dense outputs."""
+    device, definition = driver.device(index), call.definition
+    accesses = (
+        *(_access(x, rows, width) for x, width in zip(inputs, definition.input_sizes, strict=True)),
+        *[Access.DIRECT if rows < THREADS else Access.DENSE] * len(definition.outputs),
+    )
     known, key = _LOADED.setdefault(call, {}), (device, size, accesses)
     if key not in known:
+        _refuse_capture(device, stream)
         with jit.LOCK:
-            known[key] = known.get(key) or _Loaded(call, device, size, accesses)
-    kernel = known[key]
-    if not kernel.refusal:
-        words = [rows, *(word for array in arrays for word in array)]
-        device.launch(kernel.function, -(-rows // THREADS), THREADS, stream, words)
-        if not kernel.checked:
-            sample = fetch(rows_to_check(rows))
-            difference, kernel.checked = compare(call, sample[: len(widths)], sample[len(widths) :])
-            kernel.refusal = kernel.refusal or difference
-    if kernel.refusal:
-        raise TorqlineError(
-            f"on GPU {index}, this kernel gave {kernel.refusal}, so it will not be used. Move the tensors to the "
-            "CPU, and please report this with the names of the GPU and its driver.",
-            code="wrong-kernel",
-        )
+            known[key] = known.get(key) or GpuKernel(call, device, size, accesses)
+    return known[key]

@@ -19,7 +19,7 @@ _IN_PACKAGES = ("nvidia/*/nvvm/libdevice/libdevice.10.bc", "triton/backends/nvid
 
 
 @functools.cache
-def _libdevice() -> bytes:
+def libdevice() -> bytes:
     toolkit = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
     places = [(Path(folder), pattern) for pattern in _IN_PACKAGES for folder in sys.path if folder]
     for folder, pattern in [*places, (toolkit, "nvvm/libdevice/libdevice.10.bc")]:
@@ -35,10 +35,12 @@ def _libdevice() -> bytes:
 def _machine() -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(_TRIPLE).create_target_machine(_OLDEST_GPU)
+    # The driver optimises PTX itself. LLVM's own passes would add minutes on a wide output, comparing its addresses.
+    return llvm.Target.from_triple(_TRIPLE).create_target_machine(_OLDEST_GPU, opt=0)
 
 
-def ptx_of(text: str) -> str:
+def ptx_of(text: str, library: bytes) -> str:
+    """`library` is libdevice's bitcode."""
     with jit.LOCK:
         context, machine = llvm.create_context(), _machine()
         try:
@@ -46,7 +48,7 @@ def ptx_of(text: str) -> str:
                 module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
                 module.verify()
                 if "@__nv_" in text:
-                    _link(module, llvm.parse_bitcode(_libdevice(), context), machine)
+                    _link(module, llvm.parse_bitcode(library, context), machine)
                 return str(machine.emit_assembly(module))
         finally:
             context.close()
@@ -62,5 +64,6 @@ def _link(module: Any, library: Any, machine: Any) -> None:
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
     passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))

@@ -11,7 +11,7 @@ import torch
 
 from torqline._backends.call import Call
 from torqline._backends.derived import pulled_back, pushed_forward
-from torqline._backends.torch.devices import execute
+from torqline._backends.torch.devices import execute, on_device
 from torqline._backends.torch.operator import as_operator
 
 Tensors = tuple[torch.Tensor, ...]
@@ -20,7 +20,7 @@ _PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 
 
 def apply(call: Call, tensors: Sequence[torch.Tensor]) -> Tensors:
-    """The tensors have one device and one dtype, and their leading axes broadcast."""
+    """The tensors have one dtype, and their leading axes broadcast."""
     rules = _Transformable if torch._C._are_functorch_transforms_active() else _Eager
     outputs: Tensors = rules.apply(call, *tensors)
     return outputs
@@ -28,7 +28,7 @@ def apply(call: Call, tensors: Sequence[torch.Tensor]) -> Tensors:
 
 def _forward(call: Call, *tensors: torch.Tensor) -> Tensors:
     watched = torch._C._len_torch_dispatch_stack() or not _PLAIN.issuperset(map(type, tensors))
-    return tuple((as_operator if watched or tensors[0].is_meta else execute)(call, tensors))
+    return tuple((as_operator if watched or on_device(tensors).is_meta else execute)(call, tensors))
 
 
 def _remember(context: Any, call: Call, tensors: Sequence[torch.Tensor]) -> None:
@@ -44,12 +44,12 @@ class _Rules(torch.autograd.Function):  # type: ignore[misc]
         call, inputs = context.call, context.saved_tensors
         wanted = [i for i, needed in enumerate(context.needs_input_grad[1:]) if needed]
         given = [
-            inputs[0].new_zeros(shape) if x is None else x
+            on_device(inputs).new_zeros(shape) if x is None else x
             for x, shape in zip(cotangents, call.definition.outputs, strict=True)
         ]
         gradients: list[torch.Tensor | None] = [None] * len(inputs)
         for i, x in zip(wanted, _derivative(pulled_back(call, wanted), [*inputs, *given]), strict=True):
-            gradients[i] = x.sum_to_size(inputs[i].shape)
+            gradients[i] = x.sum_to_size(inputs[i].shape).to(inputs[i].device)
         return None, *gradients
 
     @staticmethod

@@ -1,17 +1,23 @@
-"""Runs a call on the memory of tensors, where they are. All have one device and one dtype."""
+"""Runs a call on the memory of tensors, where they are. All have one dtype.
+
+Beside tensors on a GPU, some may be on the CPU: those that were given as plain numbers.
+"""
 
 from __future__ import annotations
 
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import torch
 
 from torqline._backends.call import Call
-from torqline._backends.gpu.kernel import Matrix, launch
+from torqline._backends.gpu.check import compare, generic_rows, rows_to_check
+from torqline._backends.gpu.code import THREADS
+from torqline._backends.gpu.kernel import Argument, Matrix, by_value, kernel_for
 from torqline._backends.request import Request, native
 from torqline._base.arrays import Floats
 from torqline._base.errors import TorqlineError
@@ -19,10 +25,18 @@ from torqline._base.errors import TorqlineError
 _ENTRIES: weakref.WeakKeyDictionary[Call, Callable[..., Any]] = weakref.WeakKeyDictionary()
 
 
+def on_device(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """One of them that is on the device where the call runs."""
+    for tensor in tensors:
+        if not tensor.is_cpu:
+            break
+    return tensor
+
+
 def execute(call: Call, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    if tensors[0].is_cpu:
+    if (placed := on_device(tensors)).is_cpu:
         return on_cpu(call, tensors)
-    device = tensors[0].device
+    device = placed.device
     if device.type != "cuda" or torch.version.hip:
         raise TorqlineError(
             f"Torqline runs on CPUs and NVIDIA's GPUs, not on {device}. Use tensor.cpu().", code="bad-device"
@@ -56,26 +70,50 @@ def on_cpu(call: Call, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def on_gpu(call: Call, tensors: Sequence[torch.Tensor], index: int, stream: int) -> list[torch.Tensor]:
-    definition, leading, first = call.definition, leading_shape(call, tensors), tensors[0]
-    outputs = [first.new_empty(leading + shape) for shape in definition.outputs]
+    definition, leading, placed = call.definition, leading_shape(call, tensors), on_device(tensors)
+    outputs = [placed.new_empty(leading + shape) for shape in definition.outputs]
     if not (rows := math.prod(leading)):
         return outputs
+    # One row on the CPU goes with the launch: a copy would wait for the stream, and no graph could record it.
+    sizes = definition.input_sizes
+    passed = by_value(call, [x.is_cpu and x.numel() == size for x, size in zip(tensors, sizes, strict=True)])
     # A view, unless the leading axes cannot be merged into one.
-    matrices = [
-        x.resolve_neg().expand(leading + shape).reshape(rows, math.prod(shape))
-        for x, shape in zip(
-            (*tensors, *outputs), (*definition.inputs.values(), *definition.outputs), strict=True
-        )
+    inputs = [
+        _stored(x if given else x.to(placed.device)).expand(leading + shape).reshape(rows, size)
+        for x, given, shape, size in zip(tensors, passed, definition.inputs.values(), sizes, strict=True)
     ]
+    results = [x.view(rows, -1) for x in outputs]
 
-    def fetch(chosen: list[int]) -> list[Floats]:
-        if first.is_cuda and torch.cuda.is_current_stream_capturing():
-            raise TorqlineError(
-                "a kernel is checked against the CPU on first use, which a CUDA graph cannot record. "
-                "Call it once before the capture, on states that are not all zero."
-            )
-        return [x[chosen].numpy(force=True) for x in matrices]
+    def arguments(matrices: Sequence[torch.Tensor]) -> list[Argument]:
+        return [
+            x[0].tolist() if given else Matrix(x.data_ptr(), *x.stride())
+            for x, given in zip_longest(matrices, passed)
+        ]
 
-    arrays = [Matrix(x.data_ptr(), *x.stride()) for x in matrices]
-    launch(call, index, stream, first.element_size(), rows, arrays, fetch)
+    arrays = arguments([*inputs, *results])
+    kernel = kernel_for(call, index, stream, placed.element_size(), rows, arrays[: len(inputs)])
+    kernel.launch(stream, rows, arrays)
+    if not kernel.checked:
+        # The caller's rows are often zeros, as before a capture. So it also runs on others that are like them.
+        count, sample = min(rows, 2 * THREADS), _sample(inputs)
+        generic = [
+            x[:count] if given else results[0].new_tensor(generic_rows(sample[i], count, i))
+            for i, (x, given) in enumerate(zip(inputs, passed, strict=True))
+        ]
+        found = [x.new_empty(count, x.shape[1]) for x in results]
+        kernel.launch(stream, count, arguments([*generic, *found]))
+        verdicts = compare(call, sample, _sample(results)), compare(call, _sample(generic), _sample(found))
+        for difference, telling in verdicts:
+            kernel.difference, kernel.checked = kernel.difference or difference, kernel.checked or telling
+        kernel.refuse_if_wrong()
     return outputs
+
+
+def _stored(tensor: torch.Tensor) -> torch.Tensor:
+    """With its values in its memory. Autograd's zeros may have none, and a view may owe a change of sign."""
+    return tensor.clone() if tensor._is_zerotensor() else tensor.resolve_neg()  # noqa: SLF001
+
+
+def _sample(matrices: Sequence[torch.Tensor]) -> list[Floats]:
+    """Waits for the stream, and copies some rows to the CPU."""
+    return [x[rows_to_check(len(x))].numpy(force=True) for x in matrices]

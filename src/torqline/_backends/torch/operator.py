@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from torqline._backends.call import Call
-from torqline._backends.torch.devices import execute, leading_shape
+from torqline._backends.torch.devices import execute, leading_shape, on_device
 from torqline._base.errors import TorqlineError
 
 _ALIGNMENT = 16  # bytes; Inductor counts on it
@@ -38,8 +38,8 @@ def _run(key: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _shapes_only(key: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    call = _call_of(key)
-    return [tensors[0].new_empty(leading_shape(call, tensors) + shape) for shape in call.definition.outputs]
+    call, placed = _call_of(key), on_device(tensors)
+    return [placed.new_empty(leading_shape(call, tensors) + shape) for shape in call.definition.outputs]
 
 
 # With no rule of its own for autograd, it refuses to be differentiated. `autograd.apply` has the rules.

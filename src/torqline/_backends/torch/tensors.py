@@ -1,4 +1,4 @@
-"""From what a user passes to tensors of one dtype on one device."""
+"""From what a user passes to tensors of one dtype."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ import numpy as np
 import torch
 
 from torqline._backends.call import checked_dtype
+from torqline._backends.torch.devices import on_device
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError
 
 _DTYPES = {8: torch.float64, 4: torch.float32}
+_FEW = 16  # a pose's entries
 
 
 def _tensors_in(values: Sequence[Any]) -> Iterator[torch.Tensor]:
@@ -43,12 +45,13 @@ def dtype_and_device(values: Sequence[Any], dtype: Any) -> tuple[torch.dtype, to
 
 
 def as_tensor(name: str, value: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Plain numbers stay on the CPU, unless a graph is being traced: that keeps its constants on the device."""
     if isinstance(value, torch.Tensor):
         if value.is_complex() or value.dtype is torch.bool:
             raise TorqlineError(
                 f"{name} is a tensor of {value.dtype}, but must hold real numbers.", code="bad-number"
             )
-        return value.to(device, dtype)
+        return value.to(dtype)
     if isinstance(value, torch.SymFloat | torch.SymInt):  # a number that changes, under torch.compile
         return torch.ones((), dtype=dtype, device=device) * value
     if isinstance(value, list | tuple) and any(map(_is_symbolic, value)):
@@ -58,8 +61,19 @@ def as_tensor(name: str, value: Any, dtype: torch.dtype, device: torch.device) -
             raise TorqlineError(
                 f"{name} is a list with the shapes {shapes}. Join them into one tensor.", code="bad-shape"
             )
-        return torch.stack(entries)
+        home = on_device(entries).device
+        return torch.stack([_filled(x, home) for x in entries])
+    if not torch._C._len_torch_dispatch_stack():  # noqa: SLF001
+        device = torch.device("cpu")
     return torch.tensor(np.array(as_rows(name, value, ()), order="C"), dtype=dtype, device=device)
+
+
+def _filled(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """On the device. A few numbers go there one by one as arguments of kernels, which needs no copy."""
+    if tensor.device == device or not 0 < tensor.numel() <= _FEW:
+        return tensor.to(device)
+    one = torch.ones((), dtype=tensor.dtype, device=device)
+    return torch.stack([one * x for x in tensor.flatten()]).view(tensor.shape)
 
 
 def _is_symbolic(value: Any) -> bool:
