@@ -81,6 +81,7 @@ nav:
       - space.md
   - In your code:
       - compile.md
+      - mujoco.md
       - pytorch.md
       - jax.md
       - casadi.md

@@ -45,6 +45,10 @@ def sensing(path):
         plot(["sense", "ur5e", log, "--frame", "tool", "--free", "0:2.5"], path)
 
 
+def example(name, path):
+    subprocess.run([sys.executable, ROOT / "examples" / name, path.parent], check=True)
+
+
 def viewer(path):
     from playwright.sync_api import sync_playwright
 
@@ -85,6 +89,7 @@ PICTURES = {
         plot, ["size", "ur5e", ROOT / "examples/pick_and_place.toml", "--catalogue", "illustrative"]
     ),
     "sensing.png": sensing,
+    "stand_in_mujoco.png": partial(example, "stand_in_mujoco.py"),
     "viewer.png": viewer,
 }
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from torqline._jobs.identification.excitation import exciting_motion as exciting_motion
     from torqline._jobs.identification.identify import identify as identify
     from torqline._jobs.info import info as info
+    from torqline._jobs.mujoco_adapter.adapter import MuJoCoAdapter as MuJoCoAdapter
     from torqline._jobs.planning.plan import plan as plan
     from torqline._jobs.sensing.observer import MomentumObserver as MomentumObserver
     from torqline._jobs.sensing.sense import sense as sense
@@ -50,6 +51,7 @@ _HOMES = {
     "Diagnostic": "_base.errors",
     "Function": "_robot.function",
     "MomentumObserver": "_jobs.sensing.observer",
+    "MuJoCoAdapter": "_jobs.mujoco_adapter.adapter",
     "Robot": "_robot.robot",
     "TorqlineError": "_base.errors",
     "TorqlineWarning": "_base.errors",

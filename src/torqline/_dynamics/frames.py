@@ -52,7 +52,7 @@ class Kinematics:
 
     tree: Tree
 
-    def _check_quaternions(self, q: Vector) -> None:
+    def check_quaternions(self, q: Vector) -> None:
         for index, body in enumerate(self.tree.bodies):
             if body.type.has_quaternion and body.positions[0] < len(q):
                 quaternion = body.position(q)[-4:]
@@ -62,7 +62,7 @@ class Kinematics:
                 )
 
     def _placements(self, q: Vector) -> list[Placement]:
-        self._check_quaternions(q)
+        self.check_quaternions(q)
         return self.tree.placements(q)
 
     def _centred_poses(self, q: Vector) -> list[Placement]:
@@ -123,14 +123,14 @@ class Kinematics:
         return [x for b in bodies for x in joints.position_rate(b.type, b.position(q), b.rates(v))]
 
     def integrate(self, q: Vector, v: Vector, dt: Scalar) -> list[Scalar]:
-        self._check_quaternions(q)
+        self.check_quaternions(q)
         return [
             x for b in self.tree.independent for x in joints.advance(b.type, b.position(q), b.rates(v), dt)
         ]
 
     def difference(self, q_start: Vector, q_end: Vector) -> list[Scalar]:
-        self._check_quaternions(q_start)
-        self._check_quaternions(q_end)
+        self.check_quaternions(q_start)
+        self.check_quaternions(q_end)
         bodies = self.tree.independent
         return [
             x for b in bodies for x in joints.displacement(b.type, b.position(q_start), b.position(q_end))

@@ -123,7 +123,7 @@ class Actuators:
         force = _total(_scaled(force_range(model, x), own / gear) for x, own in gears.items())
         if not on_tendon:
             weights: Weights = ((self._reader.joints[target], 1.0),)
-            force = _clamped(force, True, _scaled(_joint_range(model, target), 1 / gear))
+            force = _clamped(force, True, _scaled(joint_range(model, target), 1 / gear))
         else:
             weights = self._reader.fixed_tendon(target)
             if model.tendon_actfrclimited[target] and len(set(gears.values())) > 1:
@@ -137,7 +137,7 @@ class Actuators:
     def _add_limits(self, motors: Sequence[_Motor], actuated: Sequence[str]) -> dict[int, str]:
         """A motor that turns one coordinate limits that joint, and the others are drives. Returns those on tendons."""
         model, draft = self._model, self._draft
-        axes, ranges = draft.axes(), {x: _joint_range(model, n) for n, x in enumerate(self._reader.joints)}
+        axes, ranges = draft.axes(), {x: joint_range(model, n) for n, x in enumerate(self._reader.joints)}
         kept = untied([*actuated, *axes], self._couplings)
         rows = [reduced(motor.ratios, self._couplings, kept) for motor in motors]
         shared = {name for row in rows if row and row[1:] for name, _ in row}
@@ -187,7 +187,7 @@ def force_range(model: Any, actuator: int) -> Range:
     bias, *feedback = model.actuator_biasprm[actuator, :3].tolist()
     has_fixed_bias = bias_type == 0 or (bias_type == _AFFINE_BIAS and not any(feedback))
     if gain_type == _FIXED_GAIN and has_fixed_bias and model.actuator_plugin[actuator] < 0:
-        low, high = _scaled(_input_range(model, actuator), model.actuator_gainprm[actuator, 0])
+        low, high = _scaled(input_range(model, actuator), model.actuator_gainprm[actuator, 0])
         force = (low + bias, high + bias) if bias_type else (low, high)
     return _clamped(force, model.actuator_forcelimited[actuator], model.actuator_forcerange[actuator])
 
@@ -198,7 +198,7 @@ def _speed_limit(model: Any, actuator: int) -> float:
     types = model.actuator_gaintype[actuator], model.actuator_biastype[actuator]
     if types != (_FIXED_GAIN, _AFFINE_BIAS) or stiffness or not damping:
         return 0.0
-    low, high = _scaled(_input_range(model, actuator), model.actuator_gainprm[actuator, 0])
+    low, high = _scaled(input_range(model, actuator), model.actuator_gainprm[actuator, 0])
     most: float = max(abs(low + bias), abs(high + bias)) / abs(damping)
     return most if most < LARGEST else 0.0
 
@@ -208,7 +208,7 @@ def _fastest(speeds: Sequence[float]) -> float | None:
     return max(speeds) if all(speeds) else None
 
 
-def _joint_range(model: Any, joint: int) -> Range:
+def joint_range(model: Any, joint: int) -> Range:
     return _clamped(_UNLIMITED, model.jnt_actfrclimited[joint], model.jnt_actfrcrange[joint])
 
 
@@ -217,7 +217,7 @@ def _total(ranges: Iterable[Range]) -> Range:
     return low, high
 
 
-def _input_range(model: Any, actuator: int) -> Range:
+def input_range(model: Any, actuator: int) -> Range:
     """Of the control, or of the activation if the actuator has one."""
     values, control = _UNLIMITED, model.actuator_ctrladr[actuator]
     follows_control = model.actuator_dyntype[actuator] in (_NO_DYNAMICS, _FILTER, _EXACT_FILTER)

@@ -1,0 +1,1 @@
+"""Conversions between a robot's arrays and those of a MuJoCo model."""
