@@ -74,10 +74,8 @@ class Definition:
 
     def record(self) -> tuple[Trace | Tape, Causes]:
         """As a graph if that is short enough, or else as a tape. The last output is the fault."""
-        if isinstance(self.function, Played) and needs_tape(program := self.function.program):
-            tape = Tape(self.input_sizes, short_sweeps=True)
-            inputs = list(map(tape.input, range(len(self.inputs))))
-            return self._taped(tape, lowered, tape, program, inputs)
+        if isinstance(self.function, Played) and needs_tape(self.function.program):
+            return self.taped(self.function.program)
         try:
             graph = Graph()
             recorder = Unrolling(graph, self.repeats)
@@ -91,6 +89,11 @@ class Definition:
                     function = Program(function, [self.parameters, *self.input_sizes])
             tape = Tape(self.input_sizes, short_sweeps=self.repeats <= _MANY_REPEATS)
             return self._taped(tape, function, *tape.arguments(self.parameters))
+
+    def taped(self, program: Program) -> tuple[Tape, Causes]:
+        """From its function as a program, whose loops stay loops."""
+        tape = Tape(self.input_sizes, short_sweeps=True)
+        return self._taped(tape, lowered, tape, program, list(map(tape.input, range(len(self.inputs)))))
 
     def _taped(self, tape: Tape, function: Callable[..., Any], *arguments: Any) -> tuple[Tape, Causes]:
         with recording_by(tape):

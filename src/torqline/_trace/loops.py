@@ -91,10 +91,13 @@ class Rollout(Loop):
             results += found
         return results
 
-    def on_tape(self, tape: Tape, operands: Places) -> Places:
+    def on_tape(self, tape: Tape, operands: Places, first: int) -> Places:
         state, each, fixed = np.split(operands, [self.sizes[0], len(operands) - self.sizes[2]])
         each = each.reshape(self.steps, self.sizes[1])
-        return repeat(tape, lambda body, x: lowered(body, self.step, [x])[0], state, each, fixed).ravel()
+        last_only = self.sizes[0] > 0 and first >= self.results - self.width
+        return repeat(
+            tape, lambda body, x: lowered(body, self.step, [x])[0], state, each, fixed, last_only
+        ).ravel()
 
     def in_any_step(self, flags: Sequence[bool]) -> tuple[list[bool], list[bool], list[bool]]:
         """From one for each operand. The whole state counts, since the steps mix it."""

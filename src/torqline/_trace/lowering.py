@@ -124,6 +124,8 @@ def lowered(tape: Tape, program: Program, inputs: Sequence[Places]) -> list[Plac
             places[np.array(part.results)] = repeat(tape, routine.on_tape, _NOTHING, each, fixed)
 
     results: dict[int, list[int]] = {}
+    used: list[Any] = [graph.nodes[index] for index in reversed(program.nodes)]
+    firsts = {x.operands[0]: x.operation.place for x in used if type(x.operation) is Result}
     for part in _parts(program)[0]:
         if isinstance(part, Alike):
             arithmetic(part)
@@ -134,7 +136,7 @@ def lowered(tape: Tape, program: Program, inputs: Sequence[Places]) -> list[Plac
             if type(node.operation) is Result:
                 places[part] = results[node.operands[0]][node.operation.place]
             else:
-                results[part] = node.operation.on_tape(tape, read(node.operands)).tolist()
+                results[part] = node.operation.on_tape(tape, read(node.operands), firsts[part]).tolist()
     *outputs, fault = program.trace.outputs
     if fault[0]:
         report(tape.scalars(read(fault))[0], program.causes)
@@ -180,8 +182,13 @@ def multiply(tape: Tape, left: Any, right: Places) -> Places:
     return result + np.arange(rows * columns).reshape(rows, columns)
 
 
-def repeat(tape: Tape, step: Body, state: Places, each: Places, fixed: Places) -> Places:
-    """`step` for each row of `each`. Its results begin with the next state. Returns a row of them for each turn."""
+def repeat(
+    tape: Tape, step: Body, state: Places, each: Places, fixed: Places, last_only: bool = False
+) -> Places:
+    """`step` for each row of `each`. Its results begin with the next state. Returns a row of them for each turn.
+
+    With `last_only`, all those rows are the same slots.
+    """
     turns, body = len(each), Tape(tape.inputs, tape.short_sweeps, tape)
     given = body.reserve(len(state) + each.shape[1]) + np.arange(len(state) + each.shape[1])
     fixed = fixed.copy() if len(fixed) >= _IN_PLACE else tape.local(fixed).copy()
@@ -189,13 +196,15 @@ def repeat(tape: Tape, step: Body, state: Places, each: Places, fixed: Places) -
     fixed[fixed >= 0] = inner = body.reserve(len(outer)) + np.arange(len(outer))
     with recording_by(body):
         (found, fault), causes = with_fault(lambda: [step(body, np.r_[given, fixed])])
-    found = np.r_[body.local(found), body.places([] if is_zero(fault) else [fault])]
+    found, faults = body.local(found), body.places([] if is_zero(fault) else [fault])
     body.add()
 
     # The first state lies just before the results, so each turn finds its state in the row above its own.
     width, carries = len(found), int(len(state) > 0)
-    slots = tape.reserve((turns + carries) * width) + np.arange((turns + carries) * width)
+    height = 1 if last_only else turns + carries
+    slots = tape.reserve(height * width) + np.arange(height * width)
     table = slots.reshape(-1, width) if carries or width > 2 else slots.reshape(width, -1).T
+    table = np.broadcast_to(table, (turns + carries, width))
     if carries:
         tape.add(Move(runs(table[0, : len(state)], tape.local(state))))
     each = tape.local(each).copy()
@@ -207,12 +216,13 @@ def repeat(tape: Tape, step: Body, state: Places, each: Places, fixed: Places) -
     for number, home in body.homes.items():
         once.append(Run(home, 1, int(tape.local(tape.input(number))[0]), 1, tape.inputs[number]))
     loads, stores = _shifting(given, each[0], each), _shifting(results[0], found, results)
+    codes = tape.reserve(turns * len(faults)) + np.arange(turns * len(faults)).reshape(turns, len(faults))
+    stores += runs(codes[0], faults, shift=1)
     tape.add(Repeat(body, turns, once, loads, stores, not carries))
     tape.operations += turns * (body.operations + len(given) + width)
-    if is_zero(fault):
-        return results
-    report(Slot(tape, int(repeat(tape, _larger, results[0, -1:], results[:, -1:], _NOTHING)[-1, 0])), causes)
-    return results[:, :-1]
+    if len(faults):
+        report(Slot(tape, int(repeat(tape, _larger, codes[0], codes, _NOTHING, True)[-1, 0])), causes)
+    return results
 
 
 def _larger(tape: Tape, pair: Places) -> Places:

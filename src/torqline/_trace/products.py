@@ -46,10 +46,11 @@ class Product(Loop):
         self.results = shape[0] * shape[2]
 
     def apart(self, operands: Objects) -> tuple[Objects, Objects]:
-        """The two matrices, from an array of the operands."""
+        """The two matrices, from an array of the operands. Its further axes stay."""
         rows, inner, columns = self.shape
-        left, right = operands[: -inner * columns], operands[-inner * columns :].reshape(inner, columns)
-        return left.reshape(rows, inner) if self.constant is None else self.constant, right
+        left, right = np.split(operands, [-inner * columns])
+        left = left.reshape(rows, inner, *left.shape[1:]) if self.constant is None else self.constant
+        return left, right.reshape(inner, columns, *right.shape[1:])
 
     def __call__(self, *operands: Scalar) -> Vector:
         """In a new graph, an operand may have become constant or zero."""
@@ -58,10 +59,17 @@ class Product(Loop):
         return super().__call__(*operands)
 
     def run(self, operands: Vector) -> Vector:
+        # Each scalar may be a column of rows.
+        if kinds := {x.dtype for x in operands if isinstance(x, np.ndarray) and x.ndim}:
+            dtype = np.result_type(*kinds)
+            left, right = self.apart(np.array(np.broadcast_arrays(*operands), dtype))
+            left = left.astype(dtype) if left.ndim == 2 else np.moveaxis(left, -1, 0)
+            found = left @ np.moveaxis(right, -1, 0)
+            return list(found.reshape(len(found), -1).T)
         left, right = self.apart(_objects(operands, -1))
         return list((left.astype(object) @ right).flat)
 
-    def on_tape(self, tape: Tape, operands: Places) -> Places:
+    def on_tape(self, tape: Tape, operands: Places, first: int) -> Places:
         return multiply(tape, *self.apart(operands)).ravel()
 
     def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:

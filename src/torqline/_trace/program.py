@@ -37,7 +37,8 @@ class Loop(ABC):
     @abstractmethod
     def run(self, operands: Vector) -> Vector: ...
 
-    def on_tape(self, tape: Tape, operands: Places) -> Places:
+    def on_tape(self, tape: Tape, operands: Places, first: int) -> Places:
+        """The places of its results. Those before `first` are not used."""
         return tape.places(self.run(tape.scalars(operands)))
 
     def pull_back_gated(
@@ -130,7 +131,7 @@ class Freezing(Recorder):
         return graph.symbols(node + 1, count)
 
 
-class _Stretch:
+class Stretch:
     """Some nodes in a row, as a function of the values that they use."""
 
     def __init__(self, graph: Graph, nodes: list[int], kept: set[int]) -> None:
@@ -170,7 +171,7 @@ class Program:
         return any(isinstance(self.trace.graph.nodes[index].operation, Loop) for index in self.nodes)
 
     @cached_property
-    def _stretches(self) -> list[tuple[bool, _Stretch]]:
+    def _stretches(self) -> list[tuple[bool, Stretch]]:
         """Each with whether it is plain arithmetic, or else loops and their results."""
         graph = self.trace.graph
         work = [index for index in self.nodes if graph.nodes[index].operation not in LEAVES]
@@ -179,7 +180,7 @@ class Program:
         used_later = {abs(reference) for output in self.trace.outputs for reference in output}
         stretches = []
         for arithmetic, nodes in reversed([(key, list(run)) for key, run in runs]):
-            stretch = _Stretch(graph, nodes, used_later)
+            stretch = Stretch(graph, nodes, used_later)
             used_later.update(stretch.interpreter.free)
             stretches.append((arithmetic, stretch))
         return stretches[::-1]

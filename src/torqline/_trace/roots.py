@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from torqline._trace.definition import Definition
 from torqline._trace.derivatives import Linearisation
-from torqline._trace.graph import Trace
 from torqline._trace.lowering import lowered
 from torqline._trace.program import Loop, Program
 from torqline._trace.runs import Places
-from torqline._trace.scalar import RECORDER, Recorder, Vector, recording_by
+from torqline._trace.scalar import Vector
 from torqline._trace.tape import Tape
 
 
@@ -31,7 +28,7 @@ class Root(Loop):
     def run(self, operands: Vector) -> Vector:
         return self.search(operands)[0]
 
-    def on_tape(self, tape: Tape, operands: Places) -> Places:
+    def on_tape(self, tape: Tape, operands: Places, first: int) -> Places:
         return lowered(tape, self.search, [operands])[0]
 
     def _linearised(self, operands: Vector) -> Linearisation:
@@ -43,22 +40,3 @@ class Root(Loop):
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         return [*self._linearised(operands).push_forward(tangents), 0.0]
-
-
-class _KeepingRoots(Recorder):
-    def __init__(self) -> None:
-        self._graph = RECORDER.get()
-
-    def loop(self, loop: Any, operands: Vector) -> Vector:
-        return self._graph.loop(loop, operands) if isinstance(loop.__self__, Root) else list(loop(operands))
-
-
-def rolled_trace(definition: Definition, parameters: Sequence[float]) -> Trace | None:
-    """With each root as one node, and every other loop unrolled. None if there is no root."""
-
-    def recorded(*inputs: Vector) -> Sequence[Any]:
-        with recording_by(_KeepingRoots()):
-            return definition.function(parameters, *inputs)
-
-    trace = Program(recorded, definition.input_sizes).trace
-    return trace if any(isinstance(node.operation, Root) for node in trace.graph.nodes) else None

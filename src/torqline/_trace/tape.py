@@ -185,7 +185,7 @@ class Tape(Recorder):
         self.has_blocks = False
         # By a block's first slot: the last row that each column fills.
         self.reaches: dict[int, Sequence[int]] = {}
-        self._known: dict[Hashable, _Routine] = outer._known if outer else {}
+        self.known: dict[Hashable, _Routine] = outer.known if outer else {}
         self._listed = 0  # of the calls
 
     def arguments(self, parameters: int) -> list[list[Slot]]:
@@ -259,9 +259,9 @@ class Tape(Recorder):
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         operands: list[Scalar] = []
         key = function, _take_apart(arguments, operands)
-        routine = self._known.get(key)
+        routine = self.known.get(key)
         if routine is None:
-            routine = self._known[key] = self._trace(*key, len(operands))
+            routine = self.known[key] = self._trace(*key, len(operands))
         if routine.results:
             self.calls.extend([routine.number, *map(self.slot_of, operands), self.slots])
             self.called.add(routine.number)

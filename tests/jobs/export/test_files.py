@@ -90,7 +90,7 @@ def test_it_needs_only_sin_and_cos_and_has_no_mutable_data(tmp_path, libm, allow
     assert {kind for kind, _ in symbols} <= set("UTtr")
     assert {name for kind, name in symbols if kind == "T"} == {f"arm_{name}" for name in export.functions}
     loops = re.findall(r"\b(?:for|while|do|goto)\b.*", re.sub(r"/\*.*?\*/", "", export.source.read_text()))
-    assert loops and all(re.fullmatch(r"for \(int i = 0; i < \d+; \+\+i\) \{", loop) for loop in loops)
+    assert loops and all(re.fullmatch(r"for \((int|long) i = 0; i < \w+; \+\+i\) \{", loop) for loop in loops)
 
 
 @pytest.mark.parametrize("float32", [False, True])

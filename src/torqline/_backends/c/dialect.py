@@ -68,6 +68,7 @@ def helpers(dialect: Dialect, used: Collection[str]) -> list[str]:
         needed.add("nan")
     writers = {
         "nan": _nan,
+        "has_nan": _has_nan,
         "infinity": _infinity,
         "sincos": _sincos,
         "sqrt": _sqrt,
@@ -97,6 +98,18 @@ static {dialect.real} {dialect.prefix}_nan(void)
     volatile {dialect.real} zero = {dialect.literal(0)};
     const {dialect.real} dividend = zero;
     return dividend / zero;
+}}"""
+
+
+def _has_nan(dialect: Dialect) -> str:
+    return f"""\
+static int {dialect.prefix}_has_nan(const {dialect.real} *x, long count)
+{{
+    {dialect.real} squares = {dialect.literal(0)};
+    for (long i = 0; i < count; ++i) {{
+        squares += x[i] * x[i];
+    }}
+    return !(squares >= {dialect.literal(0)});
 }}"""
 
 

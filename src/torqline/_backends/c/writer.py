@@ -1,25 +1,28 @@
-"""Writes traces as straight-line C99, and works out in NumPy what that C will give."""
+"""Writes traces as straight-line C99 and tapes as loops, and works out in NumPy what that C will give."""
 
 from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torqline._backends.c import looped
 from torqline._backends.c.dialect import Dialect, helpers, sincos_like_c
 from torqline._base.errors import TorqlineError
 from torqline._trace.faults import Causes
 from torqline._trace.graph import LEAVES, Trace
-from torqline._trace.interpreter import Interpreter
+from torqline._trace.interpreter import Interpreter, Rules
 from torqline._trace.operations import OPERATIONS, ROUNDING_NOISE
-from torqline._trace.program import Program, Result
-from torqline._trace.roots import Root
+from torqline._trace.program import Stretch
+from torqline._trace.scalar import Recorder, recording_by
+from torqline._trace.tape import Tape
 
 WIDTH = 110
+NAN_STATUS = 32767  # the most that any C's int holds
 _LONGEST_INLINED = 38  # characters, so that a statement fits its line
 _FARTHEST_INLINED = 30  # nodes; putting off older work would keep more values alive
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
@@ -28,7 +31,8 @@ _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 class Routine(NamedTuple):
     """A trace, and the names of its inputs and outputs. An output with an input's name is updated in place.
 
-    The trace has one more output, its fault. Where that is above zero, every output is set to NaN.
+    The trace has one more output, its fault. Where that is above zero, every output is set to NaN. A function that
+    `returns_fault` takes a NaN among its inputs as one, and tells of a NaN among its outputs.
     """
 
     name: str
@@ -37,8 +41,9 @@ class Routine(NamedTuple):
     outputs: tuple[str, ...]
     by_value: frozenset[str] = frozenset()  # inputs of one number that are not passed as arrays
     returns_fault: bool = False
-    rolled: Trace | None = None  # the same with each `Root` as one node, which is written as a loop
-    causes: Causes = Causes(0, str)  # of its faults
+    tape: Tape | None = None  # the same work with loops, which is then what is written
+    causes: Causes = Causes(0, str)  # of the trace's faults
+    is_static: bool = False  # whether the tape's workspace is too big for the stack
 
 
 def prototype(function: Routine, dialect: Dialect) -> str:
@@ -56,8 +61,9 @@ def prototype(function: Routine, dialect: Dialect) -> str:
 def source(functions: Sequence[Routine], dialect: Dialect) -> str:
     """The definitions, after the helpers that they need."""
     file = _File(dialect)
-    definitions = [_Body(function, file).text() for function in functions]
-    return "\n\n".join([*helpers(dialect, file.helpers), *file.definitions, *definitions])
+    definitions = [_Body(x, file).text() if x.tape is None else file.with_loops(x, x.tape) for x in functions]
+    shared = *helpers(dialect, file.helpers), *looped.helpers(dialect, file.helpers), *file.definitions
+    return "\n\n".join([*shared, *definitions])
 
 
 class _File:
@@ -65,23 +71,76 @@ class _File:
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect, self.helpers, self.definitions = dialect, set[str](), list[str]()
-        self._names: dict[Program, str] = {}
+        self._names: dict[object, str] = {}
 
-    def name_of(self, program: Program, kind: str) -> str:
+    def _name_of(self, trace: Trace) -> str:
         """Of a static function from one array to another."""
-        if program not in self._names:
-            name = self._names[program] = f"{kind}{len(self._names)}"
-            self.definitions.append(
-                "static " + _Body(Routine(name, program.trace, ("in",), ("out",)), self).text()
+        if (key := (*trace.graph.nodes, trace.outputs)) not in self._names:
+            name = self._names[key] = f"step{len(self._names)}"
+            routine = Routine(name, trace._replace(outputs=(*trace.outputs, (0,))), ("in",), ("out",))
+            self.definitions.append("static " + _Body(routine, self).text())
+        return f"{self.dialect.prefix}_{self._names[key]}"
+
+    def constant(self, value: float) -> str:
+        """C has no literal for NaN or for infinity, to which a double may round in float32."""
+        with np.errstate(over="ignore"):
+            if np.isfinite(self.dialect.dtype(value)):
+                return self.dialect.literal(value)
+        helper = "nan" if np.isnan(value) else "infinity"
+        self.helpers.add(helper)
+        return f"{'-' if value < 0 else ''}{self.dialect.prefix}_{helper}()"
+
+    def with_loops(self, function: Routine, tape: Tape) -> str:
+        inputs = [f"&{x}" if x in function.by_value else x for x in function.inputs]
+        statements = looped.Statements(tape, inputs, self.dialect, self._name_of, self.constant)
+        storage = f"{self.dialect.prefix.upper()}_STORAGE " * function.is_static
+        lines = [
+            f"{storage}{self.dialect.real} w[{looped.workspace(tape)}];",
+            *statements.lines(function.outputs),
+        ]
+        self.helpers |= statements.helpers
+        return self.definition(function, lines, f"w[{tape.outputs[-1][0]}]")
+
+    def definition(self, function: Routine, lines: Sequence[str], fault: str) -> str:
+        """The function's statements between the checks of its inputs and of its outputs. `fault` may be empty."""
+        prefix, sizes = self.dialect.prefix, list(map(len, function.trace.outputs))
+        before, after, tests = [], [], [f"{fault} > {self.dialect.literal(0)}"] * bool(fault)
+
+        def has_nan(start: str, names: Sequence[str], counts: Sequence[int], end: str) -> list[str]:
+            self.helpers.add("has_nan")
+            calls = (
+                f"{prefix}_has_nan({'&' * (x in function.by_value)}{x},~{n})"
+                for x, n in zip(names, counts, strict=False)
             )
-        return f"{self.dialect.prefix}_{self._names[program]}"
+            wrapped = textwrap.wrap(
+                start + " || ".join(calls) + end, WIDTH - 4, subsequent_indent=" " * 8, break_long_words=False
+            )
+            return [line.replace("~", " ") for line in wrapped]
+
+        if function.returns_fault:
+            before = has_nan("const int given_nan = ", function.inputs, function.trace.inputs, ";")
+            tests.append("given_nan")
+        if tests:
+            self.helpers.add("nan")
+            after.append(f"if ({' || '.join(tests)}) {{")
+            for name, size in zip(function.outputs, sizes, strict=False):
+                after += [
+                    f"    for (long i = 0; i < {size}; ++i) {{",
+                    f"        {name}[i] = {prefix}_nan();",
+                    "    }",
+                ]
+            status = f"given_nan ? {NAN_STATUS} : (int)({fault})" if fault else NAN_STATUS
+            after += [*[f"    return {status};"] * function.returns_fault, "}"]
+        if function.returns_fault:
+            after += has_nan("return ", function.outputs, sizes, f" ? {NAN_STATUS} : 0;")
+        return "\n    ".join([f"{prototype(function, self.dialect)}\n{{", *before, *lines, *after]) + "\n}"
 
 
 class _Body:
     """Each input is read once, and all before the first output is written, so arrays may overlap."""
 
     def __init__(self, function: Routine, file: _File) -> None:
-        function, dialect = function._replace(trace=function.rolled or function.trace), file.dialect
+        dialect = file.dialect
         self.helpers, self._file = file.helpers, file
         self._function = function
         self._dialect = dialect
@@ -109,9 +168,7 @@ class _Body:
 
         ready: list[tuple[str, int]] = []
         for index in self._needed:
-            if not isinstance(graph.nodes[index].operation, str):
-                self._loop(index)
-            elif graph.nodes[index].operation not in LEAVES:
+            if graph.nodes[index].operation not in LEAVES:
                 kept = index in stores or index == abs(fault) or len(users[index]) > 1
                 self._compute(index, may_inline=not kept and users[index][0] - index <= _FARTHEST_INLINED)
             ready += stores.get(index, ())
@@ -120,27 +177,12 @@ class _Body:
         for index in sorted(self._unread):
             self._operand(index)
         self._store(ready)
-        self._report(fault, outputs)
-        return "\n    ".join([f"{prototype(function, self._dialect)}\n{{", *self._lines]) + "\n}"
+        code = self._operand(fault) if fault else ""
+        return self._file.definition(function, self._lines, code)
 
     def _store(self, ready: list[tuple[str, int]]) -> None:
         self._lines += [f"{place} = {self._operand(reference)};" for place, reference in ready]
         ready.clear()
-
-    def _report(self, fault: int, outputs: Sequence[Sequence[int]]) -> None:
-        code = self._operand(fault)
-        if fault:
-            self.helpers.add("nan")
-            self._lines.append(f"if ({code} > {self._operand(0)}) {{")
-            for name, references in zip(self._function.outputs, outputs, strict=True):
-                self._lines += [
-                    f"    for (int i = 0; i < {len(references)}; ++i) {{",
-                    f"        {name}[i] = {self._dialect.prefix}_nan();",
-                    "    }",
-                ]
-            self._lines.append("}")
-        if self._function.returns_fault:
-            self._lines.append(f"return (int){code};" if fault else "return 0;")
 
     def _define(self, name: str, text: str, kind: str = "") -> str:
         self._lines.append(f"const {kind or self._dialect.real} {name} = {text};")
@@ -150,7 +192,7 @@ class _Body:
         if index not in self._expressions:
             operation, operands = self._graph.nodes[index]
             if operation == "constant":
-                text = self._constant(operands[0])
+                text = self._file.constant(operands[0])
             else:
                 text = self._function.inputs[operands[0]]
                 if text not in self._function.by_value:
@@ -158,15 +200,6 @@ class _Body:
                 self._unread.remove(index)
             self._expressions[index] = text, _ATOM
         return self._expressions[index]
-
-    def _constant(self, value: float) -> str:
-        """C has no literal for NaN or for infinity, to which a double may round in float32."""
-        with np.errstate(over="ignore"):
-            if np.isfinite(self._dialect.dtype(value)):
-                return self._dialect.literal(value)
-        helper = "nan" if np.isnan(value) else "infinity"
-        self.helpers.add(helper)
-        return f"{self._dialect.prefix}_{helper}()"
 
     def _library_function(self, operation: str) -> str:
         dialect, name = self._dialect, OPERATIONS[operation].function
@@ -187,35 +220,6 @@ class _Body:
         if own < (_ATOM if reference < 0 else tightness):
             text = f"({text})"
         return f"-{text}" if reference < 0 else text
-
-    def _loop(self, index: int) -> None:
-        """A root, the rollout inside it, of which only the last step counts, or a result of either."""
-        operation: Any = self._graph.nodes[index].operation
-        operands, real = self._graph.operands(index), self._dialect.real
-        if isinstance(operation, Result):
-            source: Any = self._graph.nodes[operands[0]].operation
-            place = operation.place % (source.results // getattr(source, "steps", 1))
-            self._expressions[index] = f"found{operands[0]}[{place}]", _ATOM
-            return
-        given, found = f"given{index}", f"found{index}"
-        values = ", ".join(self._operand(x).replace(" ", "~") for x in operands)
-        listed = textwrap.wrap(
-            f"{real} {given}[] = {{{values}}};", WIDTH - 4, subsequent_indent=" " * 8, break_long_words=False
-        )
-        self._lines += [line.replace("~", " ") for line in listed]
-        if isinstance(operation, Root):
-            call = f"{self._file.name_of(operation.search, 'assemble')}({given}, {found});"
-            self._lines += [f"{real} {found}[{operation.results}];", call]
-            return
-        self._lines += [
-            f"{real} {found}[{operation.results // operation.steps}];",
-            f"for (int step = 0; step < {operation.steps}; ++step) {{",
-            f"    {self._file.name_of(operation.step, 'iterate')}({given}, {found});",
-            f"    for (int i = 0; i < {operation.sizes[0]}; ++i) {{",
-            f"        {given}[i] = {found}[i];",
-            "    }",
-            "}",
-        ]
 
     def _compute(self, index: int, may_inline: bool) -> None:
         operation, operands = self._graph.nodes[index]
@@ -251,13 +255,25 @@ class _Body:
         self._expressions[index] = text, own
 
 
+class _ByRules(Recorder):
+    """Applies the same rules inside loops."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if isinstance(function, Stretch):
+            return function.interpreter((), rules=self._rules, given=arguments)
+        return function(*arguments)
+
+
 def evaluate(trace: Trace, inputs: Sequence[NDArray[Any]], dialect: Dialect) -> list[NDArray[np.float64]]:
     """Each output (rows, size) for inputs (rows, size), rounded at each step as in C without fused products."""
     rules: dict[str, Any] = {name: operation.evaluate for name, operation in OPERATIONS.items()}
     rules |= {"constant": dialect.dtype, "zero": dialect.dtype}
     rules |= {name: lambda *x, i=i: sincos_like_c(dialect, *x)[i] for i, name in enumerate(("sin", "cos"))}
     columns: list[Any] = [np.ascontiguousarray(array.T, dtype=dialect.dtype) for array in inputs]
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), recording_by(_ByRules(rules)):
         values = iter(
             Interpreter(trace.graph, [x for output in trace.outputs for x in output])((), columns, rules)
         )

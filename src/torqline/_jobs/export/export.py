@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 from torqline._backends.c import writer as c
 from torqline._backends.c.dialect import Dialect
+from torqline._backends.c.looped import operation_counts
 from torqline._base.console import note
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.files import PathLike, replacing
@@ -54,6 +55,7 @@ def export_c(
     float32: bool = False,
     libm: bool = True,
     examples: Mapping[str, ArrayLike] | None = None,
+    results: Sequence[str] | str | None = None,
 ) -> CExport:
     """Writes NAME.h, NAME.c and NAME_self_test.c, with `NAME_inverse_dynamics(q, v, a, tau)`.
 
@@ -73,6 +75,7 @@ def export_c(
         libm: if false, the code has its own sine, cosine and exponential, and needs no library.
         examples: for a `Function`, values of its arguments by name, one row or many, for the self-test. Those left
             out are drawn at random.
+        results: for a `Function`, the names of its results in C. The default is a named tuple's fields, or "result".
     """
     float32, libm = boolean("float32", float32), boolean("libm", libm)
     if isinstance(robot, Function):
@@ -81,9 +84,9 @@ def export_c(
                 "also, runtime, frame, wrench_axes and friction are for a robot. A Function is exported as it is."
             )
         dialect = Dialect(_checked_name("function" if name is None else name), float32, libm, own_roots=False)
-        return _export_function(robot, folder, dialect, examples)
-    if examples is not None:
-        raise TorqlineError("examples= is for a Function. A robot is tested in random states.")
+        return _export_function(robot, folder, dialect, examples, results)
+    if examples is not None or results is not None:
+        raise TorqlineError("examples= and results= are for a Function. A robot is tested in random states.")
     mechanism = mechanism_of(checked_robot(robot))
     if (axes := sum(len(joint.velocity_names) for joint in mechanism.model.moving_joints)) > _MOST_AXES:
         cause = f"{robot.name}: the export takes up to {_MOST_AXES} joint axes, and this robot has {axes:,}."
@@ -117,20 +120,23 @@ def _export_robot(
     if "inverse_dynamics_step" in names:
         constants["MEMORY_SIZE"] = arguments["memory"].size
     notes = robot_notes(model, options, names, dialect.single)
-    text = header(dialect, notes, constants, zip(routines, costs.values(), strict=True), arguments)
+    text = header(dialect, notes, constants, list(zip(routines, costs.values(), strict=True)), arguments)
     _write(paths, text, c.source(routines, dialect), self_test(dialect, routines, references))
     return CExport(
         dialect.prefix, *paths, digest, options.frame or None, costs, options.friction, model.left_out
     )
 
 
-def _export_function(function: Function, folder: PathLike, dialect: Dialect, examples: object) -> CExport:
+def _export_function(
+    function: Function, folder: PathLike, dialect: Dialect, examples: object, results: object
+) -> CExport:
     paths = _paths(folder, dialect.prefix)
-    routine, arguments = functions.function_routine(function)
+    routine, arguments = functions.function_routine(function, dialect, results)
     source = c.source([routine], dialect)
     reference = function_reference(function, routine, dialect, examples)
     cost, digest = _cost(routine, reference), hashlib.sha256(source.encode()).hexdigest()
-    notes, constants = ["A compiled function."], {"MODEL_HASH": f'"{digest}"'}
+    sizes = {f"{name.upper()}_SIZE": x.size for name, x in arguments.items() if name not in routine.by_value}
+    notes, constants = ["A compiled function."], {**sizes, "MODEL_HASH": f'"{digest}"'}
     text = header(dialect, notes, constants, [(routine, cost)], arguments)
     _write(paths, text, source, self_test(dialect, [routine], [reference]))
     return CExport(dialect.prefix, *paths, digest, None, {routine.name: cost})
@@ -176,7 +182,7 @@ def _tool_frame(robot: Robot, frame: str | None, needed: bool) -> str:
 
 
 def _cost(function: c.Routine, found: Reference) -> ExportedFunction:
-    counts = function.trace.operation_counts()
+    counts = operation_counts(function.tape) if function.tape else function.trace.operation_counts()
     usual = counts["mul"], counts["add"], counts["div"], counts["sin"] + counts["cos"]
     relative = found.error and found.error / found.largest
     return ExportedFunction(*usual, counts.total() - sum(usual), found.error, relative)

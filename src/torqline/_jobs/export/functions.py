@@ -5,12 +5,14 @@ from __future__ import annotations
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from torqline._backends.c.dialect import Dialect
+from torqline._backends.c.looped import workspace
 from torqline._backends.c.writer import Routine
 from torqline._base.errors import TorqlineError
 from torqline._dynamics.drivetrain import advanced_states, sliding_states
@@ -23,12 +25,24 @@ from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import Function, call_of
 from torqline._robot.methods import input_names
 from torqline._robot.robot import Robot, mechanism_of
-from torqline._trace.program import MOST_NODES, Program, TooManyNodesError
-from torqline._trace.roots import rolled_trace
-from torqline._trace.scalar import INLINE, Scalar, Vector, recording_by, select
+from torqline._trace.lowering import needs_tape
+from torqline._trace.scalar import Scalar, Vector, select
+from torqline._trace.tracing import program_of
 
 _BY_VALUE = frozenset({"ahead", "dt", "gain"})
 RUNTIME_ARGUMENTS = ("payload", "gravity", "wrench")
+MOST_ON_STACK = 16_384  # bytes of a function's workspace
+# What C, C++, their libraries or the generated code may already mean.
+_TAKEN = re.compile(
+    "alignas|alignof|and|and_eq|asm|auto|bitand|bitor|bool|break|case|catch|char|class|compl|complex|concept|const"
+    "|consteval|constexpr|constinit|continue|decltype|default|delete|do|double|else|enum|errno|explicit|export|extern"
+    "|false|float|for|friend|goto|if|imaginary|inline|int|linux|long|mutable|namespace|new|noexcept|not|not_eq|nullptr"
+    "|operator|or|or_eq|private|protected|public|register|requires|restrict|return|short|signed|signgam|sizeof|static"
+    "|stderr|stdin|stdout|struct|switch|template|this|throw|true|try|typedef|typeid|typename|typeof|union|unix"
+    "|unsigned|using|virtual|void|volatile|while|xor|xor_eq|math_errhandling|.*_(t|cast|assert|local)|co_.*"
+    "|(sin|cos|sqrt|floor|fmod|atan2|exp|expm1|log|log1p|tanh|pow)f?|I|[A-Z][A-Z0-9].*|M_.*"
+    r"|i|w|given|given_nan|constants|matrices|runs|(t|r|turn|in|out)\d.*"
+)
 
 
 class Options(NamedTuple):
@@ -100,6 +114,7 @@ EXPORTED = {
 class Argument(NamedTuple):
     size: int
     meaning: str
+    labels: Sequence[str] = ()  # of the entries along its last axis
 
 
 def robot_arguments(robot: Robot, options: Options) -> dict[str, Argument]:
@@ -169,36 +184,66 @@ def robot_routine(robot: Robot, name: str, options: Options) -> Routine:
     call = call_of(mechanism_of(robot).compile(_exported, *shapes, name=name, inputs=inputs, options=options))
     with np.errstate(all="ignore"):  # a constant pivot of zero comes out as a fault
         trace, causes = call.definition.unrolled(call.parameters)
-    rolled = rolled_trace(call.definition, call.parameters) if mechanism_of(robot).tree.loops else None
-    returns_fault = exported.returns_fault or bool(rolled)
-    return Routine(name, trace, inputs, outputs, _BY_VALUE, returns_fault, rolled, causes)
+    program = program_of(call.definition, call.parameters) if mechanism_of(robot).tree.loops else None
+    tape = call.definition.taped(program)[0] if program and program.has_loops else None
+    return Routine(
+        name, trace, inputs, outputs, _BY_VALUE, exported.returns_fault or bool(tape), tape, causes
+    )
 
 
-def function_routine(function: Function) -> tuple[Routine, dict[str, Argument]]:
-    """A user's function with its loops unrolled, and its arguments."""
-    call = call_of(function)
-
-    def unrolled(*inputs: Vector) -> Sequence[Any]:
-        with recording_by(INLINE):
-            return call.definition.function(call.parameters, *inputs)
-
-    try:
-        program = Program(unrolled, call.definition.input_sizes)
-    except TooManyNodesError:
-        cause = f"exported C has no loops, and this function would take more than {MOST_NODES:,} operations."
-        fix = "For a rollout, shorten the horizon, or export its step and repeat that in your own loop."
-        raise TorqlineError(cause, code="too-large", fix=fix) from None
-    inputs = _c_names("in", function.inputs)
-    outputs = _c_names("out", getattr(call.result, "_fields", [""] * len(function.outputs)))
-    shapes = dict(zip(inputs + outputs, [*function.inputs.values(), *function.outputs], strict=True))
-    numbers = frozenset(name for name in inputs if not shapes[name])
-    rolled = rolled_trace(call.definition, call.parameters)
-    return Routine("evaluate", program.trace, inputs, outputs, numbers, True, rolled, program.causes), {
-        name: Argument(math.prod(shape), f"{' x '.join(map(str, shape))}, row-major" * (len(shape) > 1))
-        for name, shape in shapes.items()
+def function_routine(
+    function: Function, dialect: Dialect, results: object
+) -> tuple[Routine, dict[str, Argument]]:
+    """A user's function, and its arguments and results by their names in C."""
+    call, count = call_of(function), len(function.inputs)
+    names = _c_names([*function.inputs, *_result_names(function, results)], count, dialect.prefix)
+    shapes = dict(zip(names, [*function.inputs.values(), *function.outputs], strict=True))
+    labels = {
+        x: call.definition.labels.get(name, ()) for x, name in zip(names, function.inputs, strict=False)
+    }
+    with np.errstate(all="ignore"):
+        program = program_of(call.definition, call.parameters)
+        tape = call.definition.taped(program)[0] if needs_tape(program) else None
+    numbers = frozenset(name for name in names[:count] if not shapes[name])
+    is_static = tape is not None and workspace(tape) * np.dtype(dialect.dtype).itemsize > MOST_ON_STACK
+    routine = Routine(
+        "evaluate",
+        program.trace,
+        names[:count],
+        names[count:],
+        numbers,
+        True,
+        tape,
+        program.causes,
+        is_static,
+    )
+    return routine, {
+        name: Argument(
+            math.prod(x), f"{' x '.join(map(str, x))}, row-major" * (len(x) > 1), labels.get(name, ())
+        )
+        for name, x in shapes.items()
     }
 
 
-def _c_names(way: str, names: Iterable[str]) -> tuple[str, ...]:
-    """Such as in0_q. With the number, no name can clash with another, with C's own or with a temporary."""
-    return tuple("_".join([f"{way}{i}", *re.findall("[A-Za-z0-9]+", name)]) for i, name in enumerate(names))
+def _result_names(function: Function, given: Any) -> Sequence[str]:
+    count = len(function.outputs)
+    if given is None:
+        numbered = [f"result{i}" for i in range(count)] if count > 1 else ["result"]
+        return getattr(call_of(function).result, "_fields", numbered)
+    names = list(given) if isinstance(given, list | tuple) else [given]
+    if len(names) != count or not all(isinstance(x, str) for x in names):
+        raise TorqlineError(
+            f"results is {given!r}. Give one name for each result: this function has {count}."
+        )
+    return names
+
+
+def _c_names(names: Sequence[str], inputs: int, prefix: str) -> tuple[str, ...]:
+    """Each as it is where that is safe, in capitals too. Otherwise a number keeps it apart, as in in2_int."""
+    found: list[str] = []
+    for i, name in enumerate(names):
+        plain = re.fullmatch("[A-Za-z](_?[A-Za-z]|[0-9])*", name) and not _TAKEN.fullmatch(name)
+        free = name.upper() not in map(str.upper, found) and not name.upper().startswith(f"{prefix.upper()}_")
+        number = f"in{i}" if i < inputs else f"out{i - inputs}"
+        found.append(name if plain and free else "_".join([number, *re.findall("[A-Za-z0-9]+", name)]))
+    return tuple(found)

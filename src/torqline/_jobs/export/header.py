@@ -10,9 +10,10 @@ from dataclasses import asdict
 from urllib.parse import quote
 
 from torqline._backends.c.dialect import Dialect
-from torqline._backends.c.writer import WIDTH, Routine, prototype
+from torqline._backends.c.looped import listed, workspace
+from torqline._backends.c.writer import NAN_STATUS, WIDTH, Routine, prototype
 from torqline._base.version import __version__
-from torqline._jobs.export.functions import Argument, Options
+from torqline._jobs.export.functions import MOST_ON_STACK, Argument, Options
 from torqline._jobs.export.references import MEASURED_STATES, Reference
 from torqline._jobs.export.results import ExportedFunction
 from torqline._model.model import Joint, Model
@@ -68,7 +69,7 @@ def header(
     dialect: Dialect,
     notes: Iterable[str],
     constants: Mapping[str, object],
-    functions: Iterable[tuple[Routine, ExportedFunction]],
+    functions: Sequence[tuple[Routine, ExportedFunction]],
     arguments: Mapping[str, Argument],
 ) -> str:
     """`notes` are the first lines of its comment, and `constants` become macros."""
@@ -76,13 +77,21 @@ def header(
     libm = f"Link it with libm: for {sines}, and for pow, exp and the like where friction or your function has them."
     no_libm = f"It needs no library. An angle beyond {dialect.fit.limit:.0f} rad gives NaN: wrap it first."
     stateless = "The code keeps no state and may be called from any thread or interrupt. Arrays may overlap."
+    macros = [f"#define {name.upper()}_{x} {value}" for x, value in {**constants, "NAN": NAN_STATUS}.items()]
+    if any(f.is_static for f, _ in functions):
+        storage = f"{name.upper()}_STORAGE"
+        stateless = (
+            "The workspace is static, so only one thread or interrupt at a time may call the code. To lift that, "
+            f"define {storage} as `static _Thread_local`, or as nothing for the stack. Arrays may overlap."
+        )
+        macros += [f"#ifndef {storage}", f"#define {storage} static", "#endif"]
     return file_text(
         _comment([*notes, "", stateless, libm if dialect.libm else no_libm]),
         f"#ifndef TORQLINE_{name}_H\n#define TORQLINE_{name}_H",
-        "\n".join(f"#define {name.upper()}_{macro} {value}" for macro, value in constants.items()),
+        "\n".join(macros),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         *(
-            f"{_comment(_function_notes(f, cost, arguments))}\n{prototype(f, dialect)};"
+            f"{_comment(_function_notes(f, cost, arguments, dialect))}\n{prototype(f, dialect)};"
             for f, cost in functions
         ),
         f"/* In {name}_self_test.c. Returns how many functions miss their reference vectors. */\n"
@@ -143,21 +152,28 @@ def _units(joint: Joint) -> str:
     return f"q is {q}; v is {v}, in the child's axes; linear in m and N, angular in rad and N m"
 
 
-def _function_notes(routine: Routine, cost: ExportedFunction, known: Mapping[str, Argument]) -> Iterator[str]:
+def _function_notes(
+    routine: Routine, cost: ExportedFunction, known: Mapping[str, Argument], dialect: Dialect
+) -> Iterator[str]:
     yield _SUMMARIES[routine.name]
     yield ""
     for name in dict.fromkeys(routine.inputs + routine.outputs):
         way = "in" if name not in routine.outputs else "both" if name in routine.inputs else "out"
         declared = name if name in routine.by_value else f"{name}[{known[name].size}]"
         yield f"  {way:<5}{declared:<14}  {known[name].meaning}"
+        for place, label in enumerate(known[name].labels):
+            yield f'         {f"[{place}]":<14}  "{_plain(label)}"'
     yield ""
     if routine.returns_fault:
-        status = "k from 1 to NV if the mass matrix is singular at v[k - 1]; or more if a quaternion is zero"
-        if routine.rolled or routine.name == "evaluate":
+        status = "k from 1 to NV if the mass matrix is singular at v[k - 1], or more if a quaternion is zero"
+        if routine.tape or routine.name == "evaluate":
             status = (
                 "more if a matrix is singular or indefinite, a quaternion is zero, or a loop cannot close"
             )
-        yield f"Returns 0; or {status}. Unless it returns 0, every result is NaN."
+        nan = f"{dialect.prefix.upper()}_NAN if an argument or a result holds a NaN"
+        yield f"Returns 0; or {nan}; or {status}. Unless it returns 0, use no result."
+    if routine.tape:
+        yield f"Workspace: {workspace(routine.tape)} numbers{'' if routine.is_static else ', on the stack'}."
     rarer = {
         "divisions": cost.divisions,
         "sines and cosines": cost.sines_and_cosines,
@@ -189,10 +205,10 @@ def self_test(dialect: Dialect, functions: Sequence[Routine], references: Sequen
         f'#include "{name}.h"\n\n#ifndef {quiet}\n#include <stdio.h>\n#endif',
         f"""\
 /* The largest of `worst` and the differences. A NaN counts as a huge one. */
-static {real} {name}_worst({real} worst, const {real} *found, const {real} *expected, int count)
+static {real} {name}_worst({real} worst, const {real} *found, const {real} *expected, long count)
 {{
     const {real} huge = {dialect.literal(_UNWRITTEN)};
-    for (int i = 0; i < count; ++i) {{
+    for (long i = 0; i < count; ++i) {{
         const {real} gap = found[i] < expected[i] ? expected[i] - found[i] : found[i] - expected[i];
         if (!(gap <= worst)) {{
             worst = gap < huge ? gap : huge;
@@ -250,9 +266,10 @@ def _error_function(dialect: Dialect, function: Routine, reference: Reference) -
     call = f"{name}_{function.name}({', '.join(passed.values())})"
     unwritten = dialect.literal(_UNWRITTEN)
     on_fault = f"if ({call} != 0) {{\n            worst = {unwritten};\n        }}"
-    lines = textwrap.TextWrapper(WIDTH - 1, " " * 8, " " * 9, break_on_hyphens=False)
-    rows = ",\n".join(
-        lines.fill("{" + ", ".join(map(dialect.literal, x)) + "}") for x in reference.cases.tolist()
+    rows = "\n".join(
+        f"        {line}"
+        for x in reference.cases.tolist()
+        for line in listed("{", map(dialect.literal, x), "},")
     )
     return f"""\
 static {real} {name}_error_of_{function.name}(void)
@@ -261,7 +278,8 @@ static {real} {name}_error_of_{function.name}(void)
     static const {real} cases[{len(reference.cases)}][{width + results}] = {{
 {rows}
     }};
-    {real} found[{results}], worst = {dialect.literal(0)};
+    {"static " * (8 * results > MOST_ON_STACK)}{real} found[{results}];
+    {real} worst = {dialect.literal(0)};
     for (int k = 0; k < {len(reference.cases)}; ++k) {{
         const {real} *row = cases[k];
 {_loop(results, f"found[i] = {unwritten};")}{copies}        {on_fault if function.returns_fault else call + ";"}
@@ -272,4 +290,4 @@ static {real} {name}_error_of_{function.name}(void)
 
 
 def _loop(count: int, statement: str) -> str:
-    return f"        for (int i = 0; i < {count}; ++i) {{\n            {statement}\n        }}\n"
+    return f"        for (long i = 0; i < {count}; ++i) {{\n            {statement}\n        }}\n"

@@ -17,8 +17,13 @@ from torqline._model.random_states import Sampler
 from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import Function
 from torqline._robot.robot import Robot, mechanism_of, model_of
+from torqline._trace.faults import report, with_fault
 
 _CASES = 8  # in the self-test
+_MOST_TESTED, _MOST_TRIED = (
+    50_000,
+    2_000_000,
+)  # numbers in all cases, and in all rows; a big function gets fewer
 MEASURED_STATES = 1000
 
 _EXACT = Dialect("exact")
@@ -79,19 +84,24 @@ def _random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dic
         return {name: array.astype(np.float32).astype(float) for name, array in given.items()}
 
 
-def _results(routine: Routine, inputs: Sequence[Array], dialect: Dialect) -> tuple[Array, Array]:
-    """(rows, all outputs), NaN where there is a fault; and each row's fault."""
-    *outputs, faults = evaluate(routine.trace, inputs, dialect)
-    return np.where(faults == 0, np.hstack(outputs), np.nan), faults[:, 0]
+def _results(routine: Routine, inputs: Sequence[Array], dialect: Dialect) -> tuple[Array, Array, str]:
+    """(rows, all outputs), NaN where there is a fault; each row's fault; and the cause of one, if there is any."""
+
+    def run() -> list[Array]:
+        *outputs, fault = evaluate(routine.trace, inputs, dialect)  # its loops report their own
+        report(fault[:, 0], routine.causes)
+        return outputs
+
+    (*outputs, faults), causes = with_fault(run)
+    cause = causes.explain(int(faults.max())) if faults.any() else ""
+    return np.where(faults[:, None] == 0, np.hstack(outputs), np.nan), faults, cause
 
 
 def _robot_reference(robot: Robot, routine: Routine, inputs: list[Array], dialect: Dialect) -> Reference:
-    expected, faults = _results(routine, inputs, _EXACT)
-    found, more = _results(routine, inputs, dialect) if dialect.single else (expected, faults)
-    faults = np.maximum(faults, more)
-    if not (usable := faults == 0).all():
-        cause = routine.causes.explain(int(faults.max()))
-        cause = f"{routine.name} fails in {1 - usable.mean():.1%} of random states: {cause}"
+    expected, faults, cause = exact = _results(routine, inputs, _EXACT)
+    found, more, other = _results(routine, inputs, dialect) if dialect.single else exact
+    if not (usable := np.maximum(faults, more) == 0).all():
+        cause = f"{routine.name} fails in {1 - usable.mean():.1%} of random states: {other or cause}"
         fix = "In float32, an inertia under a millionth of those around it counts as none." * dialect.single
         if usable.mean() < 0.5:
             raise TorqlineError(cause, code="no-answer", fix=fix)
@@ -112,23 +122,28 @@ def function_reference(function: Function, routine: Routine, dialect: Dialect, e
     rng = np.random.default_rng(0)
     inputs = _example_rows(function, {} if examples is None else examples, rng, dialect)
     perturbed = [x * (1 + _PERTURBATION * rng.uniform(-1, 1, x.shape)) for x in inputs]
-    expected, faults = _results(routine, inputs, _EXACT)
+    expected, _, fault = _results(routine, inputs, _EXACT)
     cases, sizes = np.hstack([*inputs, expected]), np.abs(expected).max(axis=1)
     with np.errstate(all="ignore"):
         moved = np.abs(_results(routine, perturbed, _EXACT)[0] - expected).max(axis=1)
-        errors = np.abs(_results(routine, inputs, dialect)[0] - expected).max(axis=1)
+        found = expected if dialect.libm and not dialect.single else _results(routine, inputs, dialect)[0]
+        errors = np.abs(found - expected).max(axis=1)
     usable = (np.abs(cases) < _LARGEST).all(axis=1) & np.isfinite(errors)
     usable &= moved <= _STEADY * sizes[usable].max(initial=0)
     if not usable.any():
         cause = "the self-test needs arguments with finite results, away from any jump, and found none."
-        cause += f" One fails so: {routine.causes.explain(int(faults.max()))}" if faults.any() else ""
+        cause += f" One fails so: {fault}" if fault else ""
         fix = f"Give typical values, as in examples={{{next(iter(function.inputs))!r}: ...}}."
         raise TorqlineError(cause, code="no-answer", fix=fix)
     if dialect.single:
         return _single_reference(routine.name, cases[usable], errors[usable], float(sizes[usable].max()))
-    chosen = np.flatnonzero(usable)[:_CASES]
+    chosen = np.flatnonzero(usable)[: _cases(cases)]
     largest = float(sizes[chosen].max())
     return Reference(cases[chosen], max(10 * moved[chosen].max(), _DOUBLE_TOLERANCE * largest), largest, None)
+
+
+def _cases(rows: Array) -> int:
+    return min(max(_MOST_TESTED // rows.shape[1], 1), _CASES)
 
 
 def _example_rows(
@@ -140,9 +155,10 @@ def _example_rows(
     for name in examples:
         if name not in function.inputs:
             raise TorqlineError(unknown_name("argument", name, function.inputs))
-    arguments = []
+    arguments, size = [], sum(map(math.prod, [*function.inputs.values(), *function.outputs]))
+    count = min(max(_MOST_TRIED // size, _CASES), 16 * _CASES)
     for name, shape in function.inputs.items():
-        rows = rng.uniform(-1, 1, (16 * _CASES, math.prod(shape)))
+        rows = rng.uniform(-1, 1, (count, math.prod(shape)))
         rows[1::2] = np.abs(rows[1::2])
         if name in examples:
             given = as_rows(name, examples[name], shape)
@@ -162,4 +178,4 @@ def _single_reference(name: str, cases: Array, errors: Array, largest: float) ->
     # One nearly singular state must not make the test of the others loose.
     usual = max(errors[:_CASES].max(), np.quantile(errors, 0.9))
     tolerance = max(_MARGIN * min(error, _MARGIN * usual), _LEAST_SINGLE_TOLERANCE * largest)
-    return Reference(cases[:_CASES], tolerance, largest, error)
+    return Reference(cases[: _cases(cases)], tolerance, largest, error)
