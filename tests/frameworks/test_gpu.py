@@ -158,8 +158,9 @@ def test_a_rollout_is_unrolled_up_to_a_limit(device, monkeypatch):
     (x,) = tensors([[[0.3, 1.0], [2.0, -1.0]]], device)
     check(step.rollout(5).to_torch()(x), step.rollout(5)(x.cpu().numpy()))
     monkeypatch.setattr(kernel, "MOST_OPERATIONS", 50)
-    with refused("too-large"):
-        step.rollout(20).to_torch()(x)
+    for steps in (20, 100_000):
+        with refused("too-large"):
+            step.rollout(steps).to_torch()(x)
 
 
 def test_one_launch_each_way_on_the_callers_stream_and_device(mock):

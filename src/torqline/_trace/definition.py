@@ -102,10 +102,10 @@ class Definition:
         self._check(tape.output_sizes)
         return tape, causes
 
-    def unrolled(self, parameters: Sequence[float]) -> tuple[Trace, Causes]:
+    def unrolled(self, parameters: Sequence[float], graph: Graph | None = None) -> tuple[Trace, Causes]:
         """As a graph of any length, with the parameters as constants."""
         with recording_by(Recorder()):
-            return self._traced(Graph(), parameters)
+            return self._traced(graph or Graph(), parameters)
 
     def _traced(self, graph: Graph, parameters: Vector) -> tuple[Trace, Causes]:
         sizes = self.input_sizes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from ctypes import c_double, c_int64
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,6 +17,7 @@ from torqline._backends.llvm import jit
 from torqline._backends.waiting import compiling
 from torqline._base.errors import TorqlineError
 from torqline._trace.definition import Definition
+from torqline._trace.graph import Graph
 
 MOST_OPERATIONS = 100_000  # all loops are unrolled, and the driver takes minutes over more
 _MOST_WORDS = 512  # a kernel's arguments may fill 4 KiB
@@ -51,6 +52,23 @@ def _access(array: Argument, rows: int, width: int) -> Access:
     return Access.DENSE if (array.down, array.across) == (width, 1) else Access.STRIDED
 
 
+def _check_length(operations: int) -> None:
+    if operations > MOST_OPERATIONS:
+        raise TorqlineError(
+            f"this function takes more than the {MOST_OPERATIONS:,} operations a row that a GPU kernel may have.",
+            code="too-large",
+            fix="Call a step in a Python loop in place of a rollout, or move the tensors to the CPU.",
+        )
+
+
+class _ShortGraph(Graph):
+    """Stops a long rollout early. It leaves room for constants, and for work that no result needs."""
+
+    def node(self, operation: str, operands: tuple[Any, ...]) -> int:
+        _check_length(len(self.nodes) // 4)
+        return super().node(operation, operands)
+
+
 def ptx_for(call: Call, size: int, accesses: Sequence[Access]) -> str:
     """From the cache if it is there. The driver keeps what it makes of the PTX in a cache of its own."""
     return jit.kept(_ptx, call.definition, call.parameters, size, [x.name for x in accesses], libdevice())
@@ -60,13 +78,8 @@ def _ptx(
     definition: Definition, parameters: Sequence[float], size: int, accesses: list[str], library: bytes
 ) -> str:
     with np.errstate(all="ignore"):
-        trace, _ = definition.unrolled(parameters)
-    if (count := trace.operation_counts().total()) > MOST_OPERATIONS:
-        raise TorqlineError(
-            f"this function takes {count:,} operations a row, and a GPU kernel may have {MOST_OPERATIONS:,}. "
-            "Call a step in a Python loop in place of a rollout, or move the tensors to the CPU.",
-            code="too-large",
-        )
+        trace, _ = definition.unrolled(parameters, _ShortGraph())
+    _check_length(trace.operation_counts().total())
     return ptx_of(kernel_text(trace, size, [Access[x] for x in accesses]), library)
 
 
