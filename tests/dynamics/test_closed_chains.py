@@ -21,7 +21,6 @@ from support.linkages import (
 )
 
 import torqline as tq
-from torqline._robot.robot import model_of
 
 RSSR = """<mujoco><option jacobian="dense"><flag contact="disable"/></option><worldbody>
 <body><joint name="crank" axis="0 1 0"/><geom type="capsule" fromto="0 0 0 0.05 0 0" size="0.02"/>
@@ -224,10 +223,10 @@ def test_a_floating_linkage_has_consistent_matrices(tmp_path):
 
 def test_locking_a_motor_leaves_the_rest_of_the_linkage(tmp_path):
     whole = loaded(tmp_path, five_bar(["left", "right"]))
-    locked = tq.Robot(model_of(whole).with_joints(["right"], {"left": [2.2]}))
+    locked = loaded(tmp_path, five_bar(["left", "right"]), joints={"left": 2.2})
     assert_allclose(locked.gravity_torque([1.0]), whole.gravity_torque([2.2, 1.0])[1:], atol=1e-12)
     with refused("cannot-assemble", "left", "'pin'"):
-        tq.Robot(model_of(whole).with_joints(["right"], {"left": [3.5]}))
+        loaded(tmp_path, five_bar(["left", "right"]), joints={"left": 3.5})
 
 
 def test_a_rod_between_ball_joints_spins_idly(tmp_path):
@@ -283,9 +282,9 @@ def constrained_acceleration(urdf, robot, q, v, tau):
     x, rates, torques = np.zeros((3, model.nv))
     x[order], rates[order], torques[order[: robot.nv]] = [*q, *passive.q], [*v, *passive.v], tau
     cuts = []
-    for cut in model_of(robot).closure.loops:
-        frames = [model.frames[model.getFrameId(name, pin.FrameType.BODY)] for name in cut.frames]
-        kind = pin.ContactType.CONTACT_6D if cut.kind == "weld" else pin.ContactType.CONTACT_3D
+    for cut in tq.info(robot).to_dict()["loops"]:
+        frames = [model.frames[model.getFrameId(name, pin.FrameType.BODY)] for name in cut["frames"]]
+        kind = pin.ContactType.CONTACT_6D if cut["type"] == "weld" else pin.ContactType.CONTACT_3D
         ends = (x for frame in frames for x in (frame.parentJoint, frame.placement))
         cuts.append(pin.RigidConstraintModel(kind, model, *ends, pin.ReferenceFrame.LOCAL))
     data, states = model.createData(), [cut.createData() for cut in cuts]
@@ -316,7 +315,10 @@ def test_public_models_agree_with_pinocchio(measured, name, idle):
     urdf = measured / "loops" / f"{name}.urdf"
     with warnings.catch_warnings(action="ignore", category=tq.TorqlineWarning):
         robot = tq.load(urdf, loops=True)
-    assert (robot.nv, len(model_of(robot).closure.idle)) == (5 if name == "cassie_like" else 2, idle)
+    assert (robot.nv, len(tq.info(robot).to_dict()["idle_spins"])) == (
+        5 if name == "cassie_like" else 2,
+        idle,
+    )
     for q, v, tau in zip(*states(robot, 10), strict=True):
         expected = constrained_acceleration(urdf, robot, q, v, tau)
         assert_allclose(robot.forward_dynamics(q, v, tau), expected, rtol=1e-10, atol=1e-8)

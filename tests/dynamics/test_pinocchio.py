@@ -17,7 +17,6 @@ from support.robots import (
 )
 
 import torqline as tq
-from torqline._robot.robot import model_of
 
 ROWS = 9
 
@@ -65,9 +64,7 @@ class Pair:
 
     def check(self, ours, theirs, tolerance=1e-10):
         """`theirs` takes (model, data, q, v, a); both may return several arrays."""
-        rows = [
-            (pinocchio_position(model_of(self.robot), q), v, a) for q, v, a in zip(*self.state, strict=True)
-        ]
+        rows = [(pinocchio_position(self.robot, q), v, a) for q, v, a in zip(*self.state, strict=True)]
         expected = np.array([np.array(theirs(self.model, self.data, *row)) for row in rows])
         bound = tolerance * max(np.abs(expected).max(), 1e-3)
         for row in range(ROWS):
@@ -217,7 +214,7 @@ def test_the_tree(pair):
     numbers = {name: k for k, name in enumerate([None, *(x for x in joints if joints[x].type != "fixed")])}
     assert [numbers[x.parent_joint] for x in moving] == list(model.parents)[1:]
     assert [(x.v.start, x.v.stop) for x in moving] == [(x.idx_v, x.idx_v + x.nv) for x in model.joints][1:]
-    pin.computeJointJacobians(model, pair.data, pinocchio_position(model_of(robot), q))
+    pin.computeJointJacobians(model, pair.data, pinocchio_position(robot, q))
     for k, joint in enumerate(moving, start=1):
         if joint.type in ("revolute", "continuous"):
             column = pin.getJointJacobian(model, pair.data, k, pin.LOCAL)[3:, joint.v.start]
@@ -243,7 +240,7 @@ def test_integrate_and_difference(pair):
     v = v * 0.5
     after = robot.integrate(q, v, 0.7)
     for start, speed, end in zip(q, v, after, strict=True):
-        start, end = (pinocchio_position(model_of(robot), x) for x in (start, end))
+        start, end = (pinocchio_position(robot, x) for x in (start, end))
         assert pin.isSameConfiguration(model, pin.integrate(model, start, speed * 0.7), end, 1e-11)
     np.testing.assert_allclose(robot.difference(q, after), v * 0.7, atol=1e-11)
 

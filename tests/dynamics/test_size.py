@@ -6,7 +6,8 @@ from support.diagnostics import refused
 from support.robots import pinocchio_model, random_model, random_state
 
 import torqline as tq
-from torqline._model.model import MAX_JOINTS
+
+MAX_JOINTS = 10_000  # the most that a robot may have
 
 
 def test_a_chain_of_the_largest_size():

@@ -1,36 +1,41 @@
 """Springs against closed forms, their own energy, and differences."""
 
-import math
 import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.diagnostics import warned
+from support.robot_files import saved
 from support.robots import random_state
 from support.springs import slopes, sprung_model
 
 import torqline as tq
-from torqline._model.springs import Gas, Spring
-from torqline._robot.robot import Robot, model_of
 
 LIFT = """<robot name="lift"><link name="base"/>
 <link name="car"><inertial><mass value="2"/><inertia ixx="2" iyy="2" izz="2" ixy="0" ixz="0" iyz="0"/></inertial></link>
 <joint name="z" type="prismatic"><parent link="base"/><child link="car"/><axis xyz="0 0 1"/>
 <limit lower="0" upper="1" effort="100" velocity="1"/></joint></robot>"""
+BETWEEN = 'frames = ["base", "car"]'
 
 
-def lift(**spring):
-    return Robot(replace(model_of(tq.load(LIFT)), springs=(Spring("spring", **spring),)))
+@pytest.fixture
+def lift(tmp_path):
+    saved(tmp_path / "lift.urdf", LIFT)
+    start = 'format = 1\nextends = "lift.urdf"\n[springs.spring]\n'
+    return lambda *keys: tq.load(saved(tmp_path / "lift.toml", start + "\n".join(keys)))
 
 
 @pytest.fixture(scope="module")
 def robot():
-    return Robot(sprung_model(np.random.default_rng(3)))
+    return tq.Robot(sprung_model(np.random.default_rng(3)))
 
 
 @pytest.mark.parametrize("pulls", [False, True])
-def test_a_gas_spring_meets_its_datasheet_and_the_gas_law(pulls):
-    robot = lift(frames=("base", "car"), rest=(0.5, 0.5), gas=Gas(200.0, 0.2, 1.5, 1.3, pulls))
+def test_a_gas_spring_meets_its_datasheet_and_the_gas_law(lift, pulls):
+    sheet = "length = 0.5", "force = 200", "stroke = 0.2", "progression = 1.5", "exponent = 1.3"
+    with warned("past-stroke"):
+        robot = lift(BETWEEN, 'type = "gas"', *sheet, f"pulls = {str(pulls).lower()}")
     sign = 1 if pulls else -1
     force = sign * robot.spring_torque(0.5 + sign * np.array([[0.0], [0.1], [0.2]]))[:, 0]
     assert force[[0, 2]] == pytest.approx([200, 300], rel=1e-12)
@@ -38,19 +43,19 @@ def test_a_gas_spring_meets_its_datasheet_and_the_gas_law(pulls):
     assert volume[1] == pytest.approx((volume[0] + volume[2]) / 2, rel=1e-12)
 
 
-def test_a_spring_that_only_pulls_is_slack_when_short():
-    robot = lift(frames=("base", "car"), stiffness=100.0, rest=(-math.inf, 0.4))
+def test_a_spring_that_only_pulls_is_slack_when_short(lift):
+    robot = lift(BETWEEN, "stiffness = 100", "rest = [-inf, 0.4]")
     assert robot.spring_torque([[0.1], [0.6], [-0.6]])[:, 0] == pytest.approx([0, 20, -20])
 
 
-def test_a_spring_of_no_length_is_smooth_where_its_ends_meet():
-    robot = lift(frames=("base", "car"), stiffness=100.0)
+def test_a_spring_of_no_length_is_smooth_where_its_ends_meet(lift):
+    robot = lift(BETWEEN, "stiffness = 100", "rest = 0")
     assert robot.spring_torque([0.0]) == 0
     assert robot.inverse_dynamics_derivatives([0.0], [0.0], [0.0]).dq == pytest.approx(100)
 
 
-def test_a_balanced_lift_stands_on_its_spring():
-    robot = lift(joints=(("z", 1.0),), preload=-2 * 9.81)
+def test_a_balanced_lift_stands_on_its_spring(lift):
+    robot = lift('joint = "z"', "preload = -19.62")
     loads = robot.joint_loads([0.3], [0.0], [0.0])
     assert loads.joints == pytest.approx(0, abs=1e-12)
     assert loads.mount == pytest.approx([0, 0, 2 * 9.81, 0, 0, 0])
@@ -74,12 +79,12 @@ def test_derivatives_match_differences(robot):
 def test_forward_dynamics_undoes_inverse_dynamics_and_the_mount_feels_nothing(robot):
     q, v, a = random_state(robot, np.random.default_rng(2), 3)
     assert robot.forward_dynamics(q, v, robot.inverse_dynamics(q, v, a)) == pytest.approx(a, abs=1e-9)
-    bare = Robot(replace(model_of(robot), springs=()))
+    bare = tq.Robot(replace(sprung_model(np.random.default_rng(3)), springs=()))
     assert robot.joint_loads(q, v, a).mount == pytest.approx(bare.joint_loads(q, v, a).mount, abs=1e-9)
 
 
-def test_the_springs_are_a_term_of_their_own():
-    robot, q = lift(joints=(("z", 1.0),), stiffness=50.0), np.array([0.2])
+def test_the_springs_are_a_term_of_their_own(lift):
+    robot, q = lift('joint = "z"', "stiffness = 50"), np.array([0.2])
     push = [tq.Wrench("car", force=[0, 0, 3])]
     for _ in range(3):  # the native entry answers from the second call on
         terms = robot.torque_terms(q, q, np.ones((2, 1)), push)
@@ -91,4 +96,5 @@ def test_the_springs_are_a_term_of_their_own():
 
 
 def test_a_pickle_keeps_the_springs(robot):
-    assert model_of(pickle.loads(pickle.dumps(robot))) == model_of(robot)
+    again = tq.info(pickle.loads(pickle.dumps(robot))).to_dict()
+    assert again == tq.info(robot).to_dict() and len(again["springs"]) == 6

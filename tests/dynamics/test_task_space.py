@@ -8,7 +8,6 @@ from support.diagnostics import refused
 from support.robots import ALL_KINDS, pinocchio_model, pinocchio_position, random_model, random_state
 
 import torqline as tq
-from torqline._model.geometry import Inertia
 
 AXES = {"world": pin.LOCAL_WORLD_ALIGNED, "local": pin.LOCAL}
 
@@ -59,8 +58,10 @@ def test_the_inverse_mass_matrix_of_a_big_robot_with_its_joints_in_any_order(bra
     q = random_state(robot, rng, 9)[0]
     assert np.abs(robot.inverse_mass_matrix(q) @ robot.mass_matrix(q) - np.eye(80)).max() < 1e-8
     if branching:
+        inertias = robot.inertial_parameters
+        inertias[robot.body_names.index("l79")] = 0.0
         with refused("singular-matrix", "j79"):
-            tq.Robot(model.with_link_inertias({"l79": Inertia()})).inverse_mass_matrix(q[0])
+            robot.with_inertial_parameters(inertias).inverse_mass_matrix(q[0])
 
 
 def test_with_mimic_joints_each_is_the_rate_of_the_one_before():

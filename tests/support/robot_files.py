@@ -52,7 +52,8 @@ def assert_doubts(source, *expected, **options):
 
 
 def assert_same_model(actual, expected, ignoring=("doubts",)):
-    """Equal in every field, and in every number to rounding."""
+    """Equal in every field, and in every number to rounding. A robot stands for its model."""
+    actual, expected = (model_of(x) if isinstance(x, tq.Robot) else x for x in (actual, expected))
     first, second = (dict(_leaves(dataclasses.asdict(model), ())) for model in (actual, expected))
     for key in first.keys() | second.keys():
         if key[0] not in (*ignoring, "rigid_by_default", "shapes"):

@@ -1,6 +1,7 @@
 """Random robots, real robots, and the same robots as Pinocchio sees them."""
 
 import importlib.metadata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,12 @@ def random_model(rng, joints, kinds=ONE_AXIS, *, branching=0.3, welds=0.25, mimi
     return Model("random", tuple(links), tuple(made), gravity=vector3(rng.normal(size=3) * 5))
 
 
+def floating_at(model, xyz, rpy):
+    """A robot on a floating base, whose joint is not at the world's origin."""
+    base, *others = (model := model.with_floating_base()).joints
+    return tq.Robot(replace(model, joints=(replace(base, origin=Transform.from_xyz_rpy(xyz, rpy)), *others)))
+
+
 def random_state(robot, rng, count=None):
     """(q, v, a), each with `count` rows, or one-dimensional. Quaternions have unit length."""
     rows = () if count is None else (count,)
@@ -105,48 +112,57 @@ def random_state(robot, rng, count=None):
     return q, rng.normal(size=(*rows, robot.nv)), rng.normal(size=(*rows, robot.nv))
 
 
-def pinocchio_model(model):
-    """With a frame for each link. Mimic joints are free, and planar joints must have the normal z."""
+def _as_robot(robot):
+    return robot if isinstance(robot, tq.Robot) else tq.Robot(robot)
+
+
+def stated(robot, part):
+    """The "links", "joints" or "drives" that `info` shows, by name."""
+    return {x["name"]: x for x in tq.info(robot).to_dict()[part]}
+
+
+def pinocchio_model(robot):
+    """Of a robot or a random model, with a frame for each link.
+
+    Mimic joints are free, and planar joints must have the normal z.
+    """
     import pinocchio as pin
 
-    result = pin.Model()
-    if any(joint.armature for joint in model.joints) and not hasattr(result, "armature"):
+    robot, result = _as_robot(robot), pin.Model()
+    links, joints = stated(robot, "links"), stated(robot, "joints")
+    if any(x.get("armature") for x in joints.values()) and not hasattr(result, "armature"):
         import pytest
 
         pytest.skip("needs Pinocchio 3, for armature")
-    result.gravity = pin.Motion(np.array(model.gravity), np.zeros(3))
-    homes = {model.links[0].name: (0, pin.SE3.Identity())}
+    result.gravity = pin.Motion(robot.gravity, np.zeros(3))
+    homes = {next(iter(links)): (0, pin.SE3.Identity())}
     armature = []
-    for joint in model.joints:
+    for name, joint in robot.joints.items():
         parent, place = homes[joint.parent]
-        place = place * pin.SE3(np.array(joint.origin.rotation), np.array(joint.origin.translation))
-        if joint.kind == "fixed":
+        place = place * pin.SE3(joint.origin)
+        if joint.type == "fixed":
             homes[joint.child] = parent, place
             continue
-        if joint.kind in ONE_AXIS:
-            sliding = joint.kind == "prismatic"
+        if joint.type in ONE_AXIS:
+            sliding = joint.type == "prismatic"
             kind = (pin.JointModelPrismaticUnaligned if sliding else pin.JointModelRevoluteUnaligned)(
                 *joint.axis
             )
         else:
             kinds = {"spherical": pin.JointModelSpherical, "planar": pin.JointModelPlanar}
-            kind = kinds.get(joint.kind, pin.JointModelFreeFlyer)()
-        homes[joint.child] = result.addJoint(parent, kind, place, joint.name), pin.SE3.Identity()
-        armature += [joint.armature] * len(joint.velocity_names)
-    for link in model.links:
-        body, place = homes[link.name]
-        inertia = link.inertia
-        result.appendBodyToJoint(
-            body, pin.Inertia(inertia.mass, np.array(inertia.com), np.array(inertia.about_com)), place
-        )
-        result.addFrame(pin.Frame(link.name, body, 0, place, pin.FrameType.BODY), False)
+            kind = kinds.get(joint.type, pin.JointModelFreeFlyer)()
+        homes[joint.child] = result.addJoint(parent, kind, place, name), pin.SE3.Identity()
+        armature += [joints[name]["armature"]] * (result.nv - len(armature))
+    for name, link in links.items():
+        body, place = homes[name]
+        inertia = pin.Inertia(link["mass"], np.array(link["com"]), np.array(link["inertia"]))
+        result.appendBodyToJoint(body, inertia, place)
+        result.addFrame(pin.Frame(name, body, 0, place, pin.FrameType.BODY), False)
     result.armature = np.array(armature)
     return result
 
 
-def pinocchio_position(model, q):
+def pinocchio_position(robot, q):
     """One q as Pinocchio has it: a planar joint's angle becomes its cosine and sine."""
-    entries = []
-    for name, value in zip(model.position_names, q, strict=True):
-        entries += [np.cos(value), np.sin(value)] if name.endswith(".angle") else [value]
-    return np.array(entries)
+    angles = {x.q.stop - 1 for x in _as_robot(robot).joints.values() if x.type == "planar"}
+    return np.concatenate([[np.cos(x), np.sin(x)] if i in angles else [x] for i, x in enumerate(q)])

@@ -4,12 +4,15 @@ from importlib.metadata import files
 import numpy as np
 import pinocchio as pin
 import pytest
-from support.diagnostics import refused
-from support.robot_files import assert_refused, read_model, relative_error, saved
+from support.cli import torqline
+from support.robot_files import assert_refused, relative_error, saved
 
 import torqline as tq
-from torqline._model.model import tip_frame
-from torqline._robot.robot import model_of
+
+
+def with_payload_at_the_tip(source, status=0):
+    """The command says which frame that is."""
+    return torqline("info", source, "--payload", 1, status=status)
 
 
 def states(robot):
@@ -18,8 +21,9 @@ def states(robot):
 
 @pytest.mark.parametrize("name", ["two-link", "puma560", "ur5e", "panda", "space-arm"])
 def test_builtin_has_a_tool_and_no_doubts(name):
-    model = read_model(name)
-    assert (model.name, model.doubts, tip_frame(model)) == (name, (), "tool")
+    found = tq.info(tq.load(name))
+    assert (found.robot.name, found.doubts) == (name, ())
+    assert "'tool'" in with_payload_at_the_tip(name).stderr
 
 
 @pytest.mark.parametrize("make", [lambda: tq.load("two-link"), lambda: tq.planar_arm([1, 1], [1, 1])])
@@ -42,8 +46,7 @@ def test_puma560_matches_robotics_toolbox():
     np.testing.assert_allclose(robot.pose(q[0], "tool"), reference.fkine(q[0]).A, atol=1e-12)
     friction = [-reference.friction(speeds) for speeds in v]
     np.testing.assert_allclose(robot.friction_torque(v), friction, rtol=0, atol=1e-9)
-    limits = [(joint.lower, joint.upper) for joint in model_of(robot).named_joints]
-    np.testing.assert_allclose(limits, reference.qlim.T)
+    np.testing.assert_allclose([robot.limits.lower, robot.limits.upper], reference.qlim)
 
 
 def test_panda_matches_its_source_without_the_hand():
@@ -57,9 +60,9 @@ def test_panda_matches_its_source_without_the_hand():
     pin.framesForwardKinematics(reference, data, q[0])
     flange = data.oMf[reference.getFrameId("panda_link8")].homogeneous
     np.testing.assert_allclose(robot.pose(q[0], "tool"), flange, atol=1e-10)
-    limits = [(x.lower, x.upper, x.effort_limit, x.velocity_limit) for x in model_of(robot).named_joints]
+    limits = robot.limits.lower, robot.limits.upper, robot.limits.effort, robot.limits.velocity
     keys = ("lowerPositionLimit", "upperPositionLimit", "effortLimit", "velocityLimit")
-    np.testing.assert_allclose(limits, np.transpose([getattr(reference, key) for key in keys]))
+    np.testing.assert_allclose(limits, [getattr(reference, key) for key in keys])
 
 
 def test_ur5e_stands_as_its_dh_table_says():
@@ -82,10 +85,8 @@ def test_a_misspelt_builtin_gets_a_hint():
 def test_the_tip_is_the_tool_frame_before_a_grippers_fingers(tmp_path):
     finger = '[joints.{0}]\ntype = "prismatic"\nparent = "link7"\nchild = "{0}"\naxis = [0, 1, 0]\n'
     fingers = finger.format("left") + finger.format("right")
-    assert (
-        tip_frame(read_model(saved(tmp_path / "a.toml", f'format = 1\nextends = "panda"\n{fingers}')))
-        == "tool"
-    )
+    gripper = saved(tmp_path / "a.toml", f'format = 1\nextends = "panda"\n{fingers}')
+    assert "'tool'" in with_payload_at_the_tip(gripper).stderr
     twice = saved(tmp_path / "b.toml", 'format = 1\nextends = "a.toml"\nframes.left_tool.parent = "left"')
-    with refused("no-tip", "left", "right"):
-        tip_frame(read_model(twice))
+    run = with_payload_at_the_tip(twice, status=2)
+    assert "no-tip" in run.codes and "left" in run.stderr and "right" in run.stderr

@@ -16,8 +16,6 @@ from support.robot_files import (
 )
 
 import torqline as tq
-from torqline._model.geometry import Transform
-from torqline._robot.robot import model_of
 
 HEADER = "type,a (mm),alpha (deg),d (mm),theta (deg),mass (kg),com_x (mm),com_y (mm),com_z (mm),ixx,iyy,izz"
 ROWS = "R,50,90,162.5,-90,3.5,-10,20,0,0.02,0.03,0.04\nP,0,-45,400,0,1.25,0,5,-200,0.05,0.05,0.01\n"
@@ -133,7 +131,7 @@ RESPELLINGS = {
 @pytest.mark.parametrize("respell", RESPELLINGS.values(), ids=RESPELLINGS)
 def test_csv_gives_the_same_model_as_python(respell, tmp_path):
     model = read_model(saved(tmp_path / "arm.csv", respell(TABLE)))
-    assert_same_model(model, model_of(tq.from_dh(SAME_ROWS)), ignoring=())
+    assert_same_model(model, tq.from_dh(SAME_ROWS), ignoring=())
 
 
 @pytest.mark.parametrize(
@@ -146,7 +144,7 @@ def test_csv_gives_the_same_model_as_python(respell, tmp_path):
     ],
 )
 def test_ways_to_state_the_modified_convention(text, tmp_path):
-    expected = model_of(tq.from_dh(SAME_ROWS, convention="modified"))
+    expected = tq.from_dh(SAME_ROWS, convention="modified")
     assert_same_model(read_model(saved(tmp_path / "arm.csv", text)), expected, ignoring=())
 
 
@@ -193,21 +191,14 @@ def test_the_convention_is_asked_for_only_where_it_matters(kind, tmp_path):
             {"type": kind, "a": a, "alpha": alpha, "d": d, "theta": theta, "mass": 2},
         ]
         rows = [row | {"com": [0.1, 0.2, 0.3]} for row in rows]
-        models = [model_of(tq.from_dh(rows, convention=x)) for x in ("standard", "modified")]
-        poses = [last_frame(model, 0.7) for model in models]
+        robots = [tq.from_dh(rows, convention=x) for x in ("standard", "modified")]
+        poses = [x.pose([0.7] * x.nq, x.frame_names[-1]) for x in robots]
         text = "type,a,alpha,d,theta,mass,com_x,com_y,com_z\nR,0,0,0.1,0,1,0.1,0.2,0.3\n"
         path = saved(tmp_path / "arm.csv", f"{text}{kind},{a},{alpha},{d},{theta},2,0.1,0.2,0.3")
         if np.allclose(*poses):
-            assert_same_model(read_model(path), models[0], ignoring=())
+            assert_same_model(read_model(path), robots[0], ignoring=())
         else:
             assert_refused(path, "ambiguous")
-
-
-def last_frame(model, position):
-    pose = Transform()
-    for joint in model.joints:
-        pose = pose @ joint.origin @ (Transform() if joint.kind == "fixed" else joint.motion(position))
-    return np.c_[pose.rotation, pose.translation]
 
 
 @pytest.mark.parametrize(
@@ -249,7 +240,7 @@ def test_a_robot_file_settles_the_convention_of_the_table_that_it_extends(tmp_pa
     text = 'format = 1\nextends = "arm.csv"\n'
     assert_refused(saved(tmp_path / "arm.toml", text), "ambiguous", "dh_convention")
     text += 'dh_convention = "modified"'
-    expected = model_of(tq.from_dh(SAME_ROWS, convention="modified"))
+    expected = tq.from_dh(SAME_ROWS, convention="modified")
     assert_same_model(read_model(saved(tmp_path / "arm.toml", text)), expected, ignoring=())
     saved(tmp_path / "arm.csv", TABLE)
     assert_refused(tmp_path / "arm.toml", "conflict", "dh_convention")

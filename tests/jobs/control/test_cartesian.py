@@ -12,7 +12,6 @@ from support.cli import torqline
 from support.robots import pinocchio_model
 
 import torqline as tq
-from torqline._robot.robot import model_of
 from torqline.control import CartesianImpedance, OperationalSpace
 
 BENT = np.array([0.3, -1.0, 1.6, -1.2, 1.4, 0.2])
@@ -32,7 +31,7 @@ def arm():
 
 @pytest.mark.parametrize(("kind", "axes"), [(OperationalSpace, 6), (CartesianImpedance, 3)])
 def test_the_formula_on_pinocchio(arm, kind, axes):
-    rng, model, frame = np.random.default_rng(1), pinocchio_model(model_of(arm)), arm.body_names[-1]
+    rng, model, frame = np.random.default_rng(1), pinocchio_model(arm), arm.body_names[-1]
     data = model.createData()
     v, velocity, acceleration, kp = rng.normal(size=6), *rng.uniform(0.5, 1, (3, axes))
     posture, target = BENT + 0.3, arm.pose(BENT + 0.01, frame)

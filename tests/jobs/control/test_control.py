@@ -6,10 +6,9 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from numpy.testing import assert_allclose
-from support.robots import pinocchio_model, random_model, random_state
+from support.robots import pinocchio_model, random_model, random_state, stated
 
 import torqline as tq
-from torqline._robot.robot import Robot, model_of
 from torqline.control import ComputedTorque, PDFeedforward, PDGravity
 
 
@@ -46,8 +45,8 @@ def test_a_motion_need_not_be_sampled_at_the_ticks(two_link, sweep, rate):
 
 def test_each_law_is_its_formula():
     rng = np.random.default_rng(0)
-    robot = Robot(random_model(rng, 4, drives=True))
-    model = pinocchio_model(model_of(robot))
+    robot = tq.Robot(random_model(rng, 4, drives=True))
+    model = pinocchio_model(robot)
     data = model.createData()
     (q, v, _), (qd, vd, ad), (kp, kd) = (
         random_state(robot, rng),
@@ -55,7 +54,8 @@ def test_each_law_is_its_formula():
         rng.uniform(1, 9, (2, 4)),
     )
     feedback, half = kp * (qd - q) + kd * (vd - v), 0.005
-    viscous, coulomb = np.array([(j.viscous, j.coulomb) for j in model_of(robot).named_joints]).T
+    joints = stated(robot, "joints")
+    viscous, coulomb = np.array([(joints[x]["viscous"], joints[x]["coulomb"]) for x in robot.joint_names]).T
     u, later = ad + feedback, vd + half * ad
     rubbing = viscous * later + coulomb * np.sign(later)
     expected = {
@@ -94,7 +94,7 @@ def test_feedforward_tracks_where_gravity_alone_lags(two_link, sweep):
 
 def test_a_ball_joint_is_steered_along_the_shortest_turn():
     rng = np.random.default_rng(1)
-    robot = Robot(random_model(rng, 1, kinds=("spherical",)))
+    robot = tq.Robot(random_model(rng, 1, kinds=("spherical",)))
     goal, start = (random_state(robot, rng)[0] for _ in range(2))
     rest = tq.Trajectory([0, 3], [goal, -goal], np.zeros((2, 3)), np.zeros((2, 3)))
     run = tq.simulate(robot, ComputedTorque(robot, kp=100, kd=20), rest, q0=start)

@@ -12,7 +12,6 @@ from support.robots import pinocchio_model
 
 import torqline as tq
 from torqline._formats.logs.stream import open_log
-from torqline._robot.robot import model_of
 
 
 def log(seed, gravity=(0, 0, -9.81), delay=0.0, payload=1.0, rate=250.0):
@@ -21,7 +20,7 @@ def log(seed, gravity=(0, 0, -9.81), delay=0.0, payload=1.0, rate=250.0):
     t, q, v, a = wandering(arm(0.0), rng, seconds=10.0, rate=1000.0)
     rows = np.arange(100, len(t) - 100, round(1000 / rate))
     then = rows - round(1000 * delay)
-    model = pinocchio_model(model_of(arm(0.0).with_payload("tool", payload, (0, 0, 0.05))))
+    model = pinocchio_model(arm(0.0).with_payload("tool", payload, (0, 0, 0.05)))
     model.gravity.linear = np.array(gravity, float)
     data = model.createData()
     tau = np.array([pin.rnea(model, data, q[k], v[k], a[k]).copy() for k in then])

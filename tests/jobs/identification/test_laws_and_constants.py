@@ -8,18 +8,17 @@ import pytest
 from support.cli import torqline
 from support.diagnostics import has, warned
 from support.recordings import arm, arm_mjcf, wandering, with_torques, write_log
-from support.robots import pinocchio_model
+from support.robots import pinocchio_model, stated
 
 import torqline as tq
 from torqline._formats.logs.stream import open_log
-from torqline._robot.robot import model_of
 
 # Each term's coefficient and shape.
 TERMS = {"load": (0.12, None), "power_law": (2.0, 0.45), "stribeck": (1.2, 0.15), "dahl": (None, 2e-3)}
 
 
 def rigid(robot, q, v, a):
-    model = pinocchio_model(model_of(robot))
+    model = pinocchio_model(robot)
     data = model.createData()
     return np.array([pin.rnea(model, data, *row).copy() for row in zip(q, v, a, strict=True)])
 
@@ -82,8 +81,8 @@ def test_the_plain_law_on_request_also_replaces_a_richer_one():
     rich = tq.identify(two_link(), log, only="drives")
     plain = tq.identify(rich.robot, log, only="drives", friction="coulomb")
     assert plain.joints["joint1"].error_before == pytest.approx(rich.joints["joint1"].error_after)
-    joint = model_of(plain.robot).joint_named["joint1"]
-    assert not (joint.load_coefficient or joint.power_law or joint.stribeck or joint.dahl_displacement)
+    joint = stated(plain.robot, "joints")["joint1"]
+    assert not any(joint[x] for x in ("load_coefficient", "power_law", "stribeck", "dahl_displacement"))
     assert plain.joints["joint1"].error_after > 5 * rich.joints["joint1"].error_after
 
 
@@ -142,9 +141,8 @@ def test_constants_that_are_15_percent_off_are_found_and_then_weigh_a_payload(tm
         *options,
     ).json
     assert [x["value"] for x in result["torque_factors"].values()] == pytest.approx(factors, rel=0.02)
-    assert [x.motor.torque_constant for x in model_of(tq.load("fit.toml")).drives] == pytest.approx(
-        0.1 * factors, rel=0.02
-    )
+    drives = stated(tq.load("fit.toml"), "drives").values()
+    assert [x["motor"]["torque_constant"] for x in drives] == pytest.approx(0.1 * factors, rel=0.02)
     weighed = torqline("identify", "fit.toml", "second.csv", "--only", "payload", *options).json
     assert weighed["payload"]["mass"]["value"] == pytest.approx(1.7, rel=0.03)
 

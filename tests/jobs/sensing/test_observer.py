@@ -8,7 +8,6 @@ from support.recordings import PUSH, STEP, arm, recorded, simulated, write_log
 from support.robots import ALL_KINDS, pinocchio_model, random_model
 
 import torqline as tq
-from torqline._robot.robot import Robot, model_of
 
 
 def stepped(observer, motion):
@@ -19,9 +18,9 @@ def stepped(observer, motion):
 
 def test_it_equals_the_textbook_observer_on_pinocchios_matrices():
     rng = np.random.default_rng(0)
-    robot = Robot(random_model(rng, 4))
+    robot = tq.Robot(random_model(rng, 4))
     motion = recorded(robot, rng, wrenches=[tq.Wrench("tool", (3, -2, 5))], seconds=0.2, rate=10_000.0)
-    model, gain, dt = pinocchio_model(model_of(robot)), 30.0, 1e-4
+    model, gain, dt = pinocchio_model(robot), 30.0, 1e-4
     data, r, integral, wanted = model.createData(), np.zeros(4), None, []
     for q, v, tau in zip(motion.q, motion.v, motion.tau, strict=True):
         momentum = pin.crba(model, data, q) @ v
@@ -40,7 +39,7 @@ def test_it_equals_the_textbook_observer_on_pinocchios_matrices():
 @pytest.mark.parametrize("seed", range(3))
 def test_it_settles_on_the_external_torque_with_any_joints(seed):
     rng = np.random.default_rng(seed)
-    robot = Robot(random_model(rng, 3, ALL_KINDS).with_floating_base())
+    robot = tq.Robot(random_model(rng, 3, ALL_KINDS).with_floating_base())
     wrench = rng.normal(size=6)
     motion = recorded(
         robot, rng, wrenches=[tq.Wrench("tool", wrench[:3], wrench[3:])], seconds=0.05, rate=1e4

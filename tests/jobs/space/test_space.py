@@ -1,20 +1,17 @@
 """Free-floating arms, against closed forms, Pinocchio, the simulator and the conservation laws."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pinocchio as pin
 import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
-from support.robots import pinocchio_model, random_model, random_state
+from support.recordings import from_text
+from support.robots import floating_at, pinocchio_model, random_model, random_state
 
 import torqline as tq
 from torqline import space
-from torqline._model.geometry import Inertia, Transform, matrix3
-from torqline._model.model import Joint, Link, Model
-from torqline._robot.robot import Robot, model_of
 
 BENT = np.array([0.2, 0.6, -0.3, 1.1, 0.4, -0.7, 0.2])
 REACH = tq.motions.waypoints([BENT, np.add(BENT, [0.8, -0.4, 0.5, 0.3, -0.6, 0.5, 1])], 6, rate=100)
@@ -24,13 +21,11 @@ TUMBLE = np.array([3, 1, -2, 20, -30, 10.0])
 @pytest.fixture(scope="module")
 def chaser():
     """A branched random arm under gravity, whose base's joint is not at the world's origin."""
-    model = random_model(np.random.default_rng(3), 4).with_floating_base()
-    base = replace(model.joints[0], origin=Transform.from_xyz_rpy([1, 2, 3], [0.3, -0.5, 1]))
-    return Robot(replace(model, joints=(base, *model.joints[1:])))
+    return floating_at(random_model(np.random.default_rng(3), 4), [1, 2, 3], [0.3, -0.5, 1])
 
 
 def peer(robot):
-    model = pinocchio_model(replace(model_of(robot), gravity=(0.0, 0.0, 0.0)))
+    model = pinocchio_model(robot.with_gravity([0, 0, 0]))
     return model, model.createData()
 
 
@@ -41,12 +36,12 @@ def momentum_about_origin(robot, q, v):
 
 
 def test_a_wheel_turns_its_base_by_the_ratio_of_inertias():
-    links = [
-        Link(x, Inertia(1.0, about_com=matrix3(np.eye(3) * i))) for x, i in (("hull", 9.0), ("wheel", 1.0))
-    ]
-    robot = Robot(
-        Model("wheel", tuple(links), (Joint("spin", "continuous", "hull", "wheel"),)).with_floating_base()
-    )
+    robot = from_text("""format = 1
+floating = true
+links.hull = { mass = 1, inertia = [9, 9, 9] }
+links.wheel = { mass = 1, inertia = [0.6, 0.6, 1] }
+joints.spin = { type = "continuous", parent = "hull", child = "wheel", axis = [0, 0, 1] }
+""")
     motion = tq.motions.waypoints([[0], [20]], 4, rate=2)
     free = space.free_motion(robot, motion)
     assert_allclose(free.attitude_drift, motion.q * [0, 0, -0.1], atol=1e-10)
@@ -210,7 +205,7 @@ def test_a_capture_at_matched_velocity_costs_nothing(space_arm):
 def test_bad_input_is_explained(space_arm, two_link, sweep):
     rest, first = np.zeros(7), space.free_motion(space_arm, REACH[:9])
     broken = tq.Trajectory(REACH.t, REACH.q, REACH.v, REACH.a, gaps=[5])
-    chain = Robot(random_model(np.random.default_rng(0), 2, kinds=("revolute",)).with_floating_base())
+    chain = tq.Robot(random_model(np.random.default_rng(0), 2, kinds=("revolute",)).with_floating_base())
     for words, call in {
         "floating=True": lambda: space.generalized_jacobian(two_link, [0, 0], "tool"),
         r"v .*\(13,\)": lambda: space.recoil(space_arm, rest, np.zeros(13), rest),
