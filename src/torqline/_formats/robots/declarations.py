@@ -22,7 +22,10 @@ Positions = Mapping[str, Sequence[float]]  # joints without one are at zero
 
 
 class Declarations:
-    """A draft whose tree is read. `loops` and `springs` say whether those are wanted."""
+    """A draft whose tree is read. `loops` and `springs` say whether those are wanted.
+
+    Unwanted ones are neither applied nor refused.
+    """
 
     def __init__(self, draft: Draft, loops: bool, springs: bool) -> None:
         self.draft, self.loops, self.springs = draft, loops, springs

@@ -69,7 +69,7 @@ def read_dh_csv(text: str, name: str, convention: str = "") -> Draft:
     table = read_table(text, _column, lambda keys: len({"a", "alpha", "d"} & keys) >= 2)
     if table is None:
         raise TorqlineError(
-            "this is not URDF, xacro, MJCF or a TOML robot file, and it has no header of a DH table, such as: "
+            "this is not URDF, xacro, MJCF, SDF or a TOML robot file, and it has no header of a DH table, such as: "
             "a (mm), alpha (deg), d (mm), theta (deg), mass (kg). Check that it is the robot, not the log.",
             code="not-a-robot",
         )

@@ -43,7 +43,9 @@ class Closures:
     actuated: Sequence[str] | None = None  # None: the joints that have drives
     assumed: bool = False  # no file lists `actuated`, so the drives of an extending file take their place
     assembly: dict[str, Sequence[float]] = field(default_factory=dict)  # joints' entries of q, roughly
-    of_markup: set[str] = field(default_factory=set)  # the names of those that a URDF or MJCF file states
+    of_markup: set[str] = field(
+        default_factory=set
+    )  # the names of those that a URDF, MJCF or SDF file states
 
     def __bool__(self) -> bool:
         return bool(self.loops or self.couplings)
@@ -89,6 +91,9 @@ class Draft:
     rotors: dict[str, float] = field(default_factory=dict)  # each joint's armature as a URDF states it
     gravity: Vector3 = EARTH_GRAVITY
     floating: bool = False
+    stands: list[str] = field(
+        default_factory=list
+    )  # fixed joints that hold SDF's free models, unless floating
     markup: tuple[Path, Element, Mapping[str, Path]] | None = None  # file, root and packages, for the viewer
     order: tuple[str, ...] = ()  # of the independent joints, without a floating base; any others follow
     doubts: list[Diagnostic] = field(default_factory=list)
@@ -171,6 +176,8 @@ class Draft:
         doubts = list(self.doubts)
         mimics = _final_mimics(self.joints, doubts)
         joints = [replace(j, mimic=mimics.get(j.name)) if j.mimic else j for j in joints]
+        freed = [x.name for x in joints if self.floating and x.name in self.stands]
+        joints = [Joint(x.name, "floating", x.parent, x.child) if x.name in freed else x for x in joints]
         links = tuple(Link(name, self.links[name]) for name in (root, *(joint.child for joint in joints)))
         fixed = {name: (0.0,) for name, joint in self.joints.items() if joint.kind == "fixed"}
         model = Model(
@@ -188,7 +195,7 @@ class Draft:
             shapes=self.shapes,
             keyframes=tuple((name, self._by_position_name(pose)) for name, pose in self.keyframes.items()),
         )
-        if self.floating:
+        if self.floating and not freed:
             model = model.with_floating_base()
         natural = {joint.name: None for joint in model.named_joints}
         order = {name: None for name in self.order if name in natural} | natural

@@ -47,18 +47,18 @@ def load(
     springs: bool = True,
     strict: bool = True,
 ) -> Robot:
-    """A robot from a URDF, xacro, MJCF, TOML or DH CSV file, or a built-in.
+    """A robot from a URDF, xacro, MJCF, SDF, TOML or DH CSV file, or a built-in.
 
     Args:
         path_or_builtin_name: a path; "two-link", "puma560", "ur5e", "panda", "scara", "delta" or "space-arm";
-            URDF or MJCF text; or MuJoCo's `MjModel` or `MjSpec`.
+            URDF, MJCF or SDF text; or MuJoCo's `MjModel` or `MjSpec`.
         floating: set the base free. A file that states a floating base has one either way.
         gravity: (3,), in m/s² and world axes. The default is the file's, or else (0, 0, −9.81).
         joints: a list of the joints that move, in the order of q; the rest are locked at zero. Or a dict such as
             {"finger": 0.02, "wrist": "90 deg"}, which locks those joints there and lets the rest move. To do both,
             give the joints that move the position None.
         mimic: if false, each mimic joint gets a coordinate of its own.
-        packages: for xacro's `$(find NAME)`, the folder of each package that is not near the file.
+        packages: for xacro's `$(find NAME)` and SDF's `model://NAME`, the folder of each that is not near the file.
         arguments: values for the xacro file's arguments. An xacro file is code: load only those you trust.
         loops: if false, leave out the file's loops and couplings, so that q is all the joints of the open tree.
         springs: if false, leave out its springs.
@@ -214,7 +214,7 @@ class _Request:
     packages: Mapping[str, Path]
     arguments: Mapping[str, object]
     parts: frozenset[str]  # "loops" and "springs", unless the caller leaves them out
-    replaced: frozenset[str] = frozenset()  # those of a URDF or MJCF file, by the files that extend it
+    replaced: frozenset[str] = frozenset()  # those of a URDF, MJCF or SDF file, by the files that extend it
     inherited: frozenset[str] = frozenset()  # those that any of these files keeps all the same
     extending: tuple[Path, ...] = ()  # these files
     convention: str = ""  # what the last of them states, for a DH table
@@ -285,7 +285,7 @@ def _read(path: Path, request: _Request) -> Draft:
             raise TorqlineError(cause, code="no-effect", fix="Remove it.")
         return (_read_xml if is_xml else _read_toml)(path, text, name, request)
     request.refuse_arguments()
-    if suffix in (".urdf", ".xml", ".xacro", ".mjcf"):
+    if suffix in (".urdf", ".xml", ".xacro", ".mjcf", ".sdf", ".world"):
         cause = f"expected XML, but the file starts with {shown(text.lstrip()[:40])}."
         raise TorqlineError(cause, code="bad-syntax", fix="Remove that.")
     from torqline._formats.robots.dh_csv import read_dh_csv
@@ -340,21 +340,27 @@ def _read_xml(path: Path, text: str, name: str, request: _Request) -> Draft:
         request.refuse_arguments()
         root, doubts = parse_xml(text), []
     if root.tag == "robot":
+        from torqline._formats.robots.declarations import Declarations
         from torqline._formats.robots.urdf import read_urdf
         from torqline._formats.robots.urdf_extensions import read_extensions
         from torqline._formats.robots.yaml_loops import read_yaml_loops, yaml_beside
 
         draft = read_urdf(root, name)
         draft.doubts[:0], draft.rigid_by_default = doubts, True
-        read_extensions(root, draft, loops, springs)
+        read_extensions(root, Declarations(draft, loops, springs))
         if loops and (beside := yaml_beside(path)):
             read_yaml_loops(beside, draft)
     elif root.tag == "mujoco":
         from torqline._formats.robots.mjcf.reader import read_mjcf
 
         draft = read_mjcf(path, text, root, name, loops, springs)
+    elif root.tag in ("sdf", "gazebo"):
+        from torqline._formats.robots.sdf import Reader
+
+        draft = Reader(path, root, request.packages).read(loops, springs)
+        draft.doubts[:0] = doubts
     else:
-        fix = "Give a URDF file (<robot>) or an MJCF file (<mujoco>); convert other formats to one of these."
+        fix = "Give URDF (<robot>), MJCF (<mujoco>) or SDF (<sdf>); convert other formats to one of these."
         raise TorqlineError(f"the root element is <{root.tag}>.", code="not-a-robot", fix=fix)
     draft.closures.of_markup = {*draft.closures.loops, *draft.closures.couplings}
     draft.shapes = request.shapes(os.path.abspath(path) if os.path.isfile(path) else text)

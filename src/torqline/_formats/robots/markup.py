@@ -87,6 +87,10 @@ class Element:
         wanted = "a finite number" if count == 1 else f"{count} finite numbers"
         raise self.error(f"{what} must be {wanted}, in SI units.", code="bad-number")
 
+    def values(self, count: int) -> list[float]:
+        """The numbers of its text."""
+        return replace(self, attributes={"value": self.text}).numbers("value", count)
+
     def number(self, key: str, default: float = 0.0) -> float:
         return (self.numbers(key, 1) or [default])[0]
 

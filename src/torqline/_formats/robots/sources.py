@@ -14,7 +14,8 @@ from torqline._formats.encodings import NARROW, WIDE, decoded
 MAX_FILE_BYTES = 32_000_000
 
 _BUILTINS = Path(__file__).with_name("builtin")
-_KINDS = "a URDF, xacro, MJCF, TOML or DH CSV file"
+_KINDS = "a URDF, xacro, MJCF, SDF, TOML or DH CSV file"
+_USD = (".usd", ".usda", ".usdc", ".usdz")
 _ARCHIVE = b"PK\x03\x04"
 
 
@@ -65,6 +66,9 @@ def read_text(path: Path) -> str:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise _unreadable(f"cannot be read ({error.strerror}).", "Check its path and permissions.") from None
+    if path.suffix.lower() in _USD or data.startswith((b"#usda", b"PXR-USDC")):
+        fix = "Give the URDF or MJCF file from which it was imported, or export it as URDF from Isaac Sim."
+        raise TorqlineError("this is a USD file, and USD is not read.", code="not-a-robot", fix=fix)
     if len(data) > MAX_FILE_BYTES:
         cause = f"larger than the limit of {MAX_FILE_BYTES // 10**6} MB for a robot file."
         raise TorqlineError(cause, code="too-large", fix="Check that this is the robot, not a log or a mesh.")
@@ -81,6 +85,7 @@ def read_text(path: Path) -> str:
 _NAME = re.compile(r"<name>\s*([^<\s]+)\s*</name>")
 _WORKSPACE_DEPTH = 4
 _MOST_FOLDERS = 5000
+_MODEL_PATHS = ("GZ_SIM_RESOURCE_PATH", "IGN_GAZEBO_RESOURCE_PATH", "GAZEBO_MODEL_PATH", "SDF_PATH")
 
 
 def find_package(name: str, near: Path) -> Path | None:
@@ -96,6 +101,14 @@ def find_package(name: str, near: Path) -> Path | None:
         raise TorqlineError(cause, code="ambiguous", fix=f"Choose one with {package_option(name)}.")
     bare = (folder for folder in around if folder.name == name)
     return next(filter(os.path.isdir, (*copies, *bare, *_installed(name))), None)
+
+
+def find_model(name: str, near: Path) -> Path | None:
+    """The folder of `model://name`: a package, or in a folder `models` above the file, or where Gazebo has it."""
+    paths = (x for variable in _MODEL_PATHS for x in os.environ.get(variable, "").split(os.pathsep) if x)
+    beside = (parent / "models" for parent in Path(os.path.abspath(near)).parents)
+    folders = (Path(x, name) for x in (*beside, *paths, os.path.expanduser("~/.gazebo/models")))
+    return find_package(name, near) or next(filter(os.path.isdir, folders), None)
 
 
 def package_option(name: str) -> str:

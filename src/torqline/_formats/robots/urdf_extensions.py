@@ -34,9 +34,8 @@ def transmissions(robot: Element) -> list[Element]:
     return [*robot.all("transmission"), *robot.all("ros2_control", "transmission")]
 
 
-def read_extensions(robot: Element, draft: Draft, loops: bool, springs: bool) -> None:
-    """`loops` and `springs` say whether those are wanted. Unwanted ones are neither applied nor refused."""
-    file = Declarations(draft, loops, springs)
+def read_extensions(robot: Element, file: Declarations) -> None:
+    draft = file.draft
     _read_limits(robot, file)
     _read_dynamics(robot, file)
     _read_motors(robot, file)
@@ -95,9 +94,9 @@ def _read_dynamics(robot: Element, file: Declarations) -> None:
                     file.add_friction(joint.name, stated.number("damping"), _largest(stated, _COULOMB))
                 if file.springs and (stiffness := _largest(stated, _STIFFNESS)):
                     file.add_joint_spring(stated, joint, stiffness, _rest(stated, joint))
-        _refuse_others(element.descendants()[1:], file)
-    _refuse_others([*(x for link in robot.all("link") for x in link.children), *robot.children], file)
-    _refuse_others([x for each in transmissions(robot) for x in each.descendants()], file)
+        refuse_others(element.descendants()[1:], file)
+    refuse_others([*(x for link in robot.all("link") for x in link.children), *robot.children], file)
+    refuse_others([x for each in transmissions(robot) for x in each.descendants()], file)
     for holder in (*robot.all("joint"), *robot.all("transmission")):
         for drake in (actuator.flattened() for actuator in holder.all("actuator")):
             inertia = drake.number("drake:rotor_inertia") * drake.number("drake:gear_ratio", 1) ** 2
@@ -136,7 +135,7 @@ def _rest(element: Element, joint: Joint) -> float:
     return _largest(element, _REST)
 
 
-def _refuse_others(elements: list[Element], file: Declarations) -> None:
+def refuse_others(elements: list[Element], file: Declarations) -> None:
     """Tags and attributes that no reader knows, but whose names are those of forces."""
     for element in (x for x in elements if not x.tag.startswith(("xacro:", "drake:"))):
         tag, values = element.tag, element.attributes

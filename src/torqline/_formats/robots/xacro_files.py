@@ -1,4 +1,4 @@
-"""xacro to URDF, through the `xacro` package but without ROS. Expanding a file runs its code."""
+"""xacro to URDF or SDF, through the `xacro` package but without ROS. Expanding a file runs its code."""
 
 import importlib.util
 import io
@@ -37,14 +37,18 @@ _LARGEST_VALUE = 1_000_000  # bytes
 def expanded(
     path: Path, text: str, packages: Mapping[str, Path], arguments: Mapping[str, object]
 ) -> tuple[Element, list[Diagnostic]]:
-    """The URDF that the file gives, and the doubts about it."""
+    """The URDF or SDF that the file gives, and the doubts about it."""
     for name, folder in packages.items():
         if not os.path.isdir(folder):
             raise TorqlineError(f"package {name!r}: {folder} is not a folder.", code="missing-package")
     expansion = _Expansion(path, packages, arguments)
     root = expansion.run(text)
+    if root.tag == "sdf":  # its reader doubts any tag that it does not know
+        return root, list(dict.fromkeys(expansion.doubts))
     if root.tag != "robot":
-        raise TorqlineError(f"the root element is <{root.tag}>. xacro must give URDF.", code="not-a-robot")
+        raise TorqlineError(
+            f"the root element is <{root.tag}>. xacro must give URDF or SDF.", code="not-a-robot"
+        )
     if not root.all("link"):
         fix = "Give the file that calls them, whose name usually ends in .urdf.xacro."
         raise TorqlineError("it gives no <link>, so it may only define macros.", code="no-links", fix=fix)

@@ -18,7 +18,9 @@ from torqline._formats.robots.loading import read_draft
 from torqline._formats.robots.markup import Element
 from torqline._formats.robots.mjcf.compiling import compiled
 from torqline._formats.robots.mjcf.objects import name_of
-from torqline._formats.robots.sources import check_regular, find_package, read_text
+from torqline._formats.robots.sdf import Reader
+from torqline._formats.robots.sdf_links import sized
+from torqline._formats.robots.sources import check_regular, find_model, find_package, read_text
 from torqline._model.geometry import Transform, Vector3, vector3
 from torqline._model.model import Model
 
@@ -40,7 +42,7 @@ class Visual(NamedTuple):
 
 
 def shapes_of(model: Model) -> tuple[list[Visual], list[Diagnostic]]:
-    """Those of the URDF or MJCF file behind the model, and a warning for each cause that leaves some out."""
+    """Those of the URDF, MJCF or SDF file behind the model, and a warning for each cause that leaves some out."""
     if not model.shapes:
         return [], []
     source, packages, arguments = model.shapes
@@ -49,12 +51,12 @@ def shapes_of(model: Model) -> tuple[list[Visual], list[Diagnostic]]:
         check_regular(Path(source))
         draft = read_draft(source, packages=packages, arguments=arguments, loops=False, springs=False)
         if not draft.markup:
-            raise TorqlineError("it is no URDF, xacro or MJCF file.", place=source)
+            raise TorqlineError("it is no URDF, xacro, MJCF or SDF file.", place=source)
         path, root, folders = draft.markup
         if root.tag == "mujoco":
             shapes = _mjcf_shapes(path, read_text(path) if os.path.isabs(source) else source, root, left_out)
         else:
-            shapes = _Urdf(path, root, folders, left_out).shapes
+            shapes = (_Urdf if root.tag == "robot" else _Sdf)(path, root, folders, left_out).shapes
     except TorqlineError as error:
         cause = f"the links' shapes are not shown: {error.diagnostic.place}: {error.diagnostic.cause}"
         return [], [
@@ -95,21 +97,33 @@ class _Urdf:
         self.packages: dict[str, Path | None] = dict(packages)
         materials = (x for x in root.descendants() if x.tag == "material" and x.all("color"))
         self.materials = {x.attributes.get("name"): x for x in materials}
-        for link in root.all("link"):
-            self.shapes += list(self.read(link, "visual")) or self.read(link, "collision")
+        for name, link in self.links(root):
+            self.shapes += list(self.read(name, link, "visual")) or self.read(name, link, "collision")
 
-    def read(self, link: Element, tag: str) -> Iterator[Visual]:
+    def links(self, root: Element) -> Iterator[tuple[str, Element]]:
+        return ((link.get("name"), link) for link in root.all("link"))
+
+    def read(self, name: str, link: Element, tag: str) -> Iterator[Visual]:
         for element in link.all(tag):
-            for form in (x for geometry in element.all("geometry") for x in geometry.children):
+            for form in map(self.form, element.part("geometry").children):
                 try:
-                    origin, colour = _origin(element), self.colour(element)
+                    origin, colour = self.origin(element), self.colour(element)
                     for mesh in self.meshes(form):
                         material = getattr(mesh.visual, "material", None)
                         own = colour if material is None else np.asarray(material.main_color) / 255
-                        yield _placed(link.attributes["name"], mesh, origin, own)
+                        yield _placed(name, mesh, origin, own)
                 except ValueError as error:
-                    name = form.attributes.get("filename") or f"<{form.tag}> of {form.place}"
-                    self.left_out[name] = str(error)
+                    self.left_out[form.get("filename") or f"<{form.tag}> of {form.place}"] = str(error)
+
+    def form(self, element: Element) -> Element:
+        return element
+
+    def origin(self, element: Element) -> Transform:
+        origin = element.part("origin")
+        xyz = _numbers(origin, "xyz", 3, "0 0 0")
+        if "quat_xyzw" in origin.attributes and "rpy" not in origin.attributes:
+            return Transform.from_quaternion(_numbers(origin, "quat_xyzw", 4), xyz)
+        return Transform.from_xyz_rpy(xyz, _numbers(origin, "rpy", 3, "0 0 0"))
 
     def colour(self, element: Element) -> list[float] | Vector3:
         for material in element.all("material"):
@@ -125,7 +139,7 @@ class _Urdf:
         if form.tag == "box":
             return [trimesh.creation.box(_numbers(form, "size", 3))]
         if form.tag not in ("sphere", "cylinder", "capsule"):
-            raise ValueError("not a shape that URDF has")
+            raise ValueError("not a shape that can be shown")
         length = 0.0 if form.tag == "sphere" else _numbers(form, "length", 1)[0]
         return [_round_shape(form.tag, _numbers(form, "radius", 1)[0], length)]
 
@@ -142,7 +156,9 @@ class _Urdf:
             package, _, rest = rest.partition("/")
             if package not in self.packages:
                 try:
-                    self.packages[package] = find_package(package, self.path)
+                    self.packages[package] = (find_model if scheme == "model" else find_package)(
+                        package, self.path
+                    )
                 except TorqlineError as error:
                     raise ValueError(str(error).rstrip(".")) from None
             if folder := self.packages[package]:
@@ -154,6 +170,42 @@ class _Urdf:
             yield from (folder / rest, folder / unquote(rest))
 
 
+class _Sdf(_Urdf):
+    """Its shapes are URDF's and two more, with elements for attributes."""
+
+    def links(self, root: Element) -> Iterator[tuple[str, Element]]:
+        self.reader = Reader(self.path, root, {name: x for name, x in self.packages.items() if x})
+        for self.link in self.reader.tree.links:
+            self.path = self.link.scope.path  # an included model's meshes are beside its own file
+            yield self.reader.names[self.link.name], self.link.element
+
+    def form(self, element: Element) -> Element:
+        form = sized(element)
+        form.attributes["filename"] = form.get("uri")
+        return form
+
+    def origin(self, element: Element) -> Transform:
+        try:
+            return self.reader.frames.within(self.link, element)
+        except TorqlineError as error:
+            raise ValueError(error.diagnostic.cause.rstrip(".")) from None
+
+    def colour(self, element: Element) -> list[float] | Vector3:
+        material = element.part("material").flattened()
+        key = next((x for x in ("diffuse", "ambient") if material.get(x)), "")
+        return _numbers(material, key, 3 if len(material.get(key).split()) == 3 else 4) if key else _GREY
+
+    def meshes(self, form: Element) -> list[Any]:
+        if form.tag == "ellipsoid":
+            return [_round_shape("sphere", 1.0, 0.0).apply_scale(_numbers(form, "radii", 3))]
+        if form.tag == "cone":
+            radius, length = (_numbers(form, key, 1)[0] for key in ("radius", "length"))
+            return [trimesh.creation.cone(radius, length).apply_translation((0, 0, -length / 2))]
+        if "submesh" in form.attributes:
+            raise ValueError("a <submesh> is not read")
+        return [] if form.tag in ("plane", "heightmap", "empty") else super().meshes(form)
+
+
 def _numbers(element: Element, key: str, count: int, default: str = "") -> list[float]:
     try:
         values = [float(word) for word in (element.attributes.get(key, "").strip() or default).split()]
@@ -162,15 +214,6 @@ def _numbers(element: Element, key: str, count: int, default: str = "") -> list[
     if len(values) != count or not np.isfinite(values).all():
         raise ValueError(f"{key} in <{element.tag}> is not {count} finite number{'s' * (count > 1)}")
     return values
-
-
-def _origin(element: Element) -> Transform:
-    for origin in element.all("origin"):
-        xyz = _numbers(origin, "xyz", 3, "0 0 0")
-        if "quat_xyzw" in origin.attributes and "rpy" not in origin.attributes:
-            return Transform.from_quaternion(_numbers(origin, "quat_xyzw", 4), xyz)
-        return Transform.from_xyz_rpy(xyz, _numbers(origin, "rpy", 3, "0 0 0"))
-    return Transform()
 
 
 def _round_shape(kind: str, radius: float, length: float) -> Any:
