@@ -144,3 +144,29 @@ def test_mjcf_shapes_lie_where_the_file_puts_them(other, package):
     assert box.vertices.mean(axis=0) + pose[:3, 3] == pytest.approx([1, 0, 1], abs=1e-6)
     assert extent(box) == pytest.approx([0.2, 0.1, 0.3], abs=1e-6)
     assert extent(capsule) == pytest.approx([0.2, 2.2, 0.2], rel=0.02)
+
+
+def test_an_sdf_files_shapes_and_those_of_its_includes(package, tmp_path):
+    def link(name, *visuals):
+        inertial = (
+            "<inertial><mass>1</mass><inertia><ixx>.1</ixx><iyy>.1</iyy><izz>.1</izz></inertia></inertial>"
+        )
+        return f'<link name="{name}">{inertial}{"".join(visuals)}</link>'
+
+    mesh = visual("<mesh><uri>meshes/a box.stl</uri><scale>2 1 1</scale></mesh>")
+    (package / "model.sdf").write_text(
+        f'<sdf version="1.9"><model name="p">{link("tip", mesh)}</model></sdf>'
+    )
+    red = '<pose relative_to="j"/><material><diffuse>1 0 0 1</diffuse></material>'
+    visuals = (
+        visual("<cone><radius>0.5</radius><length>2</length></cone>", red),
+        visual("<ellipsoid><radii>1 2 3</radii></ellipsoid>"),
+        visual("<box/>", "<pose>1 2</pose>"),
+    )
+    text = f"""<sdf version="1.9"><model name="m">{link("rod", *visuals)}<include><uri>model://parts</uri></include>
+      <joint name="j" type="revolute"><parent>p</parent><child>rod</child><pose>0 0 5 0 0 0</pose></joint>
+      </model></sdf>"""
+    cone, ellipsoid, box = read(tmp_path / "a.sdf", text, "unreadable-mesh", "<box>")
+    assert (cone.link, cone.colour, box.link) == ("rod", (1, 0, 0), "tip")
+    assert (cone.vertices[:, 2].min(), cone.vertices[:, 2].max()) == pytest.approx((4, 6))
+    assert extent(ellipsoid) == pytest.approx([2, 4, 6], rel=0.02) and extent(box) == pytest.approx([2, 2, 3])

@@ -78,8 +78,9 @@ def read_axis(name: str, axis: Element, dynamics: Element, file: Declarations) -
     file.add_friction(name, dynamics.number("damping"), dynamics.number("friction"))
     limit = axis.part("limit").flattened()
     for quantity in ("effort", "velocity"):
-        if 0 < (bound := limit.bound(quantity) or 0.0) < _NO_LIMIT:  # −1 is none
-            file.tighten(limit, name, quantity, None, bound)
+        with file.or_left_out():
+            if 0 < (bound := limit.bound(quantity) or 0.0) < _NO_LIMIT:  # −1 is none
+                file.tighten(limit, name, quantity, None, bound)
     if file.springs and (stiffness := _stiffness(dynamics)):
         rest = dynamics.number("springReference") or dynamics.number("spring_reference")
         file.add_joint_spring(dynamics, file.draft.joints[name], stiffness, rest)

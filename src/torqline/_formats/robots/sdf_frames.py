@@ -56,7 +56,7 @@ class Frames:
         self.world = Part("", worlds[0] if worlds else root, scope)
         self.parts = {"": self.world}
         self.joints: dict[str, Part] = {}  # before SDF 1.7, one may have a link's name
-        self.models = [(self.world.element, scope)]  # the world, and each model with the scope inside it
+        self.models = [(replace(self.world.element), scope)]  # the world and each model, with its scope
         self.not_found: list[TorqlineError] = []  # the world's includes. Most are scenery
         self._files: dict[tuple[str, Path], tuple[Path, Element, int]] = {}
         self._elements = 0

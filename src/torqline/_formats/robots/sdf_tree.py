@@ -182,7 +182,7 @@ def _base(piece: Piece, frames: Frames) -> Part:
     roots = stated[:1] or [x for x in piece.links if x not in children]
     if len(roots) == 1:
         return roots[0]
-    canonical = frames.link_of(frames.parts[piece.links[0].name.partition("::")[0]])
+    canonical = frames.link_of(frames.parts[min(piece.links, key=lambda x: x.scope.depth).scope.model])
     return canonical if canonical in piece.links else piece.links[0]
 
 

@@ -175,9 +175,9 @@ class _Sdf(_Urdf):
 
     def links(self, root: Element) -> Iterator[tuple[str, Element]]:
         self.reader = Reader(self.path, root, {name: x for name, x in self.packages.items() if x})
-        for self.link in self.reader.tree.links:
-            self.path = self.link.scope.path  # an included model's meshes are beside its own file
-            yield self.reader.names[self.link.name], self.link.element
+        for link in self.reader.tree.links:
+            self.link, self.path = link, link.scope.path  # an included model's meshes are beside its own file
+            yield self.reader.names[link.name], link.element
 
     def form(self, element: Element) -> Element:
         form = sized(element)
