@@ -99,7 +99,8 @@ class RobotOptions:
     ] = None
     no_mimic: Annotated[bool, typer.Option(help="Let mimic joints move on their own.")] = False
     package: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=DIR", help="Where xacro finds a package. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="NAME=DIR", help="Where a package or SDF model is. Repeatable."),
     ] = None
     arg: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a xacro argument. Repeatable.")

@@ -154,6 +154,7 @@ def test_the_same_robot_as_urdf_mjcf_and_sdf(seed):
     for robot in robots:
         assert robot.inverse_dynamics(q, v, a, friction=True) == pytest.approx(expected, abs=1e-10)
     pin.framesForwardKinematics(peer, data, q)
+    assert robots[2].pose(np.zeros(5), "j5") == pytest.approx(robots[2].pose(np.zeros(5), "f5"), abs=1e-12)
     assert robots[2].pose(q, "f5") == pytest.approx(data.oMf[peer.getFrameId("l5")].homogeneous, abs=1e-12)
     limits = {
         (x.lower, x.upper, x.effort_limit, x.velocity_limit) for x in read_model(texts[2]).moving_joints
@@ -267,7 +268,7 @@ def test_friction_springs_and_rotors_count_by_default():
     ],
 )
 def test_limits(kind, limit, expected):
-    (x,) = read_model(arm(Y + tags(limit=limit), kind)).joints
+    (x,) = read_model(arm(Y + tags(limit=limit), kind)).moving_joints
     assert (x.kind, x.lower, x.upper, x.effort_limit, x.velocity_limit) == expected
 
 
@@ -332,6 +333,28 @@ def test_a_gearbox(sign):
     assert robot.gravity_torque([0.2]) == pytest.approx([HOLD * (math.cos(0.2) - 3 * math.cos(0.6))])
 
 
+def drake(tag, **values):
+    inside = "".join(f"<drake:{tag}_{key}>{x}</drake:{tag}_{key}>" for key, x in values.items())
+    return f"<drake:{tag}>{inside}</drake:{tag}>"
+
+
+def test_drakes_spring_between_links():
+    ends = {"body_A": "world", "p_AP": "1 0 2", "body_B": "arm", "p_BQ": "1 0 0"}
+    text = arm(beside=drake("linear_spring_damper", **ends, free_length=0.5, stiffness=10, damping=0))
+    assert tq.load(text).gravity_torque([0]) == pytest.approx([HOLD + 10 * 1.5])
+
+
+def test_drakes_planar_joint_brings_its_two_frames_together():
+    ends = (
+        "<drake:parent>world</drake:parent><drake:child>arm</drake:child><drake:damping>1 1 1</drake:damping>"
+    )
+    robot = tq.load(
+        sdf(model(link("arm", "5 5 5 1 1 1"), f'<drake:joint name="j" type="planar">{ends}</drake:joint>'))
+    )
+    assert robot.pose([1, 2, 0], "arm")[:3, 3] == pytest.approx([1, 2, 0])
+    assert robot.inverse_dynamics([0, 0, 0], [3, 0, 0], [1, 0, 0]) == pytest.approx([3 + 2, 0, 0])
+
+
 def parallelogram(closing, rocker=Y, beside=""):
     """Upright at q = 0. The crank and the rocker are 1 m long."""
     links = (
@@ -351,18 +374,12 @@ def pin_joint(axis=Y, kind="revolute"):
     return joint("pin", "rocker", "coupler", axis, kind, tags(pose="0.5 0 0 0 0 0"))
 
 
-DRAKE_PIN = "".join(
-    f"<drake:ball_constraint_{key}>{x}</drake:ball_constraint_{key}>"
-    for key, x in {"body_A": "rocker", "p_AP": "0 0 1", "body_B": "coupler", "p_BQ": "0.5 0 0"}.items()
-)
-
-
 @pytest.mark.parametrize(
     ("closing", "more"),
     [
         (pin_joint(), 0),
         (pin_joint("", "ball"), 0),
-        (f"<drake:ball_constraint>{DRAKE_PIN}</drake:ball_constraint>", 0),
+        (drake("ball_constraint", body_A="rocker", p_AP="0 0 1", body_B="coupler", p_BQ="0.5 0 0"), 0),
         (pin_joint(Y + tags(dynamics=tags(damping=0.5, spring_stiffness=10))), 0.5 * 2 + 10 * 0.4),
     ],
     ids=["hinge", "ball", "drake", "sprung"],
@@ -375,6 +392,15 @@ def test_a_loop(closing, more):
     state = sign * np.array([[0.4], [2], [3]])
     assert robot.inverse_dynamics(*state) == pytest.approx([sign * torque])
     assert robot.forward_dynamics(*state[:2], [sign * torque]) == pytest.approx(state[2])
+
+
+def test_a_rod_between_two_balls_only_spins():
+    rod = edited(link("coupler", "0 0 1 0 0 0", 5, "0.25 0 0"), "0.025", "0.02")
+    text = edited(parallelogram(pin_joint("", "ball")), link("coupler", "0 0 1 0 0 0", 5), rod)
+    robot = tq.load(
+        edited(text, joint("j2", "crank", "coupler"), joint("j2", "crank", "coupler", "", "ball"))
+    )
+    assert robot.gravity_torque([0.4]) == pytest.approx([-9.81 * math.sin(0.4) * 7])
 
 
 def test_the_motor_of_a_loop():
@@ -536,6 +562,7 @@ def test_what_cannot_be_applied_is_refused(text, named, tmp_path):
         ("<child>arm</child>", '<child link="arm"/>', "missing-key", "<child>"),
         ("<parent>world", "<parent>arm", "not-a-tree", "'j'"),
         ("<pose>", '<pose relative_to="j">', "not-a-tree", "relative_to"),
+        ("<pose>", '<pose frame="j">', "ambiguous", "relative_to"),
         ("<pose>", "<pose>0 0 1", "bad-number", "6"),
         ("<pose>", '<pose rotation_format="quat_wxyz">', "unknown-name", "quat_wxyz"),
         ("<pose>", '<pose rotation_format="quat_xyzw">0 0 0 0 0 0 0', "bad-number", "quaternion"),
@@ -564,6 +591,7 @@ def test_a_broken_file(old, new, code, named, tmp_path):
         ("<axis>", '<origin xyz="0 0 1"/><axis>', "ignored", "origin"),
         ("<axis>", '<axis xyz="1 0 0">', "ignored", "xyz"),
         ("<pose>", '<pose degree="true">', "ignored", "degree"),
+        ("<axis>", "<axis>" + tags(use_parent_model_frame=1), "ignored", "expressed_in"),
         ("<pose>", "<pose/><pose>", "ignored", "second"),
         ("<pose>", "<pose>0 0 0 90 0 0", "likely-degrees", "pose"),
     ],

@@ -112,6 +112,9 @@ class Reader:
             with file.or_left_out():
                 self.add_gearbox(edge, file)
         self.read_models(file)
+        for joint in (x.joint for x in edges if x.frames[1] is x.joint):  # in SDF, a joint is a frame too
+            if (name := self.names[joint.name]) not in draft.links:
+                draft.add_marker(name, *self.end(self.frames.link_of(joint), joint))
         return draft
 
     def new_name(self, wanted: str) -> str:
@@ -159,7 +162,7 @@ class Reader:
         (near, far), (first, second) = edge.links, edge.frames
         tags = ["axis", "axis2"] if edge.type in ("universal", "revolute2") else ["axis"]
         if edge.type == "fixed" or (edge.is_cut and edge.type == "ball" and not joint.element.all("axis")):
-            self.check_locked(edge)
+            self.doubt_if_locked(edge)
             if not edge.is_cut:
                 self.weld(far, *self.end(near, far), name)
             return self.end(near, first), self.end(far, second)
@@ -193,7 +196,7 @@ class Reader:
             self.weld(far, last, self.frames.between(second, far))
         return (last, Transform()), self.end(far, second)
 
-    def check_locked(self, edge: Edge) -> None:
+    def doubt_if_locked(self, edge: Edge) -> None:
         """Some exporters write a range of zero where it is not known. Gazebo locks the joint all the same."""
         element = edge.joint.element
         limit = element.part("axis", "limit").flattened()
@@ -204,7 +207,12 @@ class Reader:
     def axis(self, joint: Part, tag: str, frame: Part) -> Vector3:
         """In `frame`."""
         axis = joint.element.part(tag)
-        name = "__model__" if joint.scope.version < (1, 5) else axis_frame(axis)
+        name = axis.part("xyz").get("expressed_in")
+        if joint.scope.version < (1, 7):
+            name = "__model__" if joint.scope.version < (1, 5) else axis_frame(axis)
+        elif name != axis_frame(axis):
+            cause = "<use_parent_model_frame> is ignored since SDF 1.7."
+            self.doubt("ignored", axis, cause, 'Write <xyz expressed_in="__model__">.')
         stated = self.frames.find(name, joint.scope, axis) if name else joint
         return axis_of(axis, self.frames.between(frame, stated))
 

@@ -19,7 +19,6 @@ from torqline._model.geometry import Transform, matrix3, vector3
 MAX_MODEL_NESTING = 50
 _ELEMENTS_AN_INCLUDE = 50  # what each counts for, beside the elements of its file
 _SCENERY = re.compile(r"(?i)/(sun|ground(_| |%20)plane)/?$")
-_AS_SDF = "Convert it with: gz sdf -p FILE"
 
 
 @dataclass(frozen=True)
@@ -123,6 +122,8 @@ class Frames:
         if name in parts:
             cause = f"a second {element.tag} is named {element.get('name')!r}."
             raise element.error(cause, "Rename one.", "duplicate-name")
+        if scope.version >= (1, 7) and element.part("pose").get("frame"):
+            raise element.error("<pose frame> is ignored since SDF 1.7.", "Write relative_to.", "ambiguous")
         parts[name] = Part(name, element, scope, relative_to(element) or base, attached_to)
         return parts[name]
 
@@ -234,7 +235,7 @@ def _parsed(path: Path) -> tuple[Path, Element, int]:
     check_regular(path)
     root = parse_xml(read_text(path))
     if root.tag not in ("sdf", "gazebo"):
-        raise TorqlineError(f"the root element is <{root.tag}>, not <sdf>.", code="not-a-robot", fix=_AS_SDF)
+        raise root.error(f"the root element is <{root.tag}>.", "Convert it with gz sdf -p.", "not-a-robot")
     elements = root.descendants()
     for element in elements:
         element.file = f"{path.parent.name}/{path.name}"
@@ -256,5 +257,5 @@ def _version(root: Element) -> tuple[int, ...]:
     if not (version := _numbers_of_version(root)):
         raise root.error(f"<{root.tag}> has no version.", 'Add one, such as version="1.9".', "missing-key")
     if version < (1, 2):
-        raise root.error("SDF before version 1.2 is not read.", _AS_SDF, "not-a-robot")
+        raise root.error("SDF before 1.2 is not read.", "Convert it with Gazebo Classic's gz sdf -p.", "not-a-robot")
     return version

@@ -61,7 +61,7 @@ def _from_collisions(link: Part, density: float, frames: Frames, draft: Draft) -
             total += solid.moved(frames.within(link, collision))
         else:
             cause = f"the automatic inertia of a <{shape.tag}> is not computed."
-            draft.leave_out(cause, "Write it out with: gz sdf -p --expand-auto-inertials FILE", shape.place)
+            draft.leave_out(cause, "State the link's mass and inertia, or use simple shapes.", shape.place)
     return total
 
 
