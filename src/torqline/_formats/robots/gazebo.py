@@ -81,7 +81,7 @@ def read_axis(name: str, axis: Element, dynamics: Element, file: Declarations) -
         with file.or_left_out():
             if 0 < (bound := limit.bound(quantity) or 0.0) < _NO_LIMIT:  # −1 is none
                 file.tighten(limit, name, quantity, None, bound)
-    if file.springs and (stiffness := _stiffness(dynamics)):
+    if (stiffness := _stiffness(dynamics)) and file.springs:
         rest = dynamics.number("springReference") or dynamics.number("spring_reference")
         file.add_joint_spring(dynamics, file.draft.joints[name], stiffness, rest)
 
@@ -113,18 +113,15 @@ def read_gazebo(robot: Element, file: Declarations) -> None:
         if name in file.draft.links:
             read_link(block, file)
             for inertial in (x for x in block.all("inertial") if x.children):
-                file.leave_out(
-                    inertial, "an <inertial> in <gazebo> is not read.", "State it in the link's own."
-                )
+                file.leave_out(inertial, "an <inertial> in <gazebo> is not read.", "Put it in the link.")
 
 
 def read_link(link: Element, file: Declarations) -> None:
     for child in (*link.children, *link.part("inertial").children):
         values = (x.get("value", x.text) for x in child.descendants())
         if child.tag in _LINK_FORCES and any(map(is_set, values)):
-            file.leave_out(
-                child, f"the {_LINK_FORCES[child.tag]} of <{child.tag}> is not modelled.", REMOVE_IT
-            )
+            cause = f"the {_LINK_FORCES[child.tag]} of <{child.tag}> is not modelled."
+            file.leave_out(child, cause, REMOVE_IT)
 
 
 def _read_joint(name: str, block: Element, file: Declarations) -> None:

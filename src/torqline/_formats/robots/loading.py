@@ -355,7 +355,7 @@ def _read_xml(path: Path, text: str, name: str, request: _Request) -> Draft:
 
         draft = read_mjcf(path, text, root, name, loops, springs)
     elif root.tag in ("sdf", "gazebo"):
-        from torqline._formats.robots.sdf import Reader
+        from torqline._formats.robots.sdf.reader import Reader
 
         draft = Reader(path, root, request.packages).read(loops, springs)
         draft.doubts[:0] = doubts

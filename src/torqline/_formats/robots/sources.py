@@ -106,7 +106,7 @@ def find_package(name: str, near: Path) -> Path | None:
 def find_model(name: str, near: Path) -> Path | None:
     """The folder of `model://name`: a package, or in a folder `models` above the file, or where Gazebo has it."""
     paths = (x for variable in _MODEL_PATHS for x in os.environ.get(variable, "").split(os.pathsep) if x)
-    beside = (parent / "models" for parent in Path(os.path.abspath(near)).parents)
+    beside = (str(parent / "models") for parent in Path(os.path.abspath(near)).parents)
     folders = (Path(x, name) for x in (*beside, *paths, os.path.expanduser("~/.gazebo/models")))
     return find_package(name, near) or next(filter(os.path.isdir, folders), None)
 

@@ -18,8 +18,8 @@ from torqline._formats.robots.loading import read_draft
 from torqline._formats.robots.markup import Element
 from torqline._formats.robots.mjcf.compiling import compiled
 from torqline._formats.robots.mjcf.objects import name_of
-from torqline._formats.robots.sdf import Reader
-from torqline._formats.robots.sdf_links import sized
+from torqline._formats.robots.sdf.links import sized
+from torqline._formats.robots.sdf.reader import Reader
 from torqline._formats.robots.sources import check_regular, find_model, find_package, read_text
 from torqline._model.geometry import Transform, Vector3, vector3
 from torqline._model.model import Model

@@ -8,7 +8,7 @@ import numpy as np
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.gazebo import pose_of
 from torqline._formats.robots.markup import Element, is_set
-from torqline._formats.robots.sdf_frames import Frames, Part
+from torqline._formats.robots.sdf.frames import Frames, Part
 from torqline._model.geometry import ZERO3, Inertia, matrix3
 
 _WATER = 1000.0  # kg/m³, the default density

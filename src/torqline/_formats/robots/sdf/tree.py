@@ -8,7 +8,7 @@ from torqline._formats.robots.declarations import ONE_AXIS
 from torqline._formats.robots.draft import Draft, check_joint_count
 from torqline._formats.robots.gazebo import travel_of
 from torqline._formats.robots.markup import is_set
-from torqline._formats.robots.sdf_frames import Frames, Part
+from torqline._formats.robots.sdf.frames import Frames, Part
 
 # Ours, by SDF's. A joint with two axes becomes two hinges, and a gearbox a coupling.
 KINDS = {

@@ -257,5 +257,7 @@ def _version(root: Element) -> tuple[int, ...]:
     if not (version := _numbers_of_version(root)):
         raise root.error(f"<{root.tag}> has no version.", 'Add one, such as version="1.9".', "missing-key")
     if version < (1, 2):
-        raise root.error("SDF before 1.2 is not read.", "Convert it with Gazebo Classic's gz sdf -p.", "not-a-robot")
+        raise root.error(
+            "SDF before 1.2 is not read.", "Convert it with Gazebo Classic's gz sdf -p.", "not-a-robot"
+        )
     return version

@@ -13,9 +13,9 @@ from torqline._formats.robots.declarations import ONE_AXIS, STATE_IT, Declaratio
 from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.gazebo import axis_frame, axis_of, read_axis, read_link, travel_of
 from torqline._formats.robots.markup import XACRO_FIX, Element, is_set
-from torqline._formats.robots.sdf_frames import Frames, Part, Scope
-from torqline._formats.robots.sdf_links import inertia_of
-from torqline._formats.robots.sdf_tree import KINDS, Edge, tree_of
+from torqline._formats.robots.sdf.frames import Frames, Part, Scope
+from torqline._formats.robots.sdf.links import inertia_of
+from torqline._formats.robots.sdf.tree import KINDS, Edge, tree_of
 from torqline._formats.robots.urdf_extensions import read_extensions, refuse_others
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 from torqline._model.loops import JointCoupling, summed

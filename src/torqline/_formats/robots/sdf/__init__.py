@@ -1,0 +1,1 @@
+"""The reader of SDF, the format of Gazebo and Drake."""
