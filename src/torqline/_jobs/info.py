@@ -214,7 +214,8 @@ def _tree(model: Model) -> Table:
         for child in reversed(children):
             fork, rail = ("└ ", "  ") if child is children[-1] else ("├ ", "│ ")
             waiting.append((child, margin + fork, margin + rail) if children[1:] else (child, margin, margin))
-    remark = f"Geoms and joints are frames too: {listed(markers)}." if markers else ""
+    geoms_first = sorted(markers, key=model.joint_named.__contains__)
+    remark = f"Geoms and joints are frames too: {listed(geoms_first)}." if markers else ""
     return Table("Tree", ["Link", "Joint", "Type", "Axis", "Mass (kg)", "Centre of mass (m)"], rows, remark)
 
 

@@ -412,7 +412,7 @@ def tip_frame(model: Model, fix: str = "Name a frame.") -> str:
     depth = {model.links[0].name: 0}
     for joint in model.joints:
         depth[joint.child] = depth[joint.parent] + 1
-    parents = {body_of.get(joint.parent) for joint in model.moving_joints}
+    parents = {model.body_of.get(joint.parent) for joint in model.moving_joints}
     ends = [joint.child for joint in model.moving_joints if body_of[joint.child] not in parents]
     last = [frame for frame in body_of if body_of[frame] == body_of[ends[0]]] if len(ends) == 1 else []
     if tools := _tools(last):

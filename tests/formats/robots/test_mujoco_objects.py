@@ -1,12 +1,14 @@
 """MuJoCo's own objects as sources, and a model's geoms, joints and keyframes."""
 
 import pickle
+import re
 
 import mujoco
 import numpy as np
 import pytest
 from support.cli import torqline
 from support.diagnostics import refused
+from support.manual import ROOT
 from support.robot_files import edited, saved
 
 import torqline as tq
@@ -123,3 +125,13 @@ def test_an_extending_file_may_use_a_geoms_name_or_take_it(tmp_path):
     robot = tq.load(saved(tmp_path / "arm.toml", text))
     eye, tip, hook, *taken = robot.pose(UP, ["eye", "tip", "hook", "floor", "claw"])
     assert np.array([eye, *taken]) == pytest.approx(np.array([tip, hook, hook]))
+
+
+def test_a_pattern_of_feet_takes_geoms_only_where_it_matches_no_other_frame():
+    text, still = (ROOT / "examples/quadruped.xml").read_text(), np.zeros((20, 18))
+    sited = re.sub(r'<geom name="(..)_foot"', r'<site name="\1_foot_tip" pos=".03 0 -.21"/>\g<0>', text)
+    for robot, feet in ((tq.load(text), "_foot"), (tq.load(sited), "_foot_tip")):
+        motion = tq.Trajectory(np.arange(20) / 10, np.tile(robot.keyframes["home"], (20, 1)), still, still)
+        named = [tq.Contact(leg + feet) for leg in ("FL", "FR", "RL", "RR")]
+        found, expected = (tq.torques(robot, motion, contacts=x) for x in (["*foot*"], named))
+        assert found.tau == pytest.approx(expected.tau)
