@@ -15,8 +15,8 @@ from torqline._backends.llvm import jit
 from torqline._backends.waiting import compiling
 from torqline._trace import transforms
 from torqline._trace.definition import Definition
-from torqline._trace.program import Program
-from torqline._trace.tracing import Played, program_of
+from torqline._trace.program import Played, Program
+from torqline._trace.tracing import program_of
 
 _DERIVED: WeakKeyDictionary[Call, dict[Hashable, Call]] = WeakKeyDictionary()
 
