@@ -75,7 +75,7 @@ def test_a_function_has_names_and_maps_over_columns():
 
 
 def test_every_operation_has_a_rule():
-    assert set(OPERATIONS) - set(_RULES) == {"add", "mul"}
+    assert set(OPERATIONS) - set(_RULES) == {"add", "mul", "like", "kink"}
 
 
 def test_a_compiled_function_with_all_kinds_of_operation_and_a_rollout():

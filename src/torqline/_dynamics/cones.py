@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from operator import sub
 from typing import NamedTuple
 
-from torqline._dynamics.contacts import TINY, Damped, LeastNorm
+from torqline._dynamics.contacts import TINY, Damped, LeastNorm, uniform_damping
 from torqline._dynamics.spatial import IDENTITY, ZERO, ZERO_MATRIX, Mat, Spatial, Vec, outer
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, reciprocal, select, sqrt, step
 
@@ -111,16 +111,15 @@ def spread(cones: Sequence[Cone], wrench: Vector) -> Vector:
     For a base alone, A Aᵀ is the spatial inertia of a unit mass at each point. About their centroid it has two blocks.
     """
     if cones[0].axes:
-        return LeastNorm(_gram(cones, [Mat(*(x * cone.on for x in IDENTITY)) for cone in cones])).solve(
-            wrench
-        )
+        gram = _gram(cones, [Mat(*(x * cone.on for x in IDENTITY)) for cone in cones])
+        return LeastNorm(gram, uniform_damping(gram)).solve(wrench)
     force, moment = Spatial.of(wrench)
     count = maximum(sum((cone.on for cone in cones), 0.0), 1.0)
     second = sum((outer(cone.place, cone.place * cone.on) for cone in cones), ZERO_MATRIX)
     inertia = [[second.trace() * float(i == j) - second[i][j] for j in range(i + 1)] for i in range(3)]
     # Points that all coincide bear no moment. What is left of their inertia is rounding.
     moment = moment * select(1e-18, second.trace(), 1.0, 0.0)
-    return (*(force * reciprocal(count)), *LeastNorm(inertia).solve(moment))
+    return (*(force * reciprocal(count)), *LeastNorm(inertia, uniform_damping(inertia)).solve(moment))
 
 
 def _gram(cones: Sequence[Cone], weights: Sequence[Mat]) -> list[list[Scalar]]:
@@ -153,7 +152,8 @@ def newton_step(
     starts = [cone.velocity(twist) for cone in cones]
     forces = [soft_force(cone, y, softness) for cone, y in zip(cones, starts, strict=True)]
     missing = difference(wrench, total(cones, forces))
-    direction = Damped(_hessian(cones, twist, softness), 1e-15).solve(missing)
+    hessian = _hessian(cones, twist, softness)
+    direction = Damped(hessian, uniform_damping(hessian, 1e-15)).solve(missing)
     rates = [cone.velocity(direction) for cone in cones]
     goal, decrement = dot(wrench, direction), dot(missing, direction)
 

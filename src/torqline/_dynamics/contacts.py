@@ -16,6 +16,8 @@ from torqline._trace.operations import apply
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, reciprocal, select, sqrt
 
 _REFINEMENTS = 4
+_SHARE = 2e-9  # of the trace: the damping that covers float64's rounding
+_MOST_SPREAD = 300.0  # the trace over a diagonal entry, up to which float32 damps all rows alike
 TINY = 1e-30
 
 
@@ -41,11 +43,16 @@ def placed(dynamics: Dynamics, q: Vector, frame: str) -> tuple[Mat, Vec]:
     return Mat(*(Vec(*row[:3]) for row in rows)), Vec(*(row[3] for row in rows))
 
 
-class Damped:
-    """G + ε 1 = L D Lᵀ, for a positive semidefinite G given by its lower triangle. ε is `share` of its trace."""
+def uniform_damping(lower: Matrix, share: float = _SHARE) -> list[Scalar]:
+    """This share of the trace, for each row."""
+    return [sum((row[i] for i, row in enumerate(lower)), 0.0) * share + TINY] * len(lower)
 
-    def __init__(self, lower: Matrix, share: Scalar) -> None:
-        self.damping = sum((row[i] for i, row in enumerate(lower)), 0.0) * share + TINY
+
+class Damped:
+    """G + diag(ε) = L D Lᵀ, for a positive semidefinite G given by its lower triangle."""
+
+    def __init__(self, lower: Matrix, damping: Vector) -> None:
+        self.damping = damping
         self._lower: list[Vector] = []
         self._inverses: list[Scalar] = []
         for i, row in enumerate(lower):
@@ -53,8 +60,16 @@ class Damped:
             for j in range(i):
                 scaled.append(row[j] - dot(scaled, self._lower[j]))
             self._lower.append([x * inverse for x, inverse in zip(scaled, self._inverses, strict=True)])
-            pivot = row[i] - dot(scaled, self._lower[i]) + self.damping
-            self._inverses.append(reciprocal(maximum(pivot, self.damping * 0.5)))
+            pivot = row[i] - dot(scaled, self._lower[i]) + damping[i]
+            self._inverses.append(reciprocal(maximum(pivot, damping[i] * 0.5)))
+
+    def condition(self, scales: Vector) -> Scalar:
+        """rᵀ (G + ε)⁻¹ r, where rᵢ = ±scaleᵢ with the signs that make it grow, as in LINPACK's estimate."""
+        y: list[Scalar] = []
+        for row, scale in zip(self._lower, scales, strict=True):
+            known = dot(row, y)
+            y.append(select(known, 0.0, scale, -scale) - known)
+        return dot([x * x for x in y], self._inverses)
 
     def solve(self, right: Vector) -> list[Scalar]:
         x: list[Scalar] = []
@@ -66,19 +81,32 @@ class Damped:
         return x
 
 
+def _damping(lower: Matrix) -> list[Scalar]:
+    """Uniform in float64. In float32 redundant rows need far more, to cover their rounding, so only those get it.
+
+    Even then no row gets much beside its own diagonal: a light foot's rotation would set the damping of the weight.
+    """
+    least, diagonal = uniform_damping(lower)[0], [row[i] for i, row in enumerate(lower)]
+    noise = apply("noise", least)
+    condition = Damped(lower, [least + x * noise for x in diagonal]).condition(list(map(sqrt, diagonal)))
+    share = select(condition * noise, 0.1, 0.0, sqrt(noise) * 0.02)
+    trace = sum(diagonal, 0.0)
+    return [maximum(least, minimum(trace, x * _MOST_SPREAD) * share) for x in diagonal]
+
+
 class LeastNorm(Damped):
     """G⁺ b with no decision on the rank, by the proximal steps d₁ = (G + ε)⁻¹ b and dₖ₊₁ = ε (G + ε)⁻¹ dₖ.
 
     In the range of G they sum to the solution. Outside it they are all equal, so d₁ + … + dₙ − n dₙ₊₁ drops that part.
     """
 
-    def __init__(self, lower: Matrix) -> None:
-        super().__init__(lower, sqrt(apply("noise", lower[0][0])) * 0.02)
+    def __init__(self, lower: Matrix, damping: Vector = ()) -> None:
+        super().__init__(lower, damping or _damping(lower))
 
     def solve(self, right: Vector) -> list[Scalar]:
         steps = [super().solve(right)]
         for _ in range(_REFINEMENTS):
-            steps.append(super().solve([x * self.damping for x in steps[-1]]))
+            steps.append(super().solve([x * own for x, own in zip(steps[-1], self.damping, strict=True)]))
         return [sum((x - last for x in earlier), 0.0) for *earlier, last in zip(*steps, strict=True)]
 
 

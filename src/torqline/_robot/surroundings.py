@@ -17,7 +17,7 @@ from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.surroundings import Applied, Mount
 from torqline._dynamics.tree import Tree
 from torqline._trace.scalar import Vector
-from torqline._trace.traced import is_traced
+from torqline._trace.traced import Traced, is_traced, scalars
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -46,7 +46,10 @@ def _set_fields(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) ->
                 value = _kept(name, value, len(default)) if framework_of(value) else value
             elif belongs_to_framework(value):
                 value = _kept(f"{type(owner).__name__}.{name}", value, len(default))
-            elif not is_traced(value):
+            elif is_traced(value):
+                value = Traced(scalars(value).copy())
+                value.entries.flags.writeable = False
+            else:
                 value = as_rows(f"{type(owner).__name__}.{name}", value, (len(default),))
                 value = np.array(value, float, order="C")
                 value.flags.writeable = False

@@ -6,15 +6,19 @@ Where NumPy's next positional argument is one that is not taken here, the rest a
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from torqline._trace import elementwise, linalg, products
-from torqline._trace.elementwise import ARITHMETIC, at_most, divide, where
+from torqline._trace import kinks, linalg, products
+from torqline._trace.elementwise import ARITHMETIC, add, at_most, divide, equal, subtract, where
 from torqline._trace.faults import Causes, cause, report
+from torqline._trace.graph import Symbol
+from torqline._trace.kinks import if_number, like, size
 from torqline._trace.refusals import refusal, users_line
 from torqline._trace.scalar import Scalar, select
 
@@ -23,9 +27,13 @@ Objects = Any  # an array of generic scalars
 _MOVING = """append array_split atleast_1d atleast_2d block broadcast_arrays broadcast_to column_stack concatenate copy
 delete diag diagflat diagonal dstack expand_dims flip fliplr flipud hsplit hstack matrix_transpose moveaxis ravel
 repeat reshape roll split squeeze stack swapaxes take tile transpose tril triu unstack vsplit vstack"""
-_SUMMING = "cumprod cumsum diff dot einsum inner kron multi_dot outer prod sum tensordot trace"
+_SUMMING = (
+    "det dot einsum inner matmul matrix_power matvec mean multi_dot sum tensordot trace vdot vecdot vecmat"
+)
 MOVING = frozenset(_MOVING.split())
-NUMPYS_OWN = MOVING.union(_SUMMING.split())
+SUMMING = frozenset(_SUMMING.split())  # NumPy starts their sums from +0, and adds the terms in any order
+NUMPYS_OWN = MOVING.union(("cumprod", "kron", "multi_dot", "prod", "sum", "trace"))
+IN_ORDER = ("cross", "cumsum", "diff")  # NumPy's own too, by its own sums
 
 
 def objects(value: Any) -> Objects:
@@ -57,44 +65,80 @@ def reduced(
     return x if keepdims else x.squeeze(tuple(axes))
 
 
+def _extreme(x: Objects, axis: Any = None, *, keepdims: bool = False, larger: bool) -> Objects:
+    groups = reduced(
+        operator.add, each(lambda entry: (entry,), _floats(x)) if x.ndim else x, axis, keepdims=keepdims
+    )
+    return each(partial(kinks.extreme_of, larger=larger), groups) if x.ndim else groups.copy()
+
+
+class _Term:
+    """A scalar whose sums are NumPy's own."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = (
+            value.value if isinstance(value, _Term) else value if type(value) is Symbol else float(value)
+        )
+
+    def __add__(self, other: Any) -> _Term:
+        return _Term(add(self.value, _Term(other).value))
+
+    def __sub__(self, other: Any) -> _Term:
+        return _Term(subtract(self.value, _Term(other).value))
+
+    def __rsub__(self, other: Any) -> _Term:
+        return _Term(other) - self
+
+    def __mul__(self, other: Any) -> _Term:
+        return _Term(self.value * _Term(other).value)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def in_order(function: Callable[..., Any], *arguments: Any, **named: Any) -> Objects:
+    """One of `IN_ORDER`."""
+
+    def terms(x: Any) -> Any:
+        return objects(each(_Term, x)) if np.ndim(x) or isinstance(x, np.ndarray) else x
+
+    result = function(*map(terms, arguments), **{key: terms(x) for key, x in named.items()})
+    return each(lambda entry: _Term(entry).value, result)
+
+
 def _mean(x: Objects, axis: Any = None, *, keepdims: bool = False) -> Objects:
     total = _floats(x.sum(axis, keepdims=keepdims))
     return each(divide, total, x.size / total.size)
 
 
 def _variance(x: Objects, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Objects:
-    deviation = objects(x - objects(_mean(x, axis, keepdims=True)))
-    total = objects(objects(deviation * deviation).sum(axis, keepdims=keepdims))
+    deviation = each(subtract, x, _mean(x, axis, keepdims=True))
+    total = objects(objects(each(kinks.multiply, deviation, deviation)).sum(axis, keepdims=keepdims))
     return each(divide, total, max(x.size / total.size - ddof, 0.0))
-
-
-def _cross(a: Objects, b: Objects, *axes: Any, **named: Any) -> Objects:
-    """Two vectors go as a batch of one: NumPy 1 would make an array of floats for a product that folds to 0."""
-    if np.ndim(a) == np.ndim(b) == 1:
-        return objects(np.cross(objects(a)[None], objects(b)[None])[0])
-    return np.cross(a, b, *axes, **named)
 
 
 def _clip(
     a: Objects, a_min: Objects = None, a_max: Objects = None, *, min: Objects = None, max: Objects = None
 ) -> Objects:
     a = _floats(a)
-    for function, bounds in ((elementwise.maximum, (a_min, min)), (elementwise.minimum, (a_max, max))):
+    for function, bounds in ((kinks.maximum, (a_min, min)), (kinks.minimum, (a_max, max))):
         for bound in bounds:
             a = a if bound is None else each(function, a, _floats(bound))
     return a
 
 
 def _round(x: Objects, decimals: int = 0) -> Objects:
-    scale = 10.0**decimals
-    return each(lambda entry: divide(ARITHMETIC["rint"](entry * scale), scale), x)
+    scale, rint = 10.0 ** abs(decimals), ARITHMETIC["rint"]
+    if decimals < 0:
+        return each(lambda entry: rint(divide(entry, scale)) * scale, x)
+    return each(lambda entry: divide(rint(entry * scale), scale), x)
 
 
 def _is_close(a: Objects, b: Objects, rtol: float = 1e-5, atol: float = 1e-8) -> Objects:
     def close(x: Scalar, y: Scalar) -> Scalar:
-        size = elementwise.absolute(y)
-        near = at_most(elementwise.absolute(x - y), atol + rtol * size)
-        return select(size, math.inf, near, elementwise.equal(x, y))
+        return select(
+            size(y), math.inf, at_most(size(subtract(x, y)), add(atol, rtol * size(y))), equal(x, y)
+        )
 
     return each(close, _floats(a), _floats(b))
 
@@ -102,11 +146,11 @@ def _is_close(a: Objects, b: Objects, rtol: float = 1e-5, atol: float = 1e-8) ->
 def _norm(x: Objects, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Objects:
     axes = x.ndim if axis is None else np.size(axis)
     if ord in (None, "fro") or (ord == 2 and axes == 1):
-        return each(elementwise.root_of_sum, objects(x * x).sum(axis, keepdims=keepdims))
+        return each(kinks.length, objects(each(kinks.multiply, x, x)).sum(axis, keepdims=keepdims))
     if ord == 1 and axes == 1:
-        return each(elementwise.absolute, x).sum(axis, keepdims=keepdims)
+        return each(kinks.absolute, x).sum(axis, keepdims=keepdims)
     if ord == math.inf and axes == 1:
-        return reduced(elementwise.maximum, each(elementwise.absolute, x), axis, keepdims=keepdims)
+        return _extreme(each(kinks.absolute, x), axis, keepdims=keepdims, larger=True)
     raise refusal("this norm cannot be compiled", "Use the 1, 2 or inf norm of a vector, or Frobenius's")
 
 
@@ -149,12 +193,30 @@ def _matrix_power(a: Objects, n: int) -> Objects:
 
 def _interp(x: Objects, xp: Objects, fp: Objects) -> Objects:
     knots, values = _floats(xp).tolist(), _floats(fp).tolist()
+    if any(b < a for a, b in pairwise(x for x in knots if isinstance(x, float))):
+        raise refusal("np.interp needs its xp in rising order", "Sort the table")
+    segments = [
+        (left, right, start, end, divide(subtract(end, start), subtract(right, left)))
+        for (left, start), (right, end) in pairwise(zip(knots, values, strict=True))
+    ]
 
     def at(point: Scalar) -> Scalar:
-        result = values[0]
-        for left, right, start, end in zip(knots[:-1], knots[1:], values[:-1], values[1:], strict=True):
-            result = select(point, left, result, start + divide(end - start, right - left) * (point - left))
-        return where(at_most(knots[-1], point), values[-1], result)
+        if not segments:
+            return values[0]
+        chosen: Any = segments[0]
+        for segment in segments[1:]:
+            chosen = [select(point, segment[0], *sides) for sides in zip(chosen, segment, strict=True)]
+        left, right, start, end, slope = chosen
+        line = add(slope * subtract(point, left), start)
+        # Next to an infinite value, NumPy tries the other end of the segment.
+        value = if_number(
+            line, line, where(equal(start, end), start, add(slope * subtract(point, right), end))
+        )
+        value = where(
+            equal(point, right), end, where(equal(point, left), start, if_number(point, value, point))
+        )
+        inside = like(value, where(equal(left, right), end, line))
+        return select(point, knots[0], values[0], select(knots[-1], point, values[-1], inside))
 
     return each(at, _floats(x))
 
@@ -162,36 +224,38 @@ def _interp(x: Objects, xp: Objects, fp: Objects) -> Objects:
 def _polyval(p: Objects, x: Objects) -> Objects:
     total = _full(np.shape(x), 0.0)
     for coefficient in _floats(p):
-        total = objects(objects(total * _floats(x)) + objects(coefficient))
+        total = each(lambda y, at, c: add(y * at, c), total, _floats(x), coefficient)
     return total
 
 
-def _full(shape: Any, fill_value: Any) -> Objects:
-    return np.array(np.broadcast_to(objects(fill_value), shape), dtype=object)
+def _full(shape: Any, fill_value: Any, *, order: Any = "C") -> Objects:
+    return np.array(np.broadcast_to(objects(fill_value), shape), dtype=object, order=order)
 
 
 def _full_like(x: Objects, fill_value: Any, *, shape: Any = None) -> Objects:
-    return _full(x.shape if shape is None else shape, fill_value)
+    array = np.empty_like(x, shape=shape)  # its layout decides which reshapes are views
+    array[...] = objects(fill_value)
+    return array
 
 
 # These hold no computed value, so a dtype changes nothing in them.
 CREATORS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("zeros", "empty"), lambda shape, dtype=None, order=None: _full(shape, 0.0)),
+    **dict.fromkeys(("zeros", "empty"), lambda shape, dtype=None, order="C": _full(shape, 0.0, order=order)),
     **dict.fromkeys(("zeros_like", "empty_like"), lambda x, dtype=None, **more: _full_like(x, 0.0, **more)),
-    "ones": lambda shape, dtype=None, order=None: _full(shape, 1.0),
+    "ones": lambda shape, dtype=None, order="C": _full(shape, 1.0, order=order),
     "ones_like": lambda x, dtype=None, **more: _full_like(x, 1.0, **more),
     "eye": np.eye,
     "identity": np.identity,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **CREATORS,
-    **dict.fromkeys(("max", "amax"), partial(reduced, elementwise.maximum)),
-    **dict.fromkeys(("min", "amin"), partial(reduced, elementwise.minimum)),
+    **dict.fromkeys(("max", "amax"), partial(_extreme, larger=True)),
+    **dict.fromkeys(("min", "amin"), partial(_extreme, larger=False)),
     **dict.fromkeys(("round", "around"), _round),
     "array": lambda x: np.array(x, dtype=object),
     "asarray": lambda x: np.asarray(x, dtype=object),
-    "full": lambda shape, fill_value, order=None: _full(shape, fill_value),
-    "full_like": lambda x, fill_value, **more: _full_like(x, fill_value, **more),
+    "full": _full,
+    "full_like": _full_like,
     **{name: getattr(products, name) for name in ("matmul", "dot", "inner", "outer", "tensordot", "einsum")},
     "matvec": lambda a, b: products.matmul(a, b[..., None])[..., 0],
     "vecmat": lambda a, b: products.matmul(a[..., None, :], b)[..., 0, :],
@@ -199,9 +263,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "vecdot": lambda a, b: np.matmul(objects(a)[..., None, :], objects(b)[..., None])[..., 0, 0],
     "mean": _mean,
     "var": _variance,
-    "std": lambda *given, **named: each(elementwise.root_of_sum, _variance(*given, **named)),
+    "std": lambda *given, **named: each(kinks.length, _variance(*given, **named)),
     "clip": _clip,
-    "cross": _cross,
     "isclose": _is_close,
     "interp": _interp,
     "polyval": _polyval,

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from torqline._trace.graph import LEAVES, Symbol
-from torqline._trace.operations import OPERATIONS, Symbolic
+from torqline._trace.kinks import like, size
+from torqline._trace.operations import DERIVATIVE_RULES, OPERATIONS, Symbolic
 from torqline._trace.program import Loop, Program, Result, signed
-from torqline._trace.scalar import Scalar, Vector, is_zero, select
+from torqline._trace.scalar import Scalar, Vector, is_zero, select, sign
 
 Entry = tuple[int, int]  # an input, and a place in it
 
@@ -47,9 +48,20 @@ def _differentiable(operation: Any, operands: tuple[int, ...]) -> tuple[int, ...
     """The operands in which a node has a derivative."""
     if operation == "select":
         return operands[2:]
+    if operation in DERIVATIVE_RULES:
+        return operands[1:]
     if operation in LEAVES or (operation in OPERATIONS and not OPERATIONS[operation].partials):
         return ()
     return operands
+
+
+def _through(operation: str, operand: Scalar, rate: Scalar) -> Scalar:
+    """A tangent or a cotangent, across one of the `DERIVATIVE_RULES`.
+
+    At zero, the first derivative of |x| is the mean of its two sides, and all later ones are taken on the right. A
+    smooth function of |x| gets its true derivatives from either.
+    """
+    return rate if operation == "like" else like(rate * sign(operand), select(operand, 0.0, -rate, rate))
 
 
 class Linearisation:
@@ -65,13 +77,17 @@ class Linearisation:
         entries: Sequence[Entry],
         stand_in: Callable[..., Loop] = lambda loop, *_: loop,
     ) -> None:
-        self._values = program.values(inputs)
+        self._values = program.values(inputs, {"kink": lambda value, x: like(value, size(x))})
         self.outputs = program.outputs(self._values)
         self._results = [reference for output in program.trace.outputs[:-1] for reference in output]
         self._nodes: list[Any] = program.trace.graph.nodes
         self._entries = [program.starts[array] + i for array, i in entries]
         self._active, self._work = set(self._entries), []
-        for index in program.nodes:
+        wanted = set(map(abs, self._results))
+        for index in reversed(program.nodes):
+            if index in wanted:
+                wanted.update(map(abs, _differentiable(*self._nodes[index])))
+        for index in filter(wanted.__contains__, program.nodes):
             if not self._active.isdisjoint(map(abs, _differentiable(*self._nodes[index]))):
                 self._active.add(index)
                 self._work.append(index)
@@ -114,6 +130,8 @@ class Linearisation:
             elif operation == "select":
                 a, b, *_ = self._operands(index)
                 result = 0.0 if all(map(is_zero, given[2:])) else select(a, b, *given[2:])
+            elif operation in DERIVATIVE_RULES:
+                result = 0.0 if is_zero(given[1]) else _through(operation, self._operands(index)[1], given[1])
             else:
                 terms = zip(given, self._partials(index), strict=True)
                 result = sum((rate * partial for rate, partial in terms if not is_zero(rate)), 0.0)
@@ -155,6 +173,8 @@ class Linearisation:
                 elif operation == "select":
                     add(operands[2], self._side(gate, index, True), value)
                     add(operands[3], self._side(gate, index, False), value)
+                elif operation in DERIVATIVE_RULES:
+                    add(operands[1], gate, _through(operation, self._operands(index)[1], value))
                 else:
                     for operand, partial in zip(operands, self._partials(index), strict=True):
                         add(operand, gate, value, partial)

@@ -1,4 +1,7 @@
-"""NumPy's ufuncs on one generic scalar, by name. A truth value is 1 or 0. NaN spreads as it does in NumPy."""
+"""NumPy's ufuncs on one generic scalar, by name. A truth value is 1 or 0.
+
+NaN, infinities and the sign of a zero come out as in NumPy. So a sum is an `add` wherever it may be a result.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,33 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+from torqline._trace import kinks
 from torqline._trace.graph import Symbol
-from torqline._trace.operations import Symbolic, apply
-from torqline._trace.scalar import Scalar, atan2, select, sign, sincos, sqrt
+from torqline._trace.kinks import absolute, if_number, like, multiply, size, unsigned
+from torqline._trace.operations import apply
+from torqline._trace.scalar import Scalar, atan2, is_zero, select, sign, sincos, sqrt
 
 _MOST_FACTORS = 64  # a whole power up to this is multiplied out
+
+
+def _is_minus_zero(x: Scalar) -> bool:
+    """A graph has only one constant zero."""
+    return is_zero(x) and math.copysign(1.0, x) < 0
+
+
+def add(a: Scalar, b: Scalar) -> Scalar:
+    return b if _is_minus_zero(a) else a if _is_minus_zero(b) else apply("plus", a, b)
+
+
+def subtract(a: Scalar, b: Scalar) -> Scalar:
+    return add(a, -b)
+
+
+def divide(a: Scalar, b: Scalar) -> Scalar:
+    if _is_minus_zero(a) or _is_minus_zero(b):
+        return -(divide(0.0, b) if _is_minus_zero(a) else divide(a, 0.0))
+    exact = isinstance(b, float) and abs(math.frexp(b)[0]) == 0.5 and 1e-30 < abs(b) < 1e30  # a power of two
+    return a * (1.0 / b) if exact else apply("div", a, b)
 
 
 def less(a: Scalar, b: Scalar) -> Scalar:
@@ -25,9 +50,17 @@ def equal(a: Scalar, b: Scalar) -> Scalar:
     return at_most(a, b) * at_most(b, a)
 
 
+def _not(condition: Scalar) -> Scalar:
+    return less(condition, 0.5)
+
+
+def _differ(a: Scalar, b: Scalar) -> Scalar:
+    return _not(equal(a, b))
+
+
 def truth(x: Scalar) -> Scalar:
     """Of any number."""
-    return 1.0 - equal(x, 0.0)
+    return _differ(x, 0.0)
 
 
 def _compared(x: Scalar) -> tuple[Scalar, Scalar] | None:
@@ -47,137 +80,153 @@ def where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     return select(left, right, a, b)
 
 
-def maximum(a: Scalar, b: Scalar) -> Scalar:
-    """NaN if either is. A select gives `a` then, so only `b` needs a test."""
-    a, b = (a, b) if isinstance(a, Symbolic) else (b, a)
-    if isinstance(b, float) and b == -math.inf:
-        return a
-    return where(at_most(b, b), select(a, b, b, a), b)
+def _sign_bit(x: Scalar) -> Scalar:
+    """The reciprocal of a zero tells its sign."""
+    return less(select(0.0, size(x), x, divide(1.0, x)), 0.0)
 
 
-def minimum(a: Scalar, b: Scalar) -> Scalar:
-    return -maximum(-a, -b)
+def _with_sign(magnitude: Scalar, x: Scalar) -> Scalar:
+    return where(_sign_bit(x), -magnitude, magnitude)
 
 
-def absolute(x: Scalar) -> Scalar:
-    """Its derivative at zero is zero."""
-    return x * sign(x)
-
-
-def divide(a: Scalar, b: Scalar) -> Scalar:
-    exact = isinstance(b, float) and abs(math.frexp(b)[0]) == 0.5 and 1e-30 < abs(b) < 1e30  # a power of two
-    return a * (1.0 / b) if exact else apply("div", a, b)
-
-
-def root_of_sum(square: Scalar) -> Scalar:
-    """A length, from its square. Its derivative at zero is zero."""
-    return select(0.0, square, sqrt(square), square)
+def _odd(x: Scalar, value: Scalar) -> Scalar:
+    """The value of an odd function, which keeps the sign of a zero."""
+    return like(select(0.0, size(x), value, x), value)
 
 
 def power(x: Scalar, y: Scalar) -> Scalar:
-    if not isinstance(y, float) or abs(y) > _MOST_FACTORS or not (2 * y).is_integer():
+    if isinstance(y, float) and y == 0.5:
+        return kinks.root(x)
+    if not isinstance(y, float) or abs(y) > _MOST_FACTORS or not y.is_integer():
         return apply("pow", x, y)
     if y < 0:
-        return divide(1.0, power(x, -y))
-    if not y.is_integer():
-        return sqrt(x) if y == 0.5 else apply("pow", x, y)
+        return like(divide(1.0, power(x, -y)), power(divide(1.0, x), -y))  # its slope at infinity is zero
     half = power(x, y // 2) if y > 1 else 1.0
-    return half * half * (x if y % 2 else 1.0)
+    return multiply(half, half) * (x if y % 2 else 1.0)
 
 
 def _floored(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     """a // b and a % b. They come from fmod, which is exact: floor(a / b) is 10 for 1 // 0.1, which is 9."""
     rest = apply("fmod", a, b)
     wrong_side = less(rest * sign(b), 0.0)
-    quotient = apply("floor", divide(a - rest, b) + 0.5)
-    return quotient - wrong_side, where(wrong_side, rest + b, rest)
-
-
-def _truncated(x: Scalar) -> Scalar:
-    return apply("floor", absolute(x)) * sign(x)
+    quotient = apply("floor", divide(a - rest, b) + 0.5) - wrong_side
+    quotient = where(equal(b, 0.0), divide(a, b), _with_sign(unsigned(size(quotient)), divide(a, b)))
+    rest = where(wrong_side, add(rest, b), rest)
+    return like(quotient, 0.0), like(select(b, 0.0, -unsigned(-rest), unsigned(rest)), rest)
 
 
 def _rounded(x: Scalar) -> Scalar:
     """Halves go to the even side."""
     below = apply("floor", x)
-    odd = less(2.0 * apply("floor", 0.5 * below), below)
-    return below + select(x - below, 0.5, 0.0, select(0.5, x - below, 1.0, odd))
+    odd, rest = less(2.0 * apply("floor", 0.5 * below), below), subtract(x, below)
+    return select(rest, 0.5, below, where(select(0.5, rest, 1.0, odd), -apply("floor", -x), below))
 
 
 def _angle(y: Scalar, x: Scalar) -> Scalar:
-    """A graph does not keep the sign of a zero, which would turn atan2 by π or 2π. So every zero counts as +0."""
-    angle = atan2(y, x)
-    on_axis = select(angle, -1.0, -math.pi, select(1.0, angle, math.pi, 0.0))  # the angle where y is zero
-    return angle + where(equal(y, 0.0), select(x, 0.0, math.pi, 0.0) - on_axis, 0.0)
+    return -atan2(0.0, x) if _is_minus_zero(y) else atan2(y, x)
 
 
 def _log_of_sum(a: Scalar, b: Scalar) -> Scalar:
     """log(eᵃ + eᵇ), without overflow."""
     larger, gap = select(a, b, b, a), select(a, b, a - b, b - a)
-    return select(absolute(larger), math.inf, larger + apply("log1p", apply("exp", gap)), maximum(a, b))
+    total = add(larger, apply("log1p", apply("exp", gap)))
+    return select(size(larger), math.inf, total, kinks.maximum(a, b))
+
+
+def _sinh(x: Scalar) -> Scalar:
+    """2 sinh(x/2) cosh(x/2), which does not overflow before the result does."""
+    up, down = apply("expm1", 0.5 * x), apply("expm1", -0.5 * x)
+    return subtract(up, down) * (0.5 * (up + down) + 1.0)
+
+
+def _cosh(x: Scalar) -> Scalar:
+    """1 + 2 sinh²(x/2)"""
+    twice = apply("expm1", 0.5 * x) - apply("expm1", -0.5 * x)
+    return 1.0 + multiply(0.5 * twice, twice)
 
 
 def _inverse_sinh(x: Scalar) -> Scalar:
-    side = select(x, 0.0, -1.0, 1.0)
-    near = apply("log1p", side * x + divide(x * x, 1.0 + sqrt(1.0 + x * x)))
-    return side * select(side * x, 1e9, near, apply("log", side * x) + math.log(2))
+    near = apply("log1p", size(x) + divide(x * x, 1.0 + sqrt(1.0 + x * x)))
+    value = select(size(x), 1e9, near, apply("log", size(x)) + math.log(2))
+    return _odd(x, select(x, 0.0, -value, value))
+
+
+def _inverse_cosh(x: Scalar) -> Scalar:
+    above = subtract(x, 1.0)
+    return select(
+        x, 1e9, apply("log1p", add(above, sqrt(above) * sqrt(x + 1.0))), apply("log", x) + math.log(2)
+    )
+
+
+def _larger_number(a: Scalar, b: Scalar) -> Scalar:
+    """It is NaN only if both are."""
+    return if_number(b, select(b, a, a, b), a)
 
 
 def _hypotenuse(a: Scalar, b: Scalar) -> Scalar:
-    """Scaled by a power of two where the squares could overflow or vanish."""
-    size = absolute(a) + absolute(b)
-    scale = select(size, 2.0**-40, 2.0**80, select(2.0**40, size, 2.0**-80, 1.0))
-    return divide(root_of_sum(power(a * scale, 2.0) + power(b * scale, 2.0)), scale)
+    """In units of the longer side, where the squares could overflow or vanish."""
+    longer = _larger_number(size(a), size(b))
+    unit = like(
+        select(2.0**40, longer, longer, select(longer, 2.0**-40, select(0.0, longer, longer, 1.0), 1.0)), 0.0
+    )
+    value = kinks.length(power(divide(a, unit), 2.0) + power(divide(b, unit), 2.0)) * unit
+    return select(longer, math.inf, value, longer)
 
 
 def _cosine_from(sine: Scalar) -> Scalar:
-    return sqrt((1.0 - sine) * (1.0 + sine))
+    return sqrt(subtract(1.0, sine) * add(1.0, sine))
+
+
+def _cube_root(x: Scalar) -> Scalar:
+    root = apply("pow", size(x), 1 / 3)
+    return _odd(x, select(x, 0.0, -root, root))
 
 
 ARITHMETIC: dict[str, Callable[..., Scalar]] = {
-    **{name: partial(apply, name) for name in ("sqrt", "floor", "exp", "expm1", "log", "log1p", "tanh")},
+    **{name: partial(apply, name) for name in ("floor", "exp", "expm1", "log", "log1p", "tanh", "fmod")},
     **dict.fromkeys(("positive", "conjugate"), lambda x: x),
     **dict.fromkeys(("absolute", "fabs"), absolute),
     **dict.fromkeys(("power", "float_power"), power),
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
+    "add": add,
+    "subtract": subtract,
+    "multiply": multiply,
     "negative": operator.neg,
     "divide": divide,
     "reciprocal": partial(divide, 1.0),
-    "square": lambda x: x * x,
-    "maximum": maximum,
-    "minimum": minimum,
-    "sign": lambda x: where(at_most(x, x), sign(x), x),
+    "square": lambda x: multiply(x, x),
+    "sqrt": kinks.root,
+    "maximum": kinks.maximum,
+    "minimum": kinks.minimum,
+    "sign": lambda x: if_number(x, sign(x), x),
+    "copysign": lambda a, b: _with_sign(absolute(a), b),
     "hypot": _hypotenuse,
     "ceil": lambda x: -apply("floor", -x),
-    "trunc": _truncated,
+    "trunc": lambda x: select(x, 0.0, -apply("floor", -x), apply("floor", x)),
     "rint": _rounded,
-    "floor_divide": lambda a, b: where(equal(b, 0.0), divide(a, b), _floored(a, b)[0]),
+    "floor_divide": lambda a, b: _floored(a, b)[0],
     "remainder": lambda a, b: _floored(a, b)[1],
-    "fmod": partial(apply, "fmod"),
-    "fmax": lambda a, b: where(at_most(a, a), select(a, b, b, a), b),
-    "fmin": lambda a, b: where(at_most(a, a), select(b, a, b, a), b),
-    "heaviside": lambda x, middle: where(equal(x, 0.0), middle, where(at_most(x, x), less(0.0, x), x)),
-    "sin": lambda x: sincos(x)[0],
-    "cos": lambda x: sincos(x)[1],
-    "tan": lambda x: divide(*sincos(x)),
+    "fmax": _larger_number,
+    "fmin": lambda a, b: if_number(b, select(a, b, a, b), a),
+    "heaviside": lambda x, middle: where(equal(x, 0.0), middle, if_number(x, less(0.0, x), x)),
+    "sin": lambda x: _odd(x, sincos(x)[0]),
+    "cos": kinks.cosine,
+    "tan": lambda x: _odd(x, divide(*sincos(x))),
     "arctan2": _angle,
     "arctan": lambda x: atan2(x, 1.0),
     "arcsin": lambda x: atan2(x, _cosine_from(x)),
-    "arccos": lambda x: atan2(absolute(_cosine_from(x)), x),
-    "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) * 0.5,
-    "cosh": lambda x: (apply("exp", x) + apply("exp", -x)) * 0.5,
+    "arccos": lambda x: atan2(_cosine_from(x), x),
+    "sinh": _sinh,
+    "cosh": _cosh,
     "arcsinh": _inverse_sinh,
-    "arccosh": lambda x: apply("log", x + sqrt(x - 1.0) * sqrt(x + 1.0)),
-    "arctanh": lambda x: (apply("log1p", x) - apply("log1p", -x)) * 0.5,
+    "arccosh": _inverse_cosh,
+    "arctanh": lambda x: subtract(apply("log1p", x), apply("log1p", -x)) * 0.5,
     "exp2": partial(apply, "pow", 2.0),
     "log2": lambda x: divide(apply("log", x), math.log(2)),
     "log10": lambda x: apply("log", x) * (1 / math.log(10)),
     "logaddexp": _log_of_sum,
-    "cbrt": lambda x: apply("pow", absolute(x), 1 / 3) * sign(x),
+    "cbrt": _cube_root,
 }
 COMPARISONS: dict[str, Callable[..., Scalar]] = {
     "less": less,
@@ -185,15 +234,16 @@ COMPARISONS: dict[str, Callable[..., Scalar]] = {
     "less_equal": at_most,
     "greater_equal": lambda a, b: at_most(b, a),
     "equal": equal,
-    "not_equal": lambda a, b: 1.0 - equal(a, b),
-    "isnan": lambda x: 1.0 - at_most(x, x),
-    "isinf": lambda x: at_most(math.inf, absolute(x)),
-    "isfinite": lambda x: less(absolute(x), math.inf),
+    "not_equal": _differ,
+    "isnan": lambda x: _not(at_most(x, x)),
+    "isinf": lambda x: at_most(math.inf, size(x)),
+    "isfinite": lambda x: less(size(x), math.inf),
+    "signbit": _sign_bit,
 }
 # These take truth values.
 LOGIC: dict[str, Callable[..., Scalar]] = {
     **dict.fromkeys(("logical_and", "bitwise_and"), operator.mul),
-    **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: a + b - a * b),
-    **dict.fromkeys(("logical_xor", "bitwise_xor"), lambda a, b: (a - b) * (a - b)),
-    **dict.fromkeys(("logical_not", "invert"), lambda x: 1.0 - x),
+    **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: select(a, b, b, a)),
+    **dict.fromkeys(("logical_xor", "bitwise_xor"), _differ),
+    **dict.fromkeys(("logical_not", "invert"), _not),
 }

@@ -1,7 +1,8 @@
 """A straight-line expression graph, recorded by running a function on symbols.
 
 A reference is a node's index, negated for the node's negative; 0 is zero. So a sign costs nothing, and x and −x
-share their products. Equal expressions share a node, and zeros and ones fold away.
+share their products. Equal expressions share a node, and zeros and ones fold away. A sum that is zero may so get
+either sign, unless it is a "plus".
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from torqline._trace.operations import Scalar, Symbolic
+from torqline._trace.operations import DERIVATIVE_RULES, Scalar, Symbolic
 
 LEAVES = ("zero", "constant", "parameter", "input")
 
@@ -26,6 +27,9 @@ class Node(NamedTuple):
 
 
 class Graph:
+    is_differentiable = False  # whether it keeps the `DERIVATIVE_RULES`
+    has_lengths = False  # whether `kinks` has any to look for
+
     def __init__(self) -> None:
         self.nodes = [Node("zero", ())]
         self.varies = [False]  # whether a node depends on an input
@@ -79,6 +83,8 @@ class Symbol(Symbolic):
 
     def record(self, operation: str, *operands: Scalar) -> Scalar:
         graph = self.graph
+        if operation in DERIVATIVE_RULES and not graph.is_differentiable:
+            return operands[0]
         return Symbol(graph, graph.node(operation, tuple(map(graph.reference, operands))))
 
     def __neg__(self) -> Symbol:

@@ -51,7 +51,8 @@ def _over(a: Scalar, b: Scalar) -> Scalar:
 
 
 def _power_partials(result: Scalar, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
-    return y * apply("pow", x, y - 1.0), apply("select", 0.0, x, result * apply("log", x), 0.0)
+    lower = apply("select", 0.0, x * x + y * y, y - 1.0, 0.0)  # x⁰ has no slope, even at zero
+    return y * apply("pow", x, lower), apply("select", 0.0, x, result * apply("log", x), 0.0)
 
 
 def _angle_partials(_: Scalar, y: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
@@ -61,6 +62,8 @@ def _angle_partials(_: Scalar, y: Scalar, x: Scalar) -> tuple[Scalar, Scalar]:
 
 OPERATIONS = {
     "add": Operation(operator.add, lambda r, a, b: (1.0, 1.0), "+", "fadd"),
+    # NumPy's own sum: it is neither reordered nor fused with a product, and it keeps the sign of a zero.
+    "plus": Operation(operator.add, lambda r, a, b: (1.0, 1.0), "+", "fadd"),
     "mul": Operation(operator.mul, lambda r, a, b: (b, a), "*", "fmul"),
     "div": Operation(np.divide, lambda r, a, b: (_over(1.0, b), -r * _over(1.0, b)), "/", "fdiv"),
     "sqrt": Operation(np.sqrt, lambda r, x: (_over(0.5, r),), function="sqrt"),
@@ -88,7 +91,11 @@ OPERATIONS = {
     "select": Operation(lambda a, b, if_less, otherwise: np.where(a < b, if_less, otherwise), None),
     "at_most": Operation(lambda a, b: np.less_equal(a, b).astype(np.result_type(a, b)), None),  # 1 or 0
     "noise": Operation(lambda x: ROUNDING_NOISE[getattr(x, "itemsize", 8)], None),
+    "like": Operation(lambda value, model: value, None),
+    "kink": Operation(lambda value, x: value, None),  # the value is |x|
 }
+# These give their first operand, with derivatives that come from the second. They leave no trace in compiled code.
+DERIVATIVE_RULES = ("like", "kink")
 
 
 def apply(operation: str, *operands: Scalar) -> Scalar:

@@ -1,15 +1,28 @@
-"""Errors for what cannot be compiled. Each names the line of the user's function."""
+"""Errors for what cannot be compiled. Each names the line of the user's function.
+
+The function could catch one, and go on along a path that it never takes on plain arrays. So each is also kept, and
+raised again when the function ends.
+"""
 
 from __future__ import annotations
 
 import linecache
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from itertools import takewhile
 from traceback import walk_stack, walk_tb
 from types import FrameType
+from typing import Any, ParamSpec, TypeVar
 
 from torqline._base.errors import TorqlineError
+from torqline._trace.program import TooManyNodesError
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 SUPPORTED = (
     "Use arithmetic, slices, @, the usual ufuncs, np.where, np.clip, np.stack, np.sum or np.linalg.solve"
@@ -20,13 +33,13 @@ FIXES = {
         "Solve damped normal equations, as in J.T @ np.linalg.solve(J @ J.T + 1e-9 * np.eye(6), x)",
     ),
     **dict.fromkeys(
-        ("argmax", "argmin", "sort", "argsort", "nonzero", "select", "where", "copysign", "median"),
+        ("argmax", "argmin", "sort", "argsort", "nonzero", "select", "where", "median"),
         "Choose with np.where(condition, a, b), np.maximum and np.minimum",
     ),
     **dict.fromkeys(("allclose", "array_equal"), "Write np.all(np.isclose(a, b)), inside np.where"),
 }
 
-_LIBRARIES = ("torqline", "numpy", "scipy", "functools", "copy")
+_LIBRARIES = ("torqline", "numpy", "scipy", "functools", "copy", "contextlib")
 # How Python, NumPy and SciPy complain of a traced value, or of an array of them.
 _COMPLAINTS = re.compile(
     r"Traced|Symbol|dtype\('O'\)|object arrays|type object|loop of ufunc|not supported for the input types"
@@ -39,20 +52,89 @@ class UntraceableError(TorqlineError):
     """A user's function did what cannot be compiled."""
 
 
+_KEPT: ContextVar[list[TorqlineError]] = ContextVar("refusals")
+
+
 def refusal(cause: str, fix: str = SUPPORTED) -> UntraceableError:
-    return UntraceableError(f"{users_line()}: {cause}. {fix}.", code="untraceable")
+    error = UntraceableError(f"{users_line()}: {cause}. {fix}.", code="untraceable")
+    _KEPT.get([]).append(error)
+    return error
+
+
+def recording(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Marks work that a user's function sets off. It runs unwatched, and a graph that grows too large is refused."""
+
+    @wraps(function)
+    def run(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        if watched := sys.gettrace() is _watcher:
+            sys.settrace(None)
+        try:
+            return function(*arguments, **named)
+        except TooManyNodesError as error:
+            _KEPT.get([]).append(error)
+            raise
+        finally:
+            if watched:
+                sys.settrace(_watcher)
+
+    return run
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Around a user's function."""
+    errors: list[TorqlineError] = []
+    token, tracer = _KEPT.set(errors), sys.gettrace()
+    try:
+        yield
+    except Exception as error:
+        if refused := _as_refusal(error):
+            raise refused from None
+        if not errors or error in errors:
+            raise
+    finally:
+        _KEPT.reset(token)
+        if sys.gettrace() is _watcher:
+            sys.settrace(tracer)
+    if errors:
+        raise errors[0] from None
+
+
+def watch_for_complaints() -> None:
+    """Traced values are going into a plain array of objects, which NumPy or SciPy may reject without calling us.
+
+    From here on, Python's hook for debuggers shows us each error that reaches the user's code, unless one has it.
+    """
+    frames = [frame for frame, _ in walk_stack(sys._getframe(2))]  # noqa: SLF001
+    if sys.gettrace() is None and _KEPT.get(None) is not None and _package(frames[0]) != "torqline":
+        for frame in takewhile(
+            lambda frame: frame.f_globals.get("__name__") != "torqline._trace.tracing", frames
+        ):
+            frame.f_trace = _watcher(frame, "call", None)
+        sys.settrace(_watcher)
+
+
+def _watcher(frame: FrameType, event: str, details: Any) -> Any:
+    if event == "exception" and (refused := _as_refusal(details[1].with_traceback(details[2]))):
+        _KEPT.get([]).append(refused)
+    frame.f_trace_lines = False
+    return None if _package(frame) in _LIBRARIES else _watcher
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
     """The file, number and text of the first line outside the libraries. By default, of those that are running."""
     for frame, number in walk_stack(sys._getframe()) if frames is None else frames:  # noqa: SLF001
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+        if _package(frame) not in _LIBRARIES:
             text = linecache.getline(frame.f_code.co_filename, number, frame.f_globals).strip()
             return f"{frame.f_code.co_filename}, line {number}" + (f" (`{text}`)" if text else "")
     return "in the compiled function"
 
 
-def as_refusal(error: Exception) -> UntraceableError | None:
+def _as_refusal(error: BaseException) -> UntraceableError | None:
     """For an error that tracing caused. None for one that the function would raise on plain arrays too."""
     if isinstance(error, UntraceableError):
         return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn
@@ -15,23 +17,33 @@ from torqline._trace import elementwise
 from torqline._trace.array_functions import (
     CREATORS,
     FUNCTIONS,
+    IN_ORDER,
     MOVING,
     NUMPYS_OWN,
+    SUMMING,
     Objects,
     each,
+    in_order,
     objects,
     reduced,
 )
 from torqline._trace.elementwise import ARITHMETIC, COMPARISONS, LOGIC
 from torqline._trace.graph import Symbol
+from torqline._trace.kinks import unsigned
 from torqline._trace.program import Freezing
-from torqline._trace.refusals import FIXES, SUPPORTED, refusal
+from torqline._trace.refusals import FIXES, SUPPORTED, recording, refusal, watch_for_complaints
 from torqline._trace.scalar import RECORDER, Scalar
 
 _METHODS = """all any cumprod cumsum diagonal dot max mean min prod ravel repeat round squeeze std sum swapaxes
 take trace var"""
 _UFUNCS = ARITHMETIC | COMPARISONS | LOGIC
 _DTYPES = {"b": np.dtype(bool), "i": np.dtype(int), "f": np.dtype(float)}
+# The arrays that np.asarray has made of each recording's traced arrays, which writes must keep up to date.
+_MIRRORS: weakref.WeakKeyDictionary[Any, list[tuple[Any, Traced]]] = weakref.WeakKeyDictionary()
+
+
+class _NoLengthError(AttributeError, TypeError):
+    """Of a number: `hasattr` expects the first kind, and `len` the second."""
 
 
 def _refusing(cause: str, fix: str) -> Any:
@@ -50,15 +62,23 @@ class Traced(NDArrayOperatorsMixin):
     __slots__ = ("_data", "_recorder", "is_number", "kind")
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, data: Objects, kind: str = "f") -> None:
+    def __init__(self, data: Objects, kind: str = "f", is_array: bool = False) -> None:
+        """Without axes it is a number, which never changes in place, unless it `is_array`."""
         self._data, self._recorder, self.kind = objects(data), RECORDER.get(), kind
-        self.is_number = not self._data.ndim  # as NumPy's numbers, it never changes in place
+        self.is_number = not (self._data.ndim or is_array)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To `isinstance` in all code but our own, it is what it stands for."""
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("torqline."):  # noqa: SLF001
+            return Traced
+        return _DTYPES[self.kind].type if self.is_number else np.ndarray
 
     @property
     def entries(self) -> Objects:
         if RECORDER.get() is not self._recorder:
             raise refusal("this value was traced for another function", "Pass it in as an argument")
-        return self._data
+        return self._data.copy() if self.is_number else self._data
 
     shape = property(lambda self: self._data.shape)
     ndim = property(lambda self: self._data.ndim)
@@ -78,7 +98,7 @@ class Traced(NDArrayOperatorsMixin):
         "Use np.sin and its kin, not math.sin. Build arrays with np.stack or np.concatenate, or fill one from "
         "np.zeros(shape, like=x), where x is traced",
     )
-    __int__ = __index__ = __round__ = _refusing(
+    __int__ = __index__ = __round__ = __trunc__ = _refusing(
         "a traced value cannot be a count or an index",
         "Choose between values with np.where, and round with np.round",
     )
@@ -89,51 +109,74 @@ class Traced(NDArrayOperatorsMixin):
     def __format__(self, _: str) -> str:
         return repr(self)
 
-    def __len__(self) -> int:
-        return len(self._data)
+    @property
+    def __len__(self) -> Callable[[], int]:
+        if self.is_number:
+            raise _NoLengthError("a number has no len()")
+        return self._data.__len__  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Traced]:
-        return iter([self[i] for i in range(len(self))])
+        return map(self.__getitem__, range(len(self._data)))  # each entry is read when its turn comes
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        """An array of traced numbers. It cannot share memory, so unless a copy was asked for, it is read-only."""
-        array = np.empty(self.shape, object)
+        """An array of traced numbers. Unless a copy was asked for, it is read-only, and follows each write here."""
+        watch_for_complaints()
+        array = np.empty_like(self.entries)
+        self._mirror(array, bool(copy))
+        if not copy and not self.is_number:
+            _MIRRORS.setdefault(self._recorder, []).append((weakref.ref(array), self))
+        return array
+
+    def _mirror(self, array: Objects, writeable: bool = False) -> None:
+        array.flags.writeable = True
         for index in np.ndindex(self.shape):
             array[index] = self[index]
-        array.flags.writeable = bool(copy)
-        return array
+        array.flags.writeable = writeable
 
     def __contains__(self, value: object) -> bool:
         return bool(self == value)
 
     def __getitem__(self, index: Any) -> Traced:
         part = self.entries[_plain_index(index)]
-        result = Traced(part, self.kind)
-        result.is_number = not isinstance(part, np.ndarray)  # x[..., 0] is a view, even with no axes
-        return result
+        return Traced(part, self.kind, isinstance(part, np.ndarray))  # x[..., 0] is a view, even with no axes
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if self.is_number:
+            raise TypeError("a number does not support item assignment")
         given = _converted(value, self.kind)
         if isinstance(index, Traced) and index.kind == "b" and not given.ndim:
             if self.shape[: index.ndim] != index.shape:
                 raise IndexError(f"a mask of shape {index.shape} does not fit an array of shape {self.shape}")
             mask = index.entries.reshape(index.shape + (1,) * (self.ndim - index.ndim))
             index, given = ..., objects(each(elementwise.where, mask, given, self.entries))
-        self.entries[_plain_index(index)] = given if given.ndim else given[()]
+        # An array of objects would take a whole array as one entry.
+        self.entries[index] = (
+            given if isinstance(self.entries[_plain_index(index)], np.ndarray) else given.item()
+        )
+        mirrors = _MIRRORS.get(self._recorder, [])
+        mirrors[:] = [(array, source) for array, source in mirrors if array() is not None]
+        for array, source in mirrors:
+            if np.may_share_memory(source.entries, self.entries):
+                source._mirror(array())  # noqa: SLF001
 
     def __getattr__(self, name: str) -> Any:
         # On an array of objects, np.sin calls each one's .sin().
         if name in _METHODS.split() or name in ARITHMETIC:
             return partial(getattr(np, name), self)
-        if not name.startswith("_") and hasattr(np.ndarray, name):
+        if not name.startswith("_") and (
+            hasattr(np.ndarray, name) or (self.is_number and hasattr(float, name))
+        ):
             raise refusal(f"an array's {name} cannot be compiled", FIXES.get(name, SUPPORTED))
-        raise AttributeError(f"'Traced' object has no attribute {name!r}")
+        raise AttributeError(f"an array has no attribute {name!r}")
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return np.clip(self, min, max, out=out)
 
+    def _holding(self, data: Objects) -> Traced:
+        return Traced(data, self.kind, not self.is_number)
+
     def copy(self, order: Any = "C") -> Traced:
-        return Traced(self.entries.copy(order), self.kind)
+        return self._holding(self.entries.copy(order))
 
     def __copy__(self) -> Traced:
         return self.copy("K")
@@ -145,22 +188,25 @@ class Traced(NDArrayOperatorsMixin):
         self[...] = value
 
     def reshape(self, *shape: Any, **named: Any) -> Traced:
-        return Traced(self.entries.reshape(*shape, **named), self.kind)
+        return self._holding(self.entries.reshape(*shape, **named))
 
     def transpose(self, *axes: Any) -> Traced:
-        return Traced(self.entries.transpose(*axes), self.kind)
+        return self._holding(self.entries.transpose(*axes))
 
     def flatten(self, order: Any = "C") -> Traced:
-        return Traced(self.entries.flatten(order), self.kind)
+        return self._holding(self.entries.flatten(order))
 
     def astype(self, dtype: Any, copy: bool = True) -> Traced:
         """The precision is that of the call, whatever is asked here."""
         kind = _kind_of_dtype(dtype)
-        return self if kind == self.kind and not copy else Traced(_converted(self, kind).copy("K"), kind)
+        if kind == self.kind and not copy:
+            return self
+        return Traced(_converted(self, kind).copy("K"), kind, not self.is_number)
 
     def tolist(self) -> Any:
-        return [x.tolist() for x in self] if self.ndim else self.copy()
+        return [x.tolist() for x in self] if self.ndim else self[()]
 
+    @recording
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **named: Any
     ) -> Any:
@@ -172,6 +218,7 @@ class Traced(NDArrayOperatorsMixin):
         result = _ufunc(ufunc, inputs)
         return result if out is None else _stored(result, out[0])
 
+    @recording
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
         name, named = function.__name__, dict(named)
         out = named.pop("out", None)
@@ -184,6 +231,8 @@ class Traced(NDArrayOperatorsMixin):
 
 def _ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Traced:
     name = ufunc.__name__
+    if "raise" in np.geterr().values():
+        raise refusal("compiled code cannot raise a FloatingPointError", "Test the result with np.isfinite")
     if name in ARITHMETIC and (numbers := _float_numbers(inputs)):
         return Traced(ARITHMETIC[name](*numbers))
     kinds = [_kind(x) for x in inputs]
@@ -201,12 +250,22 @@ def _ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Traced:
             )
         return Traced(each(LOGIC[name], *(_converted(x, "b") for x in inputs)), "b")
     operands = [scalars(x) for x in inputs]
-    result = each(_UFUNCS[name], *operands) if name in _UFUNCS else FUNCTIONS[name](*operands)
+    result = each(_UFUNCS[name], *operands) if name in _UFUNCS else _summed(FUNCTIONS[name](*operands))
     if name in COMPARISONS:
         return Traced(result, "b")
     if "f" in kinds:
-        return Traced(result if name in _UFUNCS else _tidy(result))
-    return _of_kind(result, _kind(ufunc(*map(_stand_in, inputs))))
+        return Traced(result)
+    kind = _kind_of_sample(ufunc(*map(_stand_in, inputs)))
+    if kind == "i" and name in ("floor_divide", "remainder", "fmod"):  # of whole numbers, x // 0 is 0
+        result = each(
+            lambda x, divisor: elementwise.where(elementwise.truth(divisor), x, 0.0), result, operands[1]
+        )
+    return Traced(_of_kind(result, kind), kind)
+
+
+def _summed(data: Objects) -> Objects:
+    """The result of one of `SUMMING`."""
+    return each(lambda x: unsigned(_scalar(x)), data)
 
 
 def _float_numbers(inputs: tuple[Any, ...]) -> list[Scalar]:
@@ -214,7 +273,7 @@ def _float_numbers(inputs: tuple[Any, ...]) -> list[Scalar]:
     numbers = []
     for x in inputs:
         if type(x) is Traced and x.is_number and x.kind == "f":
-            numbers.append(x.entries[()])
+            numbers.append(x.entries.item())
         elif type(x) is float or type(x) is int:
             numbers.append(float(x))
         else:
@@ -233,27 +292,42 @@ def _array_function(function: Callable[..., Any], arguments: Any, named: dict[st
     if name == "where" and len(arguments) == 3:
         condition, *sides = arguments
         result = each(elementwise.where, _converted(condition, "b"), *map(scalars, sides))
-        return Traced(result, max(map(_kind, sides), key="bif".index))
-    if name not in FUNCTIONS and name not in NUMPYS_OWN:
+        return Traced(result, _kind_of_sample(np.where(True, *_stand_in(sides))), is_array=True)
+    if name not in FUNCTIONS and name not in NUMPYS_OWN and name not in IN_ORDER:
         raise refusal(f"np.{name} cannot be compiled", FIXES.get(name, SUPPORTED))
     if name not in CREATORS and _kind_of_dtype(named.get("dtype")) != "f":
         raise refusal(f"np.{name} cannot be compiled with this dtype", "Use .astype")
     if name == "full_like" and _kind(arguments[0]) == "i":
         raise refusal("np.full_like cannot be compiled for whole numbers", "Use .astype(float) first")
     options = {key: _unwrapped(x) for key, x in named.items() if key not in ("dtype", "like", "device")}
-    result = FUNCTIONS.get(name, function)(*_unwrapped(arguments), **options)
+    given = _unwrapped(arguments)
+    result = (partial(in_order, function) if name in IN_ORDER else FUNCTIONS.get(name, function))(
+        *given, **options
+    )
+    # A view stays a view, as that of np.einsum("ii->i", m) does.
+    is_moved = name in MOVING or any(
+        isinstance(x, np.ndarray) and np.may_share_memory(x, objects(result)) for x in given
+    )
+
+    def traced(data: Objects, sample: Any) -> Traced:
+        kind = _kind_of_sample(sample)
+        data = _tidy(data) if is_moved else _of_kind(_summed(data) if name in SUMMING else data, kind)
+        return Traced(data, kind, isinstance(sample, np.ndarray))
+
     sample = _sample(function, arguments, named)
-    if isinstance(result, list | tuple):
-        return type(result)(Traced(_tidy(x), _kind(own)) for x, own in zip(result, sample, strict=True))
-    traced = Traced(_tidy(result), _kind(sample)) if name in MOVING else _of_kind(result, _kind(sample))
-    traced.is_number &= name not in (*CREATORS, "array", "full", "full_like")
-    return traced
+    return (
+        type(result)(map(traced, result, sample))
+        if isinstance(result, list | tuple)
+        else traced(result, sample)
+    )
 
 
 def _sample(function: Callable[..., Any], arguments: Any, named: dict[str, Any]) -> Any:
     """NumPy's result for plain arrays, which tells the kind. Masks and floats do not add alike."""
-    if function.__name__ in ("solve", "inv", "cholesky", "matrix_power"):  # a matrix of ones is singular
+    if function.__name__ in ("solve", "inv", "cholesky"):  # a matrix of ones is singular
         return 1.0
+    if function.__name__ == "matrix_power":
+        return function(np.eye(1, dtype=arguments[0].dtype), *arguments[1:], **named)
     return function(*_stand_in(arguments), **{key: _stand_in(x) for key, x in named.items() if key != "like"})
 
 
@@ -261,7 +335,10 @@ def _stand_in(value: Any) -> Any:
     """With plain ones in place of what is traced."""
     if isinstance(value, list | tuple):
         return (tuple if isinstance(value, tuple) else list)(map(_stand_in, value))
-    return np.ones(value.shape, _DTYPES[_kind(value)]) if is_traced(value) else value
+    if not is_traced(value):
+        return value
+    ones = np.ones(value.shape, _DTYPES[_kind(value)])
+    return ones[()] if type(value) is Traced and value.is_number else ones
 
 
 def _stored(result: Traced, out: Any) -> Traced:
@@ -305,10 +382,16 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _kind_of_dtype(dtype: Any) -> str:
-    kind = np.dtype(dtype).kind
-    if kind not in "bifO":
-        raise refusal(f"{np.dtype(dtype)} cannot be compiled", "Use float, int or bool")
-    return "f" if kind == "O" else kind
+    """Narrow numbers would wrap around or overflow where ours do not."""
+    if (dtype := np.dtype(dtype)) not in (bool, int, np.int64, float, np.float32, object):
+        raise refusal(f"{dtype} cannot be compiled", "Use float, int or bool")
+    return "f" if dtype.kind == "O" else str(dtype.kind)
+
+
+def _kind_of_sample(sample: Any) -> str:
+    """The sine of a comparison is a float16, which only rounds."""
+    dtype = np.asarray(sample).dtype
+    return "f" if dtype.kind == "f" else _kind_of_dtype(dtype)
 
 
 def _kind(value: Any) -> str:
@@ -338,9 +421,10 @@ def _tidy(data: Objects) -> Objects:
     return objects(each(_scalar, data))
 
 
-def _of_kind(data: Objects, kind: str) -> Traced:
+def _of_kind(data: Objects, kind: str) -> Objects:
+    """A whole number has no −0."""
     data = _tidy(data)
-    return Traced(each(elementwise.truth, data) if kind == "b" else data, kind)
+    return data if kind == "f" else objects(each(elementwise.truth if kind == "b" else unsigned, data))
 
 
 def scalars(value: Any) -> Objects:
@@ -364,4 +448,4 @@ def _converted(value: Any, kind: str) -> Objects:
     data = scalars(value)
     if "bif".index(_kind(value)) <= "bif".index(kind):
         return data
-    return objects(each(elementwise.truth if kind == "b" else ARITHMETIC["trunc"], data))
+    return _of_kind(data if kind == "b" else each(ARITHMETIC["trunc"], data), kind)

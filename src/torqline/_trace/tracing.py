@@ -19,7 +19,7 @@ from torqline._trace.faults import report, with_fault
 from torqline._trace.loops import Long, flat_outputs
 from torqline._trace.maps import mapped
 from torqline._trace.program import Freezing, Played, Program, check_entries, joined, split
-from torqline._trace.refusals import UntraceableError, as_refusal, refusal, users_line
+from torqline._trace.refusals import UntraceableError, recording, refusal, refusing, users_line
 from torqline._trace.scalar import RECORDER, Scalar, Vector, recording_by
 from torqline._trace.traced import Traced, is_traced, scalars
 
@@ -56,11 +56,8 @@ def traced_definition(
         ]
         token = _LABELS.set(found)
         try:
-            result = function(*arrays)
-        except Exception as error:
-            if refused := as_refusal(error):
-                raise refused from None
-            raise
+            with refusing():
+                result = function(*arrays)
         finally:
             _LABELS.reset(token)
         labels.update({name: found[id(x)] for name, x in zip(inputs, arrays, strict=True) if id(x) in found})
@@ -111,6 +108,7 @@ def _called(
     return flat_outputs(outputs)
 
 
+@recording
 def call_traced(
     definition: Definition, parameters: Sequence[float], values: Sequence[Any], out: object
 ) -> list[Traced]:

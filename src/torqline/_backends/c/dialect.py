@@ -215,7 +215,7 @@ def _floor(dialect: Dialect) -> str:
 static {real} {dialect.prefix}_floor({real} x)
 {{
     const {real} whole = x > {number(-limit)} && x < {number(limit)} ? ({real})({whole})x : x;
-    return whole > x ? whole - {number(1)} : whole;
+    return whole > x ? whole - {number(1)} : whole < x ? whole : x; /* -0 stays */
 }}"""
 
 
@@ -237,7 +237,12 @@ static {real} {name}_atan2({real} y, {real} x)
     z = t * t;
     {_horner(dialect, "angle", series)}
     angle *= {number(8)} * t;
-    return x < {number(0)} ? (y < {number(0)} ? {number(-math.pi)} : {number(math.pi)}) - angle : angle;
+    /* The reciprocal of a zero tells its sign. */
+    if ((width > {number(0)} ? x : {number(1)} / x) < {number(0)}) {{
+        const {real} side = height > {number(0)} ? y : {number(1)} / y;
+        return (side < {number(0)} ? {number(-math.pi)} : {number(math.pi)}) - angle;
+    }}
+    return angle;
 }}"""
 
 

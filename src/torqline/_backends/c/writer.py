@@ -231,7 +231,7 @@ class _Body:
                 self._turns[operands] = self._define(f"r{len(self._turns)}", call, f"{prefix}_turn")
             self._expressions[index] = f"{self._turns[operands]}.{operation[0]}", _ATOM
             return
-        if operation == "add":
+        if operation in ("add", "plus"):
             first, second = operands
             if second > 0 and self._expression(second)[1] == _SUM:
                 first, second = second, first

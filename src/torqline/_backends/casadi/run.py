@@ -27,6 +27,7 @@ _RULES: Rules = {
     **{name: getattr(casadi, x.function) for name, x in OPERATIONS.items() if x.function and name != "pow"},
     "zero": lambda: casadi.SX(0.0),
     "constant": casadi.SX,
+    "plus": operator.add,
     "div": operator.truediv,
     "pow": operator.pow,
     "sin": lambda x, offset: casadi.sin(x + offset),
