@@ -31,10 +31,13 @@ PEER = SimpleNamespace(**vars(jnp) | CHANGED)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TORQLINE_TEST_SEEDS", "6"))))
 def test_derivatives_are_those_of_jax_wherever_it_has_one(seed):
     rows = arguments(seed, 40)
-    rows[np.isnan(rows)] = 0
+    rows[np.isnan(rows) | (rows == 0.3)] = 0.25  # JAX rounds 2 / 0.2 up to 10 in the slope of 2 % 0.2
     mode, jacobian = ("forward", jax.jacfwd) if seed % 2 else ("reverse", jax.jacrev)
     value, found = tq.compile(program(seed), x=(3, 3)).jacobian("x", mode=mode, value=True)(rows)
-    expected = np.array(jax.vmap(jacobian(program(seed, PEER, Functional)))(rows))
-    known = np.isfinite(expected) & np.isfinite(value)[..., None, None]
+    peer = program(seed, PEER, Functional)
+    expected, its_value = jax.vmap(jacobian(lambda x: (peer(x),) * 2, has_aux=True))(rows)
+    # A row with a NaN has no derivative to agree on, nor has one in which JAX leaves NumPy's values.
+    agreed = np.isclose(value, its_value)[:, :-4].all(axis=(1, 2), keepdims=True) & np.isfinite(value)
+    known = np.isfinite(expected) & agreed[..., None, None]
     assert known.any()
     np.testing.assert_allclose(np.where(known, found, 0), np.where(known, expected, 0), 1e-10, 1e-10)

@@ -75,10 +75,11 @@ def _extreme(x: Objects, axis: Any = None, *, keepdims: bool = False, larger: bo
 class _Term:
     """A scalar whose sums are NumPy's own."""
 
+    value: Scalar
+
     def __init__(self, value: Any) -> None:
-        self.value = (
-            value.value if isinstance(value, _Term) else value if type(value) is Symbol else float(value)
-        )
+        value = value.value if isinstance(value, _Term) else value
+        self.value = value if type(value) is Symbol else float(value)
 
     def __add__(self, other: Any) -> _Term:
         return _Term(add(self.value, _Term(other).value))
