@@ -51,21 +51,21 @@ def jacobian(
         return one_pass([select(x * x, 0.5, 1.0, 0.0) for x in gaps])
 
     if passes > _FEW_PASSES and is_long():
-        found = mapped(in_loop, [[float(j)] for j in range(passes)], always=True)
+        found = mapped(in_loop, [[float(j)] for j in range(passes)], always=True)[0]
     else:
-        found = list(map(written, range(passes)))
+        found = list[Vector](map(written, range(passes)))
     return linear.outputs, list(zip(*found, strict=True)) if forward else [*found]
 
 
 def _in_blocks(passes: int, loop: Loop, operands: Vector, wanted: Sequence[bool]) -> Loop:
     """For a map, if the Jacobian of one row takes fewer passes than the whole."""
-    if not isinstance(loop, Map):
+    if not isinstance(loop, Map) or loop.summed:
         return loop
     flags, (_, each, fixed) = joined(loop.in_any_step(wanted)), loop.apart(operands)
     entries = [(0, i) for i, flag in enumerate(flags) if flag]
     if passes <= min(len(entries), loop.width) or loop.results * len(flags) > _MOST_WRITTEN:
         return loop
-    found = mapped(lambda row: joined(jacobian(loop.step, [[*row, *fixed]], entries, None)[1]), each)
+    found = mapped(lambda row: joined(jacobian(loop.step, [[*row, *fixed]], entries, None)[1]), each)[0]
     return _Blocks(
         loop, [[spread(x, flags) for x in split(row, [len(entries)] * loop.width)] for row in found]
     )
@@ -90,7 +90,13 @@ class _Blocks(Map):
                     if not is_zero(slope):
                         value[j] += select(0.0, gate, seed * slope, 0.0)
                         is_open[j] += gate
-        return self.by_operand(values), self.by_operand(passed)
+        return self._by_operand(values), self._by_operand(passed)
+
+    def _by_operand(self, rows: dict[int, list[Scalar]]) -> Vector:
+        """From a number for each input of some steps. Those of what is fixed add up."""
+        _, changing, fixed = self.sizes
+        own = (rows.get(t, [0.0] * changing)[:changing] for t in range(self.steps))
+        return [*joined(own), *(sum((x[changing + i] for x in rows.values()), 0.0) for i in range(fixed))]
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         (_, rates, fixed_rates), found = self.apart(tangents), []

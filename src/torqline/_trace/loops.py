@@ -59,17 +59,21 @@ class Long(Loop):
 class Rollout(Loop):
     """Repeats `step(state, changing, fixed)`, whose results begin with the next state. `sizes` are of those three.
 
-    The operands are the first state, `changing` for each step, and `fixed`. The results are those of every step.
-    Its derivatives are rollouts too, so they can be taken again.
+    The operands are the first state, `changing` for each step, and `fixed`. The results are those of every step,
+    but for the last `summed`, whose totals follow. Its derivatives are rollouts too, so they can be taken again.
     """
 
     def __init__(
-        self, step: Callable[[Vector, Vector, Vector], Vector], sizes: Sequence[int], steps: int
+        self,
+        step: Callable[[Vector, Vector, Vector], Vector],
+        sizes: Sequence[int],
+        steps: int,
+        summed: int = 0,
     ) -> None:
         self.step = Program(lambda flat: [step(*split(flat, sizes))], [sum(sizes)])
-        self.sizes, self.steps = tuple(sizes), steps
-        self.width = len(self.step.trace.outputs[0])
-        self.results = steps * self.width
+        self.sizes, self.steps, self.summed = tuple(sizes), steps, summed
+        self.width = len(self.step.trace.outputs[0]) - summed
+        self.results = steps * self.width + summed
 
     @cached_property
     def _derived(self) -> dict[Any, Rollout]:
@@ -83,21 +87,28 @@ class Rollout(Loop):
     def by_step(self, results: Vector) -> list[list[Scalar]]:
         return split(results, [self.width] * self.steps)
 
+    def totals(self, results: Vector) -> Vector:
+        return results[self.steps * self.width :]
+
     def run(self, operands: Vector) -> Vector:
-        (state, each, fixed), results = self.apart(operands), []
+        (state, each, fixed), results, totals = self.apart(operands), [], [0.0] * self.summed
         for changing in each:
             (found,) = self.step([*state, *changing, *fixed])
-            state = found[: len(state)]
-            results += found
-        return results
+            state, totals = found[: len(state)], list(map(add, totals, found[self.width :]))
+            results += found[: self.width]
+        return results + totals
 
     def on_tape(self, tape: Tape, operands: Places, first: int) -> Places:
         state, each, fixed = np.split(operands, [self.sizes[0], len(operands) - self.sizes[2]])
-        each = each.reshape(self.steps, self.sizes[1])
-        last_only = self.sizes[0] > 0 and first >= self.results - self.width
-        return repeat(
-            tape, lambda body, x: lowered(body, self.step, [x])[0], state, each, fixed, last_only
-        ).ravel()
+        each, last_only = (
+            each.reshape(self.steps, self.sizes[1]),
+            len(state) > 0 and first >= (self.steps - 1) * self.width,
+        )
+
+        def step(body: Tape, given: Places) -> Places:
+            return lowered(body, self.step, [given])[0]
+
+        return np.append(*repeat(tape, step, state, each, fixed, last_only, self.summed))
 
     def in_any_step(self, flags: Sequence[bool]) -> tuple[list[bool], list[bool], list[bool]]:
         """From one for each operand. The whole state counts, since the steps mix it."""
@@ -105,31 +116,27 @@ class Rollout(Loop):
         return [True] * len(state), list(map(any, zip(*each, strict=True))), fixed
 
     def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
-        """From the last step to the first, carrying the cotangents of the state and of `fixed`."""
+        """From the last step to the first, carrying the cotangents of the state and summing those of `fixed`."""
         first, each, fixed = self.apart(operands)
         size, changing_size, fixed_size = self.sizes
         flags, seeds = self.in_any_step(wanted), self.by_step(cotangents)
-        counts = list(map(sum, flags))
         seeded = [not all(map(is_zero, column)) for column in zip(*seeds, strict=True)]
-        carried_sizes, given_sizes = [size, counts[2]], [size + changing_size, sum(seeded)]
+        of_totals = [not is_zero(x) for x in self.totals(cotangents)]
 
-        def back(carried: Vector, given: Vector, fixed: Vector) -> Vector:
-            of_next, so_far = split(carried, carried_sizes)
-            inputs, seed = split(given, given_sizes)
-            seed = spread(seed, seeded)
+        def back(of_next: Vector, given: Vector, fixed: Vector) -> Vector:
+            seed = spread([*given[size + changing_size :], *fixed[fixed_size:]], seeded + of_totals)
             seed[:size] = map(add, seed[:size], of_next)
-            found = linearised(self.step, [*inputs, *fixed], joined(flags)).pull_back(seed)
-            of_state, of_changing, of_fixed = split(found, counts)
-            return [*of_state, *map(add, of_fixed, so_far), *of_changing]
+            inputs = [*given[: size + changing_size], *fixed[:fixed_size]]
+            return linearised(self.step, inputs, joined(flags)).pull_back(seed)
 
-        sizes = sum(carried_sizes), sum(given_sizes), fixed_size
-        backward = self._derivative(("back", *joined(flags), *seeded), back, sizes)
+        sizes = size, size + changing_size + sum(seeded), fixed_size + sum(of_totals)
+        backward = self._derivative(("back", *joined(flags), *seeded, *of_totals), back, sizes, sum(flags[2]))
         states = [first, *(found[:size] for found in self.by_step(self(*operands)))]
         given = [[*states[t], *each[t], *chosen(seeds[t], seeded)] for t in reversed(range(self.steps))]
-        found = backward.by_step(backward(*[0.0] * sizes[0], *joined(given), *fixed))[::-1]
-        of_first, of_fixed = split(found[0], carried_sizes)
-        of_each = (spread(step[sizes[0] :], flags[1]) for step in found)
-        return [*of_first, *joined(of_each), *spread(of_fixed, flags[2])]
+        found = backward(*[0.0] * size, *joined(given), *fixed, *chosen(self.totals(cotangents), of_totals))
+        steps = backward.by_step(found)[::-1]
+        of_each = (spread(step[size:], flags[1]) for step in steps)
+        return [*steps[0][:size], *joined(of_each), *spread(backward.totals(found), flags[2])]
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         """Each step takes its tangents along: each of its three inputs is followed by those of its entries."""
@@ -142,14 +149,16 @@ class Rollout(Loop):
             return [*linear.outputs[0][:size], *linear.push_forward(rates)]
 
         sizes = [n + sum(own) for n, own in zip(self.sizes, flags, strict=True)]
-        rollout = self._derivative(("forward", *joined(flags)), forward, sizes)
+        rollout = self._derivative(("forward", *joined(flags)), forward, sizes, self.summed)
         first, each, fixed = self.apart(operands)
         first_rate, each_rate, fixed_rate = self.apart(tangents)
         changing = ([*x, *chosen(rate, flags[1])] for x, rate in zip(each, each_rate, strict=True))
         found = rollout(*first, *first_rate, *joined(changing), *fixed, *chosen(fixed_rate, flags[2]))
-        return joined(step[size:] for step in rollout.by_step(found))
+        return [*joined(step[size:] for step in rollout.by_step(found)), *rollout.totals(found)]
 
-    def _derivative(self, key: Any, step: Callable[..., Vector], sizes: Sequence[int]) -> Rollout:
+    def _derivative(
+        self, key: Any, step: Callable[..., Vector], sizes: Sequence[int], summed: int
+    ) -> Rollout:
         if key not in self._derived:
-            self._derived[key] = Rollout(step, sizes, self.steps)
+            self._derived[key] = Rollout(step, sizes, self.steps, summed)
         return self._derived[key]

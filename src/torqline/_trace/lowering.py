@@ -100,7 +100,7 @@ def lowered(tape: Tape, program: Program, inputs: Sequence[Places]) -> list[Plac
             )  # as they were recorded, which keeps a vector whole
             found[known] = tape.places(map(value, distinct[order].tolist()))[np.argsort(order)][which]
         if (negative := (references < 0) & ~known).any():
-            found[negative] = _copy(tape, found[negative], negated=True)
+            found[negative] = _copy(tape, found[negative], "negate")
         return found
 
     def arithmetic(part: Alike) -> None:
@@ -121,7 +121,7 @@ def lowered(tape: Tape, program: Program, inputs: Sequence[Places]) -> list[Plac
             places[part.results[0]] = routine.on_tape(tape, fixed)
         else:
             each = read(operands[:, ~same].T).T
-            places[np.array(part.results)] = repeat(tape, routine.on_tape, _NOTHING, each, fixed)
+            places[np.array(part.results)] = repeat(tape, routine.on_tape, _NOTHING, each, fixed)[0]
 
     results: dict[int, list[int]] = {}
     used: list[Any] = [graph.nodes[index] for index in reversed(program.nodes)]
@@ -143,10 +143,10 @@ def lowered(tape: Tape, program: Program, inputs: Sequence[Places]) -> list[Plac
     return list(map(read, outputs))
 
 
-def _copy(tape: Tape, places: Places, negated: bool = False) -> Places:
+def _copy(tape: Tape, places: Places, how: str = "copy") -> Places:
     """In new slots, in C's order."""
     copy = tape.reserve(places.size) + np.arange(places.size).reshape(places.shape)
-    tape.add(Move(runs(copy, tape.local(places)), negated))
+    tape.add(Move(runs(copy, tape.local(places)), how))
     tape.operations += places.size
     return copy
 
@@ -183,11 +183,18 @@ def multiply(tape: Tape, left: Any, right: Places) -> Places:
 
 
 def repeat(
-    tape: Tape, step: Body, state: Places, each: Places, fixed: Places, last_only: bool = False
-) -> Places:
-    """`step` for each row of `each`. Its results begin with the next state. Returns a row of them for each turn.
+    tape: Tape,
+    step: Body,
+    state: Places,
+    each: Places,
+    fixed: Places,
+    last_only: bool = False,
+    summed: int = 0,
+) -> tuple[Places, Places]:
+    """`step` for each row of `each`. Its results begin with the next state.
 
-    With `last_only`, all those rows are the same slots.
+    Returns a row of them for each turn, but for the last `summed`; and the totals of those. With `last_only`, all
+    the rows are the same slots.
     """
     turns, body = len(each), Tape(tape.inputs, tape.short_sweeps, tape)
     given = body.reserve(len(state) + each.shape[1]) + np.arange(len(state) + each.shape[1])
@@ -196,14 +203,15 @@ def repeat(
     fixed[fixed >= 0] = inner = body.reserve(len(outer)) + np.arange(len(outer))
     with recording_by(body):
         (found, fault), causes = with_fault(lambda: [step(body, np.r_[given, fixed])])
-    found, faults = body.local(found), body.places([] if is_zero(fault) else [fault])
+    found, terms = np.split(body.local(found), [len(found) - summed])
+    faults = body.places([] if is_zero(fault) else [fault])
     body.add()
 
     # The first state lies just before the results, so each turn finds its state in the row above its own.
     width, carries = len(found), int(len(state) > 0)
     height = 1 if last_only else turns + carries
     slots = tape.reserve(height * width) + np.arange(height * width)
-    table = slots.reshape(-1, width) if carries or width > 2 else slots.reshape(width, -1).T
+    table = slots.reshape((height, width), order="C" if width > 2 else "F")
     table = np.broadcast_to(table, (turns + carries, width))
     if carries:
         tape.add(Move(runs(table[0, : len(state)], tape.local(state))))
@@ -218,11 +226,12 @@ def repeat(
     loads, stores = _shifting(given, each[0], each), _shifting(results[0], found, results)
     codes = tape.reserve(turns * len(faults)) + np.arange(turns * len(faults)).reshape(turns, len(faults))
     stores += runs(codes[0], faults, shift=1)
-    tape.add(Repeat(body, turns, once, loads, stores, not carries))
-    tape.operations += turns * (body.operations + len(given) + width)
+    totals = _copy(tape, tape.places([0.0]).repeat(summed)) if summed else _NOTHING
+    tape.add(Repeat(body, turns, once, loads, stores, runs(totals, terms), not carries))
+    tape.operations += turns * (body.operations + len(given) + width + summed)
     if len(faults):
-        report(Slot(tape, int(repeat(tape, _larger, codes[0], codes, _NOTHING, True)[-1, 0])), causes)
-    return results
+        report(Slot(tape, int(repeat(tape, _larger, codes[0], codes, _NOTHING, True)[0][-1, 0])), causes)
+    return results, totals
 
 
 def _larger(tape: Tape, pair: Places) -> Places:

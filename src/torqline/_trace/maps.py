@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any
 
 from torqline._trace.derivatives import linearised
 from torqline._trace.faults import report, with_fault
@@ -25,24 +27,25 @@ class Map(Rollout):
     def pull_back_gated(
         self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
     ) -> tuple[Vector, Vector]:
-        (_, each, fixed), flags = self.apart(operands), joined(self.in_any_step(wanted))
-        seeds, opens = self.by_step(cotangents), self.by_step(gates)
-        seeded = [t for t in range(self.steps) if not all(map(is_zero, seeds[t]))]
+        (_, each, fixed), (_, own, shared) = self.apart(operands), self.in_any_step(wanted)
+        seeds, opens, count = self.by_step(cotangents), self.by_step(gates), sum(own)
+        of_totals = not all(map(is_zero, self.totals(cotangents)))
+        seeded = [t for t in range(self.steps) if of_totals or not all(map(is_zero, seeds[t]))]
 
         def back(row: Vector) -> Vector:
-            inputs, *seed = split(row, [self.sizes[1], self.width, self.width])
-            return joined(linearised(self.step, [*inputs, *fixed], flags).pull_back_gated(*seed))
+            inputs, seed, gate = split(row, [self.sizes[1], self.width, self.width])
+            linear = linearised(self.step, [*inputs, *fixed], own + shared)
+            found = linear.pull_back_gated([*seed, *self.totals(cotangents)], [*gate, *self.totals(gates)])
+            return [*joined(x[:count] for x in found), *joined(x[count:] for x in found)]
 
-        rows, count = mapped(back, [[*each[t], *seeds[t], *opens[t]] for t in seeded]), sum(flags)
-        halves = ([spread(row[first : first + count], flags) for row in rows] for first in (0, count))
-        values, passed = (self.by_operand(dict(zip(seeded, half, strict=True))) for half in halves)
+        rows, totals = mapped(back, [[*each[t], *seeds[t], *opens[t]] for t in seeded], 2 * sum(shared))
+        by_step, halves = dict(zip(seeded, rows, strict=True)), split(totals, [sum(shared)] * 2)
+        values, passed = (
+            joined(spread(by_step.get(t, [0.0] * 2 * count)[i * count :], own) for t in range(self.steps))
+            + spread(half, shared)
+            for i, half in enumerate(halves)
+        )
         return values, passed
-
-    def by_operand(self, rows: dict[int, list[Scalar]]) -> Vector:
-        """From a number for each input of some steps. Those of what is fixed add up."""
-        _, changing, fixed = self.sizes
-        own = (rows.get(t, [0.0] * changing)[:changing] for t in range(self.steps))
-        return [*joined(own), *(sum((x[changing + i] for x in rows.values()), 0.0) for i in range(fixed))]
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         (_, each, fixed), (_, rates, fixed_rates) = self.apart(operands), self.apart(tangents)
@@ -53,67 +56,77 @@ class Map(Rollout):
             linear = linearised(self.step, [*row[:size], *fixed], flags)
             return linear.push_forward(chosen([*row[size:], *fixed_rates], flags))
 
-        found = dict(zip(moved, mapped(forward, [[*each[t], *rates[t]] for t in moved]), strict=True))
-        return joined(found.get(t, [0.0] * self.width) for t in range(self.steps))
+        rows, totals = mapped(forward, [[*each[t], *rates[t]] for t in moved], self.summed)
+        found = dict(zip(moved, rows, strict=True))
+        return [*joined(found.get(t, [0.0] * self.width) for t in range(self.steps)), *totals]
 
 
 def mapped(
-    function: Callable[[Vector], Vector], rows: Sequence[Vector], always: bool = False
-) -> list[list[Scalar]]:
+    function: Callable[[Vector], Vector], rows: Sequence[Vector], summed: int = 0, always: bool = False
+) -> tuple[list[Vector], Vector]:
     """`function` of each row, in the graph that is being recorded: as a `Map`, `always` or if that is worth it.
 
-    It is run once, on stand-ins for the columns that vary. It may use other values of the graph, and what it makes
-    from those alone stays outside the loop.
+    Returns each row's results but for the last `summed`, and the totals of those. The function is run once, on
+    stand-ins for the columns that vary. It may use other values of the graph. What it makes from those alone stays
+    outside the loop.
     """
-    graph = getattr(RECORDER.get(), "graph", None)
-    if graph is None or (len(rows) <= _FEW_ROWS and not always):
-        return [list(function(row)) for row in rows]
+    if len(rows) <= _FEW_ROWS and not always:
+        return _unrolled(function, rows, summed)
+    recorder: Any = RECORDER.get()
+    graph, given = recorder.graph, list(rows[0])
     columns = [j for j, x in enumerate(zip(*rows, strict=True)) if not _all_same(x)]
-    first, given = (
-        graph.extend(len(columns), ["input"] * len(columns), [(-1, j) for j in columns]),
-        list(rows[0]),
-    )
+    first = graph.extend(len(columns), repeat("input"), zip(repeat(-1), columns))
     for j, symbol in zip(columns, graph.symbols(first, len(columns)), strict=True):
         given[j] = symbol
     (outputs, fault), causes = with_fault(lambda: [function(given)])
-    check_entries(len(rows) * len(outputs))
+    width = len(outputs) - summed
+    check_entries(len(rows) * width)
 
-    inside = set(range(first, first + len(columns)))
-    for index in range(first + len(columns), len(graph.nodes)):
+    inside, recorded = set(range(first, first + len(columns))), range(first + len(columns), len(graph.nodes))
+    for index in recorded:
         if not inside.isdisjoint(map(abs, graph.operands(index))):
             inside.add(index)
     varying = [x.reference if isinstance(x, Symbol) and abs(x.reference) in inside else 0 for x in outputs]
-    results, ends = list(dict.fromkeys(filter(None, varying))), [graph.reference(fault)]
-    needed, work = {*map(abs, results + ends)}, []
-    for index in reversed(range(first + len(columns), len(graph.nodes))):
+    own, added = (list(dict.fromkeys(filter(None, x))) for x in (varying[:width], varying[width:]))
+    results = [*own, *added, graph.reference(fault)]
+    needed, work = set(map(abs, results)), []
+    for index in reversed(recorded):
         if index in needed and index in inside:
             needed.update(map(abs, graph.operands(index)))
             work.append(index)
-    constants = [x for x in needed if is_constant(graph, x)]
-    interpreter = Interpreter(graph, results + ends, [*constants, *reversed(work)])
-    changing, fixed = (
-        [x for x in interpreter.free if x in inside],
-        [x for x in interpreter.free if x not in inside],
+    interpreter = Interpreter(
+        graph, results, [*(x for x in sorted(needed) if is_constant(graph, x)), *work[::-1]]
     )
+    fixed = [Symbol(graph, x) for x in interpreter.free if x not in inside]
+    changing = [x for x in interpreter.free if x in inside]
+    before = sum(x < first for x in interpreter.free)
 
     def step(_: Vector, row: Vector, others: Vector) -> Vector:
-        values = dict(zip(changing + fixed, [*row, *others], strict=True))
-        *found, fault = interpreter((), given=[values[x] for x in interpreter.free])
+        *found, fault = interpreter((), given=[*others[:before], *row, *others[before:]])
         report(fault, causes)
         return found
 
-    each, others = (
-        [[row[columns[x - first]] for x in changing] for row in rows],
-        [Symbol(graph, x) for x in fixed],
-    )
+    each = [[row[columns[x - first]] for x in changing] for row in rows]
     has_loops = any(isinstance(graph.nodes[index].operation, Loop) for index in work)
-    if results and (always or has_loops or len(work) * len(rows) >= _WORTH_A_LOOP):
-        loop = Map(step, (0, len(changing), len(fixed)), len(rows))
-        found = loop.by_step(loop(*joined(each), *others))
+    if (own or added) and (always or has_loops or len(work) * len(rows) >= _WORTH_A_LOOP):
+        loop = Map(step, (0, len(changing), len(fixed)), len(rows), len(added))
+        flat = loop(*joined(each), *fixed)
+        found, totals = list[Vector](loop.by_step(flat)), loop.totals(flat)
     else:
-        found = [list(step((), row, others)) for row in each]
-    place = {x: i for i, x in enumerate(results)}
-    return [[row[place[x]] if x else same for x, same in zip(varying, outputs, strict=True)] for row in found]
+        found, totals = _unrolled(lambda row: step((), row, fixed), each, len(added))
+    place, total = {x: i for i, x in enumerate(own)}, dict(zip(added, totals, strict=True))
+    pairs = list(zip(varying, outputs, strict=True))
+    return (
+        [[row[place[x]] if x else same for x, same in pairs[:width]] for row in found],
+        [total[x] if x else same * float(len(rows)) for x, same in pairs[width:]],
+    )
+
+
+def _unrolled(
+    function: Callable[[Vector], Vector], rows: Sequence[Vector], summed: int
+) -> tuple[list[Vector], Vector]:
+    found = list(map(function, rows))
+    return [x[: len(x) - summed] for x in found], [sum((x[i] for x in found), 0.0) for i in range(-summed, 0)]
 
 
 def _all_same(values: Vector) -> bool:

@@ -140,7 +140,7 @@ def matmul(a: Objects, b: Objects) -> Objects:
         def one(row: Vector) -> Vector:
             return list(product(_objects(row[:size], -1, inner), _objects(row[size:], inner, -1)).flat)
 
-        found = np.array(mapped(one, rows), object)
+        found = np.array(mapped(one, rows)[0], object)
     return found.reshape(shape)[()]
 
 

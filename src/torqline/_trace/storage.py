@@ -84,7 +84,12 @@ def _plain_operation(operation: object) -> Plain:
     if isinstance(operation, Result):
         return operation.place
     if isinstance(operation, Rollout):
-        return {"step": _plain_program(operation.step), "sizes": operation.sizes, "steps": operation.steps}
+        return {
+            "step": _plain_program(operation.step),
+            "sizes": operation.sizes,
+            "steps": operation.steps,
+            "summed": operation.summed,
+        }
     if isinstance(operation, Product):
         matrix = b"" if operation.constant is None else operation.constant.astype("<f8").tobytes()
         return {"product": operation.shape, "matrix": base64.b64encode(matrix).decode()}
@@ -106,7 +111,9 @@ def _operation(stored: Plain) -> Any:
         return Product(shape, matrix.astype(float).reshape(shape[:2]) if matrix.size else None)
     if isinstance(stored, dict):
         step, kind = _program(stored["step"]), Rollout if stored["sizes"][0] else Map
-        return kind(lambda *parts: step(joined(parts))[0], stored["sizes"], stored["steps"])
+        return kind(
+            lambda *parts: step(joined(parts))[0], stored["sizes"], stored["steps"], stored.get("summed", 0)
+        )
     if stored not in OPERATIONS and stored not in LEAVES:
         raise TorqlineError(f"this pickle uses the operation {stored!r}, which is unknown. Upgrade Torqline.")
     return stored

@@ -86,7 +86,7 @@ class Block(Sequence[list[Slot]]):
 
 class Move(NamedTuple):
     runs: list[Run]
-    negated: bool = False
+    how: str = "copy"  # or "negate", or "add" to what is there
 
 
 class Multiply(NamedTuple):
@@ -111,6 +111,7 @@ class Repeat(NamedTuple):
     once: list[Run]
     loads: list[Run]
     stores: list[Run]
+    sums: list[Run]  # stores that add
     independent: bool  # no turn reads what another wrote, so several may share a vector
 
 

@@ -142,7 +142,7 @@ def call_traced(
         given = flat | dict(zip(shapes, split(row, map(math.prod, shapes.values())), strict=True))
         return joined(_called(definition, parameters, [given[name] for name in named]))
 
-    rows = [split(x, sizes) for x in mapped(one, np.hstack([np.empty((count, 0)), *whole]).tolist())]
+    rows = [split(x, sizes) for x in mapped(one, np.hstack([np.empty((count, 0)), *whole]).tolist())[0]]
     return [
         Traced(objects([row[i] for row in rows]).reshape(leading + shape))
         for i, shape in enumerate(definition.outputs)

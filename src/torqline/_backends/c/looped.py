@@ -40,6 +40,7 @@ def operation_counts(tape: Tape) -> Counter[str]:
     for item in tape.items:
         if isinstance(item, Repeat):
             counts.update({name: item.turns * x for name, x in operation_counts(item.body).items()})
+            counts["add"] += item.turns * sum(x.length for x in item.sums)
         elif isinstance(item, Multiply):
             products += int(np.prod(item.shape))
         elif isinstance(item, range):
@@ -120,7 +121,7 @@ class Statements:
         own, lines = f"w + {first}" if first else "w", []
         for item in tape.items:
             if isinstance(item, Move):
-                lines += self._copy(item.runs, own, own, negated=item.negated)
+                lines += self._copy(item.runs, own, own, how=item.how)
             elif isinstance(item, Multiply):
                 left = {WORKSPACE: own, TABLE: "matrices"}.get(item.space) or self._inputs[item.space]
                 places = f"{own} + {item.result}", f"{left} + {item.left}", f"{own} + {item.right}"
@@ -129,7 +130,9 @@ class Statements:
                 inner, turn = f"w + {first + tape.slots}", f"turn{depth}"
                 body = self._copy(item.loads, inner, own, ("", turn))
                 body += self._items(item.body, first + tape.slots, depth + 1)
-                body += self._copy(item.stores, own, inner, (turn, ""))
+                body += self._copy(item.stores, own, inner, (turn, "")) + self._copy(
+                    item.sums, own, inner, how="add"
+                )
                 lines += [*self._copy(item.once, inner, own), *_counting(turn, item.turns, body)]
             else:
                 lines += (line for call in _calls(tape, item) for line in self._call(*call, first, own))
@@ -154,7 +157,7 @@ class Statements:
         return f"{self._dialect.prefix}_{name}({', '.join(map(str, arguments))});"
 
     def _copy(
-        self, moves: Sequence[Run], to: str, of: str, turns: tuple[str, str] = ("", ""), negated: bool = False
+        self, moves: Sequence[Run], to: str, of: str, turns: tuple[str, str] = ("", ""), how: str = "copy"
     ) -> list[str]:
         """`turns` names the counter by which each side shifts."""
 
@@ -163,7 +166,7 @@ class Statements:
                 f"{base} + {first}" + f" + {turn} * {run[5]}" * bool(turn and run[5])
                 for base, first, turn in zip((to, of), run[:4:2], turns, strict=True)
             )
-            return self._helper("negate" if negated else "copy", destination, run[1], source, run[3], run[4])
+            return self._helper(how, destination, run[1], source, run[3], run[4])
 
         if len(moves) <= FEW_RUNS:
             return list(map(copy, moves))
@@ -183,10 +186,10 @@ def helpers(dialect: Dialect, used: Iterable[str]) -> list[str]:
 static void {name}_{kind}({real} *to, long to_step, const {real} *from, long from_step, long count)
 {{
     for (long i = 0; i < count; ++i) {{
-        to[i * to_step] = {sign}from[i * from_step];
+        to[i * to_step] {sign}from[i * from_step];
     }}
 }}"""
-        for kind, sign in (("copy", ""), ("negate", "-"))
+        for kind, sign in (("copy", "= "), ("negate", "= -"), ("add", "+= "))
     }
     texts["multiply"] = f"""\
 /* result = left right. Entry (i, k) of the left matrix is left[i down + k across]. */

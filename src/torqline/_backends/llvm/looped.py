@@ -224,7 +224,7 @@ class _Writer:
         size, inner = -(-tape.slots * lanes.bytes // 64) * 64, 0
         for item in tape.items:
             if isinstance(item, Move):
-                self._copy(f, item.runs, lanes, own, own, negated=item.negated)
+                self._copy(f, item.runs, lanes, own, own, how=item.how)
             elif isinstance(item, Multiply):
                 self._multiply(f, item, lanes)
             elif isinstance(item, Repeat):
@@ -242,25 +242,28 @@ class _Writer:
 
     def _repeat(self, f: Function, loop: Repeat, lanes: Lanes, frame: str) -> int:
         """Where rows do not fill the lanes, independent turns do. The last turn fills those that are left over."""
-        moved = sum(x.length for x in (*loop.loads, *loop.stores))
+        moved = sum(x.length for x in (*loop.loads, *loop.stores, *loop.sums))
         shares = lanes.width == 1 and loop.independent and loop.body.operations >= _WORTH_LANES * moved
         wide = self.angle_lanes if shares and not any(x.has_blocks for x in loop.body.nested()) else lanes
         (play, size), together = self._play(loop.body, wide), wide.width // lanes.width
         outer = _Area("%workspace", lanes.bytes)
 
-        def copy(moves: list[Run], first: str, inward: bool) -> None:
-            with f.loop(0, together) if together > 1 else nullcontext("0") as lane:
+        def copy(moves: list[Run], first: str, inward: bool, how: str = "copy") -> None:
+            left = f.value(f"sub i64 {loop.turns}, {first}")
+            count = together if inward else f.value(f"call i64 @llvm.smin.i64(i64 {left}, i64 {together})")
+            with f.loop(0, count) if together > 1 and moves else nullcontext("0") as lane:
                 turn = f.value(f"add i64 {first}, {lane}")
                 turn = f.value(f"call i64 @llvm.smin.i64(i64 {turn}, i64 {loop.turns - 1})")
                 inner = _Area(f.address(frame, f.times(lane, lanes.size)), wide.bytes)
                 sides = (inner, outer) if inward else (outer, inner)
-                self._copy(f, moves, lanes, *sides, ("0", turn) if inward else (turn, "0"))
+                self._copy(f, moves, lanes, *sides, ("0", turn) if inward else (turn, "0"), how)
 
         copy(loop.once, "0", True)
         with f.loop(0, loop.turns, together) as first:
             copy(loop.loads, first, True)
             f.line(f"call void {play}(ptr {frame}, ptr %scratch, ptr %bases)")
             copy(loop.stores, first, False)
+            copy(loop.sums, first, False, "add")
         return size
 
     def _copy(
@@ -271,7 +274,7 @@ class _Writer:
         destination: _Area,
         source: _Area,
         turns: tuple[str, str] = ("0", "0"),
-        negated: bool = False,
+        how: str = "copy",
     ) -> None:
         """`turns` says how often each side has shifted."""
 
@@ -288,15 +291,19 @@ class _Writer:
                     (destination, source), sides[::2], sides[1::2], turns, strict=True
                 )
             )
-            if to_step == of_step == lanes.bytes and length * lanes.width >= _LONG_COPY and not negated:
+            if to_step == of_step == lanes.bytes and length * lanes.width >= _LONG_COPY and how == "copy":
                 f.line(
                     f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {length * lanes.bytes}, i1 false)"
                 )
                 return
             with nullcontext("0") if length == 1 else f.loop(0, length) as i:
                 value = f.load(lanes.type, of, f.times(i, of_step))
-                value = f.value(f"fneg {lanes.type} {value}") if negated else value
-                f.store(lanes.type, value, to, f.times(i, to_step))
+                place = f.address(to, f.times(i, to_step))
+                if how == "negate":
+                    value = f.value(f"fneg {lanes.type} {value}")
+                elif how == "add":
+                    value = f.value(f"fadd {lanes.type} {f.load(lanes.type, place)}, {value}")
+                f.store(lanes.type, value, place)
 
         if len(moves) <= FEW_RUNS:
             for run in moves:

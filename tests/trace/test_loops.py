@@ -1,0 +1,250 @@
+"""Maps, dense products and long arrays stay loops: against NumPy, complex steps, and the size of their code."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from support.diagnostics import refused
+
+import torqline as tq
+from torqline._backends.llvm import jit
+from torqline._backends.llvm.rows import Layout
+from torqline._robot.function import call_of
+
+ROBOT = tq.load("two-link")
+MODES = ("forward", "reverse")
+
+
+def draw(*shape):
+    return np.random.default_rng(shape).uniform(-1, 1, shape)
+
+
+def assert_close(found, expected, tolerance=1e-10):
+    assert np.shape(found) == np.shape(expected)
+    np.testing.assert_allclose(found, expected, tolerance, tolerance, equal_nan=False)
+
+
+def slope(function, x, direction):
+    return np.imag(function(x + 1e-30j * direction)) * 1e30
+
+
+def check(function, plain=None, **shapes):
+    """The values in one row and in a batch, and a gradient and its own derivative along random directions."""
+    plain, compiled = plain or function, tq.compile(function, **shapes)
+    rows = [draw(9, *shape) for shape in compiled.inputs.values()]
+    expected = np.array([plain(*row) for row in zip(*rows, strict=True)])
+    assert_close(compiled(*rows), expected)
+    assert_close(compiled(*(x[0] for x in rows)), expected[0])
+    weights, given = draw(*expected.shape[1:]), dict(zip(shapes, (x[0] for x in rows), strict=True))
+    cost = tq.compile(lambda **named: np.sum(weights * compiled(**named)), **shapes)
+    found = cost.gradient(*shapes)(**given)
+    for name, gradient in zip(shapes, found if len(shapes) > 1 else [found], strict=True):
+        direction = draw(2, *gradient.shape)[1]
+        rate = slope(lambda x, name=name: plain(**given | {name: x}), given[name], direction)
+        assert_close(np.sum(gradient * direction), np.sum(weights * rate))
+    return compiled
+
+
+def code_length(function):
+    target = jit.host() or pytest.skip("nothing is compiled")
+    layouts = [Layout(8)] * len(function.inputs)
+    text = call_of(function).kernel.module(target, target.lanes(8, False), layouts).text
+    return sum(len(line) for line in text.splitlines() if "internal constant" not in line)
+
+
+def network(count):
+    first, second, bias = draw(count, 40), draw(3, count), draw(count)
+    return tq.compile(lambda x: second @ np.tanh(first @ x + bias), x=40)
+
+
+def nodes(count):
+    return tq.compile(lambda q, v: np.sum(ROBOT.forward_dynamics(q, v, -v) ** 2), q=(count, 2), v=(count, 2))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        network,
+        lambda count: network(count).jacobian("x"),
+        lambda count: tq.compile(lambda x, w: np.sum(np.tanh(w @ x)), x=16, w=(count, 16)).gradient("w"),
+        nodes,
+        lambda count: nodes(count).gradient("q"),
+        lambda count: tq.compile(lambda x, u: np.sin(x + u), x=2, u=2).rollout(count, each="u"),
+        lambda count: tq.compile(lambda x: np.sin(x) * x, x=16 * count),
+    ],
+)
+def test_the_code_does_not_grow_with_the_count(make):
+    assert code_length(make(512)) < 1.05 * code_length(make(256))
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"), [(67, 45, 1), (1, 45, 67), (33, 31, 3), (13, 17, 37), (50, 1, 50)]
+)
+def test_products_of_any_shape(rows, inner, columns):
+    left, right = draw(rows, inner), draw(inner, columns)
+    check(lambda a, b: -a @ b, a=left.shape, b=right.shape)
+    check(lambda a, b: (b.T @ a.T).T + a @ right + left @ b, a=left.shape, b=right.shape)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: np.dot(a, b[0]),
+        lambda a, b: np.dot(b[0, 0], b[:, :, ::-1]),
+        lambda a, b: np.inner(a[::2, :], b),
+        lambda a, b: np.outer(a[:3], b[0, :2]),
+        lambda a, b: a[:, :12] @ b[:, :12],
+        lambda a, b: b @ b.swapaxes(1, 2),
+        lambda a, b: np.einsum("ij,kjl->lik", a, b),
+        lambda a, b: np.einsum("kij,kjl->kil", b, b),
+        lambda a, b: np.tensordot(b, a, ([2, 1], [0, 1])) + np.tensordot(b, a),
+        lambda a, b: np.linalg.multi_dot([a, b[0], b[1], a[0]]),
+    ],
+)
+def test_every_spelling_of_a_product(function):
+    a, b = draw(20, 20), draw(5, 20, 20)
+    assert_close(tq.compile(function, a=a.shape, b=b.shape)(a, b), function(a, b))
+
+
+def test_a_matrix_in_any_layout_and_precision():
+    layer = tq.compile(lambda w, x: w @ x, w=(48, 45), x=45)
+    w, x = draw(260, 48 * 45).astype(np.float32).reshape(260, 48, 45), draw(260, 45)
+    expected = np.einsum("nij,nj->ni", w.astype(float), x)
+    assert_close(layer(w, x), expected)
+    assert_close(layer(w, x, dtype=np.float32), expected, 1e-5)
+    assert_close(layer(w[0], x), x @ w[0].T.astype(float))
+
+
+def test_two_layers_of_full_size():
+    first, second, bias, x = draw(512, 256) / 8, draw(10, 512), draw(512), draw(256)
+    compiled = check(lambda x: second @ np.tanh(first @ x + bias), x=256)
+    expected = second / np.cosh(first @ x + bias) ** 2 @ first
+    for mode in MODES:
+        assert_close(pickle.loads(pickle.dumps(compiled.jacobian("x", mode=mode)))(x), expected)
+
+
+def node(x, k):
+    return np.concatenate([np.sin(x * k[0]) * np.exp(x[::-1] * k[1]) / (2 + x @ x), k[:1], x[:1]]) ** 3
+
+
+def test_a_function_on_many_rows():
+    one = tq.compile(node, x=4, k=2)
+
+    def plain(x, k):
+        return np.tanh(np.stack([node(row, k**2) for row in x]))
+
+    compiled = check(lambda x, k: np.tanh(one(x, k**2)), plain, x=(61, 4), k=2)
+    x, k, direction = draw(61, 4), draw(2), draw(2, 61, 4)[1]
+    for mode in MODES:
+        by_x, by_k = pickle.loads(pickle.dumps(compiled)).jacobian("x", "k", mode=mode)(x, k)
+        assert_close(np.tensordot(by_x, direction), slope(lambda x: plain(x, k), x, direction))
+        assert_close(by_k[..., 1], slope(lambda k: plain(x, k), k, np.array([0, 1])))
+
+
+@pytest.mark.parametrize("second", MODES)
+def test_second_derivatives_by_what_all_rows_and_steps_share(second):
+    def step(x, k):
+        return x + 0.1 * node(x, k)[:4]
+
+    one = tq.compile(step, x=4, k=2)
+    looped = tq.compile(lambda x, k: np.sum(one.rollout(3)(one(x, k), k)[:, -1] ** 2), x=(61, 4), k=2)
+    unrolled = tq.compile(lambda x, k: np.sum(step(step(step(step(x, k), k), k), k) ** 2), x=4, k=2)
+    x, k = draw(61, 4), draw(2)
+    assert_close(
+        looped.gradient("k").jacobian("k", mode=second)(x, k), unrolled.hessian("k")(x, k).sum(axis=0)
+    )
+
+
+def test_a_network_in_a_rollout_and_on_many_rows():
+    def policy(x, w):
+        return x + 0.1 * np.tanh(np.tanh(w @ x) @ w)
+
+    def plain(x, w):
+        return np.stack([policy(policy(row, w), w) for row in x])
+
+    rollout = tq.compile(policy, x=40, w=(60, 40)).rollout(2)
+    check(lambda x, w: rollout(x, w)[:, -1], plain, x=(5, 40), w=(60, 40))
+
+
+def test_a_robots_method_on_many_nodes():
+    q, v = draw(30, 2), draw(2, 30, 2)[1]
+    compiled = tq.compile(lambda q, v: ROBOT.forward_dynamics(q, v, [1.0, 2.0]), q=(30, 2), v=(30, 2))
+    assert_close(compiled(q, v), ROBOT.forward_dynamics(q, v, [1, 2]))
+    blocks = ROBOT.forward_dynamics_derivatives(q, v, [1, 2]).dv
+    assert_close(compiled.jacobian("v")(q, v), np.einsum("nij,nm->nimj", blocks, np.eye(30)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_no_nan_comes_from_rows_or_entries_that_a_where_leaves_out(mode):
+    root = tq.compile(lambda x, k: k * np.sqrt(x) * np.cos(x) ** 2, x=8, k=())
+
+    def guarded(x, k):
+        return np.where(x > 0, root(np.sqrt(x), k), 0)
+
+    x = draw(70, 8)
+    y = np.sqrt(np.maximum(x, 1e-9))
+    by_k = np.where(x > 0, np.sqrt(y) * np.cos(y) ** 2, 0)
+    by_x = 2 * by_k * (0.5 / y - 2 * np.tan(y)) * 0.5 / y
+    found = tq.compile(lambda x, k: guarded(x, k).sum(), x=x.shape, k=()).jacobian("k", "x", mode=mode)(x, 2)
+    assert_close(found[0], by_k.sum())
+    assert_close(found[1], by_x)
+    found = tq.compile(lambda x, k: guarded(x, k).sum(axis=1), x=x.shape, k=()).jacobian("x", mode=mode)(x, 2)
+    assert_close(found.sum(axis=0), by_x)
+
+
+def test_a_fault_in_any_row_is_reported():
+    inverse = tq.compile(lambda m: np.linalg.inv(m), m=(3, 3))
+    total, m = tq.compile(lambda m: inverse(m).sum(), m=(41, 3, 3)), draw(41, 3, 3)
+    assert_close(total(m), np.linalg.inv(m).sum(), 1e-9)
+    m[17] = 1
+    for function in (total, total.gradient("m")):
+        with refused("singular-matrix", "test_loops.py"):
+            function(m)
+
+
+def test_arithmetic_on_long_arrays():
+    scales = draw(1500)
+
+    def function(x):
+        y = np.tanh(scales * x - scales[::-1]) / np.sqrt(x @ x)
+        return np.concatenate([-y * y.sum(), np.cos(x).reshape(50, 30).sum(axis=0) - y[:30]])
+
+    check(function, x=1500)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.outer(x, x),
+        lambda x: x[:, None] * x,
+        lambda x: x[:, None] @ x[None],
+        lambda x: np.kron(x, x),
+        lambda x: np.einsum("i,j", x, x),
+        lambda x: np.einsum("i,j,k->", x, x, 0 * x),
+        lambda x: np.tensordot(x, x, 0),
+        lambda x: np.where(x[:, None] > 0, x, 0),
+        lambda x: np.diag(x),
+        lambda x: np.tile(x, (20_000, 1)),
+        lambda x: np.repeat(x, 20_000),
+        lambda x: np.broadcast_to(x, (20_000, 20_000)).copy(),
+        lambda x: np.zeros((20_000, 20_000), like=x),
+        lambda x: np.full_like(x, 1.0, shape=(20_000, 20_000)),
+        lambda x: np.eye(20_000, like=x),
+        lambda x: np.stack([x] * 20_000),
+        lambda x: ROBOT.gravity_torque(x.reshape(-1, 1, 2), inertias=x.reshape(-1, 2, 10)),
+    ],
+)
+def test_a_huge_array_is_refused_before_it_is_made(function):
+    tracemalloc.start()
+    try:
+        with refused("too-large"):
+            tq.compile(function, x=20_000)
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_huge_jacobian_is_refused_before_any_pass():
+    with refused("too-large", "25,000,000"):
+        tq.compile(lambda x: np.sin(x), x=5000).jacobian("x")
