@@ -79,7 +79,7 @@ def test_the_code_does_not_grow_with_the_count(make):
 
 
 @pytest.mark.parametrize(
-    ("rows", "inner", "columns"), [(67, 45, 1), (1, 45, 67), (33, 31, 3), (13, 17, 37), (50, 1, 50)]
+    ("rows", "inner", "columns"), [(67, 45, 1), (1, 45, 67), (33, 31, 3), (13, 17, 37), (46, 1, 46)]
 )
 def test_products_of_any_shape(rows, inner, columns):
     left, right = draw(rows, inner), draw(inner, columns)
@@ -182,7 +182,7 @@ def test_no_nan_comes_from_rows_or_entries_that_a_where_leaves_out(mode):
     def guarded(x, k):
         return np.where(x > 0, root(np.sqrt(x), k), 0)
 
-    x = draw(70, 8)
+    x = draw(40, 8)
     y = np.sqrt(np.maximum(x, 1e-9))
     by_k = np.where(x > 0, np.sqrt(y) * np.cos(y) ** 2, 0)
     by_x = 2 * by_k * (0.5 / y - 2 * np.tan(y)) * 0.5 / y

@@ -102,9 +102,11 @@ class Definition:
         self._check(tape.output_sizes)
         return tape, causes
 
-    def unrolled(self, parameters: Sequence[float], graph: Graph | None = None) -> tuple[Trace, Causes]:
-        """As a graph of any length, with the parameters as constants."""
-        with recording_by(Recorder()):
+    def unrolled(
+        self, parameters: Sequence[float], graph: Graph | None = None, recorder: Recorder | None = None
+    ) -> tuple[Trace, Causes]:
+        """As a graph of any length, with the parameters as constants. A `recorder` may keep some loops."""
+        with recording_by(recorder or Recorder()):
             return self._traced(graph or Graph(), parameters)
 
     def _traced(self, graph: Graph, parameters: Vector) -> tuple[Trace, Causes]:

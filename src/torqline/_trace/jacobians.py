@@ -9,11 +9,12 @@ from typing import Any
 from torqline._trace.derivatives import Entry, Linearisation
 from torqline._trace.loops import spread
 from torqline._trace.maps import Map, mapped
-from torqline._trace.program import Loop, Program, check_entries, joined, split
+from torqline._trace.program import MOST_NODES, Loop, Program, check_entries, joined, split
 from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero, select
 
-# Operations in all passes. Beside loops there is no straight code to keep, so there the limit is lower.
-_MOST_WRITTEN, _MOST_BESIDE_LOOPS = 200_000, 20_000
+# Operations in all passes. A loop over them compiles far sooner, runs one row as fast, and a batch half as fast.
+# Beside other loops there is no straight code to keep, so there the limit is lower.
+_MOST_WRITTEN, _MOST_BESIDE_LOOPS = 30_000, 10_000
 _MOST_VISITS = 3_000_000  # passes times nodes: a few seconds of tracing
 _FEW_PASSES = 2
 
@@ -63,7 +64,7 @@ def _in_blocks(passes: int, loop: Loop, operands: Vector, wanted: Sequence[bool]
         return loop
     flags, (_, each, fixed) = joined(loop.in_any_step(wanted)), loop.apart(operands)
     entries = [(0, i) for i, flag in enumerate(flags) if flag]
-    if passes <= min(len(entries), loop.width) or loop.results * len(flags) > _MOST_WRITTEN:
+    if passes <= min(len(entries), loop.width) or loop.results * len(flags) > MOST_NODES:
         return loop
     found = mapped(lambda row: joined(jacobian(loop.step, [[*row, *fixed]], entries, None)[1]), each)[0]
     return _Blocks(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,9 +18,12 @@ from torqline._base.errors import TorqlineError
 from torqline._base.labels import in_order
 from torqline._base.numbers import as_floats
 from torqline._trace.definition import Shape
+from torqline._trace.graph import Graph, Symbol
 from torqline._trace.interpreter import Interpreter, Rules
 from torqline._trace.operations import OPERATIONS, ROUNDING_NOISE
-from torqline._trace.program import split
+from torqline._trace.products import Product
+from torqline._trace.program import Result, split
+from torqline._trace.scalar import Recorder, Vector
 
 _MATRICES = (casadi.SX, casadi.MX, casadi.DM)
 _FUNCTIONS: WeakKeyDictionary[Call, Any] = WeakKeyDictionary()
@@ -46,12 +50,38 @@ def symbols(shapes: Mapping[str, Shape]) -> dict[str, Any]:
     return {name: casadi.SX.sym(name, *_matrix_shape(shape)) for name, shape in shapes.items()}
 
 
+class _KeepingProducts(Recorder):
+    """CasADi writes out a product of matrices far sooner than we do."""
+
+    def __init__(self) -> None:
+        self.graph: Any = Graph()
+        self.rules: dict[Any, Any] = dict(_RULES)
+
+    def loop(self, loop: Any, operands: Vector) -> Vector:
+        product, graph = loop.__self__, self.graph
+        if not isinstance(product, Product):
+            return list(loop(operands))
+        if product not in self.rules:
+            constant = None if product.constant is None else casadi.SX(casadi.DM(product.constant))
+            self.rules[product] = partial(_multiplied, product.shape, constant)
+        node = graph.node(product, tuple(map(graph.reference, operands)))
+        return [Symbol(graph, graph.node(Result(i), (node,))) for i in range(product.results)]
+
+
+def _multiplied(shape: Shape, constant: Any, *operands: Any) -> Any:
+    (rows, inner, columns), size = shape, shape[1] * shape[2]
+    left = casadi.reshape(casadi.vcat(operands[:-size]), inner, rows).T if constant is None else constant
+    right = casadi.reshape(casadi.vcat(operands[-size:]), columns, inner).T
+    return casadi.vertsplit(casadi.vec(casadi.mtimes(left, right).T))
+
+
 def _replayed(call: Call) -> Any:
+    recorder = _KeepingProducts()
     with np.errstate(all="ignore"):
-        trace, _ = call.definition.unrolled(call.parameters)
+        trace, _ = call.definition.unrolled(call.parameters, recorder.graph, recorder)
     inputs = list(symbols(call.definition.inputs).values())
     scalars = [casadi.vertsplit(casadi.vec(x.T)) for x in inputs]  # CasADi counts down the columns
-    *entries, fault = Interpreter(trace.graph, list(chain(*trace.outputs)))((), scalars, _RULES)
+    *entries, fault = Interpreter(trace.graph, list(chain(*trace.outputs)))((), scalars, recorder.rules)
     if not fault.is_zero():
         # As a factor, NaN reaches the derivatives too. But CasADi folds 0 · x to 0.
         poison = casadi.if_else(fault > 0, math.nan, 0.0)
