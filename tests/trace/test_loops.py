@@ -98,6 +98,7 @@ def test_products_of_any_shape(rows, inner, columns):
         lambda a, b: b @ b.swapaxes(1, 2),
         lambda a, b: np.einsum("ij,kjl->lik", a, b),
         lambda a, b: np.einsum("kij,kjl->kil", b, b),
+        lambda a, b: np.einsum(a, [0, 1], b, [2, 1, 30]) + np.einsum(a, [0, 1], b, [2, 1, 3], [0, 2, 3]),
         lambda a, b: np.tensordot(b, a, ([2, 1], [0, 1])) + np.tensordot(b, a),
         lambda a, b: np.linalg.multi_dot([a, b[0], b[1], a[0]]),
     ],

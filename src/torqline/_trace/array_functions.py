@@ -19,6 +19,7 @@ from torqline._trace.elementwise import ARITHMETIC, add, at_most, divide, equal,
 from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import Symbol
 from torqline._trace.kinks import if_number, like, size
+from torqline._trace.program import check_entries
 from torqline._trace.refusals import refusal, users_line
 from torqline._trace.scalar import Scalar, select
 
@@ -46,6 +47,7 @@ def each(function: Callable[..., Scalar], *arrays: Objects) -> Objects:
     arrays = tuple(map(objects, arrays))
     for array in arrays:
         if array.ndim:
+            check_entries(np.broadcast(*arrays).size)
             return np.frompyfunc(function, len(arrays), 1)(*arrays)
     return function(*[array.item() for array in arrays])
 
@@ -258,6 +260,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "full": _full,
     "full_like": _full_like,
     **{name: getattr(products, name) for name in ("matmul", "dot", "inner", "outer", "tensordot", "einsum")},
+    "multi_dot": products.multi_dot,
     "matvec": lambda a, b: products.matmul(a, b[..., None])[..., 0],
     "vecmat": lambda a, b: products.matmul(a[..., None, :], b)[..., 0, :],
     "vdot": lambda a, b: np.dot(np.ravel(a), np.ravel(b)),

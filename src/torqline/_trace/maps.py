@@ -12,7 +12,7 @@ from torqline._trace.graph import Symbol
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.loops import Rollout, chosen, spread
 from torqline._trace.program import Loop, check_entries, is_constant, joined, split
-from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero
+from torqline._trace.scalar import RECORDER, Vector, is_zero
 
 _FEW_ROWS = 3
 _WORTH_A_LOOP = 2000  # operations in all rows

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from torqline._trace.lowering import multiply
 from torqline._trace.maps import mapped
 from torqline._trace.operations import Symbolic
-from torqline._trace.program import Freezing, Loop, check_entries
+from torqline._trace.program import Freezing, Loop, check_entries, check_nodes
 from torqline._trace.runs import Places
 from torqline._trace.scalar import RECORDER, Scalar, Vector
 from torqline._trace.tape import Tape
@@ -22,6 +24,7 @@ _DENSE, _SPARSE = (
     2048,
     20_000,
 )  # multiplications that make a loop: if over half are not by zero, and in any case
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def _objects(scalars: Vector, *shape: int) -> Objects:
@@ -186,6 +189,15 @@ def inner(a: Objects, b: Objects) -> Objects:
     return dot(a, np.swapaxes(b, -1, -2) if np.ndim(a) and np.ndim(b) > 1 else b)
 
 
+def multi_dot(arrays: Sequence[Objects]) -> Objects:
+    """From the narrower end."""
+    if sum(map(np.size, arrays)) < _DENSE // 8:
+        return np.linalg.multi_dot(arrays)
+    if np.size(arrays[-1]) < np.size(arrays[0]):
+        return reduce(lambda right, left: dot(left, right), reversed(arrays))
+    return reduce(dot, arrays)
+
+
 def outer(a: Objects, b: Objects) -> Objects:
     return matmul(np.reshape(a, (-1, 1)), np.reshape(b, (1, -1)))
 
@@ -193,8 +205,8 @@ def outer(a: Objects, b: Objects) -> Objects:
 def einsum(*given: Any, **named: Any) -> Objects:
     """A big product of two arrays, with its subscripts written out, is one of matrices."""
     if not isinstance(given[0], str):
-        check_entries(math.prod(np.size(x) for x in given[:-1:2]) // _DENSE)
-        return np.einsum(*given, **named)
+        letters = ["".join("..." if i is ... else _LETTERS[i] for i in x) for x in (*given[1::2], given[-1])]
+        return einsum(",".join(letters[:-1]) + f"->{letters[-1]}" * (len(given) % 2), *given[:-1:2], **named)
     left, arrow, output = given[0].replace(" ", "").partition("->")
     labels, arrays = left.split(","), [np.asarray(x) for x in given[1:]]
     output = output if arrow else "".join(sorted(x for x in set(left) - {",", "."} if left.count(x) == 1))
@@ -216,6 +228,9 @@ def einsum(*given: Any, **named: Any) -> Objects:
         and len(set(output)) == len(output)
         and set(labels[0]) ^ set(labels[1]) <= set(output) <= set(sizes)
     )
-    if plain and math.prod(map(max, sizes.values())) >= _DENSE:
+    work = math.prod([*np.broadcast_shapes(*leading), *map(max, sizes.values())])
+    if plain and work >= _DENSE:
         return _contracted(arrays[0], arrays[1], labels, output)[()]
+    if not named.get("optimize"):  # products by zero take time too, though they leave no node
+        check_nodes(work // 16)
     return np.einsum(*given, **named)

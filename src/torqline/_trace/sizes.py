@@ -33,12 +33,12 @@ _SIZES: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("block", "concatenate", "stack", "hstack", "vstack", "dstack", "column_stack"), _joined),
     **dict.fromkeys(("broadcast_arrays", "cross", "vecdot"), _broadcast),
     "broadcast_to": lambda array, shape, **_: _of_shape(shape),
-    "eye": lambda N, M=None, *_, **__: N * (M or N),  # noqa: N803
+    "eye": lambda N, M=None, *_, **__: N * (M or N),
     "identity": lambda n, *_, **__: n * n,
     "diag": lambda v, k=0: (len(v) + abs(k)) ** 2 * (np.ndim(v) == 1),
     "diagflat": lambda v, k=0: (np.size(v) + abs(k)) ** 2,
     "kron": lambda a, b: np.size(a) * np.size(b),
-    "tile": lambda A, reps: np.size(A) * _of_shape(reps),  # noqa: N803
+    "tile": lambda A, reps: np.size(A) * _of_shape(reps),
     "repeat": lambda a, repeats, axis=None: np.size(a) * float(np.sum(repeats)) / max(np.size(repeats), 1),
 }
 

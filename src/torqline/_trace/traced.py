@@ -33,6 +33,7 @@ from torqline._trace.kinks import unsigned
 from torqline._trace.program import Freezing
 from torqline._trace.refusals import FIXES, SUPPORTED, recording, refusal, watch_for_complaints
 from torqline._trace.scalar import RECORDER, Scalar
+from torqline._trace.sizes import check_result
 
 _METHODS = """all any cumprod cumsum diagonal dot max mean min prod ravel repeat round squeeze std sum swapaxes
 take trace var"""
@@ -285,6 +286,7 @@ def _array_function(function: Callable[..., Any], arguments: Any, named: dict[st
     name = function.__name__
     if name in ("shape", "ndim", "size"):
         return function(*_unwrapped(arguments), **named)
+    check_result(name, *arguments, **named)
     if name in ("all", "any"):
         combine = LOGIC["logical_and" if name == "all" else "logical_or"]
         array, *axis = arguments or [named.pop("a")]

@@ -129,10 +129,10 @@ def call_traced(
         if name in definition.labels:
             _LABELS.get({})[id(value)] = definition.labels[name]
     count, sizes = math.prod(leading), list(map(math.prod, definition.outputs))
-    check_entries(count * sum(sizes))
     shapes = {
         name: shape for name, shape in definition.inputs.items() if named[name].size != math.prod(shape)
     }
+    check_entries(count * sum([*sizes, *map(math.prod, shapes.values())]))
     whole = [
         np.broadcast_to(named[name], leading + x).reshape(count, math.prod(x)) for name, x in shapes.items()
     ]
