@@ -14,8 +14,8 @@ from torqline._backends.kernel import Code, Kernel
 from torqline._backends.llvm import jit
 from torqline._backends.llvm.entry import Descriptor, Plans, built_in, plain_key
 from torqline._backends.llvm.entry_code import WORTH_READING_IN_PLACE
-from torqline._backends.llvm.looped import OUT_OF_MEMORY
 from torqline._backends.llvm.rows import Layout
+from torqline._backends.llvm.target import OUT_OF_MEMORY
 from torqline._backends.threads import WORTH_SHARING, share
 from torqline._base.arrays import Floats, allocate, as_rows, check_memory, check_out, leading_shape
 from torqline._base.errors import TorqlineError

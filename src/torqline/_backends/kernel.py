@@ -11,10 +11,8 @@ import numpy as np
 from torqline._backends.fingerprint import fingerprint
 from torqline._backends.llvm import jit
 from torqline._backends.llvm.ir import Lanes
-from torqline._backends.llvm.looped import looped_module
 from torqline._backends.llvm.rows import Layout
 from torqline._backends.llvm.target import Module, Target
-from torqline._backends.llvm.unrolled import unrolled_module
 from torqline._backends.waiting import compiling, without_collector
 from torqline._base.arrays import Floats
 from torqline._trace.definition import Definition
@@ -43,6 +41,9 @@ class Code(NamedTuple):
 def _module(
     definition: Definition, target: Target, lanes: Lanes, layouts: Sequence[Layout], parameters: Any
 ) -> tuple[Module, Causes]:
+    from torqline._backends.llvm.looped import looped_module  # a warm start needs neither
+    from torqline._backends.llvm.unrolled import unrolled_module
+
     # Recorded anew for each form: a kept graph would take many times the memory of its code.
     with np.errstate(all="ignore"):
         recorded, causes = definition.record()

@@ -12,8 +12,7 @@ from torqline._backends.call import Call, checked_dtype, layout_of
 from torqline._backends.llvm.entry import Bundle, Plans, built_in, contents
 from torqline._backends.llvm.entry_code import WORTH_READING_IN_PLACE
 from torqline._backends.llvm.rows import Layout
-from torqline._trace.traced import is_traced
-from torqline._trace.tracing import call_traced
+from torqline._trace.program import is_traced
 
 _MOST_PLANS = 256
 _SETTINGS = (type(None), bool, int, str, type, np.dtype, np.bool_)  # immutable, so they can be part of a key
@@ -34,6 +33,8 @@ class Request(NamedTuple):
     def run(self) -> Any:
         values = self.values
         if is_traced(values):
+            from torqline._trace.tracing import call_traced
+
             outputs = call_traced(self.call.definition, self.call.parameters, values, self.out)
             return tuple.__new__(self.call.result, outputs) if self.call.result else outputs[0]
         return self.call.run(values, self.out, self.dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import os
 import sys
@@ -109,6 +108,8 @@ def located(place: object) -> Iterator[None]:
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
     """The error of a name that is not among `valid`, with the nearest one and the choices."""
     choices = list(valid)
+    import difflib
+
     near = difflib.get_close_matches(str(name), choices, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     shown = ", ".join(choices[:_NAMES_SHOWN]) or "none"

@@ -66,15 +66,26 @@ def parser(name: str) -> Any:
     """Typer's command for one of ours."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     function = import_module(f"{__package__}.{name}").command
-    app.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(
-        _with_groups_spread(function)
-    )
+    spread = _with_groups_spread(function)
+    app.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(spread)
     command: Any = typer.main.get_command(app)
     groups = (x for x in _parameters(function) if dataclasses.is_dataclass(x.annotation))
     command.headings = {x.name: str(x.annotation.__doc__).rstrip(".") for x in groups}
+    kinds = get_type_hints(spread)
+    for x in command.params:
+        x.process_value = partial(_converted, x, kinds[x.name], x.process_value)
     command.collect_usage_pieces = help.usage
     command.format_options = partial(help.write, name, command.headings)
     return command
+
+
+def _converted(parameter: Any, kind: Any, convert: Callable[..., Any], context: Any, value: Any) -> Any:
+    """Typer converts with Pydantic, which takes 0.2 s to import. Text and defaults need no converting."""
+    if value in (None, (), []):
+        return convert(context, value) if parameter.required else None
+    if kind in (list[str], list[str] | None):
+        return list(value)
+    return value if kind in (str, str | None) or value is parameter.default else convert(context, value)
 
 
 def _invoke(name: str, arguments: list[str]) -> int:

@@ -24,9 +24,8 @@ from torqline._robot.contacts import ContactSetup, contact_request
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
 from torqline._trace.definition import Definition, Shape
-from torqline._trace.refusals import refusal
+from torqline._trace.program import is_traced
 from torqline._trace.scalar import Vector
-from torqline._trace.traced import is_traced
 
 _FIRST_SOFTNESS = 0.1
 _INSIDE = 1e-12  # of the load
@@ -185,6 +184,8 @@ def _solved(problem: _Problem) -> tuple[ContactTorques, NDArray[np.bool_]]:
     request, size = problem.request, problem.size
     no_cones = np.zeros(size + 1)
     if is_traced(values := request.values):
+        from torqline._trace.refusals import refusal
+
         cause = "contact_inverse_dynamics iterates until it is solved, so it cannot be in a compiled function"
         raise refusal(cause, "Call it outside, and pass its forces in")
 

@@ -12,17 +12,13 @@ from typing import Any, Literal
 import numpy as np
 
 from torqline._backends.call import Call
-from torqline._backends.derived import derived
 from torqline._backends.frameworks import Framework
 from torqline._backends.kernel import Kernel
 from torqline._backends.request import Request, native
 from torqline._backends.waiting import compiling
 from torqline._base.errors import TorqlineError, in_words, unknown_name
 from torqline._base.pickles import reduced
-from torqline._trace import transforms
 from torqline._trace.definition import Definition, Shape
-from torqline._trace.storage import as_text, from_text
-from torqline._trace.tracing import traced_definition
 
 _OWN_KEYWORDS = ("out", "dtype")
 _MODES = {None: None, "forward": True, "reverse": False}
@@ -62,6 +58,8 @@ class Function:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from torqline._trace.storage import as_text
+
         call = self._call
         return reduced("stored_function", text=as_text(call.definition, call.parameters), result=call.result)
 
@@ -93,9 +91,7 @@ class Function:
             raise TorqlineError(unknown_name("mode", mode, ("forward", "reverse")))
         if not names:
             raise TorqlineError(f"name the arguments to differentiate by, from {in_words(self.inputs)}.")
-        return Function(
-            derived(self._call, transforms.jacobians, self._known(names), _MODES[mode], bool(value))
-        )
+        return self._derived("jacobians", self._known(names), _MODES[mode], bool(value))
 
     def gradient(self, *names: str, value: bool = False) -> Function:
         """`jacobian`, for a function that returns one number."""
@@ -132,8 +128,7 @@ class Function:
             raise TorqlineError(
                 cause, code="bad-shape", fix="Name the arguments that it carries on with state=."
             )
-        call = self._call
-        return Function(derived(call, transforms.repeated, count, carried, changing, result=call.result))
+        return self._derived("repeated", count, carried, changing, result=self._call.result)
 
     def to_torch(self) -> Any:
         """This function on PyTorch's tensors, which autograd follows."""
@@ -146,6 +141,12 @@ class Function:
     def to_casadi(self) -> Any:
         """This function on CasADi's SX, MX and DM."""
         return CasadiFunction(self, "casadi")
+
+    def _derived(self, transform: str, *options: object, result: type[Any] | None = None) -> Function:
+        from torqline._backends.derived import derived
+        from torqline._trace import transforms
+
+        return Function(derived(self._call, getattr(transforms, transform), *options, result=result))
 
     def _known(self, names: Any) -> list[str]:
         listed = list(names) if isinstance(names, list | tuple) else [names]
@@ -205,6 +206,8 @@ def compile(function: Callable[..., Any], /, **shapes: int | Sequence[int]) -> F
     names = _argument_names(function, shapes)
     inputs = {name: _shape(name, shapes[name]) for name in names}
     with compiling():
+        from torqline._trace.tracing import traced_definition
+
         return _of(*traced_definition(lambda *x: function(**dict(zip(names, x, strict=True))), inputs))
 
 
@@ -253,6 +256,8 @@ def _of(definition: Definition, result: type[Any] | None = None) -> Function:
 @lru_cache(maxsize=16)  # so a function that is unpickled for each task compiles once
 def stored_function(text: str, result: type[Any] | None) -> Function:
     """What a pickle of a Function loads as."""
+    from torqline._trace.storage import from_text
+
     return _of(from_text(text), result)
 
 

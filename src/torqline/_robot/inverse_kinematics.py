@@ -19,7 +19,7 @@ from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
 from torqline._robot.methods import request
 from torqline._robot.surroundings import check_frame
-from torqline._trace.traced import Traced, is_traced, scalars
+from torqline._trace.program import is_traced
 
 _ROUNDS = (8, 16, 40)  # of steps. Rows that have arrived drop out after each.
 _HELICAL_ROUNDS = (8,) * 8  # before those, if a joint is helical. Whole turns are added after each round.
@@ -186,6 +186,8 @@ def inverse_kinematics(mechanism: Mechanism, limits: Limits, arguments: Mapping[
     names, traced = mechanism.model.position_names, is_traced([pose, start])
     if backwards := [names[i] for i in np.flatnonzero(limits.lower > limits.upper)]:
         raise TorqlineError(f"the lower limit of {listed(backwards)} is above the upper. Correct the file.")
+    if traced:
+        from torqline._trace.traced import Traced, scalars
     pose = Traced(scalars(pose)) if traced else as_floats("pose", pose)
     shape, size = (3,) if pose.shape[-1:] == (3,) else (4, 4), (len(names),)
     if pose.shape[-len(shape) :] != shape:

@@ -16,8 +16,8 @@ from torqline._base.numbers import belongs_to_framework, framework_of, under_tor
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.surroundings import Applied, Mount
 from torqline._dynamics.tree import Tree
+from torqline._trace.program import is_traced
 from torqline._trace.scalar import Vector
-from torqline._trace.traced import Traced, is_traced, scalars
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -47,6 +47,8 @@ def _set_fields(owner: Bundle, fields: dict[str, Any], parts: dict[str, Any]) ->
             elif belongs_to_framework(value):
                 value = _kept(f"{type(owner).__name__}.{name}", value, len(default))
             elif is_traced(value):
+                from torqline._trace.traced import Traced, scalars
+
                 value = Traced(scalars(value).copy())
                 value.entries.flags.writeable = False
             else:

@@ -133,6 +133,23 @@ class Freezing(Recorder):
         return graph.symbols(node + 1, count)
 
 
+class TracedValue:
+    """The base of `Traced`, so that a plain call need not import all of NumPy's stand-ins to rule them out."""
+
+    __slots__ = ()
+
+
+def is_traced(value: object) -> bool:
+    """Whether it is or holds a traced value."""
+    if isinstance(value, TracedValue):
+        return True
+    if not isinstance(RECORDER.get(), Freezing):
+        return False
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and any(map(is_traced, value.flat))
+    return isinstance(value, list | tuple) and any(map(is_traced, value))
+
+
 class Stretch:
     """Some nodes in a row, as a function of the values that they use."""
 

@@ -30,7 +30,7 @@ from torqline._trace.array_functions import (
 from torqline._trace.elementwise import ARITHMETIC, COMPARISONS, LOGIC
 from torqline._trace.graph import Symbol
 from torqline._trace.kinks import unsigned
-from torqline._trace.program import Freezing
+from torqline._trace.program import TracedValue, is_traced
 from torqline._trace.refusals import FIXES, SUPPORTED, recording, refusal, watch_for_complaints
 from torqline._trace.scalar import RECORDER, Scalar
 from torqline._trace.sizes import check_result
@@ -54,7 +54,7 @@ def _refusing(cause: str, fix: str) -> Any:
     return refuse
 
 
-class Traced(NDArrayOperatorsMixin):
+class Traced(NDArrayOperatorsMixin, TracedValue):
     """An array of the scalars of the graph that is being recorded.
 
     All are floats. `kind` says what NumPy would hold: "f" for floats, "i" for whole numbers, "b" for 1 or 0.
@@ -361,17 +361,6 @@ def _plain_index(index: Any) -> Any:
     if is_traced(index):
         raise refusal("a traced value cannot be an index or a mask", "Write np.where(mask, x, 0)")
     return index
-
-
-def is_traced(value: object) -> bool:
-    """Whether it is or holds a traced value."""
-    if isinstance(value, Traced):
-        return True
-    if not isinstance(RECORDER.get(), Freezing):
-        return False
-    if isinstance(value, np.ndarray):
-        return value.dtype == object and any(map(is_traced, value.flat))
-    return isinstance(value, list | tuple) and any(map(is_traced, value))
 
 
 def _unwrapped(value: Any) -> Any:

@@ -18,10 +18,10 @@ from torqline._trace.definition import Definition, Shape, SmallLoopError, TooLon
 from torqline._trace.faults import report, with_fault
 from torqline._trace.loops import Long, flat_outputs
 from torqline._trace.maps import mapped
-from torqline._trace.program import Freezing, Played, Program, check_entries, joined, split
+from torqline._trace.program import Freezing, Played, Program, check_entries, is_traced, joined, split
 from torqline._trace.refusals import UntraceableError, recording, refusal, refusing, users_line
 from torqline._trace.scalar import RECORDER, Scalar, Vector, recording_by
-from torqline._trace.traced import Traced, is_traced, scalars
+from torqline._trace.traced import Traced, scalars
 
 # While a function is traced: the names of the entries of each input that it passes on whole as q, v, a or tau.
 _LABELS: ContextVar[dict[int, Sequence[str]]] = ContextVar("labels")

@@ -200,7 +200,10 @@ class NativeFunction:
             self._objects = machine_code(code, target) if isinstance(code, str) else code
             for symbol, address in (outside or {}).items():
                 llvm.add_symbol(symbol, address)
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
+            # The engine only links. It must start with a module, which it would take a millisecond to compile.
+            empty, machine = llvm.parse_assembly(""), _new_machine(target._replace(cpu="", features=""))
+            self._engine = llvm.create_mcjit_compiler(empty, machine)
+            self._engine.remove_module(empty)
             for data in self._objects:  # the engine reads them without owning them
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
             self._engine.finalize_object()

@@ -16,13 +16,12 @@ from torqline._backends.llvm.dense import product_function
 from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
 from torqline._backends.llvm.schedule import Instruction, schedule
 from torqline._backends.llvm.sincos import sincos_functions
-from torqline._backends.llvm.target import Module, Target
+from torqline._backends.llvm.target import OUT_OF_MEMORY, Module, Target
 from torqline._trace.graph import Trace
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.runs import FEW_RUNS, Run, runs
 from torqline._trace.tape import CLEAR, COMBINE, GATHER, TABLE, WORKSPACE, Block, Move, Multiply, Repeat, Tape
 
-OUT_OF_MEMORY = 2.0**60  # the fault of a kernel that could not get its workspace
 _ARGUMENTS = "ptr noalias %workspace, ptr %operands, ptr noalias %scratch"
 _PLAY = "ptr %workspace, ptr %scratch, ptr %bases"  # the last lists the addresses of the inputs, and of the matrices
 _WORTH_LANES = 4  # operations in a loop's body, for each number that goes in or out

@@ -10,7 +10,6 @@ import numpy as np
 
 from torqline._backends.llvm.rows import Layout
 from torqline._backends.llvm.target import Module, Target
-from torqline._backends.llvm.unrolled import unrolled_module
 from torqline._trace.definition import Definition
 from torqline._trace.operations import apply
 from torqline._trace.scalar import Vector
@@ -31,6 +30,8 @@ def _each_kind(parameters: Vector, row: Vector) -> list[Vector]:
 
 
 def module(target: Target) -> Module:
+    from torqline._backends.llvm.unrolled import unrolled_module
+
     trace, _ = Definition(_each_kind, {"row": (3,)}, [(7,)], 1).unrolled(_PARAMETERS)
     return unrolled_module(trace, target, target.lanes(8, batch=True), [Layout(8)])
 

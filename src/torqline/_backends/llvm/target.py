@@ -10,6 +10,8 @@ import numpy as np
 from torqline._backends.llvm.ir import Lanes
 from torqline._base.arrays import Floats
 
+OUT_OF_MEMORY = 2.0**60  # the fault of a kernel that could not get its workspace
+
 
 class Target(NamedTuple):
     """A processor, in LLVM's terms."""
