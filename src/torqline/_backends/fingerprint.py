@@ -56,6 +56,19 @@ def _home(value: Any) -> str:
 
 
 @functools.cache
+def _is_record(kind: type) -> bool:
+    """Whether it is one of our named tuples, and holds nothing but its fields."""
+    return _is_ours(kind) and "_fields" in vars(kind) and not kind.__dictoffset__
+
+
+def _is_ours(kind: type) -> bool:
+    """Whether its name and our source say all about it."""
+    return (
+        _home(kind) == "torqline" and getattr(sys.modules[kind.__module__], kind.__qualname__, None) is kind
+    )
+
+
+@functools.cache
 def _derived_names(kind: type) -> frozenset[str]:
     """The attributes of one of our classes that follow from the others."""
     if not all(base in (object, tuple) or _home(base) in _STATELESS for base in kind.__mro__):
@@ -79,7 +92,7 @@ class _Describer(pickle.Pickler):
             if _home(value) in ("torqline", *_LIBRARIES):
                 return NotImplemented  # by its name
             raise _OpaqueError
-        if isinstance(value, tuple) and hasattr(kind, "_fields") and _home(kind) == "torqline":
+        if isinstance(value, tuple) and _is_record(kind):
             return tuple, (kind.__module__, kind.__qualname__, *value)
         if kind in _WHOLE or isinstance(value, np.generic | np.dtype):
             return NotImplemented
@@ -109,7 +122,7 @@ def _parts(value: Any) -> tuple[Any, ...]:
             value.__kwdefaults__,
             captured,
         )
-    if _home(kind) != "torqline" or isinstance(value, tuple):
+    if not _is_ours(kind) or isinstance(value, tuple):
         raise _OpaqueError
     derived, state = _derived_names(kind), object.__getstate__(value)
     own, slots = state if isinstance(state, tuple) else (state, None)
@@ -127,7 +140,15 @@ def fingerprint(*values: object, wording: bool = False) -> bytes | None:
     digest = hashlib.sha256()
     try:
         _Describer(digest, wording).dump((sys.version, np.__version__, values))
-    except (_OpaqueError, pickle.PicklingError, AttributeError, TypeError, ValueError, RuntimeError):
+    except (
+        _OpaqueError,
+        pickle.PicklingError,
+        AttributeError,
+        TypeError,
+        ValueError,
+        KeyError,
+        RuntimeError,
+    ):
         return None
     return digest.digest()
 
