@@ -202,3 +202,9 @@ def test_a_file_that_the_robot_file_extends_is_an_input_too(tmp_path):
 def test_a_robot_file_can_go_to_standard_output(tmp_path):
     (tmp_path / "copy.toml").write_text(torqline("size", "two-link", _swing(tmp_path), "-o", "-").stdout)
     assert torqline("info", tmp_path / "copy.toml", "--json").json["nv"] == 2
+
+
+def test_a_planned_motion_waits_for_no_library_that_it_does_not_use(cases):
+    loaded = loaded_after("size", "ur5e", cases.parents[1] / "examples/pick_and_place.toml", "--payload", "2")
+    assert "llvmlite" in loaded and not loaded & {"matplotlib", "polars", "scipy"}
+    assert "pydantic" not in loaded_after("info", "ur5e")

@@ -72,8 +72,8 @@ def parser(name: str) -> Any:
     groups = (x for x in _parameters(function) if dataclasses.is_dataclass(x.annotation))
     command.headings = {x.name: str(x.annotation.__doc__).rstrip(".") for x in groups}
     kinds = get_type_hints(spread)
-    for x in command.params:
-        x.process_value = partial(_converted, x, kinds[x.name], x.process_value)
+    for x in command.get_params(typer.Context(command, **command.context_settings)):  # with --help
+        x.process_value = partial(_converted, x, kinds.get(x.name), x.process_value)
     command.collect_usage_pieces = help.usage
     command.format_options = partial(help.write, name, command.headings)
     return command

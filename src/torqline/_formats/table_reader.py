@@ -3,6 +3,8 @@
 Logs take rows and numbers block by block. DH tables and catalogues are short, and take a whole `TextTable`.
 """
 
+from __future__ import annotations
+
 import csv
 import io
 import re
@@ -10,13 +12,13 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from torqline._base import units
 from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import LARGEST, shown
+from torqline._formats import lazy_polars as pl
 
 SEPARATORS = "\t;|,"
 

@@ -1,5 +1,7 @@
 """Writing tables of numbers, block by block, as CSV, TSV or Parquet."""
 
+from __future__ import annotations
+
 import io
 import re
 import sys
@@ -10,11 +12,11 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike
 
 from torqline._base.errors import TorqlineError
 from torqline._base.files import PathLike, print_bytes, replacing
+from torqline._formats import lazy_polars as pl
 from torqline._model.model import Model
 
 _PARQUET = (".parquet", ".pq")

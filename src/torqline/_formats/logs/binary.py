@@ -1,5 +1,7 @@
 """Tables in binary files: Parquet, Arrow, workbooks, and the named arrays of NumPy, MATLAB and HDF5."""
 
+from __future__ import annotations
+
 import json
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from torqline._base.errors import TorqlineError
 from torqline._base.files import note_read
+from torqline._formats import lazy_polars as pl
 from torqline._formats.logs.columns import quantity_in, time_heading
 from torqline._formats.logs.parquet_check import check_lengths
 from torqline._formats.logs.sheet import (
@@ -37,7 +39,7 @@ _NATIVE = {"f": "f8", "i": "i8", "u": "u8", "M": "datetime64[ns]", "m": "timedel
 _PAUSE = 10.0  # s between LeRobot's episodes, at least
 
 
-def binary_table(path: Path) -> "TableSource | Workbook | None":
+def binary_table(path: Path) -> TableSource | Workbook | None:
     """None for any other kind of file."""
     start = first_bytes(path)
     if start.startswith((b"PAR1", b"ARROW1")):

@@ -1,16 +1,18 @@
 """A time column to seconds: plain numbers, counts since 1970, dates and times of day."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
 
 import numpy as np
-import polars as pl
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.units import shown
+from torqline._formats import lazy_polars as pl
 from torqline._formats.logs.columns import TICKS_PER_SECOND
 from torqline._formats.logs.options import TIME_UNITS, column_option
 from torqline._formats.logs.sheet import Cells

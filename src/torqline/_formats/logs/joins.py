@@ -13,12 +13,12 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from torqline._base.errors import TorqlineError, in_words, located
 from torqline._base.files import note_read
 from torqline._base.numbers import Array
 from torqline._base.units import narrow, unit_key
+from torqline._formats import lazy_polars as pl
 from torqline._formats.logs.binary import Workbook, binary_table
 from torqline._formats.logs.clock import TimeParser, usual_step
 from torqline._formats.logs.columns import (

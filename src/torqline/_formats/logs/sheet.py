@@ -1,5 +1,7 @@
 """Tables as people lay them out, with titles, units and totals: finding their headings, and reading them from text."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,12 +9,12 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, zip_longest
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._base.units import shown
+from torqline._formats import lazy_polars as pl
 from torqline._formats.encodings import decoded
 from torqline._formats.logs.columns import is_unit
 from torqline._formats.logs.text import TextFile

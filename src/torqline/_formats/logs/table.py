@@ -1,5 +1,7 @@
 """Any table with headings, whatever its file format, as a log."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +11,12 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from torqline._base.errors import TorqlineError, listed
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import case_hint, unit_key
+from torqline._formats import lazy_polars as pl
 from torqline._formats.logs.clock import TimeParser
 from torqline._formats.logs.columns import (
     FACTORS,

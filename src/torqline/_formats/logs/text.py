@@ -1,5 +1,7 @@
 """Reading a log's bytes. Text comes in blocks of whole lines, whatever its compression, encoding and line ends."""
 
+from __future__ import annotations
+
 import bz2
 import codecs
 import errno
@@ -13,9 +15,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from torqline._base.errors import TorqlineError
+from torqline._formats import lazy_polars as pl
 from torqline._formats.encodings import WIDE, decoded, encoding_of
 from torqline._log.storage import no_room
 
@@ -34,7 +35,7 @@ def read_as(what: str) -> Iterator[None]:
     """Other libraries fail on a damaged file in ways of their own. Some also write to the temporary folder."""
     try:
         yield
-    except TorqlineError:
+    except (TorqlineError, GeneratorExit):
         raise
     except (Exception, pl.exceptions.PanicException) as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -1,14 +1,12 @@
 """Choosing the lightest motor, gear and feed for each joint, from the tip inward."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from torqline._base.errors import Diagnostic
 from torqline._dynamics.friction import Friction
+from torqline._jobs.sizing.catalogue import Catalogue
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.workspace import MEDIUM, THOROUGH, Region, find_extremes
 from torqline._limits.checks import failures
@@ -18,9 +16,6 @@ from torqline._model.geometry import Inertia
 from torqline._model.model import Joint, Model
 from torqline._model.transmission import stroke_of
 from torqline._robot.robot import Robot
-
-if TYPE_CHECKING:
-    from torqline._jobs.sizing.catalogue import Catalogue
 
 # One sweep settles a plain arm. Through a free base, a coupling or a mode, a choice can load an earlier one.
 _SWEEPS = 8

@@ -21,6 +21,7 @@ from torqline._jobs import evidence
 from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
+from torqline._jobs.sizing.catalogue import read_catalogue
 from torqline._jobs.sizing.cycle import Cycle
 from torqline._jobs.sizing.figures import Figures
 from torqline._jobs.sizing.headroom import max_payload, max_speedup, min_stop_time
@@ -132,11 +133,7 @@ def size(
     stated, robot = model_of(checked_robot(robot)), with_friction_if(friction, robot)
     free_floating, workspace = boolean("free_floating", free_floating), boolean("workspace", workspace)
     terms = checked_terms(safety_factor, ambient, life, stop_time, min_frequency)
-    parts = None
-    if catalogue is not None:
-        from torqline._jobs.sizing.catalogue import read_catalogue  # it brings in Polars
-
-        parts = read_catalogue(catalogue)
+    parts = None if catalogue is None else read_catalogue(catalogue)
     if not robot.joint_names:
         raise TorqlineError(f"{robot.name} has no joint to size.")
     wrenches = checked_wrenches(robot, wrenches)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,11 @@ from torqline._base.errors import TorqlineError, in_words, listed, located, unkn
 from torqline._base.files import note_read
 from torqline._base.numbers import Array
 from torqline._base.options import numbers, option
+from torqline._formats.logs.joins import Signal, SignalReader, Signals, signals_in
 from torqline._jobs.torques.support import WRENCH_AXES, MeasuredWrench, Reading
 from torqline._log.log import Log
 from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot, model_of
-
-if TYPE_CHECKING:  # it brings in Polars, which a planned motion does not need
-    from torqline._formats.logs.joins import Signal, SignalReader, Signals
 
 _KEYS = {
     "contacts": ("friction", "size", "normal", "point", "on"),
@@ -121,8 +119,6 @@ def contacts_in(log: Log, specs: Sequence[Spec]) -> tuple[list[Contact], Reading
     logged = {i: x.column for i, x in enumerate(switches) if x.column}
     if not logged:
         return [*contacts.values()], None
-    from torqline._formats.logs.joins import SignalReader
-
     reader, levels = SignalReader(_signals(log), [*logged.values()]), [switches[i].level for i in logged]
 
     def active(t: Array) -> Array:
@@ -181,8 +177,6 @@ def _measured(spec: Spec, log: Log) -> Iterator[tuple[MeasuredWrench, str]]:
         kinds = {2: ["length"] * 2, 3: ["length"] * 3}
         centre = _named(source, keys["cop"], kinds, "X,Y or X,Y,Z") if "cop" in keys else []
         about = f"{min(places)} {keys[min(places)]}" if places else "the frame's origin"
-        from torqline._formats.logs.joins import SignalReader
-
         read = _wrench_reader(spec, SignalReader(source, [*signals, *centre]), len(signals))
         yield (
             MeasuredWrench(frame, read, "local" in keys, bool(places - {"point"}), spec.value("point")),
@@ -218,8 +212,6 @@ def _wrench_reader(spec: Spec, reader: SignalReader, count: int) -> Reading:
 
 
 def _signals(log: Log) -> Signals:
-    from torqline._formats.logs.joins import Signals
-
     if not isinstance(log.signals, Signals):
         raise _missing(
             f"{log.name} has no columns beside the joints'.", "Give a table, such as CSV or Parquet."
@@ -228,8 +220,6 @@ def _signals(log: Log) -> Signals:
 
 
 def _file(name: str) -> Signals:
-    from torqline._formats.logs.joins import signals_in
-
     if not os.path.isfile(path := os.path.expanduser(name)):
         raise TorqlineError(f"{name!r} is no file.", code="unreadable-file", fix="Check the path.")
     note_read(path)

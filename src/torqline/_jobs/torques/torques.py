@@ -17,6 +17,7 @@ from torqline._base.numbers import Array, boolean
 from torqline._base.options import option
 from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
+from torqline._formats.tables import table_writer
 from torqline._jobs.opening import files_of
 from torqline._jobs.space.drift import set_free
 from torqline._jobs.torques.job import TorqueJob
@@ -123,8 +124,6 @@ def _writing(
     if path is None:
         yield lambda *blocks: None
         return
-    from torqline._formats.tables import table_writer
-
     with table_writer(path, columns, inputs) as table, ThreadPoolExecutor(1) as thread:
         pending = thread.submit(lambda: None)
 
