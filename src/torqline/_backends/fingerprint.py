@@ -87,7 +87,7 @@ class _Describer(pickle.Pickler):
         self._seen: dict[int, tuple[int, object]] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
+        kind: type = type(value)
         if isinstance(value, type):
             if _home(value) in ("torqline", *_LIBRARIES):
                 return NotImplemented  # by its name
@@ -106,7 +106,7 @@ class _Describer(pickle.Pickler):
 
 
 def _parts(value: Any) -> tuple[Any, ...]:
-    kind = type(value)
+    kind: type = type(value)
     if kind is Sealed and value.digest:
         return (value.digest,)
     if kind is types.MethodType:
