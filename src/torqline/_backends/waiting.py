@@ -1,4 +1,4 @@
-"""What surrounds long work on code: a word on the terminal, and no pauses to collect garbage."""
+"""What surrounds long work on code: a notice on the terminal, and no pauses to collect garbage."""
 
 from __future__ import annotations
 
