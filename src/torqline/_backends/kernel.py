@@ -46,7 +46,7 @@ def _module(
 
     # Recorded anew for each form: a kept graph would take many times the memory of its code.
     with np.errstate(all="ignore"):
-        recorded, causes = definition.record()
+        recorded, causes = definition.record(lanes.size)
         if isinstance(recorded, Tape):
             return looped_module(recorded, target, lanes, layouts), causes
         return unrolled_module(recorded, target, lanes, layouts, parameters), causes

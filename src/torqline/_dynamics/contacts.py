@@ -12,7 +12,7 @@ from torqline._dynamics.kinematics import in_parent_axes
 from torqline._dynamics.spatial import ZERO, Mat, Placement, Spatial, Vec
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, transposed
-from torqline._trace.operations import apply
+from torqline._trace.operations import ROUNDING_NOISE, apply
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, reciprocal, select, sqrt
 
 _REFINEMENTS = 4
@@ -91,7 +91,8 @@ def _damping(lower: Matrix) -> list[Scalar]:
     condition = Damped(lower, [least + x * noise for x in diagonal]).condition(list(map(sqrt, diagonal)))
     share = select(condition * noise, 0.1, 0.0, sqrt(noise) * 0.02)
     trace = sum(diagonal, 0.0)
-    return [maximum(least, minimum(trace, x * _MOST_SPREAD) * share) for x in diagonal]
+    single = (maximum(least, minimum(trace, x * _MOST_SPREAD) * share) for x in diagonal)
+    return [select(noise, ROUNDING_NOISE[4] / 2, least, x) for x in single]
 
 
 class LeastNorm(Damped):

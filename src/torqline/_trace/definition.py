@@ -72,12 +72,12 @@ class Definition:
     def input_sizes(self) -> tuple[int, ...]:
         return tuple(map(math.prod, self.inputs.values()))
 
-    def record(self) -> tuple[Trace | Tape, Causes]:
+    def record(self, float_size: int = 0) -> tuple[Trace | Tape, Causes]:
         """As a graph if that is short enough, or else as a tape. The last output is the fault."""
         if isinstance(self.function, Played) and needs_tape(self.function.program):
             return self.taped(self.function.program)
         try:
-            graph = Graph()
+            graph = Graph(float_size)
             recorder = Unrolling(graph, self.repeats)
             recorder.expect(self.parameters if self.repeats > _MANY_REPEATS else 0)
             with recording_by(recorder):

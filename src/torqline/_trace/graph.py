@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from torqline._trace.operations import DERIVATIVE_RULES, Scalar, Symbolic
+from torqline._trace.operations import DERIVATIVE_RULES, ROUNDING_NOISE, Scalar, Symbolic
 
 LEAVES = ("zero", "constant", "parameter", "input")
 
@@ -30,7 +30,8 @@ class Graph:
     is_differentiable = False  # whether it keeps the `DERIVATIVE_RULES`
     has_lengths = False  # whether `kinks` has any to look for
 
-    def __init__(self) -> None:
+    def __init__(self, float_size: int = 0) -> None:
+        self.float_size = float_size  # in bytes, if the graph is for one precision alone
         self.nodes = [Node("zero", ())]
         self.varies = [False]  # whether a node depends on an input
         self._known: dict[tuple[str, tuple[Any, ...]], int] = {}
@@ -85,6 +86,8 @@ class Symbol(Symbolic):
         graph = self.graph
         if operation in DERIVATIVE_RULES and not graph.is_differentiable:
             return operands[0]
+        if operation == "noise" and graph.float_size:
+            return ROUNDING_NOISE[graph.float_size]
         return Symbol(graph, graph.node(operation, tuple(map(graph.reference, operands))))
 
     def __neg__(self) -> Symbol:

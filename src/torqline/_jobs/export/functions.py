@@ -204,11 +204,14 @@ def function_routine(
     with np.errstate(all="ignore"):
         program = program_of(call.definition, call.parameters)
         tape = call.definition.taped(program)[0] if needs_tape(program) else None
+        trace = (
+            program.trace if tape else call.definition.unrolled(call.parameters)[0]
+        )  # less its derivative rules
     numbers = frozenset(name for name in names[:count] if not shapes[name])
     is_static = tape is not None and workspace(tape) * np.dtype(dialect.dtype).itemsize > MOST_ON_STACK
     routine = Routine(
         "evaluate",
-        program.trace,
+        trace,
         names[:count],
         names[count:],
         numbers,
