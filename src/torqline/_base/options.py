@@ -19,7 +19,7 @@ OWNERS = {
         ("cutoff", "rate", "degrees", "time_unit", "columns", "topic", "sheet", "side", "scale", "currents"),
         "read_log",
     ),
-    "torque_at": "read_log",
+    **dict.fromkeys(("torque_at", "quaternion", "base_axes", "imu", "percent"), "read_log"),
 }
 
 

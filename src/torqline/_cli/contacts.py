@@ -7,17 +7,39 @@ import typer
 
 
 @dataclass(frozen=True)
-class ContactFlags:
-    """What carries the robot, and what the log measured of its surroundings."""
+class FeetFlags:
+    """What carries the robot."""
 
     contact: Annotated[
         list[str] | None,
         typer.Option(
             metavar="FRAMES[:KEY=VALUE...]",
-            help="Feet that carry a floating robot, as in '*_foot:friction=0.7'; auto takes every frame that has a "
-            "column FRAME.contact. Keys: friction, size=LENGTH,WIDTH, normal, point, on=COLUMNS[>LEVEL]. Repeatable.",
+            help="Feet that carry a floating robot, as in '*_foot:friction=0.7'; auto takes those that have a "
+            "flag or a load in the log. Keys: friction, size=LENGTH,WIDTH, normal, point, on=[COLUMNS][>LEVEL]. Repeatable.",
         ),
     ] = None
+    undriven: Annotated[
+        str | None,
+        typer.Option(
+            metavar="JOINT,...",
+            help="Joints without a motor, which the contacts must spare, such as those of a planar walker's base.",
+        ),
+    ] = None
+
+    def describe(self) -> dict[str, str]:
+        """Rows for the inputs of a report."""
+        return {"Contacts": "; ".join(self.contact or ()), "Joints without a motor": self.undriven or ""}
+
+    def keywords(self) -> dict[str, Any]:
+        """Those that are given, as `torques` takes them."""
+        undriven = self.undriven and [name.strip() for name in self.undriven.split(",")]
+        return {name: x for name, x in {"contacts": self.contact, "undriven": undriven}.items() if x}
+
+
+@dataclass(frozen=True)
+class ContactFlags(FeetFlags):
+    """What carries the robot, and what the log measured of its surroundings."""
+
     measured_wrench: Annotated[
         list[str] | None,
         typer.Option(
@@ -32,29 +54,16 @@ class ContactFlags:
             metavar="SHARE", help="How far, over the robot's weight, contact forces may miss. Default: 0.001."
         ),
     ] = None
-    undriven: Annotated[
-        str | None,
-        typer.Option(
-            metavar="JOINT,...",
-            help="Joints without a motor, which the contacts must spare, such as those of a planar walker's base.",
-        ),
-    ] = None
 
     def describe(self) -> dict[str, str]:
-        """Rows for the inputs of a report."""
-        return {
-            "Contacts": "; ".join(self.contact or ()),
+        return super().describe() | {
             "Contact tolerance": "" if self.contact_tolerance is None else f"{self.contact_tolerance:g}",
-            "Joints without a motor": self.undriven or "",
             "Measured wrenches": "; ".join(self.measured_wrench or ()),
         }
 
     def keywords(self) -> dict[str, Any]:
-        """Those that are given, as `torques` takes them."""
-        every = {
-            "contacts": self.contact or None,
+        more = {
             "measured_wrenches": self.measured_wrench or None,
             "contact_tolerance": self.contact_tolerance,
-            "undriven": self.undriven and [name.strip() for name in self.undriven.split(",")],
         }
-        return {name: value for name, value in every.items() if value is not None}
+        return super().keywords() | {name: x for name, x in more.items() if x is not None}

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from torqline._base.errors import TorqlineError
 from torqline._cli import common
 from torqline._cli.common import Frame, Json, Plot, Report, RobotOptions, Seed
+from torqline._cli.contacts import FeetFlags
 from torqline._cli.emit import emit
 from torqline._cli.log_options import LogFlagsWithRate, TrustTorques, span_or_none
 
@@ -84,13 +85,19 @@ def command(
     report: Report = None,
     json: Json = False,
     fit: FitOptions,
+    feet: FeetFlags,
     excitation: ExcitationOptions,
     reading: LogFlagsWithRate,
 ) -> None:
     """Fit inertias, friction and offsets to logs, and validate the fit. Exits with 1 if it is poor."""
     views: dict[str, Any] = {"plot": plot, "report": report, "json": json}
     if excite is not None:
-        if logs or fit != FitOptions() or (output, urdf, reading.span) != (None, None, None):
+        if (
+            logs
+            or fit != FitOptions()
+            or feet.keywords()
+            or (output, urdf, reading.span) != (None, None, None)
+        ):
             raise TorqlineError("--excite fits nothing. Leave out the logs and the fit's options.")
         _excite(robot, excite, excitation, reading, views)
         return
@@ -116,7 +123,7 @@ def command(
     arm = robot.load()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit is poor")  # the verdict says so
-        result = identify(arm, logs, **options, **reading.keywords())
+        result = identify(arm, logs, **options, **feet.keywords(), **reading.keywords())
     if output is None:
         common.note("Add -o fitted.toml to keep the fitted robot.")
     else:
@@ -125,7 +132,7 @@ def command(
         result.save_urdf(urdf, robot.source)
         common.wrote(urdf)
         common.note(_NOT_IN_URDF)
-    emit(result, inputs=robot.describe(arm), **views)
+    emit(result, inputs=robot.describe(arm) | feet.describe(), **views)
 
 
 def _validation(texts: list[str]) -> tuple[Any, list[str]]:

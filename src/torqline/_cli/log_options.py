@@ -71,6 +71,16 @@ class LogFlags:
         str | None,
         typer.Option(metavar="motor|link", help="Whether torque was measured before the gear, or past it."),
     ] = None
+    percent: Annotated[
+        bool, typer.Option("--percent", help="Positions are shares of the travel, ±100, as LeRobot's may be.")
+    ] = False
+    quaternion: Annotated[
+        str | None, typer.Option(metavar="xyzw|wxyz", help="The order of a quaternion's numbered entries.")
+    ] = None
+    base_axes: Annotated[
+        str | None, typer.Option(metavar="local|world|mujoco", help="The axes of a floating base's rates.")
+    ] = None
+    imu: Annotated[str | None, typer.Option(metavar="FRAME", help="The frame of the log's IMU.")] = None
 
     def keywords(self) -> dict[str, Any]:
         """Those that are given, as a job takes them: the keywords of `read_log`, and `span`."""
@@ -80,10 +90,18 @@ class LogFlags:
         columns = assignments(self.column, "--column", "OURS=THEIRS, such as elbow.position=enc2")
         if self.degrees and self.radians:
             raise TorqlineError("--degrees and --radians contradict each other. Keep one.")
-        every = {
-            name: getattr(self, name)
-            for name in ("cutoff", "time_unit", "topic", "sheet", "side", "torque_at")
-        }
+        plain = (
+            "cutoff",
+            "time_unit",
+            "topic",
+            "sheet",
+            "side",
+            "torque_at",
+            "quaternion",
+            "base_axes",
+            "imu",
+        )
+        every = {name: getattr(self, name) for name in plain}
         every |= {
             "span": None if self.span is None else time_span(self.span, "--span"),
             "rate": self.log_rate,
@@ -91,6 +109,7 @@ class LogFlags:
             "columns": columns or None,
             "scale": scale or None,
             "currents": self.currents or None,
+            "percent": self.percent or None,
         }
         return {name: value for name, value in every.items() if value is not None}
 

@@ -18,7 +18,7 @@ from torqline._base.options import either, option
 from torqline._log.runs import Indices, in_bursts, mean_step
 from torqline._log.windows import BLOCK_ROWS, Window, largest, smallest, walk, windows
 from torqline._model.model import Joint
-from torqline._motion.rates import single_axes
+from torqline._motion.rates import coordinate_rates, single_axes, spans
 from torqline._motion.trajectory import Trajectory
 
 _INTERVAL = 0.04  # s over which a rate is integrated, so that noise and late stamps count for little
@@ -71,7 +71,7 @@ class _Peak(NamedTuple):
 
 
 class MotionCheck:
-    """The faults of a motion. All but the check of impossible rates look at the joints that have one axis."""
+    """The faults of a motion. Joints with several axes are checked only for impossible and mismatched rates."""
 
     def __init__(
         self, motion: Trajectory, joints: Sequence[Joint], *, automatic_cutoff: bool = False, repairs: int = 0
@@ -88,7 +88,7 @@ class MotionCheck:
         self._peaks = speed, _Peak(hardest.size[self._v], hardest.row[self._v])  # of v and of a
         self._agreements = [reduce(add, x) for x in zip(*agreements, strict=True)]
         self._swings = np.sum(swings, axis=0)  # the total variation of v³ and of a³
-        self._travel = np.ptp(np.concatenate(ranges), axis=0)
+        self._travel, self._every = np.ptp(np.concatenate(ranges), axis=0), joints
 
     def _measured(self, window: Window) -> tuple[list[_Peak], list[Agreement], Array, Array]:
         rows = slice(window.rows.start, window.core.stop)
@@ -162,7 +162,7 @@ class MotionCheck:
         """One for each kind of fault, with its first joint. Empty for a sound motion."""
         kinds = [self._impossible()]
         if not self.sparse:
-            kinds += map(self._disagreements, range(len(self._agreements)))
+            kinds += [*map(self._disagreements, range(len(self._agreements))), self._pose_disagreements()]
         return [fault for fault in (self.sparse, *(next(kind, None) for kind in kinds), self.ripple) if fault]
 
     def _impossible(self) -> Iterator[Diagnostic]:
@@ -200,6 +200,41 @@ class MotionCheck:
             else:
                 continue
             yield _fault("rate-mismatch", f"the {rate} of {joint.name!r} {cause}.", fix)
+
+    def _pose_disagreements(self) -> Iterator[Diagnostic]:
+        """Of a floating base, and of other joints with several axes."""
+        motion = self._motion
+        if len(self._joints) == len(self._every):
+            return
+
+        def measured(window: Window) -> dict[tuple[int, str, str], Agreement]:
+            x = motion[window.rows.start : window.core.stop]
+            gaps = np.array(x.gaps, np.intp)
+            found = [pose_agreements(self._every, x.t, x.q, x.v, gaps)]
+            if "a" not in motion.derived:
+                parts = (
+                    (joint.name, *y) for joint, _, v in spans(self._every) for y in _vectors(joint, v, 3)
+                )
+                found.append(
+                    {
+                        (name, part): agreement(x.t, x.v[:, k], x.a[:, k], gaps, stepped=True).pooled
+                        for name, part, k in parts
+                    }
+                )
+            return {(order, *key): y for order, each in enumerate(found) for key, y in each.items()}
+
+        each = list(walk(measured, windows(motion.t, rows=1)))
+        for order, name, part in each[0]:
+            found = reduce(add, (x[order, name, part] for x in each))
+            is_from_imu = "pose" in motion.derived and name == self._every[0].name
+            if found.misfit[0] > _MISFIT and found.worst[0] > _NEGLIGIBLE[order + 1] and not is_from_imu:
+                base, rate = _NAMES[order : order + 2]
+                yield _fault(
+                    "rate-mismatch",
+                    f"the {part} {rate} of {name!r} is not the rate of its {base}, most of all at {found.worst_time[0]:g} s.",
+                    "Its rates are in its own axes, and a quaternion has w last. Check those and the time, or derive "
+                    f"it with {option('columns', {rate: ''})}",
+                )
 
     @cached_property
     def ripple(self) -> Diagnostic | None:
@@ -250,6 +285,15 @@ class Agreement:
         )
 
     @property
+    def pooled(self) -> Agreement:
+        """As one column, for the entries of a vector."""
+        worst = [self.worst.argmax()]
+        products, sizes = self.products.sum(axis=1, keepdims=True), self.sizes.sum(keepdims=True)
+        return Agreement(
+            products, self.intervals, sizes, self.worst[worst], self.worst_time[worst], self.steepest[worst]
+        )
+
+    @property
     def misfit(self) -> Array:
         """RMS mismatch over RMS Δy, without noise. A column that hardly changes is judged by the largest."""
         mismatch, _, slope, _, _ = np.maximum(self.products, 0)
@@ -271,6 +315,33 @@ class Agreement:
     def typical(self) -> Array:
         """The mean size of the mismatch, noise included, in the unit of the rate."""
         return self.sizes / max(self.intervals, 1)
+
+
+def _vectors(joint: Joint, columns: slice, turning: int) -> list[tuple[str, slice]]:
+    """The linear and the angular part of a joint's columns. With a quaternion, the last `turning` are angular."""
+    cut = columns.stop - (turning if joint.type.has_quaternion else 1)
+    parts = [("linear", slice(columns.start, cut)), ("angular", slice(cut, columns.stop))]
+    return [] if joint.type.single_axis else parts[cut == columns.start :]
+
+
+def pose_agreements(
+    joints: Sequence[Joint], t: Array, q: Array, v: Array, gaps: Indices
+) -> dict[tuple[str, str], Agreement]:
+    """Of v with q, for the "linear" and the "angular" part of each joint with several axes."""
+    found = {}
+    for joint, of_q, of_v in (x for x in spans(joints) if not x[0].type.single_axis):
+        pose = np.array(q[:, of_q])
+        if joint.type.has_quaternion:  # r and −r are one pose
+            flips = np.cumsum(np.sum(pose[1:, -4:] * pose[:-1, -4:], axis=1, keepdims=True) < 0, axis=0)
+            pose[1:, -4:] *= 1 - 2 * (flips % 2)
+        rate = coordinate_rates([joint], pose, v[:, of_v], v[:, of_v])[0]
+        for part, k in _vectors(joint, slice(0, pose.shape[1]), 4):
+            size = k.stop - k.start
+            scale = 2 if size == 4 else 1  # a quaternion changes by half the angle
+            found[joint.name, part] = agreement(
+                t, scale * pose[:, k], scale * rate[:, k], gaps, size == 1
+            ).pooled
+    return found
 
 
 def agreement(

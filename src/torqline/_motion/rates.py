@@ -55,11 +55,11 @@ def _joint_velocities(kind: JointType, q: Array, dq: Array, ddq: Array) -> tuple
     # ω = 2 r* ṙ and ω̇ = 2 r* r̈, as vector parts; v = Rᵀ ṗ and a = Rᵀ p̈ − ω × v.
     norm = np.linalg.norm(q[:, -4:], axis=1, keepdims=True)
     inverse = q[:, -4:] * (-1, -1, -1, 1) / norm
-    omega, alpha = (2 * _product(inverse, rate[:, -4:] / norm)[:, :3] for rate in (dq, ddq))
+    omega, alpha = (2 * product(inverse, rate[:, -4:] / norm)[:, :3] for rate in (dq, ddq))
     if len(kind.free) == 3:
         return omega, alpha
-    linear = _rotated(inverse, dq[:, :3])
-    change = _rotated(inverse, ddq[:, :3]) - np.cross(omega, linear)
+    linear = rotated(inverse, dq[:, :3])
+    change = rotated(inverse, ddq[:, :3]) - np.cross(omega, linear)
     return np.hstack([linear, omega]), np.hstack([change, alpha])
 
 
@@ -71,12 +71,12 @@ def _joint_rates(kind: JointType, q: Array, v: Array, a: Array) -> tuple[Array, 
     if not kind.has_quaternion:
         return v, a
     r, omega, alpha = q[:, -4:], _pure(v[:, -3:]), _pure(a[:, -3:])
-    dr = _product(r, omega) / 2
-    ddr = (_product(dr, omega) + _product(r, alpha)) / 2
+    dr = product(r, omega) / 2
+    ddr = (product(dr, omega) + product(r, alpha)) / 2
     if len(kind.free) == 3:
         return dr, ddr
     acceleration = a[:, :3] + np.cross(v[:, 3:], v[:, :3])
-    return np.hstack([_rotated(r, v[:, :3]), dr]), np.hstack([_rotated(r, acceleration), ddr])
+    return np.hstack([rotated(r, v[:, :3]), dr]), np.hstack([rotated(r, acceleration), ddr])
 
 
 def _planar(xy: np.ndarray, angle: Array) -> Array:
@@ -87,10 +87,11 @@ def _pure(vector: Array) -> Array:
     return np.pad(vector, ((0, 0), (0, 1)))
 
 
-def _product(a: Array, b: Array) -> Array:
+def product(a: Array, b: Array) -> Array:
+    """Of quaternions (N, 4), with w last."""
     vector = a[:, 3:] * b[:, :3] + b[:, 3:] * a[:, :3] + np.cross(a[:, :3], b[:, :3])
     return np.column_stack([vector, a[:, 3] * b[:, 3] - np.sum(a[:, :3] * b[:, :3], axis=1)])
 
 
-def _rotated(unit: Array, vector: Array) -> Array:
-    return _product(_product(unit, _pure(vector)), unit * (-1, -1, -1, 1))[:, :3]
+def rotated(unit: Array, vector: Array) -> Array:
+    return product(product(unit, _pure(vector)), unit * (-1, -1, -1, 1))[:, :3]

@@ -34,7 +34,8 @@ class Trajectory:
         tau: (N, nv) measured torques, NaN where one was not measured; or None.
         gaps: the rows that follow a hole in the recording. Nothing is known between such a row and the last.
         cutoff: Hz, of the zero-phase low-pass behind the derived values; None if nothing was smoothed.
-        derived: which of "v" and "a" were computed, for any joint, rather than given.
+        derived: which of "v" and "a" were computed, for any joint, rather than given. Also "pose" for a base
+            that only an IMU describes: it has its tilt, and stays at the origin with no velocity.
         tau_from_current: whether `tau` is motor current times a torque constant.
         tau_past_gear: whether `tau` was measured past the gear, so that it lacks rotor inertia and drive friction.
         payload: (N, 10) what the robot carries in each row, beside its own mass, as `Robot.inertial_parameters`

@@ -20,7 +20,7 @@ from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism, kept
 from torqline._robot.surroundings import Surroundings, check_frame, pack
 from torqline._trace.definition import Shape
-from torqline._trace.scalar import Vector, dot, maximum, sqrt
+from torqline._trace.scalar import Vector, dot, maximum
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -161,21 +161,21 @@ def forward_request(mechanism: Mechanism, arguments: Mapping[str, Any]) -> Reque
 
 
 def _footing(dynamics: Dynamics, q: Vector, v: Vector, *more: Vector, setup: ContactSetup) -> Sequence[Any]:
-    speeds, cosines = [], []
+    velocities, cosines = [], []
     for foot in setup.unpack(dynamics, more)[1]:
         rotation = placed(dynamics, q, foot.frame)[0]
         linear, angular = Spatial.of(dynamics.frame_velocity(q, v, frame=foot.frame))
         velocity = linear + angular.cross(rotation.apply(foot.point))
         cosine = dot(rotation.transposed().z, foot.normal) if foot.size else 1.0
-        speeds.append(sqrt(dot(velocity, velocity)))
+        velocities.append(velocity)
         cosines.append(maximum(cosine, -cosine))
-    return speeds, cosines
+    return velocities, cosines
 
 
 def footing(mechanism: Mechanism, q: Array, v: Array, contacts: Sequence[Contact]) -> tuple[Array, Array]:
-    """Each (..., k): the speed of a contact's point, and |cos| of the angle between a flat foot and its ground."""
+    """The contact points' velocities (..., k, 3); and |cos| of the angle between a flat foot and its ground."""
     given, inputs = {"q": q, "v": v, "contacts": contacts}, {"q": q.shape[-1:], "v": v.shape[-1:]}
-    speeds, cosines = contact_request(
-        mechanism, _footing, given, inputs, lambda x: [(len(x.feet),)] * 2
+    velocities, cosines = contact_request(
+        mechanism, _footing, given, inputs, lambda x: [(len(x.feet), 3), (len(x.feet),)]
     ).run()
-    return speeds, cosines
+    return velocities, cosines

@@ -43,7 +43,7 @@ def binary_table(path: Path) -> TableSource | Workbook | None:
     """None for any other kind of file."""
     start = first_bytes(path)
     if start.startswith((b"PAR1", b"ARROW1")):
-        return _columnar_table(path, "Parquet" if start.startswith(b"P") else "Arrow")
+        return columnar_table([path], "Parquet" if start.startswith(b"P") else "Arrow")
     if start.startswith((b"\x89HDF", b"MATLAB 7.3 MAT-file", b"MATLAB 7.0 MAT-file")):
         return _hdf5_table(path, "MAT-file" if start.startswith(b"M") else "HDF5")
     is_version_4 = path.suffix.lower() == ".mat" and start[2:4] == b"\0\0"  # it has no mark of its own
@@ -61,13 +61,15 @@ def binary_table(path: Path) -> TableSource | Workbook | None:
     return _numpy_table(path) if start.startswith((b"PK\x03\x04", b"\x93NUMPY")) else None
 
 
-def _columnar_table(path: Path, kind: str) -> TableSource:
+def columnar_table(paths: Sequence[Path], kind: str) -> TableSource:
     """A column of lists gives numbered columns, or named ones if a column of names stands beside it."""
     with read_as(kind):
-        if kind == "Parquet":
+        for path in paths if kind != "Arrow" else ():
             check_lengths(path)
-        scan = (pl.scan_parquet if kind == "Parquet" else pl.scan_ipc)(path.absolute(), glob=False)
-        scan, listed = _lerobot_episodes(scan), _lerobot_names(path)
+        scan = (pl.scan_ipc if kind == "Arrow" else pl.scan_parquet)(
+            [x.absolute() for x in paths], glob=False
+        )
+        scan, listed = _lerobot_episodes(scan), _lerobot_names(paths[0])
         total = scan.select(pl.len()).collect().item()
         first = scan.head(1).collect()
         lists = (x.name for x in first if x.dtype == pl.List(pl.String))
@@ -263,6 +265,9 @@ def _array_table(kind: str, arrays: Mapping[str, np.ndarray]) -> TableSource:
     keys = [name for name, x in arrays.items() if JOINT_NAMES.search(name) and x.dtype.kind in "US"]
     key = max(keys, key=lambda name: ("joint" in name.lower(), arrays[name].size), default=None)
     joints = [name.strip() for name in arrays[key].astype(str).ravel().tolist()] if key else []
+    arrays = {
+        name: x[:, 0] if x.ndim == 3 and x.shape[1] == 1 else x for name, x in arrays.items()
+    }  # one robot
     arrays = {name: x for name, x in arrays.items() if x.ndim in (1, 2) and x.dtype.kind in _NATIVE}
     clocks = (x for name, x in arrays.items() if time_heading(name.rpartition(".")[2]))
     times = [x.size for x in clocks if 1 < x.size in x.shape]

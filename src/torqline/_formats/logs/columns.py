@@ -13,7 +13,7 @@ from torqline._base import units
 from torqline._base.errors import TorqlineError, listed, located, unknown_name
 from torqline._base.options import option
 from torqline._base.units import unit_key
-from torqline._formats.logs.options import TIME_UNITS, column_option
+from torqline._formats.logs.options import IMU_COLUMNS, TIME_UNITS, column_option
 from torqline._log.samples import CHANNELS, Axes, LogAxis
 
 Words = tuple[str, ...]
@@ -41,7 +41,7 @@ def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_MEASURED = _set("actual observation observations act measured meas mes msr feedback fb fbk real ist")
+_MEASURED = _set("actual observation observations act measured meas mes msr feedback fb fbk real ist applied")
 _DESIRED = _set(
     "action target targets tgt desired des d c cmd command commands commanded ref reference setpoint set sp goal "
     "planned plan soll ff feedforward"
@@ -77,7 +77,7 @@ FACTORS: dict[tuple[str, str], dict[str, float]] = {
     ("velocity", "angle"): _by_key(units.ANGLE, *_PER_S) | units.ANGULAR_SPEED.by_key,
     ("velocity", "length"): _by_key(units.LENGTH, *_PER_S) | units.SPEED.by_key,
     ("acceleration", "angle"): _by_key(units.ANGLE, *_PER_S2) | {f"rpm{x}": math.tau / 60 for x in _PER_S},
-    ("acceleration", "length"): _by_key(units.LENGTH, *_PER_S2),
+    ("acceleration", "length"): _by_key(units.LENGTH, *_PER_S2) | {"g": 9.80665},
     ("effort", "angle"): units.TORQUE.by_key,
     ("effort", "length"): units.FORCE.by_key,
     ("current", "angle"): {"a": 1.0, "amp": 1.0, "amps": 1.0, "ma": 1e-3},
@@ -90,7 +90,7 @@ _UNITS_OF = {
 _ALL_UNITS = {*TICKS_PER_SECOND, *_NOT_SI, "%"}.union(*_UNITS_OF.values())
 # Those that are units even where they do not suit the quantity. The rest may be other words, as "ft" for a sensor.
 _SURE_UNITS = set[str]().union(*_UNITS_OF.values()) - _set(
-    "ft ms ma mn amp cm rev revs turn turns r/s u/s tr/s"
+    "g ft ms ma mn amp cm rev revs turn turns r/s u/s tr/s"
 )
 _BRACKETS = re.compile(r"[\[({<]([^\[\](){}<>]*)[\])}>]")
 
@@ -228,6 +228,15 @@ def bracketed_unit(text: str) -> tuple[str, list[str], Words]:
     return "", [match[1].strip() for match in found], words(text)
 
 
+def unit_and_words(text: str) -> tuple[str, Words]:
+    """The unit as written, in brackets or as the last words of gyro_x_deg_s; and the other words."""
+    unit, _, rest = bracketed_unit(text)
+    for start in range(max(len(rest) - 3, 1), 0 if unit else len(rest)):
+        if rest[start - 1] in ("x", "y", "z") and is_unit(" ".join(rest[start:])):
+            return " ".join(rest[start:]), rest[:start]
+    return unit, rest
+
+
 def _is_garbled(text: str) -> bool:
     """Whether it may be a unit whose ° or µ was lost, or was saved in a code page that is not read."""
     return len(text) <= 8 and bool(re.search(r"\?|[^\w\0-\x7f]", unit_key(text)))
@@ -322,16 +331,19 @@ def choose_columns(
     topic: str | None,
     motor_side: bool,
     numbered_order: Sequence[str],
+    known: Mapping[tuple[str, str], Heading | None],
 ) -> Chosen:
     """Every position, and whatever else the table holds of the same source.
 
     `mapping` is the user's, and wins. `numbered_order` names the axes in the order of numbered columns, if that
-    is not the robot's.
+    is not the robot's. `known` are the columns of another tool's convention, with None where none is needed.
     """
     reader = HeadingReader(axes)
     given, dropped = _mapped_columns(names, axes, mapping, reader)
-    taken = {heading.column for heading in given.values()}
-    given = {key: heading for key, heading in given.items() if key not in dropped}
+    taken = {heading.column for heading in (*given.values(), *filter(None, known.values()))}
+    ours = {(quantity, axis.name) for quantity in CHANNELS for axis in axes.of(quantity)}
+    given = {key: x for key, x in {**known, **given}.items() if x and key in ours - dropped}
+    dropped |= {key for key, heading in known.items() if heading is None}
     headings = [
         heading
         for column, name in enumerate(names)
@@ -385,7 +397,7 @@ def _numbered(headings: Sequence[Heading], axes: Sequence[LogAxis], base_named: 
     if len(axes) == 1 and all(heading.number is None for heading in headings):
         return [heading._replace(axis=axes[0].name) for heading in headings if not heading.source]
     numbers = sorted({heading.number for heading in headings if heading.number is not None})
-    # MuJoCo's qpos has the quaternion's w first, and its qvel is partly in world axes.
+    # MuJoCo's vectors have a layout of their own, which `base_columns.py` knows.
     whole = not base_named and not any({"qpos", "qvel", "qacc"} & set(words(h.text)) for h in headings)
     targets = axes if whole and len(numbers) == len(axes) else singles
     if numbers not in (list(range(len(targets))), list(range(1, len(targets) + 1))):
@@ -487,6 +499,7 @@ def _missing(
         logged = list(best) if best and all(axis.single for axis in wanted) else ...
         fix += f"; or lock the other joints with {option('joints', logged)}"
     elif best or numbers:
+        fix += f"; or name an IMU's with {column_option('accelerometer', 'X,Y,Z')} and the same for gyroscope"
         fix += "; or keep the base fixed"
     elif headings:
         fix += "; or, if another file holds the positions, give both"
@@ -533,11 +546,11 @@ def _mapped_columns(
     chosen: Chosen = {}
     dropped: set[tuple[str, str]] = set()
     for ours, theirs in sorted(mapping.items(), key=lambda pair: pair[0] not in kinds):
-        if ours == "time" or (ours not in targets and is_left_out(ours, theirs)):
+        if ours in ("time", *IMU_COLUMNS) or (ours not in targets and is_left_out(ours, theirs)):
             continue
         if ours not in targets:
             hint = "Currents need torque constants in the robot file." * ours.endswith("current")
-            error = unknown_name("name", ours, ["time", *targets])
+            error = unknown_name("name", ours, ["time", *IMU_COLUMNS, *targets])
             raise TorqlineError(error, fix=hint, place=option("columns"))
         quantity, group = targets[ours]
         if not theirs.strip() and quantity != "position":

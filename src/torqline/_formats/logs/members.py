@@ -1,4 +1,4 @@
-"""The files that make up a log: those of a ROS 2 bag, or the tables in a folder."""
+"""The files that make up a log: those of a ROS 2 bag or a LeRobot data set, or the tables in a folder."""
 
 import os
 import re
@@ -27,11 +27,18 @@ def bag_folder(path: Path) -> Path | None:
     return None
 
 
+def lerobot_files(folder: Path) -> list[Path]:
+    """The tables of the LeRobot data set that this folder is, in the order of their episodes."""
+    return sorted(folder.glob("data/*/*.parquet")) if os.path.isfile(folder / "meta" / "info.json") else []
+
+
 def members(name: PathLike) -> list[Path]:
     """The files that are read for this name, if it is a folder or a part of a bag."""
     path = Path(os.path.expanduser(name))
     bag = bag_folder(path)
     with suppress(OSError, ValueError):
         pattern = _BAG_FILE if bag else _LOG_FILE
-        return sorted(x for x in (bag or path).iterdir() if pattern.fullmatch(x.name) and x.is_file())
+        return lerobot_files(path) or sorted(
+            x for x in (bag or path).iterdir() if pattern.fullmatch(x.name) and x.is_file()
+        )
     return []

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import glob
 import math
 import re
-import tempfile
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, combinations, islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +16,9 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import LARGEST
 from torqline._formats.logs.columns import is_left_out
-from torqline._formats.logs.options import column_option
+from torqline._formats.logs.options import IMU_COLUMNS, column_option
 from torqline._formats.logs.reader import LogReader, Reading
-from torqline._formats.logs.text import TextFile, read_as
-from torqline._formats.robots.sources import missing_extra
+from torqline._formats.logs.text import TextFile
 from torqline._formats.table_reader import EMPTY
 from torqline._log.findings import Findings
 from torqline._log.samples import QUANTITIES, Axes, Samples
@@ -60,7 +55,11 @@ class MessageReader(LogReader):
         self.slack = 0.0 if planned else _LATEST_MESSAGE
         if options.degrees is None and not planned:
             self.unlabelled_angles = frozenset(axis.name for axis in self.axes.positions)
-        mapping = {ours: x for ours, x in options.mapping.items() if not is_left_out(ours, x)}
+        mapping = {
+            ours: x
+            for ours, x in options.mapping.items()
+            if not is_left_out(ours, x) and ours not in IMU_COLUMNS
+        }
         self._ignored = {key for key in (*QUANTITIES[1:], "time") if mapping.get(key) == ""}
         self._names = _Names(self.axes, {ours: x for ours, x in mapping.items() if ours not in self._ignored})
         self.understood = ["", f"joints by name, in {'degrees' if options.degrees else 'SI units'}"]
@@ -80,7 +79,10 @@ class MessageReader(LogReader):
             return message.stamp if stamped else message.received or 0
 
         origin = 0 if self.planned else min(map(nanoseconds, head), default=0)
+        lateness = sorted((x.received or 0) - nanoseconds(x) for x in head)[len(head) // 2] if head else 0
+        self._clock = None if by_rate else (stamped, origin, lateness)
         rest, count, seen = chain(head, ours), 0, np.zeros(len(self.axes.positions), bool)
+        seen[:7] = self.convention.imu
         while batch := list(islice(rest, BLOCK_MESSAGES)):
             if by_rate:
                 t = (count + np.arange(len(batch))) / (self.options.rate or 1.0)
@@ -97,17 +99,34 @@ class MessageReader(LogReader):
                 self.reading.check_locked(axis, [position for name, position in pairs if name == axis.name])
             yield Samples(t, np.array([message.place for message in batch]), q, v, a, tau, self._counted)
             self.reading.progress(batch[-1].done)
+        if (
+            seen.any()
+            and not seen[:7].any()
+            and self.reading.model.floating_base in self.reading.transmission.joints
+        ):
+            fix = "Record its sensor_msgs/Imu in a bag, or keep the base fixed."
+            raise TorqlineError("no message tells how the base moves.", code="missing-column", fix=fix)
         if absent := [axis.name for axis, known in zip(self.axes.positions, seen, strict=True) if not known]:
             met, match = listed(self._names.met, 16) or "nothing", column_option("OURS", "THEIRS")
             cause = f"no message has a position for {listed(absent)}. They name {met}."
             fix = f"Match names with {match}, or lock the other joints with {option('joints')}."
             raise TorqlineError(cause, code="missing-column", fix=fix)
 
+    def clock(self, stamp: int, received: int) -> float:
+        """The time of another topic's message. One with no stamp is taken to come as late as the joints' do."""
+        if self._clock is None:
+            raise TorqlineError(
+                "other topics need the joints' time stamps.", code="no-time", fix="Keep those."
+            )
+        stamped, origin, lateness = self._clock
+        return ((stamp if stamped and stamp else received - lateness) - origin) / 10**9
+
     def _values(self, batch: Sequence[Message], alike: dict[tuple[str, ...], list[int]], which: int) -> Array:
         """One quantity of these messages. `alike` has their rows, by their lists of names."""
         quantity, axes = QUANTITIES[which], self.axes.of(QUANTITIES[which])
         values = np.full((len(batch), len(axes)), np.nan)
-        for names, group in () if quantity in self._ignored else alike.items():
+        imu = tuple(axis.name for axis in self.axes.velocities[: 6 * self.convention.imu])
+        for names, group in (x for x in alike.items() if quantity not in self._ignored or x[0] == imu):
             rows = [i for i in group if len(batch[i].values[which])]
             if odd := [batch[i] for i in rows if len(batch[i].values[which]) != len(names)]:
                 raise TorqlineError(
@@ -126,7 +145,9 @@ class MessageReader(LogReader):
             place = f"{self._counted} {batch[huge[0, 0]].place}"
             raise TorqlineError(cause, code="bad-number", fix="Correct or remove the message.", place=place)
         if self.options.degrees and quantity != "effort":
-            values *= [math.pi / 180 if axis.measure == "angle" else 1 for axis in axes]
+            values *= [
+                math.pi / 180 if axis.measure == "angle" and axis.name not in imu else 1 for axis in axes
+            ]
         return values
 
 
@@ -169,92 +190,6 @@ class _Names:
             cause = f"a message names the joint {twice[0]!r} twice."
             raise TorqlineError(cause, code="bad-row", fix="Correct its publisher.")
         return ours
-
-
-# Bags, through `rosbags`
-
-ZSTD = b"\x28\xb5\x2f\xfd"
-_JOINT_STATE = "sensor_msgs/msg/JointState"
-_PROBED = 2000  # messages of each topic that tell which joints it has
-
-
-def bag_reader(path: Path, suffix: str, reading: Reading) -> MessageReader:
-    """`suffix` is the one that the file's content calls for; empty for a ROS 2 bag's folder."""
-    topics = _chosen_topics(path, suffix, reading)
-    stem, _, number = path.stem.rpartition("_")
-    numbered = path.parent.glob(f"{glob.escape(stem)}_[0-9]*{suffix}")
-    if suffix not in ("", ".bag") and number.isdigit() and (others := set(numbered) - {path}):
-        cause = f"{min(others).name!r} may hold more of this bag. It is not read without metadata.yaml."
-        reading.findings.add("partial-bag", cause, "Run `ros2 bag reindex` on the folder.")
-    kind = f"ROS {1 if suffix == '.bag' else 2} bag, {' and '.join(topics)}"
-    return MessageReader(kind, _bag_messages(path, suffix, topics), reading, "message")
-
-
-@contextmanager
-def _opened_bag(path: Path, suffix: str) -> Iterator[tuple[Any, Callable[..., Any]]]:
-    """The bag, and the function that decodes its messages."""
-    try:
-        from rosbags import rosbag1, rosbag2
-        from rosbags.typesys import Stores, get_typestore
-    except ImportError:
-        raise missing_extra("a ROS bag", "rosbags", "ros") from None
-    with read_as("a ROS bag"), ExitStack() as stack:
-        if suffix not in ("", ".bag", path.suffix):  # rosbags goes by the name
-            link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "bag" + suffix)
-            link.symlink_to(path.absolute())
-            path = link
-        # JointState has never changed, and older ROS 2 bags carry no definitions.
-        if suffix == ".bag":
-            yield (
-                stack.enter_context(rosbag1.Reader(path)),
-                get_typestore(Stores.ROS1_NOETIC).deserialize_ros1,
-            )
-        else:
-            yield stack.enter_context(rosbag2.Reader(path)), get_typestore(Stores.LATEST).deserialize_cdr
-
-
-def _chosen_topics(path: Path, suffix: str, reading: Reading) -> list[str]:
-    """Those that the user names, or else all that have some of the robot's joints."""
-    with _opened_bag(path, suffix) as (bag, _):
-        others = sorted({x.topic for x in bag.connections})
-        topics = sorted({x.topic for x in bag.connections if x.msgtype == _JOINT_STATE and x.msgcount})
-    if not topics:
-        cause = f"the bag has no JointState messages. Its topics are: {listed(others, 16) or 'none'}."
-        raise TorqlineError(cause, code="no-rows", fix="Record /joint_states.")
-    if (asked := reading.options.topic) is not None:
-        by_name = {name.strip("/"): name for name in topics}
-        if unknown := [part for part in asked.split(",") if part.strip(" /") not in by_name]:
-            raise TorqlineError(unknown_name("JointState topic", unknown[0], topics))
-        return sorted({by_name[part.strip(" /")] for part in asked.split(",")})
-    if len(topics) == 1:
-        return topics
-    joints = {x.name for x in reading.transmission.joint_axes.positions}
-    joints |= {drive.name for drive in reading.model.drives}
-    joints |= {x.strip() for theirs in reading.options.mapping.values() for x in theirs.split(",")}
-    held = {}
-    for name in topics:
-        with closing(_bag_messages(path, suffix, [name])) as messages:
-            held[name] = {x for one in islice(messages, _PROBED) for x in one.names if x in joints}
-    useful = [name for name in topics if held[name]]
-    if not useful or sum(map(len, held.values())) > len(set().union(*held.values())):
-        what = "have the same joints" if useful else "name none of the robot's joints"
-        fix = f"Choose with {option('topic', 'NAME')}."
-        raise TorqlineError(f"the topics {listed(useful or topics)} {what}.", code="ambiguous", fix=fix)
-    return useful
-
-
-def _bag_messages(path: Path, suffix: str, topics: Collection[str]) -> Generator[Message, None, None]:
-    with _opened_bag(path, suffix) as (bag, decode):
-        connections = [x for x in bag.connections if x.topic in topics and x.msgtype == _JOINT_STATE]
-        total = sum(x.msgcount for x in connections) or 1
-        for number, (_, received, raw) in enumerate(bag.messages(connections), start=1):
-            if raw[:4] == ZSTD and suffix != ".bag":
-                fix = "Keep it beside its bag's metadata.yaml."
-                raise TorqlineError("its messages are compressed.", code="unreadable-file", fix=fix)
-            state = decode(raw, _JOINT_STATE)
-            stamp = int(state.header.stamp.sec) * 10**9 + int(state.header.stamp.nanosec)
-            values = (state.position, state.velocity, (), state.effort)
-            yield Message(number, stamp, int(received), tuple(state.name), values, min(number / total, 1))
 
 
 # `rostopic echo -p` and `ros2 topic echo --csv`. Each line carries its own names.

@@ -13,7 +13,14 @@ from torqline._base.options import option
 
 ALL_TIME = (-math.inf, math.inf)
 TIME_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # counts in a second
-_CHOICES = {"time_unit": TIME_UNITS, "side": ("joint", "motor"), "torque_at": ("motor", "link")}
+IMU_COLUMNS = ("accelerometer", "gyroscope")  # names in `columns`
+_CHOICES = {
+    "time_unit": TIME_UNITS,
+    "side": ("joint", "motor"),
+    "torque_at": ("motor", "link"),
+    "quaternion": ("xyzw", "wxyz"),
+    "base_axes": ("local", "world", "mujoco"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +39,10 @@ class LogOptions:
     currents: bool = False
     torque_at: str | None = None
     span: tuple[float, float] | None = None
+    quaternion: str | None = None
+    base_axes: str | None = None
+    imu: str | None = None
+    percent: bool = False
     signals: Sequence[str] = ()  # no keyword: names or patterns of the other columns that a job reads
     as_path: bool = False  # no keyword: the job drops the timing, so the rows need no times and no rates
 
@@ -56,6 +67,11 @@ class LogOptions:
             "rate": (isinstance(rate, Real) and 0 < rate < math.inf, "Give the rows a second, above 0."),
             "degrees": (self.degrees in (True, False), "Give True, False or None."),
             "currents": (self.currents in (True, False), "Give True if the efforts are motor currents."),
+            "percent": (
+                self.percent is False or (self.percent is True and self.degrees is None),
+                "Give True for shares of the travel, and then no unit of angles.",
+            ),
+            "imu": (isinstance(self.imu, str), "Give the name of the IMU's frame."),
             "scale": (
                 isinstance(scale, Mapping)
                 and all(isinstance(x, Real) and 1e-12 < abs(x) < 1e12 for x in scale.values()),

@@ -19,10 +19,12 @@ import numpy as np
 from torqline._base.errors import TorqlineError, listed, located, unknown_name
 from torqline._base.files import note_read
 from torqline._base.options import option
-from torqline._formats.logs.binary import Workbook, binary_table
+from torqline._formats.logs.bags import ZSTD, bag_reader
+from torqline._formats.logs.base_columns import unused_base
+from torqline._formats.logs.binary import Workbook, binary_table, columnar_table
 from torqline._formats.logs.joins import SplitLog, grouped, joined, tables_in
-from torqline._formats.logs.members import bag_folder, members
-from torqline._formats.logs.messages import ZSTD, bag_reader, echo_reader
+from torqline._formats.logs.members import bag_folder, lerobot_files, members
+from torqline._formats.logs.messages import echo_reader
 from torqline._formats.logs.options import LogOptions, column_option
 from torqline._formats.logs.reader import LogReader, Reading, Transmission, check_plausible
 from torqline._formats.logs.ros_yaml import yaml_reader
@@ -31,6 +33,8 @@ from torqline._formats.logs.table import TableReader
 from torqline._formats.logs.text import TextFile, first_bytes, read_as
 from torqline._formats.robots.sources import read_text
 from torqline._log import ordering
+from torqline._log.conventions import BASE_AXES, Convention, in_own_convention
+from torqline._log.imu import at_rest_in_place, imu_frame, with_base_from_imu
 from torqline._log.log import Log
 from torqline._log.preparation import LAG_REPAIR, automatic_cutoff, cleaned, completed, typical_rate
 from torqline._log.samples import Samples
@@ -59,6 +63,15 @@ def parsed(
     reader = _reader_of(name, Reading(name, model, Transmission(model, joints), options, progress))
     # A spline needs its points outside the span too. `Log.between` cuts it.
     findings, span = reader.findings, None if reader.is_spline else options.span
+    given = reader.convention
+    imu = imu_frame(model, options.imu or reader.imu_frame) if given.imu else None
+    if (
+        reader.signals
+        and not model.floating_base
+        and (base := unused_base(reader.signals.names, model, options.mapping))
+    ):
+        fix = f"Give {option('floating', True)} if it moves."
+        findings.add("unused-base", f"{base!r} is not used, as the base is fixed.", fix)
     samples = _samples(reader, span)
     if options.as_path and (path := _path(name, samples, reader, joints)):
         return path
@@ -66,7 +79,10 @@ def parsed(
     if not reader.planned:
         samples = turned_into_limits(samples, joints, findings)
     check_plausible(samples, reader)
-    samples, cells = cleaned(unwrapped(samples, joints, findings), joints, reader.planned, findings)
+    given = replace(given, world=BASE_AXES[options.base_axes]) if options.base_axes else given
+    samples, used = in_own_convention(unwrapped(samples, joints, findings), model, joints, given)
+    reader.understood += [f"the IMU at {imu!r}"] if imu else [str(used)] * (given != Convention())
+    samples, cells = cleaned(samples, joints, reader.planned, findings)
 
     (rate, uneven), cutoff = typical_rate(samples.t), None
     if cells.derived:
@@ -90,10 +106,12 @@ def parsed(
         findings,
         cutoff=cutoff,
         rule="ignore" if is_spline else "keep" if options.cutoff is None and repairs < 2 else "doubt",
-        span=span,
+        span=None if imu else span,  # the tilt is a mean over some seconds
         has_gaps=has_gaps,
         size=chunk_rows,
     )
+    if imu:
+        motion = with_base_from_imu(motion, model, imu, findings, is_stated=bool(options.imu))
     fields = vars(motion) | {
         "tau_from_current": motion.tau is not None and reader.effort_from_current,
         "tau_past_gear": motion.tau is not None and reader.effort_past_gear,
@@ -140,6 +158,8 @@ def _path(name: str, samples: Samples, reader: LogReader, joints: Sequence[Joint
 def _samples(reader: LogReader, span: tuple[float, float] | None) -> Samples:
     """The whole file or its span, on the joints' side of the gears."""
     to_joints, blocks = reader.reading.transmission.to_joints, reader.adjusted_blocks()
+    if reader.convention.imu:
+        blocks = map(at_rest_in_place, blocks)
     if span:
         blocks = ordering.near_span(blocks, *span)
     blocks = (ordering.without_empty_rows(block, reader.findings) for block in blocks)
@@ -162,7 +182,9 @@ def _understood(log: Log, reader: LogReader, uneven: bool) -> Iterator[str]:
     yield f"about {float(f'{log.rate:.3g}'):g} Hz" if uneven else f"{log.rate:.5g} Hz"
     yield from reader.findings.mended
     if motion.derived:
-        what = " and ".join({"v": "velocities", "a": "accelerations"}[x] for x in motion.derived)
+        what = " and ".join(
+            {"v": "velocities", "a": "accelerations"}[x] for x in motion.derived if x != "pose"
+        )
         chosen = f" (automatic; {option('cutoff')} sets it)" * log.automatic_cutoff
         how = f"with a cutoff of {motion.cutoff:g} Hz{chosen}" if motion.cutoff else "without smoothing"
         yield f"{what} derived {how}"
@@ -222,6 +244,8 @@ def _piped(name: str, reading: Reading) -> LogReader:
 def _recognised(path: Path, reading: Reading) -> LogReader:
     if folder := bag_folder(path):
         return bag_reader(folder, "", reading)
+    if files := lerobot_files(path):
+        return TableReader(columnar_table(files, "LeRobot data set"), reading)
     if path.is_dir():
         return _reader_of(_log_in(path), reading)
     start = first_bytes(path)

@@ -16,6 +16,7 @@ from torqline._base.options import option
 from torqline._base.units import unit_key
 from torqline._formats.logs.columns import FACTORS, is_left_out
 from torqline._formats.logs.options import LogOptions
+from torqline._log.conventions import Convention
 from torqline._log.findings import Findings
 from torqline._log.runs import mean_step
 from torqline._log.samples import CHANNELS, Axes, LogAxis, Samples
@@ -145,7 +146,10 @@ class LogReader:
     has_times = True  # False if the times only count the rows
     planned = False  # so a long step is no gap
     is_spline = False  # the rows are the points of a JointTrajectory, which a controller joins
-    signals: Signals | None = None  # a table's other columns
+    may_be_percent = False  # positions with no unit may be shares of the travel
+    convention = Convention()  # of a floating base's columns, and of quaternions
+    imu_frame: str | None = None  # if the log names it
+    signals: Signals | None = None  # its other columns
     payload: PayloadSchedule | None = None
     plan: Trajectory | None = None  # of a motion file, with its payload and its limits on the tool
 
@@ -186,6 +190,12 @@ class LogReader:
             self.understood.append(f"{name} left out" if math.isnan(factor) else f"{name} times {factor:g}")
         if options.currents:
             self.understood.append("efforts are motor currents")
+        middle = np.zeros(len(axes.positions))
+        for joint, of_q, of_v in spans(self.reading.transmission.joints) if options.percent else ():
+            if joint.type.single_axis:
+                middle[of_q], step = _percent_of(joint)
+                for quantity, columns in zip(CHANNELS, (of_q, of_v, of_v), strict=False):
+                    factors[quantity][columns] *= step
 
         def scaled(values: Array, quantity: str) -> Array:
             is_scaled = values.shape[1] and (factors[quantity] != 1).any()
@@ -194,7 +204,18 @@ class LogReader:
         for x in self.blocks():
             tau = x.tau[:, efforts] if efforts and x.tau.shape[1] else x.tau
             q, v, a, tau = map(scaled, (x.q, x.v, x.a, tau), (*CHANNELS[:3], _MEASURED[self.has_currents]))
-            yield replace(x, q=q, v=v, a=a, tau=tau)
+            yield replace(x, q=q + middle if options.percent else q, v=v, a=a, tau=tau)
+
+
+def _percent_of(joint: Joint) -> tuple[float, float]:
+    """The position at 0, and the change for each 1. LeRobot's grippers run from 0 to 100, and all else from −100."""
+    if not (limits := position_limits(joint)):
+        cause = f"{joint.name!r} has no lower and upper limit, so a share of its travel is no position."
+        raise TorqlineError(
+            cause, code="no-limits", fix="State them in the robot file, as it was calibrated."
+        )
+    start = limits[0] if "gripper" in joint.name.lower() else sum(limits) / 2
+    return start, (limits[1] - start) / 100
 
 
 def _effort_of(motor: LogAxis, axes: Axes) -> int:
@@ -273,6 +294,13 @@ def _check_range(
         bound = max(-lower, upper) + 0.5 if limits else _TURN
         impossible = bool(limits and reach > max(2 * _TURN, 2 * bound)) or (
             reach > bound and _speed(block.t, q) > (3 * (joint.velocity_limit or 0) or _FAST)
+        )
+    if reader.may_be_percent and assumed and reach > (max(-lower, upper) + 0.5 if limits else _TURN):
+        raise TorqlineError(
+            f"{joint.name!r} reaches {reach:.4g}, and a LeRobot data set does not state its unit.",
+            code="unknown-angle-unit",
+            fix=f"Give {option('percent', True)} for shares of the travel, from -100 to 100; {option('degrees', True)} "
+            f"if it was recorded with use_degrees; or {option('degrees', False)}.",
         )
     past = f"beyond its limits of {lower:.4g} to {upper:.4g}"
     if impossible and (assumed or may_be_motors or kind.slides):

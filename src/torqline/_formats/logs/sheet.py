@@ -71,7 +71,7 @@ class TableSource:
 
 def item_headings(name: str, count: int, joints: Sequence[str]) -> list[str]:
     """A heading for each entry of a list: by joint if there are just as many, and else by number."""
-    if len(joints) == count:
+    if len(joints) == count and not re.search(r"(?i)root_|base_|imu|gyro|accelerometer|foot", name):
         return [joint if name == "data" else f"{joint}.{name}" for joint in joints]
     return [f"{name}[{i}]" for i in range(count)]
 

@@ -135,6 +135,12 @@ def read_log(path: PathLike | Sequence[PathLike], robot: Robot, **options: Any) 
             for libfranka's tau_J, and "motor" for all else.
         span: (start, end) in seconds on the log's clock; None leaves an end open. Only these rows are read, so
             corrupt rows elsewhere do no harm.
+        quaternion: "xyzw" or "wxyz", the order of a quaternion whose entries are numbered.
+        base_axes: those of a floating base's rates: "local", "world", or "mujoco" for linear ones in the
+            world's and angular ones in its own. By default the headings tell, and else they are local.
+        imu: the frame of the IMU, in a log with no pose of the base. The default is the one named so.
+        percent: True if positions run from -100 to 100 over each joint's travel, and a gripper's from 0, as
+            LeRobot's may.
     """
     reading = LogOptions.of(options)
     log = open_log(path, robot, reading)

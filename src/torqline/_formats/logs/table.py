@@ -17,6 +17,7 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import case_hint, unit_key
 from torqline._formats import lazy_polars as pl
+from torqline._formats.logs.base_columns import Known, other_columns
 from torqline._formats.logs.clock import TimeParser
 from torqline._formats.logs.columns import (
     FACTORS,
@@ -30,7 +31,7 @@ from torqline._formats.logs.columns import (
     words,
 )
 from torqline._formats.logs.joins import Signals, claimed
-from torqline._formats.logs.options import ALL_TIME, TIME_UNITS, column_option
+from torqline._formats.logs.options import ALL_TIME, IMU_COLUMNS, TIME_UNITS, column_option
 from torqline._formats.logs.plans import payload_in_table
 from torqline._formats.logs.reader import LogReader, Reading
 from torqline._formats.logs.sheet import Cells, TableSource
@@ -65,7 +66,8 @@ class TableReader(LogReader):
         if vendor == "libfranka" and "duration" in names[:1]:
             mapping.setdefault("time", "duration")
         # A controller numbers its joints from the base, whatever order the user has asked for.
-        chosen = self._choose_side(mapping, [joint.name for joint in reading.model.joints] if vendor else [])
+        chosen = self._choose(mapping, [joint.name for joint in reading.model.joints] if vendor else [])
+        self.may_be_percent = "episode_index" in names
         # Efforts are read rather than currents, unless the user has named only the currents.
         named = {ours.rpartition(".")[2] for ours, theirs in mapping.items() if theirs.strip()}
         has_efforts = any(x == "effort" for x, _ in chosen) and ("effort" in named or "current" not in named)
@@ -91,6 +93,9 @@ class TableReader(LogReader):
         self._locked = [] if self.motor_side else self._locked_columns()
         self._wanted = sorted(used | {heading.column for _, heading in self._locked})
         self.understood = ["no time column", *filter(None, map(self._described, CHANNELS))]
+        if self.convention.imu:
+            sensors = (min(self._channels[quantity]).heading for quantity in ("acceleration", "velocity"))
+            self.understood.append(f"IMU {' and '.join(f'{x.text!r} … in {x.unit}' for x in sensors)}")
         has_currents = sum("current" in words(name) for name in names) >= len(self.axes.velocities)
         if has_currents and not has_efforts and not self.axes.currents:
             self.understood.append("currents not used (the robot has no torque constants)")
@@ -101,10 +106,6 @@ class TableReader(LogReader):
         if self._clocks and self.options.rate is not None:
             fix = f"To replace them, add {column_option('time', '')}"
             self.findings.add("unused-option", "the rate is not used, as the log has times.", fix)
-        base = [name for name in self._unused.values() if name.endswith(".qw.position")]
-        if base and not self.reading.model.floating_base:
-            fix = f"Give {option('floating', True)} if it moves."
-            self.findings.add("unused-base", f"{base[0]!r} is not used, as the base is fixed.", fix)
         if doubts := [
             x.heading.warning for group in self._channels.values() for x in group if x.heading.warning
         ]:
@@ -163,13 +164,44 @@ class TableReader(LogReader):
         headings = (reader.read(*column) for column in self._unused.items()) if axes else ()
         return [(axes[x.axis], x) for x in headings if x and x.quantity == "position" and x.axis in axes]
 
-    def _choose_side(self, mapping: dict[str, str], order: Sequence[str]) -> Chosen:
+    def _choose(self, mapping: dict[str, str], order: Sequence[str]) -> Chosen:
+        """By our own headings, or else by another tool's. Sets `convention`."""
+        model, other = self.reading.model, None
+        try:
+            if any(map(mapping.get, IMU_COLUMNS)):
+                other = other_columns(self._names, model, mapping)
+            chosen = self._choose_side(mapping, order, other[0] if other else {})
+        except TorqlineError as error:
+            if error.code != "missing-column" or not (other := other_columns(self._names, model, mapping)):
+                raise
+            chosen = self._choose_side(mapping, order, other[0])
+        if other and (not model.floating_base or model.floating_base in self.reading.transmission.joints):
+            self.convention = other[1]
+        if self.convention.imu:  # it stays, though the user leaves out the joints' rates
+            chosen |= {key: heading for key, heading in (other[0] if other else {}).items() if heading}
+        numbered = {x.axis: x for x in chosen.values() if x.quantity == "position" and x.number is not None}
+        if any(str(axis).endswith(".qw") for axis in numbered):
+            stated = self.options.quaternion or ("wxyz" if self.convention.order == "wxyz" else None)
+            self.convention = replace(self.convention, order=stated)
+        limbs = len(model.moving_joints) - len({model.body_of.get(x.parent) for x in model.moving_joints})
+        joints = [
+            numbered[axis.name] for axis in self.axes.positions if axis.single and axis.name in numbered
+        ]
+        if self.convention.own_joint_order and joints and limbs:
+            cause = f"Isaac Lab numbers joints in an order of its own, so nothing tells which {joints[0].text!r} is."
+            fix = "Save its joint_names with them, or put the names in the headings."
+            raise TorqlineError(cause, code="ambiguous", fix=fix)
+        return chosen
+
+    def _choose_side(self, mapping: dict[str, str], order: Sequence[str], known: Known) -> Chosen:
         """Sets `motor_side` and `axes`, and returns that side's columns."""
         transmission, side = self.reading.transmission, self.options.side
 
         def choose(motor_side: bool) -> Chosen:
             self.motor_side, self.axes = motor_side, transmission.axes(motor_side)
-            return choose_columns(self._names, self.axes, mapping, self.options.topic, motor_side, order)
+            return choose_columns(
+                self._names, self.axes, mapping, self.options.topic, motor_side, order, known
+            )
 
         try:
             chosen = choose(side == "motor")
@@ -201,6 +233,9 @@ class TableReader(LogReader):
             order, unit, factors = CHANNELS.index(kind), heading.unit, FACTORS[kind, measure]
             is_angle = measure == "angle" and order < len(_DEGREES)
             default = (_DEGREES if is_angle and degrees else _SI[measure])[order]
+            if self.options.percent and axis.single and order < len(_DEGREES) and not unit:
+                channels[quantity].append(_Channel(number, heading._replace(unit="% of the travel"), 1.0))
+                continue
             if unit and unit_key(unit) not in factors:
                 fix = f"Correct the heading, or convert it to {default or 'a plain number'}."
                 if quantity == "effort" and unit_key(unit) in FACTORS["current", "angle"]:
@@ -221,9 +256,16 @@ class TableReader(LogReader):
         return channels
 
     def _described(self, quantity: str) -> str:
-        if not (headings := [channel.heading for channel in sorted(self._channels[quantity])]):
+        count, headings = len(self.axes.of(quantity)), [x.heading for x in sorted(self._channels[quantity])]
+        if self.convention.imu and quantity != "current":  # its columns are described apart
+            base = 7 if quantity == "position" else 6
+            count, headings = (
+                count - base,
+                [x.heading for x in sorted(self._channels[quantity]) if x.axis >= base],
+            )
+        if not headings:
             return ""
-        first, last, count = headings[0], headings[-1], len(self.axes.of(quantity))
+        first, last = headings[0], headings[-1]
         columns = f"{first.text!r} … {last.text!r}" if len(headings) > 2 else listed(x.text for x in headings)
         if all(heading.text.lower() == f"{heading.axis}.{quantity}".lower() for heading in headings):
             columns = ""

@@ -281,10 +281,15 @@ class ChannelCheck:
 
 
 def usable_channels(
-    robot: Robot, log: Log, motion: Trajectory, trusted: bool, quiet: Span = ALL_TIME
+    robot: Robot,
+    log: Log,
+    motion: Trajectory,
+    trusted: bool,
+    quiet: Span = ALL_TIME,
+    loads: Array | None = None,
 ) -> Channels:
     """For a job that needs the torques: it raises a fault that leaves none worth using."""
-    channels = ChannelCheck(robot, log, motion, trusted=trusted).channels(quiet)
+    channels = ChannelCheck(robot, log, motion, trusted=trusted, loads=loads).channels(quiet)
     if fault := next((x for x in channels.faults if x.is_fatal), None):
         cause, fix = fault.text.cause[0].lower() + fault.text.cause[1:], fault.text.fix
         if fault.kind != "dead":

@@ -32,6 +32,7 @@ from torqline._jobs.identification.unknowns import Unknowns, independent_columns
 from torqline._jobs.identification.validation import validated
 from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import joint_list
+from torqline._model.coordinates import BASE_AXES
 from torqline._model.geometry import vector3
 from torqline._report.result import by_name
 from torqline._robot.robot import Robot, model_of
@@ -301,7 +302,12 @@ class Assessment:
             cause = f"The measured torques are {ratio:.2g} times what the nominal masses need."
             yield Diagnostic("torque-scale", cause, fix)
         yield from (_note("taken-as-stated", text) for text in _not_fitted(self.unknowns))
-        if self.stated.floating:
+        if self.data.on_feet:
+            cause = (
+                "The contact forces are those that fit best, so the errors are what no such force explains."
+            )
+            yield _note("on-contacts", cause, "Feet that swing show the most.")
+        elif self.stated.floating:
             cause = "The base floats: the fit holds only if nothing touched the robot but what the log's torques state."
             yield _note("floating-base", cause)
 
@@ -323,7 +329,7 @@ class Assessment:
     def _on_excitation(self) -> Findings:
         data, base = self.data, self.base
         v, measured = data.sample.state[1], data.torque != 0
-        if still := self._names(~data.moves):
+        if still := self._names(~data.moves & (np.arange(len(measured)) >= BASE_AXES * data.robot.floating)):
             yield _note("still-joint", f"{still} did not move, so the drives there stay as they were.")
         if (blind := self._names(data.moves & ~measured)) and not data.robot.floating:
             cause = f"No usable torque was measured on {blind}, so the drives there stay as they were."

@@ -20,6 +20,7 @@ from torqline._jobs.channels.check import usable_channels
 from torqline._jobs.channels.delay import advanced
 from torqline._jobs.channels.faults import Channels, masked
 from torqline._jobs.identification.bodies import carried, payload_body
+from torqline._jobs.identification.feet import Feet
 from torqline._jobs.measurements import (
     Sample,
     Span,
@@ -32,6 +33,7 @@ from torqline._jobs.measurements import (
     with_torques,
 )
 from torqline._jobs.opening import opened
+from torqline._jobs.torques.loaded import opened_with_support, refuse_unnamed_feet
 from torqline._log.log import Log
 from torqline._log.runs import gap_rows
 from torqline._log.storage import joined, stored
@@ -61,6 +63,7 @@ class Split:
     span: Span | None
     held: tuple[Span, ...]
     payload: tuple[str, Inertia] | None  # a frame, and what the robot carried there in this log alone
+    feet: Feet | None
 
     def validating(self, t: Array) -> Mask:
         return _inside(t, self.held)
@@ -179,6 +182,10 @@ class Dataset:
         return [x for x in self.trials if x.span]
 
     @property
+    def on_feet(self) -> bool:
+        return self.trials[0].feet is not None
+
+    @property
     def moves(self) -> Mask:
         return self.sample.moves
 
@@ -219,8 +226,12 @@ def split_logs(
     validate: object,
     loaded: tuple[object, str, float] | None,
     reading: Mapping[str, Any],
+    touching: Mapping[str, Any],
 ) -> list[Split]:
-    """Opens the logs, and parts them as asked. `loaded` is more logs, with their payload's frame and mass."""
+    """Opens the logs, and parts them as asked. `loaded` is more logs, with their payload's frame and mass.
+
+    `touching` has the keywords of `torques` for contacts, or none.
+    """
     sources = _listed(logs, "logs")
     payloads: list[tuple[str, Inertia] | None] = [None] * len(sources)
     if loaded:
@@ -243,9 +254,13 @@ def split_logs(
         fitted, payload = (checked_span(span), payloads[index]) if index < len(payloads) else (None, None)
         # Rows outside all the spans are not read, so corrupt ones there do no harm.
         ends = [end for part in (*parts, fitted or ()) for end in part]
-        log = opened(source, robot, {**reading, "span": (min(ends), max(ends))}, cut=False)
+        within, support = {**reading, "span": (min(ends), max(ends))}, None
+        if touching:
+            log, support = opened_with_support(source, robot, within, cut=False, **touching)
+        else:
+            refuse_unnamed_feet(robot, log := opened(source, robot, within, cut=False))
         require_torques(log)
-        splits.append(Split(log, fitted, tuple(parts), payload))
+        splits.append(Split(log, fitted, tuple(parts), payload, support and Feet(robot, support)))
     return splits
 
 
@@ -326,10 +341,15 @@ def _checked(robot: Robot, split: Split, trusted: bool) -> tuple[TrialLog, Sampl
         )
     motion = joined(whole, split.parts(lambda t: split.fitted(t) | split.validating(t)))
     refuse_payload(motion, "identify")
-    channels = usable_channels(split.carrying(robot), log, motion, trusted)
+    loads = split.feet.loads(robot, motion) if split.feet else None
+    channels = usable_channels(split.carrying(robot), log, motion, trusted, loads=loads)
+    if split.feet:  # forces that were fitted to the torques share their delay
+        channels = channels.with_delays(np.zeros(robot.nv))
     assert motion.tau is not None
     rows = excerpt_rows(motion.t, log.rate)
     t, q, v, a, tau = (x[rows] for x in (motion.t, motion.q, motion.v, motion.a, motion.tau))
     excerpt = t, q, v, a, masked(channels.unusable, t, tau)
-    trial = TrialLog(log, split.span, split.held, split.payload, channels, excerpt, len(t) == len(motion))
+    trial = TrialLog(
+        log, split.span, split.held, split.payload, split.feet, channels, excerpt, len(t) == len(motion)
+    )
     return trial, replace(sample, tau=masked(channels.unusable, sample.t, sample.tau))

@@ -117,7 +117,7 @@ def fit(level: Unknowns, data: Dataset, *, choose: bool, may_tilt: bool) -> Fit:
 def _with_refined_delays(unknowns: Unknowns, data: Dataset) -> Dataset:
     """The channel check knows only the nominal model. The whole regressor finds smaller delays, more exactly."""
     robot, probes = unknowns.robot, _PROBED_VALUES // (unknowns.robot.nv * unknowns.size)
-    if probes < 4 * max(map(len, unknowns.supports)):
+    if data.on_feet or probes < 4 * max(map(len, unknowns.supports)):
         return data
 
     def regressors(q: Array, v: Array, a: Array, dahl: Array) -> Iterator[Array]:
@@ -148,7 +148,7 @@ def _find_tilt(unknowns: Unknowns, data: Dataset) -> Tilt | None:
     """
     robot, inertial = unknowns.robot, unknowns.inertial
     nominal = np.array(model_of(robot).gravity)
-    if robot.floating or not nominal.any():
+    if robot.floating or data.on_feet or not nominal.any():
         return None
     motions = (x.excerpt_motion(x.fitted) for x in data.trials if not x.payload)
     series = [np.concatenate(x) for x in zip(*((x.q, x.v, x.a, x.tau) for x in motions if x), strict=True)]

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.numbers import boolean, positive
 from torqline._base.options import option
@@ -20,6 +22,7 @@ from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.measurements import root_mean_square, without_drives
 from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot
+from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot, model_of
 
 _MOST_UNKNOWNS = 1000
@@ -38,6 +41,9 @@ def identify(
     friction: str = "auto",
     loaded: LogSource | Sequence[LogSource] | None = None,
     known_mass: float | None = None,
+    contacts: Sequence[Contact] | Sequence[str] | None = None,
+    active: ArrayLike | None = None,
+    undriven: Sequence[str] = (),
     **reading: Any,
 ) -> Identification:
     """Fits inertial parameters, rotor inertia, friction and torque offsets, and validates the result.
@@ -58,6 +64,8 @@ def identify(
             Stribeck and Dahl. "coulomb" keeps to viscous and Coulomb friction.
         loaded, known_mass: more logs, in which the robot also carries this many kg at `frame`. With them, the
             torque constants are fitted too.
+        contacts, active, undriven: what carries the robot, as in `torques`. The fit then uses only what no
+            contact force can explain, and keeps to viscous and Coulomb friction.
         reading: the keywords of `read_log`, for every log. The logs must then be paths.
 
     Faulty torques are left out, a delay is taken out, and a tilt of the base is fitted: `findings` names each.
@@ -73,15 +81,24 @@ def identify(
     if payload and not weighs:
         known = loaded, payload[0].name, positive("the known mass", known_mass, "kg")
     bandwidth = None if bandwidth is None else positive("the bandwidth", bandwidth, "Hz")
+    touching = {"contacts": contacts, "active": active, "undriven": undriven or None}
+    touching = {name: x for name, x in touching.items() if x is not None}
+    if touching and known:
+        raise TorqlineError(f"torque constants are not fitted on contacts. Leave out {option('loaded')}.")
 
-    splits = split_logs(robot, logs, span, validate, known, reading)
+    splits = split_logs(robot, logs, span, validate, known, reading, touching)
     if past_gear := _past_gear(splits):  # then nothing of the drives shows
         robot = without_drives(stated)
     data = checked_dataset(robot, splits, boolean("trust_torques", trust_torques), bandwidth)
     unknowns = _unknowns(data, parts, payload)
     data = replace(data, stiction=drives.stiction(model_of(robot), fitted=bool(unknowns.shafts)))
+    if touching and unknowns.feels_load:
+        cause = (
+            "friction that grows with the load depends on the contact forces, which the fit does not know."
+        )
+        raise TorqlineError(cause, code="unsupported", fix="Take load_coefficient out of the robot file.")
 
-    found = fit(unknowns, data, choose=friction == "auto" and not past_gear, may_tilt=not parts)
+    found = fit(unknowns, data, choose=friction == "auto" and not (past_gear or touching), may_tilt=not parts)
     result = Assessment(found, stated, only=bool(parts)).result()
     if result.verdict == "poor":
         Diagnostic("poor-fit", result.summary).warn()

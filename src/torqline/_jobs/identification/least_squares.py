@@ -21,6 +21,7 @@ from torqline._base.numbers import Array
 from torqline._jobs.identification.consistency import PhysicalBounds, nearest_consistent
 from torqline._jobs.identification.dataset import FOLDS, Dataset, Mask, TrialLog
 from torqline._jobs.identification.drives import Shaft
+from torqline._jobs.identification.feet import Feet
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.measurements import dahl_states, without_drives
 from torqline._log.smoothing import MEMORY, low_pass
@@ -108,14 +109,23 @@ class NormalEquations:
         """With `excerpt`, only the rows of each log's excerpt count."""
         self.unknowns, self._data, self._excerpt = unknowns, data, excerpt
         self.samples, self.rows = np.zeros((2, unknowns.robot.nv))
-        self._rigid, groupings = zip(*map(unknowns.rigid_basis, range(unknowns.robot.nv)), strict=True)
-        self._drives = [np.flatnonzero(row) for row in unknowns.spread]
+        nv, self._supports = unknowns.robot.nv, unknowns.supports
+        if data.on_feet:  # the projection mixes all the joints' equations
+            self._supports, self._drives = (
+                [np.arange(unknowns.size)] * nv,
+                [np.arange(unknowns.spread.shape[1])] * nv,
+            )
+            bases = [(np.arange(unknowns.inertial), np.eye(unknowns.inertial))] * nv
+        else:
+            bases = [unknowns.rigid_basis(joint) for joint in range(nv)]
+            self._drives = [np.flatnonzero(row) for row in unknowns.spread]
+        self._rigid, groupings = zip(*bases, strict=True)
         widths = [len(x) + len(y) + 1 for x, y in zip(self._rigid, self._drives, strict=True)]
         self._sums = [np.zeros((FOLDS, width, width)) for width in widths]
         for trial in data.fitted:
             self._add(trial)
         # From the columns that were summed to those of z.
-        for joint, (grouping, support) in enumerate(zip(groupings, unknowns.supports, strict=True)):
+        for joint, (grouping, support) in enumerate(zip(groupings, self._supports, strict=True)):
             lift = block_diag(grouping, np.eye(len(self._drives[joint]) + 1))
             lift[:, :-1] = lift[:, :-1] @ unknowns.basis[np.ix_(support, support)]
             self._sums[joint] = lift.T @ self._sums[joint] @ lift
@@ -138,10 +148,15 @@ class NormalEquations:
             """The times and the table of the bins in the core, and how many usable rows those hold."""
             rows, states, core = stretch
             assert rows.tau is not None
-            usable = ~np.isnan(rows.tau) & ~self._data.sticking(rows)
+            tau = trial.feet.measured(rows.tau) if trial.feet else rows.tau
+            usable = ~np.isnan(tau) & ~self._data.sticking(rows)
             nominal, shafts = prediction.along(rows, states)
             t = rows.t[0] + bin_means(rows.t - rows.t[0], per_bin)
-            table = self._means(rows, shafts, np.where(usable, rows.tau - nominal, 0.0), usable, per_bin)
+            residual = np.where(usable, tau - nominal, 0.0)
+            if trial.feet:
+                table, usable = self._projected_means(trial.feet, rows, shafts, residual, usable, per_bin)
+            else:
+                table = self._means(rows, shafts, residual, usable, per_bin)
             count = np.einsum("ij->j", usable[core.start * per_bin : core.stop * per_bin], dtype=float)
             return t[core], low_pass(t, table, bandwidth)[core], count
 
@@ -181,6 +196,23 @@ class NormalEquations:
             ]
         return np.hstack(parts)
 
+    def _projected_means(
+        self, feet: Feet, rows: Trajectory, shafts: Array, residual: Array, usable: Mask, per_bin: int
+    ) -> tuple[Array, Array]:
+        """As `_means`, of what the contact forces cannot explain. Also the share of each equation that is left."""
+        unknowns, tables, shares = self.unknowns, [], []
+        step = per_bin * (1 + _WINDOW_VALUES // (per_bin * usable.shape[1] * unknowns.size))
+        for part in (slice(first, first + step) for first in range(0, len(rows), step)):
+            x = rows[part]
+            projection = feet.projection(x.t, x.q, ~usable[part])
+            shares.append(np.einsum("njj->nj", projection))
+            columns = unknowns.rigid_columns(x.q, x.v, x.a), shafts[part, None] * unknowns.spread
+            table = projection @ np.concatenate([*columns, residual[part, :, None]], axis=2)
+            tables.append(bin_means(np.concatenate([table, shares[-1][..., None]], axis=2), per_bin))
+        return np.concatenate(tables).reshape(-1, usable.shape[1] * (unknowns.size + 2)), np.concatenate(
+            shares
+        )
+
     def normal(self, weights: Array, chosen: np.ndarray | None = None) -> Array:
         """(folds, n + 1, n + 1): the weighted sum over the joints, for all unknowns or the `chosen`. y is last."""
         size = self.unknowns.size
@@ -188,7 +220,7 @@ class NormalEquations:
         place = np.full(size + 1, -1)
         place[order] = np.arange(len(order))
         total = np.zeros((FOLDS, len(order), len(order)))
-        for weight, sums, support in zip(weights, self._sums, self.unknowns.supports, strict=True):
+        for weight, sums, support in zip(weights, self._sums, self._supports, strict=True):
             if weight:
                 places = place[np.append(support, size)]
                 kept = np.flatnonzero(places >= 0)
@@ -199,14 +231,14 @@ class NormalEquations:
         """(folds, nv): the residual sum of squares. `z` is one vector, or one for each fold."""
         each = np.broadcast_to(z, (FOLDS, self.unknowns.size))
         errors = []
-        for sums, support in zip(self._sums, self.unknowns.supports, strict=True):
+        for sums, support in zip(self._sums, self._supports, strict=True):
             vector = np.column_stack([each[:, support], -np.ones(FOLDS)])
             errors.append(np.einsum("fi,fij,fj->f", vector, sums, vector))
         return np.asarray(np.maximum(errors, 0.0).T)
 
     def leverage(self, covariance: Array) -> Array:
         """(nv,): tr(covariance · AᵀA). Times the joint's weight, the degrees of freedom that it uses."""
-        pairs = zip(self._sums, self.unknowns.supports, strict=True)
+        pairs = zip(self._sums, self._supports, strict=True)
         return np.array([np.sum(covariance[np.ix_(k, k)] * sums.sum(axis=0)[:-1, :-1]) for sums, k in pairs])
 
 

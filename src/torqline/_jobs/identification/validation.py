@@ -15,7 +15,7 @@ from torqline._dynamics.friction import Friction
 from torqline._jobs.channels.faults import ChannelFault
 from torqline._jobs.identification.dataset import Dataset, Mask, TrialLog
 from torqline._jobs.identification.drives import Shaft
-from torqline._jobs.measurements import Sample, dahl_states, modelled_torques, without_drives
+from torqline._jobs.measurements import Sample, dahl_states, modelled_torques, with_torques, without_drives
 from torqline._log.smoothing import MEMORY, low_pass
 from torqline._log.windows import Window, walk, windows
 from torqline._model.coordinates import coordinates
@@ -133,7 +133,8 @@ def _compared(fitted: Robot, data: Dataset, trial: TrialLog) -> Iterator[tuple[A
         assert rows.tau is not None
         held, own = trial.validating(t), trial.fitted(t)
         # Each series has the NaN of τ, so that one filter acts on all.
-        errors = (modelled_torques(x, rows, z[window.rows]) - rows.tau for x, z in models)
+        modelled = (modelled_torques(x, rows, z[window.rows]) for x, z in models)
+        errors = (trial.feet.errors(rows, x) if trial.feet else x - rows.tau for x in modelled)
         series = [data.resting(rows) + 0 * rows.tau, next(errors)]
         series += [next(errors), rows.tau] if held.any() else []
         filtered = low_pass(rows.t, np.stack(series, axis=1), data.bandwidth, rows.gaps)[window.inner]
@@ -166,6 +167,9 @@ def _sums(values: Array, cells: Mask, weights: Array) -> list[Array]:
 def _excerpt(robot: Robot, data: Dataset, held: bool) -> tuple[Robot, Trajectory] | None:
     for trial in data.trials:
         if (rows := trial.excerpt_motion(trial.validating if held else trial.fitted)) is not None:
+            if trial.feet:  # as if nothing touched it
+                modelled = robot.torques_along(rows)
+                rows = with_torques(rows, modelled - trial.feet.errors(rows, modelled))
             return trial.carrying(robot), rows
     return None
 

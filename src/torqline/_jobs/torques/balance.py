@@ -52,6 +52,7 @@ class Loads(NamedTuple):
     speeds: Array = _NONE
     uprightness: Array = _NONE  # |cos| of the angle between a sole's normal and the ground's
     missing: Array = _NONE  # (N, 2): the size of the force, and of the moment, that is left on the base
+    weight: Array = _NONE  # (3,) N, the force that would hold the robot up
 
     @property
     def table(self) -> list[Array]:
@@ -85,6 +86,11 @@ class _Count:
 class Balance:
     """How often each kind of trouble occurs along a log. Stored results hold one, so keep its attributes."""
 
+    _upward = _weight = (
+        0.0  # N: the contacts' force against gravity, summed over the known rows; and the robot's weight
+    )
+    _known = 0
+
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self._rows = {kind: _Count() for kind in ("unknown", "infeasible", "unbalanced")}
@@ -103,6 +109,8 @@ class Balance:
             self._missing = np.maximum(self._missing, missing[rows["unbalanced"]].max(axis=0, initial=0))
             forces = np.linalg.norm(solved.forces[known, :, :3], axis=2)
             self._peaks = np.maximum(self._peaks, forces.max(axis=0, initial=0))
+            self._weight, self._known = float(np.linalg.norm(loads.weight)), self._known + len(forces)
+            self._upward += float(np.sum(solved.forces[known, :, :3] @ loads.weight)) / (self._weight or 1.0)
             moves, tilts = on & (loads.speeds > _STILL), on & (loads.uprightness < _LEVEL)
             for counts, flags in zip(
                 self._feet.values(), (on, solved.slips, solved.tips, moves, tilts), strict=True
@@ -118,6 +126,11 @@ class Balance:
         both._feet = {kind: list(map(add, x, other._feet[kind])) for kind, x in self._feet.items()}
         both._peaks = np.maximum(self._peaks, other._peaks)
         both._missing = np.maximum(self._missing, other._missing)
+        both._upward, both._known, both._weight = (
+            self._upward + other._upward,
+            self._known + other._known,
+            self._weight,
+        )
         return both
 
     @property
@@ -166,6 +179,8 @@ class Balance:
             "first_infeasible_time": self._rows["infeasible"].first,
             "peak_missing_force": self._missing[0],
             "peak_missing_moment": self._missing[1],
+            "mean_ground_force": self._upward / self._known if self._weight and self._known else None,
+            "weight": self._weight,
             "contacts": {
                 name: {key: x[i] for key, x in columns.items()} for i, name in enumerate(self.names)
             },
@@ -174,4 +189,10 @@ class Balance:
     def tables(self) -> list[Table]:
         header = ("contact", "peak force (N)", "rows on", "rows slipping", "rows tipping")
         rows = list(zip(self.names, *self._columns().values(), strict=True))
-        return [Table("Contacts", header, rows)] if rows else []
+        mean = self.summary()["mean_ground_force"]
+        note = (
+            f"The mean ground force is {number_text(mean)} N, and the robot weighs {number_text(self._weight)} N."
+            if mean
+            else ""
+        )
+        return [Table("Contacts", header, rows, note)] if rows else []

@@ -10,6 +10,7 @@ from torqline._base.errors import Diagnostic, TorqlineError
 from torqline._base.files import PathLike
 from torqline._base.numbers import Array, positive, real_array
 from torqline._base.options import option
+from torqline._formats.logs.base_columns import foot_sensors
 from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.opening import opened
@@ -17,7 +18,7 @@ from torqline._jobs.torques import specs
 from torqline._jobs.torques.support import TOLERANCE, WRENCH_AXES, Reading, Support, held, is_steady
 from torqline._log.log import Log
 from torqline._robot.contacts import Contact, checked_contacts
-from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, model_of
 from torqline._robot.surroundings import Wrench
 
 
@@ -63,20 +64,42 @@ def opened_with_support(
     span = checked_span(reading.get("span"))
     whole: dict[str, Any] = {} if active is None and all(map(is_steady, wrenches or ())) else {"span": None}
     log = opened(motion, robot, {**reading, **whole}, joints_only=free_floating, signals=signals, cut=False)
-    support = None
+    support, from_imu = None, "pose" in log.motion.derived
     if contacts is not None or sensors:
         is_text = bool(texts) or contacts is None
-        found, switches = specs.contacts_in(log, feet) if is_text else _given(contacts, active, log.motion.t)
+        found, switches = (
+            specs.contacts_in(log, robot, feet) if is_text else _given(contacts, active, log.motion.t)
+        )
         tolerance = TOLERANCE if contact_tolerance is None else contact_tolerance
         tolerance = positive(option("contact_tolerance"), tolerance)
-        support = Support(found, switches, specs.wrenches_in(log, sensors), tolerance, _several(undriven))
+        support = Support(
+            found, switches, specs.wrenches_in(log, sensors), tolerance, _several(undriven), from_imu
+        )
+        if from_imu and any(x.in_world for x in support.measured):
+            cause = "a load at a point of the world needs the base's place, which an IMU does not give."
+            raise TorqlineError(
+                cause, code="missing-column", fix="Give its point in the frame, with :point=."
+            )
     elif robot.floating and robot.gravity.any() and not wrenches:
+        refuse_unnamed_feet(robot, log)
         Diagnostic(
             "no-support",
             "nothing carries this floating robot, so its weight is on the base and not in its legs.",
             f"If it stands, name its feet with {option('contacts')}, or give {option('measured_wrenches')}.",
         ).warn()
     return log.between(*span) if cut and reading.get("span") is not None else log, support
+
+
+def refuse_unnamed_feet(robot: Robot, log: Log) -> None:
+    """For a job that was given no contacts."""
+    if (
+        "pose" in log.motion.derived
+        and log.signals
+        and (feet := foot_sensors(model_of(robot), log.signals.names))
+    ):
+        cause = f"it has loads on the feet, such as {feet[0]!r}, but nothing is named that carries the robot."
+        fix = f"Name its feet with {option('contacts', 'FEET')}."
+        raise TorqlineError(cause, code="no-support", fix=fix, place=log.name)
 
 
 def _several(given: Any) -> Sequence[Any]:

@@ -17,9 +17,11 @@ from torqline._base.errors import TorqlineError, in_words, listed, located, unkn
 from torqline._base.files import note_read
 from torqline._base.numbers import Array
 from torqline._base.options import numbers, option
+from torqline._formats.logs import base_columns
 from torqline._formats.logs.joins import Signal, SignalReader, Signals, signals_in
 from torqline._jobs.torques.support import WRENCH_AXES, MeasuredWrench, Reading
 from torqline._log.log import Log
+from torqline._log.windows import windows
 from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot, model_of
 
@@ -38,6 +40,7 @@ _NUMBERS = {
 }
 # Which entries of a wrench 3, 4 or 6 columns are. The fourth of four is a force plate's free moment.
 _SLOTS = {3: [0, 1, 2], 4: [0, 1, 2, 5], 6: [0, 1, 2, 3, 4, 5]}
+_LOADED = 0.05  # of the robot's weight; a foot that bears more is on the ground
 _KINDS = ("force",) * 3 + ("moment",) * 3
 
 
@@ -55,6 +58,7 @@ class Spec:
         if "file" in self.keys:
             return []
         given = [self.keys[key].partition(">")[0] for key in ("on", "columns", "cop") if key in self.keys]
+        given = [x for x in given if x not in ("", "always")]
         return [*given, *(f"{frame}.{ending}" for frame in self.frames for ending in endings)]
 
     def value(self, key: str) -> Any:
@@ -79,7 +83,7 @@ def parsed(keyword: str, text: str, robot: Robot) -> Spec:
                 raise TorqlineError(f"{key} is given twice. Keep one.")
             keys[key] = value.strip()
         if head == "auto" and head not in robot.frame_names:
-            if keys.keys() & {"on", "columns", "cop"}:
+            if keys.keys() & {"columns", "cop"} or keys.get("on", "").partition(">")[0]:
                 raise TorqlineError("auto finds its own columns. To name them, name the frames too.")
             return Spec(place, robot.frame_names, True, keys)
         frames = []
@@ -103,13 +107,13 @@ class _Switch(NamedTuple):
         )
 
 
-def contacts_in(log: Log, specs: Sequence[Spec]) -> tuple[list[Contact], Reading | None]:
+def contacts_in(log: Log, robot: Robot, specs: Sequence[Spec]) -> tuple[list[Contact], Reading | None]:
     """The contacts, and which of them are on at any time. None if all are always on."""
     contacts: dict[object, Contact] = {}
     switches: list[_Switch] = []
     for spec in specs:
         with located(spec.place):
-            switches += (found := _switches(spec, log))
+            switches += (found := _switches(spec, log, robot))
             given = {key: spec.value(key) for key in spec.keys if key != "on"}
             for switch in found:
                 foot = Contact(switch.frame, **given)
@@ -129,20 +133,53 @@ def contacts_in(log: Log, specs: Sequence[Spec]) -> tuple[list[Contact], Reading
     return [*contacts.values()], active
 
 
-def _switches(spec: Spec, log: Log) -> list[_Switch]:
-    if "on" in spec.keys:
-        names, _, level = spec.keys["on"].partition(">")
-        above = numbers(level, "on", "COLUMNS>LEVEL, such as force*>20", (1,))[0] if level else 0.5
-        count = len(spec.frames)
-        columns = _named(
-            _signals(log), names, {count: ["flag"] * count}, f"one for each of {listed(spec.frames)}"
+def _switches(spec: Spec, log: Log, robot: Robot) -> list[_Switch]:
+    names, _, level = (x.strip() for x in spec.keys.get("on", "").partition(">"))
+    above = numbers(level, "on", "COLUMNS>LEVEL, such as force*>20", (1,))[0] if level else None
+    frames, count = spec.frames, len(spec.frames)
+    if names == "always" or not (names or level or spec.auto or log.signals):
+        return [_Switch(frame, None) for frame in frames]
+    source = _signals(log)
+    if names:
+        columns = _named(source, names, {count: ["flag"] * count}, f"one for each of {listed(frames)}")
+        telling = base_columns.telling_words(frames).values()
+        own = [[x for x in columns if base_columns.names_frame(x.heading, words)] for words in telling]
+        if re.search(r"[*?]", names) and all(len(x) == 1 for x in own):  # a pattern has no order of its own
+            columns = [x for (x,) in own]
+        return [_Switch(*pair, 0.5 if above is None else above) for pair in zip(frames, columns, strict=True)]
+    flags = {frame: x for frame in frames if (x := source.own(f"{frame}.contact", "flag"))}
+    found = flags or _sensors(source, base_columns.feet_of(model_of(robot)) if spec.auto else frames)
+    if (spec.auto or level) and not found:
+        cause = f"{log.name} has no column FRAME.contact, and none that names a foot and its load."
+        raise _missing(cause, "Name the frames, and their columns with :on=COLUMNS>LEVEL.")
+    if above is None:
+        above = 0.5 if flags or not found else _level(source, [*found.values()], log.motion.t)
+    return [_Switch(frame, found.get(frame), above) for frame in (found if spec.auto else frames)]
+
+
+def _sensors(source: Signals, frames: Sequence[str]) -> dict[str, Signal]:
+    """The column of each frame that has one."""
+    found = base_columns.sensors_of(frames, source.names)
+    several = next(([source.names[i] for i in x] for x in found.values() if len(x) > 1), None)
+    if doubtful := several or (not any(found.values()) and base_columns.numbered_sensors(source.names)):
+        raise TorqlineError(
+            f"nothing tells which of {listed(doubtful)} is for which foot.",
+            code="ambiguous",
+            fix=f"Add :on=COLUMNS>LEVEL, with one for each of {listed(frames)} in this order; or :on=always.",
         )
-        return [_Switch(*pair, above) for pair in zip(spec.frames, columns, strict=True)]
-    source = _signals(log) if spec.auto else log.signals
-    found = [_Switch(x, source.own(f"{x}.contact", "flag") if source else None) for x in spec.frames]
-    if spec.auto and not (found := [x for x in found if x.column]):
-        raise _missing(f"{log.name} has no column FRAME.contact.", "Name the frames in place of auto.")
-    return found
+    return {frame: Signal(x[0], source.names[x[0]], None) for frame, x in found.items() if x}
+
+
+def _level(source: Signals, sensors: Sequence[Signal], t: Array) -> float:
+    """In any unit, the feet's sensors sum to the robot's weight on average."""
+    reader = SignalReader(source, sensors)
+    weight = sum(np.nansum(reader.at(t[core])) for _, core in windows(t)) / len(t)
+    if not weight > 0:
+        cause = f"{listed(x.heading for x in sensors)} show no load on the feet."
+        raise TorqlineError(
+            cause, code="unknown-load", fix="Name other columns with :on=, or add :on=always."
+        )
+    return float(f"{_LOADED * weight:.2g}")
 
 
 def wrenches_in(log: Log, specs: Sequence[Spec]) -> list[MeasuredWrench]:

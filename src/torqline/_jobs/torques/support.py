@@ -50,6 +50,7 @@ class Support:
     measured: Sequence[MeasuredWrench] = ()
     tolerance: float = TOLERANCE
     undriven: Sequence[str] = ()
+    from_imu: bool = False  # then the base's velocity is unknown, and feet move only against each other
 
     @property
     def columns(self) -> list[str]:
@@ -105,8 +106,12 @@ class Support:
             Wrench(x.frame, force[:, :3], force[:, 3:], point=x.point if np.any(x.point) else None)
             for x, force in zip(self.contacts, found.forces.swapaxes(0, 1), strict=True)
         ]
-        speeds, uprightness = footing(mechanism_of(robot), q, v, self.contacts)
-        return Loads(applied, found.feasible, unknown, found, active >= 0.5, speeds, uprightness, missing)
+        (velocities, uprightness), on = footing(mechanism_of(robot), q, v, self.contacts), active >= 0.5
+        if self.from_imu:
+            shares = on / np.maximum(on.sum(axis=1, keepdims=True), 1)
+            velocities = velocities - shares[:, None] @ velocities
+        speeds, weight = np.linalg.norm(velocities, axis=2), -robot.mass * robot.gravity
+        return Loads(applied, found.feasible, unknown, found, on, speeds, uprightness, missing, weight)
 
 
 def checked_wrenches(robot: Robot, wrenches: Wrench | Sequence[Wrench] | None) -> Sequence[Wrench] | None:

@@ -1,0 +1,235 @@
+"""Other tools' headings for a floating base: MuJoCo's state vectors, Isaac Lab's names, an IMU, and foot sensors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from torqline._base.errors import TorqlineError, listed, located
+from torqline._base.options import option
+from torqline._formats.logs.columns import Heading, named_columns, unit_and_words, words
+from torqline._formats.logs.options import IMU_COLUMNS, column_option
+from torqline._log.conventions import Convention
+from torqline._model.model import Model
+
+# By quantity and axis, as `choose_columns` gives them. None where the log has no column, and needs none.
+Known = dict[tuple[str, str], Heading | None]
+Vectors = dict[str, list[Heading]]  # by kind; each heading's `source` has the vector's words
+
+_OWNERS = {"imu", "base", "body", "trunk", "torso", "pelvis", "root"}
+_FILLERS = {"data", "raw", "sensor", "link", "field", "obs", "observation", "observations", "robot"}
+# A vector's size, and the rest of its words. A last w or b is Isaac Lab's: world or body axes.
+_KINDS = {
+    "accelerometer": (3, r"(lin |linear )?(a|acc|accel|acceleration|accelerometer)( b)?"),
+    "gyroscope": (3, r"(g|w|gyro?|gyroscope|omega|(ang|angular) (vel|velocity|rate))( b)?"),
+    "position": (3, r"(pos|position)( w)?"),
+    "quaternion": (4, r"(q|quat|quaternion|orientation)( w)?"),
+    "linear": (3, r"(com )?(lin |linear )?(v|vel|velocity)( [wb])?"),
+    "angular": (3, r"(com )?(ang|angular) (vel|velocity) w|com ang vel b"),
+    "pose": (7, r"pose w"),
+    "twist": (6, r"(com )?vel w"),
+    "state": (13, r"state w"),
+}
+_PARTS = {
+    "pose": {"position": slice(3), "quaternion": slice(3, 7)},
+    "twist": {"linear": slice(3), "angular": slice(3, 6)},
+    "state": {
+        "position": slice(3),
+        "quaternion": slice(3, 7),
+        "linear": slice(7, 10),
+        "angular": slice(10, 13),
+    },
+}
+_FUSED = re.compile(r"(a|g|w|q|v|acc|accel|gyro?)([xyzw])")  # as in ax or gyroz
+_MUJOCO = {("qpos",): "position", ("qvel",): "velocity", ("qacc",): "acceleration"}
+_MUJOCO_FORCES = ("qfrc", "actuator")
+
+_FEET = {"foot", "feet", "toe", "sole", "paw"}
+_LOADS = {"force", "forces", "load", "contact", "touch", "grf", "pressure", "fz"}
+_OF_SENSORS = (
+    _FEET | _LOADS | _FILLERS | {"z", "normal", "wrench", "est", "leg", "in", "n", "counts", "visual"}
+)
+
+
+def other_columns(
+    names: Sequence[str], model: Model, mapping: Mapping[str, str]
+) -> tuple[Known, Convention] | None:
+    """The columns of a log that does not name its base as we do, and what they mean. None if there are none."""
+    asks_for_imu = any(mapping.get(kind) for kind in IMU_COLUMNS)
+    if not asks_for_imu and (known := _mujoco_columns(names, model)):
+        return known, Convention("MuJoCo's qpos", order="wxyz", world=(True, False))
+    if not (base := model.floating_base):
+        return None
+    found, q, v = vectors(names, mapping), base.position_names, base.velocity_names
+
+    def put(kind: str, quantity: str, axes: Sequence[str]) -> Known:
+        headings = found.get(kind, [None] * len(axes))
+        return {
+            (quantity, x): y and y._replace(quantity=quantity, axis=x)
+            for x, y in zip(axes, headings, strict=True)
+        }
+
+    has_imu = found.keys() >= {*IMU_COLUMNS}
+    if (
+        "quaternion" in found
+        and not asks_for_imu
+        and ("position" in found or ("linear" in found and not has_imu))
+    ):
+        angular = "angular" if "angular" in found else "gyroscope"
+        if angular in found and "imu" in found[angular][0].source:  # it need not lie along the base
+            del found[angular]
+        known = put("position", "position", q[:3]) | put("quaternion", "position", q[3:])
+        known |= put("linear", "velocity", v[:3]) | put(angular, "velocity", v[3:])
+        linear, turning = (found[x][0].source if x in found else () for x in ("linear", angular))
+        is_isaac = any("root" in x[0].source and x[0].source[-1] in "wb" for x in found.values())
+        return known, Convention(
+            "Isaac Lab's names" if is_isaac else "",
+            world=(linear[-1:] == ("w",), turning[-1:] == ("w",) and angular == "angular"),
+            at_com="com" in linear or (is_isaac and "root" in linear and "link" not in linear),
+            has_position="position" in found,
+            own_joint_order=is_isaac,
+        )
+    if not has_imu:
+        return None
+    known = put("gyroscope", "velocity", v[3:]) | put("accelerometer", "acceleration", v[:3])
+    return dict.fromkeys(("position", x) for x in q) | known, Convention(imu=True)
+
+
+def _mujoco_columns(names: Sequence[str], model: Model) -> Known:
+    """qpos, qvel and qacc have every joint of the file, in its order: also those that are locked, or that follow."""
+    locked = {joint.name: joint for joint in model.locked}
+    joints = [x for joint in model.joints if (x := locked.get(joint.name, joint)).kind != "fixed"]
+    series: dict[str, dict[int, Heading]] = {}
+    for column, name in enumerate(names):
+        *rest, last = words(name) or ("",)
+        quantity = "effort" if tuple(rest[-2:]) == _MUJOCO_FORCES else _MUJOCO.get(tuple(rest[-1:]))
+        if quantity and last.isdecimal() and _FILLERS.issuperset(rest[: -2 if quantity == "effort" else -1]):
+            series.setdefault(quantity, {})[int(last)] = Heading(column, name, quantity, number=int(last))
+    known: Known = {}
+    for quantity, headings in series.items():
+        axes = [y for x in joints for y in (x.position_names if quantity == "position" else x.velocity_names)]
+        if len(headings) == len(axes) == max(headings) - min(headings) + 1:
+            known |= {(quantity, x): headings[min(headings) + i]._replace(axis=x) for i, x in enumerate(axes)}
+    for axis in model.floating_base.velocity_names if model.floating_base else ():
+        known.pop(("effort", axis), None)  # no motor drives the base
+    return known if any(quantity == "position" for quantity, _ in known) else {}
+
+
+def vectors(names: Sequence[str], mapping: Mapping[str, str]) -> Vectors:
+    """The base's vectors that the headings name, or that `mapping` does. Lettered entries come as x, y, z, w."""
+    found: dict[str, list[list[Heading]]] = {}
+    for kind, headings in _vectors(names):
+        for part, entries in _PARTS.get(kind, {kind: slice(None)}).items():
+            found.setdefault(part, []).append(headings[entries])
+    for kind in mapping.keys() & IMU_COLUMNS:
+        found.pop(kind, None)
+        if mapping[kind].strip():
+            with located(place := column_option(kind, mapping[kind])):
+                columns, unit = named_columns(names, mapping[kind])
+            if len(columns) != 3:
+                raise TorqlineError(f"that is {len(columns)} columns.", fix="Name x, y and z.", place=place)
+            texts = {i: names[i] or f"column {i + 1}" for i in columns}
+            found[kind] = [
+                [
+                    Heading(i, x, "", unit=unit or unit_and_words(x)[0], source=(kind,))
+                    for i, x in texts.items()
+                ]
+            ]
+    if (
+        len(several := found.get("accelerometer", [])) > 1
+        and "gyroscope" in found
+        and "position" not in found
+    ):
+        cause = f"the accelerometer could be any of {listed(x[0].text for x in several)}."
+        fix = f"Choose with {' '.join(column_option(kind, 'X,Y,Z') for kind in IMU_COLUMNS)}."
+        raise TorqlineError(cause, code="ambiguous", fix=fix)
+    # An accelerometer goes with the gyroscope of the same IMU, and a pose with the base's own rates.
+    of_imu = "position" not in found
+    return {kind: min(x, key=lambda y: ("imu" in y[0].source) != of_imu) for kind, x in found.items()}
+
+
+def _vectors(names: Sequence[str]) -> Iterator[tuple[str, list[Heading]]]:
+    stems: dict[tuple[str, ...], dict[str, Heading]] = {}
+    for column, name in enumerate(names):
+        unit, spelled = unit_and_words(name)
+        if spelled and (fused := _FUSED.fullmatch(spelled[-1])):
+            spelled = (*spelled[:-1], *fused.groups())
+        if len(spelled) > 1:
+            number = int(spelled[-1]) if spelled[-1].isdecimal() else None
+            heading = Heading(column, name, "", None, number, unit, spelled[:-1])
+            stems.setdefault(spelled[:-1], {})[spelled[-1]] = heading
+    for stem, entries in stems.items():
+        own = stem[max((i for i, word in enumerate(stem) if word == "imu"), default=0) :]  # without a topic
+        rest = " ".join(x for x in own if x not in _OWNERS | _FILLERS and (x != "state" or "imu" not in own))
+        for kind, (size, pattern) in _KINDS.items():
+            orders = "xyzw"[:size], *([str(i + first) for i in range(size)] for first in (0, 1))
+            order = next((x for x in orders if len(x) == size and {*x} == entries.keys()), None)
+            # Without an owner, pos_x may be the tool's, and acc_1 a joint's.
+            is_sensor = kind in IMU_COLUMNS and (order == "xyz" or "gyro" in rest or rest == "accelerometer")
+            if order and re.fullmatch(pattern, rest) and (is_sensor or _OWNERS & {*own}):
+                yield kind, [entries[x] for x in order]
+
+
+def sensors_of(frames: Sequence[str], names: Sequence[str]) -> dict[str, list[int]]:
+    """For each frame, the columns that name it and a load, as FR_Force and LoadFR do for FR_foot."""
+    loads = {i: spelled for i, name in enumerate(names) if _LOADS & (spelled := _word_set(name))}
+    found = {}
+    for frame, telling in telling_words(frames).items():
+        allowed = _word_set(frame) | _OF_SENSORS
+        columns = [i for i, spelled in loads.items() if telling and telling <= spelled <= allowed]
+        found[frame] = [
+            i for i in columns if "contact" in loads[i] and len(loads[i] & _LOADS) == 1
+        ] or columns
+    return found
+
+
+def telling_words(frames: Sequence[str]) -> dict[str, set[str]]:
+    """What tells each frame from the others: FR, of FR_foot."""
+    spelled = {frame: _word_set(frame) for frame in frames}
+    shared = set.intersection(*spelled.values()) if len(spelled) > 1 else set()
+    return {frame: x - shared - _FEET - _FILLERS or x for frame, x in spelled.items()}
+
+
+def names_frame(name: str, telling: set[str]) -> bool:
+    return telling <= _word_set(name)
+
+
+def feet_of(model: Model) -> list[str]:
+    """The frames that are named as feet, or else the ends of the limbs."""
+    ends = [x for x in model.body_of if all(joint.parent != x for joint in model.joints)]
+    return [x for x in model.body_of if _FEET & _word_set(x)] or ends
+
+
+def foot_sensors(model: Model, names: Sequence[str]) -> list[str]:
+    """The headings of loads on the feet, by name or by number."""
+    named = [names[i] for columns in sensors_of(feet_of(model), names).values() for i in columns]
+    return named or numbered_sensors(names)
+
+
+def numbered_sensors(names: Sequence[str]) -> list[str]:
+    """Such as foot_force[2]. Nothing tells which foot each is."""
+    spelled = {name: _word_set(name) for name in names}
+    return [name for name, x in spelled.items() if x & _FEET and x & _LOADS and any(map(str.isdecimal, x))]
+
+
+def _word_set(name: str) -> set[str]:
+    return {*unit_and_words(re.sub(r"(?<=[A-Z]{2})(?=[A-Z][a-z])", " ", name))[1]}
+
+
+def unused_base(names: Sequence[str], model: Model, mapping: Mapping[str, str]) -> str:
+    """For a fixed base: a heading that says that it moved, if any. It refuses the log of a robot on its feet."""
+    own = [name for name in names if name.endswith(".qw.position") and name[:-9] not in model.position_names]
+    try:
+        found = vectors(names, mapping)
+    except TorqlineError:  # several IMUs
+        found = dict(_vectors(names))
+    moving = [found[x][0] for x in ("quaternion", "accelerometer") if x in found]
+    if found.keys() >= {*IMU_COLUMNS} and len(feet := foot_sensors(model, names)) > 1:
+        raise TorqlineError(
+            f"the log has an IMU ({moving[-1].text!r}) and loads on the feet ({feet[0]!r}), but the base of "
+            f"{model.name} is fixed, so its legs would carry no weight.",
+            code="unused-base",
+            fix=f"If it stands on them, give {option('floating', True)} {option('contacts', 'FEET')}. If it really "
+            f"is bolted down, leave the IMU out with {column_option('accelerometer', '')}",
+        )
+    return next(iter(own + [x.text for x in moving if (_OWNERS - {"imu"}) & {*x.source}]), "")
