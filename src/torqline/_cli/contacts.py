@@ -15,7 +15,8 @@ class FeetFlags:
         typer.Option(
             metavar="FRAMES[:KEY=VALUE...]",
             help="Feet that carry a floating robot, as in '*_foot:friction=0.7'; auto takes those that have a "
-            "flag or a load in the log. Keys: friction, size=LENGTH,WIDTH, normal, point, on=[COLUMNS][>LEVEL]. Repeatable.",
+            "flag or a load in the log. Keys: friction, size=LENGTH,WIDTH, normal, point, "
+            "on=[COLUMNS][>LEVEL]. Repeatable.",
         ),
     ] = None
     undriven: Annotated[

@@ -231,7 +231,8 @@ class MotionCheck:
                 base, rate = _NAMES[order : order + 2]
                 yield _fault(
                     "rate-mismatch",
-                    f"the {part} {rate} of {name!r} is not the rate of its {base}, most of all at {found.worst_time[0]:g} s.",
+                    f"the {part} {rate} of {name!r} is not the rate of its {base}, most of all at "
+                    f"{found.worst_time[0]:g} s.",
                     "Its rates are in its own axes, and a quaternion has w last. Check those and the time, or derive "
                     f"it with {option('columns', {rate: ''})}",
                 )

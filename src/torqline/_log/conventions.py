@@ -35,7 +35,7 @@ class Convention:
     at_com: bool = False  # the linear velocity is that of the base's centre of mass
     has_position: bool = True
     own_joint_order: bool = False  # so numbered joints are not in the robot's order
-    imu: bool = False  # it has no pose: the angular velocity is a gyroscope's, and the linear acceleration an accelerometer's
+    imu: bool = False  # there is no pose, and the rates are a gyroscope's and an accelerometer's
 
     def __str__(self) -> str:
         parts = {

@@ -100,7 +100,7 @@ def with_base_from_imu(
         )
     elif size and upright < felt / 2 and not is_stated:
         cause = f"by the accelerometer, the base is tilted by {np.degrees(np.arccos(upright / felt)):.0f}° on average."
-        fix = f"If the IMU does not lie along {frame!r}, name its frame with {option('imu', 'FRAME')}; else name that one."
+        fix = f"Name the IMU's frame with {option('imu', 'FRAME')}, or confirm that it is {frame!r}."
         findings.add("implausible-imu", cause, fix, fault=True)
     return unchecked(**vars(motion) | {"q": q, "v": v, "a": a, "derived": (*motion.derived, "pose")})
 

@@ -71,7 +71,7 @@ def _check_whole(file: Path) -> None:
         bag.seek(max(bag.seek(0, os.SEEK_END) - len(_MCAP_END), len(_MCAP_END)))
         if bag.read() != _MCAP_END:
             raise TorqlineError(
-                f"{file.name!r} is cut short: it lacks the index that ends an MCAP file, as when the recorder is killed "
+                f"{file.name!r} is cut short: it lacks an MCAP file's last index, as when the recorder is killed "
                 "or a copy stops.",
                 code="cut-short",
                 fix=f"Copy it again, or save what is there with `mcap recover {file.name} -o whole.mcap`.",

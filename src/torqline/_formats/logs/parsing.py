@@ -105,7 +105,11 @@ def parsed(
         joints,
         findings,
         cutoff=cutoff,
-        rule="ignore" if is_spline else "keep" if options.cutoff is None and repairs < 2 else "doubt",
+        rule="ignore"
+        if is_spline
+        else "keep"
+        if options.cutoff is None and repairs < 2 and not imu
+        else "doubt",
         span=None if imu else span,  # the tilt is a mean over some seconds
         has_gaps=has_gaps,
         size=chunk_rows,

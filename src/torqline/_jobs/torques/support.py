@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Support:
     measured: Sequence[MeasuredWrench] = ()
     tolerance: float = TOLERANCE
     undriven: Sequence[str] = ()
-    from_imu: bool = False  # then the base's velocity is unknown, and feet move only against each other
+    from_imu: bool = False  # the base's velocity is unknown, so feet move only against each other
 
     @property
     def columns(self) -> list[str]:
@@ -86,18 +86,16 @@ class Support:
         active = self.active(t) if self.active else np.ones((len(t), len(self.contacts)))
         unknown |= np.isnan(active).any(axis=1)
         model = model_of(robot)
-        found = robot.contact_inverse_dynamics(
-            q,
-            v,
-            a,
-            self.contacts,
-            active,
-            wrenches=applied,
-            friction=friction,
-            inertias=inertias,
-            tolerance=self.tolerance,
-            undriven=self.undriven,
-        )
+        options: dict[str, Any] = {"wrenches": applied, "friction": friction, "inertias": inertias}
+        options |= {"tolerance": self.tolerance, "undriven": self.undriven}
+        for _ in self.contacts:
+            found = robot.contact_inverse_dynamics(q, v, a, self.contacts, active, **options)
+            # A measured robot's foot did not pull: its sensor was early or late. So the worst is lifted.
+            pressures = np.einsum("nki,ki->nk", found.forces[..., :3], [x.normal for x in self.contacts])
+            if not self.from_imu or not (pulls := ~found.feasible & (pressures.min(axis=1) < 0)).any():
+                break
+            active = np.array(active)
+            active[pulls, pressures[pulls].argmin(axis=1)] = 0.0
         base = base_joints(model, self.undriven)
         kinds = [(x.slides, not x.slides) if x.joint in base else (0, 0) for x in coordinates(model)]
         missing = np.sqrt(np.square(found.tau) @ np.array(kinds, float))
