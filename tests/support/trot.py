@@ -18,7 +18,7 @@ _LEG = """<body name="{0}_shoulder" pos="{1} {2} 0"><joint name="{0}_hip" axis="
 
 
 def quadruped(trunk=6.0, damping=0.0):
-    return f"""<mujoco model="trotter"><option timestep="0.001" cone="elliptic"/>
+    return f"""<mujoco model="trotter"><option timestep="0.001" tolerance="0"/>
 <default><joint axis="0 1 0" armature="0.01" damping="{damping}"/><geom contype="0" conaffinity="0" solref="0.03 1"/></default>
 <worldbody><geom type="plane" size="9 9 1" conaffinity="1"/>
   <body name="trunk"><freejoint name="base"/>
@@ -40,13 +40,13 @@ def trot(seconds=6.0, trunk=6.0, damping=0.0):
     for step in range(round(1000 * (seconds + 0.5))):
         t, phase = data.time, 2 * np.pi * (2.5 * data.time + np.array([0, 0.5, 0.5, 0]))
         ramp = min(t, 1)
-        lift, stride = ramp * 0.25 * np.maximum(np.sin(phase), 0) ** 2, ramp * 0.06 * np.cos(phase)
+        lift, stride = ramp * 0.18 * np.maximum(np.sin(phase), 0) ** 2, ramp * 0.03 * np.cos(phase)
         sway, bend = (
-            ramp * 0.06 * np.sin(1.7 * t + np.array([0, 0, 2, 2])),
+            ramp * 0.03 * np.sin(1.7 * t + np.array([0, 0, 2, 2])),
             0.8 + 0.1 * np.sin(2.3 * t) + lift,
         )
         target = np.column_stack([sway, bend + stride, -2 * bend]).ravel()
-        data.ctrl[:] = 80 * (target - data.qpos[7:]) - 2 * data.qvel[6:]
+        data.ctrl[:] = 120 * (target - data.qpos[7:]) - 2 * data.qvel[6:]
         mujoco.mj_forward(model, data)
         if step >= 500 and step % 2 == 0:
             needed, ground = data.qfrc_actuator + data.qfrc_constraint, data.qfrc_constraint[:3]

@@ -34,7 +34,6 @@ class Convention:
     world: tuple[bool, bool] = (False, False)  # as in BASE_AXES
     at_com: bool = False  # the linear velocity is that of the base's centre of mass
     has_position: bool = True
-    own_joint_order: bool = False  # so numbered joints are not in the robot's order
     imu: bool = False  # there is no pose, and the rates are a gyroscope's and an accelerometer's
 
     def __str__(self) -> str:

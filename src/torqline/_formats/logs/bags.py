@@ -235,6 +235,7 @@ def _bag_messages(
                 fix = "Keep it beside its bag's metadata.yaml."
                 raise TorqlineError("its messages are compressed.", code="unreadable-file", fix=fix)
             state = decode(raw, source.msgtype)
+            values: tuple[Sequence[float], ...]
             if source.msgtype == _IMU:
                 omega, felt = ([x.x, x.y, x.z] for x in (state.angular_velocity, state.linear_acceleration))
                 names, values = base, ((), [0.0] * 3 + omega, felt + [math.nan] * 3, ())

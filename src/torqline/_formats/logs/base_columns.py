@@ -30,7 +30,7 @@ _KINDS = {
     "twist": (6, r"(com )?vel w"),
     "state": (13, r"state w"),
 }
-_PARTS = {
+_PARTS: dict[str, dict[str, slice]] = {
     "pose": {"position": slice(3), "quaternion": slice(3, 7)},
     "twist": {"linear": slice(3), "angular": slice(3, 6)},
     "state": {
@@ -41,7 +41,12 @@ _PARTS = {
     },
 }
 _FUSED = re.compile(r"(a|g|w|q|v|acc|accel|gyro?)([xyzw])")  # as in ax or gyroz
-_MUJOCO = {("qpos",): "position", ("qvel",): "velocity", ("qacc",): "acceleration"}
+_ISAAC = re.compile(r"root_\w+_[wb](?![a-z])")
+_MUJOCO: dict[tuple[str, ...], str] = {
+    ("qpos",): "position",
+    ("qvel",): "velocity",
+    ("qacc",): "acceleration",
+}
 _MUJOCO_FORCES = ("qfrc", "actuator")
 
 _FEET = {"foot", "feet", "toe", "sole", "paw"}
@@ -51,15 +56,13 @@ _OF_SENSORS = (
 )
 
 
-def other_columns(
-    names: Sequence[str], model: Model, mapping: Mapping[str, str]
-) -> tuple[Known, Convention] | None:
-    """The columns of a log that does not name its base as we do, and what they mean. None if there are none."""
+def other_columns(names: Sequence[str], model: Model, mapping: Mapping[str, str]) -> tuple[Known, Convention]:
+    """The columns of a log that does not name its base as we do, and what they mean."""
     asks_for_imu = any(mapping.get(kind) for kind in IMU_COLUMNS)
     if not asks_for_imu and (known := _mujoco_columns(names, model)):
         return known, Convention("MuJoCo's qpos", order="wxyz", world=(True, False))
     if not (base := model.floating_base):
-        return None
+        return {}, Convention()
     found, q, v = vectors(names, mapping), base.position_names, base.velocity_names
 
     def put(kind: str, quantity: str, axes: Sequence[str]) -> Known:
@@ -81,18 +84,28 @@ def other_columns(
         known = put("position", "position", q[:3]) | put("quaternion", "position", q[3:])
         known |= put("linear", "velocity", v[:3]) | put(angular, "velocity", v[3:])
         linear, turning = (found[x][0].source if x in found else () for x in ("linear", angular))
-        is_isaac = any("root" in x[0].source and x[0].source[-1] in "wb" for x in found.values())
+        is_isaac = any(map(_ISAAC.search, names))
         return known, Convention(
             "Isaac Lab's names" if is_isaac else "",
             world=(linear[-1:] == ("w",), turning[-1:] == ("w",) and angular == "angular"),
             at_com="com" in linear or (is_isaac and "root" in linear and "link" not in linear),
             has_position="position" in found,
-            own_joint_order=is_isaac,
         )
     if not has_imu:
-        return None
+        return {}, Convention()
     known = put("gyroscope", "velocity", v[3:]) | put("accelerometer", "acceleration", v[:3])
     return dict.fromkeys(("position", x) for x in q) | known, Convention(imu=True)
+
+
+def check_joint_order(numbered: Sequence[Heading], names: Sequence[str], model: Model) -> None:
+    """Isaac Lab numbers joints breadth first, or as its physics engine does. Only a chain has one order."""
+    branches = len({model.body_of.get(joint.parent) for joint in model.moving_joints}) < len(
+        model.moving_joints
+    )
+    if numbered and branches and any(map(_ISAAC.search, names)):
+        cause = f"Isaac Lab numbers joints in an order of its own, so nothing tells which {numbered[0].text!r} is."
+        fix = "Save its joint_names with them, or put the names in the headings."
+        raise TorqlineError(cause, code="ambiguous", fix=fix)
 
 
 def _mujoco_columns(names: Sequence[str], model: Model) -> Known:
@@ -118,9 +131,9 @@ def _mujoco_columns(names: Sequence[str], model: Model) -> Known:
 def vectors(names: Sequence[str], mapping: Mapping[str, str]) -> Vectors:
     """The base's vectors that the headings name, or that `mapping` does. Lettered entries come as x, y, z, w."""
     found: dict[str, list[list[Heading]]] = {}
-    for kind, headings in _vectors(names):
+    for kind, whole in _vectors(names):
         for part, entries in _PARTS.get(kind, {kind: slice(None)}).items():
-            found.setdefault(part, []).append(headings[entries])
+            found.setdefault(part, []).append(whole[entries])
     for kind in mapping.keys() & IMU_COLUMNS:
         found.pop(kind, None)
         if mapping[kind].strip():

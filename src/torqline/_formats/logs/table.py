@@ -17,7 +17,7 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import case_hint, unit_key
 from torqline._formats import lazy_polars as pl
-from torqline._formats.logs.base_columns import Known, other_columns
+from torqline._formats.logs.base_columns import Known, check_joint_order, foot_sensors, other_columns
 from torqline._formats.logs.clock import TimeParser
 from torqline._formats.logs.columns import (
     FACTORS,
@@ -99,8 +99,9 @@ class TableReader(LogReader):
         has_currents = sum("current" in words(name) for name in names) >= len(self.axes.velocities)
         if has_currents and not has_efforts and not self.axes.currents:
             self.understood.append("currents not used (the robot has no torque constants)")
-        if self._unused:
-            self.understood.append(f"not used: {listed(self._unused.values(), 2)}")
+        feet = foot_sensors(reading.model, names) if options.signals else ()
+        if unused := [name for name in self._unused.values() if name not in feet]:
+            self.understood.append(f"not used: {listed(unused, 2)}")
 
     def blocks(self) -> Iterator[Samples]:
         if self._clocks and self.options.rate is not None:
@@ -166,31 +167,25 @@ class TableReader(LogReader):
 
     def _choose(self, mapping: dict[str, str], order: Sequence[str]) -> Chosen:
         """By our own headings, or else by another tool's. Sets `convention`."""
-        model, other = self.reading.model, None
+        model, names, known = self.reading.model, self._names, Known()
         try:
-            if any(map(mapping.get, IMU_COLUMNS)):
-                other = other_columns(self._names, model, mapping)
-            chosen = self._choose_side(mapping, order, other[0] if other else {})
+            if any(map(mapping.get, IMU_COLUMNS)) and model.floating_base in self.reading.transmission.joints:
+                known, self.convention = other_columns(names, model, mapping)
+            chosen = self._choose_side(mapping, order, known)
         except TorqlineError as error:
-            if error.code != "missing-column" or not (other := other_columns(self._names, model, mapping)):
+            if error.code != "missing-column":
                 raise
-            chosen = self._choose_side(mapping, order, other[0])
-        if other and (not model.floating_base or model.floating_base in self.reading.transmission.joints):
-            self.convention = other[1]
+            known, self.convention = other_columns(names, model, mapping)
+            chosen = self._choose_side(mapping, order, known)
         if self.convention.imu:  # it stays, though the user leaves out the joints' rates
-            chosen |= {key: heading for key, heading in (other[0] if other else {}).items() if heading}
+            chosen |= {key: heading for key, heading in known.items() if heading}
         numbered = {x.axis: x for x in chosen.values() if x.quantity == "position" and x.number is not None}
         if any(str(axis).endswith(".qw") for axis in numbered):
             stated = self.options.quaternion or ("wxyz" if self.convention.order == "wxyz" else None)
             self.convention = replace(self.convention, order=stated)
-        limbs = len(model.moving_joints) - len({model.body_of.get(x.parent) for x in model.moving_joints})
-        joints = [
-            numbered[axis.name] for axis in self.axes.positions if axis.single and axis.name in numbered
-        ]
-        if self.convention.own_joint_order and joints and limbs:
-            cause = f"Isaac Lab numbers joints in an order of its own, so nothing tells which {joints[0].text!r} is."
-            fix = "Save its joint_names with them, or put the names in the headings."
-            raise TorqlineError(cause, code="ambiguous", fix=fix)
+        check_joint_order(
+            [numbered[x.name] for x in self.axes.positions if x.single and x.name in numbered], names, model
+        )
         return chosen
 
     def _choose_side(self, mapping: dict[str, str], order: Sequence[str], known: Known) -> Chosen:
@@ -233,7 +228,11 @@ class TableReader(LogReader):
             order, unit, factors = CHANNELS.index(kind), heading.unit, FACTORS[kind, measure]
             is_angle = measure == "angle" and order < len(_DEGREES)
             default = (_DEGREES if is_angle and degrees else _SI[measure])[order]
-            if self.options.percent and axis.single and order < len(_DEGREES) and not unit:
+            if self.options.percent and axis.single and order < len(_DEGREES):
+                if unit not in ("", "%"):
+                    raise TorqlineError(
+                        f"{heading.text!r} is in {unit}. Drop {option('percent', True)}.", code="bad-unit"
+                    )
                 channels[quantity].append(_Channel(number, heading._replace(unit="% of the travel"), 1.0))
                 continue
             if unit and unit_key(unit) not in factors:

@@ -260,7 +260,7 @@ def split_logs(
         else:
             refuse_unnamed_feet(robot, log := opened(source, robot, within, cut=False))
         require_torques(log)
-        splits.append(Split(log, fitted, tuple(parts), payload, support and Feet(robot, support)))
+        splits.append(Split(log, fitted, tuple(parts), payload, Feet(robot, support) if support else None))
     return splits
 
 

@@ -81,7 +81,7 @@ def identify(
     if payload and not weighs:
         known = loaded, payload[0].name, positive("the known mass", known_mass, "kg")
     bandwidth = None if bandwidth is None else positive("the bandwidth", bandwidth, "Hz")
-    touching = {"contacts": contacts, "active": active, "undriven": undriven or None}
+    touching: dict[str, Any] = {"contacts": contacts, "active": active, "undriven": undriven or None}
     touching = {name: x for name, x in touching.items() if x is not None}
     if touching and known:
         raise TorqlineError(f"torque constants are not fitted on contacts. Leave out {option('loaded')}.")

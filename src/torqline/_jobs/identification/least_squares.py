@@ -154,10 +154,10 @@ class NormalEquations:
             t = rows.t[0] + bin_means(rows.t - rows.t[0], per_bin)
             residual = np.where(usable, tau - nominal, 0.0)
             if trial.feet:
-                table, usable = self._projected_means(trial.feet, rows, shafts, residual, usable, per_bin)
+                table, shares = self._projected_means(trial.feet, rows, shafts, residual, usable, per_bin)
             else:
-                table = self._means(rows, shafts, residual, usable, per_bin)
-            count = np.einsum("ij->j", usable[core.start * per_bin : core.stop * per_bin], dtype=float)
+                table, shares = self._means(rows, shafts, residual, usable, per_bin), usable.astype(float)
+            count = np.einsum("ij->j", shares[core.start * per_bin : core.stop * per_bin])
             return t[core], low_pass(t, table, bandwidth)[core], count
 
         times = trial.log.motion.t

@@ -126,6 +126,7 @@ def plan(
         unknowns=[*unknowns, *doubts],
         _understood=log.summary,
         _files=files_of(motion),
+        _notes=[x.at(log.name) for x in (log.findings if fastest and is_file else log.notes)],
         **more,
     )
 

@@ -80,6 +80,7 @@ class Plan(Result):
     corners: int = 0
     _understood: str  # how the motion was read
     _files: Sequence[PathLike]  # that it was read from
+    _notes: Sequence[str] = ()  # of the log
 
     def __repr__(self) -> str:
         return f"<Plan of {self.robot.name}: {self.motion.duration:g} s, {self.verdict}>"
@@ -200,6 +201,7 @@ class Plan(Result):
         page = Page(
             title=f"Motion of {self.robot.name}",
             findings=list(self._findings()),
+            warnings=self._notes,
             tables=tables,
             inputs={"Robot": self.robot.name, "Motion": self._understood},
         )

@@ -38,6 +38,7 @@ class SizingResult(Sizing, Result):
     _chosen: bool = field(default=False, repr=False)  # whether the drives come from a catalogue
     _free_floating: bool = field(default=False, repr=False)
     _inputs: dict[str, str] = field(default_factory=dict, repr=False)  # for the report, by label
+    _notes: tuple[str, ...] = field(default=(), repr=False)  # of the log
 
     def _values(self) -> dict[str, Any]:
         """Every field but the series and the robot."""
@@ -59,6 +60,7 @@ class SizingResult(Sizing, Result):
             verdict=self._headline(),
             status="warn" if has_doubts and self.verdict != "fail" else words.STATUS[self.verdict],
             findings=list(self._findings()),
+            warnings=self._notes,
             tables=tables(self),
             leading=int(bool(self.drives)),
             details=[without_passes(checks) if self.unknowns else checks],

@@ -229,6 +229,7 @@ def size(
         _balance=cycle.balance,
         _path=figures.path,
         _chosen=bool(parts),
+        _notes=tuple(x.at(log.name) for x in log.notes) if motion is not None else (),
         _free_floating=free_floating,
         _inputs={
             "Motion": log.summary if cycle.motion else "",

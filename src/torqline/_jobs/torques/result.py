@@ -149,6 +149,7 @@ class Torques(Result):
                 f"{POOR_MATCH:.0%} of the measured torque."
             )
             fix = "The model may lack friction, rotor inertia or a payload; `torqline identify` fits them."
+            fix += " The feet may also share their load otherwise." * ("contact" in self._tallies)
             found.append(Diagnostic("poor-match", cause, fix))
         return found
 

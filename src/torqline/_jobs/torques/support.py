@@ -91,7 +91,7 @@ class Support:
         for _ in self.contacts:
             found = robot.contact_inverse_dynamics(q, v, a, self.contacts, active, **options)
             # A measured robot's foot did not pull: its sensor was early or late. So the worst is lifted.
-            pressures = np.einsum("nki,ki->nk", found.forces[..., :3], [x.normal for x in self.contacts])
+            pressures = np.sum(found.forces[..., :3] * np.array([x.normal for x in self.contacts]), axis=2)
             if not self.from_imu or not (pulls := ~found.feasible & (pressures.min(axis=1) < 0)).any():
                 break
             active = np.array(active)

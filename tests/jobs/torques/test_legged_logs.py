@@ -1,0 +1,207 @@
+"""Logs with an IMU and foot sensors, against MuJoCo's own torques and parameters, and a measured Go1."""
+
+import numpy as np
+import polars as pl
+import pytest
+from support.cli import torqline
+from support.diagnostics import has, refused
+from support.trot import JOINTS, LEGS, TRUNK_COM, quadruped, sensor_columns, trot
+
+import torqline as tq
+
+pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")
+HEAVIER = {"trunk": 7.5, "damping": 0.1}
+
+
+def load(folder, **changes):
+    (folder / "robot.xml").write_text(quadruped(**changes))
+    return tq.load(folder / "robot.xml")
+
+
+def saved(folder, columns):
+    pl.DataFrame(columns).write_parquet(folder / "log.parquet")
+    return folder / "log.parquet"
+
+
+def rms(values):
+    return np.sqrt(np.mean(values**2, axis=0))
+
+
+@pytest.fixture
+def run():
+    return trot(**HEAVIER)
+
+
+@pytest.fixture
+def robot(tmp_path):
+    return load(tmp_path, **HEAVIER)
+
+
+def test_a_turned_imu_off_the_centre_gives_mujocos_forces_and_tilt(tmp_path, robot, run):
+    columns = sensor_columns(run)
+    columns["imu_gyro_x"] = columns["imu_gyro_x"] + 0.005  # a bias
+    motion = tq.read_log(saved(tmp_path, columns), robot, cutoff=0)
+    error = robot.inverse_dynamics(motion.q, motion.v, motion.a, friction=True) - run.needed
+    # Accelerations are derived, so they miss the impacts.
+    assert (np.median(abs(error), axis=0)[6:] < 0.02 * rms(run.needed)[6:].max()).all()
+    np.testing.assert_allclose(
+        robot.inverse_dynamics(motion.q, motion.v, motion.a)[:, 2].mean(), run.ground[:, 2].mean(), rtol=0.01
+    )
+    true = np.c_[run.qpos[:, :3], run.qpos[:, [4, 5, 6, 3]], run.qpos[:, 7:]]
+    up, true_up = (robot.pose(q, "trunk")[:, 2, :3] for q in (motion.q, true))
+    assert np.degrees(np.linalg.norm(up - true_up, axis=1)).max() < 1.5
+
+
+def test_the_feet_carry_what_mujocos_do(tmp_path, robot, run):
+    result = tq.torques(robot, saved(tmp_path, sensor_columns(run)), contacts=["*_foot"])
+    for leg, true in zip(LEGS, run.touch.T, strict=True):
+        assert rms(result.table[f"{leg}_foot.fz"] - true) < 0.2 * rms(true)
+    assert rms(result.tau - run.tau)[8::3].max() < 0.2 * rms(run.tau)[8::3].min()  # the knees
+    support = result.to_dict()["support"]
+    assert support["mean_ground_force"] == pytest.approx(run.ground[:, 2].mean(), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("acc", "gyro", "foot", "contact"),
+    [
+        ("BaseA{}", "BaseW{}", "Load{}", "auto"),
+        ("accel.{} [g]", "gyro.{} [deg/s]", "/{}_foot/wrench/force/z", "*_foot"),
+        (
+            "/imu/data/linear_acceleration/{}",
+            "/imu/data/angular_velocity/{}",
+            "cell_{}",
+            "*_foot:on=cell_*>6.6",
+        ),
+        ("a{}", "g{}", "foot_force_{}", "*_foot:on=>6.6"),
+    ],
+)
+def test_other_headings_give_the_same_torques(tmp_path, robot, run, acc, gyro, foot, contact):
+    columns = {name: x[:500] for name, x in sensor_columns(run).items()}
+    true = tq.torques(robot, saved(tmp_path, columns), contacts=["*_foot:on=>6.6"], cutoff=40).tau
+    for axis in "xyz":
+        columns[acc.format(axis)] = columns.pop(f"imu_acc_{axis}") / (9.80665 if "[g]" in acc else 1)
+        columns[gyro.format(axis)] = columns.pop(f"imu_gyro_{axis}") * (180 / np.pi if "deg" in gyro else 1)
+    columns |= {foot.format(leg): columns.pop(f"{leg}_force") for leg in sorted(LEGS)}
+    contact += ":on=>6.6" * ("on=" not in contact)
+    found = tq.torques(robot, saved(tmp_path, columns), contacts=[contact], cutoff=40, degrees=False)
+    np.testing.assert_allclose(found.tau, true, atol=1e-6)
+
+
+def test_what_is_doubtful_is_asked(tmp_path, robot, run):
+    columns = {name: x[:500] for name, x in sensor_columns(run).items()}
+    with refused("no-support", "FR_force"):
+        tq.torques(robot, saved(tmp_path, columns))
+    with refused("no-support"):
+        tq.identify(robot, saved(tmp_path, columns))
+    with refused("imu-off-base", "FR_foot"):
+        tq.read_log(saved(tmp_path, columns), robot, imu="FR_foot")
+    with refused("implausible-imu", "[g]"):
+        tq.read_log(saved(tmp_path, columns), robot, scale={"acceleration": 1 / 9.81})
+    for changed, code in (
+        ({"imu_acc_z": -1}, "implausible-imu"),
+        ({f"imu_gyro_{x}": 57.3 for x in "xyz"}, "unknown-angle-unit"),
+    ):
+        log = saved(tmp_path, columns | {name: columns[name] * x for name, x in changed.items()})
+        found = tq.torques(robot, log, contacts=["*_foot"]).diagnostics
+        assert has(found, code) and has(found, "faulty-motion")
+    columns |= {f"foot_force_{i}": columns.pop(f"{leg}_force") for i, leg in enumerate(LEGS)}
+    with refused("ambiguous", "foot_force_0"):
+        tq.torques(robot, saved(tmp_path, columns), contacts=["*_foot"])
+
+
+def test_rows_without_the_imu_are_a_gap(tmp_path, robot, run):
+    columns = {name: np.array(x[:500]) for name, x in sensor_columns(run).items()}
+    columns["imu_gyro_y"][200:300] = columns["imu_acc_x"][450:] = np.nan
+    motion = tq.read_log(saved(tmp_path, columns), robot)
+    assert motion.gaps == (200,) and len(motion) == 350
+
+
+def test_a_standing_dog(cases):
+    given = cases / "legged/dog.urdf", cases / "legged/standing_imu.csv"
+    assert torqline("torques", *given, status=2).codes == ["unused-base"]
+    bolted = torqline("torques", *given, "--column", "accelerometer=", "--json").json
+    assert bolted["joints"]["rl_knee"]["peak_torque"] < 0.15
+    standing = torqline("size", *given, "--floating", "--contact", "*_foot", "--json", status=1).json
+    assert standing["verdict"] == "fail"
+    assert standing["joints"]["rl_knee"]["peak_torque"] == pytest.approx(4.478, abs=1e-3)
+
+
+@pytest.mark.parametrize("storage", ["ros1", "mcap"])
+def test_a_bag_gives_what_the_table_does(tmp_path, robot, run, storage):
+    from rosbags import rosbag1, rosbag2
+    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    ros1, path, count = storage == "ros1", tmp_path / "run", 400
+    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.LATEST)
+    store.register(get_types_from_msg("\n".join(f"float64 {leg.lower()}" for leg in LEGS), "maker/msg/Feet"))
+    kinds = {
+        "/joints": "sensor_msgs/msg/JointState",
+        "/imu": "sensor_msgs/msg/Imu",
+        "/foot_force": "maker/msg/Feet",
+    }
+    encode, types, none = store.serialize_ros1 if ros1 else store.serialize_cdr, store.types, np.zeros(9)
+    vector, level = types["geometry_msgs/msg/Vector3"], types["geometry_msgs/msg/Quaternion"](0, 0, 0, 0)
+    with (
+        rosbag1.Writer(path)
+        if ros1
+        else rosbag2.Writer(path, version=9, storage_plugin=rosbag2.StoragePlugin.MCAP) as bag
+    ):
+        topics = [bag.add_connection(*x, typestore=store) for x in kinds.items()]
+        for i in range(count):
+            stamp = 1_700_000_000 * 10**9 + i * 2 * 10**6
+            header = types["std_msgs/msg/Header"](
+                *[0] * ros1, types["builtin_interfaces/msg/Time"](*divmod(stamp, 10**9)), "imu"
+            )
+            joints = header, JOINTS, run.qpos[i, 7:], run.qvel[i, 6:], run.tau[i, 6:]
+            imu = header, level, none, vector(*run.gyro[i]), none, vector(*run.felt[i]), none
+            for topic, values in zip(topics, (joints, imu, run.touch[i]), strict=True):
+                bag.write(topic, stamp + 3 * 10**7, encode(types[topic.msgtype](*values), topic.msgtype))
+    table = saved(
+        tmp_path,
+        {name: x[:count] for name, x in sensor_columns(run).items()} | {"time": np.arange(count) / 500},
+    )
+    found, true = (tq.torques(robot, log, contacts=["*_foot"], cutoff=40) for log in (path, table))
+    np.testing.assert_allclose(found.tau, true.tau, atol=1e-6)
+
+
+def noisy(run):
+    sizes, random = (
+        {"pos": 1e-4, "vel": 0.01, "torque": 0.1, "acc": 0.1, "gyro": 0.005},
+        np.random.default_rng(0),
+    )
+    return {
+        name: x + sum(size for word, size in sizes.items() if word in name) * random.normal(size=len(x))
+        for name, x in sensor_columns(run).items()
+    }
+
+
+def test_identify_weighs_a_load_on_the_trunk(tmp_path, run):
+    load(tmp_path)
+    given = (
+        tmp_path / "robot.xml",
+        saved(tmp_path, noisy(run)),
+        "--only",
+        "payload,drives",
+        "--frame",
+        "trunk",
+    )
+    fit = torqline("identify", *given, "--contact", "*_foot", "--json").json
+    assert fit["payload"]["mass"]["value"] == pytest.approx(1.5, abs=0.1)
+    np.testing.assert_allclose(fit["payload"]["com"], TRUNK_COM, atol=0.02)
+    for name in JOINTS[2::3]:
+        assert fit["joints"][name]["viscous"]["value"] == pytest.approx(0.1, abs=0.03)
+
+
+def test_identify_fits_every_link_though_a_torque_is_lost(tmp_path, robot, run):
+    log = saved(tmp_path, noisy(run))
+    fit = tq.identify(load(tmp_path), log, contacts=["auto"], columns={"FL_hip.effort": ""})
+    assert fit.verdict == "good" and fit.robot.mass == pytest.approx(robot.mass, rel=0.01)
+    fit.report(tmp_path / "fit.html")
+
+
+def test_a_measured_go1_is_carried_by_its_feet(measured):
+    robot = tq.load(measured / "go1/go1.urdf", floating=True)
+    result = tq.torques(robot, measured / "go1/go1.csv", contacts=["*_foot"])
+    assert result.to_dict()["support"]["mean_ground_force"] == pytest.approx(13.1 * 9.81, rel=0.05)
+    assert 5 < result.tau[(result.t > 44) & (result.t < 45), 8::3].mean() < 6  # a standing calf
+    assert min(result.table[f"{leg}_foot.fz"].min() for leg in LEGS) > -1
