@@ -19,7 +19,8 @@ _LEG = """<body name="{0}_shoulder" pos="{1} {2} 0"><joint name="{0}_hip" axis="
 
 def quadruped(trunk=6.0, damping=0.0):
     return f"""<mujoco model="trotter"><option timestep="0.001" tolerance="0"/>
-<default><joint axis="0 1 0" armature="0.01" damping="{damping}"/><geom contype="0" conaffinity="0" solref="0.03 1"/></default>
+<default><joint axis="0 1 0" armature="0.01" damping="{damping}"/>
+  <geom contype="0" conaffinity="0" solref="0.03 1"/></default>
 <worldbody><geom type="plane" size="9 9 1" conaffinity="1"/>
   <body name="trunk"><freejoint name="base"/>
     <inertial pos="{" ".join(map(str, TRUNK_COM))}" mass="{trunk}" diaginertia="0.04 0.12 0.14"/>

@@ -15,7 +15,8 @@ import torqline as tq
 
 CENTRE = np.array([0.1, -0.05, 0.2])
 TUMBLER = f"""<mujoco><default><geom contype="0" conaffinity="0"/></default><worldbody>
-<body name="hull"><freejoint name="base"/><inertial pos="{" ".join(map(str, CENTRE))}" mass="4" diaginertia="0.2 0.3 0.4"/>
+<body name="hull"><freejoint name="base"/>
+  <inertial pos="{" ".join(map(str, CENTRE))}" mass="4" diaginertia="0.2 0.3 0.4"/>
   <body><joint name="left" axis="0 1 0"/><geom type="capsule" fromto="0 0 0 0.5 0 0" size="0.03"/></body>
   <body><joint name="right" axis="1 0 0"/><geom type="capsule" fromto="0 0 0 0 0.4 0" size="0.03"/></body>
 </body></worldbody></mujoco>"""
