@@ -110,6 +110,8 @@ def joint_plot(
     shown = np.sort(np.argsort(-peaks[0], kind="stable")[:MAX_PANELS])
     if len(shown) < len(names):
         title = f"{title} (the largest {len(shown)} of {len(names)})".strip()
+    drawn = [k for k in shown if not all(np.isnan(x.y[:, k]).all() for x in outlines.values())]
+    shown = np.array(drawn) if drawn else shown  # an axis with no values gets no panel
     figure, axes = panels(len(shown), title)
     for panel, joint in zip(axes, shown, strict=True):
         for (text, outline), colour in zip(outlines.items(), COLOURS * len(outlines), strict=False):

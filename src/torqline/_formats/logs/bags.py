@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from torqline._base.errors import TorqlineError, listed, unknown_name
 from torqline._base.numbers import Array
 from torqline._base.options import option
+from torqline._formats import lazy_polars as pl
 from torqline._formats.logs.joins import Signals
 from torqline._formats.logs.members import members
 from torqline._formats.logs.messages import BLOCK_MESSAGES, Message, MessageReader
