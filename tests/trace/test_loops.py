@@ -249,3 +249,27 @@ def test_a_huge_array_is_refused_before_it_is_made(function):
 def test_a_huge_jacobian_is_refused_before_any_pass():
     with refused("too-large", "25,000,000"):
         tq.compile(lambda x: np.sin(x), x=5000).jacobian("x")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_infinite_slope_spoils_only_its_own_entries_of_a_long_jacobian(mode):
+    weights, x = draw(64, 40), np.arange(40.0)
+    function = tq.compile(lambda x: np.concatenate([np.sqrt(x), weights @ x]), x=40)
+    with np.errstate(divide="ignore"):
+        assert_close(function.jacobian("x", mode=mode)(x), np.vstack([np.diag(0.5 / np.sqrt(x)), weights]))
+
+
+def test_arithmetic_on_a_huge_array_leaves_no_node_for_each_entry(monkeypatch):
+    monkeypatch.setattr("torqline._trace.program.MOST_NODES", 2000)
+    w, k = draw(160, 128), draw(128)
+    decay = tq.compile(lambda w: np.sum((k * w) ** 2), w=w.shape)
+    value, gradient = decay.gradient("w", value=True)(w)
+    assert_close(value, np.sum((k * w) ** 2))
+    assert_close(gradient, 2 * k * k * w)
+
+
+def test_a_big_product_has_numpys_signs_of_zero():
+    x, y = np.zeros(50), -np.ones(50)
+    for function in (np.outer, lambda x, y: x[:, None] @ y[None], lambda x, y: np.tile(x, (50, 1)) @ y):
+        found = tq.compile(lambda x, y, function=function: function(x, y), x=50, y=50)(x, y)
+        assert np.array_equal(np.signbit(found), np.signbit(function(x, y)))

@@ -33,7 +33,7 @@ _SUMMING = (
 )
 MOVING = frozenset(_MOVING.split())
 SUMMING = frozenset(_SUMMING.split())  # NumPy starts their sums from +0, and adds the terms in any order
-NUMPYS_OWN = MOVING.union(("cumprod", "kron", "multi_dot", "prod", "sum", "trace"))
+NUMPYS_OWN = MOVING.union(("cumprod", "kron", "prod", "trace"))
 IN_ORDER = ("cross", "cumsum", "diff")  # NumPy's own too, by its own sums
 
 
@@ -110,7 +110,7 @@ def in_order(function: Callable[..., Any], *arguments: Any, **named: Any) -> Obj
 
 
 def _mean(x: Objects, axis: Any = None, *, keepdims: bool = False) -> Objects:
-    total = _floats(x.sum(axis, keepdims=keepdims))
+    total = _floats(products.total(x, axis, keepdims=keepdims))
     return each(divide, total, x.size / total.size)
 
 
@@ -261,6 +261,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "full_like": _full_like,
     **{name: getattr(products, name) for name in ("matmul", "dot", "inner", "outer", "tensordot", "einsum")},
     "multi_dot": products.multi_dot,
+    "sum": products.total,
     "matvec": lambda a, b: products.matmul(a, b[..., None])[..., 0],
     "vecmat": lambda a, b: products.matmul(a[..., None, :], b)[..., 0, :],
     "vdot": lambda a, b: np.dot(np.ravel(a), np.ravel(b)),

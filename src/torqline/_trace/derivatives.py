@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,10 @@ from torqline._trace.program import Loop, Program, Result, signed
 from torqline._trace.scalar import Scalar, Vector, is_zero, select, sign
 
 Entry = tuple[int, int]  # an input, and a place in it
+
+# In a loop over a Jacobian's passes, a zero rate is no constant. It must still cancel an infinite or NaN slope.
+SEEDS_VARY = ContextVar("seeds vary", default=False)
+_STEEP = ("sqrt", "pow", "log", "log1p", "div", "atan2")
 
 
 @dataclass(eq=False)
@@ -111,6 +116,12 @@ class Linearisation:
             self._known_partials[index] = rule(self._values[index], *self._operands(index))
         return self._known_partials[index]
 
+    def _times(self, operation: str, rate: Scalar, partial: Scalar) -> Scalar:
+        product = rate * partial
+        if not (SEEDS_VARY.get() and operation in _STEEP and isinstance(rate, Symbol)):
+            return product
+        return like(select(0.0, size(rate), product, rate), product)
+
     def push_forward(self, tangents: Vector) -> list[Scalar]:
         """J · tangents: one number for each entry of the outputs."""
         known: dict[int, Any] = {i: x for i, x in zip(self._entries, tangents, strict=True) if not is_zero(x)}
@@ -134,7 +145,7 @@ class Linearisation:
                 result = 0.0 if is_zero(given[1]) else _through(operation, self._operands(index)[1], given[1])
             else:
                 terms = zip(given, self._partials(index), strict=True)
-                result = sum((rate * partial for rate, partial in terms if not is_zero(rate)), 0.0)
+                result = sum((self._times(operation, *pair) for pair in terms if not is_zero(pair[0])), 0.0)
             if not is_zero(result):
                 known[index] = result
         return list(map(tangent, self._results))
@@ -148,9 +159,9 @@ class Linearisation:
         waiting: dict[int, Gated] = defaultdict(dict)
         of_loops: dict[int, dict[int, Gated]] = defaultdict(dict)
 
-        def add(reference: int, gate: _Gate | None, value: Scalar, factor: Scalar = 1.0) -> None:
+        def add(reference: int, gate: _Gate | None, value: Scalar) -> None:
             if abs(reference) in self._active and not is_zero(value):
-                parts, value = waiting[abs(reference)], value * factor
+                parts = waiting[abs(reference)]
                 parts[gate] = parts.get(gate, 0.0) + (value if reference > 0 else -value)
 
         for reference, cotangent, is_open in zip(self._results, cotangents, gates, strict=True):
@@ -177,7 +188,8 @@ class Linearisation:
                     add(operands[1], gate, _through(operation, self._operands(index)[1], value))
                 else:
                     for operand, partial in zip(operands, self._partials(index), strict=True):
-                        add(operand, gate, value, partial)
+                        if abs(operand) in self._active:
+                            add(operand, gate, self._times(operation, value, partial))
         given = [waiting.get(index, {}) for index in self._entries]
         return list(map(_total, given)), self._opens(given)
 

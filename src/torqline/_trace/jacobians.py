@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from torqline._trace.derivatives import Entry, Linearisation
+from torqline._trace.derivatives import SEEDS_VARY, Entry, Linearisation
 from torqline._trace.loops import spread
 from torqline._trace.maps import Map, mapped
 from torqline._trace.program import MOST_NODES, Loop, Program, check_entries, joined, split
@@ -49,10 +50,11 @@ def jacobian(
     def in_loop(row: Vector) -> list[Scalar]:
         """The row holds the number of the pass, and so of the one seed that is 1."""
         gaps = (row[0] - float(i) for i in range(passes))
+        SEEDS_VARY.set(True)
         return one_pass([select(x * x, 0.5, 1.0, 0.0) for x in gaps])
 
     if passes > _FEW_PASSES and is_long():
-        found = mapped(in_loop, [[float(j)] for j in range(passes)], always=True)[0]
+        found = copy_context().run(mapped, in_loop, [[float(j)] for j in range(passes)], always=True)[0]
     else:
         found = list[Vector](map(written, range(passes)))
     return linear.outputs, list(zip(*found, strict=True)) if forward else [*found]

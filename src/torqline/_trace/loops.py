@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from torqline._trace.definition import Definition
-from torqline._trace.derivatives import linearised
+from torqline._trace.derivatives import SEEDS_VARY, linearised
 from torqline._trace.graph import flattened
 from torqline._trace.lowering import lowered, repeat
 from torqline._trace.program import Loop, Program, joined, split
@@ -159,6 +159,6 @@ class Rollout(Loop):
     def _derivative(
         self, key: Any, step: Callable[..., Vector], sizes: Sequence[int], summed: int
     ) -> Rollout:
-        if key not in self._derived:
+        if (key := (SEEDS_VARY.get(), key)) not in self._derived:
             self._derived[key] = Rollout(step, sizes, self.steps, summed)
         return self._derived[key]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any
+
+import numpy as np
 
 from torqline._trace.derivatives import linearised
 from torqline._trace.faults import report, with_fault
@@ -12,8 +15,9 @@ from torqline._trace.graph import Symbol
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.loops import Rollout, chosen, spread
 from torqline._trace.program import Loop, check_entries, is_constant, joined, split
-from torqline._trace.scalar import RECORDER, Vector, is_zero
+from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero
 
+HUGE = 20_000  # entries; in such an array even one operation is a map, and leaves no node for each
 _FEW_ROWS = 3
 _WORTH_A_LOOP = 2000  # operations in all rows
 
@@ -122,6 +126,14 @@ def mapped(
     )
 
 
+def entrywise(function: Callable[..., Scalar], *arrays: Any) -> Any:
+    """`function` of each entry of object arrays, which broadcast."""
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    check_entries(math.prod(shape))
+    rows = list(zip(*(np.broadcast_to(x, shape).flat for x in arrays), strict=True))
+    return np.array(mapped(lambda row: [function(*row)], rows)[0], object).reshape(shape)
+
+
 def _unrolled(
     function: Callable[[Vector], Vector], rows: Sequence[Vector], summed: int
 ) -> tuple[list[Vector], Vector]:
@@ -130,4 +142,5 @@ def _unrolled(
 
 
 def _all_same(values: Vector) -> bool:
-    return len({(x.reference,) if isinstance(x, Symbol) else repr(x) for x in values}) == 1
+    keys = ((x.reference,) if isinstance(x, Symbol) else repr(x) for x in values)
+    return all(a == b for a, b in pairwise(keys))

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from torqline._trace.graph import Symbol
 from torqline._trace.lowering import multiply
-from torqline._trace.maps import mapped
+from torqline._trace.maps import HUGE, mapped
 from torqline._trace.operations import Symbolic
-from torqline._trace.program import Freezing, Loop, check_entries, check_nodes
+from torqline._trace.program import Freezing, Loop, Result, check_entries, check_nodes
 from torqline._trace.runs import Places
 from torqline._trace.scalar import RECORDER, Scalar, Vector
 from torqline._trace.tape import Tape
@@ -118,6 +119,24 @@ def product(left: Objects, right: Objects) -> Objects:
     operands = [*(left.flat if loop.constant is None else ()), *right.astype(object).flat]
     result = _objects(RECORDER.get().loop(loop.run, operands), len(left), -1)
     return result.T if turned else result
+
+
+def is_a_sum(x: Scalar) -> bool:
+    """Whether it is a result of a `Product` that adds its terms to +0."""
+    if type(x) is not Symbol or x.reference < 0:
+        return False
+    operation, operands = x.graph.nodes[x.reference]
+    source: Any = type(operation) is Result and x.graph.nodes[operands[0]].operation
+    return isinstance(source, Product) and source.shape[1] > 1
+
+
+def total(a: Objects, axis: Any = None, *more: Any, **named: Any) -> Objects:
+    """`np.sum`. That of a huge array is a product with ones."""
+    if np.size(a) < HUGE or more or set(named) - {"keepdims"}:
+        return np.sum(a, axis, *more, **named)
+    axes = range(a.ndim) if axis is None else np.atleast_1d(axis).tolist()
+    found = tensordot(a, np.ones([a.shape[i] for i in axes]), (axes, range(len(axes))))
+    return np.expand_dims(found, tuple(axes)) if named.get("keepdims") else found
 
 
 def matmul(a: Objects, b: Objects) -> Objects:

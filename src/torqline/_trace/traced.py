@@ -30,6 +30,8 @@ from torqline._trace.array_functions import (
 from torqline._trace.elementwise import ARITHMETIC, COMPARISONS, LOGIC
 from torqline._trace.graph import Symbol
 from torqline._trace.kinks import unsigned
+from torqline._trace.maps import HUGE, entrywise
+from torqline._trace.products import is_a_sum
 from torqline._trace.program import TracedValue, is_traced
 from torqline._trace.refusals import FIXES, SUPPORTED, recording, refusal, watch_for_complaints
 from torqline._trace.scalar import RECORDER, Scalar
@@ -251,7 +253,8 @@ def _ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Traced:
             )
         return Traced(each(LOGIC[name], *(_converted(x, "b") for x in inputs)), "b")
     operands = [scalars(x) for x in inputs]
-    result = each(_UFUNCS[name], *operands) if name in _UFUNCS else _summed(FUNCTIONS[name](*operands))
+    by_entry = entrywise if max(x.size for x in operands) >= HUGE else each
+    result = by_entry(_UFUNCS[name], *operands) if name in _UFUNCS else _summed(FUNCTIONS[name](*operands))
     if name in COMPARISONS:
         return Traced(result, "b")
     if "f" in kinds:
@@ -266,7 +269,7 @@ def _ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Traced:
 
 def _summed(data: Objects) -> Objects:
     """The result of one of `SUMMING`."""
-    return each(lambda x: unsigned(_scalar(x)), data)
+    return each(lambda x: x if is_a_sum(x) else unsigned(_scalar(x)), data)
 
 
 def _float_numbers(inputs: tuple[Any, ...]) -> list[Scalar]:

@@ -197,10 +197,11 @@ static void {name}_multiply({real} *result, const {real} *left, const {real} *ri
         long rows, long inner, long columns, long down, long across)
 {{
     const long whole = inner - inner % 4;
+    const {real} zero = inner > 1 ? {zero} : -{zero}; /* one product keeps its sign */
     for (long i = 0; i < rows; ++i) {{
         for (long j = 0; j < columns; ++j) {{
             const {real} *a = left + i * down, *b = right + j;
-            {real} s0 = {zero}, s1 = {zero}, s2 = {zero}, s3 = {zero}; /* so that no sum waits for the last */
+            {real} s0 = zero, s1 = zero, s2 = zero, s3 = zero; /* so that no sum waits for the last */
             for (long k = 0; k < whole; k += 4) {{
                 s0 += a[k * across] * b[k * columns];
                 s1 += a[(k + 1) * across] * b[(k + 1) * columns];

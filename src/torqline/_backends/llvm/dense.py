@@ -19,7 +19,7 @@ def product_function(
     f = Function(f"internal void @{name}(ptr noalias %result, ptr %left, ptr %right)")
     (rows, inner, columns), (down, across) = shape, (x * left.bytes for x in strides)
     wide = lanes if lanes.width > 1 else Lanes(lanes.size, vector)
-    if columns == lanes.width == 1 and strides[1] == 1:
+    if columns == lanes.width == 1 and strides[1] == 1 and inner > 1:
         _dots(f, wide, rows, inner, down)
     elif columns == lanes.width == 1 and strides[0] == 1:  # resultᵀ = rightᵀ · leftᵀ
         _rows(f, wide, left, (1, inner, rows), ("%right", 0, lanes.size), ("%left", across))
@@ -66,7 +66,8 @@ def _rows(
     vectors = min(-(-columns // wide.width), max(2, _SUMS // rows))
 
     def tile(row: str, height: int, column: str, length: int) -> None:
-        starts, sums = range(0, length, wide.width), ["zeroinitializer"] * height * -(-length // wide.width)
+        starts = range(0, length, wide.width)
+        sums = [wide.literal(0.0 if inner > 1 else -0.0)] * height * len(starts)  # one product keeps its sign
         factors, sources = _at(f, left[0], row, left[1]), _at(f, right[0], column, wide.size)
         with f.loop(0, inner, carried=(wide.type, sums)) as k:
             source, own = _at(f, sources, k, right[1]), _at(f, factors, k, left[2])
