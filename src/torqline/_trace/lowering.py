@@ -20,8 +20,8 @@ from torqline._trace.interpreter import Interpreter
 from torqline._trace.program import Program, Result, is_constant
 from torqline._trace.rerolling import Alike, Sums, rerolled
 from torqline._trace.runs import Places, Run, runs
-from torqline._trace.scalar import Scalar, is_zero, maximum, recording_by
-from torqline._trace.tape import TABLE, WORKSPACE, Move, Multiply, Repeat, Slot, Tape
+from torqline._trace.scalar import Scalar, is_zero, recording_by
+from torqline._trace.tape import TABLE, WORKSPACE, Move, Multiply, Repeat, Tape
 
 _IN_PLACE = 1024  # entries; a matrix as big is read where it lies among the inputs
 _WORTH_A_TAPE = 4000  # operations that rerolling saves
@@ -223,19 +223,17 @@ def repeat(
     once = [*runs(inner, outer), *runs(list(body.constants.values()), tape.places(body.constants))]
     for number, home in body.homes.items():
         once.append(Run(home, 1, int(tape.local(tape.input(number))[0]), 1, tape.inputs[number]))
-    loads, stores = _shifting(given, each[0], each), _shifting(results[0], found, results)
-    codes = tape.reserve(turns * len(faults)) + np.arange(turns * len(faults)).reshape(turns, len(faults))
-    stores += runs(codes[0], faults, shift=1)
-    totals = _copy(tape, tape.places([0.0]).repeat(summed)) if summed else _NOTHING
-    tape.add(Repeat(body, turns, once, loads, stores, runs(totals, terms), not carries))
+    totals, worst = (_copy(tape, tape.places([0.0] * len(x))) for x in (terms, faults))
+    stores = [
+        Move(_shifting(results[0], found, results)),
+        Move(runs(totals, terms), "add"),
+        Move(runs(worst, faults), "raise"),
+    ]
+    tape.add(Repeat(body, turns, once, _shifting(given, each[0], each), stores, not carries))
     tape.operations += turns * (body.operations + len(given) + width + summed)
-    if len(faults):
-        report(Slot(tape, int(repeat(tape, _larger, codes[0], codes, _NOTHING, True)[0][-1, 0])), causes)
+    for code in tape.scalars(worst):
+        report(code, causes)
     return results, totals
-
-
-def _larger(tape: Tape, pair: Places) -> Places:
-    return tape.places([maximum(*tape.scalars(pair))])
 
 
 def _shifting(destinations: Places, sources: Places, outside: Places) -> list[Run]:

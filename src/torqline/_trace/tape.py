@@ -86,7 +86,7 @@ class Block(Sequence[list[Slot]]):
 
 class Move(NamedTuple):
     runs: list[Run]
-    how: str = "copy"  # or "negate", or "add" to what is there
+    how: str = "copy"  # or "negate"; or "add" to what is there, or "raise" it
 
 
 class Multiply(NamedTuple):
@@ -110,8 +110,7 @@ class Repeat(NamedTuple):
     turns: int
     once: list[Run]
     loads: list[Run]
-    stores: list[Run]
-    sums: list[Run]  # stores that add
+    stores: list[Move]
     independent: bool  # no turn reads what another wrote, so several may share a vector
 
 

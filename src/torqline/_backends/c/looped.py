@@ -17,6 +17,13 @@ from torqline._trace.graph import Trace
 from torqline._trace.runs import FEW_RUNS, Run, runs
 from torqline._trace.tape import CLEAR, COMBINE, GATHER, TABLE, WORKSPACE, Block, Move, Multiply, Repeat, Tape
 
+_UPDATES = {
+    "copy": "= x",
+    "negate": "= -x",
+    "add": "+= x",
+    "raise": "= to[i * to_step] < x ? x : to[i * to_step]",
+}
+
 
 def _calls(tape: Tape, span: range) -> Iterator[tuple[int, list[int]]]:
     """Each routine or instruction on rows, with the numbers that follow it."""
@@ -40,7 +47,9 @@ def operation_counts(tape: Tape) -> Counter[str]:
     for item in tape.items:
         if isinstance(item, Repeat):
             counts.update({name: item.turns * x for name, x in operation_counts(item.body).items()})
-            counts["add"] += item.turns * sum(x.length for x in item.sums)
+            counts["add"] += item.turns * sum(
+                x.length for moves, how in item.stores if how == "add" for x in moves
+            )
         elif isinstance(item, Multiply):
             products += int(np.prod(item.shape))
         elif isinstance(item, range):
@@ -130,8 +139,10 @@ class Statements:
                 inner, turn = f"w + {first + tape.slots}", f"turn{depth}"
                 body = self._copy(item.loads, inner, own, ("", turn))
                 body += self._items(item.body, first + tape.slots, depth + 1)
-                body += self._copy(item.stores, own, inner, (turn, "")) + self._copy(
-                    item.sums, own, inner, how="add"
+                body += (
+                    x
+                    for moves, how in item.stores
+                    for x in self._copy(moves, own, inner, (turn, ""), how=how)
                 )
                 lines += [*self._copy(item.once, inner, own), *_counting(turn, item.turns, body)]
             else:
@@ -186,10 +197,11 @@ def helpers(dialect: Dialect, used: Iterable[str]) -> list[str]:
 static void {name}_{kind}({real} *to, long to_step, const {real} *from, long from_step, long count)
 {{
     for (long i = 0; i < count; ++i) {{
-        to[i * to_step] {sign}from[i * from_step];
+        const {real} x = from[i * from_step];
+        to[i * to_step] {update};
     }}
 }}"""
-        for kind, sign in (("copy", "= "), ("negate", "= -"), ("add", "+= "))
+        for kind, update in _UPDATES.items()
     }
     texts["multiply"] = f"""\
 /* result = left right. Entry (i, k) of the left matrix is left[i down + k across]. */

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from torqline._trace.tape import CLEAR, COMBINE, GATHER, TABLE, WORKSPACE, Block
 _ARGUMENTS = "ptr noalias %workspace, ptr %operands, ptr noalias %scratch"
 _PLAY = "ptr %workspace, ptr %scratch, ptr %bases"  # the last lists the addresses of the inputs, and of the matrices
 _WORTH_LANES = 4  # operations in a loop's body, for each number that goes in or out
-_LONG_COPY = 32
+_LONG_COPY = 32  # floats; a longer run is the C library's work
 _MOST_VECTORS = 6  # that `combine` sums at once
 
 
@@ -241,7 +242,7 @@ class _Writer:
 
     def _repeat(self, f: Function, loop: Repeat, lanes: Lanes, frame: str) -> int:
         """Where rows do not fill the lanes, independent turns do. The last turn fills those that are left over."""
-        moved = sum(x.length for x in (*loop.loads, *loop.stores, *loop.sums))
+        moved = sum(x.length for x in chain(loop.loads, *(x.runs for x in loop.stores)))
         shares = lanes.width == 1 and loop.independent and loop.body.operations >= _WORTH_LANES * moved
         wide = self.angle_lanes if shares and not any(x.has_blocks for x in loop.body.nested()) else lanes
         (play, size), together = self._play(loop.body, wide), wide.width // lanes.width
@@ -261,8 +262,8 @@ class _Writer:
         with f.loop(0, loop.turns, together) as first:
             copy(loop.loads, first, True)
             f.line(f"call void {play}(ptr {frame}, ptr %scratch, ptr %bases)")
-            copy(loop.stores, first, False)
-            copy(loop.sums, first, False, "add")
+            for moves, how in loop.stores:
+                copy(moves, first, False, how)
         return size
 
     def _copy(
@@ -302,6 +303,8 @@ class _Writer:
                     value = f.value(f"fneg {lanes.type} {value}")
                 elif how == "add":
                     value = f.value(f"fadd {lanes.type} {f.load(lanes.type, place)}, {value}")
+                elif how == "raise":
+                    value = f.less(lanes, before := f.load(lanes.type, place), value, value, before)
                 f.store(lanes.type, value, place)
 
         if len(moves) <= FEW_RUNS:
