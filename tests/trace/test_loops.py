@@ -117,6 +117,13 @@ def test_a_matrix_in_any_layout_and_precision():
     assert_close(layer(w[0], x), x @ w[0].T.astype(float))
 
 
+def test_a_constant_matrix_is_frozen():
+    w, x = draw(60, 50), draw(50)
+    compiled, expected = tq.compile(lambda x: np.dot(w, x) + w @ x, x=50), 2 * w @ x
+    w[:] = 0
+    assert_close(compiled(x), expected)
+
+
 def test_two_layers_of_full_size():
     first, second, bias, x = draw(512, 256) / 8, draw(10, 512), draw(512), draw(256)
     compiled = check(lambda x: second @ np.tanh(first @ x + bias), x=256)

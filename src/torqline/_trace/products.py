@@ -115,7 +115,7 @@ def product(left: Objects, right: Objects) -> Objects:
     # The left matrix is read where it lies, so that is the constant one, or else the bigger.
     turned = (right.dtype != object, right.size) > (left.dtype != object, left.size)
     left, right = (right.T, left.T) if turned else (left, right)
-    loop = Product((*left.shape, right.shape[1]), None if left.dtype == object else left)
+    loop = Product((*left.shape, right.shape[1]), None if left.dtype == object else left.copy("K"))
     operands = [*(left.flat if loop.constant is None else ()), *right.astype(object).flat]
     result = _objects(RECORDER.get().loop(loop.run, operands), len(left), -1)
     return result.T if turned else result
@@ -125,8 +125,9 @@ def is_a_sum(x: Scalar) -> bool:
     """Whether it is a result of a `Product` that adds its terms to +0."""
     if type(x) is not Symbol or x.reference < 0:
         return False
-    operation, operands = x.graph.nodes[x.reference]
-    source: Any = type(operation) is Result and x.graph.nodes[operands[0]].operation
+    nodes: list[Any] = x.graph.nodes
+    operation, operands = nodes[x.reference]
+    source = type(operation) is Result and nodes[operands[0]].operation
     return isinstance(source, Product) and source.shape[1] > 1
 
 
