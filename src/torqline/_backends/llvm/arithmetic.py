@@ -24,11 +24,11 @@ def in_parts(
     """The parts, and the values that a later part needs or that lie unused for long, each with its last use."""
     length = -(-len(program) // -(-len(program) // _PART_LENGTH))
     seen: dict[int, int] = {}
-    kept = set()
+    kept, wait = set(), _LONG_WAIT * _patience(lanes)
     for position, (operation, targets, operands) in enumerate(program):
         for index in map(abs, operands):
             before = seen.get(index, position)
-            if position - before > _LONG_WAIT * _patience(lanes) or position // length != before // length:
+            if position - before > wait or position // length != before // length:
                 kept.add(index)
             seen[index] = position
         if operation not in ("store", "clear", "prefetch"):
@@ -83,7 +83,7 @@ class Arithmetic:
         self._values: dict[int, str] = {}
         self._last_use: dict[int, int] = {}
         self._fetched: set[int] = set()
-        self._position = 0
+        self._position, self._fresh = 0, _FRESH * _patience(lanes)
 
     def operand(self, reference: int) -> str:
         f, lanes = self._function, self._lanes
@@ -92,7 +92,7 @@ class Arithmetic:
         if reference < 0:
             return f.value(f"fneg {lanes.type} {self.operand(-reference)}")
         value, home = self._values.get(reference), self._scratch.homes.get(reference)
-        stale = self._position - self._last_use.get(reference, self._position) > _FRESH * _patience(lanes)
+        stale = self._position - self._last_use.get(reference, self._position) > self._fresh
         self._last_use[reference] = self._position
         if home is not None and (value is None or stale):
             # Volatile, or LLVM would merge this load with the last, and spill the value to keep it.
