@@ -298,6 +298,17 @@ def test_code_follows_the_source_even_if_that_changes_during_a_run(filled, tmp_p
     assert run(filled, **copy)[0][2:] == [7, 8]
 
 
+@on_posix
+def test_code_follows_the_source_when_a_link_is_moved_to_an_older_copy(filled, tmp_path):
+    shutil.copytree(Path(tq.__file__).parent, tmp_path / "other/torqline")
+    with open(tmp_path / "other/torqline/_dynamics/dynamics.py", "a") as file:
+        file.write("\nDynamics.gravity_torque = lambda self, q: [7.0, 8.0]\n")
+    (link := tmp_path / "current").symlink_to(Path(tq.__file__).parents[1])
+    move = f"import os; tq.load; os.unlink({str(link)!r}); os.symlink('other', {str(link)!r})"
+    assert run(filled, move + ARM, PYTHONPATH=str(link))[0] == TORQUES
+    assert run(filled, PYTHONPATH=str(link))[0][2:] == [7, 8]
+
+
 def test_a_fault_names_its_cause_and_the_present_line_from_kept_code(own_cache):
     first = tq.compile(lambda x: np.linalg.solve(x, x[0]), x=(2, 2))
     second = tq.compile(lambda x: np.linalg.solve(x, x[0]), x=(2, 2))

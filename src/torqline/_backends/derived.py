@@ -32,7 +32,7 @@ class _Recipe(Played):
         with compiling():
             return self._transform(*self._arguments)
 
-    @cached_property
+    @property
     def program(self) -> Program:  # type: ignore[override]
         return program_of(self._made, ())
 

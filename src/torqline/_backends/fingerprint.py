@@ -18,19 +18,13 @@ from typing import Any
 
 import numpy as np
 
-from torqline._base.version import IMPORTED_AT
+from torqline._base import version
 from torqline._trace.faults import Causes
 from torqline._trace.graph import Graph
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_LIBRARIES = (
-    "builtins",
-    "functools",
-    "math",
-    "numpy",
-    "_operator",
-    "array",
-)  # their versions are in the digest
+# Their functions and classes go by name, since the versions of Python and NumPy are in each digest.
+_LIBRARIES = ("builtins", "functools", "math", "numpy", "_operator", "array")
 _STATELESS = ("torqline", "abc", "typing", "collections")  # the homes of base classes that hide no state
 # Pickle writes these whole, and hands each of their parts back to us.
 _WHOLE = (functools.partial, range, slice, types.EllipsisType, array.array, np.ndarray, np.ufunc)
@@ -114,14 +108,12 @@ def _parts(value: Any) -> tuple[Any, ...]:
     if kind is types.CodeType:
         return value.co_qualname, value.co_code, value.co_names, value.co_consts
     if kind is types.FunctionType and value.__code__.co_filename.startswith(_PACKAGE + os.sep):
-        captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        return (
-            value.__globals__["__name__"],
-            value.__code__,
+        captured = (
             value.__defaults__,
             value.__kwdefaults__,
-            captured,
+            [x.cell_contents for x in value.__closure__ or ()],
         )
+        return value.__globals__["__name__"], value.__code__, captured
     if not _is_ours(kind) or isinstance(value, tuple):
         raise _OpaqueError
     derived, state = _derived_names(kind), object.__getstate__(value)
@@ -140,15 +132,7 @@ def fingerprint(*values: object, wording: bool = False) -> bytes | None:
     digest = hashlib.sha256()
     try:
         _Describer(digest, wording).dump((sys.version, np.__version__, values))
-    except (
-        _OpaqueError,
-        pickle.PicklingError,
-        AttributeError,
-        TypeError,
-        ValueError,
-        KeyError,
-        RuntimeError,
-    ):
+    except Exception:  # pickle refuses in ways of its own
         return None
     return digest.digest()
 
@@ -168,7 +152,9 @@ def source_is_running() -> bool:
     except OSError:
         return False
     soon = time.time() + 60  # a file server's clock may be ahead of ours
-    return bool(times) and not any(IMPORTED_AT <= changed <= soon for changed in times)
+    return version.IMPORTED_FROM == version.file_number() != -1 and not any(
+        version.IMPORTED_AT <= changed <= soon for changed in times
+    )
 
 
 @functools.cache

@@ -30,7 +30,7 @@ def compiling() -> Iterator[None]:
     try:
         _inside.another = timer.daemon = True
         with suppress(AttributeError, ValueError, RuntimeError):  # there is no stream, or no thread to be had
-            if sys.stderr.isatty():
+            if getattr(sys.stderr, "rich_proxied_file", sys.stderr).isatty():  # under a progress bar too
                 timer.start()
         yield
     finally:
