@@ -34,7 +34,6 @@ _SUMMING = (
 MOVING = frozenset(_MOVING.split())
 SUMMING = frozenset(_SUMMING.split())  # NumPy starts their sums from +0, and adds the terms in any order
 NUMPYS_OWN = MOVING.union(("cumprod", "kron", "prod", "trace"))
-IN_ORDER = ("cross", "cumsum", "diff")  # NumPy's own too, by its own sums
 
 
 def objects(value: Any) -> Objects:
@@ -60,7 +59,7 @@ def _floats(value: Any) -> Objects:
 def reduced(
     function: Callable[..., Scalar], x: Objects, axis: Any = None, *, keepdims: bool = False
 ) -> Objects:
-    x = objects(x)
+    x = objects(x).copy()
     axes = range(x.ndim) if axis is None else np.atleast_1d(axis).tolist()
     for one in axes:
         x = np.frompyfunc(function, 2, 1).reduce(x, one, keepdims=True)
@@ -80,7 +79,7 @@ class _Term:
     value: Scalar
 
     def __init__(self, value: Any) -> None:
-        value = value.value if isinstance(value, _Term) else value
+        value = value.value if isinstance(value, _Term) else objects(value).item()
         self.value = value if type(value) is Symbol else float(value)
 
     def __add__(self, other: Any) -> _Term:
@@ -99,8 +98,8 @@ class _Term:
     __rmul__ = __mul__
 
 
-def in_order(function: Callable[..., Any], *arguments: Any, **named: Any) -> Objects:
-    """One of `IN_ORDER`."""
+def _in_order(function: Callable[..., Any], *arguments: Any, **named: Any) -> Objects:
+    """NumPy's own function, which adds in a set order."""
 
     def terms(x: Any) -> Any:
         return objects(each(_Term, x)) if np.ndim(x) or isinstance(x, np.ndarray) else x
@@ -270,6 +269,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "var": _variance,
     "std": lambda *given, **named: each(kinks.length, _variance(*given, **named)),
     "clip": _clip,
+    "cross": partial(_in_order, np.cross),
+    "cumsum": lambda a, axis=None: _in_order(np.cumsum, a, axis),
+    "diff": lambda a, n=1, *more, **named: _in_order(np.diff, a, n, *more, **named) if n else a,
     "isclose": _is_close,
     "interp": _interp,
     "polyval": _polyval,

@@ -17,24 +17,23 @@ from torqline._trace import elementwise
 from torqline._trace.array_functions import (
     CREATORS,
     FUNCTIONS,
-    IN_ORDER,
     MOVING,
     NUMPYS_OWN,
     SUMMING,
     Objects,
     each,
-    in_order,
     objects,
     reduced,
 )
 from torqline._trace.elementwise import ARITHMETIC, COMPARISONS, LOGIC
+from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import Symbol
-from torqline._trace.kinks import unsigned
+from torqline._trace.kinks import size, unsigned
 from torqline._trace.maps import HUGE, entrywise
 from torqline._trace.products import is_a_sum
 from torqline._trace.program import TracedValue, is_traced
-from torqline._trace.refusals import FIXES, SUPPORTED, recording, refusal, watch_for_complaints
-from torqline._trace.scalar import RECORDER, Scalar
+from torqline._trace.refusals import FIXES, SUPPORTED, recording, refusal, users_line, watch_for_complaints
+from torqline._trace.scalar import RECORDER, Scalar, select
 from torqline._trace.sizes import check_result
 
 _METHODS = """all any cumprod cumsum diagonal dot max mean min prod ravel repeat round squeeze std sum swapaxes
@@ -49,9 +48,9 @@ class _NoLengthError(AttributeError, TypeError):
     """Of a number: `hasattr` expects the first kind, and `len` the second."""
 
 
-def _refusing(cause: str, fix: str) -> Any:
+def _refusing(what: str, fix: str) -> Any:
     def refuse(*_: object, **__: object) -> NoReturn:
-        raise refusal(cause, fix)
+        raise refusal(what, fix)
 
     return refuse
 
@@ -63,7 +62,6 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
     """
 
     __slots__ = ("_data", "_recorder", "is_number", "kind")
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, data: Objects, kind: str = "f", is_array: bool = False) -> None:
         """Without axes it is a number, which never changes in place, unless it `is_array`."""
@@ -83,7 +81,7 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
             raise refusal("this value was traced for another function", "Pass it in as an argument")
         return self._data.copy() if self.is_number else self._data
 
-    shape = property(lambda self: self._data.shape)
+    shape = property(lambda self: self._data.shape, _refusing("a shape cannot be set in place", "Use reshape"))
     ndim = property(lambda self: self._data.ndim)
     size = property(lambda self: self._data.size)
     dtype = property(lambda self: _DTYPES[self.kind])
@@ -105,6 +103,11 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
         "a traced value cannot be a count or an index",
         "Choose between values with np.where, and round with np.round",
     )
+
+    def __hash__(self) -> int:
+        if self.is_number:  # NumPy's can be keys. This is no refusal yet, since a robot's method tries it too.
+            watch_for_complaints()
+        raise TypeError(f"unhashable type: {'Traced' if self.is_number else 'array'!r}")
 
     def __repr__(self) -> str:
         return f"<traced array of shape {self.shape}>"
@@ -164,7 +167,7 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
 
     def __getattr__(self, name: str) -> Any:
         # On an array of objects, np.sin calls each one's .sin().
-        if name in _METHODS.split() or name in ARITHMETIC:
+        if name in _METHODS.split() or (name in ARITHMETIC and self.is_number):
             return partial(getattr(np, name), self)
         if not name.startswith("_") and (
             hasattr(np.ndarray, name) or (self.is_number and hasattr(float, name))
@@ -174,6 +177,9 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return np.clip(self, min, max, out=out)
+
+    def conjugate(self) -> Traced:
+        return self
 
     def _holding(self, data: Objects) -> Traced:
         return Traced(data, self.kind, not self.is_number)
@@ -264,7 +270,17 @@ def _ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Traced:
         result = each(
             lambda x, divisor: elementwise.where(elementwise.truth(divisor), x, 0.0), result, operands[1]
         )
+    if kind == "i" and name in ("multiply", "power", "square") and "b" not in kinds:
+        _check_exact(result)
     return Traced(_of_kind(result, kind), kind)
+
+
+def _check_exact(products: Objects) -> None:
+    """Whole numbers are held as floats, which would round where NumPy's are exact or wrap around."""
+    line = users_line()
+    causes = Causes(1, lambda _: cause("too-large", "a whole number passed 2⁵³. Compute in floats.").at(line))
+    for x in objects(products).flat:
+        report(select(2.0**53, size(x), elementwise.less(size(x), np.inf), 0.0), causes)
 
 
 def _summed(data: Objects) -> Objects:
@@ -298,7 +314,7 @@ def _array_function(function: Callable[..., Any], arguments: Any, named: dict[st
         condition, *sides = arguments
         result = each(elementwise.where, _converted(condition, "b"), *map(scalars, sides))
         return Traced(result, _kind_of_sample(np.where(True, *_stand_in(sides))), is_array=True)
-    if name not in FUNCTIONS and name not in NUMPYS_OWN and name not in IN_ORDER:
+    if name not in FUNCTIONS and name not in NUMPYS_OWN:
         raise refusal(f"np.{name} cannot be compiled", FIXES.get(name, SUPPORTED))
     if name not in CREATORS and _kind_of_dtype(named.get("dtype")) != "f":
         raise refusal(f"np.{name} cannot be compiled with this dtype", "Use .astype")
@@ -306,9 +322,7 @@ def _array_function(function: Callable[..., Any], arguments: Any, named: dict[st
         raise refusal("np.full_like cannot be compiled for whole numbers", "Use .astype(float) first")
     options = {key: _unwrapped(x) for key, x in named.items() if key not in ("dtype", "like", "device")}
     given = _unwrapped(arguments)
-    result = (partial(in_order, function) if name in IN_ORDER else FUNCTIONS.get(name, function))(
-        *given, **options
-    )
+    result = FUNCTIONS.get(name, function)(*given, **options)
     # A view stays a view, as that of np.einsum("ii->i", m) does.
     is_moved = name in MOVING or any(
         isinstance(x, np.ndarray) and np.may_share_memory(x, objects(result)) for x in given
@@ -332,7 +346,8 @@ def _sample(function: Callable[..., Any], arguments: Any, named: dict[str, Any])
     if function.__name__ in ("solve", "inv", "cholesky"):  # a matrix of ones is singular
         return 1.0
     if function.__name__ == "matrix_power":
-        return function(np.eye(1, dtype=arguments[0].dtype), *arguments[1:], **named)
+        matrix, exponent = *arguments, *(named[key] for key in ("a", "n") if key in named)
+        return function(np.eye(1, dtype=matrix.dtype), exponent)
     return function(*_stand_in(arguments), **{key: _stand_in(x) for key, x in named.items() if key != "like"})
 
 
