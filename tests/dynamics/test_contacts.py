@@ -81,6 +81,25 @@ def test_forward_dynamics_agrees_with_pinocchio(path, feet, rows):
         assert not ours.forces[row, ~on].any()
 
 
+@pytest.mark.parametrize("toes", [0, 1], ids=["flat feet", "and a redundant toe"])
+def test_a_humanoid_with_light_feet_stands_still_in_float32(toes):
+    robot = floating(GO2.parents[2] / "g1_description/urdf/g1_29dof_rev_1_0.urdf")
+    feet = [Contact(f"{side}_ankle_roll_link", size=(0.17, 0.06)) for side in ("left", "right")]
+    feet += [Contact("left_ankle_roll_link", point=(0.12, 0, -0.03))] * toes
+    bent = {"hip_pitch": -1, "knee": 2, "ankle_pitch": -1}
+    crouch = np.r_[[0] * 7, [sum(x for key, x in bent.items() if key in name) for name in robot.joint_names]]
+    q, rest = robot.neutral + np.outer([0.5, 0.1, 0], crouch), np.zeros(robot.nv)
+    held = tq.compile(
+        lambda q, tau: robot.contact_forward_dynamics(q, rest, tau, feet), q=robot.nq, tau=robot.nv
+    )
+    weight = robot.gravity_torque(q)
+    jacobian = np.concatenate([robot.jacobian(q, x.frame) for x in feet[:2]], axis=1).swapaxes(1, 2)
+    tau = weight - (jacobian @ np.linalg.pinv(jacobian[:, :6]) @ weight[:, :6, None])[..., 0]
+    a, forces = held(q, tau, dtype=np.float32)
+    assert_allclose(a, 0, atol=1e-2)
+    assert_allclose(forces[..., 2].sum(axis=1), robot.mass * G, rtol=1e-5)
+
+
 def test_with_no_foot_down_the_robot_flies_and_other_numbers_compile_nothing(crate):
     q, v, tau = random_state(crate, np.random.default_rng(1))
     crate.contact_forward_dynamics(q, v, tau, [Contact("lid")], np.ones(1))

@@ -79,6 +79,40 @@ def test_a_length_has_no_slope_at_zero(mode):
     assert_close(length.jacobian("x", mode=mode)(np.zeros(2)), [0, 0])
 
 
+norm = np.linalg.norm
+# Of two numbers, each with its gradient at zero and the diagonal of its Hessian there.
+SMOOTH_AT_ZERO = [
+    (lambda x: norm(x) ** 2 + 3 * norm(2 * x) * norm(2 * x), 0, 26),
+    (lambda x: np.exp(-((norm(x) / 2) ** 2)) + np.cos(norm(x)) + 2 * np.log(np.cosh(norm(x))), 0, 0.5),
+    (lambda x: np.hypot(*x) * np.sin(np.hypot(*x)) + np.sqrt(np.mean(x**2)) ** 2, 0, 3),
+    (lambda x: np.minimum(norm(x), 1) ** 2, 0, 2),
+    (lambda x: np.where(abs(x) < 1, 0.5 * abs(x) ** 2, abs(x) - 0.5).sum(), 0, 1),  # Huber's loss
+    (lambda x: (np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))).sum(), 0.5, 0.25),  # softplus
+    (lambda x: (np.where(x > 0, 1 / (1 + np.exp(-abs(x))), 1 - 1 / (1 + np.exp(-abs(x))))).sum(), 0.25, 0),
+    (lambda x: (np.sign(x) * np.tanh(abs(x)) + np.copysign(np.sin(abs(x)), x)).sum(), 2, 0),
+    (lambda x: (np.maximum(x, 0) + np.minimum(x, 0) + np.clip(x, 0, 1) + np.clip(x, -1, 0)).sum(), 2, 0),
+]
+
+
+@pytest.mark.parametrize(("function", "slope", "curvature"), SMOOTH_AT_ZERO)
+def test_a_smooth_function_of_kinks_has_its_true_derivatives_at_zero(function, slope, curvature):
+    for first, second in (MODES, MODES[::-1]):
+        both = tq.compile(function, x=2).jacobian("x", mode=first).jacobian("x", mode=second, value=True)
+        gradient, hessian = both(np.zeros(2))
+        assert_close(gradient, [slope] * 2)
+        assert_close(hessian, curvature * np.eye(2))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_ties_are_split_evenly_and_a_singular_determinant_has_its_cofactors(mode):
+    def tied(x):
+        singular = np.diag(np.hstack([x[0], x[1] + 2, 3, 4]))
+        return np.stack([x.max(), np.clip(x[0], 0, 1), abs(x[0]) ** 1.5, np.linalg.det(singular)])
+
+    found = tq.compile(tied, x=3).jacobian("x", mode=mode)(np.zeros(3))
+    assert_close(found, [[1 / 3] * 3, [0.5, 0, 0], [0, 0, 0], [24, 0, 0]])
+
+
 def test_products_with_the_jacobian():
     call = call_of(tq.compile(lambda x, y: (x * y, np.sin(x).sum()), x=2, y=2))
     x, y, w = np.random.default_rng(0).normal(size=(3, 2))

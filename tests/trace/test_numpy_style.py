@@ -9,6 +9,7 @@ import pytest
 import torqline as tq
 from torqline._trace.elementwise import ARITHMETIC, COMPARISONS
 
+ARM = tq.load("two-link")
 W = np.random.default_rng(0).normal(size=(4, 3))
 
 
@@ -64,7 +65,66 @@ def filled(x, m):
     return y + counts + total
 
 
+def without_axes(x, m):
+    number, view, chosen = x[0], x[1:2].squeeze(), np.where(x[0] > 0, x[1], x[2])
+    grown, same = number[None], chosen
+    grown += 1
+    view *= 3
+    same += 1
+    return x + number + chosen
+
+
+def iterated(x, m):
+    for i, entry in enumerate(x[:-1]):
+        x[i + 1] += entry
+    return x
+
+
+def aliased(x, m):
+    same, part, copied = np.asarray(x), np.asarray(m)[1], np.array(x)
+    diagonal, turned = np.einsum("ii->i", m), np.zeros_like(m.T)
+    x += 1
+    diagonal *= 2
+    turned.ravel()[0] = 1  # of a copy, since it is in Fortran's order
+    return same + part + copied + turned
+
+
+def asking(x, m):
+    answers = [
+        (np.isscalar(y), isinstance(y, np.ndarray), isinstance(y, float), hasattr(y, "__len__"))
+        for y in (x, x[0], x.sum(), x[0] > 0)
+    ]
+    return x[0] * np.array(answers)
+
+
+def catching_its_own_error(x, m):
+    pair = np.array([x[0], 1])
+    try:
+        return pair * len(pair[0])
+    except TypeError:
+        return pair
+
+
+def pushed(x, m):
+    force = x.copy()
+    wrench = tq.Wrench("tool", force, [m[0, 0], 1, m[..., 1, 1]])
+    force *= 2
+    m[1] = 0
+    return ARM.inverse_dynamics(x[:2], x[1:], x[::2], [wrench])
+
+
 IDIOMS = [
+    without_axes,
+    iterated,
+    aliased,
+    asking,
+    catching_its_own_error,
+    pushed,
+    lambda x, m: np.cross([x[0], 1, 2], x) + np.diff(x, prepend=0) + np.clip(x, [x[1], 0, -1], None),
+    lambda x, m: (3 * x).astype(int) // (m > 0) + (3 * x).astype(int) % (m > 0) + np.round(50 * x, -1),
+    lambda x, m: np.linalg.matrix_power(m > 0, 2),
+    lambda x, m: np.interp(x, [-1, 0, 1, 2], [np.inf, np.inf, 1, 2]) + np.interp(x, [0], [5]),
+    lambda x, m: np.hypot(x * 1e300, 1e300) / 1e300 + np.hypot(x * 1e-300, 1e-300) * 1e300,
     in_place,
     copies,
     masked,
@@ -119,19 +179,50 @@ def test_idioms(function):
     assert_same(function, tq.compile(function, x=3, m=(3, 3)), x, m, tolerance=1e-10)
 
 
-EDGES = np.array([0, 1, -1, 0.1, 0.5, -2.5, 3, 1e-20, 1e20, np.inf, -np.inf, np.nan])
+EDGES = np.array([0, -0.0, 1, -1, 0.1, -0.3, 0.5, -2.5, 3, 1e-20, 1e20, np.inf, -np.inf, np.nan])
 
 
 @pytest.mark.parametrize("name", [*ARITHMETIC, *COMPARISONS])
 def test_ufuncs_at_their_edges(name):
     ufunc = getattr(np, name)
     columns = np.array(list(itertools.product(EDGES, repeat=ufunc.nin))).T
-    if name == "hypot":  # NumPy gives inf for inf with NaN
+    if name in ("signbit", "copysign"):  # a NaN has no sign to rely on
         columns = columns[:, ~np.isnan(columns).any(axis=0)]
     with np.errstate(all="ignore"):
         expected = ufunc(*columns).astype(float)
     found = tq.compile(lambda x: ufunc(*x), x=ufunc.nin)(columns.T)
     np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-15 * (name in ("sin", "cos")))
+    if name not in ("maximum", "minimum", "fmax", "fmin"):  # which zero these take depends on the processor
+        np.testing.assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_a_speed_limiter_with_a_joint_at_rest():
+    def limited(x):
+        v = -3 * x
+        return v * np.minimum(1, np.min(2 / np.abs(v)))
+
+    compiled = tq.compile(limited, x=3)
+    np.testing.assert_array_equal(compiled([1, 0, -4]), [-0.5, 0, 2])
+    for mode in ("forward", "reverse"):
+        slopes = compiled.jacobian("x", mode=mode)([1, 0, -4])
+        np.testing.assert_allclose(slopes, [[-0.5, 0, -0.125], [0, -0.5, 0], [0, 0, 0]], atol=1e-15)
+
+
+def test_a_damped_solve_in_float32_has_the_residual_of_a_plain_one():
+    q = np.random.default_rng(0).uniform(-3, 3, (2000, 6))
+    jacobians, x = tq.load("ur5e").jacobian(q, "tool").astype("f4"), np.ones(6)
+    matrices = jacobians @ jacobians.swapaxes(1, 2) + 1e-9 * np.eye(6, dtype="f4")
+    found = tq.compile(lambda m: np.linalg.solve(m, x), m=(6, 6))(matrices, dtype=np.float32)
+    residual = np.linalg.norm(np.einsum("nij,nj->ni", matrices.astype(float), found) - x, axis=1)
+    assert (residual < 3e-7 * np.linalg.norm(matrices, axis=(1, 2)) * np.linalg.norm(found, axis=1)).all()
+
+
+def test_no_scale_of_rows_or_columns_makes_a_system_singular():
+    rng = np.random.default_rng(0)
+    rows, columns = 10.0 ** rng.integers(-40, 40, (2, 500, 4))
+    matrices = rows[..., None] * rng.normal(size=(500, 4, 4)) * columns[:, None]
+    found = tq.compile(lambda m, x: np.linalg.solve(m, x), m=(4, 4), x=4)(matrices, rows)
+    np.testing.assert_allclose(found, np.linalg.solve(matrices, rows[..., None])[..., 0], 1e-8)
 
 
 def test_the_angle_of_an_exact_zero_does_not_depend_on_the_order_of_a_difference():

@@ -1,6 +1,8 @@
 """What cannot be compiled is an error that names the user's line and a fix."""
 
 import math
+import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -29,6 +31,11 @@ REFUSED = [
     (lambda x: list(range(x[0])), "np.where"),
     (lambda x: {x[0]: 1}, "NumPy's own"),
     (lambda x: x.astype(int) & 1, "brackets"),
+    (lambda x: x.astype(np.int16), "float, int or bool"),
+    (lambda x: (x > 0) * np.full(3, 200, np.uint8), "float, int or bool"),
+    (lambda x: np.interp(x, [1, 0], [0, 1]), "Sort"),
+    (lambda x: np.errstate(divide="raise")(lambda: 1 / x)(), "isfinite"),
+    (lambda x: (np.array([x[..., 0], 1]), x.fill(0))[0], "np.stack"),
     (lambda x: x.astype(complex), "float"),
     (lambda x: np.sum([x[0] > 0, x[1] > 0]), "to count"),
     (lambda x: np.asarray(x).__setitem__(0, 1), "like=x"),
@@ -59,6 +66,37 @@ def test_the_line_and_the_fix_are_named(function, fix):
         tq.TorqlineError, match=rf"test_refusals.py, line {function.__code__.co_firstlineno} .*`\): .*({fix})"
     ):
         tq.compile(function, x=3)
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="a debugger or a coverage tool has Python's hook")
+@pytest.mark.parametrize("function", [function for function, _ in REFUSED[:-2]])
+def test_the_function_cannot_swallow_a_refusal(function):
+    def forgiving(x):
+        try:
+            return function(x)
+        except BaseException:
+            return x
+
+    with refused("untraceable"):
+        tq.compile(forgiving, x=3)
+    assert sys.gettrace() is None
+
+
+def test_nor_that_it_is_too_large():
+    def forgiving(x):
+        with suppress(Exception):
+            return np.outer(x, x).sum()
+        return x
+
+    with refused("too-large"):
+        tq.compile(forgiving, x=5000)
+
+
+def test_whole_numbers_that_a_float_would_round_are_refused_when_they_come():
+    squared = tq.compile(lambda x: x.astype(int) ** 2 % 10, x=())
+    assert squared(1234567.0) == 9
+    with refused("too-large", "row 1"):
+        squared([1.0, 1234567891.0])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from torqline._trace import kinks, linalg, products
-from torqline._trace.elementwise import ARITHMETIC, add, at_most, divide, equal, subtract, where
+from torqline._trace.elementwise import ARITHMETIC, add, at_most, divide, equal, multiply, subtract, where
 from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import Symbol
 from torqline._trace.kinks import if_number, like, size
@@ -51,9 +51,14 @@ def each(function: Callable[..., Scalar], *arrays: Objects) -> Objects:
     return function(*[array.item() for array in arrays])
 
 
+def _scalar(x: Any) -> Scalar:
+    """An entry of an array of objects. NumPy leaves whole numbers in those, and arrays without axes."""
+    x = x.item() if isinstance(x, np.ndarray) else x
+    return x if type(x) is Symbol else float(x)
+
+
 def _floats(value: Any) -> Objects:
-    """Whole numbers become floats, which the rules on scalars expect."""
-    return objects(each(lambda x: float(x) if isinstance(x, int | np.number | np.bool_) else x, value))
+    return objects(each(_scalar, value))
 
 
 def reduced(
@@ -79,8 +84,7 @@ class _Term:
     value: Scalar
 
     def __init__(self, value: Any) -> None:
-        value = value.value if isinstance(value, _Term) else objects(value).item()
-        self.value = value if type(value) is Symbol else float(value)
+        self.value = value.value if isinstance(value, _Term) else _scalar(value)
 
     def __add__(self, other: Any) -> _Term:
         return _Term(add(self.value, _Term(other).value))
@@ -115,7 +119,7 @@ def _mean(x: Objects, axis: Any = None, *, keepdims: bool = False) -> Objects:
 
 def _variance(x: Objects, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Objects:
     deviation = each(subtract, x, _mean(x, axis, keepdims=True))
-    total = objects(objects(each(kinks.multiply, deviation, deviation)).sum(axis, keepdims=keepdims))
+    total = objects(objects(each(multiply, deviation, deviation)).sum(axis, keepdims=keepdims))
     return each(divide, total, max(x.size / total.size - ddof, 0.0))
 
 
@@ -148,7 +152,7 @@ def _is_close(a: Objects, b: Objects, rtol: float = 1e-5, atol: float = 1e-8) ->
 def _norm(x: Objects, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Objects:
     axes = x.ndim if axis is None else np.size(axis)
     if ord in (None, "fro") or (ord == 2 and axes == 1):
-        return each(kinks.length, objects(each(kinks.multiply, x, x)).sum(axis, keepdims=keepdims))
+        return each(kinks.root, objects(each(multiply, x, x)).sum(axis, keepdims=keepdims))
     if ord == 1 and axes == 1:
         return each(kinks.absolute, x).sum(axis, keepdims=keepdims)
     if ord == math.inf and axes == 1:
@@ -267,7 +271,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "vecdot": lambda a, b: np.matmul(objects(a)[..., None, :], objects(b)[..., None])[..., 0, 0],
     "mean": _mean,
     "var": _variance,
-    "std": lambda *given, **named: each(kinks.length, _variance(*given, **named)),
+    "std": lambda *given, **named: each(kinks.root, _variance(*given, **named)),
     "clip": _clip,
     "cross": partial(_in_order, np.cross),
     "cumsum": lambda a, axis=None: _in_order(np.cumsum, a, axis),

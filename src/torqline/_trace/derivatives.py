@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from torqline._trace.graph import LEAVES, Symbol
-from torqline._trace.kinks import like, size
 from torqline._trace.operations import DERIVATIVE_RULES, OPERATIONS, Symbolic
 from torqline._trace.program import Loop, Program, Result, signed
-from torqline._trace.scalar import Scalar, Vector, is_zero, select, sign
+from torqline._trace.scalar import Scalar, Vector, is_zero, select
 
 Entry = tuple[int, int]  # an input, and a place in it
 
@@ -54,19 +53,10 @@ def _differentiable(operation: Any, operands: tuple[int, ...]) -> tuple[int, ...
     if operation == "select":
         return operands[2:]
     if operation in DERIVATIVE_RULES:
-        return operands[1:]
+        return operands[1:] if operation == "like" else operands[:1]
     if operation in LEAVES or (operation in OPERATIONS and not OPERATIONS[operation].partials):
         return ()
     return operands
-
-
-def _through(operation: str, operand: Scalar, rate: Scalar) -> Scalar:
-    """A tangent or a cotangent, across one of the `DERIVATIVE_RULES`.
-
-    At zero, the first derivative of |x| is the mean of its two sides, and all later ones are taken on the right. A
-    smooth function of |x| gets its true derivatives from either.
-    """
-    return rate if operation == "like" else like(rate * sign(operand), select(operand, 0.0, -rate, rate))
 
 
 class Linearisation:
@@ -82,7 +72,7 @@ class Linearisation:
         entries: Sequence[Entry],
         stand_in: Callable[..., Loop] = lambda loop, *_: loop,
     ) -> None:
-        self._values = program.values(inputs, {"kink": lambda value, x: like(value, size(x))})
+        self._values = program.values(inputs)
         self.outputs = program.outputs(self._values)
         self._results = [reference for output in program.trace.outputs[:-1] for reference in output]
         self._nodes: list[Any] = program.trace.graph.nodes
@@ -140,9 +130,7 @@ class Linearisation:
                 result = given[0][operation.place]
             elif operation == "select":
                 a, b, *_ = self._operands(index)
-                result = 0.0 if all(map(is_zero, given[2:])) else select(a, b, *given[2:])
-            elif operation in DERIVATIVE_RULES:
-                result = 0.0 if is_zero(given[1]) else _through(operation, self._operands(index)[1], given[1])
+                result = select(a, b, *given[2:])
             else:
                 terms = zip(given, self._partials(index), strict=True)
                 result = sum((self._times(operation, *pair) for pair in terms if not is_zero(pair[0])), 0.0)
@@ -184,8 +172,6 @@ class Linearisation:
                 elif operation == "select":
                     add(operands[2], self._side(gate, index, True), value)
                     add(operands[3], self._side(gate, index, False), value)
-                elif operation in DERIVATIVE_RULES:
-                    add(operands[1], gate, _through(operation, self._operands(index)[1], value))
                 else:
                     for operand, partial in zip(operands, self._partials(index), strict=True):
                         if abs(operand) in self._active:

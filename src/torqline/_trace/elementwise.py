@@ -12,7 +12,7 @@ from functools import partial
 
 from torqline._trace import kinks
 from torqline._trace.graph import Symbol
-from torqline._trace.kinks import absolute, if_number, like, multiply, size, unsigned
+from torqline._trace.kinks import absolute, curved, if_number, like, on_side, size, unsigned
 from torqline._trace.operations import apply
 from torqline._trace.scalar import Scalar, atan2, is_zero, select, sign, sincos, sqrt
 
@@ -24,6 +24,17 @@ def _is_minus_zero(x: Scalar) -> bool:
     return is_zero(x) and math.copysign(1.0, x) < 0
 
 
+def _curved(operation: str, *operands: Scalar) -> Scalar:
+    return curved(apply(operation, *operands))
+
+
+def _operands(x: Scalar, operation: str) -> list[Scalar]:
+    """Those of x, if it was recorded as this operation."""
+    if type(x) is not Symbol or x.reference < 0 or x.graph.nodes[x.reference].operation != operation:
+        return []
+    return [kinks.scalar_of(x.graph, reference) for reference in x.graph.nodes[x.reference].operands]
+
+
 def add(a: Scalar, b: Scalar) -> Scalar:
     return b if _is_minus_zero(a) else a if _is_minus_zero(b) else apply("plus", a, b)
 
@@ -32,11 +43,24 @@ def subtract(a: Scalar, b: Scalar) -> Scalar:
     return add(a, -b)
 
 
+def _sign(x: Scalar) -> Scalar:
+    return if_number(x, sign(x), x)
+
+
+def multiply(a: Scalar, b: Scalar) -> Scalar:
+    value = curved(a * b)
+    for factor, other in ((a, b), (b, a)) if type(value) is Symbol and value.graph.has_kinks else ():
+        for x in _operands(factor, "select")[3:]:
+            if type(x) is Symbol and _sign(x).reference == factor.reference:  # sign(x) f(|x|)
+                value = on_side(value, other, x, 1.0)
+    return value
+
+
 def divide(a: Scalar, b: Scalar) -> Scalar:
     if _is_minus_zero(a) or _is_minus_zero(b):
         return -(divide(0.0, b) if _is_minus_zero(a) else divide(a, 0.0))
     exact = isinstance(b, float) and abs(math.frexp(b)[0]) == 0.5 and 1e-30 < abs(b) < 1e30  # a power of two
-    return a * (1.0 / b) if exact else apply("div", a, b)
+    return a * (1.0 / b) if exact else _curved("div", a, b)
 
 
 def less(a: Scalar, b: Scalar) -> Scalar:
@@ -63,21 +87,17 @@ def truth(x: Scalar) -> Scalar:
     return _differ(x, 0.0)
 
 
-def _compared(x: Scalar) -> tuple[Scalar, Scalar] | None:
-    """a and b, if x was recorded as `less(a, b)`."""
-    if not isinstance(x, Symbol) or x.reference < 0:
-        return None
-    operation, operands = x.graph.nodes[x.reference]
-    if operation != "select" or operands[2:] != (x.graph.reference(1.0), 0):
-        return None
-    a, b = (Symbol(x.graph, reference) if reference else 0.0 for reference in operands[:2])
-    return a, b
-
-
 def where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     """One select does both the comparison and the choice, where it can."""
-    left, right = _compared(condition) or (0.0, condition)
-    return select(left, right, a, b)
+    test = _operands(condition, "select")
+    is_less = all(isinstance(x, float) for x in test[2:]) and test[2:] == [1.0, 0.0]
+    value = select(test[0], test[1], a, b) if is_less else select(0.0, condition, a, b)
+    # A comparison of x with zero says to which side zero belongs, and so what the slope of |x| is there.
+    left, right = test[:2] if is_less else _operands(condition, "at_most") or (1.0, 1.0)
+    if is_zero(left) == is_zero(right):
+        return value
+    side = -1.0 if is_zero(left) == is_less else 1.0
+    return on_side(value, b if is_less else a, left + right, side)
 
 
 def _sign_bit(x: Scalar) -> Scalar:
@@ -89,6 +109,10 @@ def _with_sign(magnitude: Scalar, x: Scalar) -> Scalar:
     return where(_sign_bit(x), -magnitude, magnitude)
 
 
+def _copy_sign(a: Scalar, b: Scalar) -> Scalar:
+    return on_side(_with_sign(absolute(a), b), size(a), b, 1.0)
+
+
 def _odd(x: Scalar, value: Scalar) -> Scalar:
     """The value of an odd function, which keeps the sign of a zero."""
     return like(select(0.0, size(x), value, x), value)
@@ -98,11 +122,11 @@ def power(x: Scalar, y: Scalar) -> Scalar:
     if isinstance(y, float) and y == 0.5:
         return kinks.root(x)
     if not isinstance(y, float) or abs(y) > _MOST_FACTORS or not y.is_integer():
-        return apply("pow", x, y)
+        return _curved("pow", x, y)
     if y < 0:
         return like(divide(1.0, power(x, -y)), power(divide(1.0, x), -y))  # its slope at infinity is zero
     half = power(x, y // 2) if y > 1 else 1.0
-    return multiply(half, half) * (x if y % 2 else 1.0)
+    return multiply(multiply(half, half), x) if y % 2 else multiply(half, half)
 
 
 def _floored(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
@@ -141,7 +165,7 @@ def _sinh(x: Scalar) -> Scalar:
 
 def _cosh(x: Scalar) -> Scalar:
     """1 + 2 sinh²(x/2)"""
-    twice = apply("expm1", 0.5 * x) - apply("expm1", -0.5 * x)
+    twice = _curved("expm1", 0.5 * x) - _curved("expm1", -0.5 * x)
     return 1.0 + multiply(0.5 * twice, twice)
 
 
@@ -169,7 +193,7 @@ def _hypotenuse(a: Scalar, b: Scalar) -> Scalar:
     unit = like(
         select(2.0**40, longer, longer, select(longer, 2.0**-40, select(0.0, longer, longer, 1.0), 1.0)), 0.0
     )
-    value = kinks.length(power(divide(a, unit), 2.0) + power(divide(b, unit), 2.0)) * unit
+    value = kinks.root(power(divide(a, unit), 2.0) + power(divide(b, unit), 2.0)) * unit
     return select(longer, math.inf, value, longer)
 
 
@@ -183,7 +207,7 @@ def _cube_root(x: Scalar) -> Scalar:
 
 
 ARITHMETIC: dict[str, Callable[..., Scalar]] = {
-    **{name: partial(apply, name) for name in ("floor", "exp", "expm1", "log", "log1p", "tanh", "fmod")},
+    **{name: partial(_curved, name) for name in ("floor", "exp", "expm1", "log", "log1p", "tanh", "fmod")},
     **dict.fromkeys(("positive", "conjugate"), lambda x: x),
     **dict.fromkeys(("absolute", "fabs"), absolute),
     **dict.fromkeys(("power", "float_power"), power),
@@ -199,8 +223,8 @@ ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "sqrt": kinks.root,
     "maximum": kinks.maximum,
     "minimum": kinks.minimum,
-    "sign": lambda x: if_number(x, sign(x), x),
-    "copysign": lambda a, b: _with_sign(absolute(a), b),
+    "sign": _sign,
+    "copysign": _copy_sign,
     "hypot": _hypotenuse,
     "ceil": lambda x: -apply("floor", -x),
     "trunc": lambda x: select(x, 0.0, -apply("floor", -x), apply("floor", x)),
@@ -210,8 +234,8 @@ ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "fmax": _larger_number,
     "fmin": lambda a, b: if_number(b, select(a, b, a, b), a),
     "heaviside": lambda x, middle: where(equal(x, 0.0), middle, if_number(x, less(0.0, x), x)),
-    "sin": lambda x: _odd(x, sincos(x)[0]),
-    "cos": kinks.cosine,
+    "sin": lambda x: _odd(x, curved(sincos(x)[0])),
+    "cos": lambda x: curved(sincos(x)[1]),
     "tan": lambda x: _odd(x, divide(*sincos(x))),
     "arctan2": _angle,
     "arctan": lambda x: atan2(x, 1.0),
@@ -222,7 +246,7 @@ ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "arcsinh": _inverse_sinh,
     "arccosh": _inverse_cosh,
     "arctanh": lambda x: subtract(apply("log1p", x), apply("log1p", -x)) * 0.5,
-    "exp2": partial(apply, "pow", 2.0),
+    "exp2": partial(_curved, "pow", 2.0),
     "log2": lambda x: divide(apply("log", x), math.log(2)),
     "log10": lambda x: apply("log", x) * (1 / math.log(10)),
     "logaddexp": _log_of_sum,

@@ -28,7 +28,7 @@ class Node(NamedTuple):
 
 class Graph:
     is_differentiable = False  # whether it keeps the `DERIVATIVE_RULES`
-    has_lengths = False  # whether `kinks` has any to look for
+    has_kinks = False  # whether it holds a "kink"
 
     def __init__(self, float_size: int = 0) -> None:
         self.float_size = float_size  # in bytes, if the graph is for one precision alone
@@ -84,8 +84,10 @@ class Symbol(Symbolic):
 
     def record(self, operation: str, *operands: Scalar) -> Scalar:
         graph = self.graph
-        if operation in DERIVATIVE_RULES and not graph.is_differentiable:
-            return operands[0]
+        if operation in DERIVATIVE_RULES:
+            if not graph.is_differentiable:
+                return operands[0]
+            graph.has_kinks |= operation == "kink"
         if operation == "noise" and graph.float_size:
             return ROUNDING_NOISE[graph.float_size]
         return Symbol(graph, graph.node(operation, tuple(map(graph.reference, operands))))

@@ -1,20 +1,29 @@
 """Functions with a kink, on generic scalars: their values as in NumPy, and their derivatives at the kink itself.
 
-A tie is split evenly. |x| and a length have the slope zero at zero, yet their smooth functions keep their curvature.
+A tie is split evenly. A length r, such as |x| or a norm, has the slope zero at zero. There the chain rule would lose
+the terms in r of a function that is smooth all the same, such as r², so the operations that follow it put them back.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from heapq import heappop, heappush
+from weakref import WeakKeyDictionary
 
 from torqline._trace.graph import Graph, Symbol
 from torqline._trace.operations import OPERATIONS, Symbolic, apply
-from torqline._trace.scalar import Scalar, Vector, is_zero, select, sincos, sqrt
+from torqline._trace.scalar import Scalar, Vector, is_zero, select, sign, sqrt
 
-_DEPTH = 5  # operations between a length and a product, up to which the product's curvature is found
+_DEPTH = 7  # operations after a length, up to which its terms are put back
+_MOST_LENGTHS = 2  # that are followed through one value
+
+Slopes = dict[int, Scalar]  # ∂x/∂r for each length r, by its node
+
+_KNOWN: WeakKeyDictionary[Graph, dict[tuple[int, int], dict[int, int]]] = (
+    WeakKeyDictionary()
+)  # by node and depth
 
 
 def like(value: Scalar, model: Scalar) -> Scalar:
@@ -33,7 +42,8 @@ def size(x: Scalar) -> Scalar:
 
 
 def absolute(x: Scalar) -> Scalar:
-    return apply("kink", unsigned(size(x)), x)
+    x = -x if type(x) is Symbol and x.reference < 0 else x
+    return apply("kink", like(unsigned(size(x)), x * sign(x)), like(0.0, x) * like(0.0, x))
 
 
 def if_number(x: Scalar, value: Scalar, if_nan: Scalar) -> Scalar:
@@ -63,81 +73,105 @@ def extreme_of(entries: Vector, larger: bool) -> Scalar:
     return like(best, total * apply("div", 1.0, sum((select(*test, 0.0, 1.0) for test in tests), 0.0)))
 
 
-def length(square: Scalar) -> Scalar:
-    """The root of a sum of squares."""
-    root = sqrt(square)
-    if isinstance(square, Symbol):
-        square.graph.has_lengths = True
-    return like(root, select(0.0, square, root, 0.0))
+def root(square: Scalar) -> Scalar:
+    """The root of a sum of squares is a length."""
+    value = sqrt(square)
+    if type(square) is not Symbol or (vanished := _vanished(square)) is None:
+        return curved(value)
+    return apply("kink", like(value, select(0.0, square, curved(value), 0.0)), vanished)
 
 
-def root(x: Scalar) -> Scalar:
-    is_length = isinstance(x, Symbol) and all(_are_squares(x.graph, x.reference))
-    return length(x) if is_length else sqrt(x)
-
-
-def _are_squares(graph: Graph, reference: int) -> Iterator[bool]:
-    """For each term of a sum."""
-    waiting, seen = [reference], {0}
+def _vanished(square: Symbol) -> Scalar:
+    """A weighted sum of squares as it is at zero, or None for anything else. It adds no code to a first derivative."""
+    graph, total, weights = square.graph, 0.0, {square.reference: 1.0}
+    waiting = [-square.reference]  # the latest node first, so that each is visited once
     while waiting:
-        if (reference := waiting.pop()) not in seen:
-            seen.add(reference)
-            operation, operands = graph.nodes[abs(reference)]
-            if reference > 0 and operation in ("add", "plus"):
-                waiting += operands
-            else:
-                yield reference > 0 and operation == "mul" and operands[0] == operands[1]
+        if not (weight := weights.pop(reference := -heappop(waiting), 0.0)):
+            continue
+        operation, operands = graph.nodes[abs(reference)]
+        if reference < 0 or operation not in ("add", "plus", "like", "mul", "div"):
+            return None
+        a, b = (scalar_of(graph, operand) for operand in operands)
+        if operation == "mul" and operands[0] == operands[1]:
+            total, parts = total + like(0.0, a) * like(0.0, a) * weight, []
+        elif operation in ("mul", "div"):
+            a, b = (b, a) if operation == "mul" and isinstance(a, float) else (a, b)
+            if not (isinstance(b, float) and b > 0):
+                return None
+            parts, weight = [a], weight * b if operation == "mul" else weight / b
+        else:
+            parts = [a] if operation == "like" else [a, b]
+        for part in parts:
+            if own := graph.reference(part):
+                weights[own] = weights.get(own, 0.0) + weight
+                heappush(waiting, -own)
+    return total
 
 
-def _scalar(graph: Graph, reference: int) -> Scalar:
+def scalar_of(graph: Graph, reference: int) -> Scalar:
     operation, operands = graph.nodes[abs(reference)]
     if operation in ("zero", "constant"):
         return math.copysign(sum(operands), reference)
     return Symbol(graph, reference)
 
 
-def _slopes(graph: Graph, reference: int, depth: int = _DEPTH) -> dict[int, Scalar]:
-    """∂x/∂r, for each length r that a value x comes from in a few operations. The key is the reference of r²."""
-    operation, operands = graph.nodes[abs(reference)]
-    sign = math.copysign(1.0, reference)
-    if operation == "like":
-        inner, square = graph.nodes[abs(operands[0])]
-        return {square[0]: sign} if inner == "sqrt" else _slopes(graph, int(sign) * operands[1], depth)
-    rule: Any = operation in OPERATIONS and OPERATIONS[operation].partials
-    if not depth or not (rule or operation == "select"):
+def _slopes(x: Scalar, depth: int = _DEPTH) -> Slopes:
+    """For the lengths that x comes from in a few operations."""
+    if type(x) is not Symbol or not x.graph.has_kinks:
         return {}
-    found = [_slopes(graph, x, depth - 1) for x in (operands if rule else operands[2:])]
-    slopes = {}
-    for square in {key: None for own in found for key in own}:
-        values, rates = [_scalar(graph, x) for x in operands], [own.get(square, 0.0) for own in found]
-        if rule:
-            partials = rule(Symbol(graph, abs(reference)), *values)
-            slopes[square] = sign * sum(k * x for k, x in zip(rates, partials, strict=True) if not is_zero(k))
-        else:
-            slopes[square] = sign * select(values[0], values[1], *rates)
-    return slopes
+    key, known = (abs(x.reference), depth), _KNOWN.setdefault(x.graph, {})
+    if key not in known:
+        slopes = _of_node(Symbol(x.graph, key[0]), depth)
+        # As references, since a symbol would keep its graph alive.
+        known[key] = {r: x.graph.reference(k) for r, k in slopes.items() if len(slopes) <= _MOST_LENGTHS}
+    return {r: scalar_of(x.graph, k if x.reference > 0 else -k) for r, k in known[key].items() if k}
 
 
-def _curved(value: Scalar, a: Scalar, b: Scalar, factor: Scalar) -> Scalar:
-    """Where a length r is zero, adds to the derivatives the term of Taylor's series, factor · ∂a/∂r · ∂b/∂r · r².
-
-    The chain rule loses it, since r has no slope there.
-    """
-    if type(a) is not Symbol or type(b) is not Symbol or not a.graph.has_lengths:
-        return value
-    graph, model = a.graph, value
-    first = _slopes(graph, a.reference)
-    for reference, slope in _slopes(graph, b.reference).items() if first else ():
-        square = Symbol(graph, reference)
-        if reference in first:
-            model = model + select(0.0, square, 0.0, like(first[reference] * slope * factor, 0.0) * square)
-    return value if model is value else like(value, model)
+def _of_node(x: Symbol, depth: int) -> Slopes:
+    operation, operands = x.graph.nodes[x.reference]
+    if operation == "kink":
+        return {x.reference: 1.0}
+    if operation == "like":
+        return _slopes(scalar_of(x.graph, operands[1]), depth)
+    if operation == "select" and depth:
+        a, b, *sides = (scalar_of(x.graph, operand) for operand in operands)
+        first, second = (_slopes(side, depth - 1) for side in sides)
+        return {r: select(a, b, first.get(r, 0.0), second.get(r, 0.0)) for r in first | second}
+    return _chained(x, depth, lambda partial, _: partial)
 
 
-def multiply(a: Scalar, b: Scalar) -> Scalar:
-    return _curved(a * b, a, b, 1.0)
+def _chained(x: Symbol, depth: int, factor: Callable[[Scalar, int], Scalar]) -> Slopes:
+    """For each length r, the sum of ∂u/∂r · factor(∂x/∂u, r) over the operands u of a node."""
+    (operation, operands), total = x.graph.nodes[x.reference], Slopes()
+    if depth and operation in OPERATIONS and (rule := OPERATIONS[operation].partials):
+        values = [scalar_of(x.graph, operand) for operand in operands]
+        if any(found := [_slopes(value, depth - 1) for value in values]):
+            for slopes, partial in zip(found, rule(x, *values), strict=True):
+                for r, slope in slopes.items():
+                    total[r] = total.get(r, 0.0) + slope * factor(partial, r)
+    return total
 
 
-def cosine(x: Scalar) -> Scalar:
-    value = sincos(x)[1]
-    return _curved(value, x, x, -0.5 * value)
+def _with_term(value: Scalar, length: Scalar, term: Scalar) -> Scalar:
+    """Its derivatives gain those of `term` where the length is zero."""
+    return like(value, value + select(0.0, length, 0.0, term))
+
+
+def curved(x: Scalar) -> Scalar:
+    """The result of one operation, with its term of Taylor's series in each length, ½ ∂²x/∂r² r²."""
+    if type(x) is not Symbol or not x.graph.has_kinks:
+        return x
+    graph, half = x.graph, math.copysign(0.5, x.reference)
+    curvatures = _chained(Symbol(graph, abs(x.reference)), _DEPTH, lambda u, r: _slopes(u).get(r, 0.0))
+    for r, curvature in curvatures.items():
+        if not is_zero(curvature):
+            square = scalar_of(graph, graph.nodes[r].operands[1])
+            x = _with_term(x, Symbol(graph, r), like(half * curvature, 0.0) * square)
+    return x
+
+
+def on_side(value: Scalar, branch: Scalar, x: Scalar, side: float) -> Scalar:
+    """`value`, which near x = 0 goes on as `branch` does with side · x in place of |x|."""
+    if type(x) is Symbol and (slopes := _slopes(branch)) and (length := absolute(x)).reference in slopes:
+        return _with_term(value, length, slopes[length.reference] * side * x)
+    return value

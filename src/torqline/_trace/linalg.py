@@ -35,7 +35,7 @@ def _factored(matrix: Matrix) -> tuple[list[list[Scalar]], Scalar]:
 
 
 def _exchanged(test: tuple[Scalar, Scalar], a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    return (a, b) if is_zero(a) and is_zero(b) else (select(*test, b, a), select(*test, a, b))
+    return select(*test, b, a), select(*test, a, b)
 
 
 def solve(matrix: Matrix, right: Matrix) -> tuple[Matrix, Scalar]:

@@ -91,10 +91,11 @@ OPERATIONS = {
     "select": Operation(lambda a, b, if_less, otherwise: np.where(a < b, if_less, otherwise), None),
     "at_most": Operation(lambda a, b: np.less_equal(a, b).astype(np.result_type(a, b)), None),  # 1 or 0
     "noise": Operation(lambda x: ROUNDING_NOISE[getattr(x, "itemsize", 8)], None),
-    "like": Operation(lambda value, model: value, None),
-    "kink": Operation(lambda value, x: value, None),  # the value is |x|
+    "like": Operation(lambda value, model: value, lambda r, value, model: (0.0, 1.0)),
+    # It marks a length, for `kinks`.
+    "kink": Operation(lambda length, square: length, lambda r, length, square: (1.0, 0.0)),
 }
-# These give their first operand, with derivatives that come from the second. They leave no trace in compiled code.
+# These give their first operand, and matter only to derivatives. They leave no trace in compiled code.
 DERIVATIVE_RULES = ("like", "kink")
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from torqline._base.errors import TorqlineError
 from torqline._trace.faults import report, with_fault
 from torqline._trace.graph import LEAVES, Graph, Node, Symbol, Trace, flattened
-from torqline._trace.interpreter import Interpreter, Rules
+from torqline._trace.interpreter import Interpreter
 from torqline._trace.runs import Places
 from torqline._trace.scalar import RECORDER, Recorder, Scalar, Vector, recording_by
 from torqline._trace.tape import Tape
@@ -221,9 +221,9 @@ class Program:
     def _read_leaves(self) -> Interpreter:
         return Interpreter(self.trace.graph, self._leaves)
 
-    def values(self, inputs: Sequence[Vector], rules: Rules) -> dict[int, Scalar]:
+    def values(self, inputs: Sequence[Vector]) -> dict[int, Scalar]:
         """Of every node."""
-        return dict(zip(self.nodes, self._every_node((), inputs, rules), strict=True))
+        return dict(zip(self.nodes, self._every_node((), inputs), strict=True))
 
     @cached_property
     def _every_node(self) -> Interpreter:

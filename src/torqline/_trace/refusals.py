@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from itertools import takewhile
 from traceback import walk_stack, walk_tb
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
@@ -105,13 +104,17 @@ def watch_for_complaints() -> None:
 
     From here on, Python's hook for debuggers shows us each error that reaches the user's code, unless one has it.
     """
-    frames = [frame for frame, _ in walk_stack(sys._getframe(2))]  # noqa: SLF001
-    if sys.gettrace() is None and _KEPT.get(None) is not None and _package(frames[0]) != "torqline":
-        for frame in takewhile(
-            lambda frame: frame.f_globals.get("__name__") != "torqline._trace.tracing", frames
-        ):
+    if sys.gettrace() is None and _KEPT.get(None) is not None:
+        for frame, _ in walk_stack(sys._getframe()):  # noqa: SLF001
+            if frame.f_globals.get("__name__") == "torqline._trace.tracing":
+                break
             frame.f_trace = _watcher(frame, "call", None)
         sys.settrace(_watcher)
+
+
+def called_by_us() -> bool:
+    """Whether the function that asks was called from Torqline's code."""
+    return _package(sys._getframe(2)) == "torqline"  # noqa: SLF001
 
 
 def _watcher(frame: FrameType, event: str, details: Any) -> Any:

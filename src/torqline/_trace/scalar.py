@@ -45,6 +45,8 @@ def select(a: Scalar, b: Scalar, if_less: Scalar, otherwise: Scalar) -> Scalar:
     """`if_less` where a < b, else (NaN included) `otherwise`."""
     if isinstance(a, float) and isinstance(b, float):
         return if_less if a < b else otherwise
+    if is_zero(if_less) and is_zero(otherwise):
+        return 0.0
     return apply("select", a, b, if_less, otherwise)
 
 

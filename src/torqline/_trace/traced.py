@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -32,7 +31,15 @@ from torqline._trace.kinks import size, unsigned
 from torqline._trace.maps import HUGE, entrywise
 from torqline._trace.products import is_a_sum
 from torqline._trace.program import TracedValue, is_traced
-from torqline._trace.refusals import FIXES, SUPPORTED, recording, refusal, users_line, watch_for_complaints
+from torqline._trace.refusals import (
+    FIXES,
+    SUPPORTED,
+    called_by_us,
+    recording,
+    refusal,
+    users_line,
+    watch_for_complaints,
+)
 from torqline._trace.scalar import RECORDER, Scalar, select
 from torqline._trace.sizes import check_result
 
@@ -71,7 +78,7 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """To `isinstance` in all code but our own, it is what it stands for."""
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("torqline."):  # noqa: SLF001
+        if called_by_us():
             return Traced
         return _DTYPES[self.kind].type if self.is_number else np.ndarray
 
@@ -81,7 +88,9 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
             raise refusal("this value was traced for another function", "Pass it in as an argument")
         return self._data.copy() if self.is_number else self._data
 
-    shape = property(lambda self: self._data.shape, _refusing("a shape cannot be set in place", "Use reshape"))
+    shape = property(
+        lambda self: self._data.shape, _refusing("a shape cannot be set in place", "Use reshape")
+    )
     ndim = property(lambda self: self._data.ndim)
     size = property(lambda self: self._data.size)
     dtype = property(lambda self: _DTYPES[self.kind])
@@ -105,7 +114,8 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
     )
 
     def __hash__(self) -> int:
-        if self.is_number:  # NumPy's can be keys. This is no refusal yet, since a robot's method tries it too.
+        """NumPy's numbers can be keys. But this is no refusal yet, since a robot's method tries it too."""
+        if self.is_number and not called_by_us():
             watch_for_complaints()
         raise TypeError(f"unhashable type: {'Traced' if self.is_number else 'array'!r}")
 
@@ -126,10 +136,11 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """An array of traced numbers. Unless a copy was asked for, it is read-only, and follows each write here."""
-        watch_for_complaints()
+        if is_users := not called_by_us():
+            watch_for_complaints()
         array = np.empty_like(self.entries)
         self._mirror(array, bool(copy))
-        if not copy and not self.is_number:
+        if is_users and not copy and not self.is_number:
             _MIRRORS.setdefault(self._recorder, []).append((weakref.ref(array), self))
         return array
 
@@ -156,13 +167,14 @@ class Traced(NDArrayOperatorsMixin, TracedValue):
             mask = index.entries.reshape(index.shape + (1,) * (self.ndim - index.ndim))
             index, given = ..., objects(each(elementwise.where, mask, given, self.entries))
         # An array of objects would take a whole array as one entry.
-        self.entries[index] = (
-            given if isinstance(self.entries[_plain_index(index)], np.ndarray) else given.item()
-        )
+        is_entry = not isinstance(self.entries[_plain_index(index)], np.ndarray)
+        self.entries[index] = given.item() if is_entry else given
         mirrors = _MIRRORS.get(self._recorder, [])
-        mirrors[:] = [(array, source) for array, source in mirrors if array() is not None]
+        mirrors[:] = [(array, source) for array, source in mirrors if array() is not None or not source.ndim]
         for array, source in mirrors:
-            if np.may_share_memory(source.entries, self.entries):
+            if np.shares_memory(source.entries, self.entries):
+                if array() is None:  # np.array([x[..., 0], …]) holds that view itself, and not its value
+                    raise refusal("this may change a view that np.array has taken", "Use np.stack there")
                 source._mirror(array())  # noqa: SLF001
 
     def __getattr__(self, name: str) -> Any:
