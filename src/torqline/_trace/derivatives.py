@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from torqline._trace.graph import LEAVES, Symbol
+from torqline._trace.kinks import like, size
 from torqline._trace.operations import DERIVATIVE_RULES, OPERATIONS, Symbolic
 from torqline._trace.program import Loop, Program, Result, signed
 from torqline._trace.scalar import Scalar, Vector, is_zero, select

@@ -17,12 +17,14 @@ from torqline._base.errors import TorqlineError
 from torqline._trace.faults import report, with_fault
 from torqline._trace.graph import LEAVES, Graph, Node, Symbol, Trace, flattened
 from torqline._trace.interpreter import Interpreter
+from torqline._trace.operations import DERIVATIVE_RULES
 from torqline._trace.runs import Places
 from torqline._trace.scalar import RECORDER, Recorder, Scalar, Vector, recording_by
 from torqline._trace.tape import Tape
 
 MOST_NODES = 250_000  # compiling them takes about half a minute
 MOST_ENTRIES = 2_000_000  # of an array, and of all arguments and loops' results; they make no code
+_RULE_NODES = 4  # about as many serve only derivatives, for each of the `DERIVATIVE_RULES`
 
 
 class Loop(ABC):
@@ -95,10 +97,12 @@ class _BoundedGraph(Graph):
 
     def __init__(self) -> None:
         super().__init__()
-        self.entries = 0  # the nodes that are no operations: inputs, and the results of loops
+        self.entries = 0  # the nodes that are no operations: inputs, loops' results, rules for derivatives
 
     def node(self, operation: str, operands: tuple[Any, ...]) -> int:
-        index = Graph.node(self, operation, operands)
+        count, index = len(self.nodes), Graph.node(self, operation, operands)
+        if operation in DERIVATIVE_RULES and index == count:
+            self.entries += _RULE_NODES
         if index - self.entries >= MOST_NODES:
             check_nodes(index - self.entries + 1)
         return index
