@@ -358,8 +358,8 @@ def _sample(function: Callable[..., Any], arguments: Any, named: dict[str, Any])
     if function.__name__ in ("solve", "inv", "cholesky"):  # a matrix of ones is singular
         return 1.0
     if function.__name__ == "matrix_power":
-        matrix, exponent = [*arguments, *(named[key] for key in ("a", "n") if key in named)]
-        return function(np.eye(1, dtype=matrix.dtype), exponent)
+        given = dict(zip("an", arguments, strict=False)) | named
+        return function(np.eye(1, dtype=given["a"].dtype), given["n"])
     return function(*_stand_in(arguments), **{key: _stand_in(x) for key, x in named.items() if key != "like"})
 
 
