@@ -65,13 +65,14 @@ def test_the_feet_carry_what_mujocos_do(tmp_path, robot, run):
     ("acc", "gyro", "foot", "contact"),
     [
         ("BaseA{}", "BaseW{}", "Load{}", "auto"),
-        ("accel.{} [g]", "gyro.{} [deg/s]", "/{}_foot/wrench/force/z", "*_foot"),
+        ("accel.{} [g]", "gyro.{} [deg/s]", "/visual/{}_foot_contact/the_force/wrench/force/z", "*_foot"),
         (
             "/imu/data/linear_acceleration/{}",
             "/imu/data/angular_velocity/{}",
             "cell_{}",
             "*_foot:on=cell_*>6.6",
         ),
+        ("BODYACC{}", "bodygyro{}", "{}FORCE", "*_foot"),
         ("a{}", "g{}", "foot_force_{}", "*_foot:on=>6.6"),
     ],
 )
@@ -164,6 +165,52 @@ def test_a_bag_gives_what_the_table_does(tmp_path, robot, run, storage):
     np.testing.assert_allclose(found.tau, true.tau, atol=1e-6)
 
 
+def test_a_makers_own_message_is_read_as_a_table(tmp_path, robot, run):
+    from rosbags import rosbag2
+    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    store, kind = get_typestore(Stores.LATEST), "maker/msg/State"
+    fields = "float64[12] angle", "float64[3] gyroscope", "float64[3] accelerometer", "float64[4] foot_force"
+    store.register(get_types_from_msg("\n".join(fields), kind))
+    with rosbag2.Writer(tmp_path / "run", version=9) as bag:
+        topic = bag.add_connection("/state", kind, typestore=store)
+        for i, values in enumerate(zip(run.qpos[:400, :6:-1], run.gyro, run.felt, run.touch, strict=False)):
+            message = store.types[kind](*map(np.array, values))
+            bag.write(topic, 1_700_000_000 * 10**9 + i * 2 * 10**6, store.serialize_cdr(message, kind))
+    angles = {"position": ",".join(f"/state/angle[{11 - i}]" for i in range(12))}
+    feet = ["*_foot:on=/state/foot_force*>6"]
+    found = tq.torques(robot, tmp_path / "run", topic="/state", columns=angles, contacts=feet, cutoff=40)
+    columns = {name: x[:400] for name, x in sensor_columns(run).items() if not name.endswith("vel")}
+    table = saved(tmp_path, columns | {"time": np.arange(400) / 500})
+    np.testing.assert_allclose(
+        found.tau, tq.torques(robot, table, contacts=["*_foot:on=>6"], cutoff=40).tau, atol=1e-6
+    )
+
+
+def test_a_long_log_is_read_as_its_parts_are(tmp_path):
+    """A trunk that rolls as it turns about the vertical, with its IMU 0.1 m from the axis of the roll."""
+    (tmp_path / "robot.xml").write_text(
+        quadruped().replace('pos="0.08 -0.05 0.04" euler="180 0 90"', 'pos="0 0 0.1"')
+    )
+    t = np.arange(75_000) / 500
+    roll, rate, change = 0.3 * np.sin(t), 0.3 * np.cos(t), -0.3 * np.sin(t)
+    up = np.c_[0 * t, np.sin(roll), np.cos(roll)]
+    omega = 0.5 * up + np.outer(rate, [1, 0, 0])
+    alpha = np.c_[change, 0.5 * rate * np.cos(roll), -0.5 * rate * np.sin(roll)]
+    felt = 9.81 * up + np.cross(alpha, [0, 0, 0.1]) + np.cross(omega, np.cross(omega, [0, 0, 0.1]))
+    columns = {"time": t} | dict.fromkeys(JOINTS, 0 * t)
+    columns |= {
+        f"{name}{axis}": x
+        for name, y in (("a", felt), ("g", omega))
+        for axis, x in zip("xyz", y.T, strict=True)
+    }
+    motion = tq.read_log(saved(tmp_path, columns), tq.load(tmp_path / "robot.xml"), cutoff=0)
+    np.testing.assert_allclose(
+        motion.q[:, 3:7], np.c_[np.sin(roll / 2), 0 * t, 0 * t, np.cos(roll / 2)], atol=1e-5
+    )
+    np.testing.assert_allclose(motion.a[:, :6], np.c_[0 * up, alpha], atol=1e-4)
+
+
 def noisy(run):
     sizes, random = (
         {"pos": 1e-4, "vel": 0.01, "torque": 0.1, "acc": 0.1, "gyro": 0.005},
@@ -197,6 +244,13 @@ def test_identify_fits_every_link_though_a_torque_is_lost(tmp_path, robot, run):
     fit = tq.identify(load(tmp_path), log, contacts=["auto"], columns={"FL_hip.effort": ""})
     assert fit.verdict == "good" and fit.robot.mass == pytest.approx(robot.mass, rel=0.01)
     fit.report(tmp_path / "fit.html")
+
+
+def test_contact_forces_do_not_hide_a_reversed_sign(tmp_path, robot, run):
+    with refused("torque-reversed"):
+        tq.identify(
+            robot, saved(tmp_path, noisy(run)), contacts=["*_foot"], scale={"effort": -1}, span=(1, 3)
+        )
 
 
 def test_a_measured_go1_is_carried_by_its_feet(measured):

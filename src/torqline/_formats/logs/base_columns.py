@@ -40,7 +40,11 @@ _PARTS: dict[str, dict[str, slice]] = {
         "angular": slice(10, 13),
     },
 }
-_FUSED = re.compile(r"(a|g|w|q|v|acc|accel|gyro?)([xyzw])")  # as in ax or gyroz
+# Words that run together, as in ax, BODYGYROZ or loadfl.
+_FUSED = re.compile(
+    rf"({'|'.join(sorted(_OWNERS))})?(a|g|w|q|v|acc|accel|gyro?)([xyzw])"
+    r"|([flrh]{2})?(foot)?(load|force|contact)([flrh]{2})?"
+)
 _ISAAC = re.compile(r"root_\w+_[wb](?![a-z])")
 _MUJOCO: dict[tuple[str, ...], str] = {
     ("qpos",): "position",
@@ -51,9 +55,22 @@ _MUJOCO_FORCES = ("qfrc", "actuator")
 
 _FEET = {"foot", "feet", "toe", "sole", "paw"}
 _LOADS = {"force", "forces", "load", "contact", "touch", "grf", "pressure", "fz"}
-_OF_SENSORS = (
-    _FEET | _LOADS | _FILLERS | {"z", "normal", "wrench", "est", "leg", "in", "n", "counts", "visual"}
-)
+_OF_SENSORS = _LOADS | _FILLERS | {"z", "normal", "wrench", "est", "leg", "n", "counts"}
+_NO_LOADS = {
+    "x",
+    "y",
+    "fx",
+    "fy",
+    "torque",
+    "moment",
+    "cop",
+    "pos",
+    "position",
+    "des",
+    "desired",
+    "cmd",
+    "target",
+}
 
 
 def other_columns(names: Sequence[str], model: Model, mapping: Mapping[str, str]) -> tuple[Known, Convention]:
@@ -164,15 +181,13 @@ def vectors(names: Sequence[str], mapping: Mapping[str, str]) -> Vectors:
 def _vectors(names: Sequence[str]) -> Iterator[tuple[str, list[Heading]]]:
     stems: dict[tuple[str, ...], dict[str, Heading]] = {}
     for column, name in enumerate(names):
-        unit, spelled = unit_and_words(name)
-        if spelled and (fused := _FUSED.fullmatch(spelled[-1])):
-            spelled = (*spelled[:-1], *fused.groups())
+        unit, spelled = _spelled(re.sub(r"^/\w+/(?=gyro|accel)", "", name))  # without a topic
         if len(spelled) > 1:
             number = int(spelled[-1]) if spelled[-1].isdecimal() else None
             heading = Heading(column, name, "", None, number, unit, spelled[:-1])
             stems.setdefault(spelled[:-1], {})[spelled[-1]] = heading
     for stem, entries in stems.items():
-        own = stem[max((i for i, word in enumerate(stem) if word == "imu"), default=0) :]  # without a topic
+        own = stem[max((i for i, word in enumerate(stem) if word == "imu"), default=0) :]
         rest = " ".join(x for x in own if x not in _OWNERS | _FILLERS and (x != "state" or "imu" not in own))
         for kind, (size, pattern) in _KINDS.items():
             orders = "xyzw"[:size], *([str(i + first) for i in range(size)] for first in (0, 1))
@@ -185,15 +200,17 @@ def _vectors(names: Sequence[str]) -> Iterator[tuple[str, list[Heading]]]:
 
 def sensors_of(frames: Sequence[str], names: Sequence[str]) -> dict[str, list[int]]:
     """For each frame, the columns that name it and a load, as FR_Force and LoadFR do for FR_foot."""
-    loads = {i: spelled for i, name in enumerate(names) if _LOADS & (spelled := _word_set(name))}
-    found = {}
+    loads, found = _loads(names), {}
     for frame, telling in telling_words(frames).items():
-        allowed = _word_set(frame) | _OF_SENSORS
-        columns = [i for i, spelled in loads.items() if telling and telling <= spelled <= allowed]
-        found[frame] = [
-            i for i in columns if "contact" in loads[i] and len(loads[i] & _LOADS) == 1
-        ] or columns
+        allowed = _word_set(frame) | _OF_SENSORS  # without a word for a foot, others may mean a joint
+        columns = [i for i, x in loads.items() if telling and telling <= x and (x & _FEET or x <= allowed)]
+        found[frame] = [i for i in columns if loads[i] & _LOADS == {"contact"}] or columns
     return found
+
+
+def _loads(names: Sequence[str]) -> dict[int, set[str]]:
+    """The words of the columns that may say how hard something is pressed."""
+    return {i: x for i, name in enumerate(names) if _LOADS & (x := _word_set(name)) and not x & _NO_LOADS}
 
 
 def telling_words(frames: Sequence[str]) -> dict[str, set[str]]:
@@ -213,20 +230,21 @@ def feet_of(model: Model) -> list[str]:
     return [x for x in model.body_of if _FEET & _word_set(x)] or ends
 
 
-def foot_sensors(model: Model, names: Sequence[str]) -> list[str]:
-    """The headings of loads on the feet, by name or by number."""
-    named = [names[i] for columns in sensors_of(feet_of(model), names).values() for i in columns]
-    return named or numbered_sensors(names)
+def foot_sensors(model: Model, names: Sequence[str], *, unplaced: bool = False) -> list[str]:
+    """The headings of loads on the feet. The `unplaced` name no foot of the robot, as foot_force[2] does."""
+    placed = {i for columns in sensors_of(feet_of(model), names).values() for i in columns}
+    return [names[i] for i, x in _loads(names).items() if (not unplaced if i in placed else x & _FEET)]
 
 
-def numbered_sensors(names: Sequence[str]) -> list[str]:
-    """Such as foot_force[2]. Nothing tells which foot each is."""
-    spelled = {name: _word_set(name) for name in names}
-    return [name for name, x in spelled.items() if x & _FEET and x & _LOADS and any(map(str.isdecimal, x))]
+def _spelled(name: str) -> tuple[str, tuple[str, ...]]:
+    """The unit, and the other words."""
+    unit, whole = unit_and_words(name)
+    parts = (fused.groups() if (fused := _FUSED.fullmatch(word)) else [word] for word in whole)
+    return unit, tuple(word for part in parts for word in part if word)
 
 
 def _word_set(name: str) -> set[str]:
-    return {*unit_and_words(re.sub(r"(?<=[A-Z]{2})(?=[A-Z][a-z])", " ", name))[1]}
+    return {*_spelled(name)[1]}
 
 
 def unused_base(names: Sequence[str], model: Model, mapping: Mapping[str, str]) -> str:
@@ -245,4 +263,7 @@ def unused_base(names: Sequence[str], model: Model, mapping: Mapping[str, str]) 
             fix=f"If it stands on them, give {option('floating', True)} {option('contacts', 'FEET')}. If it really "
             f"is bolted down, leave the IMU out with {column_option('accelerometer', '')}",
         )
-    return next(iter(own + [x.text for x in moving if (_OWNERS - {"imu"}) & {*x.source}]), "")
+    has_feet = (
+        any(_FEET & _word_set(x) for x in model.body_of) if moving else False
+    )  # an arm's IMU may be its tool's
+    return next(iter(own + [x.text for x in moving if has_feet or (_OWNERS - {"imu"}) & {*x.source}]), "")

@@ -558,6 +558,8 @@ def _mapped_columns(
             continue
         with located(option("columns")):
             columns, unit = named_columns(names, theirs)
+        singles = [axis.name for axis in axes.of(quantity) if axis.single]
+        group = singles if ours == quantity and len(columns) == len(singles) else group  # without the base
         axis_of = {column: reader.axis_in(names[column], quantity) for column in columns}
         columns, warning = _paired(names, columns, axis_of, group, ours, theirs)
         for axis, column in zip(group, columns, strict=True):

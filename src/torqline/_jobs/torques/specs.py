@@ -22,6 +22,7 @@ from torqline._formats.logs.joins import Signal, SignalReader, Signals, signals_
 from torqline._jobs.torques.support import WRENCH_AXES, MeasuredWrench, Reading
 from torqline._log.log import Log
 from torqline._log.windows import windows
+from torqline._model.model import Model
 from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot, model_of
 
@@ -148,7 +149,7 @@ def _switches(spec: Spec, log: Log, robot: Robot) -> list[_Switch]:
             columns = [x for (x,) in own]
         return [_Switch(*pair, 0.5 if above is None else above) for pair in zip(frames, columns, strict=True)]
     flags = {frame: x for frame in frames if (x := source.own(f"{frame}.contact", "flag"))}
-    found = flags or _sensors(source, base_columns.feet_of(model_of(robot)) if spec.auto else frames)
+    found = flags or _sensors(source, model_of(robot), None if spec.auto else frames)
     if (spec.auto or level) and not found:
         cause = f"{log.name} has no column FRAME.contact, and none that names a foot and its load."
         raise _missing(cause, "Name the frames, and their columns with :on=COLUMNS>LEVEL.")
@@ -157,11 +158,13 @@ def _switches(spec: Spec, log: Log, robot: Robot) -> list[_Switch]:
     return [_Switch(frame, found.get(frame), above) for frame in (found if spec.auto else frames)]
 
 
-def _sensors(source: Signals, frames: Sequence[str]) -> dict[str, Signal]:
-    """The column of each frame that has one."""
+def _sensors(source: Signals, model: Model, frames: Sequence[str] | None) -> dict[str, Signal]:
+    """The column of each frame that has one. The default frames are the robot's feet."""
+    frames = frames or base_columns.feet_of(model)
     found = base_columns.sensors_of(frames, source.names)
     several = next(([source.names[i] for i in x] for x in found.values() if len(x) > 1), None)
-    if doubtful := several or (not any(found.values()) and base_columns.numbered_sensors(source.names)):
+    unplaced = [] if any(found.values()) else base_columns.foot_sensors(model, source.names, unplaced=True)
+    if doubtful := several or unplaced:
         raise TorqlineError(
             f"nothing tells which of {listed(doubtful)} is for which foot.",
             code="ambiguous",

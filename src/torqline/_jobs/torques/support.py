@@ -19,6 +19,7 @@ from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench, pack
 
 TOLERANCE = 1e-3  # of the load on the base
+_PULL = 0.02  # N for each kg of the robot; less is within the usual tolerance
 WRENCH_AXES = ("fx", "fy", "fz", "mx", "my", "mz")
 
 Reading = Callable[[Array], Array]  # from a log's times (N,) to (N, columns), with NaN for what is unknown
@@ -92,7 +93,7 @@ class Support:
             found = robot.contact_inverse_dynamics(q, v, a, self.contacts, active, **options)
             # A measured robot's foot did not pull: its sensor was early or late. So the worst is lifted.
             pressures = np.sum(found.forces[..., :3] * np.array([x.normal for x in self.contacts]), axis=2)
-            if not self.from_imu or not (pulls := ~found.feasible & (pressures.min(axis=1) < 0)).any():
+            if not self.from_imu or not (pulls := pressures.min(axis=1) < -_PULL * robot.mass).any():
                 break
             active = np.array(active)
             active[pulls, pressures[pulls].argmin(axis=1)] = 0.0
