@@ -246,11 +246,11 @@ def test_identify_fits_every_link_though_a_torque_is_lost(tmp_path, robot, run):
     fit.report(tmp_path / "fit.html")
 
 
-def test_contact_forces_do_not_hide_a_reversed_sign(tmp_path, robot, run):
-    with refused("torque-reversed"):
-        tq.identify(
-            robot, saved(tmp_path, noisy(run)), contacts=["*_foot"], scale={"effort": -1}, span=(1, 3)
-        )
+def test_contact_forces_hide_neither_a_wrong_sign_nor_a_wrong_scale(tmp_path, robot, run):
+    log, options = saved(tmp_path, noisy(run)), {"contacts": ["*_foot"], "only": "drives", "span": (1, 3)}
+    assert tq.identify(robot, log, scale={"effort": -1}, **options).verdict == "poor"
+    with refused("torque-scale"):
+        tq.identify(robot, log, scale={"effort": 0.1}, **options)
 
 
 def test_a_measured_go1_is_carried_by_its_feet(measured):

@@ -207,6 +207,9 @@ class Assessment:
         return [*found, self._likely_cause()] if found else []
 
     def _likely_cause(self) -> Diagnostic:
+        if self.data.on_feet:
+            cause = "Look for torques with a reversed sign, a foot that counts as lifted but is not, other contacts, "
+            return _note("unmodelled-torque", cause + "an IMU in another frame, or torques that lag.")
         if not self.unknowns.shafts:
             fix = f"If the model lacks them, use {option('only', ['payload', 'drives'])}."
             return _note("unfitted-drives", "Friction and rotor inertia were not fitted.", fix)
