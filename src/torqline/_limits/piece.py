@@ -78,7 +78,8 @@ class Gearing:
         self.inverse = np.asarray(np.linalg.pinv(self.matrix), float)
         self.compliances = {x.name: compliance(x) for x in self.drives}
         self.has_ratings = any(map(_is_rated, self.drives))
-        self.has_brakes = any(x.motor.brake_torque for x in self.drives)
+        self.braked_shafts = self.matrix[[bool(x.motor.brake_torque) for x in self.drives]]  # their rows of N
+        self.has_brakes = bool(len(self.braked_shafts))
         self.tendons = tuple(x for x in model.tendons if x.is_limited)
 
     @cached_property
@@ -415,7 +416,7 @@ class Piece:
         The accelerations stay as they are until the next shaft stops. If none slows down, the seconds are infinite.
         """
         drives, piece = [*map(without_drag, self.gearing.drives)], self
-        shafts = self.gearing.matrix[[bool(x.motor.brake_torque) for x in drives]]
+        shafts = self.gearing.braked_shafts
         travel, seconds = np.zeros((2, *self.speed.shape))
         for _ in shafts:
             slowing = piece.braked(drives)

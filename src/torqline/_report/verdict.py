@@ -2,13 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from torqline._limits.checks import Check, Verdict, binding
+from torqline._limits.checks import Check, Verdict, binding, verdict_of
 from torqline._limits.piece import Gearing
 from torqline._report.checks import ONLY_BY_SIZE, also_exceeded, checks_table, described, exceeded, unchecked
 from torqline._report.page import Page
+from torqline._report.result import Result
 from torqline._report.tables import Status, without_passes
 from torqline._robot.robot import Robot
+
+
+class Judged(Result):
+    """A result whose verdict follows from its `checks` and its `unknowns`."""
+
+    if TYPE_CHECKING:
+        checks: list[Check]
+
+        @property
+        def unknowns(self) -> Sequence[str]: ...
+
+    @property
+    def verdict(self) -> Verdict:
+        """Of the checks: "pass", "fail" or "not checked"."""
+        return verdict_of(self.checks, complete=not self.unknowns)
+
+    @property
+    def binding(self) -> Check | None:
+        """The check that is nearest to its limit, or farthest beyond it."""
+        return binding(self.checks)
 
 
 def judged(

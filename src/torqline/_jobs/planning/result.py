@@ -15,13 +15,12 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._jobs.timing.demands import CONTINUOUS
 from torqline._jobs.timing.fastest import LimitSpan
-from torqline._limits.checks import RPM, Check, Verdict, binding, failures, limit_text, verdict_of
+from torqline._limits.checks import RPM, Check, binding, failures, limit_text
 from torqline._motion.trajectory import Trajectory, payload_changes
 from torqline._report.checks import described, named
 from torqline._report.page import Page
-from torqline._report.result import Result
 from torqline._report.tables import Cell, Table, number_text, percent_text, share_cell
-from torqline._report.verdict import judged
+from torqline._report.verdict import Judged, judged
 from torqline._robot.robot import Robot, model_of
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ _COLUMNS = {
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Plan(Result):
+class Plan(Judged):
     """What `plan` returns.
 
     Attributes:
@@ -84,16 +83,6 @@ class Plan(Result):
 
     def __repr__(self) -> str:
         return f"<Plan of {self.robot.name}: {self.motion.duration:g} s, {self.verdict}>"
-
-    @property
-    def verdict(self) -> Verdict:
-        """Of the checks: "pass", "fail" or "not checked"."""
-        return verdict_of(self.checks, complete=not self.unknowns)
-
-    @property
-    def binding(self) -> Check | None:
-        """The check that is nearest to its limit, or farthest beyond it."""
-        return binding(self.checks)
 
     def save(self, path: PathLike) -> None:
         """Writes the motion: a ROS JointTrajectory if the name ends in .yaml, or else a CSV, TSV or Parquet table."""

@@ -73,10 +73,7 @@ class Figures:
             peaks["stop_torque"] = np.vstack([x.torque for x in piece.stopping(stop)])
             peaks["stop_distance"] = piece.of_joints(piece.run_on(stop))
         if piece.gearing.has_brakes:
-            braked = piece.gearing.matrix[[bool(x.motor.brake_torque) for x in piece.gearing.drives]].any(
-                axis=0
-            )
-            travel, times = np.where(braked, piece.power_cut, math.nan)
+            travel, times = np.where(piece.gearing.braked_shafts.any(axis=0), piece.power_cut, math.nan)
             peaks |= {"braking_distance": np.where(np.isinf(times), times, travel), "braking_time": times}
         if (bus := self._bus_power(motors)) is not None:
             peaks["bus power"] = flows = np.maximum([bus, -bus], 0.0).T  # drawn, and fed back

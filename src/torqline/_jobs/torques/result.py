@@ -15,16 +15,15 @@ from torqline._base.errors import Diagnostic, TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._jobs.channels.faults import ChannelFault
 from torqline._jobs.torques.balance import Balance
-from torqline._limits.checks import Check, Verdict, binding, verdict_of
+from torqline._limits.checks import Check
 from torqline._limits.table import EFFORT_UNITS
 from torqline._model.coordinates import Coordinate
 from torqline._motion.tally import POOR_MATCH, Tally
 from torqline._motion.trajectory import Trajectory
 from torqline._report.outline import Outline
 from torqline._report.page import Page
-from torqline._report.result import Result
 from torqline._report.tables import Cell, Table, number_text, share_cell
-from torqline._report.verdict import judged
+from torqline._report.verdict import Judged, judged
 from torqline._robot.results import TorqueTerms
 from torqline._robot.robot import Robot, model_of
 
@@ -41,7 +40,7 @@ _BASE_UNITS = {
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Torques(Result):
+class Torques(Judged):
     """What `torques` returns. Its series have a row for each of the motion's, and are NaN where a load is unknown.
 
     The arrays are read-only. Long ones are mapped from a temporary file.
@@ -72,16 +71,6 @@ class Torques(Result):
 
     def __repr__(self) -> str:
         return f"<Torques of {self.robot.name}: {self._effort.rows:,} rows, {self.verdict}>"
-
-    @property
-    def verdict(self) -> Verdict:
-        """Of the checks: "pass", "fail" or "not checked"."""
-        return verdict_of(self.checks, complete=not self.unknowns)
-
-    @property
-    def binding(self) -> Check | None:
-        """The check that is nearest to its limit, or farthest beyond it."""
-        return binding(self.checks)
 
     @property
     def unknowns(self) -> list[str]:
