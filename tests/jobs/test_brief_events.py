@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
 from scipy.ndimage import gaussian_filter1d
+from support.defects import random_motion
 from support.diagnostics import has
+from support.legged import GO2, PAWS, STANDING
 from support.true_motions import verdict
 
 import torqline as tq
@@ -60,6 +62,68 @@ def test_a_hard_stop_keeps_its_torque(arm, tmp_path, sensor):
     assert result.binding.demand == pytest.approx(true, rel=0.12)
     quiet = tq.read_log(path, arm)[2000:4500]
     assert np.abs(quiet.a - a[2000:4500]).max() < 0.3
+
+
+@pytest.mark.parametrize("ratio", [1.024, 1.38, 2.98])
+def test_a_stop_keeps_its_torque_where_the_sensor_is_faster_than_the_logger(arm, tmp_path, ratio):
+    t, q, _, _ = hard_stop(1)
+    sampled = np.floor(t[::24] * 500 * ratio) / (500 * ratio)
+    q = counted(np.transpose([np.interp(sampled, t, x) for x in q.T]), 18)
+    result = tq.size(arm, saved(tmp_path, t[::24], q))
+    assert result.verdict == "fail" and result.binding.demand == pytest.approx(227, rel=0.12)
+
+
+def test_a_stop_in_every_cycle_keeps_its_torque(arm, tmp_path):
+    _, q, _, _ = hard_stop(24)
+    q = np.vstack([q[:2000], q[1999] + q[0] - q[:2000]] * 4)
+    result = tq.size(arm, saved(tmp_path, np.arange(len(q)) / 500, counted(q, 18)))
+    assert result.verdict == "fail" and result.binding.demand == pytest.approx(227, rel=0.12)
+
+
+def test_noise_of_less_than_a_count_is_no_event(tmp_path):
+    rng = np.random.default_rng([484, 77])
+    rate, state = np.exp(rng.uniform(np.log(100), np.log(2000))), random_motion(rng)
+    t, count = np.arange(int(4 * rate)) / rate, 2 * np.pi / 2 ** rng.integers(12, 19)
+    q, v, a = state(t)
+    path = saved(tmp_path, t, np.round(rng.normal(q / count, rng.uniform(0.08, 0.5))) * count)
+    true = tq.load("two-link").inverse_dynamics(q, v, a)
+    result = tq.torques(rods(tmp_path, 1.3 * np.abs(true).max()), path)
+    assert result.verdict == "pass" and np.abs(result.tau - true).max() < 0.15 * np.abs(true).max()
+
+
+def test_noise_of_less_than_a_count_is_no_doubt(tmp_path):
+    assert verdict(tmp_path, 188, rough=False, noise=0.16) == "pass"
+
+
+def bumps(t, heights):
+    """The angle of a joint that is knocked to and fro once a second, for 40 ms, with these accelerations."""
+    since = (t % 1 - 0.5) / 0.02
+    return -np.take(heights, t.astype(int)) * 0.02**2 / 2 * np.exp(-(since**2))
+
+
+def test_a_small_doubt_decides_among_many_larger_ones(tmp_path):
+    """Only the weakest knock comes under a load."""
+    t, robot = np.arange(15_000) / 500, rods(tmp_path, 120)
+    q = counted(np.outer(bumps(t, [30] * 25 + [15] + [30] * 4), [1, 0]), 20)
+    motion = tq.read_log(saved(tmp_path, t, q), robot, cutoff=3)
+    load = tq.Wrench("link1", moment=np.outer(t // 1 == 25, [0, 0, -80]))
+    assert tq.size(robot, motion).verdict == "pass"
+    result = tq.size(robot, motion, wrenches=[load])
+    assert result.verdict == "not checked" and has(result.diagnostics, "doubtful-rows", " 25.5")
+
+
+@pytest.mark.parametrize("job", [tq.torques, tq.size])
+def test_a_doubt_is_judged_with_the_contacts_forces(tmp_path, job):
+    """A quadruped stands. A knock at a knee is within its limit, but not on top of the weight that the knee bears."""
+    (tmp_path / "go2.toml").write_text(
+        f"format = 1\nextends = '{GO2}'\njoints.FL_calf_joint.effort_limit = 6.1"
+    )
+    t, robot = np.arange(1500) / 500, tq.load(tmp_path / "go2.toml", floating=True)
+    q = np.tile(STANDING, (len(t), 1))
+    q[:, 9] += counted(bumps(t, [0, 150, 0]), 20)
+    motion = tq.read_log(saved(tmp_path, t, q), robot, cutoff=3)
+    result = job(robot, motion, contacts=PAWS)
+    assert result.verdict == "not checked" and has(result.diagnostics, "doubtful-rows", " 1.5")
 
 
 def test_a_cutoff_that_hides_a_stop_gives_no_pass(arm, tmp_path):

@@ -179,5 +179,5 @@ def outcome(defects, error, notes, faults):
 if __name__ == "__main__":  # the table in docs/sampling.md
     with tempfile.TemporaryDirectory() as folder:
         for count, logs in enumerate((1000, 2000, 500, 500, 500)):
-            trials = (trial(f"{folder}/log.npz", 20_000 + seed, count) for seed in range(logs))
+            trials = (trial(f"{folder}/log.npz", 30_000 + seed, count) for seed in range(logs))
             print(count, "defects:", dict(Counter(outcome(*x) for x in trials)))

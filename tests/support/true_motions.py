@@ -93,8 +93,11 @@ def _event(kind, t, rng):
     return np.gradient(np.gradient(envelope * np.sin(omega * (t - at)), t[1]), t[1])
 
 
-def logged(seed, rough):
-    """A log at 30 Hz to 2 kHz, with 12 to 20 bits a turn. With `rough`, its first joint has one brief event."""
+def logged(seed, rough, noise=0.0):
+    """A log at 30 Hz to 2 kHz, with 12 to 20 bits a turn. With `rough`, its first joint has one brief event.
+
+    `noise` is in counts, and is added before the rounding.
+    """
     rng = np.random.default_rng([seed, rough])
     t = np.arange(int(_between(rng, 5, 30) * FINE)) / FINE
     a = np.column_stack([_moves(t, rng) for _ in range(2)])
@@ -103,12 +106,18 @@ def logged(seed, rough):
     v = cumulative_trapezoid(a, dx=1 / FINE, axis=0, initial=0)
     q = cumulative_trapezoid(v, dx=1 / FINE, axis=0, initial=0) + rng.uniform(-1, 1, 2)
     stride, count = round(FINE / _between(rng, 30, 2000)), 2 * np.pi / 2 ** rng.integers(12, 21)
-    return Logged(t[::stride], np.round(q[::stride] / count) * count, count, np.abs(a).max(axis=0), event)
+    return Logged(
+        t[::stride],
+        np.round(rng.normal(q[::stride] / count, noise)) * count,
+        count,
+        np.abs(a).max(axis=0),
+        event,
+    )
 
 
-def verdict(folder, seed, rough):
+def verdict(folder, seed, rough, noise=0.0):
     """Of `size`. The rows of a rough motion prove 110% to 150% of a limit, and a smooth one needs 40% to 70%."""
-    log, rng = logged(seed, rough), np.random.default_rng(seed)
+    log, rng = logged(seed, rough, noise), np.random.default_rng(seed)
     limits = log.peak / rng.uniform(0.4, 0.7, 2)
     if rough:
         limits[0] = max(log.proven[0], 1e-3) / rng.uniform(1.1, 1.5)
@@ -121,5 +130,5 @@ def verdict(folder, seed, rough):
 
 if __name__ == "__main__":  # the figures in docs/sampling.md
     with tempfile.TemporaryDirectory() as scratch:
-        for name, rough in (("Rough", True), ("Smooth", False)):
-            print(name, dict(Counter(verdict(Path(scratch), 80_000 + seed, rough) for seed in range(400))))
+        for name, *kind in (("Rough", True), ("Smooth", False), ("Smooth, with noise", False, 0.25)):
+            print(name, dict(Counter(verdict(Path(scratch), 90_000 + seed, *kind) for seed in range(400))))

@@ -11,7 +11,8 @@ from operator import add
 import numpy as np
 
 from torqline._base.numbers import Array
-from torqline._log.differences import divided_differences, residuals
+from torqline._log.differences import divided_differences, interpolate
+from torqline._log.noise import noise_variance
 from torqline._log.smoothing import end_response, gain
 
 _PER_OCTAVE = 6
@@ -21,7 +22,6 @@ _BANDS = (_EDGES[1:] + _EDGES[:-1]) / 2
 _EXACT = 0.004  # noise in the derivative, over its RMS, below which nothing is smoothed
 _ZIGZAG = 0.1  # the same, for the worst few rows
 _NOISE_GAIN = {1: 0.95, 2: 3.1}  # of the five-point differences, at unit step
-_NOISE_ORDER = 6  # a difference of this order holds little of any well-sampled motion
 _NOISE_SAMPLES = 4096
 _FASTEST_MOTION = 45.0  # Hz; peaks above it are ripple, mains hum or repeated samples
 _END_WEIGHT = 0.03  # of an error in the first and last rows; the other rows have weight 1
@@ -58,20 +58,29 @@ class Spectrum:
 
 def spectrum_of(t: Array, y: Array, order: int) -> Spectrum:
     """Of one unbroken run y (N, columns), with at least FEWEST_SAMPLES, that is wanted in its `order`-th derivative."""
-    step = float(np.median(np.diff(t)))
-    step = max(step, (t[-1] - t[0]) / (2 * len(t)))  # messages in bursts have a misleading median
+    steps, mean = np.diff(t), (t[-1] - t[0]) / (len(t) - 1)
+    step = max(float(np.median(steps)), mean / 2)  # messages in bursts have a misleading median
+    # So do short and long steps in turn. Straight lines between such rows have corners, which would count as motion.
+    if (
+        is_mixed := np.quantile(np.abs(steps[:_NOISE_SAMPLES] - step), 0.97) > 0.1 * step
+        and mean < 2.1 * steps.min()
+    ):
+        step = mean
     raw = order * divided_differences(t, y, order)[order]
     signal = float(np.einsum("ij,ij->", raw, raw))
     # One part of a long run is enough to measure the noise. Take the part with the most motion.
     travel = np.abs(np.diff(y[::_NOISE_SAMPLES], axis=0)).sum(axis=1)
     start = _NOISE_SAMPLES * int(travel.argmax()) if len(travel) else 0
     part = slice(start, start + 2 * _NOISE_SAMPLES)
-    noise = len(t) * _noise_variance(t[part], y[part], order) * (_NOISE_GAIN[order] / step**order) ** 2
+    noise = len(t) * noise_variance(t[part], y[part], order) * (_NOISE_GAIN[order] / step**order) ** 2
     totals = order, len(t), signal, noise, _zigzag(raw) if noise <= _EXACT**2 * signal else 0.0
 
     grid = t[0] + step * np.arange(int((t[-1] - t[0]) / step + 1e-6) + 1)
     is_even = len(grid) == len(t) and np.abs(grid - t).max() < 1e-6 * step
-    even = np.array([column if is_even else np.interp(grid, t, column) for column in y.T])
+    if is_mixed and noise < 0.1 * signal:
+        even = interpolate(t, y, grid, [0])[0].T.copy()
+    else:
+        even = np.array([column if is_even else np.interp(grid, t, column) for column in y.T])
     derivative = np.diff(even, order)
     length = min(derivative.shape[1], max(256, round(_WINDOW_SECONDS / step)))
     if length < FEWEST_SAMPLES // 2:
@@ -123,23 +132,6 @@ def _zigzag(derivative: Array) -> float:
     steps = np.diff(derivative, axis=0)
     way = np.sign(steps[:-2])
     return float(np.minimum(np.minimum(way * steps[:-2], -way * steps[1:-1]), way * steps[2:]).max(initial=0))
-
-
-def _noise_variance(t: Array, y: Array, order: int) -> float:
-    """Σ σ² over the columns, with σ from the highest differences."""
-    table = divided_differences(t, y, order)
-    count = len(t) - _NOISE_ORDER
-    sizes = np.abs(residuals(t, y, _NOISE_ORDER))
-    # Where an encoder rests or counts evenly, differences vanish and say nothing of its resolution.
-    middle = (_NOISE_ORDER - order) // 2
-    curvature = np.abs(table[order][middle : middle + count]) * np.diff(t)[:count, None] ** order
-    informative = curvature > 1e-11 * (np.abs(y[:count]) + 1)
-    # A low quantile, so that the corners of a planned motion do not count. For unit noise it is 0.385.
-    return sum(
-        (float(np.quantile(residual[used], 0.3)) / 0.385) ** 2
-        for residual, used in zip(sizes.T, informative.T, strict=True)
-        if used.any()
-    )
 
 
 def _split(spectrum: Spectrum) -> tuple[Array, Array]:

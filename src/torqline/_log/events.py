@@ -21,8 +21,6 @@ _NEGLIGIBLE = 0.5  # rad/s² or m/s²
 _TOLERANCE = 0.05  # of the largest acceleration: this much may be missed
 _STEP = 1.5  # from one cutoff to the next
 _VIOLENT = 5.0  # rad/s² or m/s²: an unresolved peak above this rules out a pass
-_MOST_EVENTS = 16  # the largest of a column
-_LONG_RUN = 8192  # rows
 _BRIEF = 0.08  # s from a peak to half its height
 
 # The cutoff rises at an event; or it stays, and the event is a doubt; or none is looked for.
@@ -41,32 +39,28 @@ class Events:
         """Looks at the values `y` of one axis, and corrects their `fit`. A `column` of −1 is not listed."""
         if self.rule == "ignore":
             return
-        a = fit[-1]
-
-        cutoffs = np.full(len(t), cutoff or np.inf)
+        a, order, cutoffs = fit[-1], len(fit) - 1, np.full(len(t), cutoff or np.inf)
         if cutoff is None:
-            _restore_corners(t, y, a, len(fit) - 1)
-        elif len(t) < _LONG_RUN or not is_white(y, y - fit[0]):
-            noise = Noise(y, y - fit[0], np.abs(fit[-2]), len(fit) - 1)
-            better, raised = _sharpened(t, y, fit, cutoff, noise)
-            self._doubt(
-                "faint", column, t, a, noise.faint * (raised == cutoff) / mean_step(t) ** (len(fit) - 1)
-            )
+            _restore_corners(t, y, a, order)
+        elif not is_white(y, residual := y - fit[0]):
+            noise = Noise(y, residual, np.abs(fit[-2]), order)
+            better, raised = _sharpened(t, residual, fit, cutoff, noise)
+            self._doubt("faint", column, t, a, noise.faint * (raised == cutoff) / mean_step(t) ** order)
             # A ripple that goes on through much of a log is a motor's or a sensor's own, and no event.
             is_ripple = np.mean(raised > cutoff) > 0.3 and np.abs(better[-1]).max() < 2 * np.abs(a).max()
-            if self.rule == "keep" and not is_ripple:
+            if self.rule == "doubt" or is_ripple:
+                self._doubt("smoothed", column, t, a, better[-1] - a)
+            elif better is not fit:
                 cutoffs = raised
                 for old, new in zip(fit, better, strict=True):
                     old[:] = new
-            else:
-                self._doubt("smoothed", column, t, a, better[-1] - a)
-        rows = _brief_peaks(t, np.ascontiguousarray(a), cutoffs)
+        if column < 0 or not len(rows := _brief_peaks(t, np.ascontiguousarray(a), cutoffs)):
+            return
         # With fewer than five rows to a period of the cutoff, more of a peak is lost.
         uncertainty = 1.0 if 5 * (cutoff or np.inf) * (t[-1] - t[0]) > len(t) else 0.5
-        self.doubts += [(*x, "brief") for x in _largest(column, t, rows, uncertainty * a)]
-        self.unresolved += _largest(
-            column, t, rows[(cutoffs[rows] > (cutoff or 0)) & (np.abs(a[rows]) > _VIOLENT)], a
-        )
+        self.doubts.append(("brief", column, t[rows], uncertainty * a[rows]))
+        violent = rows[(cutoffs[rows] > (cutoff or 0)) & (np.abs(a[rows]) > _VIOLENT)]
+        self.unresolved += [(float(t[row]), column, float(a[row])) for row in violent]
 
     def compare(self, column: int, t: Array, q: Array, v: Array, a: Array) -> None:
         """Notes what the positions prove beyond an acceleration that came from velocities, which may be filtered."""
@@ -83,30 +77,22 @@ class Events:
 
     def _doubt(self, cause: str, column: int, t: Array, a: Array, changes: Array) -> None:
         rows = np.flatnonzero(np.abs(a + changes) > (1 + _TOLERANCE) * np.abs(a))
-        self.doubts += [(*x, cause) for x in _largest(column, t, rows, changes)]
-
-
-def _largest(column: int, t: Array, rows: Indices, amounts: Array) -> list[tuple[float, int, float]]:
-    rows = rows[np.argsort(-np.abs(amounts[rows]))[: _MOST_EVENTS * (column >= 0)]]
-    return [(float(t[row]), column, float(amounts[row])) for row in rows]
+        if column >= 0 and len(rows):
+            self.doubts.append((cause, column, t[rows], changes[rows]))
 
 
 def _sharpened(
-    t: Array, y: Array, fit: Sequence[Array], cutoff: float, noise: Noise
-) -> tuple[list[Array], Array]:
-    """The fit with the events of the column `y`, and each row's cutoff."""
-    order, step, fit = len(fit) - 1, mean_step(t), [x.copy() for x in fit]
-    rows, residual, cutoffs, inside = (
-        np.arange(len(t)),
-        y - fit[0],
-        np.full(len(t), cutoff),
-        np.ones(len(t), bool),
-    )
+    t: Array, residual: Array, given: Sequence[Array], cutoff: float, noise: Noise
+) -> tuple[Sequence[Array], Array]:
+    """The fit with the events in its `residual`, or the `given` one itself if there is none. And each row's cutoff."""
+    order, step, fit = len(given) - 1, mean_step(t), given
+    rows, cutoffs, inside = np.arange(len(t)), np.full(len(t), cutoff), np.ones(len(t), bool)
     while True:
         period = 1 / (cutoff * step)  # in rows
         tolerance = _TOLERANCE * float(np.abs(fit[-1][rows]).max()) * step**order
         if not len(missed := rows[(noise.missed(rows, residual, period / 2, tolerance) != 0) & inside]):
             break
+        fit = [x.copy() for x in fit] if fit is given else fit
         periods = _distance(rows, missed) / period
         near = periods < 5
         rows, residual, periods = rows[near], residual[near], periods[near]

@@ -16,7 +16,8 @@ class Findings:
     def __init__(self) -> None:
         self._found: dict[str, tuple[Diagnostic, int | None]] = {}
         self.mended: dict[str, None] = {}  # a few words on each repair, for the line on what was understood
-        self.strays: list[tuple[float, Array]] = []  # the time and the positions of rows that were left out
+        self.strays: list[tuple[Array, Array]] = []  # the times and the positions of rows that were left out
+        self.slips = False  # whether the positions keep jumping in time, so that a rough place is no event
 
     def add(
         self,
@@ -41,6 +42,7 @@ class Findings:
             self.add(x.code, x.cause, x.fix, count=count, fault=x.severity == "unknown")
         self.mended |= other.mended
         self.strays += other.strays
+        self.slips |= other.slips
 
     def __iter__(self) -> Iterator[Diagnostic]:
         for x, count in self._found.values():

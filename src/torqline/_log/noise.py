@@ -1,4 +1,4 @@
-"""The noise of one column of a log, and the places where a fitted curve misses the rows by more than that."""
+"""The rounding and the noise of a log, and the places where a fitted curve misses the rows by more than those."""
 
 from collections.abc import Iterator
 from math import comb
@@ -8,22 +8,64 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
+from torqline._log.differences import divided_differences, residuals
 from torqline._log.runs import Indices
 
 _BLOCK = 32  # differences in one estimate of the noise
 _COLOUR = 9.0  # how much larger the noise's variance may be over a long stride than from row to row
 _BURSTS, _LOUDEST = 30.0, 100.0  # the same for bursts anywhere, and for the loudest place
 _MEDIAN_SQUARE = 0.455  # of a Gaussian with a variance of 1
+_LONG_RUN = 8192  # rows
 _STILL = 0.02  # rad/s or m/s
+_COARSEST = 0.02  # rad or m in one count of an encoder
+_ORDER = 6  # a difference of this order holds little of any well-sampled motion
+
+
+def _steps(y: Array, order: int) -> Array:
+    """The sizes of the differences down y, as its last axis. Those that vanish are infinite."""
+    steps = np.abs(np.diff(y.T, order))
+    steps[steps < 1e-9 * (1 + np.abs(y[:1].T))] = np.inf
+    return steps
+
+
+def resolution(y: Array, order: int = 1) -> Array:
+    """One count in each column of y: its least difference. Of order 1, that holds only if the joint moved slowly."""
+    return np.asarray(_steps(y, order).min(axis=-1, initial=np.inf))
+
+
+def coarsest_count(y: Array, order: int = 1) -> float:
+    """The largest `resolution` among the columns of y (N, columns) that move."""
+    counts = resolution(y, order)
+    # If a joint has only a few steps, they may be the glitch itself. They then count for less.
+    most = np.where(np.count_nonzero(np.diff(y.T), axis=1) < 10, _COARSEST / 10, _COARSEST)
+    return float(np.minimum(counts, most).max(where=counts < np.inf, initial=0))
+
+
+def _variance(differences: Array) -> float:
+    """From a low quantile, so that corners and events do not count. For unit noise it is 0.385."""
+    rank = round(0.3 * (len(differences) - 1))
+    return (float(np.partition(np.abs(differences), rank)[rank]) / 0.385) ** 2
+
+
+def noise_variance(t: Array, y: Array, order: int) -> float:
+    """Σ σ² over the columns of y, from their highest differences, where their derivative of this order is not zero."""
+    count, middle = len(t) - _ORDER, (_ORDER - order) // 2
+    # Where an encoder rests or counts evenly, differences vanish and say nothing of its resolution.
+    rates = divided_differences(t, y, order)[order][middle : middle + count]
+    informative = np.abs(rates) * np.diff(t)[:count, None] ** order > 1e-11 * (np.abs(y[:count]) + 1)
+    columns = zip(residuals(t, y, _ORDER).T, informative.T, strict=True)
+    return sum(_variance(x[used]) for x, used in columns if used.any())
 
 
 def is_white(y: Array, residual: Array) -> bool:
-    """A quick test for the usual case: the noise is above a count, and no 16 rows lie further off than it puts them."""
+    """A quick test for the usual long run: its noise is above a count, and no 16 rows lie further off than that."""
+    if len(y) < _LONG_RUN:
+        return False
     part = slice(len(y) // 2, len(y) // 2 + 4096)
-    variance = float(np.median(np.diff(residual[part], 4) ** 2)) / (_MEDIAN_SQUARE * comb(8, 4))
+    variance = _variance(np.diff(residual[part], 4)) / comb(8, 4)
     blocks = residual[: len(residual) // 16 * 16].reshape(-1, 16)
     energy = np.einsum("ij,ij->i", blocks, blocks).max() + np.sum(residual[-16:] ** 2)
-    return bool(energy < 120 * variance and variance > _counts(y[part])[0] ** 2)
+    return bool(energy < 120 * variance and variance > resolution(y[part], 3) ** 2)
 
 
 class Noise:
@@ -38,24 +80,28 @@ class Noise:
         )
         self._rounding = self._count**2 / 10  # a little more than the variance of rounding
         rough, rings = _roughness(residual)
-        white = self._variance(rough, 1.0)
+        white = self._beyond_rounding(rough, 1.0)
         # Where noise is far louder than elsewhere, the median around that place counts, up to a bound.
         medians = np.median(_blocks(rough[::2] ** 2, (len(y) + 1) // 2, _BLOCK // 2), axis=1)
         self._local = self._gain * np.minimum(_around(medians) / _MEDIAN_SQUARE, _LOUDEST * white)
         self._local[_around(rings) | (self._local < 9 * self._gain * white)] = 0
         self._white, self._variances = self._gain * white, dict[int, float]()
-        # Rounding alone never steps up, down and up again. Ringing does in one place, and noise all over.
+        # Rounding alone seldom steps back at once. Ringing does in one place, and slight noise all over.
         steps = np.diff(y)
-        turns = steps[1:] * steps[:-1] < 0
-        flicker = np.flatnonzero(turns[1:] & turns[:-1])
-        self._flickers = len(flicker) > 0 and flicker[-1] - flicker[0] > len(y) / 2
-        self.faint = np.zeros(
-            len(y)
-        )  # as `missed`, with too few rows to be sure; only where there is no noise
+        back = np.flatnonzero(
+            (steps[1:] * steps[:-1] < 0) & (np.abs(np.diff(residual, 2)) > 1.5 * self._count)
+        )
+        if len(back) > 5 and back[-2] - back[1] > 0.4 * len(y):
+            self._allow_for_slight_noise()
+        # As `missed`, with too few rows to be sure. Only where there is no noise.
+        self.faint = np.zeros(len(y))
         self._finest = np.inf  # the shortest stride that has shown a strong event
 
-    def _variance(self, differences: Array, gain: float) -> float:
-        """Of one row, beyond rounding. Each block counts by its speed, since rest hides the jitter of a clock."""
+    def _allow_for_slight_noise(self) -> None:
+        self._white = max(self._white, self._gain * self._count**2 / 16)
+
+    def _beyond_rounding(self, differences: Array, gain: float) -> float:
+        """The variance of one row. Each block counts by its speed, since rest hides the jitter of a clock."""
         size = min(_BLOCK, len(differences) // 16 + 1)
         blocks = len(differences) // size
         starts = np.linspace(0, blocks - 1, min(blocks, 256)).astype(int) * size
@@ -105,15 +151,15 @@ class Noise:
             for found, chosen in ((missed, strong | weak), (faint, variance == 0)):
                 higher = chosen & (np.abs(proven) > np.abs(found[middles]))
                 found[middles[higher]] = proven[higher]
-        if is_first and not (self._white or self._flickers):
+        if is_first and not self._white:
             self.faint = 1.5 * faint  # a stride that was not tried may prove more
         return missed
 
     def _measure(self, stride: int, sizes: Array, places: Indices) -> None:
         # Noise of less than a count shows only as scattered differences that rounding cannot explain.
         if np.sum(_nearby(places, np.ones(len(places)), 32) < 3) > 2 + 0.7 * len(places):
-            self._white = max(self._white, self._gain * self._count**2 / 16)
-        coloured = self._gain * self._variance(sizes, self._gain) if len(places) else 0.0
+            self._allow_for_slight_noise()
+        coloured = self._gain * self._beyond_rounding(sizes, self._gain) if len(places) else 0.0
         self._variances[stride] = float(np.clip(coloured, self._white, _COLOUR * self._white))
 
 
@@ -135,9 +181,7 @@ def _counts(y: Array) -> tuple[float, Array]:
 
     A file with a fixed number of significant digits rounds large values ten times as coarsely.
     """
-    steps = np.abs(np.diff(y, 3))
-    steps[steps < 1e-9 * (1 + abs(y[0]))] = np.inf
-    blocks = _blocks(steps, len(y), _BLOCK)
+    blocks = _blocks(_steps(y, 3), len(y), _BLOCK)
     least = blocks.min(axis=1)
     count = float(np.nan_to_num(least.min(), posinf=0))
     is_coarser = (np.isfinite(blocks).sum(axis=1) > 8) & (least > 9 * count)

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from torqline._base.numbers import Array
 from torqline._log.differences import residual
+from torqline._log.noise import resolution
 from torqline._log.runs import Indices
 
 COUNTS = 8.0  # of an encoder; smaller steps may repeat a value just by rounding
@@ -112,12 +113,6 @@ def _confirmed(t: Array, y: Array, suspect: NDArray[np.bool_], floor: float) -> 
 
 def _length(vectors: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("...k,...k->...", vectors, vectors)))
-
-
-def resolution(y: Array) -> Array:
-    """The smallest step in each column of y (N, columns): one count of an encoder, if it moved slowly."""
-    steps = np.abs(np.diff(y.T))
-    return np.asarray(np.min(steps, axis=1, where=steps > 1e-13, initial=np.inf))
 
 
 def held_rows(y: Array, step: float, *, singly: bool) -> NDArray[np.intp]:

@@ -1,6 +1,6 @@
 """From the rows as they were recorded to a motion: true samples, one row a time, every rate, and the gaps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -211,9 +211,14 @@ def completed(
     parts = [(max(start, t[0]), min(end, t[-1]), found[start, end]) for start, end in sorted(found)]
     peaks = [x for start, end, events in parts for x in events.unresolved if start <= x[0] <= end]
     _report(peaks, t, arrays[3], joints, findings)
-    doubts = [x for start, end, events in parts for x in events.doubts if start <= x[0] <= end]
+    doubts = [
+        (cause, column, times[own], changes[own])
+        for start, end, events in parts
+        for cause, column, times, changes in events.doubts
+        if (own := (start <= times) & (times <= end)).any()
+    ]
     doubts += _strays(findings.strays, t, arrays[1], joints)
-    fields["_doubts"] = tuple((time, column - arrays[3].shape[1], *rest) for time, column, *rest in doubts)
+    fields["_doubts"] = tuple((cause, column - arrays[3].shape[1], *rest) for cause, column, *rest in doubts)
     return unchecked(**fields, gaps=gaps, cutoff=cutoff, derived=cells.derived, tau_from_current=False)
 
 
@@ -238,15 +243,14 @@ def _report(
         )
 
 
-def _strays(logged: list[tuple[float, Array]], t: Array, q: Array, joints: Sequence[Joint]) -> list[Doubt]:
+def _strays(
+    logged: list[tuple[Array, Array]], t: Array, q: Array, joints: Sequence[Joint]
+) -> Iterator[Doubt]:
     """What each stray row, as it was logged, would add to the accelerations: −2 (its offset) / step²."""
     _, of_q, of_v = single_axes(joints)
-    columns, doubts = np.arange(sum(len(x.velocity_names) for x in joints))[of_v].tolist(), []
-    for time, positions in logged:
-        if 0 < (row := int(np.searchsorted(t, time))) < len(t) - 1:
-            changes = -8 * (positions - q[row])[of_q] / (t[row + 1] - t[row - 1]) ** 2
-            doubts += [
-                (float(t[row]), *x, "mended")
-                for x in zip(columns, np.nan_to_num(changes).tolist(), strict=True)
-            ]
-    return doubts
+    columns = np.arange(sum(len(x.velocity_names) for x in joints))[of_v].tolist()
+    for times, positions in logged:
+        inner = (times > t[0]) & (times < t[-1])
+        rows = np.minimum(np.searchsorted(t, times[inner]), len(t) - 2)
+        changes = -8 * (positions[inner] - q[rows])[:, of_q].T / (t[rows + 1] - t[rows - 1]) ** 2
+        yield from (("mended", k, t[rows], x) for k, x in zip(columns, np.nan_to_num(changes), strict=True))

@@ -17,7 +17,9 @@ from torqline._base.options import option
 from torqline._log.consistency import LONG_STEP
 from torqline._log.differences import interpolate
 from torqline._log.findings import Findings
-from torqline._log.outliers import COUNTS, held_rows, outliers, resolution
+from torqline._log.noise import coarsest_count
+from torqline._log.outliers import COUNTS, held_rows, outliers
+from torqline._log.polling import sensor_times, slips
 from torqline._log.retiming import mistimed, spread, steady_times
 from torqline._log.runs import Indices, column_groups, in_bursts, mean_step
 from torqline._log.samples import Samples
@@ -27,7 +29,6 @@ from torqline._model.model import Joint
 WINDOW_ROWS, OVERLAP_ROWS = BLOCK_ROWS, 2048
 
 _FEWEST = 10  # rows
-_COARSEST = 0.02  # rad or m in one count of an encoder
 _SMALLEST_JUMP = 5e-4  # rad or m
 _FAST, _BRIEF = 40.0, 0.005  # rad/s or m/s, over at least these seconds
 _SLOW = 0.0125  # s a row; in a faster log, smoothing can take out small errors of time
@@ -108,8 +109,8 @@ class _Group:
     def count(self, part: Array, step: float) -> float:
         """One count in this part. Many drives take the velocity from differences of their encoder."""
         if part is self.positions or not self.positions.size:
-            return _count(part)
-        return max(_count(part), _count(self.positions) / (2 * step))
+            return coarsest_count(part)
+        return max(coarsest_count(part), coarsest_count(self.positions) / (2 * step))
 
     @cached_property
     def probes(self) -> list[Array]:
@@ -147,6 +148,7 @@ class _Repair:
             if self._resample():
                 findings.mended["samples moved to their stamps"] = None
             self._find_jumps()
+            findings.slips = bool(self._jumps.sum() > 3) or self._slips()
             if _SLOW < step <= LONG_STEP and self._mistimed():
                 findings.add(
                     "mistimed-samples",
@@ -188,13 +190,13 @@ class _Repair:
         changed = self._t is not block.t or self._values is not self._logged
         return replace(block, t=self._t).unstacked(self._values) if changed else None
 
-    def _possible_strays(self, rows: Indices) -> list[tuple[float, Array]]:
+    def _possible_strays(self, rows: Indices) -> list[tuple[Array, Array]]:
         """Those that the machine may have made. It cannot come back to the very digits of an earlier row."""
         q = self._logged[:, : self._nq]
         rows = rows[
             ~(q[np.maximum(rows[:, None] - np.arange(1, 8), 0)] == q[rows, None]).all(axis=2).any(axis=1)
         ]
-        return [(float(self._t[row]), q[row].copy()) for row in rows[:: len(rows) // 256 + 1]]
+        return [(self._t[rows], q[rows])] if len(rows) else []
 
     def _grouped(self) -> list[_Group]:
         groups = column_groups(self._values[:, : self._width])
@@ -236,11 +238,14 @@ class _Repair:
         self._empty(strays, self._stray)
 
     def _retime(self) -> bool:
-        """Puts the rows on a steady clock, if that suits the motion."""
+        """Puts the rows on a steady clock, the logger's and then the sensor's, if that suits the motion."""
         if not self._groups:
             return False
         group = max(self._groups, key=lambda x: x.cells.size)
         self._t = steady_times(self._t, np.hstack(group.probes), group.rows)
+        if group.positions.size:
+            count = partial(coarsest_count, group.positions, 3)
+            self._t = sensor_times(self._t, group.probes[0], group.rows, count)
         return self._t is not self._block.t
 
     def _resample(self) -> bool:
@@ -271,23 +276,23 @@ class _Repair:
             if step <= LONG_STEP and len(group.parts) == 1:  # small ones matter only to derived velocities
                 moves *= (step / steps)[:, None]
                 middles: Array = np.asarray(times[1:] - steps / 2)
-                small = _beyond_rounding(middles, moves, partial(_count, group.positions), _SMALLEST_JUMP)
+                small = _beyond_rounding(
+                    middles, moves, partial(coarsest_count, group.positions), _SMALLEST_JUMP
+                )
                 found[2:-2] |= (small & (steps > step / 2))[2:-2]
             self._jumps[group.rows[1:][found & (steps < 5 * step)]] = True
+
+    def _slips(self) -> bool:
+        t, groups = spread(self._t), (x for x in self._groups if x.positions.size)
+        return any(slips(t[x.rows], x.probes[0], partial(coarsest_count, x.positions, 3)) for x in groups)
 
     def _mistimed(self) -> bool:
         t, groups = spread(self._t), (x for x in self._groups if x.positions.size)
         # The rounding errors of n joints add up to √(n / 12) counts.
-        floors = ((x, _count(x.positions) * np.sqrt(max(x.positions.shape[1], 2) / 8)) for x in groups)
+        floors = (
+            (x, coarsest_count(x.positions) * np.sqrt(max(x.positions.shape[1], 2) / 8)) for x in groups
+        )
         return any(mistimed(t[x.rows], x.probes[0], floor) for x, floor in floors)
-
-
-def _count(logged: Array) -> float:
-    """One count of the coarsest encoder behind these columns."""
-    counts = resolution(logged)
-    # If a joint has only a few steps, they may be the glitch itself. They then count for less.
-    most = np.where(np.count_nonzero(np.diff(logged.T), axis=1) < _FEWEST, _COARSEST / 10, _COARSEST)
-    return float(np.minimum(counts, most).max(where=counts < np.inf, initial=0))
 
 
 def _beyond_rounding(

@@ -18,9 +18,9 @@ from torqline._base.options import either, option
 from torqline._base.pickles import reduced
 
 TOOL_RATES = ("speed", "acceleration", "jerk", "angular_speed", "angular_acceleration")
-# How much higher an acceleration may be: (time, column, amount, cause). Columns count from the end, so a base may be
-# left out. `_jobs/doubted_rows.py` lists the causes.
-Doubt = tuple[float, int, float, str]
+# How much higher an acceleration may be: (cause, column, times, amounts). Columns count from the end, so a base may be
+# left out. `_jobs/torques/doubted_rows.py` lists the causes.
+Doubt = tuple[str, int, Array, Array]
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.cli import torqline
-from support.defects import outcome, trial, two_link
+from support.defects import outcome, random_motion, trial, two_link
 from support.diagnostics import has, refused, warned
 from support.logs import (
     CASES,
@@ -116,7 +116,7 @@ def test_a_jump_is_a_fault(tmp_path):
 def test_values_of_varying_age_in_a_slow_log_are_a_fault(tmp_path):
     t = ROW[:200] / 40
     assert "mistimed-samples" in faults_in(
-        read_noted(swing(tmp_path, t, np.floor(t * 57) / 57), two_link())[1]
+        read_noted(swing(tmp_path, t, t - np.random.default_rng(0).uniform(0, 1 / 57, 200)), two_link())[1]
     )
 
 
@@ -147,6 +147,49 @@ def test_random_single_defects_are_mended(tmp_path):
     trials = [trial(tmp_path / "log.npz", seed, 1) for seed in range(150)]
     assert np.mean([error < 0.1 and not faults for _, error, _, faults in trials]) >= 0.9
     assert all(error < 0.1 or faults for _, error, _, faults in trials)
+
+
+@pytest.mark.parametrize("seed", [20_464, 20_731, 20_766, 21_718, 22_278])
+def test_a_sensor_faster_than_its_logger_is_no_event(tmp_path, seed):
+    """It gives 1.38, 2.98, 1.99, 3.03 and 2.49 samples a row."""
+    _, error, notes, _ = trial(tmp_path / "log.npz", seed, 1)
+    assert error < 0.05 and not notes
+
+
+def polled(tmp_path, ratio, jitter=0.0, drift=0.0):
+    """A log at 500 Hz of a sensor `ratio` times as fast: the error of its peak acceleration, and its faults."""
+    rng, t = np.random.default_rng(1), ROW / 500
+    at, state = rng.normal(t, jitter) * (1 + drift * t), random_motion(rng)
+    np.savez(tmp_path / "log.npz", t=t, q=state(np.floor(at * 500 * ratio + 0.4) / (500 * ratio))[0].round(6))
+    motion, notes = read_noted(tmp_path / "log.npz", two_link())
+    return abs(np.abs(motion.a).max() / np.abs(state(t)[2]).max() - 1), faults_in(notes)
+
+
+@pytest.mark.parametrize(
+    "clocks",
+    [
+        {"ratio": 1.003},
+        {"ratio": 1.024, "drift": 1e-5},
+        {"ratio": 1.37, "jitter": 3e-5},
+        {"ratio": 2.21, "jitter": 3e-5},
+    ],
+)
+def test_a_sensors_clock_is_found_despite_jitter_and_drift(tmp_path, clocks):
+    error, faults = polled(tmp_path, **clocks)
+    assert error < 0.1 and not faults
+
+
+@pytest.mark.parametrize("ratio", [2, 2.98, 4.001])
+def test_slips_that_no_clock_explains_are_no_events(tmp_path, ratio):
+    """The two rates are nearly in step, so the jitter alone decides which sample a row holds."""
+    error, faults = polled(tmp_path, ratio, jitter=0.3 / 1000 / ratio)
+    assert error < 0.1 and "unresolved-event" not in faults
+
+
+def test_an_encoder_counting_at_a_steady_speed_keeps_its_stamps(tmp_path):
+    t = np.arange(2000) / 500
+    np.savez(tmp_path / "log.npz", t=t, q=np.outer(np.round(2.3 * ROW) * 1e-3, [1, 0]) - 2)
+    np.testing.assert_array_equal(read_noted(tmp_path / "log.npz", two_link())[0].t, t)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])

@@ -98,18 +98,15 @@ def parsed(
         span = (-math.inf, span[1])  # the margin before it sets the state of Dahl's friction
     has_gaps = not reader.planned or bool(cells.derived)
     is_spline = reader.is_spline and "v" not in cells.derived and rate < _DENSE
-    repairs = len(findings.mended.keys() - {LAG_REPAIR})  # after several, what is still rough is no event
+    repairs = len(findings.mended.keys() - {LAG_REPAIR})
+    is_sound = repairs < 2 and not (findings.slips or imu)  # or else what is still rough is no event
     motion = completed(
         samples,
         cells,
         joints,
         findings,
         cutoff=cutoff,
-        rule="ignore"
-        if is_spline
-        else "keep"
-        if options.cutoff is None and repairs < 2 and not imu
-        else "doubt",
+        rule="ignore" if is_spline else "keep" if options.cutoff is None and is_sound else "doubt",
         span=None if imu else span,  # the tilt is a mean over some seconds
         has_gaps=has_gaps,
         size=chunk_rows,

@@ -16,7 +16,6 @@ from torqline._base.options import option
 from torqline._formats.logs.motion_file import stated_frame
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs import evidence
-from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.opening import files_of, opened
@@ -26,6 +25,7 @@ from torqline._jobs.space.drift import set_free
 from torqline._jobs.space.recoil import recoil
 from torqline._jobs.timing.demands import LoadedRobot
 from torqline._jobs.timing.fastest import as_motion, nearest_limits, retimed
+from torqline._jobs.torques.doubted_rows import deciding_doubts
 from torqline._limits.checks import withheld
 from torqline._limits.duty import checked_terms
 from torqline._limits.evaluator import Evaluator
@@ -113,7 +113,7 @@ def plan(
         evaluator = Evaluator(terms)
         evaluator.add(piece, evidence.residuals(piece, checked, sifted))
     unknowns = [*left_out(robot), *evaluator.unknowns, *maybe_exceeded(evaluator.checks())]
-    doubts = [] if more else deciding_doubts(Gearing(robot), rows, terms)
+    doubts = [] if more else [*deciding_doubts(Gearing(robot), rows, terms)]
     if not fastest and (log.faults or any(rows.gaps)):
         cause = "The rows have gaps or failed their check, so the motion is not known: see the warnings."
         doubts.append(Diagnostic("faulty-motion", cause, severity="unknown"))

@@ -18,7 +18,6 @@ from torqline._base.options import option
 from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs import evidence
-from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if, with_friction_of
 from torqline._jobs.left_out import left_out
 from torqline._jobs.sizing.catalogue import read_catalogue
@@ -38,6 +37,7 @@ from torqline._jobs.sizing.workspace import (
     stated_rates,
 )
 from torqline._jobs.space.drift import set_free
+from torqline._jobs.torques.doubted_rows import deciding_doubts
 from torqline._jobs.torques.loaded import opened_with_support
 from torqline._jobs.torques.support import checked_wrenches
 from torqline._limits.checks import binding, is_unknown, limit_text, verdict_of, withheld
@@ -171,9 +171,8 @@ def size(
     elif parts:
         cycle = with_chosen_drives(cycle, parts)
     unknowns += _unknown_loads(cycle)
-    unknowns += (
-        deciding_doubts(cycle.gearing, log.motion, cycle.terms, cycle.wrenches) if motion is not None else ()
-    )
+    if cycle.motion:
+        unknowns += deciding_doubts(cycle.gearing, cycle.motion, cycle.terms, cycle.wrenches, cycle.support)
     motion_is_known = not unknowns
 
     diagram = None

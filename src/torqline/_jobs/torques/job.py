@@ -17,12 +17,12 @@ from torqline._base.options import option
 from torqline._jobs import evidence
 from torqline._jobs.channels.check import ChannelCheck
 from torqline._jobs.channels.faults import Channels
-from torqline._jobs.doubted_rows import deciding_doubts
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
 from torqline._jobs.measurements import dahl_states
 from torqline._jobs.space.drift import BaseTracker
 from torqline._jobs.torques.balance import Loads
+from torqline._jobs.torques.doubted_rows import deciding_doubts
 from torqline._jobs.torques.result import Torques
 from torqline._jobs.torques.support import Support
 from torqline._limits.checks import withheld
@@ -118,7 +118,7 @@ class TorqueJob:
 
         kept = {name: x.finish() for name, x in writers.items()}
         doubts = list(self._unknowns(Tally.pooled(tallies["effort"]).peak))
-        doubts += deciding_doubts(self._gearing, motion, Terms(), self.wrenches)
+        doubts += deciding_doubts(self._gearing, motion, Terms(), self.wrenches, self.support)
         channels = self._check(kept, tallies) if motion.tau is not None else None
         if channels and channels.faults and evidence.decides(limits.checks()):
             deque(self._checked_blocks(limits := Evaluator(Terms()), evidence.sifted(motion, channels)), 0)
