@@ -78,7 +78,8 @@ def root(square: Scalar) -> Scalar:
     value = sqrt(square)
     if type(square) is not Symbol or (vanished := _vanished(square)) is None:
         return curved(value)
-    return apply("kink", like(value, select(0.0, square, curved(value), 0.0)), vanished)
+    guarded = select(0.0, square, value, square)  # for CasADi, which takes its own derivatives
+    return apply("kink", like(guarded, select(0.0, square, curved(value), 0.0)), vanished)
 
 
 def _vanished(square: Symbol) -> Scalar:
