@@ -13,7 +13,7 @@ from torqline._trace.scalar import Scalar, dot, is_zero, maximum, reciprocal, se
 # A pivot under this share of all that was taken from it has no right digit, whatever the scales of rows and
 # columns. The share is that of float64 in float32 too: there, as in any LU, a pivot that is mostly rounding still
 # gives a small residual, which a damped solve relies on.
-_LOST = 2.0**-52
+_LOST = 2.0**-50
 _MOST_COFACTORS = 6  # rows; their number doubles with each
 
 
