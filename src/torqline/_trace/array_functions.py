@@ -72,10 +72,10 @@ def reduced(
 
 
 def _extreme(x: Objects, axis: Any = None, *, keepdims: bool = False, larger: bool) -> Objects:
-    groups = reduced(
-        operator.add, each(lambda entry: (entry,), _floats(x)) if x.ndim else x, axis, keepdims=keepdims
-    )
-    return each(partial(kinks.extreme_of, larger=larger), groups) if x.ndim else groups.copy()
+    if not x.ndim:
+        return x.copy()
+    groups = reduced(operator.iadd, each(lambda entry: [_scalar(entry)], x), axis, keepdims=keepdims)
+    return each(partial(kinks.extreme_of, larger=larger), groups)
 
 
 class _Term:

@@ -25,17 +25,13 @@ def _factored(matrix: Matrix) -> tuple[list[list[Scalar]], Scalar]:
         for row in below:
             test = size(top[k]), size(row[k])
             for j in range(len(row)):
-                top[j], row[j] = _exchanged(test, top[j], row[j])
+                top[j], row[j] = select(*test, row[j], top[j]), select(*test, top[j], row[j])
             parity = select(*test, -parity, parity)
         inverse = select(0.0, size(top[k]), reciprocal(top[k]), 0.0)
         for row in below:
             factor = row[k] * inverse
             row[k:] = [factor, *(x - factor * y for x, y in zip(row[k + 1 :], top[k + 1 :], strict=True))]
     return rows, parity
-
-
-def _exchanged(test: tuple[Scalar, Scalar], a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    return select(*test, b, a), select(*test, a, b)
 
 
 def solve(matrix: Matrix, right: Matrix) -> tuple[Matrix, Scalar]:
