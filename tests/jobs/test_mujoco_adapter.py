@@ -9,6 +9,8 @@ from support.diagnostics import refused
 from support.robot_files import edited, saved
 
 import torqline as tq
+from torqline._formats.robots.toml_writer import write_model
+from torqline._robot.robot import model_of
 
 ARMS = """<body name="trunk" pos="0 0 1" euler=".1 .2 .3"><freejoint/><geom size=".1" pos=".02 0 0"/><site name="fan"/>
 <body name="upper" pos=".2 0 0"><joint name="hip" axis="0 1 1" pos="0 .02 0" ref=".3" damping=".2" armature=".01"/>
@@ -77,9 +79,44 @@ def test_inverse_and_forward_dynamics_are_mujocos(robot, bodies):
         close(qvel[sim.dof_ids], data.qvel[sim.dof_ids])
 
 
-def test_a_scene_loaded_whole_has_each_free_body():
+def test_a_scenes_loose_objects_are_no_part_of_the_robot():
+    model, alone = scene(bodies=BOX + ARMS), tq.load(scene())
+    with pytest.warns(tq.TorqlineWarning, match="'box'.*loose object"):
+        robot = tq.load(model)
+    assert (robot.floating, robot.mass, robot.joint_names) == (True, alone.mass, alone.joint_names)
+    data = random_data(model, 0)
+    mujoco.mj_forward(model, data)
+    q, _ = tq.MuJoCoAdapter(robot, model).state(data.qpos, data.qvel)
+    close(robot.center_of_mass(q), data.body("trunk").subtree_com)
+
+
+def test_a_free_body_that_is_driven_or_held_is_kept(tmp_path):
+    both, welded = BOX + ARMS, '<equality><weld body1="box" body2="lower"/></equality>'
+    with_site = edited(both, '<geom type="box"', '<site name="lug"/><geom type="box"')
+    rope = '<tendon><spatial stiffness="5"><site site="lug"/><site site="toe"/></spatial></tendon>'
+    assert tq.load(scene('<motor site="lug" gear="0 0 1 0 0 0"/>', with_site)).nv == 17
+    assert tq.load(scene("", with_site, rope)).nv == 17
+    assert tq.load(scene("", both, welded), loops=False).nv == 17
+    assert tq.load(scene("", BOX + BOX.replace("box", "other", 1), "")).nv == 12
+    saved(tmp_path / "scene.xml", f"<mujoco><worldbody>{both}</worldbody></mujoco>")
+    for line in (
+        'springs.rope = { frames = ["box", "toe"], stiffness = 5, rest = 1 }',
+        'joint_order = ["joint1", "hip", "knee", "wag", "joint0"]',
+    ):
+        assert tq.load(saved(tmp_path / "scene.toml", f'format = 1\nextends = "scene.xml"\n{line}')).nv == 17
+
+
+@pytest.mark.parametrize("joints", [["wag", "knee", "hip"], {"wag": None, "knee": None, "hip": None}])
+def test_a_robot_picked_out_of_a_scene_still_floats(robot, joints):
+    door = '<body name="door"><joint name="swing"/><geom size=".1"/></body>'
+    picked, (q, v) = tq.load(scene(bodies=door + ARMS), joints=joints), robot.random_state(seed=0)
+    assert picked.floating
+    close(picked.inverse_dynamics(q, v, v), robot.inverse_dynamics(q, v, v))
+
+
+def test_a_loose_object_that_is_named_is_kept():
     model = scene(bodies=BOX + ARMS)
-    whole, data = tq.load(model), random_data(model, 0)
+    whole, data = tq.load(model, joints=["joint0", "hip", "knee", "wag"]), random_data(model, 0)
     sim = tq.MuJoCoAdapter(whole, model)
     mujoco.mj_inverse(model, data)
     motion = *sim.state(data.qpos, data.qvel), sim.acceleration(data.qpos, data.qvel, data.qacc)
@@ -235,6 +272,16 @@ def test_a_urdf_with_a_mimic_joint_beside_its_mjcf(tmp_path):
     finger, model = tq.load(urdf), mujoco.MjModel.from_xml_path(str(saved(tmp_path / "finger.urdf", urdf)))
     assert_constrained_dynamics(finger, model)
     close(tq.MuJoCoAdapter(finger, model).mujoco_state([0.5], [1.0]), [[0.5, -0.9], [1, -2]])
+    free = urdf.replace(
+        "</robot>",
+        f"""<link name="c">{inertial}</link>
+    <joint name="j3" type="continuous"><parent link="palm"/><child link="c"/></joint></robot>""",
+    )
+    model = mujoco.MjModel.from_xml_path(str(saved(tmp_path / "hand.urdf", free)))
+    for joints, held in (({"j1": 0.5}, [0.5, -0.9]), (["j3"], [0, 0.1])):
+        write_model(model_of(hand := tq.load(free, joints=joints)), tmp_path / "hand.toml")
+        for same in (hand, tq.load(tmp_path / "hand.toml")):
+            close(tq.MuJoCoAdapter(same, model).mujoco_state([0.2], [0.0])[0], [*held, 0.2])
 
 
 def assert_constrained_dynamics(robot, model):

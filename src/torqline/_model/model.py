@@ -154,7 +154,8 @@ class Model:
     `order` names the independent moving joints in the order of q and v; empty means as in `joints`.
     `doubts` are what the reader found suspect (plain text in old pickles). `accepted_inertias` are the links whose
     odd inertia the file says is meant. `locked` are the joints that `with_joints` locked, as they were before.
-    `locked_positions` has a value for each of their `position_names` that was given one; the rest are at zero.
+    `locked_positions` has a value for each of their `position_names` that was given one, and for each mimic joint that
+    was locked with them. The rest are at zero.
     With a `closure`, the tree's branches are joined in loops, and the moving joints that `order` leaves out follow.
     `left_out` are the forces and limits that the file declares and the model lacks. With any, no verdict is a pass.
     `rigid_by_default` marks a bare URDF, whose methods leave friction out unless asked, as Pinocchio and KDL do.
@@ -338,7 +339,8 @@ class Model:
         shifted = (replace(x, zero_offset=zeros[x.name]) if x.name in zeros else x for x in self.joints)
         joints = tuple(x.locked_at(held[x.name]) if x.name in held else x for x in shifted)
         locked = [joint for joint in self.independent_joints if joint.name in held]
-        given = (zip(self.joint_named[x].position_names, positions[x], strict=True) for x in positions)
+        stands = {**positions, **{x: q for x, q in held.items() if self.joint_named[x].mimic}}
+        given = (zip(self.joint_named[x].position_names, q, strict=True) for x, q in stands.items())
         return replace(
             self,
             joints=joints,

@@ -136,7 +136,7 @@ class Robot(Methods):
 
     @property
     def keyframes(self) -> dict[str, Array]:
-        """The q (nq,) of each keyframe of an MJCF model, by name."""
+        """The q (nq,) of each keyframe of an MJCF or TOML file, by name."""
         model = self._mechanism.model
         neutral = dict(zip(model.position_names, model.neutral, strict=True))
         poses = ((name, neutral | dict(pose)) for name, pose in model.keyframes)

@@ -99,6 +99,17 @@ def test_keyframes_follow_the_joints_that_move_and_are_pickled():
     assert tq.load("ur5e").keyframes == {}
 
 
+def test_keyframes_are_written_and_a_file_may_add_its_own(tmp_path):
+    write_model(model_of(tq.load(ARM, joints=["swing", "luff"])), tmp_path / "arm.toml")
+    text = 'format = 1\nextends = "arm.toml"\nkeyframes.low = { luff = "90 deg" }'
+    keyframes = tq.load(saved(tmp_path / "more.toml", text)).keyframes
+    assert list(keyframes) == ["up", "key1", "low"]
+    assert keyframes["up"] == pytest.approx([*UP[2:], UP[1]])
+    assert keyframes["low"] == pytest.approx([0, 0, 0, 1, np.pi / 2])
+    with refused("unknown-name", "keyframes.low", "luff"):
+        tq.load(saved(tmp_path / "more.toml", text.replace("luff", "luf")))
+
+
 def test_no_geom_or_joint_becomes_the_default_tool(tmp_path):
     """Not even one with a tool's name, and not after the robot is written out."""
     path = saved(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from torqline._base.errors import Diagnostic, TorqlineError, listed, unknown_name
+from torqline._base.options import option
 from torqline._formats.robots.markup import Element
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Transform, Vector3
@@ -21,6 +22,7 @@ from torqline._model.model import (
     Mimic,
     Model,
     Shapes,
+    chain_to,
     marker_joint,
     moving_drives,
     unused,
@@ -43,9 +45,7 @@ class Closures:
     actuated: Sequence[str] | None = None  # None: the joints that have drives
     assumed: bool = False  # no file lists `actuated`, so the drives of an extending file take their place
     assembly: dict[str, Sequence[float]] = field(default_factory=dict)  # joints' entries of q, roughly
-    of_markup: set[str] = field(
-        default_factory=set
-    )  # the names of those that a URDF, MJCF or SDF file states
+    of_markup: set[str] = field(default_factory=set)  # those that a URDF, MJCF or SDF file states
 
     def __bool__(self) -> bool:
         return bool(self.loops or self.couplings)
@@ -91,9 +91,8 @@ class Draft:
     rotors: dict[str, float] = field(default_factory=dict)  # each joint's armature as a URDF states it
     gravity: Vector3 = EARTH_GRAVITY
     floating: bool = False
-    stands: list[str] = field(
-        default_factory=list
-    )  # fixed joints that hold SDF's free models, unless floating
+    stands: list[str] = field(default_factory=list)  # the welds of SDF's free models; `floating` frees them
+    props: list[str] = field(default_factory=list)  # the free joints of a MuJoCo scene's loose objects
     markup: tuple[Path, Element, Mapping[str, Path]] | None = None  # file, root and packages, for the viewer
     order: tuple[str, ...] = ()  # of the independent joints, without a floating base; any others follow
     doubts: list[Diagnostic] = field(default_factory=list)
@@ -105,6 +104,9 @@ class Draft:
     tendons: dict[str, Tendon] = field(default_factory=dict)
     closures: Closures = field(default_factory=Closures)
     keyframes: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)  # joints' entries of q
+    locked: dict[str, float] = field(
+        default_factory=dict
+    )  # where fixed joints were locked, by `position_names`
 
     def doubt(self, code: str, cause: str, fix: str = "", place: str = "") -> None:
         self.doubts.append(Diagnostic(code, cause, fix, place))
@@ -174,6 +176,7 @@ class Draft:
         """The checked tree, its loops still open. Whether it moves and has mass is for `checked` to say."""
         root, joints = self.tree()
         doubts = list(self.doubts)
+        joints = self._without_props(joints, doubts) if self.props else joints
         mimics = _final_mimics(self.joints, doubts)
         joints = [replace(j, mimic=mimics.get(j.name)) if j.mimic else j for j in joints]
         freed = [x.name for x in joints if self.floating and x.name in self.stands]
@@ -187,6 +190,9 @@ class Draft:
             self.gravity,
             moving_drives(self.drives.values(), joints),
             doubts=tuple(doubts),
+            locked_positions=tuple(
+                x for x in self.locked.items() if x[0] in fixed or x[0] not in self.joints
+            ),
             accepted_inertias=tuple(link.name for link in links if link.name in self.accepted_inertias),
             springs=_checked_against(unlocked(self.springs.values(), fixed), self.joints),
             tendons=_checked_against(unlocked(self.tendons.values(), fixed), self.joints),
@@ -205,6 +211,24 @@ class Draft:
         elif follows_fixed:
             raise TorqlineError("all moving joints mimic fixed ones. Remove their mimic.", code="bad-mimic")
         return model if self.order else replace(model, order=())
+
+    def _without_props(self, joints: list[Joint], doubts: list[Diagnostic]) -> list[Joint]:
+        """A loose object is no part of the robot, unless an extending file joins something to it."""
+        carriers, closures = {x.child: x for x in joints}, self.closures
+        ties: Iterable[Mapping[str, Any]] = (closures.loops, closures.couplings, self.springs, self.tendons)
+        frames = [frame for parts in ties for x in parts.values() for frame in x.frames]
+        frames += [x.child for x in joints if x.kind != "fixed" and x.name not in self.props]
+        kept = {x.name for frame in frames for x in chain_to(frame, carriers)}
+        if not (props := [self.joints[x] for x in self.props if x not in kept]):
+            return joints
+        cause = f"free body {listed(x.child for x in props)} is taken for a loose object, and left out of the robot."
+        fix = f"To keep it, list {listed(x.name for x in props)} and all other moving joints in {option('joints')}."
+        doubts.append(Diagnostic("assumed", cause, fix))
+        gone = {x.child for x in props}
+        for joint in joints:
+            if joint.parent in gone:
+                gone.add(joint.child)
+        return [x for x in joints if x.child not in gone]
 
     def _by_position_name(self, pose: Mapping[str, Sequence[float]]) -> tuple[tuple[str, float], ...]:
         """Less the joints whose type an extending file has changed."""

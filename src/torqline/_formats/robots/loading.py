@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,7 +24,7 @@ from torqline._formats.robots.draft import Closures, Draft
 from torqline._formats.robots.fields import Section, is_list, read_position
 from torqline._formats.robots.markup import parse_xml
 from torqline._formats.robots.sources import check_regular, find_source, read_text
-from torqline._model.model import Joint, Model, Shapes
+from torqline._model.model import Joint, Model, Shapes, chain_to
 from torqline._robot.robot import Robot
 
 if TYPE_CHECKING:
@@ -154,6 +154,8 @@ def _finished(draft: Draft, gravity: ArrayLike | None, joints: Any = None, stric
     """The checked model, with its loops closed and its joints chosen."""
     if gravity is not None:
         draft.gravity = Section({"gravity": gravity}).vector("gravity", units.ACCELERATION, draft.gravity)
+    if isinstance(joints, Collection):  # a loose object that the user names is wanted
+        draft.props = [x for x in draft.props if x not in joints]
     model, closures, rest = draft.model(), draft.closures, joints
     # To lock a joint that no motor drives changes the mechanism, so that is done before the loops are closed.
     if closures and hasattr(joints, "items"):
@@ -186,7 +188,7 @@ def _with_joints(model: Model, joints: Any) -> Model:
             f"to lock joints, not {units.shown(joints)}."
         )
     if not hasattr(joints, "items"):  # a pandas Series has them too
-        return model.with_joints(list(joints))
+        return model.with_joints(_with_base(model, list(joints)))
     section = Section(dict(joints.items()), "joints")
     moving = [name for name, position in section.values.items() if position is None]
     locked = [model.independent_joint(name) for name in section.values if name not in moving]
@@ -195,7 +197,18 @@ def _with_joints(model: Model, joints: Any) -> Model:
         cause = f"the position at which {listed(outside)} is locked is outside its limits."
         model = replace(model, doubts=(*model.doubts, Diagnostic("locked-outside", cause, "Check the unit.")))
     moving = moving or [joint.name for joint in model.named_joints if joint.name not in positions]
-    return model.with_joints(moving, positions)
+    return model.with_joints(_with_base(model, moving, positions), positions)
+
+
+def _with_base(model: Model, moving: list[str], locked: Container[str] = ()) -> list[str]:
+    """A robot that is picked out of a scene keeps its floating base, as it does alone."""
+    carriers = {joint.child: joint for joint in model.joints}
+    free = [x for x in model.named_joints if x.kind == "floating" and x.parent not in model.body_of]
+    links = [joint.child for joint in model.joints if joint.name in moving] if free else []
+    above = {joint.name for link in links for joint in chain_to(link, carriers)}
+    return [
+        x.name for x in free if x.name in above and x.name not in moving and x.name not in locked
+    ] + moving
 
 
 def _is_outside(joint: Joint, position: float) -> bool:

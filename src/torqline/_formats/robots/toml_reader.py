@@ -3,7 +3,7 @@
 import math
 import re
 import tomllib
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Sequence
 from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any, get_args
@@ -76,6 +76,10 @@ def read_toml(
     _read_actuated(file, draft)
     _read_order(file, draft)
     read_drives(file, draft)
+    locked = file.table("locked")
+    draft.locked |= {name: locked.number(name, units.NUMBER) for name in locked.values}
+    for name, pose in file.named_tables("keyframes").items():
+        draft.keyframes[name] = _positions(pose, draft)
     if "left_out" in file:
         draft.left_out.clear()
         for cause in file.names("left_out", "cause", None):
@@ -206,6 +210,7 @@ def _read_base(file: Section, draft: Draft) -> None:
 def _read_order(file: Section, draft: Draft) -> None:
     if "joint_order" not in file:
         return
+    draft.props = [x for x in draft.props if x not in file.names("joint_order", "joint", None)]
     independent, closures = {joint.name: None for joint in draft.model().named_joints}, draft.closures
     followers = {name: None for name, joint in draft.joints.items() if joint.mimic}  # these take no place
     draft.order = tuple(file.names("joint_order", "independent joint", independent | followers))
@@ -394,11 +399,15 @@ def _replace_by_mimics(followers: set[str], draft: Draft) -> None:
 
 def _read_actuated(file: Section, draft: Draft) -> None:
     """With `[assembly]`. Even with the loops left out, they are the columns of `[transmission]`."""
-    movable = draft.movable()
     if "actuated" in file:
-        draft.closures.actuate(file.names("actuated", "moving joint", movable))
-    assembly = file.keyed_by("assembly", "moving joint", movable)
-    draft.closures.assembly |= {name: read_position(assembly, movable[name]) for name in assembly.values}
+        draft.closures.actuate(file.names("actuated", "moving joint", draft.movable()))
+    draft.closures.assembly |= _positions(file.table("assembly"), draft)
+
+
+def _positions(pose: Section, draft: Draft) -> dict[str, Sequence[float]]:
+    """Each joint's entries of q, from a table with the joints' names as keys."""
+    movable = draft.movable()
+    return {x: read_position(pose, movable[pose.known("", "moving joint", x, movable)]) for x in pose.values}
 
 
 def _loop(row: Section, draft: Draft) -> Loop:

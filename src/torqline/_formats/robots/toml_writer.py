@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -57,6 +57,8 @@ def _text(model: Model, folder: str) -> str:
         "tendons": {tendon.name: tendon_table(tendon) for tendon in model.tendons},
         **loop_tables(model),
         "assembly": assembly_table(model),
+        "locked": dict(model.locked_positions),
+        "keyframes": {name: _pose_table(model, dict(pose)) for name, pose in model.keyframes},
     }
     text = f"{_HEADER}\n\n{tomlkit.dumps(top | _filled(tables))}"
     with located("this model cannot be written as a robot file"):
@@ -78,15 +80,20 @@ def loop_tables(model: Model) -> dict[str, list[dict[str, Any]]]:
 
 
 def assembly_table(model: Model) -> dict[str, Any]:
-    """Each joint's position where the loops are closed: a number, or a list for a joint with several axes."""
+    """Each joint's position where the loops are closed."""
     home = dict(model.closure.home if model.closure else ())
     if home and model.locked:  # a joint that was locked away from home took the passive ones with it
         from torqline._robot.robot import Robot
 
         names = model.cut.position_names[len(model.position_names) :]
         home |= zip(names, Robot(model).passive_motion(model.neutral).q.tolist(), strict=True)
-    joints = (x for x in model.moving_joints if x.position_names[0] in home)
-    positions = {joint.name: [home[name] for name in joint.position_names] for joint in joints}
+    return _pose_table(model, home)
+
+
+def _pose_table(model: Model, pose: Mapping[str, float]) -> dict[str, Any]:
+    """From positions by `position_names`: a number for each joint, or a list for one with several axes."""
+    joints = (x for x in model.moving_joints if x.position_names[0] in pose and not x.mimic)
+    positions = {joint.name: [pose[name] for name in joint.position_names] for joint in joints}
     return {name: values if values[1:] else values[0] for name, values in positions.items()}
 
 

@@ -17,7 +17,7 @@ from torqline._base.numbers import Array
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.tree import Coupling
 from torqline._formats.robots.mjcf.actuators import Range, force_range, input_range, is_enabled, joint_range
-from torqline._formats.robots.mjcf.objects import ON_TENDON, is_disabled, name_of, numbers_of
+from torqline._formats.robots.mjcf.objects import ON_TENDON, is_disabled, moments_of, name_of, numbers_of
 from torqline._jobs.mujoco_adapter import conversions
 from torqline._jobs.mujoco_adapter.matching import Layout
 from torqline._robot.mechanism import Mechanism
@@ -110,11 +110,7 @@ class _Probe:
         v = np.random.default_rng(0).uniform(0.5, 1.0, mechanism.tree.nv).tolist()
         self.q = np.array(_on_numbers(dynamics.integrate, mechanism.model.neutral, v, step))
         data.qpos, _ = _on_numbers(conversions.mujoco_state, dynamics, self.q.tolist(), v, layout=layout)
-        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_transmission):
-            stage(model, data)
-        self.lengths, self.moments = data.actuator_length.copy(), np.zeros((model.nout, model.nv))
-        sparse = data.actuator_moment, data.moment_rownnz, data.moment_rowadr, data.moment_colind
-        mujoco.mju_sparse2dense(self.moments, *sparse)
+        self.moments, self.lengths = moments_of(model, data), data.actuator_length.copy()
         units = list(np.eye(model.nv))
         (columns,) = _on_numbers(conversions.forces, dynamics, data.qpos.tolist(), units, layout=layout)
         self.units = np.transpose(columns)

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from torqline._formats.robots.mjcf.objects import BALL, FREE, ON_JOINT, is_disabled, numbers_of, placement
+from torqline._formats.robots.mjcf.objects import (
+    BALL,
+    FREE,
+    ON_JOINT,
+    is_disabled,
+    moments_of,
+    numbers_of,
+    placement,
+)
 from torqline._formats.robots.mjcf.tree import Reader
 from torqline._model.loops import JointCoupling, Loop, Weights, polynomial_coupling, shifted
 from torqline._model.model import unused
@@ -61,6 +70,22 @@ def add_springs(reader: Reader) -> None:
             name = unused(reader.tendons[number], springs)
             low, high = model.tendon_lengthspring[number].tolist()
             springs[name] = Spring(name, *path, float(model.tendon_stiffness[number]), (low, high))
+
+
+def loose_objects(model: Any) -> list[int]:
+    """The free joints of the rigid bodies that no actuator, tendon or equality holds, if anything else moves."""
+    import mujoco
+
+    if model.ntree < 2 or not (free := numbers_of(model.jnt_type == FREE)):
+        return []
+    driven = moments_of(model, mujoco.MjData(model)).any(axis=0)
+    bodies = [*model.jnt_bodyid[model.jnt_type != FREE], *model.dof_bodyid[driven]]
+    bodies += [*model.dof_bodyid[model.ten_J_colind]]
+    for number in numbers_of(model.eq_active0 * np.isin(model.eq_type, (_CONNECT, _WELD))):
+        objects = [model.eq_obj1id[number], model.eq_obj2id[number]]
+        bodies += [*model.site_bodyid[objects]] if model.eq_objtype[number] == _SITE else objects
+    held = set(model.body_rootid[bodies])
+    return [x for x in free if held and model.body_rootid[model.jnt_bodyid[x]] not in held]
 
 
 def add_equalities(reader: Reader) -> None:

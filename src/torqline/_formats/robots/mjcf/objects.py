@@ -50,5 +50,16 @@ def placement(position: Any, wxyz: Any = (1.0, 0.0, 0.0, 0.0)) -> Transform:
     return Transform.from_quaternion((x, y, z, w), position)
 
 
+def moments_of(model: Any, data: Any) -> Any:
+    """(outputs, nv): the force on each dof for a unit force of each actuator, at `data.qpos`."""
+    import mujoco
+
+    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_transmission):
+        stage(model, data)
+    sparse = data.actuator_moment, data.moment_rownnz, data.moment_rowadr, data.moment_colind
+    mujoco.mju_sparse2dense(moments := np.zeros((model.nout, model.nv)), *sparse)
+    return moments
+
+
 def gear_of(model: Any, actuator: int) -> float:
     return float(model.actuator_gear[model.actuator_outadr[actuator], 0])

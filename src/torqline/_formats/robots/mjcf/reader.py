@@ -17,7 +17,7 @@ from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.markup import Element
 from torqline._formats.robots.mjcf.actuators import Actuators
 from torqline._formats.robots.mjcf.compiling import all_elements, compiled, compiled_spec, whole_copy
-from torqline._formats.robots.mjcf.constraints import add_equalities, add_springs, add_tendons
+from torqline._formats.robots.mjcf.constraints import add_equalities, add_springs, add_tendons, loose_objects
 from torqline._formats.robots.mjcf.objects import is_disabled, name_of
 from torqline._formats.robots.mjcf.tree import Reader
 from torqline._formats.robots.mjcf.unmodelled import leave_out_compiled, leave_out_forces, leave_out_markup
@@ -61,6 +61,7 @@ def _read(model: Any, name: str, loops: bool, springs: bool) -> Draft:
     reader = Reader(model, draft)
     reader.read_tree()
     draft.keyframes = {name_of(model, "key", n): reader.positions(x) for n, x in enumerate(model.key_qpos)}
+    draft.props = [reader.joints[x] for x in loose_objects(model)]
     add_tendons(reader, loops)
     if springs and not is_disabled(model, "SPRING"):
         add_springs(reader)

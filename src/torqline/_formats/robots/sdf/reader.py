@@ -144,9 +144,8 @@ class Reader:
         if assumed:
             cause = f"the mass or inertia of {listed(assumed)} is not stated, so it is SDF's default of 1."
             draft.doubt("assumed", cause, "State both. For a massless link, use a <frame>.")
-        only = unused(
-            "base", {self.names[x.joint.name] for x in self.tree.edges}
-        )  # as a URDF's floating base
+        # A lone base has the name of a URDF's floating base.
+        only = unused("base", {self.names[x.joint.name] for x in self.tree.edges})
         for base in self.tree.bases:
             name = self.new_name(f"{self.names[base.name]}_base") if self.tree.bases[1:] else only
             draft.stands.append(self.weld(base, *self.end(frames.world, base), name))
@@ -185,10 +184,8 @@ class Reader:
             )
             if made.type.single_axis:
                 made = replace(made, axis=vector3(np.multiply(sign, self.axis(joint, tag, second)) + 0.0))
-                if edge.type != "continuous" and (travel := travel_of(joint.element.part(tag))) != (
-                    None,
-                    None,
-                ):
+                travel = (None, None) if edge.type == "continuous" else travel_of(joint.element.part(tag))
+                if travel != (None, None):
                     made = made.with_travel(*travel)
             draft.links.setdefault(child, Inertia())
             draft.joints[own], parent, origin = made, child, Transform()
