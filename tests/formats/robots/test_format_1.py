@@ -36,6 +36,9 @@ def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
     monkeypatch.setattr(Section, "allow", recording)
     read_model(KEPT / "left_out.toml", strict=False)
     read_model(KEPT / "shapes.toml")
+    posed = read_model(KEPT / "poses.toml")
+    assert posed.keyframes == (("up", (("pin", math.pi / 2),)),)
+    assert posed.locked_positions == (("latch", 0.25),)
     kinds = {joint.kind for name in NAMES for joint in read_model(KEPT / f"{name}.toml").joints}
     assert any("format" in known for known in used)
     assert [sorted(known - keys) for known, keys in used.items() if known - keys] == []

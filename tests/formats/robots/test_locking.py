@@ -32,9 +32,10 @@ def test_a_locked_robot_is_the_whole_one_at_rest_there(half, axis, tmp_path):
     part = tq.load(path, floating=True, joints={name: x.tolist() for name, x in locked.items()})
 
     names = model_of(part).position_names
-    assert dict(model_of(part).locked_positions) == {
-        name: x for name, x in values.items() if name not in names
-    }
+    held = {name: x for name, x in values.items() if name not in names}
+    followers = (x for x in model.joints if x.mimic and x.mimic.leader in held)
+    held |= {x.name: x.mimic.position(held[x.mimic.leader]) for x in followers}
+    assert dict(model_of(part).locked_positions) == held
     axes = [model.velocity_names.index(name) for name in model_of(part).velocity_names]
     v, a = np.zeros((2, whole.nv))
     v[axes], a[axes] = rng.normal(size=(2, part.nv))
@@ -44,6 +45,7 @@ def test_a_locked_robot_is_the_whole_one_at_rest_there(half, axis, tmp_path):
     write_model(model_of(part), tmp_path / "part.toml")
     ignoring = ("doubts", "locked", "locked_positions")
     assert_same_model(read_model(tmp_path / "part.toml"), model_of(part), ignoring)
+    assert dict(read_model(tmp_path / "part.toml").locked_positions) == held
     assert model_of(pickle.loads(pickle.dumps(part))).locked_positions == model_of(part).locked_positions
 
 

@@ -91,7 +91,7 @@ def random_body(rng, kinds, inside):
         [["slide slide hinge", "hinge hinge hinge"]],
         [["ball", "hinge ball", "ball slide"]],
         [["free", "hinge", "ball"]],
-        [["", "hinge slide"], ["free"], ["free", "slide"]],
+        [["", "hinge slide"], ["free", "hinge"], ["free", "slide"]],
     ],
     ids=str,
 )

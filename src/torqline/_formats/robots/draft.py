@@ -104,9 +104,7 @@ class Draft:
     tendons: dict[str, Tendon] = field(default_factory=dict)
     closures: Closures = field(default_factory=Closures)
     keyframes: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)  # joints' entries of q
-    locked: dict[str, float] = field(
-        default_factory=dict
-    )  # where fixed joints were locked, by `position_names`
+    locked: dict[str, list[tuple[str, float]]] = field(default_factory=dict)  # `locked_positions`, by joint
 
     def doubt(self, code: str, cause: str, fix: str = "", place: str = "") -> None:
         self.doubts.append(Diagnostic(code, cause, fix, place))
@@ -190,9 +188,7 @@ class Draft:
             self.gravity,
             moving_drives(self.drives.values(), joints),
             doubts=tuple(doubts),
-            locked_positions=tuple(
-                x for x in self.locked.items() if x[0] in fixed or x[0] not in self.joints
-            ),
+            locked_positions=tuple(x for name in self.locked if name in fixed for x in self.locked[name]),
             accepted_inertias=tuple(link.name for link in links if link.name in self.accepted_inertias),
             springs=_checked_against(unlocked(self.springs.values(), fixed), self.joints),
             tendons=_checked_against(unlocked(self.tendons.values(), fixed), self.joints),

@@ -76,8 +76,7 @@ def read_toml(
     _read_actuated(file, draft)
     _read_order(file, draft)
     read_drives(file, draft)
-    locked = file.table("locked")
-    draft.locked |= {name: locked.number(name, units.NUMBER) for name in locked.values}
+    _read_locked(file.table("locked"), draft)
     for name, pose in file.named_tables("keyframes").items():
         draft.keyframes[name] = _positions(pose, draft)
     if "left_out" in file:
@@ -205,6 +204,14 @@ def _read_base(file: Section, draft: Draft) -> None:
         root, world = draft.tree()[0], unused("world", draft.links)
         draft.links[world] = Inertia()
         draft.weld(root, world, file.table("mount").allow(keys.PLACEMENT).placement(Transform()))
+
+
+def _read_locked(table: Section, draft: Draft) -> None:
+    """A key is a joint's name, or that of one of its coordinates, such as "wrist.qx"."""
+    fixed = {name: None for name, joint in draft.joints.items() if joint.kind == "fixed"}
+    for key in table.values:
+        joint = table.known("", "fixed joint", key if key in fixed else key.rsplit(".", 1)[0], fixed)
+        draft.locked.setdefault(joint, []).append((key, table.number(key, units.NUMBER)))
 
 
 def _read_order(file: Section, draft: Draft) -> None:
