@@ -5,6 +5,7 @@ That one declaration serves reading, writing, the columns of DH tables and catal
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 from torqline._base import units
@@ -74,6 +75,12 @@ def stated_keys(part: Any) -> dict[str, Any]:
 @dataclass_transform(frozen_default=True)
 def record(cls: type[T]) -> type[T]:
     """A frozen dataclass with slots. Pickles hold its fields by position, so a new one goes last, with a default."""
-    made: Any = dataclass(frozen=True, slots=True)(cls)
+    made: Any = dataclass(frozen=True, slots=True, eq=False, repr=False)(cls)
+    # `dataclass` would compile each of these methods for each class, at every start of a program.
+    names = made.__slots__
+    values = attrgetter(*names)
+    made.__eq__ = lambda self, other: values(self) == values(other) if type(other) is made else NotImplemented
+    made.__hash__ = lambda self: hash(values(self))
+    made.__repr__ = lambda self: f"{cls.__name__}({', '.join(f'{x}={getattr(self, x)!r}' for x in names)})"
     made.__setstate__ = lambda self, state: self.__init__(*state)
     return made  # type: ignore[no-any-return]
