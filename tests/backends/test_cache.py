@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextvars import copy_context
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ import torqline as tq
 from torqline._backends import cache, fingerprint
 from torqline._backends.llvm import jit, pieces
 from torqline._robot.robot import mechanism_of, model_of
+from torqline._trace.derivatives import SEEDS_VARY
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs modes and owners")
 
@@ -72,6 +74,12 @@ def test_a_second_run_traces_nothing_and_compiles_nothing(filled):
     before = files_in(filled)
     assert run(filled) == (TORQUES, 0, False)
     assert files_in(filled) == before
+
+
+def test_a_second_run_imports_no_algorithm(filled):
+    names = ["_dynamics.rnea", "_dynamics.contacts", "_dynamics.reaching", "_trace.lowering"]
+    script = ARM + f"results = ['torqline.' + name in sys.modules for name in {names}]"
+    assert run(filled, script)[0] == [False] * len(names)
 
 
 def test_so_it_is_with_tapes_batches_derivatives_and_rollouts(tmp_path):
@@ -271,6 +279,25 @@ def test_a_function_that_is_not_ours_has_no_key_but_its_code(own_cache):
             assert mechanism.compile(scaled_by_a_global, {"q": (1,)}, [()])([1.0]) == gain
 
 
+def test_a_trace_that_is_under_way_does_not_shape_kept_code():
+    context = copy_context()
+    context.run(SEEDS_VARY.set, True)
+    assert context.run(cache.kept, SEEDS_VARY.get) is False
+
+
+def test_a_value_that_cannot_be_stored_or_loaded_costs_only_its_making(own_cache):
+    class Unloadable:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    deep = []
+    for _ in range(100_000):
+        deep = [deep]
+    assert cache.under(b"a" * 32, lambda: deep) is deep
+    cache.under(b"b" * 32, Unloadable)
+    assert cache.under(b"b" * 32, lambda: 7) == 7
+
+
 def test_values_that_compare_equal_have_different_keys():
     tree = mechanism_of(tq.load("two-link")).tree
     values = [0.0, -0.0, 0, False, "0", (0,), [0], np.zeros(1), np.zeros(1, "f4"), np.zeros((1, 1)), range(1)]
@@ -293,7 +320,9 @@ def test_code_follows_the_source_even_if_that_changes_during_a_run(filled, tmp_p
     path, copy = tmp_path / "torqline/_dynamics/dynamics.py", {"PYTHONPATH": str(tmp_path)}
     edit = "\nDynamics.gravity_torque = lambda self, q: [7.0, 8.0]\n"
     assert run(filled, **copy) == (TORQUES, 0, False)
-    upgrade = f"tq.load\nwith open({str(path)!r}, 'a') as file: file.write({edit!r})"
+    upgrade = (
+        f"import torqline._dynamics.dynamics\nwith open({str(path)!r}, 'a') as file: file.write({edit!r})"
+    )
     assert run(filled, upgrade + ARM, **copy) == (TORQUES, 0, True)
     assert run(filled, **copy)[0][2:] == [7, 8]
 
@@ -304,7 +333,7 @@ def test_code_follows_the_source_when_a_link_is_moved_to_an_older_copy(filled, t
     with open(tmp_path / "other/torqline/_dynamics/dynamics.py", "a") as file:
         file.write("\nDynamics.gravity_torque = lambda self, q: [7.0, 8.0]\n")
     (link := tmp_path / "current").symlink_to(Path(tq.__file__).parents[1])
-    move = f"import os; tq.load; os.unlink({str(link)!r}); os.symlink('other', {str(link)!r})"
+    move = f"import os, torqline._dynamics.dynamics; os.unlink({str(link)!r}); os.symlink('other', {str(link)!r})"
     assert run(filled, move + ARM, PYTHONPATH=str(link))[0] == TORQUES
     assert run(filled, PYTHONPATH=str(link))[0][2:] == [7, 8]
 
@@ -378,6 +407,32 @@ def test_no_value_causes_a_compile(monkeypatch):
         assert np.isnan(
             arm.inverse_kinematics(arm.pose([0.1] * 3, "tool") + np.eye(4, k=3), "tool", a[:3])
         ).all()
+
+
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, lambda x: np.tile(x, 2)[:, :2], np.float32])
+def test_the_search_for_a_faulty_row_compiles_nothing(layout, monkeypatch):
+    solve = tq.compile(lambda x: np.linalg.solve(np.diag(x), np.ones(2)), x=2)
+    solve(layout(np.ones((301, 2))))
+    monkeypatch.setattr(jit, "object_code", None)
+    for row in (0, 5, 150, 299):
+        x = np.ones((301, 2))
+        x[row, 1] = x[300, 0] = 0
+        with pytest.raises(tq.TorqlineError, match=rf"row {row}\b"):
+            solve(layout(x))
+
+
+@pytest.mark.parametrize("friction", [True, False])
+def test_warm_up_covers_torques_along(friction, tmp_path, monkeypatch):
+    text = 'format = 1\nextends = "two-link"\n[joints.joint1]\ncoulomb = 2.0\ndahl_displacement = 0.001'
+    (tmp_path / "dahl.toml").write_text(text)
+    arm = (
+        tq.load(tmp_path / "dahl.toml").with_gravity([0, 0, -3.0]).warm_up("torques_along", friction=friction)
+    )
+    monkeypatch.setattr(jit, "object_code", None)
+    for rows in (3, 40):
+        t, v = np.arange(rows) / 10, np.tile([1.0, 0], (rows, 1))
+        tau = arm.torques_along(tq.Trajectory(t, t[:, None] * v, v, 0 * v), friction=friction)
+        assert_allclose(tau, 2 * friction * v, atol=1e-9)
 
 
 def test_warm_up_covers_the_methods_with_contacts_and_searches(tmp_path, monkeypatch):

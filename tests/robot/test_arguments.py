@@ -160,7 +160,7 @@ Z = np.zeros(6)
         (lambda r: r.inverse_dynamics(Z, Z, Z, base=Z), "bad-input", "BaseMotion"),
         (lambda r: r.inverse_dynamics(Z, Z, Z, inertias=np.zeros(60)), "bad-shape", "(6, 10)"),
         (lambda r: r.inverse_dynamics(Z, Z, Z, dtype=int), "bad-input", "float32"),
-        (lambda r: r.pose(Z, ["tool"]), "unknown-name", "['tool']"),
+        (lambda r: r.pose(Z, ["tool", "tol"]), "unknown-name", "'tol'"),
         (lambda r: r.with_payload("tool", -1), "bad-input", "-1 kg"),
         (lambda r: r.with_payload("tool", np.nan), "bad-number", "mass"),
         (lambda r: r.with_payload("tool", 1, com=[0, 1]), "bad-shape", "com"),

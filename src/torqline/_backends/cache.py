@@ -14,6 +14,7 @@ import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,19 +25,21 @@ from torqline._backends import fingerprint
 MOST_BYTES = 500_000_000
 _OURS = re.compile(r"[0-9a-f]{64}\.(code|[0-9a-f]{8}\.part)")  # nothing else in the folder is ever removed
 _DIGEST_BYTES = 32
-_PLAIN_FILE = sum(
-    getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK")
-)  # no link, and no wait on a pipe
+# Follow no link, and do not wait on a pipe.
+_PLAIN_FILE = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK"))
 
 _Value = TypeVar("_Value")
 _until_trim = 0  # bytes that this process may write before it measures the folder again
 
 
 def kept(function: Callable[..., _Value], *arguments: Any, context: object = None) -> _Value:
-    """`function(*arguments)`, from disk if any process has worked it out with this source and in this `context`."""
+    """`function(*arguments)`, from disk if any process has worked it out with this source and in this `context`.
+
+    It sees none of the caller's context variables, such as those of a trace that is under way: they are in no key.
+    """
     source = folder() and fingerprint.source_digest()
     key = fingerprint.fingerprint(source, function, arguments, context) if source else None
-    return under(key, lambda: function(*arguments), fingerprint.source_is_running)
+    return under(key, lambda: Context().run(function, *arguments), fingerprint.source_is_running)
 
 
 def under(
@@ -46,12 +49,12 @@ def under(
     if not (key and (place := folder())):
         return make()
     path = place / f"{key.hex()}.code"
-    with suppress(OSError):
+    with suppress(Exception):  # pickle fails in ways of its own
         if stored := _read(path, key):
             value: _Value = pickle.loads(stored)
             return value
     value = make()
-    with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
+    with suppress(Exception):
         if is_sound():
             _write(path, key, pickle.dumps(value))
     return value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,6 +26,9 @@ _WORTH_FOLDING = 2_000_000  # rows
 _DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
 
 Layouts = tuple[Layout, ...]
+_Runner = Callable[
+    [Sequence[Floats], Sequence[Floats]], float
+]  # fills the outputs, and gives the largest fault
 
 
 def checked_dtype(dtype: Any) -> np.dtype[Any]:
@@ -169,8 +172,9 @@ class Call:
                 for x, shape in zip(named.values(), inputs.values(), strict=True)
             ]
             results = [output.reshape(rows, -1) for output in outputs]
-            if self._run_rows(flat, results):
-                self._raise_fault([_dense(x, dtype) for x in flat], results, leading)
+            run = self._runner(flat, rows, dtype)
+            if run(flat, results):
+                self._raise_fault(run, flat, results, leading)
         if destinations and not in_place:
             for destination, output in zip(destinations, outputs, strict=True):
                 destination[...] = output
@@ -190,35 +194,30 @@ class Call:
         array = array.reshape(rows, size)
         return array if rows >= WORTH_READING_IN_PLACE and layout_of(array).size else _dense(array, dtype)
 
-    def _run_rows(self, inputs: Sequence[Floats], outputs: Sequence[Floats]) -> float:
+    def _runner(self, inputs: Sequence[Floats], rows: int, dtype: np.dtype[Any]) -> _Runner:
+        """The best code for these inputs."""
         if not self._target:
-            return self.kernel.run_plain(self.parameters, inputs, outputs)
-        rows, dtype, layouts = len(outputs[0]), outputs[0].dtype, tuple(map(layout_of, inputs))
-        code, _, table = self.form(dtype, rows >= self._width(dtype), layouts)
+            return partial(self.kernel.run_plain, self.parameters)
         self._rows_run += rows
-        if self._may_fold and self._rows_run >= _WORTH_FOLDING and rows >= WORTH_READING_IN_PLACE:
-            code, _, table = self.form(dtype, True, layouts, lean=True)
-        width = code.module.lanes.width
-        arrays = [*(x if len(x) == rows else x.repeat(width, axis=0) for x in inputs), *outputs]
-        steps = [_step(x, layout) if len(x) == rows else 0 for x, layout in zip(inputs, layouts, strict=True)]
-        addresses = (
-            _words([array.ctypes.data for array in arrays]),
-            _words([*steps, *(x[0].nbytes for x in outputs)]),
-        )
-
-        def work(first: int, last: int, _alive: object = (self, arrays)) -> float:
-            return code.run(*addresses, table, first, last)
-
-        return share(work, rows, code.seconds_per_row, width)
+        lean = self._may_fold and self._rows_run >= _WORTH_FOLDING and rows >= WORTH_READING_IN_PLACE
+        layouts = tuple(map(layout_of, inputs))
+        return partial(_run_rows, self.form(dtype, rows >= self._width(dtype), layouts, lean), layouts)
 
     def _raise_fault(
-        self, inputs: Sequence[Floats], outputs: Sequence[Floats], leading: tuple[int, ...]
+        self, run: _Runner, inputs: Sequence[Floats], outputs: Sequence[Floats], leading: tuple[int, ...]
     ) -> NoReturn:
-        """Finds the first faulty row by halving."""
+        """Finds the first faulty row by halving, with the same code. Other code might round the fault away."""
+        block = min(len(outputs[0]), self._width(outputs[0].dtype))
 
         def fault_in(first: int, last: int) -> float:
-            part = [x if len(x) == 1 else x[first:last] for x in inputs]
-            return self._run_rows(part, [output[first:last] for output in outputs])
+            rows = np.arange(first, max(last, first + block)).clip(
+                max=last - 1
+            )  # the last row fills the block
+            part = [
+                x if len(x) == 1 else np.asarray(x[rows], order="F" if layout_of(x).free_axis == 1 else "C")
+                for x in inputs
+            ]
+            return run(part, [np.empty_like(output[: len(rows)]) for output in outputs])
 
         first, last = 0, len(outputs[0])
         while last - first > 1:
@@ -267,7 +266,9 @@ class Call:
             raise ValueError(f"the shapes {[x.shape for x in (*inputs, *outputs)]} do not fit this kernel")
         if not self._target:
             return max(
-                self._run_rows([x[min(tick, len(x) - 1)] for x in inputs], [x[tick] for x in outputs])
+                self.kernel.run_plain(
+                    self.parameters, [x[min(tick, len(x) - 1)] for x in inputs], [x[tick] for x in outputs]
+                )
                 for tick in range(ticks)
             )
         by_tick = runs > ticks * width  # Python takes the shorter loop
@@ -302,6 +303,24 @@ class Call:
             return max(faults)
 
         return share(work, runs, ticks * code.seconds_per_row, width)
+
+
+def _run_rows(
+    form: tuple[Code, Floats, int], layouts: Layouts, inputs: Sequence[Floats], outputs: Sequence[Floats]
+) -> float:
+    code, _, table = form
+    rows, width = len(outputs[0]), code.module.lanes.width
+    arrays = [*(x if len(x) == rows else x.repeat(width, axis=0) for x in inputs), *outputs]
+    steps = [_step(x, layout) if len(x) == rows else 0 for x, layout in zip(inputs, layouts, strict=True)]
+    addresses = (
+        _words([array.ctypes.data for array in arrays]),
+        _words([*steps, *(x[0].nbytes for x in outputs)]),
+    )
+
+    def work(first: int, last: int, _alive: object = (form, arrays)) -> float:
+        return code.run(*addresses, table, first, last)
+
+    return share(work, rows, code.seconds_per_row, width)
 
 
 def _readable(array: Floats, in_place: bool) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import Context
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -30,7 +31,7 @@ class _Recipe(Played):
     @cached_property
     def _made(self) -> Definition:
         with compiling():
-            return self._transform(*self._arguments)
+            return Context().run(self._transform, *self._arguments)  # as in `cache.kept`
 
     @property
     def program(self) -> Program:  # type: ignore[override]

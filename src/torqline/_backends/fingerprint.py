@@ -13,7 +13,7 @@ import pickle
 import sys
 import time
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -106,7 +106,7 @@ def _parts(value: Any) -> tuple[Any, ...]:
     if kind is types.MethodType:
         return value.__func__, value.__self__
     if kind is types.CodeType:
-        return value.co_qualname, value.co_code, value.co_names, value.co_consts
+        return value.co_qualname, value.co_code, value.co_names, value.co_varnames, value.co_consts
     if kind is types.FunctionType and value.__code__.co_filename.startswith(_PACKAGE + os.sep):
         captured = (
             value.__defaults__,
@@ -145,10 +145,10 @@ def _sources(folder: str = _PACKAGE) -> Iterator[os.DirEntry[str]]:
             yield from _sources(entry.path)
 
 
-def source_is_running() -> bool:
+def source_is_running(sources: Iterable[os.DirEntry[str]] = ()) -> bool:
     """Whether the files are still those that were imported. An upgrade or an edit may come while a program runs."""
     try:
-        times = [time for entry in _sources() for time in (entry.stat().st_mtime, entry.stat().st_ctime)]
+        times = [x for entry in sources or _sources() for x in (entry.stat().st_mtime, entry.stat().st_ctime)]
     except OSError:
         return False
     soon = time.time() + 60  # a file server's clock may be ahead of ours
@@ -162,9 +162,9 @@ def source_digest() -> bytes | None:
     """Of all the package's source. None if that is not what runs, or is not to be had, as in a frozen program."""
     digest = hashlib.sha256()
     try:
-        for entry in _sources():
+        for entry in (sources := list(_sources())):
             with open(entry, "rb", buffering=0) as file:
                 digest.update(os.fsencode(entry.path[len(_PACKAGE) :]) + b"\0" + file.read() + b"\0")
     except OSError:
         return None
-    return digest.digest() if source_is_running() else None
+    return digest.digest() if source_is_running(sources) else None

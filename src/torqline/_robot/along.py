@@ -7,15 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.numbers import boolean
 from torqline._dynamics.drivetrain import along, rotor_torques
 from torqline._model.geometry import Inertia, Transform
-from torqline._robot.dahl import DahlStates
+from torqline._robot.dahl import DahlStates, compiled_row
+from torqline._robot.function import Function, call_of
 from torqline._robot.inertias import inertial_parameters, moving_links
+from torqline._robot.methods import request
 from torqline._trace.integrators import stepped
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Mapping
 
+    from torqline._backends.call import Call
     from torqline._base.numbers import Array
     from torqline._dynamics.dynamics import Dynamics
     from torqline._model.model import Model
@@ -59,6 +63,25 @@ def _friction(dynamics: Dynamics, v: Vector, a: Vector, tau: Vector, *more: Vect
     return [dynamics.with_friction_states(states).friction_torque(v, rigid, q)]
 
 
+def _compiled_friction(mechanism: Mechanism, with_q: bool) -> Function:
+    tree = mechanism.tree
+    sizes = {"v": tree.nv, "a": tree.nv, "tau": tree.nv, "states": len(tree.stateful), "q": tree.nq * with_q}
+    return mechanism.compile(_friction, {name: (n,) for name, n in sizes.items() if n}, [(tree.nv,)])
+
+
+def along_calls(mechanism: Mechanism, arguments: Mapping[str, Any]) -> list[Call]:
+    """All that `Robot.torques_along` may run with these arguments."""
+    friction, motion = boolean("friction", arguments["friction"]), arguments["motion"]
+    stateful = friction and bool(mechanism.tree.stateful)
+    options = {name: arguments[name] for name in ("wrenches", "base")} | {
+        "friction": friction and not stateful
+    }
+    if getattr(motion, "payload", None) is not None:
+        options["inertias"] = inertias_along(mechanism.model, motion)
+    calls = [request(mechanism, "inverse_dynamics", options).call]
+    return calls + ([compiled_row(), call_of(_compiled_friction(mechanism, with_q=True))] if stateful else [])
+
+
 class FrictionAlong:
     """Give it the chunks of one motion in order. The results do not depend on where the chunks end."""
 
@@ -90,10 +113,9 @@ class FrictionAlong:
 
     def at_states(self, v: Array, a: Array, without: Array, states: Array, q: Array | None = None) -> Array:
         """As `torques`, for states that are already known."""
-        given = {"v": v, "a": a, "tau": without} | ({"states": states} if states.shape[1] else {})
-        given |= {"q": q} if q is not None else {}
-        inputs = {name: array.shape[-1:] for name, array in given.items()}
-        return np.asarray(self._mechanism.compile(_friction, inputs, [v.shape[-1:]])(*given.values()))
+        friction = _compiled_friction(self._mechanism, with_q=q is not None)
+        given = {"v": v, "a": a, "tau": without, "states": states, "q": q}
+        return np.asarray(friction(*(given[name] for name in friction.inputs)))
 
     def inverse_dynamics(self, method: Callable[..., Array], rows: Trajectory, *surroundings: Any) -> Array:
         """(N, nv): the torques with friction in the next rows. `method` is the robot's `inverse_dynamics`."""

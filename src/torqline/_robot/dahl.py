@@ -22,7 +22,7 @@ def _row(_: Vector, last: Vector, speed: Vector, dt: Vector, displacement: Vecto
 
 
 @cache
-def _compiled_row() -> Call:
+def compiled_row() -> Call:
     inputs = {"last": (2,), "speed": (1,), "dt": (1,), "displacement": (1,)}
     return Call(Kernel(Definition(_row, inputs, [(2,)])))
 
@@ -56,6 +56,6 @@ class DahlStates:
         start = np.sign(speeds[0]) if self._start is None else self._start
         time, last = self._last or (t[0], np.column_stack([start, speeds[0]]))
         steps = np.diff(t, prepend=time)[:, None, None]
-        (states,) = _compiled_row().scan(len(t), last, speeds[..., None], steps, self._displacements)
+        (states,) = compiled_row().scan(len(t), last, speeds[..., None], steps, self._displacements)
         self._last = float(t[-1]), states[-1].astype(float)
         return np.asarray(states[1:, :, 0], dtype=float)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from types import FunctionType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torqline._backends.call import Call
 from torqline._backends.fingerprint import Sealed
@@ -17,12 +17,14 @@ from torqline._backends.llvm import jit
 from torqline._base.numbers import boolean
 from torqline._dynamics.alignment import body_moments, build_tree
 from torqline._dynamics.drivetrain import drivetrain, passive_drivetrain
-from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.tree import Tree
 from torqline._model.model import Model
 from torqline._robot.function import Function
 from torqline._trace.definition import Definition, Shape
 from torqline._trace.scalar import Vector
+
+if TYPE_CHECKING:
+    from torqline._dynamics.dynamics import Dynamics
 
 _MOST_KEPT = 256  # bounds the memory of a program that tries many frames or options
 
@@ -126,6 +128,8 @@ class Mechanism:
 
 
 def dynamics_of(tree: Tree, parameters: Vector) -> Dynamics:
+    from torqline._dynamics.dynamics import Dynamics  # code from the cache needs no algorithm
+
     if not tree.loops:
         return Dynamics.of(tree, parameters)
     from torqline._dynamics.closed import ClosedDynamics  # a tree should not wait for this import

@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 from torqline._backends.request import Request, native
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.tree import Tree
-from torqline._robot.contacts import Contact, ContactMotion, forward_request
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism, kept
 from torqline._robot.results import (
@@ -30,6 +28,9 @@ from torqline._trace.scalar import Vector
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
+
+    from torqline._dynamics.dynamics import Dynamics
+    from torqline._robot.contacts import Contact, ContactMotion
 
     _Inertias = ArrayLike | None
     _Out = Array | None
@@ -58,8 +59,12 @@ def input_names(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(x.name for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD and x.default is x.empty)
 
 
+def _method_inputs(name: str) -> list[str]:
+    return [x for x in input_names(getattr(Methods, name)) if x != "frame"]
+
+
 def input_shapes(tree: Tree, name: str) -> dict[str, Shape]:
-    return _shapes(tree, input_names(getattr(Dynamics, name)))
+    return _shapes(tree, _method_inputs(name))
 
 
 def _shapes(tree: Tree, names: Iterable[str]) -> dict[str, Shape]:
@@ -96,10 +101,12 @@ def _method(
 def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Request:
     """`arguments` are those of the robot's method. What is not an array goes to the method of `Dynamics`."""
     if name == "contact_forward_dynamics":
+        from torqline._robot.contacts import forward_request
+
         return forward_request(mechanism, arguments)
     tree, options = mechanism.tree, dict(arguments)
     _, wrenches, base, inertias, out, dtype = (options.pop(x, None) for x in _NOT_OPTIONS)
-    arrays = {x: [options.pop(x, None)] for x in input_names(getattr(Dynamics, name))}
+    arrays = {x: [options.pop(x, None)] for x in _method_inputs(name)}
     arrays |= {x: [value] for x in _OPTIONAL.get(name, ()) if (value := options.pop(x, None)) is not None}
     if base is not None and mechanism.model.floating_base:
         raise TorqlineError("base= moves the mount of a fixed robot. A floating base moves by q, v and a.")

@@ -15,11 +15,9 @@ from torqline._base.pickles import reduced
 from torqline._model.geometry import ZERO3, Transform, vector3
 from torqline._model.limits import Limits, limits_of
 from torqline._model.model import MAX_JOINTS, Model
-from torqline._robot.contact_forces import ContactTorques, contact_calls, contact_inverse_dynamics
 from torqline._robot.frameworks import CasadiRobot, FrameworkRobot
 from torqline._robot.function import Function, compile
 from torqline._robot.inertias import inertial_parameters, payload_inertia, with_inertial_parameters
-from torqline._robot.inverse_kinematics import inverse_kinematics, search_calls
 from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.methods import Methods, request, resolver
 from torqline._robot.results import JointInfo
@@ -31,11 +29,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
     from torqline._motion.trajectory import Trajectory
+    from torqline._robot.contact_forces import ContactTorques
     from torqline._robot.contacts import Contact
     from torqline._robot.surroundings import BaseMotion, Wrench
-
-# The methods that iterate in Python, each with all that it may run.
-_SEARCHES = {"contact_inverse_dynamics": contact_calls, "inverse_kinematics": search_calls}
 
 
 class Robot(Methods):
@@ -200,7 +196,10 @@ class Robot(Methods):
         A row whose `pose_error` stays longer than `tolerance` (m and rad) is NaN, and a `TorqlineWarning` names it.
         With `nearest`, such a row is the closest that was found. The search is in float64 whatever the `dtype`.
         """
-        q: Array = inverse_kinematics(self._mechanism, self.limits, locals())
+        arguments = dict(locals())
+        from torqline._robot.inverse_kinematics import inverse_kinematics
+
+        q: Array = inverse_kinematics(self._mechanism, self.limits, arguments)
         return q
 
     def contact_inverse_dynamics(
@@ -225,7 +224,10 @@ class Robot(Methods):
         chain's passive freedoms, and of the joints named in `undriven`: a limp ankle, or the slides and the hinge of a
         planar base. The other options are those of `inverse_dynamics`.
         """
-        return contact_inverse_dynamics(self._mechanism, locals())
+        arguments = dict(locals())
+        from torqline._robot.contact_forces import contact_inverse_dynamics
+
+        return contact_inverse_dynamics(self._mechanism, arguments)
 
     def with_payload(
         self, frame: str, mass: float, com: ArrayLike | None = None, inertia: ArrayLike | None = None
@@ -300,9 +302,19 @@ class Robot(Methods):
         """Compiles the named methods (default: `inverse_dynamics`) for one state and for batches; returns self.
 
         `options` are passed to each: those that the real calls will have, such as `friction=False`, `frame="tool"` or
-        `contacts=feet`. The states are left out.
+        `contacts=feet`. The states are left out. `torques_along` needs its `motion=` only if that has a payload.
         """
-        known = [name for name in dir(Methods) if not name.startswith("_")] + list(_SEARCHES)
+        from torqline._robot.along import along_calls
+        from torqline._robot.contact_forces import contact_calls
+        from torqline._robot.inverse_kinematics import search_calls
+
+        # These methods run several kernels from Python.
+        several = {
+            "contact_inverse_dynamics": contact_calls,
+            "inverse_kinematics": search_calls,
+            "torques_along": along_calls,
+        }
+        known = [name for name in dir(Methods) if not name.startswith("_")] + list(several)
         for name in methods or ("inverse_dynamics",):
             if not isinstance(name, str) or name not in known:
                 raise TorqlineError(unknown_name("method", name, known))
@@ -310,8 +322,8 @@ class Robot(Methods):
             defaults = {x.name: None if x.default is x.empty else x.default for x in parameters}
             if unknown := [option for option in options if option not in defaults]:
                 raise TorqlineError(unknown_name(f"option of {name}", unknown[0], defaults))
-            if name in _SEARCHES:
-                calls, dtype = _SEARCHES[name](self._mechanism, defaults | options), None
+            if name in several:
+                calls, dtype = several[name](self._mechanism, defaults | options), None
             else:
                 asked = resolver(getattr(Methods, name), self._mechanism)(**defaults | options)
                 calls, dtype = [asked.call], asked.dtype

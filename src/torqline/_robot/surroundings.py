@@ -13,14 +13,14 @@ from torqline._backends.llvm.entry import Bundle, contents, frozen_vectors
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import belongs_to_framework, framework_of, under_torch_compile
-from torqline._dynamics.dynamics import Dynamics
-from torqline._dynamics.surroundings import Applied, Mount
 from torqline._dynamics.tree import Tree
 from torqline._trace.program import is_traced
 from torqline._trace.scalar import Vector
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from torqline._dynamics.dynamics import Dynamics
 
 _WRENCH_PARTS = {"force": (0.0, 0.0, 0.0), "moment": (0.0, 0.0, 0.0), "point": (0.0, 0.0, 0.0)}
 _BASE_PARTS = {
@@ -168,6 +168,8 @@ class Surroundings(NamedTuple):
 
     def unpack(self, dynamics: Dynamics, inputs: Sequence[Vector]) -> tuple[Dynamics, dict[str, Any]]:
         """From the kernel's inputs: the dynamics with their inertias, and the wrenches and the mount as keywords."""
+        from torqline._dynamics.surroundings import Applied, Mount
+
         remaining, keywords = iter(inputs), dict[str, Any]()
         if self.wrenches:
             keywords["wrenches"] = [

@@ -14,7 +14,6 @@ from typing import Any
 
 from torqline._trace.faults import Causes, with_fault
 from torqline._trace.graph import Graph, Trace, flattened
-from torqline._trace.lowering import lowered, needs_tape
 from torqline._trace.program import Played, Program, TooManyNodesError
 from torqline._trace.scalar import Recorder, Vector, recording_by
 from torqline._trace.tape import Tape
@@ -74,6 +73,8 @@ class Definition:
 
     def record(self, float_size: int = 0) -> tuple[Trace | Tape, Causes]:
         """As a graph if that is short enough, or else as a tape. The last output is the fault."""
+        from torqline._trace.lowering import needs_tape  # code from the cache is never recorded
+
         if isinstance(self.function, Played) and needs_tape(self.function.program):
             return self.taped(self.function.program)
         try:
@@ -92,6 +93,8 @@ class Definition:
 
     def taped(self, program: Program) -> tuple[Tape, Causes]:
         """From its function as a program, whose loops stay loops."""
+        from torqline._trace.lowering import lowered
+
         tape = Tape(self.input_sizes, short_sweeps=True)
         return self._taped(tape, lowered, tape, program, list(map(tape.input, range(len(self.inputs)))))
 

@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from numpy.typing import ArrayLike
-
 from torqline._base import units
 from torqline._base.errors import Diagnostic, TorqlineError, listed, located
 from torqline._base.files import PathLike
@@ -29,6 +27,7 @@ from torqline._robot.robot import Robot
 
 if TYPE_CHECKING:
     from mujoco import MjModel, MjSpec
+    from numpy.typing import ArrayLike
 
 MAX_EXTENDS = 20
 _CAUSES_SHOWN = 5
