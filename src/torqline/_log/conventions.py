@@ -17,7 +17,7 @@ from torqline._log.runs import gap_rows
 from torqline._log.samples import Samples
 from torqline._log.windows import BLOCK_ROWS
 from torqline._model.model import Joint, Model
-from torqline._motion.rates import rotated, spans
+from torqline._motion.rates import product, rotated, spans
 
 # Whether the linear and the angular rates are in the world's axes.
 BASE_AXES = {"local": (False, False), "mujoco": (True, False), "world": (True, True)}
@@ -31,6 +31,7 @@ class Convention:
 
     name: str = ""
     order: str | None = "xyzw"  # of its quaternions; None if nothing states it
+    rpy: bool = False  # the base's orientation was read from roll, pitch and yaw
     world: tuple[bool, bool] = (False, False)  # as in BASE_AXES
     at_com: bool = False  # the linear velocity is that of the base's centre of mass
     has_position: bool = True
@@ -39,12 +40,22 @@ class Convention:
     def __str__(self) -> str:
         parts = {
             self.name: True,
-            f"quaternions as {self.order}": True,
+            f"quaternions as {self.order}": not self.rpy,
+            "roll, pitch and yaw about the world's x, y and z in turn": self.rpy,
             f"the base's {'' if self.world[1] else 'linear '}velocity in world axes": self.world[0],
             "at its centre of mass": self.at_com,
             "its position integrated": not self.has_position,
         }
         return ", ".join(text for text, holds in parts.items() if text and holds)
+
+
+def quaternions_of(rpy: Array) -> Array:
+    """(N, 4), of Rz(yaw) Ry(pitch) Rx(roll)."""
+    x, y, z = (
+        np.column_stack([np.outer(np.sin(h), e), np.cos(h)])
+        for h, e in zip(rpy.T / 2, np.eye(3), strict=True)
+    )
+    return product(z, product(y, x))
 
 
 def in_own_convention(

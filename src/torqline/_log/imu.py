@@ -39,6 +39,11 @@ def frames_on_base(model: Model) -> dict[str, Transform]:
     return poses
 
 
+def is_turned(model: Model) -> bool:
+    """Whether the IMU's axes differ from the base's."""
+    return not np.allclose(frames_on_base(model)[imu_frame(model, None)].rotation, np.eye(3))
+
+
 def imu_frame(model: Model, asked: str | None) -> str:
     """The frame that was asked for; or else the one that is named as an IMU; or else the base's."""
     poses = frames_on_base(model)

@@ -1,5 +1,6 @@
 """Logs with an IMU and foot sensors, against MuJoCo's own torques and parameters, and a measured Go1."""
 
+import mujoco
 import numpy as np
 import polars as pl
 import pytest
@@ -56,9 +57,63 @@ def test_the_feet_carry_what_mujocos_do(tmp_path, robot, run):
     result = tq.torques(robot, saved(tmp_path, sensor_columns(run)), contacts=["*_foot"])
     for leg, true in zip(LEGS, run.touch.T, strict=True):
         assert rms(result.table[f"{leg}_foot.fz"] - true) < 0.2 * rms(true)
-    assert rms(result.tau - run.tau)[8::3].max() < 0.2 * rms(run.tau)[8::3].min()  # the knees
+    shares = rms(result.tau - run.tau)[6:] / rms(run.tau)[6:]
+    assert (shares.reshape(4, 3) < [0.25, 0.1, 0.05]).all() and not has(result.diagnostics, "unseen-forces")
     support = result.to_dict()["support"]
     assert support["mean_ground_force"] == pytest.approx(run.ground[:, 2].mean(), rel=0.01)
+
+
+@pytest.mark.parametrize("job", [tq.torques, tq.size])
+def test_no_pass_rests_on_a_guess_of_the_forces_between_the_feet(tmp_path, run, job):
+    """The least forces need under 6 N·m of a thigh, and MuJoCo's robot took over 7."""
+    limited = quadruped(**HEAVIER).replace('_thigh"/><geom', '_thigh" actuatorfrcrange="-7 7"/><geom')
+    (tmp_path / "robot.xml").write_text(limited)
+    robot, columns = tq.load(tmp_path / "robot.xml"), sensor_columns(run)
+    options = {"contacts": ["*_foot"], "contact_tolerance": 10.0}
+    assert (
+        abs(run.tau[:, 7::3]).max() > 7 and job(robot, saved(tmp_path, columns), **options).verdict == "fail"
+    )
+    for lost in (0.0, np.nan):
+        log = saved(tmp_path, columns | {f"{name}_torque": lost * run.t for name in JOINTS})
+        found = job(robot, log, **options)
+        assert found.verdict == "not checked" and has(found.unknowns, "unseen-forces")
+
+
+def test_an_imus_own_orientation_is_named_as_unread(tmp_path, robot, run):
+    columns = {name: x[:500] for name, x in sensor_columns(run).items()}
+    true = tq.read_log(saved(tmp_path, columns), robot)
+    columns |= {f"{name}[{i}]": np.zeros(500) for name in ("imu_state.rpy", "base_pos") for i in range(3)}
+    np.testing.assert_array_equal(tq.read_log(log := saved(tmp_path, columns), robot).a, true.a)
+    assert (
+        "not from 'imu_state.rpy[0]'"
+        in torqline("torques", tmp_path / "robot.xml", log, "--contact", "auto").stderr
+    )
+
+
+@pytest.mark.parametrize("heading", ["base_{}", "{} [deg]", "body_rpy_{}_deg"])
+def test_roll_pitch_and_yaw_give_mujocos_orientation(tmp_path, robot, run, heading):
+    from scipy.spatial.transform import Rotation
+
+    true = Rotation.from_quat(run.qpos[:500, [4, 5, 6, 3]]) * Rotation.from_rotvec([0.3, 0.5, 0.1])
+    angles = true.as_euler("xyz", degrees="deg" in heading)
+    columns = {"time": run.t[:500], **dict(zip(JOINTS, run.qpos[:500, 7:].T, strict=True))}
+    for i, name in enumerate(("roll", "pitch", "yaw")):
+        columns |= {f"base_pos_{'xyz'[i]}": run.qpos[:500, i], heading.format(name): angles[:, i]}
+    motion = tq.read_log(saved(tmp_path, columns), robot, cutoff=0, degrees=False)
+    np.testing.assert_allclose(robot.pose(motion.q, "trunk")[:, :3, :3], true.as_matrix(), atol=1e-9)
+    if "deg" not in heading:
+        with refused("unknown-angle-unit"):
+            tq.read_log(saved(tmp_path, columns | {"base_yaw": np.degrees(angles[:, 2])}), robot)
+
+
+def test_loads_on_two_fingers_are_no_feet(tmp_path):
+    fingers = "".join(
+        f'<body name="{x}"><joint name="{x}_slide"/><geom size="0.1"/></body>' for x in ("left", "right")
+    )
+    (tmp_path / "hand.xml").write_text(f"<mujoco><worldbody>{fingers}</worldbody></mujoco>")
+    names = ["left_slide", "right_slide", "left_load", "right_load", *(x + y for x in "ag" for y in "xyz")]
+    log = saved(tmp_path, {"time": np.arange(50) / 100} | dict.fromkeys(names, np.zeros(50)))
+    assert len(tq.read_log(log, tq.load(tmp_path / "hand.xml"))) == 50
 
 
 @pytest.mark.parametrize(
@@ -180,7 +235,9 @@ def test_a_makers_own_message_is_read_as_a_table(tmp_path, robot, run):
     angles = {"position": ",".join(f"/state/angle[{11 - i}]" for i in range(12))}
     feet = ["*_foot:on=/state/foot_force*>6"]
     found = tq.torques(robot, tmp_path / "run", topic="/state", columns=angles, contacts=feet, cutoff=40)
-    columns = {name: x[:400] for name, x in sensor_columns(run).items() if not name.endswith("vel")}
+    columns = {
+        name: x[:400] for name, x in sensor_columns(run).items() if not name.endswith(("vel", "torque"))
+    }
     table = saved(tmp_path, columns | {"time": np.arange(400) / 500})
     np.testing.assert_allclose(
         found.tau, tq.torques(robot, table, contacts=["*_foot:on=>6"], cutoff=40).tau, atol=1e-6
@@ -248,9 +305,41 @@ def test_identify_fits_every_link_though_a_torque_is_lost(tmp_path, robot, run):
 
 def test_contact_forces_hide_neither_a_wrong_sign_nor_a_wrong_scale(tmp_path, robot, run):
     log, options = saved(tmp_path, noisy(run)), {"contacts": ["*_foot"], "only": "drives", "span": (1, 3)}
-    assert tq.identify(robot, log, scale={"effort": -1}, **options).verdict == "poor"
+    for channel in ("effort", "FR_hip.effort", "RL_thigh.effort", "FL_calf.effort"):
+        with refused("torque-reversed", channel):
+            tq.identify(robot, log, scale={channel: -1}, **options)
     with refused("torque-scale"):
         tq.identify(robot, log, scale={"effort": 0.1}, **options)
+
+
+def test_identify_on_a_planar_base_that_no_motor_drives(tmp_path):
+    """MuJoCo's trot, with the trunk held in a plane. The pose of the base is logged as three joints."""
+    planar = (
+        '<joint name="x" type="slide" axis="1 0 0" armature="0" damping="0"/>'
+        '<joint name="z" type="slide" axis="0 0 1" armature="0" damping="0"/>'
+        '<joint name="pitch" armature="0" damping="0"/>'
+    )
+    nominal, true = (quadruped(**x).replace('<freejoint name="base"/>', planar) for x in ({}, HEAVIER))
+    model = mujoco.MjModel.from_xml_string(true)
+    data, rows = mujoco.MjData(model), []
+    data.qpos[:] = [0, 0.28, 0, *[0, 0.8, -1.6] * 4]
+    for _ in range(4000):
+        t = data.time
+        lift = 0.18 * np.maximum(np.sin(2 * np.pi * (2.5 * t + np.array([0, 0.5, 0.5, 0]))), 0) ** 2
+        bend = 0.8 + 0.1 * np.sin(2.3 * t) + lift
+        data.ctrl[:] = 120 * (np.c_[0 * bend, bend, -2 * bend].ravel() - data.qpos[3:]) - 2 * data.qvel[3:]
+        mujoco.mj_forward(model, data)
+        rows.append(np.r_[t, data.qpos, data.qvel, data.ctrl, data.sensordata[6:]])
+        mujoco.mj_step(model, data)
+    base = ["x", "z", "pitch"]
+    names = ["time", *(f"{x}.{y}" for y in ("position", "velocity") for x in base + JOINTS)]
+    names += [*(f"{x}.effort" for x in JOINTS), *(f"{x}_force" for x in LEGS)]
+    log = saved(tmp_path, dict(zip(names, np.transpose(rows[500:]), strict=True)))
+    (tmp_path / "robot.xml").write_text(nominal)
+    options = {"contacts": ["*_foot"], "undriven": base, "only": ["payload", "drives"], "frame": "trunk"}
+    fit = tq.identify(tq.load(tmp_path / "robot.xml"), log, **options)
+    assert not has(fit.diagnostics, "torque-missing")
+    assert fit.verdict == "good" and fit.payload.mass.value == pytest.approx(1.5, abs=0.1)
 
 
 def test_a_measured_go1_is_carried_by_its_feet(measured):

@@ -10,6 +10,7 @@ from torqline._base.options import option
 from torqline._formats.logs.columns import Heading, named_columns, unit_and_words, words
 from torqline._formats.logs.options import IMU_COLUMNS, column_option
 from torqline._log.conventions import Convention
+from torqline._log.imu import is_turned
 from torqline._model.model import Model
 
 # By quantity and axis, as `choose_columns` gives them. None where the log has no column, and needs none.
@@ -24,12 +25,14 @@ _KINDS = {
     "gyroscope": (3, r"(g|w|gyro?|gyroscope|omega|(ang|angular) (vel|velocity|rate))( b)?"),
     "position": (3, r"(pos|position)( w)?"),
     "quaternion": (4, r"(q|quat|quaternion|orientation)( w)?"),
+    "rpy": (3, r"(orientation |attitude |euler )?(rpy|euler)"),
     "linear": (3, r"(com )?(lin |linear )?(v|vel|velocity)( [wb])?"),
     "angular": (3, r"(com )?(ang|angular) (vel|velocity) w|com ang vel b"),
     "pose": (7, r"pose w"),
     "twist": (6, r"(com )?vel w"),
     "state": (13, r"state w"),
 }
+_RPY = {"roll": "x", "pitch": "y", "yaw": "z"}
 _PARTS: dict[str, dict[str, slice]] = {
     "pose": {"position": slice(3), "quaternion": slice(3, 7)},
     "twist": {"linear": slice(3), "angular": slice(3, 6)},
@@ -80,7 +83,7 @@ def other_columns(names: Sequence[str], model: Model, mapping: Mapping[str, str]
         return known, Convention("MuJoCo's qpos", order="wxyz", world=(True, False))
     if not (base := model.floating_base):
         return {}, Convention()
-    found, q, v = vectors(names, mapping), base.position_names, base.velocity_names
+    found, q, v = vectors(names, model, mapping), base.position_names, base.velocity_names
 
     def put(kind: str, quantity: str, axes: Sequence[str]) -> Known:
         headings = found.get(kind, [None] * len(axes))
@@ -90,20 +93,22 @@ def other_columns(names: Sequence[str], model: Model, mapping: Mapping[str, str]
         }
 
     has_imu = found.keys() >= {*IMU_COLUMNS}
-    if (
-        "quaternion" in found
-        and not asks_for_imu
-        and ("position" in found or ("linear" in found and not has_imu))
-    ):
+    turn = next((x for x in ("quaternion", "rpy") if x in found), None)
+    # An IMU's orientation is the base's only if it lies along the base. Its readings serve in any frame.
+    if turn and "imu" in found[turn][0].source and (has_imu or is_turned(model)):
+        turn = None
+    if turn and not asks_for_imu and ("position" in found or ("linear" in found and not has_imu)):
         angular = "angular" if "angular" in found else "gyroscope"
         if angular in found and "imu" in found[angular][0].source:  # it need not lie along the base
             del found[angular]
-        known = put("position", "position", q[:3]) | put("quaternion", "position", q[3:])
+        known = put("position", "position", q[:3]) | {("position", q[6]): None}
+        known |= put(turn, "position", q[3 : 3 + len(found[turn])])
         known |= put("linear", "velocity", v[:3]) | put(angular, "velocity", v[3:])
         linear, turning = (found[x][0].source if x in found else () for x in ("linear", angular))
         is_isaac = any(map(_ISAAC.search, names))
         return known, Convention(
             "Isaac Lab's names" if is_isaac else "",
+            rpy=turn == "rpy",
             world=(linear[-1:] == ("w",), turning[-1:] == ("w",) and angular == "angular"),
             at_com="com" in linear or (is_isaac and "root" in linear and "link" not in linear),
             has_position="position" in found,
@@ -112,6 +117,11 @@ def other_columns(names: Sequence[str], model: Model, mapping: Mapping[str, str]
         return {}, Convention()
     known = put("gyroscope", "velocity", v[3:]) | put("accelerometer", "acceleration", v[:3])
     return dict.fromkeys(("position", x) for x in q) | known, Convention(imu=True)
+
+
+def orientations(names: Sequence[str]) -> list[str]:
+    """The first heading of each quaternion, and of each roll, pitch and yaw."""
+    return [x[0].text for kind, x in _vectors(names) if kind in ("quaternion", "rpy")]
 
 
 def check_joint_order(numbered: Sequence[Heading], names: Sequence[str], model: Model) -> None:
@@ -145,10 +155,13 @@ def _mujoco_columns(names: Sequence[str], model: Model) -> Known:
     return known if any(quantity == "position" for quantity, _ in known) else {}
 
 
-def vectors(names: Sequence[str], mapping: Mapping[str, str]) -> Vectors:
+def vectors(names: Sequence[str], model: Model, mapping: Mapping[str, str]) -> Vectors:
     """The base's vectors that the headings name, or that `mapping` does. Lettered entries come as x, y, z, w."""
     found: dict[str, list[list[Heading]]] = {}
+    joints = [_word_set(x.name) - {"joint"} for x in model.moving_joints]
     for kind, whole in _vectors(names):
+        if kind == "rpy" and _word_set(whole[0].text) in joints:  # as torso_roll may be
+            continue
         for part, entries in _PARTS.get(kind, {kind: slice(None)}).items():
             found.setdefault(part, []).append(whole[entries])
     for kind in mapping.keys() & IMU_COLUMNS:
@@ -182,6 +195,8 @@ def _vectors(names: Sequence[str]) -> Iterator[tuple[str, list[Heading]]]:
     stems: dict[tuple[str, ...], dict[str, Heading]] = {}
     for column, name in enumerate(names):
         unit, spelled = _spelled(re.sub(r"^/\w+/(?=gyro|accel)", "", name))  # without a topic
+        if spelled and spelled[-1] in _RPY:
+            spelled = (*(x for x in spelled[:-1] if x != "rpy"), "rpy", _RPY[spelled[-1]])
         if len(spelled) > 1:
             number = int(spelled[-1]) if spelled[-1].isdecimal() else None
             heading = Heading(column, name, "", None, number, unit, spelled[:-1])
@@ -194,7 +209,7 @@ def _vectors(names: Sequence[str]) -> Iterator[tuple[str, list[Heading]]]:
             order = next((x for x in orders if len(x) == size and {*x} == entries.keys()), None)
             # Without an owner, pos_x may be the tool's, and acc_1 a joint's.
             is_sensor = kind in IMU_COLUMNS and (order == "xyz" or "gyro" in rest or rest == "accelerometer")
-            if order and re.fullmatch(pattern, rest) and (is_sensor or _OWNERS & {*own}):
+            if order and re.fullmatch(pattern, rest) and (is_sensor or stem == ("rpy",) or _OWNERS & {*own}):
                 yield kind, [entries[x] for x in order]
 
 
@@ -251,11 +266,14 @@ def unused_base(names: Sequence[str], model: Model, mapping: Mapping[str, str]) 
     """For a fixed base: a heading that says that it moved, if any. It refuses the log of a robot on its feet."""
     own = [name for name in names if name.endswith(".qw.position") and name[:-9] not in model.position_names]
     try:
-        found = vectors(names, mapping)
+        found = vectors(names, model, mapping)
     except TorqlineError:  # several IMUs
         found = dict(_vectors(names))
-    moving = [found[x][0] for x in ("quaternion", "accelerometer") if x in found]
-    if found.keys() >= {*IMU_COLUMNS} and len(feet := foot_sensors(model, names)) > 1:
+    moving = [found[x][0] for x in ("quaternion", "rpy", "accelerometer") if x in found]
+    has_feet = any(_FEET & _word_set(x) for x in model.body_of) if moving else False
+    feet = foot_sensors(model, names) if found.keys() >= {*IMU_COLUMNS} else []
+    # Two or three loads with no word for a foot may be those of hands or fingers.
+    if len(feet) > (1 if has_feet or any(_FEET & _word_set(x) for x in feet) else 3):
         raise TorqlineError(
             f"the log has an IMU ({moving[-1].text!r}) and loads on the feet ({feet[0]!r}), but the base of "
             f"{model.name} is fixed, so its legs would carry no weight.",
@@ -263,7 +281,5 @@ def unused_base(names: Sequence[str], model: Model, mapping: Mapping[str, str]) 
             fix=f"If it stands on them, give {option('floating', True)} {option('contacts', 'FEET')}. If it really "
             f"is bolted down, leave the IMU out with {column_option('accelerometer', '')}",
         )
-    has_feet = (
-        any(_FEET & _word_set(x) for x in model.body_of) if moving else False
-    )  # an arm's IMU may be its tool's
+    # An arm's IMU may be its tool's.
     return next(iter(own + [x.text for x in moving if has_feet or (_OWNERS - {"imu"}) & {*x.source}]), "")

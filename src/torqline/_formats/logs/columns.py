@@ -232,7 +232,7 @@ def unit_and_words(text: str) -> tuple[str, Words]:
     """The unit as written, in brackets or as the last words of gyro_x_deg_s; and the other words."""
     unit, _, rest = bracketed_unit(text)
     for start in range(max(len(rest) - 3, 1), 0 if unit else len(rest)):
-        if rest[start - 1] in ("x", "y", "z") and is_unit(" ".join(rest[start:])):
+        if rest[start - 1] in ("x", "y", "z", "roll", "pitch", "yaw") and is_unit(" ".join(rest[start:])):
             return " ".join(rest[start:]), rest[:start]
     return unit, rest
 

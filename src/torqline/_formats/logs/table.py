@@ -17,7 +17,13 @@ from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._base.units import case_hint, unit_key
 from torqline._formats import lazy_polars as pl
-from torqline._formats.logs.base_columns import Known, check_joint_order, foot_sensors, other_columns
+from torqline._formats.logs.base_columns import (
+    Known,
+    check_joint_order,
+    foot_sensors,
+    orientations,
+    other_columns,
+)
 from torqline._formats.logs.clock import TimeParser
 from torqline._formats.logs.columns import (
     FACTORS,
@@ -35,6 +41,7 @@ from torqline._formats.logs.options import ALL_TIME, IMU_COLUMNS, TIME_UNITS, co
 from torqline._formats.logs.plans import payload_in_table
 from torqline._formats.logs.reader import LogReader, Reading
 from torqline._formats.logs.sheet import Cells, TableSource
+from torqline._log.conventions import quaternions_of
 from torqline._log.findings import Findings
 from torqline._log.ordering import MARGIN
 from torqline._log.samples import CHANNELS, LogAxis, Samples
@@ -96,6 +103,8 @@ class TableReader(LogReader):
         if self.convention.imu:
             sensors = (min(self._channels[quantity]).heading for quantity in ("acceleration", "velocity"))
             self.understood.append(f"IMU {' and '.join(f'{x.text!r} … in {x.unit}' for x in sensors)}")
+            if unread := orientations(names):
+                self.understood.append(f"the tilt from those, and not from {unread[0]!r} …")
         has_currents = sum("current" in words(name) for name in names) >= len(self.axes.velocities)
         if has_currents and not has_efforts and not self.axes.currents:
             self.understood.append("currents not used (the robot has no torque constants)")
@@ -114,6 +123,8 @@ class TableReader(LogReader):
         measured = "current" if self._channels["current"] else "effort"
         for t, cells in self._timed(self._wanted, self.findings):
             q, v, a, tau = (self._values(cells, quantity) for quantity in (*CHANNELS[:3], measured))
+            if self.convention.rpy:
+                q[:, 3:7] = self._orientation(q[:, 3:6])
             for axis, heading in self._locked:
                 with suppress(TorqlineError):  # text in a column that is not used is no fault
                     self.reading.check_locked(axis, cells.numbers(heading.column, heading.text), heading.unit)
@@ -124,6 +135,13 @@ class TableReader(LogReader):
                 self.payload.add(t, carried)
             yield Samples(t, cells.places, q, v, a, tau, cells.counted)
             self.reading.progress(cells.done)
+
+    def _orientation(self, rpy: Array) -> Array:
+        if self.axes.positions[3].name in self.unlabelled_angles and (np.abs(rpy) > 1.01 * 2 * np.pi).any():
+            cause = f"the base's roll, pitch or yaw reaches {np.nanmax(np.abs(rpy)):.4g}, and has no unit."
+            fix = "Write [deg] or [rad] in the headings of all angles."
+            raise TorqlineError(cause, code="unknown-angle-unit", fix=fix)
+        return quaternions_of(rpy)
 
     def _values(self, cells: Cells, quantity: str) -> Array:
         rows, width = len(cells.places), len(self.axes.of(quantity))
@@ -225,6 +243,8 @@ class TableReader(LogReader):
             number, axis = next((i, x) for i, x in enumerate(self.axes.of(quantity)) if x.name == name)
             is_current = self.options.currents and quantity == "effort"
             kind, measure = ("current", "angle") if is_current else (quantity, axis.measure)
+            if self.convention.rpy and quantity == "position" and number in range(3, 6):
+                measure = "angle"
             order, unit, factors = CHANNELS.index(kind), heading.unit, FACTORS[kind, measure]
             is_angle = measure == "angle" and order < len(_DEGREES)
             default = (_DEGREES if is_angle and degrees else _SI[measure])[order]

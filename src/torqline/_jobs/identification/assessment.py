@@ -208,8 +208,10 @@ class Assessment:
 
     def _likely_cause(self) -> Diagnostic:
         if self.data.on_feet:
-            cause = "Look for torques with a reversed sign, a foot that counts as lifted but is not, other contacts, "
-            return _note("unmodelled-torque", cause + "an IMU in another frame, or torques that lag.")
+            cause = (
+                "Look for a foot that counts as lifted but is not, other contacts, an IMU in another frame, "
+            )
+            return _note("unmodelled-torque", cause + "or torques that lag.")
         if not self.unknowns.shafts:
             fix = f"If the model lacks them, use {option('only', ['payload', 'drives'])}."
             return _note("unfitted-drives", "Friction and rotor inertia were not fitted.", fix)
@@ -334,7 +336,7 @@ class Assessment:
         v, measured = data.sample.state[1], data.torque != 0
         if still := self._names(~data.moves & (np.arange(len(measured)) >= BASE_AXES * data.robot.floating)):
             yield _note("still-joint", f"{still} did not move, so the drives there stay as they were.")
-        if (blind := self._names(data.moves & ~measured)) and not data.robot.floating:
+        if (blind := self._names(data.moves & ~measured)) and not (data.robot.floating or data.on_feet):
             cause = f"No usable torque was measured on {blind}, so the drives there stay as they were."
             yield _note("unmeasured-joint", cause)
         least = 0.05 * data.sample.top_speed

@@ -6,14 +6,15 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torqline._base.errors import TorqlineError
+from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
-from torqline._base.options import either
+from torqline._base.options import either, option
 from torqline._formats.logs.options import ALL_TIME, checked_span
 from torqline._formats.logs.stream import LogSource, grouped
 from torqline._jobs.channels.check import usable_channels
@@ -46,6 +47,7 @@ Mask = NDArray[np.bool_]
 Chooser = Callable[[Array], Mask]  # from times to rows: `Split.fitted` or `Split.validating`
 
 FOLDS = 8
+_SIGN_VALUES = 500_000  # of the projections, in the check of signs
 _HELD_BACK = ((3 / 8, 4 / 8), (7 / 8, 1.0))  # shares of the time in motion
 _BANDWIDTH = 20.0  # Hz
 _FEWEST_ROWS = 30
@@ -327,6 +329,19 @@ def checked_dataset(robot: Robot, splits: Sequence[Split], trusted: bool, bandwi
     return Dataset(robot, tuple(trials), pool, torque, float(bandwidth), np.zeros(robot.nv, bool))
 
 
+def _refuse_reversed(feet: Feet, name: str, excerpt: Sequence[Array]) -> None:
+    """Forces between the feet hide a joint's sign from the check of single channels."""
+    step = 1 + len(excerpt[0]) * feet.robot.nv**2 // _SIGN_VALUES
+    if joints := feet.reversed_torques(*(x[::step] for x in excerpt)):
+        flip = option("scale", {f"{joint}.effort": -1 for joint in joints})
+        raise TorqlineError(
+            f"the torque of {in_words(joints)} looks reversed: it fits the model only with the other sign.",
+            code="torque-reversed",
+            fix=f"Flip it with {flip}. If it is right as it stands, pass {option('trust_torques', True)}.",
+            place=name,
+        )
+
+
 def _checked(robot: Robot, split: Split, trusted: bool) -> tuple[TrialLog, Sample]:
     """With a sample of the main rows. The check of the torques also sees the rows that are held back."""
     log, whole = split.log, split.log.read()
@@ -341,14 +356,19 @@ def _checked(robot: Robot, split: Split, trusted: bool) -> tuple[TrialLog, Sampl
         )
     motion = joined(whole, split.parts(lambda t: split.fitted(t) | split.validating(t)))
     refuse_payload(motion, "identify")
-    loads = split.feet.loads(robot, motion) if split.feet else None
+    loads = split.feet.loads(motion) if split.feet else None
     channels = usable_channels(split.carrying(robot), log, motion, trusted, loads=loads)
     if split.feet:  # forces that were fitted to the torques share their delay
         channels = channels.with_delays(np.zeros(robot.nv))
+        undriven = {*compress(model_of(robot).velocity_names, split.feet.undriven)}
+        faults = (x for x in channels.faults if x.kind != "missing" or not undriven.issuperset(x.joints))
+        channels = replace(channels, faults=tuple(faults))
     assert motion.tau is not None
     rows = excerpt_rows(motion.t, log.rate)
     t, q, v, a, tau = (x[rows] for x in (motion.t, motion.q, motion.v, motion.a, motion.tau))
     excerpt = t, q, v, a, masked(channels.unusable, t, tau)
+    if split.feet and not trusted:
+        _refuse_reversed(split.feet, log.name, excerpt)
     trial = TrialLog(
         log, split.span, split.held, split.payload, split.feet, channels, excerpt, len(t) == len(motion)
     )

@@ -8,7 +8,7 @@ unknown in a row is one more force: it adds a row to J.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,12 @@ from torqline._base.numbers import Array
 from torqline._jobs.torques.support import Support
 from torqline._log.storage import stored
 from torqline._log.windows import windows
-from torqline._model.coordinates import coordinates
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.robot import Robot, model_of
 
 _MARGIN = 0.04  # s by which a sensor may be late or early, or a filter may spread an impact
 _SOFTNESS = 1e-8  # ε of P = ε (Jᵀ J + ε I)⁻¹
+_REVERSED, _SURE = 0.4, 10.0  # a factor; and standard errors, which count rows as independent
 _ROWS = 2048  # at a time
 
 
@@ -36,13 +36,7 @@ class Feet:
     @cached_property
     def undriven(self) -> NDArray[np.bool_]:
         """(nv,)"""
-        model = model_of(self.robot)
-        joints = [
-            model.floating_base,
-            *model.free_joints,
-            *map(model.independent_joint, self.support.undriven),
-        ]
-        return np.array([axis.joint in joints for axis in coordinates(model)])
+        return self.support.undriven_axes(self.robot)
 
     def measured(self, tau: Array) -> Array:
         """`tau`, with zeros where nothing drives."""
@@ -54,13 +48,8 @@ class Feet:
         if active := self.support.active:
             before, now, after = (active(t + shift) for shift in (-_MARGIN, 0.0, _MARGIN))
             on = (before >= 0.5) | ~(now < 0.5) | (after >= 0.5)
-        gram = (unknown + _SOFTNESS)[:, None] * np.eye(robot.nv)
-        for foot, touches in zip(self.support.contacts, on.T, strict=True):
-            jacobian = robot.jacobian(q, foot.frame) * touches[:, None, None]
-            if foot.size is None:  # a point bears no moment
-                lever = robot.pose(q, foot.frame)[:, :3, :3] @ np.asarray(foot.point)
-                jacobian = jacobian[:, :3] + np.cross(jacobian[:, 3:], lever[:, :, None], axis=1)
-            gram += jacobian.swapaxes(1, 2) @ jacobian
+        jacobian = self.support.jacobian(robot, q, on)
+        gram = jacobian.swapaxes(1, 2) @ jacobian + (unknown + _SOFTNESS)[:, None] * np.eye(robot.nv)
         return np.asarray(_SOFTNESS * np.linalg.inv(gram))
 
     def errors(self, rows: Trajectory, modelled: Array) -> Array:
@@ -72,11 +61,25 @@ class Feet:
             errors[core] = np.einsum("nij,nj->ni", projection, np.nan_to_num(errors[core]))
         return np.asarray(errors + 0 * rows.tau)
 
-    def loads(self, robot: Robot, motion: Trajectory) -> Array:
-        """−Jᵀ f, (N, nv), of the forces that best fit this robot to the measured torques."""
+    def reversed_torques(self, t: Array, q: Array, v: Array, a: Array, tau: Array) -> list[str]:
+        """The joints whose factor g is clearly negative in P (model) = P (g τ + a drive's terms + an offset)."""
+        tau = self.measured(tau)
+        projection, tau = self.projection(t, q, np.isnan(tau)), np.nan_to_num(tau)
+        terms = [tau, *(x * ~self.undriven for x in (v, np.sign(v), a)), np.ones_like(v)]
+        table = np.concatenate([projection * x[:, None] for x in terms], axis=2).reshape(tau.size, -1)
+        errors = np.einsum("nij,nj->ni", projection, self.robot.inverse_dynamics(q, v, a) - tau).ravel()
+        normal = table.T @ table
+        inverse = np.linalg.inv(normal + 1e-9 * np.trace(normal) * np.eye(len(normal)))
+        changes = inverse @ (errors @ table)
+        spreads = np.std(errors - table @ changes) * np.sqrt(np.diag(inverse))
+        factors = zip(model_of(self.robot).velocity_names, 1 + changes, spreads, strict=False)
+        return [name for name, g, spread in factors if g < -max(_REVERSED, _SURE * spread)]
 
-        def of(rows: Trajectory) -> list[Array]:
-            modelled = robot.inverse_dynamics(rows.q, rows.v, rows.a, friction=False)
-            return [self.errors(rows, modelled) + rows.tau - modelled]  # type: ignore[operator]
+    def loads(self, motion: Trajectory) -> Array:
+        """−Jᵀ f, (N, nv), of the forces that carry the robot. Forces fitted freely would hide a reversed torque."""
+
+        def of(x: Trajectory) -> list[Array]:
+            torques = partial(self.robot.inverse_dynamics, x.q, x.v, x.a, friction=False)
+            return [torques(self.support.loads(self.robot, x.t, x.q, x.v, x.a).wrenches) - torques()]
 
         return stored(of(motion[core]) for _, core in windows(motion.t))[0]

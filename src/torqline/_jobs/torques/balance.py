@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _STILL = 0.3  # m/s; a foot that rolls, or is placed by a noisy estimate of the base, stays below it
 _LEVEL = math.cos(math.radians(45))
+_FEW = 0.1  # of the rows. At an impact the model may miss the measured torques, which are checked themselves.
 _NONE = np.zeros(0)
 # What can be wrong with a foot. {} stands for the feet and the first time.
 _FAULTS = {
@@ -53,6 +54,9 @@ class Loads(NamedTuple):
     uprightness: Array = _NONE  # |cos| of the angle between a sole's normal and the ground's
     missing: Array = _NONE  # (N, 2): the size of the force, and of the moment, that is left on the base
     weight: Array = _NONE  # (3,) N, the force that would hold the robot up
+    unseen: NDArray[np.bool_] = (
+        _NONE > 0
+    )  # the feet of a measured robot press against each other by unknown forces
 
     @property
     def table(self) -> list[Array]:
@@ -86,10 +90,9 @@ class _Count:
 class Balance:
     """How often each kind of trouble occurs along a log. Stored results hold one, so keep its attributes."""
 
-    _upward = _weight = (
-        0.0  # N: the contacts' force against gravity, summed over the known rows; and the robot's weight
-    )
-    _known = 0
+    _upward = 0.0  # N: the contacts' force against gravity, summed over the known rows
+    _weight = 0.0  # N
+    _known = _unseen = 0  # rows
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
@@ -111,6 +114,7 @@ class Balance:
             self._peaks = np.maximum(self._peaks, forces.max(axis=0, initial=0))
             self._weight, self._known = float(np.linalg.norm(loads.weight)), self._known + len(forces)
             self._upward += float(np.sum(solved.forces[known, :, :3] @ loads.weight)) / (self._weight or 1.0)
+            self._unseen += int(np.sum(loads.unseen & known))
             moves, tilts = on & (loads.speeds > _STILL), on & (loads.uprightness < _LEVEL)
             for counts, flags in zip(
                 self._feet.values(), (on, solved.slips, solved.tips, moves, tilts), strict=True
@@ -126,11 +130,8 @@ class Balance:
         both._feet = {kind: list(map(add, x, other._feet[kind])) for kind, x in self._feet.items()}
         both._peaks = np.maximum(self._peaks, other._peaks)
         both._missing = np.maximum(self._missing, other._missing)
-        both._upward, both._known, both._weight = (
-            self._upward + other._upward,
-            self._known + other._known,
-            self._weight,
-        )
+        both._upward, both._weight = self._upward + other._upward, self._weight
+        both._known, both._unseen = self._known + other._known, self._unseen + other._unseen
         return both
 
     @property
@@ -139,8 +140,8 @@ class Balance:
 
     @property
     def sound(self) -> bool:
-        """Whether every row is known and feasible."""
-        return not (self.unknown_rows or self._rows["infeasible"].rows)
+        """Whether the loads are known, and every row is feasible."""
+        return not any(x.severity == "unknown" for x in self.findings())
 
     def findings(self) -> list[Diagnostic]:
         found, (unknown, infeasible, unbalanced) = [], self._rows.values()
@@ -152,11 +153,18 @@ class Balance:
             cause = f"No forces within the friction cones carry the robot {infeasible}."
             effect = "The torques there are those of feet that hold anyway."
             found.append(Diagnostic("infeasible-contacts", f"{cause} {effect}", severity="unknown"))
+        if self._unseen > _FEW * self._known:
+            cause = (
+                f"How hard the feet press against each other is unknown in {self._unseen:,} rows. The least forces "
+                "are taken, so the robot's own torques may have been much higher."
+            )
+            fix = "Measured joint torques show it, if they are near the model's."
+            found.append(Diagnostic("unseen-forces", cause, fix, severity="unknown"))
         if unbalanced.rows:
             force, moment = (number_text(x if x > 1e-6 * self._missing.max() else 0.0) for x in self._missing)
             left = f"up to {force} N and {moment} N·m are left on the base"
             cause = f"Too few feet are down for the motion {unbalanced}: {left}."
-            fix = f"If that is the log's noise, raise {option('contact_tolerance')}."
+            fix = f"Something else may carry it there. If that is the log's noise, raise {option('contact_tolerance')}."
             found.append(Diagnostic("too-few-contacts", cause, fix))
         for kind, fault in _FAULTS.items():
             if firsts := {

@@ -15,6 +15,7 @@ from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.opening import opened
 from torqline._jobs.torques import specs
+from torqline._jobs.torques.squeeze import with_squeeze
 from torqline._jobs.torques.support import TOLERANCE, WRENCH_AXES, Reading, Support, held, is_steady
 from torqline._log.log import Log
 from torqline._robot.contacts import Contact, checked_contacts
@@ -80,6 +81,13 @@ def opened_with_support(
             raise TorqlineError(
                 cause, code="missing-column", fix="Give its point in the frame, with :point=."
             )
+        if (
+            len(found) > 1
+            and log.motion.tau is not None
+            and not log.sparse
+            and all(map(is_steady, wrenches or ()))
+        ):
+            support = with_squeeze(support, robot, log.motion, wrenches)
     elif robot.floating and robot.gravity.any() and not wrenches:
         refuse_unnamed_feet(robot, log)
         Diagnostic(

@@ -189,8 +189,8 @@ class Torques(Judged):
             friction if model.has_friction else "The model states no friction.": True,
             "Rotor inertia is included." if rotors else "The model states no rotor inertia.": True,
             "RMS values are weighted by time. Gaps in a log count for nothing.": True,
-            "The contacts share the load by the least forces within their friction cones. A real controller may "
-            "share it otherwise.": "contact" in self._tallies,
+            "The contacts share the load as the measured torques show, and else by the least forces within their "
+            "friction cones. A real controller may share it otherwise.": "contact" in self._tallies,
             "The base floats freely with zero momentum: no gravity and no thrusters.": "base"
             in self._tallies,
         }

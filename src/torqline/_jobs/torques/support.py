@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
@@ -52,6 +53,9 @@ class Support:
     tolerance: float = TOLERANCE
     undriven: Sequence[str] = ()
     from_imu: bool = False  # the base's velocity is unknown, so feet move only against each other
+    squeeze: Reading | None = (
+        None  # wrenches between the feet, which are added to the least that carry the robot
+    )
 
     @property
     def columns(self) -> list[str]:
@@ -65,6 +69,24 @@ class Support:
             x if frames.count(x) == 1 else f"{x}#{frames[: i + 1].count(x)}" for i, x in enumerate(frames)
         ]
         return Balance(names)
+
+    def undriven_axes(self, robot: Robot) -> NDArray[np.bool_]:
+        """(nv,)"""
+        model = model_of(robot)
+        joints = [model.floating_base, *model.free_joints, *map(model.independent_joint, self.undriven)]
+        return np.array([axis.joint in joints for axis in coordinates(model)])
+
+    def jacobian(self, robot: Robot, q: Array, on: NDArray[np.bool_]) -> Array:
+        """(N, 6 k, nv), at each contact's point. It is zero for a contact that is off, and for a point's moment."""
+        parts = []
+        for foot, touches in zip(self.contacts, on.T, strict=True):
+            linear, angular = np.split(robot.jacobian(q, foot.frame) * touches[:, None, None], 2, axis=1)
+            lever = robot.pose(q, foot.frame)[:, :3, :3] @ np.asarray(foot.point)
+            parts += [
+                linear + np.cross(angular, lever[:, :, None], axis=1),
+                angular * (foot.size is not None),
+            ]
+        return np.concatenate(parts, axis=1)
 
     def loads(
         self,
@@ -101,6 +123,9 @@ class Support:
         kinds = [(x.slides, not x.slides) if x.joint in base else (0, 0) for x in coordinates(model)]
         missing = np.sqrt(np.square(found.tau) @ np.array(kinds, float))
         found.forces[unknown] = np.nan
+        squeeze = self.squeeze(t) if self.squeeze else np.full((len(t), 1), np.nan)
+        if self.squeeze:
+            found.forces[:] += np.nan_to_num(squeeze).reshape(found.forces.shape)
         applied += [
             Wrench(x.frame, force[:, :3], force[:, 3:], point=x.point if np.any(x.point) else None)
             for x, force in zip(self.contacts, found.forces.swapaxes(0, 1), strict=True)
@@ -110,7 +135,11 @@ class Support:
             shares = on / np.maximum(on.sum(axis=1, keepdims=True), 1)
             velocities = velocities - shares[:, None] @ velocities
         speeds, weight = np.linalg.norm(velocities, axis=2), -robot.mass * robot.gravity
-        return Loads(applied, found.feasible, unknown, found, on, speeds, uprightness, missing, weight)
+        # A plan is free to share the load by the least forces. A robot that was measured had its own way.
+        unseen = self.from_imu & (on.sum(axis=1) > 1) & np.isnan(squeeze[:, 0])
+        return Loads(
+            applied, found.feasible, unknown, found, on, speeds, uprightness, missing, weight, unseen
+        )
 
 
 def checked_wrenches(robot: Robot, wrenches: Wrench | Sequence[Wrench] | None) -> Sequence[Wrench] | None:
