@@ -41,7 +41,7 @@ from torqline._log.storage import joined, stored
 from torqline._log.windows import rows_between, windows
 from torqline._model.geometry import Inertia
 from torqline._motion.trajectory import Trajectory, refuse_payload
-from torqline._robot.robot import Robot
+from torqline._robot.robot import Robot, model_of
 
 Mask = NDArray[np.bool_]
 Chooser = Callable[[Array], Mask]  # from times to rows: `Split.fitted` or `Split.validating`
