@@ -79,6 +79,14 @@ def test_no_pass_rests_on_a_guess_of_the_forces_between_the_feet(tmp_path, run, 
         assert found.verdict == "not checked" and has(found.unknowns, "unseen-forces")
 
 
+def test_foot_sensors_tell_a_recording_from_a_plan(tmp_path, robot, run):
+    columns = {"time": run.t, **{f"qpos[{i}]": x for i, x in enumerate(run.qpos.T)}}
+    for name, loads, is_plan in (("{}_force", run.touch, False), ("{}_foot.contact", run.touch > 6, True)):
+        log = saved(tmp_path, columns | {name.format(x): y for x, y in zip(LEGS, loads.T, strict=True)})
+        found = tq.torques(robot, log, contacts=["*_foot"], span=(1, 2)).unknowns
+        assert bool(has(found, "unseen-forces")) != is_plan
+
+
 def test_an_imus_own_orientation_is_named_as_unread(tmp_path, robot, run):
     columns = {name: x[:500] for name, x in sensor_columns(run).items()}
     true = tq.read_log(saved(tmp_path, columns), robot)

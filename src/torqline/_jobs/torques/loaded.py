@@ -68,13 +68,21 @@ def opened_with_support(
     support, from_imu = None, "pose" in log.motion.derived
     if contacts is not None or sensors:
         is_text = bool(texts) or contacts is None
-        found, switches = (
-            specs.contacts_in(log, robot, feet) if is_text else _given(contacts, active, log.motion.t)
+        found, switches, has_sensors = (
+            specs.contacts_in(log, robot, feet)
+            if is_text
+            else (*_given(contacts, active, log.motion.t), False)
         )
         tolerance = TOLERANCE if contact_tolerance is None else contact_tolerance
         tolerance = positive(option("contact_tolerance"), tolerance)
         support = Support(
-            found, switches, specs.wrenches_in(log, sensors), tolerance, _several(undriven), from_imu
+            found,
+            switches,
+            specs.wrenches_in(log, sensors),
+            tolerance,
+            _several(undriven),
+            from_imu,
+            from_imu or has_sensors,
         )
         if from_imu and any(x.in_world for x in support.measured):
             cause = "a load at a point of the world needs the base's place, which an IMU does not give."

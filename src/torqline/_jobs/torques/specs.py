@@ -41,6 +41,7 @@ _NUMBERS = {
 }
 # Which entries of a wrench 3, 4 or 6 columns are. The fourth of four is a force plate's free moment.
 _SLOTS = {3: [0, 1, 2], 4: [0, 1, 2, 5], 6: [0, 1, 2, 3, 4, 5]}
+_FLAG = 0.5  # the level for a column of 0 and 1
 _LOADED = 0.05  # of the robot's weight; a foot that bears more is on the ground
 _KINDS = ("force",) * 3 + ("moment",) * 3
 
@@ -100,7 +101,7 @@ class _Switch(NamedTuple):
 
     frame: str
     column: Signal | None
-    level: float = 0.5
+    level: float = _FLAG
 
     def __str__(self) -> str:
         return (
@@ -108,8 +109,8 @@ class _Switch(NamedTuple):
         )
 
 
-def contacts_in(log: Log, robot: Robot, specs: Sequence[Spec]) -> tuple[list[Contact], Reading | None]:
-    """The contacts, and which of them are on at any time. None if all are always on."""
+def contacts_in(log: Log, robot: Robot, specs: Sequence[Spec]) -> tuple[list[Contact], Reading | None, bool]:
+    """The contacts, and which of them are on at any time. None if all are always on. Last, whether sensors tell."""
     contacts: dict[object, Contact] = {}
     switches: list[_Switch] = []
     for spec in specs:
@@ -123,7 +124,7 @@ def contacts_in(log: Log, robot: Robot, specs: Sequence[Spec]) -> tuple[list[Con
         note(f"Contacts, as {shape} with a friction of {foot.friction:g}: {', '.join(map(str, found))}.")
     logged = {i: x.column for i, x in enumerate(switches) if x.column}
     if not logged:
-        return [*contacts.values()], None
+        return [*contacts.values()], None, False
     reader, levels = SignalReader(_signals(log), [*logged.values()]), [switches[i].level for i in logged]
 
     def active(t: Array) -> Array:
@@ -131,7 +132,7 @@ def contacts_in(log: Log, robot: Robot, specs: Sequence[Spec]) -> tuple[list[Con
         flags[:, list(logged)] = np.where(np.isnan(values), np.nan, values > levels)
         return flags
 
-    return [*contacts.values()], active
+    return [*contacts.values()], active, any(level != _FLAG for level in levels)
 
 
 def _switches(spec: Spec, log: Log, robot: Robot) -> list[_Switch]:
@@ -147,14 +148,16 @@ def _switches(spec: Spec, log: Log, robot: Robot) -> list[_Switch]:
         own = [[x for x in columns if base_columns.names_frame(x.heading, words)] for words in telling]
         if re.search(r"[*?]", names) and all(len(x) == 1 for x in own):  # a pattern has no order of its own
             columns = [x for (x,) in own]
-        return [_Switch(*pair, 0.5 if above is None else above) for pair in zip(frames, columns, strict=True)]
+        return [
+            _Switch(*pair, _FLAG if above is None else above) for pair in zip(frames, columns, strict=True)
+        ]
     flags = {frame: x for frame in frames if (x := source.own(f"{frame}.contact", "flag"))}
     found = flags or _sensors(source, model_of(robot), None if spec.auto else frames)
     if (spec.auto or level) and not found:
         cause = f"{log.name} has no column FRAME.contact, and none that names a foot and its load."
         raise _missing(cause, "Name the frames, and their columns with :on=COLUMNS>LEVEL.")
     if above is None:
-        above = 0.5 if flags or not found else _level(source, [*found.values()], log.motion.t)
+        above = _FLAG if flags or not found else _level(source, [*found.values()], log.motion.t)
     return [_Switch(frame, found.get(frame), above) for frame in (found if spec.auto else frames)]
 
 

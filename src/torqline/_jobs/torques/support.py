@@ -53,6 +53,7 @@ class Support:
     tolerance: float = TOLERANCE
     undriven: Sequence[str] = ()
     from_imu: bool = False  # the base's velocity is unknown, so feet move only against each other
+    is_recorded: bool = False  # the log has an IMU or foot sensors, so it is no plan
     squeeze: Reading | None = (
         None  # wrenches between the feet, which are added to the least that carry the robot
     )
@@ -136,7 +137,7 @@ class Support:
             velocities = velocities - shares[:, None] @ velocities
         speeds, weight = np.linalg.norm(velocities, axis=2), -robot.mass * robot.gravity
         # A plan is free to share the load by the least forces. A robot that was measured had its own way.
-        unseen = self.from_imu & (on.sum(axis=1) > 1) & np.isnan(squeeze[:, 0])
+        unseen = self.is_recorded & (on.sum(axis=1) > 1) & np.isnan(squeeze[:, 0])
         return Loads(
             applied, found.feasible, unknown, found, on, speeds, uprightness, missing, weight, unseen
         )
