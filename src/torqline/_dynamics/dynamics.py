@@ -34,12 +34,17 @@ from torqline._model.springs import Tendon
 from torqline._trace.faults import report
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed
-from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero
+from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero, step
 from torqline._trace.tape import Tape
 
 
 def _identity(size: int) -> Matrix:
     return summed(size, size, [[assembly.entries((i, i, 1.0) for i in range(size))]])[0]
+
+
+@step
+def _in_body(parameters: tuple[Scalar, ...], link: Placement) -> SpatialInertia:
+    return moved(SpatialInertia.from_parameters(parameters), link)
 
 
 def posed(q: Vector) -> Vector:
@@ -80,7 +85,7 @@ class Dynamics(Kinematics):
         masses = list(self.masses)
         for block, index in enumerate(self.tree.listed):
             own = parameters[PARAMETERS_PER_BODY * block : PARAMETERS_PER_BODY * (block + 1)]
-            masses[index] = moved(SpatialInertia.from_parameters(own), self.tree.bodies[index].link)
+            masses[index] = _in_body(tuple(own), self.tree.bodies[index].link)
         return replace(self, masses=tuple(masses))
 
     def with_payload(self, frame: str, payload: Vector) -> Dynamics:
@@ -337,8 +342,8 @@ class Dynamics(Kinematics):
             load_friction.load_gains(self.tree, self.frictions, v), left, a
         ), feedback
 
-    def _solved(self, mass_matrix: Matrix, rights: Sequence[Matrix]) -> list[Matrix]:
-        solutions, fault = solve_symmetric(mass_matrix, rights)
+    def _solved(self, mass_matrix: Matrix, rights: Sequence[Matrix], invert: bool = False) -> list[Matrix]:
+        solutions, fault = solve_symmetric(mass_matrix, rights, invert)
         report(fault, self.tree.faults)
         return solutions
 
@@ -428,7 +433,7 @@ class Dynamics(Kinematics):
         if isinstance(tape := RECORDER.get(), Tape) and not self.tree.coupled:
             factors = self._swept(lambda d, q: pivots(d.tree, d.masses, d.rotors, d._centred_poses(q)), q)  # noqa: SLF001
             return inverse_mass_matrix(tape, self.tree, factors)
-        return mirrored(self._solved(self.mass_matrix(q), [_identity(self.tree.nv)])[0])
+        return self._solved(self.mass_matrix(q), [], invert=True)[0]
 
     def coriolis_matrix(self, q: Vector, v: Vector) -> Matrix:
         return self._matrices({"coriolis": 1.0}, q, v)[0]
@@ -475,8 +480,7 @@ class Dynamics(Kinematics):
             rights = [*slopes.partials(partials[0], partials[1], -1.0), _identity(len(a))]
             pairs = zip(rights, self._solved(mass, rights), strict=True)
             return [feedback.derivative(slopes.values, *pair) for pair in pairs]
-        dq, dv, inverse = self._solved(mass, [*partials, _identity(len(a))])
-        return [dq, dv, mirrored(inverse)]
+        return self._solved(mass, partials, invert=True)
 
     def regressor(self, q: Vector, v: Vector, a: Vector) -> Matrix:
         factors = regressor_factors(self.tree, self._placements(q), v, a, self.gravity)
@@ -499,8 +503,7 @@ class Dynamics(Kinematics):
         return kinematics.center_of_mass(self.masses, self._poses(q))
 
     def center_of_mass_jacobian(self, q: Vector) -> Matrix:
-        rows, scale = kinematics.momentum_matrix(self.tree, self.masses, self._centred_poses(q))
-        return [[x * scale for x in row] for row in rows[:3]]
+        return kinematics.center_of_mass_jacobian(self.tree, self.masses, self._centred_poses(q))
 
     def _relative_poses(self, placements: Sequence[Placement]) -> list[Placement]:
         """Centred if the robot is one piece. Several must keep their distances."""
@@ -515,6 +518,4 @@ class Dynamics(Kinematics):
         return kinematics.momentum(self.masses, self._relative_poses(placements), velocities).entries
 
     def momentum_matrix(self, q: Vector) -> Matrix:
-        return kinematics.momentum_matrix(self.tree, self.masses, self._relative_poses(self._placements(q)))[
-            0
-        ]
+        return kinematics.momentum_matrix(self.tree, self.masses, self._relative_poses(self._placements(q)))

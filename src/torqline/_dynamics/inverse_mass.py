@@ -15,7 +15,7 @@ from torqline._dynamics.kinematics import world_axes
 from torqline._dynamics.spatial import ZERO, Placement, Spatial
 from torqline._dynamics.tree import Tree
 from torqline._trace.faults import report
-from torqline._trace.matrices import Matrix, mirrored, pivot_fault
+from torqline._trace.matrices import Matrix, aligned, mirrored, pivot_fault
 from torqline._trace.scalar import Scalar, dot, reciprocal, select, step
 from torqline._trace.tape import Block, Tape
 
@@ -92,15 +92,16 @@ def inverse_mass_matrix(tape: Tape, tree: Tree, rows: Sequence[Scalars]) -> Matr
 
     def exchange(vectors: Block, k: int, end: int, first: int) -> None:
         """With six factors from `first` on as x, and the next six as y: row k += xᵀ vectors; vectors += y row k."""
-        start, row = factors.at(k, first), range(inverse.at(k, k), inverse.at(k, k + 1))
+        start, left = factors.at(k, first), aligned(k)
+        row = range(inverse.at(k, left), inverse.at(k, left + 1))
         tape.combine(
             row[0],
-            end - k,
+            end - left,
             range(start, start + 6),
-            range(vectors.at(0, k), vectors.at(6, k), vectors.stride),
+            range(vectors.at(0, left), vectors.at(6, left), vectors.stride),
         )
         for i in range(6):
-            tape.combine(vectors.at(i, k), end - k, range(start + 6 + i, start + 7 + i), row)
+            tape.combine(vectors.at(i, left), end - left, range(start + 6 + i, start + 7 + i), row)
 
     # Inward, each axis takes its share of the torques in its subtree, and passes on a wrench.
     wrenches, ends = tape.clear(6, size), dict[int, int]()

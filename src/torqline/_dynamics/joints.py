@@ -56,13 +56,29 @@ def free_entries(kind: JointType, vector: Spatial) -> Scalars:
 
 
 @step
+def sines_of(angles: tuple[tuple[Scalar, Scalar], ...]) -> tuple[Scalars, ...]:
+    """Of each (angle, offset). Several go through one vector together."""
+    return tuple(sincos(*angle) for angle in angles)
+
+
+def joint_angle(kind: JointType, q: Scalars) -> Scalar | None:
+    """About z, if the joint has one."""
+    return None if kind.has_quaternion or kind.slides else joint_motion(kind, q).angular.z
+
+
 def joint_placement(kind: JointType, origin: Placement, angle_offset: Scalar, q: Scalars) -> Placement:
     """The child in its parent at position q."""
+    angle = joint_angle(kind, q)
+    return placed(kind, origin, q, () if angle is None else sincos(angle, angle_offset))
+
+
+@step
+def placed(kind: JointType, origin: Placement, q: Scalars, sines: Scalars) -> Placement:
+    """`joint_placement`, given the joint's sines."""
     if kind.has_quaternion:
         own = Placement((quaternion_rotation(q[-4:]),), Vec(*(q[:-4] or ZERO)))
     else:  # it moves by S q, and turns only about z
-        linear, angular = joint_motion(kind, q)
-        own = Placement(() if kind.slides else (Turn("z", *sincos(angular.z, angle_offset)),), linear)
+        own = Placement((Turn("z", *sines),) if sines else (), joint_motion(kind, q).linear)
     return Placement(origin.rotations + own.rotations, origin.translation + origin.to_parent(own.translation))
 
 

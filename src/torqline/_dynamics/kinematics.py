@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from torqline._dynamics.inertia import SpatialInertia, moved
 from torqline._dynamics.joints import Scalars, joint_motion, matrix_logarithm
-from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Mat, Placement, Spatial, Vec, compose
+from torqline._dynamics.spatial import ZERO, ZERO_MATRIX, ZERO_SPATIAL, Mat, Placement, Spatial, Vec, compose
 from torqline._dynamics.tree import Frame, Tree
 from torqline._model.joint_types import JointType
+from torqline._trace.matrices import Matrix, transposed
 from torqline._trace.scalar import Scalar, dot, reciprocal, step
 
 
@@ -154,33 +155,55 @@ def _about(momentum: Spatial, point: Vec) -> Spatial:
     return Placement((), point).wrench_to_child(momentum)
 
 
-def momentum_matrix(
+def _momenta(
     tree: Tree, masses: Sequence[SpatialInertia], poses: Sequence[Placement]
-) -> tuple[list[list[Scalar]], Scalar]:
-    """(6, nv), and 1 / mass. A column is the momentum of a subtree that moves along its joint's axis: I S."""
+) -> tuple[list[Spatial], SpatialInertia]:
+    """For each axis, the momentum I S of its subtree about the world's origin. Also the inertia of all."""
     subtrees = [SpatialInertia()] * len(tree.bodies)
     for index in reversed(tree.moving):
         parent = tree.bodies[index].parent
         subtrees[index] = _add_inertia(subtrees[index], moved(masses[index], poses[index]))
         subtrees[parent] = _add_inertia(subtrees[parent], subtrees[index])
-    columns, scale = [ZERO_SPATIAL] * tree.nv, reciprocal(subtrees[0].total)
+    columns = [ZERO_SPATIAL] * tree.nv
     for body, pose, subtree in zip(tree.bodies[1:], poses[1:], subtrees[1:], strict=True):
         for column, axis in zip(body.velocities, world_axes(body.type, pose, ZERO), strict=True):
             columns[column] = _add_column(columns[column], axis, subtree, body.multiplier)
-    centre = subtrees[0].first * scale
-    return [list(row) for row in zip(*(_about(x, centre).entries for x in columns), strict=True)], scale
+    return columns, subtrees[0]
+
+
+def momentum_matrix(tree: Tree, masses: Sequence[SpatialInertia], poses: Sequence[Placement]) -> Matrix:
+    """(6, nv), about the centre of mass."""
+    columns, whole = _momenta(tree, masses, poses)
+    centre = whole.first * reciprocal(whole.total)
+    return transposed([_about(x, centre).entries for x in columns])
+
+
+def center_of_mass_jacobian(
+    tree: Tree, masses: Sequence[SpatialInertia], poses: Sequence[Placement]
+) -> Matrix:
+    """(3, nv): the linear momenta over the mass."""
+    columns, whole = _momenta(tree, [x._replace(second=ZERO_MATRIX) for x in masses], poses)
+    scale = reciprocal(whole.total)
+    return transposed([_times(x.linear, scale) for x in columns])
 
 
 @step
-def _add_momentum(total: Spatial, mass: SpatialInertia, velocity: Spatial, pose: Placement) -> Spatial:
-    return total + pose.wrench_to_parent(mass.momentum(velocity))
+def _times(vector: Vec, factor: Scalar) -> Vec:
+    return vector * factor
+
+
+@step
+def _add_momentum(
+    sums: tuple[Spatial, Scalar, Vec], mass: SpatialInertia, velocity: Spatial, pose: Placement
+) -> tuple[Spatial, Scalar, Vec]:
+    return sums[0] + pose.wrench_to_parent(mass.momentum(velocity)), *_add_mass(*sums[1:], mass, pose)
 
 
 def momentum(
     masses: Sequence[SpatialInertia], poses: Sequence[Placement], velocities: Sequence[Spatial]
 ) -> Spatial:
     """Linear momentum, and angular momentum about the centre of mass, in world axes."""
-    total = ZERO_SPATIAL
+    sums = ZERO_SPATIAL, 0.0, ZERO
     for mass, pose, velocity in zip(masses[1:], poses[1:], velocities[1:], strict=True):
-        total = _add_momentum(total, mass, velocity, pose)
-    return _about(total, center_of_mass(masses, poses))
+        sums = _add_momentum(sums, mass, velocity, pose)
+    return _about(sums[0], sums[2] * reciprocal(sums[1]))

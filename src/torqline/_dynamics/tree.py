@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from torqline._dynamics.joints import Scalars, joint_placement
+from torqline._dynamics.joints import Scalars, joint_angle, placed, sines_of
 from torqline._dynamics.spatial import Placement, Vec
 from torqline._model.joint_types import JointType
 from torqline._model.loops import Closure
@@ -17,6 +17,8 @@ from torqline._trace.scalar import Scalar
 
 # A weighted sum of the entries of v: (index, weight) pairs.
 Coupling = tuple[tuple[int, float], ...]
+
+_SINES_TOGETHER = 8
 
 
 class Body(NamedTuple):
@@ -195,7 +197,9 @@ class Tree:
 
     def placements(self, q: Sequence[Scalar]) -> list[Placement]:
         """Each body in its parent."""
-        return [
-            Placement(),
-            *(joint_placement(b.type, b.origin, b.angle_offset, b.position(q)) for b in self.bodies[1:]),
-        ]
+        joints = [(b, own := b.position(q), joint_angle(b.type, own)) for b in self.bodies[1:]]
+        angles = tuple((angle, b.angle_offset) for b, _, angle in joints if angle is not None)
+        groups = range(0, len(angles), _SINES_TOGETHER)
+        sines = iter([x for first in groups for x in sines_of(angles[first : first + _SINES_TOGETHER])])
+        moved = (placed(b.type, b.origin, own, () if x is None else next(sines)) for b, own, x in joints)
+        return [Placement(), *moved]

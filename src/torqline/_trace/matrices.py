@@ -6,6 +6,7 @@ A small matrix is written out entry by entry, so that its zeros fold away. On a 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from torqline._trace.tape import Block, Slot, Tape
 Matrix = Sequence[Vector]
 
 _SMALLEST_PIVOT = 1e-37
+_ALIGNMENT = 8  # columns
+_SHORT_GAP = 3  # rows; to add so many zeros costs less than another instruction
 _TILE = 48  # columns solved together, so that they stay in the cache
 
 
@@ -97,6 +100,11 @@ def _down(block: Block, row: int, column: int) -> range:
     return range(block.at(row, column), block.at(block.rows, column), block.stride)
 
 
+def aligned(column: int) -> int:
+    """Where to start work on an upper triangle. A vector that straddles two earlier stores must wait for both."""
+    return column - column % _ALIGNMENT
+
+
 def mirrored(matrix: Matrix) -> Matrix:
     """The symmetric matrix with this upper triangle, so that the lower one is never computed."""
     if isinstance(matrix, Block):
@@ -118,14 +126,17 @@ def _inverted(pivot: Scalar, scale: Scalar, code: Scalar, fault: Scalar) -> tupl
     return inverse, -inverse, maximum(fault, pivot_fault(pivot, scale, code))
 
 
-def solve_symmetric(matrix: Matrix, rights: Sequence[Matrix]) -> tuple[list[Matrix], Scalar]:
-    """M⁻¹ times each matrix, by M = Lᵀ D L. Taking the last row first keeps a tree's zeros.
+def solve_symmetric(
+    matrix: Matrix, rights: Sequence[Matrix], invert: bool = False
+) -> tuple[list[Matrix], Scalar]:
+    """M⁻¹ times each matrix, and then M⁻¹ if asked, by M = Lᵀ D L. Taking the last row first keeps a tree's zeros.
 
     Also returns a fault: 0, or 1 + the row whose pivot vanishes, which makes M singular.
     """
     if tape := _tape():
-        return _solve_on_tape(tape, matrix, rights)
+        return _solve_on_tape(tape, matrix, rights, invert)
     size = len(matrix)
+    rights = [*rights, *[np.eye(size).tolist()] * invert]
     lower = [list(row[: i + 1]) for i, row in enumerate(matrix)]
     counts = [sum(not is_zero(x) for x in row) for row in lower]
     columns = sum(len(right[0]) for right in rights)
@@ -152,14 +163,17 @@ def solve_symmetric(matrix: Matrix, rights: Sequence[Matrix]) -> tuple[list[Matr
             x[k] = x[k] * inverses[k] - dot([lower[k][i] for i in filled[k]], [x[i] for i in filled[k]])
         return x
 
-    return [transposed([solved(column) for column in transposed(right)]) for right in rights], fault
+    found: list[Matrix] = [transposed([solved(column) for column in transposed(right)]) for right in rights]
+    return [*found[:-1], mirrored(found[-1])] if invert else found, fault
 
 
 def transposed(matrix: Matrix) -> list[Vector]:
     return list(zip(*matrix, strict=True))
 
 
-def _solve_on_tape(tape: Tape, matrix: Matrix, rights: Sequence[Matrix]) -> tuple[list[Matrix], Scalar]:
+def _solve_on_tape(
+    tape: Tape, matrix: Matrix, rights: Sequence[Matrix], invert: bool
+) -> tuple[list[Matrix], Scalar]:
     size = len(matrix)
     scaled, minus_lower = _block(tape, matrix), tape.clear(size, size)  # they become D L and −L
     pivots = [Slot(tape, scaled.at(k, k)) for k in range(size)]
@@ -171,20 +185,39 @@ def _solve_on_tape(tape: Tape, matrix: Matrix, rights: Sequence[Matrix]) -> tupl
         tape.combine(scaled.at(k), k + 1, _down(scaled, k + 1, k)[: below[k]], _down(minus_lower, k + 1, 0))
         inverses[k], minus_inverse, fault = _inverted(pivots[k], scale, k + 1.0, fault)
         tape.combine(minus_lower.at(k), k, _only(minus_inverse.index), _only(scaled.at(k)))
+    ancestors = [_runs([i for i in range(k) if reach[i] >= k]) for k in range(size)]
+
+    def solve(x: Block, inward: Sequence[range], outward: Sequence[range]) -> None:
+        """In place. Each sweep works on the given columns of each row."""
+        for k in reversed(range(size)):  # Lᵀ y = right
+            first, factors = inward[k].start, _down(minus_lower, k + 1, k)[: below[k]]
+            tape.combine(x.at(k, first), len(inward[k]), factors, _down(x, k + 1, first))
+        for k, columns in enumerate(outward):  # L x = D⁻¹ y
+            for run, scale in zip(ancestors[k], chain([inverses[k]], repeat(1.0)), strict=False):
+                factors = range(minus_lower.at(k, run.start), minus_lower.at(k, run.stop))
+                rows = _down(x, run.start, columns.start)
+                tape.combine(x.at(k, columns.start), len(columns), factors, rows, scale)
+
     solutions: list[Matrix] = []
     for right in rights:
-        x = _block(tape, right)
+        solutions.append(x := _block(tape, right))
         for first in range(0, x.columns, _TILE):
-            width = min(_TILE, x.columns - first)
-            for k in reversed(range(size)):  # Lᵀ y = right
-                tape.combine(
-                    x.at(k, first), width, _down(minus_lower, k + 1, k)[: below[k]], _down(x, k + 1, first)
-                )
-            for k in range(size):  # L x = D⁻¹ y
-                row = range(minus_lower.at(k), minus_lower.at(k, k))
-                tape.combine(x.at(k, first), width, row, _down(x, 0, first), scale=inverses[k])
-        solutions.append(x)
+            tile = [range(first, min(first + _TILE, x.columns))] * size
+            solve(x, tile, tile)
+    if invert:  # only its upper triangle
+        x = tape.clear(size, size)
+        for k in range(size):
+            tape.gather(x.at(k, k), [tape.slot_of(1.0)])
+        subtrees = [range(aligned(k), k + below[k] + 1) for k in range(size)]
+        solve(x, subtrees, [range(aligned(k), size) for k in range(size)])
+        solutions.append(mirrored(x))
     return solutions, fault
+
+
+def _runs(indices: Sequence[int]) -> list[range]:
+    """At least one range. They cover these rising indices, and the short gaps between them."""
+    groups = np.split(indices, np.flatnonzero(np.diff(indices) > _SHORT_GAP) + 1)
+    return [range(group[0], group[-1] + 1) if len(group) else range(0) for group in groups]
 
 
 @step

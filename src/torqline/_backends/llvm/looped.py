@@ -27,7 +27,7 @@ _ARGUMENTS = "ptr noalias %workspace, ptr %operands, ptr noalias %scratch"
 _PLAY = "ptr %workspace, ptr %scratch, ptr %bases"  # the last lists the addresses of the inputs, and of the matrices
 _WORTH_LANES = 4  # operations in a loop's body, for each number that goes in or out
 _LONG_COPY = 32  # floats; a longer run is the C library's work
-_MOST_VECTORS = 6  # that `combine` sums at once
+_MOST_VECTORS = 12  # that `combine` sums at once: enough to hide the latency, and they fit 16 registers
 
 
 def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
@@ -292,9 +292,7 @@ class _Writer:
                 )
             )
             if to_step == of_step == lanes.bytes and length * lanes.width >= _LONG_COPY and how == "copy":
-                f.line(
-                    f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {length * lanes.bytes}, i1 false)"
-                )
+                f.copy(to, of, length * lanes.bytes)
                 return
             with nullcontext("0") if length == 1 else f.loop(0, length) as i:
                 value = f.load(lanes.type, of, f.times(i, of_step))
@@ -342,12 +340,18 @@ class _Writer:
         f.line(f"refuse:\nret double {Lanes(8, 1).literal(OUT_OF_MEMORY)}\nwork:")
         f.line(f"%workspace = call ptr @llvm.ptrmask.p0.i64(ptr {f.address('%memory', 63)}, i64 -64)")
         tabled = [*tape.parameters, *tape.constants.values()]
+        # The parameters lie together, so one row takes them in one copy.
+        together = len(tape.parameters) * (lanes.width == 1)
+        f.copy(f.address("%workspace", tape.parameters.start * size), "%table", together * size)
         f.store("ptr", f.address("%table", len(tabled) * size), "%bases", 8 * len(layouts))
-        with f.loop(0, len(tabled)) as entry:
+        with f.loop(together, len(tabled)) as entry:
             value = f.spread(lanes, f.load(lanes.element, "%table", f.times(entry, size)))
             f.store(lanes.type, value, _slot(f, lanes, self._list(tabled), f.times(entry, 4)))
         with rows.each_block(f, lanes, layouts, [*tape.inputs, *tape.output_sizes[:-1]]) as blocks:
             for i, home in homes.items():
+                if lanes.width == 1 and layouts[i].size == size and layouts[i].free_axis != 1:
+                    f.copy(f.address("%workspace", home), blocks[i].address, blocks[i].columns * size)
+                    continue
                 with f.loop(0, blocks[i].columns) as column:
                     (value,) = rows.load_columns(f, lanes, blocks[i], column, 1)
                     f.store(lanes.type, value, f.address("%workspace", f.times(column, lanes.bytes)), home)
