@@ -71,3 +71,11 @@ def test_constants_beyond_float32_are_refused(tmp_path):
     heavy = tq.load("two-link").with_payload("tool", 1e39)
     with refused("overflow"):
         tq.export_c(heavy, tmp_path, float32=True)
+
+
+@PRECISIONS
+def test_every_function_of_a_robot_reports_a_nan(tmp_path, float32):
+    c = Library(tq.export_c(tq.load("two-link"), tmp_path, also="mass_matrix", float32=float32))
+    assert np.isfinite(c("inverse_dynamics", [0, 0], [0, 0], [0, 0])).all() and c.status == 0
+    assert np.isnan(c("inverse_dynamics", [0, 0], [0, np.nan], [0, 0])).all() and c.status == 32767
+    assert np.isnan(c("mass_matrix", [np.nan, 0])).all() and c.status == 32767  # M does not depend on it

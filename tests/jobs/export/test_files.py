@@ -34,7 +34,7 @@ def test_the_command_writes_the_promised_function(tmp_path):
     assert set(files) == {"arm.h", "arm.c", "arm_self_test.c"} and "arm_inverse_dynamics" in done.stdout
     header = files["arm.h"].decode("ascii")
     assert (
-        "void arm_inverse_dynamics(const double *q, const double *v, const double *a, double *tau);" in header
+        "int arm_inverse_dynamics(const double *q, const double *v, const double *a, double *tau);" in header
     )
     assert re.findall(r'q\[(\d)\].*"panda_joint(\d)": rad, N m', header) == [
         (f"{i}", f"{i + 1}") for i in range(7)

@@ -31,8 +31,8 @@ _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 class Routine(NamedTuple):
     """A trace, and the names of its inputs and outputs. An output with an input's name is updated in place.
 
-    The trace has one more output, its fault. Where that is above zero, every output is set to NaN. A function that
-    `returns_fault` takes a NaN among its inputs as one, and tells of a NaN among its outputs.
+    The trace has one more output, its fault. Where that is above zero, or an input holds a NaN, every output is set
+    to NaN. The function returns a status, which also tells of a NaN among its outputs.
     """
 
     name: str
@@ -40,10 +40,10 @@ class Routine(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     by_value: frozenset[str] = frozenset()  # inputs of one number that are not passed as arrays
-    returns_fault: bool = False
     tape: Tape | None = None  # the same work with loops, which is then what is written
     causes: Causes = Causes(0, str)  # of the trace's faults
     is_static: bool = False  # whether the tape's workspace is too big for the stack
+    is_step: bool = False  # whether it is only a part of another function, with no checks and no status
 
 
 def prototype(function: Routine, dialect: Dialect) -> str:
@@ -53,7 +53,7 @@ def prototype(function: Routine, dialect: Dialect) -> str:
         return f"{'' if name in function.outputs else 'const~'}{dialect.real}~*{name}"
 
     listed = ", ".join(map(declared, dict.fromkeys(function.inputs + function.outputs)))
-    head = f"{'int' if function.returns_fault else 'void'} {dialect.prefix}_{function.name}("
+    head = f"{'static void' if function.is_step else 'int'} {dialect.prefix}_{function.name}("
     text = textwrap.fill(f"{head}{listed})", WIDTH - 1, subsequent_indent=" " * 8, break_long_words=False)
     return text.replace("~", " ")
 
@@ -77,8 +77,8 @@ class _File:
         """Of a static function from one array to another."""
         if (key := (*trace.graph.nodes, trace.outputs)) not in self._names:
             name = self._names[key] = f"step{len(self._names)}"
-            routine = Routine(name, trace._replace(outputs=(*trace.outputs, (0,))), ("in",), ("out",))
-            self.definitions.append("static " + _Body(routine, self).text())
+            whole = trace._replace(outputs=(*trace.outputs, (0,)))
+            self.definitions.append(_Body(Routine(name, whole, ("in",), ("out",), is_step=True), self).text())
         return f"{self.dialect.prefix}_{self._names[key]}"
 
     def constant(self, value: float) -> str:
@@ -104,7 +104,6 @@ class _File:
     def definition(self, function: Routine, lines: Sequence[str], fault: str) -> str:
         """The function's statements between the checks of its inputs and of its outputs. `fault` may be empty."""
         prefix, sizes = self.dialect.prefix, list(map(len, function.trace.outputs))
-        before, after, tests = [], [], [f"{fault} > {self.dialect.literal(0)}"] * bool(fault)
 
         def has_nan(start: str, names: Sequence[str], counts: Sequence[int], end: str) -> list[str]:
             self.helpers.add("has_nan")
@@ -117,23 +116,27 @@ class _File:
             )
             return [line.replace("~", " ") for line in wrapped]
 
-        if function.returns_fault:
-            before = has_nan("const int given_nan = ", function.inputs, function.trace.inputs, ";")
-            tests.append("given_nan")
-        if tests:
+        if not function.is_step:
             self.helpers.add("nan")
-            after.append(f"if ({' || '.join(tests)}) {{")
+            test = f"{fault} > {self.dialect.literal(0)} || " * bool(fault)
+            lines = [
+                *has_nan("const int given_nan = ", function.inputs, function.trace.inputs, ";"),
+                *lines,
+                f"if ({test}given_nan) {{",
+            ]
             for name, size in zip(function.outputs, sizes, strict=False):
-                after += [
+                lines += [
                     f"    for (long i = 0; i < {size}; ++i) {{",
                     f"        {name}[i] = {prefix}_nan();",
                     "    }",
                 ]
             status = f"given_nan ? {NAN_STATUS} : (int)({fault})" if fault else NAN_STATUS
-            after += [*[f"    return {status};"] * function.returns_fault, "}"]
-        if function.returns_fault:
-            after += has_nan("return ", function.outputs, sizes, f" ? {NAN_STATUS} : 0;")
-        return "\n    ".join([f"{prototype(function, self.dialect)}\n{{", *before, *lines, *after]) + "\n}"
+            lines += [
+                f"    return {status};",
+                "}",
+                *has_nan("return ", function.outputs, sizes, f" ? {NAN_STATUS} : 0;"),
+            ]
+        return "\n    ".join([f"{prototype(function, self.dialect)}\n{{", *lines]) + "\n}"
 
 
 class _Body:

@@ -95,7 +95,6 @@ class Exported(NamedTuple):
     function: Callable[..., Any]
     outputs: str
     runtime: str  # the run-time arguments that it uses
-    returns_fault: bool = False
 
 
 EXPORTED = {
@@ -103,9 +102,9 @@ EXPORTED = {
     "gravity_torque": Exported(Dynamics.gravity_torque, "tau", "payload gravity"),
     "spring_torque": Exported(Dynamics.spring_torque, "tau", ""),
     "mass_matrix": Exported(Dynamics.mass_matrix, "mass", "payload"),
-    "forward_dynamics": Exported(Dynamics.forward_dynamics, "a", "payload gravity wrench", True),
+    "forward_dynamics": Exported(Dynamics.forward_dynamics, "a", "payload gravity wrench"),
     "jacobian": Exported(Dynamics.jacobian, "jacobian", ""),
-    "computed_torque": Exported(_computed_torque, "command", "payload gravity", True),
+    "computed_torque": Exported(_computed_torque, "command", "payload gravity"),
     "observer_step": Exported(observer_step, "state external", "payload gravity"),
     "inverse_dynamics_step": Exported(_inverse_dynamics_step, "memory tau", "payload gravity wrench"),
 }
@@ -186,9 +185,7 @@ def robot_routine(robot: Robot, name: str, options: Options) -> Routine:
         trace, causes = call.definition.unrolled(call.parameters)
     program = program_of(call.definition, call.parameters) if mechanism_of(robot).tree.loops else None
     tape = call.definition.taped(program)[0] if program and program.has_loops else None
-    return Routine(
-        name, trace, inputs, outputs, _BY_VALUE, exported.returns_fault or bool(tape), tape, causes
-    )
+    return Routine(name, trace, inputs, outputs, _BY_VALUE, tape, causes)
 
 
 def function_routine(
@@ -210,15 +207,7 @@ def function_routine(
     numbers = frozenset(name for name in names[:count] if not shapes[name])
     is_static = tape is not None and workspace(tape) * np.dtype(dialect.dtype).itemsize > MOST_ON_STACK
     routine = Routine(
-        "evaluate",
-        trace,
-        names[:count],
-        names[count:],
-        numbers,
-        True,
-        tape,
-        program.causes,
-        is_static,
+        "evaluate", trace, names[:count], names[count:], numbers, tape, program.causes, is_static
     )
     return routine, {
         name: Argument(

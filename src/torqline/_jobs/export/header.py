@@ -166,14 +166,13 @@ def _function_notes(
         for place, label in enumerate(known[name].labels):
             yield f'         {f"[{place}]":<14}  "{_plain(label)}"'
     yield ""
-    if routine.returns_fault:
-        status = "k from 1 to NV if the mass matrix is singular at v[k - 1], or more if a quaternion is zero"
-        if routine.tape or routine.name == "evaluate":
-            status = (
-                "more if a matrix is singular or indefinite, a quaternion is zero, or a loop cannot close"
-            )
-        nan = f"{dialect.prefix.upper()}_NAN if an argument or a result holds a NaN"
-        yield f"Returns 0; or {nan}; or {status}. Unless it returns 0, use no result."
+    other = "more if a quaternion is zero"
+    if routine.tape or routine.name == "evaluate":
+        other = "more if a matrix is singular or indefinite, a quaternion is zero, or a loop cannot close"
+    elif routine.name in ("forward_dynamics", "computed_torque"):
+        other = f"k from 1 to NV if the mass matrix is singular at v[k - 1], or {other}"
+    nan = f"{dialect.prefix.upper()}_NAN if an argument or a result holds a NaN"
+    yield f"Returns 0; or {nan}{f'; or {other}' * bool(routine.causes.count)}. Unless it returns 0, use no result."
     if routine.tape:
         yield f"Workspace: {workspace(routine.tape)} numbers{'' if routine.is_static else ', on the stack'}."
     rarer = {
@@ -267,7 +266,6 @@ def _error_function(dialect: Dialect, function: Routine, reference: Reference) -
 
     call = f"{name}_{function.name}({', '.join(passed.values())})"
     unwritten = dialect.literal(_UNWRITTEN)
-    on_fault = f"if ({call} != 0) {{\n            worst = {unwritten};\n        }}"
     rows = "\n".join(
         f"        {line}"
         for x in reference.cases.tolist()
@@ -284,7 +282,9 @@ static {real} {name}_error_of_{function.name}(void)
     {real} worst = {dialect.literal(0)};
     for (int k = 0; k < {len(reference.cases)}; ++k) {{
         const {real} *row = cases[k];
-{_loop(results, f"found[i] = {unwritten};")}{copies}        {on_fault if function.returns_fault else call + ";"}
+{_loop(results, f"found[i] = {unwritten};")}{copies}        if ({call} != 0) {{
+            worst = {unwritten};
+        }}
         worst = {name}_worst(worst, found, row + {width}, {results});
     }}
     return worst;

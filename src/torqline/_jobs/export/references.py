@@ -30,6 +30,7 @@ _EXACT = Dialect("exact")
 _TICK = 2.0**-10  # s
 _MARGIN = 4  # over the measured error, for fused products and other libraries' sines
 _LEAST_SINGLE_TOLERANCE, _DOUBLE_TOLERANCE, _SOLVED_TOLERANCE = 2e-6, 1e-12, 1e-8  # of the largest result
+_SOLVING = ("forward_dynamics", "computed_torque", "evaluate")  # these may solve with a matrix
 _NOTABLE_ERROR = 1e-3
 _LARGEST = 1e25  # the self-test takes 1e30 for a result that was never written
 _PERTURBATION = 1e-13  # of each input; it shows how far other rounding could move the results
@@ -113,7 +114,7 @@ def _robot_reference(robot: Robot, routine: Routine, inputs: list[Array], dialec
     largest = float(np.abs(expected).max())
     if dialect.single:
         return _single_reference(routine.name, cases, np.abs(found - expected).max(axis=1), largest)
-    share = _SOLVED_TOLERANCE if routine.returns_fault else _DOUBLE_TOLERANCE
+    share = _SOLVED_TOLERANCE if routine.tape or routine.name in _SOLVING else _DOUBLE_TOLERANCE
     return Reference(cases[:_CASES], share * largest, largest, None)
 
 
