@@ -86,6 +86,16 @@ SMOOTH_AT_ZERO = [
     (lambda x: np.exp(-((norm(x) / 2) ** 2)) + np.cos(norm(x)) + 2 * np.log(np.cosh(norm(x))), 0, 0.5),
     (lambda x: np.hypot(*x) * np.sin(np.hypot(*x)) + np.sqrt(np.mean(x**2)) ** 2, 0, 3),
     (lambda x: np.minimum(norm(x), 1) ** 2, 0, 2),
+    (
+        lambda x: abs(x) @ abs(x) + np.einsum("i,i", abs(x), abs(3 * x)) + np.prod(np.stack([norm(x)] * 2)),
+        0,
+        10,
+    ),
+    (
+        lambda x: (abs(x) * abs(2 * x) + np.polyval([3, 0, 1], abs(x)) + np.sign(-2 * x) * abs(x)).sum(),
+        -1,
+        10,
+    ),
     (lambda x: np.where(abs(x) < 1, 0.5 * abs(x) ** 2, abs(x) - 0.5).sum(), 0, 1),  # Huber's loss
     (lambda x: (np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))).sum(), 0.5, 0.25),  # softplus
     (lambda x: (np.where(x > 0, 1 / (1 + np.exp(-abs(x))), 1 - 1 / (1 + np.exp(-abs(x))))).sum(), 0.25, 0),

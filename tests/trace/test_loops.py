@@ -280,3 +280,48 @@ def test_a_big_product_has_numpys_signs_of_zero():
     for function in (np.outer, lambda x, y: x[:, None] @ y[None], lambda x, y: np.tile(x, (50, 1)) @ y):
         found = tq.compile(lambda x, y, function=function: function(x, y), x=50, y=50)(x, y)
         assert np.array_equal(np.signbit(found), np.signbit(function(x, y)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("rows", [3, 300])
+def test_where_guards_a_derivative_across_a_product_of_any_size(rows, mode):
+    table, data, weights = draw(8, 8), draw(rows, 8) + 2, draw(8)
+    valid = np.arange(rows) % 3 > 0
+    data[~valid] = -1
+
+    def loss(w, data):
+        found = np.sqrt(data * w[0] ** 2) @ table @ w
+        return np.where(data[:, 0] > 0, found, 0).sum()
+
+    found = tq.compile(loss, w=8, data=data.shape).jacobian("w", mode=mode)(weights, data)
+    assert_close(found, [slope(lambda w: loss(w, data[valid]), weights, x) for x in np.eye(8)])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_where_guards_a_derivative_across_the_steps_of_a_rollout(mode):
+    def slope_of(function, x):
+        return tq.compile(function, x=np.shape(x)).jacobian("x", mode=mode)(x)
+
+    falling = tq.compile(lambda x: x * np.sqrt(x) - 7, x=()).rollout(5)  # 4, 1, -6, NaN, NaN
+    assert_close(slope_of(lambda x: falling(x)[:2].sum(), 4.0), 3 + 3 * 1.5)
+    assert_close(slope_of(lambda x: np.where(falling(x) > 0, falling(x), 0).sum(), 4.0), 3)
+    reset = tq.compile(lambda x: np.sqrt(np.where(x > 0, x, 9.0)) - 2, x=()).rollout(3)
+    assert_close(slope_of(lambda x: reset(np.sqrt(x))[-1], -1.0), 0)
+    adding = tq.compile(lambda x, u: x + np.where(u > 0, u, 0), x=(), u=()).rollout(2, each="u")
+    assert_close(slope_of(lambda x: adding(0.0, np.sqrt(x))[-1], [4.0, -1.0]), [0.25, 0])
+
+
+@pytest.mark.parametrize("shape", [(300,), (5, 300)])
+def test_a_long_maximum_and_running_sum(shape):
+    x = np.round(draw(*shape), 1)  # with ties
+
+    def function(x):
+        return x.max(-1), x.T.min(0, keepdims=True), x.T.cumsum(0), x.cumsum()
+
+    compiled = tq.compile(function, x=shape)
+    for given in (x, np.where(x == 0.5, np.nan, x)):
+        for found, expected in zip(compiled(given), function(given), strict=True):
+            np.testing.assert_array_equal(found, expected)
+    ties = x == x.max(-1, keepdims=True)
+    found = tq.compile(lambda x: x.max(-1).sum() + x.cumsum(-1).sum(), x=shape).gradient("x")(x)
+    assert_close(found, ties / ties.sum(-1, keepdims=True) + np.arange(300, 0, -1))

@@ -6,7 +6,6 @@ Where NumPy's next positional argument is one that is not taken here, the rest a
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -19,12 +18,14 @@ from torqline._trace.elementwise import ARITHMETIC, add, at_most, divide, equal,
 from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import Symbol
 from torqline._trace.kinks import if_number, like, size
+from torqline._trace.maps import scanned
 from torqline._trace.program import check_entries
 from torqline._trace.refusals import refusal, users_line
 from torqline._trace.scalar import Scalar, select
 
 Objects = Any  # an array of generic scalars
 
+_LONG = 256  # entries along an axis, from which max, min and cumsum are loops
 _MOVING = """append array_split atleast_1d atleast_2d block broadcast_arrays broadcast_to column_stack concatenate copy
 delete diag diagflat diagonal dstack expand_dims flip fliplr flipud hsplit hstack matrix_transpose moveaxis ravel
 repeat reshape roll split squeeze stack swapaxes take tile transpose tril triu unstack vsplit vstack"""
@@ -33,6 +34,12 @@ _SUMMING = (
 )
 MOVING = frozenset(_MOVING.split())
 SUMMING = frozenset(_SUMMING.split())  # NumPy starts their sums from +0, and adds the terms in any order
+# These multiply with Python's own operator, which knows nothing of `kinks`.
+MULTIPLYING = SUMMING.union(("cross", "cumprod", "kron", "outer", "polyval", "prod")) - {
+    "mean",
+    "sum",
+    "trace",
+}
 NUMPYS_OWN = MOVING.union(("cumprod", "kron", "prod", "trace"))
 
 
@@ -74,8 +81,23 @@ def reduced(
 def _extreme(x: Objects, axis: Any = None, *, keepdims: bool = False, larger: bool) -> Objects:
     if not x.ndim:
         return x.copy()
-    groups = reduced(operator.iadd, each(lambda entry: [_scalar(entry)], x), axis, keepdims=keepdims)
-    return each(partial(kinks.extreme_of, larger=larger), groups)
+    axes = list(range(x.ndim)) if axis is None else np.atleast_1d(axis).tolist()
+    shape = np.empty(x.shape, bool).max(tuple(axes), keepdims=keepdims).shape
+    rows = np.moveaxis(_floats(x), axes, range(-len(axes), 0))
+    rows = rows.reshape(-1, math.prod(x.shape[i] for i in axes))
+    if rows.size and rows.shape[1] >= _LONG:
+        found = [row[-1] for row in scanned(partial(kinks.next_extreme, larger=larger), rows.tolist(), [1.0])]
+    else:
+        found = [kinks.extreme_of(row, larger) for row in rows.tolist()]
+    return objects(found).reshape(shape)
+
+
+def _cumulative_sum(a: Objects, axis: Any = None) -> Objects:
+    if not a.size or np.cumsum(np.empty(a.shape, bool), axis).shape[axis or 0] < _LONG:
+        return _in_order(np.cumsum, a, axis)
+    a = np.moveaxis(_floats(a.ravel() if axis is None else a), axis or 0, -1)
+    found = scanned(lambda total, x: [add(total[0], x)], a.reshape(-1, a.shape[-1]).tolist())
+    return np.moveaxis(objects(found).reshape(a.shape), -1, axis or 0)
 
 
 class _Term:
@@ -274,7 +296,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "std": lambda *given, **named: each(kinks.root, _variance(*given, **named)),
     "clip": _clip,
     "cross": partial(_in_order, np.cross),
-    "cumsum": lambda a, axis=None: _in_order(np.cumsum, a, axis),
+    "cumsum": _cumulative_sum,
     "diff": lambda a, n=1, *more, **named: _in_order(np.diff, a, n, *more, **named) if n else a,
     "isclose": _is_close,
     "interp": _interp,

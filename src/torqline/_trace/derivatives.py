@@ -7,9 +7,9 @@ in reverse a cotangent is not zeroed there. It travels with a gate, which is shu
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,13 @@ class _Gate:
     parent: _Gate | None = None
     test: tuple[Scalar, Scalar] | None = None  # if it is one side of a select: a < b
     if_less: bool = True
+    passed: set[int] = field(
+        default_factory=set
+    )  # cotangents that a loop has already zeroed where it is shut
 
     def applied(self, value: Scalar) -> Scalar:
+        if type(value) is Symbol and abs(value.reference) in self.passed:
+            return value
         if self.test and not self.parent:
             return select(*self.test, value, 0.0) if self.if_less else select(*self.test, 0.0, value)
         return select(0.0, self.open, value, 0.0)
@@ -47,6 +52,12 @@ Gated = dict[_Gate | None, Scalar]  # the parts of one cotangent; None is always
 
 def _total(parts: Gated) -> Scalar:
     return sum((gate.applied(value) if gate else value for gate, value in parts.items()), 0.0)
+
+
+def any_open(gates: Iterable[Scalar]) -> Scalar:
+    """Above zero where any of them is."""
+    distinct = {x.reference if type(x) is Symbol else 0: x for x in gates if not is_zero(x)}
+    return 1.0 if 0 in distinct else sum(distinct.values(), 0.0)
 
 
 def _differentiable(operation: Any, operands: tuple[int, ...]) -> tuple[int, ...]:
@@ -154,17 +165,22 @@ class Linearisation:
                 parts[gate] = parts.get(gate, 0.0) + (value if reference > 0 else -value)
 
         for reference, cotangent, is_open in zip(self._results, cotangents, gates, strict=True):
-            add(reference, self._gate(is_open), cotangent)
+            add(reference, self._gate(is_open), 0.0 if is_zero(is_open) else cotangent)
         for index in reversed(self._work):
             operation, operands = self._nodes[index]
             if index in of_loops:
                 given = [of_loops[index].get(place, {}) for place in range(operation.results)]
-                gate = self._either({gate: None for parts in given for gate in parts})
-                found, own = self._loops[index].pull_back_gated(
+                found, own = self._loops[index].pull_back(
                     self._operands(index), list(map(_total, given)), self._opens(given), self._wanted(index)
                 )
+                either = None if own else self._either({gate: None for parts in given for gate in parts})
                 for place, (operand, value) in enumerate(zip(operands, found, strict=True)):
-                    add(operand, gate if own is None else self._gate(own[place]), value)
+                    if own and is_zero(own[place]):
+                        continue
+                    gate = self._gate(own[place]) if own else either
+                    if own and gate and type(value) is Symbol:
+                        gate.passed.add(abs(value.reference))
+                    add(operand, gate, value)
             elif parts := waiting.pop(index, None):
                 gate = self._either(parts)
                 value = parts[gate] if len(parts) == 1 else _total(parts)
@@ -183,7 +199,9 @@ class Linearisation:
     def _gate(self, is_open: Scalar) -> _Gate | None:
         if not isinstance(is_open, Symbol):
             return None
-        gate: _Gate = self._gates.setdefault(is_open.reference, _Gate(is_open))
+        if is_open.reference not in self._gates:
+            self._gates[is_open.reference] = _Gate(is_open)
+        gate: _Gate = self._gates[is_open.reference]
         return gate
 
     def _opens(self, cotangents: Sequence[Gated]) -> list[Scalar]:

@@ -81,7 +81,7 @@ class _Blocks(Map):
         vars(self).update(vars(loop))
         self._blocks = blocks
 
-    def pull_back_gated(
+    def pull_back(
         self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
     ) -> tuple[Vector, Vector]:
         values, passed = dict[int, list[Scalar]](), dict[int, list[Scalar]]()

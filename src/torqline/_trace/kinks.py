@@ -21,9 +21,39 @@ _MOST_LENGTHS = 2  # that are followed through one value
 
 Slopes = dict[int, Scalar]  # ∂x/∂r for each length r, by its node
 
-_KNOWN: WeakKeyDictionary[Graph, dict[tuple[int, int], dict[int, int]]] = (
-    WeakKeyDictionary()
-)  # by node and depth
+
+class _Lengths:
+    """Of one graph: the lengths that each node comes from, and how many operations ago."""
+
+    def __init__(self) -> None:
+        self.ages: dict[int, dict[int, int]] = {}
+        self.slopes: dict[
+            int, dict[int, int]
+        ] = {}  # as references, since a symbol would keep its graph alive
+        self.seen = 0  # nodes
+
+    def update(self, graph: Graph) -> None:
+        known = self.ages
+        for index in range(self.seen, len(graph.nodes)):
+            operation, operands = graph.nodes[index]
+            if operation == "kink":
+                known[index] = {index: 0}
+            elif operation == "like":
+                if found := known.get(abs(operands[1])):
+                    known[index] = found
+            elif operation == "select" or operation in _SMOOTH:
+                ages: dict[int, int] = {}
+                for operand in operands[-2:]:  # of a select, its sides
+                    if found := known.get(abs(operand)):
+                        for r, age in found.items():
+                            ages[r] = max(ages.get(r, 0), age + 1)
+                if 0 < len(ages) <= _MOST_LENGTHS:
+                    known[index] = {r: age for r, age in ages.items() if age <= _DEPTH}
+        self.seen = len(graph.nodes)
+
+
+_SMOOTH = frozenset(name for name, x in OPERATIONS.items() if x.partials)
+_KNOWN: WeakKeyDictionary[Graph, _Lengths] = WeakKeyDictionary()
 
 
 def like(value: Scalar, model: Scalar) -> Scalar:
@@ -41,9 +71,23 @@ def size(x: Scalar) -> Scalar:
     return select(x, 0.0, -x, x)
 
 
+def _scaled(x: Scalar) -> tuple[float, Scalar]:
+    """x as c · u, with a constant c. So |x| and |2x| share one length."""
+    if type(x) is not Symbol:
+        return 1.0, x
+    side, (operation, operands) = math.copysign(1.0, x.reference), x.graph.nodes[abs(x.reference)]
+    if operation == "mul":
+        a, b = (scalar_of(x.graph, operand) for operand in operands)
+        for c, u in ((a, b), (b, a)):
+            if isinstance(c, float) and 1e-30 < c < 1e30:
+                return side * c, u
+    return side, side * x
+
+
 def absolute(x: Scalar) -> Scalar:
-    x = -x if type(x) is Symbol and x.reference < 0 else x
-    return apply("kink", like(unsigned(size(x)), x * sign(x)), like(0.0, x) * like(0.0, x))
+    factor, x = _scaled(x)
+    vanished = like(0.0, x)
+    return abs(factor) * apply("kink", like(unsigned(size(x)), x * sign(x)), vanished * vanished)
 
 
 def if_number(x: Scalar, value: Scalar, if_nan: Scalar) -> Scalar:
@@ -71,6 +115,15 @@ def extreme_of(entries: Vector, larger: bool) -> Scalar:
     tests = [(x, best) if larger else (best, x) for x in entries]
     total = sum((select(*test, 0.0, x) for test, x in zip(tests, entries, strict=True)), 0.0)
     return like(best, total * apply("div", 1.0, sum((select(*test, 0.0, 1.0) for test in tests), 0.0)))
+
+
+def next_extreme(state: Vector, x: Scalar, larger: bool) -> Vector:
+    """The same, one entry at a time. The state is the extreme so far, and how many entries reach it."""
+    best, count = state
+    a, b = (best, x) if larger else (x, best)
+    share = like(apply("div", 1.0, count + 1.0), 0.0)
+    model = select(a, b, x, select(b, a, best, (1.0 - share) * best + share * x))
+    return [like(_extreme(best, x, larger), model), select(a, b, 1.0, select(b, a, count, count + 1.0))]
 
 
 def root(square: Scalar) -> Scalar:
@@ -116,40 +169,51 @@ def scalar_of(graph: Graph, reference: int) -> Scalar:
     return Symbol(graph, reference)
 
 
-def _slopes(x: Scalar, depth: int = _DEPTH) -> Slopes:
+def _ages(graph: Graph, index: int) -> dict[int, int]:
+    if (known := _KNOWN.get(graph)) is None:
+        known = _KNOWN[graph] = _Lengths()
+    if index >= known.seen:
+        known.update(graph)
+    return known.ages.get(index, {})
+
+
+def follows_a_length(x: Scalar) -> bool:
+    return type(x) is Symbol and x.graph.has_kinks and bool(_ages(x.graph, abs(x.reference)))
+
+
+def _slopes(x: Scalar) -> Slopes:
     """For the lengths that x comes from in a few operations."""
-    if type(x) is not Symbol or not x.graph.has_kinks:
+    if not follows_a_length(x):
         return {}
-    key, known = (abs(x.reference), depth), _KNOWN.setdefault(x.graph, {})
-    if key not in known:
-        slopes = _of_node(Symbol(x.graph, key[0]), depth)
-        # As references, since a symbol would keep its graph alive.
-        known[key] = {r: x.graph.reference(k) for r, k in slopes.items() if len(slopes) <= _MOST_LENGTHS}
-    return {r: scalar_of(x.graph, k if x.reference > 0 else -k) for r, k in known[key].items() if k}
+    graph, index, known = x.graph, abs(x.reference), _KNOWN[x.graph]
+    if index not in known.slopes:
+        found = _of_node(Symbol(graph, index))
+        known.slopes[index] = {r: graph.reference(found.get(r, 0.0)) for r in known.ages[index]}
+    return {r: scalar_of(graph, k if x.reference > 0 else -k) for r, k in known.slopes[index].items() if k}
 
 
-def _of_node(x: Symbol, depth: int) -> Slopes:
+def _of_node(x: Symbol) -> Slopes:
     operation, operands = x.graph.nodes[x.reference]
     if operation == "kink":
         return {x.reference: 1.0}
     if operation == "like":
-        return _slopes(scalar_of(x.graph, operands[1]), depth)
-    if operation == "select" and depth:
+        return _slopes(scalar_of(x.graph, operands[1]))
+    if operation == "select":
         a, b, *sides = (scalar_of(x.graph, operand) for operand in operands)
-        first, second = (_slopes(side, depth - 1) for side in sides)
+        first, second = map(_slopes, sides)
         return {r: select(a, b, first.get(r, 0.0), second.get(r, 0.0)) for r in first | second}
-    return _chained(x, depth, lambda partial, _: partial)
+    return _chained(x, lambda partial, _: partial)
 
 
-def _chained(x: Symbol, depth: int, factor: Callable[[Scalar, int], Scalar]) -> Slopes:
+def _chained(x: Symbol, factor: Callable[[Scalar, int], Scalar]) -> Slopes:
     """For each length r, the sum of ∂u/∂r · factor(∂x/∂u, r) over the operands u of a node."""
     (operation, operands), total = x.graph.nodes[x.reference], Slopes()
-    if depth and operation in OPERATIONS and (rule := OPERATIONS[operation].partials):
+    if rule := OPERATIONS[operation].partials:
         values = [scalar_of(x.graph, operand) for operand in operands]
-        if any(found := [_slopes(value, depth - 1) for value in values]):
-            for slopes, partial in zip(found, rule(x, *values), strict=True):
-                for r, slope in slopes.items():
-                    total[r] = total.get(r, 0.0) + slope * factor(partial, r)
+        for value, partial in zip(values, rule(x, *values), strict=True):
+            for r in _ages(x.graph, abs(value.reference)) if type(value) is Symbol else ():
+                if not is_zero(weight := factor(partial, r)):
+                    total[r] = total.get(r, 0.0) + _slopes(value).get(r, 0.0) * weight
     return total
 
 
@@ -160,10 +224,10 @@ def _with_term(value: Scalar, length: Scalar, term: Scalar) -> Scalar:
 
 def curved(x: Scalar) -> Scalar:
     """The result of one operation, with its term of Taylor's series in each length, ½ ∂²x/∂r² r²."""
-    if type(x) is not Symbol or not x.graph.has_kinks:
+    if not follows_a_length(x):
         return x
     graph, half = x.graph, math.copysign(0.5, x.reference)
-    curvatures = _chained(Symbol(graph, abs(x.reference)), _DEPTH, lambda u, r: _slopes(u).get(r, 0.0))
+    curvatures = _chained(Symbol(graph, abs(x.reference)), lambda u, r: _slopes(u).get(r, 0.0))
     for r, curvature in curvatures.items():
         if not is_zero(curvature):
             square = scalar_of(graph, graph.nodes[r].operands[1])
@@ -171,8 +235,41 @@ def curved(x: Scalar) -> Scalar:
     return x
 
 
+def recurved(results: Vector, operands: Vector) -> Vector:
+    """Sums and products of the operands, made again with each product `curved`."""
+    graph = next((x.graph for x in operands if follows_a_length(x)), None)
+    if graph is None:
+        return results
+    given = {abs(graph.reference(x)) for x in operands}
+    waiting, inside = [abs(graph.reference(x)) for x in results], set[int]()
+    while waiting:
+        operation, references = graph.nodes[index := waiting.pop()]
+        if operation in ("add", "plus", "mul") and index not in given and index not in inside:
+            inside.add(index)
+            waiting += map(abs, references)
+    made: dict[int, Scalar] = {}
+
+    def value(reference: int) -> Scalar:
+        if abs(reference) not in made:
+            return scalar_of(graph, reference)
+        return made[reference] if reference > 0 else -made[-reference]
+
+    for index in sorted(inside):
+        operation, references = graph.nodes[index]
+        a, b = map(value, references)
+        made[index] = (
+            curved(a * b) if operation == "mul" else a + b if operation == "add" else apply("plus", a, b)
+        )
+    return [value(x.reference) if type(x) is Symbol else x for x in results]
+
+
 def on_side(value: Scalar, branch: Scalar, x: Scalar, side: float) -> Scalar:
     """`value`, which near x = 0 goes on as `branch` does with side · x in place of |x|."""
-    if type(x) is Symbol and (slopes := _slopes(branch)) and (length := absolute(x)).reference in slopes:
-        return _with_term(value, length, slopes[length.reference] * side * x)
+    factor, u = _scaled(x)
+    if (
+        type(x) is Symbol
+        and (slopes := _slopes(branch))
+        and (length := _scaled(absolute(x))[1]).reference in slopes
+    ):
+        return _with_term(value, length, slopes[length.reference] * (side * math.copysign(1.0, factor)) * u)
     return value

@@ -12,11 +12,11 @@ import numpy as np
 
 from torqline._trace.definition import Definition
 from torqline._trace.derivatives import SEEDS_VARY, linearised
-from torqline._trace.graph import flattened
+from torqline._trace.graph import Symbol, flattened
 from torqline._trace.lowering import lowered, repeat
 from torqline._trace.program import Loop, Program, joined, split
 from torqline._trace.runs import Places
-from torqline._trace.scalar import Scalar, Vector, is_zero
+from torqline._trace.scalar import Scalar, Vector, is_zero, select
 from torqline._trace.tape import Block, Tape
 
 
@@ -49,8 +49,11 @@ class Long(Loop):
     def _unrolled(self) -> Program:
         return Program(lambda flat: [self.run(flat)], [sum(self._definition.input_sizes)])
 
-    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
-        return spread(linearised(self._unrolled, operands, wanted).pull_back(cotangents), wanted)
+    def pull_back(
+        self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
+    ) -> tuple[Vector, Vector | None]:
+        found, passed = linearised(self._unrolled, operands, wanted).pull_back_gated(cotangents, gates)
+        return spread(found, wanted), spread(passed, wanted)
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         return linearised(self._unrolled, operands).push_forward(tangents)
@@ -76,7 +79,7 @@ class Rollout(Loop):
         self.results = steps * self.width + summed
 
     @cached_property
-    def _derived(self) -> dict[Any, Rollout]:
+    def _derived(self) -> dict[Any, Any]:
         return {}
 
     def apart(self, operands: Sequence[Any]) -> tuple[list[Any], list[list[Any]], list[Any]]:
@@ -115,28 +118,77 @@ class Rollout(Loop):
         state, each, fixed = self.apart(flags)
         return [True] * len(state), list(map(any, zip(*each, strict=True))), fixed
 
-    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
-        """From the last step to the first, carrying the cotangents of the state and summing those of `fixed`."""
+    def pull_back(
+        self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
+    ) -> tuple[Vector, Vector | None]:
+        """From the last step to the first, carrying the cotangents of the state and summing those of `fixed`.
+
+        Gates take more work than the cotangents, so they are carried along only if one may be shut.
+        """
         first, each, fixed = self.apart(operands)
         size, changing_size, fixed_size = self.sizes
         flags, seeds = self.in_any_step(wanted), self.by_step(cotangents)
         seeded = [not all(map(is_zero, column)) for column in zip(*seeds, strict=True)]
         of_totals = [not is_zero(x) for x in self.totals(cotangents)]
+        ends_early = not any(of_totals) and all(map(is_zero, seeds[-1]))
+        shut = self._may_shut(tuple(joined(flags)), tuple(seeded + of_totals))
+        gated = ends_early or any(isinstance(x, Symbol) for x in gates) or any(shut[:size])
+        # With gates, each list of cotangents is followed by the list of their gates.
+        kinds = [cotangents, gates] if gated else [cotangents]
+        count, summed, returned = len(kinds), sum(flags[2]), 2 if gated or any(shut) else 1
 
         def back(of_next: Vector, given: Vector, fixed: Vector) -> Vector:
-            seed = spread([*given[size + changing_size :], *fixed[fixed_size:]], seeded + of_totals)
-            seed[:size] = map(add, seed[:size], of_next)
-            inputs = [*given[: size + changing_size], *fixed[:fixed_size]]
-            return linearised(self.step, inputs, joined(flags)).pull_back(seed)
+            parts = (
+                split(of_next, [size] * count),
+                split(given[size + changing_size :], [sum(seeded)] * count),
+                split(fixed[fixed_size:], [sum(of_totals)] * count),
+            )
+            whole = [
+                spread([*own, *totals], seeded + of_totals) for own, totals in zip(*parts[1:], strict=True)
+            ]
+            for seed, carried in zip(whole, parts[0], strict=True):
+                seed[:size] = map(add, seed[:size], carried)
+            linear = linearised(
+                self.step, [*given[: size + changing_size], *fixed[:fixed_size]], joined(flags)
+            )
+            found, passed = linear.pull_back_gated(whole[0], whole[1] if gated else [1.0] * len(whole[0]))
+            passed = [select(0.0, x, 1.0, 0.0) for x in passed]  # sums of gates would grow with each step
+            pairs = zip(*(split(x, map(sum, flags)) for x in (found, passed)), strict=True)
+            return joined(
+                joined(pair[:n]) for pair, n in zip(pairs, (count, returned, returned), strict=True)
+            )
 
-        sizes = size, size + changing_size + sum(seeded), fixed_size + sum(of_totals)
-        backward = self._derivative(("back", *joined(flags), *seeded, *of_totals), back, sizes, sum(flags[2]))
+        sizes = count * size, size + changing_size + count * sum(seeded), fixed_size + count * sum(of_totals)
+        key = "back", gated, *joined(flags), *seeded, *of_totals
+        backward = self._derivative(key, back, sizes, returned * summed)
         states = [first, *(found[:size] for found in self.by_step(self(*operands)))]
-        given = [[*states[t], *each[t], *chosen(seeds[t], seeded)] for t in reversed(range(self.steps))]
-        found = backward(*[0.0] * size, *joined(given), *fixed, *chosen(self.totals(cotangents), of_totals))
+        by_step = zip(
+            states, each, *([chosen(x, seeded) for x in self.by_step(kind)] for kind in kinds), strict=False
+        )
+        last = joined(chosen(self.totals(kind), of_totals) for kind in kinds)
+        found = backward(*[0.0] * sizes[0], *joined(map(joined, reversed(list(by_step)))), *fixed, *last)
         steps = backward.by_step(found)[::-1]
-        of_each = (spread(step[size:], flags[1]) for step in steps)
-        return [*steps[0][:size], *joined(of_each), *spread(backward.totals(found), flags[2])]
+
+        def by_operand(kind: int) -> Vector:
+            start = count * size + kind * sum(flags[1])
+            of_each = joined(spread(step[start:], flags[1]) for step in steps)
+            of_fixed = spread(backward.totals(found)[kind * summed :], flags[2])
+            of_first = steps[0][kind * size : (kind + 1) * size] if kind < count else [1.0] * size
+            return [*of_first, *of_each, *of_fixed]
+
+        return by_operand(0), by_operand(1) if returned == 2 else None
+
+    def _may_shut(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...]) -> list[bool]:
+        """For each wanted input of a step, whether it counts only on one side of a `select`."""
+
+        def gates(flat: Vector) -> list[Vector]:
+            seed = [float(i < self.sizes[0] or x) for i, x in enumerate(seeded)]
+            return [linearised(self.step, flat, wanted).pull_back_gated(seed, seed)[1]]
+
+        if (key := (wanted, seeded)) not in self._derived:
+            found = Program(gates, [len(wanted)]).trace
+            self._derived[key] = [found.graph.varies[abs(x)] for x in found.outputs[0]]
+        return list(self._derived[key])
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         """Each step takes its tangents along: each of its three inputs is followed by those of its entries."""
@@ -161,4 +213,5 @@ class Rollout(Loop):
     ) -> Rollout:
         if (key := (SEEDS_VARY.get(), key)) not in self._derived:
             self._derived[key] = Rollout(step, sizes, self.steps, summed)
-        return self._derived[key]
+        rollout: Rollout = self._derived[key]
+        return rollout

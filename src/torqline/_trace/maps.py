@@ -25,10 +25,7 @@ _WORTH_A_LOOP = 2000  # operations in all rows
 class Map(Rollout):
     """A rollout with no state. Its rows are independent, so they can share a vector, and so can its derivatives'."""
 
-    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
-        return self.pull_back_gated(operands, cotangents, [1.0] * len(cotangents), wanted)[0]
-
-    def pull_back_gated(
+    def pull_back(
         self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
     ) -> tuple[Vector, Vector]:
         (_, each, fixed), (_, own, shared) = self.apart(operands), self.in_any_step(wanted)
@@ -124,6 +121,18 @@ def mapped(
         [[row[place[x]] if x else same for x, same in pairs[:width]] for row in found],
         [total[x] if x else same * float(len(rows)) for x, same in pairs[width:]],
     )
+
+
+def scanned(
+    step: Callable[[Vector, Scalar], Vector], rows: Sequence[Vector], more: Vector = ()
+) -> list[Vector]:
+    """Repeats `step(state, entry)` along each row, as a loop. The state starts as the first entry and `more`.
+
+    Returns the state's first value after each entry.
+    """
+    size = 1 + len(more)
+    loop = Rollout(lambda state, entry, _: step(state, entry[0]), (size, 1, 0), len(rows[0]) - 1)
+    return mapped(lambda row: [row[0], *loop(row[0], *more, *row[1:])[::size]], rows)[0]
 
 
 def entrywise(function: Callable[..., Scalar], *arrays: Any) -> Any:

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from torqline._trace.derivatives import any_open
 from torqline._trace.graph import Symbol
 from torqline._trace.lowering import multiply
-from torqline._trace.maps import HUGE, mapped
+from torqline._trace.maps import HUGE, entrywise, mapped
 from torqline._trace.operations import Symbolic
 from torqline._trace.program import Freezing, Loop, Result, check_entries, check_nodes
 from torqline._trace.runs import Places
-from torqline._trace.scalar import RECORDER, Scalar, Vector
+from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero, select
 from torqline._trace.tape import Tape
 
 Objects = Any  # an array of generic scalars, or of floats
@@ -40,6 +41,19 @@ def _folded(matrix: Objects) -> tuple[Objects, Objects]:
         )
     matrix = np.asarray(matrix, float)
     return matrix, matrix != 0
+
+
+def _open_rows(matrix: Objects, gates: Objects) -> Objects:
+    """With zeros in the rows whose gate is shut, since those may hold a NaN."""
+    if matrix.dtype != object and np.isfinite(matrix).all():
+        return matrix
+    matrix, varies = matrix.astype(object), np.array([type(x) is Symbol for x in gates])
+    matrix[list(map(is_zero, gates))] = 0.0
+    if varies.any():
+        matrix[varies] = entrywise(
+            lambda gate, x: select(0.0, gate, x, 0.0), gates[varies, None], matrix[varies]
+        )
+    return matrix
 
 
 class Product(Loop):
@@ -76,14 +90,20 @@ class Product(Loop):
     def on_tape(self, tape: Tape, operands: Places, first: int) -> Places:
         return multiply(tape, *self.apart(operands)).ravel()
 
-    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
+    def pull_back(
+        self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
+    ) -> tuple[Vector, Vector | None]:
         (left, right), seed = self.apart(_objects(operands, -1)), _objects(cotangents, self.shape[0], -1)
-        found, size = [0.0] * len(operands), len(operands) - right.size
+        opens, size = _objects(gates, *seed.shape), len(operands) - right.size
+        rows, columns = (_objects(list(map(any_open, x)), -1) for x in (opens, opens.T))
+        found, passed = [0.0] * len(operands), [0.0] * len(operands)
         if any(wanted[:size]):
-            found[:size] = product(seed, right.T).flat
+            found[:size] = product(seed, _open_rows(right.T, columns)).flat
+            passed[:size] = np.repeat(rows, left.shape[1])
         if any(wanted[size:]):
-            found[size:] = product(left.T, seed).flat
-        return found
+            found[size:] = product(_open_rows(left, rows).T, seed).flat
+            passed[size:] = np.tile(columns, len(right))
+        return found, passed
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         (left, right), rates = self.apart(_objects(operands, -1)), self.apart(_objects(tangents, -1))

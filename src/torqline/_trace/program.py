@@ -43,15 +43,14 @@ class Loop(ABC):
         """The places of its results. Those before `first` are not used."""
         return tape.places(self.run(tape.scalars(operands)))
 
-    def pull_back_gated(
+    @abstractmethod
+    def pull_back(
         self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
     ) -> tuple[Vector, Vector | None]:
-        """A cotangent counts where its gate is above zero. Also returns those of the operands, if it knows them."""
-        return self.pull_back(operands, cotangents, wanted), None
+        """The cotangents of the operands, and their gates if it knows them. Those not `wanted` may be left at zero.
 
-    @abstractmethod
-    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
-        """The cotangents of the operands. Those that are not `wanted` may be left at zero."""
+        A cotangent counts where its gate is above zero. Elsewhere it is zero, and must cancel even a NaN.
+        """
 
     @abstractmethod
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:

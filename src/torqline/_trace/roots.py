@@ -35,8 +35,10 @@ class Root(Loop):
         inputs = [self(*operands)[:-1], operands, operands]
         return Linearisation(self.newton, inputs, [(2, i) for i in range(len(operands))])
 
-    def pull_back(self, operands: Vector, cotangents: Vector, wanted: Sequence[bool]) -> Vector:
-        return self._linearised(operands).pull_back(cotangents[:-1])
+    def pull_back(
+        self, operands: Vector, cotangents: Vector, gates: Vector, wanted: Sequence[bool]
+    ) -> tuple[Vector, Vector | None]:
+        return self._linearised(operands).pull_back_gated(cotangents[:-1], gates[:-1])
 
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         return [*self._linearised(operands).push_forward(tangents), 0.0]

@@ -17,6 +17,7 @@ from torqline._trace.array_functions import (
     CREATORS,
     FUNCTIONS,
     MOVING,
+    MULTIPLYING,
     NUMPYS_OWN,
     SUMMING,
     Objects,
@@ -26,8 +27,8 @@ from torqline._trace.array_functions import (
 )
 from torqline._trace.elementwise import ARITHMETIC, COMPARISONS, LOGIC
 from torqline._trace.faults import Causes, cause, report
-from torqline._trace.graph import Symbol
-from torqline._trace.kinks import size, unsigned
+from torqline._trace.graph import Symbol, flattened
+from torqline._trace.kinks import recurved, size, unsigned
 from torqline._trace.maps import HUGE, entrywise
 from torqline._trace.products import is_a_sum
 from torqline._trace.program import TracedValue, is_traced
@@ -272,7 +273,11 @@ def _ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Traced:
         return Traced(each(LOGIC[name], *(_converted(x, "b") for x in inputs)), "b")
     operands = [scalars(x) for x in inputs]
     by_entry = entrywise if max(x.size for x in operands) >= HUGE else each
-    result = by_entry(_UFUNCS[name], *operands) if name in _UFUNCS else _summed(FUNCTIONS[name](*operands))
+    result = (
+        by_entry(_UFUNCS[name], *operands)
+        if name in _UFUNCS
+        else _summed(_curved(FUNCTIONS[name](*operands), operands))
+    )
     if name in COMPARISONS:
         return Traced(result, "b")
     if "f" in kinds:
@@ -293,6 +298,17 @@ def _check_exact(products: Objects) -> None:
     causes = Causes(1, lambda _: cause("too-large", "a whole number passed 2⁵³. Compute in floats.").at(line))
     for x in objects(products).flat:
         report(select(2.0**53, size(x), elementwise.less(size(x), np.inf), 0.0), causes)
+
+
+def _curved(data: Objects, operands: Any) -> Objects:
+    """The result of one of `MULTIPLYING`, with the curvature of products of lengths."""
+    recorder: Any = RECORDER.get()
+    if not recorder.graph.has_kinks:
+        return data
+    data = _tidy(data).copy("K")
+    given = [x for one in flattened(operands) for x in objects(one).flat if type(x) is Symbol]
+    data.flat = recurved(list(data.flat), given)
+    return data
 
 
 def _summed(data: Objects) -> Objects:
@@ -339,6 +355,8 @@ def _array_function(function: Callable[..., Any], arguments: Any, named: dict[st
     is_moved = name in MOVING or any(
         isinstance(x, np.ndarray) and np.may_share_memory(x, objects(result)) for x in given
     )
+    if name in MULTIPLYING and not is_moved:
+        result = _curved(result, [given, list(options.values())])
 
     def traced(data: Objects, sample: Any) -> Traced:
         kind = _kind_of_sample(sample)
