@@ -86,6 +86,7 @@ SMOOTH_AT_ZERO = [
     (lambda x: np.exp(-((norm(x) / 2) ** 2)) + np.cos(norm(x)) + 2 * np.log(np.cosh(norm(x))), 0, 0.5),
     (lambda x: np.hypot(*x) * np.sin(np.hypot(*x)) + np.sqrt(np.mean(x**2)) ** 2, 0, 3),
     (lambda x: np.minimum(norm(x), 1) ** 2, 0, 2),
+    (lambda x: tq.compile(lambda r, y: r**2 + np.cos(r) + abs(y) ** 2, r=(), y=())(norm(x), x).sum(), 0, 4),
     (
         lambda x: abs(x) @ abs(x) + np.einsum("i,i", abs(x), abs(3 * x)) + np.prod(np.stack([norm(x)] * 2)),
         0,

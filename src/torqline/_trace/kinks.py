@@ -13,7 +13,7 @@ from heapq import heappop, heappush
 from weakref import WeakKeyDictionary
 
 from torqline._trace.graph import Graph, Symbol
-from torqline._trace.operations import OPERATIONS, Symbolic, apply
+from torqline._trace.operations import DERIVATIVE_RULES, OPERATIONS, Symbolic, apply
 from torqline._trace.scalar import Scalar, Vector, is_zero, select, sign, sqrt
 
 _DEPTH = 7  # operations after a length, up to which its terms are put back
@@ -53,6 +53,7 @@ class _Lengths:
 
 
 _SMOOTH = frozenset(name for name, x in OPERATIONS.items() if x.partials)
+_PLAIN = _SMOOTH.difference(DERIVATIVE_RULES) | {"select"}
 _KNOWN: WeakKeyDictionary[Graph, _Lengths] = WeakKeyDictionary()
 
 
@@ -236,7 +237,7 @@ def curved(x: Scalar) -> Scalar:
 
 
 def recurved(results: Vector, operands: Vector) -> Vector:
-    """Sums and products of the operands, made again with each product `curved`."""
+    """The results, with each operation since the operands `curved`. For work that was done without that."""
     graph = next((x.graph for x in operands if follows_a_length(x)), None)
     if graph is None:
         return results
@@ -244,7 +245,7 @@ def recurved(results: Vector, operands: Vector) -> Vector:
     waiting, inside = [abs(graph.reference(x)) for x in results], set[int]()
     while waiting:
         operation, references = graph.nodes[index := waiting.pop()]
-        if operation in ("add", "plus", "mul") and index not in given and index not in inside:
+        if operation in _PLAIN and index not in given and index not in inside:
             inside.add(index)
             waiting += map(abs, references)
     made: dict[int, Scalar] = {}
@@ -256,9 +257,10 @@ def recurved(results: Vector, operands: Vector) -> Vector:
 
     for index in sorted(inside):
         operation, references = graph.nodes[index]
-        a, b = map(value, references)
-        made[index] = (
-            curved(a * b) if operation == "mul" else a + b if operation == "add" else apply("plus", a, b)
+        values = list(map(value, references))
+        is_folded = operation in ("add", "mul")
+        made[index] = curved(
+            OPERATIONS[operation].evaluate(*values) if is_folded else apply(operation, *values)
         )
     return [value(x.reference) if type(x) is Symbol else x for x in results]
 

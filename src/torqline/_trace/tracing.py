@@ -16,6 +16,7 @@ from torqline._base.labels import in_order
 from torqline._trace.array_functions import Objects, objects
 from torqline._trace.definition import Definition, Shape, SmallLoopError, TooLongError, Unrolling
 from torqline._trace.faults import report, with_fault
+from torqline._trace.kinks import recurved
 from torqline._trace.loops import Long, flat_outputs
 from torqline._trace.maps import mapped
 from torqline._trace.program import Freezing, Played, Program, check_entries, is_traced, joined, split
@@ -140,7 +141,8 @@ def call_traced(
 
     def one(row: Vector) -> Vector:
         given = flat | dict(zip(shapes, split(row, map(math.prod, shapes.values())), strict=True))
-        return joined(_called(definition, parameters, [given[name] for name in named]))
+        inputs = [given[name] for name in named]
+        return recurved(joined(_called(definition, parameters, inputs)), joined(inputs))
 
     rows = [split(x, sizes) for x in mapped(one, np.hstack([np.empty((count, 0)), *whole]).tolist())[0]]
     return [
