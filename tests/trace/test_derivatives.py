@@ -192,3 +192,30 @@ def test_a_fault_in_a_later_step_is_reported():
     assert_close(step.rollout(2)([2.0])[1], [[[0.5]], [[1]]])
     with refused("singular-matrix"):
         step.rollout(3)([2.0])
+
+
+@pytest.mark.parametrize("hinged", [False, True])
+def test_derivatives_through_a_rollout_with_choices_are_those_of_the_plain_loop(hinged):
+    def step(x, u, k):
+        return np.sin(x[::-1]) * np.maximum(k, 0.1) + np.clip(u, -0.5, 0.5) ** 2, x @ x
+
+    def plain(x, u, k):
+        found = []
+        for row in u:
+            found.append(step(x, row, k))
+            x = found[-1][0]
+        return map(np.stack, zip(*found, strict=True))
+
+    def derivatives(run):
+        def cost(x, u, k):
+            states, sizes = run(x, u, k)
+            return np.sum((np.maximum(states, 0.2) if hinged else states) ** 3) + sizes[1]
+
+        function = tq.compile(cost, x=2, u=(4, 2), k=2)
+        given = [0.7, -0.4], np.linspace(-0.8, 0.9, 8).reshape(4, 2), [1.3, -1.0]
+        second = function.gradient("u").jacobian("x", "k", mode="reverse")
+        return *function.gradient("x", "u", "k")(*given), *second(*given)
+
+    rollout = tq.compile(step, x=2, u=2, k=2).rollout(4, each="u")
+    for found, expected in zip(derivatives(rollout), derivatives(plain), strict=True):
+        assert_close(found, expected)

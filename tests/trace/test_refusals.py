@@ -139,3 +139,10 @@ def test_a_singular_system_names_its_row_and_line(singular):
     for function in (solved, solved.jacobian("m")):
         with refused("singular-matrix", "row 1", "test_refusals.py, line"):
             function([np.eye(2), singular])
+
+
+def test_two_equal_rows_are_singular_in_float32_too():
+    solve = tq.compile(lambda a: np.linalg.solve(a, np.arange(3.0)), a=(3, 3))
+    for a in np.random.default_rng(0).normal(size=(50, 2, 3)):
+        with refused("singular-matrix"):
+            solve(a[[0, 1, 0]], dtype=np.float32)

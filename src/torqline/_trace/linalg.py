@@ -27,9 +27,9 @@ def _factored(matrix: Matrix) -> tuple[list[list[Scalar]], Scalar]:
             for j in range(len(row)):
                 top[j], row[j] = select(*test, row[j], top[j]), select(*test, top[j], row[j])
             parity = select(*test, -parity, parity)
-        inverse = select(0.0, size(top[k]), reciprocal(top[k]), 0.0)
+        pivot = select(0.0, size(top[k]), top[k], 1.0)
         for row in below:
-            factor = row[k] * inverse
+            factor = apply("div", row[k], pivot)  # exactly 1 for equal rows, which then cancel
             row[k:] = [factor, *(x - factor * y for x, y in zip(row[k + 1 :], top[k + 1 :], strict=True))]
     return rows, parity
 
