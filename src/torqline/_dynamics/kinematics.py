@@ -189,7 +189,8 @@ def center_of_mass_jacobian(
 
 @step
 def _times(vector: Vec, factor: Scalar) -> Vec:
-    return vector * factor
+    scaled: Vec = vector * factor
+    return scaled
 
 
 @step

@@ -208,8 +208,11 @@ def _solve_on_tape(
         x = tape.clear(size, size)
         for k in range(size):
             tape.gather(x.at(k, k), [tape.slot_of(1.0)])
-        subtrees = [range(aligned(k), k + below[k] + 1) for k in range(size)]
-        solve(x, subtrees, [range(aligned(k), size) for k in range(size)])
+        ends = list(range(1, size + 1))  # row k of L⁻ᵀ ends where the rows that it draws on do
+        for k in reversed(range(size)):
+            ends[k] = max(ends[k : k + below[k] + 1])
+        starts = [aligned(k) for k in range(size)]
+        solve(x, list(map(range, starts, ends)), [range(start, size) for start in starts])
         solutions.append(mirrored(x))
     return solutions, fault
 
