@@ -21,7 +21,7 @@ from torqline._dynamics.drivetrain import (
 from torqline._dynamics.frames import Kinematics
 from torqline._dynamics.friction import Friction
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
-from torqline._dynamics.inverse_mass import inverse_mass_matrix, pivots
+from torqline._dynamics.inverse_mass import InverseMass, pivots
 from torqline._dynamics.matrices import matrix_factors
 from torqline._dynamics.paths import Entry, Row
 from torqline._dynamics.regressor import regressor_factors
@@ -33,7 +33,7 @@ from torqline._dynamics.tree import Tree
 from torqline._model.springs import Tendon
 from torqline._trace.faults import report
 from torqline._trace.integrators import stepped
-from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, transposed
+from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, symmetric_times, transposed
 from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero, step
 from torqline._trace.tape import Tape
 
@@ -312,18 +312,30 @@ class Dynamics(Kinematics):
         """a = M⁻¹ (τ − ID(q, v, 0))"""
         if friction and self.tree.loaded:
             return self._under_load(q, v, tau, wrenches, mount)[0]
-        found = self._swept(Dynamics._articulated, q, v, tau, wrenches, mount, friction)
+        sweep = Dynamics._net if self.tree.coupled else Dynamics._articulated
+        found = self._swept(sweep, q, v, tau, wrenches, mount, friction)
         return self.solve(self.mass_matrix(q), [found])[0] if self.tree.coupled else list(found)
+
+    def _net(
+        self,
+        q: Vector,
+        v: Vector,
+        tau: Vector,
+        wrenches: Sequence[Applied],
+        mount: Mount,
+        friction: bool,
+        placements: Sequence[Placement] = (),
+    ) -> list[Scalar]:
+        placements = placements or self._placements(q)
+        return stepped(
+            tau, self._torques(placements, v, self._rest, wrenches, mount, self.gravity, friction, q), -1.0
+        )
 
     def _articulated(
         self, q: Vector, v: Vector, tau: Vector, wrenches: Sequence[Applied], mount: Mount, friction: bool
     ) -> list[Scalar]:
-        """The accelerations. Where joints are coupled, it stops at the net torques."""
         placements = self._placements(q)
-        bias = self._torques(placements, v, self._rest, wrenches, mount, self.gravity, friction, q)
-        net = [torque - needed for torque, needed in zip(tau, bias, strict=True)]
-        if self.tree.coupled:
-            return net
+        net = self._net(q, v, tau, wrenches, mount, friction, placements)
         a, fault = solve_articulated(self.tree, self._lean_masses, self.masses, self.rotors, placements, net)
         report(fault, self.tree.faults)
         return a
@@ -429,10 +441,18 @@ class Dynamics(Kinematics):
     def mass_matrix(self, q: Vector) -> Matrix:
         return self._matrices({"mass": 1.0}, q)[0]
 
-    def inverse_mass_matrix(self, q: Vector) -> Matrix:
+    def _pivots(self, q: Vector) -> Any:
+        return pivots(self.tree, self.masses, self.rotors, self._centred_poses(q))
+
+    def _inverse_mass(self, q: Vector) -> InverseMass | None:
+        """Where it is quicker than to factor M."""
         if isinstance(tape := RECORDER.get(), Tape) and not self.tree.coupled:
-            factors = self._swept(lambda d, q: pivots(d.tree, d.masses, d.rotors, d._centred_poses(q)), q)  # noqa: SLF001
-            return inverse_mass_matrix(tape, self.tree, factors)
+            return InverseMass(tape, self.tree, self._swept(Dynamics._pivots, q))
+        return None
+
+    def inverse_mass_matrix(self, q: Vector) -> Matrix:
+        if inverse := self._inverse_mass(q):
+            return inverse.matrix()
         return self._solved(self.mass_matrix(q), [], invert=True)[0]
 
     def coriolis_matrix(self, q: Vector, v: Vector) -> Matrix:
@@ -469,6 +489,12 @@ class Dynamics(Kinematics):
         feedback = None
         if friction and self.tree.loaded:
             a, feedback = self._under_load(q, v, tau, wrenches, mount)
+        elif inverse := self._inverse_mass(q):
+            by_torque = inverse.matrix()
+            net = self._swept(Dynamics._net, q, v, tau, wrenches, mount, friction)
+            a = list(symmetric_times(by_torque, net))
+            rights: Any = self._matrices({"dq": -1.0, "dv": -1.0}, q, v, a, wrenches, mount, friction)
+            return [*map(inverse.solve, rights), by_torque]
         else:
             a = self.forward_dynamics(q, v, tau, wrenches=wrenches, mount=mount, friction=friction)
         *partials, mass = self._matrices(

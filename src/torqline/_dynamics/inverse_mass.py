@@ -1,4 +1,4 @@
-"""M⁻¹ in O(n²), for a tape: the articulated-body algorithm for all unit torques at once (Carpentier, 2018).
+"""M⁻¹ and its products, for a tape: the articulated-body algorithm for many torques at once (Carpentier, 2018).
 
 In world axes nothing is transformed between bodies, so each sweep only adds up whole rows of a matrix.
 """
@@ -15,7 +15,7 @@ from torqline._dynamics.kinematics import world_axes
 from torqline._dynamics.spatial import ZERO, Placement, Spatial
 from torqline._dynamics.tree import Tree
 from torqline._trace.faults import report
-from torqline._trace.matrices import Matrix, aligned, mirrored, pivot_fault
+from torqline._trace.matrices import Matrix, add_block, aligned, copied, mirrored, pivot_fault
 from torqline._trace.scalar import Scalar, dot, reciprocal, select, step
 from torqline._trace.tape import Block, Tape
 
@@ -46,7 +46,7 @@ def _with_body(children: _Articulated, mass: SpatialInertia, pose: Placement) ->
 def _freed(
     subtree: _Articulated, axis: Spatial, rotor: Scalar, code: Scalar, fault: Scalar
 ) -> tuple[_Articulated, Scalars, Scalar]:
-    """I ← I − U Uᵀ / D, with U = I S and D = Sᵀ U + rotor. Also the factors −S/D, U, −U/D, S and 1/D."""
+    """I ← I − U Uᵀ / D, with U = I S and D = Sᵀ U + rotor. Also the factors (1/D, −S/D, U) and (1, −U/D, S)."""
     inertia, s = dict(zip(_UPPER, subtree.upper, strict=True)), axis.entries
     u = [dot([inertia[min(i, j), max(i, j)] for j in range(6)], s) for i in range(6)]
     pivot = dot(s, u) + rotor
@@ -55,7 +55,7 @@ def _freed(
     coupling = [-x * inverse for x in u]
     return (
         subtree._replace(upper=tuple(x + u[i] * coupling[j] for (i, j), x in inertia.items())),
-        (*(-x * inverse for x in s), *u, *coupling, *s, inverse),
+        (inverse, *(-x * inverse for x in s), *u, 1.0, *coupling, *s),
         select(0.0, fault, fault, pivot_fault(pivot, scale, code)),
     )
 
@@ -83,50 +83,57 @@ def pivots(
     return factors[::-1]
 
 
-def inverse_mass_matrix(tape: Tape, tree: Tree, rows: Sequence[Scalars]) -> Matrix:
-    """For a tree that is not coupled. Column j of each block answers a unit torque on axis j."""
-    size, factors = tree.nv, tape.clear(tree.nv, len(rows[0]))
-    for k, own in enumerate(rows):
-        tape.gather(factors.at(k), [*map(tape.slot_of, own)])
-    inverse, one = tape.clear(size, size), tape.slot_of(1.0)
+class InverseMass:
+    """Of a tree that is not coupled, from its `pivots`. Each column of a block answers one set of torques."""
 
-    def exchange(vectors: Block, k: int, end: int, first: int) -> None:
-        """With six factors from `first` on as x, and the next six as y: row k += xᵀ vectors; vectors += y row k."""
-        start, left = factors.at(k, first), aligned(k)
-        row = range(inverse.at(k, left), inverse.at(k, left + 1))
-        tape.combine(
-            row[0],
-            end - left,
-            range(start, start + 6),
-            range(vectors.at(0, left), vectors.at(6, left), vectors.stride),
-        )
-        for i in range(6):
-            tape.combine(vectors.at(i, left), end - left, range(start + 6 + i, start + 7 + i), row)
+    def __init__(self, tape: Tape, tree: Tree, pivots: Sequence[Scalars]) -> None:
+        self._tape, self._tree, self._factors = tape, tree, tape.clear(tree.nv, len(pivots[0]))
+        for k, own in enumerate(pivots):
+            tape.gather(self._factors.at(k), [*map(tape.slot_of, own)])
+        self._ends: dict[int, int] = {}  # of each body's subtree, among the axes
+        for k, axis in reversed(list(enumerate(tree.axes))):
+            self._ends.setdefault(tree.bodies[axis.body].parent, self._ends.setdefault(axis.body, k + 1))
 
-    # Inward, each axis takes its share of the torques in its subtree, and passes on a wrench.
-    wrenches, ends = tape.clear(6, size), dict[int, int]()
-    for k, (index, _, _) in reversed(list(enumerate(tree.axes))):
-        ends.setdefault(tree.bodies[index].parent, ends.setdefault(index, k + 1))
-        tape.gather(inverse.at(k, k), [factors.at(k, 24)])
-        exchange(wrenches, k, ends[index], 0)
+    def _exchange(self, x: Block, row: int, columns: range, vectors: Block, k: int, outward: bool) -> None:
+        first, factors = columns.start, self._factors.at(k, 13 * outward)
+        self._tape.exchange(x.at(row, first), len(columns), vectors.at(0, first), vectors.stride, factors)
 
-    # Outward, it gives way to its parent's acceleration, and adds its own. The last child needs no copy of that.
-    accelerations = {0: tape.clear(6, size)}
-    for k, (index, _, _) in enumerate(tree.axes):
-        if index not in accelerations:
-            parent = tree.bodies[index].parent
-            accelerations[index] = shared = accelerations[parent]
-            if ends[index] < ends[parent]:
-                accelerations[index] = copy = tape.clear(6, size)
-                tape.combine(
-                    copy.first, 6 * copy.stride, range(one, one + 1), range(shared.first, shared.first + 1)
+    def _outward(self, x: Block, rows: Sequence[int], starts: Sequence[int]) -> None:
+        """Each axis gives way to its parent's acceleration, and adds its own. The last child needs no copy of that."""
+        accelerations = {0: self._tape.clear(6, x.columns)}
+        for k, (index, _, _) in enumerate(self._tree.axes):
+            if index not in accelerations:
+                parent = self._tree.bodies[index].parent
+                is_last = self._ends[index] == self._ends[parent]
+                accelerations[index] = (
+                    accelerations[parent] if is_last else copied(self._tape, accelerations[parent])
                 )
-        exchange(accelerations[index], k, size, 12)
+            self._exchange(x, rows[k], range(starts[k], x.columns), accelerations[index], k, True)
 
-    order = sorted(range(size), key=lambda k: tree.axes[k].column)
-    if order == list(range(size)):
-        return mirrored(inverse)
-    ordered = tape.clear(size, size)
-    for row, i in enumerate(order):
-        tape.gather(ordered.at(row), [inverse.at(min(i, j), max(i, j)) for j in order])
-    return ordered
+    def solve(self, x: Block) -> Block:
+        """M⁻¹ x, in place. Inward, each axis takes its share of its subtree's torques, and passes on a wrench."""
+        tape, axes, wrenches = self._tape, self._tree.axes, dict[int, Block]()
+        for k, (index, column, _) in reversed(list(enumerate(axes))):
+            own = wrenches[index] = wrenches.get(index) or tape.clear(6, x.columns)
+            self._exchange(x, column, range(x.columns), own, k, False)
+            parent = self._tree.bodies[index].parent
+            if parent and axes[k - 1].body != index and wrenches.setdefault(parent, own) is not own:
+                add_block(tape, wrenches[parent], own)
+        self._outward(x, [axis.column for axis in axes], [0] * len(axes))
+        return x
+
+    def matrix(self) -> Matrix:
+        """Only its upper triangle is computed. Subtrees have columns of their own there, so they share one block."""
+        tape, tree, size = self._tape, self._tree, self._tree.nv
+        inverse, wrenches = tape.clear(size, size), tape.clear(6, size)
+        for k, (index, _, _) in reversed(list(enumerate(tree.axes))):
+            tape.gather(inverse.at(k, k), [tape.slot_of(1.0)])
+            self._exchange(inverse, k, range(aligned(k), self._ends[index]), wrenches, k, False)
+        self._outward(inverse, range(size), list(map(aligned, range(size))))
+        order = sorted(range(size), key=lambda k: tree.axes[k].column)
+        if order == list(range(size)):
+            return mirrored(inverse)
+        ordered = tape.clear(size, size)
+        for row, i in enumerate(order):
+            tape.gather(ordered.at(row), [inverse.at(min(i, j), max(i, j)) for j in order])
+        return ordered

@@ -65,8 +65,8 @@ def _summed_on_tape(tape: Tape, matrix: Block, terms: Iterable[Products]) -> Blo
         # Sorted by column, neighbours in the matrix are neighbours here, so one instruction does a run of them.
         order = np.argsort(term.columns, kind="stable")
         places, columns = np.argsort(order), np.take(term.columns, order)
-        right = _block(tape, list(zip(*(term.right[j] for j in order), strict=True)))
-        (left,) = _block(tape, [[x for vector in term.left for x in vector]])
+        right = copied(tape, list(zip(*(term.right[j] for j in order), strict=True)))
+        (left,) = copied(tape, [[x for vector in term.left for x in vector]])
         for i, (row, pairs) in enumerate(zip(term.rows, term.pairs, strict=True)):
             factors = range(left[i * right.rows].index, left[0].index + (i + 1) * right.rows)
             chosen = np.sort(places[pairs]) if len(pairs) else places[:0]
@@ -79,11 +79,14 @@ def _summed_on_tape(tape: Tape, matrix: Block, terms: Iterable[Products]) -> Blo
     return matrix
 
 
-def _block(tape: Tape, matrix: Matrix) -> Block:
-    """A copy."""
+def add_block(tape: Tape, to: Block, block: Block) -> None:
+    tape.combine(to.first, to.rows * to.stride, _only(tape.slot_of(1.0)), _only(block.first))
+
+
+def copied(tape: Tape, matrix: Matrix) -> Block:
     copy = tape.clear(len(matrix), len(matrix[0]))
     if isinstance(matrix, Block):
-        tape.combine(copy.first, copy.rows * copy.stride, _only(tape.slot_of(1.0)), _only(matrix.first))
+        add_block(tape, copy, matrix)
         return copy
     for row, values in enumerate(matrix):
         filled = [column for column, value in enumerate(values) if not is_zero(value)] or [0]
@@ -167,6 +170,17 @@ def solve_symmetric(
     return [*found[:-1], mirrored(found[-1])] if invert else found, fault
 
 
+def symmetric_times(matrix: Any, vector: Vector) -> Vector:
+    """For a block of a tape."""
+    tape = matrix.tape
+    factors, result = copied(tape, [vector]), tape.clear(1, len(vector))
+    tape.combine(
+        result.first, len(vector), range(factors.first, factors.at(0, len(vector))), _down(matrix, 0, 0)
+    )
+    found: Vector = result[0]
+    return found
+
+
 def transposed(matrix: Matrix) -> list[Vector]:
     return list(zip(*matrix, strict=True))
 
@@ -175,7 +189,7 @@ def _solve_on_tape(
     tape: Tape, matrix: Matrix, rights: Sequence[Matrix], invert: bool
 ) -> tuple[list[Matrix], Scalar]:
     size = len(matrix)
-    scaled, minus_lower = _block(tape, matrix), tape.clear(size, size)  # they become D L and −L
+    scaled, minus_lower = copied(tape, matrix), tape.clear(size, size)  # they become D L and −L
     pivots = [Slot(tape, scaled.at(k, k)) for k in range(size)]
     scale, fault = _total(tuple(pivots)), 0.0
     # In a tree, a column of L is zero below its joint's subtree.
@@ -200,7 +214,7 @@ def _solve_on_tape(
 
     solutions: list[Matrix] = []
     for right in rights:
-        solutions.append(x := _block(tape, right))
+        solutions.append(x := copied(tape, right))
         for first in range(0, x.columns, _TILE):
             tile = [range(first, min(first + _TILE, x.columns))] * size
             solve(x, tile, tile)

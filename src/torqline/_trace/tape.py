@@ -1,7 +1,7 @@
 """A function recorded as a list of calls to its steps, each of which is traced only once.
 
 Recording and compiling then cost little for each repetition, so the work can be of any length. A big matrix is a
-block of the tape's workspace, and is made by three instructions that work on whole rows. Between the calls, a user's
+block of the tape's workspace, and is made by a few instructions that work on whole rows. Between the calls, a user's
 function may have copies, dense products, and loops whose body is another tape.
 """
 
@@ -21,7 +21,8 @@ from torqline._trace.runs import Places, Run
 from torqline._trace.scalar import INLINE, Recorder, Scalar, is_zero, recording_by
 
 # The instructions on rows. The tape's methods of the same names say what they do.
-GATHER, CLEAR, COMBINE = -1, -2, -3
+GATHER, CLEAR, COMBINE, EXCHANGE = -1, -2, -3, -4
+GATHERED = 4  # values at a time
 ROW_ALIGNMENT = 16  # slots: the widest vector
 WORKSPACE, TABLE = -1, -2  # where a matrix lies, if not in the input of that number
 
@@ -312,6 +313,8 @@ class Tape(Recorder):
     def gather(self, destination: int, sources: Sequence[int]) -> None:
         """Copies the values in these slots to those from `destination` on."""
         if sources:
+            end = destination + len(sources)
+            sources = [*sources, *range(end, end + -len(sources) % GATHERED)]  # these stay as they are
             self.calls.extend([GATHER, destination, len(sources), *sources])
             self.operations += len(sources)
 
@@ -326,3 +329,11 @@ class Tape(Recorder):
             self.calls.extend([COMBINE, destination, length, len(factors)])
             self.calls.extend([factors.start, factors.step, rows.start, rows.step, self.slot_of(scale)])
             self.operations += length * len(factors) // 2
+
+    def exchange(self, row: int, length: int, vectors: int, stride: int, factors: int) -> None:
+        """With 13 factors as (s, x, y), and six rows from `vectors` on as V: row ← s row + xᵀ V, then V += y row.
+
+        The row must be zero beyond its length.
+        """
+        self.calls.extend([EXCHANGE, row, length, vectors, stride, factors])
+        self.operations += 6 * length

@@ -15,7 +15,19 @@ from torqline._backends.c.dialect import Dialect
 from torqline._base.errors import TorqlineError
 from torqline._trace.graph import Trace
 from torqline._trace.runs import FEW_RUNS, Run, runs
-from torqline._trace.tape import CLEAR, COMBINE, GATHER, TABLE, WORKSPACE, Block, Move, Multiply, Repeat, Tape
+from torqline._trace.tape import (
+    CLEAR,
+    COMBINE,
+    EXCHANGE,
+    GATHER,
+    TABLE,
+    WORKSPACE,
+    Block,
+    Move,
+    Multiply,
+    Repeat,
+    Tape,
+)
 
 _UPDATES = {
     "copy": "= x",
@@ -30,7 +42,7 @@ def _calls(tape: Tape, span: range) -> Iterator[tuple[int, list[int]]]:
     at = span.start
     while at < span.stop:
         number = tape.calls[at]
-        lengths = {GATHER: 2 + tape.calls[at + 2], CLEAR: 2, COMBINE: 8}
+        lengths = {GATHER: 2 + tape.calls[at + 2], CLEAR: 2, COMBINE: 8, EXCHANGE: 5}
         length = lengths[number] if number < 0 else tape.routines[number].inputs[0] + 1
         yield number, tape.calls[at + 1 : at + 1 + length].tolist()
         at += 1 + length
@@ -55,7 +67,7 @@ def operation_counts(tape: Tape) -> Counter[str]:
         elif isinstance(item, range):
             for number, given in _calls(tape, item):
                 calls[number] += number >= 0
-                products += given[1] * given[2] if number == COMBINE else 0
+                products += given[1] * {COMBINE: given[2], EXCHANGE: 12}[number] if number <= COMBINE else 0
     for number, times in (+calls).items():
         counts.update({name: times * x for name, x in tape.routines[number].operation_counts().items()})
     return counts + Counter(add=products, mul=products)
@@ -154,8 +166,8 @@ class Statements:
             return self._copy(runs(range(given[0], given[0] + given[1]), given[2:]), own, own)
         if number == CLEAR:
             return _counting("i", given[1], [f"w[{first + given[0]} + i] = {self._dialect.literal(0)};"])
-        if number == COMBINE:
-            return [self._helper("combine", own, *given)]
+        if number in (COMBINE, EXCHANGE):
+            return [self._helper("combine" if number == COMBINE else "exchange", own, *given)]
         *operands, result = (first + x for x in given)
         name = self._routine(self._tape.routines[number])
         if operands == list(range(operands[0], operands[0] + len(operands))):
@@ -238,6 +250,21 @@ static void {name}_combine({real} *w, long to, long length, long count,
             sum += w[factors + k * factor_step] * w[rows + k * row_step + i];
         }}
         w[to + i] = sum;
+    }}
+}}"""
+    texts["exchange"] = f"""\
+/* With 13 factors as (s, x, y), and six rows as V: row = s row + x V, then V += y row. */
+static void {name}_exchange({real} *w, long row, long length, long rows, long row_step, long factors)
+{{
+    for (long i = 0; i < length; ++i) {{
+        {real} sum = w[factors] * w[row + i];
+        for (long k = 0; k < 6; ++k) {{
+            sum += w[factors + 1 + k] * w[rows + k * row_step + i];
+        }}
+        w[row + i] = sum;
+        for (long k = 0; k < 6; ++k) {{
+            w[rows + k * row_step + i] += w[factors + 7 + k] * sum;
+        }}
     }}
 }}"""
     return [text for kind, text in texts.items() if kind in set(used)]

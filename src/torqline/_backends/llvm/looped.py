@@ -15,19 +15,18 @@ from torqline._backends.llvm import rows
 from torqline._backends.llvm.arithmetic import Arithmetic, Scratch, in_parts
 from torqline._backends.llvm.dense import product_function
 from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
+from torqline._backends.llvm.row_instructions import ARGUMENTS, row_instructions, slot
 from torqline._backends.llvm.schedule import Instruction, schedule
 from torqline._backends.llvm.sincos import sincos_functions
 from torqline._backends.llvm.target import OUT_OF_MEMORY, Module, Target
 from torqline._trace.graph import Trace
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.runs import FEW_RUNS, Run, runs
-from torqline._trace.tape import CLEAR, COMBINE, GATHER, TABLE, WORKSPACE, Block, Move, Multiply, Repeat, Tape
+from torqline._trace.tape import EXCHANGE, TABLE, WORKSPACE, Block, Move, Multiply, Repeat, Tape
 
-_ARGUMENTS = "ptr noalias %workspace, ptr %operands, ptr noalias %scratch"
 _PLAY = "ptr %workspace, ptr %scratch, ptr %bases"  # the last lists the addresses of the inputs, and of the matrices
 _WORTH_LANES = 4  # operations in a loop's body, for each number that goes in or out
 _LONG_COPY = 32  # floats; a longer run is the C library's work
-_MOST_VECTORS = 12  # that `combine` sums at once: enough to hide the latency, and they fit 16 registers
 
 
 def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
@@ -47,7 +46,7 @@ def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[ro
         sincos_functions(writer.angle_lanes, {n for x in writer.scratches for n in x.angles}),
     ]
     if has_blocks:
-        texts.append(_row_instructions(lanes, target.lanes(lanes.size, True)))
+        texts.append(row_instructions(lanes, target.lanes(lanes.size, True)))
     table = partial(_table, np.array(list(tape.constants)).tobytes() + b"".join(tape.matrices))
     return Module("".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations, looped=True)
 
@@ -63,21 +62,6 @@ def _constant_list(name: str, numbers: Any) -> str:
     return f'{name} = internal constant [{len(data)} x i8] c"\\{escaped}", align 4\n'
 
 
-def _number(f: Function, numbers: str, offset: int | str) -> str:
-    return f.value(f"zext i32 {f.load('i32', numbers, offset)} to i64")
-
-
-def _slot(f: Function, lanes: Lanes, slots: str, offset: int | str) -> str:
-    """The address of the slot whose index is stored at `offset` in a list."""
-    index = _number(f, slots, offset)
-    return f.value(f"getelementptr inbounds {lanes.type}, ptr %workspace, i64 {index}")
-
-
-def _row_function(number: int) -> Function:
-    """It returns the bytes of operands that it took."""
-    return Function(f'internal i64 @"row{number}"({_ARGUMENTS})')
-
-
 def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratch: Scratch) -> dict[str, str]:
     """The parts of a step, by name. Each result is stored as soon as it is ready."""
     graph, work, stores = trace.graph, schedule(trace), defaultdict(list)
@@ -89,14 +73,14 @@ def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratc
     )
 
     def text(name: str, part: Sequence[Instruction]) -> str:
-        f = Function(f"internal void @{name}({_ARGUMENTS})")
-        results = _slot(f, lanes, "%operands", 4 * trace.inputs[0])
+        f = Function(f"internal void @{name}({ARGUMENTS})")
+        results = slot(f, lanes, "%operands", 4 * trace.inputs[0])
 
         def fetch(index: int) -> str:
             if not graph.varies[index]:
                 return lanes.literal(Interpreter(graph, [index])(())[0])
             return f.load(
-                lanes.type, _slot(f, lanes, "%operands", 4 * graph.nodes[index].operands[1]), 0, lanes.bytes
+                lanes.type, slot(f, lanes, "%operands", 4 * graph.nodes[index].operands[1]), 0, lanes.bytes
             )
 
         def store(instruction: Instruction) -> None:
@@ -107,59 +91,6 @@ def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratc
         return arithmetic.write(part, kept, store)
 
     return {(name := f"routine{number}.{lanes.width}.{i}"): text(name, part) for i, part in enumerate(parts)}
-
-
-def _row_instructions(one: Lanes, wide: Lanes) -> str:
-    """The routines for `Tape.gather`, `clear` and `combine`."""
-    gather, clear, f = map(_row_function, (GATHER, CLEAR, COMBINE))
-    destination, count = _slot(gather, one, "%operands", 0), _number(gather, "%operands", 4)
-    with gather.loop(0, count) as i:
-        source = _slot(gather, one, gather.address("%operands", 8), gather.times(i, 4))
-        gather.store(one.type, gather.load(one.type, source), destination, gather.times(i, one.size))
-    gather.line(f"ret i64 {gather.value(f'add i64 {gather.times(count, 4)}, 8')}")
-    clear.clear(_slot(clear, one, "%operands", 0), clear.times(_number(clear, "%operands", 4), one.size))
-    clear.line("ret i64 8")
-
-    destination, factors, sources = (_slot(f, one, "%operands", 4 * i) for i in (0, 3, 5))
-    length, factor_step, source_step = (f.times(_number(f, "%operands", 4 * i), one.size) for i in (1, 4, 6))
-    count, integers = _number(f, "%operands", 8), wide.of("i32")
-    scale = f.spread(wide, f.load(one.type, _slot(f, one, "%operands", 28)))
-    offsets = ", ".join(f"i32 {lane * one.size}" for lane in range(wide.width))
-    with f.loop(0, length, _MOST_VECTORS * wide.bytes) as start:
-        left, source = f.value(f"sub i64 {length}, {start}"), f.address(sources, start)
-        places = [f.address(f.address(destination, start), k * wide.bytes) for k in range(_MOST_VECTORS)]
-        cases = " ".join(f"i64 {k}, label %sum{k + 1}" for k in range(_MOST_VECTORS - 1))
-        more = f.value(f"udiv i64 {f.value(f'sub i64 {left}, 1')}, {wide.bytes}")
-        f.line(f"switch i64 {more}, label %sum{_MOST_VECTORS} [{cases}]")
-        for vectors in range(1, _MOST_VECTORS + 1):
-            f.line(f"sum{vectors}:")
-            before = [f.load(wide.type, place) for place in places[:vectors]]
-            sums = [f.value(f"fmul {wide.type} {x}, {scale}") for x in before]
-            with f.loop(0, count, carried=(wide.type, sums)) as k:
-                factor = f.spread(wide, f.load(one.type, factors, f.times(k, factor_step)))
-                row = f.address(source, f.times(k, source_step))
-                sums[:] = [
-                    f.call(wide, "fmuladd", factor, f.load(wide.type, row, i * wide.bytes), x)
-                    for i, x in enumerate(sums)
-                ]
-            # The lanes beyond the row's end keep what they held.
-            end = f.value(f"trunc i64 {f.value(f'sub i64 {left}, {(vectors - 1) * wide.bytes}')} to i32")
-            ends = f.shuffle(
-                integers,
-                f.value(f"insertelement {integers} poison, i32 {end}, i32 0"),
-                "poison",
-                [0] * wide.width,
-            )
-            inside = f.value(f"icmp slt {integers} <{offsets}>, {ends}")
-            sums[-1] = f.value(
-                f"select {wide.of('i1')} {inside}, {wide.type} {sums[-1]}, {wide.type} {before[-1]}"
-            )
-            for place, total in zip(places, sums, strict=False):
-                f.store(wide.type, total, place)
-            f.line("br label %summed")
-        f.line("summed:")
-    f.line("ret i64 32")
-    return gather.text() + clear.text() + f.text()
 
 
 class _Area(NamedTuple):
@@ -202,7 +133,7 @@ class _Writer:
         name = f"@player{calls[1:]}"
         f = Function(f"internal void {name}(ptr %workspace, ptr %scratch, i64 %from, i64 %to)")
         f.line("start:\nbr label %next\nnext:")
-        numbers = [*range(COMBINE if tape.has_blocks else 0, 0), *sorted(tape.called)]
+        numbers = [*range(EXCHANGE if tape.has_blocks else 0, 0), *sorted(tape.called)]
         f.line("%at = phi i64 [%from, %start]" + "".join(f", [%after{x}, %call{x}]" for x in numbers))
         f.line(f"br i1 {f.value('icmp ult i64 %at, %to')}, label %choose, label %done\nchoose:")
         after = f.value("add i64 %at, 4")
@@ -346,7 +277,7 @@ class _Writer:
         f.store("ptr", f.address("%table", len(tabled) * size), "%bases", 8 * len(layouts))
         with f.loop(together, len(tabled)) as entry:
             value = f.spread(lanes, f.load(lanes.element, "%table", f.times(entry, size)))
-            f.store(lanes.type, value, _slot(f, lanes, self._list(tabled), f.times(entry, 4)))
+            f.store(lanes.type, value, slot(f, lanes, self._list(tabled), f.times(entry, 4)))
         with rows.each_block(f, lanes, layouts, [*tape.inputs, *tape.output_sizes[:-1]]) as blocks:
             for i, home in homes.items():
                 if lanes.width == 1 and layouts[i].size == size and layouts[i].free_axis != 1:
@@ -378,5 +309,5 @@ class _Writer:
             self._copy(f, moves, lanes, *sides)
         else:
             with f.loop(0, block.columns) as column:
-                value = f.load(lanes.type, _slot(f, lanes, self._list(output), f.times(column, 4)))
+                value = f.load(lanes.type, slot(f, lanes, self._list(output), f.times(column, 4)))
                 rows.store_columns(f, lanes, block.at(f, 0, column), block.columns, range(1), [value])
