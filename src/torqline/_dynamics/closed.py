@@ -6,7 +6,7 @@ and K g = −K̇ ẋ, the torques are τ = Gᵀ ID(x, ẋ, ẍ) (Featherstone 20
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from itertools import islice
@@ -283,6 +283,25 @@ class ClosedDynamics(Dynamics):
         own = pose.congruent(self.cut.coriolis_matrix(pose.x, rates))
         return [stepped(*pair, 1.0) for pair in zip(own, extra, strict=True)]
 
+    def partials(
+        self, function: Callable[..., Vector], q: Vector, v: Vector, constants: Any
+    ) -> list[list[list[Scalar]]]:
+        """The Jacobians of `function(dynamics, pose, v, constants)` in q and in v."""
+        pose, size = self.assembled(q), self._loops.cut.nq
+
+        def of_state(held: Any, state: Vector) -> Vector:
+            dynamics = ClosedDynamics(self.tree, *held[0])
+            return function(dynamics, Assembled(self._loops, state[:size]), state[size:], held[1])
+
+        units = [[float(i == j) for i in range(len(v))] for j in range(len(v))]
+        tangents = [
+            *([*self.cut.position_rate(pose.x, pose.velocity(unit)), *self._rest] for unit in units),
+            *([*[0.0] * size, *unit] for unit in units),
+        ]
+        own = [getattr(self, field.name) for field in fields(self)[1:]]
+        columns = pushed_forward(of_state, (own, constants), [*pose.x, *v], tangents)
+        return [list(map(list, transposed(half))) for half in (columns[: len(v)], columns[len(v) :])]
+
     def _matrices(
         self,
         signs: dict[str, float],
@@ -294,24 +313,15 @@ class ClosedDynamics(Dynamics):
         friction: bool = False,
     ) -> list[Matrix]:
         """∂τ/∂q and ∂τ/∂v by automatic differentiation, each times its sign, and M."""
-        pose, size = self.assembled(q), self._loops.cut.nq
 
-        def torques(constants: Any, state: Vector) -> Vector:
-            own, a, wrenches, mount = constants
-            dynamics, pose = ClosedDynamics(self.tree, *own), Assembled(self._loops, state[:size])
-            motion = pose.motion(state[size:], a)
+        def torques(dynamics: ClosedDynamics, pose: Assembled, v: Vector, constants: Any) -> Vector:
+            a, wrenches, mount = constants
+            motion = pose.motion(v, a)
             return pose.project(
                 dynamics.cut.inverse_dynamics(*motion, wrenches=wrenches, mount=mount, friction=friction)
             )
 
-        units = [[float(i == j) for i in range(len(v))] for j in range(len(v))]
-        tangents = [
-            *([*self.cut.position_rate(pose.x, pose.velocity(unit)), *self._rest] for unit in units),
-            *([*[0.0] * size, *unit] for unit in units),
-        ]
-        own = [getattr(self, field.name) for field in fields(self)[1:]]
-        columns = pushed_forward(torques, (own, a, wrenches, mount), [*pose.x, *v], tangents)
-        dq, dv = (list(map(list, transposed(half))) for half in (columns[: len(v)], columns[len(v) :]))
+        dq, dv = self.partials(torques, q, v, (a, wrenches, mount))
         for row, column, slope in friction_slopes(self.tree, self.frictions, v) if friction else ():
             dv[row][column] += slope
         scaled = ([[x * signs[name] for x in row] for row in own] for name, own in (("dq", dq), ("dv", dv)))

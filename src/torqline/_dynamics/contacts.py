@@ -1,17 +1,18 @@
-"""Forward dynamics with points and frames that the surroundings hold still. It uses only public methods."""
+"""Forward dynamics and impacts with points and frames that the surroundings hold still. It uses only public methods."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torqline._dynamics import load_friction
 from torqline._dynamics.drivetrain import friction_torques
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.kinematics import in_parent_axes
-from torqline._dynamics.spatial import ZERO, Mat, Placement, Spatial, Vec
+from torqline._dynamics.spatial import ZERO_SPATIAL, Mat, Placement, Spatial, Vec
+from torqline._dynamics.surroundings import Applied
 from torqline._trace.integrators import stepped
-from torqline._trace.matrices import Matrix, transposed
+from torqline._trace.matrices import Matrix, mirrored, transposed
 from torqline._trace.operations import ROUNDING_NOISE, apply
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, reciprocal, select, sqrt
 
@@ -30,6 +31,10 @@ class Foot(NamedTuple):
     size: Vector  # along the frame's x and y
     normal: Vec  # of the ground, in world axes
     friction: Scalar
+
+    def held(self, vector: Spatial) -> Vector:
+        """The entries that it holds."""
+        return vector.entries if self.size else vector.linear
 
 
 def switched_on(flag: Scalar) -> Scalar:
@@ -110,71 +115,122 @@ class LeastNorm(Damped):
             steps.append(super().solve([x * own for x, own in zip(steps[-1], self.damping, strict=True)]))
         return [sum((x - last for x in earlier), 0.0) for *earlier, last in zip(*steps, strict=True)]
 
+    def damped_inverse(self) -> Matrix:
+        """(G + ε)⁻¹"""
+        size = range(len(self.damping))
+        return mirrored([Damped.solve(self, [float(i == j) for j in size]) for i in size])
 
-def _held(dynamics: Dynamics, q: Vector, v: Vector, foot: Foot) -> tuple[list[Vector], Vector]:
-    """The rows of J and of J̇ v that a foot holds at zero, in world axes: three for a point, six for a flat foot."""
+
+def held_rows(dynamics: Dynamics, q: Vector, foot: Foot) -> list[Vector]:
+    """The rows of J that a foot holds, in world axes: three for a point, six for a flat foot."""
     arm = placed(dynamics, q, foot.frame)[0].apply(foot.point)
+    columns = map(Spatial.of, transposed(dynamics.jacobian(q, frame=foot.frame)))
+    return transposed([foot.held(Spatial(x.linear + x.angular.cross(arm), x.angular)) for x in columns])
 
-    def at_point(entries: Vector, extra: Vec = ZERO) -> Vector:
-        linear, angular = Spatial.of(entries)
-        return (*(linear + angular.cross(arm) + extra), *(angular if foot.size else ()))
 
-    omega = Spatial.of(dynamics.frame_velocity(q, v, frame=foot.frame)).angular
-    drift = dynamics.frame_acceleration(q, v, [0.0] * len(v), frame=foot.frame)
-    columns = map(at_point, transposed(dynamics.jacobian(q, frame=foot.frame)))
-    return transposed(list(columns)), at_point(drift, omega.cross(omega.cross(arm)))
+def slip(dynamics: Dynamics, q: Vector, v: Vector, a: Vector, foot: Foot, damping: Scalar) -> Spatial:
+    """J a + J̇ v + damping · J v at a foot's point, in its frame's axes."""
+    linear, omega = Spatial.of(dynamics.frame_velocity(q, v, frame=foot.frame, axes="local"))
+    acceleration, alpha = Spatial.of(dynamics.frame_acceleration(q, v, a, frame=foot.frame, axes="local"))
+    swept = omega.cross(foot.point)
+    at_point = Spatial(acceleration + alpha.cross(foot.point) + omega.cross(swept), alpha)
+    total: Spatial = at_point + Spatial(linear + swept, omega) * damping
+    return total
+
+
+def by_foot(feet: Sequence[Foot], entries: Vector) -> list[Spatial]:
+    """From one entry for each row of J."""
+    remaining = iter(entries)
+    return [Spatial.of([next(remaining) if k < 3 or x.size else 0.0 for k in range(6)]) for x in feet]
+
+
+class Held:
+    """A robot on its feet, in one pose. A foot that is off has zeros in the Delassus matrix G = J M⁻¹ Jᵀ.
+
+    `base` is the frame of a floating base, or empty. M and J are cheapest in its axes, where its pose drops out. So
+    all is found at the pose `upright`, and `turn` takes it to the world.
+    """
+
+    def __init__(self, dynamics: Dynamics, q: Vector, feet: Sequence[Foot], base: str) -> None:
+        self.dynamics, self.feet, self.upright, self.turn = dynamics, feet, q, Placement()
+        if base:
+            self.upright = [*[0.0] * 6, 1.0, *q[7:]]
+            world, own = (placed(dynamics, x, base)[0] for x in (q, self.upright))
+            self.turn = Placement((Placement((world, own.transposed())).matrix(),))
+        self.rows = [row for foot in feet for row in held_rows(dynamics, self.upright, foot)]
+        self.switches = [foot.on for foot in feet for _ in foot.held(ZERO_SPATIAL)]
+        self._mass = dynamics.mass_matrix(self.upright)
+        self.responses = dynamics.solve(self._mass, self.rows)  # J M⁻¹
+        self.delassus = [
+            [dot(row, self.responses[j]) * (self.switches[i] * self.switches[j]) for j in range(i + 1)]
+            for i, row in enumerate(self.rows)
+        ]
+        self.least_norm = LeastNorm(self.delassus)
+
+    def constrained(self, free: Vector, drifts: Vector) -> list[Scalar]:
+        """a and then f, from G f = −(J a_free + drift)."""
+        triples = zip(self.rows, drifts, self.switches, strict=True)
+        forces = self.least_norm.solve([-(dot(row, free) + x) * on for row, x, on in triples])
+        pairs = zip(free, transposed(self.responses), strict=True)
+        return [*(x + dot(column, forces) for x, column in pairs), *forces]
+
+    def drifts(self, v: Vector, damping: Scalar) -> list[Scalar]:
+        """J̇ v + damping · J v"""
+        dynamics, q, found = self.dynamics, self.upright, list[Scalar]()
+        for foot in self.feet:
+            local = slip(dynamics, q, v, [0.0] * len(v), foot, damping)
+            found += foot.held(in_parent_axes(Placement((placed(dynamics, q, foot.frame)[0],)), local))
+        return found
+
+    def motion(
+        self, q: Vector, v: Vector, tau: Vector, damping: Scalar, wrenches: Sequence[Applied], friction: bool
+    ) -> tuple[list[Scalar], Vector, Matrix]:
+        """a and then f. For friction that grows with load, also its slopes K and the response to each shaft."""
+        dynamics, tree, rest = self.dynamics, self.dynamics.tree, [0.0] * len(v)
+        if loaded := friction and tree.loaded:
+            tau = stepped(tau, friction_torques(tree, dynamics.frictions, v, rest), -1.0)
+        bias = dynamics.rigid_torques if loaded else dynamics.inverse_dynamics
+        net = stepped(tau, bias(q, v, rest, wrenches=wrenches, friction=friction), -1.0)
+        free, *shafts = dynamics.solve(self._mass, [net, *(load_friction.directions(tree) if loaded else [])])
+        found = self.constrained(free, self.drifts(v, damping))
+        if not loaded:
+            return found, (), ()
+        # a and f are linear in each shaft's friction, which grows with the load that they cause.
+        units = [self.constrained(x, [0.0] * len(self.rows)) for x in shafts]
+        feedback = load_friction.LoadFeedback(tree, dynamics.rotors, units)
+        slopes, loads = feedback.settled(load_friction.load_gains(tree, dynamics.frictions, v), tau, found)
+        return feedback.slowed(found, slopes, loads), slopes, units
+
+    def struck(self, v: Vector, restitution: Scalar) -> list[Scalar]:
+        """v⁺ − v and then Λ, from M (v⁺ − v) = Jᵀ Λ and J v⁺ = −e J v."""
+        return self.constrained([0.0] * len(v), [dot(row, v) * (1.0 + restitution) for row in self.rows])
+
+    def in_world(self, forces: Vector) -> Matrix:
+        """Each foot's wrench."""
+        return [in_parent_axes(self.turn, wrench).entries for wrench in by_foot(self.feet, forces)]
 
 
 def forward_dynamics(
-    dynamics: Dynamics, q: Vector, v: Vector, tau: Vector, feet: Sequence[Foot], base: str, **options: Any
+    dynamics: Dynamics,
+    q: Vector,
+    v: Vector,
+    tau: Vector,
+    damping: Scalar,
+    feet: Sequence[Foot],
+    base: str,
+    wrenches: Sequence[Applied],
+    friction: bool,
 ) -> tuple[Vector, Matrix]:
-    """a and each foot's wrench, from M a + h = τ + Jᵀ f and J a + J̇ v = 0. `options` are of inverse dynamics.
+    """a and each foot's wrench, from M a + h = τ + Jᵀ f and J a + J̇ v = −damping · J v."""
+    held = Held(dynamics, q, feet, base)
+    found = held.motion(q, v, tau, damping, wrenches, friction)[0]
+    return found[: len(v)], held.in_world(found[len(v) :])
 
-    `base` is the frame of a floating base, or empty. M and J are cheapest in its axes, where its pose drops out.
-    """
-    upright, turn = q, Placement()
-    if base:
-        upright = [*[0.0] * 6, 1.0, *q[7:]]
-        turn = Placement((placed(dynamics, q, base)[0], placed(dynamics, upright, base)[0].transposed()))
-    rows: list[Vector] = []
-    drifts: list[Scalar] = []
-    switches: list[Scalar] = []
-    for foot in feet:
-        own, drift = _held(dynamics, upright, v, foot)
-        rows += own
-        drifts += drift
-        switches += [foot.on] * len(own)
-    tree, rest = dynamics.tree, [0.0] * len(v)
-    if loaded := options["friction"] and tree.loaded:
-        left = stepped(tau, friction_torques(tree, dynamics.frictions, v, rest), -1.0)
-        net = stepped(left, dynamics.rigid_torques(q, v, rest, **options), -1.0)
-    else:
-        net = stepped(tau, dynamics.inverse_dynamics(q, v, rest, **options), -1.0)
-    shafts = load_friction.directions(tree) if loaded else []
-    free, *solved = dynamics.solve(dynamics.mass_matrix(upright), [net, *rows, *shafts])
-    responses, of_shafts = solved[: len(rows)], solved[len(rows) :]
-    # A foot that is off has rows of zeros.
-    delassus = [
-        [dot(row, responses[j]) * (switches[i] * switches[j]) for j in range(i + 1)]
-        for i, row in enumerate(rows)
-    ]
-    least_norm = LeastNorm(delassus)
 
-    def constrained(free: Vector, drifts: Vector) -> tuple[list[Scalar], list[Scalar]]:
-        """a and f, from (J M⁻¹ Jᵀ) f = −(J a_free + J̇ v)."""
-        wanted = [-(dot(row, free) + x) * on for row, x, on in zip(rows, drifts, switches, strict=True)]
-        forces = least_norm.solve(wanted)
-        return [
-            x + dot(column, forces) for x, column in zip(free, transposed(responses), strict=True)
-        ], forces
-
-    a, forces = constrained(free, drifts)
-    if loaded:  # a and f are linear in each shaft's friction, which grows with the load that they cause
-        units = [constrained(x, [0.0] * len(rows)) for x in of_shafts]
-        feedback = load_friction.LoadFeedback(tree, dynamics.rotors, [x for x, _ in units])
-        gains = load_friction.load_gains(tree, dynamics.frictions, v)
-        for slope, load, unit in zip(*feedback.settled(gains, left, a), units, strict=True):
-            a, forces = stepped(a, unit[0], -slope * load), stepped(forces, unit[1], -slope * load)
-    remaining = iter(forces)
-    wrenches = (Spatial.of([next(remaining) if k < 3 or x.size else 0.0 for k in range(6)]) for x in feet)
-    return a, [in_parent_axes(turn, wrench).entries for wrench in wrenches]
+def impact(
+    dynamics: Dynamics, q: Vector, v: Vector, restitution: Scalar, feet: Sequence[Foot], base: str
+) -> tuple[Vector, Matrix]:
+    """The velocity just after, and each foot's impulse."""
+    held = Held(dynamics, q, feet, base)
+    found = held.struck(v, restitution)
+    return stepped(v, found[: len(v)], 1.0), held.in_world(found[len(v) :])

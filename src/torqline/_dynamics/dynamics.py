@@ -313,7 +313,7 @@ class Dynamics(Kinematics):
         if friction and self.tree.loaded:
             return self._under_load(q, v, tau, wrenches, mount)[0]
         sweep = Dynamics._net if self.tree.coupled else Dynamics._articulated
-        found = self._swept(sweep, q, v, tau, wrenches, mount, friction)
+        found = self.swept(sweep, q, v, tau, wrenches, mount, friction)
         return self.solve(self.mass_matrix(q), [found])[0] if self.tree.coupled else list(found)
 
     def _net(
@@ -363,9 +363,9 @@ class Dynamics(Kinematics):
         """M⁻¹ times each column."""
         return list(map(list, transposed(self._solved(mass_matrix, [transposed(columns)])[0])))
 
-    def _swept(self, sweep: Callable[..., Any], *arguments: Any) -> Any:
+    def swept(self, sweep: Callable[..., Any], *arguments: Any) -> Any:
         """`sweep(self, *arguments)`. Where only the matrices need a tape, it stays unrolled, as one of its steps."""
-        if not (isinstance(tape := RECORDER.get(), Tape) and tape.short_sweeps):
+        if not (isinstance(tape := RECORDER.get(), Tape) and tape.short_sweeps) or self.tree.loops:
             return sweep(self, *arguments)
 
         def on_symbols(parameters: tuple[Any, ...], *given: Any) -> Any:
@@ -409,7 +409,7 @@ class Dynamics(Kinematics):
     ) -> list[Matrix]:
         """Any of "mass", "coriolis", "dq" (∂τ/∂q) and "dv" (∂τ/∂v), each times its sign."""
         tree, in_world = self.tree, [applied for applied in wrenches if applied.axes == "world"]
-        factors, jacobians = self._swept(Dynamics._factors, tuple(signs), q, v, a, wrenches, mount)
+        factors, jacobians = self.swept(Dynamics._factors, tuple(signs), q, v, a, wrenches, mount)
         sums = {
             name: assembly.square(tree, own, signs[name]) for name, own in zip(signs, factors, strict=True)
         }
@@ -438,6 +438,12 @@ class Dynamics(Kinematics):
         if "dq" in names:
             yield from zip(("dq", "dv"), own.partials(q, v, a), strict=True)
 
+    def net_partials(
+        self, q: Vector, v: Vector, a: Vector, wrenches: Sequence[Applied] = (), friction: bool = False
+    ) -> list[Matrix]:
+        """−∂τ/∂q and −∂τ/∂v, without the friction that grows with load."""
+        return self._matrices({"dq": -1.0, "dv": -1.0}, q, v, a, wrenches, STILL, friction)[:2]
+
     def mass_matrix(self, q: Vector) -> Matrix:
         return self._matrices({"mass": 1.0}, q)[0]
 
@@ -447,7 +453,7 @@ class Dynamics(Kinematics):
     def _inverse_mass(self, q: Vector) -> InverseMass | None:
         """Where it is quicker than to factor M."""
         if isinstance(tape := RECORDER.get(), Tape) and not self.tree.coupled:
-            return InverseMass(tape, self.tree, self._swept(Dynamics._pivots, q))
+            return InverseMass(tape, self.tree, self.swept(Dynamics._pivots, q))
         return None
 
     def inverse_mass_matrix(self, q: Vector) -> Matrix:
@@ -491,7 +497,7 @@ class Dynamics(Kinematics):
             a, feedback = self._under_load(q, v, tau, wrenches, mount)
         elif inverse := self._inverse_mass(q):
             by_torque = inverse.matrix()
-            net = self._swept(Dynamics._net, q, v, tau, wrenches, mount, friction)
+            net = self.swept(Dynamics._net, q, v, tau, wrenches, mount, friction)
             a = list(symmetric_times(by_torque, net))
             rights: Any = self._matrices({"dq": -1.0, "dv": -1.0}, q, v, a, wrenches, mount, friction)
             return [*map(inverse.solve, rights), by_torque]

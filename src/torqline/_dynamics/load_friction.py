@@ -82,7 +82,10 @@ class Slopes:
 
 
 class LoadFeedback:
-    """`responses` are the rows of R M⁻¹. With contacts, they are the accelerations that the contacts allow."""
+    """`responses` are the rows of R M⁻¹. With contacts, they are the accelerations that the contacts allow.
+
+    The contacts' forces then follow the accelerations, in these and in all other vectors.
+    """
 
     def __init__(self, tree: Tree, rotors: Vector, responses: Sequence[Vector]) -> None:
         self._tree, self._rotors, self._responses = tree, rotors, responses
@@ -91,7 +94,9 @@ class LoadFeedback:
 
     def _loads(self, torque: Vector, a: Vector) -> list[Scalar]:
         """L (τ − J a)"""
-        return loads(self._tree, _plus(torque, rotor_torques(self._tree, self._rotors, a), -1.0))
+        return loads(
+            self._tree, _plus(torque, rotor_torques(self._tree, self._rotors, a[: len(torque)]), -1.0)
+        )
 
     def _solved(self, slopes: Vector, rights: Sequence[Vector]) -> list[list[Scalar]]:
         """(1 + G K)⁻¹ times each vector, by Gauss. No pivot vanishes while every μ is below 1."""
@@ -114,14 +119,14 @@ class LoadFeedback:
                 row[size:] = _plus(row[size:], rows[k][size:], -row[k])
         return [list(column) for column in transposed([row[size:] for row in rows])]
 
-    def _slowed(self, a: Vector, slopes: Vector, loads: Vector) -> list[Scalar]:
+    def slowed(self, a: Vector, slopes: Vector, loads: Vector) -> list[Scalar]:
         """a₀ − M⁻¹ Rᵀ K T"""
         efforts = [slope * load for slope, load in zip(slopes, loads, strict=True)]
         return _plus(a, [dot(efforts, column) for column in transposed(self._responses)], -1.0)
 
     def acceleration(self, gains: Vector, torque: Vector, a: Vector) -> list[Scalar]:
         """From a₀, and from the `torque` that is left for the bodies and rotors after all other friction."""
-        return self._slowed(a, *self.settled(gains, torque, a))
+        return self.slowed(a, *self.settled(gains, torque, a))
 
     def settled(self, gains: Vector, torque: Vector, a: Vector) -> tuple[list[Scalar], list[Scalar]]:
         """K and T, for the arguments of `acceleration`."""
@@ -143,4 +148,4 @@ class LoadFeedback:
         """(∂τ/∂a)⁻¹ X, from X and M⁻¹ X."""
         columns = transposed(solved)
         found = self._solved(slopes, [self._loads(*x) for x in zip(transposed(right), columns, strict=True)])
-        return transposed([self._slowed(a, slopes, x) for a, x in zip(columns, found, strict=True)])
+        return transposed([self.slowed(a, slopes, x) for a, x in zip(columns, found, strict=True)])

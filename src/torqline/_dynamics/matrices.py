@@ -32,7 +32,7 @@ class Factors(NamedTuple):
     outer_column: Scalars
 
 
-class _Axis(NamedTuple):
+class AxisRates(NamedTuple):
     """S, and its rates as the parent body (ψ̇, ψ̈) and its own body (Ṡ) carry it along."""
 
     s: Spatial
@@ -64,9 +64,9 @@ class _Load(NamedTuple):
 
 
 @step
-def _outward(
+def axis_rates(
     velocity: Spatial, acceleration: Spatial, columns: tuple[Spatial, ...], v: Scalars, a: Scalars
-) -> tuple[Spatial, Spatial, tuple[_Axis, ...]]:
+) -> tuple[Spatial, Spatial, tuple[AxisRates, ...]]:
     """A body's spatial velocity and acceleration from its parent's, and its axes."""
     carried = [velocity.cross_motion(s) for s in columns]
     relative, own_acceleration = ZERO_SPATIAL, acceleration
@@ -74,7 +74,7 @@ def _outward(
         relative = relative + s * speed
         own_acceleration = own_acceleration + s * rate + psi_dot * speed
     axes = tuple(
-        _Axis(
+        AxisRates(
             s,
             psi_dot,
             acceleration.cross_motion(s) + velocity.cross_motion(psi_dot),
@@ -99,7 +99,7 @@ def _combined(a: _Load, b: _Load) -> _Load:
 
 
 @step
-def _factors(matrices: tuple[str, ...], axis: _Axis, load: _Load) -> tuple[Factors, ...]:
+def _factors(matrices: tuple[str, ...], axis: AxisRates, load: _Load) -> tuple[Factors, ...]:
     s, inertia = axis.s, load.mass.momentum
     momentum = inertia(s).entries  # Iᶜ S
     row = (*momentum, *load.coriolis_transposed(s))
@@ -130,14 +130,14 @@ def matrix_factors(
 ) -> list[tuple[Factors, ...]]:
     """For each matrix ("mass", "coriolis", "dq" or "dv"), the factors of each of `tree.axes`."""
     motions = {0: (Spatial(ZERO, root.omega), Spatial(root.acceleration, root.alpha))}
-    axes: dict[int, tuple[_Axis, ...]] = {}
+    axes: dict[int, tuple[AxisRates, ...]] = {}
     loads: dict[int, _Load] = {}
     factors: dict[int, list[tuple[Factors, ...]]] = {}
     for index, going_out in tree.walk():
         body = tree.bodies[index]
         if going_out:
             columns = world_axes(body.type, poses[index], ZERO)
-            velocity, acceleration, axes[index] = _outward(
+            velocity, acceleration, axes[index] = axis_rates(
                 *motions[body.parent], columns, body.rates(v), body.rates(a)
             )
             motions[index] = velocity, acceleration

@@ -13,7 +13,7 @@ from torqline._backends.request import Request
 from torqline._base.arrays import as_rows, leading_shape
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array, finite, real_array
-from torqline._dynamics.contacts import Foot, forward_dynamics, placed, switched_on
+from torqline._dynamics.contacts import Foot, placed, switched_on
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.spatial import Spatial, Vec
 from torqline._robot.function import Function, call_of
@@ -87,6 +87,43 @@ class ContactMotion(NamedTuple):
     forces: Array
 
 
+class ContactDerivatives(NamedTuple):
+    """Of `ContactMotion`, whose values come last. The last axis is that of q, v or tau, and has nv entries.
+
+    `dq`, `dv` and `dtau` (..., nv, nv) are of the acceleration. The others (..., k, 6, nv) are of the forces.
+    """
+
+    dq: Array
+    dv: Array
+    dtau: Array
+    forces_dq: Array
+    forces_dv: Array
+    forces_dtau: Array
+    a: Array
+    forces: Array
+
+
+class Impact(NamedTuple):
+    """`v` (..., nv) just after, and `impulses` (..., k, 6): at each contact's point, in N·s, N·m·s and world axes."""
+
+    v: Array
+    impulses: Array
+
+
+class ImpactDerivatives(NamedTuple):
+    """Of `Impact`, whose values come last. The last axis is that of q or of the v before, and has nv entries.
+
+    `dq` and `dv` (..., nv, nv) are of the velocity after. The others (..., k, 6, nv) are of the impulses.
+    """
+
+    dq: Array
+    dv: Array
+    impulses_dq: Array
+    impulses_dv: Array
+    v: Array
+    impulses: Array
+
+
 class ContactSetup(NamedTuple):
     """All about a call with contacts that is compiled in."""
 
@@ -145,19 +182,38 @@ def contact_request(
     return Request(call, arrays | more, arguments.get("out"))
 
 
-def _forward(
-    dynamics: Dynamics, q: Vector, v: Vector, tau: Vector, *more: Vector, setup: ContactSetup
-) -> Sequence[Any]:
-    dynamics, feet, options = setup.unpack(dynamics, more)
-    return forward_dynamics(dynamics, q, v, tau, feet, setup.base, **options)
+def _held(dynamics: Dynamics, *inputs: Vector, setup: ContactSetup, name: str, count: int) -> Sequence[Any]:
+    """The first `count` inputs are the states and then, if it is given, the damping or the restitution."""
+    from torqline._dynamics import contact_derivatives, contacts  # code from the cache needs no algorithm
+
+    dynamics, feet, options = setup.unpack(dynamics, inputs[count:])
+    module = contact_derivatives if name.endswith("derivatives") else contacts
+    function, states = getattr(module, name.removeprefix("contact_")), 2 if "impact" in name else 3
+    more = () if "impact" in name else (options.get("wrenches", ()), options["friction"])
+    number = inputs[states][0] if count > states else 0.0
+    found: Sequence[Any] = function(dynamics, *inputs[:states], number, feet, setup.base, *more)
+    return found
 
 
-def forward_request(mechanism: Mechanism, arguments: Mapping[str, Any]) -> Request:
-    tree = mechanism.tree
-    inputs = {"q": (tree.nq,), "v": (tree.nv,), "tau": (tree.nv,)}
-    return contact_request(
-        mechanism, _forward, arguments, inputs, lambda x: [(tree.nv,), (len(x.feet), 6)], ContactMotion
-    )
+_RESULTS = {
+    "contact_forward_dynamics": ContactMotion,
+    "contact_forward_dynamics_derivatives": ContactDerivatives,
+    "impact": Impact,
+    "impact_derivatives": ImpactDerivatives,
+}
+
+
+def held_request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Request:
+    nq, nv, result = mechanism.tree.nq, mechanism.tree.nv, _RESULTS[name]
+    inputs: dict[str, Shape] = {x: (nq if x == "q" else nv,) for x in ("q", "v", "tau") if x in arguments}
+    varied = len(inputs) * name.endswith("derivatives")
+    inputs |= {x: () for x in ("damping", "restitution") if arguments.get(x) is not None}
+
+    def outputs(setup: ContactSetup) -> list[Shape]:
+        wrenches = len(setup.feet), 6
+        return [*[(nv, nv)] * varied, *[(*wrenches, nv)] * varied, (nv,), wrenches]
+
+    return contact_request(mechanism, _held, arguments, inputs, outputs, result, name=name, count=len(inputs))
 
 
 def _footing(dynamics: Dynamics, q: Vector, v: Vector, *more: Vector, setup: ContactSetup) -> Sequence[Any]:

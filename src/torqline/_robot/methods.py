@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
     from torqline._dynamics.dynamics import Dynamics
-    from torqline._robot.contacts import Contact, ContactMotion
+    from torqline._robot.contacts import Contact, ContactDerivatives, ContactMotion, Impact, ImpactDerivatives
 
     _Inertias = ArrayLike | None
     _Out = Array | None
@@ -100,10 +100,10 @@ def _method(
 
 def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Request:
     """`arguments` are those of the robot's method. What is not an array goes to the method of `Dynamics`."""
-    if name == "contact_forward_dynamics":
-        from torqline._robot.contacts import forward_request
+    if "contacts" in arguments:
+        from torqline._robot.contacts import held_request
 
-        return forward_request(mechanism, arguments)
+        return held_request(mechanism, name, arguments)
     tree, options = mechanism.tree, dict(arguments)
     _, wrenches, base, inertias, out, dtype = (options.pop(x, None) for x in _NOT_OPTIONS)
     arrays = {x: [options.pop(x, None)] for x in _method_inputs(name)}
@@ -229,6 +229,7 @@ class Methods:
         contacts: Sequence[Contact],
         active: ArrayLike | None = None,
         *,
+        damping: ArrayLike | None = None,
         wrenches: Sequence[Wrench] | None = None,
         friction: bool | None = None,
         inertias: _Inertias = None,
@@ -237,9 +238,61 @@ class Methods:
         """The accelerations, and the forces, with the contacts held still whatever that takes.
 
         `active` (..., k) is 1 where a contact is on and 0 where it is off; by default all are on. Of redundant
-        forces it gives the least. The other options are those of `inverse_dynamics`.
+        forces it gives the least. `damping` (...,), in 1/s, brings a contact that moves to rest:
+        J a + J̇ v = −damping · J v. The other options are those of `inverse_dynamics`.
         """
         return self._run("contact_forward_dynamics", locals())
+
+    @compiled(None)
+    def contact_forward_dynamics_derivatives(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        tau: ArrayLike,
+        contacts: Sequence[Contact],
+        active: ArrayLike | None = None,
+        *,
+        damping: ArrayLike | None = None,
+        wrenches: Sequence[Wrench] | None = None,
+        friction: bool | None = None,
+        inertias: _Inertias = None,
+        out: Sequence[Array] | None = None,
+    ) -> ContactDerivatives:
+        """The derivatives of `contact_forward_dynamics`, and its values. A step in q is one of `integrate`."""
+        return self._run("contact_forward_dynamics_derivatives", locals())
+
+    @compiled(None)
+    def impact(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        contacts: Sequence[Contact],
+        active: ArrayLike | None = None,
+        restitution: ArrayLike = 0.0,
+        *,
+        inertias: _Inertias = None,
+        out: Sequence[Array] | None = None,
+    ) -> Impact:
+        """The velocity just after the active contacts strike, and their impulses Λ: M (v⁺ − v) = Jᵀ Λ.
+
+        `restitution` (...,) is e in J v⁺ = −e J v, in all the directions that a contact holds. At 0 they stick.
+        """
+        return self._run("impact", locals())
+
+    @compiled(None)
+    def impact_derivatives(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        contacts: Sequence[Contact],
+        active: ArrayLike | None = None,
+        restitution: ArrayLike = 0.0,
+        *,
+        inertias: _Inertias = None,
+        out: Sequence[Array] | None = None,
+    ) -> ImpactDerivatives:
+        """The derivatives of `impact`, and its values. A step in q is one of `integrate`."""
+        return self._run("impact_derivatives", locals())
 
     @compiled("nv, nv, nv, nv, nv, nv", TorqueTerms)
     def torque_terms(

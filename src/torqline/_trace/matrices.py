@@ -79,6 +79,28 @@ def _summed_on_tape(tape: Tape, matrix: Block, terms: Iterable[Products]) -> Blo
     return matrix
 
 
+def multiplied(*pairs: tuple[Matrix, Matrix], plus: Matrix = ()) -> Matrix:
+    """Σ left · right, `plus` a matrix."""
+    rows, columns = len(pairs[0][0]), len(pairs[0][1][0])
+    if tape := _tape():
+        result = copied(tape, plus) if plus else tape.clear(rows, columns)
+        for left, right in pairs:
+            factors, block = (x if isinstance(x, Block) else copied(tape, x) for x in (left, right))
+            for i, row in enumerate(left):
+                for run in _runs([k for k, x in enumerate(row) if not is_zero(x)]):
+                    own = range(factors.at(i, run.start), factors.at(i, run.stop))
+                    tape.combine(result.at(i), columns, own, _down(block, run.start, 0))
+        return result
+    matrix = [list(row) for row in plus or [[0.0] * columns] * rows]
+    for left, right in pairs:
+        filled = [[(j, x) for j, x in enumerate(row) if not is_zero(x)] for row in right]
+        for sums, weights in zip(matrix, left, strict=True):
+            for factor, terms in zip(weights, filled, strict=True):
+                for j, x in () if is_zero(factor) else terms:
+                    sums[j] = sums[j] + factor * x
+    return matrix
+
+
 def add_block(tape: Tape, to: Block, block: Block) -> None:
     tape.combine(to.first, to.rows * to.stride, _only(tape.slot_of(1.0)), _only(block.first))
 
