@@ -1,5 +1,7 @@
 """The derivatives of contact dynamics and of impacts, against Pinocchio and central differences."""
 
+import pickle
+
 import numpy as np
 import pinocchio as pin
 import pytest
@@ -132,7 +134,7 @@ def test_redundant_points(crate, active):
     q, v, tau = random_state(crate, np.random.default_rng(2))
     feet = [Contact("bottom", point=x) for x in ((0.2, 0.1, 0), (-0.2, 0.1, 0), (0, -0.3, 0))]
     v[3:6] = 0  # on a body that spins, two points cannot both be still
-    check_impact(crate, q, v + 0.0, feet, np.array(active, float), 1e-5)
+    check_impact(crate, q, v, feet, np.array(active, float), 1e-5)
     ours = crate.contact_forward_dynamics_derivatives(q, v, tau, feet, np.array(active, float))
     expected = differences(crate, lambda *x: crate.contact_forward_dynamics(*x, feet, active), q, v, tau)
     for i in (0, 1, 2, 3, 5):
@@ -197,3 +199,38 @@ def test_an_impact_balances_momentum_and_an_elastic_one_keeps_energy(crate):
     assert_allclose(crate.frame_velocity(q, after, "lid")[:, :3], [0 * before, -before], atol=1e-12)
     assert_allclose((crate.momentum(q, after) - crate.momentum(q, v))[:, :3], impulses[:, 0, :3], atol=1e-10)
     assert_allclose(crate.kinetic_energy(q, after[1]), crate.kinetic_energy(q, v))
+
+
+def in_tangent_space(robot, method, q):
+    """A method as a compiled function of a step from q, and of its other two arguments."""
+    sizes = dict.fromkeys(("step", "v", "tau"), robot.nv)
+    return tq.compile(lambda step, v, tau: method(robot.integrate(q, step, 1.0), v, tau), **sizes)
+
+
+def test_a_user_s_jacobian_through_a_humanoid_s_contacts():
+    robot, feet, options = floating(G1), SOLES, {"active": [1, 0], "damping": 20.0}
+    q, v, tau = random_state(robot, np.random.default_rng(8))
+    motion = in_tangent_space(robot, lambda *x: robot.contact_forward_dynamics(*x, feet, **options), q)
+    expected = robot.contact_forward_dynamics_derivatives(q, v, tau, feet, **options)
+    for own, theirs in zip(motion.jacobian("step", "v", "tau")(0 * v, v, tau), expected[:6], strict=True):
+        close(own, theirs, 1e-8)
+
+
+@pytest.mark.parametrize("name", ["forward_dynamics", "contact_forward_dynamics", "impact"])
+def test_second_derivatives_of_a_solve_and_of_its_pickle(tmp_path, name):
+    arm = geared_arm(tmp_path) if name == "forward_dynamics" else tq.load("ur5e")
+    tip = [Contact("tool", point=(0.1, 0.2, 0.05))]
+    methods = {
+        "forward_dynamics": lambda *state: [arm.forward_dynamics(*state)],
+        "contact_forward_dynamics": lambda *state: arm.contact_forward_dynamics(*state, tip),
+        "impact": lambda q, v, tau: arm.impact(q, v, tip, restitution=tau[0]),
+    }
+
+    def cost(x):
+        return sum(np.sum(np.sin(0.01 * found)) for found in methods[name](*x.reshape(3, -1)))
+
+    x = np.random.default_rng(9).normal(size=3 * arm.nv)
+    steps, compiled = 1e-6 * np.eye(len(x)), tq.compile(cost, x=len(x))
+    gradient = pickle.loads(pickle.dumps(compiled)).jacobian("x")
+    close(gradient(x), (compiled(x + steps) - compiled(x - steps)) / 2e-6, 1e-7)
+    close(gradient.jacobian("x")(x), (gradient(x + steps) - gradient(x - steps)) / 2e-6, 1e-7)

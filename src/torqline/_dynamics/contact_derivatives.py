@@ -18,18 +18,20 @@ import numpy as np
 
 from torqline._dynamics import kinematics
 from torqline._dynamics.closed import Assembled, ClosedDynamics
-from torqline._dynamics.contacts import Foot, Held, by_foot, held_rows, placed, slip
+from torqline._dynamics.contacts import Foot, Held, by_foot, forward_dynamics, held_rows, impact, placed, slip
 from torqline._dynamics.drivetrain import friction_slopes
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.inertia import SpatialInertia
 from torqline._dynamics.load_friction import LoadFeedback
 from torqline._dynamics.matrices import axis_rates
-from torqline._dynamics.spatial import ZERO, ZERO_SPATIAL, Placement, Spatial, Vec
+from torqline._dynamics.spatial import IDENTITY, ZERO, ZERO_SPATIAL, Placement, Spatial, Vec
 from torqline._dynamics.surroundings import Applied
 from torqline._trace.faults import with_fault
 from torqline._trace.integrators import stepped
-from torqline._trace.matrices import Matrix, mirrored, multiplied, transposed
-from torqline._trace.scalar import INLINE, RECORDER, Scalar, Vector, dot, reciprocal, recording_by, sqrt
+from torqline._trace.matrices import Matrix, beside, columns_of, multiplied, transposed
+from torqline._trace.program import joined, split
+from torqline._trace.scalar import INLINE, RECORDER, Scalar, Vector, dot, recording_by
+from torqline._trace.tape import Block
 
 
 def _diagonal(entries: Vector) -> Matrix:
@@ -132,12 +134,10 @@ class _Solved(NamedTuple):
     applied: Sequence[Applied]
     to_world: Matrix  # from the rows of J to six entries for each foot
     turning: Matrix  # what the forces in the world gain as the feet turn with q
-    rows: Matrix  # J
     responses: Matrix  # J M⁻¹
     delassus: Matrix
     switches: Vector
-    shrunk: Matrix  # E = √ε (G + ε)⁻¹ √ε
-    scales: Vector  # 1 / √ε, or 0 for a foot that is off
+    by_slip: Matrix  # N
     slips: Vector  # c, which is not zero where redundant contacts contradict each other
     partials: Sequence[Matrix]  # ∂c/∂q and ∂c/∂v
 
@@ -149,8 +149,12 @@ def _solved(held: Held, found: Vector, drifts: Vector, partials: Sequence[Matrix
     for foot, (force, moment) in zip(feet, map(Spatial.of, world), strict=True):
         axes = (held.turn.to_parent(Vec(*x[3:])) for x in transposed(dynamics.jacobian(q, frame=foot.frame)))
         turning += transposed([(*x.cross(force), *x.cross(moment)) for x in axes])
-    roots, inverse = list(map(sqrt, held.least_norm.damping)), held.least_norm.damped_inverse()
-    count = range(len(roots))
+    count, inverse = range(len(forces)), held.least_norm.matrix(held.switches)
+    delassus = [[held.delassus[max(i, j)][min(i, j)] for j in count] for i in count]
+    if _may_be_redundant(
+        dynamics, feet
+    ):  # G⁺ G G⁺ drops the rounding that 1 / ε has magnified in the null space
+        inverse = multiplied((multiplied((inverse, delassus)), inverse), symmetric=True)
     return _Solved(
         q,
         held.turn.to_child(dynamics.gravity),
@@ -160,12 +164,10 @@ def _solved(held: Held, found: Vector, drifts: Vector, partials: Sequence[Matrix
         _applied(dynamics, q, feet, forces),
         transposed([[x for own in held.in_world(x) for x in own] for x in _diagonal([1.0] * len(forces))]),
         turning,
-        held.rows,
         held.responses,
-        [[held.delassus[max(i, j)][min(i, j)] for j in count] for i in count],
+        delassus,
         held.switches,
-        mirrored([[inverse[i][j] * (roots[i] * roots[j]) for j in count] for i in count]),
-        [reciprocal(x) * on for x, on in zip(roots, held.switches, strict=True)],
+        [[-x for x in row] for row in inverse],
         [(dot(row, a) + x) * on for row, x, on in zip(held.rows, drifts, held.switches, strict=True)],
         partials,
     )
@@ -176,48 +178,36 @@ class _Sensitivity:
 
     def __init__(self, dynamics: Dynamics, feet: Sequence[Foot], solved: _Solved) -> None:
         self._dynamics, self._feet, self._solved = dynamics, feet, solved
-        self._is_redundant = _may_be_redundant(dynamics, feet)
-        self._n = self._minus_inverse()
-        by_torque = multiplied((self._n, solved.responses))
-        self._by_slip = transposed(by_torque)
-        inverse = dynamics.inverse_mass_matrix(solved.upright)
-        self.a_by_torque = mirrored(multiplied((self._by_slip, solved.responses), plus=inverse))
-        self._f, self.forces_by_torque = by_torque, multiplied((solved.to_world, by_torque))
-        self._forces_by_slip = multiplied((solved.to_world, self._n))
+        self._f = multiplied((solved.by_slip, solved.responses))
+        inverse, a_by_slip = dynamics.inverse_mass_matrix(solved.upright), transposed(self._f)
+        by_torque = multiplied((a_by_slip, solved.responses), plus=inverse, symmetric=True)
+        self.by_torque = [by_torque, multiplied((solved.to_world, self._f))]  # of a, and of f in the world
+        self._by_slip = [a_by_slip, multiplied((solved.to_world, solved.by_slip))]
 
-    def _minus_inverse(self) -> Matrix:
-        """The steps of `LeastNorm` as a matrix: G⁺ = (E + E² + E² (E + E² − 4 E³)) / ε."""
-        e, scales = self._solved.shrunk, self._solved.scales
-        ones = [1.0] * len(e)
-        square = mirrored(multiplied((e, e)))
-        both = multiplied((_diagonal(ones), square), plus=e)
-        tail = mirrored(multiplied((multiplied((_diagonal([-4.0] * len(e)), e)), square), plus=both))
-        total = mirrored(multiplied((square, tail), plus=both))
-        half = transposed(multiplied((_diagonal(scales), total)))
-        found = mirrored(multiplied((_diagonal([-x for x in scales]), half)))
-        if not self._is_redundant:
-            return found
-        # G⁺ G G⁺ drops the rounding that 1 / ε has magnified in the null space.
-        minus = multiplied((_diagonal([-1.0] * len(e)), found))
-        return mirrored(multiplied((multiplied((minus, self._solved.delassus)), found)))
+    def along(self, net: Sequence[Matrix], by_v: Matrix, a_by_v: Matrix) -> list[list[Matrix]]:
+        """da and df along q, and along v. `net` is ∂r for each, `by_v` is ∂c/∂v, and `a_by_v` is added to da/dv."""
+        solved, size = self._solved, len(a_by_v)
+        by_q, turning = solved.partials[0], solved.turning
+        if _may_be_redundant(self._dynamics, self._feet):
+            by_q, turning = self._with_null_space(by_q, turning)
+        rights, zeros = (beside(net), beside([by_q, by_v])), [0.0] * size
+        known = beside([[zeros] * size, a_by_v]), beside([turning, [zeros] * len(turning)])
+        sides = zip(self.by_torque, self._by_slip, known, strict=True)
+        found = [multiplied((x, rights[0]), (y, rights[1]), plus=plus) for x, y, plus in sides]
+        return [[columns_of(x, start, size) for x in found] for start in (0, size)]
 
-    def along(self, net: Matrix, slips: Matrix, a: Matrix = (), forces: Matrix = ()) -> list[Matrix]:
-        """da, and df in the world, from ∂r and ∂c. They are added to `a` and `forces`."""
-        sides = (self.a_by_torque, self._by_slip, a), (self.forces_by_torque, self._forces_by_slip, forces)
-        return [multiplied(*[(x, net)] * bool(net), (y, slips), plus=plus) for x, y, plus in sides]
-
-    def along_q(self, net: Matrix, slips: Matrix) -> list[Matrix]:
-        solved, feet, q = self._solved, self._feet, self._solved.upright
-        forces, rest = solved.turning, [0.0] * len(net)
-        if self._is_redundant:  # df gains (1 − G⁺ G) ∂J M⁻¹ Jᵀ G⁺ f − G⁺ G⁺ J M⁻¹ ∂Jᵀ c
-            sweep = self._dynamics.swept
-            missed = _at_rest(self._dynamics, q, rest, sweep(_applied, q, feet, solved.slips))
-            slips = multiplied((multiplied((_diagonal([-1.0] * len(slips)), self._f)), missed), plus=slips)
-            (y,) = multiplied(([[-x for x in solved.forces]], self._f))
-            turned = sweep(_slip_partials, q, rest, y, feet, 0.0)[0]
-            null = multiplied((self._n, solved.delassus), plus=_diagonal(solved.switches))
-            forces = multiplied((multiplied((solved.to_world, null)), turned), plus=forces)
-        return self.along(net, slips, forces=forces)
+    def _with_null_space(self, by_q: Matrix, turning: Matrix) -> tuple[Matrix, Matrix]:
+        """df gains (1 − G⁺ G) ∂J M⁻¹ Jᵀ G⁺ f − G⁺ G⁺ J M⁻¹ ∂Jᵀ c. The second term goes through ∂c/∂q."""
+        solved, feet, q, sweep = self._solved, self._feet, self._solved.upright, self._dynamics.swept
+        rest = [0.0] * len(solved.a)
+        missed = _at_rest(self._dynamics, q, rest, sweep(_applied, q, feet, [-x for x in solved.slips]))
+        (y,) = multiplied(([[-x for x in solved.forces]], self._f))
+        turned = sweep(_slip_partials, q, rest, y, feet, 0.0)[0]
+        null = multiplied((solved.by_slip, solved.delassus), plus=_diagonal(solved.switches))
+        return (
+            multiplied((self._f, missed), plus=by_q),
+            multiplied((multiplied((solved.to_world, null)), turned), plus=turning),
+        )
 
 
 def _moving(
@@ -232,10 +222,11 @@ def _moving(
     friction: bool,
 ) -> tuple[_Solved, Vector, Matrix]:
     held, size = Held(dynamics, q, feet, base), len(v)
-    found, slopes, units = held.motion(q, v, tau, damping, wrenches, friction)
+    drifts = held.drifts(v, damping)
+    found, slopes, units = held.motion(q, v, tau, drifts, wrenches, friction)
     partials = _slip_partials(dynamics, held.upright, v, found[:size], feet, damping)
     units = [[*x[:size], *(y for own in held.in_world(x[size:]) for y in own)] for x in units]
-    return _solved(held, found, held.drifts(v, damping), partials), slopes, units
+    return _solved(held, found, drifts, partials), slopes, units
 
 
 def _expect(size: int, feet: Sequence[Foot]) -> None:
@@ -262,11 +253,16 @@ def forward_dynamics_derivatives(
     own, pose = (replace(dynamics, gravity=solved.gravity), solved.upright) if is_free else (dynamics, q)
     net = own.net_partials(pose, v, solved.a, [*wrenches, *solved.applied], friction)
     linear = _Sensitivity(dynamics, feet, solved)
-    pairs = [
-        linear.along_q(net[0], solved.partials[0]),
-        linear.along(net[1], solved.partials[1]),
-        [linear.a_by_torque, linear.forces_by_torque],
-    ]
+    by_v, a_by_v = solved.partials[1], [[0.0] * size for _ in v]
+    rubs = friction and any(j < 6 for source in tree.frictions for j, _ in source)
+    if is_free and not (rubs or isinstance(net[1], Block)):
+        # Nor does its linear velocity matter, but to the damping. In the base's axes, a only loses ω × v.
+        net[1] = [[0.0, 0.0, 0.0, *row[3:]] for row in net[1]]
+        rows = [row for foot in feet for row in held_rows(dynamics, solved.upright, foot)]
+        by_v = [[*(x * damping for x in own[:3]), *row[3:]] for own, row in zip(rows, by_v, strict=True)]
+        for i, axis in enumerate(IDENTITY):
+            a_by_v[i][:3] = Vec(*v[3:6]).cross(axis)
+    pairs = [*linear.along(net, by_v, a_by_v), linear.by_torque]
     if slopes:
         by_speed = [[0.0] * size for _ in v]
         for row, column, slope in friction_slopes(tree, dynamics.frictions, v):
@@ -296,6 +292,60 @@ def impact_derivatives(
     _expect(len(v), feet)
     solved, after = dynamics.swept(_striking, q, v, restitution, feet, base)
     linear = _Sensitivity(dynamics, feet, solved)
-    by_q = linear.along_q(_at_rest(dynamics, solved.upright, solved.a, solved.applied), solved.partials[0])
-    by_v = linear.along((), solved.partials[1], a=_diagonal([1.0] * len(v)))
+    net = _at_rest(dynamics, solved.upright, solved.a, solved.applied), _diagonal([0.0] * len(v))
+    by_q, by_v = linear.along(net, solved.partials[1], _diagonal([1.0] * len(v)))
     return [by_q[0], by_v[0], by_q[1], by_v[1], after, solved.world_forces]
+
+
+class _Step:
+    """The feet's share of a step of Newton's method, whose matrix is that of `held`. Forces turn with their feet."""
+
+    def __init__(self, held: Held, q: Vector, feet: Sequence[Foot], fixed_q: Vector, forces: Vector) -> None:
+        dynamics, self._held, self._q, self._feet = held.dynamics, held, q, feet
+        pairs = zip(feet, split(forces, [6] * len(feet)), strict=True)
+        own = joined(foot.held(Spatial.of(x)) for foot, x in pairs)
+        self.applied = _applied(dynamics, fixed_q, feet, own)
+        self._axes = [_rotation(dynamics, held.upright, foot) for foot in feet]
+
+    def slips(self, dynamics: Dynamics, v: Vector, a: Vector, damping: Scalar) -> list[Scalar]:
+        """c, along the rows of `held`."""
+        return joined(
+            foot.held(kinematics.in_parent_axes(axes, slip(dynamics, self._q, v, a, foot, damping)))
+            for foot, axes in zip(self._feet, self._axes, strict=True)
+        )
+
+    def in_world(self, forces: Vector) -> Matrix:
+        local = map(kinematics.in_child_axes, self._axes, by_foot(self._feet, forces))
+        turns = (_rotation(self._held.dynamics, self._q, foot) for foot in self._feet)
+        return [x.entries for x in map(kinematics.in_parent_axes, turns, local)]
+
+
+def forward_newton(a: Vector, forces: Vector, fixed: Sequence[Any], varied: Sequence[Any]) -> Sequence[Any]:
+    """`fixed` and `varied` are arguments of `forward_dynamics`. The residuals at one are added to the other."""
+    dynamics0, q0, v0, tau0, damping0, feet0, base, wrenches0, friction = fixed
+    dynamics, q, v, tau, damping, feet, _, wrenches, _ = varied
+    if _may_be_redundant(dynamics, feet):  # the equations alone do not fix the forces
+        return forward_dynamics(*varied)
+    held = Held(dynamics0, q0, feet0, base)
+    step = _Step(held, q, feet, q0, forces)
+    needed = dynamics.inverse_dynamics(q, v, a, wrenches=[*wrenches, *step.applied], friction=friction)
+    torques = stepped(tau0, stepped(tau, needed, -1.0), 1.0)
+    drifts = stepped(held.drifts(v0, damping0), step.slips(dynamics, v, a, damping), 1.0)
+    found = held.motion(q0, v0, torques, drifts, wrenches0, friction)[0]
+    return found[: len(v)], step.in_world(found[len(v) :])
+
+
+def impact_newton(
+    after: Vector, impulses: Vector, fixed: Sequence[Any], varied: Sequence[Any]
+) -> Sequence[Any]:
+    """The same for `impact`."""
+    (dynamics0, q0, v0, restitution0, feet0, base), (dynamics, q, v, restitution, feet, _) = fixed, varied
+    if _may_be_redundant(dynamics, feet):
+        return impact(*varied)
+    held, rest = Held(dynamics0, q0, feet0, base), [0.0] * len(v)
+    step, weightless = _Step(held, q, feet, q0, impulses), replace(dynamics, gravity=ZERO)
+    needed = weightless.inverse_dynamics(q, rest, stepped(after, v, -1.0), wrenches=step.applied)
+    (free,) = dynamics0.solve(held.mass, [stepped(dynamics.spring_torque(q), needed, -1.0)])
+    slips = step.slips(dynamics, rest, stepped(after, v, restitution), 0.0)
+    found = stepped(held.struck(v0, restitution0), held.constrained(free, slips), 1.0)
+    return stepped(v0, found[: len(v)], 1.0), step.in_world(found[len(v) :])

@@ -12,7 +12,7 @@ from torqline._dynamics.kinematics import in_parent_axes
 from torqline._dynamics.spatial import ZERO_SPATIAL, Mat, Placement, Spatial, Vec
 from torqline._dynamics.surroundings import Applied
 from torqline._trace.integrators import stepped
-from torqline._trace.matrices import Matrix, mirrored, transposed
+from torqline._trace.matrices import Matrix, mirrored, multiplied, transposed
 from torqline._trace.operations import ROUNDING_NOISE, apply
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, reciprocal, select, sqrt
 
@@ -115,10 +115,21 @@ class LeastNorm(Damped):
             steps.append(super().solve([x * own for x, own in zip(steps[-1], self.damping, strict=True)]))
         return [sum((x - last for x in earlier), 0.0) for *earlier, last in zip(*steps, strict=True)]
 
-    def damped_inverse(self) -> Matrix:
-        """(G + ε)⁻¹"""
-        size = range(len(self.damping))
-        return mirrored([Damped.solve(self, [float(i == j) for j in size]) for i in size])
+    def matrix(self, switches: Vector) -> Matrix:
+        """The same steps for all b at once: G⁺ = (E + E² + E² (E + E² − 4 E³)) / ε, with E = √ε (G + ε)⁻¹ √ε.
+
+        Each row and column is multiplied by its switch.
+        """
+        roots, size = list(map(sqrt, self.damping)), range(len(self.damping))
+        columns = [Damped.solve(self, [roots[i] if i == j else 0.0 for j in size]) for i in size]
+        e = mirrored([[x * root for x, root in zip(column, roots, strict=True)] for column in columns])
+        square = multiplied((e, e), symmetric=True)
+        both = [stepped(*rows, 1.0) for rows in zip(e, square, strict=True)]
+        cube = multiplied((e, square), symmetric=True)
+        tail = [stepped(*rows, -4.0) for rows in zip(both, cube, strict=True)]
+        total = multiplied((square, tail), plus=both, symmetric=True)
+        scales = [reciprocal(x) * on for x, on in zip(roots, switches, strict=True)]
+        return mirrored([[total[i][j] * (scales[i] * scales[j]) for j in size] for i in size])
 
 
 def held_rows(dynamics: Dynamics, q: Vector, foot: Foot) -> list[Vector]:
@@ -159,8 +170,8 @@ class Held:
             self.turn = Placement((Placement((world, own.transposed())).matrix(),))
         self.rows = [row for foot in feet for row in held_rows(dynamics, self.upright, foot)]
         self.switches = [foot.on for foot in feet for _ in foot.held(ZERO_SPATIAL)]
-        self._mass = dynamics.mass_matrix(self.upright)
-        self.responses = dynamics.solve(self._mass, self.rows)  # J M⁻¹
+        self.mass = dynamics.mass_matrix(self.upright)
+        self.responses = dynamics.solve(self.mass, self.rows)  # J M⁻¹
         self.delassus = [
             [dot(row, self.responses[j]) * (self.switches[i] * self.switches[j]) for j in range(i + 1)]
             for i, row in enumerate(self.rows)
@@ -183,7 +194,7 @@ class Held:
         return found
 
     def motion(
-        self, q: Vector, v: Vector, tau: Vector, damping: Scalar, wrenches: Sequence[Applied], friction: bool
+        self, q: Vector, v: Vector, tau: Vector, drifts: Vector, wrenches: Sequence[Applied], friction: bool
     ) -> tuple[list[Scalar], Vector, Matrix]:
         """a and then f. For friction that grows with load, also its slopes K and the response to each shaft."""
         dynamics, tree, rest = self.dynamics, self.dynamics.tree, [0.0] * len(v)
@@ -191,8 +202,8 @@ class Held:
             tau = stepped(tau, friction_torques(tree, dynamics.frictions, v, rest), -1.0)
         bias = dynamics.rigid_torques if loaded else dynamics.inverse_dynamics
         net = stepped(tau, bias(q, v, rest, wrenches=wrenches, friction=friction), -1.0)
-        free, *shafts = dynamics.solve(self._mass, [net, *(load_friction.directions(tree) if loaded else [])])
-        found = self.constrained(free, self.drifts(v, damping))
+        free, *shafts = dynamics.solve(self.mass, [net, *(load_friction.directions(tree) if loaded else [])])
+        found = self.constrained(free, drifts)
         if not loaded:
             return found, (), ()
         # a and f are linear in each shaft's friction, which grows with the load that they cause.
@@ -223,7 +234,7 @@ def forward_dynamics(
 ) -> tuple[Vector, Matrix]:
     """a and each foot's wrench, from M a + h = τ + Jᵀ f and J a + J̇ v = −damping · J v."""
     held = Held(dynamics, q, feet, base)
-    found = held.motion(q, v, tau, damping, wrenches, friction)[0]
+    found = held.motion(q, v, tau, held.drifts(v, damping), wrenches, friction)[0]
     return found[: len(v)], held.in_world(found[len(v) :])
 
 

@@ -20,6 +20,7 @@ from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism, kept
 from torqline._robot.surroundings import Surroundings, check_frame, pack
 from torqline._trace.definition import Shape
+from torqline._trace.program import split
 from torqline._trace.scalar import Vector, dot, maximum
 
 if TYPE_CHECKING:
@@ -161,6 +162,7 @@ def contact_request(
     inputs: Mapping[str, Shape],
     outputs: Callable[[ContactSetup], Sequence[Shape]],
     result: type[Any] | None = None,
+    newton: Callable[..., Sequence[Any]] | None = None,
     **fixed: Any,
 ) -> Request:
     """For `function(dynamics, *inputs, *more, setup=…, **fixed)`. `arguments` are those of the robot's method."""
@@ -174,7 +176,7 @@ def contact_request(
     def compiled() -> Function:
         shapes = {**inputs, **{f"contacts[{i}]": (_ENTRIES,) for i in range(len(feet))}}
         shapes |= ({"active": (len(feet),)} if setup.switched else {}) | surroundings.inputs(tree)
-        return mechanism.compile(function, shapes, outputs(setup), (), result, setup=setup, **fixed)
+        return mechanism.compile(function, shapes, outputs(setup), (), result, newton, setup=setup, **fixed)
 
     arrays = {name: [arguments[name]] for name in inputs}
     arrays |= {"contacts": [contents(x)[2] for x in contacts], "active": [active] * setup.switched}
@@ -182,17 +184,28 @@ def contact_request(
     return Request(call, arrays | more, arguments.get("out"))
 
 
-def _held(dynamics: Dynamics, *inputs: Vector, setup: ContactSetup, name: str, count: int) -> Sequence[Any]:
+def _arguments(
+    dynamics: Dynamics, inputs: Sequence[Vector], setup: ContactSetup, name: str, count: int
+) -> tuple[Any, ...]:
     """The first `count` inputs are the states and then, if it is given, the damping or the restitution."""
+    dynamics, feet, options = setup.unpack(dynamics, inputs[count:])
+    states, more = (2, ()) if "impact" in name else (3, (options.get("wrenches", ()), options["friction"]))
+    return dynamics, *inputs[:states], inputs[states][0] if count > states else 0.0, feet, setup.base, *more
+
+
+def _held(dynamics: Dynamics, *inputs: Vector, name: str, **settings: Any) -> Any:
     from torqline._dynamics import contact_derivatives, contacts  # code from the cache needs no algorithm
 
-    dynamics, feet, options = setup.unpack(dynamics, inputs[count:])
     module = contact_derivatives if name.endswith("derivatives") else contacts
-    function, states = getattr(module, name.removeprefix("contact_")), 2 if "impact" in name else 3
-    more = () if "impact" in name else (options.get("wrenches", ()), options["friction"])
-    number = inputs[states][0] if count > states else 0.0
-    found: Sequence[Any] = function(dynamics, *inputs[:states], number, feet, setup.base, *more)
-    return found
+    function = getattr(module, name.removeprefix("contact_"))
+    return function(*_arguments(dynamics, inputs, name=name, **settings))
+
+
+def _newton(dynamics: Dynamics, motion: Vector, forces: Vector, *inputs: Vector, **settings: Any) -> Any:
+    from torqline._dynamics.contact_derivatives import forward_newton, impact_newton
+
+    fixed, varied = (_arguments(dynamics, x, **settings) for x in split(inputs, [len(inputs) // 2] * 2))
+    return (impact_newton if settings["name"] == "impact" else forward_newton)(motion, forces, fixed, varied)
 
 
 _RESULTS = {
@@ -207,13 +220,20 @@ def held_request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) 
     nq, nv, result = mechanism.tree.nq, mechanism.tree.nv, _RESULTS[name]
     inputs: dict[str, Shape] = {x: (nq if x == "q" else nv,) for x in ("q", "v", "tau") if x in arguments}
     varied = len(inputs) * name.endswith("derivatives")
-    inputs |= {x: () for x in ("damping", "restitution") if arguments.get(x) is not None}
+    for option in ("damping", "restitution"):
+        if not (
+            isinstance(value := arguments.get(option), int | None) and not value
+        ):  # a default costs nothing
+            inputs[option] = ()
 
     def outputs(setup: ContactSetup) -> list[Shape]:
         wrenches = len(setup.feet), 6
         return [*[(nv, nv)] * varied, *[(*wrenches, nv)] * varied, (nv,), wrenches]
 
-    return contact_request(mechanism, _held, arguments, inputs, outputs, result, name=name, count=len(inputs))
+    newton = None if varied else _newton
+    return contact_request(
+        mechanism, _held, arguments, inputs, outputs, result, newton, name=name, count=len(inputs)
+    )
 
 
 def _footing(dynamics: Dynamics, q: Vector, v: Vector, *more: Vector, setup: ContactSetup) -> Sequence[Any]:

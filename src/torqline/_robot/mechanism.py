@@ -96,6 +96,7 @@ class Mechanism:
         outputs: Sequence[Shape],
         others: Sequence[Mechanism] = (),
         result: type[Any] | None = None,
+        newton: Callable[..., Sequence[Any]] | None = None,
         /,
         **settings: Hashable,
     ) -> Function:
@@ -105,6 +106,7 @@ class Mechanism:
 
         The code is kept under the function and its settings, and shared with robots that differ only in inertias.
         So the function may close over nothing. Numbers that may change are best passed as inputs.
+        `newton` is a `Definition`'s, with the dynamics and the settings of `function`.
         """
         if not isinstance(function, FunctionType) or function.__closure__:
             raise TypeError(
@@ -118,7 +120,8 @@ class Mechanism:
             sealed = [x.kernels.sealed for x in (self, *others)]
             traced = partial(_with_dynamics, partial(function, **settings), sealed, ends)
             bodies, labels = max(len(x.moving) for x in trees), self._labels(inputs)
-            definition = Definition(traced, dict(inputs), tuple(outputs), ends[-1], bodies, labels)
+            step = newton and partial(_with_dynamics, partial(newton, **settings), sealed, ends)
+            definition = Definition(traced, dict(inputs), tuple(outputs), ends[-1], bodies, labels, step)
             kernel = kept(self.kernels, (key, *trees[1:]), lambda: Kernel(definition))
             parameters = [p for x in (self, *others) for p in x.parameters]
             return Function(Call(kernel, parameters, result, may_fold=self._is_original))

@@ -98,6 +98,15 @@ def _method(
     return results if METHODS[name][1] else [results]
 
 
+def _newton(dynamics: Dynamics, a: Vector, *inputs: Vector, **settings: Any) -> Sequence[Any]:
+    """For forward dynamics: the torque that inverse dynamics leaves over is added to that of the fixed state."""
+    (q0, v0, tau0, *more0), (q, v, tau, *more) = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+    inverse: dict[str, Any] = settings | {"name": "inverse_dynamics", "names": ("q", "v", "a")}
+    (needed,) = _method(dynamics, q, v, a, *more, **inverse)
+    torques = [x + (y - z) for x, y, z in zip(tau0, tau, needed, strict=True)]
+    return _method(dynamics, q0, v0, torques, *more0, **settings)
+
+
 def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Request:
     """`arguments` are those of the robot's method. What is not an array goes to the method of `Dynamics`."""
     if "contacts" in arguments:
@@ -122,7 +131,8 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
             [each + x for x in _output_shapes(tree, name)],
         )
         settings = {"name": name, "names": tuple(arrays), "surroundings": surroundings, **options}
-        return mechanism.compile(_method, *shapes, (), METHODS[name][1], **settings)
+        newton = _newton if name == "forward_dynamics" else None
+        return mechanism.compile(_method, *shapes, (), METHODS[name][1], newton, **settings)
 
     call = call_of(kept(mechanism.functions, (name, tuple(arrays), surroundings, *options.items()), function))
     return Request(call, arrays | more, out, dtype)
@@ -268,7 +278,7 @@ class Methods:
         v: ArrayLike,
         contacts: Sequence[Contact],
         active: ArrayLike | None = None,
-        restitution: ArrayLike = 0.0,
+        restitution: ArrayLike = 0,
         *,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
@@ -286,7 +296,7 @@ class Methods:
         v: ArrayLike,
         contacts: Sequence[Contact],
         active: ArrayLike | None = None,
-        restitution: ArrayLike = 0.0,
+        restitution: ArrayLike = 0,
         *,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,

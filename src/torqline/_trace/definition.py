@@ -57,7 +57,8 @@ class Definition:
 
     `inputs` and `outputs` have the shapes of one row. `parameters` is the number of those scalars that stay the
     same in all calls. `repeats` is about how often each of the function's steps is taken. `labels`
-    name the entries of some inputs.
+    name the entries of some inputs. If the outputs solve some equations, `newton(parameters, *outputs, *inputs₀,
+    *inputs)` is a step of Newton's method with its matrix taken at inputs₀, and they are differentiated through that.
     """
 
     function: Callable[..., Sequence[Any]]
@@ -66,6 +67,7 @@ class Definition:
     parameters: int = 0
     repeats: int = 1
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    newton: Callable[..., Sequence[Any]] | None = None
 
     @property
     def input_sizes(self) -> tuple[int, ...]:

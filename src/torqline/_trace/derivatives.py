@@ -68,7 +68,7 @@ def _differentiable(operation: Any, operands: tuple[int, ...]) -> tuple[int, ...
         return operands[1:] if operation == "like" else operands[:1]
     if operation in LEAVES or (operation in OPERATIONS and not OPERATIONS[operation].partials):
         return ()
-    return operands
+    return operands[operation.echoed :] if isinstance(operation, Loop) else operands
 
 
 class Linearisation:
@@ -101,9 +101,10 @@ class Linearisation:
         self._known_partials: dict[int, Sequence[Scalar]] = {}
         self._gates: dict[Any, Any] = {}
         self._loops: dict[int, Loop] = {
-            index: stand_in(loop, self._operands(index), self._wanted(index))
+            index: stand_in(loop.at(*given), *given)
             for index in self._work
             if isinstance(loop := self._nodes[index].operation, Loop)
+            for given in [(self._operands(index), self._wanted(index))]
         }
 
     def _wanted(self, index: int) -> list[bool]:

@@ -10,7 +10,7 @@ from typing import Any
 from torqline._trace.derivatives import SEEDS_VARY, Entry, Linearisation
 from torqline._trace.loops import spread
 from torqline._trace.maps import Map, mapped
-from torqline._trace.program import MOST_NODES, Loop, Program, check_entries, joined, split
+from torqline._trace.program import MOST_NODES, Loop, Program, check_entries, is_loop, joined, split
 from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero, select
 
 # Operations in all passes. A loop over them compiles far sooner, runs one row as fast, and a batch half as fast.
@@ -44,7 +44,7 @@ def jacobian(
         before = len(nodes)
         written(passes // 2)
         most = _MOST_BESIDE_LOOPS if program.has_loops else _MOST_WRITTEN
-        calls_a_loop = any(isinstance(x.operation, Loop) for x in nodes[before:])
+        calls_a_loop = any(is_loop(x.operation) for x in nodes[before:])
         return calls_a_loop or (len(nodes) - before) * passes > most
 
     def in_loop(row: Vector) -> list[Scalar]:

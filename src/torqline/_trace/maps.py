@@ -14,7 +14,7 @@ from torqline._trace.faults import report, with_fault
 from torqline._trace.graph import Symbol
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.loops import Rollout, chosen, spread
-from torqline._trace.program import Loop, check_entries, is_constant, joined, split
+from torqline._trace.program import check_entries, is_constant, is_loop, joined, split
 from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero
 
 HUGE = 20_000  # entries; in such an array even one operation is a map, and leaves no node for each
@@ -108,7 +108,7 @@ def mapped(
         return found
 
     each = [[row[columns[x - first]] for x in changing] for row in rows]
-    has_loops = any(isinstance(graph.nodes[index].operation, Loop) for index in work)
+    has_loops = any(is_loop(graph.nodes[index].operation) for index in work)
     if (own or added) and (always or has_loops or len(work) * len(rows) >= _WORTH_A_LOOP):
         loop = Map(step, (0, len(changing), len(fixed)), len(rows), len(added))
         flat = loop(*joined(each), *fixed)

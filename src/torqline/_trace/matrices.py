@@ -6,6 +6,7 @@ A small matrix is written out entry by entry, so that its zeros fold away. On a 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -79,8 +80,8 @@ def _summed_on_tape(tape: Tape, matrix: Block, terms: Iterable[Products]) -> Blo
     return matrix
 
 
-def multiplied(*pairs: tuple[Matrix, Matrix], plus: Matrix = ()) -> Matrix:
-    """Σ left · right, `plus` a matrix."""
+def multiplied(*pairs: tuple[Matrix, Matrix], plus: Matrix = (), symmetric: bool = False) -> Matrix:
+    """Σ left · right, `plus` a matrix. If that is known to be `symmetric`, only half of it is written out."""
     rows, columns = len(pairs[0][0]), len(pairs[0][1][0])
     if tape := _tape():
         result = copied(tape, plus) if plus else tape.clear(rows, columns)
@@ -94,11 +95,32 @@ def multiplied(*pairs: tuple[Matrix, Matrix], plus: Matrix = ()) -> Matrix:
     matrix = [list(row) for row in plus or [[0.0] * columns] * rows]
     for left, right in pairs:
         filled = [[(j, x) for j, x in enumerate(row) if not is_zero(x)] for row in right]
-        for sums, weights in zip(matrix, left, strict=True):
+        for i, (sums, weights) in enumerate(zip(matrix, left, strict=True)):
             for factor, terms in zip(weights, filled, strict=True):
                 for j, x in () if is_zero(factor) else terms:
-                    sums[j] = sums[j] + factor * x
-    return matrix
+                    if j >= i or not symmetric:
+                        sums[j] = sums[j] + factor * x
+    return mirrored(matrix) if symmetric else matrix
+
+
+def beside(matrices: Sequence[Matrix]) -> Matrix:
+    """Side by side. On a tape, a product is quicker with one long row than with two short ones."""
+    tape, width = _tape(), len(matrices[0][0])
+    if not (tape and any(isinstance(x, Block) for x in matrices)):
+        return [[x for row in rows for x in row] for rows in zip(*matrices, strict=True)]
+    wide, one = tape.clear(len(matrices[0]), width * len(matrices)), _only(tape.slot_of(1.0))
+    for k, matrix in enumerate(matrices):
+        block = matrix if isinstance(matrix, Block) else copied(tape, matrix)
+        for i in range(wide.rows):
+            tape.combine(wide.at(i, k * width), width, one, _only(block.at(i)))
+    return wide
+
+
+def columns_of(matrix: Matrix, start: int, count: int) -> Matrix:
+    """Of a block, a view that is only to be read."""
+    if isinstance(matrix, Block):
+        return replace(matrix, first=matrix.at(0, start), columns=count)
+    return [row[start : start + count] for row in matrix]
 
 
 def add_block(tape: Tape, to: Block, block: Block) -> None:

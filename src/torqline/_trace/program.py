@@ -32,12 +32,19 @@ class Loop(ABC):
 
     results: int
     is_small = False  # whether the work around it is best unrolled, as if it were one operation
+    echoed = (
+        0  # so many of its first operands are its results, in which case it only gives them their derivatives
+    )
 
     def __call__(self, *operands: Scalar) -> Vector:
         return RECORDER.get().loop(self.run, operands)
 
     @abstractmethod
     def run(self, operands: Vector) -> Vector: ...
+
+    def at(self, operands: Vector, wanted: Sequence[bool]) -> Loop:
+        """The loop on which to call `pull_back` and `push_forward`. It may keep what all their passes share."""
+        return self
 
     def on_tape(self, tape: Tape, operands: Places, first: int) -> Places:
         """The places of its results. Those before `first` are not used."""
@@ -55,6 +62,11 @@ class Loop(ABC):
     @abstractmethod
     def push_forward(self, operands: Vector, tangents: Vector) -> Vector:
         """The tangents of the results."""
+
+
+def is_loop(operation: object) -> bool:
+    """Whether it is one that leaves code."""
+    return isinstance(operation, Loop) and not operation.echoed
 
 
 class Result(NamedTuple):
@@ -190,7 +202,7 @@ class Program:
 
     @cached_property
     def has_loops(self) -> bool:
-        return any(isinstance(self.trace.graph.nodes[index].operation, Loop) for index in self.nodes)
+        return any(is_loop(self.trace.graph.nodes[index].operation) for index in self.nodes)
 
     @cached_property
     def _stretches(self) -> list[tuple[bool, Stretch]]:

@@ -21,6 +21,7 @@ from torqline._trace.loops import Long, flat_outputs
 from torqline._trace.maps import mapped
 from torqline._trace.program import Freezing, Played, Program, check_entries, is_traced, joined, split
 from torqline._trace.refusals import UntraceableError, recording, refusal, refusing, users_line
+from torqline._trace.roots import Solved
 from torqline._trace.scalar import RECORDER, Scalar, Vector, recording_by
 from torqline._trace.traced import Traced, scalars
 
@@ -90,6 +91,15 @@ def _result(value: object) -> Objects:
 
 
 def _called(
+    definition: Definition, parameters: Sequence[float], inputs: Sequence[Vector]
+) -> list[list[Scalar]]:
+    outputs = _recorded(definition, parameters, inputs)
+    if definition.newton is None:
+        return outputs
+    return split(Solved(definition, tuple(parameters))(*joined([*outputs, *inputs])), map(len, outputs))
+
+
+def _recorded(
     definition: Definition, parameters: Sequence[float], inputs: Sequence[Vector]
 ) -> list[list[Scalar]]:
     """Unrolled into the graph that is being recorded if it is short enough, or else as one of its loops."""
