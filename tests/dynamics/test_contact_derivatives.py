@@ -234,3 +234,17 @@ def test_second_derivatives_of_a_solve_and_of_its_pickle(tmp_path, name):
     gradient = pickle.loads(pickle.dumps(compiled)).jacobian("x")
     close(gradient(x), (compiled(x + steps) - compiled(x - steps)) / 2e-6, 1e-7)
     close(gradient.jacobian("x")(x), (gradient(x + steps) - gradient(x - steps)) / 2e-6, 1e-7)
+
+
+def test_a_humanoid_s_derivatives_on_the_nodes_of_a_horizon():
+    robot, rng = floating(G1), np.random.default_rng(10)
+    q, v, tau = random_state(robot, rng, 5)
+    active = np.array([[1, 1], [1, 0], [0, 1], [0, 0], [1, 1]], float)
+
+    def slopes(q, active, dt):
+        return robot.contact_forward_dynamics_derivatives(q, v, tau, SOLES, active, damping=1 / dt)
+
+    compiled = tq.compile(slopes, q=q.shape, active=active.shape, dt=())
+    for own, theirs in zip(compiled(q, active, 0.02), slopes(q, active, 0.02), strict=True):
+        close(own, theirs, 1e-9)
+    close(slopes(q, active, 0.02).dq[3], robot.forward_dynamics_derivatives(q[3], v[3], tau[3]).dq, 1e-9)

@@ -38,3 +38,15 @@ def test_casadi():
     value, slope = casadi.Function("f", [tau], [found, casadi.jacobian(found, tau)])(REST)
     assert_allclose(value.full().ravel(), FORCE)
     assert_allclose(slope.full(), SLOPE, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_gradients_through_an_impact_are_its_derivatives(name):
+    library, robot = pytest.importorskip(name), tq.load("ur5e")
+    q, v = np.random.default_rng(0).normal(size=(2, 6))
+    arm = getattr(robot, f"to_{name}")()
+    if name == "torch":
+        found = library.autograd.functional.jacobian(lambda x: arm.impact(x, v, TIP).v, library.tensor(q))
+    else:
+        found = library.jacobian(lambda x: arm.impact(x, v, TIP).v)(q)
+    assert_allclose(found, robot.impact_derivatives(q, v, TIP).dq, atol=1e-9 if name == "torch" else 1e-3)

@@ -28,7 +28,7 @@ from torqline._dynamics.spatial import IDENTITY, ZERO, ZERO_SPATIAL, Placement, 
 from torqline._dynamics.surroundings import Applied
 from torqline._trace.faults import with_fault
 from torqline._trace.integrators import stepped
-from torqline._trace.matrices import Matrix, beside, columns_of, multiplied, transposed
+from torqline._trace.matrices import Matrix, beside, columns_of, first_rows, multiplied, stored, transposed
 from torqline._trace.program import joined, split
 from torqline._trace.scalar import INLINE, RECORDER, Scalar, Vector, dot, recording_by
 from torqline._trace.tape import Block
@@ -134,7 +134,6 @@ class _Solved(NamedTuple):
     applied: Sequence[Applied]
     to_world: Matrix  # from the rows of J to six entries for each foot
     turning: Matrix  # what the forces in the world gain as the feet turn with q
-    responses: Matrix  # J M⁻¹
     delassus: Matrix
     switches: Vector
     by_slip: Matrix  # N
@@ -142,19 +141,48 @@ class _Solved(NamedTuple):
     partials: Sequence[Matrix]  # ∂c/∂q and ∂c/∂v
 
 
-def _solved(held: Held, found: Vector, drifts: Vector, partials: Sequence[Matrix]) -> _Solved:
+def _full(lower: Matrix) -> Matrix:
+    return [[lower[max(i, j)][min(i, j)] for j in range(len(lower))] for i in range(len(lower))]
+
+
+def _rights(
+    dynamics: Dynamics, q: Vector, feet: Sequence[Foot], base: str, *more: Any
+) -> tuple[Vector, Matrix]:
+    """The upright pose. Then J, and the torques if `more` has the arguments for them."""
+    held = Held(dynamics, q, feet, base)
+    return held.upright, [*held.rows, *(held.torques(q, *more) if more else ())]
+
+
+def _responses(dynamics: Dynamics, *arguments: Any) -> tuple[Matrix, Matrix]:
+    """M⁻¹, and its product with each of the `_rights`."""
+    upright, rights = dynamics.swept(_rights, *arguments)
+    inverse = dynamics.inverse_mass_matrix(upright)
+    return inverse, multiplied((rights, inverse))
+
+
+def _held(
+    dynamics: Dynamics, q: Vector, feet: Sequence[Foot], base: str, responses: Matrix
+) -> tuple[Held, Matrix, Matrix]:
+    """Also the responses that are not to J, and G⁺."""
+    held = Held(dynamics, q, feet, base)
+    others, inverse = held.respond(responses), held.least_norm.matrix(held.switches)
+    if _may_be_redundant(dynamics, feet):
+        # G⁺ G G⁺ drops the rounding that 1 / ε has magnified in the null space.
+        inverse = multiplied((multiplied((inverse, _full(held.delassus))), inverse), symmetric=True)
+    else:
+        held.inverse = inverse
+    return held, others, inverse
+
+
+def _solved(
+    held: Held, inverse: Matrix, found: Vector, drifts: Vector, partials: Sequence[Matrix]
+) -> _Solved:
     dynamics, feet, q, size = held.dynamics, held.feet, held.upright, held.dynamics.tree.nv
     a, forces, turning = found[:size], found[size:], list[Vector]()
     world = held.in_world(forces)
     for foot, (force, moment) in zip(feet, map(Spatial.of, world), strict=True):
         axes = (held.turn.to_parent(Vec(*x[3:])) for x in transposed(dynamics.jacobian(q, frame=foot.frame)))
         turning += transposed([(*x.cross(force), *x.cross(moment)) for x in axes])
-    count, inverse = range(len(forces)), held.least_norm.matrix(held.switches)
-    delassus = [[held.delassus[max(i, j)][min(i, j)] for j in count] for i in count]
-    if _may_be_redundant(
-        dynamics, feet
-    ):  # G⁺ G G⁺ drops the rounding that 1 / ε has magnified in the null space
-        inverse = multiplied((multiplied((inverse, delassus)), inverse), symmetric=True)
     return _Solved(
         q,
         held.turn.to_child(dynamics.gravity),
@@ -164,8 +192,7 @@ def _solved(held: Held, found: Vector, drifts: Vector, partials: Sequence[Matrix
         _applied(dynamics, q, feet, forces),
         transposed([[x for own in held.in_world(x) for x in own] for x in _diagonal([1.0] * len(forces))]),
         turning,
-        held.responses,
-        delassus,
+        _full(held.delassus),
         held.switches,
         [[-x for x in row] for row in inverse],
         [(dot(row, a) + x) * on for row, x, on in zip(held.rows, drifts, held.switches, strict=True)],
@@ -176,25 +203,42 @@ def _solved(held: Held, found: Vector, drifts: Vector, partials: Sequence[Matrix
 class _Sensitivity:
     """A, F and N, and their products with the partials."""
 
-    def __init__(self, dynamics: Dynamics, feet: Sequence[Foot], solved: _Solved) -> None:
+    def __init__(
+        self, dynamics: Dynamics, feet: Sequence[Foot], solved: _Solved, inverse: Matrix, responses: Matrix
+    ) -> None:
+        """`responses` begin with J M⁻¹."""
         self._dynamics, self._feet, self._solved = dynamics, feet, solved
-        self._f = multiplied((solved.by_slip, solved.responses))
-        inverse, a_by_slip = dynamics.inverse_mass_matrix(solved.upright), transposed(self._f)
-        by_torque = multiplied((a_by_slip, solved.responses), plus=inverse, symmetric=True)
+        responses = first_rows(responses, len(solved.forces))
+        self._f = multiplied((by_slip := stored(solved.by_slip), responses))
+        a_by_slip = stored(transposed(self._f))
+        by_torque = multiplied((a_by_slip, responses), plus=inverse, symmetric=True)
         self.by_torque = [by_torque, multiplied((solved.to_world, self._f))]  # of a, and of f in the world
-        self._by_slip = [a_by_slip, multiplied((solved.to_world, solved.by_slip))]
+        self._by_slip = [a_by_slip, multiplied((solved.to_world, by_slip))]
 
     def along(self, net: Sequence[Matrix], by_v: Matrix, a_by_v: Matrix) -> list[list[Matrix]]:
-        """da and df along q, and along v. `net` is ∂r for each, `by_v` is ∂c/∂v, and `a_by_v` is added to da/dv."""
+        """da and df along q, and along v. `by_v` is ∂c/∂v, and `a_by_v` is added to da/dv.
+
+        `net` is ∂r/∂q, and then ∂r/∂v unless that is zero.
+        """
         solved, size = self._solved, len(a_by_v)
         by_q, turning = solved.partials[0], solved.turning
         if _may_be_redundant(self._dynamics, self._feet):
             by_q, turning = self._with_null_space(by_q, turning)
-        rights, zeros = (beside(net), beside([by_q, by_v])), [0.0] * size
-        known = beside([[zeros] * size, a_by_v]), beside([turning, [zeros] * len(turning)])
-        sides = zip(self.by_torque, self._by_slip, known, strict=True)
-        found = [multiplied((x, rights[0]), (y, rights[1]), plus=plus) for x, y, plus in sides]
-        return [[columns_of(x, start, size) for x in found] for start in (0, size)]
+        zeros, sides = [0.0] * size, list(zip(self.by_torque, self._by_slip, strict=True))
+        if len(net) == 1:
+            known = zip(sides, ((), turning), (a_by_v, ()), strict=True)
+            rights = stored(by_q), stored(by_v)
+            found = [
+                (multiplied((x, net[0]), (y, rights[0]), plus=first), multiplied((y, rights[1]), plus=second))
+                for (x, y), first, second in known
+            ]
+            return list(map(list, transposed(found)))
+        rights = beside(net), stored(beside([by_q, by_v]))
+        plus = beside([[zeros] * size, a_by_v]), beside([turning, [zeros] * len(turning)])
+        wide = [
+            multiplied((x, rights[0]), (y, rights[1]), plus=z) for (x, y), z in zip(sides, plus, strict=True)
+        ]
+        return [[columns_of(x, start, size) for x in wide] for start in (0, size)]
 
     def _with_null_space(self, by_q: Matrix, turning: Matrix) -> tuple[Matrix, Matrix]:
         """df gains (1 − G⁺ G) ∂J M⁻¹ Jᵀ G⁺ f − G⁺ G⁺ J M⁻¹ ∂Jᵀ c. The second term goes through ∂c/∂q."""
@@ -218,15 +262,14 @@ def _moving(
     damping: Scalar,
     feet: Sequence[Foot],
     base: str,
-    wrenches: Sequence[Applied],
-    friction: bool,
+    responses: Matrix,
 ) -> tuple[_Solved, Vector, Matrix]:
-    held, size = Held(dynamics, q, feet, base), len(v)
+    (held, free, inverse), size = _held(dynamics, q, feet, base, responses), len(v)
     drifts = held.drifts(v, damping)
-    found, slopes, units = held.motion(q, v, tau, drifts, wrenches, friction)
+    found, slopes, units = held.motion(v, tau, free, drifts)
     partials = _slip_partials(dynamics, held.upright, v, found[:size], feet, damping)
     units = [[*x[:size], *(y for own in held.in_world(x[size:]) for y in own)] for x in units]
-    return _solved(held, found, drifts, partials), slopes, units
+    return _solved(held, inverse, found, drifts, partials), slopes, units
 
 
 def _expect(size: int, feet: Sequence[Foot]) -> None:
@@ -247,12 +290,13 @@ def forward_dynamics_derivatives(
     """Those of a in q, v and τ, those of the wrenches, and then a and the wrenches."""
     tree, size = dynamics.tree, len(v)
     _expect(size, feet)
-    solved, slopes, units = dynamics.swept(_moving, q, v, tau, damping, feet, base, wrenches, friction)
+    inverse, responses = _responses(dynamics, q, feet, base, v, tau, wrenches, friction)
+    solved, slopes, units = dynamics.swept(_moving, q, v, tau, damping, feet, base, list(responses))
     # Unless something else ties the robot to the world, only gravity tells how its base is turned.
     is_free = base and not (wrenches or tree.springs or tree.tendons or tree.loops)
     own, pose = (replace(dynamics, gravity=solved.gravity), solved.upright) if is_free else (dynamics, q)
     net = own.net_partials(pose, v, solved.a, [*wrenches, *solved.applied], friction)
-    linear = _Sensitivity(dynamics, feet, solved)
+    linear = _Sensitivity(dynamics, feet, solved, inverse, responses)
     by_v, a_by_v = solved.partials[1], [[0.0] * size for _ in v]
     rubs = friction and any(j < 6 for source in tree.frictions for j, _ in source)
     if is_free and not (rubs or isinstance(net[1], Block)):
@@ -275,14 +319,20 @@ def forward_dynamics_derivatives(
 
 
 def _striking(
-    dynamics: Dynamics, q: Vector, v: Vector, restitution: Scalar, feet: Sequence[Foot], base: str
+    dynamics: Dynamics,
+    q: Vector,
+    v: Vector,
+    restitution: Scalar,
+    feet: Sequence[Foot],
+    base: str,
+    responses: Matrix,
 ) -> tuple[_Solved, Vector]:
     """a stands for v⁺ − v, and c is J (v⁺ + e v)."""
-    held, gain = Held(dynamics, q, feet, base), 1.0 + restitution
+    (held, _, inverse), gain = _held(dynamics, q, feet, base, responses), 1.0 + restitution
     found = held.struck(v, restitution)
     change, by_v = found[: len(v)], [[x * gain for x in row] for row in held.rows]
     by_q = _slip_partials(dynamics, held.upright, [0.0] * len(v), stepped(change, v, gain), feet, 0.0)[0]
-    return _solved(held, found, [dot(row, v) for row in by_v], [by_q, by_v]), stepped(v, change, 1.0)
+    return _solved(held, inverse, found, [dot(row, v) for row in by_v], [by_q, by_v]), stepped(v, change, 1.0)
 
 
 def impact_derivatives(
@@ -290,9 +340,10 @@ def impact_derivatives(
 ) -> list[Any]:
     """Those of v⁺ in q and v, those of the impulses, and then v⁺ and the impulses."""
     _expect(len(v), feet)
-    solved, after = dynamics.swept(_striking, q, v, restitution, feet, base)
-    linear = _Sensitivity(dynamics, feet, solved)
-    net = _at_rest(dynamics, solved.upright, solved.a, solved.applied), _diagonal([0.0] * len(v))
+    inverse, responses = _responses(dynamics, q, feet, base)
+    solved, after = dynamics.swept(_striking, q, v, restitution, feet, base, list(responses))
+    linear = _Sensitivity(dynamics, feet, solved, inverse, responses)
+    net = [_at_rest(dynamics, solved.upright, solved.a, solved.applied)]
     by_q, by_v = linear.along(net, solved.partials[1], _diagonal([1.0] * len(v)))
     return [by_q[0], by_v[0], by_q[1], by_v[1], after, solved.world_forces]
 
@@ -331,7 +382,9 @@ def forward_newton(a: Vector, forces: Vector, fixed: Sequence[Any], varied: Sequ
     needed = dynamics.inverse_dynamics(q, v, a, wrenches=[*wrenches, *step.applied], friction=friction)
     torques = stepped(tau0, stepped(tau, needed, -1.0), 1.0)
     drifts = stepped(held.drifts(v0, damping0), step.slips(dynamics, v, a, damping), 1.0)
-    found = held.motion(q0, v0, torques, drifts, wrenches0, friction)[0]
+    found = held.motion(v0, torques, held.solved(held.torques(q0, v0, torques, wrenches0, friction)), drifts)[
+        0
+    ]
     return found[: len(v)], step.in_world(found[len(v) :])
 
 
@@ -345,7 +398,7 @@ def impact_newton(
     held, rest = Held(dynamics0, q0, feet0, base), [0.0] * len(v)
     step, weightless = _Step(held, q, feet, q0, impulses), replace(dynamics, gravity=ZERO)
     needed = weightless.inverse_dynamics(q, rest, stepped(after, v, -1.0), wrenches=step.applied)
-    (free,) = dynamics0.solve(held.mass, [stepped(dynamics.spring_torque(q), needed, -1.0)])
+    (free,) = held.solved([stepped(dynamics.spring_torque(q), needed, -1.0)])
     slips = step.slips(dynamics, rest, stepped(after, v, restitution), 0.0)
     found = stepped(held.struck(v0, restitution0), held.constrained(free, slips), 1.0)
     return stepped(v0, found[: len(v)], 1.0), step.in_world(found[len(v) :])

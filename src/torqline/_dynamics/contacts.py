@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from torqline._dynamics import load_friction
@@ -159,7 +160,7 @@ class Held:
     """A robot on its feet, in one pose. A foot that is off has zeros in the Delassus matrix G = J M⁻¹ Jᵀ.
 
     `base` is the frame of a floating base, or empty. M and J are cheapest in its axes, where its pose drops out. So
-    all is found at the pose `upright`, and `turn` takes it to the world.
+    all is found at the pose `upright`, and `turn` takes it to the world. `solved` or `respond` comes before any solve.
     """
 
     def __init__(self, dynamics: Dynamics, q: Vector, feet: Sequence[Foot], base: str) -> None:
@@ -170,18 +171,34 @@ class Held:
             self.turn = Placement((Placement((world, own.transposed())).matrix(),))
         self.rows = [row for foot in feet for row in held_rows(dynamics, self.upright, foot)]
         self.switches = [foot.on for foot in feet for _ in foot.held(ZERO_SPATIAL)]
-        self.mass = dynamics.mass_matrix(self.upright)
-        self.responses = dynamics.solve(self.mass, self.rows)  # J M⁻¹
+        self.responses: Matrix = ()  # J M⁻¹
+        self.delassus: Matrix = ()
+        self.inverse: Matrix = ()  # G⁺, if it is at hand
+
+    def solved(self, torques: Matrix) -> Matrix:
+        """M⁻¹ times each. It also does what `respond` does."""
+        return self.respond(
+            self.dynamics.solve(self.dynamics.mass_matrix(self.upright), [*self.rows, *torques])
+        )
+
+    def respond(self, solved: Matrix) -> Matrix:
+        """Takes J M⁻¹ from the first rows, and returns the others."""
+        self.responses, switches = solved[: len(self.rows)], self.switches
         self.delassus = [
-            [dot(row, self.responses[j]) * (self.switches[i] * self.switches[j]) for j in range(i + 1)]
+            [dot(row, self.responses[j]) * (switches[i] * switches[j]) for j in range(i + 1)]
             for i, row in enumerate(self.rows)
         ]
-        self.least_norm = LeastNorm(self.delassus)
+        return solved[len(self.rows) :]
+
+    @cached_property
+    def least_norm(self) -> LeastNorm:
+        return LeastNorm(self.delassus)
 
     def constrained(self, free: Vector, drifts: Vector) -> list[Scalar]:
         """a and then f, from G f = −(J a_free + drift)."""
         triples = zip(self.rows, drifts, self.switches, strict=True)
-        forces = self.least_norm.solve([-(dot(row, free) + x) * on for row, x, on in triples])
+        wanted = [-(dot(row, free) + x) * on for row, x, on in triples]
+        forces = [dot(row, wanted) for row in self.inverse] or self.least_norm.solve(wanted)
         pairs = zip(free, transposed(self.responses), strict=True)
         return [*(x + dot(column, forces) for x, column in pairs), *forces]
 
@@ -193,23 +210,39 @@ class Held:
             found += foot.held(in_parent_axes(Placement((placed(dynamics, q, foot.frame)[0],)), local))
         return found
 
+    def torques(
+        self, q: Vector, v: Vector, tau: Vector, wrenches: Sequence[Applied], friction: bool
+    ) -> Matrix:
+        """τ − h. Then a unit torque on each shaft whose friction grows with load, which h leaves out."""
+        dynamics, rest = self.dynamics, [0.0] * len(v)
+        if not (friction and dynamics.tree.loaded):
+            return [
+                stepped(
+                    tau, dynamics.inverse_dynamics(q, v, rest, wrenches=wrenches, friction=friction), -1.0
+                )
+            ]
+        rigid = dynamics.rigid_torques(q, v, rest, wrenches=wrenches, friction=True)
+        return [stepped(self._left(v, tau), rigid, -1.0), *load_friction.directions(dynamics.tree)]
+
+    def _left(self, v: Vector, tau: Vector) -> Vector:
+        """τ less the friction at no load."""
+        return stepped(
+            tau, friction_torques(self.dynamics.tree, self.dynamics.frictions, v, [0.0] * len(v)), -1.0
+        )
+
     def motion(
-        self, q: Vector, v: Vector, tau: Vector, drifts: Vector, wrenches: Sequence[Applied], friction: bool
+        self, v: Vector, tau: Vector, solved: Matrix, drifts: Vector
     ) -> tuple[list[Scalar], Vector, Matrix]:
-        """a and then f. For friction that grows with load, also its slopes K and the response to each shaft."""
-        dynamics, tree, rest = self.dynamics, self.dynamics.tree, [0.0] * len(v)
-        if loaded := friction and tree.loaded:
-            tau = stepped(tau, friction_torques(tree, dynamics.frictions, v, rest), -1.0)
-        bias = dynamics.rigid_torques if loaded else dynamics.inverse_dynamics
-        net = stepped(tau, bias(q, v, rest, wrenches=wrenches, friction=friction), -1.0)
-        free, *shafts = dynamics.solve(self.mass, [net, *(load_friction.directions(tree) if loaded else [])])
+        """a and then f, from M⁻¹ times the `torques`. With loaded shafts, also K and the response to each."""
+        dynamics, tree, (free, *shafts) = self.dynamics, self.dynamics.tree, solved
         found = self.constrained(free, drifts)
-        if not loaded:
+        if not shafts:
             return found, (), ()
         # a and f are linear in each shaft's friction, which grows with the load that they cause.
         units = [self.constrained(x, [0.0] * len(self.rows)) for x in shafts]
         feedback = load_friction.LoadFeedback(tree, dynamics.rotors, units)
-        slopes, loads = feedback.settled(load_friction.load_gains(tree, dynamics.frictions, v), tau, found)
+        gains = load_friction.load_gains(tree, dynamics.frictions, v)
+        slopes, loads = feedback.settled(gains, self._left(v, tau), found)
         return feedback.slowed(found, slopes, loads), slopes, units
 
     def struck(self, v: Vector, restitution: Scalar) -> list[Scalar]:
@@ -234,7 +267,8 @@ def forward_dynamics(
 ) -> tuple[Vector, Matrix]:
     """a and each foot's wrench, from M a + h = τ + Jᵀ f and J a + J̇ v = −damping · J v."""
     held = Held(dynamics, q, feet, base)
-    found = held.motion(q, v, tau, held.drifts(v, damping), wrenches, friction)[0]
+    solved = held.solved(held.torques(q, v, tau, wrenches, friction))
+    found = held.motion(v, tau, solved, held.drifts(v, damping))[0]
     return found[: len(v)], held.in_world(found[len(v) :])
 
 
@@ -243,5 +277,6 @@ def impact(
 ) -> tuple[Vector, Matrix]:
     """The velocity just after, and each foot's impulse."""
     held = Held(dynamics, q, feet, base)
+    held.solved([])
     found = held.struck(v, restitution)
     return stepped(v, found[: len(v)], 1.0), held.in_world(found[len(v) :])

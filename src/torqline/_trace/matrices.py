@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def multiplied(*pairs: tuple[Matrix, Matrix], plus: Matrix = (), symmetric: bool
     if tape := _tape():
         result = copied(tape, plus) if plus else tape.clear(rows, columns)
         for left, right in pairs:
-            factors, block = (x if isinstance(x, Block) else copied(tape, x) for x in (left, right))
+            factors, block = (cast(Block, stored(x)) for x in (left, right))
             for i, row in enumerate(left):
                 for run in _runs([k for k, x in enumerate(row) if not is_zero(x)]):
                     own = range(factors.at(i, run.start), factors.at(i, run.stop))
@@ -110,10 +110,20 @@ def beside(matrices: Sequence[Matrix]) -> Matrix:
         return [[x for row in rows for x in row] for rows in zip(*matrices, strict=True)]
     wide, one = tape.clear(len(matrices[0]), width * len(matrices)), _only(tape.slot_of(1.0))
     for k, matrix in enumerate(matrices):
-        block = matrix if isinstance(matrix, Block) else copied(tape, matrix)
+        block = cast(Block, stored(matrix))
         for i in range(wide.rows):
             tape.combine(wide.at(i, k * width), width, one, _only(block.at(i)))
     return wide
+
+
+def stored(matrix: Matrix) -> Matrix:
+    """On a tape, as a block, so that several products share one copy."""
+    tape = _tape()
+    return copied(tape, matrix) if tape and not isinstance(matrix, Block) else matrix
+
+
+def first_rows(matrix: Matrix, count: int) -> Matrix:
+    return replace(matrix, rows=count) if isinstance(matrix, Block) else matrix[:count]
 
 
 def columns_of(matrix: Matrix, start: int, count: int) -> Matrix:
