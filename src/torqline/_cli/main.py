@@ -5,6 +5,7 @@ Nothing is imported until a command is chosen, so the overview answers at once.
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -57,6 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
         # Once glibc has freed a block this large, it reuses smaller ones, and the system need not clear each anew.
         bytes(32_000_000)
+        # The jobs have threads of their own. Those of BLAS would spin beside them, and take their cores.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from torqline._cli.running import run
 
     return run(words[0], words[1:], COMMANDS)
