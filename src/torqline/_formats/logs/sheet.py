@@ -279,6 +279,9 @@ def _rows(text: str, separator: str, first: int, *, lenient: bool = False) -> It
         yield from csv_rows(text, separator, first, lenient=lenient)
 
 
+_Columns = dict[int, "pl.Series"]
+
+
 class _Delimited:
     """The layout is found in the file's head. `prepare` rewrites the head and each block first."""
 
@@ -314,13 +317,9 @@ class _Delimited:
         keep = RowFilter(self.header, columns[0] if clock is None else clock, "line", findings)
         line, comma = self.skipped + 1, self.decimal_comma
 
-        def parse(
-            item: tuple[bytes, float],
-        ) -> tuple[bytes, float, int, bool | None, dict[int, pl.Series] | None]:
+        def parse(item: tuple[bytes, float]) -> tuple[bytes, float, int, bool | None, _Columns | None]:
             block, mark = item[0], comma
-            count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) + (
-                not block.endswith(b"\n")
-            )
+            count = _count(block, "\n") + (not block.endswith(b"\n"))
             return *item, count, mark, self._regular(block, count, columns, clock, mark)
 
         for block, done, count, mark, found in walk(parse, self._data_blocks()):
@@ -356,14 +355,14 @@ class _Delimited:
 
     def _regular(
         self, block: bytes, count: int, columns: Sequence[int], clock: int | None, comma: bool | None
-    ) -> dict[int, pl.Series] | None:
+    ) -> _Columns | None:
         """The columns, if each of the `count` lines is a row of data as wide as the first."""
         width = len(self.first_row)
         if not filled_width(self.first_row) <= len(self.header.names) or width <= columns[-1]:
             return None
         if self.separator == " " and any(x in block for x in (b"  ", b"\t", b"\n ", b" \n", b" \r")):
             block = b"\n".join([b" ".join(line.split()) for line in block.split(b"\n")])
-        if np.count_nonzero(np.frombuffer(block, np.uint8) == ord(self.separator)) != count * (width - 1):
+        if _count(block, self.separator) != count * (width - 1):
             return None
         # Polars would take the point of 1.234 for a decimal mark even beside decimal commas.
         for as_text in (True,) if comma and (b"." in block or self.separator == ",") else (False, True):
@@ -380,6 +379,7 @@ class _Delimited:
                     columns=list(columns),
                     decimal_comma=bool(comma) and not as_text,
                     encoding="utf8-lossy",
+                    quote_char='"' if b'"' in block else None,  # a quarter faster without
                 )
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
                 continue
@@ -393,7 +393,7 @@ class _Delimited:
 
     def _row_by_row(
         self, block: bytes, line: int, columns: Sequence[int], keep: RowFilter, findings: Findings
-    ) -> tuple[dict[int, pl.Series], np.ndarray]:
+    ) -> tuple[_Columns, np.ndarray]:
         text, width = decoded(block), len(self.header.names)
         last = line + text.rstrip().count("\n")
         rows, places = [], []
@@ -411,6 +411,10 @@ class _Delimited:
                 rows.append(row)
                 places.append(number)
         return {i: pl.Series([row[i] for row in rows], dtype=pl.String) for i in columns}, np.array(places)
+
+
+def _count(block: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))  # `bytes.count` is slower
 
 
 def _ends_short(block: bytes, separator: str) -> bool:

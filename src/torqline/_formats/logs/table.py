@@ -147,7 +147,7 @@ class TableReader(LogReader):
         rows, width = len(cells.places), len(self.axes.of(quantity))
         if not (channels := self._channels[quantity]):
             return np.broadcast_to(np.nan, (rows, 0 if quantity == "effort" else width))
-        values = np.empty((rows, width), order="F")
+        values = np.empty((rows, width))
         if len(channels) < width:
             values[:] = np.nan
         for axis, heading, factor in channels:

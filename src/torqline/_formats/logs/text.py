@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,7 @@ class TextFile:
             total = os.fstat(file.fileno()).st_size or 1
             unpack = next((x for magic, x in _PACKED.items() if file.peek(6).startswith(magic)), None)
             read, readline = _readers(unpack(file) if unpack else file)
+            read = partial(_whole_lines, file) if read == file.read and file.seekable() else read
             block = read(size or BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
             while block:
                 block += _rest_of_row(block, readline)
@@ -97,9 +99,17 @@ def _readers(stream: io.BufferedReader) -> tuple[Read, Read]:
     return lambda n: text.read(n).encode("utf-8", errors), lambda n: text.readline(n).encode("utf-8", errors)
 
 
+def _whole_lines(file: io.BufferedReader, size: int) -> bytes:
+    """Looks ahead for the line's end, since adding the rest to a block would copy it."""
+    start = file.seek(size, os.SEEK_CUR) - size
+    rest = file.readline(4096)
+    file.seek(start)
+    return file.read(size + len(rest))
+
+
 def _rest_of_row(block: bytes, readline: Read) -> bytes:
     """What completes the block's last line, and a quoted cell that runs over a few lines."""
-    rest = readline(LONGEST_LINE)
+    rest = b"" if block.endswith(b"\n") else readline(LONGEST_LINE)
     if len(rest) >= LONGEST_LINE:
         cause = f"a line is over {LONGEST_LINE // 10**6} MB long."
         raise TorqlineError(cause, code="too-large", fix="Give a table with a row a sample.")
