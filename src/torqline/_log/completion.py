@@ -11,7 +11,7 @@ from torqline._log.differences import interpolate
 from torqline._log.events import Events
 from torqline._log.runs import runs
 from torqline._log.smoothing import smooth
-from torqline._log.windows import largest
+from torqline._log.windows import is_blank, largest
 from torqline._model.model import Joint
 from torqline._motion.rates import single_axes, spans, velocities
 
@@ -28,7 +28,7 @@ def complete(
     lacking, columns = _has_holes(full_a), np.arange(v.shape[1])
     axes, (_, of_q, of_v) = np.full(q.shape[1], -1), single_axes(joints)
     axes[of_q] = columns[of_v]
-    if not np.isnan(v).all() and (lacking & ~np.isnan(largest(v))).any():
+    if not is_blank(v) and (lacking & ~np.isnan(largest(v))).any():
         full_a = _either(full_a, *_derivatives(t, v, lacking, [1], cutoff, events, columns))
         for k in np.flatnonzero((axes >= 0) & lacking[axes]).tolist():
             state = np.array([q[:, k], full_v[:, axes[k]], full_a[:, axes[k]]])
@@ -50,15 +50,14 @@ def spectra(
     no_v, no_a = (np.isnan(largest(x)) for x in (v, a))
     for y, wanted, order in ((q, _position_columns(joints, no_v), 2), (v, no_a & ~no_v, 1)):
         chosen = np.flatnonzero(wanted)
-        for rows, columns in runs(t, y[:, chosen]) if len(chosen) else ():
+        for rows, columns in runs(t, y if wanted.all() else y[:, chosen]) if len(chosen) else ():
             if len(rows) >= FEWEST_SAMPLES:
                 yield (order, *chosen[columns]), spectrum_of(t[rows], _cells(y, rows, chosen[columns]), order)
 
 
 def filled(t: Array, y: Array, *, straight: bool = False) -> Array:
     """y with its empty cells interpolated, except in gaps and beyond the ends. `straight` suits rough signals."""
-    empty = np.isnan(y)
-    if not empty.any() or empty.all():
+    if is_blank(y) or not (empty := np.isnan(y)).any():
         return y
     result = y.copy()
     for rows, columns in runs(t, y):
@@ -74,7 +73,7 @@ def filled(t: Array, y: Array, *, straight: bool = False) -> Array:
 
 
 def _has_holes(y: Array) -> NDArray[np.bool_]:
-    return np.asarray(np.isnan(np.einsum("ij->j", y)))
+    return np.full(y.shape[1], True) if is_blank(y) else np.asarray(np.isnan(np.einsum("ij->j", y)))
 
 
 def _derivatives(
@@ -125,8 +124,7 @@ def _cells(y: Array, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Array
 
 
 def _either(given: Array, fallback: Array) -> Array:
-    empty = np.isnan(given)
-    return fallback if empty.all() else np.where(empty, fallback, given)
+    return fallback if is_blank(given) else np.where(np.isnan(given), fallback, given)
 
 
 def _position_columns(joints: Sequence[Joint], of_v: NDArray[np.bool_]) -> NDArray[np.bool_]:

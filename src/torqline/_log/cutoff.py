@@ -58,6 +58,7 @@ class Spectrum:
 
 def spectrum_of(t: Array, y: Array, order: int) -> Spectrum:
     """Of one unbroken run y (N, columns), with at least FEWEST_SAMPLES, that is wanted in its `order`-th derivative."""
+    y = np.asfortranarray(y)  # NumPy is far faster along a column than across a few
     steps, mean = np.diff(t), (t[-1] - t[0]) / (len(t) - 1)
     step = max(float(np.median(steps)), mean / 2)  # messages in bursts have a misleading median
     # So do short and long steps in turn. Straight lines between such rows have corners, which would count as motion.
@@ -80,7 +81,7 @@ def spectrum_of(t: Array, y: Array, order: int) -> Spectrum:
     if is_mixed and noise < 0.1 * signal:
         even = interpolate(t, y, grid, [0])[0].T.copy()
     else:
-        even = np.array([column if is_even else np.interp(grid, t, column) for column in y.T])
+        even = y.T if is_even else np.array([np.interp(grid, t, column) for column in y.T])
     derivative = np.diff(even, order)
     length = min(derivative.shape[1], max(256, round(_WINDOW_SECONDS / step)))
     if length < FEWEST_SAMPLES // 2:

@@ -24,7 +24,7 @@ from torqline._log.runs import column_groups, gap_rows
 from torqline._log.samples import Samples
 from torqline._log.smoothing import MEMORY
 from torqline._log.storage import chosen_rows, stored
-from torqline._log.windows import BLOCK_ROWS, Window, largest, rows_between, walk, windows
+from torqline._log.windows import BLOCK_ROWS, Window, is_blank, largest, rows_between, walk, windows
 from torqline._model.model import Joint
 from torqline._motion.rates import single_axes
 from torqline._motion.trajectory import Doubt, Trajectory, unchecked
@@ -116,11 +116,11 @@ def _coverage(samples: Samples) -> Coverage:
     for window in windows(samples.t):
         for name in _QUANTITIES:
             values = getattr(samples, name)[window.core]
-            if not (empty := np.isnan(values)).any():
+            if not (blank := values.size and is_blank(values)) and not np.isnan(values).any():
                 present[name][:] = True
                 continue
             lacking.add(name)
-            for rows, columns in () if empty.all() else column_groups(values):
+            for rows, columns in () if blank else column_groups(values):
                 present[name][columns] = True
                 spacing = max(spacing, int(np.diff(rows, prepend=-1, append=len(values)).max()))
     return Coverage(present, [name for name in _QUANTITIES if name in lacking], spacing)
@@ -178,7 +178,8 @@ def completed(
                 joints, t, q, v, a, cutoff, events := Events(rule)
             )
             found[t[window.inner][0], t[window.inner][-1]] = events
-            usable = np.isfinite(sum(np.einsum("ij->i", x) for x in state))
+            if not all(np.isfinite(x).all() for x in state):
+                usable[:] = np.isfinite(np.hstack(state)).all(axis=1)
         after_gap[1:] |= ~usable[:-1]
         return [x[window.inner] for x in (usable, after_gap, *(whole[name] for name in lacking))]
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
-from torqline._log.windows import windows
+from torqline._log.windows import is_blank, windows
 from torqline._motion.trajectory import Trajectory, unchecked
 
 MEMORY_BYTES = 16_000_000  # a larger array goes to a file
@@ -34,7 +34,7 @@ class ArrayWriter:
     def append(self, block: NDArray[Any]) -> None:
         self.rows += len(block)
         self._row_shape, self._dtype = block.shape[1:], block.dtype
-        self._empty = self._empty and block.dtype.kind == "f" and bool(np.isnan(block).all())
+        self._empty = self._empty and block.dtype.kind == "f" and is_blank(block)
         self._waiting.append(
             np.broadcast_to(np.nan, block.shape) if self._empty else np.ascontiguousarray(block)
         )

@@ -75,6 +75,11 @@ def rows_between(t: Array, start: float, end: float) -> slice:
     return slice(int(np.searchsorted(t, start)), int(np.searchsorted(t, end, "right")))
 
 
+def is_blank(values: NDArray[Any]) -> bool:
+    """Whether all is NaN. That is quick to tell of a quantity that a log lacks, whose rows share their memory."""
+    return bool(np.isnan(values[:1]).all() and (not values.strides[0] or np.isnan(values).all()))
+
+
 def largest(values: Array) -> Array:
     """The maximum down each column, without NaN. NumPy reduces wide rows much faster than narrow ones."""
     return _reduced(np.fmax, values)
@@ -85,6 +90,7 @@ def smallest(values: Array) -> Array:
 
 
 def _reduced(extreme: np.ufunc, values: Array) -> Array:
+    values = values if values.strides[0] else values[:1]
     whole, columns = len(values) // 64 * 64, values.shape[1]
     if whole and columns:
         wide = extreme.reduce(np.ascontiguousarray(values[:whole]).reshape(-1, 64 * columns))

@@ -75,7 +75,7 @@ def screened(t: Array, tau: Array, v: Array, models: Models, floor: float, size:
         changes = rows.start + 1 + np.flatnonzero(steps)
         changes = changes[slice(*np.searchsorted(changes, [core.start, core.stop]))]
         changed += len(changes)
-        resolution = steps.min(where=steps > 0, initial=resolution)
+        resolution = steps[steps > 0].min(initial=resolution)
         edges = np.concatenate([[start], changes, np.array([len(t)] * (core.stop == len(t)), np.intp)])
         # It takes twenty changes to tell the resolution.
         for flat in _flats(t, tau, edges, models, floor, resolution if changed >= 20 else 0.0):
