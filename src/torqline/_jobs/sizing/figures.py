@@ -168,8 +168,9 @@ def _bearing_loads(joint: Joint, load: Array) -> tuple[float, float, float]:
     if not joint.type.single_axis:
         return math.nan, math.nan, math.nan
     force, moment, axis = load[:, :3], load[:, 3:], np.array(joint.axis)
-    tilting = moment if joint.type.slides else np.cross(moment, axis)
-    return _longest(np.cross(force, axis)), float(np.abs(force @ axis).max()), _longest(tilting)
+    crossed = np.cross(np.eye(3), axis)  # x @ crossed = x × axis
+    tilting = moment if joint.type.slides else moment @ crossed
+    return _longest(force @ crossed), float(np.abs(force @ axis).max()), _longest(tilting)
 
 
 def _longest(vectors: Array) -> float:
