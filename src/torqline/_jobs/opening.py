@@ -2,7 +2,9 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from torqline._base.console import note, progress
 from torqline._base.errors import Diagnostic, TorqlineError, in_words
 from torqline._base.files import PathLike
+from torqline._base.numbers import Array
 from torqline._formats.logs.members import members
 from torqline._formats.logs.options import LogOptions
 from torqline._formats.logs.stream import LogSource, open_log
@@ -56,6 +59,19 @@ def opened(
         note(log.summary)
         _check_assembly(robot, log)
     return log.between(*options.span) if cut and options.span else log
+
+
+@contextmanager
+def compiling_meanwhile(robot: Robot, *calls: Callable[[Array, Array, Array], object]) -> Iterator[None]:
+    """A second thread makes each call on a batch of states at rest, so that its kernel is ready when the log is."""
+    q, rest = np.tile(robot.neutral, (64, 1)), np.zeros((64, robot.nv))
+    thread = ThreadPoolExecutor(1)
+    try:
+        for call in calls:
+            thread.submit(call, q, rest, rest)
+        yield
+    finally:
+        thread.shutdown(cancel_futures=True)
 
 
 def files_of(motion: object) -> list[PathLike]:

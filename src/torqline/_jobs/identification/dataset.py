@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import compress
 from typing import Any
 
@@ -210,10 +210,10 @@ class Dataset:
         creep = _REST_SPEED * np.where(self.moves, self.sample.top_speed, _USUAL_SPEED)
         resting = np.abs(rows.v) <= 20 * creep  # for a lone row, with no neighbours to show its travel
         for shift in (-_REST_WINDOW, _REST_WINDOW):
-            slow = np.flatnonzero(np.einsum("ij->i", resting))
+            slow = np.flatnonzero(reduce(np.logical_or, resting.T))
             other = np.searchsorted(rows.t, rows.t[slow] + shift, "right") - (shift < 0)
             travel = self.robot.difference(rows.q.take(slow, axis=0), rows.q.take(other, axis=0, mode="clip"))
-            resting[slow] &= np.abs(travel) <= creep * _REST_WINDOW
+            resting[slow] = resting.take(slow, axis=0) & (np.abs(travel) <= creep * _REST_WINDOW)
         return np.asarray(resting)
 
     def sticking(self, rows: Trajectory) -> Mask:

@@ -20,6 +20,7 @@ from torqline._jobs.identification.fitting import fit
 from torqline._jobs.identification.results import Identification
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.measurements import root_mean_square, without_drives
+from torqline._jobs.opening import compiling_meanwhile
 from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot
 from torqline._robot.contacts import Contact
@@ -86,7 +87,13 @@ def identify(
     if touching and known:
         raise TorqlineError(f"torque constants are not fitted on contacts. Leave out {option('loaded')}.")
 
-    splits = split_logs(robot, logs, span, validate, known, reading, touching)
+    with compiling_meanwhile(
+        stated,
+        lambda q, v, a: [stated.inverse_dynamics(q, v, a, friction=x) for x in (False, True)],
+        lambda q, v, _: stated.difference(q, stated.integrate(stated.neutral, v, 1.0)),
+        lambda q, v, a: parts or 10 * len(stated.body_names) > _MOST_UNKNOWNS or stated.regressor(q, v, a),
+    ):
+        splits = split_logs(robot, logs, span, validate, known, reading, touching)
     if past_gear := _past_gear(splits):  # then nothing of the drives shows
         robot = without_drives(stated)
     data = checked_dataset(robot, splits, boolean("trust_torques", trust_torques), bandwidth)

@@ -92,7 +92,7 @@ class Prediction:
         if self._unfitted:
             borne = self._bearing.inverse_dynamics(q, v, a, friction=False) if self._bearing else torque
             torque = torque + FrictionAlong(self._unfitted).at_states(v, a, borne, states[-1], q)
-        return torque + columns @ self._stated, columns
+        return torque + columns @ self._stated if self._stated.any() else torque, columns
 
 
 class NormalEquations:
@@ -185,15 +185,14 @@ class NormalEquations:
             some, part = slice(first, first + step), slice(first * per_bin, (first + step) * per_bin)
             columns = _in_bins(unknowns.rigid_columns(rows.q[part], rows.v[part], rows.a[part]), per_bin)
             np.matmul(weights[some, :, None], columns.swapaxes(1, 2), out=rigid[some])
-        parts, residuals = [], np.einsum("bjr,brj->bj", weights, _in_bins(residual, per_bin))
+        parts = []
         for joint, own in enumerate(self._drives):
-            drives = np.einsum("br,brk->bk", weights[:, joint], _in_bins(shafts[:, own], per_bin))
-            parts += [
-                rigid[:, joint, 0].take(self._rigid[joint], axis=1),
-                drives * unknowns.spread[joint, own],
-                residuals[:, joint, None],
-                weights[:, joint].sum(axis=1, keepdims=True),
-            ]
+            series, used = np.zeros((len(own) + 2, bins * per_bin)), usable[:, joint].astype(float)
+            for k, column in enumerate([*shafts.T[own], residual[:, joint], used]):
+                np.multiply(column, used, out=series[k, :count])
+            means = (series.reshape(-1, per_bin) @ np.ones(per_bin)).reshape(-1, bins).T / filled[:, 0]
+            means[:, :-2] *= unknowns.spread[joint, own]
+            parts += [rigid[:, joint, 0].take(self._rigid[joint], axis=1), means]
         return np.hstack(parts)
 
     def _projected_means(
@@ -209,9 +208,7 @@ class NormalEquations:
             columns = unknowns.rigid_columns(x.q, x.v, x.a), shafts[part, None] * unknowns.spread
             table = projection @ np.concatenate([*columns, residual[part, :, None]], axis=2)
             tables.append(bin_means(np.concatenate([table, shares[-1][..., None]], axis=2), per_bin))
-        return np.concatenate(tables).reshape(-1, usable.shape[1] * (unknowns.size + 2)), np.concatenate(
-            shares
-        )
+        return np.vstack(tables).reshape(-1, usable.shape[1] * (unknowns.size + 2)), np.vstack(shares)
 
     def normal(self, weights: Array, chosen: np.ndarray | None = None) -> Array:
         """(folds, n + 1, n + 1): the weighted sum over the joints, for all unknowns or the `chosen`. y is last."""

@@ -135,12 +135,16 @@ def _compared(fitted: Robot, data: Dataset, trial: TrialLog) -> Iterator[tuple[A
         # Each series has the NaN of τ, so that one filter acts on all.
         modelled = (modelled_torques(x, rows, z[window.rows]) for x, z in models)
         errors = (trial.feet.errors(rows, x) if trial.feet else x - rows.tau for x in modelled)
-        series = [data.resting(rows) + 0 * rows.tau, next(errors)]
-        series += [next(errors), rows.tau] if held.any() else []
-        filtered = low_pass(rows.t, np.stack(series, axis=1), data.bandwidth, rows.gaps)[window.inner]
-        resting, after, *others = filtered.swapaxes(0, 1)
+        series = [next(errors), *([next(errors), rows.tau] if held.any() else [])]
+        resting = data.resting(rows)
+        sticks = np.flatnonzero(stiction & [x.any() for x in resting.T])
+        table = np.hstack([*series, resting[:, sticks] + 0 * rows.tau[:, sticks]])
+        filtered = low_pass(rows.t, table, data.bandwidth, rows.gaps)[window.inner]
+        after, *others, stuck = np.hsplit(filtered, fitted.nv * np.arange(1, len(series) + 1))
+        after, *others = map(np.asfortranarray, (after, *others))
         seconds, known = time_weights(rows.t, rows.gaps)[window.inner], ~np.isnan(after)
-        counted = known & ~(stiction & (resting > 0.5))
+        counted = known.copy(order="F")
+        counted[:, sticks] &= ~(stuck > 0.5)
         sums = np.zeros((7, 2, fitted.nv))
         sums[0] = _sums(after, counted, seconds * own)
         sums[6] = _sums(counted.astype(float), np.ones_like(counted), (held | own).astype(float))

@@ -114,7 +114,7 @@ class Estimates:
         found = [x.copy() for x in (states[:, :nv], states[:, -3 * nv : -2 * nv], states[:, -2 * nv : -nv])]
         modelled = modelled_torques(robot, motion[rows], self._dahl[rows], found[0])
         residual = modelled - self._measured[rows] - self._bias
-        for series in found:
+        for series in found if unmeasured.any() else ():
             series[unmeasured] = np.nan
         observer, lower, upper = found
         edge = _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import compress
 from typing import Any, Literal
@@ -33,13 +32,14 @@ from torqline._jobs.measurements import (
     when,
     with_torques,
 )
-from torqline._jobs.opening import opened
+from torqline._jobs.opening import compiling_meanwhile, opened
 from torqline._jobs.sensing.estimates import Baseline, Estimates, drift, learn, mean_residual
 from torqline._jobs.sensing.events import ContactEvent, contacts_in
 from torqline._jobs.sensing.observer import DEFAULT_GAIN, checked_thresholds, fresh_state, scanned
 from torqline._jobs.sensing.result import Sensing, SensingDetails, hardest_first, place
 from torqline._jobs.sensing.wrenches import COMPONENTS, WrenchSolver
 from torqline._log.log import Log
+from torqline._log.smoothing import low_pass
 from torqline._log.windows import Window, walk, windows
 from torqline._model.coordinates import coordinates
 from torqline._model.model import tip_frame
@@ -100,10 +100,13 @@ def sense(
     force_only = None if force_only is None else boolean("force_only", force_only)
     solver = WrenchSolver(robot, frame, axes, force_only)
 
-    with ThreadPoolExecutor(1) as thread:  # it compiles the kernels while the log is read
-        q, rest = np.tile(robot.neutral, (64, 1)), np.zeros((64, robot.nv))
-        thread.submit(solver.solve, q, rest * np.nan)
-        thread.submit(scanned, robot, gain, fresh_state(robot), q, rest, rest, np.ones((64, 1)))
+    with compiling_meanwhile(
+        robot,
+        lambda q, v, _: solver.solve(q, v * np.nan),
+        lambda q, v, tau: scanned(robot, gain, fresh_state(robot), q, v, tau, np.ones((len(q), 1))),
+        lambda q, v, a: [robot.inverse_dynamics(q, v, a, friction=x) for x in (False, True)],
+        lambda q, *_: low_pass(np.arange(len(q), dtype=float), q, 0.1),
+    ):
         rows = opened(log, robot, reading | {"span": span})
         channels = _checked(robot, rows, trusted, free_span)
     bias = None if tare is None else mean_residual(rows, channels, checked_span(tare, "tare"))

@@ -24,6 +24,7 @@ COMPONENTS = ("fx", "fy", "fz", "mx", "my", "mz")
 _WEAKEST = 0.02  # of J's largest singular value; weaker directions would multiply noise by over 50
 _LEAK = 0.05  # how much of an unobserved wrench may show in a component that counts as observed
 _DIAGONAL, _MOST_SWEEPS = 1e-22, 12  # five or six sweeps are usual
+_FEWEST_ROWS = 16  # in a sweep of a batch. Fewer would have a second kernel compiled.
 
 
 class WrenchSolver:
@@ -69,6 +70,8 @@ class WrenchSolver:
         rows = np.flatnonzero(doubtful)
         part = system[rows]
         for _ in range(_MOST_SWEEPS if len(rows) else 0):
+            if len(rows) < _FEWEST_ROWS <= len(q):
+                rows, part = np.resize(rows, _FEWEST_ROWS), np.resize(part, (_FEWEST_ROWS, part.shape[1]))
             part, rest = kernels[1].run([part])
             if (unfinished := rest > _DIAGONAL).mean() < 0.5:  # go on with these alone
                 system[rows] = part

@@ -18,7 +18,7 @@ from torqline._base.options import option
 from torqline._formats.logs.options import checked_span
 from torqline._formats.logs.stream import LogSource
 from torqline._formats.tables import table_writer
-from torqline._jobs.opening import files_of
+from torqline._jobs.opening import compiling_meanwhile, files_of
 from torqline._jobs.space.drift import set_free
 from torqline._jobs.torques.job import TorqueJob
 from torqline._jobs.torques.loaded import opened_with_support
@@ -79,19 +79,23 @@ def torques(
         raise TorqlineError(
             f"{option('base_columns', True)} needs {option('free_floating', True)}. Add it, or leave this out."
         )
-    log, support = opened_with_support(
-        motion,
-        robot,
-        reading | {"span": span},
-        free_floating=free_floating,
-        wrenches=wrenches,
-        contacts=contacts,
-        active=active,
-        undriven=undriven,
-        measured_wrenches=measured_wrenches,
-        contact_tolerance=contact_tolerance,
-        cut=False,
-    )
+    friction = boolean("friction", friction)
+    is_plain = files_of(motion) and not (terms or wrenches or contacts or measured_wrenches)
+    kernels = [lambda q, v, a: robot.inverse_dynamics(q, v, a, friction=friction)] if is_plain else []
+    with compiling_meanwhile(robot, *kernels):
+        log, support = opened_with_support(
+            motion,
+            robot,
+            reading | {"span": span},
+            free_floating=free_floating,
+            wrenches=wrenches,
+            contacts=contacts,
+            active=active,
+            undriven=undriven,
+            measured_wrenches=measured_wrenches,
+            contact_tolerance=contact_tolerance,
+            cut=False,
+        )
     if (rows := rows_between(log.motion.t, *checked_span(span))).start >= rows.stop:
         raise log.empty_span(*checked_span(span))
     support, varying = (
@@ -102,7 +106,7 @@ def torques(
         robot=robot,
         log=log,
         span=rows,
-        friction=boolean("friction", friction),
+        friction=friction,
         terms=boolean("terms", terms),
         wrenches=list(filter(is_steady, wrenches)) or None,
         support=replace(support, measured=[*support.measured, *varying]),
