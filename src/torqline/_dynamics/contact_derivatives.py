@@ -28,10 +28,9 @@ from torqline._dynamics.spatial import IDENTITY, ZERO, ZERO_SPATIAL, Placement, 
 from torqline._dynamics.surroundings import Applied
 from torqline._trace.faults import with_fault
 from torqline._trace.integrators import stepped
-from torqline._trace.matrices import Matrix, beside, columns_of, first_rows, multiplied, stored, transposed
+from torqline._trace.matrices import Matrix, beside, first_rows, multiplied, stored, transposed, with_zeros
 from torqline._trace.program import joined, split
 from torqline._trace.scalar import INLINE, RECORDER, Scalar, Vector, dot, recording_by
-from torqline._trace.tape import Block
 
 
 def _diagonal(entries: Vector) -> Matrix:
@@ -210,35 +209,25 @@ class _Sensitivity:
         self._dynamics, self._feet, self._solved = dynamics, feet, solved
         responses = first_rows(responses, len(solved.forces))
         self._f = multiplied((by_slip := stored(solved.by_slip), responses))
-        a_by_slip = stored(transposed(self._f))
-        by_torque = multiplied((a_by_slip, responses), plus=inverse, symmetric=True)
+        by_torque = multiplied((transposed(self._f), responses), plus=inverse, symmetric=True)
         self.by_torque = [by_torque, multiplied((solved.to_world, self._f))]  # of a, and of f in the world
-        self._by_slip = [a_by_slip, multiplied((solved.to_world, by_slip))]
+        # Row k of each is what entry k of ∂r, or of ∂c, does to a and f. A product with these skips a tree's zeros.
+        self._of_net = beside(by_torque, transposed(self.by_torque[1]))
+        self._of_slips = beside(self._f, transposed(multiplied((solved.to_world, by_slip))))
 
-    def along(self, net: Sequence[Matrix], by_v: Matrix, a_by_v: Matrix) -> list[list[Matrix]]:
-        """da and df along q, and along v. `by_v` is ∂c/∂v, and `a_by_v` is added to da/dv.
+    def along(self, net: Matrix, slips: Matrix, a: Matrix = (), forces: Matrix = ()) -> list[Matrix]:
+        """da and df from ∂r, which may be empty, and ∂c. They are added to `a` and `forces`."""
+        size, zeros = len(self._of_net), [[0.0] * len(self._of_net)]
+        known = transposed([*(a or zeros * size), *(forces or zeros * len(self._solved.turning))])
+        terms = [(transposed(x), y) for x, y in ((net, self._of_net), (slips, self._of_slips)) if x]
+        found = transposed(multiplied(*terms, plus=known))
+        return [found[:size], found[size:]]
 
-        `net` is ∂r/∂q, and then ∂r/∂v unless that is zero.
-        """
-        solved, size = self._solved, len(a_by_v)
-        by_q, turning = solved.partials[0], solved.turning
+    def along_q(self, net: Matrix) -> list[Matrix]:
+        slips, turning = self._solved.partials[0], self._solved.turning
         if _may_be_redundant(self._dynamics, self._feet):
-            by_q, turning = self._with_null_space(by_q, turning)
-        zeros, sides = [0.0] * size, list(zip(self.by_torque, self._by_slip, strict=True))
-        if len(net) == 1:
-            known = zip(sides, ((), turning), (a_by_v, ()), strict=True)
-            rights = stored(by_q), stored(by_v)
-            found = [
-                (multiplied((x, net[0]), (y, rights[0]), plus=first), multiplied((y, rights[1]), plus=second))
-                for (x, y), first, second in known
-            ]
-            return list(map(list, transposed(found)))
-        rights = beside(net), stored(beside([by_q, by_v]))
-        plus = beside([[zeros] * size, a_by_v]), beside([turning, [zeros] * len(turning)])
-        wide = [
-            multiplied((x, rights[0]), (y, rights[1]), plus=z) for (x, y), z in zip(sides, plus, strict=True)
-        ]
-        return [[columns_of(x, start, size) for x in wide] for start in (0, size)]
+            slips, turning = self._with_null_space(slips, turning)
+        return self.along(with_zeros(net), slips, forces=turning)
 
     def _with_null_space(self, by_q: Matrix, turning: Matrix) -> tuple[Matrix, Matrix]:
         """df gains (1 − G⁺ G) ∂J M⁻¹ Jᵀ G⁺ f − G⁺ G⁺ J M⁻¹ ∂Jᵀ c. The second term goes through ∂c/∂q."""
@@ -263,13 +252,19 @@ def _moving(
     feet: Sequence[Foot],
     base: str,
     responses: Matrix,
-) -> tuple[_Solved, Vector, Matrix]:
+) -> tuple[_Solved, Matrix, Vector, Matrix]:
+    """Also damping · J in its first three columns, and the rest of `Held.motion`."""
     (held, free, inverse), size = _held(dynamics, q, feet, base, responses), len(v)
     drifts = held.drifts(v, damping)
     found, slopes, units = held.motion(v, tau, free, drifts)
     partials = _slip_partials(dynamics, held.upright, v, found[:size], feet, damping)
     units = [[*x[:size], *(y for own in held.in_world(x[size:]) for y in own)] for x in units]
-    return _solved(held, inverse, found, drifts, partials), slopes, units
+    return (
+        _solved(held, inverse, found, drifts, partials),
+        [[x * damping for x in row[:3]] for row in held.rows],
+        slopes,
+        units,
+    )
 
 
 def _expect(size: int, feet: Sequence[Foot]) -> None:
@@ -291,7 +286,7 @@ def forward_dynamics_derivatives(
     tree, size = dynamics.tree, len(v)
     _expect(size, feet)
     inverse, responses = _responses(dynamics, q, feet, base, v, tau, wrenches, friction)
-    solved, slopes, units = dynamics.swept(_moving, q, v, tau, damping, feet, base, list(responses))
+    solved, damped, slopes, units = dynamics.swept(_moving, q, v, tau, damping, feet, base, list(responses))
     # Unless something else ties the robot to the world, only gravity tells how its base is turned.
     is_free = base and not (wrenches or tree.springs or tree.tendons or tree.loops)
     own, pose = (replace(dynamics, gravity=solved.gravity), solved.upright) if is_free else (dynamics, q)
@@ -299,14 +294,14 @@ def forward_dynamics_derivatives(
     linear = _Sensitivity(dynamics, feet, solved, inverse, responses)
     by_v, a_by_v = solved.partials[1], [[0.0] * size for _ in v]
     rubs = friction and any(j < 6 for source in tree.frictions for j, _ in source)
-    if is_free and not (rubs or isinstance(net[1], Block)):
+    net[1] = with_zeros(net[1])
+    if is_free and not rubs:
         # Nor does its linear velocity matter, but to the damping. In the base's axes, a only loses ω × v.
         net[1] = [[0.0, 0.0, 0.0, *row[3:]] for row in net[1]]
-        rows = [row for foot in feet for row in held_rows(dynamics, solved.upright, foot)]
-        by_v = [[*(x * damping for x in own[:3]), *row[3:]] for own, row in zip(rows, by_v, strict=True)]
+        by_v = [[*own, *row[3:]] for own, row in zip(damped, by_v, strict=True)]
         for i, axis in enumerate(IDENTITY):
             a_by_v[i][:3] = Vec(*v[3:6]).cross(axis)
-    pairs = [*linear.along(net, by_v, a_by_v), linear.by_torque]
+    pairs = [linear.along_q(net[0]), linear.along(net[1], by_v, a_by_v), linear.by_torque]
     if slopes:
         by_speed = [[0.0] * size for _ in v]
         for row, column, slope in friction_slopes(tree, dynamics.frictions, v):
@@ -343,8 +338,8 @@ def impact_derivatives(
     inverse, responses = _responses(dynamics, q, feet, base)
     solved, after = dynamics.swept(_striking, q, v, restitution, feet, base, list(responses))
     linear = _Sensitivity(dynamics, feet, solved, inverse, responses)
-    net = [_at_rest(dynamics, solved.upright, solved.a, solved.applied)]
-    by_q, by_v = linear.along(net, solved.partials[1], _diagonal([1.0] * len(v)))
+    by_q = linear.along_q(_at_rest(dynamics, solved.upright, solved.a, solved.applied))
+    by_v = linear.along((), solved.partials[1], _diagonal([1.0] * len(v)))
     return [by_q[0], by_v[0], by_q[1], by_v[1], after, solved.world_forces]
 
 

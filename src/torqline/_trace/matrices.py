@@ -14,7 +14,7 @@ import numpy as np
 
 from torqline._trace.operations import apply
 from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero, maximum, reciprocal, select, step
-from torqline._trace.tape import Block, Slot, Tape
+from torqline._trace.tape import GATHERED, Block, Slot, Tape
 
 Matrix = Sequence[Vector]
 
@@ -86,11 +86,10 @@ def multiplied(*pairs: tuple[Matrix, Matrix], plus: Matrix = (), symmetric: bool
     if tape := _tape():
         result = copied(tape, plus) if plus else tape.clear(rows, columns)
         for left, right in pairs:
-            factors, block = (cast(Block, stored(x)) for x in (left, right))
+            block = cast(Block, stored(right))
             for i, row in enumerate(left):
-                for run in _runs([k for k, x in enumerate(row) if not is_zero(x)]):
-                    own = range(factors.at(i, run.start), factors.at(i, run.stop))
-                    tape.combine(result.at(i), columns, own, _down(block, run.start, 0))
+                for first, factors in _factor_runs(tape, row):
+                    tape.combine(result.at(i), columns, factors, _down(block, first, 0))
         return result
     matrix = [list(row) for row in plus or [[0.0] * columns] * rows]
     for left, right in pairs:
@@ -103,16 +102,28 @@ def multiplied(*pairs: tuple[Matrix, Matrix], plus: Matrix = (), symmetric: bool
     return mirrored(matrix) if symmetric else matrix
 
 
-def beside(matrices: Sequence[Matrix]) -> Matrix:
-    """Side by side. On a tape, a product is quicker with one long row than with two short ones."""
-    tape, width = _tape(), len(matrices[0][0])
-    if not (tape and any(isinstance(x, Block) for x in matrices)):
-        return [[x for row in rows for x in row] for rows in zip(*matrices, strict=True)]
-    wide, one = tape.clear(len(matrices[0]), width * len(matrices)), _only(tape.slot_of(1.0))
-    for k, matrix in enumerate(matrices):
-        block = cast(Block, stored(matrix))
-        for i in range(wide.rows):
-            tape.combine(wide.at(i, k * width), width, one, _only(block.at(i)))
+def _factor_runs(tape: Tape, row: Vector) -> list[tuple[int, range]]:
+    """Where each run of entries that are not zero starts, and its slots. They are copied unless evenly spaced."""
+    filled, found = np.flatnonzero([not is_zero(x) for x in row]), []
+    for run in filter(len, np.split(filled, np.flatnonzero(np.diff(filled) > 1) + 1)):
+        slots = [tape.slot_of(row[k]) for k in run]
+        spacing = max(slots[1] - slots[0], 1) if len(slots) > 1 else 1
+        if list(factors := range(slots[0], slots[-1] + 1, spacing)) != slots:
+            first = tape.reserve(len(slots) + GATHERED)
+            tape.gather(first, slots)
+            factors = range(first, first + len(slots))
+        found.append((int(run[0]), factors))
+    return found
+
+
+def beside(left: Matrix, right: Matrix) -> Matrix:
+    if not isinstance(left, Block):
+        return [[*x, *y] for x, y in zip(left, right, strict=True)]
+    tape = left.tape
+    wide = tape.clear(left.rows, left.columns + len(right[0]))
+    for i, row in enumerate(right):
+        tape.combine(wide.at(i), left.columns, _only(tape.slot_of(1.0)), _only(left.at(i)))
+        tape.gather(wide.at(i, left.columns), list(map(tape.slot_of, row)))
     return wide
 
 
@@ -126,11 +137,14 @@ def first_rows(matrix: Matrix, count: int) -> Matrix:
     return replace(matrix, rows=count) if isinstance(matrix, Block) else matrix[:count]
 
 
-def columns_of(matrix: Matrix, start: int, count: int) -> Matrix:
-    """Of a block, a view that is only to be read."""
-    if isinstance(matrix, Block):
-        return replace(matrix, first=matrix.at(0, start), columns=count)
-    return [row[start : start + count] for row in matrix]
+def with_zeros(matrix: Matrix) -> Matrix:
+    """A square block from `summed` as rows of scalars, with plain zeros where it has no terms."""
+    if not (isinstance(matrix, Block) and (reach := matrix.tape.reaches.get(matrix.first))):
+        return matrix
+    return [
+        [x if reach[min(i, j)] >= max(i, j) else 0.0 for j, x in enumerate(row)]
+        for i, row in enumerate(matrix)
+    ]
 
 
 def add_block(tape: Tape, to: Block, block: Block) -> None:
