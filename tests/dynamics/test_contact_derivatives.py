@@ -6,6 +6,7 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from numpy.testing import assert_allclose
+from support.c_code import self_test
 from support.friction import geared_arm
 from support.legged import CRATE, GO2, PAWS, floating
 from support.linkages import five_bar, loaded
@@ -248,3 +249,14 @@ def test_a_humanoid_s_derivatives_on_the_nodes_of_a_horizon():
     for own, theirs in zip(compiled(q, active, 0.02), slopes(q, active, 0.02), strict=True):
         close(own, theirs, 1e-9)
     close(slopes(q, active, 0.02).dq[3], robot.forward_dynamics_derivatives(q[3], v[3], tau[3]).dq, 1e-9)
+
+
+def test_on_a_tape_with_loaded_gears_and_in_c(tmp_path, monkeypatch):
+    monkeypatch.setattr("torqline._trace.definition._MOST_OPERATIONS", 10)
+    arm, tip = geared_arm(tmp_path), [Contact("link3")]
+    q, v, tau = np.random.default_rng(11).normal(size=(3, 3))
+    check_impact(arm, q, v, tip, [1.0])
+    check_forward(arm, q, v, 20 * tau, tip, [1.0])
+    function = tq.compile(lambda q: arm.contact_forward_dynamics_derivatives(q, v, tau, tip).dq, q=3)
+    export = tq.export_c(function, tmp_path)
+    assert "_combine(" in export.source.read_text() and "passed" in self_test(export)
