@@ -44,7 +44,12 @@ class _Recipe(Played):
 
 def derived(call: Call, transform: Callable[..., Definition], *options: Any, result: Any = None) -> Call:
     """The call of `transform(definition, parameters, *options)`. What that refuses is refused here."""
-    recipe = _Recipe(transform, (call.definition, call.parameters, *options))
+    return made(transform, call.definition, call.parameters, *options, result=result)
+
+
+def made(transform: Callable[..., Definition], *arguments: Any, result: Any = None) -> Call:
+    """The call of `transform(*arguments)`, which is not run if its code is on disk."""
+    recipe = _Recipe(transform, arguments)
     return Call(Kernel(replace(cache.kept(recipe.shapes), function=recipe)), (), result)
 
 

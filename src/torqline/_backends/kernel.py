@@ -106,7 +106,9 @@ class Kernel:
     def code(self, target: Target, lanes: Lanes, layouts: tuple[Layout, ...]) -> Code:
         with jit.LOCK:
             if (target, lanes, layouts) not in self._codes:
-                code = self._loaded(target, lanes, layouts, None)
+                code = self._codes.get((target, lanes._replace(width=1), layouts))
+                if not (code and code.module.one_row):
+                    code = self._loaded(target, lanes, layouts, None)
                 self._codes[target, lanes, layouts] = self._codes[target, code.module.lanes, layouts] = code
             return self._codes[target, lanes, layouts]
 

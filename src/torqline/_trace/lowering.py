@@ -14,17 +14,18 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from torqline._trace.faults import report, with_fault
+from torqline._trace.faults import Causes, report, with_fault
 from torqline._trace.graph import LEAVES, Graph, Node
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.program import Program, Result, is_constant
 from torqline._trace.rerolling import Alike, Sums, rerolled
 from torqline._trace.runs import Places, Run, runs
-from torqline._trace.scalar import Scalar, is_zero, recording_by
+from torqline._trace.scalar import Scalar, is_zero, recording_by, select
 from torqline._trace.tape import TABLE, WORKSPACE, Move, Multiply, Repeat, Tape
 
 _IN_PLACE = 1024  # entries; a matrix as big is read where it lies among the inputs
 _WORTH_A_TAPE = 4000  # operations that rerolling saves
+_NOWHERE = np.iinfo(np.int64).min
 _NOTHING: Places = np.zeros(0, np.int64)
 _PARTS: WeakKeyDictionary[Program, tuple[list[Alike | Sums | int], int]] = WeakKeyDictionary()
 
@@ -56,12 +57,13 @@ def _parts(program: Program) -> tuple[list[Alike | Sums | int], int]:
     graph, saved = program.trace.graph, 0
     work = [index for index in program.nodes if graph.nodes[index].operation not in LEAVES]
     stretches = [(x, list(run)) for x, run in groupby(work, lambda i: type(graph.nodes[i].operation) is str)]
-    used_later = {abs(reference) for output in program.trace.outputs for reference in output}
+    used_later = dict.fromkeys(reference for output in program.trace.outputs for reference in output)
     parts: list[Alike | Sums | int] = []
     for arithmetic, nodes in reversed(stretches):
-        found, fewer = rerolled(graph, nodes, used_later) if arithmetic else (nodes, 0)
+        found, fewer = rerolled(graph, nodes, used_later, program.may_reroll) if arithmetic else (nodes, 0)
         parts[:0], saved = found, saved + fewer
-        used_later.update(abs(x) for index in nodes for x in graph.nodes[index].operands)
+        operands = (x for index in nodes for x in graph.nodes[index].operands)
+        used_later.update(dict.fromkeys(map(abs, operands) if arithmetic else operands))
     return _PARTS.setdefault(program, (parts, saved))
 
 
@@ -76,7 +78,8 @@ def needs_tape(program: Program) -> bool:
 def lowered(tape: Tape, program: Program, inputs: Sequence[Places]) -> list[Places]:
     """The places of its outputs. Its fault is reported."""
     graph = program.trace.graph
-    places, constant = np.zeros(len(graph.nodes), np.int64), np.zeros(len(graph.nodes), bool)
+    # By reference, so those of negatives are at the end.
+    places, constant = np.full(2 * len(graph.nodes), _NOWHERE), np.zeros(len(graph.nodes), bool)
     listed = [x.tolist() for x in inputs]
     for index in program.nodes:
         operation, operands = graph.nodes[index]
@@ -91,7 +94,7 @@ def lowered(tape: Tape, program: Program, inputs: Sequence[Places]) -> list[Plac
 
     def read(references: Any) -> Places:
         references = np.asarray(references, np.int64)
-        found: Places = places[abs(references)]
+        found: Places = places[references]
         known = constant[abs(references)]
         if known.any():
             distinct, which = np.unique(references[known], return_inverse=True)
@@ -99,8 +102,8 @@ def lowered(tape: Tape, program: Program, inputs: Sequence[Places]) -> list[Plac
                 abs(distinct), kind="stable"
             )  # as they were recorded, which keeps a vector whole
             found[known] = tape.places(map(value, distinct[order].tolist()))[np.argsort(order)][which]
-        if (negative := (references < 0) & ~known).any():
-            found[negative] = _copy(tape, found[negative], "negate")
+        if (negative := found == _NOWHERE).any():
+            found[negative] = _copy(tape, places[-references[negative]], "negate")
         return found
 
     def arithmetic(part: Alike) -> None:
@@ -182,6 +185,58 @@ def multiply(tape: Tape, left: Any, right: Places) -> Places:
     return result + np.arange(rows * columns).reshape(rows, columns)
 
 
+def _body(
+    tape: Tape, step: Body, size: int, fixed: Places
+) -> tuple[Tape, Places, Places, Places, Causes, list[Run]]:
+    """A loop's body; the slots of what it is given in each turn, of its results and of its fault if it has one.
+
+    Last come the causes of that, and the copies that bring in what is fixed.
+    """
+    body = Tape(tape.inputs, tape.short_sweeps, tape)
+    given = body.reserve(size) + np.arange(size)
+    fixed = fixed.copy() if len(fixed) >= _IN_PLACE else tape.local(fixed).copy()
+    outer = fixed[fixed >= 0]
+    fixed[fixed >= 0] = inner = body.reserve(len(outer)) + np.arange(len(outer))
+    with recording_by(body):
+        (found, fault), causes = with_fault(lambda: [step(body, np.r_[given, fixed])])
+    found, faults = body.local(found), body.places([] if is_zero(fault) else [fault])
+    body.add()
+    once = [*runs(inner, outer), *runs(list(body.constants.values()), tape.places(body.constants))]
+    for number, home in body.homes.items():
+        once.append(Run(home, 1, int(tape.local(tape.input(number))[0]), 1, tape.inputs[number]))
+    return body, given, found, faults, causes, once
+
+
+def repeat_while(tape: Tape, step: Body, state: Places, fixed: Places, turns: int) -> Places:
+    """`step` until its last result is not above zero. Its results begin with the next state; the last ones count.
+
+    A fault ends the loop. `turns` is about how many it takes.
+    """
+
+    def checked(body: Tape, given: Places) -> Places:
+        (found, fault), causes = with_fault(lambda: [step(body, given)])
+        report(fault, causes)
+        going = select(0.0, fault, 0.0, *body.scalars(found[-1:]))
+        return np.append(found[:-1], body.places([going]))
+
+    body, given, found, faults, causes, once = _body(tape, checked, len(state), fixed)
+    following = found[: len(state)].copy()
+    if (swapped := (following < len(state)) & (following != given)).any():  # they would be overwritten first
+        following[swapped] = _copy(body, following[swapped])
+    moves = following != given
+    results = tape.reserve(len(found) + len(faults)) + np.arange(len(found) + len(faults))
+    first, last = runs(given, tape.local(state)), Move(runs(results, np.r_[found, faults]))
+    tape.add(
+        Repeat(
+            body, turns, [*once, *first], runs(given[moves], following[moves]), [last], False, int(found[-1])
+        )
+    )
+    tape.operations += turns * (body.operations + len(state))
+    for code in tape.scalars(results[len(found) :]):
+        report(code, causes)
+    return results[: len(found)]
+
+
 def repeat(
     tape: Tape,
     step: Body,
@@ -196,16 +251,11 @@ def repeat(
     Returns a row of them for each turn, but for the last `summed`; and the totals of those. With `last_only`, all
     the rows are the same slots.
     """
-    turns, body = len(each), Tape(tape.inputs, tape.short_sweeps, tape)
-    given = body.reserve(len(state) + each.shape[1]) + np.arange(len(state) + each.shape[1])
-    fixed = fixed.copy() if len(fixed) >= _IN_PLACE else tape.local(fixed).copy()
-    outer = fixed[fixed >= 0]
-    fixed[fixed >= 0] = inner = body.reserve(len(outer)) + np.arange(len(outer))
-    with recording_by(body):
-        (found, fault), causes = with_fault(lambda: [step(body, np.r_[given, fixed])])
-    found, terms = np.split(body.local(found), [len(found) - summed])
-    faults = body.places([] if is_zero(fault) else [fault])
-    body.add()
+    turns, (body, given, found, faults, causes, once) = (
+        len(each),
+        _body(tape, step, len(state) + each.shape[1], fixed),
+    )
+    found, terms = np.split(found, [len(found) - summed])
 
     # The first state lies just before the results, so each turn finds its state in the row above its own.
     width, carries = len(found), int(len(state) > 0)
@@ -220,9 +270,6 @@ def repeat(
         each[:, uneven] = _copy(tape, each[:, uneven])
     each, results = np.hstack([table[:turns, : len(state)], each]), table[carries:]
 
-    once = [*runs(inner, outer), *runs(list(body.constants.values()), tape.places(body.constants))]
-    for number, home in body.homes.items():
-        once.append(Run(home, 1, int(tape.local(tape.input(number))[0]), 1, tape.inputs[number]))
     totals, worst = (_copy(tape, tape.places([0.0] * len(x))) for x in (terms, faults))
     stores = [
         Move(_shifting(results[0], found, results)),

@@ -75,7 +75,7 @@ def mapped(
         return _unrolled(function, rows, summed)
     recorder: Any = RECORDER.get()
     graph, given = recorder.graph, list(rows[0])
-    columns = [j for j, x in enumerate(zip(*rows, strict=True)) if not _all_same(x)]
+    columns = [j for j, x in enumerate(zip(*rows, strict=True)) if not all_same(x)]
     first = graph.extend(len(columns), repeat("input"), zip(repeat(-1), columns))
     for j, symbol in zip(columns, graph.symbols(first, len(columns)), strict=True):
         given[j] = symbol
@@ -150,6 +150,6 @@ def _unrolled(
     return [x[: len(x) - summed] for x in found], [sum((x[i] for x in found), 0.0) for i in range(-summed, 0)]
 
 
-def _all_same(values: Vector) -> bool:
+def all_same(values: Vector) -> bool:
     keys = ((x.reference,) if isinstance(x, Symbol) else repr(x) for x in values)
     return all(a == b for a, b in pairwise(keys))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import groupby, islice, repeat
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import numpy as np
 from torqline._base.errors import TorqlineError
 from torqline._trace.faults import report, with_fault
 from torqline._trace.graph import LEAVES, Graph, Node, Symbol, Trace, flattened
-from torqline._trace.interpreter import Interpreter
+from torqline._trace.interpreter import Interpreter, Rules
 from torqline._trace.operations import DERIVATIVE_RULES
 from torqline._trace.runs import Places
 from torqline._trace.scalar import RECORDER, Recorder, Scalar, Vector, recording_by
@@ -25,6 +26,9 @@ from torqline._trace.tape import Tape
 MOST_NODES = 250_000  # compiling them takes about half a minute
 MOST_ENTRIES = 2_000_000  # of an array, and of all arguments and loops' results; they make no code
 _RULE_NODES = 4  # about as many serve only derivatives, for each of the `DERIVATIVE_RULES`
+
+# Whether programs that are recorded now may have their arithmetic turned back into loops: smaller code, but slower.
+MAY_REROLL = ContextVar("may reroll", default=True)
 
 
 class Loop(ABC):
@@ -186,7 +190,7 @@ class Program:
 
     def __init__(self, function: Callable[..., Sequence[Any]], sizes: Sequence[int]) -> None:
         recorder = Freezing()
-        graph = recorder.graph
+        graph, self.may_reroll = recorder.graph, MAY_REROLL.get()
         check_entries(sum(sizes))
         self.starts = [
             graph.extend(size, repeat("input"), zip(repeat(array), range(size)))
@@ -236,9 +240,9 @@ class Program:
     def _read_leaves(self) -> Interpreter:
         return Interpreter(self.trace.graph, self._leaves)
 
-    def values(self, inputs: Sequence[Vector]) -> dict[int, Scalar]:
+    def values(self, inputs: Sequence[Vector], rules: Rules | None = None) -> dict[int, Scalar]:
         """Of every node."""
-        return dict(zip(self.nodes, self._every_node((), inputs), strict=True))
+        return dict(zip(self.nodes, self._every_node((), inputs, rules), strict=True))
 
     @cached_property
     def _every_node(self) -> Interpreter:

@@ -17,7 +17,7 @@ _WORTH_A_LOOP = 100  # operations that it takes out of the code
 class Alike(NamedTuple):
     """Independent pieces of one shape, which is a small graph with one input and these `outputs`.
 
-    Each piece has a row of `operands`, which are references, and a row of the nodes that are its `results`.
+    Each piece has a row of `operands`, which are references, and a row of the references that are its `results`.
     """
 
     shape: tuple[Node, ...]
@@ -34,17 +34,25 @@ class Sums(NamedTuple):
     results: list[int]
 
 
-def rerolled(graph: Graph, nodes: Sequence[int], kept: Collection[int]) -> tuple[list[Alike | Sums], int]:
-    """Some arithmetic, of which the nodes in `kept` are used later. Also the operations that the loops save."""
+def rerolled(
+    graph: Graph, nodes: Sequence[int], wanted: Collection[int], may: bool
+) -> tuple[list[Alike | Sums], int]:
+    """Some arithmetic, of which the references in `wanted` are used later. Also the operations that the loops save.
+
+    What stays unrolled gives them in that order and with those signs, so that they can be copied as long runs.
+    """
+    kept = set(map(abs, wanted))
     uses = Counter(abs(x) for index in nodes for x in graph.nodes[index].operands)
     sums, inner = _long_sums(graph, nodes, {x for x in nodes if uses[x] == 1 and x not in kept})
-    phases = _phases(graph, [x for x in nodes if x not in inner], sums, uses)
+    phases = _phases(graph, [x for x in nodes if x not in inner], sums, uses) if may else []
     parts: list[list[int] | Alike | Sums] = []  # a list is of nodes that stay unrolled
     saved = len(inner)
 
-    def piece(members: Sequence[int]) -> Alike:
-        inside = Counter(abs(x) for index in members for x in graph.nodes[index].operands)
-        return _piece(graph, members, [x for x in members if x in kept or inside[x] < uses[x]])
+    def piece(members: Sequence[int], alone: bool = False) -> Alike:
+        inside, own = Counter(abs(x) for index in members for x in graph.nodes[index].operands), set(members)
+        results = [x for x in members if (x in kept and not alone) or inside[x] < uses[x]]
+        first = [x for x in wanted if abs(x) in own] if alone else []
+        return _piece(graph, members, list(dict.fromkeys([*first, *results])))
 
     for members in phases:
         groups: dict[object, list[tuple[list[int], Alike]]] = defaultdict(list)
@@ -71,9 +79,9 @@ def rerolled(graph: Graph, nodes: Sequence[int], kept: Collection[int]) -> tuple
             parts.append(rest)
         parts += [*loops, *by_signs.values()]
     # Cutting a long stretch of other work for a small loop would slow it down.
-    if saved < max(_WORTH_A_LOOP, len(nodes) // 4):
-        return [piece(nodes)], 0
-    return [piece(sorted(x)) if isinstance(x, list) else x for x in parts], saved
+    if not may or saved < max(_WORTH_A_LOOP, len(nodes) // 4):
+        return [piece(nodes, True)], 0
+    return [piece(sorted(x), True) if isinstance(x, list) else x for x in parts], saved
 
 
 def _long_sums(
@@ -150,4 +158,4 @@ def _piece(graph: Graph, nodes: Sequence[int], results: list[int]) -> Alike:
         node = Node(operation, tuple(map(number, references)))
         numbers[index] = len(shape)
         shape.append(node)
-    return Alike(tuple(shape), tuple(numbers[x] for x in results), [operands], [results])
+    return Alike(tuple(shape), tuple(map(number, results)), [operands], [results])

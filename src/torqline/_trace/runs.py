@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Places = NDArray[np.int64]
 
 FEW_RUNS = 8  # more than these are written as a table
+_MOSTLY = 0.9  # where this share of a copy is contiguous, vectors do it faster than fewer runs would
 
 
 class Run(NamedTuple):
@@ -36,7 +37,8 @@ def runs(destinations: Any, sources: Any, shift: int = 0) -> list[Run]:
     """The lists may be a table's rows, one after the other. Then its columns may make fewer runs."""
     pairs = best = np.array([np.ravel(destinations), np.ravel(sources)], np.int64)
     size, breaks = pairs.shape[1], _breaks(pairs)
-    for small in range(2, math.isqrt(size) + 1):
+    is_contiguous = (np.diff(pairs) == 1).all(axis=0).sum() > _MOSTLY * size
+    for small in () if is_contiguous else range(2, math.isqrt(size) + 1):
         for width in (small, size // small) if size % small == 0 else ():
             if len(breaks) > max(2 * width, FEW_RUNS):
                 turned = pairs.reshape(2, -1, width).swapaxes(1, 2).reshape(2, -1)

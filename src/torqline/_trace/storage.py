@@ -15,6 +15,7 @@ from torqline._trace.definition import Definition
 from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import LEAVES, Graph, Node
 from torqline._trace.interpreter import Interpreter
+from torqline._trace.iteration import While
 from torqline._trace.loops import Rollout
 from torqline._trace.maps import Map
 from torqline._trace.operations import OPERATIONS
@@ -78,7 +79,7 @@ def _program(stored: Plain) -> Program:
 
 
 def _plain_operation(operation: object) -> Plain:
-    """A name, the place of a loop's result, a rollout, a product or a root."""
+    """A name, the place of a loop's result, or a loop."""
     if isinstance(operation, str):
         return operation
     if isinstance(operation, Result):
@@ -93,6 +94,8 @@ def _plain_operation(operation: object) -> Plain:
     if isinstance(operation, Product):
         matrix = b"" if operation.constant is None else operation.constant.astype("<f8").tobytes()
         return {"product": operation.shape, "matrix": base64.b64encode(matrix).decode()}
+    if isinstance(operation, While):
+        return {"while": _plain_program(operation.step), "state": operation.state, "turns": operation.turns}
     if isinstance(operation, Root):
         return {"search": _plain_program(operation.search), "newton": _plain_program(operation.newton)}
     raise TorqlineError(
@@ -106,6 +109,8 @@ def _operation(stored: Plain) -> Any:
         return Result(stored)
     if isinstance(stored, dict) and "search" in stored:
         return Root(_program(stored["search"]), _program(stored["newton"]))
+    if isinstance(stored, dict) and "while" in stored:
+        return While(_program(stored["while"]), stored["state"], stored["turns"])
     if isinstance(stored, dict) and "product" in stored:
         shape, matrix = stored["product"], np.frombuffer(base64.b64decode(stored["matrix"]), "<f8")
         return Product(shape, matrix.astype(float).reshape(shape[:2]) if matrix.size else None)

@@ -105,7 +105,11 @@ class Multiply(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """Plays `body` so many `turns`. Copies go into it once, and then into it and out of it in each turn."""
+    """Plays `body` so many `turns`. Copies go into it once, and then into it and out of it in each turn.
+
+    With `going`, it is played until that slot of it is not above zero, and `turns` is only a guess. Then the loads
+    are within the body, between its turns, and the stores follow the last.
+    """
 
     body: Tape
     turns: int
@@ -113,6 +117,7 @@ class Repeat(NamedTuple):
     loads: list[Run]
     stores: list[Move]
     independent: bool  # no turn reads what another wrote, so several may share a vector
+    going: int | None = None
 
 
 class _Routine(NamedTuple):
@@ -176,6 +181,8 @@ class Tape(Recorder):
         self.calls = array("i")
         self.items: list[range | Move | Multiply | Repeat] = []
         self.called: set[int] = set()
+        # The operands' slots and the first result's, of each routine that is called in one place only.
+        self.sole_calls: dict[int, list[int] | None] = outer.sole_calls if outer else {}
         self.routines: list[Trace] = outer.routines if outer else []
         self.matrices: dict[bytes, int] = (
             outer.matrices if outer else {}
@@ -264,7 +271,9 @@ class Tape(Recorder):
         if routine is None:
             routine = self.known[key] = self._trace(*key, len(operands))
         if routine.results:
-            self.calls.extend([routine.number, *map(self.slot_of, operands), self.slots])
+            slots = [*map(self.slot_of, operands), self.slots]
+            self.sole_calls[routine.number] = None if routine.number in self.sole_calls else slots
+            self.calls.extend([routine.number, *slots])
             self.called.add(routine.number)
             self.operations += len(self.routines[routine.number].graph.nodes)
         values = operands + self._new_slots(routine.results)

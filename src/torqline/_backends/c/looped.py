@@ -147,6 +147,13 @@ class Statements:
                 left = {WORKSPACE: own, TABLE: "matrices"}.get(item.space) or self._inputs[item.space]
                 places = f"{own} + {item.result}", f"{left} + {item.left}", f"{own} + {item.right}"
                 lines.append(self._helper("multiply", *places, *item.shape, *item.strides))
+            elif isinstance(item, Repeat) and item.going is not None:
+                inner = f"w + {first + tape.slots}"
+                body = self._items(item.body, first + tape.slots, depth + 1)
+                body += _block(f"if (!(w[{first + tape.slots + item.going}] > 0))", ["break;"])
+                lines += self._copy(item.once, inner, own)
+                lines += _block("for (;;)", body + self._copy(item.loads, inner, inner))
+                lines += self._copy(item.stores[0].runs, own, inner)
             elif isinstance(item, Repeat):
                 inner, turn = f"w + {first + tape.slots}", f"turn{depth}"
                 body = self._copy(item.loads, inner, own, ("", turn))

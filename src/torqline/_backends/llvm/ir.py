@@ -149,7 +149,7 @@ class Function:
     def times(self, left: str, right: int | str) -> str:
         return self.value(f"mul i64 {left}, {right}")
 
-    def copy(self, destination: str, source: str, size: int) -> None:
+    def copy(self, destination: str, source: str, size: int | str) -> None:
         self.line(f"call void @llvm.memcpy.p0.p0.i64(ptr {destination}, ptr {source}, i64 {size}, i1 false)")
 
     def clear(self, address: str, size: int | str) -> None:

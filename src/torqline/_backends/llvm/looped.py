@@ -26,19 +26,22 @@ from torqline._trace.tape import EXCHANGE, TABLE, WORKSPACE, Block, Move, Multip
 
 _PLAY = "ptr %workspace, ptr %scratch, ptr %bases"  # the last lists the addresses of the inputs, and of the matrices
 _WORTH_LANES = 4  # operations in a loop's body, for each number that goes in or out
-_LONG_COPY = 32  # floats; a longer run is the C library's work
+_LONG_RUN = 4  # floats; a run as long goes into and out of the lanes as whole vectors
+_MOST_RESIDENT = 1 << 24  # bytes of workspace that stay with the code
+_LONG_COPY = 12  # floats; a longer run is the C library's work
 
 
 def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[rows.Layout]) -> Module:
     """The tape's last output is its fault.
 
-    A tape with matrices, or one that multiplies by a big input, takes one row at a time. It fills its vectors with
-    the matrices' columns, and with the turns of its loops.
+    A tape with matrices, a product with a big input or a loop that ends when it will takes one row at a time. It fills
+    its vectors with the matrices' columns, and with the turns of its loops.
     """
     tapes = list(tape.nested())
     has_blocks = any(x.has_blocks for x in tapes)
     in_place = {x.space for own in tapes for x in own.items if isinstance(x, Multiply) and x.space >= 0}
-    lanes = Lanes(lanes.size, 1) if has_blocks or in_place else lanes
+    one_row = bool(in_place) or any(map(_takes_one_row, tapes))
+    lanes = Lanes(lanes.size, 1) if one_row else lanes
     writer = _Writer(tape, target, lanes)
     writer.kernel(layouts, in_place)
     texts = [
@@ -48,7 +51,13 @@ def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[ro
     if has_blocks:
         texts.append(row_instructions(lanes, target.lanes(lanes.size, True)))
     table = partial(_table, np.array(list(tape.constants)).tobytes() + b"".join(tape.matrices))
-    return Module("".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations, looped=True)
+    return Module(
+        "".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations, looped=True, one_row=one_row
+    )
+
+
+def _takes_one_row(tape: Tape) -> bool:
+    return tape.has_blocks or any(isinstance(x, Repeat) and x.going is not None for x in tape.items)
 
 
 def _table(constants: bytes, parameters: Sequence[float]) -> Any:
@@ -62,8 +71,10 @@ def _constant_list(name: str, numbers: Any) -> str:
     return f'{name} = internal constant [{len(data)} x i8] c"\\{escaped}", align 4\n'
 
 
-def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratch: Scratch) -> dict[str, str]:
-    """The parts of a step, by name. Each result is stored as soon as it is ready."""
+def _routine(
+    number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratch: Scratch, slots: Sequence[int] | None
+) -> dict[str, str]:
+    """The parts of a step, by name. Each result is stored as soon as it is ready. Known `slots` are not looked up."""
     graph, work, stores = trace.graph, schedule(trace), defaultdict(list)
     ready = {target: i for i, instruction in enumerate(work, 1) for target in instruction.targets if target}
     for place, reference in enumerate(trace.outputs[0]):
@@ -74,14 +85,19 @@ def _routine(number: int, trace: Trace, lanes: Lanes, angle_lanes: Lanes, scratc
 
     def text(name: str, part: Sequence[Instruction]) -> str:
         f = Function(f"internal void @{name}({ARGUMENTS})")
-        results = slot(f, lanes, "%operands", 4 * trace.inputs[0])
+
+        def address(operand: int) -> str:
+            if slots:
+                return f.address("%workspace", slots[operand] * lanes.bytes)
+            return slot(f, lanes, "%operands", 4 * operand)
+
+        results = address(trace.inputs[0])
 
         def fetch(index: int) -> str:
             if not graph.varies[index]:
                 return lanes.literal(Interpreter(graph, [index])(())[0])
-            return f.load(
-                lanes.type, slot(f, lanes, "%operands", 4 * graph.nodes[index].operands[1]), 0, lanes.bytes
-            )
+            source = address(graph.nodes[index].operands[1])
+            return f.value(f"load {'volatile ' * bool(slots)}{lanes.type}, ptr {source}, align {lanes.bytes}")
 
         def store(instruction: Instruction) -> None:
             value = arithmetic.operand(instruction.operands[0])
@@ -121,7 +137,9 @@ class _Writer:
         trace = self._tape.routines[number]
         if (number, lanes) not in self._routines:
             self.scratches.append(Scratch())
-            parts = _routine(number, trace, lanes, self.angle_lanes, self.scratches[-1])
+            parts = _routine(
+                number, trace, lanes, self.angle_lanes, self.scratches[-1], self._tape.sole_calls[number]
+            )
             self._routines[number, lanes] = list(parts)
             self.texts += parts.values()
         for part in self._routines[number, lanes]:
@@ -159,7 +177,8 @@ class _Writer:
             elif isinstance(item, Multiply):
                 self._multiply(f, item, lanes)
             elif isinstance(item, Repeat):
-                inner = max(inner, self._repeat(f, item, lanes, f.address("%workspace", size)))
+                write = self._repeat if item.going is None else self._repeat_while
+                inner = max(inner, write(f, item, lanes, f.address("%workspace", size)))
             elif (first := tape.calls[item.start]) >= 0 and len(item) == tape.routines[first].inputs[0] + 2:
                 self._call(f, first, lanes, f.address(calls, 4 * item.start + 4))
             else:
@@ -172,29 +191,65 @@ class _Writer:
         return f"@play{calls[1:]}", size + inner
 
     def _repeat(self, f: Function, loop: Repeat, lanes: Lanes, frame: str) -> int:
-        """Where rows do not fill the lanes, independent turns do. The last turn fills those that are left over."""
+        """Where rows do not fill the lanes, independent turns do. The last block of them steps back."""
         moved = sum(x.length for x in chain(loop.loads, *(x.runs for x in loop.stores)))
         shares = lanes.width == 1 and loop.independent and loop.body.operations >= _WORTH_LANES * moved
-        wide = self.angle_lanes if shares and not any(x.has_blocks for x in loop.body.nested()) else lanes
+        wide = self.angle_lanes if shares and not any(map(_takes_one_row, loop.body.nested())) else lanes
         (play, size), together = self._play(loop.body, wide), wide.width // lanes.width
-        outer = _Area("%workspace", lanes.bytes)
+        outer, chunk = _Area("%workspace", lanes.bytes), len(rows.chunks(wide, _LONG_RUN)[0])
 
-        def copy(moves: list[Run], first: str, inward: bool, how: str = "copy") -> None:
-            left = f.value(f"sub i64 {loop.turns}, {first}")
-            count = together if inward else f.value(f"call i64 @llvm.smin.i64(i64 {left}, i64 {together})")
-            with f.loop(0, count) if together > 1 and moves else nullcontext("0") as lane:
-                turn = f.value(f"add i64 {first}, {lane}")
+        def transposed(run: Run, start: str, inward: bool) -> None:
+            own, other = (run.destination, run.source)[:: 1 if inward else -1]
+            row = f.address(
+                f.address("%workspace", other * lanes.size), f.times(start, run.shift * lanes.size)
+            )
+            block = rows.Source(row, "", rows.Layout(lanes.size), run.shift)
+            with f.loop(0, run.length, chunk) as column:
+                column = f.value(f"call i64 @llvm.smin.i64(i64 {column}, i64 {run.length - chunk})")
+                slots = f.address(f.address(frame, own * wide.bytes), f.times(column, wide.bytes))
+                if inward:
+                    for i, value in enumerate(rows.load_columns(f, wide, block, column, chunk)):
+                        f.store(wide.type, value, slots, i * wide.bytes)
+                else:
+                    values = [f.load(wide.type, slots, i * wide.bytes) for i in range(chunk)]
+                    rows.store_columns(f, wide, block.at(f, 0, column), run.shift, range(chunk), values)
+
+        def copy(moves: list[Run], start: str, skipped: str, inward: bool, how: str = "copy") -> None:
+            if how == "copy" and 1 < together <= loop.turns:
+                long = {
+                    x for x in moves if x.destination_step == x.source_step == 1 and x.length >= _LONG_RUN
+                }
+                for run in sorted(long):
+                    transposed(run, start, inward)
+                moves = [x for x in moves if x not in long]
+            count = together if inward else min(together, loop.turns)
+            with f.loop(skipped, count) if together > 1 and moves else nullcontext("0") as lane:
+                turn = f.value(f"add i64 {start}, {lane}")
                 turn = f.value(f"call i64 @llvm.smin.i64(i64 {turn}, i64 {loop.turns - 1})")
                 inner = _Area(f.address(frame, f.times(lane, lanes.size)), wide.bytes)
                 sides = (inner, outer) if inward else (outer, inner)
                 self._copy(f, moves, lanes, *sides, ("0", turn) if inward else (turn, "0"), how)
 
-        copy(loop.once, "0", True)
+        copy(loop.once, "0", "0", True)
         with f.loop(0, loop.turns, together) as first:
-            copy(loop.loads, first, True)
+            start = f.value(f"call i64 @llvm.smin.i64(i64 {first}, i64 {max(loop.turns - together, 0)})")
+            copy(loop.loads, start, "0", True)
             f.line(f"call void {play}(ptr {frame}, ptr %scratch, ptr %bases)")
             for moves, how in loop.stores:
-                copy(moves, first, False, how)
+                copy(moves, start, f.value(f"sub i64 {first}, {start}"), False, how)
+        return size
+
+    def _repeat_while(self, f: Function, loop: Repeat, lanes: Lanes, frame: str) -> int:
+        assert loop.going is not None
+        (play, size), name = self._play(loop.body, lanes), f"while{frame[1:]}.{len(self.texts)}"
+        outer, inner = _Area("%workspace", lanes.size), _Area(frame, lanes.size)
+        self._copy(f, loop.once, lanes, inner, outer)
+        f.line(f"br label %{name}\n{name}:\ncall void {play}(ptr {frame}, ptr %scratch, ptr %bases)")
+        going = f.value(f"fcmp ogt {lanes.type} {f.load(lanes.type, frame, loop.going * lanes.size)}, 0.0")
+        f.line(f"br i1 {going}, label %{name}.again, label %{name}.done\n{name}.again:")
+        self._copy(f, loop.loads, lanes, inner, inner)
+        f.line(f"br label %{name}\n{name}.done:")
+        self._copy(f, loop.stores[0].runs, lanes, outer, inner)
         return size
 
     def _copy(
@@ -209,7 +264,11 @@ class _Writer:
     ) -> None:
         """`turns` says how often each side has shifted."""
 
-        def copy(run: Sequence[Any]) -> None:
+        def is_long(run: Run) -> bool:
+            steps = run.destination_step * destination.pitch, run.source_step * source.pitch
+            return how == "copy" and steps == (lanes.bytes,) * 2 and run.length * lanes.width >= _LONG_COPY
+
+        def copy(run: Sequence[Any], whole: bool) -> None:
             *sides, length, shift = run
             (to, to_step), (of, of_step) = (
                 (
@@ -222,8 +281,10 @@ class _Writer:
                     (destination, source), sides[::2], sides[1::2], turns, strict=True
                 )
             )
-            if to_step == of_step == lanes.bytes and length * lanes.width >= _LONG_COPY and how == "copy":
-                f.copy(to, of, length * lanes.bytes)
+            if whole:
+                f.copy(
+                    to, of, length * lanes.bytes if isinstance(length, int) else f.times(length, lanes.bytes)
+                )
                 return
             with nullcontext("0") if length == 1 else f.loop(0, length) as i:
                 value = f.load(lanes.type, of, f.times(i, of_step))
@@ -236,14 +297,17 @@ class _Writer:
                     value = f.less(lanes, before := f.load(lanes.type, place), value, value, before)
                 f.store(lanes.type, value, place)
 
-        if len(moves) <= FEW_RUNS:
-            for run in moves:
-                copy(run)
-            return
-        table, fields = self._list(moves), len(Run._fields)
-        with f.loop(0, 4 * fields * len(moves), 4 * fields) as offset:
-            record = f.address(table, offset)
-            copy([f.value(f"sext i32 {f.load('i32', record, 4 * i)} to i64") for i in range(fields)])
+        for whole in (True, False):
+            if len(own := [x for x in moves if is_long(x) == whole]) <= FEW_RUNS:
+                for run in own:
+                    copy(run, whole)
+                continue
+            table, fields = self._list(own), len(Run._fields)
+            with f.loop(0, 4 * fields * len(own), 4 * fields) as offset:
+                record = f.address(table, offset)
+                copy(
+                    [f.value(f"sext i32 {f.load('i32', record, 4 * i)} to i64") for i in range(fields)], whole
+                )
 
     def _multiply(self, f: Function, item: Multiply, lanes: Lanes) -> None:
         left = lanes if item.space == WORKSPACE else Lanes(lanes.size, 1)
@@ -266,9 +330,16 @@ class _Writer:
         f.line(f"%scratch = alloca [{max((x.size for x in self.scratches), default=0)} x i8], align 64")
         f.line(f"%bases = alloca [{len(layouts) + 1} x ptr]\n%worst = alloca {lanes.type}")
         f.store(lanes.type, lanes.literal(0.0), "%worst")
-        f.line(f"%memory = call ptr @malloc(i64 {needed + 64})")
-        f.line(f"br i1 {f.value('icmp eq ptr %memory, null')}, label %refuse, label %work")
+        # The code keeps one workspace, so only a second thread that comes while it is in use allocates.
+        resident = needed <= _MOST_RESIDENT
+        self.texts.append(f"@busy = internal global i32 {int(not resident)}\n")
+        self.texts.append(f"@resident = internal global [{needed * resident + 64} x i8] zeroinitializer\n")
+        f.line("br label %claim\nclaim:\n%taken = atomicrmw xchg ptr @busy, i32 1 acquire")
+        f.line("%own = icmp eq i32 %taken, 0\nbr i1 %own, label %work, label %allocate")
+        f.line(f"allocate:\n%fresh = call ptr @malloc(i64 {needed + 64})")
+        f.line(f"br i1 {f.value('icmp eq ptr %fresh, null')}, label %refuse, label %work")
         f.line(f"refuse:\nret double {Lanes(8, 1).literal(OUT_OF_MEMORY)}\nwork:")
+        f.line("%memory = phi ptr [@resident, %claim], [%fresh, %allocate]")
         f.line(f"%workspace = call ptr @llvm.ptrmask.p0.i64(ptr {f.address('%memory', 63)}, i64 -64)")
         tabled = [*tape.parameters, *tape.constants.values()]
         # The parameters lie together, so one row takes them in one copy.
@@ -294,7 +365,9 @@ class _Writer:
                 self._output(f, block, output)
             fault = f.load(lanes.type, "%workspace", int(tape.outputs[-1][0]) * lanes.bytes)
             rows.raise_fault(f, lanes, "%worst", fault)
-        f.line("call void @free(ptr %memory)")
+        f.line("br i1 %own, label %release, label %discard")
+        f.line("release:\nstore atomic i32 0, ptr @busy release, align 4\nbr label %leave")
+        f.line("discard:\ncall void @free(ptr %memory)\nbr label %leave\nleave:")
         rows.return_fault(f, lanes, "%worst")
         self.texts.append(f.text() + "declare ptr @malloc(i64)\ndeclare void @free(ptr)\n")
 

@@ -6,11 +6,11 @@ import re
 
 _LENGTH = 250_000  # characters, or about 0.15 s of LLVM's time
 _FUNCTION = re.compile(r"^define (?:internal )?([^@\n]*(@[^(\n]+)\([^\n]*) \{$", re.MULTILINE)
-_CONSTANT = re.compile(r"^(@\S+) = internal constant .*\n", re.MULTILINE)
+_CONSTANT = re.compile(r"^(@\S+) = internal (?:constant|global) .*\n", re.MULTILINE)
 
 
 def pieces(text: str) -> list[str]:
-    """Each defines some of the functions, and has its own copy of the constants that it uses.
+    """Each defines some of the functions, and has its own copy of the constants that it uses. A variable has one user.
 
     No function is ever inlined, so this costs the code nothing.
     """

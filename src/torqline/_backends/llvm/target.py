@@ -42,6 +42,7 @@ class Module(NamedTuple):
     table: Callable[[Sequence[float]], list[float]]  # from the parameters
     repeats: int  # how many times over the table holds each value
     instructions: int  # run for each block
+    one_row: bool = False  # whether it takes rows one by one, whatever lanes are asked for
     looped: bool = False
 
     def filled_table(self, parameters: Sequence[float], kind: type | None = None) -> Floats:
