@@ -77,6 +77,7 @@ nav:
       - identification.md
       - sensing.md
       - control.md
+      - optimal-control.md
       - task-space.md
       - space.md
   - In your code:

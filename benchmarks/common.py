@@ -69,7 +69,7 @@ def duration(time):
 def print_table(title, header, rows):
     print(f"\n{title}\n")
     for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(row) + " |", flush=True)
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
 def print_machine():

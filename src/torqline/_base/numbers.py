@@ -120,6 +120,14 @@ def positive(name: str, value: object, unit: str = "", *, zero: bool = False) ->
     return float(array)
 
 
+def whole(name: str, value: object, most: int = 10**6) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= int(value) <= most:
+        raise TorqlineError(
+            f"{name} is {value!r}. Give a whole number from 1 to {most:,}.", code="bad-number"
+        )
+    return int(value)
+
+
 def generator(seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)

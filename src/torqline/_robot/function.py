@@ -204,7 +204,7 @@ def compile(function: Callable[..., Any], /, **shapes: int | Sequence[int]) -> F
     cannot branch on them: use `np.where`.
     """
     names = _argument_names(function, shapes)
-    inputs = {name: _shape(name, shapes[name]) for name in names}
+    inputs = {name: checked_shape(name, shapes[name]) for name in names}
     with compiling():
         from torqline._trace.tracing import traced_definition
 
@@ -240,7 +240,7 @@ def _whole(value: Any) -> int:
     return -1
 
 
-def _shape(name: str, given: Any) -> Shape:
+def checked_shape(name: str, given: Any) -> Shape:
     shape = tuple(map(_whole, given if isinstance(given, list | tuple) else [given]))
     if min(shape, default=1) < 1:
         hint = f" For an array like this one, give {given.shape}." if isinstance(given, np.ndarray) else ""

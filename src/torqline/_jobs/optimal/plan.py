@@ -1,0 +1,206 @@
+"""What a solve gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torqline._base.errors import Diagnostic, TorqlineError
+from torqline._base.numbers import Array
+from torqline._jobs.optimal.formulation import Formulation
+from torqline._model.coordinates import coordinates
+from torqline._report.result import Figures, Result
+from torqline._robot.function import Function, call_of
+from torqline._robot.robot import Robot, model_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from torqline._report.page import Page
+
+_MET = 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OptimalPlan(Result):
+    """A motion over N steps of `dt`, and its torques. A batch has its axes in front, and `plan[i]` is one of it.
+
+    Attributes:
+        q, v: (N + 1, nq) and (N + 1, nv), at each node.
+        a: (N, nv), through each step.
+        tau: (N, joint axes), held through each step. It is within the joints' limits even if the solve failed.
+        forces: (N, contacts, 6), on the robot, in N, N·m and world axes.
+        gains: (N, joint axes, 2 nv). Near the plan, the best torque is tau + gains @ (δq, δv), where δq is
+            `robot.difference(plan.q[k], q)`.
+        cost: ½ dt Σ |running|² + ½ |terminal|².
+        iterations: the Gauss-Newton steps that were taken.
+        converged: whether the plan is a local optimum that keeps the dynamics, every limit and every constraint.
+    """
+
+    robot: Robot
+    dt: float
+    q: Array
+    v: Array
+    a: Array
+    tau: Array
+    forces: Array
+    gains: Array
+    cost: Any
+    iterations: Any
+    converged: Any
+    _missed: Array
+    _names: Sequence[str]
+    _contacts: Sequence[str]
+
+    @property
+    def t(self) -> Array:
+        """(N + 1,), in s from the start."""
+        return np.arange(self.q.shape[-2], dtype=np.float64) * self.dt
+
+    @property
+    def violation(self) -> Any:
+        """The most by which any limit, constraint or step of the dynamics is missed, in its own unit."""
+        return self._missed.max(axis=-1)[()]
+
+    @property
+    def violations(self) -> dict[str, Any]:
+        """The same for each that is missed by more than 1e-6, by name."""
+        pairs = zip(self._names, np.moveaxis(self._missed, -1, 0), strict=True)
+        return {name: x if x.ndim else float(x) for name, x in pairs if not (x <= _MET).all()}
+
+    @property
+    def verdict(self) -> str:
+        """A pass if every plan converged."""
+        return "pass" if np.all(self.converged) else "fail"
+
+    def __getitem__(self, index: Any) -> OptimalPlan:
+        if not np.ndim(self.cost):
+            raise TypeError(
+                "this is one plan, not a batch. For one node, index its arrays, as in plan.tau[0]."
+            )
+        summary = np.stack([self.cost, self.iterations, self.converged], axis=-1)
+        arrays = self.q, self.v, self.a, self.tau, self.forces, self.gains, summary, self._missed
+        return _plan(self.robot, self.dt, self._names, self._contacts, [x[index] for x in arrays])
+
+    def __repr__(self) -> str:
+        return f"<OptimalPlan of {self.robot.name!r}: {self._page().verdict}>"
+
+    def _page(self) -> Page:
+        from torqline._report.page import Page
+
+        if np.ndim(self.cost):
+            verdict = f"{np.count_nonzero(self.converged):,} of {np.size(self.cost):,} plans converged."
+        else:
+            how = "Converged" if self.converged else "Not converged"
+            verdict = f"{how} after {self.iterations} iterations, at a cost of {self.cost:.6g}."
+        findings = [
+            Diagnostic("constraint-missed", f"{name} is missed by {np.nanmax(x):.3g}.", severity="error")
+            for name, x in self.violations.items()
+            if not np.isnan(x).all()
+        ]
+        if not np.isfinite(np.add(self.cost, self.violation)).all():
+            cause = "The cost, a constraint or the dynamics gave NaN or infinity."
+            fix = "Check that your functions and their derivatives are finite near the start, and that loops can close."
+            findings.append(Diagnostic("bad-number", cause, fix, severity="error"))
+        elif self.verdict == "fail":
+            cause = "The problem may be infeasible." if findings else "The cost was still falling."
+            fix = "Ease it, or go on from here with guess= or more iterations=."
+            findings.append(Diagnostic("not-converged", cause, fix, severity="error"))
+        status: Any = self.verdict
+        return Page(
+            title=f"Optimal plan of {self.robot.name}", verdict=verdict, status=status, findings=findings
+        )
+
+    def _values(self) -> dict[str, Any]:
+        names = (
+            "verdict",
+            "converged",
+            "cost",
+            "iterations",
+            "violation",
+            "violations",
+            "t",
+            "q",
+            "v",
+            "a",
+            "tau",
+            "forces",
+        )
+        return {name: getattr(self, name) for name in names}
+
+    def _figures(self) -> Figures:
+        if np.ndim(self.cost):
+            raise TorqlineError(
+                "a batch of plans has no plot. Take one, as in plan[0].plot().", code="no-plot"
+            )
+        yield "The plan", self._drawn()
+
+    def _drawn(self) -> Figure:
+        """Where every joint has a limit, each is drawn as a share of it."""
+        from torqline._report import plots
+
+        robot, limits, axes = self.robot, self.robot.limits, coordinates(model_of(self.robot), base=False)
+        figure, panels = plots.panels(
+            3 + bool(self._contacts), f"{robot.name}: {self._page().verdict}", columns=1
+        )
+        names, count = model_of(robot).position_names, len(axes)
+        shown = [names.index(x.name) if x.name in names else None for x in axes]
+        tau = np.vstack([self.tau, self.tau[-1:]])
+        efforts = np.where(tau < 0, -limits.effort_lower[-count:], limits.effort_upper[-count:])
+        series = [
+            ("Speed", self.v[:, -count:], limits.velocity[-count:], (x.speed_unit for x in axes), "default"),
+            ("Torque", tau, np.where(efforts > 0, efforts, 1.0), (x.effort_unit for x in axes), "steps-post"),
+        ]
+        styles = [
+            {"color": plots.COLOURS[k % 7], "linestyle": ("-", "--", ":", "-.")[k // 7 % 4]}
+            for k in range(count)
+        ]
+        for axis, column, style in zip(axes[: plots.MAX_PANELS], shown, styles, strict=False):
+            if column is not None:
+                plots.draw(panels[0], self.t, self.q[:, column], axis.name, **style)
+        plots.label(
+            panels[0], "Position", y=", ".join(dict.fromkeys("m" if x.slides else "rad" for x in axes))
+        )
+        for panel, (title, values, limit, units, kind) in zip(panels[1:], series, strict=False):
+            as_share = np.isfinite(limit).all()
+            for column, style in zip((100 * values / limit if as_share else values).T, styles, strict=True):
+                plots.draw(panel, self.t, column, drawstyle=kind, **style)
+            plots.frame_values(panel, 100.0 if as_share else None)
+            plots.label(panel, title, y="% of the limit" if as_share else ", ".join(dict.fromkeys(units)))
+        for k, name in enumerate(self._contacts):
+            size = np.linalg.norm(self.forces[:, k, :3], axis=1)
+            plots.draw(
+                panels[3],
+                self.t,
+                np.append(size, size[-1]),
+                name,
+                drawstyle="steps-post",
+                linewidth=2.2,
+                alpha=0.6,
+            )
+            plots.label(panels[3], "Contact force", y="N")
+        panels[-1].set_xlabel("time (s)", fontsize=9, color=plots.INK)
+        plots.legend(figure)
+        return figure
+
+
+def _plan(
+    robot: Robot, dt: float, names: Sequence[str], contacts: Sequence[str], arrays: Sequence[Array]
+) -> OptimalPlan:
+    q, v, a, tau, *forces, gains, summary, missed = arrays
+    figures = summary[..., 0], summary[..., 1].astype(int), summary[..., 2] > 0
+    cost, iterations, converged = (x if x.ndim else x.item() for x in figures)
+    held = forces[0] if forces else np.zeros((*a.shape[:-1], 0, 6))
+    return OptimalPlan(
+        robot, dt, q, v, a, tau, held, gains, cost, iterations, converged, missed, names, contacts
+    )
+
+
+def plan_of(robot: Robot, form: Formulation, kernel: Function, arrays: Sequence[Array]) -> OptimalPlan:
+    """From the arrays of `Formulation.plan_shapes`. An empty one may be left out."""
+    return _plan(
+        robot, form.dt, call_of(kernel).definition.labels["missed"], [x[0] for x in form.feet], arrays
+    )
