@@ -62,7 +62,7 @@ class Formulation(NamedTuple):
         return [(steps + 1, nq), (steps + 1, nv), *of_steps, (3,), (names,)]
 
     def values(self, given: Mapping[str, Any]) -> list[Any]:
-        """The parameters in the solver's order. One of `each` may be the same at all nodes, or `active` lack the last."""
+        """In the solver's order. One of `each` may be the same at all nodes, and `active` may lack the last."""
         if unknown := [x for x in given if x not in self.shapes]:
             raise TorqlineError(unknown_name("parameter", unknown[0], self.shapes))
         values = []
