@@ -92,3 +92,17 @@ def test_with_no_plan_to_fall_back_on_it_is_an_error(problem):
 def test_a_rate_that_is_a_period_is_refused(problem):
     with pytest.raises(tq.TorqlineError, match="rate"):
         problem.controller(rate=0.001)
+
+
+def test_a_floating_base_is_controlled(tmp_path):
+    """A controller with no plan has no orientation in its memory."""
+    path = tmp_path / "wheel.xml"
+    path.write_text(
+        '<mujoco><option gravity="0 0 0"/><worldbody><body><freejoint/><geom size="0.2"/>'
+        '<body><joint name="wheel"/><geom size="0.1"/></body></body></worldbody></mujoco>'
+    )
+    robot = tq.load(path)
+    problem = tq.control.OptimalControl(robot, steps=4, dt=0.1, running=lambda v, tau: (v[5] - 0.1, tau))
+    mpc = problem.controller(rate=100, iterations=20)
+    tau = mpc.torque(robot.neutral, np.zeros(7))
+    assert tau[0] < 0 and tau == pytest.approx(problem.solve(robot.neutral).tau[0], rel=1e-3)

@@ -195,7 +195,7 @@ def _shifted(solver: Solver, nodes: Sequence[Any], steps: float) -> list[Any]:
         return Point(*stage.moved(start, stage.error(start, end), share), u), *rest
 
     pairs = [[padded[min(k + int(whole) + i, count)] for i in (0, 1)] for k in range(count)]
-    return [*each(between, pairs), nodes[-1]]
+    return [*each(lambda pair: quietly(between, pair)[0], pairs), nodes[-1]]
 
 
 def _feedback(solver: Solver, plan: Sequence[Any], age: Scalar, q: Vector, v: Vector) -> list[Scalar]:
