@@ -96,6 +96,11 @@ class _File:
         storage = f"{self.dialect.prefix.upper()}_STORAGE " * function.is_static
         lines = [
             f"{storage}{self.dialect.real} w[{looped.workspace(tape)}];",
+            *(
+                f"(void){x};"
+                for i, x in enumerate(function.inputs)
+                if function.is_step and i not in tape.homes
+            ),
             *statements.lines(function.outputs),
         ]
         self.helpers |= statements.helpers

@@ -1,4 +1,4 @@
-"""Writes a robot's dynamics or a compiled function as C, from the graph that the compiler uses."""
+"""Writes a robot's dynamics, a compiled function or a predictive controller as C, from the compiler's graph."""
 
 from __future__ import annotations
 
@@ -19,9 +19,20 @@ from torqline._base.files import PathLike, replacing
 from torqline._base.numbers import boolean
 from torqline._base.options import option
 from torqline._jobs.export import functions
-from torqline._jobs.export.header import MARK, file_text, header, model_hash, robot_notes, self_test
+from torqline._jobs.export.header import (
+    MARK,
+    file_text,
+    header,
+    header_of,
+    model_hash,
+    robot_notes,
+    self_test,
+    self_test_of,
+)
+from torqline._jobs.export.predictive import ControllerCode
 from torqline._jobs.export.references import Reference, function_reference, robot_references
 from torqline._jobs.export.results import CExport, ExportedFunction
+from torqline._jobs.optimal.controller import PredictiveController, tick_of
 from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot, jointed
 from torqline._robot.function import Function
@@ -43,7 +54,7 @@ _SYSTEM_HEADERS = (
 
 
 def export_c(
-    robot: Robot | Function,
+    robot: Robot | Function | PredictiveController,
     folder: PathLike,
     *,
     name: str | None = None,
@@ -59,7 +70,8 @@ def export_c(
 ) -> CExport:
     """Writes NAME.h, NAME.c and NAME_self_test.c, with `NAME_inverse_dynamics(q, v, a, tau)`.
 
-    For a `Function`, they hold `NAME_evaluate`, which takes its arguments and then its results.
+    For a `Function`, they hold `NAME_evaluate`, which takes its arguments and then its results. For a controller
+    from `OptimalControl.controller`, they hold `NAME_reset`, `NAME_start` and `NAME_tick`.
 
     Args:
         folder: made if need be. Only files of an earlier export are ever replaced.
@@ -74,16 +86,20 @@ def export_c(
         float32: use `float` throughout, and measure the error that this costs.
         libm: if false, the code has its own sine, cosine and exponential, and needs no library.
         examples: for a `Function`, values of its arguments by name, one row or many, for the self-test. Those left
-            out are drawn at random.
+            out are drawn at random. For a controller, one value of each parameter, and optionally of q and v.
         results: for a `Function`, the names of its results in C. The default is a named tuple's fields, or "result".
     """
     float32, libm = boolean("float32", float32), boolean("libm", libm)
-    if isinstance(robot, Function):
+    if isinstance(robot, Function | PredictiveController):
         if also or runtime or frame is not None or wrench_axes != "world" or friction:
             raise TorqlineError(
-                "also, runtime, frame, wrench_axes and friction are for a robot. A Function is exported as it is."
+                "also, runtime, frame, wrench_axes and friction are for a robot. A Function or a controller is "
+                "exported as it is."
             )
-        dialect = Dialect(_checked_name("function" if name is None else name), float32, libm, own_roots=False)
+        usual = "function" if isinstance(robot, Function) else "mpc"
+        dialect = Dialect(_checked_name(usual if name is None else name), float32, libm, own_roots=False)
+        if isinstance(robot, PredictiveController):
+            return _export_controller(robot, folder, dialect, examples, results)
         return _export_function(robot, folder, dialect, examples, results)
     if examples is not None or results is not None:
         raise TorqlineError("examples= and results= are for a Function. A robot is tested in random states.")
@@ -140,6 +156,27 @@ def _export_function(
     text = header(dialect, notes, constants, [(routine, cost)], arguments)
     _write(paths, text, source, self_test(dialect, [routine], [reference]))
     return CExport(dialect.prefix, *paths, digest, None, {routine.name: cost})
+
+
+def _export_controller(
+    controller: PredictiveController, folder: PathLike, dialect: Dialect, examples: object, results: object
+) -> CExport:
+    if dialect.single:
+        cause = "the solver's barrier and tolerances need more digits than float32 has."
+        raise TorqlineError(cause, code="unsupported", fix="Export the controller in double.")
+    if results is not None:
+        raise TorqlineError("results= is for a Function. A controller's result is tau.")
+    paths, code = _paths(folder, dialect.prefix), ControllerCode(controller, dialect)
+    recorded = code.recorded({} if examples is None else examples)
+    source = "\n\n".join([c.source([code.solver], dialect), *code.definitions()])
+    digest = hashlib.sha256(source.encode()).hexdigest()
+    constants = code.constants() | {"MODEL_HASH": f'"{digest}"'}
+    text = header_of(dialect, code.notes(), constants, code.declarations(), code.solver.is_static)
+    test = self_test_of(dialect, {"tick": (code.error_function(recorded), recorded.tolerance)})
+    _write(paths, text, source, test)
+    cost = _cost(code.solver, Reference(recorded.cases, recorded.tolerance, 0.0, None))
+    friction, left_out = bool(tick_of(controller)[3].smoothing), model_of(controller.robot).left_out
+    return CExport(dialect.prefix, *paths, digest, None, {"tick": cost}, friction, left_out)
 
 
 def _chosen(kind: str, given: object, valid: Sequence[str], needless: Sequence[str] = ()) -> tuple[str, ...]:

@@ -193,7 +193,7 @@ def function_routine(
 ) -> tuple[Routine, dict[str, Argument]]:
     """A user's function, and its arguments and results by their names in C."""
     call, count = call_of(function), len(function.inputs)
-    names = _c_names([*function.inputs, *_result_names(function, results)], count, dialect.prefix)
+    names = c_names([*function.inputs, *_result_names(function, results)], count, dialect.prefix)
     shapes = dict(zip(names, [*function.inputs.values(), *function.outputs], strict=True))
     labels = {
         x: call.definition.labels.get(name, ()) for x, name in zip(names, function.inputs, strict=False)
@@ -230,7 +230,7 @@ def _result_names(function: Function, given: Any) -> Sequence[str]:
     return names
 
 
-def _c_names(names: Sequence[str], inputs: int, prefix: str) -> tuple[str, ...]:
+def c_names(names: Sequence[str], inputs: int, prefix: str) -> tuple[str, ...]:
     """Each as it is where that is safe, in capitals too. Otherwise a number keeps it apart, as in in2_int."""
     found: list[str] = []
     for i, name in enumerate(names):

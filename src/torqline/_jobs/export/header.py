@@ -53,7 +53,7 @@ def file_text(*paragraphs: str) -> str:
     return "\n\n".join([_FIRST_LINE, *paragraphs]) + "\n"
 
 
-def _comment(lines: Iterable[str]) -> str:
+def comment(lines: Iterable[str]) -> str:
     """A block comment. A line that is too long wraps under its last run of spaces."""
     wrapped = []
     for line in lines:
@@ -74,13 +74,28 @@ def header(
     functions: Sequence[tuple[Routine, ExportedFunction]],
     arguments: Mapping[str, Argument],
 ) -> str:
+    declarations = [
+        f"{comment(_function_notes(f, cost, arguments, dialect))}\n{prototype(f, dialect)};"
+        for f, cost in functions
+    ]
+    is_static = any(f.is_static for f, _ in functions)
+    return header_of(dialect, notes, {**constants, "NAN": NAN_STATUS}, declarations, is_static)
+
+
+def header_of(
+    dialect: Dialect,
+    notes: Iterable[str],
+    constants: Mapping[str, object],
+    declarations: Sequence[str],
+    is_static: bool,
+) -> str:
     """`notes` are the first lines of its comment, and `constants` become macros."""
     name, sines = dialect.prefix, "sinf and cosf" if dialect.single else "sin and cos"
     libm = f"Link it with libm: for {sines}, and for pow, exp and the like where friction or your function has them."
     no_libm = f"It needs no library. An angle beyond {dialect.fit.limit:.0f} rad gives NaN: wrap it first."
     stateless = "The code keeps no state and may be called from any thread or interrupt. Arrays may overlap."
-    macros = [f"#define {name.upper()}_{x} {value}" for x, value in {**constants, "NAN": NAN_STATUS}.items()]
-    if any(f.is_static for f, _ in functions):
+    macros = [f"#define {name.upper()}_{x} {value}" for x, value in constants.items()]
+    if is_static:
         storage = f"{name.upper()}_STORAGE"
         stateless = (
             "The workspace is static, so only one thread or interrupt at a time may call the code. To lift that, "
@@ -88,14 +103,11 @@ def header(
         )
         macros += [f"#ifndef {storage}", f"#define {storage} static", "#endif"]
     return file_text(
-        _comment([*notes, "", stateless, libm if dialect.libm else no_libm]),
+        comment([*notes, "", stateless, libm if dialect.libm else no_libm]),
         f"#ifndef TORQLINE_{name}_H\n#define TORQLINE_{name}_H",
         "\n".join(macros),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
-        *(
-            f"{_comment(_function_notes(f, cost, arguments, dialect))}\n{prototype(f, dialect)};"
-            for f, cost in functions
-        ),
+        *declarations,
         f"/* In {name}_self_test.c. Returns how many functions miss their reference vectors. */\n"
         f"int {name}_self_test(void);",
         "#ifdef __cplusplus\n}\n#endif",
@@ -154,17 +166,24 @@ def _units(joint: Joint) -> str:
     return f"q is {q}; v is {v}, in the child's axes; linear in m and N, angular in rad and N m"
 
 
+def label_notes(labels: Sequence[str]) -> list[str]:
+    return [f'         {f"[{place}]":<14}  "{_plain(label)}"' for place, label in enumerate(labels)]
+
+
+def argument_notes(routine: Routine, known: Mapping[str, Argument]) -> Iterator[str]:
+    for name in dict.fromkeys(routine.inputs + routine.outputs):
+        way = "in" if name not in routine.outputs else "both" if name in routine.inputs else "out"
+        declared = name if name in routine.by_value else f"{name}[{known[name].size}]"
+        yield f"  {way:<5}{declared:<14}  {known[name].meaning}"
+        yield from label_notes(known[name].labels)
+
+
 def _function_notes(
     routine: Routine, cost: ExportedFunction, known: Mapping[str, Argument], dialect: Dialect
 ) -> Iterator[str]:
     yield _SUMMARIES[routine.name]
     yield ""
-    for name in dict.fromkeys(routine.inputs + routine.outputs):
-        way = "in" if name not in routine.outputs else "both" if name in routine.inputs else "out"
-        declared = name if name in routine.by_value else f"{name}[{known[name].size}]"
-        yield f"  {way:<5}{declared:<14}  {known[name].meaning}"
-        for place, label in enumerate(known[name].labels):
-            yield f'         {f"[{place}]":<14}  "{_plain(label)}"'
+    yield from argument_notes(routine, known)
     yield ""
     other = "more if a quaternion is zero"
     if routine.tape or routine.name == "evaluate":
@@ -187,6 +206,12 @@ def _function_notes(
 
 
 def self_test(dialect: Dialect, functions: Sequence[Routine], references: Sequence[Reference]) -> str:
+    pairs = zip(functions, references, strict=True)
+    return self_test_of(dialect, {f.name: (_error_function(dialect, f, x), x.tolerance) for f, x in pairs})
+
+
+def self_test_of(dialect: Dialect, tests: Mapping[str, tuple[str, float]]) -> str:
+    """For each function: the C of PREFIX_error_of_NAME(), and its tolerance."""
     name, real, zero = dialect.prefix, dialect.real, dialect.literal(0)
     quiet = f"{name.upper()}_SELF_TEST_NO_MAIN"
     notes = [
@@ -196,13 +221,13 @@ def self_test(dialect: Dialect, functions: Sequence[Routine], references: Sequen
         "",
         f"In firmware, define {quiet} and call {name}_self_test(). It then prints nothing and needs no stdio.",
     ]
-    tolerances = (dialect.literal(float(f"{x.tolerance:.1e}")) for x in references)
+    tolerances = (dialect.literal(float(f"{x:.1e}")) for _, x in tests.values())
     checks = "\n".join(
-        f'    failures += {name}_failed("{f.name}", {name}_error_of_{f.name}(), {tolerance});'
-        for f, tolerance in zip(functions, tolerances, strict=True)
+        f'    failures += {name}_failed("{f}", {name}_error_of_{f}(), {tolerance});'
+        for f, tolerance in zip(tests, tolerances, strict=True)
     )
     return file_text(
-        _comment(notes),
+        comment(notes),
         f'#include "{name}.h"\n\n#ifndef {quiet}\n#include <stdio.h>\n#endif',
         f"""\
 /* The largest of `worst` and the differences. A NaN counts as a huge one. */
@@ -233,7 +258,7 @@ static int {name}_failed(const char *function, {real} error, {real} tolerance)
 #endif
     return failed;
 }}""",
-        *(_error_function(dialect, f, r) for f, r in zip(functions, references, strict=True)),
+        *(text for text, _ in tests.values()),
         f"""\
 int {name}_self_test(void)
 {{

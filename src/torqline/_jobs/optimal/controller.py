@@ -119,6 +119,6 @@ class PredictiveController:
         return tau
 
 
-def tick_of(controller: PredictiveController) -> tuple[Function, Array]:
-    """The function that `tick_definition` describes, and its settings."""
-    return controller._tick, controller._settings  # noqa: SLF001
+def tick_of(controller: PredictiveController) -> tuple[Function, Array, Array, Formulation]:
+    """The function that `tick_definition` describes; its settings and its present memory; and the problem."""
+    return controller._tick, controller._settings, controller._memory, controller._form  # noqa: SLF001

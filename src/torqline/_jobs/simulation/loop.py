@@ -1,4 +1,4 @@
-"""A run through time: its ticks, steps and wrenches, and the compiled step, alone or around a Python controller."""
+"""A run through time: its ticks, steps and wrenches, and the compiled step, alone or around a controller."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torqline._backends.interleave import Turns, interleave
 from torqline._base.arrays import allocate
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array, finite, positive, real_array
 from torqline._dynamics.drivetrain import sliding_states
+from torqline._jobs.simulation.predictive import Predicting
 from torqline._jobs.simulation.step import ClosedLoop
 from torqline._robot.arguments import by_axis, joined
 from torqline._robot.function import Function, call_of
@@ -33,6 +35,7 @@ TORQUES = "the array of torques"
 _RECORDED = ("q", "v", "a", "tau", "command")
 _MOST_STEPS_AT_ONCE = 2048
 _MOST_ENTRIES_AT_ONCE = 2**22
+_MOST_SOLVES_AT_ONCE = 2048  # so that Ctrl-C is heard
 
 
 class Clock(NamedTuple):
@@ -159,6 +162,7 @@ class Loop:
     mechanism: Mechanism  # of the plant; it keeps the code
     model: Robot | None  # of a built-in controller
     function: Callable[..., Any] | None  # a Python controller
+    predicting: Predicting | None
     system: ClosedLoop
     clock: Clock
     batch: tuple[int, ...]
@@ -174,6 +178,8 @@ class Loop:
         others = [mechanism_of(self.model)] if self.model else []
         step, ends = self.mechanism.compile(_step, *shapes, others, system=system), np.full(runs, clock.ticks)
         stride = _MOST_ENTRIES_AT_ONCE // (runs * sum(system.state.values()))
+        if self.predicting:
+            stride = min(stride, _MOST_SOLVES_AT_ONCE * clock.substeps // runs)
         stride = max(1, min(_MOST_STEPS_AT_ONCE, stride, clock.steps))
         record = self._allocated(_RECORDED, clock.ticks, runs)
         # Where each step is a tick, the kernel writes straight into the record.
@@ -191,6 +197,8 @@ class Loop:
             outputs = [x[name in state :][: len(steps)] for name, x in arrays.items()]
             if self.function:
                 fault = self._step_by_step(step, steps, inputs, outputs)
+            elif self.predicting:
+                fault = self._interleaved(step, steps, rows, ticks, inputs, outputs)
             else:
                 fault = call_of(step).scan_into([inputs[name] for name in system.inputs], outputs)
             for name in record.keys() & scratch.keys():
@@ -203,6 +211,8 @@ class Loop:
             if fault and system.compiled:
                 for tick, row in enumerate(range(len(steps))[rows], ticks.start):
                     self._name_fault(step, inputs, row, tick / clock.rate, _is_sound(record["v"][tick]))
+            if self.predicting:
+                self.predicting.check(ticks, _is_sound(record["v"][ticks]) & (ends == clock.ticks))
             if not arrays["alarm"][rows].max(initial=0.0) < RUNAWAY**2:
                 ends = np.minimum(ends, self._first_bad_ticks(record, ticks))
             if (ends < clock.ticks).all():
@@ -242,7 +252,7 @@ class Loop:
         if self.system.controls:
             inputs["clock"] = np.zeros((len(steps), 1, 2))
             inputs["clock"][rows, 0, 0], inputs["clock"][:, 0, 1] = 1.0, ticks / clock.rate
-        if (self.function or self.system.controls) and self.spread.any():
+        if (self.function or self.predicting or self.system.controls) and self.spread.any():
             noise = inputs["noise"] = np.zeros((len(steps), runs, self.spread.shape[2]))
             noise[rows] = self.spread * self.rng.standard_normal(noise[rows].shape)
         for name, load in self.loads.items():
@@ -272,13 +282,39 @@ class Loop:
         except TorqlineError as error:
             raise _at(t, error) from None
 
+    def _sensors(self) -> Function:
+        """From the noise and the state, to the q and v that the controller sees."""
+        system = self.system
+        shapes = _shapes({"noise": self.spread.shape[2]} | system.state)
+        return self.mechanism.compile(_sensed, shapes, [(system.nq,), (system.nv,)], system=system)
+
+    def _interleaved(
+        self,
+        advance: Function,
+        steps: Any,
+        rows: slice,
+        ticks: slice,
+        inputs: Mapping[str, Array],
+        outputs: Sequence[Array],
+    ) -> float:
+        """As `Call.scan_into`, with the sensors and the predictive controller before each step among `rows`."""
+        assert self.predicting is not None
+        sense, runs = self._sensors(), math.prod(self.batch)
+        q, v = (np.empty((1, runs, *shape)) for shape in sense.outputs)
+        seen = [x[rows] if len(x) > 1 else x for x in map(inputs.__getitem__, sense.inputs)]
+        kernels = [
+            Turns(call_of(sense), steps[rows], seen, [q, v]),
+            self.predicting.turns(ticks, steps[rows], q, v, inputs["torque"]),
+            Turns(call_of(advance), steps, [inputs[name] for name in self.system.inputs], outputs),
+        ]
+        return interleave(kernels, runs)
+
     def _step_by_step(
         self, advance: Function, steps: Any, inputs: Mapping[str, Array], outputs: Sequence[Array]
     ) -> float:
         """As `Call.scan_into`, with the controller called at each tick. It is not called once all runs diverge."""
         system, clock, runs = self.system, self.clock, math.prod(self.batch)
-        shapes = _shapes({"noise": self.spread.shape[2]} | system.state)
-        sense = self.mechanism.compile(_sensed, shapes, [(system.nq,), (system.nv,)], system=system)
+        sense = self._sensors()
         # One run goes as plain vectors, which the compiled entry takes without any Python.
         run = 0 if runs == 1 else slice(None)
         torque = inputs["torque"][0, run]  # `whole` has a view of it
@@ -288,7 +324,7 @@ class Loop:
         }
         each = zip(
             steps.tolist(),
-            zip(*(whole[name] for name in shapes), strict=True),
+            zip(*(whole[name] for name in sense.inputs), strict=True),
             zip(*(whole[name] for name in system.inputs), strict=True),
             zip(*(x[:, run] for x in outputs), strict=True),
             strict=True,

@@ -53,6 +53,20 @@ class RunSettings(NamedTuple):
     tolerance: float | None = None
     has_loads: bool = False  # wrenches, a payload or inertias, which `robot` does not hold
     described: tuple[tuple[str, str], ...] = ()  # rows for the inputs of a report
+    model: Robot | None = None  # of a predictive controller
+
+
+def fell_back(fallbacks: Any) -> list[Diagnostic]:
+    """One diagnostic, or none if no tick did."""
+    if not (count := int(np.sum(fallbacks))):
+        return []
+    where = f", in {np.count_nonzero(fallbacks)} of {np.size(fallbacks)} rollouts" * (np.ndim(fallbacks) > 0)
+    cause = (
+        f"The controller fell back to its last plan's feedback on {count:,} tick{'s' * (count > 1)}{where}."
+    )
+    return [
+        Diagnostic("fallback", cause, "Check that the parameters are finite, and the constraints can be met.")
+    ]
 
 
 def _shown_unit(axis: Coordinate) -> tuple[str, float]:
@@ -78,6 +92,7 @@ class Simulation(Result):
         diverged_at: (...,) s, or NaN where the run stayed sound. Rows from then on are NaN, or, once every
             rollout has diverged, left out.
         controller: the built-in controller, if it was one.
+        fallbacks: (...,) the ticks on which a predictive controller fell back to its last plan's feedback.
     """
 
     robot: Robot
@@ -91,6 +106,7 @@ class Simulation(Result):
     step: float
     diverged_at: Array
     controller: Controller | None = None
+    fallbacks: Any = 0
     _settings: RunSettings = RunSettings()  # noqa: RUF009
 
     def __repr__(self) -> str:
@@ -143,7 +159,7 @@ class Simulation(Result):
     @cached_property
     def unknowns(self) -> list[str]:
         """What the robot's file leaves unsettled. Any of them rules out a pass."""
-        model = self.controller.robot if self.controller else self.robot
+        model = self.controller.robot if self.controller else self._settings.model or self.robot
         return [*(left_out(self.robot) or left_out(model)), *self._evaluator.unknowns]
 
     @cached_property
@@ -252,6 +268,7 @@ class Simulation(Result):
         return f"The largest error is {error}, on {axis.name} at {run.t[row]:g} s."
 
     def _findings(self) -> Iterator[str]:
+        yield from fell_back(self.fallbacks)
         longest = self.saturation_time.reshape(-1, len(self._axes)).max(axis=0)  # of any rollout
         times = zip(self._axes, longest, strict=True)
         if cut := in_words(f"{axis.name} for {seconds:g} s" for axis, seconds in times if seconds):
@@ -278,6 +295,8 @@ class Simulation(Result):
                 values["task"] = {"frame": controller.frame, **gains, **errors}
                 gains = {"kp": controller.null_kp, "kd": controller.null_kd}
             columns = columns | {name: x for name, x in gains.items() if x.ndim == 1}
+        if self._settings.model:
+            values["fallbacks"] = int(np.sum(self.fallbacks))
         if self.robot.floating:
             values["base"] = dict(zip(("position_drift", "attitude_drift"), self._base_drift(), strict=True))
         return values | {
@@ -316,7 +335,7 @@ class Simulation(Result):
         )
         if self.diverged.any():
             return replace(page, status="fail")
-        status: Status = "warn" if self.saturation_time.any() else "info"
+        status: Status = "warn" if self.saturation_time.any() or np.any(self.fallbacks) else "info"
         page = replace(page, status=status, findings=list(self._findings()))
         return judged(page, self.robot, self.verdict, self.checks, self.unknowns)
 

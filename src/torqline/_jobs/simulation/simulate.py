@@ -14,9 +14,11 @@ from torqline._base.errors import Diagnostic, TorqlineError, in_words, listed, u
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, as_floats, boolean, finite, generator, positive, real_array
 from torqline._jobs.control.controllers import SAME_TIME, Controller, gains_of, law_of, targets_at
+from torqline._jobs.optimal.controller import PredictiveController
 from torqline._jobs.simulation.loop import TORQUES, Clock, Load, Loop, Scheduled
 from torqline._jobs.simulation.plant import plant_of
-from torqline._jobs.simulation.result import RunSettings, Simulation
+from torqline._jobs.simulation.predictive import Predicting
+from torqline._jobs.simulation.result import RunSettings, Simulation, fell_back
 from torqline._jobs.simulation.step import GIVEN, INTEGRATORS, TARGETS, ClosedLoop, input_name
 from torqline._jobs.space.recoil import recoil
 from torqline._motion.trajectory import Trajectory, payload_at
@@ -41,7 +43,11 @@ _MECHANISMS: WeakKeyDictionary[Function, Mechanism] = WeakKeyDictionary()
 
 def simulate(
     robot: Robot,
-    controller: Controller | Callable[[float, Array, Array], ArrayLike] | ArrayLike | None = None,
+    controller: Controller
+    | PredictiveController
+    | Callable[[float, Array, Array], ArrayLike]
+    | ArrayLike
+    | None = None,
     motion: LogSource | None = None,
     *,
     duration: float | None = None,
@@ -58,7 +64,7 @@ def simulate(
     delay: float = 0.0,
     seed: int = 0,
     inertias: ArrayLike | None = None,
-    parameters: Mapping[str, ArrayLike] | None = None,
+    parameters: Mapping[str, ArrayLike | Callable[[Array], ArrayLike]] | None = None,
     max_error: float | None = None,
     span: tuple[float | None, float | None] | None = None,
     **reading: Any,
@@ -71,7 +77,8 @@ def simulate(
         controller: one from `torqline.control`; a function `(t, q, v) → torques`; open-loop torques,
             (..., ticks, joint axes) or steady (joint axes,); or None for no torque. A function from
             `torqline.compile` runs in native code with the plant. It takes, by name, any of t, q, v, and
-            q_desired, v_desired and a_desired from `motion`.
+            q_desired, v_desired and a_desired from `motion`. So does a predictive controller run, from a copy of
+            its last plan; `motion` fills its parameters of those three names.
         motion: what a built-in controller follows, and what `error` is measured from: a Trajectory, or a path. The
             plant carries its payload, and so does the model of a built-in controller.
         duration: s. The default is that of the motion, or of the open-loop torques. The target rests at the
@@ -89,7 +96,8 @@ def simulate(
         delay: s by which the controller sees the state late. Until then, it sees the start.
         seed: of the noise.
         inertias: (..., bodies, 10), to use in place of the plant's `inertial_parameters`.
-        parameters: the values of a compiled controller's other arguments, by name.
+        parameters: the values of a compiled controller's other arguments, by name. For a predictive controller,
+            each may also be a function from N times to N values.
         max_error: rad or m. The verdict is "fail" if any joint's error is larger.
         span: follow only these seconds of the motion, as (start, end).
         reading: the keywords of `read_log` but `rate`, for a path.
@@ -110,14 +118,18 @@ def simulate(
     joints = None if motion is None else arguments.joint_motion(plant, motion)
     built_in = controller if isinstance(controller, Controller) else None
     traced = controller if isinstance(controller, Function) else None
+    mpc = controller if isinstance(controller, PredictiveController) else None
+    predicting = Predicting(mpc, parameters, joints) if mpc else None
     if traced:
         _check_compiled(traced, plant, joints is not None)
-    elif parameters is not None:
-        raise TorqlineError("parameters= is for a controller from torqline.compile. Leave it out.")
+    elif parameters is not None and not mpc:
+        raise TorqlineError(
+            "parameters= is for a controller from torqline.compile, or a predictive one. Leave it out."
+        )
     function = controller if callable(controller) and not isinstance(controller, type | Function) else None
-    has_feedback = bool(built_in or traced or function)
+    has_feedback = bool(built_in or traced or function or mpc)
     torques, torque_rows = _open_loop(plant, None if has_feedback else controller)
-    rate = _rate(plant, built_in, joints, rate)
+    rate = _rate(plant, built_in or mpc, joints, rate)
     clock = Clock.of(rate, _duration(duration, joints, torque_rows, rate), step, delay)
     if clock.delay * (plant.nq + plant.nv) > _LONGEST_HISTORY:
         raise TorqlineError(
@@ -137,6 +149,7 @@ def simulate(
     by_run |= {"gains": gains_of(built_in)} if built_in else {"torques": torques[..., 0, :]}
     own = _own_arguments(traced, plant, parameters) if traced else {}
     by_run |= own | ({} if inertias is None else {"inertias": _inertias(plant, inertias)})
+    by_run |= predicting.steady if predicting else {}
     batch = leading_shape(by_run)
     if not (runs := math.prod(batch)):
         raise TorqlineError(f"the batch has shape {batch}, so nothing runs. Give a rollout or more.")
@@ -163,7 +176,10 @@ def simulate(
             given[name] = target[:, None]
     if built_in and joints and built_in.friction:
         given["friction_states"] = built_in.friction_states(joints, t)[:, None]
-    if function:
+    if predicting:
+        predicting.begin(flat, clock.ticks, runs)
+        given["torque"] = np.zeros((1, runs, arguments.joint_sizes(plant)[1]))  # each tick writes it
+    elif function:
         given["torque"] = np.zeros((1, runs, plant.nv))  # the loop writes its answer here at each tick
     elif not has_feedback:
         # N rows last for N periods, so the last also stands at the tick that ends the run.
@@ -193,6 +209,7 @@ def simulate(
         mechanism=_mechanism_for(traced, stepped) if traced else mechanism_of(stepped),
         model=built_in.robot if built_in else None,
         function=function,
+        predicting=predicting,
         system=system,
         clock=clock,
         batch=batch,
@@ -212,6 +229,9 @@ def simulate(
         which = f"{count} of {runs} rollouts diverged, the first" if batch else "the run diverged"
         fix = "Lower the gains or the delay, raise the rate, or shorten the physics step."
         Diagnostic("diverged", f"{which} at {ends.min() / rate:g} s.", fix).warn()
+    fallbacks = (predicting.fallbacks(ends) if predicting else np.zeros(runs, int)).reshape(batch)[()]
+    for finding in fell_back(fallbacks):
+        finding.warn()
     desired = targets[0][:rows].copy() if targets else None
     spread = flat["noise"].max()
     described = {
@@ -219,10 +239,16 @@ def simulate(
         "Sensor noise (SI units)": f"up to {spread:g}, seed {seed}" if spread else "",
         "Sensor delay": f"{float(delay):g} s" if delay else "",
     }
+    if mpc:
+        described["Controller"] = (
+            f"predictive at {rate:g} Hz, {mpc.problem.steps} steps of {mpc.problem.dt:g} s"
+        )
     has_loads = bool(loads or payload_frame) or masses is not None
-    settings = RunSettings(integrator, friction, tolerance, has_loads, tuple(described.items()))
+    settings = RunSettings(
+        integrator, friction, tolerance, has_loads, tuple(described.items()), mpc.robot if mpc else None
+    )
     arrays = t[:rows], q, v, a, tau, command, desired
-    return Simulation(plant, *arrays, clock.step, diverged_at[()], built_in, settings)
+    return Simulation(plant, *arrays, clock.step, diverged_at[()], built_in, fallbacks, settings)
 
 
 def _opened(plant: Robot, motion: LogSource, reading: Mapping[str, Any]) -> Trajectory:
@@ -246,12 +272,15 @@ def _payload_frame(motion: Trajectory | None, robots: Sequence[Robot]) -> str:
 
 
 def _rate(
-    plant: Robot, controller: Controller | None, motion: Trajectory | None, rate: float | None
+    plant: Robot,
+    controller: Controller | PredictiveController | None,
+    motion: Trajectory | None,
+    rate: float | None,
 ) -> float:
     """The ticks a second, once a built-in controller is found to fit."""
     if controller is None:
         return _USUAL_RATE if rate is None else positive("rate", rate)
-    if motion is None:
+    if motion is None and isinstance(controller, Controller):
         raise TorqlineError("a built-in controller needs a motion to follow. Pass a Trajectory as motion=.")
     model = controller.robot
     if (model.joint_names, model.nq, model.nv) != (plant.joint_names, plant.nq, plant.nv):
