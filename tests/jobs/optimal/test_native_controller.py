@@ -94,6 +94,15 @@ def test_each_rollout_of_a_batch_has_its_own_plan(mpc):
         np.testing.assert_allclose(runs.q[i, j], one.q, rtol=0, atol=1e-9)
 
 
+def test_a_rollout_that_diverges_is_no_fallback(mpc):
+    push = tq.Wrench("tool", force=[[0, 0, 0], [0, 1e9, 0]])
+    with pytest.warns(tq.TorqlineWarning) as caught:
+        runs = tq.simulate(
+            mpc.robot, mpc, duration=0.5, q0=START, wrenches=[push], parameters=GIVEN | {"status": [0.0]}
+        )
+    assert [x.message.code for x in caught] == ["diverged"] and runs.diverged.tolist() == [False, True]
+
+
 def test_ticks_that_fall_back_are_counted_and_reported(mpc):
     given = GIVEN | {"status": [0.0], "top": lambda t: np.where((t > 0.05) & (t < 0.07), np.nan, 9.0)}
     with pytest.warns(tq.TorqlineWarning) as caught:
@@ -185,6 +194,8 @@ def test_contacts_are_exported_but_not_simulated(standing, tmp_path):
         status, tau = call("tick", q, v, active)
         np.testing.assert_allclose(tau, standing.torque(q, v), rtol=1e-7)
         assert status == standing.status
+    status, tau = call("tick", q * (np.arange(8) != 6), v, active)  # a quaternion of zero
+    assert status == "fallback" and np.isfinite(tau).all()
 
 
 def test_an_export_that_cannot_be_sound_is_refused(mpc, tmp_path):

@@ -129,7 +129,8 @@ class ControllerCode:
             f"  {macro}_NO_PLAN    not to be used: there was no plan to fall back on",
         ]
         start = [
-            f"A whole solve: as {name}_tick, from no plan, by up to {ITERATIONS} iterations. No argument may lie in the memory."
+            f"A whole solve: as {name}_tick, from no plan, by up to {ITERATIONS} iterations.",
+            "No argument may lie in the memory.",
         ]
         return [
             f"{comment(reset)}\nvoid {name}_reset(double *memory);",
