@@ -90,6 +90,7 @@ PICTURES = {
     ),
     "sensing.png": sensing,
     "stand_in_mujoco.png": partial(example, "stand_in_mujoco.py"),
+    "trot_in_mujoco.png": partial(example, "trot_in_mujoco.py"),
     "viewer.png": viewer,
 }
 

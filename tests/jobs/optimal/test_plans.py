@@ -357,6 +357,7 @@ def test_a_problem_and_its_plan_pickle_and_report(reach, tmp_path):
     assert pickle.loads(pickle.dumps(reach)).solve(START, **given).cost == pytest.approx(plan.cost, rel=1e-9)
     plan.report(tmp_path / "plan.html")
     assert plan.to_dict()["converged"] is True and len(plan.plot().axes) == 3
+    assert f"{np.abs(plan.tau[:, 0]).max():.4g}" in (tmp_path / "plan.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

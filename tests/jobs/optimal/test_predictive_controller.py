@@ -106,3 +106,9 @@ def test_a_floating_base_is_controlled(tmp_path):
     mpc = problem.controller(rate=100, iterations=20)
     tau = mpc.torque(robot.neutral, np.zeros(7))
     assert tau[0] < 0 and tau == pytest.approx(problem.solve(robot.neutral).tau[0], rel=1e-3)
+    with pytest.warns(tq.TorqlineWarning):
+        assert np.isfinite(mpc.torque(np.zeros(8), np.zeros(7))).all() and mpc.status == "fallback"
+
+    plan = mpc.plan
+    turn = plan.plot().axes[-1].lines[2].get_ydata()
+    assert turn[-1] == pytest.approx(np.degrees(0.1 * plan.v[1:, 5].sum())) and turn[-1] > 0

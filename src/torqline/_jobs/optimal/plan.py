@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +13,18 @@ from torqline._base.numbers import Array
 from torqline._jobs.optimal.formulation import Formulation
 from torqline._model.coordinates import coordinates
 from torqline._report.result import Figures, Result
+from torqline._report.tables import Table
 from torqline._robot.function import Function, call_of
 from torqline._robot.robot import Robot, model_of
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from torqline._report.page import Page
 
 _MET = 1e-6
+_FORCE = "Contact force"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,7 +114,11 @@ class OptimalPlan(Result):
             findings.append(Diagnostic("not-converged", cause, fix, severity="error"))
         status: Any = self.verdict
         return Page(
-            title=f"Optimal plan of {self.robot.name}", verdict=verdict, status=status, findings=findings
+            title=f"Optimal plan of {self.robot.name}",
+            verdict=verdict,
+            status=status,
+            findings=findings,
+            tables=[] if np.ndim(self.cost) else self._tables(),
         )
 
     def _values(self) -> dict[str, Any]:
@@ -138,53 +145,86 @@ class OptimalPlan(Result):
             )
         yield "The plan", self._drawn()
 
+    def _series(self) -> list[tuple[str, Array, Array, list[str]]]:
+        """The joints' speeds and torques at each node, with the limit that each is heading for, and their units."""
+        limits, axes = self.robot.limits, coordinates(model_of(self.robot), base=False)
+        own, tau = slice(-len(axes), None), _held(self.tau)
+        efforts = np.where(tau < 0, -limits.effort_lower[own], limits.effort_upper[own])
+        return [
+            ("Speed", self.v[:, own], limits.velocity[own], [x.speed_unit for x in axes]),
+            ("Torque", tau, np.where(efforts > 0, efforts, 1.0), [x.effort_unit for x in axes]),
+        ]
+
+    def _tables(self) -> list[Table]:
+        names = [x.name for x in coordinates(model_of(self.robot), base=False)]
+        header, columns = ["joint"], list[Any]([names])
+        for title, values, limit, units in self._series():
+            header += [f"peak {title.lower()} ({_listed(units)})", "% of the limit"]
+            shares = 100 * abs(values) / np.where(np.isfinite(limit), limit, np.nan)
+            columns += [abs(values).max(axis=0), np.fmax.reduce(shares).round(1)]
+        tables = [Table("Joints", header, list(zip(*columns, strict=True)))]
+        if self._contacts:
+            sizes = np.linalg.norm(self.forces[..., :3], axis=-1)
+            rows = list(zip(self._contacts, sizes.max(axis=0), sizes.mean(axis=0), strict=True))
+            tables.append(Table("Contacts", ["contact", "peak force (N)", "mean force (N)"], rows))
+        return tables
+
+    def _others(self) -> Iterator[tuple[str, str, Sequence[str], Array]]:
+        """A title, a unit, names, and their values at each node."""
+        if model_of(self.robot).floating_base:
+            from scipy.spatial.transform import Rotation
+
+            yield "The base's travel, in world axes", "m", "xyz", self.q[:, :3] - self.q[0, :3]
+            turn, known = np.full((len(self.q), 3), np.nan), np.isfinite(self.q[:, 3:7]).all(axis=1)
+            poses = Rotation.from_quat(self.q[known, 3:7])
+            turn[known] = (poses * poses[0].inv()).as_rotvec(degrees=True)
+            yield "The base's turn, about world axes", "degrees", "xyz", turn
+        if self._contacts:
+            yield _FORCE, "N", self._contacts, _held(np.linalg.norm(self.forces[..., :3], axis=-1))
+
     def _drawn(self) -> Figure:
         """Where every joint has a limit, each is drawn as a share of it."""
         from torqline._report import plots
 
-        robot, limits, axes = self.robot, self.robot.limits, coordinates(model_of(self.robot), base=False)
-        figure, panels = plots.panels(
-            3 + bool(self._contacts), f"{robot.name}: {self._page().verdict}", columns=1
-        )
-        names, count = model_of(robot).position_names, len(axes)
-        shown = [names.index(x.name) if x.name in names else None for x in axes]
-        tau = np.vstack([self.tau, self.tau[-1:]])
-        efforts = np.where(tau < 0, -limits.effort_lower[-count:], limits.effort_upper[-count:])
-        series = [
-            ("Speed", self.v[:, -count:], limits.velocity[-count:], (x.speed_unit for x in axes), "default"),
-            ("Torque", tau, np.where(efforts > 0, efforts, 1.0), (x.effort_unit for x in axes), "steps-post"),
-        ]
-        styles = [
-            {"color": plots.COLOURS[k % 7], "linestyle": ("-", "--", ":", "-.")[k // 7 % 4]}
-            for k in range(count)
-        ]
-        for axis, column, style in zip(axes[: plots.MAX_PANELS], shown, styles, strict=False):
-            if column is not None:
-                plots.draw(panels[0], self.t, self.q[:, column], axis.name, **style)
-        plots.label(
-            panels[0], "Position", y=", ".join(dict.fromkeys("m" if x.slides else "rad" for x in axes))
-        )
-        for panel, (title, values, limit, units, kind) in zip(panels[1:], series, strict=False):
-            as_share = np.isfinite(limit).all()
-            for column, style in zip((100 * values / limit if as_share else values).T, styles, strict=True):
-                plots.draw(panel, self.t, column, drawstyle=kind, **style)
-            plots.frame_values(panel, 100.0 if as_share else None)
-            plots.label(panel, title, y="% of the limit" if as_share else ", ".join(dict.fromkeys(units)))
-        for k, name in enumerate(self._contacts):
-            size = np.linalg.norm(self.forces[:, k, :3], axis=1)
-            plots.draw(
-                panels[3],
-                self.t,
-                np.append(size, size[-1]),
-                name,
-                drawstyle="steps-post",
-                linewidth=2.2,
-                alpha=0.6,
-            )
-            plots.label(panels[3], "Contact force", y="N")
+        model, others = model_of(self.robot), list(self._others())
+        axes, title = coordinates(model, base=False), f"{self.robot.name}: {self._page().verdict}"
+        figure, panels = plots.panels(3 + len(others), title, columns=1, height=1.8 if others else 2.2)
+
+        def draw(panel: Axes, title: str, unit: str, names: Sequence[str], values: Array) -> None:
+            for k, (name, column) in enumerate(zip(names, values.T, strict=True)):
+                # Dashes keep both in sight where two lie together, as the forces on a pair of feet do.
+                dashes = ("-", "--", ":", "-.")[(k * 2 // len(names) if title == _FORCE else k // 7) % 4]
+                steps = "steps-post" if title in ("Torque", _FORCE) else "default"
+                plots.draw(
+                    panel, self.t, column, name, color=plots.COLOURS[k % 7], linestyle=dashes, drawstyle=steps
+                )
+            plots.label(panel, title, y=unit)
+
+        names, places = [x.name for x in axes], dict(zip(model.position_names, self.q.T, strict=True))
+        positions = np.transpose([places.get(x, self.t * np.nan) for x in names])
+        draw(panels[0], "Position", _listed("m" if x.slides else "rad" for x in axes), names, positions)
+        for panel, (title, values, limit, units) in zip(panels[1:], self._series(), strict=False):
+            if np.isfinite(limit).all():
+                draw(panel, title, "% of the limit", names, 100 * values / limit)
+                plots.frame_values(panel, 100.0)
+            else:
+                draw(panel, title, _listed(units), names, values)
+        plots.legend(figure, max(1, min(8, 100 // (max(map(len, names)) + 7))))
+        for panel, other in zip(panels[3:], others, strict=True):
+            draw(panel, *other)
+            plots.frame_values(panel, None)
+            panel.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=4, frameon=False, fontsize=8)
         panels[-1].set_xlabel("time (s)", fontsize=9, color=plots.INK)
-        plots.legend(figure)
         return figure
+
+
+def _held(steps: Array) -> Array:
+    """From a row for each step to one for each node."""
+    return np.vstack([steps, steps[-1:]])
+
+
+def _listed(units: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(units))
 
 
 def _plan(
