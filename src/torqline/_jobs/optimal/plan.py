@@ -98,7 +98,8 @@ class OptimalPlan(Result):
             verdict = f"{np.count_nonzero(self.converged):,} of {np.size(self.cost):,} plans converged."
         else:
             how = "Converged" if self.converged else "Not converged"
-            verdict = f"{how} after {self.iterations} iterations, at a cost of {self.cost:.6g}."
+            plural = "s" * (self.iterations != 1)
+            verdict = f"{how} after {self.iterations} iteration{plural}, at a cost of {self.cost:.6g}."
         findings = [
             Diagnostic("constraint-missed", f"{name} is missed by {np.nanmax(x):.3g}.", severity="error")
             for name, x in self.violations.items()
