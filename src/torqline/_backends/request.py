@@ -67,6 +67,8 @@ def _arrays_in(value: Any) -> Any:
         return [value]
     if isinstance(value, Bundle):
         return _arrays_in(contents(value))
+    if type(value) is dict:
+        return _arrays_in(list(value.items()))
     if type(value) is list or isinstance(value, tuple):
         inner = [_arrays_in(item) for item in value]
         return None if None in inner else [array for arrays in inner for array in arrays]

@@ -24,7 +24,9 @@ from torqline._model.joint_types import JointType
 from torqline._model.limits import limits_of
 from torqline._model.loops import Closure
 from torqline._model.model import Joint, Model
+from torqline._model.springs import Tendon
 from torqline._trace.faults import with_fault
+from torqline._trace.scalar import as_scalar, is_zero
 
 _NOISE = 2e-15  # what rounding alone leaves of a zero; 1.5708 is not π/2
 _MOST_BODIES_TO_SLIDE = 100  # slides add up along a chain, and only unrolled code gains from them
@@ -68,13 +70,7 @@ def _rehomed(model: Model, closure: Closure) -> Closure:
 def _with_loops(model: Model, closure: Closure) -> Tree:
     cut, nv = build_tree(model.cut), len(model.velocity_names)
     own, passive = (
-        replace(
-            cut,
-            rotors=tuple(rotors),
-            frictions=tuple(source.coupling for source in frictions),
-            friction_forms=tuple(source.form for source in frictions),
-        )
-        for rotors, frictions in (drivetrain(model, cut.bodies), passive_drivetrain(model, cut.bodies))
+        cut.with_shafts(*shafts(model, cut.bodies)) for shafts in (drivetrain, passive_drivetrain)
     )
     home = replace(model.cut, closure=_rehomed(model, closure)).neutral
     loops = Loops(
@@ -133,7 +129,6 @@ def build_tree(model: Model) -> Tree:
                 *coupling,
             )
         )
-    rotors, frictions = drivetrain(model, bodies)
     return Tree(
         bodies=tuple(bodies),
         frames=tuple(frames.values()),
@@ -141,12 +136,21 @@ def build_tree(model: Model) -> Tree:
         nq=len(model.position_names),
         velocity_names=model.velocity_names,
         gravity=Vec(*map(float, model.gravity)),
-        rotors=tuple(rotors),
-        frictions=tuple(source.coupling for source in frictions),
-        friction_forms=tuple(source.form for source in frictions),
         springs=model.springs,
-        tendons=tuple(x for x in model.tendons if x.armature or x.has_friction),
+        tendons=acting_tendons(model),
+    ).with_shafts(*drivetrain(model, bodies))
+
+
+def acting_tendons(model: Model) -> tuple[Tendon, ...]:
+    """Those with inertia or friction."""
+    return tuple(
+        x for x in model.tendons if not all(is_zero(as_scalar(y)) for y in (x.armature, x.viscous, x.coulomb))
     )
+
+
+def placement_of(transform: Transform) -> Placement:
+    """Less its rounding noise."""
+    return _placement(_matrix(transform))
 
 
 def body_moments(model: Model, tree: Tree) -> Array:

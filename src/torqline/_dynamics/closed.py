@@ -273,10 +273,13 @@ class ClosedDynamics(Dynamics):
         pose, loops, columns = self.assembled(q), self._loops, range(len(v))
         rates = pose.velocity(v)
 
-        def dense(_: object, x: Vector) -> Vector:
-            return [row.get(j, 0.0) for j in columns for row in Assembled(loops, x).rows]
+        def dense(variables: Vector, x: Vector) -> Vector:
+            rows = Assembled(loops._replace(cut=loops.cut.given(variables)), x).rows
+            return [row.get(j, 0.0) for j in columns for row in rows]
 
-        (changes,) = pushed_forward(dense, (), pose.x, [self.cut.position_rate(pose.x, rates)])
+        (changes,) = pushed_forward(
+            dense, loops.cut.variables, pose.x, [self.cut.position_rate(pose.x, rates)]
+        )
         mass = self.cut.mass_matrix(pose.x)
         pushes = (changes[j * len(rates) : (j + 1) * len(rates)] for j in columns)
         extra = transposed([pose.project([dot(row, push) for row in mass]) for push in pushes])
@@ -290,8 +293,8 @@ class ClosedDynamics(Dynamics):
         pose, size = self.assembled(q), self._loops.cut.nq
 
         def of_state(held: Any, state: Vector) -> Vector:
-            dynamics = ClosedDynamics(self.tree, *held[0])
-            return function(dynamics, Assembled(self._loops, state[:size]), state[size:], held[1])
+            dynamics = ClosedDynamics(self.tree.given(held[2]), *held[0])
+            return function(dynamics, Assembled(dynamics._loops, state[:size]), state[size:], held[1])
 
         units = [[float(i == j) for i in range(len(v))] for j in range(len(v))]
         tangents = [
@@ -299,7 +302,7 @@ class ClosedDynamics(Dynamics):
             *([*[0.0] * size, *unit] for unit in units),
         ]
         own = [getattr(self, field.name) for field in fields(self)[1:]]
-        columns = pushed_forward(of_state, (own, constants), [*pose.x, *v], tangents)
+        columns = pushed_forward(of_state, (own, constants, self.tree.variables), [*pose.x, *v], tangents)
         return [list(map(list, transposed(half))) for half in (columns[: len(v)], columns[len(v) :])]
 
     def _matrices(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -82,6 +83,12 @@ class Cut:
         links = [*(body.origin for body in bodies), *(frame.placement for frame in self.frames)]
         self.size = 3 * joined + 3 * welded + len(pairs)
         self.length = sum(math.hypot(*link.translation) for link in links) / 4 or 1.0
+
+    def on(self, tree: Tree) -> Cut:
+        """In a tree with other placements. Its rows keep their scale."""
+        other = copy(self)
+        vars(other).update(_tree=tree, frames=[tree.frame_named[frame.name] for frame in self.frames])
+        return other
 
     def _ends(self, x: Vector) -> tuple[_End, _End]:
         first, second = (_End(self._tree, *end, x) for end in zip(self.frames, self._paths, strict=True))
@@ -158,6 +165,11 @@ class Coupled:
         self.spatial = {column for run in runs for column in run.columns}
         self.columns = {*self.weights, *self.leaders, *self.spatial}
         self._scale = 1 / max((abs(weight) for _, weight in coupling.weights), default=self.length or 1.0)
+
+    def on(self, tree: Tree) -> Coupled:
+        other = copy(self)
+        vars(other)["_tree"] = tree
+        return other
 
     def _paths(self, x: Vector) -> tuple[Path, Path, list[Scalar]]:
         """L, the leader, and offset + p with its first two derivatives."""

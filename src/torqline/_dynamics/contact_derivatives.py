@@ -26,6 +26,7 @@ from torqline._dynamics.load_friction import LoadFeedback
 from torqline._dynamics.matrices import axis_rates
 from torqline._dynamics.spatial import IDENTITY, ZERO, ZERO_SPATIAL, Placement, Spatial, Vec
 from torqline._dynamics.surroundings import Applied
+from torqline._dynamics.tree import variables_in
 from torqline._trace.faults import with_fault
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, beside, first_rows, multiplied, stored, transposed, with_zeros
@@ -44,7 +45,7 @@ def _rotation(dynamics: Dynamics, q: Vector, foot: Foot) -> Placement:
 def _may_be_redundant(dynamics: Dynamics, feet: Sequence[Foot]) -> bool:
     """Whether J lacks rank at a pose chosen at random, with the points anywhere or on their last joints."""
     tree, rng = dynamics.tree, np.random.default_rng(0)
-    if tree.loops:
+    if tree.loops or (tree.is_overridden and variables_in((tree.bodies, tree.frames))):
         return True
     q, places = rng.normal(size=tree.nq).tolist(), [tree.frame_named[x.frame].placement for x in feet]
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from operator import add
 from typing import NamedTuple
 
 from torqline._base.errors import TorqlineError
 from torqline._dynamics.friction import Friction, dahl_step
 from torqline._dynamics.tree import Body, Coupling, FrictionForm, Tree
+from torqline._model.drives import Drive
 from torqline._model.model import Model
 from torqline._model.transmission import direction, load_shares
-from torqline._trace.scalar import Scalar, Vector, is_zero, sign, step
+from torqline._trace.scalar import Scalar, Vector, as_scalar, is_zero, maximum, reciprocal, sign, step
 
 
 class Source(NamedTuple):
@@ -24,7 +26,7 @@ class Source(NamedTuple):
 
     @property
     def form(self) -> FrictionForm:
-        return FrictionForm(self.law.extras, self.load if self.law.load_coefficient else ())
+        return FrictionForm(self.law.extras, () if is_zero(self.law.load_coefficient) else self.load)
 
     @property
     def parameters(self) -> list[float]:
@@ -42,17 +44,54 @@ def _coupling(row: Iterable[float]) -> Coupling:
     return tuple((i, float(weight)) for i, weight in enumerate(row) if weight)
 
 
+class _Varying(tuple[tuple[int, Scalar], ...]):
+    """A coupling whose weights are no constants. It equals no other."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+
+def _geared(model: Model, drive: Drive) -> Coupling:
+    """Its row of the transmission."""
+    row: dict[int, Scalar] = {}
+    for joint, ratio in drive.ratios:
+        for column, weight in _coupling(direction(model, [(joint, 1.0)])):
+            row[column] = row.get(column, 0.0) + ratio * weight
+    pairs = ((column, row[column]) for column in sorted(row) if not is_zero(row[column]))
+    return tuple(pairs) if _is_constant(drive) else _Varying(pairs)
+
+
+def _is_constant(drive: Drive) -> bool:
+    return all(isinstance(ratio, int | float) for _, ratio in drive.ratios)
+
+
+def _spinning(drive: Drive) -> Scalar:
+    """`Drive.inertia`, for any ratios."""
+    if not drive.feed or _is_constant(drive):
+        return drive.inertia
+    square = reduce(maximum, (ratio * ratio for _, ratio in drive.ratios)) * drive.feed.radius**2
+    return replace(drive, feed=None).inertia + reciprocal(square) * drive.feed.turning_inertia
+
+
+def _loads(model: Model) -> Iterable[Coupling]:
+    """Of each drive. One whose ratio varies must have its joint to itself, and then bears all of its load."""
+    if all(is_zero(as_scalar(drive.load_coefficient)) for drive in model.drives):
+        return [()] * len(model.drives)
+    drives = [x if _is_constant(x) else replace(x, ratios=((x.ratios[0][0], 1.0),)) for x in model.drives]
+    return map(_coupling, load_shares(model, drives))
+
+
 def _shafts(model: Model, bodies: Sequence[Body]) -> Iterator[tuple[float, Source]]:
     """The inertia and the friction of each joint's axis, then of each drive. Passive joints have theirs apart."""
     body_of, nv = {body.joint: body for body in bodies}, len(model.velocity_names)
     for joint in model.moving_joints:
         body, law = body_of[joint.name], Friction.of(joint)
         for i in body.velocities if body.velocities[0] < nv else ():
-            yield joint.armature, Source(((i, body.multiplier),), law, ((i, 1 / (body.multiplier or 1.0)),))
-    loaded = any(drive.load_coefficient for drive in model.drives)
-    loads = map(_coupling, load_shares(model, model.drives)) if loaded else [()] * len(model.drives)
-    for drive, load in zip(model.drives, loads, strict=True):
-        yield drive.inertia, Source(_coupling(direction(model, drive.ratios)), Friction.of(drive), load)
+            yield (
+                as_scalar(joint.armature),
+                Source(((i, body.multiplier),), law, ((i, 1 / (body.multiplier or 1.0)),)),
+            )
+    for drive, load in zip(model.drives, _loads(model), strict=True):
+        yield as_scalar(_spinning(drive)), Source(_geared(model, drive), Friction.of(drive), load)
 
 
 def drivetrain(model: Model, bodies: Sequence[Body]) -> tuple[dict[Coupling, float], list[Source]]:
@@ -63,13 +102,16 @@ def drivetrain(model: Model, bodies: Sequence[Body]) -> tuple[dict[Coupling, flo
     for inertia, (coupling, law, load) in _shafts(model, bodies):
         if len(coupling) == 1:  # reflect it to the joint, so that a gear ratio is data, not code
             column, ratio = coupling[0]
-            coupling, inertia, law = ((column, 1.0),), inertia * ratio**2, law.reflected(ratio)
-            load = tuple((i, 1.0 if abs(x * ratio - 1) < 1e-12 else x * ratio) for i, x in load)
-        if inertia:
+            coupling, inertia, law = ((column, 1.0),), inertia * (ratio * ratio), law.reflected(ratio)
+            if isinstance(ratio, float):
+                load = tuple((i, 1.0 if abs(x * ratio - 1) < 1e-12 else x * ratio) for i, x in load)
+            else:
+                load = ((column, 1.0),)
+        if not is_zero(inertia):
             rotors[coupling] = rotors.get(coupling, 0.0) + inertia
         if law.extras:
             others.append(Source(coupling, law, load))
-        elif any(law):
+        elif not all(map(is_zero, law[:3])):
             plain[coupling] = Friction(*map(add, plain.get(coupling, Friction())[:3], law[:3]))
     return rotors, [*(Source(*pair) for pair in plain.items()), *others]
 
@@ -79,7 +121,7 @@ def passive_drivetrain(model: Model, bodies: Sequence[Body]) -> tuple[dict[Coupl
     nv, (rotors, sources) = len(model.velocity_names), drivetrain(replace(model.cut, drives=()), bodies)
     sources = [source for source in sources if source.coupling[0][0] >= nv]
     for source in sources:
-        if source.law.load_coefficient or source.law.dahl_displacement:
+        if {"load_coefficient", "dahl_displacement"}.intersection(source.law.extras):
             raise TorqlineError(
                 f"joint {model.cut.velocity_names[source.coupling[0][0]]!r} follows from the loops, so its friction "
                 "can have no load_coefficient or dahl_displacement. Leave them out."

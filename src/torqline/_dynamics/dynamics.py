@@ -34,17 +34,12 @@ from torqline._model.springs import Tendon
 from torqline._trace.faults import report
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, mirrored, solve_symmetric, summed, symmetric_times, transposed
-from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero, step
+from torqline._trace.scalar import RECORDER, Scalar, Vector, dot, is_zero
 from torqline._trace.tape import Tape
 
 
 def _identity(size: int) -> Matrix:
     return summed(size, size, [[assembly.entries((i, i, 1.0) for i in range(size))]])[0]
-
-
-@step
-def _in_body(parameters: tuple[Scalar, ...], link: Placement) -> SpatialInertia:
-    return moved(SpatialInertia.from_parameters(parameters), link)
 
 
 def posed(q: Vector) -> Vector:
@@ -85,7 +80,7 @@ class Dynamics(Kinematics):
         masses = list(self.masses)
         for block, index in enumerate(self.tree.listed):
             own = parameters[PARAMETERS_PER_BODY * block : PARAMETERS_PER_BODY * (block + 1)]
-            masses[index] = _in_body(tuple(own), self.tree.bodies[index].link)
+            masses[index] = moved(SpatialInertia.from_parameters(own), self.tree.bodies[index].link)
         return replace(self, masses=tuple(masses))
 
     def with_payload(self, frame: str, payload: Vector) -> Dynamics:
@@ -368,13 +363,13 @@ class Dynamics(Kinematics):
         if not (isinstance(tape := RECORDER.get(), Tape) and tape.short_sweeps) or self.tree.loops:
             return sweep(self, *arguments)
 
-        def on_symbols(parameters: tuple[Any, ...], *given: Any) -> Any:
-            dynamics = Dynamics(self.tree, *parameters)
+        def on_symbols(variables: Vector, parameters: tuple[Any, ...], *given: Any) -> Any:
+            dynamics = Dynamics(self.tree.given(variables), *parameters)
             vars(dynamics)["_lean_masses"] = dynamics.masses
             return sweep(dynamics, *given)
 
         parameters = self.gravity, self.masses, self.rotors, self.frictions, self.tendon_frictions
-        return tape.whole(on_symbols, parameters, *arguments)
+        return tape.whole(on_symbols, self.tree.variables, parameters, *arguments)
 
     def _factors(
         self,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from torqline._model.drives import Drive
 from torqline._model.model import Joint
 from torqline._trace.operations import apply
-from torqline._trace.scalar import Scalar, is_zero, maximum, reciprocal, select, sign
+from torqline._trace.scalar import Scalar, as_scalar, is_zero, maximum, reciprocal, select, sign
 
 _STILL = 1e-30  # a speed below this is rest. It keeps |w|^α and its slope finite, in float32 too.
 
@@ -41,12 +41,12 @@ class Friction(NamedTuple):
     @classmethod
     def of(cls, part: Joint | Drive) -> Friction:
         """The law that a joint or a drive states, without the shape numbers that have no effect."""
-        stated = {name: float(getattr(part, name)) for name in ("viscous", "coulomb")}
+        stated = {name: as_scalar(getattr(part, name)) for name in ("viscous", "coulomb")}
         for name, shape in OPTIONAL_TERMS.items():
-            if getattr(part, name):
-                stated |= {x: float(getattr(part, x)) for x in (name, shape) if x}
-        law = cls(offset=part.torque_offset if isinstance(part, Joint) else 0.0, **stated)
-        return law._replace(dahl_displacement=float(part.dahl_displacement)) if law.is_dry else law
+            if not is_zero(as_scalar(getattr(part, name))):
+                stated |= {x: as_scalar(getattr(part, x)) for x in (name, shape) if x}
+        law = cls(offset=as_scalar(part.torque_offset) if isinstance(part, Joint) else 0.0, **stated)
+        return law._replace(dahl_displacement=as_scalar(part.dahl_displacement)) if law.is_dry else law
 
     @property
     def extras(self) -> tuple[str, ...]:
@@ -56,7 +56,7 @@ class Friction(NamedTuple):
     @property
     def is_dry(self) -> bool:
         """Whether any term goes with z."""
-        return bool(self.coulomb or self.load_coefficient or self.stribeck)
+        return not all(is_zero(as_scalar(x)) for x in (self.coulomb, self.load_coefficient, self.stribeck))
 
     def direction(self, speed: Scalar) -> Scalar:
         """z"""
@@ -100,21 +100,27 @@ class Friction(NamedTuple):
             slope = slope - fall * speed * self._bell(speed) * self.direction(speed)
         return slope
 
-    def reflected(self, ratio: float) -> Friction:
+    def reflected(self, ratio: Scalar) -> Friction:
         """The same friction, seen from a shaft that turns `ratio` times slower."""
-        size = abs(ratio)
-        if not size:
+        if is_zero(ratio := as_scalar(ratio)):
             return Friction()
+        if isinstance(ratio, float) and ratio == 1:
+            return self._replace(state=None)
+        size = magnitude(ratio)
         return Friction(
-            self.viscous * ratio**2,
+            self.viscous * (ratio * ratio),
             self.coulomb * size,
             self.offset * ratio,
             self.load_coefficient,
-            self.power_law * size ** (1 + self.power_exponent),
-            self.stribeck * size,
+            0.0
+            if is_zero(self.power_law)
+            else self.power_law * apply("pow", size, 1.0 + self.power_exponent),
+            0.0 if is_zero(self.stribeck) else self.stribeck * size,
             self.power_exponent,
-            self.stribeck_speed / size,
-            self.dahl_displacement / size,
+            *(
+                0.0 if is_zero(x) else apply("div", x, size)
+                for x in (self.stribeck_speed, self.dahl_displacement)
+            ),
         )
 
     def stated_on(self, part: Joint | Drive) -> dict[str, float]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property, lru_cache, reduce
 
 import numpy as np
@@ -17,9 +18,17 @@ import numpy as np
 from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._dynamics import joints
-from torqline._dynamics.constraints import Constraint, Coupled, Normal, constraints, size_of, stacked_rows
+from torqline._dynamics.constraints import (
+    Constraint,
+    Coupled,
+    Normal,
+    Rows,
+    constraints,
+    size_of,
+    stacked_rows,
+)
 from torqline._dynamics.paths import Row
-from torqline._dynamics.tree import Body, Loops
+from torqline._dynamics.tree import Body, Loops, Tree
 from torqline._trace.faults import Causes, cause, report
 from torqline._trace.graph import Graph
 from torqline._trace.loops import Rollout
@@ -57,6 +66,7 @@ class Linkage:
 
     def __init__(self, loops: Loops, parts: Sequence[Constraint]) -> None:
         self.parts, self._home, self._travel = parts, list(loops.home), loops.travel
+        self._cut, self._nominal = loops.cut, self
         tied = [b for b in loops.cut.independent if any(b.velocities[0] in x.columns for x in parts)]
         self.inputs = [body for body in tied if body.velocities[0] < loops.nv]
         self.unknowns = [body for body in tied if body.velocities[0] >= loops.nv]
@@ -79,7 +89,10 @@ class Linkage:
                 f"{self.label} has no passive joint left to close it. Leave one of its joints out of `actuated`."
             )
         with recording_by(INLINE), np.errstate(all="ignore"):
-            self._prepare()
+            self._find_pattern()
+            self._pivots = self.normal(
+                stacked_rows(parts, self._home).jacobian
+            ).pivots  # to measure others by
 
     def _explain(self, code: int) -> str:
         if code == _SINGULAR:
@@ -106,15 +119,31 @@ class Linkage:
     def normal(self, jacobian: Sequence[Row]) -> Normal:
         return Normal(jacobian, jacobian, self._columns)
 
-    def _prepare(self) -> None:
-        """Finds which entries of K vary, and the pivots that others are measured against."""
-        graph = Graph()
-        symbols = [graph.leaf("input", 0, index) for index in range(len(self._home))]
+    def _on(self, cut: Tree) -> Linkage:
+        other = copy(self)
+        vars(other).update(_cut=cut, parts=[part.on(cut) for part in self.parts])
+        return other
+
+    def _given(self, variables: Vector) -> Linkage:
+        return self._on(self._cut.given(variables)) if variables else self
+
+    def reshaped(self, cut: Tree) -> Linkage:
+        """In a tree with other placements. The search starts from the same home, where the loops are now open."""
+        other = self._on(cut)
+        for name in ("_step", "_root"):
+            vars(other).pop(name, None)
+        with recording_by(INLINE):
+            other._find_pattern()  # noqa: SLF001
+        return other
+
+    def _find_pattern(self) -> None:
+        """Which entries of K vary."""
+        graph, size = Graph(), len(self._home)
+        symbols = [graph.leaf("input", 0, index) for index in range(size + len(self._cut.variables))]
         self._pattern = [
             {j: entry if isinstance(entry, float) else None for j, entry in row.items() if j in self._rates}
-            for row in stacked_rows(self.parts, symbols).jacobian
+            for row in stacked_rows(self._given(symbols[size:]).parts, symbols[:size]).jacobian
         ]
-        self._pivots = self.normal(stacked_rows(self.parts, self._home).jacobian).pivots
 
     def _least(self, normal: Normal) -> Scalar:
         """The smallest pivot, as a share of its value at home."""
@@ -133,7 +162,7 @@ class Linkage:
 
     def _state(self, y: Vector) -> list[Scalar]:
         """The last good y and the share of the way that is left there, the step to try from it, and its K."""
-        jacobian = stacked_rows(self.parts, self._home).jacobian
+        jacobian = stacked_rows(self._nominal.parts, self._home).jacobian
         return [*y, 1.0, *[0.0] * len(self._rates), 0.0, *self._varying(jacobian)]
 
     def _advance(self, state: Vector, _: Vector, line: Vector) -> list[Scalar]:
@@ -173,8 +202,12 @@ class Linkage:
 
     @cached_property
     def _step(self) -> Program:
-        sizes = len(self._state(self._at_home(self._y))), 0, len(self._p) + len(self.given)
-        return Program(lambda state, line: [self._advance(state, (), line)], sizes[::2])
+        """Of the state, and of the line followed by the tree's variables."""
+        state, size = len(self._state(self._at_home(self._y))), len(self._p) + len(self.given)
+        return Program(
+            lambda state, line: [self._given(line[size:])._advance(state, (), line[:size])],  # noqa: SLF001
+            [state, size + len(self._cut.variables)],
+        )
 
     def _end(self, state: Vector) -> list[Scalar]:
         y, _, move = split(state, (len(self._y), 1, len(self._rates)))
@@ -207,6 +240,7 @@ class Linkage:
                 )
                 yield from ((j, _TURN * abs(theirs / own)) for theirs, own in geared)
 
+    @cached_property
     def _plan(self) -> tuple[int, dict[int, tuple[float, list[float]]]]:
         """The number of steps. Also, for each crank that turns full circles, its period and what that adds to y."""
         periods, draw = list(self._periods()), random.Random(0).uniform
@@ -254,12 +288,15 @@ class Linkage:
     @cached_property
     def _root(self) -> Root:
         with recording_by(INLINE), np.errstate(all="ignore"):
-            steps, cranks = self._plan()
+            steps, cranks = self._nominal._plan if self._p else (_FEWEST_STEPS, {})  # noqa: SLF001
             state = self._state(self._at_home(self._y))
-        sizes = len(state), 0, len(self._p) + len(self.given)
+        size, count = len(self._p), len(self._cut.variables)
+        sizes = len(state), 0, size + len(self.given) + count
+        steps += _SPARE_STEPS * (self is not self._nominal)
         rollout = Rollout(lambda state, _, line: self._step(state, line)[0], sizes, steps)
 
-        def search(p: Vector) -> list[Vector]:
+        def search(operands: Vector) -> list[Vector]:
+            p, variables = operands[:size], operands[size:]
             x, y, travel = self._x(p, self._at_home(self._y)), self._at_home(self._y), dict[int, Scalar]()
             for body in self.inputs:
                 rates = joints.displacement(body.type, body.position(self._home), body.position(x))
@@ -268,26 +305,30 @@ class Linkage:
                 turns = apply("floor", travel[j] * (1 / period) + 0.5)
                 travel[j] -= turns * period
                 y = [own + turns * change for own, change in zip(y, shift, strict=True)]
-            *last, fault = rollout.by_step(rollout(*y, *state[len(y) :], *p, *travel.values()))[-1]
+            *last, fault = rollout.by_step(rollout(*y, *state[len(y) :], *p, *travel.values(), *variables))[
+                -1
+            ]
             unusable = select(0.0, fault, math.nan, 0.0)
             return [[*(own + unusable for own in self._end(last)), fault]]
 
+        newton = Program(lambda *state: [self._newton(*state)], [len(self._y), size + count, size + count])
+        return Root(Program(search, [size + count]), newton)
+
+    def _rows(self, y: Vector, operands: Vector) -> Rows:
+        """`operands` are p, then any variables of the tree."""
         size = len(self._p)
-        newton = Program(lambda *state: [self._newton(*state)], [len(self._y), size, size])
-        return Root(Program(search, [size]), newton)
+        return stacked_rows(self._given(operands[size:]).parts, self._x(operands[:size], y))
 
     def _newton(self, y: Vector, fixed: Vector, p: Vector) -> list[Scalar]:
         """y − K(y, fixed)⁺ φ(y, p)"""
-        normal = self.normal(stacked_rows(self.parts, self._x(fixed, y)).jacobian)
-        return _moved(
-            self.unknowns, y, normal.cancelling(stacked_rows(self.parts, self._x(p, y)).errors), 1.0
-        )
+        normal = self.normal(self._rows(y, fixed).jacobian)
+        return _moved(self.unknowns, y, normal.cancelling(self._rows(y, p).errors), 1.0)
 
     def _found(self, x: Vector) -> Vector:
         p, y = [x[i] for i in self._p], self._at_home(self._y)
-        if not p:
+        if not p and self is self._nominal:
             return [*y, 0.0]
-        return [*self._newton(y, p, p), 0.0] if self._is_explicit else self._root(*p)
+        return [*self._newton(y, p, p), 0.0] if self._is_explicit else self._root(*p, *self._cut.variables)
 
     def margin(self, x: Vector) -> Scalar:
         """1 at home, falling to 0 at a singular pose, and 0 where `assemble` fails."""
@@ -305,6 +346,9 @@ class Linkage:
             x[index] = value
 
 
+Linkages = tuple[tuple[Linkage, ...], tuple[Constraint, ...]]
+
+
 def _moved(
     bodies: Sequence[Body], positions: Vector, rates: Mapping[int, Scalar], time: Scalar
 ) -> list[Scalar]:
@@ -316,9 +360,22 @@ def _moved(
     )
 
 
-@lru_cache(maxsize=16)
-def linkages(loops: Loops) -> tuple[tuple[Linkage, ...], tuple[Constraint, ...]]:
+def linkages(loops: Loops) -> Linkages:
     """The groups that can be assembled apart, and all the constraints in the closure's order."""
+    groups, parts = found = _linkages(loops.nominal or loops)
+    if loops.is_reshaped and "linkages" not in loops.cut.kept:
+        own = tuple(group.reshaped(loops.cut) for group in groups)
+        now = {
+            x: y
+            for pair in zip(groups, own, strict=True)
+            for x, y in zip(*(z.parts for z in pair), strict=True)
+        }
+        loops.cut.kept["linkages"] = own, tuple(now.get(part, part) for part in parts)
+    return loops.cut.kept["linkages"] if loops.is_reshaped else found
+
+
+@lru_cache(maxsize=16)
+def _linkages(loops: Loops) -> Linkages:
     with recording_by(INLINE):
         parts = constraints(loops.cut, loops.closure, loops.home, dict(loops.locked))
     groups: list[list[Constraint]] = []

@@ -110,7 +110,7 @@ def _held_at_limit(axis: _Axis, multipliers: Scalars) -> _Axis:
     )
 
 
-def _length(tree: Tree, frame: Frame) -> float:
+def arm_length(tree: Tree, frame: Frame) -> float:
     """Of the links from the first joint out to the frame, or 1 m if they have none."""
     bodies = (tree.bodies[i] for i in tree.ancestry(frame.body))
     links = [frame.placement, *(body.origin for body in bodies if body.parent)]
@@ -119,7 +119,7 @@ def _length(tree: Tree, frame: Frame) -> float:
 
 
 def reaching_step(
-    robot: Kinematics, q: Vector, target: Vector, lower: Vector, upper: Vector, *, frame: str
+    robot: Kinematics, q: Vector, target: Vector, lower: Vector, upper: Vector, *, frame: str, length: float
 ) -> tuple[Vector, Scalar]:
     """The next q, and the length of the pose error at this one. `target` is a point, or a pose's 16 entries."""
     tree, place = robot.tree, robot.tree.frame_named[frame]
@@ -135,7 +135,7 @@ def reaching_step(
         if len(target) == 3
         else kinematics.pose_error(pose, checked_pose(target)).entries
     )
-    miss, size = sqrt(dot(error, error)), maximum(sqrt(dot(error[:3], error[:3])), _length(tree, place))
+    miss, size = sqrt(dot(error, error)), maximum(sqrt(dot(error[:3], error[:3])), length)
     error = _scaled(error, reciprocal(size))
     damping = dot(error, error) * _DAMPING + _LEAST_DAMPING
 

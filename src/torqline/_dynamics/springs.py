@@ -17,9 +17,10 @@ from torqline._dynamics.tree import Tree
 from torqline._model.joint_types import FLOATING, SPHERICAL
 from torqline._model.springs import Gas, Spring
 from torqline._trace.operations import apply
-from torqline._trace.scalar import Scalar, Vector, is_zero, maximum, minimum, reciprocal, select
+from torqline._trace.scalar import Scalar, Vector, as_scalar, is_zero, maximum, minimum, reciprocal, select
 
 _UNTURNED = (0.0, 0.0, 0.0, 1.0)
+_FAR = 1e30  # beyond this, an end of the slack range is infinite
 
 
 class State(NamedTuple):
@@ -30,32 +31,36 @@ class State(NamedTuple):
     rate: Scalar
 
 
+def _is_endless(bound: Scalar) -> bool:
+    return isinstance(bound, float) and math.isinf(bound)
+
+
 def state(spring: Spring, length: Scalar) -> State:
-    (low, high), k = spring.rest, spring.stiffness
+    (low, high), k = map(as_scalar, spring.rest), spring.stiffness
     if gas := spring.gas:
         sign = 1.0 if gas.pulls else -1.0
         energy, force, rate = _compressed(gas, (length - low) * sign)
         return State(energy, force * sign, rate)
     stretch, rate = length - low, k
-    if low < high:
-        short = minimum(length - low, 0.0) if low > -math.inf else 0.0
-        long = maximum(length - high, 0.0) if high < math.inf else 0.0
+    if low < high if isinstance(low, float) and isinstance(high, float) else low is not high:
+        short = 0.0 if _is_endless(low) else minimum(length - low, 0.0)
+        long = 0.0 if _is_endless(high) else maximum(length - high, 0.0)
         stretch, rate = short + long, select(short, long, k, 0.0)
-    work = (length - (low if low > -math.inf else high)) * spring.preload
+    work = (length - (low if low is high else select(-_FAR, low, low, high))) * spring.preload
     return State(stretch * stretch * (0.5 * k) + work, stretch * k + spring.preload, rate)
 
 
 def _compressed(gas: Gas, travel: Scalar) -> State:
     """F = F₀ rⁿ, with the compression ratio r = 1 / (1 − c x). Past the stroke, F goes on along its tangent."""
     n, force = gas.exponent, gas.force
-    c = (1.0 - gas.progression ** (-1.0 / n)) / gas.stroke
-    if not c:
+    if not (swept := 1.0 - gas.progression ** (-1.0 / n)):
         return State(travel * force, force, 0.0)
+    c = apply("div", swept, gas.stroke)
     within = minimum(travel, gas.stroke)
     beyond, ratio, logarithm = travel - within, reciprocal(1.0 - within * c), -apply("log1p", within * -c)
     # The work is F₀/c · (rⁿ⁻¹ − 1) / (n − 1), and F₀/c · ln r for n = 1.
     excess = 0.0 if n == 1 else apply("expm1", logarithm * (n - 1.0))
-    work = (logarithm if n == 1 else excess * (1.0 / (n - 1.0))) * (force / c)
+    work = (logarithm if n == 1 else excess * (1.0 / (n - 1.0))) * apply("div", force, c)
     reached = (1.0 + excess) * ratio * force
     rate = reached * ratio * (n * c)
     return State(work + (reached + rate * beyond * 0.5) * beyond, reached + rate * beyond, rate)

@@ -17,12 +17,12 @@ from torqline._dynamics.tree import Tree
 from torqline._model.joint_types import SPHERICAL
 from torqline._model.springs import Tendon
 from torqline._trace.derivatives import pushed_forward
-from torqline._trace.scalar import Scalar, Vector, dot, is_zero, sqrt
+from torqline._trace.scalar import Scalar, Vector, as_scalar, dot, is_zero, sqrt
 
 
 def friction_laws(tree: Tree) -> tuple[Friction, ...]:
     """One for each of `tree.tendons`."""
-    return tuple(Friction(float(tendon.viscous), float(tendon.coulomb)) for tendon in tree.tendons)
+    return tuple(Friction(as_scalar(tendon.viscous), as_scalar(tendon.coulomb)) for tendon in tree.tendons)
 
 
 def length(tree: Tree, tendon: Tendon, q: Vector, placements: Sequence[Placement]) -> Scalar:
@@ -39,7 +39,9 @@ class Tendons:
         self._tree, self._laws = tree, laws
         self.paths = [Path(tree, tendon.joints, tendon.frames, placements) for tendon in tree.tendons]
         self._inertial = [
-            (x, y.armature) for x, y in zip(self.paths, tree.tendons, strict=True) if y.armature
+            (x, y.armature)
+            for x, y in zip(self.paths, tree.tendons, strict=True)
+            if not is_zero(as_scalar(y.armature))
         ]
 
     def _friction(self, v: Vector) -> Iterator[tuple[Path, Scalar]]:
@@ -78,8 +80,9 @@ class Tendons:
         tree, size, columns = self._tree, len(q), sorted({i for path in self.paths for i in path.slopes})
 
         def torques(held: Any, state: Vector) -> Vector:
-            laws, a = held
-            moved = Tendons(tree, tree.placements(state[:size]), laws)
+            laws, a, variables = held
+            own = tree.given(variables)
+            moved = Tendons(own, own.placements(state[:size]), laws)
             return moved._torques(moved._tensions(state[size:], a))
 
         units = [[float(i == j) for i in range(tree.nv)] for j in columns]
@@ -88,7 +91,7 @@ class Tendons:
             for unit in units
         ]
         tangents = [*([*x, *[0.0] * tree.nv] for x in steps), *([*[0.0] * size, *x] for x in units)]
-        rates = pushed_forward(torques, (self._laws, a), [*q, *v], tangents)
+        rates = pushed_forward(torques, (self._laws, a, tree.variables), [*q, *v], tangents)
         dq, dv = (
             [
                 (i, j, own[i])

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from torqline._dynamics.joints import Scalars, joint_angle, placed, sines_of
 from torqline._dynamics.spatial import Placement, Vec
 from torqline._model.joint_types import JointType
 from torqline._model.loops import Closure
-from torqline._model.springs import Spring, Tendon
+from torqline._model.springs import Gas, Spring, Tendon
 from torqline._trace.faults import Causes, cause
-from torqline._trace.scalar import Scalar
+from torqline._trace.operations import Symbolic
+from torqline._trace.scalar import Scalar, Vector, as_scalar, is_zero
 
 # A weighted sum of the entries of v: (index, weight) pairs.
 Coupling = tuple[tuple[int, float], ...]
@@ -73,6 +76,8 @@ class Loops(NamedTuple):
     home: tuple[float, ...]  # the cut tree's position
     travel: tuple[tuple[float, float], ...]  # the limits of each entry of q, infinite where unknown
     locked: tuple[tuple[str, float], ...]  # the positions of joints that have been locked
+    nominal: Loops | None = None  # as they were before any override
+    is_reshaped: bool = False  # whether a placement or an axis is overridden
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Tree:
     """All about a robot that is compiled into its kernels. Body 0 is the fixed root; the rest are depth-first.
 
     With `loops`, the bodies are those of the cut tree, so the passive joints' entries lie beyond `nq` and `nv`.
+    Its numbers are floats, unless it `is_overridden`.
     """
 
     bodies: tuple[Body, ...]
@@ -88,12 +94,34 @@ class Tree:
     nq: int
     velocity_names: tuple[str, ...]
     gravity: Vec
-    rotors: tuple[Coupling, ...]  # the speed of each spinning inertia
-    frictions: tuple[Coupling, ...]  # the speed at each source of friction
-    friction_forms: tuple[FrictionForm, ...]
+    rotors: tuple[Coupling, ...] = ()  # the speed of each spinning inertia
+    frictions: tuple[Coupling, ...] = ()  # the speed at each source of friction
+    friction_forms: tuple[FrictionForm, ...] = ()
     springs: tuple[Spring, ...] = ()
     tendons: tuple[Tendon, ...] = ()  # those with inertia or friction
     loops: Loops | None = None
+    is_overridden: bool = False
+
+    def with_shafts(self, rotors: Iterable[Coupling], sources: Sequence[Any]) -> Tree:
+        """From what `drivetrain` gives."""
+        couplings, forms = tuple(x.coupling for x in sources), tuple(x.form for x in sources)
+        return replace(self, rotors=tuple(rotors), frictions=couplings, friction_forms=forms)
+
+    @cached_property
+    def variables(self) -> tuple[Scalar, ...]:
+        """Its numbers that are no constants. What records a function of the tree apart must pass them in."""
+        return variables_in(self)
+
+    def given(self, variables: Vector) -> Tree:
+        """With other scalars for its `variables`."""
+        others = dict(zip(map(id, self.variables), variables, strict=True))
+        tree: Tree = _mapped(self, lambda x: others[id(x)]) if others else self
+        return tree
+
+    @cached_property
+    def kept(self) -> dict[str, Any]:
+        """For what follows from an overridden tree, and must not outlive it."""
+        return {}
 
     @property
     def nv(self) -> int:
@@ -171,7 +199,9 @@ class Tree:
     @property
     def coupled(self) -> bool:
         """Whether mimic joints, loops, shared rotors or tendons tie joints together, or a screw ties two axes."""
-        shared = any(len(rotor) > 1 for rotor in self.rotors) or any(x.armature for x in self.tendons)
+        shared = any(len(rotor) > 1 for rotor in self.rotors) or any(
+            not is_zero(as_scalar(x.armature)) for x in self.tendons
+        )
         return shared or len(self.axes) > self.nv or any(body.type.pitch for body in self.bodies)
 
     def ancestry(self, index: int) -> Iterator[int]:
@@ -203,3 +233,18 @@ class Tree:
         sines = iter([x for first in groups for x in sines_of(angles[first : first + _SINES_TOGETHER])])
         moved = (placed(b.type, b.origin, own, () if x is None else next(sines)) for b, own, x in joints)
         return [Placement(), *moved]
+
+
+def _mapped(value: Any, change: Callable[[Scalar], Scalar]) -> Any:
+    """A tree or a part of one, with each scalar changed that is no constant."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_mapped(x, change) for x in value])
+    if isinstance(value, Spring | Gas | Tendon) or (isinstance(value, Tree) and value.is_overridden):
+        return replace(value, **{x.name: _mapped(getattr(value, x.name), change) for x in fields(value)})
+    return change(value) if isinstance(value, Symbolic | np.ndarray) else value
+
+
+def variables_in(part: Any) -> tuple[Scalar, ...]:
+    found: dict[int, Scalar] = {}
+    _mapped(part, lambda x: found.setdefault(id(x), x))
+    return tuple(found.values())

@@ -7,7 +7,7 @@ import numpy as np
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._model.drives import Drive
+from torqline._model.drives import Drive, Feed
 from torqline._model.loops import JointCoupling, Weights
 from torqline._model.model import Joint, Model
 
@@ -15,6 +15,16 @@ from torqline._model.model import Joint, Model
 def stroke_of(joint: Joint) -> float | None:
     """The travel between a sliding joint's limits, in m."""
     return None if joint.lower is None or joint.upper is None else joint.upper - joint.lower
+
+
+def gear_ratios(drive: Drive, feed: Feed, sliding: set[str]) -> Weights:
+    return tuple((x, float(f"{i * feed.radius:.14g}") if x in sliding else i) for x, i in drive.ratios)
+
+
+def stated_ratios(model: Model, drive: Drive) -> Weights:
+    """The drive's ratios as a robot file gives them: without its feed."""
+    sliding = {joint.name for joint in model.joints if joint.type.slides}
+    return gear_ratios(drive, drive.feed, sliding) if drive.feed else drive.ratios
 
 
 def direction(model: Model, ratios: Sequence[tuple[str, float]]) -> Array:

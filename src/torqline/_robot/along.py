@@ -73,7 +73,7 @@ def along_calls(mechanism: Mechanism, arguments: Mapping[str, Any]) -> list[Call
     """All that `Robot.torques_along` may run with these arguments."""
     friction, motion = boolean("friction", arguments["friction"]), arguments["motion"]
     stateful = friction and bool(mechanism.tree.stateful)
-    options = {name: arguments[name] for name in ("wrenches", "base")} | {
+    options = {name: arguments[name] for name in ("wrenches", "base", "overrides")} | {
         "friction": friction and not stateful
     }
     if getattr(motion, "payload", None) is not None:

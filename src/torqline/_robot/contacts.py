@@ -168,14 +168,14 @@ def contact_request(
     """For `function(dynamics, *inputs, *more, setup=…, **fixed)`. `arguments` are those of the robot's method."""
     tree, contacts, active = mechanism.tree, checked_contacts(arguments["contacts"]), arguments.get("active")
     feet = tuple((check_frame(tree, x.frame), x.size is not None) for x in contacts)
-    surroundings, more = pack(tree, arguments.get("wrenches"), None, arguments.get("inertias"))
+    surroundings, more = pack(mechanism, arguments)
     base = mechanism.model.floating_base
-    friction = mechanism.counts_friction(arguments.get("friction"))
+    friction = mechanism.counts_friction(arguments.get("friction"), surroundings.overrides.has_friction)
     setup = ContactSetup(feet, base.child if base else "", active is not None, surroundings, friction)
 
     def compiled() -> Function:
         shapes = {**inputs, **{f"contacts[{i}]": (_ENTRIES,) for i in range(len(feet))}}
-        shapes |= ({"active": (len(feet),)} if setup.switched else {}) | surroundings.inputs(tree)
+        shapes |= ({"active": (len(feet),)} if setup.switched else {}) | surroundings.inputs()
         return mechanism.compile(function, shapes, outputs(setup), (), result, newton, setup=setup, **fixed)
 
     arrays = {name: [arguments[name]] for name in inputs}

@@ -12,9 +12,13 @@ from torqline._base.numbers import symbolic_library
 from torqline._robot.mechanism import Mechanism
 from torqline._robot.methods import METHODS, Methods, input_shapes, request
 
-_INSTEAD = dict.fromkeys(
-    ("with_payload", "with_inertial_parameters"), "Pass inertias= to a method such as inverse_dynamics."
-)
+_INSTEAD = {
+    "with_inertial_parameters": "Pass inertias= to a method such as inverse_dynamics.",
+    **dict.fromkeys(
+        ("with_payload", "with_gravity", "with_overrides"),
+        "Pass overrides= or inertias= to a method such as inverse_dynamics.",
+    ),
+}
 
 # The same methods as plain functions, which torch.compile can follow.
 _PlainMethods: Any = type(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,13 +13,18 @@ from torqline._base.arrays import as_rows, check_out, leading_shape
 from torqline._base.errors import Diagnostic, TorqlineError, in_words, listed
 from torqline._base.labels import in_order
 from torqline._base.numbers import Array, as_floats, boolean, positive
-from torqline._dynamics.reaching import UNBOUNDED, reaching_step
+from torqline._dynamics.reaching import UNBOUNDED, arm_length, reaching_step
 from torqline._model.limits import Limits
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Mechanism
 from torqline._robot.methods import request
+from torqline._robot.overrides import Overrides, checked_overrides, overrides_of
 from torqline._robot.surroundings import check_frame
 from torqline._trace.program import is_traced
+from torqline._trace.scalar import Vector
+
+if TYPE_CHECKING:
+    from torqline._dynamics.dynamics import Dynamics
 
 _ROUNDS = (8, 16, 40)  # of steps. Rows that have arrived drop out after each.
 _HELICAL_ROUNDS = (8,) * 8  # before those, if a joint is helical. Whole turns are added after each round.
@@ -30,9 +35,18 @@ _TURN = 2 * math.pi
 
 
 class _PoseSearch:
-    """Its arrays have one row for each target."""
+    """Its arrays have one row for each target. The values of any overrides follow the target in its row."""
 
-    def __init__(self, mechanism: Mechanism, step: Function, frame: str, bounds: Array, tolerance: float):
+    def __init__(
+        self,
+        mechanism: Mechanism,
+        step: Function,
+        frame: str,
+        bounds: Array,
+        tolerance: float,
+        overrides: Overrides,
+    ):
+        self._overrides, self._size = overrides, math.prod(step.inputs["pose"])
         self._call, self._bounds, self._tolerance = call_of(step), bounds, tolerance
         self._mechanism, self._frame, tree, names = (
             mechanism,
@@ -46,7 +60,9 @@ class _PoseSearch:
         self._screws = np.eye(tree.nq)[list(screws)] * _TURN / np.abs([*screws.values()])[:, None]
         self.calls = [self._call]  # all that it may run
         for name, options in (("pose", {"frame": frame}), ("assembly_margin", {})) if screws else ():
-            self.calls.append(request(mechanism, name, options).call)
+            self.calls.append(
+                request(mechanism, name, options | {"overrides": dict.fromkeys(overrides.keys)}).call
+            )
         self._moves, self._turns = np.zeros(tree.nq, bool), np.ones(tree.nq, bool)
         if tree.loops:  # any joint may move the frame, and a whole turn may leave its assembly
             self._moves, self._turns = ~self._moves, ~self._turns
@@ -61,7 +77,10 @@ class _PoseSearch:
         q, miss, left = seeds.copy(), np.empty(len(seeds)), np.arange(len(seeds))
         bounds = self._bounds[:, None, None]
         for steps in _HELICAL_ROUNDS + _ROUNDS if len(self._screws) else _ROUNDS:
-            states, misses = self._call.scan(steps, q[left], targets[None, left], *bounds)
+            pose, *values = np.split(
+                targets[None, left], np.cumsum([self._size, *self._overrides.sizes])[:-1], axis=2
+            )
+            states, misses = self._call.scan(steps, q[left], pose, *bounds, *values)
             q[left], miss[left] = states[-2], misses[-1]
             left = left[misses[-2:].max(axis=0) > self._tolerance]  # one step more takes it to rounding
             if not len(left):
@@ -76,8 +95,11 @@ class _PoseSearch:
         Damped steps would take thousands to go that far, and a target's orientation would stop them at each turn.
         """
 
-        def call(method: str, **arguments: Any) -> Any:
-            return request(self._mechanism, method, arguments).run()
+        targets, values = np.hsplit(targets, [self._size])
+
+        def call(method: str, q: Array, **arguments: Any) -> Any:
+            overrides = self._overrides.split(values if q.ndim == 2 else values[:, None])
+            return request(self._mechanism, method, {"q": q, "overrides": overrides, **arguments}).run()
 
         def assembled(x: Array, otherwise: Array) -> Array:
             return np.where(call("assembly_margin", q=x)[..., None] > 0, x, otherwise)
@@ -131,7 +153,9 @@ class _PoseSearch:
         """The best q of each row, and its miss. Both are NaN where an input is not finite."""
         for call in self.calls:
             call.prepare()
-        usable = np.flatnonzero(np.isfinite(targets).all(axis=1) & np.isfinite(start).all(axis=1))
+        usable = np.flatnonzero(
+            np.isfinite(targets[:, : self._size]).all(axis=1) & np.isfinite(start).all(axis=1)
+        )
         start = np.clip(start, *self._bounds)
         q, miss = np.full(start.shape, np.nan), np.full(len(start), np.nan)
         for rows in self._batches(usable, 1):
@@ -163,17 +187,26 @@ def _warn(miss: Array, tolerance: float, frame: str, nearest: bool) -> None:
     Diagnostic("out-of-reach", cause, f"There, q is {result}").warn()
 
 
-def _step(mechanism: Mechanism, frame: str, target: tuple[int, ...]) -> Function:
+def _reaching(dynamics: Dynamics, *inputs: Vector, frame: str, overrides: Overrides) -> Any:
+    length = arm_length(dynamics.tree, dynamics.tree.frame_named[frame])
+    return reaching_step(overrides.applied(dynamics, inputs[4:]), *inputs[:4], frame=frame, length=length)
+
+
+def _step(mechanism: Mechanism, frame: str, target: tuple[int, ...], overrides: Overrides) -> Function:
     size = (mechanism.tree.nq,)
-    inputs = {"start": size, "pose": target, "lower": size, "upper": size}
-    return mechanism.compile(reaching_step, inputs, [size, ()], frame=frame)
+    inputs = {"start": size, "pose": target, "lower": size, "upper": size} | overrides.inputs
+    return mechanism.compile(_reaching, inputs, [size, ()], frame=frame, overrides=overrides)
 
 
 def search_calls(mechanism: Mechanism, arguments: Mapping[str, Any]) -> list[Call]:
     """All that `inverse_kinematics` may run for this kind of `pose`, or for both kinds if there is none."""
     frame, given = check_frame(mechanism.tree, arguments["frame"]), np.shape(arguments["pose"])
     shapes = [(3,)] * (given[-1:] in ((), (3,))) + [(4, 4)] * (given[-1:] != (3,))
-    searches = (_PoseSearch(mechanism, _step(mechanism, frame, x), frame, np.empty(0), 0.0) for x in shapes)
+    named = overrides_of(mechanism, checked_overrides(arguments["overrides"]))
+    searches = (
+        _PoseSearch(mechanism, _step(mechanism, frame, x, named), frame, np.empty(0), 0.0, named)
+        for x in shapes
+    )
     return [call for search in searches for call in search.calls]
 
 
@@ -183,7 +216,9 @@ def inverse_kinematics(mechanism: Mechanism, limits: Limits, arguments: Mapping[
     pose, start, out = arguments["pose"], arguments["start"], arguments["out"]
     frame, nearest = check_frame(mechanism.tree, arguments["frame"]), boolean("nearest", arguments["nearest"])
     tolerance = positive("tolerance", arguments["tolerance"])
-    names, traced = mechanism.model.position_names, is_traced([pose, start])
+    overrides = checked_overrides(arguments["overrides"])
+    named, values = overrides_of(mechanism, overrides), list(overrides.values())
+    names, traced = mechanism.model.position_names, is_traced([pose, start, *values])
     if backwards := [names[i] for i in np.flatnonzero(limits.lower > limits.upper)]:
         raise TorqlineError(f"the lower limit of {listed(backwards)} is above the upper. Correct the file.")
     if traced:
@@ -193,23 +228,25 @@ def inverse_kinematics(mechanism: Mechanism, limits: Limits, arguments: Mapping[
     if pose.shape[-len(shape) :] != shape:
         cause = f"pose has shape {pose.shape}, but must be a pose (..., 4, 4) or a point (..., 3)."
         raise TorqlineError(cause, code="bad-shape")
-    step = _step(mechanism, frame, shape)
+    step = _step(mechanism, frame, shape, named)
     bounds = np.clip([limits.lower, limits.upper], -UNBOUNDED, UNBOUNDED)
     if traced:  # compiled code can neither choose rows nor warn, so it takes every step from the start alone
         start = np.clip(Traced(scalars(start)), *bounds)
-        states, misses = step.rollout(sum(_ROUNDS))(start, pose, *bounds, out=out)
+        states, misses = step.rollout(sum(_ROUNDS))(start, pose, *bounds, *values, out=out)
         if nearest:
             return states[..., -1, :]
         return np.where(misses[..., -1:] <= tolerance, states[..., -2, :], np.nan)
 
     start = as_floats("start", as_rows("start", in_order("start", start, names), size))
-    leading = leading_shape({"pose": pose, "start": start}, [len(shape), 1])
+    numbers = named.arrays(values)
+    leading = leading_shape({"pose": pose, "start": start, **numbers}, [len(shape), 1, *[1] * len(numbers)])
     result_shape, dtype = leading + size, checked_dtype(arguments["dtype"])
     result = np.empty(result_shape, dtype) if out is None else check_out(out, [result_shape], dtype, False)[0]
-    step(start, pose, *bounds)  # raises for a target that is no pose, and for a zero quaternion
-    targets = np.broadcast_to(pose, leading + shape).reshape(-1, math.prod(shape))
+    step(start, pose, *bounds, *values)  # raises for a target that is no pose, and for a zero quaternion
+    parts = [pose.reshape(*pose.shape[: -len(shape)], math.prod(shape)), *numbers.values()]
+    targets = np.hstack([np.broadcast_to(x, leading + x.shape[-1:]).reshape(-1, x.shape[-1]) for x in parts])
     start = np.broadcast_to(start, result_shape).reshape(-1, *size)
-    q, miss = _PoseSearch(mechanism, step, frame, bounds, tolerance).run(targets, start)
+    q, miss = _PoseSearch(mechanism, step, frame, bounds, tolerance, named).run(targets, start)
     if not (reached := miss <= tolerance).all():
         _warn(miss.reshape(leading), tolerance, frame, nearest)
     result[...] = (q if nearest else np.where(reached[:, None], q, np.nan)).reshape(result_shape)

@@ -19,6 +19,7 @@ from torqline._dynamics.alignment import body_moments, build_tree
 from torqline._dynamics.drivetrain import drivetrain, passive_drivetrain
 from torqline._dynamics.tree import Tree
 from torqline._model.model import Model
+from torqline._model.parameters import Parameter, parameters_of
 from torqline._robot.function import Function
 from torqline._trace.definition import Definition, Shape
 from torqline._trace.scalar import Vector
@@ -64,7 +65,7 @@ class Mechanism:
         self.kernels = Kernels.of(build_tree(model)) if kernels is None else kernels
         self.tree = self.kernels.tree
         self._is_original = kernels is None  # a robot made from another must compile nothing
-        self.functions: dict[Hashable, Function] = {}
+        self.functions: dict[Hashable, Any] = {}
 
     @cached_property
     def parameters(self) -> list[float]:
@@ -75,13 +76,21 @@ class Mechanism:
             found += [*map(float, rotors.values()), *(x for source in frictions for x in source.parameters)]
         return found
 
+    @cached_property
+    def numbers(self) -> dict[str, Parameter]:
+        """By their keys in a robot file."""
+        return parameters_of(self.model)
+
     @property
     def dynamics(self) -> Dynamics:
         return dynamics_of(self.tree, self.parameters)
 
-    def counts_friction(self, asked: object) -> bool:
-        """The `friction=` of a method, a controller or the C export. None is on, unless the robot is a bare URDF."""
-        return not self.model.rigid_by_default if asked is None else boolean("friction", asked)
+    def counts_friction(self, asked: object, overridden: bool = False) -> bool:
+        """The `friction=` of a method, a controller or the C export.
+
+        None is on, unless the robot is a bare URDF and none of its friction is `overridden`.
+        """
+        return overridden or not self.model.rigid_by_default if asked is None else boolean("friction", asked)
 
     def _labels(self, inputs: Mapping[str, Shape]) -> dict[str, Sequence[str]]:
         """Inputs named as q, v, a or tau are, such as q_desired, hold the last coordinates or all."""

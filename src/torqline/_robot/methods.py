@@ -22,7 +22,15 @@ from torqline._robot.results import (
     PassiveMotion,
     TorqueTerms,
 )
-from torqline._robot.surroundings import BaseMotion, Surroundings, Wrench, check_axes, check_frame, pack
+from torqline._robot.surroundings import (
+    OPTIONAL,
+    BaseMotion,
+    Surroundings,
+    Wrench,
+    check_axes,
+    check_frame,
+    pack,
+)
 from torqline._trace.definition import Shape
 from torqline._trace.scalar import Vector
 
@@ -33,6 +41,7 @@ if TYPE_CHECKING:
     from torqline._robot.contacts import Contact, ContactDerivatives, ContactMotion, Impact, ImpactDerivatives
 
     _Inertias = ArrayLike | None
+    _Overrides = Mapping[str, ArrayLike] | None
     _Out = Array | None
     _DType = DTypeLike | None
     _Frames = str | Sequence[str]
@@ -41,7 +50,7 @@ if TYPE_CHECKING:
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 METHODS: dict[str, tuple[str, type[Any] | None]] = {}  # `compiled` fills it
-_NOT_OPTIONS = ("self", "wrenches", "base", "inertias", "out", "dtype")
+_NOT_OPTIONS = ("self", *OPTIONAL, "out", "dtype")
 _CHECKS: dict[str, Callable[[Mechanism, Any], Hashable]] = {
     "friction": Mechanism.counts_friction,
     "frame": lambda mechanism, x: check_frame(mechanism.tree, x),
@@ -113,21 +122,24 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
         from torqline._robot.contacts import held_request
 
         return held_request(mechanism, name, arguments)
-    tree, options = mechanism.tree, dict(arguments)
-    _, wrenches, base, inertias, out, dtype = (options.pop(x, None) for x in _NOT_OPTIONS)
+    tree, options = mechanism.tree, {name: x for name, x in arguments.items() if name not in _NOT_OPTIONS}
     arrays = {x: [options.pop(x, None)] for x in _method_inputs(name)}
     arrays |= {x: [value] for x in _OPTIONAL.get(name, ()) if (value := options.pop(x, None)) is not None}
-    if base is not None and mechanism.model.floating_base:
+    if arguments.get("base") is not None and mechanism.model.floating_base:
         raise TorqlineError("base= moves the mount of a fixed robot. A floating base moves by q, v and a.")
     if isinstance(options.get("frame"), list | tuple) and name != "pose_error":
         options["frames"] = options.pop("frame")
+    surroundings, more = pack(mechanism, arguments)
+    if "friction" in options:
+        options["friction"] = mechanism.counts_friction(
+            options["friction"], surroundings.overrides.has_friction
+        )
     options = {option: _CHECKS[option](mechanism, value) for option, value in options.items()}
-    surroundings, more = pack(tree, wrenches, base, inertias)
 
     def function() -> Function:
         each = (len(options["frames"]),) if "frames" in options else ()
         shapes = (
-            _shapes(tree, arrays) | surroundings.inputs(tree),
+            _shapes(tree, arrays) | surroundings.inputs(),
             [each + x for x in _output_shapes(tree, name)],
         )
         settings = {"name": name, "names": tuple(arrays), "surroundings": surroundings, **options}
@@ -135,7 +147,7 @@ def request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) -> Re
         return mechanism.compile(_method, *shapes, (), METHODS[name][1], newton, **settings)
 
     call = call_of(kept(mechanism.functions, (name, tuple(arrays), surroundings, *options.items()), function))
-    return Request(call, arrays | more, out, dtype)
+    return Request(call, arrays | more, arguments.get("out"), arguments.get("dtype"))
 
 
 def resolver(method: Callable[..., Any], mechanism: Mechanism) -> Callable[..., Request]:
@@ -195,6 +207,7 @@ class Methods:
         *,
         inertias: _Inertias = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """The torques (..., nv), in N·m or N, that the motion needs. Rotor inertia is always included.
 
@@ -206,6 +219,7 @@ class Methods:
             out: an array to write the result to. It may be one of the inputs. A method with several
                 results takes a tuple of arrays.
             inertias: (..., bodies, 10), to use in place of `inertial_parameters`.
+            overrides: numbers to use in place of the robot's own, by their keys as in `parameter`. They broadcast.
             dtype: float32 computes in single precision: twice the rows at a time, good to about 1e-6.
         """
         return self._run("inverse_dynamics", locals())
@@ -223,6 +237,7 @@ class Methods:
         *,
         inertias: _Inertias = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """The accelerations (..., nv) that the torques cause. The options are those of `inverse_dynamics`.
 
@@ -244,6 +259,7 @@ class Methods:
         friction: bool | None = None,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
+        overrides: _Overrides = None,
     ) -> ContactMotion:
         """The accelerations, and the forces, with the contacts held still whatever that takes.
 
@@ -267,6 +283,7 @@ class Methods:
         friction: bool | None = None,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
+        overrides: _Overrides = None,
     ) -> ContactDerivatives:
         """The derivatives of `contact_forward_dynamics`, and its values. A step in q is one of `integrate`."""
         return self._run("contact_forward_dynamics_derivatives", locals())
@@ -282,6 +299,7 @@ class Methods:
         *,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
+        overrides: _Overrides = None,
     ) -> Impact:
         """The velocity just after the active contacts strike, and their impulses Λ: M (v⁺ − v) = Jᵀ Λ.
 
@@ -300,6 +318,7 @@ class Methods:
         *,
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
+        overrides: _Overrides = None,
     ) -> ImpactDerivatives:
         """The derivatives of `impact`, and its values. A step in q is one of `integrate`."""
         return self._run("impact_derivatives", locals())
@@ -317,6 +336,7 @@ class Methods:
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> TorqueTerms:
         """`inverse_dynamics` by cause. A mount's accelerations count as inertial, its rotation as Coriolis."""
         return self._run("torque_terms", locals())
@@ -334,6 +354,7 @@ class Methods:
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> JointLoads:
         """The force and moment through every joint and the mount.
 
@@ -354,6 +375,7 @@ class Methods:
         inertias: _Inertias = None,
         out: _Out = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., loops, 6): the force (N) and moment (N·m) of each loop's first frame on its second, in the second.
 
@@ -370,12 +392,20 @@ class Methods:
         *,
         out: Sequence[Array] | None = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> PassiveMotion:
         """The positions, velocities and accelerations of `passive_joint_names`. A missing v or a is zero."""
         return self._run("passive_motion", locals())
 
     @compiled("")
-    def assembly_margin(self, q: ArrayLike, *, out: _Out = None, dtype: _DType = None) -> Array:
+    def assembly_margin(
+        self,
+        q: ArrayLike,
+        *,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
+    ) -> Array:
         """(...,): how firmly the loops hold the passive joints. It is 1 at `neutral`, and falls near a singular pose.
 
         It is 0 exactly where other methods would refuse the pose, and raises no error there. A tree's is always 1.
@@ -384,13 +414,26 @@ class Methods:
 
     @compiled("nv")
     def gravity_torque(
-        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """g(q), (..., nv): the torques that hold the robot still, against its weight and its springs."""
         return self._run("gravity_torque", locals())
 
     @compiled("nv")
-    def spring_torque(self, q: ArrayLike, *, out: _Out = None, dtype: _DType = None) -> Array:
+    def spring_torque(
+        self,
+        q: ArrayLike,
+        *,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
+    ) -> Array:
         """(..., nv): the torques that hold the springs. A balancer's have the opposite sign to the weight's."""
         return self._run("spring_torque", locals())
 
@@ -403,6 +446,7 @@ class Methods:
         q: ArrayLike | None = None,
         out: _Out = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., nv): the sliding friction and the torque offsets of joints and motors.
 
@@ -413,14 +457,26 @@ class Methods:
 
     @compiled("nv nv")
     def mass_matrix(
-        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """M(q), (..., nv, nv), with rotor inertia."""
         return self._run("mass_matrix", locals())
 
     @compiled("nv nv")
     def inverse_mass_matrix(
-        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """M(q)⁻¹, (..., nv, nv). Raises `TorqlineError`, naming the joint, where M is singular."""
         return self._run("inverse_mass_matrix", locals())
@@ -434,6 +490,7 @@ class Methods:
         inertias: _Inertias = None,
         out: _Out = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """C(q, v), (..., nv, nv), such that τ = M a + C v + g and Ṁ − 2C is skew-symmetric."""
         return self._run("coriolis_matrix", locals())
@@ -451,6 +508,7 @@ class Methods:
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> InverseDerivatives:
         """(dq, dv, da), each (..., nv, nv) with [i, j] = ∂τᵢ/∂xⱼ. A step in q is one of `integrate`."""
         return self._run("inverse_dynamics_derivatives", locals())
@@ -468,19 +526,35 @@ class Methods:
         inertias: _Inertias = None,
         out: Sequence[Array] | None = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> ForwardDerivatives:
         """(dq, dv, dtau), each (..., nv, nv) with [i, j] = ∂aᵢ/∂xⱼ. A step in q is one of `integrate`."""
         return self._run("forward_dynamics_derivatives", locals())
 
     @compiled("nv parameters")
     def regressor(
-        self, q: ArrayLike, v: ArrayLike, a: ArrayLike, *, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        a: ArrayLike,
+        *,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """Y, (..., nv, 10 · bodies): `Y @ inertial_parameters.ravel()` is τ without rotors, friction and springs."""
         return self._run("regressor", locals())
 
     @compiled("4 4")
-    def pose(self, q: ArrayLike, frame: _Frames, *, out: _Out = None, dtype: _DType = None) -> Array:
+    def pose(
+        self,
+        q: ArrayLike,
+        frame: _Frames,
+        *,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
+    ) -> Array:
         """(..., 4, 4): the homogeneous transform from the frame to the world.
 
         A list of k frames gives (..., k, 4, 4) for one pass over the tree. So it does in `jacobian`, `frame_velocity`
@@ -490,7 +564,14 @@ class Methods:
 
     @compiled("6 nv")
     def jacobian(
-        self, q: ArrayLike, frame: _Frames, *, axes: _Axes = "world", out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        frame: _Frames,
+        *,
+        axes: _Axes = "world",
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., 6, nv): from v to the velocity of the frame's origin and its angular velocity.
 
@@ -508,6 +589,7 @@ class Methods:
         axes: _Axes = "world",
         out: _Out = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """J v, (..., 6): the velocity of the frame's origin (m/s), and its angular velocity (rad/s)."""
         return self._run("frame_velocity", locals())
@@ -523,6 +605,7 @@ class Methods:
         axes: _Axes = "world",
         out: _Out = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """J a + J̇ v, (..., 6): the acceleration of the frame's origin (m/s²), and its angular one (rad/s²).
 
@@ -540,6 +623,7 @@ class Methods:
         axes: _Axes = "world",
         out: _Out = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., 6): the shift (m) and the rotation vector (rad) that take the frame to the pose `target` (..., 4, 4).
 
@@ -550,14 +634,27 @@ class Methods:
 
     @compiled("nq")
     def integrate(
-        self, q: ArrayLike, v: ArrayLike, dt: ArrayLike, *, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        dt: ArrayLike,
+        *,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., nq): the position after `dt` (...,) seconds at the constant velocity v."""
         return self._run("integrate", locals())
 
     @compiled("nv")
     def difference(
-        self, q_start: ArrayLike, q_end: ArrayLike, *, out: _Out = None, dtype: _DType = None
+        self,
+        q_start: ArrayLike,
+        q_end: ArrayLike,
+        *,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., nv): the velocity that `integrate` takes from one position to the other in one second."""
         return self._run("difference", locals())
@@ -571,27 +668,46 @@ class Methods:
         inertias: _Inertias = None,
         out: _Out = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(...,), in J, with that of the rotors."""
         return self._run("kinetic_energy", locals())
 
     @compiled("")
     def potential_energy(
-        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(...,), in J: of the springs, and of the moving bodies' height above the origin."""
         return self._run("potential_energy", locals())
 
     @compiled("3")
     def center_of_mass(
-        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., 3): of the moving bodies, in the world."""
         return self._run("center_of_mass", locals())
 
     @compiled("3 nv")
     def center_of_mass_jacobian(
-        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., 3, nv): from v to the velocity of `center_of_mass`, in world axes."""
         return self._run("center_of_mass_jacobian", locals())
@@ -605,13 +721,20 @@ class Methods:
         inertias: _Inertias = None,
         out: _Out = None,
         dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., 6): the moving bodies' linear momentum, and angular about their centre of mass, in world axes."""
         return self._run("momentum", locals())
 
     @compiled("6 nv")
     def momentum_matrix(
-        self, q: ArrayLike, *, inertias: _Inertias = None, out: _Out = None, dtype: _DType = None
+        self,
+        q: ArrayLike,
+        *,
+        inertias: _Inertias = None,
+        out: _Out = None,
+        dtype: _DType = None,
+        overrides: _Overrides = None,
     ) -> Array:
         """(..., 6, nv): the centroidal momentum matrix, from v to `momentum`."""
         return self._run("momentum_matrix", locals())

@@ -12,7 +12,7 @@ import numpy as np
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array, boolean, finite
 from torqline._base.pickles import reduced
-from torqline._model.geometry import ZERO3, Transform, vector3
+from torqline._model.geometry import ZERO3, Transform
 from torqline._model.limits import Limits, limits_of
 from torqline._model.model import MAX_JOINTS, Model
 from torqline._robot.frameworks import CasadiRobot, FrameworkRobot
@@ -20,11 +20,12 @@ from torqline._robot.function import Function, compile
 from torqline._robot.inertias import inertial_parameters, payload_inertia, with_inertial_parameters
 from torqline._robot.mechanism import Kernels, Mechanism
 from torqline._robot.methods import Methods, request, resolver
+from torqline._robot.overrides import changed_model, checked_overrides, parameter
 from torqline._robot.results import JointInfo
 from torqline._robot.surroundings import check_frame
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from numpy.typing import ArrayLike, DTypeLike
 
@@ -156,6 +157,10 @@ class Robot(Methods):
         """
         return limits_of(self._mechanism.model)
 
+    def parameter(self, key: str) -> Any:
+        """A number or an array of the model, in SI units, by its key in a robot file: "joints.elbow.xyz"."""
+        return np.array(parameter(self._mechanism, key).value, dtype=float)[()]
+
     def random_state(
         self, rows: int | None = None, seed: int | np.random.Generator | None = None
     ) -> tuple[Array, Array]:
@@ -190,6 +195,7 @@ class Robot(Methods):
         nearest: bool = False,
         out: Array | None = None,
         dtype: DTypeLike | None = None,
+        overrides: Mapping[str, ArrayLike] | None = None,
     ) -> Array:
         """q (..., nq) near `start` and within the limits, with the frame at a pose (..., 4, 4) or a point (..., 3).
 
@@ -215,6 +221,7 @@ class Robot(Methods):
         inertias: ArrayLike | None = None,
         tolerance: float = 1e-6,
         undriven: Sequence[str] = (),
+        overrides: Mapping[str, ArrayLike] | None = None,
     ) -> ContactTorques:
         """The torques of a robot that its contacts carry, with the least forces in their friction cones.
 
@@ -228,6 +235,17 @@ class Robot(Methods):
         from torqline._robot.contact_forces import contact_inverse_dynamics
 
         return contact_inverse_dynamics(self._mechanism, arguments)
+
+    def with_overrides(self, overrides: Mapping[str, ArrayLike]) -> Robot:
+        """This robot with other numbers for good, as if its file stated them. The keys are those of `overrides=`."""
+        overrides = checked_overrides(overrides)
+        model = changed_model(self._mechanism, overrides)
+        if model.closure and model.joints != self._mechanism.model.joints:  # the loops close in another pose
+            home = [*model.neutral, *self.passive_motion(self.neutral, overrides=overrides).q.tolist()]
+            closure = replace(model.closure, home=tuple(zip(model.cut.position_names, home, strict=True)))
+            model = replace(model, closure=closure)
+        only_masses = all(key.startswith(("links.", "payloads.")) for key in overrides)
+        return type(self)(model, self._mechanism.kernels if only_masses else None)
 
     def with_payload(
         self, frame: str, mass: float, com: ArrayLike | None = None, inertia: ArrayLike | None = None
@@ -260,7 +278,7 @@ class Robot(Methods):
 
     def with_gravity(self, gravity: ArrayLike) -> Robot:
         """This robot under another gravity: (3,), in m/s² and world axes."""
-        return type(self)(replace(self._mechanism.model, gravity=vector3(finite("gravity", gravity, (3,)))))
+        return self.with_overrides({"gravity": finite("gravity", gravity, (3,))})
 
     def torques_along(
         self,
@@ -268,11 +286,14 @@ class Robot(Methods):
         wrenches: Sequence[Wrench] | None = None,
         base: BaseMotion | None = None,
         friction: bool = True,
+        *,
+        overrides: Mapping[str, ArrayLike] | None = None,
     ) -> Array:
         """(N, nv): `inverse_dynamics` along a motion, with its `payload`, as the command `torques` gives it.
 
         As in every job, friction counts by default for a bare URDF too. Its Dahl state passes from each row to the
-        next: it starts at the sliding value, and again after each gap.
+        next: it starts at the sliding value, and again after each gap. With such a state or with a payload, `overrides`
+        can have only one value each.
         """
         from torqline._motion.trajectory import Trajectory, matched
         from torqline._robot.along import FrictionAlong, inertias_along
@@ -281,6 +302,16 @@ class Robot(Methods):
             raise TorqlineError("motion must be a Trajectory. For single states, use inverse_dynamics.")
         model = self._mechanism.model
         motion = matched(motion, model.position_names, model.velocity_names)
+        if overrides := checked_overrides(overrides):
+            has_state = any(x.dahl_displacement for x in model.shafts) or "dahl_displacement" in str(
+                [*overrides]
+            )
+            if (has_state and friction) or motion.payload is not None:
+                return self.with_overrides(overrides).torques_along(motion, wrenches, base, friction)
+            rows = motion.q, motion.v, motion.a
+            return self.inverse_dynamics(
+                *rows, wrenches, base, boolean("friction", friction), overrides=overrides
+            )
         if not boolean("friction", friction):
             state, inertias = (motion.q, motion.v, motion.a), inertias_along(model, motion)
             return self.inverse_dynamics(*state, wrenches, base, friction=False, inertias=inertias)

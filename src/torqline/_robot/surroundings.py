@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -14,6 +14,8 @@ from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import belongs_to_framework, framework_of, under_torch_compile
 from torqline._dynamics.tree import Tree
+from torqline._robot.mechanism import Mechanism
+from torqline._robot.overrides import NONE, Overrides, checked_overrides, overrides_of
 from torqline._trace.program import is_traced
 from torqline._trace.scalar import Vector
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
     from torqline._dynamics.dynamics import Dynamics
 
+OPTIONAL = ("wrenches", "base", "overrides", "inertias")
 _WRENCH_PARTS = {"force": (0.0, 0.0, 0.0), "moment": (0.0, 0.0, 0.0), "point": (0.0, 0.0, 0.0)}
 _BASE_PARTS = {
     "orientation": (0.0, 0.0, 0.0, 1.0),
@@ -157,17 +160,17 @@ class Surroundings(NamedTuple):
 
     wrenches: tuple[tuple[str, str, str], ...] = ()  # frame, axes, and the parts given
     base: tuple[None, str, str] | None = None
-    inertias: bool = False
+    overrides: Overrides = NONE
 
-    def inputs(self, tree: Tree) -> dict[str, tuple[int, ...]]:
+    def inputs(self) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {
             f"wrenches[{i}].{x}": (3,) for i, (*_, parts) in enumerate(self.wrenches) for x in parts.split()
         }
         shapes |= {f"base.{x}": (len(_BASE_PARTS[x]),) for x in (self.base[2].split() if self.base else ())}
-        return shapes | ({"inertias": (len(tree.listed), 10)} if self.inertias else {})
+        return shapes | self.overrides.inputs
 
     def unpack(self, dynamics: Dynamics, inputs: Sequence[Vector]) -> tuple[Dynamics, dict[str, Any]]:
-        """From the kernel's inputs: the dynamics with their inertias, and the wrenches and the mount as keywords."""
+        """From the kernel's inputs: the dynamics with their overrides, and the wrenches and the mount as keywords."""
         from torqline._dynamics.surroundings import Applied, Mount
 
         remaining, keywords = iter(inputs), dict[str, Any]()
@@ -177,7 +180,7 @@ class Surroundings(NamedTuple):
             ]
         if self.base:
             keywords["mount"] = Mount.of(_entries(_BASE_PARTS, self.base[2], remaining), self.base[1])
-        return dynamics.with_inertias(next(remaining)) if self.inertias else dynamics, keywords
+        return self.overrides.applied(dynamics, list(remaining)), keywords
 
 
 def _entries(defaults: dict[str, Any], given: str, inputs: Iterator[Vector]) -> Vector:
@@ -186,11 +189,10 @@ def _entries(defaults: dict[str, Any], given: str, inputs: Iterator[Vector]) -> 
     ]
 
 
-def pack(
-    tree: Tree, wrenches: object, base: object, inertias: object
-) -> tuple[Surroundings, dict[str, list[Any]]]:
-    """Which of these arguments are given, and the arrays of each."""
-    if wrenches is None and base is None and inertias is None:
+def pack(mechanism: Mechanism, arguments: Mapping[str, Any]) -> tuple[Surroundings, dict[str, list[Any]]]:
+    """Which of `OPTIONAL` are among a method's arguments, and the arrays of each."""
+    wrenches, base, overrides, inertias = map(arguments.get, OPTIONAL)
+    if wrenches is None and base is None and overrides is None and inertias is None:
         return Surroundings(), {}
     listed = [] if wrenches is None else [wrenches] if isinstance(wrenches, Wrench) else wrenches
     if not isinstance(listed, list | tuple) or not all(isinstance(wrench, Wrench) for wrench in listed):
@@ -198,8 +200,10 @@ def pack(
     if base is not None and not isinstance(base, BaseMotion):
         raise TorqlineError("base must be a BaseMotion, such as BaseMotion(linear_acceleration=[2, 0, 0]).")
     for wrench in listed:
-        check_frame(tree, wrench.frame)
+        check_frame(mechanism.tree, wrench.frame)
     mount, motion = (None, []) if base is None else (contents(base)[:3], [*contents(base)[3:]])
     arrays = {"wrenches": [x for wrench in listed for x in contents(wrench)[3:]], "base": motion}
-    arrays["inertias"] = [] if inertias is None else [inertias]
-    return Surroundings(tuple(contents(x)[:3] for x in listed), mount, inertias is not None), arrays
+    overrides = checked_overrides(overrides)
+    arrays |= {"overrides": [*overrides.values()], "inertias": [] if inertias is None else [inertias]}
+    named = overrides_of(mechanism, overrides, inertias is not None)
+    return Surroundings(tuple(contents(x)[:3] for x in listed), mount, named), arrays

@@ -24,6 +24,11 @@ def is_zero(x: Scalar) -> bool:
     return isinstance(x, float) and x == 0.0
 
 
+def as_scalar(x: Scalar) -> Scalar:
+    """A whole number as a float, so that it folds."""
+    return float(x) if isinstance(x, int | float) else x
+
+
 def reciprocal(x: Scalar) -> Scalar:
     return apply("div", 1.0, x)
 

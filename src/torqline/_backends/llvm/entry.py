@@ -21,7 +21,7 @@ _FASTCALL_WITH_KEYWORDS, _ONE_ARGUMENT = 0x80 | 0x2, 0x8
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_Return": 76}  # their places in NumPy's C table
 _PYTHON_FUNCTIONS = """Py_DecRef Py_IncRef PyDict_GetItemWithError PyErr_Clear PyErr_Occurred PyEval_RestoreThread
 PyEval_SaveThread PyList_GetItem PyMem_Free PyMem_Malloc PyObject_CallOneArg PyObject_GetAttr PyObject_Vectorcall
-PyTuple_GetItem PyTuple_New PyTuple_SetItem PyType_GenericAlloc PyType_IsSubtype"""
+PyDict_Next PyDict_Size PyTuple_GetItem PyTuple_New PyTuple_SetItem PyType_GenericAlloc PyType_IsSubtype"""
 _LAYOUT_KEYS = [object() for _ in LAYOUTS]
 _LAYOUT_ADDRESSES = np.array([id(key) for key in _LAYOUT_KEYS])
 
@@ -84,7 +84,7 @@ def addresses() -> dict[str, int]:
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p
     )
     table = unwrap(capsule, None)
-    objects = {kind.__name__: kind for kind in (np.ndarray, float, list, tuple, Bundle)} | {
+    objects = {kind.__name__: kind for kind in (np.ndarray, float, list, tuple, dict, Bundle)} | {
         "float32": np.dtype("f4"),
         "float64": np.dtype("f8"),
         "numpy_float": np.float64,

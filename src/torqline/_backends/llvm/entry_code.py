@@ -13,7 +13,7 @@ from torqline._backends.llvm.ir import ATTRIBUTES
 from torqline._backends.llvm.words import Procedure, Word
 
 PREFIX = "torqline_"
-MOST = 64  # arrays, and entries of a key
+MOST = 512  # arrays, and entries of a key
 MOST_AXES = 4
 WORTH_READING_IN_PLACE = 256  # rows; a shorter batch in an unusual layout is copied, which needs no new code
 
@@ -81,11 +81,11 @@ def _frozen(f: Procedure, py: SimpleNamespace) -> None:
 def _collect(f: Procedure, py: SimpleNamespace) -> None:
     """Adds one value to the key and the arrays. Returns 0 if it cannot."""
     into, value = f.parameters
-    kind = value[TYPE]
+    kind, item = value[TYPE], f.stack(3)  # a place in a dict, with its key and its value
 
-    def append(count: int, first: int, item: Word) -> None:
+    def append(count: int, first: int, word: Word) -> None:
         f.require(into[count] < MOST)
-        into[into[count] + first] = item
+        into[into[count] + first] = word
         into[count] += 1
 
     def take_array(layout: Word) -> None:
@@ -111,8 +111,17 @@ def _collect(f: Procedure, py: SimpleNamespace) -> None:
     with f.when(kind.equals(py.list) | (kind[TYPE_FLAGS] & TUPLE_TYPE)):
         append(_KEYS, _KEY, kind)
         with f.each(0, value[2]) as i:  # its length
-            item = f.choose(kind.equals(py.list), py.PyList_GetItem, py.PyTuple_GetItem)(value, i)
-            f.require(py.collect(into, item))
+            entry = f.choose(kind.equals(py.list), py.PyList_GetItem, py.PyTuple_GetItem)(value, i)
+            f.require(py.collect(into, entry))
+        append(_KEYS, _KEY, py.Ellipsis)
+        f.give(1)
+    with f.when(kind.equals(py.dict)):
+        append(_KEYS, _KEY, kind)
+        item[0] = 0
+        with f.each(0, py.PyDict_Size(value)):
+            f.require(py.PyDict_Next(value, item, item + 8, item + 16) & _INT)
+            f.require(py.collect(into, item[1]))
+            f.require(py.collect(into, item[2]))
         append(_KEYS, _KEY, py.Ellipsis)
         f.give(1)
     with f.when(kind[TYPE_FLAGS] & HEAP_TYPE), f.when(py.PyType_IsSubtype(kind, py.Bundle) & _INT):

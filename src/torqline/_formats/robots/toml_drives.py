@@ -11,9 +11,9 @@ from torqline._formats.robots.draft import Draft
 from torqline._formats.robots.fields import Section, checked_friction, is_list, read_weights
 from torqline._model.drives import FEED_KINDS, SUPPORTS, Drive, Feed, Gear, Motor
 from torqline._model.loops import Weights
-from torqline._model.model import Joint, Model
+from torqline._model.model import Joint
 from torqline._model.schema import POSITION
-from torqline._model.transmission import stroke_of
+from torqline._model.transmission import gear_ratios, stroke_of
 
 Part = TypeVar("Part", Motor, Gear, Feed)
 
@@ -149,7 +149,7 @@ def _ratios_with_feed(table: Section, old: Drive, feed: Feed, axes: dict[str, Jo
     """Beside a feed, the file's ratios are the gear's, and 1 unless stated. The model's include the feed."""
     sliding = {name for name, joint in axes.items() if joint.type.slides}
     if old.feed:
-        old = replace(old, ratios=_gear_ratios(old, old.feed, sliding))
+        old = replace(old, ratios=gear_ratios(old, old.feed, sliding))
     elif not ("ratio" in table or "ratios" in table):
         if any(abs(ratio) != 1 for _, ratio in old.ratios):
             fix = f"Beside a {feed.kind}, give the gear's own 'ratio': 1 for none."
@@ -164,16 +164,6 @@ def _ratios_with_feed(table: Section, old: Drive, feed: Feed, axes: dict[str, Jo
             travel = f"the {stroke:g} m between the limits of {name}"
             raise table.error(feed.kind, f"this is too short for {travel}. Correct one.")
     return ratios
-
-
-def _gear_ratios(drive: Drive, feed: Feed, sliding: set[str]) -> Weights:
-    return tuple((x, float(f"{i * feed.radius:.14g}") if x in sliding else i) for x, i in drive.ratios)
-
-
-def stated_ratios(model: Model, drive: Drive) -> Weights:
-    """The drive's ratios as a robot file gives them: without its feed."""
-    sliding = {joint.name for joint in model.joints if joint.type.slides}
-    return _gear_ratios(drive, drive.feed, sliding) if drive.feed else drive.ratios
 
 
 def _read_transmission(table: Section, draft: Draft) -> list[str]:

@@ -11,13 +11,13 @@ from torqline._base.files import PathLike, print_bytes, replacing
 from torqline._formats.robots.draft import Draft, moving_couplings
 from torqline._formats.robots.fields import settings_of
 from torqline._formats.robots.keys import FRICTION, MOMENTS
-from torqline._formats.robots.toml_drives import stated_ratios
 from torqline._formats.robots.toml_reader import FORMAT, parse_toml, read_toml, spring_table, tendon_table
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia
 from torqline._model.loops import Closure
 from torqline._model.model import Joint, Model
 from torqline._model.schema import stated_keys
+from torqline._model.transmission import stated_ratios
 
 _HEADER = "# A Torqline robot file. Numbers without a unit are in SI units and radians."
 

@@ -145,7 +145,7 @@ class Support:
 
 def checked_wrenches(robot: Robot, wrenches: Wrench | Sequence[Wrench] | None) -> Sequence[Wrench] | None:
     """Refuses all but wrenches on this robot."""
-    pack(mechanism_of(checked_robot(robot)).tree, wrenches, None, None)
+    pack(mechanism_of(checked_robot(robot)), {"wrenches": wrenches})
     return [wrenches] if isinstance(wrenches, Wrench) else wrenches
 
 
