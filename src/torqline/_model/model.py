@@ -11,7 +11,7 @@ import numpy as np
 
 from torqline._base.errors import Diagnostic, TorqlineError, in_words, unknown_name
 from torqline._base.options import option
-from torqline._base.units import FRACTION, LENGTH, NUMBER
+from torqline._base.units import FRACTION, LENGTH, NUMBER, SECONDS
 from torqline._model import schema
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
@@ -82,6 +82,7 @@ class Joint:
     stribeck_speed: float = key(VELOCITY, "The speed at which that fades.", 0.0, NOT_NEGATIVE)
     dahl_displacement: float = key(POSITION, "Dry friction builds up over this travel.", 0.0, NOT_NEGATIVE)
     lead: float = key(LENGTH, "A helical joint's travel for each turn. Negative if left-handed.", 0.0, ANY)
+    torque_delay: float = key(SECONDS, "By how long its logged torque lags the motion.", 0.0, ANY)
 
     @property
     def type(self) -> JointType:

@@ -67,6 +67,14 @@ def test_files_without_headings_and_a_file_of_times(tmp_path):
             read(tmp_path)
 
 
+def test_a_file_q_d_holds_rates_and_desired_positions_do_not_pass_as_them(tmp_path):
+    for name, values in {"t": T, "q": Q, "q_d": V, "tau": TAU}.items():
+        np.savetxt(tmp_path / f"{name}_thinned_1.csv", values)
+    assert_whole(read(tmp_path))
+    np.savetxt(tmp_path / "q_d_thinned_1.csv", Q)
+    assert has(read_noted(tmp_path)[1], "rate-mismatch")
+
+
 def test_other_times_are_interpolated_but_not_across_a_gap(tmp_path):
     t = np.delete(np.arange(-3, 260) / 250 + 1e-3, np.s_[100:150])
     position = write(tmp_path, lines(["t", *JOINTS], T + 1.7e9, Q), "position.csv")

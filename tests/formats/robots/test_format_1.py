@@ -36,6 +36,7 @@ def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
     monkeypatch.setattr(Section, "allow", recording)
     read_model(KEPT / "left_out.toml", strict=False)
     read_model(KEPT / "shapes.toml")
+    assert read_model(KEPT / "delay.toml").joint_named["joint1"].torque_delay == -0.01
     posed = read_model(KEPT / "poses.toml")
     assert posed.keyframes == (("up", (("pin", math.pi / 2),)),)
     assert posed.locked_positions == (("latch", 0.25),)

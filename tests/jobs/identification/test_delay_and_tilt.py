@@ -8,7 +8,7 @@ import pinocchio as pin
 import pytest
 from support.diagnostics import has, warned
 from support.recordings import arm, wandering, with_torques
-from support.robots import pinocchio_model
+from support.robots import pinocchio_model, stated
 
 import torqline as tq
 from torqline._formats.logs.stream import open_log
@@ -83,3 +83,12 @@ def test_the_share_of_rows_used_and_the_error_on_all_of_them():
     joint = result.joints["joint1"]
     assert joint.share_used == pytest.approx(0.5, abs=0.06) and f"{joint.share_used:.0%}" in result.summary
     assert joint.error_all_rows == pytest.approx(0.9 * np.sqrt(0.5), rel=0.15) and joint.error_after < 0.2
+
+
+def test_the_fitted_file_keeps_the_delay_for_logs_that_cannot_show_it(tmp_path):
+    tq.identify(arm(0.0), log(0, delay=0.04)).save(tmp_path / "fitted.toml")
+    fitted = tq.load(tmp_path / "fitted.toml")
+    delays = [stated(fitted, "joints")[name]["torque_delay"] for name in fitted.joint_names]
+    assert delays == pytest.approx([0.04] * 6, abs=1e-3)
+    assert has(tq.torques(fitted, log(1, delay=0.04)[:140]).diagnostics, "torque-lagging")
+    assert not has(tq.torques(fitted, log(1)).diagnostics, "torque-lagging")  # a log that clearly has none

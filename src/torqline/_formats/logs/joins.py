@@ -238,7 +238,9 @@ def grouped(logs: Sequence[Any]) -> list[Any]:
 
 def _read_label(label: str) -> tuple[str, tuple[str, ...]]:
     """The quantity or "time" that a file's name gives, and its other words."""
-    quantity, rest = quantity_in(PurePath(label.removesuffix(".gz")).stem)
+    # Beside q, a file q_d is its rate. Were it the desired positions, the check of the motion would say so.
+    name = re.sub(r"(?i)(?<![a-z])q[ _-](dd?)(?![a-z])", r"q\1", PurePath(label.removesuffix(".gz")).stem)
+    quantity, rest = quantity_in(name)
     others = tuple(word for word in rest if word not in ("t", "time", "times", "timestamp", "timestamps"))
     return quantity or ("time" if others != rest else ""), others
 

@@ -13,7 +13,7 @@ from torqline._base.errors import Diagnostic, TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._formats.logs.options import ALL_TIME
-from torqline._jobs.channels.delay import drive_columns, find_delays, turns_often
+from torqline._jobs.channels.delay import drive_columns, find_delays, stated_delays, turns_often
 from torqline._jobs.channels.faults import ChannelFault, Channels, Unusable, grouped, masked
 from torqline._jobs.channels.screen import Screen, Stretch, screened
 from torqline._jobs.measurements import (
@@ -119,7 +119,7 @@ class ChannelCheck:
         return np.asarray(0.05 * usual + 0.02 * strongest)
 
     def channels(self, quiet: Span = ALL_TIME) -> Channels:
-        """Delays are looked for in `quiet`, a span without contact."""
+        """Delays are the robot file's, unless `quiet`, a span without contact, clearly shows others."""
         robot, sample, names, t = self._robot, self._sample, self._names, self._motion.t
         unusable = [Unusable()] * robot.nv
         for joint, comparison in self._comparisons().items():
@@ -161,7 +161,18 @@ class ChannelCheck:
         rows = rows[rows_between(t[rows], *quiet)]
         state = [self._motion.q[rows], self._motion.v[rows], self._motion.a[rows], self._loads(rows)]
         tau = masked(unusable, t[rows], self._tau[rows])
-        return channels.with_delays(find_delays(t[rows], state, tau, self._regressors))
+        stated = stated_delays(model_of(self._stated))
+        delays = find_delays(t[rows], state, tau, self._regressors, stated)
+        if stated.any() and (delays != stated).any():
+            # Free inertia and friction can mimic a delay. So the model as it stands must agree.
+            def as_it_stands(q: Array, v: Array, a: Array, loads: Array) -> Array:
+                torque = channels.robot.inverse_dynamics(q, v, a, self._wrenches, friction=True) + loads
+                return torque.T[..., None]
+
+            delays = np.where(
+                find_delays(t[rows], state, tau, as_it_stands, stated) == stated, stated, delays
+            )
+        return channels.with_delays(delays)
 
     def _comparisons(self) -> dict[int, _Comparison]:
         (q, v, a), tau, moves = self._sample.state, self._sample.tau, self._sample.moves

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from torqline._base.numbers import Array
 from torqline._dynamics.friction import Friction
 from torqline._log.completion import filled
 from torqline._log.runs import gap_rows
+from torqline._model.model import Model
+from torqline._motion.rates import spans
 
 # From rows of the state (q, v, a, ...), it gives (N, columns) for each joint.
 Regressors = Callable[..., Iterable[Array]]
 
-LONGEST_DELAY, _SHORTEST = 0.25, 0.002  # s
+LONGEST_DELAY, SHORTEST_DELAY = 0.25, 0.002  # s
 _PROBES, _FEWEST_PROBES = 1500, 150
 _COMMON_GAIN, _OWN_GAIN = 0.7, 0.15  # a delay must cut the squared error to this share
 _EXPLAINED = 0.9  # of a torque's variance, for its delay to mean anything
@@ -37,13 +40,34 @@ def probe_rows(usable: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(usable))[:count])
 
 
-def find_delays(
-    t: Array, state: Iterable[Array], tau: Array, regressors: Regressors, most_probes: int = _PROBES
-) -> Array:
-    """(nv,) seconds by which each torque lags; zero where the data shows no delay.
+def stated_delays(model: Model) -> Array:
+    """(nv,) seconds: each joint's `torque_delay`, which `identify` writes."""
+    return np.array([x.torque_delay for x in model.independent_joints for _ in x.velocity_names])
 
-    For each shift, the shifted torque is fitted by least squares. The shift with the least error wins.
-    """
+
+def with_stated_delays(model: Model, delays: Array) -> Model:
+    """A joint with several axes gets the delay of its first."""
+    found = {x.name: round(float(delays[v][0]), 5) for x, _, v in spans(model.independent_joints)}
+    found = {x.name: found[x.name] for x in model.named_joints}
+    joints = tuple(replace(x, torque_delay=found.get(x.name, x.torque_delay)) for x in model.joints)
+    return model if joints == model.joints else replace(model, joints=joints)
+
+
+def find_delays(
+    t: Array,
+    state: Iterable[Array],
+    tau: Array,
+    regressors: Regressors,
+    stated: Array,
+    most_probes: int = _PROBES,
+) -> Array:
+    """(nv,) seconds by which each torque lags: as `stated`, unless the data clearly shows another delay."""
+    more = _shifts(t, state, advanced(t, tau, stated) if stated.any() else tau, regressors, most_probes)
+    return np.where((more != 0) & (np.abs(stated + more) < SHORTEST_DELAY), 0.0, stated + more)
+
+
+def _shifts(t: Array, state: Iterable[Array], tau: Array, regressors: Regressors, most_probes: int) -> Array:
+    """For each shift, the shifted torque is fitted by least squares. The shift with the least error wins."""
     delays = np.zeros(tau.shape[1])
     if len(t) < _FEWEST_PROBES:
         return delays
@@ -68,7 +92,7 @@ def find_delays(
         noise = _noise_share(torques[joint]) / error[common]  # no shift can remove this part of the error
         gain = min(_OWN_GAIN + (1 - _OWN_GAIN) * noise, _COMMON_GAIN)
         delays[joint] = _best_shift(error, seconds, common, gain, delays[joint])[1]
-    return np.where(np.abs(delays) < _SHORTEST, 0.0, delays)
+    return np.where(np.abs(delays) < SHORTEST_DELAY, 0.0, delays)
 
 
 def _common_shift(errors: list[Array], seconds: Array, quorum: int) -> tuple[int, float]:

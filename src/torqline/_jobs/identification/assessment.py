@@ -13,6 +13,7 @@ import numpy as np
 from torqline._base.errors import Diagnostic, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import either, option
+from torqline._jobs.channels.delay import with_stated_delays
 from torqline._jobs.identification.bodies import NAMES, carried, pseudo_inertia
 from torqline._jobs.identification.dataset import Mask
 from torqline._jobs.identification.drives import TERMS, Shaft, with_drives_of
@@ -84,6 +85,8 @@ class Assessment:
             model = with_drives_of(model, model_of(self.stated))
         if self.factors and self.from_current:
             model = with_constants(model, self.factors)
+        if not self.data.on_feet:
+            model = with_stated_delays(model, self.data.delays)
         faults = [*self._misfits(), *self._faults(), *left_out(self.stated)]
         spectra = np.linalg.eigvalsh([pseudo_inertia(x) for x in self.fitted.inertial_parameters])
         ratios = {drive.name: dict(drive.ratios) for drive in model.drives}
@@ -111,7 +114,7 @@ class Assessment:
 
     def _joints(self) -> dict[str, JointFit]:
         """Of every entry of τ."""
-        columns = self.errors._asdict() | {"delay": self.data.trials[0].channels.delays}
+        columns = self.errors._asdict() | {"delay": self.data.delays}
         columns = {x.name: columns[x.name].tolist() for x in fields(JointFit) if x.name in columns}
         terms = {x.name: self._estimates(x) for x in self.solution.shafts if x.owner == "joint"}
         rows = by_name(model_of(self.fitted).velocity_names, columns)

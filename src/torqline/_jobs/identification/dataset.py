@@ -184,6 +184,11 @@ class Dataset:
         return [x for x in self.trials if x.span]
 
     @property
+    def delays(self) -> Array:
+        """Seconds by which each torque lags: the median over the fitted logs."""
+        return np.asarray(np.median([x.channels.delays for x in self.fitted], axis=0))
+
+    @property
     def on_feet(self) -> bool:
         return self.trials[0].feet is not None
 

@@ -16,7 +16,7 @@ from scipy.linalg import null_space
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._dynamics.dynamics import Dynamics
-from torqline._jobs.channels.delay import drive_columns, find_delays, probe_rows
+from torqline._jobs.channels.delay import drive_columns, find_delays, probe_rows, stated_delays
 from torqline._jobs.identification.bodies import SIZE, payload_body
 from torqline._jobs.identification.dataset import FOLDS, Dataset, Mask, TrialLog
 from torqline._jobs.identification.laws import with_chosen_laws
@@ -119,6 +119,7 @@ def _with_refined_delays(unknowns: Unknowns, data: Dataset) -> Dataset:
     robot, probes = unknowns.robot, _PROBED_VALUES // (unknowns.robot.nv * unknowns.size)
     if data.on_feet or probes < 4 * max(map(len, unknowns.supports)):
         return data
+    stated = stated_delays(model_of(robot))
 
     def regressors(q: Array, v: Array, a: Array, dahl: Array) -> Iterator[Array]:
         columns = unknowns.columns(q, v, a)
@@ -129,13 +130,14 @@ def _with_refined_delays(unknowns: Unknowns, data: Dataset) -> Dataset:
 
     def refined(trial: TrialLog) -> TrialLog:
         t, *state, tau = trial.excerpt_rows(trial.main_rows)
-        delays = find_delays(t, [*state, np.empty((len(t), robot.nv, 0))], tau, regressors, max(probes, 200))
+        search = tau, regressors, stated, max(probes, 200)
+        delays = find_delays(t, [*state, np.empty((len(t), robot.nv, 0))], *search)
         # Dahl's friction looks like a late sign(v). A true delay still shows beside it.
-        if (delays > 0).any():
+        if (delays > stated).any():
             speeds = state[1].repeat(len(_DISPLACEMENTS), axis=1)
             dahl = DahlStates(_DISPLACEMENTS * robot.nv).along(t, speeds, gap_rows(t).tolist())
             state.append(dahl.reshape(len(t), robot.nv, -1))
-            delays[(delays > 0) & (find_delays(t, state, tau, regressors, max(probes, 200)) == 0)] = 0.0
+            delays = np.where((delays > stated) & (find_delays(t, state, *search) == stated), stated, delays)
         return replace(trial, channels=trial.channels.with_delays(delays))
 
     return replace(data, trials=tuple(map(refined, data.trials)))
