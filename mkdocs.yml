@@ -82,6 +82,7 @@ nav:
       - space.md
   - In your code:
       - compile.md
+      - overrides.md
       - mujoco.md
       - pytorch.md
       - jax.md

@@ -1,6 +1,6 @@
 """Calibrates a UR5e's joint placements from positions of its tool, as a laser tracker measures them.
 
-The measurements are simulated: a robot with errors of about 1 mm and 0.1°, and 20 µm of noise.
+The measurements are simulated: a robot with errors of about 1.5 mm and 0.1°, and 20 µm of noise.
 Usage: calibrate_placements.py [OUTPUT_FOLDER]
 """
 

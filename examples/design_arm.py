@@ -22,7 +22,7 @@ robot = tq.load("two-link").with_payload("tool", 1.0)
 t, rate = np.linspace(0, 1.5, 151), 2 * np.pi / 1.5
 offset = np.column_stack([0.12 * np.cos(rate * t), 0.25 * np.sin(rate * t)])
 velocity = rate * np.column_stack([-0.12 * np.sin(rate * t), 0.25 * np.cos(rate * t)])
-cycle = [0.6, 0.1] + offset, velocity, -(rate**2) * offset
+cycle = np.add([0.6, 0.1], offset), velocity, -(rate**2) * offset
 
 
 def numbers(design):
@@ -64,7 +64,7 @@ side.plot(*cycle[0].T, color="0.6")
 for name, design, colour in (("first guess", START, "C0"), ("best", best, "C1")):
     arm = robot.with_overrides(numbers(design))
     motion = tq.Trajectory(t, *tq.compile(joint_motion, **shapes)(design, *cycle))
-    sized = np.hypot(*(x.rms_torque for x in tq.size(arm, motion).drives.values()))
+    sized = np.hypot(*(x.rms_torque for x in tq.size(arm, motion).joints.values()))
     print(
         f"{name}: links of {design[0]:.3f} and {design[1]:.3f} m, and {design[2]:.1f} kg. RMS torque of both joints: "
         f"{np.sqrt(cost(design, *cycle)[0][:-1].mean()):.2f} N·m, and by size {sized:.2f} N·m"

@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 import torqline as tq
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
-ARMS, SHOULDER = 1000, 1
+ARMS, SHOULDER, LINKS = 1000, 1, [f"link{i}" for i in range(1, 7)]
 
 robot, rng = tq.load("ur5e").with_payload("tool", 3.0), np.random.default_rng(0)
 pick, place = [0, -1.2, 1.4, -1.8, -1.57, 0], [1.5, -0.5, 0.6, -1.6, -1.57, 1]
 cycle = tq.motions.waypoints([pick, place, pick], durations=1.2, rate=100)
 
 tolerances = {}
-for joint, link in zip(robot.joint_names, robot.body_names, strict=True):
+for joint, link in zip(robot.joint_names, LINKS, strict=True):
     tolerances |= {f"joints.{joint}.xyz": 0.5e-3, f"joints.{joint}.rpy": np.radians(0.1)}
     tolerances |= {
         f"links.{link}.mass": 0.05 * robot.parameter(f"links.{link}.mass"),

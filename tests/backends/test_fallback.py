@@ -5,6 +5,7 @@ import sys
 import llvmlite.binding
 import pytest
 from support.diagnostics import warned
+from support.friction import geared_arm
 from support.processes import run_python
 
 import torqline as tq
@@ -51,6 +52,26 @@ def test_one_warning_and_the_same_torques(fault, monkeypatch, request):
         tau = robot.inverse_dynamics([0.3, -0.7], [1, -2], [0.5, 4])
     assert len(caught) == 1
     assert tau == pytest.approx([22.6543527479, 5.8869058788], abs=1e-10)
+
+
+def test_overrides_without_a_compiler(monkeypatch, request, tmp_path):
+    def results():
+        robot = geared_arm(tmp_path).with_overrides(
+            {f"drives.{x}.load_coefficient": 0 for x in ("elbow", "wrist")}
+        )
+        values = {
+            "drives.wrist.ratios.joint3": [25, 35],
+            "joints.joint3.coulomb": 0.0,
+            "joints.joint2.rpy": [0, 1, 1],
+        }
+        run = tq.simulate(robot, overrides=values, duration=0.002, v0=[1, 1, -1], integrator="euler")
+        return run.v[:, -1]
+
+    expected, cause = results(), no_executable_memory(monkeypatch)
+    jit.host.cache_clear()
+    request.addfinalizer(jit.host.cache_clear)
+    with warned("not-compiled", cause):
+        assert results() == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

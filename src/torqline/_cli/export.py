@@ -14,7 +14,9 @@ _ALSO_HELP = (
     "observer_step, inverse_dynamics_step, or all."
 )
 _FRICTION_HELP = "Include the model's friction. Default: yes, unless the robot is a bare URDF or xacro."
-_RUNTIME_HELP = "Leave as arguments, not baked in: payload, gravity, wrench, or all."
+_RUNTIME_HELP = (
+    "Leave as arguments, not baked in: payload, gravity, wrench, all, or a key such as links.NAME.mass."
+)
 
 
 def command(

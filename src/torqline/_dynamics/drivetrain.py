@@ -9,7 +9,7 @@ from operator import add
 from typing import NamedTuple
 
 from torqline._base.errors import TorqlineError
-from torqline._dynamics.friction import Friction, dahl_step
+from torqline._dynamics.friction import Friction, dahl_step, scaled
 from torqline._dynamics.tree import Body, Coupling, FrictionForm, Tree
 from torqline._model.drives import Drive
 from torqline._model.model import Model
@@ -66,10 +66,12 @@ def _is_constant(drive: Drive) -> bool:
 
 def _spinning(drive: Drive) -> Scalar:
     """`Drive.inertia`, for any ratios."""
-    if not drive.feed or _is_constant(drive):
+    if _is_constant(drive) or not drive.feed:
         return drive.inertia
     square = reduce(maximum, (ratio * ratio for _, ratio in drive.ratios)) * drive.feed.radius**2
-    return replace(drive, feed=None).inertia + reciprocal(square) * drive.feed.turning_inertia
+    return replace(drive, feed=None).inertia + scaled(
+        as_scalar(drive.feed.turning_inertia), reciprocal(square)
+    )
 
 
 def _loads(model: Model) -> Iterable[Coupling]:
@@ -102,7 +104,7 @@ def drivetrain(model: Model, bodies: Sequence[Body]) -> tuple[dict[Coupling, flo
     for inertia, (coupling, law, load) in _shafts(model, bodies):
         if len(coupling) == 1:  # reflect it to the joint, so that a gear ratio is data, not code
             column, ratio = coupling[0]
-            coupling, inertia, law = ((column, 1.0),), inertia * (ratio * ratio), law.reflected(ratio)
+            coupling, inertia, law = ((column, 1.0),), scaled(inertia, ratio * ratio), law.reflected(ratio)
             if isinstance(ratio, float):
                 load = tuple((i, 1.0 if abs(x * ratio - 1) < 1e-12 else x * ratio) for i, x in load)
             else:

@@ -75,19 +75,6 @@ class Dynamics(Kinematics):
             tree, tree.gravity, masses, rotors, read_frictions(tree, flat), tendons.friction_laws(tree)
         )
 
-    def with_inertias(self, parameters: Vector) -> Dynamics:
-        """With `Robot.inertial_parameters`, flattened, for the moving bodies."""
-        masses = list(self.masses)
-        for block, index in enumerate(self.tree.listed):
-            own = parameters[PARAMETERS_PER_BODY * block : PARAMETERS_PER_BODY * (block + 1)]
-            masses[index] = moved(SpatialInertia.from_parameters(own), self.tree.bodies[index].link)
-        return replace(self, masses=tuple(masses))
-
-    def with_payload(self, frame: str, payload: Vector) -> Dynamics:
-        """With [m, cx, cy, cz, Ixx, Ixy, Iyy, Ixz, Iyz, Izz] added in a frame, where I is about c."""
-        central = SpatialInertia.from_parameters((payload[0], *ZERO, *payload[4:]))
-        return self.with_mass(frame, moved(central, Placement((), Vec(*payload[1:4]))))
-
     def with_mass(self, frame: str, mass: SpatialInertia) -> Dynamics:
         _, index, placement = self.tree.frame_named[frame]
         masses = list(self.masses)

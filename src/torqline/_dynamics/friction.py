@@ -24,6 +24,11 @@ def magnitude(x: Scalar) -> Scalar:
     return x * sign(x)
 
 
+def scaled(x: Scalar, factor: Scalar) -> Scalar:
+    """An absent term stays absent, even where the factor is an array."""
+    return 0.0 if is_zero(x) else x * factor
+
+
 class Friction(NamedTuple):
     """A term whose number is the float 0.0 is absent, and costs no operation."""
 
@@ -108,14 +113,12 @@ class Friction(NamedTuple):
             return self._replace(state=None)
         size = magnitude(ratio)
         return Friction(
-            self.viscous * (ratio * ratio),
-            self.coulomb * size,
-            self.offset * ratio,
+            scaled(self.viscous, ratio * ratio),
+            scaled(self.coulomb, size),
+            scaled(self.offset, ratio),
             self.load_coefficient,
-            0.0
-            if is_zero(self.power_law)
-            else self.power_law * apply("pow", size, 1.0 + self.power_exponent),
-            0.0 if is_zero(self.stribeck) else self.stribeck * size,
+            scaled(self.power_law, apply("pow", size, 1.0 + self.power_exponent)),
+            scaled(self.stribeck, size),
             self.power_exponent,
             *(
                 0.0 if is_zero(x) else apply("div", x, size)

@@ -26,7 +26,7 @@ from torqline._trace.scalar import Scalar, Vector, dot, reciprocal, select, sinc
 Values = Mapping[tuple[str, ...], Vector]  # by `Parameter.path`, each flat
 
 _ABOVE_ZERO = ("power_exponent", "stribeck_speed", "dahl_displacement", "stroke")
-_SHORTEST_AXIS = 1e-12
+_TINY = 1e-12
 
 
 def _require_above(value: Scalar, least: float, code: str, text: str) -> None:
@@ -45,18 +45,16 @@ def _rotation(rpy: Vec) -> Mat:
 def _inertia_with(inertia: Inertia, field: str, value: Any) -> Inertia:
     if field != "inertia":
         return replace(inertia, **{field: value})
-    rows: Any = [
-        tuple(value[4 * i] if i == j else (value[3 * i + j] + value[3 * j + i]) * 0.5 for j in range(3))
-        for i in range(3)
-    ]
-    return replace(inertia, about_com=tuple(rows))
+    pairs = (zip(value[3 * i : 3 * i + 3], value[i::3], strict=True) for i in range(3))
+    symmetric: Any = tuple(tuple(x if x is y else (x + y) * 0.5 for x, y in row) for row in pairs)
+    return replace(inertia, about_com=symmetric)
 
 
 def _changed(model: Model, part: Any, path: tuple[str, ...], entries: Vector) -> Any:
-    field, *inner = path[2:]
+    key, (field, *inner) = ".".join(path), path[2:]
     value: Any = tuple(entries) if len(entries) > 1 else entries[0]
     if field in _ABOVE_ZERO:
-        _require_above(value, 0.0, "bad-number", f"the override {'.'.join(path)!r} must be above zero.")
+        _require_above(value, 0.0, "bad-number", f"the override {key!r} must be above zero.")
     match part, field:
         case Link(), _:
             return replace(part, inertia=_inertia_with(part.inertia, field, value))
@@ -68,9 +66,9 @@ def _changed(model: Model, part: Any, path: tuple[str, ...], entries: Vector) ->
         case _, "axis":
             square, text = (
                 dot(value, value),
-                f"the override {'.'.join(path)!r} has no length. Give a direction.",
+                f"the override {key!r} has no length. Give a direction.",
             )
-            _require_above(square, _SHORTEST_AXIS**2, "zero-axis", text)
+            _require_above(square, _TINY**2, "zero-axis", text)
             return replace(part, axis=tuple(Vec(*value) * reciprocal(sqrt(square))))
         case _, "ratio" | "ratios":  # beside a feed, it is the gear's own
             joint = inner[0] if inner else part.ratios[0][0]
@@ -80,8 +78,11 @@ def _changed(model: Model, part: Any, path: tuple[str, ...], entries: Vector) ->
             return replace(part, ratios=tuple((x, ratio if x == joint else old) for x, old in part.ratios))
         case _, "motor" | "gear":
             return replace(part, **{field: replace(getattr(part, field), **{inner[0]: value})})
+        case _, "rest" if len(entries) > 1:
+            _require_above(value[1] - value[0], -_TINY, "bad-number", f"the override {key!r} must rise.")
+            return replace(part, rest=value)
         case _, "rest" | "length":
-            return replace(part, rest=value if len(entries) > 1 else (value, value))
+            return replace(part, rest=(value, value))
         case _, "force" | "stroke":
             return replace(part, gas=replace(part.gas, **{field: value}))
     return replace(part, **{field: value})

@@ -4,7 +4,7 @@ import math
 
 from torqline._base import units
 from torqline._base.units import ANGULAR_SPEED, FORCE, FRACTION, INERTIA, LENGTH, MASS, NUMBER, TORQUE
-from torqline._model.schema import ANY, NOT_NEGATIVE, STIFFNESS, Bounds, at_least, key, record
+from torqline._model.schema import ANY, NOT_NEGATIVE, NOT_ZERO, STIFFNESS, Bounds, at_least, key, record
 
 # The terms of the friction law that joints and drives share.
 FRICTION_COEFFICIENTS = ("viscous", "coulomb", "load_coefficient", "power_law", "stribeck")
@@ -22,7 +22,6 @@ _NAME, _SOURCE = "What reports call it.", "Where the figures come from. The repo
 _MASS = "Added to no link, unless the part is chosen from a catalogue."
 _UNKNOWN = "Keys, parted by spaces, that the source lacks. The part cannot pass until they are stated."
 _SHARE = Bounds('above zero and up to 1, such as 0.8 or "80 %"', lambda x: 0 < x <= 1)
-_NOT_ZERO = Bounds("other than zero", lambda x: x != 0)
 
 
 @record
@@ -35,7 +34,7 @@ class Motor:
     peak_torque: float | None = key(TORQUE, "The limit at any time.")
     continuous_torque: float | None = key(TORQUE, "The limit on the RMS torque.")
     max_speed: float | None = key(ANGULAR_SPEED, "The limit at any time.")
-    torque_constant: float | None = key(units.TORQUE_CONSTANT, "Negative if it is reversed.", None, _NOT_ZERO)
+    torque_constant: float | None = key(units.TORQUE_CONSTANT, "Negative if it is reversed.", None, NOT_ZERO)
     speed_constant: float | None = key(units.SPEED_CONSTANT, "Either constant gives the other.")
     resistance: float | None = key(units.RESISTANCE, "At 25 °C.", None, NOT_NEGATIVE)
     voltage: float | None = key(units.VOLTAGE, "Of the supply.")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
 from torqline._model.geometry import Inertia
 from torqline._model.model import Joint, Model
-from torqline._model.schema import ANY, NOT_NEGATIVE, Bounds, keys_in
+from torqline._model.schema import ANY, NOT_NEGATIVE, NOT_ZERO, Bounds, keys_in
 from torqline._model.springs import Spring
 from torqline._model.transmission import stated_ratios
 
@@ -67,9 +67,9 @@ def _joint(joint: Joint, refusal: str) -> Iterator[Parameter]:
 def _drive(model: Model, drive: Drive) -> Iterator[Parameter]:
     path, ratios = ("drives", drive.name), stated_ratios(model, drive)
     if len(ratios) == 1:
-        yield Parameter((*path, "ratio"), ratios[0][1])
+        yield Parameter((*path, "ratio"), ratios[0][1], NOT_ZERO)
     else:
-        yield from (Parameter((*path, "ratios", joint), ratio) for joint, ratio in ratios)
+        yield from (Parameter((*path, "ratios", joint), ratio, NOT_ZERO) for joint, ratio in ratios)
     yield from (Parameter((*path, x), getattr(drive, x), keys_in(Joint)[x].bounds) for x in FRICTION)
     yield from _fields((*path, "motor"), drive.motor, ["rotor_inertia"])
     yield from _fields((*path, "gear"), drive.gear, ["inertia"])

@@ -36,6 +36,7 @@ class Bounds(NamedTuple):
 ANY = Bounds("", lambda _: True)
 POSITIVE = Bounds("above zero", lambda x: x > 0)
 NOT_NEGATIVE = Bounds("zero or more", lambda x: x >= 0)
+NOT_ZERO = Bounds("other than zero", lambda x: x != 0)
 
 
 def at_least(low: float) -> Bounds:

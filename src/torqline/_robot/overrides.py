@@ -68,6 +68,13 @@ class Overrides:
 
         return overridden(dynamics, self.model, dict(zip(self.paths, values, strict=True)))
 
+    def on_arrays(self, dynamics: Dynamics, rows: Sequence[Array] = ()) -> Dynamics:
+        """With the terms that a kernel has, whatever the values. `rows` are (runs or 1, entries), or else all ones."""
+        columns = [list(x.T) for x in rows or [np.ones((1, size)) for size in self.sizes]]
+        with np.errstate(all="ignore"):
+            (found, _), _ = with_fault(lambda: [self.applied(dynamics, columns)])
+        return found  # type: ignore[no-any-return]
+
     def split(self, rows: Array) -> dict[str, Array]:
         """From all the inputs side by side, (..., entries), to a value for each key."""
         parts = np.split(rows, np.cumsum(self.sizes, dtype=int), axis=-1)
@@ -103,7 +110,7 @@ def parameter(mechanism: Mechanism, key: object) -> Parameter:
     return found._replace(path=("joints", carrier.name, found.path[2]))
 
 
-def _refuse(key: str, cause: str, fix: str = "Change it in the robot file.") -> TorqlineError:
+def refusal(key: str, cause: str, fix: str = "Change it in the robot file.") -> TorqlineError:
     return TorqlineError(f"{key!r} cannot be overridden: {cause}.", code="cannot-override", fix=fix)
 
 
@@ -113,21 +120,21 @@ def _check(mechanism: Mechanism, named: Mapping[str, Parameter], inertias: bool)
     loaded = any(x.load_coefficient for x in model.drives) or any(
         x[0] == "drives" and x[2] == "load_coefficient" for x in paths
     )
-    for key, (path, _, _, refusal) in named.items():
-        if refusal:
-            raise _refuse(key, refusal)
+    for key, (path, _, _, cause) in named.items():
+        if cause:
+            raise refusal(key, cause)
         if paths.count(path) > 1:
-            raise _refuse(key, "it is named twice, for a frame and for its fixed joint", "Keep one.")
+            raise refusal(key, "it is named twice, for a frame and for its fixed joint", "Keep one.")
         if inertias and path[0] == "links" and path[1] in model.body_of:
-            raise _refuse(key, "inertias= replaces it", "Give one of the two.")
+            raise refusal(key, "inertias= replaces it", "Give one of the two.")
         if len(path) == 3 and (shape := _NEEDS.get(path[2])):
             needed = mechanism.numbers[".".join((*path[:2], shape))]
             if not needed.value and needed.path not in paths:
-                raise _refuse(key, f"the robot states no {shape}", f"Override {needed.key!r} too.")
+                raise refusal(key, f"the robot states no {shape}", f"Override {needed.key!r} too.")
         if loaded and path[0] == "drives" and path[2] in ("ratio", "ratios"):
             own = rules[[x.name for x in model.drives].index(path[1])]
             if len(own) > 1 or sum(bool(own & other) for other in rules) > 1:
-                raise _refuse(key, "it decides how coupled drives share the load on their friction")
+                raise refusal(key, "it decides how coupled drives share the load on their friction")
 
 
 def _needed(model: Model, paths: Sequence[tuple[str, ...]]) -> Model | None:

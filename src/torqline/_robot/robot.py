@@ -240,7 +240,8 @@ class Robot(Methods):
         """This robot with other numbers for good, as if its file stated them. The keys are those of `overrides=`."""
         overrides = checked_overrides(overrides)
         model = changed_model(self._mechanism, overrides)
-        if model.closure and model.joints != self._mechanism.model.joints:  # the loops close in another pose
+        if model.closure and any(key.endswith((".xyz", ".rpy", ".axis")) for key in overrides):
+            # The loops now close in another pose.
             home = [*model.neutral, *self.passive_motion(self.neutral, overrides=overrides).q.tolist()]
             closure = replace(model.closure, home=tuple(zip(model.cut.position_names, home, strict=True)))
             model = replace(model, closure=closure)

@@ -148,7 +148,7 @@ def _as_refusal(error: BaseException) -> UntraceableError | None:
     if inner and isinstance(error, TorqlineError):
         return UntraceableError(
             f"{line}: this takes only plain numbers. Of Torqline, a robot's dynamics and compiled functions take "
-            "traced values. For a payload that varies, pass inertias= to the method.",
+            "traced values. For a payload that varies, pass overrides= or inertias= to the method.",
             code="untraceable",
         )
     if isinstance(error.__cause__, UntraceableError):  # NumPy wraps what a conversion raises

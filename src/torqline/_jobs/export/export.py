@@ -36,6 +36,7 @@ from torqline._jobs.optimal.controller import PredictiveController, tick_of
 from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot, jointed
 from torqline._robot.function import Function
+from torqline._robot.overrides import overrides_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import check_axes, check_frame
 
@@ -78,7 +79,8 @@ def export_c(
         name: begins every file name and identifier. The default comes from the robot's.
         also: more functions: "gravity_torque", "spring_torque", "mass_matrix", "forward_dynamics", "jacobian",
             "computed_torque", "observer_step", "inverse_dynamics_step" (for Dahl's friction), or "all".
-        runtime: what to leave as arguments: "payload", "gravity", "wrench", or "all".
+        runtime: what to leave as arguments: "payload", "gravity", "wrench", or "all" for those three; and any
+            keys of `overrides=`, such as "joints.elbow.viscous".
         frame: that of the Jacobian, the payload and the wrench. The default is the arm's tip.
         wrench_axes: "world", or "local" for the frame's own.
         friction: add the model's friction to inverse and forward dynamics and to the computed torque. By
@@ -110,15 +112,20 @@ def export_c(
     useful = {"inverse_dynamics_step": mechanism.tree.stateful, "spring_torque": mechanism.tree.springs}
     asked = _chosen("function", also, list(functions.EXPORTED), [x for x in useful if not useful[x]])
     names = list(dict.fromkeys(["inverse_dynamics", *asked]))
-    runtime = _chosen("run-time argument", runtime, functions.RUNTIME_ARGUMENTS)
+    listed = _listed(runtime)
+    named = overrides_of(mechanism, dict.fromkeys(x for x in listed if "." in x))
+    runtime = _chosen("run-time argument", [x for x in listed if "." not in x], functions.RUNTIME_ARGUMENTS)
     if "computed_torque" in names:
         jointed(robot)
     if check_axes(wrench_axes, "wrench_axes") == "local" and "wrench" not in runtime:
         fix = f"Add {option('runtime', 'wrench')}."
         raise TorqlineError("nothing would use the wrench's axes.", code="unused-option", fix=fix)
     frame = _tool_frame(robot, frame, bool({"jacobian", "payload", "wrench"} & {*names, *runtime}))
-    options = functions.Options(runtime, frame, wrench_axes, mechanism.counts_friction(friction))
+    options = functions.Options(
+        runtime, frame, wrench_axes, mechanism.counts_friction(friction, named.has_friction)
+    )
     dialect = Dialect(_default_name(robot) if name is None else _checked_name(name), float32, libm)
+    options = functions.with_overrides(robot, options, named, dialect.prefix) if named else options
     return _export_robot(robot, folder, dialect, names, options)
 
 
@@ -127,7 +134,7 @@ def _export_robot(
 ) -> CExport:
     paths, model, digest = _paths(folder, dialect.prefix), model_of(robot), model_hash(model_of(robot))
     routines = [functions.robot_routine(robot, name, options) for name in names]
-    references = robot_references(robot, routines, dialect)
+    references = robot_references(robot, routines, dialect, options)
     costs = {x.name: _cost(x, found) for x, found in zip(routines, references, strict=True)}
     arguments = functions.robot_arguments(robot, options)
     constants = {"NQ": robot.nq, "NV": robot.nv, "MODEL_HASH": f'"{digest}"'}
@@ -179,10 +186,14 @@ def _export_controller(
     return CExport(dialect.prefix, *paths, digest, None, {"tick": cost}, friction, left_out)
 
 
+def _listed(given: object) -> list[str]:
+    listed = given if isinstance(given, Iterable | None) and not isinstance(given, str) else [given]
+    return [] if listed is None else list(map(str, listed))
+
+
 def _chosen(kind: str, given: object, valid: Sequence[str], needless: Sequence[str] = ()) -> tuple[str, ...]:
     """The names in the order of `valid`. "all" skips the `needless`."""
-    listed = given if isinstance(given, Iterable | None) and not isinstance(given, str) else [given]
-    names = [str(name).replace("-", "_") for name in (() if listed is None else listed)]
+    names = [name.replace("-", "_") for name in _listed(given)]
     for name in names:
         if name not in (*valid, "all"):
             raise TorqlineError(unknown_name(kind, name, (*valid, "all")))

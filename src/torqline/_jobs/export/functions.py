@@ -6,7 +6,6 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +16,14 @@ from torqline._backends.c.writer import Routine
 from torqline._base.errors import TorqlineError
 from torqline._dynamics.drivetrain import advanced_states, sliding_states
 from torqline._dynamics.dynamics import Dynamics
-from torqline._dynamics.spatial import Vec
+from torqline._dynamics.overrides import overridden
 from torqline._dynamics.surroundings import Applied
 from torqline._jobs.control.laws import Gains, Target, computed_torque
 from torqline._jobs.sensing.observer import observer_step, state_size
 from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import Function, call_of
 from torqline._robot.methods import input_names
+from torqline._robot.overrides import NONE, Overrides, refusal
 from torqline._robot.robot import Robot, mechanism_of
 from torqline._trace.lowering import needs_tape
 from torqline._trace.scalar import Scalar, Vector, select
@@ -52,6 +52,8 @@ class Options(NamedTuple):
     frame: str  # empty if nothing needs one
     wrench_axes: str
     friction: bool
+    overrides: Overrides = NONE  # each function takes them all, after its other arguments
+    names: tuple[str, ...] = ()  # theirs in C
 
 
 def _computed_torque(
@@ -116,12 +118,32 @@ class Argument(NamedTuple):
     labels: Sequence[str] = ()  # of the entries along its last axis
 
 
+def override_argument(key: str, shape: tuple[int, ...]) -> Argument:
+    shown = re.sub(r"[^A-Za-z0-9.-]", "_", key)
+    return Argument(
+        math.prod(shape), f"{shown} of the robot file, in SI units" + ", row-major" * (len(shape) > 1)
+    )
+
+
+def with_overrides(robot: Robot, options: Options, named: Overrides, prefix: str) -> Options:
+    mechanism = mechanism_of(robot)
+    if len(named.on_arrays(mechanism.dynamics).tree.stateful) != len(mechanism.tree.stateful):
+        key = next(x for x in named.keys if mechanism.numbers[x].is_friction)
+        raise refusal(key, "the overrides give a shaft Dahl's state, for which the code has no memory")
+    taken = [*robot_arguments(robot, options)]
+    names = c_names(
+        [*taken, *(x.replace(".", "_") for x in named.keys)], len(taken) + len(named.keys), prefix
+    )
+    return options._replace(overrides=named, names=names[len(taken) :])
+
+
 def robot_arguments(robot: Robot, options: Options) -> dict[str, Argument]:
     nq, nv, (positions, axes) = robot.nq, robot.nv, joint_sizes(robot)
     tree = mechanism_of(robot).tree
     joints = ", without the base" if robot.floating else ""
     wrench_axes = "world" if options.wrench_axes == "world" else "its own"
-    return {
+    named = zip(options.names, options.overrides.keys, options.overrides.shapes, strict=True)
+    return {name: override_argument(key, shape) for name, key, shape in named} | {
         "q": Argument(nq, "positions"),
         "v": Argument(nv, "velocities"),
         "a": Argument(nv, "accelerations"),
@@ -160,10 +182,15 @@ def _exported(
     values = zip(inputs, vectors, strict=True)
     given: dict[str, Any] = {x: vector[0] if x in _BY_VALUE else vector for x, vector in values}
     function = EXPORTED[name].function
+    dynamics = options.overrides.applied(dynamics, [given.pop(x) for x in options.names])
+    changes: dict[tuple[str, ...], Vector] = (
+        {("gravity",): given.pop("gravity")} if "gravity" in given else {}
+    )
     if "payload" in given:
-        dynamics = dynamics.with_payload(options.frame, given.pop("payload"))
-    if "gravity" in given:
-        dynamics = replace(dynamics, gravity=Vec(*given.pop("gravity")))
+        mass, x, y, z, xx, xy, yy, xz, yz, zz = given.pop("payload")
+        parts = {"mass": [mass], "com": [x, y, z], "inertia": [xx, xy, xz, xy, yy, yz, xz, yz, zz]}
+        changes |= {("payloads", options.frame, name): entries for name, entries in parts.items()}
+    dynamics = overridden(dynamics, None, changes)
     if "wrench" in given:
         given["wrenches"] = [Applied(options.frame, options.wrench_axes, given.pop("wrench"))]
     takes = inspect.signature(function).parameters
@@ -177,7 +204,11 @@ def _exported(
 
 def robot_routine(robot: Robot, name: str, options: Options) -> Routine:
     exported, sizes = EXPORTED[name], robot_arguments(robot, options)
-    inputs = (*input_names(exported.function), *(x for x in options.runtime if x in exported.runtime.split()))
+    inputs = (
+        *input_names(exported.function),
+        *(x for x in options.runtime if x in exported.runtime.split()),
+        *options.names,
+    )
     outputs = tuple(exported.outputs.split())
     shapes = {x: (sizes[x].size,) for x in inputs}, [(sizes[x].size,) for x in outputs]
     call = call_of(mechanism_of(robot).compile(_exported, *shapes, name=name, inputs=inputs, options=options))

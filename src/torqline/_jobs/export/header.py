@@ -124,7 +124,7 @@ def robot_notes(model: Model, options: Options, functions: Collection[str], sing
     yield f"Gravity:     {'an argument' if 'gravity' in options.runtime else baked}"
     always = " and ".join(name for name in functions if name.endswith("_step"))
     friction = "included" if options.friction else "left out" + f", except by {always}" * bool(always)
-    yield f"Friction:    {friction if model.has_friction else 'none in the model'}"
+    yield f"Friction:    {friction if model.has_friction or options.overrides.has_friction else 'none in the model'}"
     if any(x.dahl_displacement for x in model.shafts):
         yield "             Only inverse_dynamics_step and observer_step carry Dahl's state. The rest slide."
     yield "Rotors:      their inertia is included, where the model has any"

@@ -14,7 +14,7 @@ from torqline._backends.c.looped import listed, workspace
 from torqline._backends.c.writer import Routine, prototype
 from torqline._base.errors import TorqlineError, in_words
 from torqline._base.numbers import Array, finite
-from torqline._jobs.export.functions import Argument, Options, c_names, function_routine
+from torqline._jobs.export.functions import Argument, Options, c_names, function_routine, override_argument
 from torqline._jobs.export.header import argument_notes, comment, label_notes, robot_notes
 from torqline._jobs.optimal.controller import STATUSES, PredictiveController, tick_of
 from torqline._jobs.optimal.formulation import FALLBACK, IMPROVING, ITERATIONS, TOLERANCE
@@ -43,9 +43,9 @@ class ControllerCode:
         self._controller, self._dialect = controller, dialect
         self._tick, self._settings, _, self._form = tick_of(controller)
         form = self._form
-        self._parameters = c_names([*_OWN, *form.shapes], len(_OWN) + len(form.shapes), dialect.prefix)[
-            len(_OWN) :
-        ]
+        self._parameters = c_names(
+            [*_OWN, *(x.replace(".", "_") for x in form.shapes)], len(_OWN) + len(form.shapes), dialect.prefix
+        )[len(_OWN) :]
         shapes = dict(zip(self._parameters, form.inputs.values(), strict=True))
         self.solver = function_routine(self._tick, dialect, None)[0]._replace(
             name="solve",
@@ -73,6 +73,9 @@ class ControllerCode:
             notes += [f"{' x '.join(map(str, shape))}, row-major"] * (len(shape) > 1)
             notes += ["1 where a contact is on"] * (own == "active")
             self._arguments[name] = Argument(math.prod(shape), "; ".join(notes) or "a parameter")
+            if own in form.overrides.keys:
+                meaning = "; ".join([override_argument(own, ()).meaning, *notes])
+                self._arguments[name] = Argument(math.prod(shape), meaning)
 
     def _entries(self) -> list[tuple[Routine, Any]]:
         """Each with its settings."""
@@ -83,13 +86,16 @@ class ControllerCode:
 
     def notes(self) -> list[str]:
         controller, model = self._controller, model_of(self._controller.robot)
+        named = self._form.overrides
         assert self.solver.tape is not None
         sizes = 8 * self._arguments["memory"].size, 8 * workspace(self.solver.tape)
         return [
             f"Model predictive control at {controller.rate:g} Hz, over {self._form.steps} steps of "
             f"{self._form.dt:g} s.",
             "It takes {:,} bytes of memory for each controller, and {:,} of workspace.".format(*sizes),
-            *robot_notes(model, Options((), "", "world", bool(self._form.smoothing)), (), False),
+            *robot_notes(
+                model, Options(named.keys, "", "world", bool(self._form.smoothing), named), (), False
+            ),
         ]
 
     def constants(self) -> dict[str, object]:

@@ -13,6 +13,7 @@ from torqline._backends.c.writer import Routine, evaluate
 from torqline._base.arrays import as_rows
 from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.numbers import Array
+from torqline._jobs.export.functions import Options
 from torqline._model.random_states import Sampler
 from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import Function
@@ -46,13 +47,17 @@ class Reference(NamedTuple):
     error: float | None  # of float32 against float64
 
 
-def robot_references(robot: Robot, routines: Sequence[Routine], dialect: Dialect) -> list[Reference]:
+def robot_references(
+    robot: Robot, routines: Sequence[Routine], dialect: Dialect, options: Options
+) -> list[Reference]:
     """The first routine is inverse dynamics."""
-    given = _random_arguments(robot, routines[0], MEASURED_STATES if dialect.single else 4 * _CASES)
+    given = _random_arguments(robot, routines[0], MEASURED_STATES if dialect.single else 4 * _CASES, options)
     return [_robot_reference(robot, x, [given[name] for name in x.inputs], dialect) for x in routines]
 
 
-def _random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dict[str, Array]:
+def _random_arguments(
+    robot: Robot, inverse_dynamics: Routine, rows: int, options: Options
+) -> dict[str, Array]:
     """Every argument by name, (rows, size), exact in float32."""
     sampler, (positions, axes) = Sampler(model_of(robot), rows), joint_sizes(robot)
     draw, mass = sampler.uniform, max(robot.mass, 1e-3)
@@ -79,6 +84,9 @@ def _random_arguments(robot: Robot, inverse_dynamics: Routine, rows: int) -> dic
     estimate, dahl = draw(robot.nv, -mass, mass), draw(len(mechanism_of(robot).tree.stateful), -1, 1)
     given["memory"] = np.hstack([v - a * _TICK, dahl, np.ones((rows, 1))])
     given["state"] = np.hstack([estimate, last_q, given["memory"]])
+    for name, key in zip(options.names, options.overrides.keys, strict=True):
+        own = np.clip(robot.parameter(key), -_LARGEST, _LARGEST).ravel()
+        given[name] = own * (1 + draw(len(own), -0.01, 0.01)) + draw(len(own), 1e-4, 1e-3) * (own == 0)
     with np.errstate(over="ignore"):
         inputs = [given[x] for x in inverse_dynamics.inputs]
         given["tau"] = evaluate(inverse_dynamics.trace, inputs, _EXACT)[0]

@@ -81,16 +81,14 @@ class PredictiveController:
         """Forgets the plan."""
         self._memory[:], self._status[()] = 0.0, NO_PLAN
 
-    def start(self, q: ArrayLike, v: ArrayLike | None = None, **parameters: ArrayLike) -> OptimalPlan:
+    def start(self, q: ArrayLike, v: ArrayLike | None = None, **parameters: Any) -> OptimalPlan:
         """Solves from nothing, with no bound on its time, so that the first tick starts from a good plan."""
         self.reset()
         speed = np.zeros(self.robot.nv) if v is None else v
         self._run(q, speed, parameters, np.array([ITERATIONS, TOLERANCE]), None)
         return self.plan  # type: ignore[return-value]
 
-    def torque(
-        self, q: ArrayLike, v: ArrayLike, *, out: Array | None = None, **parameters: ArrayLike
-    ) -> Array:
+    def torque(self, q: ArrayLike, v: ArrayLike, *, out: Array | None = None, **parameters: Any) -> Array:
         """The joint torques to hold until the next tick, in N·m or N. They are finite, and within their limits.
 
         If the solve fails, or a state or a parameter is NaN, they are the last plan's, with its feedback on those

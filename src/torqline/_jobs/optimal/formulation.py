@@ -10,6 +10,7 @@ import numpy as np
 from torqline._backends.fingerprint import Sealed
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._jobs.optimal.limits import Ratings
+from torqline._robot.overrides import Overrides, checked_overrides
 from torqline._trace.definition import Definition, Shape
 
 ITERATIONS, TOLERANCE = 200, 1e-6  # by default
@@ -40,6 +41,7 @@ class Formulation(NamedTuple):
     ]  # a contact's frame, whether it is flat, and its numbers
     base: str  # the frame of a floating base, or empty
     smoothing: float  # rad/s or m/s, over which dry friction turns round; 0 leaves friction out
+    overrides: Overrides  # their keys are the first of `shapes`
 
     @property
     def inputs(self) -> dict[str, Shape]:
@@ -63,13 +65,16 @@ class Formulation(NamedTuple):
 
     def values(self, given: Mapping[str, Any]) -> list[Any]:
         """In the solver's order. One of `each` may be the same at all nodes, and `active` may lack the last."""
-        if unknown := [x for x in given if x not in self.shapes]:
+        if "overrides" in given:
+            given = {**given, **checked_overrides(given["overrides"])}
+        if unknown := [x for x in given if x != "overrides" and x not in self.shapes]:
             raise TorqlineError(unknown_name("parameter", unknown[0], self.shapes))
         values = []
         for name, shape in self.shapes.items():
             if name not in given and name != "active":
+                how = "it in overrides=" if name in self.overrides.keys else f"{name}="
                 raise TorqlineError(
-                    f"the parameter {name} has no value. Give {name}=, of shape {self.inputs[name]}."
+                    f"the parameter {name} has no value. Give {how}, of shape {self.inputs[name]}."
                 )
             value = given[name] if name in given else np.ones(shape)
             if name in self.each:

@@ -254,7 +254,9 @@ def tick_definition(form: Formulation, steps: float) -> Definition:
         kept_age, barrier = _chosen(solved, [0.0, last.barrier], [age, memory.barrier])
         following = _Memory(columns, kept_age, barrier, damping, nodes)
         # With no plan at all, it holds the robot's weight if it can tell that.
-        weight = stage.dynamics.gravity_torque(q) if form.is_inverse else [0.0] * form.axes
+        weight = (
+            stage.overridden(given[0].parameters).gravity_torque(q) if form.is_inverse else [0.0] * form.axes
+        )
         unplanned = [select(x * x, math.inf, x, 0.0) for x in weight]
         tau = _chosen(
             solved, first.tau, _chosen(memory.barrier, _feedback(solver, memory.plan, age, q, v), unplanned)

@@ -23,6 +23,7 @@ from torqline._model.coordinates import coordinates
 from torqline._robot import arguments
 from torqline._robot.contacts import Contact, checked_contacts
 from torqline._robot.function import Function, call_of, checked_shape, compile
+from torqline._robot.overrides import Overrides, overrides_of, refusal
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import check_frame
 from torqline._trace.definition import Shape
@@ -36,6 +37,7 @@ _RESERVED = (
     *OF_A_STEP,
     "t",
     "active",
+    "overrides",
     "guess",
     "iterations",
     "tolerance",
@@ -48,8 +50,29 @@ _RESERVED = (
 Term = Callable[..., Any]
 
 
-def _compiled(role: str, function: object, shapes: Mapping[str, Shape]) -> Function:
-    """With those of the arguments that it names."""
+def _with_dict(function: Term, keys: Sequence[str]) -> Term:
+    def called(**given: Any) -> Any:
+        overrides = {key: given.pop(key) for key in keys}
+        return function(**given, overrides=overrides)
+
+    return called
+
+
+def _overrides(robot: Robot, keys: object) -> Overrides:
+    listed = [keys] if isinstance(keys, str) else keys
+    if not isinstance(listed, list | tuple):
+        raise TorqlineError(
+            'overrides must be a list of keys, such as ["payloads.tool.mass"]. Give their values to solve.'
+        )
+    named = overrides_of(mechanism_of(robot), dict.fromkeys(listed))
+    for key, path in zip(named.keys, named.paths, strict=True):
+        if path[0] == "drives" and path[2] in ("ratio", "ratios"):
+            raise refusal(key, "the limits of the problem are built on it", "Use robot.with_overrides.")
+    return named
+
+
+def _compiled(role: str, function: object, shapes: Mapping[str, Shape], keys: Sequence[str]) -> Function:
+    """With those of the arguments that it names. `overrides` stands for all the `keys`, as a dict."""
     if not callable(function):
         raise TorqlineError(f"{role} is {function!r}. Give a function, such as lambda q, v: q - goal.")
     with located(role):
@@ -62,6 +85,8 @@ def _compiled(role: str, function: object, shapes: Mapping[str, Shape]) -> Funct
                 for x in named
                 if x.name in shapes or (x.default is x.empty and "VAR" not in x.kind.name)
             ]
+            if keys and "overrides" in inspect.signature(function).parameters:
+                names, function = [*(x for x in names if x != "overrides"), *keys], _with_dict(function, keys)
         for name in names:
             if name in OF_A_STEP and name not in shapes:
                 where = "without contacts=" if "tau" in shapes else "at the last node"
@@ -120,6 +145,8 @@ class OptimalControl:
         constraints: a function whose entries must all be 0 or more; or a list or a dict of them. One that takes `tau`,
             `a` or `forces` holds at nodes 0 to N − 1, and any other at nodes 1 to N.
         parameters: the shape of each, by name. Their values are given to `solve`, and need no new compile.
+        overrides: keys of the robot's numbers, as in `Robot.parameter`, that are parameters too. Their values are
+            given as `overrides=`, and a function of yours that names `overrides` gets them as a dict.
         each: the parameters that have a value for each node, on an axis of N + 1 before their own.
         contacts: they hold the robot, within their friction cones, in the steps in which `active` is 1.
         undriven: joints that have no motor. Nor has a floating base, or a passive freedom of loops.
@@ -142,6 +169,7 @@ class OptimalControl:
         undriven: Sequence[str] = (),
         friction: bool | None = None,
         smoothing: float = 0.05,
+        overrides: str | Sequence[str] = (),
     ) -> None:
         self._arguments = {name: x for name, x in locals().items() if name != "self"}
         self.robot, self.steps = arguments.jointed(robot), whole("steps", steps, MOST_STEPS)
@@ -153,6 +181,10 @@ class OptimalControl:
         own = {name: checked_shape(name, x) for name, x in (parameters or {}).items()}
         if taken := [x for x in own if x in _RESERVED or not (isinstance(x, str) and x.isidentifier())]:
             raise TorqlineError(f"a parameter cannot be called {taken[0]!r}. Give it another name.")
+        changed = _overrides(robot, overrides)
+        if both := [x for x in own if x in changed.keys]:
+            raise TorqlineError(f"{both[0]!r} is both a parameter and an override. Rename the parameter.")
+        own = dict(zip(changed.keys, changed.shapes, strict=True)) | own
         each = (each,) if isinstance(each, str) else tuple(each)
         if unknown := [x for x in each if x not in own]:
             raise TorqlineError(unknown_name("parameter", unknown[0], own), place="each")
@@ -170,12 +202,14 @@ class OptimalControl:
         axes, driven = arguments.joint_sizes(robot)[1], _driven(robot, undriven)
         state = {"q": (robot.nq,), "v": (robot.nv,), "t": (), **own}
         step = state | {"tau": (axes,), "a": (robot.nv,)} | ({"forces": (len(feet), 6)} if feet else {})
-        each_step = None if running is None else _compiled("running", running, step)
-        last = None if terminal is None else _compiled("terminal", terminal, state)
-        named = {name: _compiled(name, x, step) for name, x in _named(constraints).items()}
+        each_step = None if running is None else _compiled("running", running, step, changed.keys)
+        last = None if terminal is None else _compiled("terminal", terminal, state, changed.keys)
+        named = {name: _compiled(name, x, step, changed.keys) for name, x in _named(constraints).items()}
         self._arguments |= {"running": each_step, "terminal": last, "constraints": named}
-        rubs = mechanism.counts_friction(friction) and model.has_friction
-        if rubs and any(i not in driven for x in mechanism.tree.friction_forms for i, _ in x.load):
+        rubs = mechanism.counts_friction(friction, changed.has_friction)
+        rubs &= model.has_friction or changed.has_friction
+        tree = changed.on_arrays(mechanism.dynamics).tree if changed else mechanism.tree
+        if rubs and any(i not in driven for x in tree.friction_forms for i, _ in x.load):
             cause = "a joint without a motor has friction that grows with load, which a plan cannot follow."
             raise TorqlineError(
                 cause, code="unsupported", fix="Take its load_coefficient out of the robot file."
@@ -196,6 +230,7 @@ class OptimalControl:
             tuple(feet),
             model.floating_base.child if model.floating_base else "",
             positive("smoothing", smoothing, "rad/s") * rubs,
+            changed,
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -223,7 +258,7 @@ class OptimalControl:
         guess: OptimalPlan | ArrayLike | None = None,
         iterations: int = ITERATIONS,
         tolerance: float = TOLERANCE,
-        **parameters: ArrayLike,
+        **parameters: Any,
     ) -> OptimalPlan:
         """The best plan from this state; at rest without `v`. Leading axes make a batch, which all cores solve.
 
@@ -231,8 +266,8 @@ class OptimalControl:
             guess: an earlier plan, or positions (N + 1, nq), to start the search from. By default it starts at `q`.
             iterations: the most that it may take.
             tolerance: it has converged when a step can lower the cost by no more than this share.
-            parameters: a value for each. With contacts, `active` (N + 1, contacts) is 1 where one is on in the step
-                from that node; by default all are.
+            parameters: a value for each, and a dict as `overrides` if the problem names any. With contacts, `active`
+                (N + 1, contacts) is 1 where one is on in the step from that node; by default all are.
         """
         robot = self.robot
         start = finite("q", arguments.by_position(robot, "q", q))

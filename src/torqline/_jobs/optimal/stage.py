@@ -21,6 +21,7 @@ from torqline._dynamics import contact_derivatives, contacts
 from torqline._dynamics.contacts import Foot, placed, switched_on
 from torqline._dynamics.drivetrain import rotor_torques
 from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.overrides import changed_model
 from torqline._dynamics.spatial import Spatial, Vec
 from torqline._jobs.optimal import limits
 from torqline._jobs.optimal.formulation import OF_A_STEP, Formulation
@@ -151,9 +152,25 @@ class Stage:
             for k, (frame, flat, x) in enumerate(self.form.feet)
         ]
 
-    def _friction(self, q: Vector, v: Vector, load: Vector) -> Vector:
-        dynamics, smoothing = self.dynamics, self.form.smoothing
-        if not smoothing:
+    def _numbers(self, parameters: Sequence[Vector]) -> Sequence[Vector]:
+        """The values of the overrides."""
+        return parameters[: len(self.form.overrides.keys)]
+
+    def overridden(self, parameters: Sequence[Vector], dynamics: Dynamics | None = None) -> Dynamics:
+        return self.form.overrides.applied(dynamics or self.dynamics, self._numbers(parameters))
+
+    def _ratings(self, parameters: Sequence[Vector]) -> limits.Ratings:
+        """With the drives' overridden inertia and friction."""
+        ratings, named = self.form.ratings, self.form.overrides
+        if not (named.model and ratings.drives):
+            return ratings
+        model = changed_model(named.model, dict(zip(named.paths, parameters, strict=False)))
+        return ratings._replace(
+            drives=[x._replace(drive=y) for x, y in zip(ratings.drives, model.drives, strict=True)]
+        )
+
+    def _friction(self, dynamics: Dynamics, q: Vector, v: Vector, load: Vector) -> Vector:
+        if not (smoothing := self.form.smoothing):
             return [0.0] * self.nv
         laws = []
         for law, row in zip(dynamics.friction_laws, dynamics.friction_directions(q), strict=True):
@@ -165,10 +182,10 @@ class Stage:
             )
         return dynamics.with_friction_laws(laws).friction_torque(v, load, q)
 
-    def _net(self, q: Vector, v: Vector, u: Vector) -> list[Vector]:
+    def _net(self, q: Vector, v: Vector, u: Vector, *parameters: Vector) -> list[Vector]:
         """The torque without friction on every axis. Where there is no motor, friction is all there is."""
         own = dict(zip(self.form.driven, u, strict=True))
-        return [[own.get(i, -x) for i, x in enumerate(self._friction(q, v, ()))]]
+        return [[own.get(i, -x) for i, x in enumerate(self._friction(self.overridden(parameters), q, v, ()))]]
 
     def advanced(self, point: Point, y: Vector) -> tuple[Vector, Vector]:
         """The next q and v, by semi-implicit Euler."""
@@ -185,7 +202,8 @@ class Stage:
         )
 
     def _traced(self, q: Vector, v: Vector, u: Vector, y: Vector, *more: Vector) -> Outer:
-        form, dynamics, (probes, next_q, next_v, (t,), *parameters) = self.form, self.dynamics, more
+        form, (probes, next_q, next_v, (t,), *parameters) = self.form, more
+        dynamics = self.overridden(parameters)
         named: dict[str, Vector] = {
             "q": q,
             "v": v,
@@ -198,16 +216,16 @@ class Stage:
         rows = [x._replace(on=later) for x in limits.state_rows(form.ratings, dynamics, q, v)]
         gap: Vector = []
         if not self.is_last:
-            a, net = (u, y) if self.is_inverse else (y[: self.nv], self._net(q, v, u)[0])
+            a, net = (u, y) if self.is_inverse else (y[: self.nv], self._net(q, v, u, *parameters)[0])
             load = stepped(net, rotor_torques(dynamics.tree, dynamics.rotors, a), -1.0)
-            tau = stepped(net, self._friction(q, v, load), 1.0)
+            tau = stepped(net, self._friction(dynamics, q, v, load), 1.0)
             tau = [x if i in form.driven else 0.0 for i, x in enumerate(tau)]
             feet, forces = self._feet(parameters), iter(y[self.nv :])
             wrenches = [[next(forces) if k < 3 or x.size else 0.0 for k in range(6)] for x in feet]
             named |= {"tau": tau[-form.axes :], "a": a, "forces": joined(wrenches)}
             rows += limits.torque_rows(form.ratings, form.driven, tau, a)
-            rows += limits.drive_rows(form.ratings, v, a, tau, load, form.smoothing)
-            weight = sum(x.total for x in dynamics.masses[1:]) * 9.81
+            rows += limits.drive_rows(self._ratings(parameters), v, a, tau, load, form.smoothing)
+            weight = sum(x.total for x in self.dynamics.masses[1:]) * 9.81
             for foot, wrench in zip(feet, wrenches, strict=True):
                 rows += limits.cone_rows(foot, placed(dynamics, q, foot.frame)[0], Spatial.of(wrench), weight)
             gap = self.error((next_q, next_v), self.advanced(Point(q, v, u), y))
@@ -284,7 +302,7 @@ class Stage:
         inputs = {str(i): (x,) for i, x in enumerate([self.nq, self.nv, self.nv, *self._sizes])}
 
         def bound(parameters: Vector, *given: Vector) -> Sequence[Any]:
-            return function(dynamics_of(tree, parameters), *given)
+            return function(self.overridden(given[3:], dynamics_of(tree, parameters)), *given)
 
         return program_of(
             Definition(bound, inputs, outputs, len(form.parameters), len(tree.moving)), form.parameters
@@ -331,13 +349,13 @@ class Stage:
 
     @cached_property
     def _net_program(self) -> Program:
-        return Program(self._net, [self.nq, self.nv, self.nu])
+        return Program(self._net, [self.nq, self.nv, self.nu, *self.form.overrides.sizes])
 
     def outputs(self, point: Point, given: Given) -> Vector:
         """y"""
         if self.is_last:
             return []
-        third = point.u if self.is_inverse else self._net_program(*point)[0]
+        third = point.u if self.is_inverse else self._net_program(*point, *self._numbers(given.parameters))[0]
         return self._outputs(point.q, point.v, third, *given.parameters)[0]
 
     def derivatives(self, point: Point, given: Given) -> Matrix:
@@ -347,7 +365,7 @@ class Stage:
         nv, third = self.nv, point.u
         by_z: Matrix = _units(3 * nv)[2 * nv :]
         if not self.is_inverse:
-            (third,), columns = self._pushed(self._net_program, point, 3)
+            (third,), columns = self._pushed(self._net_program, [*point, *self._numbers(given.parameters)], 3)
             by_z = transposed(columns)
         dq, dv, by_third = (
             split(x, [nv] * self.ny) for x in self._partials(point.q, point.v, third, *given.parameters)

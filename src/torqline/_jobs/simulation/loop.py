@@ -14,6 +14,7 @@ from torqline._base.arrays import allocate
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array, finite, positive, real_array
 from torqline._dynamics.drivetrain import sliding_states
+from torqline._dynamics.tree import Tree
 from torqline._jobs.simulation.predictive import Predicting
 from torqline._jobs.simulation.step import ClosedLoop
 from torqline._robot.arguments import by_axis, joined
@@ -160,6 +161,7 @@ class Loop:
 
     plant: Robot
     mechanism: Mechanism  # of the plant; it keeps the code
+    tree: Tree  # of the plant, with any overrides as arrays
     model: Robot | None  # of a built-in controller
     function: Callable[..., Any] | None  # a Python controller
     predicting: Predicting | None
@@ -234,7 +236,7 @@ class Loop:
         system = self.system
         if "memory" not in system.state:
             return {"q": q, "v": v}
-        states = sliding_states(self.mechanism.tree, list(v.T)) if system.friction_states else []
+        states = sliding_states(self.tree, list(v.T)) if system.friction_states else []
         parts = [np.zeros(sum(system.memory[:2])), *(np.reshape(x, (-1, 1)) for x in states)]
         return {"q": q, "v": v, "memory": joined(*parts, *[q, v] * system.delay)}
 

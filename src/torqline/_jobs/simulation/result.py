@@ -54,6 +54,7 @@ class RunSettings(NamedTuple):
     has_loads: bool = False  # wrenches, a payload or inertias, which `robot` does not hold
     described: tuple[tuple[str, str], ...] = ()  # rows for the inputs of a report
     model: Robot | None = None  # of a predictive controller
+    varying: tuple[tuple[str, Array], ...] = ()  # the overrides that differ between runs, each (runs, …)
 
 
 def fell_back(fallbacks: Any) -> list[Diagnostic]:
@@ -81,7 +82,7 @@ class Simulation(Result):
     The verdict is of all rollouts. The table, the plot and the JSON show the worst one.
 
     Attributes:
-        robot: the plant.
+        robot: the plant, with the overrides that all rollouts share.
         t: (N,) s, from 0.
         q: (..., N, nq), and v (..., N, nv): the true state, without noise or delay.
         a: (..., N, nv) the acceleration just after the tick.
@@ -160,7 +161,15 @@ class Simulation(Result):
     def unknowns(self) -> list[str]:
         """What the robot's file leaves unsettled. Any of them rules out a pass."""
         model = self.controller.robot if self.controller else self._settings.model or self.robot
-        return [*(left_out(self.robot) or left_out(model)), *self._evaluator.unknowns]
+        return [*(left_out(self.robot) or left_out(model)), *self._evaluator.unknowns, *self._unjudged()]
+
+    def _unjudged(self) -> Iterator[str]:
+        """The loads on drives, and the travel of loops and tendons, are found with the robot's own numbers."""
+        model = model_of(self.robot)
+        keys = [key for key, _ in self._settings.varying if key.startswith(("joints.", "frames.", "drives."))]
+        if keys and (model.drives or model.closure or any(x.is_limited for x in model.tendons)):
+            cause = f"The limits were judged without the overrides of {in_words(keys)}, which differ between runs."
+            yield Diagnostic("varying-overrides", cause, "Simulate the run that matters alone.")
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -197,7 +206,7 @@ class Simulation(Result):
         """Writes a GIF of a stick figure over the desired pose. A run of over 8 s is sped up to fit."""
         from torqline._jobs.simulation.animation import save_animation
 
-        save_animation(path, self.robot, self._worst.t, self._worst.q, self._worst.q_desired)
+        save_animation(path, self._worst.robot, self._worst.t, self._worst.q, self._worst.q_desired)
 
     @cached_property
     def _axes(self) -> list[Coordinate]:
@@ -231,6 +240,9 @@ class Simulation(Result):
         rows = slice(max(1, int(np.sum(~(self.t >= self.diverged_at[index])))))
         arrays = {name: getattr(self, name)[index][rows] for name in ("q", "v", "a", "tau", "command")}
         desired = None if self.q_desired is None else self.q_desired[rows]
+        run = np.ravel_multi_index(index, scores.shape)
+        shape = {key: x[run] for key, x in self._settings.varying if key.endswith((".xyz", ".rpy", ".axis"))}
+        arrays["robot"] = self.robot.with_overrides(shape) if shape else self.robot
         return replace(self, t=self.t[rows], q_desired=desired, diverged_at=self.diverged_at[index], **arrays)
 
     @cached_property
@@ -254,7 +266,7 @@ class Simulation(Result):
 
     def _base_drift(self) -> list[Array]:
         """The base's travel and its rotation vector, at the end."""
-        return [x[0] for x in drift(self.robot, self._worst.q[0], self._worst.q[-1:])]
+        return [x[0] for x in drift(self._worst.robot, self._worst.q[0], self._worst.q[-1:])]
 
     def _headline(self) -> str:
         run = self._worst

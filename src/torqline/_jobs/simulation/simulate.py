@@ -16,7 +16,7 @@ from torqline._base.numbers import Array, as_floats, boolean, finite, generator,
 from torqline._jobs.control.controllers import SAME_TIME, Controller, gains_of, law_of, targets_at
 from torqline._jobs.optimal.controller import PredictiveController
 from torqline._jobs.simulation.loop import TORQUES, Clock, Load, Loop, Scheduled
-from torqline._jobs.simulation.plant import plant_of
+from torqline._jobs.simulation.plant import Numbers, plant_of
 from torqline._jobs.simulation.predictive import Predicting
 from torqline._jobs.simulation.result import RunSettings, Simulation, fell_back
 from torqline._jobs.simulation.step import GIVEN, INTEGRATORS, TARGETS, ClosedLoop, input_name
@@ -25,6 +25,7 @@ from torqline._motion.trajectory import Trajectory, payload_at
 from torqline._robot import arguments
 from torqline._robot.function import Function, call_of
 from torqline._robot.mechanism import Kernels, Mechanism
+from torqline._robot.overrides import checked_overrides, overrides_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._robot.surroundings import Wrench, check_frame
 
@@ -64,6 +65,7 @@ def simulate(
     delay: float = 0.0,
     seed: int = 0,
     inertias: ArrayLike | None = None,
+    overrides: Mapping[str, ArrayLike] | None = None,
     parameters: Mapping[str, ArrayLike | Callable[[Array], ArrayLike]] | None = None,
     max_error: float | None = None,
     span: tuple[float | None, float | None] | None = None,
@@ -96,18 +98,22 @@ def simulate(
         delay: s by which the controller sees the state late. Until then, it sees the start.
         seed: of the noise.
         inertias: (..., bodies, 10), to use in place of the plant's `inertial_parameters`.
+        overrides: numbers to use in place of the plant's own, by their keys as in `Robot.parameter`.
         parameters: the values of a compiled controller's other arguments, by name. For a predictive controller,
             each may also be a function from N times to N values.
         max_error: rad or m. The verdict is "fail" if any joint's error is larger.
         span: follow only these seconds of the motion, as (start, end).
         reading: the keywords of `read_log` but `rate`, for a path.
 
-    Leading axes on the start, gains, parameters, torques, limits, wrenches, noise or inertias make a batch.
+    Leading axes on the start, gains, parameters, torques, limits, wrenches, noise, inertias or overrides make a batch.
     Pandas frames and Series are matched to the joints by name.
     A run that diverges stops, with a `TorqlineWarning` and its time in `diverged_at`.
     """
     plant, friction = arguments.jointed(robot), boolean("friction", friction)
-    derived = plant_of(plant)
+    mechanism, overrides = mechanism_of(plant), checked_overrides(overrides)
+    named = overrides_of(mechanism, overrides, inertias is not None)
+    inertias = None if inertias is None else _inertias(plant, inertias)
+    arrays = named.arrays([*overrides.values(), inertias][: len(named.keys)])
     if not isinstance(integrator, str) or integrator not in INTEGRATORS:
         raise TorqlineError(unknown_name("integrator", integrator, INTEGRATORS))
     tolerance = None if max_error is None else positive("max_error", max_error, "rad or m")
@@ -142,13 +148,16 @@ def simulate(
     }
 
     noise = (("position_noise", position_noise), ("velocity_noise", velocity_noise))
-    by_run = dict(zip(("q0", "v0"), _start(plant, motion, q0, v0), strict=True))
-    by_run["torque_limits"] = np.where(np.tile(derived.has_motor, 2), _limits(plant, torque_limits), 0.0)
+    changes = {"inertias": inertias, "overrides": overrides} if named else {}
+    by_run = dict(zip(("q0", "v0"), _start(plant, motion, q0, v0, changes), strict=True))
+    by_run["torque_limits"] = np.where(
+        np.tile(plant_of(plant).has_motor, 2), _limits(plant, torque_limits), 0.0
+    )
     by_run["noise"] = arguments.joined(*(arguments.per_joint(plant, name, x) for name, x in noise))
     by_run |= {name: load.values for name, load in loads.items()}
     by_run |= {"gains": gains_of(built_in)} if built_in else {"torques": torques[..., 0, :]}
     own = _own_arguments(traced, plant, parameters) if traced else {}
-    by_run |= own | ({} if inertias is None else {"inertias": _inertias(plant, inertias)})
+    by_run |= own | arrays
     by_run |= predicting.steady if predicting else {}
     batch = leading_shape(by_run)
     if not (runs := math.prod(batch)):
@@ -156,9 +165,17 @@ def simulate(
     check_memory([(clock.ticks, runs, 5 * plant.nq), (clock.ticks, 20 * plant.nq)], 8)
     flat = {name: _by_run(x[..., None, :], batch) for name, x in by_run.items()}
 
+    numbers = Numbers(named, [flat[name][0] for name in named.inputs])
+    derived = plant_of(plant, numbers)
+    # Those that all runs share make the result's robot. Its limits are judged without the others.
+    shared = {
+        key: x for key, x in numbers.keywords()["overrides"].items() if x.shape == plant.parameter(key).shape
+    }
+    judged = plant.with_overrides(shared) if shared else plant
+    varying = tuple((key, x) for key, x in numbers.keywords()["overrides"].items() if key not in shared)
+
     is_damped = friction and derived.damping.any()
-    masses = flat["inertias"][0] if "inertias" in flat else None
-    decay_rate = derived.decay_rate(plant, flat["q0"][0], motion, masses) if is_damped else 0.0
+    decay_rate = derived.decay_rate(plant, flat["q0"][0], motion, numbers) if is_damped else 0.0
     if decay_rate * clock.step > 1:
         suited = (0.5 if integrator == "rk4" else 0.125) / decay_rate  # the decay is then right to about 2%
         clock = clock.shortened(suited, _QUICK_HISTORY // (plant.nq + plant.nv))
@@ -167,7 +184,9 @@ def simulate(
     t = np.arange(clock.ticks) / rate
     ahead = 0.5 / rate if built_in and built_in.look_ahead else 0.0
     targets = joints and targets_at(joints, model_of(plant).named_joints, t, ahead)
-    given = {x: flat[x] for x in ("torque_limits", "gains", "inertias", *own, *loads) if x in flat}
+    given = {x: flat[x] for x in ("torque_limits", "gains", *own, *loads) if x in flat}
+    stepped = numbers.with_implicit_friction(mechanism, clock.step) if implicit else numbers
+    given |= {name: x[None] for name, x in zip(stepped.named.inputs, stepped.rows, strict=True)}
     payload_frame = _payload_frame(motion, [plant, *([built_in.robot] if built_in else [])])
     if motion is not None and payload_frame:
         given["payload"] = payload_at(motion, motion.t[0] + t + SAME_TIME)["payload"][:, None]
@@ -194,7 +213,7 @@ def simulate(
         integrator=integrator,
         friction=friction,
         sticking=derived.sticking if friction else (),
-        friction_states=len(mechanism_of(plant).tree.stateful) if friction else 0,
+        friction_states=len(derived.tree.stateful) if friction else 0,
         wrenches=tuple(load.place for load in loads.values()),
         payload_frame=payload_frame,
         delay=clock.delay if has_feedback else 0,
@@ -202,11 +221,12 @@ def simulate(
         law=law_of(built_in) if built_in else None,
         compensates=bool(built_in and built_in.friction),
         compiled=call_of(traced) if traced else None,
+        overrides=stepped.named,
     )
-    stepped = derived.with_implicit_friction(clock.step) if implicit else plant
     loop = Loop(
         plant=plant,
-        mechanism=_mechanism_for(traced, stepped) if traced else mechanism_of(stepped),
+        mechanism=_mechanism_for(traced, plant) if traced else mechanism,
+        tree=derived.tree,
         model=built_in.robot if built_in else None,
         function=function,
         predicting=predicting,
@@ -220,7 +240,7 @@ def simulate(
     )
     record, ends = loop.run(flat["q0"][0], flat["v0"][0])
     if is_damped and not implicit:
-        derived.warn_if_unstable(plant, record["q"], clock.step, masses)
+        derived.warn_if_unstable(plant, record["q"], clock.step, numbers)
 
     rows = len(record["q"])
     q, v, a, tau, command = (x.swapaxes(0, 1).reshape(*batch, rows, x.shape[2]) for x in record.values())
@@ -238,17 +258,24 @@ def simulate(
         "Torque limits": "ignored" if torque_limits is False else "applied, where they are stated",
         "Sensor noise (SI units)": f"up to {spread:g}, seed {seed}" if spread else "",
         "Sensor delay": f"{float(delay):g} s" if delay else "",
+        "Overrides": in_words(overrides),
     }
     if mpc:
         described["Controller"] = (
             f"predictive at {rate:g} Hz, {mpc.problem.steps} steps of {mpc.problem.dt:g} s"
         )
-    has_loads = bool(loads or payload_frame) or masses is not None
+    has_loads = bool(loads or payload_frame or varying) or inertias is not None
     settings = RunSettings(
-        integrator, friction, tolerance, has_loads, tuple(described.items()), mpc.robot if mpc else None
+        integrator,
+        friction,
+        tolerance,
+        has_loads,
+        tuple(described.items()),
+        mpc.robot if mpc else None,
+        varying,
     )
-    arrays = t[:rows], q, v, a, tau, command, desired
-    return Simulation(plant, *arrays, clock.step, diverged_at[()], built_in, fallbacks, settings)
+    series = t[:rows], q, v, a, tau, command, desired
+    return Simulation(judged, *series, clock.step, diverged_at[()], built_in, fallbacks, settings)
 
 
 def _opened(plant: Robot, motion: LogSource, reading: Mapping[str, Any]) -> Trajectory:
@@ -327,7 +354,10 @@ def _open_loop(plant: Robot, torques: Any) -> tuple[Array, int | None]:
     return np.atleast_2d(array), array.shape[-2] if array.ndim > 1 else None
 
 
-def _start(plant: Robot, motion: Trajectory | None, q0: Any, v0: Any) -> tuple[Array, Array]:
+def _start(
+    plant: Robot, motion: Trajectory | None, q0: Any, v0: Any, changes: Mapping[str, Any]
+) -> tuple[Array, Array]:
+    """`changes` are the keywords that override the plant's numbers."""
     q0 = q0 if q0 is not None else plant.neutral if motion is None else motion.q[0]
     v0 = v0 if v0 is not None else np.zeros(plant.nv) if motion is None else motion.v[0]
     q = arguments.whole_position(plant, finite("q0", arguments.by_position(plant, "q0", q0)), "q0")
@@ -335,6 +365,10 @@ def _start(plant: Robot, motion: Trajectory | None, q0: Any, v0: Any) -> tuple[A
     arguments.check_last_axis("v0", v, plant.nv, arguments.joint_sizes(plant)[1])
     if v.shape[-1] == plant.nv:
         return q, v
+    if changes and v.any():
+        base, joints = np.split(plant.momentum_matrix(q, **changes), [plant.nv - v.shape[-1]], axis=-1)
+        back: Any = -np.linalg.solve(base, joints @ v[..., None])[..., 0]  # so that there is no momentum
+        return q, arguments.joined(back, v)
     return q, recoil(plant, q, v, 0 * v).v if v.any() else np.zeros((*v.shape[:-1], plant.nv))
 
 
@@ -350,11 +384,10 @@ def _limits(plant: Robot, limits: Any) -> Array:
 
 
 def _inertias(plant: Robot, inertias: Any) -> Array:
-    """(..., 10 · bodies). The rows of a pandas frame are matched to the bodies by name."""
+    """(..., bodies, 10). The rows of a pandas frame are matched to the bodies by name."""
     if hasattr(inertias, "columns") and hasattr(inertias, "T"):
         inertias = in_order("inertias", inertias.T, plant.body_names).T
-    array = as_rows("inertias", finite("inertias", inertias), (len(plant.body_names), 10))
-    return array.reshape(*array.shape[:-2], len(plant.body_names) * 10)
+    return finite("inertias", inertias)
 
 
 def _listed(wrenches: object) -> Sequence[object]:

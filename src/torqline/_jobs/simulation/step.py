@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from torqline._backends.call import Call
 from torqline._dynamics.drivetrain import advanced_states, friction_loads, friction_torques, rotor_torques
 from torqline._dynamics.dynamics import Dynamics
@@ -17,6 +19,7 @@ from torqline._dynamics.friction import Friction, magnitude
 from torqline._dynamics.inertia import SpatialInertia
 from torqline._dynamics.surroundings import Applied
 from torqline._jobs.control.laws import Gains, Law, Target
+from torqline._robot.overrides import Overrides
 from torqline._trace.integrators import runge_kutta, stepped
 from torqline._trace.loops import flat_outputs
 from torqline._trace.operations import apply
@@ -54,6 +57,7 @@ class ClosedLoop(NamedTuple):
     law: Law | None  # with neither this nor `compiled`, the command is the input "torque"
     compensates: bool
     compiled: Call | None  # a user's function. In the key of a kernel, it equals only the same function
+    overrides: Overrides  # of the plant; their values are among `given`
 
     @property
     def controls(self) -> bool:
@@ -105,8 +109,12 @@ class ClosedLoop(NamedTuple):
         a: Vector
         net: Vector
         held, efforts, states, history = split(given.get("memory", ()), self.memory)
-        if "inertias" in given:
-            plant = plant.with_inertias(given["inertias"])
+        # Without a compiler one run comes as floats, whose zeros would drop the sources that `sticking` counts.
+        numbers = [
+            [np.array([x]) if isinstance(x, float) else x for x in given[name]]
+            for name in self.overrides.inputs
+        ]
+        plant = self.overrides.applied(plant, numbers)
         model = arguments[0] if self.law else plant
         if self.payload_frame:
             payload = SpatialInertia.from_parameters(given["payload"])
