@@ -19,6 +19,7 @@ from support.linkages import (
     slider_crank,
     states,
 )
+from support.overrides import drawn, restated
 
 import torqline as tq
 
@@ -251,6 +252,18 @@ def test_a_rod_between_ball_joints_spins_idly(tmp_path):
     assert_allclose(
         robot.regressor(q, v, a) @ robot.inertial_parameters.ravel(), robot.inverse_dynamics(q, v, a)
     )
+
+
+def test_overrides_beside_a_rod_that_spins_idly(tmp_path):
+    (path := tmp_path / "rssr.xml").write_text(RSSR, encoding="utf-8")
+    robot = tq.load(path, loops=True)
+    rod, state = robot.joints["ball"].child, states(robot, 3)
+    keys = ["joints.ball.xyz", "joints.rocker.xyz", f"links.{rod}.mass"]
+    values = drawn(robot, keys, np.random.default_rng(0), spread=0.01)
+    expected = restated(robot, values, tmp_path).inverse_dynamics(*state)
+    assert_allclose(robot.inverse_dynamics(*state, overrides=values), expected, rtol=1e-9)
+    with refused("cannot-override", rod):
+        robot.inverse_dynamics(*state, overrides={f"links.{rod}.com": [0.1, 0.1, 0.1]})
 
 
 def test_a_geared_crank_turns_without_end(tmp_path, crank_rocker):

@@ -8,13 +8,14 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import torqline as tq
+from torqline._dynamics.overrides import overridden
 from torqline._robot.robot import mechanism_of
 
 
 def test_a_payload_gives_new_dynamics_and_leaves_the_old():
     bare = mechanism_of(tq.load("two-link")).dynamics
     assert bare.gravity_torque([0.0, 0.0]) == pytest.approx([19.62, 4.905])
-    loaded = bare.with_payload("tool", [1.0, *[0.0] * 9])
+    loaded = overridden(bare, None, {("payloads", "tool", "mass"): [1.0]})
     assert loaded.gravity_torque([0.0, 0.0]) == pytest.approx([19.62 + 2 * 9.81, 4.905 + 9.81])
     assert bare.gravity_torque([0.0, 0.0]) == pytest.approx([19.62, 4.905])
     with pytest.raises(FrozenInstanceError):
