@@ -378,9 +378,8 @@ def forward_newton(a: Vector, forces: Vector, fixed: Sequence[Any], varied: Sequ
     needed = dynamics.inverse_dynamics(q, v, a, wrenches=[*wrenches, *step.applied], friction=friction)
     torques = stepped(tau0, stepped(tau, needed, -1.0), 1.0)
     drifts = stepped(held.drifts(v0, damping0), step.slips(dynamics, v, a, damping), 1.0)
-    found = held.motion(v0, torques, held.solved(held.torques(q0, v0, torques, wrenches0, friction)), drifts)[
-        0
-    ]
+    free = held.solved(held.torques(q0, v0, torques, wrenches0, friction))
+    found = held.motion(v0, torques, free, drifts)[0]
     return found[: len(v)], step.in_world(found[len(v) :])
 
 

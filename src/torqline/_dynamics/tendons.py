@@ -17,7 +17,7 @@ from torqline._dynamics.tree import Tree
 from torqline._model.joint_types import SPHERICAL
 from torqline._model.springs import Tendon
 from torqline._trace.derivatives import pushed_forward
-from torqline._trace.scalar import Scalar, Vector, as_scalar, dot, is_zero, sqrt
+from torqline._trace.scalar import Scalar, Vector, as_scalar, dot, is_zero, select, sqrt
 
 
 def friction_laws(tree: Tree) -> tuple[Friction, ...]:
@@ -28,7 +28,8 @@ def friction_laws(tree: Tree) -> tuple[Friction, ...]:
 def length(tree: Tree, tendon: Tendon, q: Vector, placements: Sequence[Placement]) -> Scalar:
     if tendon.joints and (body := tree.bodies[tree.index_of[tendon.joints[0][0]]]).type == SPHERICAL:
         turn = displacement(SPHERICAL, (0.0, 0.0, 0.0, 1.0), body.position(q))
-        return sqrt(dot(turn, turn))
+        square = dot(turn, turn)
+        return select(square, 1e-200, square, sqrt(square))  # the root has no slope at zero
     return Path(tree, tendon.joints, tendon.frames, placements).length(q)
 
 

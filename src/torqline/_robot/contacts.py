@@ -221,9 +221,8 @@ def held_request(mechanism: Mechanism, name: str, arguments: Mapping[str, Any]) 
     inputs: dict[str, Shape] = {x: (nq if x == "q" else nv,) for x in ("q", "v", "tau") if x in arguments}
     varied = len(inputs) * name.endswith("derivatives")
     for option in ("damping", "restitution"):
-        if not (
-            isinstance(value := arguments.get(option), int | None) and not value
-        ):  # a default costs nothing
+        value = arguments.get(option)
+        if not isinstance(value, int | None) or value:  # a default costs nothing
             inputs[option] = ()
 
     def outputs(setup: ContactSetup) -> list[Shape]:

@@ -251,10 +251,8 @@ def repeat(
     Returns a row of them for each turn, but for the last `summed`; and the totals of those. With `last_only`, all
     the rows are the same slots.
     """
-    turns, (body, given, found, faults, causes, once) = (
-        len(each),
-        _body(tape, step, len(state) + each.shape[1], fixed),
-    )
+    turns = len(each)
+    body, given, found, faults, causes, once = _body(tape, step, len(state) + each.shape[1], fixed)
     found, terms = np.split(found, [len(found) - summed])
 
     # The first state lies just before the results, so each turn finds its state in the row above its own.

@@ -36,9 +36,7 @@ class Loop(ABC):
 
     results: int
     is_small = False  # whether the work around it is best unrolled, as if it were one operation
-    echoed = (
-        0  # so many of its first operands are its results, in which case it only gives them their derivatives
-    )
+    echoed = 0  # so many of its first operands are its results, and it only gives them their derivatives
 
     def __call__(self, *operands: Scalar) -> Vector:
         return RECORDER.get().loop(self.run, operands)

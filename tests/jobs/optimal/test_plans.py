@@ -152,13 +152,15 @@ def test_the_gains_predict_the_plan_from_a_state_nearby(reach):
     assert np.abs(change - plan.gains[0] @ error).max() < 0.1 * np.abs(change).max()
 
 
-def test_a_batch_is_its_problems_one_by_one(reach):
+def test_a_batch_is_its_problems_one_by_one(reach, tmp_path):
     goals = tool((START + np.random.default_rng(0).uniform(-0.4, 0.4, (9, 2))).T).T
     batch = reach.solve(START, goal=goals, radius=0.1)
     assert batch.converged.all() and batch.gains.shape == (9, STEPS, 2, 4)
     for k in (0, 8):
         alone = reach.solve(START, goal=goals[k], radius=0.1)
-        assert alone.cost == batch[k].cost and np.array_equal(alone.tau, batch.tau[k])
+        assert alone.cost == batch[k].cost and np.array_equal(alone.tau, batch[..., k].tau)
+    batch.report(tmp_path / "plans.html")
+    assert "9 of 9" in (tmp_path / "plans.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("radius", [1.5, 30.0])
@@ -187,6 +189,64 @@ def test_too_few_iterations_are_no_solution_and_a_guess_goes_on(reach):
 def test_a_cost_that_is_nan_is_no_solution(arm):
     plan = OptimalControl(arm, steps=3, dt=DT, terminal=lambda q: np.sqrt(q)).solve(START)
     assert not plan.converged and "bad-number" in [x.code for x in plan.diagnostics]
+
+
+def test_the_optimum_is_found_whatever_the_weights(arm):
+    """The cost starts far above its least; or at zero, where only a constraint asks for motion."""
+    pulled = OptimalControl(
+        arm,
+        steps=STEPS,
+        dt=DT,
+        running=running,
+        terminal=lambda q, k: k * (q - START - 0.2),
+        parameters={"k": ()},
+    ).solve(START, k=[1e3, 1e6])
+    assert pulled.converged.all() and pulled.cost[1] == pytest.approx(pulled.cost[0], rel=1e-4)
+
+    weights, reached = np.array([1e-2, 1, 1e4, 1e8]), lambda q, t: np.where(t > 0.79, q[0] + 0.9, 1)
+    pushed = OptimalControl(
+        arm, steps=STEPS, dt=DT, running=lambda a, k: k * a, constraints=reached, parameters={"k": ()}
+    ).solve(START, k=weights)
+    levers = DT**2 * np.arange(1, STEPS + 1)  # of each acceleration, on the last position
+    assert pushed.converged.all()
+    np.testing.assert_allclose(pushed.cost / weights**2, DT * 0.1**2 / (levers @ levers) / 2, rtol=1e-4)
+
+
+def test_a_straight_arm_leaves_its_saddle():
+    robot = tq.load("two-link")
+    plan = OptimalControl(
+        robot, steps=STEPS, dt=DT, running=lambda v: 0.01 * v, terminal=lambda q: 10 * (tool(q) - [1, 0])
+    ).solve([0, 0])
+    assert plan.converged and np.abs(tool(plan.q[-1]) - [1, 0]).max() < 1e-3
+
+
+def pendulum(first="", more=""):
+    links = '<geom size=".05" pos=".2 0 0"/><body pos=".3 0 0"><joint name="b"/><geom size=".05" pos=".2 0 0"/></body>'
+    return tq.load(
+        f'<mujoco><worldbody><body><joint name="a" {first}/>{links}</body></worldbody>{more}</mujoco>'
+    )
+
+
+def test_a_ball_joint_turns_from_its_centre_to_its_range():
+    robot = pendulum('type="ball" range="0 10"')
+    goal = robot.integrate(robot.neutral, np.full(4, 0.4), 1.0)
+    plan = OptimalControl(
+        robot, steps=5, dt=DT, running=lambda a: 0.01 * a, terminal=lambda q: robot.difference(goal, q)
+    ).solve(robot.neutral)
+    assert plan.converged and 9.99 < np.degrees(2 * np.arccos(plan.q[:, 3].min())) <= 10
+
+
+def test_a_limit_that_no_plan_can_keep_is_refused():
+    tendon = '<tendon><fixed name="t"><joint joint="a" coef="1"/><joint joint="b" coef="1"/></fixed></tendon>'
+    robot = pendulum(more=tendon + '<actuator><motor tendon="t" ctrlrange="-1 1"/></actuator>')
+    with pytest.raises(tq.TorqlineError, match="more axes"):
+        OptimalControl(robot, steps=3, dt=DT, running=running)
+
+
+@pytest.mark.parametrize("test", [lambda q: q[0] <= 0, lambda q, v: (q[0], (abs(v) < 1) & (q > -2))])
+def test_a_comparison_is_no_constraint(arm, test):
+    with pytest.raises(tq.TorqlineError, match="truth value"):
+        OptimalControl(arm, steps=3, dt=DT, running=running, constraints=test).solve(START)
 
 
 def test_parameters_change_from_node_to_node_and_a_constraint_may_take_torques(arm):

@@ -54,6 +54,29 @@ def test_its_start_is_the_solution(problem):
     np.testing.assert_allclose(first.gains, plan.gains, atol=1e-4)
 
 
+def test_a_joint_that_should_leave_its_stop_is_not_converged_on_it(tmp_path):
+    stop = '[joints.joint1]\ntype = "revolute"\nlower = -2\nupper = 2\n[joints.joint2]\ntype = "fixed"'
+    (tmp_path / "rod.toml").write_text('format = 1\nextends = "two-link"\n' + stop)
+    problem = tq.control.OptimalControl(
+        tq.load(tmp_path / "rod.toml"),
+        steps=10,
+        dt=0.05,
+        running=lambda q, v, a, goal: (10 * (q - goal), v, 0.03 * a),
+        parameters={"goal": 1},
+    )
+    mpc = problem.controller(rate=500, iterations=50)
+    mpc.start([2], goal=[3])
+    for goal in [3] * 20 + [1]:
+        mpc.torque([2], [0], goal=[goal])
+    assert mpc.status == "converged"
+    assert mpc.plan.cost == pytest.approx(problem.solve([2], goal=[1]).cost, rel=1e-4)
+
+
+def test_a_path_for_a_steady_parameter_is_refused(problem):
+    with pytest.raises(tq.TorqlineError, match=r"goal has shape.*each="):
+        problem.controller(rate=500).torque(START, REST, goal=[GOAL] * 21)
+
+
 def test_an_unknown_state_falls_back_to_the_plan_s_feedback_and_says_so(problem):
     mpc = problem.controller(rate=500)
     plan = mpc.start(START, goal=START + 0.02)

@@ -183,10 +183,7 @@ void {name}_reset(double *memory)
         given = {name: finite(name, x) for name, x in examples.items()}
         q, v = given.pop("q", robot.neutral), given.pop("v", np.zeros(robot.nv))
         values = form.values(given)
-        for name, x in zip(["q", "v", *form.shapes], [q, v, *values], strict=True):
-            if np.shape(x) != (shape := self._tick.inputs[name]):
-                cause = f"the example of {name} has shape {np.shape(x)}."
-                raise TorqlineError(cause, code="bad-shape", fix=f"Give one, of shape {shape}.")
+        form.check_single(q, v, values)
         accelerations = sum(map(math.prod, form.plan_shapes(0)[:2]))
 
         def loop(q: Array, v: Array) -> Array:

@@ -100,7 +100,11 @@ class PredictiveController:
     def _run(self, q: Any, v: Any, parameters: dict[str, Any], settings: Array, out: Array | None) -> Array:
         before, tau = float(self._status), np.empty(self._form.axes) if out is None else out
         values = self._form.values(parameters)
-        self._tick(q, v, self._memory, settings, *values, out=(tau, self._status, self._next))
+        try:
+            self._tick(q, v, self._memory, settings, *values, out=(tau, self._status, self._next))
+        except TorqlineError:
+            self._form.check_single(q, v, values)
+            raise
         self._memory, self._next = self._next, self._memory
         if (status := float(self._status)) >= FALLBACK:
             named = {"q": q, "v": v, **dict(zip(self._form.shapes, values, strict=True))}

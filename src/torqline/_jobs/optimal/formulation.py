@@ -9,6 +9,7 @@ import numpy as np
 
 from torqline._backends.fingerprint import Sealed
 from torqline._base.errors import TorqlineError, unknown_name
+from torqline._base.numbers import real_array
 from torqline._jobs.optimal.limits import Ratings
 from torqline._robot.overrides import Overrides, checked_overrides
 from torqline._trace.definition import Definition, Shape
@@ -36,9 +37,7 @@ class Formulation(NamedTuple):
     each: tuple[str, ...]  # those of them that have a value for each node
     axes: int  # the last so many entries of v are the joints'
     driven: tuple[int, ...]  # the entries of v that have a motor
-    feet: tuple[
-        tuple[str, bool, tuple[float, ...]], ...
-    ]  # a contact's frame, whether it is flat, and its numbers
+    feet: tuple[tuple[str, bool, tuple[float, ...]], ...]  # the frame, whether it is flat, and the numbers
     base: str  # the frame of a floating base, or empty
     smoothing: float  # rad/s or m/s, over which dry friction turns round; 0 leaves friction out
     overrides: Overrides  # their keys are the first of `shapes`
@@ -62,6 +61,16 @@ class Formulation(NamedTuple):
         steps, nq, nv = self.steps, len(self.ratings.positions), len(self.ratings.axes)
         of_steps = [(steps, nv), (steps, self.axes), (steps, len(self.feet), 6), (steps, self.axes, 2 * nv)]
         return [(steps + 1, nq), (steps + 1, nv), *of_steps, (3,), (names,)]
+
+    def check_single(self, q: Any, v: Any, values: Sequence[Any]) -> None:
+        """Refuses a batch. The `values` are those of the parameters."""
+        shapes = {name: (len(x),) for name, x in self.labels.items()} | self.inputs
+        for (name, shape), x in zip(shapes.items(), [q, v, *values], strict=True):
+            if (given := real_array(name, x).shape) != shape:
+                cause = f"{name} has shape {given}, but a controller takes one of shape {shape}."
+                is_path = name in self.shapes and given == (self.steps + 1, *shape)
+                fix = "For a value at each node, name it in each=." * is_path
+                raise TorqlineError(cause, code="bad-shape", fix=fix) from None
 
     def values(self, given: Mapping[str, Any]) -> list[Any]:
         """In the solver's order. One of `each` may be the same at all nodes, and `active` may lack the last."""

@@ -21,6 +21,7 @@ from torqline._trace.program import MAY_REROLL, Played, Program, split
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, select
 
 _GAP = "dynamics"
+_NUDGE = 1e-4  # rad or m
 
 
 class _Step(NamedTuple):
@@ -80,7 +81,9 @@ def _chosen(flag: Scalar, first: Any, second: Any) -> Any:
 
 
 def _at_rest(stage: Stage, q: Vector) -> Point:
-    return Point(q, [0.0] * stage.nv, [0.0] * stage.nu)
+    """A little off the pose. From a symmetric one, such as a straight arm, no step would leave a saddle."""
+    off = [_NUDGE * math.sin(i + 1.0) for i in range(stage.nv)]
+    return Point(quietly(stage.dynamics.integrate, q, off, 1.0)[0], [0.0] * stage.nv, [0.0] * stage.nu)
 
 
 def _blank(stage: Stage) -> list[Vector]:
@@ -225,7 +228,7 @@ def tick_definition(form: Formulation, steps: float) -> Definition:
     """
     solver = Solver(form)
     stage, stages = solver.stage, [solver.stage] * form.steps + [solver.last]
-    blank = [(_at_rest(x, [0.0] * x.nq), *_blank(x)) for x in stages]
+    blank = [(Point(*map(_nested, [(x.nq,), (x.nv,), (x.nu,)])), *_blank(x)) for x in stages]
     layout = _Memory(list(map(_nested, _shapes(solver))), 0.0, 0.0, 0.0, blank)
 
     def tick(q: Vector, v: Vector, kept: Vector, settings: Vector, *parameters: Vector) -> list[Any]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
+from torqline._base.errors import TorqlineError
 from torqline._dynamics.friction import Friction
 from torqline._dynamics.spatial import Mat, Spatial, Vec
 from torqline._model.drives import Drive
@@ -81,6 +82,12 @@ def ratings_of(robot: Robot) -> Ratings:
         for k, drive in enumerate(model.drives):
             speed, torque = (base + x.tolist() for x in (gearing.matrix[k], gearing.inverse[:, k]))
             known = drive.name not in gearing.undetermined
+            if not known and (drive.motor.peak_torque or drive.gear.peak_torque or drive.feed):
+                cause = (
+                    f"drive {drive.name!r} turns more axes than have motors, so no plan can keep its limits."
+                )
+                fix = "State a drive for each joint, or tie the joints with a coupling."
+                raise TorqlineError(cause, code="unsupported", fix=fix)
             drives.append(_Geared(drive, gear_ratio(drive), speed, torque * known, loads[k].tolist()))
     tendons = tuple(x for x in model.tendons if x.is_limited)
     return Ratings(model.position_names, model.velocity_names, robot.limits, followers, tendons, drives)

@@ -25,9 +25,7 @@ _Found = TypeVar("_Found")
 
 TINY = 1e-100
 _LEAST_PIVOT = 1e-13  # as a share of its diagonal entry
-_MOST_SERIAL = (
-    200  # multiplications written out in the sweep. A loop can fill its vectors with a row's entries.
-)
+_MOST_SERIAL = 200  # multiplications written out in the sweep; a loop fills its vectors with a row
 
 
 class Node(NamedTuple):
@@ -75,6 +73,7 @@ class Model(NamedTuple):
     lagrangian: Sequence[Scalar]  # of 1, α and α², with the multipliers held
     decrement: Scalar  # δzᵀ H δz
     length: Scalar  # δq², in the metric
+    motion: Scalar  # δq²
 
 
 class Bounds(NamedTuple):
@@ -227,11 +226,11 @@ def direction(
     weights: Weights,
 ) -> tuple[Change, Model, Bounds]:
     """All else that follows from a node's z and δy."""
-    outer, (rate,) = quietly(stage.rates, node.point, node.y, given, (), [[*tangent, *[0.0] * stage.probes]])[
-        0
-    ]
+    tangents = [[*tangent, *[0.0] * stage.probes]]
+    outer, (rate,) = quietly(stage.rates, node.point, node.y, given, (), tangents)[0]
     of_cost, of_roots = dot(rate.residuals, rate.residuals), dot(curvature.bends, [x * x for x in rate.roots])
-    length = dot(curvature.metric, [x * x for x in tangent[: stage.nv]])
+    squares = [x * x for x in tangent[: stage.nv]]
+    length = dot(curvature.metric, squares)
     decrement, of_rows = of_cost + of_roots + weights.damping * length, [0.0] * len(stage.rows)
     slacks, duals, falls = [], [], []
     for side, (c, w, pull), s, dual in zip(
@@ -247,6 +246,7 @@ def direction(
         decrement += w * change * change
     multipliers = [*stepped(outer.residuals, rate.residuals, 1.0), *of_rows]
     lagrangian = [*(dot(multipliers, [*x.residuals, *x.values]) for x in (outer, rate)), of_roots * 0.5]
-    model = Model([dot(outer.residuals, rate.residuals), of_cost * 0.5], lagrangian, decrement, length)
+    cost = [dot(outer.residuals, rate.residuals), of_cost * 0.5]
+    model = Model(cost, lagrangian, decrement, length, total(squares))
     slack_fall, dual_fall = (largest(x[k] for x in falls) for k in (0, 1))
     return Change(slacks, duals, multipliers), model, Bounds(slack_fall, dual_fall, dot(gap, gap))

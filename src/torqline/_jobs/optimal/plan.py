@@ -34,7 +34,7 @@ class OptimalPlan(Result):
     Attributes:
         q, v: (N + 1, nq) and (N + 1, nv), at each node.
         a: (N, nv), through each step.
-        tau: (N, joint axes), held through each step. It is within the joints' limits even if the solve failed.
+        tau: (N, joint axes), held through each step. It is within the joints' limits unless the cost is NaN.
         forces: (N, contacts, 6), on the robot, in N, N·m and world axes.
         gains: (N, joint axes, 2 nv). Near the plan, the best torque is tau + gains @ (δq, δv), where δq is
             `robot.difference(plan.q[k], q)`.
@@ -81,9 +81,10 @@ class OptimalPlan(Result):
 
     def __getitem__(self, index: Any) -> OptimalPlan:
         if not np.ndim(self.cost):
-            raise TypeError(
-                "this is one plan, not a batch. For one node, index its arrays, as in plan.tau[0]."
-            )
+            raise TypeError("this is one plan, not a batch. For a node, index its arrays: plan.tau[0].")
+        index = tuple(
+            np.broadcast_to(x, self.cost.shape)[index] for x in np.indices(self.cost.shape, sparse=True)
+        )
         summary = np.stack([self.cost, self.iterations, self.converged], axis=-1)
         arrays = self.q, self.v, self.a, self.tau, self.forces, self.gains, summary, self._missed
         return _plan(self.robot, self.dt, self._names, self._contacts, [x[index] for x in arrays])
@@ -123,28 +124,12 @@ class OptimalPlan(Result):
         )
 
     def _values(self) -> dict[str, Any]:
-        names = (
-            "verdict",
-            "converged",
-            "cost",
-            "iterations",
-            "violation",
-            "violations",
-            "t",
-            "q",
-            "v",
-            "a",
-            "tau",
-            "forces",
-        )
-        return {name: getattr(self, name) for name in names}
+        figures = "verdict", "converged", "cost", "iterations", "violation", "violations"
+        return {name: getattr(self, name) for name in (*figures, "t", "q", "v", "a", "tau", "forces")}
 
     def _figures(self) -> Figures:
-        if np.ndim(self.cost):
-            raise TorqlineError(
-                "a batch of plans has no plot. Take one, as in plan[0].plot().", code="no-plot"
-            )
-        yield "The plan", self._drawn()
+        if not np.ndim(self.cost):
+            yield "The plan", self._figure()
 
     def _series(self) -> list[tuple[str, Array, Array, list[str]]]:
         """The joints' speeds and torques at each node, with the limit that each is heading for, and their units."""
@@ -183,10 +168,12 @@ class OptimalPlan(Result):
         if self._contacts:
             yield _FORCE, "N", self._contacts, _held(np.linalg.norm(self.forces[..., :3], axis=-1))
 
-    def _drawn(self) -> Figure:
+    def _figure(self) -> Figure:
         """Where every joint has a limit, each is drawn as a share of it."""
         from torqline._report import plots
 
+        if np.ndim(self.cost):
+            raise TorqlineError("a batch has no plot. Take one plan, as in plans[0].plot().", code="no-plot")
         model, others = model_of(self.robot), list(self._others())
         axes, title = coordinates(model, base=False), f"{self.robot.name}: {self._page().verdict}"
         figure, panels = plots.panels(3 + len(others), title, columns=1, height=1.8 if others else 2.2)

@@ -32,20 +32,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MOST_STEPS = 1000
-_RESERVED = (
-    *STATE,
-    *OF_A_STEP,
-    "t",
-    "active",
-    "overrides",
-    "guess",
-    "iterations",
-    "tolerance",
-    "settings",
-    "memory",
-    "out",
-    "dtype",
-)
+_KEYWORDS = "guess", "iterations", "tolerance", "settings", "memory", "out", "dtype"  # of the calls
+_RESERVED = *STATE, *OF_A_STEP, "t", "active", "overrides", *_KEYWORDS
 
 Term = Callable[..., Any]
 
@@ -272,11 +260,7 @@ class OptimalControl:
         robot = self.robot
         start = finite("q", arguments.by_position(robot, "q", q))
         speed = np.zeros(robot.nv) if v is None else finite("v", arguments.by_axis(robot, "v", v))
-        settings = [
-            whole("iterations", iterations),
-            positive("tolerance", tolerance),
-            guess is not None,
-        ]
+        settings = [whole("iterations", iterations), positive("tolerance", tolerance), guess is not None]
         values = [finite(*x) for x in zip(self._form.shapes, self._form.values(parameters), strict=True)]
         rows = self._no_guess if guess is None else self._rows(guess)
         found = self._solver(start, speed, rows, np.array(settings), *values)

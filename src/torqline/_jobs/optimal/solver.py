@@ -44,10 +44,11 @@ class Iterate(NamedTuple):
     worth: Worth
     barrier: Scalar
     damping: Scalar
-    floor: Scalar  # a cost that counts as none
+    floor: Scalar  # is added to the cost wherever a share of that is taken
     count: Scalar = 0.0
     converged: Scalar = 0.0
     step: Scalar = 0.0  # the length of the last; 0 if none was found
+    stiffness: Scalar = 0.0  # what the last would cost at a length of 1 rad
 
 
 class Solution(NamedTuple):
@@ -116,7 +117,7 @@ class Solver:
         """At these points. The damping, and the slacks and duals that are `known`, count if there is a barrier."""
         found = self.over(lambda stage, point, given: _evaluated(stage, point, None, given), points, given)
         worth, warm = _summed([x[-1] for x in found]), barrier
-        floor = worth.cost * 1e-6 + 1e-12
+        floor = worth.cost * 1e-14 + 1e-12
         barrier = select(0.0, warm, warm, (worth.cost + floor) * (_FIRST_BARRIER * self._share))
 
         def centred(_: Stage, margins: Vector, known: Sequence[Vector]) -> tuple[Vector, Vector]:
@@ -148,7 +149,9 @@ class Solver:
 
     def _iteration(self, start: Iterate, given: Sequence[Given], tolerance: Scalar) -> Solution:
         nodes, scale = start.nodes, start.worth.cost + start.floor
-        weights = Weights(start.barrier, reciprocal(scale) * _SOFTNESS, start.damping, scale * _LEAST_METRIC)
+        # Where the cost is still near zero, a constraint must yet be stiff enough to move the robot.
+        softness = reciprocal(maximum(scale, start.stiffness * 1e-7)) * _SOFTNESS
+        weights = Weights(start.barrier, softness, start.damping, scale * _LEAST_METRIC)
         following = [*(x.point[:2] for x in nodes[1:]), ()]
         *linear, last = self.over(partial(newton.linearised, weights=weights), nodes, following, given)
         gains = along(newton.riccati, last.hessian, [x[:2] for x in reversed(linear)])[1][::-1]
@@ -179,14 +182,24 @@ class Solver:
         left = model.decrement * maximum(
             1.0, minimum(1e6, model.decrement * reciprocal(maximum(TINY, curvature)))
         )
-        converged = _all(
+        is_stationary = _all(
             (select(model.decrement, scale * _ROUNDING * 10.0, 0.0, left), scale * tolerance),
             (start.barrier, least * 10.0),
+            (
+                falls[1],
+                1.0,
+            ),  # a dual that would turn negative holds the step back, at a bound it should leave
+        )
+        converged = _all(
+            (0.0, select(worth.cost, start.floor * tolerance, 1.0, is_stationary)),  # no cost is below zero
             (worth.missed, MARGIN),
             (gap * (1.0 - step) * (1.0 - step), _CLOSED**2),
             (worth.cost, math.inf),
         )
-        end = Iterate(nodes, worth, barrier, damping, start.floor, start.count + 1.0, converged, step)
+        stiffness = model.cost[1] * reciprocal(model.motion + TINY)
+        end = Iterate(
+            nodes, worth, barrier, damping, start.floor, start.count + 1.0, converged, step, stiffness
+        )
         return Solution(end, gains, [x.outputs for x in linear])
 
     def _trial(self, state: Any, search: _Search) -> tuple[Any, Any, Scalar]:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torqline._base.errors import TorqlineError
 from torqline._dynamics import contact_derivatives, contacts
 from torqline._dynamics.contacts import Foot, placed, switched_on
 from torqline._dynamics.drivetrain import rotor_torques
@@ -24,11 +25,12 @@ from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.overrides import changed_model
 from torqline._dynamics.spatial import Spatial, Vec
 from torqline._jobs.optimal import limits
-from torqline._jobs.optimal.formulation import OF_A_STEP, Formulation
+from torqline._jobs.optimal.formulation import OF_A_STEP, STATE, Formulation
 from torqline._jobs.optimal.limits import Row
 from torqline._robot.mechanism import dynamics_of
 from torqline._trace.definition import Definition
 from torqline._trace.derivatives import Linearisation
+from torqline._trace.graph import Symbol
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, multiplied, transposed
 from torqline._trace.products import Product
@@ -36,9 +38,7 @@ from torqline._trace.program import Program, joined, split
 from torqline._trace.scalar import RECORDER, Scalar, Vector, is_zero, minimum, select
 from torqline._trace.tracing import program_of
 
-MARGIN = (
-    1e-6  # of its scale. A constraint is met to within this, so the robot's limits are drawn in by as much.
-)
+MARGIN = 1e-6  # of its scale. A constraint is met to within this, so a range is drawn in by as much.
 _FAR = 1e12  # a constraint that is larger, or infinite, counts as this
 _MOST_WRITTEN = 8000  # multiplications in a product that is written out
 
@@ -110,6 +110,26 @@ def _squares(program: Program) -> int:
     return sum(x.operation == "mul" and x.operands[0] == x.operands[1] for x in nodes)
 
 
+def _check_slopes(name: str, function: Definition) -> None:
+    """A comparison gives 0 or 1, so as a constraint it would always be met."""
+    program, solved = program_of(function, ()), [x in (*STATE, *OF_A_STEP) for x in function.inputs]
+
+    def check(*given: Vector) -> list[Vector]:
+        inputs = [x if varies else [1.0] * len(x) for x, varies in zip(given, solved, strict=True)]
+        entries = [(k, i) for k, x in enumerate(given) if solved[k] for i in range(len(x))]
+        linear = Linearisation(program, inputs, entries)
+        slopes = linear.push_forward([given[k][i] for k, i in entries])
+        if any(
+            is_zero(y) and isinstance(x, Symbol) for x, y in zip(joined(linear.outputs), slopes, strict=False)
+        ):
+            cause = "it gives a truth value or a step, which has no slope to follow."
+            fix = "Give a margin that must be 0 or more: limit - x, not x <= limit."
+            raise TorqlineError(cause, code="unsupported", place=name, fix=fix)
+        return []
+
+    Program(check, function.input_sizes)
+
+
 class Stage:
     """Derivatives are by z = (δq, δv, δu), with δq in the tangent space; then by y; then by the probes.
 
@@ -128,6 +148,8 @@ class Stage:
         self._constraints = {
             name: x for name, x in form.constraints.items() if not (is_last and _is_of_a_step(x))
         }
+        for name, function in {} if is_last else form.constraints.items():
+            _check_slopes(name, function)
         self.probes = sum(_squares(program_of(x, ())) for x in self._constraints.values())
         sizes = [self.nq, self.nv, self.nu, self.ny, self.probes, self.nq, self.nv, 1, *self._sizes]
         self._outer = Program(self._traced, sizes)
@@ -210,9 +232,8 @@ class Stage:
             "t": [t],
             **dict(zip(form.shapes, parameters, strict=True)),
         }
-        later = (
-            select(0.0, t, 1.0, 0.0) if not self.is_last else 1.0
-        )  # the first state is given, and need keep nothing
+        # The first state is given, and need keep nothing.
+        later = 1.0 if self.is_last else select(0.0, t, 1.0, 0.0)
         rows = [x._replace(on=later) for x in limits.state_rows(form.ratings, dynamics, q, v)]
         gap: Vector = []
         if not self.is_last:
@@ -245,19 +266,10 @@ class Stage:
             return joined(program.outputs(program.values([named[x] for x in function.inputs], rules)))
 
         for name, function in self._constraints.items():
-            of_a_step, values = _is_of_a_step(function), called(function, mul=probed)
+            on, values = 1.0 if _is_of_a_step(function) else later, called(function, mul=probed)
             for i, value in enumerate(values):
                 label = f"{name}[{i}]" if len(values) > 1 else name
-                rows.append(
-                    Row(
-                        label,
-                        minimum(value, _FAR),
-                        0.0,
-                        math.inf,
-                        on=1.0 if of_a_step else later,
-                        softness=1.0,
-                    )
-                )
+                rows.append(Row(label, minimum(value, _FAR), 0.0, math.inf, on=on, softness=1.0))
         self.rows = [x._replace(value=0.0, on=1.0) for x in rows]
         residuals = (
             called(form.terminal) if self.is_last else [x * form.dt**0.5 for x in called(form.running)]
