@@ -71,6 +71,19 @@ def _differentiable(operation: Any, operands: tuple[int, ...]) -> tuple[int, ...
     return operands[operation.echoed :] if isinstance(operation, Loop) else operands
 
 
+def has_steps(program: Program, arrays: Iterable[int]) -> bool:
+    """Whether an output changes with these inputs, but has no derivative in them."""
+    graph, sizes = program.trace.graph, program.trace.inputs
+    sloped = {program.starts[array] + i for array in arrays for i in range(sizes[array])}
+    changing = set(sloped)
+    for index in program.nodes:
+        if not sloped.isdisjoint(map(abs, _differentiable(*graph.nodes[index]))):
+            sloped.add(index)
+        if not changing.isdisjoint(map(abs, graph.operands(index))):
+            changing.add(index)
+    return not (changing - sloped).isdisjoint(abs(x) for output in program.trace.outputs[:-1] for x in output)
+
+
 class Linearisation:
     """A program at some inputs. Its derivatives are with respect to the `entries` of those.
 

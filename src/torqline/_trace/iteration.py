@@ -5,20 +5,23 @@ A float among the values that a loop only reads stays a constant in its body, so
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from torqline._base.errors import TorqlineError
+from torqline._trace.faults import Causes, report, with_fault
 from torqline._trace.graph import flattened
-from torqline._trace.loops import Rollout, chosen
+from torqline._trace.loops import Long, Rollout, chosen
 from torqline._trace.lowering import lowered, repeat_while
 from torqline._trace.maps import all_same, mapped
 from torqline._trace.operations import Symbolic
-from torqline._trace.program import Loop, Program, joined
+from torqline._trace.program import Freezing, Loop, Program, joined
 from torqline._trace.runs import Places
-from torqline._trace.scalar import Scalar, Vector, select
+from torqline._trace.scalar import RECORDER, Scalar, Vector, recording_by, select
 from torqline._trace.tape import Tape
 
 _State = TypeVar("_State")
@@ -59,6 +62,49 @@ class While(Loop):
         self._refuse("differentiated")
 
     push_forward = pull_back  # type: ignore[assignment]
+
+
+@dataclass(unsafe_hash=True)
+class _Caught(Loop):
+    """A loop reports its fault only when it is played. This one gives that as its last result instead."""
+
+    loop: Loop
+
+    def __post_init__(self) -> None:
+        self.results = self.loop.results + 1
+
+    def run(self, operands: Vector) -> Vector:
+        return with_fault(self.loop.run, operands)[0]
+
+    def on_tape(self, tape: Tape, operands: Places, first: int) -> Places:
+        (found, fault), _ = with_fault(lambda: [self.loop.on_tape(tape, operands, first)])
+        return np.append(found, tape.places([fault]))
+
+    def pull_back(self, *_: Any) -> NoReturn:
+        raise NotImplementedError("only a solver catches faults, and it has no derivative")
+
+    push_forward = pull_back  # type: ignore[assignment]
+
+
+class _Catching(Freezing):
+    """Goes on with the present recording."""
+
+    def __init__(self) -> None:
+        self.graph = cast(Freezing, RECORDER.get()).graph
+
+    def loop(self, loop: Any, operands: Vector) -> Vector:
+        if not isinstance(loop.__self__, Long | Rollout):
+            return super().loop(loop, operands)
+        *found, fault = super().loop(_Caught(loop.__self__).run, operands)
+        report(fault, Causes(1, str))
+        return found
+
+
+def quietly(function: Callable[..., _Found], *arguments: Any) -> tuple[_Found, Scalar]:
+    """A fault, such as a pose that cannot be assembled, only spoils one trial. The number is NaN there, or else 0."""
+    with recording_by(_Catching()):
+        (found, fault), _ = with_fault(lambda: [function(*arguments)])
+    return found, select(0.0, fault, math.nan, 0.0)
 
 
 def rebuilt(shape: Any, scalars: Iterator[Scalar]) -> Any:

@@ -105,6 +105,25 @@ def test_past_the_horizon_it_holds_the_plan_s_end_and_then_starts_anew(problem):
     assert mpc.status == "improving"
 
 
+def test_a_fault_within_a_loop_of_the_cost_falls_back_too(problem):
+    ball = tq.load(
+        '<mujoco><worldbody><body><joint type="ball"/><geom size=".1" pos="1 0 0"/></body></worldbody></mujoco>'
+    )
+    sag = tq.compile(
+        lambda x, size: x + 0.01 * ball.gravity_torque(size * (x + np.arange(4)))[1], x=(), size=()
+    )
+
+    def running(q, v, size):  # a quaternion of size zero is a fault
+        return q, v, sag.rollout(3)(q[0], size)
+
+    mpc = tq.control.OptimalControl(
+        problem.robot, steps=2, dt=0.1, running=running, parameters={"size": ()}
+    ).controller()
+    assert mpc.start(START, size=1).converged
+    with pytest.warns(tq.TorqlineWarning):
+        assert np.isfinite(mpc.torque(START, REST, size=0)).all() and mpc.status == "fallback"
+
+
 def test_with_no_plan_to_fall_back_on_it_is_an_error(problem):
     mpc = problem.controller(rate=500)
     with pytest.raises(tq.TorqlineError) as caught:

@@ -8,13 +8,14 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from torqline._jobs.optimal.formulation import CONVERGED, FALLBACK, IMPROVING, NO_PLAN, Formulation
-from torqline._jobs.optimal.newton import Node, quietly, total
+from torqline._jobs.optimal.newton import Node, total
 from torqline._jobs.optimal.solver import Solution, Solver
 from torqline._jobs.optimal.stage import Given, Point, Stage, times
 from torqline._trace.definition import Definition, Shape
+from torqline._trace.faults import with_fault
 from torqline._trace.graph import flattened
 from torqline._trace.integrators import stepped
-from torqline._trace.iteration import along, each, rebuilt
+from torqline._trace.iteration import along, each, quietly, rebuilt
 from torqline._trace.matrices import Matrix, transposed
 from torqline._trace.operations import apply
 from torqline._trace.program import MAY_REROLL, Played, Program, split
@@ -274,4 +275,4 @@ def tick_definition(form: Formulation, steps: float) -> Definition:
 
     size = sum(1 for _ in flattened(layout))
     inputs = {"q": (stage.nq,), "v": (stage.nv,), "memory": (size,), "settings": (2,), **form.inputs}
-    return _definition(lambda *x: quietly(tick, *x)[0], inputs, solver, [(form.axes,), (), (size,)])
+    return _definition(lambda *x: with_fault(tick, *x)[0][:-1], inputs, solver, [(form.axes,), (), (size,)])

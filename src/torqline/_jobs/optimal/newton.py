@@ -10,18 +10,15 @@ A matrix over z = (δx, δu) has one more column, for the terms that are linear 
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from torqline._jobs.optimal.stage import Given, Outer, Point, Stage, plus, times
-from torqline._trace.faults import with_fault
 from torqline._trace.integrators import stepped
+from torqline._trace.iteration import quietly
 from torqline._trace.matrices import Matrix, transposed
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, reciprocal, select, sqrt
-
-_Found = TypeVar("_Found")
 
 TINY = 1e-100
 _LEAST_PIVOT = 1e-13  # as a share of its diagonal entry
@@ -95,12 +92,6 @@ def largest(values: Iterable[Scalar]) -> Scalar:
 
 def applied(matrix: Matrix, vector: Vector) -> list[Scalar]:
     return [dot(row, vector) for row in matrix]
-
-
-def quietly(function: Callable[..., _Found], *arguments: Any) -> tuple[_Found, Scalar]:
-    """A fault, such as a pose that cannot be assembled, only spoils one trial. The number is NaN there, or else 0."""
-    (found, fault), _ = with_fault(lambda: [function(*arguments)])
-    return found, select(0.0, fault, math.nan, 0.0)
 
 
 def margins(stage: Stage, outer: Outer) -> list[Scalar]:

@@ -147,7 +147,7 @@ class OptimalPlan(Result):
         for title, values, limit, units in self._series():
             header += [f"peak {title.lower()} ({_listed(units)})", "% of the limit"]
             shares = 100 * abs(values) / np.where(np.isfinite(limit), limit, np.nan)
-            columns += [abs(values).max(axis=0), np.fmax.reduce(shares).round(1)]
+            columns += [abs(values).max(axis=0), np.fmax.reduce(shares)]
         tables = [Table("Joints", header, list(zip(*columns, strict=True)))]
         if self._contacts:
             sizes = np.linalg.norm(self.forces[..., :3], axis=-1)

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from torqline._jobs.optimal import newton
 from torqline._jobs.optimal.formulation import Formulation
-from torqline._jobs.optimal.newton import TINY, Bounds, Change, Model, Node, Weights, largest, quietly, total
+from torqline._jobs.optimal.newton import TINY, Bounds, Change, Model, Node, Weights, largest, total
 from torqline._jobs.optimal.stage import MARGIN, Given, Point, Stage
 from torqline._trace.graph import flattened
 from torqline._trace.integrators import stepped
-from torqline._trace.iteration import along, each, rebuilt, until
+from torqline._trace.iteration import along, each, quietly, rebuilt, until
 from torqline._trace.matrices import Matrix
 from torqline._trace.scalar import Scalar, Vector, dot, maximum, minimum, polynomial, reciprocal, select
 

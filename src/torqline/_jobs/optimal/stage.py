@@ -29,8 +29,7 @@ from torqline._jobs.optimal.formulation import OF_A_STEP, STATE, Formulation
 from torqline._jobs.optimal.limits import Row
 from torqline._robot.mechanism import dynamics_of
 from torqline._trace.definition import Definition
-from torqline._trace.derivatives import Linearisation
-from torqline._trace.graph import Symbol
+from torqline._trace.derivatives import Linearisation, has_steps
 from torqline._trace.integrators import stepped
 from torqline._trace.matrices import Matrix, multiplied, transposed
 from torqline._trace.products import Product
@@ -112,22 +111,12 @@ def _squares(program: Program) -> int:
 
 def _check_slopes(name: str, function: Definition) -> None:
     """A comparison gives 0 or 1, so as a constraint it would always be met."""
-    program, solved = program_of(function, ()), [x in (*STATE, *OF_A_STEP) for x in function.inputs]
-
-    def check(*given: Vector) -> list[Vector]:
-        inputs = [x if varies else [1.0] * len(x) for x, varies in zip(given, solved, strict=True)]
-        entries = [(k, i) for k, x in enumerate(given) if solved[k] for i in range(len(x))]
-        linear = Linearisation(program, inputs, entries)
-        slopes = linear.push_forward([given[k][i] for k, i in entries])
-        if any(
-            is_zero(y) and isinstance(x, Symbol) for x, y in zip(joined(linear.outputs), slopes, strict=False)
-        ):
-            cause = "it gives a truth value or a step, which has no slope to follow."
-            fix = "Give a margin that must be 0 or more: limit - x, not x <= limit."
-            raise TorqlineError(cause, code="unsupported", place=name, fix=fix)
-        return []
-
-    Program(check, function.input_sizes)
+    if has_steps(
+        program_of(function, ()), [k for k, x in enumerate(function.inputs) if x in STATE + OF_A_STEP]
+    ):
+        cause = "it gives a truth value or a step, which has no slope to follow."
+        fix = "Give a margin that must be 0 or more: limit - x, not x <= limit."
+        raise TorqlineError(cause, code="unsupported", place=name, fix=fix)
 
 
 class Stage:
