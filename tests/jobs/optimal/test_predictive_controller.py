@@ -54,22 +54,23 @@ def test_its_start_is_the_solution(problem):
     np.testing.assert_allclose(first.gains, plan.gains, atol=1e-4)
 
 
-def test_a_joint_that_should_leave_its_stop_is_not_converged_on_it(tmp_path):
-    stop = '[joints.joint1]\ntype = "revolute"\nlower = -2\nupper = 2\n[joints.joint2]\ntype = "fixed"'
-    (tmp_path / "rod.toml").write_text('format = 1\nextends = "two-link"\n' + stop)
+def test_joints_that_should_leave_their_stops_are_not_converged_on_them(tmp_path):
+    stop = '[joints.joint{}]\ntype = "revolute"\nlower = {}\nupper = {}\neffort_limit = {}\n'
+    stops = stop.format(1, -2, 2, 40) + "velocity_limit = 1.6\n" + stop.format(2, 0.2, 1.1, 12)
+    (tmp_path / "arm.toml").write_text('format = 1\nextends = "two-link"\n' + stops)
     problem = tq.control.OptimalControl(
-        tq.load(tmp_path / "rod.toml"),
+        tq.load(tmp_path / "arm.toml"),
         steps=10,
         dt=0.05,
         running=lambda q, v, a, goal: (10 * (q - goal), v, 0.03 * a),
-        parameters={"goal": 1},
+        terminal=lambda q, v, goal: (3 * (q - goal), 0.3 * v),
+        parameters={"goal": 2},
     )
-    mpc = problem.controller(rate=500, iterations=50)
-    mpc.start([2], goal=[3])
-    for goal in [3] * 20 + [1]:
-        mpc.torque([2], [0], goal=[goal])
+    mpc, q = problem.controller(rate=500, iterations=50), [2, 1.1]
+    for goal in [[3, 2]] * 50 + [[1, 0.5]]:
+        mpc.torque(q, REST, goal=goal)
     assert mpc.status == "converged"
-    assert mpc.plan.cost == pytest.approx(problem.solve([2], goal=[1]).cost, rel=1e-4)
+    assert mpc.plan.cost == pytest.approx(problem.solve(q, goal=goal).cost, rel=1e-4)
 
 
 def test_a_path_for_a_steady_parameter_is_refused(problem):

@@ -185,10 +185,7 @@ class Solver:
         is_stationary = _all(
             (select(model.decrement, scale * _ROUNDING * 10.0, 0.0, left), scale * tolerance),
             (start.barrier, least * 10.0),
-            (
-                falls[1],
-                1.0,
-            ),  # a dual that would turn negative holds the step back, at a bound it should leave
+            (falls[1], 1.0),  # a dual that would turn negative holds the step at a bound it should leave
         )
         converged = _all(
             (0.0, select(worth.cost, start.floor * tolerance, 1.0, is_stationary)),  # no cost is below zero
