@@ -180,6 +180,7 @@ class Model:
     rigid_by_default: bool = field(default=False, compare=False)
     shapes: Shapes | None = field(default=None, compare=False)
     keyframes: tuple[tuple[str, tuple[tuple[str, float], ...]], ...] = field(default=(), compare=False)
+    undriven: tuple[str, ...] = field(default=(), compare=False)  # the joints that the file gives no motor
 
     @cached_property
     def link_named(self) -> Mapping[str, Link]:

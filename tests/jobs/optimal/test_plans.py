@@ -10,6 +10,8 @@ from support.legged import GO2
 from support.robots import pinocchio_model
 
 import torqline as tq
+from torqline._formats.robots.toml_writer import write_model
+from torqline._robot.robot import model_of
 from torqline.control import OptimalControl
 
 STEPS, DT, START = 10, 0.08, np.array([-1.0, 0.6])
@@ -265,6 +267,19 @@ def test_parameters_change_from_node_to_node_and_a_constraint_may_take_torques(a
     assert plan.converged and np.abs(plan.q - path)[:-1].max() < 0.03
     assert power[:20].max() == pytest.approx(8, abs=1e-3) and power.max() > 10
     assert np.abs(problem.solve(START, wanted=START).q - START).max() < 1e-3
+
+
+def test_a_joint_with_no_actuator_gets_no_torque(tmp_path):
+    cart_pole = """<mujoco><worldbody><body><joint name="cart" type="slide" axis="1 0 0"/><geom size="0.1"/>
+        <body><joint name="pole" axis="0 1 0"/><geom size="0.05" pos="0 0 0.5"/></body></body></worldbody>
+        <actuator><motor joint="cart"/></actuator></mujoco>"""
+    (tmp_path / "pole.xml").write_text(cart_pole)
+    write_model(model_of(tq.load(tmp_path / "pole.xml")), tmp_path / "pole.toml")
+    for name, undriven in ("pole.xml", None), ("pole.toml", None), ("pole.xml", []):
+        problem = OptimalControl(
+            tq.load(tmp_path / name), steps=5, dt=DT, running=lambda q, tau: (10 * q, tau), undriven=undriven
+        )
+        assert problem.solve([0.0, 0.1]).tau.any(axis=0).tolist() == [True, undriven == []]
 
 
 def test_an_acrobot_swings_up():

@@ -100,6 +100,7 @@ class Draft:
     rigid_by_default: bool = False
     shapes: Shapes | None = None
     accepted_inertias: set[str] = field(default_factory=set)
+    undriven: list[str] = field(default_factory=list)
     springs: dict[str, Spring] = field(default_factory=dict)
     tendons: dict[str, Tendon] = field(default_factory=dict)
     closures: Closures = field(default_factory=Closures)
@@ -196,6 +197,7 @@ class Draft:
             rigid_by_default=self.rigid_by_default,
             shapes=self.shapes,
             keyframes=tuple((name, self._by_position_name(pose)) for name, pose in self.keyframes.items()),
+            undriven=tuple(x.name for x in joints if x.name in self.undriven),
         )
         if self.floating and not freed:
             model = model.with_floating_base()

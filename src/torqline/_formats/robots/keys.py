@@ -37,6 +37,7 @@ FILE = _keys(
     mount="The xyz and rpy of the base in the world.",
     joint_order="Every independent joint, in the order of q. With loops of its own, use actuated.",
     actuated="With loops: the joints that motors drive, in the order of q. Default: those with drives.",
+    undriven="The joints that have no motor, for optimal control. From MJCF: those with no actuator.",
     locked="JOINT = the position at which a fixed joint was locked. It moves nothing: MuJoCoAdapter puts it in qpos.",
     keyframes="NAME = { JOINT = position, … }: named poses. A joint that is left out is at its neutral position.",
     assembly="With loops: JOINT = its rough position, or a list for a joint of several axes.",

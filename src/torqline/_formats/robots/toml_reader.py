@@ -74,6 +74,8 @@ def read_toml(
             if key in file and not draft.closures and "loops" not in replaced:
                 raise _no_effect(file, key, "[[loops]] or [[couplings]]")
     _read_actuated(file, draft)
+    if "undriven" in file:
+        draft.undriven = list(file.names("undriven", "joint", draft.joints))
     _read_order(file, draft)
     read_drives(file, draft)
     _read_locked(file.table("locked"), draft)

@@ -49,6 +49,7 @@ def _text(model: Model, folder: str) -> str:
         top["joint_order"] = [joint.name for joint in model.named_joints]
     tables = {
         "accepted_inertias": model.accepted_inertias,
+        "undriven": model.undriven,
         "left_out": [str(cause) for cause in model.left_out],
         "joints": {joint.name: _joint(joint) for joint in model.joints},
         "links": _filled({link.name: _link(link.inertia) for link in model.links}),

@@ -108,6 +108,10 @@ def _named(constraints: Any) -> Mapping[str, object]:
 def _driven(robot: Robot, undriven: object) -> tuple[int, ...]:
     """The entries of v that have a motor."""
     model, names = model_of(robot), [undriven] if isinstance(undriven, str) else undriven
+    if names is None:
+        moved = {x.rule.leader for x in model.moving_joints if x.name not in model.undriven}
+        moved.update(model.closure.actuated if model.closure else (), *(dict(x.ratios) for x in model.drives))
+        names = [x for x in robot.joint_names if x not in moved]
     if not isinstance(names, list | tuple):
         raise TorqlineError(f"undriven is {undriven!r}. Give a list of the joints that have no motor.")
     if unknown := [x for x in names if x not in robot.joint_names]:
@@ -137,7 +141,8 @@ class OptimalControl:
             given as `overrides=`, and a function of yours that names `overrides` gets them as a dict.
         each: the parameters that have a value for each node, on an axis of N + 1 before their own.
         contacts: they hold the robot, within their friction cones, in the steps in which `active` is 1.
-        undriven: joints that have no motor. Nor has a floating base, or a passive freedom of loops.
+        undriven: joints that have no motor; by default those that the robot's file says so of. Nor has a floating
+            base one, or a passive freedom of loops.
         friction: whether the model's friction counts. By default it does, unless the robot is a bare URDF or xacro.
         smoothing: in rad/s or m/s. Dry friction turns round as tanh(speed / smoothing).
     """
@@ -154,7 +159,7 @@ class OptimalControl:
         parameters: Mapping[str, int | Sequence[int]] | None = None,
         each: str | Sequence[str] = (),
         contacts: Sequence[Contact] | None = None,
-        undriven: Sequence[str] = (),
+        undriven: Sequence[str] | None = None,
         friction: bool | None = None,
         smoothing: float = 0.05,
         overrides: str | Sequence[str] = (),

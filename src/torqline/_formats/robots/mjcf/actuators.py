@@ -62,7 +62,11 @@ class Actuators:
             if self._has_a_known_law(number) and self._has_constant_ratios(number):
                 on_tendon = bool(model.actuator_trntype[number] == ON_TENDON)
                 targets.setdefault((on_tendon, int(model.actuator_trnid[number, 0])), []).append(number)
-        actuated = untied((name for x in enabled for name in self._joints(x)), self._couplings)
+        moved = [name for x in enabled for name in self._joints(x)]
+        actuated = untied(moved, self._couplings)
+        # A file that drives no joint says nothing of its motors.
+        hinged = (name for number, name in enumerate(reader.joints) if model.jnt_type[number] != FREE)
+        draft.undriven = [name for name in hinged if moved and name not in moved]
         if draft.closures:
             draft.closures.actuate(actuated or None)
         drives = self._add_limits([self._motor(*target, own) for target, own in targets.items()], actuated)
