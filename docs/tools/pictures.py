@@ -35,14 +35,21 @@ def plot(arguments, path):
 
 def sensing(path):
     """The push of docs/sensing.md."""
-    robot = tq.load("ur5e")
-    motion = tq.motions.sinusoids([0.3] * 6, 0.5, 4.0, center=[0, -1.2, 1.4, -1.0, 1.2, 0], rate=1000)
-    force = np.outer((motion.t >= 3) & (motion.t < 3.5), [0, 0, -20])
-    tau = robot.inverse_dynamics(motion.q, motion.v, motion.a, wrenches=[tq.Wrench("tool", force)])
+    robot, rng = tq.load("ur5e"), np.random.default_rng(0)
+    real = robot.with_payload("tool", 1.0)
+
+    def record(hertz, push):
+        m = tq.motions.sinusoids([0.4] * 6, hertz, 6.0, center=[0, -1.2, 1.4, -1.0, 1.2, 0], rate=500)
+        force = np.outer((m.t >= 3) & (m.t < 3.5), push)
+        tau = real.inverse_dynamics(m.q, m.v, m.a, wrenches=[tq.Wrench("tool", force)])
+        return tq.Trajectory(m.t, m.q, m.v, m.a, rng.normal(tau, 0.1 + 0.5 * np.abs(m.v)))
+
+    fitted = tq.identify(robot, record([0.5, 0.4, 0.3, 0.6, 0.45, 0.35], [0, 0, 0])).robot
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "log.npz"
-        np.savez(log, t=motion.t, q=motion.q, v=motion.v, tau=np.random.default_rng(0).normal(tau, 0.2))
-        plot(["sense", "ur5e", log, "--frame", "tool", "--free", "0:2.5"], path)
+        log, m = Path(folder) / "log.npz", record(0.4, [0, 0, -20])
+        np.savez(log, t=m.t, q=m.q, v=m.v, tau=m.tau)
+        fitted.save(Path(folder) / "fitted.toml")
+        plot(["sense", Path(folder) / "fitted.toml", log, "--frame", "tool"], path)
 
 
 def example(name, path):

@@ -20,6 +20,7 @@ _HOMES = {
     **dict.fromkeys(("Drive", "Motor", "Gear", "Feed"), "_model.drives"),
     **dict.fromkeys(("Loop", "JointCoupling", "Closure", "Spin"), "_model.loops"),
     **dict.fromkeys(("Spring", "Gas", "Tendon"), "_model.springs"),
+    **dict.fromkeys(("ErrorModel", "JointError"), "_model.errors"),
 }
 
 

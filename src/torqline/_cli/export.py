@@ -11,7 +11,7 @@ from torqline._cli.emit import emit
 
 _ALSO_HELP = (
     "More functions: gravity_torque, spring_torque, mass_matrix, forward_dynamics, jacobian, computed_torque, "
-    "observer_step, inverse_dynamics_step, or all."
+    "observer_step, contact_step, inverse_dynamics_step, or all."
 )
 _FRICTION_HELP = "Include the model's friction. Default: yes, unless the robot is a bare URDF or xacro."
 _RUNTIME_HELP = (

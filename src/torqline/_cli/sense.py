@@ -11,6 +11,8 @@ from torqline._cli.common import Frame, Friction, Json, Output, Plot, Report, Ro
 from torqline._cli.emit import emit
 from torqline._cli.log_options import LogFlagsWithRate, TrustTorques, span_or_none
 
+_GAIN = "The observer's gain. It lags by 1 / gain. Default: chosen with the error model, or else 100."
+_FREE = "Motion without contact, to learn the model's error from. A fitted robot needs none."
 _FORCE_ONLY = "Whether the contact is a pure force at the frame. Default: if under six axes move it."
 
 
@@ -21,16 +23,14 @@ def command(
     ],
     *,
     frame: Frame = None,
-    free: Annotated[
-        str | None, Option(metavar="LOG|START:END", help="Motion without contact, to learn thresholds from.")
-    ] = None,
+    free: Annotated[str | None, Option(metavar="LOG|START:END", help=_FREE)] = None,
     thresholds: Annotated[
         str | None, Option(metavar="T[,T...]", help="In its place: one torque, or one for each joint.")
     ] = None,
     tare: Annotated[
         str | None, Option(metavar="START:END", help="A standstill without contact, to take as zero.")
     ] = None,
-    gain: Annotated[float, Option(metavar="1/S", help="The observer's gain. It lags by 1 / gain.")] = 100.0,
+    gain: Annotated[float | None, Option(metavar="1/S", help=_GAIN)] = None,
     axes: Annotated[str, Option(metavar="world|local", help="The wrench's axes.")] = "world",
     force_only: Annotated[
         bool | None, Option("--force-only/--full-wrench", help=_FORCE_ONLY, show_default=False)

@@ -14,6 +14,7 @@ from torqline._base.options import option
 from torqline._base.units import FRACTION, LENGTH, NUMBER, SECONDS
 from torqline._model import schema
 from torqline._model.drives import FRICTION_COEFFICIENTS, Drive
+from torqline._model.errors import ErrorModel
 from torqline._model.geometry import Inertia, Transform, Vector3, vector3
 from torqline._model.joint_types import JOINT_TYPES, JointType
 from torqline._model.loops import Closure
@@ -161,6 +162,7 @@ class Model:
     `left_out` are the forces and limits that the file declares and the model lacks. With any, no verdict is a pass.
     `rigid_by_default` marks a bare URDF, whose methods leave friction out unless asked, as Pinocchio and KDL do.
     `shapes` is where the viewer finds the links' shapes. `keyframes` are named poses, by `position_names`.
+    `errors` is what a calibration learnt of the model's error.
     """
 
     name: str
@@ -181,6 +183,7 @@ class Model:
     shapes: Shapes | None = field(default=None, compare=False)
     keyframes: tuple[tuple[str, tuple[tuple[str, float], ...]], ...] = field(default=(), compare=False)
     undriven: tuple[str, ...] = field(default=(), compare=False)  # the joints that the file gives no motor
+    errors: ErrorModel | None = field(default=None, compare=False)
 
     @cached_property
     def link_named(self) -> Mapping[str, Link]:

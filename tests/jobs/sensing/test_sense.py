@@ -162,7 +162,7 @@ def test_the_command_writes_table_plot_report_and_json(folder):
     (contact,) = result["events"]
     assert np.linalg.norm(contact["wrench"][:3] - PUSH) < 1 and result["observable_share"]["fz"] == 1
     table = pl.read_csv("out.csv")
-    assert table.width == 20 and table.filter(pl.col("contact_level") >= 1)["time"][0] == contact["start"]
+    assert table.width == 26 and table.filter(pl.col("contact_level") >= 1)["time"][0] == contact["start"]
     assert table.filter(pl.col("time").is_between(2.1, 2.9))["tool.fz"].mean() == pytest.approx(-16, rel=0.05)
     page = (folder / "r.html").read_text(encoding="utf-8")
     assert (

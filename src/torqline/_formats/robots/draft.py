@@ -12,6 +12,7 @@ from torqline._base.errors import Diagnostic, TorqlineError, listed, unknown_nam
 from torqline._base.options import option
 from torqline._formats.robots.markup import Element
 from torqline._model.drives import Drive
+from torqline._model.errors import ErrorModel
 from torqline._model.geometry import Inertia, Transform, Vector3
 from torqline._model.loops import JointCoupling, Loop
 from torqline._model.model import (
@@ -106,6 +107,7 @@ class Draft:
     closures: Closures = field(default_factory=Closures)
     keyframes: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)  # joints' entries of q
     locked: dict[str, list[tuple[str, float]]] = field(default_factory=dict)  # `locked_positions`, by joint
+    errors: ErrorModel | None = None
 
     def doubt(self, code: str, cause: str, fix: str = "", place: str = "") -> None:
         self.doubts.append(Diagnostic(code, cause, fix, place))
@@ -198,6 +200,7 @@ class Draft:
             shapes=self.shapes,
             keyframes=tuple((name, self._by_position_name(pose)) for name, pose in self.keyframes.items()),
             undriven=tuple(x.name for x in joints if x.name in self.undriven),
+            errors=self.errors,
         )
         if self.floating and not freed:
             model = model.with_floating_base()

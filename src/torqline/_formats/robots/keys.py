@@ -4,6 +4,7 @@ from dataclasses import fields
 
 from torqline._base.units import HOURS, LENGTH, NUMBER, Dimension
 from torqline._model.drives import FEED_KINDS, Drive, Feed, Gear, Motor
+from torqline._model.errors import ErrorModel, JointError
 from torqline._model.joint_types import JOINT_TYPES
 from torqline._model.model import Joint
 from torqline._model.schema import ANY, POSITION, Key, keys_in
@@ -130,6 +131,8 @@ _SPRING = _keys(type='"linear" (the default) or "gas".') | PATH
 GAS = {"length": Key("At the start of the stroke.", POSITION, ANY)} | keys_in(Gas)
 SPRINGS = {"linear": _SPRING | keys_in(Spring), "gas": _SPRING | GAS}
 TENDON = PATH | keys_in(Tendon)
+ERRORS = keys_in(ErrorModel) | _keys(joints="A table for each joint.")
+JOINT_ERROR = keys_in(JointError)
 
 # By their headings in a file.
 TABLES = {
@@ -147,6 +150,8 @@ TABLES = {
     "[[couplings]]": COUPLING,
     "[springs.NAME]": SPRINGS["linear"] | GAS,
     "[tendons.NAME]": TENDON,
+    "[errors]": ERRORS,
+    "[errors.joints.NAME]": JOINT_ERROR,
 }
 TOP_LEVEL = [*FILE, *dict.fromkeys(heading.strip("[]").partition(".")[0] for heading in TABLES)]
 

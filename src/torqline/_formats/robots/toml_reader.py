@@ -22,6 +22,7 @@ from torqline._formats.robots.fields import (
     read_weights,
 )
 from torqline._formats.robots.toml_drives import read_drives
+from torqline._model.errors import ErrorModel, JointError
 from torqline._model.geometry import Inertia, Transform, point_payload
 from torqline._model.joint_types import JOINT_TYPES
 from torqline._model.loops import JointCoupling, Length, Loop, LoopKind, polynomial_coupling
@@ -81,11 +82,28 @@ def read_toml(
     _read_locked(file.table("locked"), draft)
     for name, pose in file.named_tables("keyframes").items():
         draft.keyframes[name] = _positions(pose, draft)
+    if "errors" in file:
+        draft.errors = _errors(file.table("errors"), draft)
     if "left_out" in file:
         draft.left_out.clear()
         for cause in file.names("left_out", "cause", None):
             draft.leave_out(cause)
     return draft
+
+
+def _errors(table: Section, draft: Draft) -> ErrorModel:
+    """What the file extends may have errors too. Then only the keys that are stated change."""
+    old = draft.errors or ErrorModel(())
+    table.allow(keys.ERRORS).require(*(() if draft.errors else ("gain", "margin", "period", "joints")))
+    joints = {x.name: x for x in old.joints}
+    for name, row in table.named_tables("joints").items():
+        row.allow(keys.JOINT_ERROR).require(
+            *(() if name in joints else ("checksum", "top_speed", "constant"))
+        )
+        slides = name in draft.joints and draft.joints[name].type.slides
+        joints[name] = replace(joints.get(name, JointError(name)), **row.numbers(keys.JOINT_ERROR, slides))
+    stated = table.numbers(keys.ERRORS) | {"past_gear": table.flag("past_gear", old.past_gear)}
+    return replace(old, joints=tuple(joints.values()), **stated)
 
 
 def parse_toml(text: str) -> Section:

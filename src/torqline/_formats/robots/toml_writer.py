@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from torqline._base.errors import located
@@ -13,6 +13,7 @@ from torqline._formats.robots.fields import settings_of
 from torqline._formats.robots.keys import FRICTION, MOMENTS
 from torqline._formats.robots.toml_reader import FORMAT, parse_toml, read_toml, spring_table, tendon_table
 from torqline._model.drives import Drive
+from torqline._model.errors import ErrorModel
 from torqline._model.geometry import Inertia
 from torqline._model.loops import Closure
 from torqline._model.model import Joint, Model
@@ -60,6 +61,7 @@ def _text(model: Model, folder: str) -> str:
         "assembly": assembly_table(model),
         "locked": dict(model.locked_positions),
         "keyframes": {name: _pose_table(model, dict(pose)) for name, pose in model.keyframes},
+        "errors": model.errors and _errors(model.errors),
     }
     text = f"{_HEADER}\n\n{tomlkit.dumps(top | _filled(tables))}"
     with located("this model cannot be written as a robot file"):
@@ -144,6 +146,12 @@ def _drive(drive: Drive) -> dict[str, Any]:
         **({drive.feed.kind: drive.feed} if drive.feed else {}),
     }
     return table | _filled({kind: stated_keys(part) for kind, part in parts.items()})
+
+
+def _errors(errors: ErrorModel) -> dict[str, Any]:
+    table = asdict(errors)
+    joints = {row.pop("name"): row for row in table.pop("joints")}
+    return table | {"joints": joints}
 
 
 def _filled(tables: dict[str, Any]) -> dict[str, Any]:

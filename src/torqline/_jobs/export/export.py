@@ -78,7 +78,8 @@ def export_c(
         folder: made if need be. Only files of an earlier export are ever replaced.
         name: begins every file name and identifier. The default comes from the robot's.
         also: more functions: "gravity_torque", "spring_torque", "mass_matrix", "forward_dynamics", "jacobian",
-            "computed_torque", "observer_step", "inverse_dynamics_step" (for Dahl's friction), or "all".
+            "computed_torque", "observer_step", "contact_step" (for a robot with an error model),
+            "inverse_dynamics_step" (for Dahl's friction), or "all".
         runtime: what to leave as arguments: "payload", "gravity", "wrench", or "all" for those three; and any
             keys of `overrides=`, such as "joints.elbow.viscous".
         frame: that of the Jacobian, the payload and the wrench. The default is the arm's tip.
@@ -109,12 +110,20 @@ def export_c(
     if (axes := sum(len(joint.velocity_names) for joint in mechanism.model.moving_joints)) > _MOST_AXES:
         cause = f"{robot.name}: the export takes up to {_MOST_AXES} joint axes, and this robot has {axes:,}."
         raise TorqlineError(cause, code="too-large", fix=f"Lock some joints, with {option('joints')}.")
-    useful = {"inverse_dynamics_step": mechanism.tree.stateful, "spring_torque": mechanism.tree.springs}
-    asked = _chosen("function", also, list(functions.EXPORTED), [x for x in useful if not useful[x]])
-    names = list(dict.fromkeys(["inverse_dynamics", *asked]))
     listed = _listed(runtime)
     named = overrides_of(mechanism, dict.fromkeys(x for x in listed if "." in x))
+    detector = None if named else functions.detector_of(robot)
+    useful: dict[str, object] = {
+        "contact_step": detector,
+        "inverse_dynamics_step": mechanism.tree.stateful,
+        "spring_torque": mechanism.tree.springs,
+    }
+    asked = _chosen("function", also, list(functions.EXPORTED), [x for x in useful if not useful[x]])
+    names = list(dict.fromkeys(["inverse_dynamics", *asked]))
     runtime = _chosen("run-time argument", [x for x in listed if "." not in x], functions.RUNTIME_ARGUMENTS)
+    if "contact_step" in names and not detector:
+        cause = "contact_step needs an error model that fits the robot as it stands, with no overrides."
+        raise TorqlineError(cause, code="no-thresholds", fix="Export the robot that identify fitted.")
     if "computed_torque" in names:
         jointed(robot)
     if check_axes(wrench_axes, "wrench_axes") == "local" and "wrench" not in runtime:
@@ -124,6 +133,8 @@ def export_c(
     options = functions.Options(
         runtime, frame, wrench_axes, mechanism.counts_friction(friction, named.has_friction)
     )
+    if detector:
+        options = options._replace(settings=tuple(detector.settings.tolist()))
     dialect = Dialect(_default_name(robot) if name is None else _checked_name(name), float32, libm)
     options = functions.with_overrides(robot, options, named, dialect.prefix) if named else options
     return _export_robot(robot, folder, dialect, names, options)
@@ -140,6 +151,8 @@ def _export_robot(
     constants = {"NQ": robot.nq, "NV": robot.nv, "MODEL_HASH": f'"{digest}"'}
     if "observer_step" in names:
         constants["OBSERVER_STATE_SIZE"] = arguments["state"].size
+    if "contact_step" in names:
+        constants["DETECTOR_SIZE"] = arguments["detector"].size
     if "inverse_dynamics_step" in names:
         constants["MEMORY_SIZE"] = arguments["memory"].size
     notes = robot_notes(model, options, names, dialect.single)

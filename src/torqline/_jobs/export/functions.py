@@ -19,7 +19,8 @@ from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.overrides import overridden
 from torqline._dynamics.surroundings import Applied
 from torqline._jobs.control.laws import Gains, Target, computed_torque
-from torqline._jobs.sensing.observer import observer_step, state_size
+from torqline._jobs.sensing.observer import Detector, contact_step, learnt_size, observer_step, state_size
+from torqline._jobs.sensing.stored import stored_errors
 from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import Function, call_of
 from torqline._robot.methods import input_names
@@ -54,6 +55,7 @@ class Options(NamedTuple):
     friction: bool
     overrides: Overrides = NONE  # each function takes them all, after its other arguments
     names: tuple[str, ...] = ()  # theirs in C
+    settings: tuple[float, ...] = ()  # of `contact_step`
 
 
 def _computed_torque(
@@ -91,6 +93,20 @@ def _inverse_dynamics_step(
     return [[*v, *states, 1.0], tau]
 
 
+def _contact_step(
+    dynamics: Dynamics, detector: Vector, q: Vector, v: Vector, tau: Vector, dt: Scalar, *, settings: Vector
+) -> Sequence[Vector]:
+    return contact_step(dynamics, detector, q, v, tau, dt, settings=settings)
+
+
+def detector_of(robot: Robot) -> Detector | None:
+    """With the robot's error model, if that counts for the robot as it stands."""
+    stored = stored_errors(robot)
+    if isinstance(stored, tuple) and stored[0] is robot:
+        return Detector(robot, stored[1].gain, errors=stored[1])
+    return None
+
+
 class Exported(NamedTuple):
     """A function of a `Dynamics` in C. Its first arguments are the function's own."""
 
@@ -108,6 +124,7 @@ EXPORTED = {
     "jacobian": Exported(Dynamics.jacobian, "jacobian", ""),
     "computed_torque": Exported(_computed_torque, "command", "payload gravity"),
     "observer_step": Exported(observer_step, "state external", "payload gravity"),
+    "contact_step": Exported(_contact_step, "detector external level", ""),
     "inverse_dynamics_step": Exported(_inverse_dynamics_step, "memory tau", "payload gravity wrench"),
 }
 
@@ -158,6 +175,8 @@ def robot_arguments(robot: Robot, options: Options) -> dict[str, Argument]:
         "ahead": Argument(1, "half the control period in s, which cancels most of the hold's error; or 0"),
         "command": Argument(axes, f"the torques to hold until the next tick{joints}"),
         "state": Argument(state_size(tree), "all zeros at the start; keep it between calls"),
+        "detector": Argument(learnt_size(tree), "all zeros at the start; keep it between calls"),
+        "level": Argument(nv, "each joint's share of its threshold; a contact starts where any reaches 1"),
         "memory": Argument(nv + len(tree.stateful) + 1, "all zeros at the start; keep it between calls"),
         "dt": Argument(1, "seconds since the last call; above 0, in the first call too"),
         "gain": Argument(1, "1/s; the estimate lags by 1/gain"),
@@ -194,10 +213,10 @@ def _exported(
     if "wrench" in given:
         given["wrenches"] = [Applied(options.frame, options.wrench_axes, given.pop("wrench"))]
     takes = inspect.signature(function).parameters
-    given |= {x: getattr(options, x) for x in ("friction", "frame") if x in takes}
+    given |= {x: getattr(options, x) for x in ("friction", "frame", "settings") if x in takes}
     # A robot with loops has methods of its own.
     result = getattr(type(dynamics), function.__name__, function)(dynamics, **given)
-    if function is _inverse_dynamics_step:
+    if function in (_inverse_dynamics_step, _contact_step):
         return list(result)
     return [result, result[: dynamics.tree.nv]] if function is observer_step else [result]
 

@@ -14,6 +14,7 @@ from torqline._base.arrays import as_rows
 from torqline._base.errors import Diagnostic, TorqlineError, unknown_name
 from torqline._base.numbers import Array
 from torqline._jobs.export.functions import Options
+from torqline._jobs.sensing.observer import learnt_size
 from torqline._model.random_states import Sampler
 from torqline._robot.arguments import joint_sizes
 from torqline._robot.function import Function
@@ -87,6 +88,8 @@ def _random_arguments(
     for name, key in zip(options.names, options.overrides.keys, strict=True):
         own = np.clip(robot.parameter(key), -_LARGEST, _LARGEST).ravel()
         given[name] = own * (1 + draw(len(own), -0.01, 0.01)) + draw(len(own), 1e-4, 1e-3) * (own == 0)
+    more = learnt_size(mechanism_of(robot).tree) - given["state"].shape[1]
+    given["detector"] = np.pad(given["state"], ((0, 0), (0, more)))
     with np.errstate(over="ignore"):
         inputs = [given[x] for x in inverse_dynamics.inputs]
         given["tau"] = evaluate(inverse_dynamics.trace, inputs, _EXACT)[0]

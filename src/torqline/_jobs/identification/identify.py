@@ -21,12 +21,15 @@ from torqline._jobs.identification.results import Identification
 from torqline._jobs.identification.unknowns import Unknowns
 from torqline._jobs.measurements import root_mean_square, without_drives
 from torqline._jobs.opening import compiling_meanwhile
+from torqline._jobs.sensing.learning import FreeMotion, learnt_errors
+from torqline._jobs.sensing.stored import with_errors
 from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot
 from torqline._robot.contacts import Contact
 from torqline._robot.robot import Robot, model_of
 
 _MOST_UNKNOWNS = 1000
+_FRICTION_DRIFT = 0.1  # the share by which friction may differ on another day
 
 
 def identify(
@@ -107,6 +110,11 @@ def identify(
 
     found = fit(unknowns, data, choose=friction == "auto" and not (past_gear or touching), may_tilt=not parts)
     result = Assessment(found, stated, only=bool(parts)).result()
+    # The error of the fitted robot, as the sensors see it, is what `sense` judges contacts against.
+    sensed = result.robot if robot is stated else without_drives(result.robot)
+    trials = [] if touching else sorted(found.data.trials, key=lambda x: x.payload is not None)
+    free = [FreeMotion(x.carrying(sensed), x.motion, x.validating, x.fitted) for x in trials]
+    result = replace(result, robot=with_errors(result.robot, learnt_errors(free, drift=_FRICTION_DRIFT)))
     if result.verdict == "poor":
         Diagnostic("poor-fit", result.summary).warn()
     return result

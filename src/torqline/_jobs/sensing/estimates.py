@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
-from torqline._jobs.channels.faults import Channels
+from torqline._jobs.channels.faults import Channels, Unusable, masked
 from torqline._jobs.measurements import (
     Sample,
     Span,
@@ -23,14 +23,16 @@ from torqline._jobs.measurements import (
     root_mean_square,
     span_text,
     tallied,
+    with_torques,
 )
-from torqline._jobs.sensing.observer import creep_speeds, fresh_state, scanned
+from torqline._jobs.sensing.observer import Detector, creep_speeds
 from torqline._jobs.sensing.wrenches import WrenchSolver, force_size
 from torqline._log.completion import filled
 from torqline._log.log import Log
 from torqline._log.storage import stored
 from torqline._log.windows import rows_between, walk, windows
 from torqline._motion.tally import Tally
+from torqline._motion.trajectory import Trajectory
 from torqline._report.outline import Outline
 
 _EDGE_PERIODS = 0.75  # of the cutoff; this near to an end of the log, derived velocities are unsure
@@ -39,7 +41,7 @@ _FEWEST_TARE_ROWS = 10
 
 # Free motion must stay below the level at which a contact is released, and so must hours of Gaussian noise.
 _PEAK_MARGIN, _RMS_MARGIN = 1.5, 6.0
-_LEAST_THRESHOLD = 1e-3  # of the largest RMS torque, for logs without noise
+LEAST_THRESHOLD = 1e-3  # of the largest RMS torque, for logs without noise
 _SHORTEST, _SETTLING = 20.0, 8.0  # time constants of the observer: of free motion, and after a disturbance
 _FEWEST_ROWS = 20
 _BRIEF = 0.1  # s; the longest disturbance that is left out
@@ -54,7 +56,9 @@ class Estimates:
     Attributes:
         residual, observer: (N, nv) external torques; NaN where no torque was measured.
         lower, upper: (N, nv) the edges of the band that static friction can explain.
+        thresholds: (N, nv) beyond the band; infinite on a joint that is not judged, and NaN if none is.
         wrench: (N, 6), and force (N,): the size of its force.
+        uncertainty: (N, 6) the wrench's standard deviations; None without an error model.
         level: (N,) the largest excess over its threshold; NaN where that is unknown, and 0 at the unsure ends.
     """
 
@@ -63,66 +67,92 @@ class Estimates:
         log: Log,
         channels: Channels,
         solver: WrenchSolver,
-        gain: float,
+        detector: Detector,
         *,
-        thresholds: Array | None = None,
         tare: Array | None = None,
         until: float = math.inf,
     ) -> None:
-        self.log, self.channels, self.solver = log, channels, solver
-        self.gain, self.thresholds, self.tare = gain, thresholds, tare
+        self.log, self.channels, self.solver, self.detector = log, channels, solver, detector
+        self.gain, self.tare = detector.gain, tare
+        self.judges = bool(detector.errors) or detector.thresholds is not None
         motion = channels.cleaned(log.motion)
         self.motion = motion[: max(rows_between(motion.t, -math.inf, until).stop, 1)]
         assert self.motion.tau is not None
         self._measured, self._bias = self.motion.tau, 0.0 if tare is None else np.nan_to_num(tare)
-        self._dahl = dahl_states(channels.robot, self.motion)
+        self._dahl = dahl_states(detector.robot, self.motion)
         # The observer must take the rows in order. All that follows from it runs beside it, on other threads.
-        series = stored(walk(lambda block: self._series(*block), self._observed()))
-        self.residual, self.observer, self.lower, self.upper, self.wrench, self.force, self.level = series
+        blocks = observed(detector, self.motion, log.name, self._bias, self._dahl, log.advance)
+        series = stored(walk(lambda block: self._series(*block), blocks))
+        self.residual, self.observer, self.lower, self.upper, self.wrench, self.force, self.level = series[:7]
+        constant = np.nan if detector.thresholds is None else detector.thresholds
+        self.thresholds = series[7] if detector.errors else np.broadcast_to(constant, self.observer.shape)
+        self.uncertainty = series[8] if detector.errors else None
 
     def excess(self, rows: NDArray[np.intp]) -> Array:
         """Of the observer's estimate beyond the band."""
         return _excess(self.observer[rows], self.lower[rows], self.upper[rows])
 
-    def _observed(self) -> Iterator[tuple[slice, slice, Array, NDArray[np.bool_]]]:
-        """For each window: its segment of the log, its rows, the kernel's states, and the cells with no torque."""
-        robot, t = self.channels.robot, self.motion.t
-        for segment in self.motion.segments:
-            for window in windows(t, _WINDOW_ROWS, rows=40, within=segment):
-                rows = window.core
-                tau = filled(t[window.rows], self._measured[window.rows], straight=True)[window.inner]
-                tau = tau + self._bias
-                if (unmeasured := np.isnan(tau)).any():
-                    tau = np.where(
-                        unmeasured, modelled_torques(robot, self.motion[rows], self._dahl[rows]), tau
-                    )
-                if rows.start == segment.start:
-                    state, last_time, last_tau = fresh_state(robot), t[rows.start] - 1.0, tau[0]
-                mean_tau = (np.vstack([last_tau, tau[:-1]]) + tau) / 2
-                q, v, dt = self.motion.q[rows], self.motion.v[rows], np.diff(t[rows], prepend=last_time)
-                states, is_finite = scanned(robot, self.gain, state, q, v, mean_tau, dt[:, None])
-                if not is_finite.all():
-                    cause = f"the torques at {t[rows][is_finite.argmin()]:g} s are not finite."
-                    fix = "Check the values and units of the log there."
-                    raise TorqlineError(cause, code="bad-number", fix=fix, place=self.log.name)
-                state, last_time, last_tau = states[-1], t[rows.stop - 1], tau[-1]
-                yield segment, rows, states, unmeasured
-                self.log.advance(rows.stop)
-
     def _series(self, segment: slice, rows: slice, states: Array, unmeasured: Any) -> list[NDArray[Any]]:
-        robot, motion, t, nv = self.channels.robot, self.motion, self.motion.t, self.channels.robot.nv
-        found = [x.copy() for x in (states[:, :nv], states[:, -3 * nv : -2 * nv], states[:, -2 * nv : -nv])]
-        modelled = modelled_torques(robot, motion[rows], self._dahl[rows], found[0])
+        detector, motion, parts = self.detector, self.motion, self.detector.parts(states)
+        observer, lower, upper, excess = found = [x.copy() for x in parts[:4]]
+        modelled = modelled_torques(detector.robot, motion[rows], self._dahl[rows], observer)
         residual = modelled - self._measured[rows] - self._bias
         for series in found if unmeasured.any() else ():
             series[unmeasured] = np.nan
-        observer, lower, upper = found
-        edge = _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0
-        judged = (t[rows] >= t[segment.start] + edge) & (t[rows] <= t[segment.stop - 1] - edge)
-        wrench = self.solver.solve(motion.q[rows], observer, self.thresholds)
-        shares = _excess(observer, lower, upper) / (np.nan if self.thresholds is None else self.thresholds)
-        level = reduce(np.fmax, shares.T) * judged
-        return [residual, observer, lower, upper, wrench, force_size(wrench), level]
+        thresholds, more = detector.thresholds, []
+        if detector.errors:
+            thresholds = np.where(detector.judged, parts.thresholds, np.inf)
+            known, deviations = (
+                np.where(detector.judged, observer, np.nan),
+                detector.deviations(thresholds, lower, upper),
+            )
+            wrench, uncertainty = self.solver.with_uncertainty(motion.q[rows], known, deviations)
+            more = [thresholds, uncertainty]
+        else:
+            wrench = self.solver.solve(motion.q[rows], observer, thresholds)
+        shares = excess / (np.nan if thresholds is None else thresholds)
+        level = reduce(np.fmax, shares.T) * judged_rows(motion, segment, motion.t[rows])
+        return [residual, observer, lower, upper, wrench, force_size(wrench), level, *more]
+
+
+def observed(
+    detector: Detector,
+    motion: Trajectory,
+    name: str,
+    bias: Array | float = 0.0,
+    dahl: Array | None = None,
+    advance: Callable[[int], object] = int,
+) -> Iterator[tuple[slice, slice, Array, NDArray[np.bool_]]]:
+    """For each window: its segment of the log, its rows, the kernel's states, and the cells with no torque."""
+    robot, t, measured = detector.robot, motion.t, motion.tau
+    assert measured is not None
+    for segment in motion.segments:
+        for window in windows(t, _WINDOW_ROWS, rows=40, within=segment):
+            rows = window.core
+            tau = filled(t[window.rows], measured[window.rows], straight=True)[window.inner] + bias
+            if (unmeasured := np.isnan(tau)).any():
+                dahl = dahl_states(robot, motion) if dahl is None else dahl
+                tau = np.where(unmeasured, modelled_torques(robot, motion[rows], dahl[rows]), tau)
+            if rows.start == segment.start:
+                state, last_time, last_tau = detector.start, t[rows.start] - 1.0, tau[0]
+            mean_tau = (np.vstack([last_tau, tau[:-1]]) + tau) / 2
+            dt = np.diff(t[rows], prepend=last_time)[:, None]
+            states, is_finite = detector.scanned(state, motion.q[rows], motion.v[rows], mean_tau, dt)
+            if not is_finite.all():
+                cause = f"the torques at {t[rows][is_finite.argmin()]:g} s are not finite."
+                fix = "Check the values and units of the log there."
+                raise TorqlineError(cause, code="bad-number", fix=fix, place=name)
+            state, last_time, last_tau = states[-1], t[rows.stop - 1], tau[-1]
+            yield segment, rows, states, unmeasured
+            advance(rows.stop)
+
+
+def judged_rows(motion: Trajectory, segment: slice, times: Array) -> NDArray[np.bool_]:
+    """Which of these times of a segment lie far enough from its ends."""
+    edge = _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0
+    return np.asarray(
+        (times >= motion.t[segment.start] + edge) & (times <= motion.t[segment.stop - 1] - edge)
+    )
 
 
 def _excess(estimate: Array, lower: Array, upper: Array) -> Array:
@@ -154,12 +184,12 @@ class Baseline(NamedTuple):
     """What motion without contact shows of the model's errors and of the noise."""
 
     name: str
-    thresholds: Array  # (nv,); infinite on a joint with no torque there
+    thresholds: Array  # (nv,), constant; infinite on a joint with no torque there
     error: Array  # (nv,) RMS of the estimate
-    force: Tally  # of the force that these errors look like, N
     sample: Sample
     disturbances: tuple[Span, ...]  # left out of the thresholds
     channels: Channels
+    motion: Trajectory  # with tared torques, and none in the disturbances
 
 
 def learn(estimates: Estimates, span: Span) -> Baseline:
@@ -185,13 +215,20 @@ def learn(estimates: Estimates, span: Span) -> Baseline:
     if np.isnan(tally.peak).all():
         raise TorqlineError("no torque was measured. Choose other motion.", code="no-torques", place=name)
     sample = Sample.of(estimates.solver.robot, motion, [rows])
-    floor, reach = _LEAST_THRESHOLD * root_mean_square(sample.tau).max(), _SETTLING / estimates.gain + _BRIEF
+    floor, reach = LEAST_THRESHOLD * root_mean_square(sample.tau).max(), _SETTLING / estimates.gain + _BRIEF
     if skipped := _disturbances(Outline.of(motion.t[rows], estimates.observer[rows]), reach, floor):
         tally = undisturbed(estimates.observer)
     thresholds = np.maximum(np.maximum(_PEAK_MARGIN * tally.peak, _RMS_MARGIN * tally.rms), floor)
     thresholds[np.isnan(thresholds)] = np.inf
-    force = undisturbed(estimates.force[:, None])
-    return Baseline(name, thresholds, tally.rms, force, sample, skipped, estimates.channels)
+    free = motion[rows]
+    if (skipped or estimates.tare is not None) and (tau := free.tau) is not None:
+        bias, unusable = (
+            np.nan_to_num(0.0 if estimates.tare is None else estimates.tare),
+            Unusable(spans=np.array(skipped) if skipped else None),
+        )
+        blocks = ([masked([unusable] * tau.shape[1], free.t[x], tau[x]) + bias] for _, x in windows(free.t))
+        free = with_torques(free, *stored(blocks))
+    return Baseline(name, thresholds, tally.rms, sample, skipped, estimates.channels, free)
 
 
 def _disturbances(estimates: Outline, reach: float, floor: float) -> tuple[Span, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from torqline._base.numbers import Array
 from torqline._jobs.sensing.estimates import Estimates
+from torqline._jobs.sensing.wrenches import force_size
 from torqline._log.windows import windows
+from torqline._model.coordinates import coordinates
 from torqline._motion.trajectory import Trajectory
 from torqline._robot.robot import Robot, mechanism_of, model_of
 
@@ -17,6 +20,9 @@ _RELEASE = 0.7  # of the threshold: a contact lasts until every joint is below t
 _SHORTEST_PAUSE = 0.05  # s; a shorter pause does not end a contact
 _LOADED = 0.5  # of the threshold: a joint above this on average is loaded by the contact
 _SURE = 2.0  # times the threshold: a joint surely detects a torque above this
+_NEAR = 0.15  # of the longest lever: a force this near to the frame is at the frame
+_LONG = 0.45  # of the longest lever: that of a joint of the arm, and not of the wrist
+_CHANCE = 0.15  # a force that would have to miss such a joint more narrowly than this is not believed
 
 
 @dataclass(frozen=True)
@@ -27,10 +33,15 @@ class ContactEvent:
     end: float  # s
     joints: tuple[str, ...]  # those that reached their thresholds
     peak_level: float  # the largest estimate over its threshold
-    peak_force: float  # N
+    peak_force: float  # N; NaN unless the torques fit a contact at the frame
     wrench: tuple[float, ...]  # (6,) N and N·m: the mean, weighted by the square of the level
     link: str | None = None  # that was touched; None if the torques do not tell
     links: tuple[str, ...] = ()  # those that it can be on; empty if even that is unknown
+    at_frame: bool = True  # whether the torques fit a contact at the frame. If not, `wrench` means nothing
+    force_uncertainty: float = (
+        math.nan
+    )  # N, the RMS error of the force at its peak; NaN without an error model
+    wrench_uncertainty: tuple[float, ...] = (math.nan,) * 6  # the standard deviations of `wrench`
 
 
 Contact = ContactEvent  # its name in the pickles of 0.2.0
@@ -62,37 +73,89 @@ def _contact_rows(motion: Trajectory, level: Array) -> list[slice]:
     return found
 
 
+def _released(estimates: Estimates, rows: slice) -> slice:
+    """Without the estimate's last decay. That has the rate K, so level · exp(K t / 2) peaks where it starts."""
+    t = estimates.motion.t
+    tail = slice(max(rows.start, int(np.searchsorted(t, t[rows.stop - 1] - 20 / estimates.gain))), rows.stop)
+    scores = np.nan_to_num(estimates.level[tail]) * np.exp(estimates.gain / 2 * (t[tail] - t[rows.stop - 1]))
+    return slice(rows.start, tail.start + int(scores.argmax()) + 1)
+
+
 def _contact(estimates: Estimates, rows: slice) -> ContactEvent:
     """Each row above the release level has the weight level², so that the rise and the decay count little."""
-    robot, thresholds, t = estimates.solver.robot, estimates.thresholds, estimates.motion.t
-    assert thresholds is not None
-    (peaks, shares_sum), (wrench_sum, observed) = np.zeros((2, robot.nv)), np.zeros((2, 6))
-    total, force = 0.0, np.nan
+    robot, frame, t = estimates.solver.robot, estimates.solver.frame, estimates.motion.t
+    (peaks, shares_sum), (wrench_sum, spread_sum, observed) = np.zeros((2, robot.nv)), np.zeros((3, 6))
+    total, surest, force, uncertainty = 0.0, -np.inf, np.nan, np.nan
     for _, core in windows(t, within=rows):
         active = core.start + np.flatnonzero(estimates.level[core] >= _RELEASE)
         weights, wrench = estimates.level[active] ** 2, estimates.wrench[active]
-        shares = np.nan_to_num(estimates.excess(active) / thresholds)
+        spread = wrench * np.nan if estimates.uncertainty is None else estimates.uncertainty[active]
+        shares = np.nan_to_num(estimates.excess(active) / estimates.thresholds[active])
         peaks = np.maximum(peaks, shares.max(axis=0, initial=0))
-        force = np.fmax.reduce(estimates.force[active], initial=force)
+        # The peak is where the force is surely largest, and not where a singularity multiplies its error.
+        sizes, errors = estimates.force[active], force_size(spread)
+        bounds = np.nan_to_num(sizes - 2 * np.nan_to_num(errors), nan=-np.inf, neginf=-np.inf)
+        if bounds.max(initial=-np.inf) > surest:
+            surest, force, uncertainty = (x[bounds.argmax()] for x in (bounds, sizes, errors))
         shares_sum += weights @ shares
         wrench_sum += weights @ np.nan_to_num(wrench)
+        spread_sum += weights @ np.where(np.isnan(wrench), 0.0, spread)
         observed += weights @ ~np.isnan(wrench)
         total += weights.sum()
-    top = rows.start + int((estimates.level[rows] == peaks.max()).argmax())
-    lower, upper = estimates.lower[top], estimates.upper[top]
-    torque, least = estimates.observer[top] - (upper + lower) / 2, thresholds + (upper - lower) / 2
-    finder = _LinkFinder(robot, estimates.solver.frame, estimates.motion.q[top], torque, least)
-    links = finder.links(loaded=set(np.flatnonzero(shares_sum / total >= _LOADED).tolist()))
+    top = rows.start + int(np.nanargmax(estimates.level[rows]))
+    q, lower, upper = estimates.motion.q[top], estimates.lower[top], estimates.upper[top]
+    torque, least = (
+        estimates.observer[top] - (upper + lower) / 2,
+        estimates.thresholds[top] + (upper - lower) / 2,
+    )
+    loaded = set(np.flatnonzero(shares_sum / total >= _LOADED).tolist())
+    links, body_of = _LinkFinder(robot, frame, q, torque, least).links(loaded), model_of(robot).body_of
+    at_frame = not links or body_of[frame] in {body_of[x] for x in links}
+    at_frame = at_frame and fits_frame(robot, frame, q, torque, least, estimates.force[top])
+    observed[observed <= total / 2] = np.nan
+    rows = _released(estimates, rows) if estimates.detector.errors else rows
     return ContactEvent(
         start=float(t[rows.start]),
         end=float(t[rows.stop - 1]),
         joints=tuple(x for x, peak in zip(model_of(robot).velocity_names, peaks, strict=True) if peak >= 1),
         peak_level=float(peaks.max()),
-        peak_force=float(force),
-        wrench=tuple((wrench_sum / np.where(observed > total / 2, observed, np.nan)).tolist()),
+        peak_force=float(force) if at_frame else math.nan,
+        wrench=tuple((wrench_sum / observed).tolist()),
         link=links[0] if len(links) == 1 else None,
         links=links,
+        at_frame=at_frame,
+        force_uncertainty=float(uncertainty) if at_frame else math.nan,
+        wrench_uncertainty=tuple((spread_sum / observed).tolist()),
     )
+
+
+def fits_frame(robot: Robot, frame: str, q: Array, torque: Array, least: Array, claimed: float) -> bool:
+    """Whether external torques (nv,) fit a contact at the frame. `least` (nv,) are their tolerances.
+
+    Six joints can explain any torques by some wrench, so that proves nothing. Either the frame's own joint feels the
+    contact, or a force near the frame gives the torques. That force, or the `claimed` one (N) if it is larger, must
+    not need the luck of passing through the axis of a joint of the arm beyond those that feel it.
+    """
+    tree, jacobian = mechanism_of(robot).tree, robot.jacobian(q, frame)
+    known = np.isfinite(torque) & np.isfinite(least)
+    felt, body = known & (np.abs(torque) >= least), tree.frame_named[frame].body
+    if (felt & ~jacobian.any(axis=0)).any():
+        return False
+    if tree.loops or felt[tree.bodies[body].velocities].any() or not felt.any():
+        return True
+    turns = np.array([not x.slides for x in coordinates(model_of(robot))]) & jacobian.any(axis=0)
+    levers = np.linalg.norm(jacobian[:3], axis=0) * turns
+    slack = least
+    for _ in range(2):
+        system = (jacobian[:3, known] / slack[known]).T
+        force = np.linalg.lstsq(system, torque[known] / slack[known], rcond=1e-3)[0]
+        slack = least + _NEAR * levers.max() * np.linalg.norm(force) * turns
+    if (np.abs(force @ jacobian[:3] - torque) > slack)[known].any():
+        return False
+    last = max(x.body for x in tree.axes if x.column is not None and felt[x.column])
+    beyond = np.isin(range(robot.nv), [x.column for x in tree.axes if x.body > last])
+    silent = known & beyond & (levers >= _LONG * levers.max())
+    return not (least < _CHANCE * np.fmax(np.linalg.norm(force), claimed) * levers)[silent].any()
 
 
 class _LinkFinder:

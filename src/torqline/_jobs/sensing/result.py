@@ -19,12 +19,13 @@ from torqline._report.outline import Outline
 from torqline._report.page import Page
 from torqline._report.result import Figures, Result
 from torqline._report.tables import Cell, Table
+from torqline._robot.robot import Robot
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CONTACTS_SHOWN = 50
-_BLOCK_ROWS = 16_384
+_BLOCK_ROWS, _SHADED_ROWS = 16_384, 1500
 _HEADER = ("joint", "unit", "observer peak", "observer RMS", "residual peak", "residual RMS", "threshold")
 _IN_JSON = ("summary", "findings", "frame", "force_only", "tare", "unknown", "unknowns", "events", "verdict")
 
@@ -35,11 +36,20 @@ class SensingDetails(NamedTuple):
     values: Mapping[str, Any] = {}
     inputs: Mapping[str, str] = {}
     band: tuple[Array, ...] = ()  # (N, nv) each: the two edges of what static friction explains
+    thresholds: Array | None = None  # (N, nv), beyond that band
 
 
 def hardest_first(events: Iterable[ContactEvent]) -> list[ContactEvent]:
-    """By their force. Those with no observable force come last, by their level."""
+    """By their force. Those with no force at the frame come last, by their level."""
     return sorted(events, key=lambda x: (-np.nan_to_num(x.peak_force, nan=-1.0), -x.peak_level))
+
+
+def force_text(force: float, uncertainty: float) -> str:
+    """In N, to the uncertainty's second figure."""
+    if not 0 < uncertainty < np.inf:
+        return f"{force:.3g}"
+    places = max(0, 1 - int(np.floor(np.log10(uncertainty))))
+    return f"{force:.{places}f} ± {uncertainty:.{places}f}"
 
 
 def place(contact: ContactEvent) -> str | None:
@@ -54,12 +64,16 @@ class Sensing(Result):
     Attributes:
         summary: what was seen, and what is unknown.
         findings: how far to trust it, as `Diagnostic`s.
-        events: the contacts; None without thresholds.
-        thresholds: (nv,) N·m or N.
+        events: the contacts; None without thresholds or an error model.
+        thresholds: (nv,) N·m or N: those given; or, from free motion, constant ones for a live observer with the
+            gain given, or else 100. Contacts are then judged by the error model, which is finer.
+        robot: with the error model that was used, for a live observer or another log; None if none was.
+        gain: the observer's, 1/s.
         t: (N,) s. This and the other arrays along the log are read-only.
         residual: (N, nv) inverse dynamics less the measured torque. It has no lag, but the accelerations' noise.
         observer: (N, nv) by the momentum observer, which needs no accelerations. It starts from zero.
         wrench: (N, 6) at `frame`, from the observer; NaN where not observable.
+        wrench_uncertainty: (N, 6) its standard deviations; None without an error model.
         unknown: the spans (s) in which torques or a part of the robot are lacking, so that a contact may be missed.
         tare: (nv,) taken out of the estimates; NaN where a joint was not tared.
         level: (N,) the largest share of a threshold. A contact starts at 1. NaN where no joint has a torque.
@@ -83,6 +97,9 @@ class Sensing(Result):
     verdict: Verdict = "not checked"
     unknowns: tuple[str, ...] = ()
     _details: SensingDetails = field(default=SensingDetails(), repr=False)
+    wrench_uncertainty: Array | None = field(default=None, repr=False)
+    robot: Robot | None = field(default=None, repr=False)
+    gain: float = 100.0
 
     @property
     def observable(self) -> NDArray[np.bool_]:
@@ -90,13 +107,17 @@ class Sensing(Result):
         return ~np.isnan(self.wrench)
 
     def save(self, path: PathLike) -> None:
-        """Writes the rows as CSV, TSV or Parquet: time, residual, observer, wrench and contact level."""
+        """Writes the rows as CSV, TSV or Parquet: time, residual, observer, wrench, contact level and uncertainty."""
         from torqline._formats.tables import table_writer
 
         names = self._joints or range(1, self.observer.shape[1] + 1)
         columns = ["time", *(f"{name}.{method}" for method in ("residual", "observer") for name in names)]
         columns += [f"{self.frame}.{x}" for x in COMPONENTS] + ["contact_level"] * (self.level is not None)
-        series = [x for x in (self.t, self.residual, self.observer, self.wrench, self.level) if x is not None]
+        columns += [
+            f"{self.frame}.{x}_uncertainty" for x in COMPONENTS if self.wrench_uncertainty is not None
+        ]
+        every = self.t, self.residual, self.observer, self.wrench, self.level, self.wrench_uncertainty
+        series = [x for x in every if x is not None]
         with table_writer(path, columns) as table:
             for _, core in windows(self.t, _BLOCK_ROWS):
                 table.write(*(x[core] for x in series))
@@ -118,9 +139,9 @@ class Sensing(Result):
         return {name: getattr(self, name) for name in _IN_JSON} | dict(self._details.values)
 
     def _page(self) -> Page:
-        torques = Table(
-            "External joint torques", _HEADER, [[x, *y.values()] for x, y in self._joints.items()]
-        )
+        rows = [[name, *[*x.values()][:5], [*x.values()][-1]] for name, x in self._joints.items()]
+        note = "The thresholds follow the state. These are their medians." * (self.robot is not None)
+        torques = Table("External joint torques", _HEADER, rows, note)
         has_doubts = self.events is not None or self.unknowns or self._details.values.get("channel_faults")
         return Page(
             title=f"External forces on {self._details.values.get('robot', 'the robot')}",
@@ -133,6 +154,7 @@ class Sensing(Result):
                 "All that the model lacks, such as friction or a payload, shows as external torque.",
                 f"The wrench assumes that all contact is on the body of {self.frame}. Contacts elsewhere are still "
                 "detected, but their wrench means nothing.",
+                "± is one standard deviation, by the error model. The joints' errors are taken as independent.",
                 "The observer lags by 1 / gain, and understates shorter impacts. The residual does not lag, but "
                 "carries the noise of the accelerations.",
             ],
@@ -142,7 +164,10 @@ class Sensing(Result):
         size, rows = 3 if self.force_only else 6, list[list[Cell]]()
         for x in sorted(hardest_first(events)[:_CONTACTS_SHOWN], key=lambda x: x.start):
             times, wrench = [f"{x.start:.3f}", f"{x.end:.3f}"], np.round(x.wrench[:size], 6).tolist()
-            rows.append([*times, x.peak_force, *wrench, ", ".join(x.joints), place(x)])
+            force = None if np.isnan(x.peak_force) else force_text(x.peak_force, x.force_uncertainty)
+            rows.append(
+                [*times, force, *(wrench if x.at_frame else [None] * size), ", ".join(x.joints), place(x)]
+            )
         title = "Contacts" if len(rows) == len(events) else f"The {len(rows)} hardest contacts"
         note = f"The mean wrench at {self._where}, in N and N·m. A dash is what the torques do not tell."
         header = ["start (s)", "end (s)", "peak force", *COMPONENTS[:size], "joints", "link"]
@@ -150,9 +175,10 @@ class Sensing(Result):
 
     def _figures(self) -> Figures:
         caption = "The wrench of the surroundings on the robot. A line breaks where it is not observable."
+        caption += " The shade is two standard deviations." * (self.wrench_uncertainty is not None)
         yield caption, self._wrench_figure()
         if self._joints:
-            caption = "The external torque on each joint. Thresholds widen where a joint may be sticking."
+            caption = "The external torque on each joint. Thresholds widen where the model is less sure."
             yield caption, self._torque_figure()
 
     def _wrench_figure(self) -> Figure:
@@ -163,6 +189,11 @@ class Sensing(Result):
         for index, (part, unit) in enumerate(parts):
             for k, name in enumerate("xyz"):
                 draw(axes[index], self.t, self.wrench[:, 3 * index + k], name, color=COLOURS[k])
+                if (spread := self.wrench_uncertainty) is not None:
+                    rows = np.s_[:: 1 + len(self.t) // _SHADED_ROWS]
+                    middle, reach = self.wrench[rows, 3 * index + k], 2 * spread[rows, 3 * index + k]
+                    shade: dict[str, Any] = {"color": COLOURS[k], "alpha": 0.15, "linewidth": 0}
+                    axes[index].fill_between(self.t[rows], middle - reach, middle + reach, **shade)
             label(axes[index], part, y=unit)
         if self.level is not None:
             draw(axes[-1], self.t, self.level, color=INK)
@@ -186,14 +217,16 @@ class Sensing(Result):
             "residual": {"color": GREY, "linewidth": 0.6},
             "observer": {"color": COLOURS[0]},
         }
-        if self.thresholds is not None:
-            margin, (lower, upper) = (
-                np.where(np.isinf(self.thresholds), np.nan, self.thresholds),
-                self._details.band,
-            )
+        thresholds = self.thresholds if self._details.thresholds is None else self._details.thresholds
+        if thresholds is not None:
+            margins = np.broadcast_to(thresholds, self.observer.shape)
             # Matplotlib leaves a label that starts with "_" out of the legend.
-            for name, edge, shift in (("_threshold", lower, -margin), ("threshold", upper, margin)):
-                series[name], styles[name] = Outline.of(self.t, edge), {"color": RED, "linewidth": 0.7}
-                series[name].y = series[name].y + shift
+            for name, edge, sign in zip(
+                ("_threshold", "threshold"), self._details.band, (-1, 1), strict=True
+            ):
+                series[name], styles[name] = Outline(edge.shape[1]), {"color": RED, "linewidth": 0.7}
+                for _, core in windows(self.t):
+                    line = edge[core] + sign * margins[core]
+                    series[name].add(self.t[core], np.where(np.isinf(line), np.nan, line))
         units = [joint["unit"] for joint in self._joints.values()]
         return joint_plot([*self._joints], series, units=units, title="External joint torques", styles=styles)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any, Literal
@@ -18,6 +19,7 @@ from torqline._base.options import either, option
 from torqline._formats.logs.options import ALL_TIME, checked_span
 from torqline._formats.logs.stream import LogSource
 from torqline._jobs.channels.check import usable_channels
+from torqline._jobs.channels.delay import with_stated_delays
 from torqline._jobs.channels.faults import Channels
 from torqline._jobs.frictionless import with_friction_if
 from torqline._jobs.left_out import left_out
@@ -34,10 +36,12 @@ from torqline._jobs.measurements import (
 )
 from torqline._jobs.opening import compiling_meanwhile, opened
 from torqline._jobs.sensing.estimates import Baseline, Estimates, drift, learn, mean_residual
-from torqline._jobs.sensing.events import ContactEvent, contacts_in
-from torqline._jobs.sensing.observer import DEFAULT_GAIN, checked_thresholds, fresh_state, scanned
-from torqline._jobs.sensing.result import Sensing, SensingDetails, hardest_first, place
-from torqline._jobs.sensing.wrenches import COMPONENTS, WrenchSolver
+from torqline._jobs.sensing.events import contacts_in, fits_frame
+from torqline._jobs.sensing.learning import FreeMotion, learnt_errors
+from torqline._jobs.sensing.observer import DEFAULT_GAIN, Detector, checked_thresholds
+from torqline._jobs.sensing.result import Sensing, SensingDetails, force_text, hardest_first, place
+from torqline._jobs.sensing.stored import stored_errors
+from torqline._jobs.sensing.wrenches import COMPONENTS, WrenchSolver, force_size
 from torqline._log.log import Log
 from torqline._log.smoothing import low_pass
 from torqline._log.windows import Window, walk, windows
@@ -51,6 +55,8 @@ from torqline._robot.robot import Robot, mechanism_of, model_of
 _POOR_MODEL = 0.15  # RMS estimate in free motion, over RMS torque
 _FASTER = 1.5  # peak speed over that of the free motion
 _STILL = 0.02  # rad/s or m/s
+_LASTING = 0.5  # of the log; contacts that fill more may be a changed robot
+_ROUGH = 0.1  # of the largest external torque: the tolerance of the others, where no threshold tells
 
 _note, _unknown = partial(Diagnostic, severity="note"), partial(Diagnostic, severity="unknown")
 
@@ -62,7 +68,7 @@ def sense(
     *,
     free: LogSource | tuple[float | None, float | None] | None = None,
     thresholds: ArrayLike | None = None,
-    gain: float = DEFAULT_GAIN,
+    gain: float | None = None,
     axes: Literal["world", "local"] = "world",
     force_only: bool | None = None,
     trust_torques: bool = False,
@@ -76,9 +82,11 @@ def sense(
     Args:
         log: a path or a Trajectory, with measured torques.
         frame: where the wrench acts; by default, the arm's tip.
-        free: a log without contact, or such a span (start, end) of `log`, to learn thresholds from.
-        thresholds: in its place, one torque or (nv,). With neither, contacts are not looked for.
-        gain: the observer's, in 1/s. It lags by 1 / gain. Higher is quicker and noisier.
+        free: a log without contact, or such a span (start, end) of `log`, to learn the model's error from. By
+            default, the error model that `identify` gave the robot counts. It aims at one false alarm an hour.
+        thresholds: in its place, one torque or (nv,). With none of the three, contacts are not looked for.
+        gain: the observer's, in 1/s. It lags by 1 / gain. Higher is quicker and noisier. By default, the error
+            model's, which is chosen from the noise; or else 100.
         axes: those of the wrench: the world's or the frame's.
         force_only: take the moment about the frame's origin to be zero, which steadies the force. By default,
             only if fewer than six axes move the frame.
@@ -90,7 +98,8 @@ def sense(
 
     Rotor inertia is always included. The arrays of a long log are mapped from disk, so memory stays bounded.
     """
-    robot, gain = with_friction_if(friction, checked_robot(robot)), positive("the gain", gain, "1/s")
+    robot = with_friction_if(friction, checked_robot(robot))
+    gain = None if gain is None else positive("the gain", gain, "1/s")
     trusted = boolean("trust_torques", trust_torques)
     if free is not None and thresholds is not None:
         raise TorqlineError(f"{option('free')} and {option('thresholds')} both set the thresholds. Keep one.")
@@ -100,28 +109,51 @@ def sense(
     force_only = None if force_only is None else boolean("force_only", force_only)
     solver = WrenchSolver(robot, frame, axes, force_only)
 
+    stored = stored_errors(robot, gain) if free is None and limits is None else None
+    plain = Detector(robot, gain or DEFAULT_GAIN, limits)
+    first = Detector(stored[0], stored[1].gain, errors=stored[1]) if isinstance(stored, tuple) else plain
+
     with compiling_meanwhile(
         robot,
-        lambda q, v, _: solver.solve(q, v * np.nan),
-        lambda q, v, tau: scanned(robot, gain, fresh_state(robot), q, v, tau, np.ones((len(q), 1))),
+        lambda q, v, _: (
+            solver.with_uncertainty(q, v * np.nan, v) if first.errors else solver.solve(q, v * np.nan)
+        ),
+        lambda q, v, tau: first.scanned(first.start, q, v, tau, np.ones((len(q), 1))),
         lambda q, v, a: [robot.inverse_dynamics(q, v, a, friction=x) for x in (False, True)],
         lambda q, *_: low_pass(np.arange(len(q), dtype=float), q, 0.1),
     ):
         rows = opened(log, robot, reading | {"span": span})
         channels = _checked(robot, rows, trusted, free_span)
     bias = None if tare is None else mean_residual(rows, channels, checked_span(tare, "tare"))
-    baseline = None
+    detector, baseline = Detector(channels.robot, plain.gain, limits), None
     if is_span(free):
-        baseline = learn(Estimates(rows, channels, solver, gain, tare=bias, until=free_span[1]), free_span)
+        baseline = learn(
+            Estimates(rows, channels, solver, detector, tare=bias, until=free_span[1]), free_span
+        )
     elif free is not None:
         other = opened(free, robot, {} if isinstance(free, Trajectory | Log) else reading)  # type: ignore[arg-type]
-        baseline = learn(Estimates(other, _checked(robot, other, trusted, ALL_TIME), solver, gain), ALL_TIME)
-        if baseline.channels.delays.any() and not channels.delays.any():  # a contact can hide a delay
-            channels = channels.with_delays(baseline.channels.delays)
-    limits = baseline.thresholds if baseline else limits
+        theirs = _checked(robot, other, trusted, ALL_TIME)
+        baseline = learn(Estimates(other, theirs, solver, Detector(theirs.robot, plain.gain)), ALL_TIME)
+        if theirs.delays.any() and not channels.delays.any():  # a contact can hide a delay
+            channels = channels.with_delays(theirs.delays)
+    if baseline:
+        errors = learnt_errors([FreeMotion(baseline.channels.robot, baseline.motion)], gain)
+        if errors is None:
+            cause, fix = "too few torques were measured to learn from.", "Choose other motion."
+            raise TorqlineError(cause, code="too-few-rows", fix=fix, place=baseline.name)
+        detector = Detector(channels.robot, errors.gain, errors=errors)
+    elif first.errors and first.errors.past_gear == rows.motion.tau_past_gear:
+        detector, channels = first, replace(channels, robot=first.robot)
+    elif first.errors:
+        cause = (
+            "The robot's errors were learnt from torques on the other side of the gear, so they do not count."
+        )
+        stored = Diagnostic(
+            "stale-errors", cause, f"Say where they were measured with {option('torque_at')}."
+        )
     with progress(f"Sensing {rows.name}") as rows.on_progress:
-        estimates = Estimates(rows, channels, solver, gain, thresholds=limits, tare=bias)
-    return _Assessment(estimates, baseline).result()
+        estimates = Estimates(rows, channels, solver, detector, tare=bias)
+    return _Assessment(estimates, baseline, stored if isinstance(stored, Diagnostic) else None).result()
 
 
 def _checked(robot: Robot, log: Log, trusted: bool, free_span: Span) -> Channels:
@@ -137,20 +169,25 @@ def _checked(robot: Robot, log: Log, trusted: bool, free_span: Span) -> Channels
 class _Assessment:
     """The contacts, the statistics and the sentences of one pass over a log."""
 
-    def __init__(self, estimates: Estimates, baseline: Baseline | None) -> None:
+    def __init__(self, estimates: Estimates, baseline: Baseline | None, stale: Diagnostic | None) -> None:
+        self.errors, self.stale = estimates.detector.errors, stale
         self.estimates, self.baseline, self.channels = estimates, baseline, estimates.channels
         self.robot, self.frame = estimates.solver.robot, estimates.solver.frame
         self.axes, self._names = coordinates(model_of(self.robot)), partial(joint_list, self.robot)
-        motion, thresholds = estimates.motion, estimates.thresholds
+        motion = estimates.motion
         self.sample = Sample.of(self.robot, with_torques(motion, estimates.observer))
-        self.events = None if thresholds is None else contacts_in(estimates)
-        self.drift = np.zeros(self.robot.nv) if thresholds is None else drift(self.sample.tau, thresholds)
+        self.usual = np.median(estimates.thresholds[self.sample.picked], axis=0)  # thresholds
+        self.constants = baseline.thresholds if baseline else estimates.detector.thresholds
+        self.events = contacts_in(estimates) if estimates.judges else None
+        self.drift = drift(self.sample.tau, self.usual) if estimates.judges else np.zeros(self.robot.nv)
+        touched = sum(x.end - x.start for x in self.events or ())
+        self.is_lasting = bool(self.errors) and touched > _LASTING * (motion.t[-1] - motion.t[0])
         series = estimates.residual, estimates.observer, estimates.force[:, None]
         self.residual, self.observer, force = walk(lambda x: tallied(motion, x.__getitem__), series)
         self.peak_force, self.peak_time = float(force.peak[0]), float(force.peak_time[0])
         self.observable = dict(zip(COMPONENTS, self._observable_shares(), strict=True))
         # Nothing is sensed on a joint that has no torque, or for which no threshold could be learnt.
-        unlearnt = [x.name for x in compress(self.axes, np.isinf(baseline.thresholds))] if baseline else []
+        unlearnt = [x.name for x in compress(self.axes, np.isinf(self.usual))] if self.errors else []
         self.unwatched = [x for x in self.robot.joint_names if x in (*self.channels.unmeasured, *unlearnt)]
         self.unknowns = tuple(self._unknowns())
 
@@ -158,13 +195,24 @@ class _Assessment:
         found, t, missed = self.estimates, self.estimates.motion.t, self.unknowns or self.unwatched
         is_clear = self.events == () and not (missed or self.channels.faults)
         inputs = {"Log": found.log.summary, "Observer gain": f"{found.gain:g} 1/s"}
-        if found.thresholds is not None:
-            inputs["Thresholds"] = f"learnt from {self.baseline.name}" if self.baseline else "given"
+        robot = None
+        if self.errors:
+            source = f"learnt from {self.baseline.name}" if self.baseline else "the robot's"
+            inputs["Error model"] = (
+                f"{source}; a contact starts at {self.errors.margin:g} standard deviations"
+            )
+            model = replace(
+                with_stated_delays(model_of(self.robot), self.channels.delays), errors=self.errors
+            )
+            robot = Robot(model, mechanism_of(self.robot).kernels)
+        elif found.judges:
+            inputs["Thresholds"] = "given"
+        details = SensingDetails(self._values(), inputs, (found.lower, found.upper))
         return Sensing(
             summary=self._summary(),
             findings=(*self._on_torques(), *self._on_detection(), *self._on_wrench(), *self._on_rest()),
             events=self.events,
-            thresholds=found.thresholds,
+            thresholds=self.constants,
             frame=self.frame,
             force_only=found.solver.force_only,
             t=t,
@@ -173,10 +221,13 @@ class _Assessment:
             wrench=found.wrench,
             unknown=((float(t[0]), float(t[-1])),) if left_out(self.robot) else self.channels.unknown,
             tare=found.tare,
-            level=None if found.thresholds is None else found.level,
+            level=found.level if found.judges else None,
             verdict="fail" if self.events else "pass" if is_clear else "not checked",
             unknowns=self.unknowns,
-            _details=SensingDetails(self._values(), inputs, (found.lower, found.upper)),
+            _details=details._replace(thresholds=found.thresholds) if self.errors else details,
+            wrench_uncertainty=found.uncertainty,
+            robot=robot,
+            gain=found.gain,
         )
 
     def _values(self) -> dict[str, Any]:
@@ -187,12 +238,14 @@ class _Assessment:
             "rms_observer": self.observer.rms,
             "peak_residual": self.residual.peak,
             "rms_residual": self.residual.rms,
-            "threshold": [None] * len(self.axes) if found.thresholds is None else found.thresholds,
+            "threshold": [None] * len(self.axes) if self.constants is None else self.constants,
+            "median_threshold": self.usual if found.judges else [None] * len(self.axes),
         }
         return {
             "robot": self.robot.name,
             "axes": found.solver.axes,
             "gain": found.gain,
+            "margin": self.errors and self.errors.margin,
             "rows": len(found.motion),
             "duration": self.observer.duration,
             "peak_force": self.peak_force,
@@ -228,13 +281,8 @@ class _Assessment:
         overlaps = (start <= last and first <= end for start, end in self.channels.unknown)
         return bool(self.channels.unmeasured) or any(overlaps)
 
-    def _force_text(self, force: float, span: Span) -> str:
-        return f"{force:.3g} N" + " or more (a lower bound)" * self._lacks_torques(span)
-
-    def _is_elsewhere(self, contact: ContactEvent) -> bool:
-        """Whether it is on another body than the frame. Its wrench at the frame then means nothing."""
-        body_of = model_of(self.robot).body_of
-        return bool(contact.links) and body_of[self.frame] not in {body_of[x] for x in contact.links}
+    def _force_text(self, force: float, span: Span, uncertainty: float = np.nan) -> str:
+        return f"{force_text(force, uncertainty)} N" + " or more (a lower bound)" * self._lacks_torques(span)
 
     def _unknowns(self) -> Iterator[str]:
         if spans := self.channels.unknown:
@@ -249,6 +297,12 @@ class _Assessment:
         parts = [self._what_was_seen()]
         if self.events and (joints := self._names(self.drift)):
             parts += [f"The estimate on {joints} drifts slowly, which can pass for a contact."]
+        if self.is_lasting:
+            parts += [
+                "Contact fills most of the log, as it would if the payload or the friction had changed."
+            ]
+        if self.stale:
+            parts += ["Contacts were not looked for: the robot's error model does not fit."]
         if self.unwatched:
             parts += [f"What acts on {in_words(self.unwatched)} alone is unknown."]
         return " ".join([*parts, *self.unknowns])
@@ -257,14 +311,23 @@ class _Assessment:
         if self.events is None:
             if np.isnan(self.peak_force):
                 return f"No force at {self.frame} is observable along this log."
+            row = int(np.searchsorted(self.estimates.motion.t, self.peak_time))
+            q, torque = self.estimates.motion.q[row], self.estimates.observer[row]
+            least = np.full(len(torque), _ROUGH * np.nanmax(np.abs(torque)) + 1e-12)
+            if not fits_frame(self.robot, self.frame, q, torque, least, self.peak_force):
+                largest = self._largest(self.observer.peak)
+                return f"The external torque peaks at {largest}. It does not fit a force at {self.frame}."
             force = self._force_text(self.peak_force, ALL_TIME)
             return f"The force at {self.frame} peaks at {force}, at {self.peak_time:.3f} s."
         if self.events:
             x, count = hardest_first(self.events)[0], len(self.events)
             text = "One contact," if count == 1 else f"{count:,} contacts. The hardest is"
             text += f" from {x.start:.3f} s to {x.end:.3f} s" + (f", on {place(x)}" if place(x) else "")
-            if not (np.isnan(x.peak_force) or self._is_elsewhere(x)):
-                text += f", with a peak of {self._force_text(x.peak_force, (x.start, x.end))} at {self.frame}"
+            if not np.isnan(x.peak_force):
+                force = self._force_text(x.peak_force, (x.start, x.end), x.force_uncertainty)
+                text += f", with a peak of {force} at {self.frame}"
+            elif not x.at_frame:
+                text += f", felt by {in_words(x.joints)}. It does not fit a force at {self.frame}"
             return f"{text}."
         if self.unknowns:
             return "A contact cannot be ruled out, though none was seen."
@@ -303,8 +366,10 @@ class _Assessment:
                 f"of the rows, as happens {why}. Those values are left as NaN."
             )
             yield _note("unobservable", cause, "" if force_only else fix)
-        if spans := [(x.start, x.end) for x in self.events or () if self._is_elsewhere(x)]:
-            cause = f"The contact {when(spans)} is not on the body of {frame}, so its wrench means nothing."
+        if spans := [(x.start, x.end) for x in self.events or () if not x.at_frame]:
+            cause = (
+                f"The contact {when(spans)} does not fit a contact at {frame}, so its wrench means nothing."
+            )
             fix = f"Name a frame of the touched link with {option('frame')}."
             yield Diagnostic("contact-elsewhere", cause, fix)
 
@@ -332,27 +397,43 @@ class _Assessment:
             yield _note("static-friction", f"{joints} stood still. {cause}")
 
     def _on_detection(self) -> Iterator[Diagnostic]:
-        if self.events is None:
+        if self.stale:
+            yield self.stale
+        elif self.events is None:
             cause = "Contacts were not looked for, and the estimates include every error of the model."
-            fix = f"To learn thresholds, name a log or a span without contact with {option('free')}."
+            fix = f"Calibrate the robot, or name a log or a span without contact with {option('free')}."
             yield _note("no-thresholds", cause, fix)
         if self.events and "v" in self.estimates.motion.derived:
             cause = "The filter that derived the velocities looks ahead, so a live loop would detect a little later."
             yield _note("early-detection", cause)
+        yield from self._on_errors()
         if not (free := self.baseline):
             return
         if free.disturbances:
             times = when([[sum(span) / 2] * 2 for span in free.disturbances])
             cause = f"The free motion has a brief disturbance {times}, which was left out of the thresholds."
             yield Diagnostic("free-motion-disturbed", cause)
-        if np.isfinite(free.force.peak[0]):
-            sizes = f"{free.force.rms[0]:.3g} N RMS, and at worst {free.force.peak[0]:.3g} N"
-            yield _note("noise-floor", f"Without contact, noise and the model's errors read as {sizes}.")
         torque = np.linalg.norm(root_mean_square(free.sample.tau))
         if np.sqrt(np.nansum(free.error**2)) > _POOR_MODEL * torque:
             cause = "The model misses much of the torque in free motion, so thresholds are high and forces are rough."
             fix = f"Calibrate it with `{either('torqline.identify', 'torqline identify')}`."
             yield Diagnostic("poor-model", cause, fix)
-        if joints := self._names(self.sample.top_speed > _FASTER * free.sample.peak_speed + _STILL):
-            cause = f"{joints} moved much faster than in the free motion, so errors of the model may pass for contacts."
-            yield Diagnostic("free-motion-too-slow", cause, "Learn thresholds from a motion like this one.")
+
+    def _on_errors(self) -> Iterator[Diagnostic]:
+        if not self.errors or (uncertainty := self.estimates.uncertainty) is None:
+            return
+        cause = "The thresholds follow the state, and aim at one false alarm an hour in motion like that learnt from."
+        sizes = force_size(uncertainty[self.sample.picked])
+        if len(sizes := sizes[~np.isnan(sizes)]):
+            cause += f" The force is unsure by {np.median(sizes):.2g} N as a rule, and by up to {sizes.max():.2g} N."
+        yield _note("noise-floor", cause)
+        if self.is_lasting:
+            cause = "Contact fills most of the log. A payload or friction unlike the calibration's looks the same."
+            yield Diagnostic(
+                "lasting-contact", cause, "If nothing touched the robot, calibrate it as it is now."
+            )
+        learnt = {x.name: x.top_speed for x in self.errors.joints}
+        top = np.array([learnt.get(x.name, np.inf) for x in self.axes])
+        if joints := self._names(self.sample.top_speed > _FASTER * top + _STILL):
+            cause = f"{joints} moved much faster than when the errors were learnt, so the thresholds are extrapolated."
+            yield Diagnostic("free-motion-too-slow", cause, "Learn them from a motion like this one.")

@@ -56,13 +56,22 @@ class WrenchSolver:
 
         Where joints outnumber the unknowns, each counts by the inverse of its `noise` (nv,).
         """
+        weights = np.ones(self.robot.nv) if noise is None else 1 / (noise * self._torque_scale)
+        return self._solved(q, torque, np.maximum(weights / (weights.max() or 1.0), 1e-3), False)[0]
+
+    def with_uncertainty(self, q: Array, torque: Array, deviations: Array) -> tuple[Array, Array]:
+        """As `solve`, and the wrench's standard deviations, given those (N, nv) of independent errors in `torque`."""
+        scaled = np.where(np.isnan(torque), 0.0, deviations * self._torque_scale)
+        largest = np.maximum(reduce(np.maximum, scaled.T), 1e-300)[:, None]
+        wrench, variances = self._solved(q, torque, 1 / np.maximum(scaled / largest, 1e-3), True)
+        return wrench, np.sqrt(variances) * largest
+
+    def _solved(self, q: Array, torque: Array, weights: Array, with_variances: bool) -> list[Array]:
         jacobian = self.robot.jacobian(q, self.frame)
         if self.axes == "local":
             back = self.robot.pose(q, self.frame)[:, None, :3, :3].swapaxes(-1, -2)
             jacobian = (back @ jacobian.reshape(len(q), 2, 3, -1)).reshape(jacobian.shape)
         size, known = len(self._wrench_scale), ~np.isnan(torque)
-        weights = np.ones(self.robot.nv) if noise is None else 1 / (noise * self._torque_scale)
-        weights = np.maximum(weights / (weights.max() or 1.0), 1e-3)
         kernels = _kernels(size, self.robot.nv)
         scales = self._wrench_scale, self._torque_scale * known, weights**2
         system, normal, right, doubtful = kernels[0].run([jacobian, np.where(known, torque, 0.0), *scales])
@@ -79,10 +88,11 @@ class WrenchSolver:
             if not len(rows):
                 break
         system[rows] = part
-        wrench = np.full((len(q), 6), np.nan)
-        scaled, leaks = kernels[2].run([system, normal, right])
-        wrench[:, :size] = np.where(leaks < _LEAK**2, scaled * self._wrench_scale, np.nan)
-        return wrench
+        leaks, *results = kernels[2 + with_variances].run([system, normal, right])
+        found = list(np.full((len(results), len(q), 6), np.nan))
+        for power, (whole, scaled) in enumerate(zip(found, results, strict=True), 1):
+            whole[:, :size] = np.where(leaks < _LEAK**2, scaled * self._wrench_scale**power, np.nan)
+        return found
 
 
 @cache
@@ -91,10 +101,11 @@ def _kernels(size: int, nv: int) -> list[Call]:
     half = size * (size + 1) // 2
     system = (half + size * size,)  # the lower half of Vᵀ J Jᵀ V, and then Vᵀ
     given = {"jacobian": (6, nv), "torque": (nv,), "rows": (size,), "columns": (nv,), "weights": (nv,)}
+    solved = {"system": system, "normal": (half,), "right": (size,)}
     definitions = (
         Definition(_products, given, [system, (half,), (size,), ()]),
         Definition(partial(_sweep, size), {"system": system}, [system, ()]),
-        Definition(_solution, {"system": system, "normal": (half,), "right": (size,)}, [(size,), (size,)]),
+        *(Definition(partial(_solution, x), solved, [(size,)] * (2 + x)) for x in (False, True)),
     )
     return [Call(Kernel(x)) for x in definitions]
 
@@ -155,8 +166,10 @@ def _sweep(size: int, _: Vector, system: Vector) -> list[Any]:
     return [following, [dot(rest, rest) * reciprocal(trace * trace)]]
 
 
-def _solution(_: Vector, system: Vector, normal: Vector, right: Vector) -> list[Any]:
-    """The least-squares wrench in the directions that J observes; and how much of each component lies in the others."""
+def _solution(with_variances: bool, _: Vector, system: Vector, normal: Vector, right: Vector) -> list[Any]:
+    """How much of each component lies in directions that J hides; the least-squares wrench in the others; and the
+    diagonal of its covariance.
+    """
     size = len(right)
     squares = [row[i] for i, row in enumerate(_symmetric(system, size))]
     least = maximum(_WEAKEST**2 * reduce(maximum, squares), 1e-20)
@@ -164,10 +177,12 @@ def _solution(_: Vector, system: Vector, normal: Vector, right: Vector) -> list[
     seen = [[x * (1.0 - hide) for x in vector] for vector, hide in zip(vectors, hidden, strict=True)]
     turned = [[dot(row, vector) for row in _symmetric(normal, size)] for vector in seen]
     reduced = _symmetric([dot(seen[i], turned[j]) + hidden[i] * float(i == j) for i, j in _lower(size)], size)
-    (amounts,), _fault = solve_symmetric(reduced, [[[dot(vector, right)] for vector in seen]])
+    rights = [[[dot(vector, right)] for vector in seen], *[seen] * with_variances]
+    (amounts, *spread), _fault = solve_symmetric(reduced, rights)
     components = transposed(vectors)
     wrench = [dot(x, [y for (y,) in amounts]) for x in components]
-    return [wrench, [dot(_times(x, x), hidden) for x in components]]
+    variances = ([dot(x, y) for x, y in zip(components, transposed(z), strict=True)] for z in spread)
+    return [[dot(_times(x, x), hidden) for x in components], wrench, *variances]
 
 
 def force_size(wrench: Array) -> Array:
