@@ -44,11 +44,11 @@ def sensing(path):
         tau = real.inverse_dynamics(m.q, m.v, m.a, wrenches=[tq.Wrench("tool", force)])
         return tq.Trajectory(m.t, m.q, m.v, m.a, rng.normal(tau, 0.1 + 0.5 * np.abs(m.v)))
 
-    fitted = tq.identify(robot, record([0.5, 0.4, 0.3, 0.6, 0.45, 0.35], [0, 0, 0])).robot
+    fit = tq.identify(robot, record([0.5, 0.4, 0.3, 0.6, 0.45, 0.35], [0, 0, 0]))
     with tempfile.TemporaryDirectory() as folder:
         log, m = Path(folder) / "log.npz", record(0.4, [0, 0, -20])
         np.savez(log, t=m.t, q=m.q, v=m.v, tau=m.tau)
-        fitted.save(Path(folder) / "fitted.toml")
+        fit.save(Path(folder) / "fitted.toml")
         plot(["sense", Path(folder) / "fitted.toml", log, "--frame", "tool"], path)
 
 
