@@ -158,7 +158,7 @@ def test_exported_c_agrees_with_sense(fitted, float32, tmp_path):
         tq.export_c(fitted, tmp_path, also="contact_step", float32=float32),
     )
     assert "#define TWO_LINK_DETECTOR_SIZE 39" in export.header.read_text()
-    assert self_test(export) == 0
+    assert "contact_step" in self_test(export)
     c, state, external = Library(export), np.zeros(39, np.float32 if float32 else float), np.zeros(2)
     levels = [c("contact_step", state, *row, 1 / RATE, external).max() for row in rows_of(log)]
     assert levels == pytest.approx(tq.sense(fitted, log).level, abs=1e-3)

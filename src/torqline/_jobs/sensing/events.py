@@ -76,6 +76,7 @@ def _contact_rows(motion: Trajectory, level: Array) -> list[slice]:
 def _released(estimates: Estimates, rows: slice) -> slice:
     """Without the estimate's last decay. That has the rate K, so level · exp(K t / 2) peaks where it starts."""
     t = estimates.motion.t
+    rows = slice(rows.start, rows.stop - int((estimates.level[rows][::-1] >= 1).argmax()))
     tail = slice(max(rows.start, int(np.searchsorted(t, t[rows.stop - 1] - 20 / estimates.gain))), rows.stop)
     scores = np.nan_to_num(estimates.level[tail]) * np.exp(estimates.gain / 2 * (t[tail] - t[rows.stop - 1]))
     return slice(rows.start, tail.start + int(scores.argmax()) + 1)
