@@ -43,6 +43,15 @@ def complete(
     return full_q, full_v, full_a
 
 
+def derived_again(
+    joints: Sequence[Joint], t: Array, q: Array, v: Array, a: Array, derived: Sequence[str], cutoff: float
+) -> tuple[Array, Array]:
+    """v and a, with those named in `derived` at another cutoff. Runs that are too short keep what they had."""
+    blank = np.full(v.shape, np.nan)
+    _, new_v, new_a = complete(joints, t, q, blank if "v" in derived else v, blank, cutoff, Events("ignore"))
+    return _either(new_v, v), _either(new_a, a)
+
+
 def spectra(
     joints: Sequence[Joint], t: Array, q: Array, v: Array, a: Array
 ) -> Iterator[tuple[object, Spectrum]]:

@@ -84,6 +84,9 @@ class Joint:
     dahl_displacement: float = key(POSITION, "Dry friction builds up over this travel.", 0.0, NOT_NEGATIVE)
     lead: float = key(LENGTH, "A helical joint's travel for each turn. Negative if left-handed.", 0.0, ANY)
     torque_delay: float = key(SECONDS, "By how long its logged torque lags the motion.", 0.0, ANY)
+    least_cutoff: float = key(
+        NUMBER, "In Hz. No automatic cutoff of a log with torques is lower.", 0.0, NOT_NEGATIVE
+    )
 
     @property
     def type(self) -> JointType:

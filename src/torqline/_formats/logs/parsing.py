@@ -89,6 +89,8 @@ def parsed(
         cutoff = (
             automatic_cutoff(samples, joints) if options.cutoff is None else float(options.cutoff) or None
         )
+    if options.cutoff is None and cutoff and cells.present["tau"].any():
+        cutoff = max(cutoff, min(max(x.least_cutoff for x in joints), 0.4 * rate))
     if options.cutoff and cutoff and 2 * cutoff >= rate:
         cause = f"a cutoff of {cutoff:g} Hz needs over twice that rate, and the log has {rate:.4g} Hz."
         raise TorqlineError(

@@ -171,6 +171,7 @@ class LogReader:
         if options.currents and not axes.currents:
             cause = "currents need torque constants, and the robot has none."
             fix = "State them and the gear ratios under [transmission], in a file that extends this one."
+            fix += " Or let identify find them, from a run with a known payload."
             raise TorqlineError(cause, code="no-transmission", fix=fix)
         from_efforts = options.currents and not self.has_currents
         efforts = [_effort_of(motor, axes) for motor in axes.currents if from_efforts]

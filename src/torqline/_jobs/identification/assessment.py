@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -67,7 +67,7 @@ class Assessment:
     """A fit of the `stated` robot, validated. With `only`, a tilt is no part of the fit, and makes it poor."""
 
     def __init__(self, fit: Fit, stated: Robot, only: bool) -> None:
-        self.unknowns, self.data, self.solution, self.tilt, self.factors = fit
+        self.unknowns, self.data, self.solution, self.tilt, self.factors, self.bandwidth = fit
         unknowns, solution = self.unknowns, self.solution
         self.stated, self.only, self._names = stated, only, partial(joint_list, stated)
         self.fitted = unknowns.applied(solution.z, solution.shafts)
@@ -87,6 +87,9 @@ class Assessment:
             model = with_constants(model, self.factors)
         if not self.data.on_feet:
             model = with_stated_delays(model, self.data.delays)
+        if cutoff := self.data.cutoff:
+            joints = (replace(x, least_cutoff=cutoff) if x in model.named_joints else x for x in model.joints)
+            model = replace(model, joints=tuple(joints))
         faults = [*self._misfits(), *self._faults(), *left_out(self.stated)]
         spectra = np.linalg.eigvalsh([pseudo_inertia(x) for x in self.fitted.inertial_parameters])
         ratios = {drive.name: dict(drive.ratios) for drive in model.drives}
@@ -104,13 +107,27 @@ class Assessment:
             validated_on=tuple(x.held_text for x in trials if x.held),
             bandwidth=self.data.bandwidth,
             robot=self.fitted if model is model_of(self.fitted) else Robot(model),
+            cutoff=self.data.fitted[0].log.motion.cutoff,
+            fit_bandwidth=self.bandwidth,
             torque_factors=self.factors,
+            torque_constants=self._constants(),
             tilt=self.tilt.angle if self.tilt else 0.0,
             _validation=self.validation,
             _inputs=tuple(x.log.name for x in trials if os.path.exists(x.log.name)),
             _logs=tuple(x.log.summary for x in trials),
             _warnings=tuple(note.at(x.log.name) for x in trials for note in x.log.notes),
         )
+
+    def _constants(self) -> dict[str, Estimate] | None:
+        if not (self.factors and self.from_current):
+            return None
+        return {
+            x.name: Estimate(
+                k * y.value, abs(k) * y.uncertainty, np.nan if self.data.guessed else k, y.determined
+            )
+            for x in model_of(self.stated).drives
+            if (k := x.motor.torque_constant) and (y := self.factors.get(x.name))
+        }
 
     def _joints(self) -> dict[str, JointFit]:
         """Of every entry of τ."""
@@ -247,6 +264,16 @@ class Assessment:
         for trial in trials:
             for fault in (x for x in trial.channels.faults if not (tilt and x.kind == "scale")):
                 yield fault.text.at(trial.log.name) if len(trials) > 1 else fault.text
+        if cutoff := self.data.cutoff:
+            cause = (
+                f"Rates derived with a cutoff of {cutoff:g} Hz predict held-out torques best, and were used."
+            )
+            yield _note("chosen-cutoff", f"{cause} With the fitted robot, no automatic cutoff is lower.")
+        if self.bandwidth < self.data.bandwidth:
+            cause = (
+                f"A fit to what is below {self.bandwidth:g} Hz predicts held-out torques best, and was used."
+            )
+            yield _note("chosen-bandwidth", cause)
         if tilt:
             gravity = f"the torques show a gravity of {_gravity_text(tilt)} m/s², which the fitted robot has"
             yield _note("tilted-base", f"The base is tilted by {np.degrees(tilt.angle):.1f}°: {gravity}.")
@@ -268,9 +295,10 @@ class Assessment:
                 )
             return
         if unsure := in_words(name for name, x in factors.items() if not x.determined):
-            cause = (
-                f"The payload shows too little on {unsure}, so the torques there stay as they were logged."
-            )
+            outcome = "the torques there stay as they were logged"
+            if self.data.guessed:
+                outcome = "the constants there are a guess, and so is the scale of every torque and drive term there"
+            cause = f"The payload shows too little on {unsure}, so {outcome}."
             yield Diagnostic(
                 "undetermined-constants", cause, "A heavier payload, off the last axis, shows more."
             )

@@ -49,7 +49,7 @@ Chooser = Callable[[Array], Mask]  # from times to rows: `Split.fitted` or `Spli
 FOLDS = 8
 _SIGN_VALUES = 500_000  # of the projections, in the check of signs
 _HELD_BACK = ((3 / 8, 4 / 8), (7 / 8, 1.0))  # shares of the time in motion
-_BANDWIDTH = 20.0  # Hz
+BANDWIDTH = 20.0  # Hz
 _FEWEST_ROWS = 30
 _REST_SPEED = 0.005  # of the joint's peak speed
 _USUAL_SPEED = 2.0  # stands in for the peak of a joint that did not move
@@ -107,6 +107,11 @@ class Split:
         return f"{self.log.name}, {' and '.join(map(span_text, self.held))}"
 
 
+def mixed(tau: Array, matrix: Array) -> Array:
+    """tau · matrixᵀ, in which an empty cell spoils only what depends on it."""
+    return np.where(np.isnan(tau) @ (np.abs(matrix.T) > 1e-12), np.nan, np.nan_to_num(tau) @ matrix.T)
+
+
 def _inside(t: Array, spans: Sequence[Span]) -> Mask:
     inside = np.zeros(len(t), bool)
     for start, end in spans:
@@ -125,10 +130,7 @@ class TrialLog(Split):
     correction: Array | None = None  # (nv, nv), from the logged torques to the true ones
 
     def corrected(self, tau: Array) -> Array:
-        if self.correction is None:
-            return tau
-        unknown = np.isnan(tau) @ (self.correction.T != 0)
-        return np.where(unknown, np.nan, np.nan_to_num(tau) @ self.correction.T)
+        return tau if self.correction is None else mixed(tau, self.correction)
 
     @cached_property
     def motion(self) -> Trajectory:
@@ -177,6 +179,8 @@ class Dataset:
     torque: Array  # RMS; zero where none was measured
     bandwidth: float  # Hz, of the low-pass on both the model and the torques
     stiction: Mask  # the joints with dry friction
+    cutoff: float | None = None  # Hz, if held-out rows favour it over the reader's
+    guessed: bool = False  # whether the torque constants are a first guess, because the robot states none
 
     @property
     def fitted(self) -> list[TrialLog]:
@@ -330,7 +334,7 @@ def checked_dataset(robot: Robot, splits: Sequence[Split], trusted: bool, bandwi
         causes = "".join(f" {fault.text}" for x in trials if x.span for fault in x.channels.faults)
         cause = f"no torque was measured on the joints that move ({joint_list(robot, pool.moves)}).{causes}"
         raise TorqlineError(cause, code="no-torques", place=place)
-    bandwidth = bandwidth or min(_BANDWIDTH, *(x.log.motion.cutoff or np.inf for x in trials))
+    bandwidth = bandwidth or min(BANDWIDTH, *(x.log.motion.cutoff or np.inf for x in trials))
     return Dataset(robot, tuple(trials), pool, torque, float(bandwidth), np.zeros(robot.nv, bool))
 
 

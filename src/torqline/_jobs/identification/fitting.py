@@ -16,9 +16,9 @@ from scipy.linalg import null_space
 from torqline._base.errors import TorqlineError
 from torqline._base.numbers import Array
 from torqline._dynamics.dynamics import Dynamics
-from torqline._jobs.channels.delay import drive_columns, find_delays, probe_rows, stated_delays
+from torqline._jobs.channels.delay import probe_rows
 from torqline._jobs.identification.bodies import SIZE, payload_body
-from torqline._jobs.identification.dataset import FOLDS, Dataset, Mask, TrialLog
+from torqline._jobs.identification.dataset import BANDWIDTH, FOLDS, Dataset, Mask, TrialLog
 from torqline._jobs.identification.laws import with_chosen_laws
 from torqline._jobs.identification.least_squares import (
     NormalEquations,
@@ -28,27 +28,25 @@ from torqline._jobs.identification.least_squares import (
     estimate,
 )
 from torqline._jobs.identification.results import Estimate
+from torqline._jobs.identification.tuning import PROBED_VALUES, best_bandwidth, tuned
 from torqline._jobs.identification.unknowns import Unknowns
-from torqline._log.runs import gap_rows
 from torqline._model.drives import Drive
 from torqline._model.model import Model
 from torqline._model.transmission import load_shares, transmission
-from torqline._robot.dahl import DahlStates
 from torqline._robot.function import call_of
 from torqline._robot.robot import Robot, mechanism_of, model_of
 from torqline._trace.integrators import stepped
 from torqline._trace.scalar import Vector
 
-_PROBED_VALUES = 1_500_000  # of the regressor, in the search for a delay or a tilt
 _FEWEST_SAMPLES, _FEWEST_ROWS, _MOST_ROWS = 10, 100, 800
-_DISPLACEMENTS = (3e-4, 2e-3, 1e-2)  # rad
 _LEAST_TILT = np.radians(0.5)
 _TILT_GAIN = 0.5  # a tilt must cut the squared error to this share, in the geometric mean over the joints
 _ROWS_A_SAMPLE = 4  # the model's errors are not white, so a row counts for less than one sample
 
-_PRIOR = 0.3  # the standard deviation of e
+_PRIOR, _PRIOR_OF_GUESS = 0.3, 1.0  # the standard deviation of e
 _TURN = 0.3  # rad, that of a turn of gravity
-_DETERMINED = 0.03  # a factor that is less sure is not used
+# A factor is used if it is this sure; or roughly known, where the constant is clearly wrong or only a guess.
+_DETERMINED, _ROUGH = 0.03, 0.15
 _BIN = 0.04  # s; rows are averaged over this time
 _BINNED_VALUES = 2_000_000  # of one log's regressor
 _FEWEST_BINS = 25
@@ -75,11 +73,15 @@ class Fit(NamedTuple):
     solution: Solution
     tilt: Tilt | None
     factors: dict[str, Estimate] | None  # by drive: true over logged torque
+    bandwidth: float  # Hz, of the fit's own low-pass. Its errors are judged below that of `data`
 
 
-def fit(level: Unknowns, data: Dataset, *, choose: bool, may_tilt: bool) -> Fit:
+def fit(level: Unknowns, data: Dataset, *, choose: bool, may_tilt: bool, own_bandwidth: bool) -> Fit:
     """`level` has the robot file's gravity and plain friction. Unless `may_tilt`, a tilt is only reported."""
-    unknowns, data, factors = level, _with_refined_delays(level, data), None
+    reported = data.bandwidth
+    if own_bandwidth and not data.on_feet:  # friction's steps hold far more than a smooth motion does
+        data = replace(data, bandwidth=BANDWIDTH)
+    unknowns, data, factors = level, tuned(level, data), None
     tilt: Tilt | None = None
     shown: Tilt | None = None  # the tilt that stands out by itself
     nominal = np.array(model_of(level.robot).gravity)
@@ -104,43 +106,16 @@ def fit(level: Unknowns, data: Dataset, *, choose: bool, may_tilt: bool) -> Fit:
         unknowns, solved = with_chosen_laws(under(tilt, level), data, choose=choose)
         if not has_payload and not (tilted and any(x.gains for x in unknowns.shafts)):
             break
-    if solved:  # the excerpt had every row
-        return Fit(unknowns, data, solved, tilt, factors)
-    equations = NormalEquations(unknowns, data)
+    bandwidth = best_bandwidth(unknowns, data) if own_bandwidth else data.bandwidth
+    judged = replace(data, bandwidth=reported)
+    if solved and bandwidth == data.bandwidth:  # the excerpt had every row
+        return Fit(unknowns, judged, solved, tilt, factors, bandwidth)
+    equations = NormalEquations(unknowns, replace(data, bandwidth=bandwidth))
     if (samples := equations.samples.max()) < _FEWEST_SAMPLES:
         cause = f"too little motion: only {samples:.0f} independent samples below {data.bandwidth:g} Hz."
         fix = "Record for longer, or raise the bandwidth."
         raise TorqlineError(cause, code="too-short", fix=fix, place="; ".join(x.text for x in data.fitted))
-    return Fit(unknowns, data, estimate(equations, data.torque), tilt, factors)
-
-
-def _with_refined_delays(unknowns: Unknowns, data: Dataset) -> Dataset:
-    """The channel check knows only the nominal model. The whole regressor finds smaller delays, more exactly."""
-    robot, probes = unknowns.robot, _PROBED_VALUES // (unknowns.robot.nv * unknowns.size)
-    if data.on_feet or probes < 4 * max(map(len, unknowns.supports)):
-        return data
-    stated = stated_delays(model_of(robot))
-
-    def regressors(q: Array, v: Array, a: Array, dahl: Array) -> Iterator[Array]:
-        columns = unknowns.columns(q, v, a)
-        nominal = [robot.inverse_dynamics(q, x * v, x * a, friction=False) for x in (1, 0)]
-        for k, support in enumerate(unknowns.supports):
-            drive = drive_columns(v[:, k], a[:, k])
-            yield np.column_stack([*(x[:, k] for x in nominal), drive, dahl[:, k], columns[:, k, support]])
-
-    def refined(trial: TrialLog) -> TrialLog:
-        t, *state, tau = trial.excerpt_rows(trial.main_rows)
-        search = tau, regressors, stated, max(probes, 200)
-        delays = find_delays(t, [*state, np.empty((len(t), robot.nv, 0))], *search)
-        # Dahl's friction looks like a late sign(v). A true delay still shows beside it.
-        if (delays > stated).any():
-            speeds = state[1].repeat(len(_DISPLACEMENTS), axis=1)
-            dahl = DahlStates(_DISPLACEMENTS * robot.nv).along(t, speeds, gap_rows(t).tolist())
-            state.append(dahl.reshape(len(t), robot.nv, -1))
-            delays = np.where((delays > stated) & (find_delays(t, state, *search) == stated), stated, delays)
-        return replace(trial, channels=trial.channels.with_delays(delays))
-
-    return replace(data, trials=tuple(map(refined, data.trials)))
+    return Fit(unknowns, judged, estimate(equations, data.torque), tilt, factors, bandwidth)
 
 
 def _find_tilt(unknowns: Unknowns, data: Dataset) -> Tilt | None:
@@ -157,7 +132,7 @@ def _find_tilt(unknowns: Unknowns, data: Dataset) -> Tilt | None:
     if not series:
         return None
     rows = probe_rows(
-        np.ones(len(series[0]), bool), min(_PROBED_VALUES // (robot.nv * unknowns.size), _MOST_ROWS)
+        np.ones(len(series[0]), bool), min(PROBED_VALUES // (robot.nv * unknowns.size), _MOST_ROWS)
     )
     q, v, a, tau = (x[rows] for x in series)
     usable = ~np.isnan(tau) & ~(data.stiction & ((np.abs(v) < 0.05 * data.sample.top_speed) | ~data.moves))
@@ -265,15 +240,17 @@ def _recalibrated(
             cause, fix = "too little motion to fit torque constants.", "Record for longer."
             raise TorqlineError(cause, code="too-short", fix=fix, place=trial.text)
         parts += own
-    tau, tables, folds = (np.concatenate(x) for x in zip(*parts, strict=True))
-    fitted, spread = _solve(tau, tables, folds, ratios, shares)
+    tau, tables, folds, poses = (np.concatenate(x) for x in zip(*parts, strict=True))
+    prior = _PRIOR_OF_GUESS if data.guessed else _PRIOR
+    fitted, spread = _solve(tau, tables, [folds, _regions(poses)], prior * ratios, shares)
     first = len(fitted) - len(drives)
     gravity = gravity + fitted[first - len(turns) : first] @ turns
     if not (known and payload):
         return data, None, gravity
 
-    excess, spread = _PRIOR * fitted[first:], _PRIOR * spread[first:]
-    sure = (spread < (_DETERMINED if final else _PRIOR / 2) * (1 + excess)) & (excess > -0.9)
+    excess, spread = prior * fitted[first:], prior * spread[first:]
+    is_wrong = (np.abs(excess) > 2 * spread) | data.guessed | (not final)
+    sure = (spread < np.where(is_wrong, _ROUGH, _DETERMINED) * (1 + excess)) & (excess > -0.9)
     correction = np.linalg.inv(np.eye(robot.nv) + ratios.T * (excess * sure) @ shares).astype(float)
     correction[np.abs(correction) < 1e-9] = 0.0
     load = known[0], payload.payload_inertia(np.append(1.0, fitted[unknowns.size :][: SIZE - 1]))
@@ -294,8 +271,8 @@ def _weight_torques(robot: Robot, q: Array) -> Array:
 
 def _binned(
     unknowns: Unknowns, payload: Unknowns | None, turned: list[Robot], data: Dataset, trial: TrialLog
-) -> Iterator[tuple[Array, Array, np.ndarray]]:
-    """Means over short bins of the logged torque and of [A P τ₀]; and each bin's fold.
+) -> Iterator[tuple[Array, Array, np.ndarray, Array]]:
+    """Means over short bins of the logged torque and of [A P τ₀]; and each bin's fold and pose.
 
     The table is (bins, 1 + turns, nv, columns): as it is, then what the gravity of each `turned` robot adds.
     """
@@ -326,37 +303,70 @@ def _binned(
             tables = [table(unknowns.robot, (rows.q, rows.v, rows.a), nominal, shafts)]
             tables += [table(x, still, _weight_torques(x, rows.q), 0 * shafts) for x in loaded]
             folds = np.searchsorted(trial.fold_starts, bin_means(rows.t, per_bin))
-            yield bin_means(tau[start : start + length], per_bin), np.stack(tables, axis=1), folds
+            logged, poses = (bin_means(x, per_bin) for x in (tau[start : start + length], rows.q))
+            yield logged, np.stack(tables, axis=1), folds, poses
 
 
-def _solve(tau: Array, tables: Array, folds: np.ndarray, ratios: Array, shares: Array) -> tuple[Array, Array]:
-    """Gauss-Newton steps on [z, p, turns, e], each in units of its prior. Returns them, and their uncertainties."""
+def _regions(poses: Array) -> np.ndarray:
+    """A fold for each row, such that like poses share one. Each fold is halved across its longest extent."""
+    folds = np.zeros(len(poses), int)
+    for count in 2 ** np.arange(FOLDS.bit_length() - 1):
+        for rows in filter(len, [np.flatnonzero(folds == k) for k in range(count)]):
+            centred = poses[rows] - poses[rows].mean(axis=0)
+            along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
+            folds[rows] += count * (along > np.median(along))
+    return folds
+
+
+def _correlation_lengths(residual: Array) -> Array:
+    """For each column, the rows that count as one independent sample: 1 + 2 Σ ρ, up to the first negative ρ."""
+    power = np.abs(np.fft.rfft(residual, 2 * len(residual), axis=0)) ** 2
+    covariance = np.fft.irfft(power, axis=0)[: len(residual)]
+    total = np.sum(covariance * np.logical_and.accumulate(covariance > 0), axis=0)
+    return np.asarray(np.maximum(2 * total / (covariance[0] + 1e-300) - 1, 1.0))
+
+
+def _solve(
+    tau: Array, tables: Array, foldings: list[np.ndarray], ratios: Array, shares: Array
+) -> tuple[Array, Array]:
+    """Gauss-Newton steps on [z, p, turns, e], each in units of its prior. Returns them, and their uncertainties.
+
+    `ratios` are times the prior of e. Each of `foldings` gives every bin a fold, for a jackknife.
+    """
     usable, linear = ~np.isnan(tau), tables.shape[-1] - 1
     first = linear + tables.shape[1] - 1
     tau = np.nan_to_num(tau)
     sizes = _mean_squares(tau, usable)
     x, errors = np.zeros(first + len(ratios)), 0.01 * sizes
     for _ in range(15):
-        gain = np.eye(tau.shape[1]) + ratios.T * (_PRIOR * x[first:]) @ shares
+        gain = np.eye(tau.shape[1]) + ratios.T * x[first:] @ shares
         point = np.append(x[:linear], 1.0)
         columns = np.einsum("k,nkjc->njc", np.append(1.0, x[linear:first]), tables)
         true, turning = columns @ point, (tables[:, 1:] @ point).swapaxes(-1, -2)
         slopes = gain @ np.concatenate([columns[..., :-1], turning], axis=-1)
-        slopes = np.concatenate([slopes, _PRIOR * (true @ shares.T)[:, None] * ratios.T], axis=-1)
+        slopes = np.concatenate([slopes, (true @ shares.T)[:, None] * ratios.T], axis=-1)
         target = tau - true @ gain.T + slopes @ x
         weights = usable / np.sqrt(errors + 1e-6 * sizes + 1e-9 * sizes.max() + 1e-300)
         table = np.concatenate([slopes, target[..., None]], axis=-1) * weights[..., None]
-        blocks = (table[folds == k].reshape(-1, len(x) + 1) for k in range(FOLDS))
-        sums = np.array([(block.T @ block)[:-1] for block in blocks])
-        total = sums.sum(axis=0) + np.eye(len(x), len(x) + 1)
+        total = _normal(table) + np.eye(len(x), len(x) + 1)
         last, x = x, np.linalg.solve(total[:, :-1], total[:, -1])
-        errors = _mean_squares(target - slopes @ x, usable)
+        residual = usable * (target - slopes @ x)
+        errors = _mean_squares(residual, usable) * _correlation_lengths(residual)
         if np.abs(x - last)[linear:].max() < 1e-4:
             break
-    # The jackknife sees the model's own errors, which are not white.
-    replicates = np.linalg.solve((total - sums)[..., :-1], (total - sums)[..., -1:])[..., 0]
-    variance = np.maximum(np.diagonal(np.linalg.inv(total[:, :-1])), (FOLDS - 1) * replicates.var(axis=0))
+    # Folds in time show drift. Folds of like poses show the model's own errors, which a repeated motion only repeats.
+    variance = np.diagonal(np.linalg.inv(total[:, :-1]))
+    for folds in foldings:
+        rest = np.array([total - _normal(table[folds == k]) for k in range(FOLDS)])
+        replicates = np.linalg.solve(rest[..., :-1], rest[..., -1:])[..., 0]
+        variance = np.maximum(variance, (FOLDS - 1) * replicates.var(axis=0))
     return x, np.sqrt(variance)
+
+
+def _normal(table: Array) -> Array:
+    """Aᵀ [A y], of a table [A y] with any leading axes."""
+    rows = table.reshape(-1, table.shape[-1])
+    return np.asarray((rows.T @ rows)[:-1])
 
 
 def with_constants(model: Model, factors: Mapping[str, Estimate]) -> Model:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from torqline._jobs.identification import drives
 from torqline._jobs.identification.assessment import Assessment
 from torqline._jobs.identification.bodies import UnknownBody, link_bodies, payload_body
 from torqline._jobs.identification.dataset import Dataset, Split, checked_dataset, split_logs
+from torqline._jobs.identification.first_guess import with_constants_of, with_guessed_constants
 from torqline._jobs.identification.fitting import fit
 from torqline._jobs.identification.results import Identification
 from torqline._jobs.identification.unknowns import Unknowns
@@ -61,18 +63,19 @@ def identify(
         only: "payload" for ten parameters at `frame`, "drives" for rotor inertia, friction and offsets, or a
             list of both. By default, the drives and every link.
         frame: where the payload sits; by default, the arm's tip.
-        bandwidth: Hz, of the low-pass on both the model and the measured torques. Keep it below the arm's first
-            resonance. By default 20, or the cutoff behind a log's derived rates if that is lower.
+        bandwidth: Hz, of the low-pass on both the model and the measured torques. By default, errors are judged
+            below 20 Hz or a log's lower cutoff, and the fit uses less of that band if held-out rows favour it.
         trust_torques: accept torques that are far out of scale with the robot's masses.
         friction: "auto" adds the terms that cross-validation favours for each drive: load, power law,
             Stribeck and Dahl. "coulomb" keeps to viscous and Coulomb friction.
         loaded, known_mass: more logs, in which the robot also carries this many kg at `frame`. With them, the
-            torque constants are fitted too.
+            torque constants are fitted too. The robot need not state any, nor its gear ratios.
         contacts, active, undriven: what carries the robot, as in `torques`. The fit then uses only what no
             contact force can explain, and keeps to viscous and Coulomb friction.
         reading: the keywords of `read_log`, for every log. The logs must then be paths.
 
-    Faulty torques are left out, a delay is taken out, and a tilt of the base is fitted: `findings` names each.
+    Faulty torques are left out, a delay is taken out and stored, the cutoff of derived rates is chosen unless it is
+    given, and a tilt of the base is fitted: `findings` names each.
     A poor fit is returned with `verdict == "poor"`, and gives a TorqlineWarning.
     """
     stated = checked_robot(robot)
@@ -96,19 +99,38 @@ def identify(
         lambda q, v, _: stated.difference(q, stated.integrate(stated.neutral, v, 1.0)),
         lambda q, v, a: parts or 10 * len(stated.body_names) > _MOST_UNKNOWNS or stated.regressor(q, v, a),
     ):
-        splits = split_logs(robot, logs, span, validate, known, reading, touching)
+        split = partial(split_logs, logs=logs, span=span, validate=validate, loaded=known, reading=reading)
+        model = model_of(stated)
+        may_guess = bool(known) and not any(x.motor.torque_constant for x in model.drives)
+        may_guess &= bool(model.drives) or reading.get("side") != "motor"
+        try:
+            splits, guessed = split(stated, touching=touching), False
+        except TorqlineError as error:
+            if not may_guess or error.diagnostic.code not in ("no-transmission", "no-torques"):
+                raise
+            direct, guessed = with_constants_of(stated, 1.0), True  # the logs may hold currents
+            robot, splits = with_guessed_constants(direct, split(direct, touching=touching))
+            stated = robot
     if past_gear := _past_gear(splits):  # then nothing of the drives shows
         robot = without_drives(stated)
     data = checked_dataset(robot, splits, boolean("trust_torques", trust_torques), bandwidth)
     unknowns = _unknowns(data, parts, payload)
-    data = replace(data, stiction=drives.stiction(model_of(robot), fitted=bool(unknowns.shafts)))
+    data = replace(
+        data, guessed=guessed, stiction=drives.stiction(model_of(robot), fitted=bool(unknowns.shafts))
+    )
     if touching and unknowns.feels_load:
         cause = (
             "friction that grows with the load depends on the contact forces, which the fit does not know."
         )
         raise TorqlineError(cause, code="unsupported", fix="Take load_coefficient out of the robot file.")
 
-    found = fit(unknowns, data, choose=friction == "auto" and not (past_gear or touching), may_tilt=not parts)
+    found = fit(
+        unknowns,
+        data,
+        choose=friction == "auto" and not (past_gear or touching),
+        may_tilt=not parts,
+        own_bandwidth=bandwidth is None,
+    )
     result = Assessment(found, stated, only=bool(parts)).result()
     # The error of the fitted robot, as the sensors see it, is what `sense` judges contacts against.
     sensed = result.robot if robot is stated else without_drives(result.robot)

@@ -233,6 +233,21 @@ class NormalEquations:
             errors.append(np.einsum("fi,fij,fj->f", vector, sums, vector))
         return np.asarray(np.maximum(errors, 0.0).T)
 
+    def correlation(self, z: Array, left_out: Array, covariance: Array, weights: Array) -> Array:
+        """(nv,): by how many times each joint's errors scatter the fit more than white noise would; at least 1.
+
+        The fold k pulls on the fit by Aₖᵀ rₖ. With the residual r of `z` that is too small, and with that of the fit
+        that `left_out` the fold too large, so their product is taken.
+        """
+        pulls = []
+        for sums, support in zip(self._sums, self._supports, strict=True):
+            inner, outer = (
+                np.einsum("fij,fj->fi", sums[:, :-1, :-1], x[:, support]) - sums[:, :-1, -1]
+                for x in np.broadcast_arrays(z, left_out)
+            )
+            pulls.append(np.sum(inner @ covariance[np.ix_(support, support)] * outer))
+        return np.asarray(np.maximum(weights * pulls / np.maximum(self.leverage(covariance), 1e-300), 1.0))
+
     def leverage(self, covariance: Array) -> Array:
         """(nv,): tr(covariance · AᵀA). Times the joint's weight, the degrees of freedom that it uses."""
         pairs = zip(self._sums, self._supports, strict=True)
@@ -250,13 +265,13 @@ class Solution:
     ruled_out: list[Shaft]  # candidates that the data asks for, but that stated drives rule out
     prior: Array  # (size,) variances
     unexcited: Array  # covariance from what the motion left unexcited
-    noise: Array  # covariance if the residual were white noise
+    noise: Array  # covariance from the residual, with each joint's correlation in time
     replicates: Array  # (folds, size), scaled so that their Gram matrix is the jackknife covariance
     weights: Array  # (nv,) of the joints' equations
     precision: Array  # (size,) of the prior, as it was used
 
     def uncertainty(self, rows: Array) -> Array:
-        """The standard uncertainty of rows · z. The jackknife sees the model's own errors, which are not white."""
+        """The standard uncertainty of rows · z. The jackknife sees errors that bear on these rows alone."""
         scatter = np.maximum(_variance(rows, self.noise), np.sum((rows @ self.replicates.T) ** 2, axis=-1))
         return np.asarray(np.sqrt(_variance(rows, self.unexcited) + scatter))
 
@@ -340,11 +355,23 @@ def estimate(equations: NormalEquations, torque: Array) -> Solution:
     used, width = 1 / problem.prior(width), max(width, 1.0)
     prior, covariance = problem.prior(width), problem.covariance(free, width)
     unexcited = covariance / prior @ covariance
-    replicates = problem.left_out(free, width)
+    replicates, weights = problem.left_out(free, width), problem.weights
+    correlation = equations.correlation(
+        problem.solve(problem.total, free, width), replicates, covariance, weights
+    )
+    noise = covariance @ equations.normal(weights * correlation).sum(axis=0)[:-1, :-1] @ covariance
     replicates = (replicates - replicates.mean(axis=0)) * np.sqrt(1 - 1 / len(replicates))
     shafts = [shaft for shaft in unknowns.shafts if shaft not in absent]
-    noise, weights = covariance - unexcited, problem.weights
     return Solution(z, best, free, shafts, ruled_out, prior, unexcited, noise, replicates, weights, used)
+
+
+def held_out_errors(fitted: NormalEquations, judged: NormalEquations, torque: Array) -> Array:
+    """(nv,): the mean squared error on the folds of `judged`, each predicted from the other folds of `fitted`."""
+    problem, free = _Problem(fitted, torque), np.ones(fitted.unknowns.size, bool)
+    for _ in range(2):
+        problem.weigh(problem.solve(problem.total, free, _WIDTHS[1]))
+    errors = judged.squared_error(problem.left_out(free, _WIDTHS[1])).sum(axis=0)
+    return np.asarray(errors / np.maximum(judged.rows, 1) + (1e-4 * torque) ** 2)
 
 
 def _narrowest_width(problem: _Problem, free: Mask) -> float:

@@ -40,8 +40,8 @@ _ASSUMPTIONS = (
     "A joint with dry friction is left out of the fit while it rests. It is then left out of the errors too, unless "
     "Dahl's state predicts its friction.",
     "The noise is the white part of the torque signal, after the low-pass.",
-    "± is one standard deviation: from the noise or, if larger, from refitting without each eighth of the data. An "
-    "error that is the same throughout, such as a wrong torque constant, is not in it.",
+    "± is one standard deviation: from the errors and their correlation in time or, if larger, from refitting "
+    "without each eighth of the data. An error that is the same throughout, such as a wrong torque constant, is not in it.",
 )
 
 
@@ -132,12 +132,15 @@ class Identification(Result):
     physically_consistent: bool  # false only if a body that was not fitted is impossible
     fitted_on: tuple[str, ...]  # each log's name and seconds
     validated_on: tuple[str, ...]
-    bandwidth: float  # Hz
+    bandwidth: float  # Hz, below which the errors are judged
     robot: Robot = field(repr=False)  # the fitted one; in JSON, its name
     _validation: Validation = field(repr=False)
     _inputs: tuple[PathLike, ...] = field(repr=False)
     tilt: float = 0.0  # rad between the robot file's gravity and that which the torques show; 0 for none
     torque_factors: dict[str, Estimate] | None = None  # by drive: true over logged torque. It needs `loaded`
+    torque_constants: dict[str, Estimate] | None = None  # N·m/A, by drive, if those logs hold currents
+    cutoff: float | None = None  # Hz, behind the first log's derived rates
+    fit_bandwidth: float | None = None  # Hz, below which the torques were fitted
     _logs: tuple[str, ...] = field(default=(), repr=False)  # what was understood of each
     _warnings: tuple[str, ...] = field(default=(), repr=False)  # of the logs
 
@@ -255,7 +258,11 @@ def _estimate_tables(result: Identification) -> Iterator[Table]:
 
     rows = [[name, _cell(x)] for name, x in (result.torque_factors or {}).items()]
     note = "A ratio, with no unit. It also multiplies the torque constant."
-    yield _table("Torque constants", ("drive", "true torque over logged"), rows, note)
+    if constants := result.torque_constants:
+        rows = [[name, x.nominal, _cell(x)] for name, x in constants.items()]
+        note = "In N·m/A, at the motor; at the joint, where the robot file has no gear ratio."
+    header = ("stated", "fitted") if constants else ("true torque over logged",)
+    yield _table("Torque constants", ("drive", *header), rows, note)
 
 
 def _in_units_of(result: Identification, joint: str, text: str) -> str:
