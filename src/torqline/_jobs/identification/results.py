@@ -41,7 +41,8 @@ _ASSUMPTIONS = (
     "Dahl's state predicts its friction.",
     "The noise is the white part of the torque signal, after the low-pass.",
     "± is one standard deviation: from the errors and their correlation in time or, if larger, from refitting "
-    "without each eighth of the data. An error that is the same throughout, such as a wrong torque constant, is not in it.",
+    "without each eighth of the data. An error that is the same throughout, such as a wrong torque constant, "
+    "is not in it.",
 )
 
 
