@@ -39,7 +39,7 @@ class FitOptions:
     ] = None
     frame: Frame = None
     bandwidth: Annotated[
-        float | None, Option(metavar="HZ", help="Low-pass on the model and the torques. Default: 20.")
+        float | None, Option(metavar="HZ", help="Low-pass on the model and the torques. Default: chosen.")
     ] = None
     friction: Annotated[
         str,

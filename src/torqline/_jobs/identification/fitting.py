@@ -78,10 +78,11 @@ class Fit(NamedTuple):
 
 def fit(level: Unknowns, data: Dataset, *, choose: bool, may_tilt: bool, own_bandwidth: bool) -> Fit:
     """`level` has the robot file's gravity and plain friction. Unless `may_tilt`, a tilt is only reported."""
-    reported = data.bandwidth
-    if own_bandwidth and not data.on_feet:  # friction's steps hold far more than a smooth motion does
-        data = replace(data, bandwidth=BANDWIDTH)
-    unknowns, data, factors = level, tuned(level, data), None
+    reported = data.bandwidth  # no choice moves the band in which errors are reported
+    # What the reader's cutoff loses shows only above it.
+    data = tuned(level, replace(data, bandwidth=BANDWIDTH if own_bandwidth else reported))
+    raised = min(data.cutoff or 0.0, data.bandwidth)
+    unknowns, data, factors = level, replace(data, bandwidth=max(reported, raised)), None
     tilt: Tilt | None = None
     shown: Tilt | None = None  # the tilt that stands out by itself
     nominal = np.array(model_of(level.robot).gravity)

@@ -262,8 +262,8 @@ def _estimate_tables(result: Identification) -> Iterator[Table]:
     if constants := result.torque_constants:
         rows = [[name, x.nominal, _cell(x)] for name, x in constants.items()]
         note = "In N·m/A, at the motor; at the joint, where the robot file has no gear ratio."
-    header = ("stated", "fitted") if constants else ("true torque over logged",)
-    yield _table("Torque constants", ("drive", *header), rows, note)
+    columns = ("stated", "fitted") if constants else ("true torque over logged",)
+    yield _table("Torque constants", ("drive", *columns), rows, note)
 
 
 def _in_units_of(result: Identification, joint: str, text: str) -> str:
