@@ -119,3 +119,20 @@ def test_the_double_pendulums_poor_fit_is_called_poor(fitted, tested, measured):
         has(result["diagnostics"], x) for x in ("large-error", "overfitted", "worse-than-nominal")
     )
     assert min(x[term]["value"] for x in result["joints"].values() for term in ("viscous", "coulomb")) >= 0
+
+
+def test_kinovas_files_go_in_as_saved_and_torques_agrees_with_the_fit(measured, tmp_path):
+    folder, fitted = measured / "kinova", tmp_path / "fitted.toml"
+    runs, last = sorted(folder.glob("*_[123].csv")), sorted(folder.glob("*_4.csv"))
+    validate = [x for file in last for x in ("--validate", file)]
+    joints = torqline("identify", folder / "kinova.urdf", *runs, *validate, "-o", fitted, "--json").json[
+        "joints"
+    ]
+    again = torqline("torques", fitted, *last, "--json", status=None).json["joints"]
+
+    def share(table, error):
+        return np.divide(*(np.linalg.norm([x[k] for x in table.values()]) for k in (error, "rms_measured")))
+
+    assert [x["delay"] for x in joints.values()] == pytest.approx([0.09] * 7, abs=0.015)
+    assert share(joints, "error_after") < 0.1
+    assert share(again, "rms_error") == pytest.approx(share(joints, "error_after"), rel=0.03)

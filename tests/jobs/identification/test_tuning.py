@@ -79,8 +79,12 @@ def test_one_long_rest_is_enough_to_show_dahls_state():
     stop = np.searchsorted(path.t, 3.0)
     rows = np.r_[:stop, [stop] * 600, stop : len(path)]
     t = np.arange(len(rows)) / 200
-    log = logged(two_link(), 0, [["dahl"], []], 0.5, (t, path.q[rows], path.v[rows], path.a[rows]))
-    held, sliding = tq.identify(two_link(), log).joints.values()
+    log = logged(two_link(), 0, [[], []], 0.5, (t, path.q[rows], path.v[rows], path.a[rows]))
+    tau, rest = log.tau.copy(), slice(stop, stop + 601)
+    tau[rest, 0] += 1.5 * (
+        np.sign(log.v[stop - 1, 0]) - np.sign(log.v[rest, 0])
+    )  # friction keeps its last sign
+    held, sliding = tq.identify(two_link(), with_torques(log, tau)).joints.values()
     assert [x.name for x in held.friction_terms] == ["dahl"] and not sliding.friction_terms
 
 

@@ -37,7 +37,7 @@ _ROUNDS = 3
 _LEAST_GAINS = np.array([0.05, 0.15, 0.2, 0.05])
 _CHANCE_GAIN = 10.0  # over the number of samples. By chance, a needless term seldom cuts the error by more
 _CLEAR = 1.5  # standard errors over the folds
-_DAHL, _HARMLESS = list(CHOICES).index("dahl"), 0.2  # the losses on some folds, over the gain on all
+_DAHL, _HARMLESS = list(CHOICES).index("dahl"), 1 / 3  # the losses on some folds, over the gain on all
 _NEGLIGIBLE = 0.002  # of a joint's torque; no term is added for a smaller error
 _LOAD_UNCERTAINTY = 0.06  # by the jackknife
 _FEWEST_SAMPLES = 60
@@ -259,7 +259,7 @@ def _best(test: _CrossValidation, shape: tuple[int, ...]) -> tuple[tuple[int, ..
             saved, shares[term] = without - losses[choice], losses[choice].mean() / without.mean()
             is_clear = saved.mean() >= _CLEAR * saved.std(ddof=1) / np.sqrt(FOLDS)
             # Rests often lie in a fold or two, where no gain can pass that test. Dahl's state adds no coefficient, so
-            # it is enough that it does next to no harm elsewhere.
+            # it is enough that its gain far outweighs its losses.
             is_clear |= term == _DAHL and -saved.clip(max=0).sum() < _HARMLESS * saved.sum()
             if shares[term] > 1 - least[term] or not is_clear:
                 unclear.append(term)
