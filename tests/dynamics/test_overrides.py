@@ -9,7 +9,7 @@ import numpy as np
 import pinocchio as pin
 import pytest
 from support import linkages
-from support.diagnostics import refused
+from support.diagnostics import refused, warned
 from support.drives import load
 from support.friction import KEYS, geared_arm, stop_and_go
 from support.overrides import assert_close, drawn, restated, row_of
@@ -29,6 +29,7 @@ from torqline._robot.function import call_of
 from torqline._robot.methods import METHODS
 
 INERTIA = ("mass", "com", "inertia")
+pytestmark = pytest.mark.filterwarnings("ignore::torqline.TorqlineWarning")  # random numbers raise doubts
 
 
 def shape_keys(robot):
@@ -345,6 +346,7 @@ def test_what_cannot_be_honoured_is_refused(tmp_path):
         ("unknown-name", {"link.link2.mass": 1.0}, "links.link2.mass"),
         ("cannot-override", {"joints.joint2.power_law": 1.0}, "joints.joint2.power_exponent"),
         ("cannot-override", {"drives.elbow.gear.efficiency": 0.5}, "efficiency"),
+        ("cannot-override", {"payloads.link3.com": q}, "payloads.link3.mass"),
         ("bad-number", {"joints.joint1.stribeck_speed": 0.0}, "stribeck_speed"),
         ("bad-shape", {"links.link2.inertia": q}, "links.link2.inertia"),
     ):
@@ -352,10 +354,37 @@ def test_what_cannot_be_honoured_is_refused(tmp_path):
             robot.inverse_dynamics(q, q, q, overrides=values)
         with refused(code, name):
             robot.with_overrides(values)
-    with refused("bad-number", "links.link2.mass"):
-        robot.with_overrides({"links.link2.mass": -1})
     with pytest.raises(tq.TorqlineError, match="overrides"):
         robot.gravity_torque(q, overrides=[1.0])
+
+
+def test_kept_overrides_are_refused_and_doubted_as_in_a_file(tmp_path):
+    robot = geared_arm(tmp_path)
+    for code, key, value, name in (
+        ("bad-number", "links.link2.mass", -1, "links.link2.mass"),
+        ("bad-number", "joints.joint1.power_exponent", 9, "power_exponent"),
+        ("bad-number", "drives.elbow.coulomb", 0.005, "friction at rest"),
+        ("out-of-range", "joints.joint2.load_coefficient", 0.9, "add up to 1"),
+        ("zero-axis", "joints.joint2.axis", [0, 0, 0], "joints.joint2.axis"),
+    ):
+        with refused(code, name):
+            robot.with_overrides({key: value})
+    with warned("impossible-inertia", "link2"):
+        doubted = robot.with_overrides({"links.link2.inertia": -np.eye(3)})
+    assert tq.info(doubted).doubts
+    assert not tq.info(doubted.with_overrides({"links.link2.inertia": 0.05 * np.eye(3)})).doubts
+    without = {"joints.joint1.dahl_displacement": 0.0, "joints.joint2.power_exponent": 0.0}
+    expected = restated(robot, without, tmp_path).torques_along(stop_and_go(20))
+    assert_close(robot.with_overrides(without).torques_along(stop_and_go(20)), expected)
+
+
+def test_a_dict_may_change_between_calls():
+    robot, place = tq.load("two-link"), [1, 0, 0]
+    values = {"joints.joint2.xyz": place}
+    for length, mass in ((1, 2), (2, 3), (2.5, 4.0), (3.5, 5.0), (3, np.float32(6)), (3, np.array([7, 8]))):
+        place[0], values["links.link2.mass"] = length, mass
+        expected = 9.81 * (0.5 + np.asarray(mass, float) * (length + 0.5))
+        assert_close(robot.gravity_torque(np.zeros(2), overrides=values)[..., 0], expected)
 
 
 def test_inverse_kinematics_of_a_batch_of_robots():

@@ -53,8 +53,6 @@ def _inertia_with(inertia: Inertia, field: str, value: Any) -> Inertia:
 def _changed(model: Model, part: Any, path: tuple[str, ...], entries: Vector) -> Any:
     key, (field, *inner) = ".".join(path), path[2:]
     value: Any = tuple(entries) if len(entries) > 1 else entries[0]
-    if field in _ABOVE_ZERO:
-        _require_above(value, 0.0, "bad-number", f"the override {key!r} must be above zero.")
     match part, field:
         case Link(), _:
             return replace(part, inertia=_inertia_with(part.inertia, field, value))
@@ -64,11 +62,8 @@ def _changed(model: Model, part: Any, path: tuple[str, ...], entries: Vector) ->
             rotation: Any = tuple(map(tuple, _rotation(Vec(*value))))
             return replace(part, origin=Transform(rotation, part.origin.translation))
         case _, "axis":
-            square, text = (
-                dot(value, value),
-                f"the override {key!r} has no length. Give a direction.",
-            )
-            _require_above(square, _TINY**2, "zero-axis", text)
+            square = dot(value, value)
+            _require_above(square, _TINY**2, "zero-axis", f"the override {key!r} is zero. Give a direction.")
             return replace(part, axis=tuple(Vec(*value) * reciprocal(sqrt(square))))
         case _, "ratio" | "ratios":  # beside a feed, it is the gear's own
             joint = inner[0] if inner else part.ratios[0][0]
@@ -203,6 +198,9 @@ def overridden(dynamics: Dynamics, model: Model | None, values: Values) -> Dynam
     new = model and changed_model(model, values)
     if model and new:
         named = [path for path in values if path[1:]]
+        for path in (x for x in named if x[2] in _ABOVE_ZERO):
+            text = f"the override {'.'.join(path)!r} must be above zero."
+            _require_above(values[path][0], 0.0, "bad-number", text)
         placed = [path for path in named if path[2] in ("xyz", "rpy", "axis")]
         if placed:
             tree, stale = _placed(tree, model, new)

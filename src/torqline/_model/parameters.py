@@ -13,7 +13,7 @@ from torqline._model.springs import Spring
 from torqline._model.transmission import stated_ratios
 
 FRICTION = (*FRICTION_COEFFICIENTS, "power_exponent", "stribeck_speed", "dahl_displacement")
-_NO_EFFECT = "it is a limit or a rating, which the dynamics does not use"
+_NO_EFFECT = "the dynamics does not use it"
 _STRUCTURE = "the robot's code is built on it"
 _SPINS = "it decides whether a rod of the loops spins idly"
 

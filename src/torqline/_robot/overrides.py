@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ import numpy as np
 from torqline._base.arrays import as_rows
 from torqline._base.errors import TorqlineError, unknown_name
 from torqline._base.numbers import Array, finite, real_array
+from torqline._model.checks import check_load_coefficients, doubts_of, friction_faults
 from torqline._model.geometry import Inertia
 from torqline._model.model import Model
 from torqline._model.parameters import Parameter
@@ -97,12 +98,17 @@ class Overrides:
 NONE = Overrides()
 
 
+def _neighbours(key: str, keys: Collection[str]) -> Collection[str]:
+    """The keys of the part that it names, or else those of the same number in any part, or else all."""
+    part, _, number = key.rpartition(".")
+    own = [x for x in keys if x.rpartition(".")[0] in (key, part or key)]
+    return own or [x for x in keys if x.endswith(f".{number}")] or keys
+
+
 def parameter(mechanism: Mechanism, key: object) -> Parameter:
     """A frame's placement is that of its fixed joint."""
     if not isinstance(key, str) or key not in mechanism.numbers:
-        # The choices are those of the part that it names, if there is one.
-        near = [x for x in mechanism.numbers if x.rpartition(".")[0] == str(key).rpartition(".")[0] != ""]
-        raise TorqlineError(unknown_name("key", key, near or mechanism.numbers))
+        raise TorqlineError(unknown_name("key", key, _neighbours(str(key), mechanism.numbers)))
     found = mechanism.numbers[key]
     if found.path[0] != "frames":
         return found
@@ -127,6 +133,8 @@ def _check(mechanism: Mechanism, named: Mapping[str, Parameter], inertias: bool)
             raise refusal(key, "it is named twice, for a frame and for its fixed joint", "Keep one.")
         if inertias and path[0] == "links" and path[1] in model.body_of:
             raise refusal(key, "inertias= replaces it", "Give one of the two.")
+        if path[0] == "payloads" and (*path[:2], "mass") not in paths:
+            raise refusal(key, "this further load has no mass", f"Override 'payloads.{path[1]}.mass' too.")
         if len(path) == 3 and (shape := _NEEDS.get(path[2])):
             needed = mechanism.numbers[".".join((*path[:2], shape))]
             if not needed.value and needed.path not in paths:
@@ -177,6 +185,18 @@ def checked_overrides(overrides: object) -> Mapping[str, Any]:
     return overrides or {}
 
 
+def _judged(old: Model, new: Model) -> Model:
+    """Its numbers are refused and doubted as a file's are."""
+    for shaft in set(new.shafts).difference(old.shafts):
+        for key, cause in friction_faults(shaft):
+            raise TorqlineError(cause, code="bad-number", place=f"the {key} of {shaft.name!r}")
+    check_load_coefficients(new)
+    before, after = doubts_of(old), doubts_of(new)
+    for doubt in (fresh := [x for x in after if x not in before]):
+        doubt.warn()
+    return replace(new, doubts=(*(x for x in old.doubts if x in after or x not in before), *fresh))
+
+
 def changed_model(mechanism: Mechanism, overrides: Mapping[str, Any]) -> Model:
     """With one plain value for each key."""
     from torqline._dynamics import overrides as changes
@@ -192,9 +212,10 @@ def changed_model(mechanism: Mechanism, overrides: Mapping[str, Any]) -> Model:
         if not shape and not (bounds := mechanism.numbers[key].bounds).holds(array[0]):
             raise TorqlineError(f"{key!r} must be {bounds.words}, not {array[0]:g}.", code="bad-number")
         values[path] = array.tolist()
-    (model, fault), causes = with_fault(lambda: [changes.changed_model(mechanism.model, values)])
+    with np.errstate(all="ignore"):
+        (model, fault), causes = with_fault(lambda: [changes.changed_model(mechanism.model, values)])
     if fault:
         raise TorqlineError(causes.explain(int(fault)))
     loads = {x: model.link_named[x].inertia + load for x, load in changes.payloads(values).items()}
     rigid = model.rigid_by_default and not named.has_friction
-    return replace(model.with_link_inertias(loads), rigid_by_default=rigid)  # type: ignore[no-any-return]
+    return _judged(mechanism.model, replace(model.with_link_inertias(loads), rigid_by_default=rigid))

@@ -304,9 +304,8 @@ class Robot(Methods):
         model = self._mechanism.model
         motion = matched(motion, model.position_names, model.velocity_names)
         if overrides := checked_overrides(overrides):
-            has_state = any(x.dahl_displacement for x in model.shafts) or "dahl_displacement" in str(
-                [*overrides]
-            )
+            has_state = any(x.dahl_displacement for x in model.shafts)
+            has_state |= any(str(key).endswith(".dahl_displacement") for key in overrides)
             if (has_state and friction) or motion.payload is not None:
                 return self.with_overrides(overrides).torques_along(motion, wrenches, base, friction)
             rows = motion.q, motion.v, motion.a

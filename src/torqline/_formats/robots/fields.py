@@ -13,6 +13,7 @@ from torqline._base import units
 from torqline._base.errors import BAD_INPUT, TorqlineError, located, unknown_name
 from torqline._base.units import Dimension, has_unit, quantity, shown
 from torqline._formats.robots.keys import LINK, MOMENTS, OTHER_WORDS, SETTINGS, without
+from torqline._model.checks import friction_faults
 from torqline._model.drives import Drive
 from torqline._model.geometry import Inertia, Matrix3, Transform, Vector3, matrix3, unit_axis, vector3
 from torqline._model.model import Joint
@@ -22,8 +23,6 @@ T = TypeVar("T")
 Shaft = TypeVar("Shaft", Joint, Drive)
 
 INERTIA_KEYS = tuple(LINK)
-_STEEPEST_POWER = 3.0
-_LEAST_SHAPE = 1e-12  # its reciprocal, squared, is still finite in float32
 _NO_LIMIT = {"lower": -math.inf, "upper": math.inf} | {key: math.inf for key in SETTINGS if "limit" in key}
 
 
@@ -268,13 +267,6 @@ def read_settings(table: Section, joint: Joint) -> Joint:
 
 
 def checked_friction(table: Section, shaft: Shaft) -> Shaft:
-    """The joint or drive, if its friction law is complete and its optional terms cannot add energy."""
-    if shaft.power_law and not 0 < shaft.power_exponent <= _STEEPEST_POWER:
-        raise table.error("power_law", f"this needs a power_exponent above 0 and up to {_STEEPEST_POWER:g}.")
-    if shaft.stribeck and shaft.stribeck_speed < _LEAST_SHAPE:
-        raise table.error("stribeck", "this needs a stribeck_speed above zero: the speed at which it fades.")
-    if shaft.stribeck < 0 and shaft.coulomb + shaft.stribeck < -1e-12 * abs(shaft.coulomb):
-        raise table.error("stribeck", "the friction at rest, coulomb + stribeck, is negative. Raise one.")
-    if 0 < shaft.dahl_displacement < _LEAST_SHAPE:
-        raise table.error("dahl_displacement", "this is too small to compute with. Write 0 for none.")
+    for key, cause in friction_faults(shaft):
+        raise table.error(key, cause)
     return shaft

@@ -16,12 +16,12 @@ from torqline._base.files import PathLike
 from torqline._base.numbers import boolean
 from torqline._base.options import option
 from torqline._base.units import shown
-from torqline._formats.robots.checks import checked
 from torqline._formats.robots.dh import CONVENTIONS, add_dh_chain
 from torqline._formats.robots.draft import Closures, Draft
 from torqline._formats.robots.fields import Section, is_list, read_position
 from torqline._formats.robots.markup import parse_xml
 from torqline._formats.robots.sources import check_regular, find_source, read_text
+from torqline._model.checks import checked
 from torqline._model.model import Joint, Model, Shapes, chain_to
 from torqline._robot.robot import Robot
 

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from torqline._base.errors import Diagnostic, listed
 from torqline._base.numbers import Array
-from torqline._formats.robots.checks import HEAVIEST_DUMMY, inertia_doubts
 from torqline._jobs.viewing.usage import BOX, DOUBTED, INK, UNKNOWN, colour_of
+from torqline._model.checks import HEAVIEST_DUMMY, inertia_doubts
 from torqline._model.geometry import Inertia, Transform
 from torqline._model.model import Joint
 from torqline._report.tables import printable

@@ -1,4 +1,4 @@
-"""What is refused or doubted in a finished model, whatever file it came from."""
+"""What is refused or doubted in a finished model, wherever it came from."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,6 +10,7 @@ import numpy as np
 
 from torqline._base.errors import Diagnostic, TorqlineError, listed
 from torqline._base.options import option
+from torqline._model.drives import Drive
 from torqline._model.model import Joint, Model, chain_to, pose_along
 from torqline._model.springs import Spring
 
@@ -17,6 +18,8 @@ _LONGEST_PLAUSIBLE = 30.0  # m, from one joint to the next or to a centre of mas
 _WIDEST_PLAUSIBLE = 10.0  # m, radius of gyration
 _LEAST_DENSITY = 1.0  # kg/m³, below that of air. An inertia in g·m² divides a density by 30,000
 HEAVIEST_DUMMY, _SHORTEST_DOUBTED = 0.002, 0.3  # kg and m. Files give bare frames any small inertia
+_STEEPEST_POWER = 3.0
+_LEAST_SHAPE = 1e-12  # its reciprocal, squared, is still finite in float32
 _POSES = 200  # at which a gas spring's length is sampled
 
 # By code. Each is about the links, joints or drives that are listed in its place.
@@ -51,7 +54,12 @@ def checked(model: Model) -> Model:
     if not any(inertia.mass or np.any(inertia.about_com) for inertia in moving):
         fix = "Give the links their masses and inertias, here or in a TOML robot file that extends this."
         raise TorqlineError("no moving link has mass, so all torques would be zero.", code="no-mass", fix=fix)
-    _check_load_coefficients(model)
+    check_load_coefficients(model)
+    return replace(model, doubts=(*model.doubts, *doubts_of(model)))
+
+
+def doubts_of(model: Model) -> list[Diagnostic]:
+    """Those that its numbers raise."""
     found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for code, kind, name in (*inertia_doubts(model), *_unit_doubts(model), *_drive_doubts(model)):
         found[code, kind][name] = None
@@ -59,10 +67,22 @@ def checked(model: Model) -> Model:
         Diagnostic(code, _DOUBTS[code], place=f"{kind}{'s' * (len(names) > 1)} {listed(names)}")
         for (code, kind), names in found.items()
     ]
-    return replace(model, doubts=(*model.doubts, *doubts, *_stroke_doubts(model)))
+    return [*doubts, *_stroke_doubts(model)]
 
 
-def _check_load_coefficients(model: Model) -> None:
+def friction_faults(shaft: Joint | Drive) -> Iterator[tuple[str, str]]:
+    """A key and a cause, wherever its friction law is incomplete or an optional term could add energy."""
+    if shaft.power_law and not 0 < shaft.power_exponent <= _STEEPEST_POWER:
+        yield "power_law", f"this needs a power_exponent above 0 and up to {_STEEPEST_POWER:g}."
+    if shaft.stribeck and shaft.stribeck_speed < _LEAST_SHAPE:
+        yield "stribeck", "this needs a stribeck_speed above zero: the speed at which it fades."
+    if shaft.stribeck < 0 and shaft.coulomb + shaft.stribeck < -1e-12 * abs(shaft.coulomb):
+        yield "stribeck", "the friction at rest, coulomb + stribeck, is negative. Raise one."
+    if 0 < shaft.dahl_displacement < _LEAST_SHAPE:
+        yield "dahl_displacement", "this is too small to compute with. Write 0 for none."
+
+
+def check_load_coefficients(model: Model) -> None:
     """Those of a joint, of its followers and of its motor add up."""
     on_joint: dict[str, float] = defaultdict(float)
     on_motor: dict[str, float] = defaultdict(float)
