@@ -218,4 +218,5 @@ def changed_model(mechanism: Mechanism, overrides: Mapping[str, Any]) -> Model:
         raise TorqlineError(causes.explain(int(fault)))
     loads = {x: model.link_named[x].inertia + load for x, load in changes.payloads(values).items()}
     rigid = model.rigid_by_default and not named.has_friction
-    return _judged(mechanism.model, replace(model.with_link_inertias(loads), rigid_by_default=rigid))
+    changed: Model = replace(model.with_link_inertias(loads), rigid_by_default=rigid)
+    return changed if named.keys == ("gravity",) else _judged(mechanism.model, changed)
