@@ -85,7 +85,9 @@ def test_tx40_needs_no_flags(measured):
     robot, log = tq.load(measured / "tx40/tx40.urdf"), measured / "tx40/log.csv"
     fitted = tq.identify(robot, log, span=(0.1, 5), validate=(5, 7.4)).robot
     table = np.loadtxt(log, delimiter=",", skiprows=1)
-    error = tq.torques(fitted, log).tau - table[:, 7:]
+    result = tq.torques(fitted, log)
+    assert not has(result.diagnostics, "faulty-motion")
+    error = result.tau - table[:, 7:]
     error = signal.sosfiltfilt(signal.butter(4, 20, fs=1000, output="sos"), error, axis=0)
     assert (np.sqrt(np.mean(error[(table[:, 0] >= 5) & (table[:, 0] <= 7.4)] ** 2, axis=0)) < BEST).all()
 

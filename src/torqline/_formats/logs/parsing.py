@@ -89,8 +89,12 @@ def parsed(
         cutoff = (
             automatic_cutoff(samples, joints) if options.cutoff is None else float(options.cutoff) or None
         )
-    if options.cutoff is None and cutoff and cells.present["tau"].any():
-        cutoff = max(cutoff, min(max(x.least_cutoff for x in joints), 0.4 * rate))
+    is_set, least = (
+        options.cutoff is not None,
+        min(max((x.least_cutoff for x in joints), default=0.0), 0.4 * rate),
+    )
+    if not is_set and cutoff and cutoff < least and cells.present["tau"].any():
+        cutoff, is_set = least, True  # smoothed just as it was for the fit
     if options.cutoff and cutoff and 2 * cutoff >= rate:
         cause = f"a cutoff of {cutoff:g} Hz needs over twice that rate, and the log has {rate:.4g} Hz."
         raise TorqlineError(
@@ -108,7 +112,7 @@ def parsed(
         joints,
         findings,
         cutoff=cutoff,
-        rule="ignore" if is_spline else "keep" if options.cutoff is None and is_sound else "doubt",
+        rule="ignore" if is_spline else "keep" if is_sound and not is_set else "doubt",
         span=None if imu else span,  # the tilt is a mean over some seconds
         has_gaps=has_gaps,
         size=chunk_rows,
