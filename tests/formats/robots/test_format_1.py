@@ -40,6 +40,7 @@ def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
     posed = read_model(KEPT / "poses.toml")
     assert posed.keyframes == (("up", (("pin", math.pi / 2),)),)
     assert posed.locked_positions == (("latch", 0.25),)
+    assert posed.undriven == ("pin",)
     kinds = {joint.kind for name in NAMES for joint in read_model(KEPT / f"{name}.toml").joints}
     assert any("format" in known for known in used)
     assert [sorted(known - keys) for known, keys in used.items() if known - keys] == []

@@ -266,7 +266,8 @@ def joined(tables: Mapping[str, TableSource], options: LogOptions) -> tuple[str,
     sources = [(part, i) for part in parts for i in range(len(part.names))]
     names = ["" if part is not lead and i in part.clocks else part.names[i] for part, i in sources]
     kind = f"{first.table.kind}, joined with {in_words(repr(PurePath(x.label).name) for x in others)}"
-    return first.label, TableSource(kind, names, partial(_read, sources, lead))
+    held = [(x, PurePath(part.label).name) for part in parts for x in sorted(part.quantities)]
+    return first.label, TableSource(kind, names, partial(_read, sources, lead), held)
 
 
 def signals_in(label: str) -> Signals:

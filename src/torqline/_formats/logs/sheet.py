@@ -67,6 +67,9 @@ class TableSource:
     kind: str
     names: Sequence[str]
     read: Callable[[Sequence[int], int | None, Findings], Iterator[Cells]]
+    parts: Sequence[
+        tuple[str, str]
+    ] = ()  # of a split log: each quantity, and the file or sheet that holds it
 
 
 def item_headings(name: str, count: int, joints: Sequence[str]) -> list[str]:
@@ -129,8 +132,11 @@ def find_header(rows: Sequence[Row]) -> Header:
         score = (filled_width(row) <= width <= len(row) + 1, texts)
         if not _is_units(row) and (score > best_score or (score == best_score and not has_data_below)):
             best, best_score, has_data_below = index, score, False
-    if best is None or (3 * best_score[1] < width - 1 and not any(map(_OUR_HEADING.search, rows[best]))):
-        return Header([""] * width, (), next(i for i, x in enumerate(rows) if is_data(x) and len(x) == width))
+    is_title = best is not None and (3 * best_score[1] < width - 1 or filled_width(rows[best]) == 1 < width)
+    if best is None or (is_title and not any(map(_OUR_HEADING.search, rows[best]))):
+        data = [i for i, x in enumerate(rows) if is_data(x) and len(x) == width]
+        trailing = all(not rows[i][-1].strip() for i in data)  # a separator ends each row
+        return Header([""] * (width - trailing), (), data[0])
 
     names, start = [cell.strip() for cell in rows[best]], best + 1
     names[0] = re.sub(r"^(#+|%|//)\s*", "", names[0])

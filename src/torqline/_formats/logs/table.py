@@ -77,6 +77,13 @@ class TableReader(LogReader):
         self.may_be_percent = "episode_index" in names
         # Efforts are read rather than currents, unless the user has named only the currents.
         named = {ours.rpartition(".")[2] for ours, theirs in mapping.items() if theirs.strip()}
+        for quantity, label in table.parts:
+            if quantity in CHANNELS[1:4] and not (
+                quantity in mapping or any(x == quantity for x, _ in chosen)
+            ):
+                cause = f"{label!r} should hold the {quantity}, but none of its columns is a joint's."
+                fix = "Head them with the joints' names, or give no headings."
+                raise TorqlineError(cause, code="missing-column", fix=fix)
         has_efforts = any(x == "effort" for x, _ in chosen) and ("effort" in named or "current" not in named)
         chosen = {key: x for key, x in chosen.items() if key[0] != ("current" if has_efforts else "effort")}
         used = {heading.column for heading in chosen.values()}
