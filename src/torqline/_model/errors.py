@@ -11,9 +11,7 @@ class JointError:
     """The standard deviation of one joint's error is the root of the sum of the squares of its terms."""
 
     name: str  # of an entry of v
-    checksum: float = key(
-        NUMBER, "Of the joint's dynamics. If they change, the errors lapse.", 0.0, NOT_NEGATIVE
-    )
+    checksum: float = key(NUMBER, "Of the robot, but for its masses. Do not edit it.", 0.0, NOT_NEGATIVE)
     top_speed: float = key(VELOCITY, "The highest speed of the calibration.", 1.0)
     constant: float = key(EFFORT, "The error in every state.", 1.0)
     speed: float = key(NUMBER, "The error for each unit of speed.", 0.0, NOT_NEGATIVE)

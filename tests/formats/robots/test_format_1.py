@@ -5,9 +5,11 @@ import runpy
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.robot_files import assert_same_model, read_model
 
+import torqline as tq
 from torqline._formats.robots.fields import Section
 from torqline._model.joint_types import JOINT_TYPES
 
@@ -37,6 +39,7 @@ def test_the_kept_files_use_every_key_that_the_reader_knows(monkeypatch):
     read_model(KEPT / "left_out.toml", strict=False)
     read_model(KEPT / "shapes.toml")
     assert read_model(KEPT / "delay.toml").joint_named["joint1"].torque_delay == -0.01
+    read_model(KEPT / "errors.toml")
     posed = read_model(KEPT / "poses.toml")
     assert posed.keyframes == (("up", (("pin", math.pi / 2),)),)
     assert posed.locked_positions == (("latch", 0.25),)
@@ -66,6 +69,19 @@ def test_what_the_file_of_limits_means():
     assert (model.drives[0].motor.torque_constant, model.drives[0].gear.rated_life) == pytest.approx(
         (-0.087, 7000)
     )
+
+
+def test_what_the_file_of_errors_means():
+    """The checksum still fits. At a steady speed, a contact starts at `margin` times the root of the terms' squares."""
+    robot, t = tq.load(KEPT / "errors.toml"), np.arange(500) * 0.002
+    q, v, a = t[:, None] * 2, np.full((500, 1), 2.0), np.zeros((500, 1))
+    result = tq.sense(robot, tq.Trajectory(t, q, v, a, np.full((500, 1), 0.5 * 2 - 4.0)))
+    deviation = math.hypot(0.1, 0.2 * 2, 0.3 * 2 / 4, 0.25 * 0.5 * 2)
+    excess = 4 - 0.5 * 0.06  # less the friction at the creep speed
+    assert (result.gain, result.level[-1]) == pytest.approx((50, excess / (5 * deviation)), rel=1e-3)
+    (joint,) = read_model(KEPT / "errors.toml").errors.joints
+    rest = joint.gravity, joint.inertia, joint.acceleration, joint.jerk, joint.overspeed
+    assert rest == (0.01, 0.02, 0.03, 0.04, 6)
 
 
 def test_what_the_file_of_friction_means():

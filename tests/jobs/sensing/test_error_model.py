@@ -102,10 +102,10 @@ def test_errors_lapse_when_the_robot_or_the_gain_changes(fitted, path):
     (edited := path.with_name("edited.toml")).write_text(
         "format = 1\nextends = 'fitted.toml'\njoints.joint1.coulomb = 0.7"
     )
-    log, loaded = run(1, 5.0), fitted.with_payload("tool", 0.1)
+    log, changed = run(1, 5.0), tq.load(edited)
     for robot, options in [
-        (loaded, {}),
-        (tq.load(edited), {}),
+        (changed, {}),
+        (fitted.with_gravity([0, -9, 0]), {}),
         (fitted, {"friction": False}),
         (fitted, {"gain": 7}),
     ]:
@@ -114,11 +114,44 @@ def test_errors_lapse_when_the_robot_or_the_gain_changes(fitted, path):
             result.events is None and has(result.findings, "stale-errors") and "not looked" in result.summary
         )
     with refused("stale-errors"):
-        _ = tq.MomentumObserver(loaded, 1 / RATE).in_contact
+        _ = tq.MomentumObserver(changed, 1 / RATE).in_contact
     with refused("no-thresholds"):
-        tq.export_c(loaded, path.parent / "c", also="contact_step")
+        tq.export_c(changed, path.parent / "c", also="contact_step")
     assert tq.sense(fitted.with_frame("camera", "tool"), log, "tool").events == ()
-    assert tq.sense(loaded, log, thresholds=50).events == ()
+    assert tq.sense(changed, log, thresholds=50).events == ()
+
+
+def test_errors_hold_for_a_payload_that_the_robot_is_told_of(fitted):
+    loaded, log = fitted.with_payload("tool", 1.0), run(3, robot=true().with_payload("tool", 1.0))
+    assert tq.sense(loaded, log).verdict == "pass"
+    (contact,) = tq.sense(loaded, pushed(log, 10, [8.0, 8.0, 0])).events
+    assert contact.wrench[:2] == pytest.approx((8, 8), abs=1.5)
+    assert not tq.MomentumObserver(loaded, 1 / RATE).in_contact
+
+
+def test_a_table_that_was_cut_short_never_gives_a_pass(path):
+    def cut(at):
+        text = path.read_text()
+        (edited := path.with_name("cut.toml")).write_text(text[: text.rindex(at)] + "[errors.joints]")
+        return tq.load(edited)
+
+    for at in ("jerk =", "[errors.joints.joint1]"):
+        with refused("missing-key"):
+            cut(at)
+    result = tq.sense(half := cut("[errors.joints.joint2]"), run(1, 5.0))
+    assert has(result.unknowns, "unjudged-joint") and "cannot be ruled out" in result.summary
+    with pytest.warns(tq.TorqlineWarning, match="lacks joint2"):
+        tq.MomentumObserver(half, 1 / RATE)
+    with pytest.warns(tq.TorqlineWarning, match="lacks joint2"):
+        tq.export_c(half, path.parent / "half", also="contact_step")
+
+
+def test_a_log_that_is_all_unsure_ends_gives_no_pass(fitted, tmp_path):
+    log, header = pushed(run(1), 0, [20.0, 20.0, 0])[:50], "time,q1,q2,tau1,tau2"
+    rows = np.column_stack([log.t, log.q, log.tau])
+    np.savetxt(path := tmp_path / "brief.csv", rows, delimiter=",", header=header, comments="")
+    result = tq.sense(fitted, path, cutoff=5)
+    assert result.verdict == "not checked" and has(result.unknowns, "too-few-rows")
 
 
 def test_a_file_may_change_the_margin_but_not_to_nonsense(path):
@@ -175,6 +208,13 @@ def test_the_live_observer_takes_out_the_stored_delay(path):
     assert np.array(found[-100:]) == pytest.approx(np.array(wanted[-110:-10]), abs=1e-6)
     with refused("bad-number"):
         late.step([0, 0], [0, 0], [np.nan, 0])
+
+    # A tare counts at once, also for the torques that are still held back.
+    rest = [0, 0], [0, 0], true().gravity_torque([0, 0]) + 5
+    for _ in range(200):
+        late.step(*rest)
+    late.tare()
+    assert np.abs([late.step(*rest) for _ in range(20)]).max() < 1e-6
 
 
 @pytest.mark.parametrize("options", [{"thresholds": 3.0}, {"free": (0, 1)}, {}], ids=str)

@@ -97,11 +97,11 @@ def _errors(table: Section, draft: Draft) -> ErrorModel:
     table.allow(keys.ERRORS).require(*(() if draft.errors else ("gain", "margin", "period", "joints")))
     joints = {x.name: x for x in old.joints}
     for name, row in table.named_tables("joints").items():
-        row.allow(keys.JOINT_ERROR).require(
-            *(() if name in joints else ("checksum", "top_speed", "constant"))
-        )
+        row.allow(keys.JOINT_ERROR).require(*(() if name in joints else keys.JOINT_ERROR))
         slides = name in draft.joints and draft.joints[name].type.slides
         joints[name] = replace(joints.get(name, JointError(name)), **row.numbers(keys.JOINT_ERROR, slides))
+    if not joints:
+        raise table.error("joints", "no joint is listed. Run identify again.", "missing-key")
     stated = table.numbers(keys.ERRORS) | {"past_gear": table.flag("past_gear", old.past_gear)}
     return replace(old, joints=tuple(joints.values()), **stated)
 

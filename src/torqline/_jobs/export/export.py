@@ -33,6 +33,7 @@ from torqline._jobs.export.predictive import ControllerCode
 from torqline._jobs.export.references import Reference, function_reference, robot_references
 from torqline._jobs.export.results import CExport, ExportedFunction
 from torqline._jobs.optimal.controller import PredictiveController, tick_of
+from torqline._jobs.sensing.stored import unlisted
 from torqline._model.model import tip_frame
 from torqline._robot.arguments import checked_robot, jointed
 from torqline._robot.function import Function
@@ -124,6 +125,8 @@ def export_c(
     if "contact_step" in names and not detector:
         cause = "contact_step needs an error model that fits the robot as it stands, with no overrides."
         raise TorqlineError(cause, code="no-thresholds", fix="Export the robot that identify fitted.")
+    if "contact_step" in names and detector and (lacking := unlisted(robot, detector.errors)):
+        lacking.warn()
     if "computed_torque" in names:
         jointed(robot)
     if check_axes(wrench_axes, "wrench_axes") == "local" and "wrench" not in runtime:

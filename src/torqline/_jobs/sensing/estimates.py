@@ -102,10 +102,8 @@ class Estimates:
         thresholds, more = detector.thresholds, []
         if detector.errors:
             thresholds = np.where(detector.judged, parts.thresholds, np.inf)
-            known, deviations = (
-                np.where(detector.judged, observer, np.nan),
-                detector.deviations(thresholds, lower, upper),
-            )
+            known = np.where(detector.judged, observer, np.nan)
+            deviations = detector.deviations(thresholds, lower, upper)
             wrench, uncertainty = self.solver.with_uncertainty(motion.q[rows], known, deviations)
             more = [thresholds, uncertainty]
         else:
@@ -147,9 +145,14 @@ def observed(
             advance(rows.stop)
 
 
+def unsure_edge(motion: Trajectory) -> float:
+    """The seconds at each end of a segment in which no contact is judged."""
+    return _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0
+
+
 def judged_rows(motion: Trajectory, segment: slice, times: Array) -> NDArray[np.bool_]:
     """Which of these times of a segment lie far enough from its ends."""
-    edge = _EDGE_PERIODS / motion.cutoff if motion.cutoff and "v" in motion.derived else 0.0
+    edge = unsure_edge(motion)
     return np.asarray(
         (times >= motion.t[segment.start] + edge) & (times <= motion.t[segment.stop - 1] - edge)
     )
@@ -222,10 +225,8 @@ def learn(estimates: Estimates, span: Span) -> Baseline:
     thresholds[np.isnan(thresholds)] = np.inf
     free = motion[rows]
     if (skipped or estimates.tare is not None) and (tau := free.tau) is not None:
-        bias, unusable = (
-            np.nan_to_num(0.0 if estimates.tare is None else estimates.tare),
-            Unusable(spans=np.array(skipped) if skipped else None),
-        )
+        bias = np.nan_to_num(0.0 if estimates.tare is None else estimates.tare)
+        unusable = Unusable(spans=np.array(skipped) if skipped else None)
         blocks = ([masked([unusable] * tau.shape[1], free.t[x], tau[x]) + bias] for _, x in windows(free.t))
         free = with_torques(free, *stored(blocks))
     return Baseline(name, thresholds, tally.rms, sample, skipped, estimates.channels, free)

@@ -38,9 +38,7 @@ class ContactEvent:
     link: str | None = None  # that was touched; None if the torques do not tell
     links: tuple[str, ...] = ()  # those that it can be on; empty if even that is unknown
     at_frame: bool = True  # whether the torques fit a contact at the frame. If not, `wrench` means nothing
-    force_uncertainty: float = (
-        math.nan
-    )  # N, the RMS error of the force at its peak; NaN without an error model
+    force_uncertainty: float = math.nan  # N, the RMS error of `peak_force`; NaN without an error model
     wrench_uncertainty: tuple[float, ...] = (math.nan,) * 6  # the standard deviations of `wrench`
 
 

@@ -29,7 +29,7 @@ from torqline._dynamics.drivetrain import advanced_states, rotor_torques, slidin
 from torqline._dynamics.dynamics import Dynamics
 from torqline._dynamics.tree import Tree
 from torqline._jobs.channels.delay import stated_delays
-from torqline._jobs.sensing.stored import stored_errors
+from torqline._jobs.sensing.stored import stored_errors, unlisted
 from torqline._jobs.sensing.wrenches import WrenchSolver
 from torqline._model.coordinates import coordinates
 from torqline._model.errors import TERMS, ErrorModel, JointError
@@ -247,9 +247,8 @@ class Detector:
     ) -> None:
         self.robot, self.gain, self.thresholds, self.errors = robot, gain, thresholds, errors
         creep, nv = creep_speeds(robot), robot.nv
-        creep[::2] *= (
-            1.5  # so that they do not cancel on a motor that turns with the difference of two joints
-        )
+        # Equal speeds would cancel on a motor that turns with the difference of two joints.
+        creep[::2] *= 1.5
         factors = np.zeros(nv) if thresholds is None else 1 / thresholds
         more: list[ArrayLike] = []
         if errors:
@@ -298,9 +297,8 @@ class _Delay:
         self._names = {"q": model.position_names, "v": model.velocity_names, "tau": model.velocity_names}
         ages = np.maximum(self._motion_age - ticks, 0.0)
         self._ages, self._older = ages.astype(int).tolist(), ages % 1
-        self.rows: deque[list[Array]] = deque(
-            maxlen=max(self._motion_age, *self._ages) + 2
-        )  # the newest first
+        # The newest row comes first.
+        self.rows: deque[list[Array]] = deque(maxlen=max(self._motion_age, *self._ages) + 2)
 
     def aligned(self, q: ArrayLike, v: ArrayLike, tau: ArrayLike, dt: Array) -> list[Array] | None:
         """The same four, of an earlier tick; None until there is one."""
@@ -349,6 +347,8 @@ class MomentumObserver:
         if isinstance(stored, tuple):
             self._robot, errors = stored
             self._detector = Detector(self._robot, errors.gain, errors=errors)
+            if lacking := unlisted(robot, errors):
+                lacking.warn()
             if (delays := stated_delays(model_of(robot))).any():
                 self._delay = _Delay(robot, delays / self._dt)
         else:
@@ -404,12 +404,12 @@ class MomentumObserver:
         `dt` replaces the usual period for this step. A step that raises changes nothing.
         """
         period = self._dt if dt is None else np.array([positive("dt", dt, "seconds")])
-        if self._tare is not None:
-            tau = as_rows("tau", in_order("tau", tau, self._names), self._tare.shape) + self._tare
         if self._delay:
             if (earlier := self._delay.aligned(q, v, tau, period)) is None:
                 return np.zeros(self._robot.nv)
             q, v, tau, period = earlier
+        if self._tare is not None:
+            tau = as_rows("tau", in_order("tau", tau, self._names), self._tare.shape) + self._tare
         state, estimate, level = self._run(self._state, q, v, tau, period, self._settings)
         if state.ndim != 1:
             raise TorqlineError(_ONE_ROW)

@@ -35,12 +35,12 @@ from torqline._jobs.measurements import (
     with_torques,
 )
 from torqline._jobs.opening import compiling_meanwhile, opened
-from torqline._jobs.sensing.estimates import Baseline, Estimates, drift, learn, mean_residual
+from torqline._jobs.sensing.estimates import Baseline, Estimates, drift, learn, mean_residual, unsure_edge
 from torqline._jobs.sensing.events import contacts_in, fits_frame
 from torqline._jobs.sensing.learning import FreeMotion, learnt_errors
 from torqline._jobs.sensing.observer import DEFAULT_GAIN, Detector, checked_thresholds
 from torqline._jobs.sensing.result import Sensing, SensingDetails, force_text, hardest_first, place
-from torqline._jobs.sensing.stored import stored_errors
+from torqline._jobs.sensing.stored import stored_errors, unlisted
 from torqline._jobs.sensing.wrenches import COMPONENTS, WrenchSolver, force_size
 from torqline._log.log import Log
 from torqline._log.smoothing import low_pass
@@ -291,6 +291,13 @@ class _Assessment:
         if self.estimates.log.faults:
             cause = "The motion failed its check, so none of this is sure: see the warnings."
             yield _unknown("unsound-motion", cause)
+        if not self.baseline:
+            yield from filter(None, [unlisted(self.robot, self.errors, self.channels.unmeasured)])
+        motion = self.estimates.motion
+        duration, ends = motion.t[-1] - motion.t[0], 2 * unsure_edge(motion)
+        if self.events == () and duration - ends < max(ends, 1 / self.estimates.gain):
+            cause = "The log is too brief to judge: the filters take most of it to settle."
+            yield _unknown("too-few-rows", cause, "Give a longer one.")
         yield from left_out(self.robot)
 
     def _summary(self) -> str:
