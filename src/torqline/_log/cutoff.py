@@ -24,6 +24,7 @@ _ZIGZAG = 0.1  # the same, for the worst few rows
 _NOISE_GAIN = {1: 0.95, 2: 3.1}  # of the five-point differences, at unit step
 _NOISE_SAMPLES = 4096
 _FASTEST_MOTION = 45.0  # Hz; peaks above it are ripple, mains hum or repeated samples
+_BEARABLE = 0.15  # of the RMS acceleration: the noise that a raised cutoff may add
 _END_WEIGHT = 0.03  # of an error in the first and last rows; the other rows have weight 1
 _WINDOW_SECONDS, FEWEST_SAMPLES = 4.0, 16
 
@@ -99,33 +100,38 @@ def spectrum_of(t: Array, y: Array, order: int) -> Spectrum:
     return Spectrum(*totals, energy, weights, 0.5 / step, 1 / (length * step))
 
 
-def best_cutoff(runs: Iterable[tuple[object, Spectrum]]) -> float | None:
+def best_cutoff(
+    runs: Iterable[tuple[object, Spectrum]], wanted: float = 0.0
+) -> tuple[float | None, float | None]:
     """Hz, to two digits: the one that minimises motion lost + noise kept. None for exact data.
 
+    And the same, raised towards `wanted` as far as the noise allows, since another sensor may have suited that.
     Each run has a key that tells its sensor from the others.
     """
     sensors: dict[object, Spectrum] = {}
     for key, run in runs:
         sensors[key] = sensors[key] + run if key in sensors else run
     if not (spectra := [x for x in sensors.values() if x.weight]):
-        return None
+        return None, None
     total = reduce(add, sensors.values())
     if total.noise <= _EXACT**2 * total.signal and total.zigzag**2 * total.rows <= _ZIGZAG**2 * total.signal:
-        return None
+        return None, None
     highest = 0.6 * max(spectrum.nyquist for spectrum in spectra)
     lowest = min(max(1.0, 2 * min(spectrum.resolution for spectrum in spectra)), highest / 3)
     candidates = _EDGES[(lowest <= _EDGES) & (highest >= _EDGES)]
     ratios = _BANDS / candidates[:, None]
-    gains, errors, unsmoothed = gain(ratios), np.zeros(len(candidates)), 0.0
+    gains, errors, unsmoothed, moved = gain(ratios), np.zeros(len(candidates)), 0.0, 0.0
     for spectrum in spectra:
         motion, noise = _split(spectrum)
         lost, leaked = end_response(ratios, spectrum.order)
         errors += ((1 - gains) ** 2 + _END_WEIGHT * lost**2) @ motion
         errors += (gains**2 + _END_WEIGHT * leaked**2) @ noise
-        unsmoothed += noise.sum()
+        unsmoothed, moved = unsmoothed + noise.sum(), moved + motion.sum()
     if not len(errors) or not errors.min() < unsmoothed:
-        return None
-    return float(f"{candidates[errors.argmin()]:.2g}")
+        return None, None
+    bearable = candidates[errors <= errors.min() + _BEARABLE**2 * moved].max()
+    best, most = (float(f"{x:.2g}") for x in (candidates[errors.argmin()], bearable))
+    return best, max(best, min(wanted, most))
 
 
 def _zigzag(derivative: Array) -> float:

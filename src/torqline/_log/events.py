@@ -32,6 +32,7 @@ class Events:
     """What was found in one stretch of a log."""
 
     rule: Rule
+    own_cutoff: float | None = None  # the automatic one, before a robot file raised it
     unresolved: list[tuple[float, int, float]] = field(default_factory=list)  # (time, column of v, peak)
     doubts: list[Doubt] = field(default_factory=list)
 
@@ -46,8 +47,13 @@ class Events:
             noise = Noise(y, residual, np.abs(fit[-2]), order)
             better, raised = _sharpened(t, residual, fit, cutoff, noise)
             self._doubt("faint", column, t, a, noise.faint * (raised == cutoff) / mean_step(t) ** order)
-            # A ripple that goes on through much of a log is a motor's or a sensor's own, and no event.
-            is_ripple = np.mean(raised > cutoff) > 0.3 and np.abs(better[-1]).max() < 2 * np.abs(a).max()
+            is_ripple = _is_ripple(a, better[-1], raised > cutoff)
+            if better is not fit and (own := self.own_cutoff) and own < cutoff:
+                # A raised cutoff leaves only a ripple's crests, which would pass for events.
+                plain = [x[:, 0] for x in smooth(t, y[:, None], t, range(order + 1), own)]
+                rest = y - plain[0]
+                sharp, risen = _sharpened(t, rest, plain, own, Noise(y, rest, np.abs(plain[-2]), order))
+                is_ripple = _is_ripple(plain[-1], sharp[-1], risen > own)
             if self.rule == "doubt" or is_ripple:
                 self._doubt("smoothed", column, t, a, better[-1] - a)
             elif better is not fit:
@@ -79,6 +85,11 @@ class Events:
         rows = np.flatnonzero(np.abs(a + changes) > (1 + _TOLERANCE) * np.abs(a))
         if column >= 0 and len(rows):
             self.doubts.append((cause, column, t[rows], changes[rows]))
+
+
+def _is_ripple(smoothed: Array, sharpened: Array, is_raised: np.ndarray) -> bool:
+    """What goes on through much of a log is a motor's or a sensor's own, and no event."""
+    return bool(is_raised.mean() > 0.3 and np.abs(sharpened).max() < 2 * np.abs(smoothed).max())
 
 
 def _sharpened(

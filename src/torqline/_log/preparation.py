@@ -139,11 +139,15 @@ def _velocity_lag(samples: Samples, joints: Sequence[Joint]) -> float:
     return float(np.median(lags)) if len(lags) else 0.0
 
 
-def automatic_cutoff(samples: Samples, joints: Sequence[Joint]) -> float | None:
+def automatic_cutoff(
+    samples: Samples, joints: Sequence[Joint], wanted: float
+) -> tuple[float | None, float | None]:
+    """The log's own, and that raised towards `wanted`."""
+
     def of(window: Window) -> list[tuple[object, Spectrum]]:
         return list(spectra(joints, *(x[window.core] for x in (samples.t, samples.q, samples.v, samples.a))))
 
-    return best_cutoff(chain.from_iterable(walk(of, windows(samples.t))))
+    return best_cutoff(chain.from_iterable(walk(of, windows(samples.t))), wanted)
 
 
 def completed(
@@ -153,6 +157,7 @@ def completed(
     findings: Findings,
     *,
     cutoff: float | None,
+    own_cutoff: float | None,
     rule: Rule,
     span: tuple[float, float] | None,
     has_gaps: bool,
@@ -160,7 +165,7 @@ def completed(
 ) -> Trajectory:
     """The rows in `span`, with their empty cells filled in. Rows whose motion cannot be told are left out.
 
-    `rule` says what becomes of a brief event.
+    `rule` says what becomes of a brief event. `own_cutoff` is the automatic one, before it was raised.
     `has_gaps` says whether a long step is a gap. In a planned motion it is not.
     """
     lacking = [name for name in cells.lacking if name != "tau" or cells.present["tau"].any()]
@@ -175,7 +180,7 @@ def completed(
         whole = {"tau": filled(t, tau, straight=True)} if "tau" in lacking else {}
         if {"q", "v", "a"} & {*lacking}:
             whole["q"], whole["v"], whole["a"] = state = complete(
-                joints, t, q, v, a, cutoff, events := Events(rule)
+                joints, t, q, v, a, cutoff, events := Events(rule, own_cutoff)
             )
             found[t[window.inner][0], t[window.inner][-1]] = events
             if not all(np.isfinite(x).all() for x in state):

@@ -85,7 +85,10 @@ class Joint:
     lead: float = key(LENGTH, "A helical joint's travel for each turn. Negative if left-handed.", 0.0, ANY)
     torque_delay: float = key(SECONDS, "By how long its logged torque lags the motion.", 0.0, ANY)
     least_cutoff: float = key(
-        NUMBER, "In Hz. No automatic cutoff of a log with torques is lower.", 0.0, NOT_NEGATIVE
+        NUMBER,
+        "In Hz. Raises the automatic cutoff of a log with torques, if its noise allows.",
+        0.0,
+        NOT_NEGATIVE,
     )
 
     @property

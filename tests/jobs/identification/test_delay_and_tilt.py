@@ -92,3 +92,10 @@ def test_the_fitted_file_keeps_the_delay_for_logs_that_cannot_show_it(tmp_path):
     assert delays == pytest.approx([0.04] * 6, abs=1e-3)
     assert has(tq.torques(fitted, log(1, delay=0.04)[:140]).diagnostics, "torque-lagging")
     assert not has(tq.torques(fitted, log(1)).diagnostics, "torque-lagging")  # a log that clearly has none
+
+
+@pytest.mark.parametrize("rows", [100, 400])
+def test_a_stored_delay_gives_way_to_a_short_log_that_has_none(rows):
+    fitted = tq.identify(arm(0.0), log(0, delay=0.09), friction="coulomb").robot
+    assert not has(tq.torques(fitted, log(1)[:rows]).diagnostics, "torque-lagging")
+    assert "as the robot file states" in str(tq.torques(fitted, log(1, delay=0.09)[:rows]))

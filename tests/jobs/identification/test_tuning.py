@@ -108,3 +108,19 @@ def test_torque_constants_need_no_first_guess_and_no_gear_ratios(column, flags, 
     assert again.tau == pytest.approx(tau, rel=0.04)
     with refused("no-transmission" if flags else "no-torques"):
         tq.identify(tq.load("arm.xml"), "bare.csv", currents=bool(flags))
+
+
+@pytest.mark.parametrize("noise, knock", [(1e-5, 2e-3), (1e-3, 0.0)])
+def test_a_stored_cutoff_neither_hides_a_knock_nor_lets_in_a_coarse_loggers_noise(noise, knock, tmp_path):
+    rng, robot = np.random.default_rng(0), two_link()
+    t, q, v, a = wandering(robot, rng, seconds=10.0, rate=500.0, moves=0.3)
+    u = (t[:, None] - 5) / 0.01
+    q, a = q + knock * np.exp(-(u**2)), a + knock * np.exp(-(u**2)) * (4 * u**2 - 2) / 0.01**2
+    tau = rigid(robot, q, v, a)
+    write_log(log := tmp_path / "log.csv", robot, t, position=q + rng.normal(0, noise, q.shape), effort=tau)
+    text = f"format = 1\nextends = 'two-link'\njoints.{robot.joint_names[0]}.least_cutoff = 45\n"
+    (tmp_path / "fitted.toml").write_text(text)
+    own, raised = (tq.read_log(log, x) for x in (robot, tq.load(tmp_path / "fitted.toml")))
+    peaks = [np.abs(robot.torques_along(x)).max(axis=0) for x in (own, raised)]
+    assert raised.cutoff > own.cutoff and (peaks[1] > 0.98 * peaks[0]).all()
+    assert (peaks[1] < 1.1 * np.abs(tau).max(axis=0)).all()

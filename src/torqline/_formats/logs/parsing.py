@@ -84,17 +84,12 @@ def parsed(
     reader.understood += [f"the IMU at {imu!r}"] if imu else [str(used)] * (given != Convention())
     samples, cells = cleaned(samples, joints, reader.planned, findings)
 
-    (rate, uneven), cutoff = typical_rate(samples.t), None
-    if cells.derived:
-        cutoff = (
-            automatic_cutoff(samples, joints) if options.cutoff is None else float(options.cutoff) or None
-        )
-    is_set, least = (
-        options.cutoff is not None,
-        min(max((x.least_cutoff for x in joints), default=0.0), 0.4 * rate),
-    )
-    if not is_set and cutoff and cutoff < least and cells.present["tau"].any():
-        cutoff, is_set = least, True  # smoothed just as it was for the fit
+    (rate, uneven), own_cutoff, cutoff = typical_rate(samples.t), None, None
+    if cells.derived and options.cutoff is not None:
+        cutoff = float(options.cutoff) or None
+    elif cells.derived:
+        least = max(x.least_cutoff for x in joints) if cells.present["tau"].any() else 0.0
+        own_cutoff, cutoff = automatic_cutoff(samples, joints, min(least, 0.4 * rate))
     if options.cutoff and cutoff and 2 * cutoff >= rate:
         cause = f"a cutoff of {cutoff:g} Hz needs over twice that rate, and the log has {rate:.4g} Hz."
         raise TorqlineError(
@@ -112,7 +107,8 @@ def parsed(
         joints,
         findings,
         cutoff=cutoff,
-        rule="ignore" if is_spline else "keep" if is_sound and not is_set else "doubt",
+        own_cutoff=own_cutoff,
+        rule="ignore" if is_spline else "keep" if options.cutoff is None and is_sound else "doubt",
         span=None if imu else span,  # the tilt is a mean over some seconds
         has_gaps=has_gaps,
         size=chunk_rows,

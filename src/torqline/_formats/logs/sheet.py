@@ -67,9 +67,7 @@ class TableSource:
     kind: str
     names: Sequence[str]
     read: Callable[[Sequence[int], int | None, Findings], Iterator[Cells]]
-    parts: Sequence[
-        tuple[str, str]
-    ] = ()  # of a split log: each quantity, and the file or sheet that holds it
+    parts: Sequence[tuple[str, str]] = ()  # of a split log: each quantity, and the file or sheet with it
 
 
 def item_headings(name: str, count: int, joints: Sequence[str]) -> list[str]:

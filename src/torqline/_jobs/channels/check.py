@@ -13,7 +13,7 @@ from torqline._base.errors import Diagnostic, TorqlineError, in_words
 from torqline._base.numbers import Array
 from torqline._base.options import option
 from torqline._formats.logs.options import ALL_TIME
-from torqline._jobs.channels.delay import drive_columns, find_delays, stated_delays, turns_often
+from torqline._jobs.channels.delay import drive_columns, find_delays, likeliest, stated_delays, turns_often
 from torqline._jobs.channels.faults import ChannelFault, Channels, Unusable, grouped, masked
 from torqline._jobs.channels.screen import Screen, Stretch, screened
 from torqline._jobs.measurements import (
@@ -163,15 +163,11 @@ class ChannelCheck:
         tau = masked(unusable, t[rows], self._tau[rows])
         stated = stated_delays(model_of(self._stated))
         delays = find_delays(t[rows], state, tau, self._regressors, stated)
-        if stated.any() and (delays != stated).any():
-            # Free inertia and friction can mimic a delay. So the model as it stands must agree.
-            def as_it_stands(q: Array, v: Array, a: Array, loads: Array) -> Array:
-                torque = channels.robot.inverse_dynamics(q, v, a, self._wrenches, friction=True) + loads
-                return torque.T[..., None]
-
-            delays = np.where(
-                find_delays(t[rows], state, tau, as_it_stands, stated) == stated, stated, delays
-            )
+        if stated.any():
+            # Free inertia and friction can mimic a delay, or hide one. So the model as it stands has the last word.
+            q, v, a, loads = state
+            model = channels.robot.inverse_dynamics(q, v, a, self._wrenches, friction=True) + loads
+            delays = likeliest(t[rows], tau, model, [stated, delays, 0 * stated])
         return channels.with_delays(delays)
 
     def _comparisons(self) -> dict[int, _Comparison]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from torqline._motion.rates import spans
 Regressors = Callable[..., Iterable[Array]]
 
 LONGEST_DELAY, SHORTEST_DELAY = 0.25, 0.002  # s
-_PROBES, _FEWEST_PROBES = 1500, 150
+_PROBES, _FEWEST_PROBES, _FEWEST_COMPARED = 1500, 150, 20
 _COMMON_GAIN, _OWN_GAIN = 0.7, 0.15  # a delay must cut the squared error to this share
 _EXPLAINED = 0.9  # of a torque's variance, for its delay to mean anything
 _FEWEST_REVERSALS = 3
@@ -64,6 +64,24 @@ def find_delays(
     """(nv,) seconds by which each torque lags: as `stated`, unless the data clearly shows another delay."""
     more = _shifts(t, state, advanced(t, tau, stated) if stated.any() else tau, regressors, most_probes)
     return np.where((more != 0) & (np.abs(stated + more) < SHORTEST_DELAY), 0.0, stated + more)
+
+
+def likeliest(t: Array, tau: Array, model: Array, candidates: Sequence[Array]) -> Array:
+    """The first of these delays, unless another brings `tau` clearly nearer to the `model`'s torques.
+
+    Nothing but an offset is fitted, so a log that is too short or too slow for `find_delays` can still tell.
+    """
+    residuals = np.array([advanced(t, tau, x) - model for x in candidates])
+    known = ~np.isnan(residuals).any(axis=0)
+    errors = np.ones((len(candidates), tau.shape[1]))
+    for joint in np.flatnonzero(known.sum(axis=0) >= _FEWEST_COMPARED):
+        errors[:, joint] = residuals[:, known[:, joint], joint].var(axis=1) + 1e-12
+    best, least = candidates[0], errors[0]
+    for delays, error in zip(candidates, errors, strict=True):
+        differs = (delays != best) & (error != least)
+        if differs.any() and np.log(error / least)[differs].mean() < np.log(_COMMON_GAIN):
+            best, least = delays, error
+    return best
 
 
 def _shifts(t: Array, state: Iterable[Array], tau: Array, regressors: Regressors, most_probes: int) -> Array:

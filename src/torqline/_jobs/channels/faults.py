@@ -9,7 +9,7 @@ import numpy as np
 
 from torqline._base.errors import Diagnostic, in_words
 from torqline._base.numbers import Array
-from torqline._jobs.channels.delay import LONGEST_DELAY, advanced
+from torqline._jobs.channels.delay import LONGEST_DELAY, advanced, stated_delays
 from torqline._jobs.measurements import Span, with_torques
 from torqline._log.storage import stored
 from torqline._log.windows import Window, walk, windows
@@ -99,12 +99,14 @@ class Channels:
         return with_torques(motion, *stored(walk(torques, windows(t, seconds=2 * LONGEST_DELAY, rows=40))))
 
     def with_delays(self, delays: Array) -> Channels:
-        def lag(delay: float) -> Diagnostic:
-            cause = f"{'lags' if delay > 0 else 'leads'} the motion by {abs(1000 * delay):.3g} ms."
-            return Diagnostic("torque-lagging", f"{cause} That delay was taken out.")
+        def lag(delay: float, stated: float) -> Diagnostic:
+            cause = f"{'lags' if delay > 0 else 'leads'} the motion by {abs(1000 * delay):.3g} ms"
+            if stated:
+                cause += ", as the robot file states" if delay == stated else ", unlike the robot file's"
+            return Diagnostic("torque-lagging", f"{cause}. That delay was taken out.")
 
-        lags = [
-            (name, lag(x)) for name, x in zip(model_of(self.robot).velocity_names, delays, strict=True) if x
-        ]
+        model = model_of(self.robot)
+        joints = zip(model.velocity_names, delays, stated_delays(model), strict=True)
+        lags = [(name, lag(x, stated)) for name, x, stated in joints if x]
         others = (x for x in self.faults if x.kind != "lagging")
         return replace(self, delays=delays, faults=(*others, *grouped(lags, len(delays))))

@@ -268,7 +268,7 @@ class Assessment:
             cause = (
                 f"Rates derived with a cutoff of {cutoff:g} Hz predict held-out torques best, and were used."
             )
-            yield _note("chosen-cutoff", f"{cause} With the fitted robot, no automatic cutoff is lower.")
+            yield _note("chosen-cutoff", f"{cause} The fitted robot raises a lower automatic cutoff to that.")
         if self.bandwidth < self.data.bandwidth:
             cause = (
                 f"A fit to what is below {self.bandwidth:g} Hz predicts held-out torques best, and was used."

@@ -90,9 +90,7 @@ class JointFit:
     torque_offset: Estimate | None  # N·m
     share_used: float = math.nan  # of the rows; the rest had no usable torque, or the joint rested
     error_all_rows: float = math.nan  # as `error_after`, but with the rows at rest
-    delay: float = (
-        0.0  # s by which its torque lags the motion. It was taken out, and is the robot's `torque_delay`
-    )
+    delay: float = 0.0  # s by which its torque lags: taken out, and kept as the robot's `torque_delay`
     noise: float = math.nan  # the white noise of its torque after the low-pass: no model's error is less
     friction_terms: tuple[FrictionTerm, ...] = ()
 

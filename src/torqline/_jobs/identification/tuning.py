@@ -222,7 +222,6 @@ def _with_own_delays(unknowns: Unknowns, data: Dataset) -> Dataset:
     robot, probes = unknowns.robot, PROBED_VALUES // (unknowns.robot.nv * unknowns.size)
     if probes < 4 * max(map(len, unknowns.supports)):
         return data
-    stated = stated_delays(model_of(robot))
 
     def regressors(q: Array, v: Array, a: Array, dahl: Array) -> Iterator[Array]:
         columns = unknowns.columns(q, v, a)
@@ -233,6 +232,8 @@ def _with_own_delays(unknowns: Unknowns, data: Dataset) -> Dataset:
 
     def refined(trial: TrialLog) -> TrialLog:
         t, *state, tau = trial.excerpt_rows(trial.main_rows)
+        # The channel check may have found that this log lacks the robot file's delay.
+        stated = stated_delays(model_of(robot)) * (trial.channels.delays != 0)
         search = tau, regressors, stated, max(probes, 200)
         delays = find_delays(t, [*state, np.empty((len(t), robot.nv, 0))], *search)
         # Dahl's friction looks like a late sign(v). A true delay still shows beside it.
