@@ -4,10 +4,14 @@ Crocoddyl comes from conda-forge; docs/performance.md has the command. Its box s
 the problems that both solve, the robots' limits on speed and travel are taken out.
 """
 
+import os
 import re
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import crocoddyl as cr
 import numpy as np
@@ -222,6 +226,20 @@ def closed_loop(ticks):
     return times, fallbacks
 
 
+def whole_runs():
+    """Seconds from Python's start to the guide's first solution: with an empty cache, and on the runs after it."""
+    guide = (Path(__file__).parents[1] / "docs/optimal-control.md").read_text(encoding="utf-8")
+    script, times = re.search(r"```python\n(.*?)plan\.plot", guide, re.DOTALL)[1], []
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(6):
+            start, environment = time.perf_counter(), os.environ | {"TORQLINE_CACHE": cache}
+            subprocess.run(
+                [sys.executable, "-c", script], env=environment, check=True, stdout=subprocess.PIPE
+            )
+            times.append(time.perf_counter() - start)
+    return times[0], np.median(times[1:])
+
+
 if __name__ == "__main__":
     print_machine()
     tq.set_threads(1)
@@ -281,3 +299,6 @@ if __name__ == "__main__":
         f"{share}% of ticks within {duration(np.percentile(times, share))}" for share in (50, 99, 99.9, 100)
     )
     print(f"In closed loop: {', '.join(shares)}; {fallbacks} fell back.")
+    print(
+        "The guide's script takes {} with an empty cache, and then {}.".format(*map(duration, whole_runs()))
+    )
