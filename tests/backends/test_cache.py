@@ -15,7 +15,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support.diagnostics import refused
-from support.legged import CRATE, GO2, PAWS, STANDING, floating
 from support.processes import run_python
 
 import torqline as tq
@@ -397,6 +396,13 @@ def test_a_fork_while_another_thread_makes_its_first_call():
 
 
 def test_no_value_causes_a_compile(monkeypatch):
+    from support.legged import (
+        GO2,
+        PAWS,
+        STANDING,
+        floating,
+    )  # Windows runs other tests here, without its robots
+
     dog, arm, a = floating(GO2), tq.planar_arm([0.41, 0.3, 0.2], [1.0] * 3), np.zeros(18)
     assert dog.contact_inverse_dynamics(STANDING, a, a, PAWS).feasible
     arm.inverse_kinematics(arm.pose([0.1] * 3, "tool"), "tool", [0.1] * 3)
@@ -436,6 +442,8 @@ def test_warm_up_covers_torques_along(friction, tmp_path, monkeypatch):
 
 
 def test_warm_up_covers_the_methods_with_contacts_and_searches(tmp_path, monkeypatch):
+    from support.legged import CRATE
+
     (tmp_path / "crate.urdf").write_text(CRATE.replace("0.5", "0.51"))
     crate, feet = tq.load(tmp_path / "crate.urdf", floating=True), [tq.Contact("bottom", size=(0.4, 0.2))]
     crate.warm_up("contact_forward_dynamics", contacts=feet).warm_up("inverse_kinematics", frame="lid")
