@@ -58,7 +58,7 @@ def first_run(tmp_path_factory):
 
 @pytest.fixture
 def filled(first_run, tmp_path):
-    return Path(shutil.copytree(first_run, tmp_path / "cache"))
+    return Path(shutil.copytree(first_run, tmp_path / "cache", copy_function=shutil.copy))
 
 
 @pytest.fixture
@@ -315,7 +315,7 @@ def test_another_compiler_or_processor_shares_no_code(filled, change):
 
 
 def test_code_follows_the_source_even_if_that_changes_during_a_run(filled, tmp_path):
-    shutil.copytree(Path(tq.__file__).parent, tmp_path / "torqline")
+    shutil.copytree(Path(tq.__file__).parent, tmp_path / "torqline", copy_function=shutil.copy)
     path, copy = tmp_path / "torqline/_dynamics/dynamics.py", {"PYTHONPATH": str(tmp_path)}
     edit = "\nDynamics.gravity_torque = lambda self, q: [7.0, 8.0]\n"
     assert run(filled, **copy) == (TORQUES, 0, False)
@@ -328,7 +328,7 @@ def test_code_follows_the_source_even_if_that_changes_during_a_run(filled, tmp_p
 
 @on_posix
 def test_code_follows_the_source_when_a_link_is_moved_to_an_older_copy(filled, tmp_path):
-    shutil.copytree(Path(tq.__file__).parent, tmp_path / "other/torqline")
+    shutil.copytree(Path(tq.__file__).parent, tmp_path / "other/torqline", copy_function=shutil.copy)
     with open(tmp_path / "other/torqline/_dynamics/dynamics.py", "a") as file:
         file.write("\nDynamics.gravity_torque = lambda self, q: [7.0, 8.0]\n")
     (link := tmp_path / "current").symlink_to(Path(tq.__file__).parents[1])
