@@ -14,14 +14,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from torqline._trace.faults import Causes, report, with_fault
+from torqline._trace.faults import report, with_fault
 from torqline._trace.graph import LEAVES, Graph, Node
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.program import Program, Result, is_constant
 from torqline._trace.rerolling import Alike, Sums, rerolled
 from torqline._trace.runs import Places, Run, runs
 from torqline._trace.scalar import Scalar, is_zero, recording_by, select
-from torqline._trace.tape import TABLE, WORKSPACE, Move, Multiply, Repeat, Tape
+from torqline._trace.tape import TABLE, WORKSPACE, Again, Do, Move, Multiply, Repeat, Tape
 
 _IN_PLACE = 1024  # entries; a matrix as big is read where it lies among the inputs
 _WORTH_A_TAPE = 4000  # operations that rerolling saves
@@ -185,56 +185,24 @@ def multiply(tape: Tape, left: Any, right: Places) -> Places:
     return result + np.arange(rows * columns).reshape(rows, columns)
 
 
-def _body(
-    tape: Tape, step: Body, size: int, fixed: Places
-) -> tuple[Tape, Places, Places, Places, Causes, list[Run]]:
-    """A loop's body; the slots of what it is given in each turn, of its results and of its fault if it has one.
-
-    Last come the causes of that, and the copies that bring in what is fixed.
-    """
-    body = Tape(tape.inputs, tape.short_sweeps, tape)
-    given = body.reserve(size) + np.arange(size)
-    fixed = fixed.copy() if len(fixed) >= _IN_PLACE else tape.local(fixed).copy()
-    outer = fixed[fixed >= 0]
-    fixed[fixed >= 0] = inner = body.reserve(len(outer)) + np.arange(len(outer))
-    with recording_by(body):
-        (found, fault), causes = with_fault(lambda: [step(body, np.r_[given, fixed])])
-    found, faults = body.local(found), body.places([] if is_zero(fault) else [fault])
-    body.add()
-    once = [*runs(inner, outer), *runs(list(body.constants.values()), tape.places(body.constants))]
-    for number, home in body.homes.items():
-        once.append(Run(home, 1, int(tape.local(tape.input(number))[0]), 1, tape.inputs[number]))
-    return body, given, found, faults, causes, once
-
-
 def repeat_while(tape: Tape, step: Body, state: Places, fixed: Places, turns: int) -> Places:
     """`step` until its last result is not above zero. Its results begin with the next state; the last ones count.
 
     A fault ends the loop. `turns` is about how many it takes.
     """
-
-    def checked(body: Tape, given: Places) -> Places:
-        (found, fault), causes = with_fault(lambda: [step(body, given)])
-        report(fault, causes)
-        going = select(0.0, fault, 0.0, *body.scalars(found[-1:]))
-        return np.append(found[:-1], body.places([going]))
-
-    body, given, found, faults, causes, once = _body(tape, checked, len(state), fixed)
+    given, before = _copy(tape, state), tape.operations
+    tape.add(Do(turns))
+    (found, fault), causes = with_fault(lambda: [step(tape, np.r_[given, fixed])])
+    report(fault, causes)
+    found = tape.local(found)
+    going = tape.slot_of(select(0.0, fault, 0.0, *tape.scalars(found[-1:])))
     following = found[: len(state)].copy()
-    if (swapped := (following < len(state)) & (following != given)).any():  # they would be overwritten first
-        following[swapped] = _copy(body, following[swapped])
+    if (swapped := np.isin(following, given) & (following != given)).any():  # they would be overwritten first
+        following[swapped] = _copy(tape, following[swapped])
     moves = following != given
-    results = tape.reserve(len(found) + len(faults)) + np.arange(len(found) + len(faults))
-    first, last = runs(given, tape.local(state)), Move(runs(results, np.r_[found, faults]))
-    tape.add(
-        Repeat(
-            body, turns, [*once, *first], runs(given[moves], following[moves]), [last], False, int(found[-1])
-        )
-    )
-    tape.operations += turns * (body.operations + len(state))
-    for code in tape.scalars(results[len(found) :]):
-        report(code, causes)
-    return results[: len(found)]
+    tape.add(Again(going, runs(given[moves], following[moves])))
+    tape.operations += (turns - 1) * (tape.operations - before)
+    return found
 
 
 def repeat(
@@ -251,9 +219,20 @@ def repeat(
     Returns a row of them for each turn, but for the last `summed`; and the totals of those. With `last_only`, all
     the rows are the same slots.
     """
-    turns = len(each)
-    body, given, found, faults, causes, once = _body(tape, step, len(state) + each.shape[1], fixed)
+    turns, size = len(each), len(state) + each.shape[1]
+    body = Tape(tape.inputs, tape.short_sweeps, tape)
+    given = body.reserve(size) + np.arange(size)
+    fixed = fixed.copy() if len(fixed) >= _IN_PLACE else tape.local(fixed).copy()
+    outer = fixed[fixed >= 0]
+    fixed[fixed >= 0] = inner = body.reserve(len(outer)) + np.arange(len(outer))
+    with recording_by(body):
+        (found, fault), causes = with_fault(lambda: [step(body, np.r_[given, fixed])])
+    found, faults = body.local(found), body.places([] if is_zero(fault) else [fault])
     found, terms = np.split(found, [len(found) - summed])
+    body.add()
+    once = [*runs(inner, outer), *runs(list(body.constants.values()), tape.places(body.constants))]
+    for number, home in body.homes.items():
+        once.append(Run(home, 1, int(tape.local(tape.input(number))[0]), 1, tape.inputs[number]))
 
     # The first state lies just before the results, so each turn finds its state in the row above its own.
     width, carries = len(found), int(len(state) > 0)

@@ -105,11 +105,7 @@ class Multiply(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """Plays `body` so many `turns`. Copies go into it once, and then into it and out of it in each turn.
-
-    With `going`, it is played until that slot of it is not above zero, and `turns` is only a guess. Then the loads
-    are within the body, between its turns, and the stores follow the last.
-    """
+    """Plays `body` so many `turns`. Copies go into it once, and then into it and out of it in each turn."""
 
     body: Tape
     turns: int
@@ -117,7 +113,22 @@ class Repeat(NamedTuple):
     loads: list[Run]
     stores: list[Move]
     independent: bool  # no turn reads what another wrote, so several may share a vector
-    going: int | None = None
+
+
+class Do(NamedTuple):
+    """Opens a loop within the same workspace, which the next unmatched `Again` closes."""
+
+    turns: int  # a guess
+
+
+class Again(NamedTuple):
+    """If the slot `going` is above zero, makes the copies and goes back to its `Do`."""
+
+    going: int
+    runs: list[Run]
+
+
+Item = Move | Multiply | Repeat | Do | Again
 
 
 class _Routine(NamedTuple):
@@ -179,7 +190,7 @@ class Tape(Recorder):
         self.parameters = range(0)
         self.slots = 0
         self.calls = array("i")
-        self.items: list[range | Move | Multiply | Repeat] = []
+        self.items: list[range | Item] = []
         self.called: set[int] = set()
         # The operands' slots and the first result's, of each routine that is called in one place only.
         self.sole_calls: dict[int, list[int] | None] = outer.sole_calls if outer else {}
@@ -225,12 +236,12 @@ class Tape(Recorder):
     def places(self, scalars: Iterable[Scalar]) -> Places:
         return np.fromiter(map(self.slot_of, scalars), np.int64)
 
-    def add(self, item: Move | Multiply | Repeat | None = None) -> None:
+    def add(self, item: Item | None = None) -> None:
         """After the calls so far."""
         if self._listed < len(self.calls):
             self.items.append(range(self._listed, len(self.calls)))
             self._listed = len(self.calls)
-        self.items += [item] if item else []
+        self.items += [] if item is None else [item]
 
     def finish(self, outputs: Sequence[Any]) -> None:
         """Each output is a block, places, or nested scalars."""

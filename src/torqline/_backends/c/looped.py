@@ -22,7 +22,9 @@ from torqline._trace.tape import (
     GATHER,
     TABLE,
     WORKSPACE,
+    Again,
     Block,
+    Do,
     Move,
     Multiply,
     Repeat,
@@ -56,18 +58,23 @@ def workspace(tape: Tape) -> int:
 def operation_counts(tape: Tape) -> Counter[str]:
     """How often each operation is done in one call."""
     counts, products, calls = Counter[str](), 0, Counter[int]()
+    turns = [1]  # of each open loop, times those around it
     for item in tape.items:
-        if isinstance(item, Repeat):
-            counts.update({name: item.turns * x for name, x in operation_counts(item.body).items()})
-            counts["add"] += item.turns * sum(
-                x.length for moves, how in item.stores if how == "add" for x in moves
-            )
+        if isinstance(item, Do):
+            turns.append(turns[-1] * item.turns)
+        elif isinstance(item, Again):
+            turns.pop()
+        elif isinstance(item, Repeat):
+            sums = Counter(add=sum(x.length for moves, how in item.stores if how == "add" for x in moves))
+            for name, count in (operation_counts(item.body) + sums).items():
+                counts[name] += turns[-1] * item.turns * count
         elif isinstance(item, Multiply):
-            products += int(np.prod(item.shape))
+            products += turns[-1] * int(np.prod(item.shape))
         elif isinstance(item, range):
             for number, given in _calls(tape, item):
-                calls[number] += number >= 0
-                products += given[1] * {COMBINE: given[2], EXCHANGE: 12}[number] if number <= COMBINE else 0
+                calls[number] += turns[-1] * (number >= 0)
+                if number <= COMBINE:
+                    products += turns[-1] * given[1] * {COMBINE: given[2], EXCHANGE: 12}[number]
     for number, times in (+calls).items():
         counts.update({name: times * x for name, x in tape.routines[number].operation_counts().items()})
     return counts + Counter(add=products, mul=products)
@@ -140,6 +147,7 @@ class Statements:
     def _items(self, tape: Tape, first: int, depth: int) -> list[str]:
         """The tape's slots begin at w[first]."""
         own, lines = f"w + {first}" if first else "w", []
+        opened: list[int] = []
         for item in tape.items:
             if isinstance(item, Move):
                 lines += self._copy(item.runs, own, own, how=item.how)
@@ -147,13 +155,12 @@ class Statements:
                 left = {WORKSPACE: own, TABLE: "matrices"}.get(item.space) or self._inputs[item.space]
                 places = f"{own} + {item.result}", f"{left} + {item.left}", f"{own} + {item.right}"
                 lines.append(self._helper("multiply", *places, *item.shape, *item.strides))
-            elif isinstance(item, Repeat) and item.going is not None:
-                inner = f"w + {first + tape.slots}"
-                body = self._items(item.body, first + tape.slots, depth + 1)
-                body += _block(f"if (!(w[{first + tape.slots + item.going}] > 0))", ["break;"])
-                lines += self._copy(item.once, inner, own)
-                lines += _block("for (;;)", body + self._copy(item.loads, inner, inner))
-                lines += self._copy(item.stores[0].runs, own, inner)
+            elif isinstance(item, Do):
+                opened.append(len(lines))
+            elif isinstance(item, Again):
+                lines += _block(f"if (!(w[{first + item.going}] > 0))", ["break;"])
+                start = opened.pop()
+                lines[start:] = _block("for (;;)", lines[start:] + self._copy(item.runs, own, own))
             elif isinstance(item, Repeat):
                 inner, turn = f"w + {first + tape.slots}", f"turn{depth}"
                 body = self._copy(item.loads, inner, own, ("", turn))

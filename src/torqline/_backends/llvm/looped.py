@@ -22,7 +22,7 @@ from torqline._backends.llvm.target import OUT_OF_MEMORY, Module, Target
 from torqline._trace.graph import Trace
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.runs import FEW_RUNS, Run, runs
-from torqline._trace.tape import EXCHANGE, TABLE, WORKSPACE, Block, Move, Multiply, Repeat, Tape
+from torqline._trace.tape import EXCHANGE, TABLE, WORKSPACE, Again, Block, Do, Move, Multiply, Repeat, Tape
 
 _PLAY = "ptr %workspace, ptr %scratch, ptr %bases"  # the last lists the addresses of the inputs, and of the matrices
 _WORTH_LANES = 4  # operations in a loop's body, for each number that goes in or out
@@ -57,7 +57,7 @@ def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[ro
 
 
 def _takes_one_row(tape: Tape) -> bool:
-    return tape.has_blocks or any(isinstance(x, Repeat) and x.going is not None for x in tape.items)
+    return tape.has_blocks or any(isinstance(x, Do) for x in tape.items)
 
 
 def _table(constants: bytes, parameters: Sequence[float]) -> Any:
@@ -171,14 +171,23 @@ class _Writer:
         calls, player = self._list(tape.calls), ""
         f, own = Function(f"internal void @play{calls[1:]}({_PLAY})"), _Area("%workspace", lanes.bytes)
         size, inner = -(-tape.slots * lanes.bytes // 64) * 64, 0
-        for item in tape.items:
+        opened: list[str] = []
+        for number, item in enumerate(tape.items):
             if isinstance(item, Move):
                 self._copy(f, item.runs, lanes, own, own, how=item.how)
             elif isinstance(item, Multiply):
                 self._multiply(f, item, lanes)
             elif isinstance(item, Repeat):
-                write = self._repeat if item.going is None else self._repeat_while
-                inner = max(inner, write(f, item, lanes, f.address("%workspace", size)))
+                inner = max(inner, self._repeat(f, item, lanes, f.address("%workspace", size)))
+            elif isinstance(item, Do):
+                opened.append(name := f"do{number}")
+                f.line(f"br label %{name}\n{name}:")
+            elif isinstance(item, Again):
+                name, going = opened.pop(), f.load(lanes.type, "%workspace", item.going * lanes.bytes)
+                going = f.value(f"fcmp ogt {lanes.type} {going}, 0.0")
+                f.line(f"br i1 {going}, label %{name}.again, label %{name}.done\n{name}.again:")
+                self._copy(f, item.runs, lanes, own, own)
+                f.line(f"br label %{name}\n{name}.done:")
             elif (first := tape.calls[item.start]) >= 0 and len(item) == tape.routines[first].inputs[0] + 2:
                 self._call(f, first, lanes, f.address(calls, 4 * item.start + 4))
             else:
@@ -237,19 +246,6 @@ class _Writer:
             f.line(f"call void {play}(ptr {frame}, ptr %scratch, ptr %bases)")
             for moves, how in loop.stores:
                 copy(moves, start, f.value(f"sub i64 {first}, {start}"), False, how)
-        return size
-
-    def _repeat_while(self, f: Function, loop: Repeat, lanes: Lanes, frame: str) -> int:
-        assert loop.going is not None
-        (play, size), name = self._play(loop.body, lanes), f"while{frame[1:]}.{len(self.texts)}"
-        outer, inner = _Area("%workspace", lanes.size), _Area(frame, lanes.size)
-        self._copy(f, loop.once, lanes, inner, outer)
-        f.line(f"br label %{name}\n{name}:\ncall void {play}(ptr {frame}, ptr %scratch, ptr %bases)")
-        going = f.value(f"fcmp ogt {lanes.type} {f.load(lanes.type, frame, loop.going * lanes.size)}, 0.0")
-        f.line(f"br i1 {going}, label %{name}.again, label %{name}.done\n{name}.again:")
-        self._copy(f, loop.loads, lanes, inner, inner)
-        f.line(f"br label %{name}\n{name}.done:")
-        self._copy(f, loop.stores[0].runs, lanes, outer, inner)
         return size
 
     def _copy(
