@@ -18,7 +18,7 @@ from torqline._backends.llvm.ir import ATTRIBUTES, Function, Lanes
 from torqline._backends.llvm.row_instructions import ARGUMENTS, row_instructions, slot
 from torqline._backends.llvm.schedule import Instruction, schedule
 from torqline._backends.llvm.sincos import sincos_functions
-from torqline._backends.llvm.target import OUT_OF_MEMORY, Module, Target
+from torqline._backends.llvm.target import OUT_OF_MEMORY, Module, Target, tape_table
 from torqline._trace.graph import Trace
 from torqline._trace.interpreter import Interpreter
 from torqline._trace.runs import FEW_RUNS, Run, runs
@@ -50,7 +50,7 @@ def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[ro
     ]
     if has_blocks:
         texts.append(row_instructions(lanes, target.lanes(lanes.size, True)))
-    table = partial(_table, np.array(list(tape.constants)).tobytes() + b"".join(tape.matrices))
+    table = partial(tape_table, np.array(list(tape.constants)).tobytes() + b"".join(tape.matrices))
     return Module(
         "".join([*texts, ATTRIBUTES]), lanes, table, 1, tape.operations, looped=True, one_row=one_row
     )
@@ -58,10 +58,6 @@ def looped_module(tape: Tape, target: Target, lanes: Lanes, layouts: Sequence[ro
 
 def _takes_one_row(tape: Tape) -> bool:
     return tape.has_blocks or any(isinstance(x, Do) for x in tape.items)
-
-
-def _table(constants: bytes, parameters: Sequence[float]) -> Any:
-    return np.append(parameters, np.frombuffer(constants))
 
 
 def _constant_list(name: str, numbers: Any) -> str:

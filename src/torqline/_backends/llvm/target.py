@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,3 +53,8 @@ class Module(NamedTuple):
         aligned = room[-room.ctypes.data % 64 // dtype.itemsize :][: len(values)]
         aligned[:] = values
         return aligned
+
+
+def tape_table(constants: bytes, parameters: Sequence[float]) -> Any:
+    """The `table` of a tape's module. It stands here so that a cached module loads without the writer of tapes."""
+    return np.append(parameters, np.frombuffer(constants))
