@@ -92,6 +92,8 @@ def test_an_axis_may_point_anywhere(tmp_path):
     key = f"joints.{robot.joint_names[2]}.axis"
     for axis in (*np.eye(3), *-2 * np.eye(3), [1e-9, 0, -1]):
         check(robot, {key: np.array(axis, float)}, tmp_path, ["inverse_dynamics"], state)
+    short, long = (robot.inverse_dynamics(*state, overrides={key: [x, 0, x]}) for x in (1.0, 1e200))
+    np.testing.assert_allclose(long, short, atol=1e-12)
     with refused("zero-axis", key, "row 1"):
         robot.inverse_dynamics(*state, overrides={key: [[0, 0, 1], [0, 0, 0]]})
 

@@ -327,8 +327,8 @@ class ClosedDynamics(Dynamics):
         dq, dv = self.partials(torques, q, v, (a, wrenches, mount))
         for row, column, slope in friction_slopes(self.tree, self.frictions, v) if friction else ():
             dv[row][column] += slope
-        scaled = ([[x * signs[name] for x in row] for row in own] for name, own in (("dq", dq), ("dv", dv)))
-        return [*scaled, self.mass_matrix(q)]
+        wanted = ((signs[name], own) for name, own in (("dq", dq), ("dv", dv)) if name in signs)
+        return [*([[x * sign for x in row] for row in own] for sign, own in wanted), self.mass_matrix(q)]
 
     def regressor(self, q: Vector, v: Vector, a: Vector) -> Matrix:
         pose = self.assembled(q)

@@ -116,11 +116,11 @@ def _at_rest(dynamics: Dynamics, q: Vector, a: Vector, wrenches: Sequence[Applie
     """∂(Jᵀ f − M a)/∂q"""
     tree, rest = dynamics.tree, [0.0] * len(a)
     weightless = replace(dynamics, gravity=ZERO)
-    found = weightless.net_partials(q, rest, a, wrenches)[0]
+    found = weightless.net_stiffness(q, a, wrenches)
     if not (tree.springs or tree.loops):
         return found
-    springs = replace(weightless, masses=(SpatialInertia(),) * len(tree.bodies)).net_partials(q, rest, rest)
-    return multiplied((_diagonal([-1.0] * len(a)), springs[0]), plus=found)
+    springs = replace(weightless, masses=(SpatialInertia(),) * len(tree.bodies)).net_stiffness(q, rest)
+    return multiplied((_diagonal([-1.0] * len(a)), springs), plus=found)
 
 
 class _Solved(NamedTuple):

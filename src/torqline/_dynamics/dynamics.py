@@ -418,13 +418,17 @@ class Dynamics(Kinematics):
         if "coriolis" in names:
             yield "coriolis", own.coriolis(v)
         if "dq" in names:
-            yield from zip(("dq", "dv"), own.partials(q, v, a), strict=True)
+            yield from (x for x in zip(("dq", "dv"), own.partials(q, v, a), strict=True) if x[0] in names)
 
     def net_partials(
         self, q: Vector, v: Vector, a: Vector, wrenches: Sequence[Applied] = (), friction: bool = False
     ) -> list[Matrix]:
         """−∂τ/∂q and −∂τ/∂v, without the friction that grows with load."""
         return self._matrices({"dq": -1.0, "dv": -1.0}, q, v, a, wrenches, STILL, friction)[:2]
+
+    def net_stiffness(self, q: Vector, a: Vector, wrenches: Sequence[Applied] = ()) -> Matrix:
+        """−∂τ/∂q at rest."""
+        return self._matrices({"dq": -1.0}, q, self._rest, a, wrenches)[0]
 
     def mass_matrix(self, q: Vector) -> Matrix:
         return self._matrices({"mass": 1.0}, q)[0]

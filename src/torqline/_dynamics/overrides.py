@@ -13,6 +13,7 @@ from typing import Any
 from torqline._dynamics.alignment import acting_tendons, placement_of
 from torqline._dynamics.drivetrain import drivetrain, passive_drivetrain
 from torqline._dynamics.dynamics import Dynamics
+from torqline._dynamics.friction import magnitude
 from torqline._dynamics.inertia import PARAMETERS_PER_BODY, SpatialInertia, moved
 from torqline._dynamics.spatial import ZERO, Mat, Placement, Turn, Vec, compose
 from torqline._dynamics.tendons import friction_laws
@@ -62,9 +63,10 @@ def _changed(model: Model, part: Any, path: tuple[str, ...], entries: Vector) ->
             rotation: Any = tuple(map(tuple, _rotation(Vec(*value))))
             return replace(part, origin=Transform(rotation, part.origin.translation))
         case _, "axis":
-            square = dot(value, value)
-            _require_above(square, _TINY**2, "zero-axis", f"the override {key!r} is zero. Give a direction.")
-            return replace(part, axis=tuple(Vec(*value) * reciprocal(sqrt(square))))
+            size = sum(map(magnitude, value), 0.0)
+            _require_above(size, _TINY, "zero-axis", f"the override {key!r} is zero. Give a direction.")
+            axis = Vec(*value) * reciprocal(size)  # so that its square cannot overflow
+            return replace(part, axis=tuple(axis * reciprocal(sqrt(dot(axis, axis)))))
         case _, "ratio" | "ratios":  # beside a feed, it is the gear's own
             joint = inner[0] if inner else part.ratios[0][0]
             ratio = value * (

@@ -66,8 +66,10 @@ def _summed_on_tape(tape: Tape, matrix: Block, terms: Iterable[Products]) -> Blo
         # Sorted by column, neighbours in the matrix are neighbours here, so one instruction does a run of them.
         order = np.argsort(term.columns, kind="stable")
         places, columns = np.argsort(order), np.take(term.columns, order)
-        right = copied(tape, list(zip(*(term.right[j] for j in order), strict=True)))
-        (left,) = copied(tape, [[x for vector in term.left for x in vector]])
+        components = transposed([term.right[j] for j in order])
+        used = [k for k, own in enumerate(components) if not all(map(is_zero, own))] or [0]
+        right = copied(tape, [components[k] for k in used])
+        (left,) = copied(tape, [[vector[k] for vector in term.left for k in used]])
         for i, (row, pairs) in enumerate(zip(term.rows, term.pairs, strict=True)):
             factors = range(left[i * right.rows].index, left[0].index + (i + 1) * right.rows)
             chosen = np.sort(places[pairs]) if len(pairs) else places[:0]
