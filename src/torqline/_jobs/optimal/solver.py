@@ -173,7 +173,8 @@ class Solver:
 
         # The barrier keeps in step with the fall that is left, so it neither jams the steps nor holds them back.
         least, wanted = scale * tolerance * self._share, minimum(model.decrement * 0.1, scale) * self._share
-        barrier = maximum(least, _between(start.barrier * 0.1, wanted, start.barrier * 10.0))
+        fall = select(minimum(step, dual_step), 1.0, 0.1, 0.01)  # further after a whole step
+        barrier = maximum(least, _between(start.barrier * fall, wanted, start.barrier * 10.0))
         # The damping stands in for the curvature that the step met, and the model lacked.
         damping = select(0.0, step, bend * reciprocal(model.length + TINY), start.damping * 100.0 + 1.0)
         damping = _between(maximum(start.damping * 0.2, 1e-8), damping, 1e6)
