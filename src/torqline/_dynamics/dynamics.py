@@ -478,7 +478,11 @@ class Dynamics(Kinematics):
         friction: bool = False,
     ) -> list[Matrix]:
         """∂a/∂q = −M⁻¹ ∂τ/∂q, ∂a/∂v = −M⁻¹ ∂τ/∂v and ∂a/∂τ = M⁻¹."""
-        feedback = None
+        # The solve takes each of 3 nv columns through every axis's ancestors. Say so before any work is unrolled.
+        tree, feedback = self.tree, None
+        if not tree.coupled:
+            depths = (len(tree.bodies[i].velocities) for x in tree.axes for i in tree.ancestry(x.body))
+            RECORDER.get().expect(3 * tree.nv * sum(depths))
         if friction and self.tree.loaded:
             a, feedback = self._under_load(q, v, tau, wrenches, mount)
         elif inverse := self._inverse_mass(q):
