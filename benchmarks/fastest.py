@@ -3,6 +3,7 @@
 import statistics
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 from common import duration, example_urdf, print_machine, print_table, seconds
@@ -36,6 +37,9 @@ def compare(robot, model, seed):
 
 def main():
     print_machine()
+    warnings.filterwarnings(
+        "ignore", ".*joint travel"
+    )  # random splines overshoot, and both sides keep the path
     rows = []
     for name, path in ARMS.items():
         with tempfile.TemporaryDirectory() as folder:

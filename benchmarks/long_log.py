@@ -141,7 +141,7 @@ def measured(command, source=ROOT / "src"):
     """Wall seconds, CPU seconds and peak anonymous bytes of a whole process. A failed verdict is no error."""
     with tempfile.TemporaryFile() as messages:
         start, peak = time.perf_counter(), 0
-        environment = os.environ | {"PYTHONPATH": str(source)}
+        environment = os.environ | {"PYTHONPATH": str(source), "TORQLINE_CACHE": "off"}  # a first run
         process = subprocess.Popen(command, stdout=messages, stderr=messages, env=environment)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             sizes = re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
@@ -215,7 +215,6 @@ def main(folder):
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=COMMANDS)
     options = parser.parse_args()
     release_source(folder)
-    os.environ["TORQLINE_CACHE"] = "off"  # the release has none
     # Both sides import from bytecode, as after `pip install`, even where the environment keeps none.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
