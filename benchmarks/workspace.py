@@ -28,7 +28,8 @@ import torqline as tq
 
 name, poses, (mass, com) = sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3])
 robot = tq.load(name).with_payload("tool", mass, com)
-found = np.array([x.holding_torque for x in tq.size(robot, workspace=True).workspace.joints.values()])
+sizing = tq.size(robot, workspace=True, friction=False)  # as in gravity_torque
+found = np.array([x.holding_torque for x in sizing.workspace.joints.values()])
 rng, limits, best = np.random.default_rng(1), robot.limits, np.zeros(robot.nv)
 for _ in range(poses // 100_000):
     q = rng.uniform(limits.lower.clip(-2 * np.pi), limits.upper.clip(max=2 * np.pi), (100_000, robot.nq))

@@ -14,7 +14,7 @@ from torqline._trace.tracing import frozen
 
 
 def heron(square):
-    """Its root, and the guess before. The two swap places in each turn."""
+    """Its root, and the guess before."""
 
     def step(state, square):
         _, x = state
@@ -33,6 +33,14 @@ def test_each_row_takes_as_many_turns_as_it_needs():
     Kernel(ROOT).run_plain((), [SQUARES], [plain])
     for found in plain, function(SQUARES), pickle.loads(pickle.dumps(function))(SQUARES):
         np.testing.assert_allclose(found, np.sqrt(SQUARES).repeat(2, axis=1), rtol=1e-15)
+
+
+def test_entries_of_the_state_can_swap_places():
+    def swapped(x):
+        return [until(lambda s, _: ((s[1], s[0], s[2] - 1.0), (), s[2] - 1.0), tuple(x), (), 2)[0]]
+
+    function = tq.Function(Call(Kernel(frozen(swapped, {"x": (3,)}, [(3,)]))))
+    assert function([[1.0, 2, 2], [1, 2, 3]]).tolist() == [[1, 2, 0], [2, 1, 0]]
 
 
 def test_it_ends_on_nan_and_is_not_differentiated():

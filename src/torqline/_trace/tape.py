@@ -2,7 +2,7 @@
 
 Recording and compiling then cost little for each repetition, so the work can be of any length. A big matrix is a
 block of the tape's workspace, and is made by a few instructions that work on whole rows. Between the calls, a user's
-function may have copies, dense products, and loops whose body is another tape.
+function may have copies, dense products, and loops. The body of a counted loop is another tape.
 """
 
 from __future__ import annotations
@@ -180,7 +180,7 @@ class Tape(Recorder):
     """`items` is the work in order. A range is of `calls`: (routine, its operands' slots, its first result's slot)…
 
     An entry of the inputs has the place −1 − its index among them all. It gets a slot only if more than a product
-    reads it. The body of a loop has a workspace of its own, and shares its `outer` tape's routines and matrices.
+    reads it. The body of a `Repeat` has a workspace of its own, and shares its `outer` tape's routines and matrices.
     """
 
     def __init__(self, inputs: Sequence[int], short_sweeps: bool = False, outer: Tape | None = None) -> None:
