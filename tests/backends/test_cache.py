@@ -389,7 +389,8 @@ def test_a_fork_while_another_thread_makes_its_first_call():
         child = os.fork()
         forked.set()
         signal.alarm(200)
-        print(robot.gravity_torque([0, 0])[0].round(9), flush=True)
+        # In one write, so that the two processes cannot interleave.
+        os.write(1, f"{robot.gravity_torque([0, 0])[0].round(9)} ".encode())
         os._exit(child and os.wait()[1])
     """)
     assert output.split() == ["19.62"] * 2
