@@ -37,9 +37,8 @@ def compare(robot, model, seed):
 
 def main():
     print_machine()
-    warnings.filterwarnings(
-        "ignore", ".*joint travel"
-    )  # random splines overshoot, and both sides keep the path
+    # Random splines overshoot, and both sides keep the path.
+    warnings.filterwarnings("ignore", ".*joint travel")
     rows = []
     for name, path in ARMS.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -315,7 +315,7 @@ class ClosedDynamics(Dynamics):
         mount: Mount = STILL,
         friction: bool = False,
     ) -> list[Matrix]:
-        """∂τ/∂q and ∂τ/∂v by automatic differentiation, each times its sign, and M."""
+        """Any of "dq", "dv" and "mass", each times its sign. The partials are by automatic differentiation."""
 
         def torques(dynamics: ClosedDynamics, pose: Assembled, v: Vector, constants: Any) -> Vector:
             a, wrenches, mount = constants
@@ -327,8 +327,8 @@ class ClosedDynamics(Dynamics):
         dq, dv = self.partials(torques, q, v, (a, wrenches, mount))
         for row, column, slope in friction_slopes(self.tree, self.frictions, v) if friction else ():
             dv[row][column] += slope
-        wanted = ((signs[name], own) for name, own in (("dq", dq), ("dv", dv)) if name in signs)
-        return [*([[x * sign for x in row] for row in own] for sign, own in wanted), self.mass_matrix(q)]
+        found = {"dq": dq, "dv": dv, "mass": self.mass_matrix(q) if "mass" in signs else ()}
+        return [[[x * sign for x in row] for row in found[name]] for name, sign in signs.items()]
 
     def regressor(self, q: Vector, v: Vector, a: Vector) -> Matrix:
         pose = self.assembled(q)

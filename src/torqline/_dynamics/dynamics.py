@@ -424,7 +424,7 @@ class Dynamics(Kinematics):
         self, q: Vector, v: Vector, a: Vector, wrenches: Sequence[Applied] = (), friction: bool = False
     ) -> list[Matrix]:
         """−∂τ/∂q and −∂τ/∂v, without the friction that grows with load."""
-        return self._matrices({"dq": -1.0, "dv": -1.0}, q, v, a, wrenches, STILL, friction)[:2]
+        return self._matrices({"dq": -1.0, "dv": -1.0}, q, v, a, wrenches, STILL, friction)
 
     def net_stiffness(self, q: Vector, a: Vector, wrenches: Sequence[Applied] = ()) -> Matrix:
         """−∂τ/∂q at rest."""

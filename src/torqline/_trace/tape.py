@@ -241,7 +241,7 @@ class Tape(Recorder):
         if self._listed < len(self.calls):
             self.items.append(range(self._listed, len(self.calls)))
             self._listed = len(self.calls)
-        self.items += [] if item is None else [item]
+        self.items += [item] if item else []
 
     def finish(self, outputs: Sequence[Any]) -> None:
         """Each output is a block, places, or nested scalars."""
